@@ -1,0 +1,368 @@
+"""Events and commands: one JSON object a line, in the journal and on every pipe and socket.
+
+A backend opens a stream with ``Hello``. A viewer sends ``Follow`` with the number of journal lines
+that it already has, and gets the rest as they are written. Stored runs hold these events, so a
+field may be added, with a default, but never renamed or removed.
+"""
+
+import re
+from typing import Any, Literal
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+VERSION = 1
+MAX_LINE_BYTES = 16 << 20
+MAX_WORKERS = 256
+DEFAULT_TIMEOUT_S = 300.0
+
+State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
+Status = Literal[
+    "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
+]
+Timing = Literal["measured", "interpreted", "cached", "compile_only"]
+Role = Literal["backend", "worker", "spare", "compiler", "helper"]
+Phase = Literal["starting", "ready", "retiring", "gone"]
+
+LIVE_STATES: tuple[State, ...] = ("running", "paused")
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A part of a message."""
+
+
+class Limits(Value, frozen=True):
+    """What a user can change while a run is live. None is no limit, or the default count."""
+
+    workers: int | None = None
+    max_tasks: int | None = None
+    max_rss_bytes: int | None = None
+    timeout_s: float | None = None
+
+
+class Request(Value, frozen=True):
+    """A sweep as the user asked for it. ``spec`` is an absolute path or a built-in's name."""
+
+    spec: str | None
+    python: str
+    cwd: str
+    device: str = "auto"
+    target: str | None = None
+    trials: int | None = None
+    budget_s: float | None = None
+    seed: int | None = None
+    interval_s: float = 1.0
+    limits: Limits = Limits(timeout_s=DEFAULT_TIMEOUT_S)
+
+
+class Candidate(Value, frozen=True):
+    """One config of one kernel on one shape. ``id`` is its position in the search order."""
+
+    id: int
+    kernel: str
+    shape: dict[str, Any]
+    config: dict[str, Any]
+
+
+class Resources(Value, frozen=True):
+    """What a compiled Triton kernel needs."""
+
+    registers: int | None = None
+    spill_bytes: int | None = None
+    shared_bytes: int | None = None
+
+
+class Outcome(Value, frozen=True):
+    """How a candidate ended. ``time_ms`` is a median and ``spread_ms`` an interquartile range."""
+
+    status: Status
+    time_ms: float | None = None
+    spread_ms: float | None = None
+    repeats: int | None = None
+    cut_short: bool = False
+    checked: bool = False
+    compile_ms: float | None = None
+    flops: float | None = None
+    bytes: float | None = None
+    resources: Resources | None = None
+    error: str | None = None
+    signal: str | None = None
+    stack: str | None = None
+    stderr: str | None = None
+
+
+class Finalist(Value, frozen=True):
+    """A candidate's second timing, or the error that took it out of the running."""
+
+    id: int
+    time_ms: float | None = None
+    spread_ms: float | None = None
+    repeats: int | None = None
+    error: str | None = None
+
+
+class Gpu(Value, frozen=True):
+    uuid: str
+    index: int
+    name: str
+    total_bytes: int | None = None
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class Message(Value, frozen=True, tag_field="type", tag=_snake_case):
+    """A line on a stream."""
+
+
+class Timed(Message, frozen=True):
+    """A line of the journal. ``time_s`` counts the seconds for which the run has been live."""
+
+    time_s: float
+
+
+class Began(Timed, frozen=True):
+    """A backend took the run up, at its start or on a resume."""
+
+    unix_s: float
+    pid: int
+    host: str
+    memory_bytes: int | None = None
+
+
+class Planned(Timed, frozen=True):
+    """What is being searched. ``identity`` holds all that must not change under the results."""
+
+    name: str
+    spec: str
+    device: str
+    device_name: str
+    timing: Timing
+    kernels: list[str]
+    total: int
+    exact: bool
+    identity: dict[str, str]
+
+
+class StateChanged(Timed, frozen=True):
+    state: State
+    reason: str | None = None
+    bad_input: bool = False
+
+
+class LimitsChanged(Timed, frozen=True):
+    limits: Limits
+
+
+class ProcessStarted(Timed, frozen=True):
+    """``source`` names the process for the whole run, since PIDs are reused."""
+
+    source: str
+    pid: int
+    role: Role
+    name: str
+
+
+class ProcessEnded(Timed, frozen=True):
+    source: str
+
+
+class WorkerChanged(Timed, frozen=True):
+    """``number`` is the seat in the pool, from 1, that the process holds. A spare has none."""
+
+    source: str
+    phase: Phase
+    number: int | None = None
+    gpu: str | None = None
+
+
+class GpusFound(Timed, frozen=True):
+    gpus: list[Gpu]
+    problem: str | None = None
+
+
+class Sample(Timed, frozen=True):
+    """Readings by metric, then by source: a process's, or a GPU's UUID. None is unknown."""
+
+    values: dict[str, dict[str, int | float | None]]
+
+
+class TrialStarted(Timed, frozen=True):
+    candidate: Candidate
+    source: str
+
+
+class Trial(Timed, frozen=True):
+    """A candidate's final outcome. Each candidate has exactly one."""
+
+    candidate: Candidate
+    outcome: Outcome
+    timing: Timing
+    source: str
+    pid: int
+    worker: int | None = None
+    gpu: str | None = None
+    rss_bytes: int | None = None
+
+
+class RetimeStarted(Timed, frozen=True):
+    kernel: str
+    shape: dict[str, Any]
+    source: str
+
+
+class Retimed(Timed, frozen=True):
+    """The fastest candidates of one kernel and shape, timed again in turns."""
+
+    kernel: str
+    shape: dict[str, Any]
+    source: str
+    finalists: list[Finalist]
+    reference_ms: float | None = None
+
+
+class Notice(Timed, frozen=True):
+    """An action or incident. ``message`` is a whole sentence; ``reason`` is a few words."""
+
+    kind: str
+    message: str
+    reason: str | None = None
+    worker: int | None = None
+    freed_bytes: int | None = None
+
+
+class Output(Timed, frozen=True):
+    source: str
+    text: str
+
+
+Event = (
+    Began
+    | Planned
+    | StateChanged
+    | LimitsChanged
+    | ProcessStarted
+    | ProcessEnded
+    | WorkerChanged
+    | GpusFound
+    | Sample
+    | TrialStarted
+    | Trial
+    | RetimeStarted
+    | Retimed
+    | Notice
+    | Output
+)
+
+
+class Hello(Message, frozen=True):
+    protocol: int
+    run_id: str
+    pid: int
+
+
+class CaughtUp(Message, frozen=True):
+    """Everything that was in the journal when ``Follow`` arrived has been sent."""
+
+
+class Reply(Message, frozen=True):
+    """The answer to a command. Commands are answered in order."""
+
+    ok: bool
+    message: str
+
+
+class Follow(Message, frozen=True):
+    cursor: int
+
+
+class RestartWorkers(Message, frozen=True):
+    worker: int | None = None
+    now: bool = False
+
+
+class SetLimits(Message, frozen=True):
+    """A limit that is left out stays as it is, and null lifts it."""
+
+    workers: int | UnsetType = UNSET
+    max_tasks: int | UnsetType | None = UNSET
+    max_rss_bytes: int | UnsetType | None = UNSET
+    timeout_s: float | UnsetType | None = UNSET
+
+    def applied_to(self, limits: Limits) -> Limits:
+        changes = msgspec.structs.asdict(self)
+        return msgspec.structs.replace(
+            limits, **{name: value for name, value in changes.items() if value is not UNSET}
+        )
+
+
+class Pause(Message, frozen=True):
+    pass
+
+
+class Continue(Message, frozen=True):
+    pass
+
+
+class Stop(Message, frozen=True):
+    """With ``interrupted_by``, the run ends as interrupted: nobody chose to stop it."""
+
+    interrupted_by: str | None = None
+
+
+Command = RestartWorkers | SetLimits | Pause | Continue | Stop
+FromBackend = Event | Hello | CaughtUp | Reply
+
+_encoder = msgspec.json.Encoder()
+_events: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_from_backend: msgspec.json.Decoder[FromBackend] = msgspec.json.Decoder(FromBackend)
+_from_viewer: msgspec.json.Decoder[Command | Follow] = msgspec.json.Decoder(Command | Follow)
+
+
+def encode(message: Value) -> bytes:
+    return _encoder.encode(message) + b"\n"
+
+
+def decode(decoder: "msgspec.json.Decoder[Any]", line: bytes) -> Any:
+    """The message on a line, or None if the line is not one that ``decoder`` knows."""
+    try:
+        return decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def decode_event(line: bytes) -> Event | None:
+    event: Event | None = decode(_events, line.removeprefix(b"\xef\xbb\xbf"))
+    return event
+
+
+def decode_from_backend(line: bytes) -> FromBackend | None:
+    message: FromBackend | None = decode(_from_backend, line)
+    return message
+
+
+def decode_from_viewer(line: bytes) -> Command | Follow | None:
+    message: Command | Follow | None = decode(_from_viewer, line)
+    return message
+
+
+class LineSplitter:
+    """Cuts a byte stream into lines. A line over the limit comes out empty, and is never held."""
+
+    def __init__(self, limit_bytes: int = MAX_LINE_BYTES) -> None:
+        self._limit_bytes = limit_bytes
+        self._partial = bytearray()
+        self._overlong = False
+
+    def feed(self, data: bytes) -> list[bytes]:
+        *lines, rest = data.split(b"\n")
+        if lines:
+            lines[0] = b"" if self._overlong else bytes(self._partial) + lines[0]
+            self._partial.clear()
+            self._overlong = False
+        self._partial += rest
+        if len(self._partial) > self._limit_bytes:
+            self._partial.clear()
+            self._overlong = True
+        return [line if len(line) <= self._limit_bytes else b"" for line in lines]

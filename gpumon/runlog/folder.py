@@ -1,0 +1,158 @@
+"""A run folder's small files, and the lock that admits one backend."""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from gpumon.errors import InputError
+from gpumon.protocol import LIVE_STATES, Request, State, Value
+
+FORMAT = 1
+_MAX_FILE_BYTES = 1 << 20
+_LOCK_PATIENCE_S = 0.5
+
+
+class Meta(Value, frozen=True):
+    """``meta.json``: written once, when the run is created."""
+
+    format: int
+    id: str
+    created_unix_s: float
+    version: str
+    request: Request
+
+
+class Summary(Value, frozen=True):
+    """``status.json``: where the backend listens, and a digest of the journal for lists of runs."""
+
+    state: State
+    name: str | None = None
+    done: int = 0
+    total: int | None = None
+    duration_s: float = 0.0
+    pid: int | None = None
+    socket: str | None = None
+
+
+class _Versioned(Value, frozen=True):
+    format: int
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    meta: Meta
+
+    @classmethod
+    def create(cls, path: Path, meta: Meta) -> "RunFolder":
+        """Claim a new or empty folder. One that holds anything is refused."""
+        folder = cls(path, meta)
+        content = msgspec.json.format(msgspec.json.encode(meta)) + b"\n"
+        taken = InputError(f"{path} already exists, and is never overwritten. Choose a new folder.")
+        try:
+            if path.exists() and (not path.is_dir() or any(path.iterdir())):
+                raise taken
+            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with (path / "meta.json").open("xb") as file:  # exclusive: of two racing runs, one wins
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            folder.journal.touch()
+        except FileExistsError:
+            raise taken from None
+        except OSError as error:
+            raise InputError(f"Cannot create the run folder {path}: {error.strerror}.") from None
+        return folder
+
+    @classmethod
+    def open(cls, path: Path) -> "RunFolder":
+        try:
+            content = _read_small(path / "meta.json")
+            found = msgspec.json.decode(content, type=_Versioned).format
+            if found > FORMAT:
+                raise InputError(
+                    f"{path} has format version {found}, and this gpumon reads up to {FORMAT}. "
+                    "Update gpumon."
+                )
+            return cls(path.resolve(), msgspec.json.decode(content, type=Meta))
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{path} is not a run folder: it has no meta.json.") from None
+        except OSError as error:
+            raise InputError(f"Cannot read {path / 'meta.json'}: {error.strerror}.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise InputError(f"{path / 'meta.json'} is damaged: {error}.") from None
+
+    @property
+    def journal(self) -> Path:
+        return self.path / "journal.jsonl"
+
+    @property
+    def backend_log(self) -> Path:
+        return self.path / "backend.log"
+
+    @property
+    def name(self) -> str:
+        """What to call the run until its plan is known."""
+        return Path(self.meta.request.spec or "default suite").stem
+
+    def summary(self) -> Summary:
+        """The last status, corrected for a backend that died without a word."""
+        live = self.is_live()  # first: a backend writes its last status before it lets go
+        try:
+            summary = msgspec.json.decode(_read_small(self.path / "status.json"), type=Summary)
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            summary = Summary("running")
+        if summary.state in LIVE_STATES and not live:
+            return msgspec.structs.replace(summary, state="interrupted", socket=None)
+        return summary
+
+    def write_summary(self, summary: Summary) -> None:
+        draft = self.path / "status.json.new"
+        with contextlib.suppress(OSError):  # the journal reports a full disk, and holds the truth
+            draft.write_bytes(msgspec.json.encode(summary))
+            draft.replace(self.path / "status.json")
+
+    def lock(self) -> int:
+        """Take the writer's lock. It lasts until every copy of the descriptor is closed."""
+        import fcntl
+
+        try:
+            descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+        except OSError as error:
+            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
+        deadline = time.monotonic() + _LOCK_PATIENCE_S  # is_live() holds it for an instant
+        while True:
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return descriptor
+            except BlockingIOError:
+                if time.monotonic() < deadline:
+                    time.sleep(0.01)
+                    continue
+                problem = f"Run {self.meta.id} is still going, and a run has only one backend."
+            except OSError as error:
+                problem = f"Cannot lock {self.path}: {error.strerror}. Use another file system."
+            os.close(descriptor)
+            raise InputError(problem)
+
+    def is_live(self) -> bool:
+        """Whether a backend holds this very folder. A copy of a live run is not live."""
+        try:
+            import fcntl
+
+            with (self.path / "lock").open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        except (ImportError, OSError):
+            pass
+        return False
+
+
+def _read_small(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")

@@ -1,0 +1,56 @@
+"""Where runs are kept, and how an id or a path leads to one."""
+
+import contextlib
+import os
+import secrets
+import time
+from pathlib import Path
+
+import platformdirs
+
+from gpumon.errors import InputError
+from gpumon.protocol import LIVE_STATES, Request
+from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
+
+
+def home() -> Path:
+    chosen = os.environ.get("GPUMON_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("gpumon")
+
+
+def create_run(request: Request, out: Path | None = None) -> RunFolder:
+    """Make a run's folder. One made elsewhere is linked from the home, so that it is listed."""
+    from importlib.metadata import version
+
+    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+    listed = home() / "runs" / run_id
+    meta = Meta(FORMAT, run_id, time.time(), version("gpumon"), request)
+    folder = RunFolder.create((out or listed).resolve(), meta)
+    if out is not None:
+        with contextlib.suppress(OSError):  # a read-only home must not stop a run with --out
+            listed.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            listed.symlink_to(folder.path)
+    return folder
+
+
+def find_run(name: str) -> RunFolder:
+    """The run at a path, or with an id from ``list``."""
+    if name:
+        for path in (Path(name), home() / "runs" / name):
+            if os.path.exists(path):  # noqa: PTH110 - Path.exists() raises on a name that is too long
+                is_part = path.name in ("meta.json", "journal.jsonl") and path.is_file()
+                return RunFolder.open(path.parent if is_part else path)
+    raise InputError(f"There is no run folder or run id {name!r}. See: gpumon list")
+
+
+def list_runs() -> list[tuple[RunFolder, Summary]]:
+    """Live runs, then the rest, newest first."""
+    folders = {}
+    with contextlib.suppress(OSError):
+        for path in (home() / "runs").iterdir():
+            with contextlib.suppress(InputError):  # deleted, or not a run
+                folder = RunFolder.open(path)
+                folders[folder.path] = folder
+    runs = [(folder, folder.summary()) for folder in folders.values()]
+    runs.sort(key=lambda run: (run[1].state not in LIVE_STATES, -run[0].meta.created_unix_s))
+    return runs

@@ -1,0 +1,106 @@
+"""The append-only journal. A cursor is a count of its lines."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpumon.errors import InputError
+from gpumon.protocol import Event, LineSplitter, decode_event, encode
+
+CHUNK_BYTES = 1 << 18
+_SYNC_EVERY_S = 2.0
+
+
+class JournalWriter:
+    """Hands each event to the kernel at once, and holds what a full disk refuses."""
+
+    def __init__(self, path: Path) -> None:
+        self._descriptor = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
+        self._stored_bytes = os.fstat(self._descriptor).st_size
+        self._held = bytearray()
+        self.problem: str | None = None
+        if self._stored_bytes and self.read(self._stored_bytes - 1) != b"\n":
+            self._held += b"\n"  # close a line torn by a crash, so that it costs only itself
+        self._closed = threading.Event()
+        self._syncer = threading.Thread(target=self._sync_until_closed, daemon=True)
+        self._syncer.start()
+
+    @property
+    def size_bytes(self) -> int:
+        return self._stored_bytes + len(self._held)
+
+    def append(self, event: Event) -> None:
+        self._held += encode(event)
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            while self._held:
+                written = os.write(self._descriptor, self._held)
+                self._stored_bytes += written
+                del self._held[:written]
+        except OSError as error:
+            self.problem = error.strerror or str(error)
+        else:
+            self.problem = None
+
+    def read(self, offset: int) -> bytes:
+        """The next chunk from a byte offset, what is still held in memory included."""
+        if offset < self._stored_bytes:
+            return os.pread(self._descriptor, CHUNK_BYTES, offset)
+        start = offset - self._stored_bytes
+        return bytes(self._held[start : start + CHUNK_BYTES])
+
+    def close(self) -> None:
+        self.flush()
+        self._closed.set()
+        self._syncer.join(timeout=10)
+
+    def _sync_until_closed(self) -> None:
+        # On a thread, since a network file system can take seconds over it.
+        while True:
+            closed = self._closed.wait(_SYNC_EVERY_S)
+            with contextlib.suppress(OSError):
+                os.fsync(self._descriptor)
+            if closed:
+                return
+
+
+class JournalReader:
+    """Reads on from where it left off. A last line that is still being written is left alone."""
+
+    def __init__(self, path: Path, cursor: int = 0) -> None:
+        self._path = path
+        self._offset = 0
+        self._lines = LineSplitter()
+        self._to_skip = cursor
+        self.cursor = cursor
+        self.damaged_lines = 0
+
+    def batches(self) -> Iterator[list[Event]]:
+        try:
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                while chunk := file.read(CHUNK_BYTES):
+                    self._offset += len(chunk)
+                    yield self._decode(self._lines.feed(chunk))
+        except OSError as error:
+            raise InputError(f"Cannot read {self._path}: {error.strerror}.") from None
+
+    def events(self) -> Iterator[Event]:
+        for batch in self.batches():
+            yield from batch
+
+    def _decode(self, lines: list[bytes]) -> list[Event]:
+        skipped = min(self._to_skip, len(lines))
+        self._to_skip -= skipped
+        self.cursor += len(lines) - skipped
+        events = []
+        for line in lines[skipped:]:
+            if (event := decode_event(line)) is not None:
+                events.append(event)
+            elif not line.isspace():
+                self.damaged_lines += 1
+        return events

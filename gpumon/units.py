@@ -1,0 +1,126 @@
+"""Sizes, durations and text, as people type and read them."""
+
+import json
+import re
+from collections.abc import Mapping
+
+from gpumon.errors import InputError
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+_NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})"
+_SIZE = re.compile(rf"{_NUMBER}\s*(?:(%)|([kmgt])(?:i?b?)|b?)")
+_DURATION_PART = re.compile(rf"{_NUMBER}\s*([a-z]*)\s*")
+_SECONDS_IN = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d day days"),
+    )
+    for name in names.split()
+}
+_ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def parse_size(text: str, whole_bytes: int | None = None) -> int:
+    """Read ``512M``, ``1.5 GiB`` or ``80%`` (of ``whole_bytes``). Every unit is binary."""
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise InputError(f"{text!r} is not a size. Write it like 512M, 1.5 GiB or 80%.")
+    number, percent, unit = float(match[1]), match[2], match[3]
+    if not percent:
+        size = round(number * 1024 ** ("kmgt".index(unit) + 1 if unit else 0))
+    elif whole_bytes is None:
+        raise InputError("This machine's memory size is unknown. Give a size such as 8G.")
+    elif number > 100:
+        raise InputError(f"{text!r} is more than all of the memory.")
+    else:
+        size = round(whole_bytes * number / 100)
+    if not 0 < size < 1 << 60:
+        raise InputError(f"{text!r} is out of range: a size is above 0 and below 1 EiB.")
+    return size
+
+
+def parse_duration(text: str) -> float:
+    """Read ``30``, ``90s``, ``2h`` or ``1h30m`` as seconds."""
+    rest, parts = text.strip().lower(), []
+    while match := _DURATION_PART.match(rest):
+        parts.append((float(match[1]), match[2]))
+        rest = rest[match.end() :]
+    if len(parts) == 1:
+        parts = [(parts[0][0], parts[0][1] or "s")]
+    if rest or not parts or any(unit not in _SECONDS_IN for _, unit in parts):
+        raise InputError(f"{text!r} is not a duration. Write it like 30, 90s, 5m or 2h.")
+    seconds = sum(number * _SECONDS_IN[unit] for number, unit in parts)
+    if seconds <= 0:
+        raise InputError(f"{text!r} is no time at all. Give a duration above 0.")
+    return seconds
+
+
+def _three_figures(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
+
+
+def format_size(size_bytes: float | None) -> str:
+    """``412 MiB``, or a dash for an unknown size."""
+    if size_bytes is None:
+        return "–"
+    for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
+        if abs(size_bytes) >= 1024**power:
+            return f"{_three_figures(size_bytes / 1024**power).replace(',', '')} {unit}"
+    return f"{size_bytes:.0f} B"
+
+
+def format_duration(seconds: float) -> str:
+    """``45 s``, ``3 min 20 s`` or ``2 h 14 min``."""
+    if 0 < seconds < 10:
+        return f"{seconds:.2g} s"
+    whole = round(seconds)
+    for large, large_unit, small, small_unit in (
+        (86400, "d", 3600, "h"),
+        (3600, "h", 60, "min"),
+        (60, "min", 1, "s"),
+    ):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large} {large_unit}" + (f" {rest} {small_unit}" if rest else "")
+    return f"{whole} s"
+
+
+def format_clock(seconds: float) -> str:
+    """Time into a run: ``3:07`` or ``2:14:00``."""
+    minutes, second = divmod(int(seconds), 60)
+    hours, minute = divmod(minutes, 60)
+    return f"{hours}:{minute:02}:{second:02}" if hours else f"{minute}:{second:02}"
+
+
+def format_ms(time_ms: float | None) -> str:
+    """A kernel's time in the unit that suits it, or a dash."""
+    if time_ms is None:
+        return "–"
+    for scale, unit in ((1000, "s"), (1, "ms"), (1e-3, "µs")):
+        if time_ms >= scale * 0.9995:
+            return f"{_three_figures(time_ms / scale)} {unit}"
+    return f"{_three_figures(time_ms * 1e6)} ns"
+
+
+def format_rate(value: float | None) -> str:
+    """A rate or a ratio to three figures, or nothing if it is unknown."""
+    return "" if value is None else _three_figures(value)
+
+
+def format_values(values: Mapping[str, object]) -> str:
+    """A config or shape as ``rows=64 layout=nhwc``."""
+    return " ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in values.items()
+    )
+
+
+def printable(text: str) -> str:
+    """A job's text without colour codes or anything else that a terminal would obey."""
+    return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))
