@@ -1,0 +1,45 @@
+"""The worker's end of its pipe, and its turns on the device."""
+
+import json
+import os
+import socket
+from typing import Any, Literal
+
+Json = dict[str, Any]
+Access = Literal["none", "shared", "exclusive"]
+
+
+def _valid_unicode(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {_valid_unicode(key): _valid_unicode(item) for key, item in value.items()}
+    return [_valid_unicode(item) for item in value] if isinstance(value, list) else value
+
+
+class Channel:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.setblocking(True)
+        self._lines = self._socket.makefile("rb")
+        self._pid = os.getpid()
+
+    def send(self, kind: str, **fields: Any) -> None:
+        if os.getpid() != self._pid:  # a candidate forked, and its child came back here
+            os._exit(0)
+        line = json.dumps({"type": kind, **_valid_unicode(fields)}, allow_nan=False)
+        self._socket.sendall(line.encode() + b"\n")
+
+    def receive(self) -> Json:
+        line = self._lines.readline()
+        if not line:
+            os._exit(0)
+        message: Json = json.loads(line)
+        return message
+
+    def request(self, access: Access) -> None:
+        """Give up the turn that this worker holds, and wait for the one asked for."""
+        self.send("want", access=access)
+        if access != "none":
+            self.receive()

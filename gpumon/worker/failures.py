@@ -1,0 +1,102 @@
+"""Turning exceptions into statuses and sentences, and leaving a stack behind at a death."""
+
+import ctypes
+import faulthandler
+import os
+import signal
+import sys
+import traceback
+from pathlib import Path
+from typing import NoReturn
+
+from gpumon.worker import STACK_SIGNAL
+from gpumon.worker.channel import Json
+
+_MAX_TEXT = 4000
+_WORKER_FOLDER = str(Path(__file__).parent)
+_POISON = (
+    "illegal memory access",
+    "misaligned address",
+    "illegal instruction",
+    "unspecified launch failure",
+    "device-side assert",
+)
+
+
+def record_stack_at_death(descriptor: int) -> None:
+    """Write every thread's Python stack on a crash, on any kind of exit, and on request."""
+    os.set_inheritable(descriptor, False)
+    faulthandler.enable(descriptor)
+    faulthandler.register(STACK_SIGNAL, descriptor)
+    # LLVM ends the process with C's exit(), which Python never hears of. As an exit handler,
+    # raise(STACK_SIGNAL) gets the stack without running Python code in a dying process.
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["raise"], ctypes.c_void_p(STACK_SIGNAL), None)
+    real_exit, pid = os._exit, os.getpid()
+
+    def exit_with_stack(status: int) -> NoReturn:
+        if os.getpid() == pid:
+            signal.raise_signal(STACK_SIGNAL)
+        real_exit(status)
+
+    os._exit = exit_with_stack
+
+
+def shorten(text: str) -> str:
+    half = _MAX_TEXT // 2
+    return text if len(text) <= _MAX_TEXT else f"{text[:half]}\n[…]\n{text[-half:]}"
+
+
+def describe(error: BaseException) -> str:
+    try:
+        text = str(error).strip()
+    except Exception:
+        text = ""
+    if reason := getattr(error, "error_message", None):
+        # Triton quotes the source first, and the first line is the one that tables show.
+        cause = describe(error.__cause__) if error.__cause__ else str(reason).strip()
+        text = text if text.startswith(cause) else f"{cause}\n{text}"
+    elif type(error).__name__ == "CompilationError" and error.__cause__:
+        text = f"{describe(error.__cause__)}\n{text}"
+    return shorten(f"{type(error).__name__}: {text}" if text else type(error).__name__)
+
+
+def missing_module_advice(error: BaseException) -> str | None:
+    if not isinstance(error, ModuleNotFoundError) or error.name not in ("torch", "triton"):
+        return None
+    return (
+        f"{error.name} is not installed in {sys.executable}. Install it with "
+        f"`{sys.executable} -m pip install {error.name}`, or choose a Python that has it (--python)."
+    )
+
+
+def locate(error: BaseException, path: str) -> str:
+    """``file:line: cause`` for an error in the spec at ``path``."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{error.filename}:{error.lineno or 1}: {type(error).__name__}: {error.msg}"
+    lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
+    cause = missing_module_advice(error) or " ".join(describe(error).split())[:500]
+    return f"{path}:{lines[-1] if lines else 1}: {cause}"
+
+
+def outcome_of(error: BaseException) -> Json:
+    names = {kind.__name__ for kind in type(error).__mro__}
+    text = missing_module_advice(error) or describe(error)
+    if "OutOfResources" in names:
+        status = "out_of_resources"
+    elif names & {"MemoryError", "OutOfMemoryError"} or "can't allocate memory" in text:
+        status = "out_of_memory"
+    else:
+        status = "failed"
+    if "0 active drivers" in text:
+        text = f"Triton found no GPU. Use --device interpreter or --target cuda:90.\n{text}"
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_WORKER_FOLDER)]
+    stack = shorten("".join(traceback.format_list(own)))
+    return {"status": status, "error": text, "stack": stack or None}
+
+
+def poisons_context(error: BaseException) -> bool:
+    """Whether every later GPU call in this process will fail too."""
+    text = describe(error).lower()
+    return any(phrase in text for phrase in _POISON)

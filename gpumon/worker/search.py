@@ -1,0 +1,159 @@
+"""The order in which candidates are tried. A space is indexed, never built."""
+
+import bisect
+import itertools
+import json
+import math
+import random
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gpumon.errors import InputError
+from gpumon.spec import Kernel, Values
+from gpumon.worker.channel import Json
+from gpumon.worker.failures import locate
+from gpumon.worker.loader import Spec, digest
+
+_COUNT_EXACTLY_UP_TO = 200_000
+_ESTIMATE_FROM = 20_000
+_SLICE_S = 1.0
+
+
+def as_json(value: Any) -> Any:
+    """A config value as it is recorded. What JSON cannot hold is named, the same in any worker."""
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, set | frozenset):
+        return sorted((as_json(item) for item in value), key=repr)
+    if getattr(value, "shape", None) == () and hasattr(value, "item"):  # a NumPy or torch scalar
+        return as_json(value.item())
+    name = getattr(value, "__name__", None)
+    return name if isinstance(name, str) else re.sub(r" at 0x[0-9a-f]+", "", str(value))[:200]
+
+
+class Shuffle:
+    """A seeded permutation of ``range(size)`` that takes no memory: a Feistel network."""
+
+    def __init__(self, size: int, seed: str) -> None:
+        self._size = size
+        self._bits = max(2, ((size - 1).bit_length() + 1) // 2)
+        generator = random.Random(seed)
+        self._keys = [generator.getrandbits(self._bits + 64) | 1 for _ in range(6)]
+
+    def __getitem__(self, index: int) -> int:
+        mask = (1 << self._bits) - 1
+        while True:
+            left, right = index >> self._bits, index & mask
+            for key in self._keys:
+                left, right = right, left ^ ((right + key) ** 2 * key >> self._bits + 64 & mask)
+            index = left << self._bits | right
+            if index < self._size:  # otherwise walk on, round the cycle, until back in range
+                return index
+
+
+@dataclass(frozen=True)
+class Point:
+    """A candidate with the spec's own values."""
+
+    kernel: Kernel
+    shape: Values
+    config: Values
+
+
+def _size(kernel: Kernel) -> int:
+    space = kernel.space
+    return len(space) if isinstance(space, list) else math.prod(map(len, space.values()))
+
+
+def _config(kernel: Kernel, index: int) -> Values:
+    if isinstance(kernel.space, list):
+        return dict(kernel.space[index])
+    chosen = []
+    for name, values in reversed(kernel.space.items()):
+        index, digit = divmod(index, len(values))
+        chosen.append((name, values[digit]))
+    return dict(reversed(chosen))
+
+
+class Search:
+    """Maps a position to a candidate.
+
+    With no seed, positions walk each kernel's grid, a shape at a time. With one, they take the
+    kernels and shapes in turn, each in a shuffled order, so that any prefix is a fair sample.
+    """
+
+    def __init__(self, spec: Spec, seed: int | None) -> None:
+        self._path = spec.path
+        self._kernels = spec.kernels
+        self._groups = [(kernel, shape) for kernel in spec.kernels for shape in kernel.shapes]
+        self._sizes = [_size(kernel) for kernel, _ in self._groups]
+        self._starts = [0, *itertools.accumulate(self._sizes)]
+        self._shuffles = None
+        self._end = self._starts[-1]
+        if seed is not None:
+            self._shuffles = [Shuffle(size, f"{seed}/{n}") for n, size in enumerate(self._sizes)]
+            self._end = max(self._sizes) * len(self._sizes)
+
+    def fingerprint(self) -> str:
+        described = [[kernel.name, as_json(kernel.shapes), as_json(kernel.space)]
+                     for kernel in self._kernels]  # fmt: skip
+        return digest(json.dumps(described).encode())
+
+    def point(self, position: int) -> Point | None:
+        """The candidate at a position, before ``where``. None where a small grid has run out."""
+        if self._shuffles is None:
+            return self._in_grid_order(position)
+        turn, group = divmod(position, len(self._groups))
+        if turn >= self._sizes[group]:
+            return None
+        return self._in_grid_order(self._starts[group] + self._shuffles[group][turn])
+
+    def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
+        """Up to ``count`` candidates from ``position``, and where to go on from, if anywhere."""
+        candidates: list[Json] = []
+        deadline = time.monotonic() + _SLICE_S
+        while position < self._end and len(candidates) < count and time.monotonic() < deadline:
+            if (point := self.point(position)) and self._allows(point):
+                shape, config = as_json(point.shape), as_json(point.config)
+                candidates.append(
+                    {"id": position, "kernel": point.kernel.name, "shape": shape, "config": config}
+                )
+            position += 1
+        return candidates, position if position < self._end else None
+
+    def count(self) -> tuple[int, bool]:
+        """How many candidates pass ``where``, and whether that is exact or an estimate."""
+        size = self._starts[-1]
+        if not any(kernel.where for kernel in self._kernels):
+            return size, True
+        order = Shuffle(size, "count")
+        deadline = time.monotonic() + 2 * _SLICE_S
+        tried = passed = 0
+        for tried in range(1, (size if size <= _COUNT_EXACTLY_UP_TO else _ESTIMATE_FROM) + 1):
+            passed += self._allows(self._in_grid_order(order[tried - 1]))
+            if time.monotonic() > deadline:
+                break
+        return passed * size // tried, tried == size
+
+    def _in_grid_order(self, index: int) -> Point:
+        group = bisect.bisect_right(self._starts, index) - 1
+        kernel, shape = self._groups[group]
+        return Point(kernel, dict(shape), _config(kernel, index - self._starts[group]))
+
+    def _allows(self, point: Point) -> bool:
+        where = point.kernel.where
+        try:
+            return where is None or bool(where(dict(point.config), dict(point.shape)))
+        except (Exception, SystemExit) as error:
+            raise InputError(
+                f"{locate(error, self._path)} (in the `where` of {point.kernel.name})"
+            ) from error

@@ -1,0 +1,104 @@
+"""How often to run a candidate, and what to make of its times."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from gpumon.worker.channel import Json
+
+Run = Callable[[], Any]
+Stopwatch = Callable[[Run, int], list[float]]
+"""Takes that many samples of a function, each in milliseconds a call."""
+
+_WARM_UP_MS = 25.0
+_MAX_WARM_UP_CALLS = 200
+_MIN_REPEATS = 5
+_MIN_MS = 25.0
+_MAX_MS = 250.0
+_MAX_REPEATS = 1000
+_PRECISION = 0.01
+_CLEARLY_SLOWER = 1.5
+_HOPELESS = 5.0
+_SLOW_MS = 1000.0
+_BATCH_MS = 5.0
+_MIN_ROUNDS = 5
+_MAX_ROUNDS = 30
+_FINAL_MS = 1000.0
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples_ms: list[float]
+    cut_short: bool = False
+
+    @property
+    def median_ms(self) -> float:
+        return statistics.median(self.samples_ms)
+
+    @property
+    def spread_ms(self) -> float | None:
+        """The interquartile range."""
+        if len(self.samples_ms) < 2:
+            return None
+        lower, _, upper = statistics.quantiles(self.samples_ms, method="inclusive")
+        return upper - lower
+
+    def fields(self) -> Json:
+        repeats = len(self.samples_ms)
+        return {"time_ms": self.median_ms, "spread_ms": self.spread_ms, "repeats": repeats}
+
+
+def _now_ms() -> float:
+    return time.perf_counter() * 1000
+
+
+def _warm_up(run: Run, stopwatch: Stopwatch, now_ms: Callable[[], float]) -> float:
+    """Run for a moment, and return the wall time that one sample takes."""
+    began, calls = now_ms(), 0
+    while calls == 0 or (now_ms() - began < _WARM_UP_MS and calls < _MAX_WARM_UP_CALLS):
+        stopwatch(run, 1)
+        calls += 1
+    return max((now_ms() - began) / calls, 1e-3)
+
+
+def measure(
+    run: Run, stopwatch: Stopwatch, best_ms: float | None, now_ms: Callable[[], float] = _now_ms
+) -> Timing:
+    """Repeat until the median is precise, time is up, or the candidate clearly cannot win."""
+    cost_ms = _warm_up(run, stopwatch, now_ms)
+    batch = max(1, min(50, int(_BATCH_MS / cost_ms)))
+    samples: list[float] = []
+    began = now_ms()
+    while True:
+        samples += stopwatch(run, batch)
+        timing, spent_ms, fastest = Timing(samples), now_ms() - began, min(samples)
+        if len(samples) >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
+            error_ms = (timing.spread_ms or 0) / math.sqrt(len(samples))
+            precise = spent_ms >= _MIN_MS and error_ms <= _PRECISION * timing.median_ms
+            if precise or spent_ms >= _MAX_MS or len(samples) >= _MAX_REPEATS:
+                return timing
+        if best_ms and fastest > best_ms * (_CLEARLY_SLOWER if len(samples) >= 3 else _HOPELESS):
+            return Timing(samples, cut_short=True)
+
+
+def measure_in_turns(
+    runs: list[Run], stopwatch: Stopwatch, now_ms: Callable[[], float] = _now_ms
+) -> list[Timing]:
+    """Time several functions round by round, so that any drift in the machine hits all alike.
+
+    Each result has one sample a round, so its spread includes that drift.
+    """
+    costs = [_warm_up(run, stopwatch, now_ms) for run in runs]
+    batches = [max(1, min(20, int(_BATCH_MS / cost_ms))) for cost_ms in costs]
+    samples: list[list[float]] = [[] for _ in runs]
+    began = now_ms()
+    for round_number in range(_MAX_ROUNDS):
+        if round_number >= _MIN_ROUNDS and now_ms() - began >= _FINAL_MS:
+            break
+        for turn in range(len(runs)):
+            index = (round_number + turn) % len(runs)  # each gets to go first
+            samples[index].append(statistics.median(stopwatch(runs[index], batches[index])))
+    return [Timing(each) for each in samples]
