@@ -1,0 +1,32 @@
+"""The curves that samples make: one for each seat in the pool, kind of helper, and GPU."""
+
+import math
+from array import array
+
+
+class Series:
+    """Values over time. NaN is a gap."""
+
+    def __init__(self) -> None:
+        self.times_s = array("d")
+        self.values = array("d")
+
+    def add(self, time_s: float, value: float | None) -> None:
+        if value is None and (not self.values or math.isnan(self.values[-1])):
+            return
+        self.times_s.append(time_s)
+        self.values.append(math.nan if value is None else value)
+
+    @property
+    def last(self) -> float | None:
+        return self.values[-1] if self.values and not math.isnan(self.values[-1]) else None
+
+
+class SeriesSet(dict[str, Series]):
+    def add(self, time_s: float, values: dict[str, float | None]) -> None:
+        """Add one reading of every series. Those without a value get a gap."""
+        for name in values:
+            if name not in self:
+                self[name] = Series()
+        for name, series in self.items():
+            series.add(time_s, values.get(name))

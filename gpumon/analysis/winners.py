@@ -1,0 +1,102 @@
+"""The best candidate of each kernel and shape, and whether it is clear of the others."""
+
+import json
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+from gpumon.protocol import Finalist, Retimed, Trial
+
+_TIE_FLOOR = 0.02
+_TIE_ERRORS = 3
+_KEPT = 12  # the finalists, and as many again in case every one fails its second check
+
+
+def group_key(kernel: str, shape: dict[str, Any]) -> str:
+    return f"{kernel} {json.dumps(shape)}"
+
+
+def _per_second(count: float | None, time_ms: float | None, unit: float) -> float | None:
+    return count / (time_ms / 1000) / unit if count and time_ms else None
+
+
+def tflops(trial: Trial, time_ms: float | None) -> float | None:
+    return _per_second(trial.outcome.flops, time_ms, 1e12) if trial.timing == "measured" else None
+
+
+def gb_per_s(trial: Trial, time_ms: float | None) -> float | None:
+    return _per_second(trial.outcome.bytes, time_ms, 1e9) if trial.timing == "measured" else None
+
+
+@dataclass(frozen=True)
+class Winner:
+    trial: Trial
+    time_ms: float
+    spread_ms: float | None
+    retimed: bool = False
+    reference_ms: float | None = None
+    ties: list[Trial] = field(default_factory=list)
+
+    @property
+    def speedup(self) -> float | None:
+        """How many times faster than the reference."""
+        return self.reference_ms / self.time_ms if self.reference_ms and self.time_ms else None
+
+    @property
+    def verdict(self) -> str:
+        if self.trial.timing != "measured":
+            return f"{self.trial.timing}: not a measure of speed"
+        if self.ties:
+            return f"ties with {len(self.ties)} other{'s' if len(self.ties) > 1 else ''}"
+        return "re-timed" if self.retimed else "not re-timed"
+
+
+def within_noise(first: Finalist, second: Finalist) -> bool:
+    """Whether two medians differ by under 2%, or under three standard errors."""
+    assert first.time_ms is not None and second.time_ms is not None
+    # For normal noise, a median's standard error is 0.93 of the interquartile range over root n.
+    errors = (
+        0.93 * (each.spread_ms or 0) / math.sqrt(each.repeats or 1) for each in (first, second)
+    )
+    noise_ms = max(_TIE_ERRORS * math.hypot(*errors), _TIE_FLOOR * first.time_ms)
+    return abs(first.time_ms - second.time_ms) <= noise_ms
+
+
+class Group:
+    """The trials of one kernel on one shape."""
+
+    def __init__(self, kernel: str, shape: dict[str, Any]) -> None:
+        self.kernel, self.shape = kernel, shape
+        self.tried = 0
+        self.ok = 0
+        self._fastest: list[Trial] = []
+        self._final: Retimed | None = None
+
+    def add(self, trial: Trial) -> None:
+        self.tried += 1
+        self.ok += trial.outcome.status == "ok"
+        if trial.outcome.status == "ok" and trial.outcome.time_ms is not None:
+            self._fastest.append(trial)
+            self._fastest.sort(key=lambda each: each.outcome.time_ms or 0)
+            del self._fastest[_KEPT:]
+            self._final = None
+
+    def settle(self, final: Retimed) -> None:
+        self._final = final
+
+    def winner(self) -> Winner | None:
+        trials = {trial.candidate.id: trial for trial in self._fastest}
+        finalists = self._final.finalists if self._final else []
+        timed = [each for each in finalists if each.time_ms is not None and each.id in trials]
+        if self._final and timed:
+            best, *others = sorted(timed, key=lambda each: each.time_ms or 0)
+            ties = [trials[other.id] for other in others if within_noise(best, other)]
+            reference_ms = self._final.reference_ms
+            return Winner(
+                trials[best.id], best.time_ms or 0, best.spread_ms, True, reference_ms, ties
+            )
+        rejected = {each.id for each in finalists if each.error}
+        for trial in self._fastest:
+            if trial.candidate.id not in rejected:
+                return Winner(trial, trial.outcome.time_ms or 0, trial.outcome.spread_ms)
+        return None

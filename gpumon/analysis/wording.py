@@ -1,0 +1,100 @@
+"""Phrases about a run that the terminal and the window share."""
+
+from gpumon.analysis.state import RunState
+from gpumon.analysis.winners import Group, gb_per_s, tflops
+from gpumon.protocol import Planned, Trial
+from gpumon.units import format_duration, format_ms, format_rate, format_size, format_values
+
+TIMING_LABELS = {
+    "measured": "",
+    "cached": "cached",
+    "interpreted": "interpreted",
+    "compile_only": "compile only",
+}
+WINNER_HEADERS = [
+    "Kernel",
+    "Shape",
+    "Best config",
+    "Time",
+    "±",
+    "TFLOPS",
+    "GB/s",
+    "vs ref",
+    "Verdict",
+]
+_CAVEATS = {
+    "interpreted": "Interpreted: results are checked, but these times say nothing of GPU speed.",
+    "compile_only": "Compile only: nothing was run, checked or timed.",
+}
+
+
+def caveat(plan: Planned | None) -> str | None:
+    return _CAVEATS.get(plan.timing) if plan else None
+
+
+def status_label(status: str) -> str:
+    return status.replace("_", " ")
+
+
+def trial_time(trial: Trial) -> str:
+    """A trial's time, labelled unless it was measured."""
+    time = "" if trial.outcome.time_ms is None else format_ms(trial.outcome.time_ms)
+    return f"{time} {TIMING_LABELS[trial.timing]}".strip() or "–"
+
+
+def count_done(state: RunState) -> str:
+    if state.plan is None:
+        return "loading the spec" if state.is_live else "no trials"
+    return f"{len(state.trials):,} / {'' if state.plan.exact else 'about '}{state.plan.total:,}"
+
+
+def count_statuses(state: RunState) -> str:
+    counts = sorted(state.statuses.items(), key=lambda item: (item[0] != "ok", -item[1]))
+    return ", ".join(f"{count:,} {status_label(status)}" for status, count in counts)
+
+
+def outlook(state: RunState) -> str:
+    if state.is_comparing:
+        return "re-timing the finalists"
+    left_s = state.left_s()
+    return "" if left_s is None else f"{format_duration(max(1, round(left_s)))} left"
+
+
+def resource_cells(trial: Trial) -> list[str]:
+    """Compile time, registers, spills and shared memory."""
+    needs = trial.outcome.resources
+    if needs is None:
+        return [format_ms(trial.outcome.compile_ms), "–", "–", "–"]
+    return [
+        format_ms(trial.outcome.compile_ms),
+        "–" if needs.registers is None else str(needs.registers),
+        format_size(needs.spill_bytes),
+        format_size(needs.shared_bytes),
+    ]
+
+
+def first_line(trial: Trial) -> str:
+    return (trial.outcome.error or "").partition("\n")[0][:200]
+
+
+def format_spread(spread_ms: float | None, time_ms: float | None) -> str:
+    """Half the interquartile range, as a share of the median."""
+    return "" if spread_ms is None or not time_ms else f"{spread_ms / 2 / time_ms:.1%}"
+
+
+def winner_cells(group: Group) -> list[str]:
+    """A row under ``WINNER_HEADERS``."""
+    cells, winner = [group.kernel, format_values(group.shape)], group.winner()
+    if winner is None:
+        verdict = f"compile only: {group.ok:,} fit" if group.ok else "no candidate worked"
+        return [*cells, "", "", "", "", "", "", verdict]
+    return [
+        *cells,
+        format_values(winner.trial.candidate.config),
+        format_ms(winner.time_ms),
+        format_spread(winner.spread_ms, winner.time_ms),
+        format_rate(tflops(winner.trial, winner.time_ms)),
+        format_rate(gb_per_s(winner.trial, winner.time_ms)),
+        f"{format_rate(winner.speedup)}×" if winner.speedup else "",
+        winner.verdict,
+    ]

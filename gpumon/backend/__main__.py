@@ -1,0 +1,6 @@
+"""Started by ``gpumon.client.launch``. Spawn imports this module again in every worker."""
+
+if __name__ == "__main__":
+    from gpumon.backend.main import main
+
+    main()

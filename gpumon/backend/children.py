@@ -1,0 +1,50 @@
+"""The backend's own children: which are expected, and the end of all others."""
+
+import contextlib
+import os
+import secrets
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from gpumon.sensors.processes import child_pids
+
+_MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
+
+
+class Children:
+    """Also makes the run's private, node-local folder, which the janitor removes."""
+
+    def __init__(self) -> None:
+        self.names: dict[int, str] = {}
+        self.mark = secrets.token_hex(16)
+        short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
+        self.scratch = Path(tempfile.mkdtemp(prefix="gpumon-", dir=None if short else "/tmp"))
+        self._janitor = self.start_helper("janitor", "gpumon.backend.janitor")
+        assert self._janitor.stdin
+        self._janitor.stdin.write(self.mark.encode() + b" " + os.fsencode(self.scratch))
+
+    def start_helper(self, name: str, module: str, *arguments: str) -> "subprocess.Popen[bytes]":
+        helper = subprocess.Popen(
+            [sys.executable, "-m", module, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+        )
+        self.names[helper.pid] = name
+        return helper
+
+    def end_strays(self) -> bool:
+        """Kill what dead workers left, and return whether there was any.
+
+        The kernel hands those to us, a generation at a time. A child's PID cannot be reused until
+        its parent reaps it, so each one here is verified.
+        """
+        strays = [pid for pid in child_pids(os.getpid()) if pid not in self.names]
+        for pid in strays:
+            with contextlib.suppress(OSError):
+                if os.waitpid(pid, os.WNOHANG)[0] == 0:
+                    os.kill(pid, signal.SIGKILL)
+        return bool(strays)

@@ -1,0 +1,52 @@
+"""The commands that change a live pool."""
+
+import msgspec
+
+from gpumon.backend import policy
+from gpumon.backend.pool import Pool
+from gpumon.backend.recorder import Recorder
+from gpumon.protocol import Limits, LimitsChanged, Reply, RestartWorkers, SetLimits
+from gpumon.units import format_duration, format_size
+
+
+def restart_workers(pool: Pool, command: RestartWorkers) -> Reply:
+    seated = pool.seated
+    if command.worker is None:
+        chosen, who = list(seated.values()), "every worker"
+    elif command.worker in seated:
+        chosen, who = [seated[command.worker]], f"worker {command.worker}"
+    else:
+        numbers = ", ".join(map(str, sorted(seated))) or "none"
+        return Reply(False, f"There is no worker {command.worker}. The workers are: {numbers}.")
+    pool.restart(chosen, command.now)
+    return Reply(True, f"Restarting {who} {'now' if command.now else 'after its candidate'}.")
+
+
+def set_limits(pool: Pool, recorder: Recorder, command: SetLimits) -> Reply:
+    before, limits = pool.limits, command.applied_to(pool.limits)
+    if problem := policy.limits_problem(limits, pool.fresh_rss_bytes):
+        return Reply(False, problem)
+    pool.limits = limits
+    changes = [
+        now for now, was in zip(_phrases(limits), _phrases(before), strict=True) if now != was
+    ]
+    if limits == before:
+        return Reply(True, "The limits are already set that way.")
+    reason = ", ".join(changes or _phrases(limits))
+    record_limits(pool, recorder)
+    recorder.notice("limits", f"Limits changed: {reason}.", reason)
+    return Reply(True, f"Set {reason}.")
+
+
+def record_limits(pool: Pool, recorder: Recorder) -> None:
+    limits = msgspec.structs.replace(pool.limits, workers=pool.size)
+    recorder.record(LimitsChanged(recorder.now(), limits))
+
+
+def _phrases(limits: Limits) -> list[str]:
+    return [
+        f"{limits.workers} worker{'' if limits.workers == 1 else 's'}",
+        f"max tasks {limits.max_tasks:,}" if limits.max_tasks else "no max tasks",
+        f"max RSS {format_size(limits.max_rss_bytes)}" if limits.max_rss_bytes else "no max RSS",
+        f"timeout {format_duration(limits.timeout_s)}" if limits.timeout_s else "no timeout",
+    ]

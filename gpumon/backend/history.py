@@ -1,0 +1,38 @@
+"""What earlier backends of this run recorded, as far as a resume needs it."""
+
+from dataclasses import dataclass
+
+from gpumon.analysis.progress import WorkClock
+from gpumon.backend.schedule import Schedule
+from gpumon.protocol import Began, Limits, LimitsChanged, Planned, ProcessStarted
+from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.journal import JournalReader
+
+
+@dataclass
+class History:
+    schedule: Schedule
+    limits: Limits
+    clock: WorkClock
+    planned: Planned | None = None
+    is_resume: bool = False
+    last_s: float = 0.0
+    processes: int = 0
+
+
+def read_history(folder: RunFolder) -> History:
+    request = folder.meta.request
+    history = History(Schedule(request.trials), request.limits, WorkClock())
+    for event in JournalReader(folder.journal).events():
+        history.last_s = max(history.last_s, event.time_s)
+        history.schedule.recall(event)
+        history.clock.apply(event)
+        if isinstance(event, Began):
+            history.is_resume = True
+        elif isinstance(event, Planned):
+            history.planned = event
+        elif isinstance(event, LimitsChanged):
+            history.limits = event.limits
+        elif isinstance(event, ProcessStarted):
+            history.processes = max(history.processes, int(event.source[1:]))
+    return history

@@ -1,0 +1,326 @@
+"""The pool: after every change, it brings its workers back in line with the limits."""
+
+import os
+import time
+from collections.abc import Callable
+
+from gpumon.backend import policy
+from gpumon.backend.messages import (
+    ANSWER_TO,
+    Answer,
+    ChosenGpu,
+    Compare,
+    Compared,
+    FromWorker,
+    Measure,
+    Measured,
+    Ready,
+    Refused,
+    Want,
+)
+from gpumon.backend.monitor import Monitor
+from gpumon.backend.plan import Plan
+from gpumon.backend.policy import Ending
+from gpumon.backend.recorder import Recorder
+from gpumon.backend.spawner import Spawner
+from gpumon.backend.sweep import Sweep, last_words
+from gpumon.backend.traffic import Traffic
+from gpumon.backend.worker import Worker
+from gpumon.errors import GpumonError, InputError
+from gpumon.protocol import Limits, Phase, WorkerChanged
+from gpumon.sensors import memory
+from gpumon.sensors.processes import read_rss_bytes
+from gpumon.units import format_size
+
+_START_TRIES = 3
+_START_TRIES_ONCE_PROVEN = 8
+_START_BACKOFF_S = 0.1
+_KILL_PATIENCE_S = 15.0
+_TEARDOWN_PATIENCE_S = 5.0
+_QUIET = Ending("quiet", "no longer needed")
+
+
+class Pool:
+    def __init__(
+        self,
+        recorder: Recorder,
+        monitor: Monitor,
+        spawner: Spawner,
+        plan: Plan,
+        sweep: Sweep,
+        limits: Limits,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._recorder, self._monitor, self._spawner = recorder, monitor, spawner
+        self._plan, self._sweep, self._on_change = plan, sweep, on_change
+        self._traffic = Traffic()
+        self.limits = limits
+        self.workers: list[Worker] = []
+        self.fresh_rss_bytes: int | None = None
+        self._closed = False
+        self._has_lost_workers = False
+        self._failed_starts = 0
+        self._start_problem = ""
+        self._next_start_s = 0.0
+
+    @property
+    def size(self) -> int:
+        first = self._plan.first
+        cores = len(os.sched_getaffinity(0))
+        return self.limits.workers or policy.default_workers(
+            first.device if first else None, len(self._plan.gpus), cores
+        )
+
+    @property
+    def seated(self) -> dict[int, Worker]:
+        return {each.number: each for each in self.workers if each.number and not each.ending}
+
+    def reconcile(self, working: bool) -> None:
+        """Retire, replace and, if ``working``, hand out tasks."""
+        self._retire_idle()
+        self._fill_seats()
+        if working:
+            for worker in self.seated.values():
+                if worker.ready and worker.job is None:
+                    self._sweep.assign(worker)
+            if self._make_room_for_retry():
+                self.reconcile(working)
+        self._traffic.grant()
+        self._keep_spares()
+
+    def restart(self, workers: list[Worker], now: bool) -> None:
+        self._failed_starts = 0
+        for worker in workers:
+            self._retire(worker, Ending("planned", "on request"), now)
+
+    def close(self) -> None:
+        self._closed = True
+        for worker in self.workers:
+            worker.ending = worker.ending or _QUIET
+            worker.kill()
+
+    def watch(self) -> None:
+        """Enforce the timeout and the cap on busy workers, and collect their output."""
+        for worker in list(self.workers):
+            self._sweep.record_output(worker)
+            if worker.killed_at_s is not None:
+                if time.monotonic() - worker.killed_at_s > _KILL_PATIENCE_S:
+                    self._bury(worker)  # stuck in a driver; the run must go on without it
+            elif worker.ending:
+                if time.monotonic() - worker.ending_since_s > _TEARDOWN_PATIENCE_S:
+                    worker.kill()
+            elif ending := self._reason_to_kill(worker):
+                self._end(worker, ending)
+
+    def reap(self) -> None:
+        for worker in list(self.workers):
+            if worker.exit_code is not None:
+                self._bury(worker)
+
+    def _reason_to_kill(self, worker: Worker) -> Ending | None:
+        task = worker.job.task if worker.job else None
+        if isinstance(task, Measure | Compare):
+            shares = len(task.candidates) + 1 if isinstance(task, Compare) else 1
+            return policy.reason_to_kill(self.limits, worker.busy_s / shares, self._rss(worker))
+        if task or not worker.ready:
+            return policy.reason_to_kill_loading(self.limits, worker.busy_s)
+        return None
+
+    def _rss(self, worker: Worker) -> int | None:
+        """The largest process, not the sum: a forked child reports its parent's pages too."""
+        return max(worker.tree_rss_bytes(), default=None) if self.limits.max_rss_bytes else None
+
+    def _retire_idle(self) -> None:
+        size = self.size
+        for number, worker in self.seated.items():
+            if worker.job is None:
+                if number > size:
+                    worker.retire = Ending("planned", "the pool was made smaller")
+                ending = worker.retire or policy.reason_to_retire(
+                    self.limits, worker.tasks, self._rss(worker)
+                )
+                if ending:
+                    self._end(worker, ending)
+
+    def _retire(self, worker: Worker, ending: Ending, now: bool = False) -> None:
+        if now or worker.job is None:
+            self._end(worker, ending)
+        elif worker.retire is None:
+            worker.retire = ending
+            self._announce(worker, "retiring")
+
+    def _make_room_for_retry(self) -> bool:
+        seated = self.seated.values()
+        if self._sweep.schedule.needs_fresh_worker and all(worker.tasks for worker in seated):
+            for worker in seated:
+                if worker.job is None:
+                    self._end(worker, Ending("planned", "a retry needs a fresh worker"))
+                    return True
+        return False
+
+    def _end(self, worker: Worker, ending: Ending) -> None:
+        worker.ending, worker.ending_since_s = ending, time.monotonic()
+        if ending.cause != "quiet":
+            self._monitor.sample_host()  # so that the plot shows the height that it fell from
+        if worker.gpu and worker.ready and worker.job is None:
+            self._traffic.ask(worker, exclusive=False)
+        else:
+            worker.kill(with_stack=ending.cause in ("timeout", "memory"))
+
+    def _gpu_for(self, number: int) -> ChosenGpu | None:
+        gpus = self._plan.gpus
+        return gpus[(number - 1) % len(gpus)] if gpus else None
+
+    def _spares(self) -> list[Worker]:
+        return [worker for worker in self.workers if not worker.number and not worker.ending]
+
+    def _fill_seats(self) -> None:
+        seated = self.seated
+        for number in range(1, self.size + 1):
+            if number in seated:
+                continue
+            gpu = self._gpu_for(number)
+            if spare := next((each for each in self._spares() if each.gpu == gpu), None):
+                spare.number = number
+                self._announce(spare, "ready" if spare.ready else "starting")
+            else:
+                self._start(number, gpu)
+        if self._has_given_up() and not self.workers:
+            raise GpumonError(f"Workers cannot start: {self._start_problem}")
+
+    def _keep_spares(self) -> None:
+        """Have a loaded worker waiting for each device, wherever a recycle is to be expected."""
+        if self.fresh_rss_bytes is None:
+            return
+        limits, seats = self.limits, range(1, self.size + 1)
+        expected = limits.max_tasks or limits.max_rss_bytes or self._has_lost_workers
+        devices = [self._gpu_for(number) for number in seats[: len(self._plan.gpus) or 1]]
+        spares = self._spares()
+        for spare in spares:
+            if not expected or spare.gpu not in devices:
+                self._end(spare, _QUIET)
+        if expected and self._sweep.schedule.backlog:
+            for gpu in devices:
+                if all(spare.gpu != gpu for spare in spares) and policy.room_for_spare(
+                    memory.available_bytes(), self.fresh_rss_bytes
+                ):
+                    self._start(None, gpu)
+
+    def _has_given_up(self) -> bool:
+        tries = _START_TRIES_ONCE_PROVEN if self.fresh_rss_bytes else _START_TRIES
+        return self._failed_starts >= tries
+
+    def _start(self, number: int | None, gpu: ChosenGpu | None) -> None:
+        if self._has_given_up() or time.monotonic() < self._next_start_s:
+            return
+        try:
+            spawned = self._spawner.spawn(gpu.environment if gpu else {})
+        except OSError as error:
+            self._count_failed_start(error.strerror or str(error))
+            return
+        assert spawned.process.pid
+        source = self._monitor.track(spawned.process.pid, "worker" if number else "spare")
+        worker = Worker(spawned, source, number, gpu, self._on_message)
+        worker.link.send(self._plan.load(gpu))
+        self.workers.append(worker)
+        self._announce(worker, "starting")
+
+    def _count_failed_start(self, problem: str) -> None:
+        self._failed_starts += 1
+        self._start_problem = problem
+        self._next_start_s = time.monotonic() + _START_BACKOFF_S * self._failed_starts
+        self._recorder.notice("start_failed", f"A worker could not start: {problem}")
+
+    def _announce(self, worker: Worker, phase: Phase) -> None:
+        gpu = worker.gpu.uuid if worker.gpu else None
+        now_s = self._recorder.now()
+        self._recorder.record(WorkerChanged(now_s, worker.source, phase, worker.number, gpu))
+
+    def _on_message(self, worker: Worker, message: FromWorker | None) -> None:
+        job = worker.job
+        if job and type(message) is ANSWER_TO[type(job.task)]:
+            assert isinstance(message, Answer)
+            self._on_answer(worker, message)
+        elif worker.ending:
+            return
+        elif isinstance(message, Want):
+            if message.access == "none":
+                self._traffic.leave(worker)
+            else:
+                self._traffic.ask(worker, exclusive=message.access == "exclusive")
+        elif isinstance(message, Ready) and not worker.ready:
+            self._on_ready(worker, message)
+        elif isinstance(message, Refused):
+            if message.bad_input and (worker.ready or self._plan.first is None):
+                raise InputError(message.message)
+            self._end(worker, Ending("refused", message.message))
+        else:
+            self._end(worker, Ending("refused", "wrote something else to its pipe"))
+        self._on_change()
+
+    def _on_ready(self, worker: Worker, ready: Ready) -> None:
+        self._traffic.leave(worker)
+        try:
+            self._plan.admit(ready)
+        except InputError:
+            raise
+        except GpumonError as error:
+            self._end(worker, Ending("refused", str(error)))
+            return
+        if ready.gpus and worker.gpu is None:  # these only found the GPUs: start pinned ones
+            for scout in self.workers:
+                if scout.gpu is None and not scout.ending:
+                    self._end(scout, _QUIET)
+            return
+        worker.ready = True
+        self._failed_starts = 0
+        self._announce(worker, "ready")
+        if self.fresh_rss_bytes is None:
+            self.fresh_rss_bytes = read_rss_bytes(worker.pid)
+            if problem := policy.limits_problem(self.limits, self.fresh_rss_bytes):
+                raise InputError(problem)
+
+    def _on_answer(self, worker: Worker, answer: Answer) -> None:
+        job, worker.job = worker.job, None
+        assert job
+        self._traffic.leave(worker)
+        self._sweep.answered(worker, job, answer)
+        if isinstance(answer, Measured | Compared):
+            worker.tasks += 1
+            if answer.poisoned:
+                worker.retire = Ending("planned", "its GPU context was poisoned")
+                self._has_lost_workers = True
+
+    def _bury(self, worker: Worker) -> None:
+        worker.read_last_words()
+        self.workers.remove(worker)
+        self._traffic.leave(worker)
+        self._sweep.record_output(worker)
+        ending = worker.ending or policy.unplanned_ending(
+            worker.exit_code or 0, worker.oom_killer_struck
+        )
+        planned = ending.cause in ("planned", "quiet")
+        self._has_lost_workers |= worker.ready and not planned
+        self._announce(worker, "gone")
+        self._monitor.untrack(worker.pid)
+        self._spawner.forget(worker.pid)
+        if not worker.ready and not planned:
+            self._count_failed_start(last_words(worker, ending))
+        elif ending.cause != "quiet":
+            self._record_end(worker, ending)
+        if worker.job:
+            self._sweep.lost(worker, worker.job, ending)
+        worker.close()
+
+    def _record_end(self, worker: Worker, ending: Ending) -> None:
+        freed_bytes = worker.held_bytes
+        if ending.cause != "planned":
+            kind, verb = ("kill", "was killed") if worker.ending else ("crash", "died")
+        elif self._closed or (worker.number or 0) > self.size:
+            kind, verb = "retire", "retired"
+        else:
+            kind, verb = "restart", "restarted"
+        freed = f" Freed {format_size(freed_bytes)}." if freed_bytes else ""
+        message = f"{worker.label} {verb}: {ending.reason}.{freed}"
+        self._recorder.notice(kind, message, ending.reason, worker.number, freed_bytes)
+        self._monitor.sample_host()

@@ -1,0 +1,36 @@
+"""The run's clock, and the one way into its journal."""
+
+import time
+from collections.abc import Callable
+
+from gpumon.protocol import Event, Notice, Output, Sample
+from gpumon.runlog.journal import JournalWriter
+
+
+class Recorder:
+    def __init__(self, journal: JournalWriter, start_s: float) -> None:
+        self.journal = journal
+        self.on_recorded: Callable[[], None] = lambda: None
+        self.dropped = 0
+        """Samples and output left out while the disk was full. Results are held instead."""
+        self._origin = time.monotonic() - start_s
+
+    def now(self) -> float:
+        return round(time.monotonic() - self._origin, 4)
+
+    def record(self, event: Event) -> None:
+        if self.journal.problem and isinstance(event, Sample | Output):
+            self.dropped += 1
+            return
+        self.journal.append(event)
+        self.on_recorded()
+
+    def notice(
+        self,
+        kind: str,
+        message: str,
+        reason: str | None = None,
+        worker: int | None = None,
+        freed_bytes: int | None = None,
+    ) -> None:
+        self.record(Notice(self.now(), kind, message, reason, worker, freed_bytes))

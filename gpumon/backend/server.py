@@ -1,0 +1,118 @@
+"""Viewers: the parent on its pipe, and any that connect to the run's socket."""
+
+import asyncio
+import os
+import socket
+import struct
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gpumon.backend.link import Link
+from gpumon.protocol import CaughtUp, Command, Follow, Hello, Reply, decode_from_viewer
+from gpumon.runlog.journal import JournalWriter
+
+_MAX_VIEWERS = 64
+_MAX_COMMAND_BYTES = 1 << 16
+_MAX_UNSENT_BYTES = 32 << 20
+
+
+class _Viewer:
+    """Holds a place in the journal, not a queue, so a slow viewer costs the run nothing."""
+
+    def __init__(
+        self, connection: socket.socket, journal: JournalWriter, obey: Callable[[Command], Reply]
+    ) -> None:
+        self._journal, self._obey = journal, obey
+        self._offset: int | None = None
+        self._lines_to_skip = 0
+        self._partial = b""
+        self._caught_up_at: int | None = None
+        self._scheduled = False
+        self.link = Link(connection, self._on_line, self.wake, _MAX_COMMAND_BYTES)
+
+    @property
+    def behind(self) -> bool:
+        unread = self._offset is not None and self._offset < self._journal.size_bytes
+        return not self.link.closed and (unread or self.link.unsent_bytes > 0)
+
+    def wake(self) -> None:
+        if not self._scheduled and self._offset is not None:
+            self._scheduled = True
+            asyncio.get_running_loop().call_soon(self._send_chunk)
+
+    def _on_line(self, line: bytes) -> None:
+        message = decode_from_viewer(line)
+        if self.link.unsent_bytes > _MAX_UNSENT_BYTES:  # it sends commands and reads nothing
+            self.link.close()
+        elif message is None:
+            self.link.send(Reply(False, "The run's backend does not know this command."))
+        elif isinstance(message, Follow):
+            self._offset, self._lines_to_skip, self._partial = 0, max(0, message.cursor), b""
+            self._caught_up_at = self._journal.size_bytes
+            self.wake()
+        else:
+            self.link.send(self._obey(message))
+
+    def _send_chunk(self) -> None:
+        self._scheduled = False
+        if self._offset is None or self.link.closed or self.link.unsent_bytes:
+            return
+        chunk = self._journal.read(self._offset)
+        self._offset += len(chunk)
+        data = self._partial + chunk
+        if self._lines_to_skip:
+            skipped = min(self._lines_to_skip, data.count(b"\n"))
+            self._lines_to_skip -= skipped
+            data = data.split(b"\n", skipped)[-1]
+        end = data.rfind(b"\n") + 1  # whole lines only, since replies go between them
+        self._partial = data[end:]
+        self.link.send_bytes(data[:end])
+        if self._caught_up_at is not None and self._offset >= self._caught_up_at:
+            self._caught_up_at = None
+            self.link.send(CaughtUp())
+        if chunk and self._offset < self._journal.size_bytes:
+            self.wake()
+
+
+class Server:
+    def __init__(
+        self, path: Path, hello: Hello, journal: JournalWriter, obey: Callable[[Command], Reply]
+    ) -> None:
+        self._hello, self._journal, self._obey = hello, journal, obey
+        self._viewers: list[_Viewer] = []
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(path))
+        self._listener.listen()
+        self._listener.setblocking(False)
+        asyncio.get_running_loop().add_reader(self._listener.fileno(), self._accept)
+
+    def add(self, connection: socket.socket) -> None:
+        self._viewers = [viewer for viewer in self._viewers if not viewer.link.closed]
+        if len(self._viewers) >= _MAX_VIEWERS:
+            connection.close()
+            return
+        viewer = _Viewer(connection, self._journal, self._obey)
+        viewer.link.send(self._hello)
+        self._viewers.append(viewer)
+
+    def wake(self) -> None:
+        for viewer in self._viewers:
+            viewer.wake()
+
+    async def flush(self, patience_s: float) -> None:
+        """Give viewers a moment to get the last events. The slow ones have the folder."""
+        deadline = time.monotonic() + patience_s
+        while any(viewer.behind for viewer in self._viewers) and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)
+
+    def _accept(self) -> None:
+        try:
+            connection, _ = self._listener.accept()
+        except OSError:
+            return
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        if struct.unpack("iII", credentials)[1] == os.geteuid():
+            self.add(connection)
+        else:
+            connection.close()

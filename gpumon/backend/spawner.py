@@ -1,0 +1,115 @@
+"""Starting a worker with ``multiprocessing``'s spawn method, in any Python environment."""
+
+import contextlib
+import json
+import multiprocessing
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from multiprocessing import resource_tracker
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+import gpumon
+from gpumon.backend.children import Children
+from gpumon.backend.janitor import MARK_VARIABLE
+from gpumon.errors import InputError
+from gpumon.sensors.processes import child_pids
+from gpumon.worker import entry
+
+_DESCRIBE = "import json, sys; print(); print(json.dumps([sys.version_info[:2], sys.path[1:]]))"
+
+
+@dataclass(frozen=True)
+class Spawned:
+    process: BaseProcess
+    pipe: socket.socket
+    stdout: int
+    stderr: int
+    stacks: int
+
+
+class Spawner:
+    def __init__(self, python: str, children: Children) -> None:
+        self._children = children
+        # The worker's Python needs no gpumon of its own, and must not see our other packages.
+        (children.scratch / "gpumon").symlink_to(Path(gpumon.__file__).parent)
+        self._path = [str(children.scratch), *_search_path(python)]
+        self._environment = {MARK_VARIABLE: children.mark}
+        if shutil.which(Path(python).name) != python:  # find its compilers, as if it were active
+            self._environment["PATH"] = f"{Path(python).parent}:{os.environ.get('PATH', '')}"
+        self._context = multiprocessing.get_context("spawn")
+        self._context.set_executable(python)
+        resource_tracker.ensure_running()  # now, so that it does not inherit a worker's streams
+        for pid in child_pids(os.getpid()):
+            children.names.setdefault(pid, "resource tracker")
+
+    def spawn(self, environment: dict[str, str]) -> Spawned:
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+
+            def open_pipe() -> tuple[int, int]:
+                reader, writer = os.pipe()
+                ours.callback(os.close, reader)
+                theirs.callback(os.close, writer)
+                return reader, writer
+
+            stdout, stderr = open_pipe(), open_pipe()
+            pipe, their_pipe = self._context.Pipe()
+            stacks, their_stacks = self._context.Pipe(duplex=False)
+            for connection in (pipe, their_pipe, stacks, their_stacks):
+                theirs.enter_context(connection)
+            process = self._context.Process(
+                target=entry, args=(their_pipe, their_stacks, os.getpid()), name="gpumon worker"
+            )
+            with self._as_worker(environment, {1: stdout[1], 2: stderr[1]}):
+                process.start()
+            assert process.pid
+            self._children.names[process.pid] = "worker"
+            channel = socket.socket(fileno=os.dup(pipe.fileno()))
+            ours.pop_all()
+            return Spawned(process, channel, stdout[0], stderr[0], os.dup(stacks.fileno()))
+
+    def forget(self, pid: int) -> None:
+        """Call once a worker has ended."""
+        self._children.names.pop(pid, None)
+
+    @contextlib.contextmanager
+    def _as_worker(self, environment: dict[str, str], streams: dict[int, int]) -> Iterator[None]:
+        """Spawn gives a child our path, environment and streams, and has no way to ask for others."""
+        path, variables = sys.path, dict(os.environ)
+        originals = {number: os.dup(number) for number in streams}
+        try:
+            sys.path = self._path
+            os.environ.update(self._environment, **environment)
+            for number, descriptor in streams.items():
+                os.dup2(descriptor, number)
+            yield
+        finally:
+            sys.path = path
+            for name in {*self._environment, *environment} - variables.keys():
+                os.environ.pop(name, None)
+            os.environ.update(variables)
+            for number, descriptor in originals.items():
+                os.dup2(descriptor, number)
+                os.close(descriptor)
+
+
+def _search_path(python: str) -> list[str]:
+    try:
+        answer = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, timeout=60)
+    except OSError as error:
+        raise InputError(f"Cannot run {python}: {error.strerror}.") from None
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{python} did not start within a minute.") from None
+    try:
+        (major, minor), path = json.loads(answer.stdout.splitlines()[-1])
+    except (IndexError, TypeError, ValueError):
+        said = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise InputError(f"{python} is not a working Python. {said[:200]}".strip()) from None
+    if (major, minor) < (3, 10):
+        raise InputError(f"{python} is Python {major}.{minor}. Workers need 3.10 or newer.")
+    return list(path)

@@ -1,0 +1,127 @@
+"""The backend's handle on one worker process."""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Callable
+
+from gpumon.backend.capture import Capture
+from gpumon.backend.link import Link
+from gpumon.backend.messages import ChosenGpu, FromWorker, decode_from_worker
+from gpumon.backend.policy import Ending
+from gpumon.backend.schedule import Job
+from gpumon.backend.spawner import Spawned
+from gpumon.sensors import memory
+from gpumon.sensors.processes import descendant_pids, read_rss_bytes
+from gpumon.worker import STACK_SIGNAL
+
+_STACK_PATIENCE_S = 0.1
+
+
+class Worker:
+    def __init__(
+        self,
+        spawned: Spawned,
+        source: str,
+        number: int | None,
+        gpu: ChosenGpu | None,
+        on_message: Callable[["Worker", FromWorker | None], None],
+    ) -> None:
+        assert spawned.process.pid
+        self._process = spawned.process
+        self.pid = spawned.process.pid
+        self.source = source
+        self.number = number
+        """Its seat in the pool. A spare has none."""
+        self.gpu = gpu
+        self.ready = False
+        self.tasks = 0
+        self.job: Job | None = None
+        self.retire: Ending | None = None
+        """Why it is to end when its task does."""
+        self.ending: Ending | None = None
+        """Why it is being ended now."""
+        self.ending_since_s = 0.0
+        self.killed_at_s: float | None = None
+        self.held_bytes: int | None = None
+        """The RSS of it and its children just before it was killed."""
+        self.link = Link(spawned.pipe, lambda line: on_message(self, decode_from_worker(line)))
+        self.stdout, self.stderr = Capture(spawned.stdout), Capture(spawned.stderr)
+        self.stacks = Capture(spawned.stacks, keep_start=True)
+        self._oom_kills = memory.oom_kills()
+        self._busy_before_s = 0.0
+        self._busy_since_s: float | None = time.monotonic()
+
+    @property
+    def label(self) -> str:
+        return f"Worker {self.number}" if self.number else "The spare worker"
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    @property
+    def oom_killer_struck(self) -> bool:
+        return memory.oom_kills() > self._oom_kills
+
+    @property
+    def busy_s(self) -> float:
+        """Time on the task in hand, or on starting. Waiting for a turn does not count."""
+        since_s = self._busy_since_s
+        return self._busy_before_s + (0 if since_s is None else time.monotonic() - since_s)
+
+    def stop_clock(self) -> None:
+        self._busy_before_s, self._busy_since_s = self.busy_s, None
+
+    def start_clock(self) -> None:
+        self._busy_since_s = time.monotonic()
+
+    def begin(self, job: Job) -> None:
+        self.job = job
+        self.stderr.forget()
+        self.stacks.forget()
+        self._oom_kills = memory.oom_kills()
+        self._busy_before_s = 0.0
+        self.start_clock()
+        self.link.send(job.task)
+
+    def tree_rss_bytes(self) -> list[int]:
+        """Its own RSS, and that of each process that it started."""
+        return list(filter(None, map(read_rss_bytes, [self.pid, *descendant_pids(self.pid)])))
+
+    def kill(self, with_stack: bool = False) -> None:
+        if self.killed_at_s is not None:
+            return
+        self.killed_at_s = time.monotonic()
+        if self.exit_code is not None:
+            return
+        # Still our unreaped child, so neither its PID nor its group can be another process's.
+        self.held_bytes = sum(self.tree_rss_bytes()) or None
+        if with_stack:
+            os.kill(self.pid, STACK_SIGNAL)
+            self.stacks.wait(_STACK_PATIENCE_S, between_s=0.005)
+        with contextlib.suppress(OSError):  # it has no group until it has started
+            os.killpg(self.pid, signal.SIGKILL)
+        os.kill(self.pid, signal.SIGKILL)
+
+    def read_last_words(self) -> None:
+        """A result that was sent just before the end still counts."""
+        for _ in range(64):  # bounded, since a grandchild may hold the pipe and keep writing
+            if not self.link.receive():
+                break
+        self.link.close()
+        for capture in (self.stdout, self.stderr, self.stacks):
+            capture.drain()
+            capture.close()
+
+    def close(self) -> None:
+        with contextlib.suppress(ValueError):  # raised for a process that would not die
+            self._process.close()
+
+    def stack(self) -> str | None:
+        """Its Python stack at the end, without gpumon's own frames."""
+        lines = self.stacks.tail().partition("\nExtension modules:")[0].splitlines()
+        own = ("/gpumon/worker/", "/multiprocessing/", 'File "<string>"')
+        kept = [line for line in lines if not any(part in line for part in own)]
+        return "\n".join(kept).strip() if any("File " in line for line in kept) else None

@@ -1,0 +1,47 @@
+"""The ``gpumon`` command. Each subcommand has a file, and imports what is heavy only when run."""
+
+import os
+import sys
+
+import click
+
+from gpumon.cli import ctl, export, list_runs, open_app, report, reproduce, resume, tune
+from gpumon.errors import GpumonError
+from gpumon.units import printable
+
+
+@click.group(
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[
+        each.command for each in (ctl, export, list_runs, open_app, report, reproduce, resume, tune)
+    ],
+)
+@click.version_option(package_name="gpumon")
+@click.pass_context
+def gpumon(context: click.Context) -> int | None:
+    """Tune GPU kernels in isolated workers, and watch and cap their memory.
+
+    With no command, opens the app.
+    """
+    return None if context.invoked_subcommand else open_app.show_window()
+
+
+def main() -> None:
+    try:
+        code = gpumon.main(prog_name="gpumon", standalone_mode=False) or 0
+        sys.stdout.flush()
+    except GpumonError as error:
+        click.echo(f"gpumon: {printable(str(error))}", err=True)
+        code = error.exit_code
+    except click.ClickException as error:
+        click.echo(f"gpumon: {' '.join(error.format_message().split())}", err=True)
+        if context := getattr(error, "ctx", None):
+            click.echo(f"See: {context.command_path} --help", err=True)
+        code = error.exit_code
+    except click.Abort:
+        code = 1
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        code = 0
+    sys.exit(code)

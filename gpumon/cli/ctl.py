@@ -1,0 +1,64 @@
+from typing import Any
+
+import click
+
+from gpumon.cli import options
+from gpumon.client.connection import send_command, wait_until_ended
+from gpumon.protocol import MAX_WORKERS, Command, Continue, Pause, RestartWorkers, SetLimits, Stop
+from gpumon.runlog.home import find_run
+
+
+@click.group("ctl", subcommand_metavar="ACTION", no_args_is_help=False)
+@click.argument("run")
+@click.pass_context
+def command(context: click.Context, run: str) -> None:
+    """Control a live run. RUN is its folder, or its id from `gpumon list`."""
+    context.obj = run
+
+
+def _send(run: str, order: Command) -> None:
+    folder = find_run(run)
+    answer = send_command(folder, order)
+    if isinstance(order, Stop):
+        wait_until_ended(folder)
+    click.echo(answer)
+
+
+@command.command("restart-workers")
+@click.option("--worker", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="Only this one.")
+@click.option("--now", is_flag=True, help="Do not wait: the candidate is tried again.")
+@click.pass_obj
+def restart_workers(run: str, worker: int | None, now: bool) -> None:
+    """Replace workers, each when its candidate ends."""
+    _send(run, RestartWorkers(worker, now))
+
+
+@command.command("set")
+@options.limit_options
+@click.pass_obj
+def set_limits(run: str, **given: Any) -> None:
+    """Change limits. `none` lifts one."""
+    if (limits := options.chosen_limits(given)) == SetLimits():
+        raise click.UsageError("Give a limit to set, such as --max-rss 8G.")
+    _send(run, limits)
+
+
+@command.command("pause")
+@click.pass_obj
+def pause(run: str) -> None:
+    """Start no new candidates."""
+    _send(run, Pause())
+
+
+@command.command("continue")
+@click.pass_obj
+def go_on(run: str) -> None:
+    """Go on after a pause."""
+    _send(run, Continue())
+
+
+@command.command("stop")
+@click.pass_obj
+def stop(run: str) -> None:
+    """End the run now. It can be resumed."""
+    _send(run, Stop())

@@ -1,0 +1,33 @@
+from pathlib import Path
+
+import click
+
+from gpumon.client.feed import snapshot
+from gpumon.errors import InputError
+from gpumon.formats.export import replacing
+from gpumon.runlog.home import find_run
+
+
+@click.command("reproduce")
+@click.argument("run")
+@click.argument("trial", type=click.IntRange(1))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Write the script here, not to stdout.",
+)
+def command(run: str, trial: int, output: Path | None) -> None:
+    """Make a script that runs only one trial, by its number in a report or an export."""
+    from gpumon.formats.snippets import reproducer
+
+    state, _ = snapshot(find_run(run))
+    if state.plan is None or trial > len(state.trials):
+        raise InputError(f"There is no trial {trial}: the run has {len(state.trials):,}.")
+    script = reproducer(state.request, state.plan, state.trials[trial - 1])
+    if output is None:
+        click.echo(script, nl=False)
+    else:
+        with replacing(output) as file:
+            file.write(script)
+        click.echo(f"Run it with: {state.request.python} {output}", err=True)

@@ -1,0 +1,120 @@
+"""Tables for the terminal. Every cell is plain text, never markup."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gpumon.analysis import wording
+from gpumon.analysis.state import RunState
+from gpumon.protocol import Trial
+from gpumon.runlog.folder import RunFolder, Summary
+from gpumon.units import format_duration, format_values, printable
+
+_MAX_FAILURES = 10
+_MAX_COMPILED = 40
+_UNLIMITED_WIDTH = 10_000
+_NUMBERS = {"Trial", "Time", "±", "TFLOPS", "GB/s", "vs ref", "Trials", "Duration", "Compile"}
+_NUMBERS |= {"Registers", "Spills", "Shared"}
+_WRAPPED = {"Shape", "Config", "Best config", "Error", "Folder", "Verdict"}
+
+
+def _console() -> Console:
+    console = Console(highlight=False, markup=False, emoji=False)
+    if not console.is_terminal:  # a row a line, for grep
+        console.width = _UNLIMITED_WIDTH
+    return console
+
+
+def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    cells = list(rows)
+    shown = [n for n in range(len(headers)) if any(row[n] not in ("", "–") for row in cells)]
+    if not cells:
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in (headers[n] for n in shown):
+        justify = "right" if header in _NUMBERS else "left"
+        table.add_column(header, justify=justify, no_wrap=header not in _WRAPPED, overflow="fold")  # type: ignore[arg-type]
+    for row in cells:
+        table.add_row(*(Text(printable(row[n])) for n in shown))
+    console.print(table)
+
+
+def print_runs(runs: list[tuple[RunFolder, Summary]]) -> None:
+    rows = (
+        [
+            folder.meta.id,
+            summary.name or folder.name,
+            summary.state,
+            f"{summary.done:,}" + (f" / {summary.total:,}" if summary.total else ""),
+            time.strftime("%d %b %H:%M", time.localtime(folder.meta.created_unix_s)),
+            format_duration(summary.duration_s),
+        ]
+        for folder, summary in runs
+    )
+    _print_table(_console(), ["Id", "Name", "State", "Trials", "Started", "Duration"], rows)
+
+
+def _identity_cells(number: int, trial: Trial) -> list[str]:
+    candidate = trial.candidate
+    shape, config = format_values(candidate.shape), format_values(candidate.config)
+    return [
+        str(number),
+        candidate.kernel,
+        shape,
+        config,
+        wording.status_label(trial.outcome.status),
+    ]
+
+
+def print_result(folder: RunFolder, state: RunState) -> None:
+    console, plan = _console(), state.plan
+
+    def say(text: str | None, style: str = "") -> None:
+        if text is not None:
+            console.print(Text(printable(text), style), soft_wrap=True)
+
+    def print_trials(trials: list[tuple[int, Trial]], most: int, compiled: bool) -> None:
+        headers = ["Trial", "Kernel", "Shape", "Config", "Status"]
+        headers += ["Compile", "Registers", "Spills", "Shared"] if compiled else ["Error"]
+        rows = (
+            _identity_cells(number, trial)
+            + (wording.resource_cells(trial) if compiled else [wording.first_line(trial)])
+            for number, trial in trials[:most]
+        )
+        if trials:
+            say("")
+        _print_table(console, headers, rows)
+        if len(trials) > most:
+            say(f"… and {len(trials) - most:,} more: gpumon export {folder.meta.id} -o trials.csv")
+
+    name = f"{plan.name} on {plan.device_name}" if plan else folder.name
+    say(f"{name}: {state.state}, {format_duration(state.time_s)}", "bold")
+    counts = wording.count_statuses(state)
+    say(f"{wording.count_done(state)} candidates: {counts}" if counts else None)
+    say(state.status.reason)
+    say(wording.caveat(plan), "yellow")
+    rows = [wording.winner_cells(group) for group in state.groups.values() if group.winner()]
+    if rows:
+        say("")
+        _print_table(console, wording.WINNER_HEADERS, rows)
+    for winner in state.winners():
+        for tie in winner.ties:
+            where = f"{tie.candidate.kernel} {format_values(tie.candidate.shape)}".strip()
+            say(
+                f"Within noise of the best for {where}: {format_values(tie.candidate.config)}",
+                "dim",
+            )
+    numbered = list(enumerate(state.trials, start=1))
+    if plan and plan.timing == "compile_only":
+        compiled = [(number, trial) for number, trial in numbered if trial.outcome.resources]
+        print_trials(compiled, _MAX_COMPILED, compiled=True)
+    failed = [(number, trial) for number, trial in numbered if trial.outcome.status != "ok"]
+    print_trials(failed, _MAX_FAILURES, compiled=False)
+    if failed:
+        say(
+            f"To run one alone: gpumon reproduce {folder.meta.id} {failed[0][0]} -o trial.py", "dim"
+        )

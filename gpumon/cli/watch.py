@@ -1,0 +1,129 @@
+"""Following a run that this command started, to its end."""
+
+import signal
+import time
+from collections.abc import Callable
+from types import FrameType
+
+import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+from rich.text import Text
+
+from gpumon.analysis import wording
+from gpumon.analysis.state import RunState
+from gpumon.cli.open_app import show_window
+from gpumon.cli.tables import print_result
+from gpumon.client.launch import Launched
+from gpumon.errors import GpumonError, InputError
+from gpumon.protocol import Began, Event, Notice, Planned, StateChanged, Stop
+from gpumon.units import format_clock, printable
+
+_PLAIN_LINE_EVERY_S = 10.0
+_DETACH_PATIENCE_S = 15.0
+
+
+class _Display:
+    """A progress bar on a terminal, and a line now and then in a log."""
+
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._bar = Progress(
+            BarColumn(bar_width=24),
+            TextColumn("{task.description}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not self._console.is_interactive,
+        )
+        self._task = self._bar.add_task("", total=None)
+        self._next_line_s = time.monotonic() + 2
+
+    def __enter__(self) -> "_Display":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(Text(printable(text)), soft_wrap=True)
+
+    def show(self, state: RunState) -> None:
+        failed = len(state.trials) - state.statuses["ok"]
+        parts = [
+            wording.count_done(state),
+            f"{failed:,} failed" if failed else "",
+            "paused" if state.state == "paused" else wording.outlook(state),
+        ]
+        text = " · ".join(filter(None, parts))
+        total = state.plan.total if state.plan else None
+        self._bar.update(self._task, description=text, completed=len(state.trials), total=total)
+        if self._bar.disable and state.plan and time.monotonic() >= self._next_line_s:
+            self._next_line_s = time.monotonic() + _PLAIN_LINE_EVERY_S
+            self.say(f"{format_clock(state.time_s)}  {text}")
+
+
+def _news(event: Event, state: RunState) -> str | None:
+    if isinstance(event, Notice) and event.kind not in ("start_failed", "retry"):
+        return event.message
+    if isinstance(event, StateChanged) and state.is_live:
+        return state.notices[-1].message
+    return None
+
+
+def _stop_on_signals(launched: Launched) -> None:
+    def stop(number: int, _: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_DFL)  # a second one ends this viewer at once
+        launched.pipe.send(Stop("gpumon received SIGTERM." if number == signal.SIGTERM else None))
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+
+
+def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> int:
+    if gui and detach:
+        raise click.UsageError("Choose --gui or --detach, not both.")
+    if gui:
+        return show_window(start=start)
+    launched = start()
+    _stop_on_signals(launched)
+    folder = launched.feed.folder
+    state = RunState(folder.meta.request)
+    detach_by_s = time.monotonic() + _DETACH_PATIENCE_S
+    is_ours = announced = False  # a resumed run replays what earlier backends recorded
+    with _Display() as display:
+        for batch in launched.feed.batches():
+            for event in batch.events:
+                state.apply(event)
+                is_ours |= isinstance(event, Began) and event.pid == launched.pid
+                if is_ours and isinstance(event, Planned) and not announced:
+                    announced = True
+                    display.say(f"Tuning {event.name} on {event.device_name}, in {folder.path}")
+                elif announced and (news := _news(event, state)):
+                    display.say(f"{format_clock(event.time_s)}  {news}")
+                elif is_ours and isinstance(event, Notice) and event.kind == "changed":
+                    display.say(event.message)
+            if detach and state.is_live and (announced or time.monotonic() > detach_by_s):
+                break
+            display.show(state)
+        else:
+            state.lose_backend()
+    if not is_ours and not (detach and state.is_live):
+        raise GpumonError(f"The backend could not start. See {folder.backend_log}")
+    if state.status.bad_input:
+        raise InputError(state.status.reason)
+    if detach and state.state in ("running", "paused", "finished"):
+        click.echo(folder.meta.id)
+        return 0
+    if state.trials:
+        print_result(folder, state)
+    advice = f"To continue it: gpumon resume {folder.meta.id}"
+    if state.state == "stopped":
+        click.echo(f"Stopped. {advice}", err=True)
+    elif state.state != "finished":
+        raise GpumonError(f"{state.status.reason}\n{advice}" if state.plan else state.status.reason)
+    elif not state.statuses["ok"]:
+        raise GpumonError("No candidate worked.")
+    return 0

@@ -1,0 +1,123 @@
+"""Checking a request, and starting a backend for it as a child of this process."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpumon import kernels
+from gpumon.client.connection import Connection
+from gpumon.client.feed import Feed
+from gpumon.errors import GpumonError, InputError
+from gpumon.protocol import Request
+from gpumon.runlog.folder import RunFolder, Summary
+from gpumon.runlog.home import create_run
+from gpumon.runlog.spec_file import read_spec
+
+_DEVICE = re.compile(r"auto|cpu|interpreter|cuda(:[0-9]{1,3}(,[0-9]{1,3})*)?")
+_TARGET = re.compile(r"cuda:[0-9]{2,3}|hip:gfx[0-9a-f]{3,4}")
+
+
+@dataclass(frozen=True)
+class Launched:
+    feed: Feed
+    pipe: Connection
+    pid: int
+
+
+def find_spec(name: str | None) -> str | None:
+    """A built-in's name, or the absolute path of a spec file that can be read."""
+    if name is None or name in kernels.BUILT_IN:
+        return name
+    path = Path(name).expanduser().absolute()
+    if path.suffix == "" and os.sep not in name and not os.path.lexists(path):
+        raise InputError(
+            f"{name}: no such file or built-in. The built-ins are {', '.join(kernels.BUILT_IN)}."
+        )
+    read_spec(path)
+    return str(path)
+
+
+def find_python(name: str | None) -> str:
+    """A Python, given as a path, a command, or an environment's folder. Links are kept."""
+    if not name:
+        return sys.executable
+    path = Path(name).expanduser()
+    found = shutil.which(path / "bin" / "python" if os.path.isdir(path) else path)  # noqa: PTH112
+    if found is None:
+        raise InputError(
+            f"{name} is neither a Python that can be run, nor an environment's folder."
+        )
+    return str(Path(found).absolute())
+
+
+def check_device(device: str, target: str | None) -> tuple[str, str | None]:
+    device = device.replace(" ", "").lower()
+    if not _DEVICE.fullmatch(device):
+        raise InputError(
+            f"{device!r} is not a device. Use auto, cpu, cuda, cuda:0,1 or interpreter."
+        )
+    if len(set(ordinals := [int(n) for n in re.findall("[0-9]+", device)])) < len(ordinals):
+        raise InputError(f"{device} names a GPU twice.")
+    if target is not None:
+        target = target.strip().lower()
+        if not _TARGET.fullmatch(target):
+            raise InputError(f"{target!r} is not a target. Write it like cuda:90 or hip:gfx942.")
+        if device != "auto":
+            raise InputError("--target only compiles, so it cannot be used with --device.")
+    return device, target
+
+
+def start_run(request: Request, out: Path | None = None) -> Launched:
+    if sys.platform != "linux":
+        raise GpumonError("gpumon records runs only on Linux.")
+    for path in (request.spec or "", request.python, request.cwd, str(out or "")):
+        if re.search("[\ud800-\udfff]", path):
+            raise InputError(f"The path {ascii(path)} is not UTF-8. Rename it.")
+    return _launch(create_run(request, out), [])
+
+
+def resume_run(folder: RunFolder, allow_changes: bool = False) -> Launched:
+    return _launch(folder, ["--allow-changes"] if allow_changes else [])
+
+
+def _launch(folder: RunFolder, options: list[str]) -> Launched:
+    lock = folder.lock()  # taken here and handed down, so the run is never seen without it
+    ours, theirs = socket.socketpair()
+    command = [sys.executable, "-m", "gpumon.backend", str(folder.path), *options]
+    command += ["--lock", str(lock), "--viewer", str(theirs.fileno())]
+    try:
+        folder.write_summary(Summary("running"))
+        with folder.backend_log.open("ab") as log:
+            backend = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",  # `-m` imports from here, and the user's folder may hold a random.py
+                env=_environment(),
+                pass_fds=(lock, theirs.fileno()),
+                start_new_session=True,
+            )
+    except OSError as error:
+        ours.close()
+        raise GpumonError(f"Cannot start the backend: {error}.") from None
+    finally:
+        os.close(lock)
+        theirs.close()
+    threading.Thread(target=backend.wait, daemon=True).start()  # leave no zombie
+    pipe = Connection(ours)
+    return Launched(Feed(folder, pipe), pipe, backend.pid)
+
+
+def _environment() -> dict[str, str]:
+    environment = dict(os.environ)
+    if paths := environment.get("PYTHONPATH"):
+        absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
+        environment["PYTHONPATH"] = os.pathsep.join(absolute)
+    return environment

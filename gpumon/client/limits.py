@@ -1,0 +1,31 @@
+"""Limits as they are typed, in a terminal or a dialog. ``none`` lifts one."""
+
+from gpumon.errors import InputError
+from gpumon.sensors import memory
+from gpumon.units import MIB, parse_duration, parse_size
+
+
+def _is_none(text: str) -> bool:
+    return text.strip().lower() in ("", "none", "off")
+
+
+def parse_max_rss(text: str) -> int | None:
+    if _is_none(text):
+        return None
+    size_bytes = parse_size(text, memory.limit_bytes())
+    if size_bytes < MIB:
+        raise InputError(f"{text!r} is under 1 MiB. Give a unit, as in 512M or 8G.")
+    return size_bytes
+
+
+def parse_timeout(text: str) -> float | None:
+    return None if _is_none(text) else parse_duration(text)
+
+
+def parse_max_tasks(text: str) -> int | None:
+    if _is_none(text):
+        return None
+    digits = text.strip()
+    if not (digits.isascii() and digits.isdigit() and len(digits) <= 15 and int(digits) > 0):
+        raise InputError(f"{text!r} is not a count. Give a whole number, 1 or more.")
+    return int(digits)
