@@ -33,7 +33,7 @@ def parse_size(text: str, whole_bytes: int | None = None) -> int:
         raise InputError(f"{text!r} is not a size. Write it like 512M, 1.5 GiB or 80%.")
     number, percent, unit = float(match[1]), match[2], match[3]
     if not percent:
-        size = round(number * 1024 ** ("kmgt".index(unit) + 1 if unit else 0))
+        size = round(number * (KIB << 10 * "kmgt".index(unit) if unit else 1))
     elif whole_bytes is None:
         raise InputError("This machine's memory size is unknown. Give a size such as 8G.")
     elif number > 100:

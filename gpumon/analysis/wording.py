@@ -77,9 +77,9 @@ def first_line(trial: Trial) -> str:
     return (trial.outcome.error or "").partition("\n")[0][:200]
 
 
-def format_spread(spread_ms: float | None, time_ms: float | None) -> str:
+def spread(spread_ms: float | None, time_ms: float | None) -> float | None:
     """Half the interquartile range, as a share of the median."""
-    return "" if spread_ms is None or not time_ms else f"{spread_ms / 2 / time_ms:.1%}"
+    return None if spread_ms is None or not time_ms else spread_ms / 2 / time_ms
 
 
 def winner_cells(group: Group) -> list[str]:
@@ -92,7 +92,7 @@ def winner_cells(group: Group) -> list[str]:
         *cells,
         format_values(winner.trial.candidate.config),
         format_ms(winner.time_ms),
-        format_spread(winner.spread_ms, winner.time_ms),
+        "" if (share := spread(winner.spread_ms, winner.time_ms)) is None else f"{share:.1%}",
         format_rate(tflops(winner.trial, winner.time_ms)),
         format_rate(gb_per_s(winner.trial, winner.time_ms)),
         f"{format_rate(winner.speedup)}×" if winner.speedup else "",

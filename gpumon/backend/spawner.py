@@ -79,7 +79,7 @@ class Spawner:
 
     @contextlib.contextmanager
     def _as_worker(self, environment: dict[str, str], streams: dict[int, int]) -> Iterator[None]:
-        """Spawn gives a child our path, environment and streams, and has no way to ask for others."""
+        """Spawn gives a child our path, environment and streams, and cannot be given others."""
         path, variables = sys.path, dict(os.environ)
         originals = {number: os.dup(number) for number in streams}
         try:

@@ -36,7 +36,7 @@ def restart_workers(run: str, worker: int | None, now: bool) -> None:
 @command.command("set")
 @options.limit_options
 @click.pass_obj
-def set_limits(run: str, **given: Any) -> None:
+def set_limits(run: str, /, **given: Any) -> None:
     """Change limits. `none` lifts one."""
     if (limits := options.chosen_limits(given)) == SetLimits():
         raise click.UsageError("Give a limit to set, such as --max-rss 8G.")

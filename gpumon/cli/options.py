@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import click
 from msgspec import UNSET
 
-from gpumon.client.limits import parse_max_rss, parse_max_tasks, parse_timeout
+from gpumon.client.limits import parse_count, parse_max_rss, parse_time_limit
 from gpumon.errors import InputError
 from gpumon.protocol import MAX_WORKERS, SetLimits
 from gpumon.units import parse_duration
@@ -35,7 +35,7 @@ _LIMITS = [
     click.option(
         "--max-tasks",
         metavar="N",
-        callback=parsed_by(parse_max_tasks, UNSET),
+        callback=parsed_by(parse_count, UNSET),
         help="Replace a worker after N candidates.",
     ),
     click.option(
@@ -47,7 +47,7 @@ _LIMITS = [
     click.option(
         "--timeout",
         metavar="DURATION",
-        callback=parsed_by(parse_timeout, UNSET),
+        callback=parsed_by(parse_time_limit, UNSET),
         help="The time allowed for one candidate: 5m unless set.",
     ),
 ]

@@ -4,7 +4,7 @@ import click
 
 from gpumon.client.feed import snapshot
 from gpumon.errors import InputError
-from gpumon.formats.export import replacing
+from gpumon.formats.export import write_text
 from gpumon.runlog.home import find_run
 
 
@@ -28,6 +28,5 @@ def command(run: str, trial: int, output: Path | None) -> None:
     if output is None:
         click.echo(script, nl=False)
     else:
-        with replacing(output) as file:
-            file.write(script)
+        write_text(output, script)
         click.echo(f"Run it with: {state.request.python} {output}", err=True)

@@ -49,7 +49,7 @@ def print_runs(runs: list[tuple[RunFolder, Summary]]) -> None:
             folder.meta.id,
             summary.name or folder.name,
             summary.state,
-            f"{summary.done:,}" + (f" / {summary.total:,}" if summary.total else ""),
+            summary.progress,
             time.strftime("%d %b %H:%M", time.localtime(folder.meta.created_unix_s)),
             format_duration(summary.duration_s),
         ]

@@ -63,7 +63,7 @@ class Connection:
 def check_hello(hello: Hello) -> None:
     if hello.protocol != VERSION:
         raise GpumonError(
-            f"The run's backend speaks protocol {hello.protocol}, and this gpumon speaks {VERSION}. "
+            f"The backend speaks protocol {hello.protocol}, and this gpumon speaks {VERSION}. "
             "Use the gpumon that started the run."
         )
 

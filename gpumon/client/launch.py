@@ -78,7 +78,7 @@ def start_run(request: Request, out: Path | None = None) -> Launched:
         raise GpumonError("gpumon records runs only on Linux.")
     for path in (request.spec or "", request.python, request.cwd, str(out or "")):
         if re.search("[\ud800-\udfff]", path):
-            raise InputError(f"The path {ascii(path)} is not UTF-8. Rename it.")
+            raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
     return _launch(create_run(request, out), [])
 
 

@@ -18,11 +18,11 @@ def parse_max_rss(text: str) -> int | None:
     return size_bytes
 
 
-def parse_timeout(text: str) -> float | None:
+def parse_time_limit(text: str) -> float | None:
     return None if _is_none(text) else parse_duration(text)
 
 
-def parse_max_tasks(text: str) -> int | None:
+def parse_count(text: str) -> int | None:
     if _is_none(text):
         return None
     digits = text.strip()

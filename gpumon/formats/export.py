@@ -46,7 +46,7 @@ _WRITERS = {".csv": _write_csv, ".jsonl": _write_json_lines}
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[TextIO]:
+def _replacing(path: Path) -> Iterator[TextIO]:
     """A file that takes the place of ``path`` once it is complete."""
     if path.name == "journal.jsonl" and path.with_name("meta.json").exists():
         raise InputError(f"{path} is a run's own journal. Choose another name.")
@@ -62,12 +62,17 @@ def replacing(path: Path) -> Iterator[TextIO]:
             draft.unlink()
 
 
+def write_text(path: Path, text: str) -> None:
+    with _replacing(path) as file:
+        file.write(text)
+
+
 def export(folder: RunFolder, table: str, path: Path) -> tuple[int, int]:
     """Write one table of a run. Returns its rows, and the damaged lines that were skipped."""
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"Cannot tell the format of {path}. End its name with .csv or .jsonl.")
     reader = JournalReader(folder.journal)
-    with replacing(path) as file:
+    with _replacing(path) as file:
         count = write(file, TABLES[table].columns, TABLES[table].rows(reader.events()))
     return count, reader.damaged_lines

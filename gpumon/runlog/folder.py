@@ -37,6 +37,10 @@ class Summary(Value, frozen=True):
     pid: int | None = None
     socket: str | None = None
 
+    @property
+    def progress(self) -> str:
+        return f"{self.done:,}" + (f" / {self.total:,}" if self.total else "")
+
 
 class _Versioned(Value, frozen=True):
     format: int

@@ -22,7 +22,7 @@ def _counter(path: Path, name: str) -> int | None:
 
 
 def _cgroups(root: Path) -> Iterator[tuple[int, int]]:
-    """The limit and the unreclaimable use of our memory cgroup, and of each ancestor with a limit."""
+    """The limit and the unreclaimable use of our cgroup and its ancestors, where limited."""
     entries = [line.split(":", 2) for line in _text(root / "proc/self/cgroup").splitlines()]
     version_1 = [path for _, controllers, path in entries if "memory" in controllers.split(",")]
     version_2 = [path for _, controllers, path in entries if not controllers]

@@ -1,4 +1,4 @@
-"""Checking a candidate's output against its reference: tensors, arrays, numbers, and nests of them."""
+"""Checking an output against its reference: tensors, arrays, numbers, and nests of them."""
 
 import cmath
 import contextlib
@@ -141,9 +141,11 @@ def _quietly(library: Any) -> Any:
 
 def _buffers(value: Any, values: Any = None) -> Iterator[tuple[Any, Any]]:
     """Each part of an output that can be overwritten, beside the same part of a snapshot."""
-    if _is_tensor(value) or _is_array(value):
-        yield value, values
-    elif isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+    if (
+        _is_tensor(value)
+        or _is_array(value)
+        or (isinstance(value, list) and all(isinstance(item, int | float) for item in value))
+    ):
         yield value, values
     elif isinstance(value, Mapping | list | tuple):
         for key in value.keys() if isinstance(value, Mapping) else range(len(value)):

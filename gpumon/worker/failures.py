@@ -66,7 +66,7 @@ def missing_module_advice(error: BaseException) -> str | None:
         return None
     return (
         f"{error.name} is not installed in {sys.executable}. Install it with "
-        f"`{sys.executable} -m pip install {error.name}`, or choose a Python that has it (--python)."
+        f"`{sys.executable} -m pip install {error.name}`, or choose another Python (--python)."
     )
 
 

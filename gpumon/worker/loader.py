@@ -109,7 +109,7 @@ def _kernels_in(module: types.ModuleType, path: str) -> list[Kernel]:
 
 
 def _imports_in(tree: ast.AST) -> set[str]:
-    names = set()
+    names: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             names.update(alias.name for alias in node.names)

@@ -9,10 +9,23 @@ from gpumon.worker.channel import Json
 
 # The most shared memory (AMD: LDS) that one block can ask for.
 _SHARED_KIB = {
-    **{"cuda:70": 96, "cuda:72": 96, "cuda:75": 64},
-    **{"cuda:80": 163, "cuda:86": 99, "cuda:87": 163, "cuda:89": 99, "cuda:90": 227},
-    **{"cuda:100": 227, "cuda:103": 227, "cuda:110": 227, "cuda:120": 99, "cuda:121": 99},
-    **{"hip:gfx908": 64, "hip:gfx90a": 64, "hip:gfx942": 64, "hip:gfx950": 160},
+    "cuda:70": 96,
+    "cuda:72": 96,
+    "cuda:75": 64,
+    "cuda:80": 163,
+    "cuda:86": 99,
+    "cuda:87": 163,
+    "cuda:89": 99,
+    "cuda:90": 227,
+    "cuda:100": 227,
+    "cuda:103": 227,
+    "cuda:110": 227,
+    "cuda:120": 99,
+    "cuda:121": 99,
+    "hip:gfx908": 64,
+    "hip:gfx90a": 64,
+    "hip:gfx942": 64,
+    "hip:gfx950": 160,
     **{f"hip:gfx{model}": 64 for model in (1030, 1100, 1101, 1102, 1150, 1151, 1200, 1201)},
 }
 _MAX_THREADS = 1024

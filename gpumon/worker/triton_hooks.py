@@ -76,7 +76,7 @@ class TritonWatch:
     def watching(self) -> Iterator[None]:
         """Launches are wrapped only in here, so that timed ones pay nothing."""
         self.kernels = []
-        triton = sys.modules.get("triton")
+        triton: Any = sys.modules.get("triton")
         if triton is None or not hasattr(triton, "JITFunction"):
             yield
             return

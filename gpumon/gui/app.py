@@ -1,0 +1,66 @@
+"""Starting the Qt application."""
+
+import gc
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from PySide6.QtCore import QObject, QTimer, QtMsgType, qInstallMessageHandler
+from PySide6.QtGui import QIcon
+from PySide6.QtWidgets import QApplication
+
+from gpumon.client.launch import Launched
+from gpumon.gui import theme
+from gpumon.gui.main_window import MainWindow
+from gpumon.gui.preflight import explain_failure
+from gpumon.runlog.folder import RunFolder
+
+
+def _exit_if_fatal(kind: QtMsgType, _context: object, _message: str) -> None:
+    if kind == QtMsgType.QtFatalMsg:  # Qt aborts as soon as this returns
+        print(f"gpumon: {explain_failure('')}", file=sys.stderr, flush=True)
+        os._exit(1)
+
+
+def create_application() -> QApplication:
+    qInstallMessageHandler(_exit_if_fatal)
+    application = QApplication(["gpumon"])
+    qInstallMessageHandler(None)
+    prepare(application)
+    return application
+
+
+def prepare(application: QApplication) -> None:
+    application.setApplicationName("gpumon")
+    application.setDesktopFileName("gpumon")
+    application.setWindowIcon(QIcon(str(theme.RESOURCES / "icon.svg")))
+    application.setStyle("Fusion")
+    theme.follow_system(application)
+    _collect_garbage_on_this_thread(application)
+
+
+def _collect_garbage_on_this_thread(owner: QObject) -> None:
+    """Python collects on whichever thread allocates, and Qt crashes if that deletes a widget."""
+
+    def collect() -> None:
+        counts, thresholds = gc.get_count(), gc.get_threshold()
+        if counts[0] > thresholds[0]:
+            gc.collect(0 if counts[1] < 10 else 1 if counts[2] < 100 else 2)
+
+    gc.disable()
+    timer = QTimer(owner, interval=1000)
+    timer.timeout.connect(collect)
+    timer.start()
+
+
+def run_app(folders: Sequence[RunFolder], start: Callable[[], Launched] | None) -> int:
+    application = create_application()
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C closes the window, and runs go on
+    window = MainWindow()
+    for folder in folders:
+        window.open_run(folder)
+    if start:
+        window.show_launched(start())
+    window.show()
+    return application.exec()

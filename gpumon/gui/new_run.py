@@ -1,0 +1,233 @@
+"""The New run dialog."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import (
+    QComboBox,
+    QDialog,
+    QFileDialog,
+    QGridLayout,
+    QHBoxLayout,
+    QLineEdit,
+    QSpinBox,
+    QVBoxLayout,
+    QWidget,
+)
+
+from gpumon import kernels
+from gpumon.client import launch
+from gpumon.client.environments import likely_pythons
+from gpumon.client.limits import parse_count, parse_max_rss, parse_time_limit
+from gpumon.errors import InputError
+from gpumon.gui.background import in_background
+from gpumon.gui.widgets import Banner, button, label
+from gpumon.protocol import DEFAULT_TIMEOUT_S, MAX_WORKERS, Limits, Request
+from gpumon.units import format_duration, format_size
+
+_Value = TypeVar("_Value")
+_FILE = "file"
+_DEVICES = {
+    "auto": ("Automatic: every GPU, or else the CPU", ""),
+    "cpu": ("CPU", ""),
+    "cuda": ("GPUs", "all, or such as 0,1"),
+    "interpreter": ("Triton's interpreter: checks results, needs no GPU", ""),
+    "target": ("Compile only: needs no GPU", "cuda:90"),
+}
+
+
+def _row(*widgets: QWidget) -> QWidget:
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        layout.addWidget(widget, int(widget is widgets[0]))
+    return made
+
+
+class NewRunDialog(QDialog):
+    launched = Signal(object)
+
+    def __init__(self, parent: QWidget, previous: Request | None = None) -> None:
+        super().__init__(parent, modal=True)
+        self.setWindowTitle("New run")
+        self.setMinimumWidth(620)
+        self.kernels = QComboBox()
+        self.kernels.addItem("The default for this machine", None)
+        self.kernels.addItem("My own spec file", _FILE)
+        for name, description in kernels.BUILT_IN.items():
+            self.kernels.addItem(f"{name}: {description}", name)
+        self._hint = label(
+            "A Triton matmul if PyTorch sees a GPU, or else a few minutes of CPU kernels.", "muted"
+        )
+        self.spec = QLineEdit(placeholderText="A Python file with @gpumon.kernel functions")
+        self._spec_row = _row(self.spec, button("Browse…", self._browse_spec))
+        self.device = QComboBox()
+        for value, (text, _) in _DEVICES.items():
+            self.device.addItem(text, value)
+        self.device_detail = QLineEdit()
+        self.python = QComboBox(editable=True, minimumContentsLength=20)
+        self.python.setSizeAdjustPolicy(
+            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        )
+        self.python.addItems(likely_pythons())
+        self.python.setToolTip(
+            "Workers run in this Python or environment. It need not have gpumon."
+        )
+        self.workers = QSpinBox(maximum=MAX_WORKERS)
+        self.workers.setSpecialValueText("automatic")
+        self.max_rss = QLineEdit(placeholderText="no limit, or such as 8G")
+        self.max_tasks = QLineEdit(placeholderText="no limit")
+        self.timeout = QLineEdit(format_duration(DEFAULT_TIMEOUT_S), placeholderText="no limit")
+        self.trials = QLineEdit(placeholderText="the whole grid")
+        self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
+        self.max_rss.setToolTip("A worker over this size is replaced when its candidate ends.")
+        self.max_tasks.setToolTip("A worker is replaced after this many candidates.")
+        self.timeout.setToolTip("The time allowed for one candidate.")
+        self.trials.setToolTip("Try a random sample of this many candidates.")
+        self.budget.setToolTip("Try random candidates for this long.")
+        self.problem = Banner()
+        self.start = button("Start", self._start, "primary")
+        self._lay_out()
+        self.kernels.currentIndexChanged.connect(self._show_details)
+        self.device.currentIndexChanged.connect(self._show_details)
+        self.device.currentIndexChanged.connect(self.device_detail.clear)
+        if previous:
+            self._fill(previous)
+        self._show_details()
+        self.start.setDefault(True)
+
+    def _lay_out(self) -> None:
+        grid = QGridLayout()
+        grid.setHorizontalSpacing(12)
+        grid.setVerticalSpacing(8)
+
+        def add(
+            row: int, column: int, name: str, field: QWidget, holder: QWidget | None = None
+        ) -> None:
+            caption = label(name)
+            caption.setBuddy(field)
+            field.setAccessibleName(name.replace("&", ""))
+            grid.addWidget(caption, row, column)
+            grid.addWidget(holder or field, row, column + 1, 1, 3 if holder else 1)
+
+        add(0, 0, "&Kernels", self.kernels, _row(self.kernels))
+        grid.addWidget(self._hint, 1, 1, 1, 3)
+        grid.addWidget(self._spec_row, 1, 1, 1, 3)
+        add(2, 0, "&Device", self.device, _row(self.device, self.device_detail))
+        add(3, 0, "&Python", self.python, _row(self.python, button("Browse…", self._browse_python)))
+        grid.setRowMinimumHeight(4, 6)
+        grid.addWidget(label("Limits", "strong"), 5, 0)
+        grid.addWidget(label("These can be changed while the run is going.", "muted"), 5, 1, 1, 3)
+        add(6, 0, "&Workers", self.workers)
+        add(6, 2, "Max &RSS", self.max_rss)
+        add(7, 0, "&Max tasks", self.max_tasks)
+        add(7, 2, "Time&out", self.timeout)
+        grid.setRowMinimumHeight(8, 6)
+        grid.addWidget(label("Search", "strong"), 9, 0)
+        grid.addWidget(label("With either, a random sample is tried.", "muted"), 9, 1, 1, 3)
+        add(10, 0, "&Trials", self.trials)
+        add(10, 2, "&Budget", self.budget)
+        grid.setColumnStretch(1, 1)
+        grid.setColumnStretch(3, 1)
+        buttons = QHBoxLayout()
+        buttons.addStretch()
+        buttons.addWidget(button("Cancel", self.reject))
+        buttons.addWidget(self.start)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(20, 20, 20, 16)
+        layout.setSpacing(14)
+        layout.addLayout(grid)
+        layout.addWidget(self.problem)
+        layout.addStretch()
+        layout.addLayout(buttons)
+
+    def _fill(self, request: Request) -> None:
+        if request.spec is not None:
+            built_in = request.spec in kernels.BUILT_IN
+            self.kernels.setCurrentIndex(self.kernels.findData(request.spec if built_in else _FILE))
+            self.spec.setText("" if built_in else request.spec)
+        device, _, ordinals = request.device.partition(":")
+        self.device.setCurrentIndex(self.device.findData("target" if request.target else device))
+        self.device_detail.setText(request.target or ordinals)
+        self.python.setCurrentText(request.python)
+        limits = request.limits
+        self.workers.setValue(limits.workers or 0)
+        self.max_rss.setText(format_size(limits.max_rss_bytes) if limits.max_rss_bytes else "")
+        self.max_tasks.setText(str(limits.max_tasks or ""))
+        self.timeout.setText(format_duration(limits.timeout_s) if limits.timeout_s else "")
+        self.trials.setText(str(request.trials or ""))
+        self.budget.setText(format_duration(request.budget_s) if request.budget_s else "")
+
+    def _show_details(self) -> None:
+        self._hint.setVisible(self.kernels.currentData() is None)
+        self._spec_row.setVisible(self.kernels.currentData() == _FILE)
+        placeholder = _DEVICES[self.device.currentData()][1]
+        self.device_detail.setPlaceholderText(placeholder)
+        self.device_detail.setVisible(bool(placeholder))
+
+    def _browse_spec(self) -> None:
+        name, _ = QFileDialog.getOpenFileName(
+            self, "Choose a spec", self.spec.text(), "Python (*.py)"
+        )
+        if name:
+            self.spec.setText(name)
+
+    def _browse_python(self) -> None:
+        # A folder, since a file dialog follows a virtual environment's link out of it.
+        if name := QFileDialog.getExistingDirectory(self, "Choose a Python environment"):
+            self.python.setCurrentText(name)
+
+    def _request(self) -> Request:
+        def read(field: QLineEdit, parse: Callable[[str], _Value]) -> _Value:
+            try:
+                return parse(field.text())
+            except InputError as error:
+                field.setFocus()
+                raise InputError(f"{field.accessibleName()}: {error}") from None
+
+        spec = self.kernels.currentData()
+        if spec == _FILE and not (spec := self.spec.text().strip()):
+            self.spec.setFocus()
+            raise InputError("Choose a spec file.")
+        device, detail, target = self.device.currentData(), self.device_detail.text().strip(), None
+        if device == "target":
+            device, target = "auto", detail or self.device_detail.placeholderText()
+        elif device == "cuda" and detail not in ("", "all"):
+            device = f"cuda:{detail}"
+        device, target = launch.check_device(device, target)
+        return Request(
+            spec=launch.find_spec(spec),
+            python=launch.find_python(self.python.currentText().strip()),
+            cwd=str(Path.cwd()),
+            device=device,
+            target=target,
+            trials=read(self.trials, parse_count),
+            budget_s=read(self.budget, parse_time_limit),
+            limits=Limits(
+                self.workers.value() or None,
+                read(self.max_tasks, parse_count),
+                read(self.max_rss, parse_max_rss),
+                read(self.timeout, parse_time_limit),
+            ),
+        )
+
+    def _start(self) -> None:
+        try:
+            request = self._request()
+        except InputError as error:
+            self._refuse(str(error))
+            return
+        self.start.setEnabled(False)
+        in_background(self, lambda: launch.start_run(request), self._finish, self._refuse)
+
+    def _refuse(self, problem: str) -> None:
+        self.start.setEnabled(True)
+        self.problem.say(problem)
+        self.resize(self.width(), self.heightForWidth(self.width()))
+
+    def _finish(self, launched: launch.Launched) -> None:
+        self.launched.emit(launched)
+        self.accept()

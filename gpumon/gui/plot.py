@@ -1,0 +1,154 @@
+"""What every plot has: a title, a legend, the time axis, action marks and a crosshair."""
+
+from typing import Any
+
+import pyqtgraph as pg
+from PySide6.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtWidgets import QHBoxLayout, QToolTip, QVBoxLayout, QWidget
+
+from gpumon.analysis.state import RunState
+from gpumon.gui import theme
+from gpumon.gui.plot_items import Marks, TimeAxis
+from gpumon.gui.widgets import label, tooltip
+from gpumon.units import format_clock
+
+NEAR_PX = 6
+_AXIS_WIDTH_PX = 68
+
+
+class Legend(QWidget):
+    """Colours and names on one line, as many as fit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.entries: list[tuple[str | None, str]] = []
+
+    def set_entries(self, entries: list[tuple[str | None, str]]) -> None:
+        if entries != self.entries:
+            self.entries = entries
+            self.setToolTip(tooltip("\n".join(text for _, text in entries)))
+            self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        painter, metrics, x = QPainter(self), self.fontMetrics(), 0.0
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        for index, (colour, text) in enumerate(self.entries):
+            left = len(self.entries) - index
+            needed = 13 + metrics.horizontalAdvance(text + ("+00 more" if left > 1 else ""))
+            fits = x + needed <= self.width() or index == 0
+            if fits and colour:
+                painter.setPen(Qt.PenStyle.NoPen)
+                painter.setBrush(QColor(colour))
+                painter.drawEllipse(QPointF(x + 4, self.height() / 2), 4, 4)
+                x += 13
+            painter.setPen(QColor(theme.current().muted))
+            box = QRectF(x, 0, self.width() - x, self.height())
+            painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, text if fits else f"+{left} more")
+            if not fits:
+                break
+            x += metrics.horizontalAdvance(text) + 14
+
+
+class Plot(QWidget):
+    moved = Signal(float, float)
+    """The user panned or zoomed to this range."""
+    hovered = Signal(object)
+    """The time under the pointer, or None."""
+    reset = Signal()
+
+    def __init__(self, title: str, y_axis: Any, labelled_marks: bool = False) -> None:
+        super().__init__()
+        self.title = label(title, "strong")
+        self.legend = Legend()
+        self.canvas = pg.PlotWidget(
+            axisItems={"left": y_axis, "bottom": TimeAxis("bottom")}, enableMenu=False
+        )
+        self.canvas.setAccessibleName(title)
+        self.canvas.setMinimumHeight(56)
+        self.canvas.hideButtons()
+        self.view = self.canvas.getViewBox()
+        self.view.setMouseEnabled(x=True, y=False)
+        self.view.disableAutoRange()
+        self.view.setLimits(xMin=0, minXRange=1)
+        self.view.sigRangeChangedManually.connect(self._on_moved)
+        y_axis.setWidth(_AXIS_WIDTH_PX)
+        y_axis.setStyle(hideOverlappingLabels=False)
+        self.show_time_axis(False)
+        self.marks = Marks(labelled_marks)
+        self._crosshair = pg.InfiniteLine()
+        self._crosshair.hide()
+        self.add(self.marks, z=5)
+        self.add(self._crosshair, z=6)
+        self.canvas.viewport().installEventFilter(self)
+        self.header = QHBoxLayout()
+        self.header.setContentsMargins(10, 0, 4, 0)
+        self.header.setSpacing(14)
+        self.header.addWidget(self.title)
+        self.header.addWidget(self.legend, 1)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(3)
+        layout.addLayout(self.header)
+        layout.addWidget(self.canvas, 1)
+        self.apply_theme()
+
+    def add(self, item: Any, z: int = 0) -> Any:
+        item.setZValue(z)
+        self.view.addItem(item, ignoreBounds=True)
+        return item
+
+    def show_time_axis(self, shown: bool) -> None:
+        axis = self.canvas.getAxis("bottom")
+        axis.setStyle(showValues=shown, tickLength=4 if shown else 0)
+        axis.setHeight(22 if shown else 9)
+
+    def apply_theme(self) -> None:
+        colours = theme.current()
+        self.canvas.setBackground(colours.surface)
+        self._crosshair.setPen(colours.muted)
+        for side in ("left", "bottom"):
+            axis = self.canvas.getAxis(side)
+            axis.setPen(colours.surface if side == "left" else colours.outline)
+            axis.setTickPen(colours.border)
+            axis.setTextPen(colours.muted)
+        self.canvas.getAxis("left").setGrid(200)
+        self.canvas.getAxis("left").setZValue(-1000)
+
+    def draw(self, state: RunState, start_s: float, end_s: float) -> None:
+        self.view.setXRange(start_s, end_s, padding=0)
+        self.marks.update()
+
+    def point_at(self, time_s: float | None) -> None:
+        self._crosshair.setVisible(time_s is not None)
+        if time_s is not None:
+            self._crosshair.setValue(time_s)
+
+    def describe(self, point: QPointF) -> str:
+        """What is under the pointer, which is given in the plot's own units."""
+        near_s = NEAR_PX * self.view.viewPixelSize()[0]
+        notices = self.marks.between(point.x() - near_s, point.x() + near_s)
+        return "\n".join(f"{format_clock(each.time_s)}  {each.message}" for each in notices[-6:])
+
+    def click(self, point: QPointF) -> None:
+        pass
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        kind = event.type()
+        if kind == QEvent.Type.Leave:
+            self.hovered.emit(None)
+        elif kind == QEvent.Type.MouseButtonDblClick:
+            self.reset.emit()
+        elif isinstance(event, QMouseEvent):
+            point = self.view.mapSceneToView(self.canvas.mapToScene(event.position().toPoint()))
+            if kind == QEvent.Type.MouseMove:
+                inside = self.view.viewRect().contains(point)
+                self.hovered.emit(point.x() if inside else None)
+                text = tooltip(self.describe(point)) if inside else ""
+                QToolTip.showText(event.globalPosition().toPoint(), text, self.canvas)
+            elif kind == QEvent.Type.MouseButtonPress:
+                self.click(point)
+        return False
+
+    def _on_moved(self) -> None:
+        self.moved.emit(*self.view.viewRange()[0])

@@ -1,0 +1,68 @@
+"""The top of a run's tab: its name, state, progress and main buttons."""
+
+from PySide6.QtWidgets import QHBoxLayout, QMenu, QProgressBar, QVBoxLayout, QWidget
+
+from gpumon.analysis import wording
+from gpumon.gui.run_model import RunModel
+from gpumon.gui.widgets import STATE_TONES, ElidedLabel, button, label, restyle
+from gpumon.protocol import Continue, Pause, Stop
+from gpumon.units import format_duration
+
+_STEPS = 1000
+
+
+class RunHeader(QWidget):
+    def __init__(self, model: RunModel) -> None:
+        super().__init__()
+        self._model = model
+        self._name = ElidedLabel("title")
+        self.state = label()
+        self.summary = ElidedLabel("muted")
+        self.pause = button("Pause", self._pause_or_continue)
+        self.stop = button("Stop", lambda: model.send(Stop()))
+        self.stop.setToolTip("End the run now. It can be resumed.")
+        self.resume = button("Resume", look="primary")
+        self.resume.setToolTip("Continue the sweep, without repeating a finished candidate.")
+        self.export_menu = QMenu(self)
+        export = button("Export", look="menu")
+        export.setMenu(self.export_menu)
+        self._progress = QProgressBar(textVisible=False, maximum=_STEPS)
+        row = QHBoxLayout()
+        row.setSpacing(8)
+        row.addWidget(self._name)
+        pill = QVBoxLayout()
+        pill.addStretch()
+        pill.addWidget(self.state)
+        pill.addStretch()
+        row.addLayout(pill)
+        row.addWidget(self.summary, 1)
+        for each in (self.pause, self.stop, self.resume, export):
+            row.addWidget(each)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addLayout(row)
+        layout.addWidget(self._progress)
+
+    def refresh(self) -> None:
+        model, state = self._model, self._model.state
+        plan = state.plan
+        self._name.setText(model.name)
+        shown = "loading" if model.loading else state.state
+        self.state.setText(shown)
+        restyle(self.state, "pill", STATE_TONES.get(shown, "plain"))
+        parts = [
+            format_duration(round(model.now_s)),
+            wording.count_done(state),
+            wording.outlook(state),
+            plan.device_name if plan else "",
+        ]
+        self.summary.setText("  ·  ".join(filter(None, parts)))
+        self._progress.setValue(_STEPS * len(state.trials) // max(1, plan.total) if plan else 0)
+        self.pause.setText("Continue" if state.state == "paused" else "Pause")
+        self.pause.setVisible(model.is_live)
+        self.stop.setVisible(model.is_live)
+        self.resume.setVisible(model.ended and state.state != "finished" and not model.read_error)
+        self.resume.setText("Resume" if plan else "Try again")
+
+    def _pause_or_continue(self) -> None:
+        self._model.send(Continue() if self._model.state.state == "paused" else Pause())

@@ -1,0 +1,107 @@
+"""One run for the window: its state kept current, and its commands sent."""
+
+import queue
+import threading
+import time
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from gpumon.analysis.state import RunState
+from gpumon.client.connection import send_command
+from gpumon.client.feed import Batch, Feed
+from gpumon.errors import GpumonError
+from gpumon.gui.background import in_background
+from gpumon.protocol import Command
+
+_POLL_MS = 25
+_APPLY_BUDGET_S = 0.015
+_MAX_QUEUED_BATCHES = 16
+
+_Queue = queue.Queue[Batch | GpumonError | None]
+
+
+def _read(feed: Feed, batches: _Queue, closed: threading.Event) -> None:
+    def put(item: Batch | GpumonError | None) -> None:
+        while not closed.is_set():
+            try:
+                return batches.put(item, timeout=0.1)
+            except queue.Full:
+                continue
+        return None
+
+    try:
+        for batch in feed.batches():
+            put(batch)
+            if closed.is_set():
+                return
+    except GpumonError as error:
+        put(error)
+    put(None)
+
+
+class RunModel(QObject):
+    changed = Signal()
+    answered = Signal(str)
+    failed = Signal(str)
+
+    def __init__(self, feed: Feed) -> None:
+        super().__init__()
+        self.feed = feed
+        self.folder = feed.folder
+        self.state = RunState(feed.folder.meta.request)
+        self.loading = True
+        self.ended = False
+        """No more events will come."""
+        self.read_error: str | None = None
+        self._last_event_s = time.monotonic()
+        self._batches: _Queue = queue.Queue(_MAX_QUEUED_BATCHES)
+        self._closed = threading.Event()
+        arguments = (feed, self._batches, self._closed)
+        threading.Thread(target=_read, args=arguments, daemon=True).start()
+        self._timer = QTimer(self, interval=_POLL_MS)
+        self._timer.timeout.connect(self._take_batches)
+        self._timer.start()
+
+    @property
+    def name(self) -> str:
+        return self.state.plan.name if self.state.plan else self.folder.name
+
+    @property
+    def is_live(self) -> bool:
+        return not self.loading and not self.ended and self.state.is_live
+
+    @property
+    def now_s(self) -> float:
+        """The run's clock, which goes on between its events."""
+        return self.state.time_s + (time.monotonic() - self._last_event_s if self.is_live else 0)
+
+    def send(self, command: Command) -> None:
+        folder = self.folder
+        in_background(
+            self, lambda: send_command(folder, command), self.answered.emit, self.failed.emit
+        )
+
+    def close(self) -> None:
+        """Stop watching. The run is not affected."""
+        self._closed.set()
+        self._timer.stop()
+
+    def _take_batches(self) -> None:
+        deadline_s, changed = time.monotonic() + _APPLY_BUDGET_S, False
+        while not self._batches.empty() and time.monotonic() < deadline_s:
+            item = self._batches.get()
+            if isinstance(item, Batch):
+                for event in item.events:
+                    self.state.apply(event)
+                    self._last_event_s = time.monotonic()
+                changed |= bool(item.events) or (self.loading and item.current)
+                self.loading &= not item.current
+            elif item is not None:
+                self.read_error = str(item)
+            else:
+                if self.read_error is None:
+                    self.state.lose_backend()
+                self.loading, self.ended, changed = False, True, True
+                self._timer.stop()
+        if changed:
+            self.changed.emit()
