@@ -348,21 +348,28 @@ def decode_from_viewer(line: bytes) -> Command | Follow | None:
 
 
 class LineSplitter:
-    """Cuts a byte stream into lines. A line over the limit comes out empty, and is never held."""
+    """Cuts a byte stream into lines. A line over the limit is never held, but replaced."""
+
+    OVERLONG = b"(overlong)"
 
     def __init__(self, limit_bytes: int = MAX_LINE_BYTES) -> None:
         self._limit_bytes = limit_bytes
         self._partial = bytearray()
         self._overlong = False
 
+    @property
+    def partial(self) -> bytes:
+        """What has come since the last newline."""
+        return bytes(self._partial)
+
     def feed(self, data: bytes) -> list[bytes]:
         *lines, rest = data.split(b"\n")
         if lines:
-            lines[0] = b"" if self._overlong else bytes(self._partial) + lines[0]
+            lines[0] = self.OVERLONG if self._overlong else bytes(self._partial) + lines[0]
             self._partial.clear()
             self._overlong = False
         self._partial += rest
         if len(self._partial) > self._limit_bytes:
             self._partial.clear()
             self._overlong = True
-        return [line if len(line) <= self._limit_bytes else b"" for line in lines]
+        return [line if len(line) <= self._limit_bytes else self.OVERLONG for line in lines]

@@ -51,6 +51,10 @@ class Kernel:
     where: Callable[[Values, Values], Any] | None
 
 
+MARKED: list[Kernel] = []
+"""Every kernel that this process has seen, in any module."""
+
+
 def kernel(
     space: Mapping[str, Iterable[Any]] | Iterable[Any],
     shapes: Iterable[Mapping[str, Any]] | None = None,
@@ -76,16 +80,10 @@ def kernel(
 
     def mark(function: _Function) -> _Function:
         marked = Kernel(function.__name__, function, configs, all_shapes, where)
-        function._gpumon_kernel = marked  # type: ignore[attr-defined]
+        MARKED.append(marked)
         return function
 
     return mark
-
-
-def kernel_of(value: object) -> Kernel | None:
-    """The kernel that ``value`` was marked as, if any."""
-    marked = getattr(value, "__dict__", {}).get("_gpumon_kernel") if callable(value) else None
-    return marked if isinstance(marked, Kernel) else None
 
 
 def _listed(values: Any, what: str) -> Sequence[Any]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from gpumon import protocol
 from gpumon.analysis.progress import WorkClock
-from gpumon.analysis.series import SeriesSet
+from gpumon.analysis.series import Series, SeriesSet
 from gpumon.analysis.winners import Group, Winner, group_key
 from gpumon.protocol import (
     LIVE_STATES,
@@ -95,6 +95,8 @@ class RunState:
         self.alive: dict[str, ProcessState] = {}
         self.gpus: dict[str, Gpu] = {}
         self.gpus_found: GpusFound | None = None
+        self.caps = Series()
+        """--max-rss, with a point at each change."""
         self.host = SeriesSet()
         self.gpu_memory = SeriesSet()
         self.trials: list[Trial] = []
@@ -180,6 +182,7 @@ class RunState:
                 self.plan = event
             case protocol.LimitsChanged():
                 self.limits = event.limits
+                self.caps.add(event.time_s, event.limits.max_rss_bytes)
             case Began():
                 self.began, self.status = event, StateChanged(event.time_s, "running")
                 self._end_all(event.time_s)

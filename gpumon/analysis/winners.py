@@ -48,7 +48,7 @@ class Winner:
             return f"{self.trial.timing}: not a measure of speed"
         if self.ties:
             return f"ties with {len(self.ties)} other{'s' if len(self.ties) > 1 else ''}"
-        return "re-timed" if self.retimed else "not re-timed"
+        return "re-timed" if self.retimed else "best so far"
 
 
 def within_noise(first: Finalist, second: Finalist) -> bool:

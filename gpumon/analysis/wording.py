@@ -1,7 +1,7 @@
 """Phrases about a run that the terminal and the window share."""
 
 from gpumon.analysis.state import RunState
-from gpumon.analysis.winners import Group, gb_per_s, tflops
+from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
 from gpumon.protocol import Planned, Trial
 from gpumon.units import format_duration, format_ms, format_rate, format_size, format_values
 
@@ -80,6 +80,16 @@ def first_line(trial: Trial) -> str:
 def spread(spread_ms: float | None, time_ms: float | None) -> float | None:
     """Half the interquartile range, as a share of the median."""
     return None if spread_ms is None or not time_ms else spread_ms / 2 / time_ms
+
+
+def tied_configs(winner: Winner) -> str:
+    """The configs that tie with a winner, each by the values in which it differs."""
+    best = winner.trial.candidate.config
+    configs = (tie.candidate.config for tie in winner.ties)
+    return "; ".join(
+        format_values({key: value for key, value in config.items() if best.get(key) != value})
+        for config in configs
+    )
 
 
 def winner_cells(group: Group) -> list[str]:

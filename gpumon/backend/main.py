@@ -28,8 +28,9 @@ def main() -> None:
 
     async def serve() -> None:
         run = Run(RunFolder.open(arguments.folder), arguments.allow_changes)
-        await run.serve(socket.socket(fileno=arguments.viewer), arguments.lock)
+        await run.serve(socket.socket(fileno=arguments.viewer))
+        sys.stderr.flush()
+        os.close(arguments.lock)  # before viewers see the stream end, so that they may resume
+        os._exit(0)  # multiprocessing's exit handler would wait for a worker stuck in a driver
 
     asyncio.run(serve())
-    sys.stderr.flush()
-    os._exit(0)  # multiprocessing's exit handler would wait for a worker that is stuck in a driver

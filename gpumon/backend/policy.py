@@ -50,7 +50,7 @@ def reason_to_retire(limits: Limits, tasks: int, rss_bytes: int | None) -> Endin
     if tasks and limits.max_rss_bytes and (rss_bytes or 0) > limits.max_rss_bytes:
         return Ending("planned", f"over the {format_size(limits.max_rss_bytes)} cap")
     if limits.max_tasks and tasks >= limits.max_tasks:
-        return Ending("planned", f"at the limit of {limits.max_tasks:,} tasks")
+        return Ending("planned", f"reached max tasks ({limits.max_tasks:,})")
     return None
 
 

@@ -60,7 +60,7 @@ class Run:
         self._paused_for_disk = False
         self._step_scheduled = False
 
-    async def serve(self, parent: socket.socket, lock: int) -> None:
+    async def serve(self, parent: socket.socket) -> None:
         recorder, journal = self._recorder, self._recorder.journal
         self._loop.set_exception_handler(lambda _, context: self._fail(context))
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
@@ -87,9 +87,8 @@ class Run:
         self._gpus.close()
         self._monitor.close()
         self._set_state(ending.state, ending.reason, ending.bad_input)
-        journal.close()
-        os.close(lock)
         await server.flush(patience_s=1.0)
+        journal.close()
 
     def _begin(self) -> None:
         history, recorder = self._history, self._recorder

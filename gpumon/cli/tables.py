@@ -101,13 +101,12 @@ def print_result(folder: RunFolder, state: RunState) -> None:
     if rows:
         say("")
         _print_table(console, wording.WINNER_HEADERS, rows)
-    for winner in state.winners():
-        for tie in winner.ties:
-            where = f"{tie.candidate.kernel} {format_values(tie.candidate.shape)}".strip()
-            say(
-                f"Within noise of the best for {where}: {format_values(tie.candidate.config)}",
-                "dim",
-            )
+    tied = [winner for winner in state.winners() if winner.ties]
+    say("\nWithin noise of the best, and how each differs from it:" if tied else None, "dim")
+    for winner in tied:
+        candidate = winner.trial.candidate
+        where = f"{candidate.kernel} {format_values(candidate.shape)}".strip()
+        say(f"  {where}: {wording.tied_configs(winner)}", "dim")
     numbered = list(enumerate(state.trials, start=1))
     if plan and plan.timing == "compile_only":
         compiled = [(number, trial) for number, trial in numbered if trial.outcome.resources]

@@ -69,8 +69,7 @@ class HostPlot(_MemoryPlot):
     def __init__(self) -> None:
         super().__init__("Host memory", labelled_marks=True)
         self.title.setToolTip("Each process's RSS. The total counts shared pages once a process.")
-        self.cap = self.add(pg.InfiniteLine(angle=0, label="", labelOpts={"position": 0.005}), z=4)
-        self.cap.label.anchors = [(0, 1), (0, 1)]
+        self.cap = self.add(pg.PlotCurveItem(), z=4)
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
@@ -89,15 +88,18 @@ class HostPlot(_MemoryPlot):
             for name, colour in styles.items()
             if name in state.host
         ]
-        highest = max(self._draw_lines(lines, start_s, end_s), 64 * MIB)
         cap_bytes = state.limits.max_rss_bytes
-        self.cap.setVisible(bool(cap_bytes))
-        if cap_bytes:
-            self.cap.setPen(pg.mkPen(colours.bad, style=Qt.PenStyle.DashLine))
-            self.cap.setValue(cap_bytes)
-            self.cap.label.setFormat(f"Max RSS {format_size(cap_bytes)}")
-            self.cap.label.setColor(colours.bad)
-            highest = max(highest, cap_bytes) if cap_bytes < 4 * highest else highest
+        self._notes = [(colours.bad, f"Cap  {format_size(cap_bytes)}")] if cap_bytes else []
+        highest = max(self._draw_lines(lines, start_s, end_s), 64 * MIB)
+        if cap_bytes and cap_bytes < 2 * highest:
+            highest = max(highest, cap_bytes)
+        changes_s = np.clip([*state.caps.times_s, end_s], start_s, end_s)
+        self.cap.setData(
+            np.repeat(changes_s, 2)[1:-1],
+            np.repeat(np.array(state.caps.values), 2),
+            connect="finite",
+            pen=pg.mkPen(colours.bad, style=Qt.PenStyle.DashLine),
+        )
         labels_share = min(0.4, 40 / max(self.view.height(), 1))
         self.view.setYRange(0, highest / (1 - labels_share), padding=0)
 

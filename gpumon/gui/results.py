@@ -15,7 +15,7 @@ from gpumon.gui.table import Column, Table
 from gpumon.gui.trials_tab import TrialsTab
 from gpumon.gui.widgets import text_view, tool_button
 from gpumon.protocol import Notice
-from gpumon.units import format_clock, format_values
+from gpumon.units import format_clock
 
 _BestRow = tuple[Group, Winner | None, list[str]]
 _BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "sensor")
@@ -40,8 +40,7 @@ def _best_column(index: int, header: str) -> Column[_BestRow]:
 
     def text(row: _BestRow) -> str:
         _, winner, cells = row
-        ties = winner.ties if winner and header == "Verdict" else []
-        others = "; ".join(format_values(tie.candidate.config) for tie in ties)
+        others = wording.tied_configs(winner) if winner and header == "Verdict" else ""
         return f"{cells[index]}: {others}" if others else cells[index]
 
     return Column(

@@ -17,6 +17,7 @@ class RunHeader(QWidget):
         self._model = model
         self._name = ElidedLabel("title")
         self.state = label()
+        self.state.setProperty("pill", "plain")
         self.summary = ElidedLabel("muted")
         self.pause = button("Pause", self._pause_or_continue)
         self.stop = button("Stop", lambda: model.send(Stop()))

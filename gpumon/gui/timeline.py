@@ -38,7 +38,7 @@ class Timeline(QFrame):
         self.show_all_button.hide()
         self._layout = QVBoxLayout(self)
         self._layout.setContentsMargins(2, 6, 10, 2)
-        self._layout.setSpacing(3)
+        self._layout.setSpacing(6)
         for plot in self.plots:
             self._layout.addWidget(plot, 5)
             plot.marks.notices = self._marked

@@ -47,8 +47,6 @@ _COLUMNS: list[Column[_Row]] = [
     Column("Trial", lambda row: f"{row[0]:,}", lambda row: row[0]),
     _column("At", lambda trial: format_clock(trial.time_s), lambda trial: trial.time_s),
     _column("Kernel", lambda trial: trial.candidate.kernel),
-    _column("Shape", lambda trial: format_values(trial.candidate.shape), optional=True),
-    _column("Config", lambda trial: format_values(trial.candidate.config)),
     Column(
         "Status",
         lambda row: wording.status_label(row[1].outcome.status),
@@ -56,6 +54,8 @@ _COLUMNS: list[Column[_Row]] = [
     ),
     _column("Time", wording.trial_time, lambda trial: trial.outcome.time_ms),
     _figure("±", lambda t: wording.spread(t.outcome.spread_ms, t.outcome.time_ms), "{:.1%}".format),
+    _column("Shape", lambda trial: format_values(trial.candidate.shape), optional=True),
+    _column("Config", lambda trial: format_values(trial.candidate.config)),
     _figure("TFLOPS", lambda trial: tflops(trial, trial.outcome.time_ms), format_rate),
     _figure("GB/s", lambda trial: gb_per_s(trial, trial.outcome.time_ms), format_rate),
     _figure("Compile", lambda trial: trial.outcome.compile_ms, format_ms),
@@ -98,6 +98,7 @@ class TrialsTab(QSplitter):
         self.filter = QLineEdit(placeholderText="Filter trials", clearButtonEnabled=True)
         self.filter.setAccessibleName("Filter trials")
         self.filter.setFixedWidth(260)
+        self.filter.setProperty("look", "small")
         self.filter.textChanged.connect(self._refilter)
         self.details = text_view()
         self._title = label(look="strong")

@@ -1,7 +1,7 @@
 """PyTorch kernels that need no GPU. The sweep takes a few minutes.
 
-Each is tried both eagerly and traced. ``torch.jit.trace`` keeps the constants of every function
-that it has traced for as long as the process lives, so this suite's workers really leak.
+The smaller shapes are also tried traced. PyTorch never gives back all the memory of a function that
+``torch.jit.trace`` has seen, so this suite's workers really leak.
 """
 
 import warnings
@@ -18,12 +18,18 @@ warnings.filterwarnings("ignore", module="torch.jit")
 warnings.filterwarnings("ignore", category=torch.jit.TracerWarning)
 
 MODES = ["eager", "traced"]
+CONV_SIZES = [(64, 28), (128, 20), (256, 14), (128, 28), (256, 20)]
 
 
 def timed(mode: str, function: Callable[[Any], Any], x: Any) -> Callable[[], Any]:
     if mode == "traced":
         function = torch.jit.trace(function, x, check_trace=False)
     return lambda: function(x)
+
+
+def worth_tracing(config: dict[str, Any], shape: dict[str, int]) -> bool:
+    """Tracing saves Python's overhead, which only the smaller products feel."""
+    return config["mode"] == "eager" or shape["m"] <= 512
 
 
 @gpumon.kernel(
@@ -33,7 +39,8 @@ def timed(mode: str, function: Callable[[Any], Any], x: Any) -> Callable[[], Any
         "depth": [128, 256, 512],
         "mode": MODES,
     },
-    shapes=[{"m": 512, "n": 512, "k": 512}, {"m": 1024, "n": 1024, "k": 512}],
+    shapes=[{"m": m, "n": 512, "k": 512} for m in (512, 1024, 2048, 4096)],
+    where=worth_tracing,
 )
 def blocked_matmul(config: dict[str, Any], shape: dict[str, int], device: str) -> gpumon.Case:
     m, n, k = shape["m"], shape["n"], shape["k"]
@@ -60,8 +67,11 @@ def blocked_matmul(config: dict[str, Any], shape: dict[str, int], device: str) -
         "softmax": ["fused", "by_steps"],
         "mode": MODES,
     },
-    shapes=[{"heads": 8, "length": n, "width": 64} for n in (256, 512, 768)],
-    where=lambda config, shape: config["queries"] <= shape["length"],
+    shapes=[{"heads": 8, "length": n, "width": 64} for n in (256, 512, 768, 1024, 1280)],
+    where=lambda config, shape: (
+        config["queries"] <= shape["length"]
+        and (config["mode"] == "eager" or shape["length"] <= 512)
+    ),
 )
 def chunked_attention(config: dict[str, Any], shape: dict[str, int], device: str) -> gpumon.Case:
     heads, length, width = shape["heads"], shape["length"], shape["width"]
@@ -95,8 +105,11 @@ def chunked_attention(config: dict[str, Any], shape: dict[str, int], device: str
         "filters": [32, 64, 128, 256],
         "mode": MODES,
     },
-    shapes=[{"channels": c, "size": size} for c, size in ((64, 28), (128, 20), (256, 14))],
-    where=lambda config, shape: config["filters"] <= shape["channels"],
+    shapes=[{"channels": c, "size": size} for c, size in CONV_SIZES],
+    where=lambda config, shape: (
+        config["filters"] <= shape["channels"]
+        and (config["mode"] == "eager" or shape["channels"] * shape["size"] ** 2 < 60_000)
+    ),
 )
 def conv_layouts(config: dict[str, Any], shape: dict[str, int], device: str) -> gpumon.Case:
     batch, channels, size = 8, shape["channels"], shape["size"]

@@ -65,11 +65,12 @@ class JournalWriter:
             with contextlib.suppress(OSError):
                 os.fsync(self._descriptor)
             if closed:
+                os.close(self._descriptor)
                 return
 
 
 class JournalReader:
-    """Reads on from where it left off. A last line that is still being written is left alone."""
+    """Reads on from where it left off. A last line that is only half written is left alone."""
 
     def __init__(self, path: Path, cursor: int = 0) -> None:
         self._path = path
@@ -86,6 +87,10 @@ class JournalReader:
                 while chunk := file.read(CHUNK_BYTES):
                     self._offset += len(chunk)
                     yield self._decode(self._lines.feed(chunk))
+            if not self._to_skip and decode_event(last := self._lines.partial):
+                events = self._decode([last])  # whole but for its newline
+                self._to_skip = 1
+                yield events
         except OSError as error:
             raise InputError(f"Cannot read {self._path}: {error.strerror}.") from None
 
@@ -101,6 +106,6 @@ class JournalReader:
         for line in lines[skipped:]:
             if (event := decode_event(line)) is not None:
                 events.append(event)
-            elif not line.isspace():
+            elif line.strip():
                 self.damaged_lines += 1
         return events

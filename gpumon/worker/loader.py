@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumon.errors import InputError
-from gpumon.spec import Kernel, kernel_of
+from gpumon.spec import MARKED, Kernel
 from gpumon.worker.failures import locate
 
 
@@ -95,9 +95,13 @@ def _decode(source: bytes, path: str) -> str:
 
 
 def _kernels_in(module: types.ModuleType, path: str) -> list[Kernel]:
+    """Those that the spec defines, even under a name that it reuses, and those that it imports."""
     kernels: dict[str, Kernel] = {}
-    for value in list(vars(module).values()):
-        if (kernel := kernel_of(value)) and kernels.setdefault(kernel.name, kernel) is not kernel:
+    named = {id(value) for value in vars(module).values()}
+    for kernel in MARKED:
+        if kernel.function.__module__ != module.__name__ and id(kernel.function) not in named:
+            continue
+        if kernels.setdefault(kernel.name, kernel) is not kernel:
             line = getattr(getattr(kernel.function, "__code__", None), "co_firstlineno", 1)
             raise InputError(f"{path}:{line}: two kernels are named {kernel.name}. Rename one.")
     if not kernels:

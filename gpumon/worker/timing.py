@@ -16,6 +16,7 @@ Stopwatch = Callable[[Run, int], list[float]]
 _WARM_UP_MS = 25.0
 _MAX_WARM_UP_CALLS = 200
 _MIN_REPEATS = 5
+_AMPLE_REPEATS = 100
 _MIN_MS = 25.0
 _MAX_MS = 250.0
 _MAX_REPEATS = 1000
@@ -77,7 +78,8 @@ def measure(
         timing, spent_ms, fastest = Timing(samples), now_ms() - began, min(samples)
         if len(samples) >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
             error_ms = (timing.spread_ms or 0) / math.sqrt(len(samples))
-            precise = spent_ms >= _MIN_MS and error_ms <= _PRECISION * timing.median_ms
+            enough = spent_ms >= _MIN_MS or len(samples) >= _AMPLE_REPEATS
+            precise = enough and error_ms <= _PRECISION * timing.median_ms
             if precise or spent_ms >= _MAX_MS or len(samples) >= _MAX_REPEATS:
                 return timing
         if best_ms and fastest > best_ms * (_CLEARLY_SLOWER if len(samples) >= 3 else _HOPELESS):

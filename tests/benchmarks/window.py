@@ -1,0 +1,107 @@
+"""How soon the window is up, and how soon a timing is on it. Needs Xvfb and xdotool."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import time
+
+from support import GPUMON, write_spec
+
+BARE_PLOT = "import pyqtgraph as pg; plot = pg.plot([1, 2], title='bare plot'); pg.exec()"
+SPEC = """
+import numpy as np
+ENDED = {}
+
+@gpumon.kernel(space={"i": range(10**6)})
+def k(config, shape, device):
+    while ENDED:
+        note("ended", "%d %f" % ENDED.popitem())
+    a = np.ones((200, 200))
+    def run():
+        a @ a
+        ENDED[config["i"]] = time.monotonic()
+    return run
+"""
+TIMINGS = 600
+
+
+@contextlib.contextmanager
+def virtual_screen():
+    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1440x900x24"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
+        os.environ.update(DISPLAY=f":{int(server.stdout.readline())}", QT_QPA_PLATFORM="xcb")
+        try:
+            yield
+        finally:
+            server.terminate()
+
+
+def seconds_until_shown(command, title):
+    search = ["xdotool", "search", "--onlyvisible", "--name", f"^{title}$"]
+    began = time.monotonic()
+    with subprocess.Popen(command) as process:
+        while subprocess.run(search, capture_output=True, check=False).returncode:
+            time.sleep(0.01)
+        elapsed_s = time.monotonic() - began
+        process.terminate()
+    return elapsed_s
+
+
+def print_delays(folder):
+    """From a candidate's last timed call, in its worker, to the end of the frame with its dot."""
+    from PySide6.QtCore import QEvent, QObject, QTimer
+
+    from gpumon.client.connection import send_command, wait_until_ended
+    from gpumon.client.launch import start_run
+    from gpumon.gui.app import create_application
+    from gpumon.gui.main_window import MainWindow
+    from gpumon.protocol import Request, Stop
+
+    application, window = create_application(), MainWindow()
+    window.show()
+    window.show_launched(start_run(Request(str(write_spec(folder, SPEC)), sys.executable, "/")))
+    view, shown_at = window.views[0], []
+
+    def frame_done(count):
+        shown_at.extend([time.monotonic()] * (count - len(shown_at)))
+        if count >= TIMINGS + 10:
+            application.exit()
+
+    class Frames(QObject):
+        def eventFilter(self, watched, event):
+            if event.type() == QEvent.Type.Paint:
+                count = len(view.timeline.times._times_s)
+                QTimer.singleShot(0, lambda: frame_done(count))
+            return False
+
+    view.timeline.times.canvas.viewport().installEventFilter(frames := Frames())
+    application.exec()
+    send_command(view.model.folder, Stop())
+    wait_until_ended(view.model.folder)
+    ended = dict(line.split() for line in (folder / "ended").read_text().splitlines())
+    for trial, at in zip(view.model.state.trials[:TIMINGS], shown_at, strict=False):
+        print((at - float(ended[str(trial.candidate.config["i"])])) * 1000)
+    del frames
+
+
+def run(folder):
+    with virtual_screen():
+        pairs = [
+            (
+                seconds_until_shown(GPUMON, "gpumon"),
+                seconds_until_shown([sys.executable, "-c", BARE_PLOT], "bare plot"),
+            )
+            for _ in range(7)
+        ]
+        ours, bare = map(statistics.median, zip(*pairs, strict=True))
+        yield f"window up in {ours:.2f} s: {ours / bare:.2f} of a bare pyqtgraph plot ({bare:.2f} s)"
+        code = "import pathlib, sys, window; window.print_delays(pathlib.Path(sys.argv[1]))"
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+        printed = subprocess.check_output([sys.executable, "-c", code, folder], env=environment)
+    delays = sorted(map(float, printed.split()))
+    yield (
+        f"a timing is on screen in {statistics.median(delays):.0f} ms (median of {len(delays)}); "
+        f"99% within {delays[len(delays) * 99 // 100]:.0f} ms, the slowest {delays[-1]:.0f} ms"
+    )

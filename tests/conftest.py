@@ -1,0 +1,100 @@
+import contextlib
+import itertools
+import os
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("support")
+
+from support import Run, gpumon  # noqa: E402
+
+from gpumon.runlog.home import list_runs  # noqa: E402
+
+os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+STANDIN = Path(__file__).parent / "standin"
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path, tmp_path_factory, monkeypatch):
+    """Each test has its own runs, and none of them outlives it."""
+    monkeypatch.setenv("GPUMON_HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
+    monkeypatch.chdir(tmp_path)
+    yield
+    for folder, summary in list_runs():
+        assert not folder.backend_log.exists() or "Traceback" not in folder.backend_log.read_text()
+        if folder.is_live() and summary.pid:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                backend = psutil.Process(summary.pid)
+                if str(folder.path) in backend.cmdline():
+                    backend.kill()
+
+
+@pytest.fixture
+def no_gpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture
+def tune(tmp_path):
+    """Runs a sweep to its end."""
+    numbers = itertools.count()
+
+    def run(*arguments, expect=0):
+        out = tmp_path / f"run{next(numbers)}"
+        done = gpumon("tune", *arguments, "--out", out, expect=expect)
+        finished = Run(out)
+        finished.stdout, finished.stderr = done.stdout, done.stderr
+        return finished
+
+    return run
+
+
+@pytest.fixture
+def start(tune):
+    """Starts a sweep, and leaves it going."""
+    return lambda *arguments: tune(*arguments, "--detach", "--interval", "0.1")
+
+
+@pytest.fixture(scope="session")
+def nvml_library(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("nvml")
+    command = ["cc", "-std=c11", "-O2", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"]
+    subprocess.run([*command, "-o", folder / "libnvidia-ml.so.1", STANDIN / "nvml.c"], check=True)
+    return folder
+
+
+@pytest.fixture
+def nvml(nvml_library, tmp_path, monkeypatch):
+    """Puts the stand-in driver in front of any real one. Call it to say what it reports."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library), prepend=os.pathsep)
+    monkeypatch.setenv("STANDIN_GPUS", str(tmp_path / "gpus"))
+
+    def describe(*lines):
+        (tmp_path / "gpus.new").write_text("\n".join(lines) + "\n")
+        (tmp_path / "gpus.new").replace(tmp_path / "gpus")
+
+    return describe
+
+
+@pytest.fixture
+def cuda(tmp_path, monkeypatch):
+    """Gives workers two stand-in GPUs. Returns the log of their use."""
+    monkeypatch.setenv("PYTHONPATH", str(STANDIN / "cuda"), prepend=os.pathsep)
+    monkeypatch.setenv("STANDIN_CUDA", "Stand-in,Stand-in")
+    monkeypatch.setenv("STANDIN_CUDA_LOG", str(tmp_path / "cuda.log"))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    return tmp_path / "cuda.log"

@@ -1,0 +1,103 @@
+import pytest
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtWidgets import QApplication, QMessageBox
+from support import wait_for
+
+from gpumon.gui import app
+from gpumon.gui.main_window import MainWindow
+from gpumon.gui.new_run import NewRunDialog
+
+
+@pytest.fixture(scope="session")
+def prepared(qapp):
+    app.prepare(qapp)
+
+
+class User:
+    """Clicks and types in the real window."""
+
+    def __init__(self, qtbot):
+        self.qtbot = qtbot
+        self.windows = []
+        self.open_app()
+
+    def open_app(self):
+        self.window = MainWindow()
+        self.windows.append(self.window)
+        self.window.resize(1280, 700)
+        with self.qtbot.waitExposed(self.window):
+            self.window.show()
+
+    @property
+    def view(self):
+        return self.window.tabs.currentWidget()
+
+    def wait(self, condition):
+        return wait_for(condition, pause=lambda seconds: self.qtbot.wait(int(seconds * 1000)))
+
+    def click(self, widget):
+        self.wait(lambda: widget.isVisible() and widget.isEnabled())
+        self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton)
+
+    def click_row(self, table, row):
+        cell = table.visualRect(table.model().index(row, 0))
+        self.qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=cell.center())
+
+    def type(self, field, text, enter=False):
+        field.selectAll()
+        self.qtbot.keyClick(field, Qt.Key.Key_Delete)
+        self.qtbot.keyClicks(field, str(text))
+        if enter:
+            self.qtbot.keyClick(field, Qt.Key.Key_Return)
+
+    def new_run_dialog(self, spec=None):
+        self.click(self.window.start_page.new_run)
+        dialog = self.window.findChild(NewRunDialog)
+        if spec:
+            dialog.kernels.setCurrentText("My own spec file")
+            self.type(dialog.spec, spec)
+            dialog.workers.setValue(1)
+        return dialog
+
+    def start(self, dialog):
+        self.click(dialog.start)
+        self.wait(lambda: self.window.views)
+        return self.view
+
+    def run(self, spec):
+        return self.start(self.new_run_dialog(spec))
+
+    def open(self, run):
+        self.window.open_run(run.folder)
+        self.wait(
+            lambda: not self.view.model.loading and self.view.header.state.text() != "loading"
+        )
+        return self.view
+
+    def close_window(self, answer):
+        def press():
+            box = QApplication.activeModalWidget()
+            assert isinstance(box, QMessageBox)
+            next(each for each in box.buttons() if answer in each.text()).click()
+
+        QTimer.singleShot(0, press)
+        return self.window.close()
+
+    @staticmethod
+    def cells(table, header):
+        model = table.model()
+        headers = [
+            model.headerData(n, Qt.Orientation.Horizontal) for n in range(model.columnCount())
+        ]
+        return [model.index(row, headers.index(header)).data() for row in range(model.rowCount())]
+
+
+@pytest.fixture
+def user(prepared, qtbot):
+    person = User(qtbot)
+    yield person
+    for window in person.windows:
+        for view in window.views:
+            view.model.close()
+        window.hide()
+        window.deleteLater()

@@ -1,0 +1,134 @@
+"""Driving the real `gpumon` command, and waiting for what it does."""
+
+import contextlib
+import json
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+from gpumon.client.feed import snapshot
+from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.journal import JournalReader
+
+MIB = 1 << 20
+GPUMON = [sys.executable, "-m", "gpumon"]
+
+PRELUDE = """\
+import ctypes, os, signal, subprocess, sys, time
+from pathlib import Path
+import gpumon
+
+HERE = Path(__file__).parent
+KEPT = []
+
+def leak(mib):
+    KEPT.append(b"x" * (mib << 20))
+
+def wait_at(gate):
+    (HERE / f"{gate}.reached").write_text(str(os.getpid()))
+    while not (HERE / gate).exists():
+        time.sleep(0.005)
+
+def note(name, text):
+    with open(HERE / name, "a") as file:
+        file.write(f"{text}\\n")
+
+def work():
+    return sum(range(200))
+
+"""
+
+
+def write_spec(folder, body, name="spec.py"):
+    path = Path(folder) / name
+    path.write_text(PRELUDE + textwrap.dedent(body))
+    return path
+
+
+def grid_spec(folder, count, setup="pass"):
+    """A kernel with ``i`` in ``range(count)``, which runs ``setup`` before it is timed."""
+    body = textwrap.indent(textwrap.dedent(setup), "    ")
+    head = f"@gpumon.kernel(space={{'i': range({count})}})\ndef k(config, shape, device):\n"
+    return write_spec(folder, f"{head}    i = config['i']\n{body}\n    return work\n")
+
+
+def gpumon(*arguments, expect=0, **options):
+    done = subprocess.run(
+        [*GPUMON, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
+    )
+    assert expect is None or done.returncode == expect, done.stdout + done.stderr
+    return done
+
+
+def wait_for(condition, timeout_s=60, pause=time.sleep):
+    deadline = time.monotonic() + timeout_s
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        pause(0.02)
+    return value
+
+
+def is_running(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+class Run:
+    """A run folder, live or finished."""
+
+    def __init__(self, path):
+        self.path = Path(path)
+        self.folder = RunFolder.open(self.path)
+
+    @property
+    def state(self):
+        return snapshot(self.folder)[0]
+
+    @property
+    def backend(self):
+        return psutil.Process(wait_for(lambda: self.state.began).pid)
+
+    def until(self, condition):
+        def check():
+            state = self.state
+            return state if condition(state) else None
+
+        return wait_for(check)
+
+    def finish(self):
+        wait_for(lambda: not self.folder.is_live(), 200)
+        return self.state
+
+    def ctl(self, *arguments, expect=0):
+        return gpumon("ctl", self.path, *arguments, expect=expect)
+
+    def report(self):
+        return json.loads(gpumon("report", self.path, "--json").stdout)
+
+    def events(self, kind):
+        return [each for each in JournalReader(self.folder.journal).events() if type(each) is kind]
+
+    def notices(self, *kinds):
+        return [notice for notice in self.state.notices if notice.kind in kinds]
+
+    def outcomes(self, parameter):
+        trials = self.state.trials
+        by_value = {trial.candidate.config[parameter]: trial.outcome for trial in trials}
+        assert len(by_value) == len(trials), "a candidate has two rows"
+        return by_value
+
+    def assert_each_once(self, count):
+        assert {i: each.status for i, each in self.outcomes("i").items()} == dict.fromkeys(
+            range(count), "ok"
+        )
+
+
+def reached(folder, gate):
+    """The PID of the worker that is waiting at a gate."""
+    path = Path(folder) / f"{gate}.reached"
+    return int(wait_for(lambda: path.exists() and path.read_text()))

@@ -1,0 +1,106 @@
+import math
+
+import numpy as np
+import pytest
+
+from gpumon import Case
+from gpumon.worker.check import Wrong, check
+
+torch = pytest.importorskip("torch")
+torch.manual_seed(0)
+
+
+def problem(run, reference, **tolerances):
+    try:
+        check(Case(run, reference, **tolerances), run)
+    except Wrong as wrong:
+        return str(wrong)
+    return None
+
+
+@pytest.fixture(params=[torch.tensor, np.array, list], ids=["tensor", "array", "list"])
+def make(request):
+    return request.param
+
+
+def test_right_values_pass_and_wrong_ones_do_not(make):
+    assert problem(lambda: make([1.0, 2.0]), lambda: make([1.0, 2.0 + 1e-9])) is None
+    assert "2.1" in problem(lambda: make([1.0, 2.1]), lambda: make([1.0, 2.0]))
+    assert problem(lambda: make([1.0, 2.1]), lambda: make([1.0, 2.0]), rtol=0.1) is None
+    assert problem(lambda: make([1.0, 2.1]), lambda: make([1.0, 2.0]), atol=0.2) is None
+    assert problem(lambda: make([10**12]), lambda: make([10**12 + 1]))
+
+
+def test_nan_is_wrong_even_where_the_reference_has_it(make):
+    assert problem(lambda: make([math.nan]), lambda: make([1.0]), atol=1e9)
+    assert problem(lambda: make([math.nan]), lambda: make([math.nan]))
+
+
+def test_infinity_matches_only_itself(make):
+    assert problem(lambda: make([-math.inf, 1.0]), lambda: make([-math.inf, 1.0])) is None
+    assert problem(lambda: make([5.0, 1.0]), lambda: make([math.inf, 1.0]))
+    assert problem(lambda: make([math.inf, 9.0]), lambda: make([math.inf, 1.0]))
+
+
+def test_shapes_are_not_broadcast(make):
+    assert problem(lambda: make([1.0]), lambda: make([1.0, 1.0]))
+
+
+def test_each_part_of_a_tuple_or_dict_is_checked():
+    right = lambda: (torch.ones(2), {"total": np.ones(2), "n": 3})  # noqa: E731
+    assert problem(right, right) is None
+    wrong = lambda: (torch.ones(2), {"total": np.zeros(2), "n": 3})  # noqa: E731
+    assert "output[1]['total']" in problem(wrong, right)
+    assert "must return its result" in problem(lambda: None, right)
+    assert problem(lambda: torch.ones(2), lambda: np.ones(2)) is None
+    assert problem(lambda: "text", lambda: np.ones(2))
+
+
+def test_the_default_tolerance_follows_the_size_of_the_values():
+    a, b = torch.randn(64, 2048), torch.randn(2048, 64)
+    assert problem(lambda: a[:, :999] @ b[:999] + a[:, 999:] @ b[999:], lambda: a @ b) is None
+    assert problem(lambda: (a @ b).half(), lambda: a @ b) is None
+    assert problem(lambda: a[:, 1:] @ b[1:], lambda: a @ b)
+    tiny = torch.randn(4, 50_000).softmax(1).half()
+    assert problem(lambda: torch.zeros_like(tiny), lambda: tiny.clone())
+    masked = torch.tensor([-1e30, 1.0, 2.0, 3.0])
+    assert problem(lambda: masked * torch.tensor([1, 1, 1, 2]), lambda: masked.clone())
+
+
+def test_a_buffer_left_right_by_an_earlier_candidate_does_not_pass(make):
+    shared = make([1.0, 2.0])
+    assert "stale" in problem(lambda: shared, lambda: make([1.0, 2.0]))
+    assert list(shared) == [1.0, 2.0]
+
+
+def test_a_half_written_buffer_does_not_pass():
+    shared = torch.arange(1, 5)
+
+    def run():
+        shared[:2] = torch.arange(1, 3)
+        return shared
+
+    assert "stale" in problem(run, lambda: torch.arange(1, 5))
+
+
+def test_memory_that_the_allocator_hands_out_again_does_not_pass():
+    def reference():
+        return np.arange(1.0, 33.0)
+
+    for _ in range(20):
+        reference()  # freed at once, and NumPy keeps small blocks for reuse
+        assert problem(lambda: np.empty(32), reference)
+
+
+def test_kernels_that_reuse_accumulate_or_work_in_place_pass():
+    x, out = torch.tensor([1.0, -2.0]), torch.zeros(2)
+    assert problem(lambda: out.add_(x), lambda: x.clone()) is None
+    assert problem(lambda: torch.mul(x, 2, out=out), lambda: x * 2) is None
+    assert problem(lambda: x.view(2, 1), lambda: x.reshape(2, 1)) is None
+    assert x.tolist() == [1.0, -2.0]
+    assert problem(lambda: x.mul_(3), lambda: x * 3) is None
+    assert x.tolist() == [3.0, -6.0]
+    assert problem(lambda: x.expand(3, 2), lambda: x.repeat(3, 1)) is None
+    assert problem(lambda: x.sum(), lambda: -3.0) is None
+    assert problem(lambda: np.float32(2), lambda: 2.0) is None
+    assert problem(lambda: torch.empty(0), lambda: torch.empty(0)) is None

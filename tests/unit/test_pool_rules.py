@@ -1,0 +1,107 @@
+"""Properties of the pool's pure parts, under any order of events."""
+
+from collections import Counter
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumon.backend import policy
+from gpumon.backend.messages import Compare, List, Listed, Measure
+from gpumon.backend.schedule import Schedule
+from gpumon.backend.turns import Turns
+from gpumon.protocol import Candidate, Limits, Outcome, Retimed, Trial
+
+CAUSES = ["planned", "memory", "timeout", "oom_killer", "outside", "crash"]
+
+
+@given(st.integers(1, 12), st.none() | st.integers(1, 15), st.randoms(use_true_random=True))
+def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
+    journal, held, schedule = [], [], Schedule(max_trials)
+
+    def record(job, status):
+        outcome = Outcome(status, generator.random())
+        journal.append(Trial(0, job.task.candidate, outcome, "measured", "p1", 1))
+        schedule.count(journal[-1])
+
+    for _ in range(20_000):
+        if schedule.finished:
+            break
+        step, fresh = generator.random(), generator.random() < 0.5
+        if step < 0.02:  # the backend dies, and is resumed
+            held, schedule = [], Schedule(max_trials)
+            for event in journal:
+                schedule.recall(event)
+        elif step < 0.5 or not held:
+            if job := schedule.take(fresh):
+                assert fresh or not job.deaths
+                held.append((job, fresh))
+        else:
+            job, fresh = held.pop(generator.randrange(len(held)))
+            task, status = job.task, "ok"
+            if step < 0.65:
+                status = policy.verdict(generator.choice(CAUSES), fresh, job.deaths)
+                job.deaths += 1
+                if status is None or not isinstance(task, Measure | Compare):
+                    schedule.give_back(job)
+                    continue
+            schedule.finish(job)
+            if isinstance(task, List):
+                end = min(size, task.position + 5)
+                found = [Candidate(n, "k", {"s": n % 2}, {}) for n in range(task.position, end)]
+                schedule.add(Listed(found, end if end < size else None))
+            elif isinstance(task, Measure):
+                record(job, status)
+            elif isinstance(task, Compare):
+                journal.append(Retimed(0, "k", task.candidates[0].shape, "p1", []))
+    assert schedule.finished
+    trials = [event for event in journal if isinstance(event, Trial)]
+    assert sorted(trial.candidate.id for trial in trials) == list(
+        range(min(size, max_trials or size))
+    )
+    assert journal[: len(trials)] == trials, "finalists were compared before the sweep ended"
+    shapes = Counter(event.shape["s"] for event in journal[len(trials) :])
+    assert shapes == {t.candidate.shape["s"]: 1 for t in trials if t.outcome.status == "ok"}
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.sampled_from(["shared", "exclusive", None]))))
+def test_a_timing_has_the_device_to_itself_and_nobody_starves(steps):
+    turns, wanted, holding = Turns(), {}, {}
+
+    def grant():
+        for holder in turns.grant(0):
+            holding[holder] = wanted.pop(holder)
+        assert "exclusive" not in holding.values() or len(holding) == 1
+        assert holding or not wanted
+
+    for holder, access in steps:
+        holding.pop(holder, None)
+        wanted.pop(holder, None)
+        turns.leave(holder)
+        if access:
+            wanted[holder] = access
+            turns.ask(holder, access == "exclusive")
+        grant()
+    while holding:
+        turns.leave(holding.popitem()[0])
+        grant()
+
+
+def test_on_a_cpu_a_long_set_up_does_not_hold_timing_up():
+    turns = Turns(patience_s=1)
+    turns.ask("compiling", exclusive=False)
+    turns.ask("timing", exclusive=True)
+    turns.ask("later", exclusive=False)
+    assert (turns.grant(0), turns.grant(0.9), turns.grant(1.1)) == (["compiling"], [], ["timing"])
+
+
+def test_the_cap_retires_above_it_and_kills_at_one_and_a_half_times():
+    limits = Limits(max_rss_bytes=100)
+    assert [bool(policy.reason_to_retire(limits, 1, rss)) for rss in (None, 100, 101)] == [0, 0, 1]
+    assert [bool(policy.reason_to_kill(limits, 1, rss)) for rss in (None, 149, 150)] == [0, 0, 1]
+    assert policy.reason_to_retire(limits, 0, 101) is None
+
+
+def test_a_spare_needs_room():
+    assert not policy.room_for_spare(None, 300 << 20)
+    assert not policy.room_for_spare(1 << 30, 300 << 20)
+    assert policy.room_for_spare(8 << 30, 300 << 20)

@@ -1,0 +1,65 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumon import protocol
+from gpumon.protocol import (
+    Candidate,
+    Limits,
+    LineSplitter,
+    Notice,
+    Outcome,
+    Sample,
+    SetLimits,
+    Trial,
+)
+
+times = st.floats(0, 1e9)
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(-1e30, 1e30) | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text(), inner, max_size=3),
+    max_leaves=5,
+)
+values = st.dictionaries(st.text(), json_values, max_size=3)
+candidates = st.builds(Candidate, st.integers(0), st.text(), values, values)
+outcomes = st.builds(Outcome, st.sampled_from(["ok", "wrong"]), st.none() | times, error=st.text())
+readings = st.dictionaries(st.text(), st.none() | st.integers(0), max_size=3)
+events = (
+    st.builds(Trial, times, candidates, outcomes, st.just("measured"), st.text(), st.integers(1))
+    | st.builds(Notice, times, st.text(), st.text())
+    | st.builds(Sample, times, st.dictionaries(st.text(), readings, max_size=2))
+)
+
+
+@given(st.lists(events, max_size=5), st.integers(1, 200))
+def test_events_survive_a_stream_cut_anywhere(sent, piece):
+    data, splitter = b"".join(map(protocol.encode, sent)), LineSplitter()
+    lines = [
+        line for n in range(0, len(data), piece) for line in splitter.feed(data[n : n + piece])
+    ]
+    assert list(map(protocol.decode_event, lines)) == sent
+
+
+@given(events, st.data())
+def test_a_cut_line_is_no_event(event, data):
+    line = protocol.encode(event).rstrip()
+    assert protocol.decode_event(line[: data.draw(st.integers(0, len(line) - 1))]) is None
+
+
+@given(st.binary())
+def test_noise_is_no_message(line):
+    assert protocol.decode_from_backend(line) is None
+    assert protocol.decode_from_viewer(line) is None
+
+
+@given(st.lists(st.integers(0, 30), max_size=8), st.integers(1, 40))
+def test_an_overlong_line_costs_only_itself(lengths, piece):
+    data, splitter = b"".join(b"x" * n + b"\n" for n in lengths), LineSplitter(10)
+    lines = [
+        line for n in range(0, len(data), piece) for line in splitter.feed(data[n : n + piece])
+    ]
+    assert lines == [b"x" * n if n <= 10 else splitter.OVERLONG for n in lengths]
+
+
+def test_a_limit_left_out_stays_and_null_lifts_it():
+    command = protocol.decode_from_viewer(protocol.encode(SetLimits(workers=3, max_tasks=None)))
+    assert command.applied_to(Limits(1, 5, 100, 2.0)) == Limits(3, None, 100, 2.0)

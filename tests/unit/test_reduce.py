@@ -1,0 +1,18 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumon.analysis.series import Series
+from gpumon.gui.reduce import visible_curve
+
+
+@given(st.integers(0, 4999), st.integers(10, 3000))
+def test_a_single_spike_survives_at_any_width(spike, pixels):
+    series = Series()
+    for second in range(5000):
+        series.add(second, 9 if second == spike else None if second % 700 == 1 else 1)
+    times_s, values = visible_curve(series, 0, 5000, pixels)
+    assert len(values) <= 2 * pixels + 2
+    assert abs(times_s[np.nanargmax(values)] - spike) <= 5000 / pixels
+    assert (np.nanmin(values), np.nanmax(values)) == (1, 9)
+    series.add(5000, 1)  # what was returned must not pin the buffer

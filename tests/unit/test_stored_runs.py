@@ -1,0 +1,77 @@
+"""A run stored by each format version opens whole, however it was copied."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from support import Run, gpumon
+
+from gpumon.protocol import Notice, encode
+from gpumon.runlog.journal import JournalReader
+
+STORED = Path(__file__).parent.parent / "data" / "format-1"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return Run(shutil.copytree(STORED, tmp_path / "run"))
+
+
+def results(run):
+    report = run.report()
+    del report["run"]["path"]
+    return report
+
+
+def test_format_1_opens_whole(copy):
+    reader = JournalReader(copy.folder.journal)
+    assert len(list(reader.events())) == len(copy.folder.journal.read_bytes().splitlines())
+    report = copy.report()
+    assert report["run"]["state"] == "finished"
+    assert report["trials"] == {"total": 6, "ok": 3, "crashed": 1, "wrong": 1, "failed": 1}
+    assert [(row["config"], row["retimed"]) for row in report["best"]] == [
+        ({"how": "formula"}, True)
+    ]
+    assert {"restart", "crash", "resume"} <= {notice.kind for notice in copy.state.notices}
+    assert copy.state.outputs
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data.replace(b"\n", b"\r\n"),
+        lambda data: b"\xef\xbb\xbf" + data,
+        lambda data: data.replace(b"\n", b"\n\n"),
+        lambda data: data.rstrip(),
+    ],
+    ids=["crlf", "bom", "blank lines", "no last newline"],
+)
+def test_a_run_saved_by_an_editor_reads_the_same(copy, change):
+    clean = results(copy)
+    for name in ("journal.jsonl", "meta.json", "status.json"):
+        (copy.path / name).write_bytes(change((copy.path / name).read_bytes()))
+    assert results(copy) == clean
+    assert gpumon("report", copy.path).stderr == ""
+
+
+def test_a_damaged_line_costs_only_itself(copy):
+    clean, lines = results(copy), copy.folder.journal.read_bytes().splitlines(keepends=True)
+    lines[3:3] = [b"\xff\0 not json\n", b'{"type":"trial","time_s":"soon"}\n']
+    copy.folder.journal.write_bytes(b"".join(lines))
+    assert results(copy) == clean
+    assert "skipped 2 damaged" in gpumon("export", copy.path, "-o", "out.csv").stderr
+
+
+def test_a_newer_format_is_refused_by_name(copy):
+    (copy.path / "meta.json").write_text(json.dumps({"format": 2}))
+    assert "format version 2" in gpumon("report", copy.path, expect=2).stderr
+
+
+def test_a_job_s_text_is_no_formula_in_a_spreadsheet(copy):
+    with copy.folder.journal.open("ab") as file:
+        file.write(encode(Notice(9, "crash", '=HYPERLINK("x"),\n"quoted"')))
+    gpumon("export", copy.path, "--table", "events", "-o", "events.csv")
+    with Path("events.csv").open(newline="") as file:
+        assert list(csv.DictReader(file))[-1]["message"] == '\'=HYPERLINK("x"),\n"quoted"'
