@@ -1,6 +1,7 @@
 """Where a candidate runs: the CPU, a GPU, Triton's interpreter, or nowhere (compile only)."""
 
 import contextlib
+import math
 import os
 import platform
 import sys
@@ -12,7 +13,7 @@ from gpumon.errors import InputError
 from gpumon.worker.channel import Json
 from gpumon.worker.timing import Run
 
-_MIN_SAMPLE_S = 20e-6
+_MIN_SAMPLE_S = 10e-6  # a hundred times the cost of reading the clock
 _MIN_FLUSH_BYTES = 256 << 20
 
 
@@ -42,8 +43,8 @@ class Cpu:
             for _ in range(calls):
                 run()
             elapsed_s = time.perf_counter() - began
-            if elapsed_s < _MIN_SAMPLE_S:  # too close to the cost of reading the clock
-                calls *= 4
+            if elapsed_s < _MIN_SAMPLE_S:
+                calls = math.ceil(1.3 * calls * _MIN_SAMPLE_S / max(elapsed_s, _MIN_SAMPLE_S / 100))
             else:
                 samples.append(elapsed_s * 1000 / calls)
         return samples

@@ -25,8 +25,11 @@ _CLEARLY_SLOWER = 1.5
 _HOPELESS = 5.0
 _SLOW_MS = 1000.0
 _BATCH_MS = 5.0
+_MAX_BATCH = 50
 _MIN_ROUNDS = 5
+_AMPLE_ROUNDS = 12
 _MAX_ROUNDS = 30
+_FINAL_PRECISION = 0.003
 _FINAL_MS = 1000.0
 
 
@@ -47,6 +50,10 @@ class Timing:
         lower, _, upper = statistics.quantiles(self.samples_ms, method="inclusive")
         return upper - lower
 
+    def is_precise(self, share: float) -> bool:
+        """Whether the median's standard error is at most this share of it."""
+        return (self.spread_ms or 0) / math.sqrt(len(self.samples_ms)) <= share * self.median_ms
+
     def fields(self) -> Json:
         repeats = len(self.samples_ms)
         return {"time_ms": self.median_ms, "spread_ms": self.spread_ms, "repeats": repeats}
@@ -56,30 +63,28 @@ def _now_ms() -> float:
     return time.perf_counter() * 1000
 
 
-def _warm_up(run: Run, stopwatch: Stopwatch, now_ms: Callable[[], float]) -> float:
-    """Run for a moment, and return the wall time that one sample takes."""
+def _warm_up(run: Run, stopwatch: Stopwatch, now_ms: Callable[[], float]) -> int:
+    """Run for a moment, and return how many samples to take at a time."""
     began, calls = now_ms(), 0
     while calls == 0 or (now_ms() - began < _WARM_UP_MS and calls < _MAX_WARM_UP_CALLS):
         stopwatch(run, 1)
         calls += 1
-    return max((now_ms() - began) / calls, 1e-3)
+    return max(1, min(_MAX_BATCH, int(_BATCH_MS * calls / max(now_ms() - began, 1e-3))))
 
 
 def measure(
     run: Run, stopwatch: Stopwatch, best_ms: float | None, now_ms: Callable[[], float] = _now_ms
 ) -> Timing:
     """Repeat until the median is precise, time is up, or the candidate clearly cannot win."""
-    cost_ms = _warm_up(run, stopwatch, now_ms)
-    batch = max(1, min(50, int(_BATCH_MS / cost_ms)))
+    batch = _warm_up(run, stopwatch, now_ms)
     samples: list[float] = []
     began = now_ms()
     while True:
         samples += stopwatch(run, batch)
         timing, spent_ms, fastest = Timing(samples), now_ms() - began, min(samples)
         if len(samples) >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
-            error_ms = (timing.spread_ms or 0) / math.sqrt(len(samples))
             enough = spent_ms >= _MIN_MS or len(samples) >= _AMPLE_REPEATS
-            precise = enough and error_ms <= _PRECISION * timing.median_ms
+            precise = enough and timing.is_precise(_PRECISION)
             if precise or spent_ms >= _MAX_MS or len(samples) >= _MAX_REPEATS:
                 return timing
         if best_ms and fastest > best_ms * (_CLEARLY_SLOWER if len(samples) >= 3 else _HOPELESS):
@@ -93,12 +98,15 @@ def measure_in_turns(
 
     Each result has one sample a round, so its spread includes that drift.
     """
-    costs = [_warm_up(run, stopwatch, now_ms) for run in runs]
-    batches = [max(1, min(20, int(_BATCH_MS / cost_ms))) for cost_ms in costs]
+    batches = [_warm_up(run, stopwatch, now_ms) for run in runs]
     samples: list[list[float]] = [[] for _ in runs]
     began = now_ms()
     for round_number in range(_MAX_ROUNDS):
         if round_number >= _MIN_ROUNDS and now_ms() - began >= _FINAL_MS:
+            break
+        if round_number >= _AMPLE_ROUNDS and all(
+            Timing(each).is_precise(_FINAL_PRECISION) for each in samples
+        ):
             break
         for turn in range(len(runs)):
             index = (round_number + turn) % len(runs)  # each gets to go first

@@ -29,7 +29,7 @@ TIMINGS = 600
 
 @contextlib.contextmanager
 def virtual_screen():
-    command = ["Xvfb", "-displayfd", "1", "-screen", "0", "1440x900x24"]
+    command = ["Xvfb", "-noreset", "-displayfd", "1", "-screen", "0", "1440x900x24"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         os.environ.update(DISPLAY=f":{int(server.stdout.readline())}", QT_QPA_PLATFORM="xcb")
         try:
@@ -43,6 +43,7 @@ def seconds_until_shown(command, title):
     began = time.monotonic()
     with subprocess.Popen(command) as process:
         while subprocess.run(search, capture_output=True, check=False).returncode:
+            assert process.poll() is None, f"{title} ended before it showed"
             time.sleep(0.01)
         elapsed_s = time.monotonic() - began
         process.terminate()
@@ -96,7 +97,7 @@ def run(folder):
             for _ in range(7)
         ]
         ours, bare = map(statistics.median, zip(*pairs, strict=True))
-        yield f"window up in {ours:.2f} s: {ours / bare:.2f} of a bare pyqtgraph plot ({bare:.2f} s)"
+        yield f"up in {ours:.2f} s: {ours / bare:.2f} of a bare pyqtgraph plot ({bare:.2f} s)"
         code = "import pathlib, sys, window; window.print_delays(pathlib.Path(sys.argv[1]))"
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
         printed = subprocess.check_output([sys.executable, "-c", code, folder], env=environment)

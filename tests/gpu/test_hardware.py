@@ -79,7 +79,8 @@ def test_a_kernel_that_writes_nothing_does_not_inherit_a_right_answer(tmp_path, 
     @gpumon.kernel(space={"writes": [True, False]})
     def k(config, shape, device):
         x = torch.arange(1.0, 4097.0, device=device)
-        return gpumon.Case(lambda: x * 2 if config["writes"] else torch.empty_like(x), lambda: x * 2)
+        run = lambda: x * 2 if config["writes"] else torch.empty_like(x)
+        return gpumon.Case(run, lambda: x * 2)
     """
     outcomes = tune(write_spec(tmp_path, body), "--device", "cuda:0", "--workers", 1).outcomes(
         "writes"

@@ -125,7 +125,7 @@ def test_far_over_the_cap_a_candidate_gets_one_try_in_a_fresh_worker(tmp_path, t
     if i == 2:
         note("began", i); leak(200); wait_at("never")
     if i == 3:
-        subprocess.run([sys.executable, "-c", "x = b'x' * (200 << 20); import time; time.sleep(600)"])
+        subprocess.run([sys.executable, "-c", "x = b'x' * (200 << 20)\\nwhile True: pass"])
     """
     run = tune(grid_spec(tmp_path, 5, setup), "--workers", 1, "--max-rss", "100M")
     statuses = {i: outcome.status for i, outcome in run.outcomes("i").items()}

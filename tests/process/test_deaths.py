@@ -156,8 +156,8 @@ def test_a_reproducer_runs_only_its_candidate(tmp_path, tune):
 COMPILERS = """
 for options in ({}, {"start_new_session": True}, {"env": {}}):
     note("pids", subprocess.Popen(["/bin/sleep", "600"], **options).pid)
-daemon = subprocess.run("setsid sleep 600 >/dev/null 2>&1 & echo $!", shell=True, capture_output=True)
-note("pids", int(daemon.stdout))
+daemon = subprocess.check_output("setsid sleep 600 >/dev/null 2>&1 & echo $!", shell=True)
+note("pids", int(daemon))
 wait_at("gate")
 """
 

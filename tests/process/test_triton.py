@@ -20,7 +20,7 @@ def add(x, out, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     tl.store(out + at, tl.load(x + at, mask=at < n) + 1, mask=at < n)
 
-@gpumon.kernel(space=[{"name": name, "options": {"BLOCK": 64, **options}} for name, options in CASES])
+@gpumon.kernel(space=[{"name": name, "options": {"BLOCK": 64, **more}} for name, more in CASES])
 def k(config, shape, device):
     x = torch.randn(200, device=device)
     out = torch.empty_like(x)
