@@ -13,7 +13,7 @@ ROUNDS = 3
 SPEC = """
 import itertools
 import gpumon
-from gpumon.kernels.matmul import matmul as built_in
+from gpumon.kernels import matmul as built_in
 
 NAMES = ("BLOCK_M", "BLOCK_N", "BLOCK_K", "num_warps", "num_stages")
 GRID = itertools.product([16, 32, 64, 128], [16, 32, 64, 128], [16, 32, 64], [4, 8], [2, 3, 4])
@@ -22,7 +22,7 @@ SHAPE = {"m": 1024, "n": 1024, "k": 1024}
 
 @gpumon.kernel(CONFIGS, [SHAPE])
 def matmul(config, shape, device):
-    return built_in(config, shape, device)
+    return built_in.matmul(config, shape, device)
 
 if __name__ == "__main__":
     from gpumon.worker.triton_hooks import compile_for
