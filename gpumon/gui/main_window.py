@@ -21,6 +21,7 @@ from gpumon.gui.background import in_background
 from gpumon.gui.new_run import NewRunDialog
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.start_page import StartPage
+from gpumon.gui.widgets import restyle
 from gpumon.protocol import Request, Stop
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
@@ -171,7 +172,7 @@ class MainWindow(QMainWindow):
             "&Stop it" if one else "&Stop them", QMessageBox.ButtonRole.DestructiveRole
         )
         box.setEscapeButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
-        keep.setProperty("look", "primary")
+        restyle(keep, "look", "primary")
         box.setDefaultButton(keep)
         chosen: list[object] = []
         box.buttonClicked.connect(chosen.append)

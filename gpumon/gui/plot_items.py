@@ -14,7 +14,9 @@ from gpumon.units import format_clock, format_ms, format_size
 
 Ticks = list[tuple[float, list[float]]]
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
-_MIN_ROW_PX = 26
+_MANTISSAS = ((125, (1, 1.5, 2, 3, 5, 7)), (55, (1, 2, 5)), (34, (1, 3)), (0, (1,)))
+"""The ticks in a decade, by the pixels that a decade has."""
+_MIN_ROW_PX = 22
 _ALARMING = ("kill", "crash", "fail", "interrupt")
 MARKED_KINDS = (
     *_ALARMING,
@@ -50,9 +52,7 @@ class LogTimeAxis(pg.AxisItem):
 
     def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
         decade_px = max(pixels, 1) / max(high - low, 1e-9)
-        for room_px, mantissas in ((260, (1, 1.5, 2, 3, 4, 5, 7)), (70, (1, 2, 5)), (0, (1,))):  # noqa: B007
-            if decade_px >= room_px:
-                break
+        mantissas = next(each for room_px, each in _MANTISSAS if decade_px >= room_px)
         stride = math.ceil(_MIN_ROW_PX / decade_px)
         decades = range(math.floor(low / stride) * stride, math.ceil(high) + 1, stride)
         values = (decade + math.log10(mantissa) for decade in decades for mantissa in mantissas)

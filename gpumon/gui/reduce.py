@@ -18,7 +18,11 @@ def visible_curve(
     span = slice(max(0, first - 1), last + 1)
     times, values = times[span], values[span]
     if len(times) <= 2 * pixels:
-        return times.copy(), values.copy()
+        # A line needs two points, so a lone sample, such as a brief compiler's, becomes a dash.
+        gaps = np.pad(np.isnan(values), 1, constant_values=True)
+        lone = np.flatnonzero(gaps[:-2] & ~gaps[1:-1] & gaps[2:])
+        earlier_s = times[lone] - 3 * (end_s - start_s) / pixels
+        return np.insert(times, lone, earlier_s), np.insert(values, lone, values[lone])
     edges = np.searchsorted(times, np.linspace(start_s, end_s, pixels + 1))
     starts = np.unique(np.append(0, edges[edges < len(times)]))
     lows, highs = np.fmin.reduceat(values, starts), np.fmax.reduceat(values, starts)

@@ -16,3 +16,12 @@ def test_a_single_spike_survives_at_any_width(spike, pixels):
     assert abs(times_s[np.nanargmax(values)] - spike) <= 5000 / pixels
     assert (np.nanmin(values), np.nanmax(values)) == (1, 9)
     series.add(5000, 1)  # what was returned must not pin the buffer
+
+
+def test_a_lone_sample_is_drawn_as_a_dash():
+    series = Series()
+    for second, value in enumerate([1, 2, None, 7, None]):
+        series.add(second, value)
+    times_s, values = visible_curve(series, 0, 10, 300)
+    assert times_s[values == 7].tolist() == [2.9, 3]
+    assert len(values) == 6
