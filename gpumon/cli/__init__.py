@@ -1,5 +1,6 @@
 """The ``gpumon`` command. Each subcommand has a file, and imports what is heavy only when run."""
 
+import io
 import os
 import sys
 
@@ -28,6 +29,8 @@ def gpumon(context: click.Context) -> int | None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an ASCII locale must not cost the result
     try:
         code = gpumon.main(prog_name="gpumon", standalone_mode=False) or 0
         sys.stdout.flush()

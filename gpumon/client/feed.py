@@ -46,6 +46,7 @@ class Feed:
             reader = reader or JournalReader(self.folder.journal, self._cursor)
             yield from self._from_folder(reader)
             if not live:
+                self.damaged_lines += reader.ends_mid_line
                 return
             connection = connect(self.folder, _CONNECT_PATIENCE_S)
             if connection is None:  # starting, ending or on another host: the folder will do

@@ -72,7 +72,7 @@ def export(folder: RunFolder, table: str, path: Path) -> tuple[int, int]:
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"Cannot tell the format of {path}. End its name with .csv or .jsonl.")
-    reader = JournalReader(folder.journal)
+    reader, live = JournalReader(folder.journal), folder.is_live()
     with _replacing(path) as file:
         count = write(file, TABLES[table].columns, TABLES[table].rows(reader.events()))
-    return count, reader.damaged_lines
+    return count, reader.damaged_lines + (reader.ends_mid_line and not live)

@@ -94,6 +94,11 @@ class JournalReader:
         except OSError as error:
             raise InputError(f"Cannot read {self._path}: {error.strerror}.") from None
 
+    @property
+    def ends_mid_line(self) -> bool:
+        """That is damage once nothing is writing the journal."""
+        return not self._to_skip and bool(self._lines.partial.strip())
+
     def events(self) -> Iterator[Event]:
         for batch in self.batches():
             yield from batch

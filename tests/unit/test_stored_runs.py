@@ -75,3 +75,15 @@ def test_a_job_s_text_is_no_formula_in_a_spreadsheet(copy):
     gpumon("export", copy.path, "--table", "events", "-o", "events.csv")
     with Path("events.csv").open(newline="") as file:
         assert list(csv.DictReader(file))[-1]["message"] == '\'=HYPERLINK("x"),\n"quoted"'
+
+
+def test_a_cut_last_line_is_reported(copy):
+    copy.folder.journal.write_bytes(copy.folder.journal.read_bytes()[:-9])
+    assert "skipped 1 damaged" in gpumon("report", copy.path).stderr
+    assert "skipped 1 damaged" in gpumon("export", copy.path, "-o", "out.csv").stderr
+    assert len(copy.state.trials) == 6
+
+
+def test_a_report_prints_in_an_ascii_locale(copy, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    assert "how=formula" in gpumon("report", copy.path).stdout
