@@ -10,7 +10,8 @@ from gpumon.errors import InputError
 from gpumon.units import format_ms
 from gpumon.worker.bench import Bench
 from gpumon.worker.loader import Spec
-from gpumon.worker.search import Point, as_json
+from gpumon.worker.names import Names
+from gpumon.worker.search import Point
 from gpumon.worker.startup import start
 
 __all__ = ["reproduce"]
@@ -55,16 +56,17 @@ def reproduce(
 
 def _find(spec: Spec, name: str, shape: dict[str, Any], config: dict[str, Any]) -> Point:
     """Trade recorded values for the spec's own, such as a dtype for its name."""
+    kernel = next((kernel for kernel in spec.kernels if kernel.name == name), None)
+    if kernel is None:
+        raise InputError(f"{spec.path} no longer has a kernel named {name}.")
+    names = Names(kernel)
 
     def original(recorded: Any, choices: Any) -> Any:
         choices = () if isinstance(choices, range) else choices
-        return next((each for each in choices if repr(as_json(each)) == repr(recorded)), recorded)
+        return next((each for each in choices if repr(names.of(each)) == repr(recorded)), recorded)
 
-    for kernel in spec.kernels:
-        if kernel.name == name:
-            if isinstance(kernel.space, list):
-                config = original(config, kernel.space)
-            else:
-                config = {key: original(config[key], kernel.space.get(key, ())) for key in config}
-            return Point(kernel, original(shape, kernel.shapes), config)
-    raise InputError(f"{spec.path} no longer has a kernel named {name}.")
+    if isinstance(kernel.space, list):
+        config = original(config, kernel.space)
+    else:
+        config = {key: original(config[key], kernel.space.get(key, ())) for key in config}
+    return Point(kernel, original(shape, kernel.shapes), config)

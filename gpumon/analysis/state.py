@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpumon import protocol
 from gpumon.analysis.progress import WorkClock
 from gpumon.analysis.series import Series, SeriesSet
-from gpumon.analysis.winners import Group, Winner, group_key
+from gpumon.analysis.winners import Groups, Winner
 from gpumon.protocol import (
     LIVE_STATES,
     Began,
@@ -101,7 +101,7 @@ class RunState:
         self.gpu_memory = SeriesSet()
         self.trials: list[Trial] = []
         self.statuses: Counter[str] = Counter()
-        self.groups: dict[str, Group] = {}
+        self.groups = Groups()
         self.notices: list[Notice] = []
         self.outputs: deque[tuple[str, protocol.Output]] = deque(maxlen=_KEPT_OUTPUTS)
         self.output_count = 0
@@ -125,6 +125,14 @@ class RunState:
     def is_comparing(self) -> bool:
         return any(isinstance(process.doing, RetimeStarted) for process in self.alive.values())
 
+    def share_done(self) -> float:
+        """Of the candidates, or of the budget if that will end first."""
+        budget_s = self.request.budget_s
+        of_budget = self._clock.worked_s(self.time_s) / budget_s if budget_s else 0
+        return (
+            min(1, max(len(self.trials) / max(1, self.plan.total), of_budget)) if self.plan else 0
+        )
+
     def left_s(self) -> float | None:
         if self.plan is None or self.state != "running" or len(self.trials) >= self.plan.total:
             return None
@@ -142,6 +150,7 @@ class RunState:
     def apply(self, event: Event) -> None:
         self.time_s = max(self.time_s, event.time_s)
         self._clock.apply(event)
+        self.groups.apply(event)
         if notice := notice_of(event):
             self.notices.append(notice)
         match event:
@@ -154,8 +163,6 @@ class RunState:
                 self._add_trial(event)
             case protocol.Retimed():
                 self._finish_task(event.source)
-                if group := self.groups.get(group_key(event.kernel, event.shape)):
-                    group.settle(event)
             case protocol.ProcessStarted():
                 process = ProcessState(
                     event.source, event.pid, event.role, event.name, event.time_s
@@ -212,11 +219,6 @@ class RunState:
     def _add_trial(self, trial: Trial) -> None:
         self.trials.append(trial)
         self.statuses[trial.outcome.status] += 1
-        kernel, shape = trial.candidate.kernel, trial.candidate.shape
-        key = group_key(kernel, shape)
-        if key not in self.groups:
-            self.groups[key] = Group(kernel, shape)
-        self.groups[key].add(trial)
         self._finish_task(trial.source)
         if trial.rss_bytes and (process := self.alive.get(trial.source)):
             _note_rss(process, trial.rss_bytes)

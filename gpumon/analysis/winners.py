@@ -5,11 +5,14 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpumon.protocol import Finalist, Retimed, Trial
+from gpumon.protocol import Candidate, Event, Finalist, Retimed, Trial
 
 _TIE_FLOOR = 0.02
 _TIE_ERRORS = 3
-_KEPT = 12  # the finalists, and as many again in case every one fails its second check
+_ALWAYS_FINALISTS = 3
+_MAX_FINALISTS = 6
+_CLOSE_TO_BEST = 1.15
+_KEPT = 32  # the finalists, and those who step up when one fails its second check
 
 
 def group_key(kernel: str, shape: dict[str, Any]) -> str:
@@ -67,13 +70,24 @@ class Group:
 
     def __init__(self, kernel: str, shape: dict[str, Any]) -> None:
         self.kernel, self.shape = kernel, shape
-        self.tried = 0
         self.ok = 0
         self._fastest: list[Trial] = []
         self._final: Retimed | None = None
 
+    @property
+    def best_ms(self) -> float | None:
+        return self._fastest[0].outcome.time_ms if self._fastest else None
+
+    @property
+    def needs_final(self) -> bool:
+        return self._final is None and any(each.timing == "measured" for each in self._fastest)
+
+    def finalists(self) -> list[Trial]:
+        limit_ms = _CLOSE_TO_BEST * (self.best_ms or 0)
+        close = sum((trial.outcome.time_ms or 0) <= limit_ms for trial in self._fastest)
+        return self._fastest[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
+
     def add(self, trial: Trial) -> None:
-        self.tried += 1
         self.ok += trial.outcome.status == "ok"
         if trial.outcome.status == "ok" and trial.outcome.time_ms is not None:
             self._fastest.append(trial)
@@ -82,12 +96,14 @@ class Group:
             self._final = None
 
     def settle(self, final: Retimed) -> None:
-        self._final = final
+        """A finalist with an error is out, and the rest must then be compared without it."""
+        rejected = {each.id for each in final.finalists if each.time_ms is None}
+        self._fastest = [trial for trial in self._fastest if trial.candidate.id not in rejected]
+        self._final = None if rejected else final
 
     def winner(self) -> Winner | None:
         trials = {trial.candidate.id: trial for trial in self._fastest}
-        finalists = self._final.finalists if self._final else []
-        timed = [each for each in finalists if each.time_ms is not None and each.id in trials]
+        timed = [each for each in self._final.finalists if each.id in trials] if self._final else []
         if self._final and timed:
             best, *others = sorted(timed, key=lambda each: each.time_ms or 0)
             ties = [trials[other.id] for other in others if within_noise(best, other)]
@@ -95,8 +111,20 @@ class Group:
             return Winner(
                 trials[best.id], best.time_ms or 0, best.spread_ms, True, reference_ms, ties
             )
-        rejected = {each.id for each in finalists if each.error}
-        for trial in self._fastest:
-            if trial.candidate.id not in rejected:
-                return Winner(trial, trial.outcome.time_ms or 0, trial.outcome.spread_ms)
-        return None
+        if not self._fastest:
+            return None
+        return Winner(self._fastest[0], self.best_ms or 0, self._fastest[0].outcome.spread_ms)
+
+
+class Groups(dict[str, Group]):
+    def of(self, member: Candidate | Retimed) -> Group:
+        key = group_key(member.kernel, member.shape)
+        if key not in self:
+            self[key] = Group(member.kernel, member.shape)
+        return self[key]
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Trial):
+            self.of(event.candidate).add(event)
+        elif isinstance(event, Retimed):
+            self.of(event).settle(event)

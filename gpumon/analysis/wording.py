@@ -92,11 +92,13 @@ def tied_configs(winner: Winner) -> str:
     )
 
 
-def winner_cells(group: Group) -> list[str]:
+def winner_cells(group: Group, plan: Planned | None) -> list[str]:
     """A row under ``WINNER_HEADERS``."""
     cells, winner = [group.kernel, format_values(group.shape)], group.winner()
     if winner is None:
-        verdict = f"compile only: {group.ok:,} fit" if group.ok else "no candidate worked"
+        verdict = "the fastest all failed when run again" if group.ok else "no candidate worked"
+        if plan and plan.timing == "compile_only":
+            verdict = f"compile only: {group.ok:,} fit"
         return [*cells, "", "", "", "", "", "", verdict]
     return [
         *cells,

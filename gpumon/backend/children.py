@@ -24,7 +24,13 @@ class Children:
         self.scratch = Path(tempfile.mkdtemp(prefix="gpumon-", dir=None if short else "/tmp"))
         self._janitor = self.start_helper("janitor", "gpumon.backend.janitor")
         assert self._janitor.stdin
-        self._janitor.stdin.write(self.mark.encode() + b" " + os.fsencode(self.scratch))
+        self._to_janitor = self._janitor.stdin.fileno()
+        os.write(self._to_janitor, b"%s %s\n" % (self.mark.encode(), os.fsencode(self.scratch)))
+        os.set_blocking(self._to_janitor, False)
+
+    def tell_janitor(self, pid: int, start_ticks: int, alive: bool) -> None:
+        with contextlib.suppress(OSError):  # it has other ways to find most processes
+            os.write(self._to_janitor, b"%s%d %d\n" % (b"+" if alive else b"-", pid, start_ticks))
 
     def start_helper(self, name: str, module: str, *arguments: str) -> "subprocess.Popen[bytes]":
         helper = subprocess.Popen(

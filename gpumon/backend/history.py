@@ -4,7 +4,16 @@ from dataclasses import dataclass
 
 from gpumon.analysis.progress import WorkClock
 from gpumon.backend.schedule import Schedule
-from gpumon.protocol import Began, Limits, LimitsChanged, Planned, ProcessStarted
+from gpumon.protocol import (
+    LIVE_STATES,
+    Began,
+    Limits,
+    LimitsChanged,
+    Planned,
+    ProcessStarted,
+    State,
+    StateChanged,
+)
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalReader
 
@@ -15,6 +24,7 @@ class History:
     limits: Limits
     clock: WorkClock
     planned: Planned | None = None
+    state: State = "interrupted"
     is_resume: bool = False
     last_s: float = 0.0
     processes: int = 0
@@ -28,7 +38,9 @@ def read_history(folder: RunFolder) -> History:
         history.schedule.recall(event)
         history.clock.apply(event)
         if isinstance(event, Began):
-            history.is_resume = True
+            history.is_resume, history.state = True, "interrupted"
+        elif isinstance(event, StateChanged) and event.state not in LIVE_STATES:
+            history.state = event.state
         elif isinstance(event, Planned):
             history.planned = event
         elif isinstance(event, LimitsChanged):

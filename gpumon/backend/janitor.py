@@ -2,7 +2,8 @@
 
 Workers die with the backend by themselves. Their compilers do not. A process belongs to the run if
 it is in the backend's session, whose id cannot be reused while the janitor is in it too, or if it
-left the session but carries the run's secret mark in its environment.
+left the session but carries the run's secret mark in its environment, or if the backend saw it in
+its tree. Standard input brings the mark and the scratch folder, then "+PID TICKS" and "-PID TICKS".
 """
 
 import contextlib
@@ -34,27 +35,35 @@ def _kill(process: Process) -> None:
             signal.pidfd_send_signal(handle, signal.SIGKILL)
 
 
-def _leftovers(mark: bytes, myself: Process) -> list[Process]:
+def _leftovers(mark: bytes, seen: set[tuple[int, int]], myself: Process) -> list[Process]:
     return [
         process
         for process in all_processes()
         if process.pid not in (myself.pid, myself.session)
         and not process.zombie
         and process.start_ticks >= myself.start_ticks
-        and (process.session == myself.session or mark in read_environment(process.pid))
+        and (
+            process.session == myself.session
+            or (process.pid, process.start_ticks) in seen
+            or mark in read_environment(process.pid)
+        )
     ]
 
 
 def main() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    mark, _, scratch = sys.stdin.buffer.read().partition(b" ")  # ends when the backend does
+    mark, _, scratch = sys.stdin.buffer.readline().removesuffix(b"\n").partition(b" ")
+    seen: set[tuple[int, int]] = set()
+    for line in sys.stdin.buffer:  # ends when the backend does
+        pid, start_ticks = map(int, line[1:].split())
+        (seen.add if line.startswith(b"+") else seen.discard)((pid, start_ticks))
     myself = read_process(os.getpid())
     if not scratch or myself is None:
         return
     deadline = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline:
-        leftovers = _leftovers(f"{MARK_VARIABLE}=".encode() + mark, myself)
+        leftovers = _leftovers(f"{MARK_VARIABLE}=".encode() + mark, seen, myself)
         if not leftovers:
             break
         for process in leftovers:

@@ -34,7 +34,11 @@ class Measure(Message, frozen=True):
 
 
 class Compare(Message, frozen=True):
+    """With ``apart``, only one finalist at a time is set up."""
+
     candidates: list[Candidate]
+    first_ms: list[float]
+    apart: bool
 
 
 class Granted(Message, frozen=True):
@@ -86,15 +90,21 @@ class Measured(Message, frozen=True):
     poisoned: bool
 
 
+class Running(Message, frozen=True):
+    """Which finalist's code runs next, if only one's."""
+
+    finalist: int | None
+
+
 class Compared(Message, frozen=True):
     finalists: list[Finalist]
-    poisoned: bool
+    poisoned: bool = False
     reference_ms: float | None = None
-    error: str | None = None
+    failure: Outcome | None = None
 
 
 Answer = Counted | Listed | Measured | Compared
-FromWorker = Ready | Refused | Want | Answer
+FromWorker = Ready | Refused | Want | Running | Answer
 ANSWER_TO = {Count: Counted, List: Listed, Measure: Measured, Compare: Compared}
 
 _decoder: msgspec.json.Decoder[FromWorker] = msgspec.json.Decoder(FromWorker)

@@ -30,11 +30,14 @@ class Monitor:
         source = f"p{next(self._serials)}"
         is_worker = role in ("worker", "spare")
         self._tracked[pid] = _Tracked(source, process.start_ticks if process else None, is_worker)
+        if process:
+            self._children.tell_janitor(pid, process.start_ticks, alive=True)
         self._recorder.record(ProcessStarted(self._recorder.now(), source, pid, role, name or role))
         return source
 
     def untrack(self, pid: int) -> None:
         if tracked := self._tracked.pop(pid, None):
+            self._children.tell_janitor(pid, tracked.start_ticks or 0, alive=False)
             self._recorder.record(ProcessEnded(self._recorder.now(), tracked.source))
 
     def source_of(self, pid: int) -> str | None:

@@ -33,10 +33,10 @@ class Plan:
         self._folder, self._recorder = folder, recorder
         self._earlier, self._allow_changes = earlier, allow_changes
         self._request = request = folder.meta.request
-        self._spec = earlier.spec if earlier else request.spec
+        self.spec = earlier.spec if earlier else request.spec
         # Read once: editing the spec during a run must not change what its next worker runs.
-        is_file = self._spec is not None and self._spec not in kernels.BUILT_IN
-        self._source = read_spec(Path(self._spec or "")) if is_file else None
+        is_file = self.spec is not None and self.spec not in kernels.BUILT_IN
+        self._source = read_spec(Path(self.spec or "")) if is_file else None
         sampled = request.trials is not None or request.budget_s is not None
         self._seed = 0 if request.seed is None and sampled else request.seed
         self.first: Ready | None = None
@@ -49,7 +49,7 @@ class Plan:
 
     def load(self, gpu: ChosenGpu | None) -> Load:
         request = self._request
-        spec = self.first.spec if self.first else self._spec
+        spec = self.first.spec if self.first else self.spec
         device = "cuda" if gpu else request.device
         return Load(spec, self._source, request.cwd, device, request.target, self._seed, bool(gpu))
 

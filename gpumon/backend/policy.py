@@ -13,16 +13,23 @@ _MIN_START_TIMEOUT_S = 60.0
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 Cause = Literal[
-    "planned", "quiet", "memory", "timeout", "oom_killer", "outside", "crash", "refused"
+    "planned", "quiet", "cap", "memory", "timeout", "oom_killer", "outside", "crash", "refused"
 ]
 
 
 @dataclass(frozen=True)
 class Ending:
-    """Why a worker ends. A ``planned`` or ``quiet`` end is no fault of its candidate's."""
+    """Why a worker ends. A ``planned`` or ``quiet`` end is no fault of its task's.
+
+    ``cap`` is an orderly end over --max-rss, and ``memory`` a kill far over it.
+    """
 
     cause: Cause
     reason: str
+
+    @property
+    def is_orderly(self) -> bool:
+        return self.cause in ("planned", "quiet", "cap")
 
 
 def default_workers(device: str | None, gpus: int, cores: int) -> int:
@@ -45,10 +52,16 @@ def limits_problem(limits: Limits, fresh_rss_bytes: int | None) -> str | None:
     return None
 
 
+def over_cap(limits: Limits, rss_bytes: int | None) -> Ending | None:
+    if limits.max_rss_bytes and (rss_bytes or 0) > limits.max_rss_bytes:
+        return Ending("cap", f"over the {format_size(limits.max_rss_bytes)} cap")
+    return None
+
+
 def reason_to_retire(limits: Limits, tasks: int, rss_bytes: int | None) -> Ending | None:
     """For a worker between tasks. A fresh one never retires: its successor would be no better."""
-    if tasks and limits.max_rss_bytes and (rss_bytes or 0) > limits.max_rss_bytes:
-        return Ending("planned", f"over the {format_size(limits.max_rss_bytes)} cap")
+    if tasks and (ending := over_cap(limits, rss_bytes)):
+        return ending
     if limits.max_tasks and tasks >= limits.max_tasks:
         return Ending("planned", f"reached max tasks ({limits.max_tasks:,})")
     return None
@@ -90,21 +103,23 @@ def unplanned_ending(exit_code: int, oom_killer_struck: bool) -> Ending:
     return Ending(cause, f"killed by {signal_name(exit_code)}")
 
 
-def verdict(cause: Cause, worker_was_fresh: bool, earlier_deaths: int) -> Status | None:
-    """The status of a candidate whose worker died under it, or None to try it in a fresh one.
+def verdict(
+    cause: Cause, worker_tasks: int, worker_has_raised: bool, setbacks: int
+) -> Status | None:
+    """The status of a task whose worker died under it, or None to try it in a fresh one.
 
-    A used worker may have been swollen or corrupted by its earlier candidates, and a signal from
-    outside may have nothing to do with this one.
+    A used worker may have been swollen or corrupted by its earlier candidates, one that raised may
+    have left a lock held, and a signal from outside may have nothing to do with this task.
     """
-    if cause in ("planned", "quiet"):
-        return None
     if cause == "timeout":
-        return "timeout"
-    if cause in ("memory", "oom_killer"):
-        return "out_of_memory" if earlier_deaths and worker_was_fresh else None
+        return None if worker_has_raised else "timeout"
     if cause == "outside":
-        return "crashed" if earlier_deaths + 1 >= _MAX_OUTSIDE_KILLS else None
-    return "crashed" if worker_was_fresh else None
+        return "crashed" if setbacks + 1 >= _MAX_OUTSIDE_KILLS else None
+    if worker_tasks:
+        return None
+    if cause in ("memory", "oom_killer"):
+        return "out_of_memory" if setbacks else None
+    return "out_of_memory" if cause == "cap" else "crashed"
 
 
 def room_for_spare(available_bytes: int | None, fresh_rss_bytes: int) -> bool:

@@ -16,6 +16,7 @@ from gpumon.backend.messages import (
     Measured,
     Ready,
     Refused,
+    Running,
     Want,
 )
 from gpumon.backend.monitor import Monitor
@@ -23,7 +24,7 @@ from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.spawner import Spawner
-from gpumon.backend.sweep import Sweep, last_words
+from gpumon.backend.sweep import Sweep
 from gpumon.backend.traffic import Traffic
 from gpumon.backend.worker import Worker
 from gpumon.errors import GpumonError, InputError
@@ -35,8 +36,9 @@ from gpumon.units import format_size
 _START_TRIES = 3
 _START_TRIES_ONCE_PROVEN = 8
 _START_BACKOFF_S = 0.1
+_FINAL_TIMEOUTS = 12
 _KILL_PATIENCE_S = 15.0
-_TEARDOWN_PATIENCE_S = 5.0
+_TEARDOWN_PATIENCE_S = 20.0
 _QUIET = Ending("quiet", "no longer needed")
 
 
@@ -120,7 +122,9 @@ class Pool:
     def _reason_to_kill(self, worker: Worker) -> Ending | None:
         task = worker.job.task if worker.job else None
         if isinstance(task, Measure | Compare):
-            shares = len(task.candidates) + 1 if isinstance(task, Compare) else 1
+            # Timing the finalists in turns takes several rounds of each.
+            in_turns = isinstance(task, Compare) and worker.finalist is None
+            shares = _FINAL_TIMEOUTS if in_turns else 1
             return policy.reason_to_kill(self.limits, worker.busy_s / shares, self._rss(worker))
         if task or not worker.ready:
             return policy.reason_to_kill_loading(self.limits, worker.busy_s)
@@ -199,7 +203,7 @@ class Pool:
         for spare in spares:
             if not expected or spare.gpu not in devices:
                 self._end(spare, _QUIET)
-        if expected and self._sweep.schedule.backlog:
+        if expected and self._sweep.schedule.has_candidates:
             for gpu in devices:
                 if all(spare.gpu != gpu for spare in spares) and policy.room_for_spare(
                     memory.available_bytes(), self.fresh_rss_bytes
@@ -248,6 +252,10 @@ class Pool:
                 self._traffic.leave(worker)
             else:
                 self._traffic.ask(worker, exclusive=message.access == "exclusive")
+        elif isinstance(message, Running):
+            worker.turn_to(message.finalist)
+            if ending := policy.over_cap(self.limits, self._rss(worker)):
+                self._end(worker, ending)
         elif isinstance(message, Ready) and not worker.ready:
             self._on_ready(worker, message)
         elif isinstance(message, Refused):
@@ -299,13 +307,13 @@ class Pool:
         ending = worker.ending or policy.unplanned_ending(
             worker.exit_code or 0, worker.oom_killer_struck
         )
-        planned = ending.cause in ("planned", "quiet")
-        self._has_lost_workers |= worker.ready and not planned
+        self._has_lost_workers |= worker.ready and not ending.is_orderly
         self._announce(worker, "gone")
         self._monitor.untrack(worker.pid)
         self._spawner.forget(worker.pid)
-        if not worker.ready and not planned:
-            self._count_failed_start(last_words(worker, ending))
+        if not worker.ready and not ending.is_orderly:
+            place = worker.place_in(self._plan.spec)
+            self._count_failed_start(": ".join(filter(None, (place, worker.last_words(ending)))))
         elif ending.cause != "quiet":
             self._record_end(worker, ending)
         if worker.job:
@@ -314,7 +322,7 @@ class Pool:
 
     def _record_end(self, worker: Worker, ending: Ending) -> None:
         freed_bytes = worker.held_bytes
-        if ending.cause != "planned":
+        if not ending.is_orderly:
             kind, verb = ("kill", "was killed") if worker.ending else ("crash", "died")
         elif self._closed or (worker.number or 0) > self.size:
             kind, verb = "retire", "retired"

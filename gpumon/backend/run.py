@@ -75,6 +75,7 @@ class Run:
         began = Began(recorder.now(), time.time(), os.getpid(), os.uname()[1], memory.limit_bytes())
         recorder.record(began)
         self._clock.apply(began)
+        self._schedule.recall(began)
         self._monitor = Monitor(recorder, self._children, self._history.processes)
         self._gpus = GpuWatch(recorder, self._children, self._monitor)
         self._pool: Pool | None = None
@@ -129,7 +130,7 @@ class Run:
             return
         self._mind_disk()
         self._mind_budget()
-        if schedule.finished and not self._paused_for_disk:
+        if schedule.finished and not self._recorder.journal.problem:
             self._end("finished", None if schedule.ok else "No candidate worked.")
             return
         if pool.size != self._recorded_size:
@@ -150,7 +151,10 @@ class Run:
 
     def _mind_budget(self) -> None:
         budget_s, schedule = self._request.budget_s, self._schedule
-        if budget_s is None or not schedule.backlog or not schedule.done:
+        planned = self._plan.planned if self._plan else None
+        if budget_s is None or planned is None or not schedule.has_candidates:
+            return
+        if not schedule.done and planned.total:  # even the least budget buys one candidate
             return
         if self._clock.worked_s(self._recorder.now()) >= budget_s:
             schedule.cut_short()
@@ -229,7 +233,7 @@ class Run:
             reason = f"The backend failed: {error!r}. See {self._folder.backend_log}."
         bad_input = isinstance(error, InputError)
         refused_resume = bad_input and self._history.planned is not None
-        self._end("interrupted" if refused_resume else "failed", reason, bad_input)
+        self._end(self._history.state if refused_resume else "failed", reason, bad_input)
 
     async def _close_pool(self) -> None:
         if self._pool is None:

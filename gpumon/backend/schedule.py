@@ -1,24 +1,32 @@
 """Which task comes next. Pure: it knows nothing of processes, clocks or files."""
 
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
-from gpumon.analysis.winners import group_key
+from gpumon.analysis.winners import Group, Groups
 from gpumon.backend.messages import Compare, Count, List, Listed, Measure, Task
-from gpumon.protocol import Candidate, Event, Retimed, Trial
+from gpumon.protocol import LIVE_STATES, Began, Candidate, Event, StateChanged, Trial, TrialStarted
 
 _BATCH = 256
-_ALWAYS_FINALISTS = 3
-_MAX_FINALISTS = 6
-_CLOSE_TO_BEST = 1.15
+_RUN_ALONE_AFTER = 2
 
 
 @dataclass(eq=False)
 class Job:
-    """A task, and how many workers have died under it."""
+    """A task, and what has happened under it. After a setback it needs a fresh worker."""
 
     task: Task
-    deaths: int = 0
+    setbacks: int = 0
+    backend_deaths: int = 0
+
+    @property
+    def runs_alone(self) -> bool:
+        """So that if it takes the backend down again, there is no doubt that it did."""
+        return self.backend_deaths >= _RUN_ALONE_AFTER
+
+    @property
+    def kills_backends(self) -> bool:
+        return self.backend_deaths > _RUN_ALONE_AFTER
 
 
 class Schedule:
@@ -30,14 +38,15 @@ class Schedule:
         self.was_cut_short = False
         self._max_trials = max_trials
         self._finished_earlier: set[int] = set()
+        self._open_earlier: set[int] = set()
+        self._backend_deaths: Counter[int] = Counter()
         self._again: deque[Job] = deque([Job(Count())])
         self._queue: deque[Candidate] = deque()
         self._position: int | None = 0
         self._listing = False
         self._accepted = 0
         self._out: set[Job] = set()
-        self._fastest: dict[str, list[Trial]] = {}
-        self._compared: set[str] = set()
+        self._groups = Groups()
 
     @property
     def total(self) -> int | None:
@@ -50,34 +59,50 @@ class Schedule:
 
     @property
     def needs_fresh_worker(self) -> bool:
-        return any(job.deaths for job in self._again)
+        return any(job.setbacks for job in self._again)
 
     @property
-    def backlog(self) -> float:
-        """How many candidates are yet to be handed out."""
-        return len(self._queue) if self._position is None else float("inf")
+    def has_candidates(self) -> bool:
+        """Whether any are yet to be handed out."""
+        return self._position is not None or bool(self._queue)
 
     @property
     def _swept(self) -> bool:
         busy = any(not isinstance(job.task, Compare) for job in (*self._out, *self._again))
-        return self._position is None and not self._queue and not busy
+        return not self.has_candidates and not busy
 
     def recall(self, event: Event) -> None:
-        """Take in what an earlier backend recorded."""
-        if isinstance(event, Trial):
+        """Take in what an earlier backend recorded, and then this backend's ``Began``."""
+        self.note(event)
+        if isinstance(event, TrialStarted):
+            self._open_earlier.add(event.candidate.id)
+        elif isinstance(event, Trial):
+            self._open_earlier.discard(event.candidate.id)
             self._finished_earlier.add(event.candidate.id)
             self._accepted += 1
-            self.count(event)
-        elif isinstance(event, Retimed):
-            self._compared.add(group_key(event.kernel, event.shape))
+        elif isinstance(event, StateChanged) and event.state not in LIVE_STATES:
+            self._open_earlier.clear()
+        elif isinstance(event, Began):
+            self._backend_deaths.update(self._open_earlier)
+            self._open_earlier.clear()
+
+    def note(self, event: Event) -> None:
+        """Take in a result."""
+        self._groups.apply(event)
+        if isinstance(event, Trial):
+            self.done += 1
+            self.ok += event.outcome.status == "ok"
 
     def take(self, worker_is_fresh: bool) -> Job | None:
-        job = next((job for job in self._again if worker_is_fresh or not job.deaths), None)
+        if any(job.runs_alone for job in self._out):
+            return None
+        job = next((job for job in self._again if worker_is_fresh or not job.setbacks), None)
         if job:
             self._again.remove(job)
-        elif task := self._new_task():
-            job = Job(task)
-        else:
+        elif not (job := self._new_job()):
+            return None
+        if job.runs_alone and self._out:
+            self._again.appendleft(job)
             return None
         self._out.add(job)
         return job
@@ -103,15 +128,6 @@ class Schedule:
         if self._max_trials is not None and self._accepted >= self._max_trials:
             self._position = None
 
-    def count(self, trial: Trial) -> None:
-        self.done += 1
-        self.ok += trial.outcome.status == "ok"
-        if trial.outcome.status == "ok" and trial.timing == "measured":
-            key = group_key(trial.candidate.kernel, trial.candidate.shape)
-            self._fastest[key] = sorted([*self._fastest.get(key, []), trial], key=_time_ms)
-            del self._fastest[key][_MAX_FINALISTS:]
-            self._compared.discard(key)
-
     def cut_short(self) -> None:
         """Start no more candidates. Those in hand still end, and the finalists are compared."""
         self.was_cut_short = True
@@ -119,28 +135,24 @@ class Schedule:
         self._queue.clear()
         self._position = None
 
-    def _new_task(self) -> Task | None:
+    def _new_job(self) -> Job | None:
         if self._queue:
             candidate = self._queue.popleft()
-            fastest = self._fastest.get(group_key(candidate.kernel, candidate.shape))
-            return Measure(candidate, _time_ms(fastest[0]) if fastest else None)
+            measure = Measure(candidate, self._groups.of(candidate).best_ms)
+            return Job(measure, backend_deaths=self._backend_deaths[candidate.id])
         if self._position is not None and not self._listing:
             self._listing = True
-            return List(self._position, _BATCH)
-        if self._swept and (key := self._to_compare()):
-            self._compared.add(key)
-            trials = self._fastest[key]
-            close = [
-                each for each in trials if _time_ms(each) <= _CLOSE_TO_BEST * _time_ms(trials[0])
-            ]
-            return Compare(
-                [each.candidate for each in trials[: max(_ALWAYS_FINALISTS, len(close))]]
-            )
+            return Job(List(self._position, _BATCH))
+        if self._swept and (group := self._to_compare()):
+            trials = group.finalists()
+            first_ms = [trial.outcome.time_ms or 0 for trial in trials]
+            return Job(Compare([trial.candidate for trial in trials], first_ms, apart=False))
         return None
 
-    def _to_compare(self) -> str | None:
-        return next((key for key in self._fastest if key not in self._compared), None)
-
-
-def _time_ms(trial: Trial) -> float:
-    return trial.outcome.time_ms or 0.0
+    def _to_compare(self) -> Group | None:
+        tasks = (job.task for job in (*self._out, *self._again))
+        in_hand = [
+            self._groups.of(task.candidates[0]) for task in tasks if isinstance(task, Compare)
+        ]
+        waiting = (group for group in self._groups.values() if group.needs_final)
+        return next((group for group in waiting if group not in in_hand), None)

@@ -3,7 +3,7 @@
 import msgspec
 
 from gpumon.backend import policy
-from gpumon.backend.messages import Answer, Compare, Counted, Listed, Measure, Measured
+from gpumon.backend.messages import Answer, Compare, Compared, Counted, Listed, Measure, Measured
 from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending
 from gpumon.backend.recorder import Recorder
@@ -42,7 +42,9 @@ class Sweep:
 
     def assign(self, worker: Worker) -> None:
         """Give an idle worker its next task, if any. A candidate is recorded before it starts."""
-        job = self.schedule.take(worker_is_fresh=not worker.tasks)
+        while (job := self.schedule.take(worker_is_fresh=not worker.tasks)) and job.kills_backends:
+            error = f"the backend or the machine went down {job.backend_deaths} times while it ran"
+            self._record_trial(worker, job, Outcome("crashed", error=error))
         if job is None:
             return
         task, now_s = job.task, self._recorder.now()
@@ -54,54 +56,53 @@ class Sweep:
         worker.begin(job)
 
     def answered(self, worker: Worker, job: Job, answer: Answer) -> None:
-        self.schedule.finish(job)
         if isinstance(answer, Counted):
+            self.schedule.finish(job)
             total, exact = answer.total, answer.exact
             if self._max_trials is not None and total >= self._max_trials:
                 total, exact = self._max_trials, True
             self._plan.set_total(total, exact)
         elif isinstance(answer, Listed):
+            self.schedule.finish(job)
             self.schedule.add(answer)
         elif isinstance(answer, Measured):
-            self._record_trial(worker, job, answer.outcome)
+            self._measured(worker, job, answer.outcome)
+        elif answer.failure:
+            self._final_failed(worker, job, answer.failure)
         else:
-            self._record_final(worker, job, answer.finalists, answer.reference_ms, answer.error)
+            self._record_final(worker, job, answer)
         self.settle_total()
 
     def settle_total(self) -> None:
-        total = self.schedule.total
-        if total is not None and self._plan.planned:
+        total, planned = self.schedule.total, self._plan.planned
+        if total is not None and planned:
             self._plan.set_total(total, exact=True)
-            if not total and not self.schedule.was_cut_short:
-                raise InputError(f"{self._plan.planned.spec}: `where` rules out every candidate.")
+            if not total:
+                tried = " tried within the budget" if self.schedule.was_cut_short else ""
+                raise InputError(f"{planned.spec}: `where` rules out every candidate{tried}.")
 
     def lost(self, worker: Worker, job: Job, ending: Ending) -> None:
         """The worker ended before it answered."""
-        task = job.task
-        blameless = ending.cause in ("planned", "quiet")
-        status = policy.verdict(ending.cause, not worker.tasks, job.deaths)
-        job.deaths += not blameless
-        if not isinstance(task, Measure | Compare):
-            if job.deaths >= _MAX_LISTING_DEATHS or ending.cause == "timeout":
-                raise GpumonError(
-                    f"Workers cannot list the candidates: {last_words(worker, ending)}"
-                )
-            self.schedule.give_back(job)
-        elif status is None:
-            self.schedule.give_back(job)
-            if isinstance(task, Measure) and ending.cause != "quiet":
-                where = "" if blameless else " in a fresh worker"
-                message = f"{_describe(task.candidate)} will be tried again{where}."
-                self._recorder.notice("retry", message, ending.reason, worker.number)
+        task, error = job.task, worker.last_words(ending)
+        if ending.cause in ("planned", "quiet"):
+            self._try_again(
+                worker, job, ending.reason if ending.cause == "planned" else None, False
+            )
+        elif not isinstance(task, Measure | Compare):
+            if job.setbacks + 1 >= _MAX_LISTING_DEATHS or ending.cause == "timeout":
+                raise GpumonError(f"Workers cannot list the candidates: {error}")
+            self._try_again(worker, job, ending.reason)
+        elif not (
+            status := policy.verdict(ending.cause, worker.tasks, worker.has_raised, job.setbacks)
+        ):
+            self._try_again(worker, job, ending.reason)
+        elif isinstance(task, Compare):
+            self._final_failed(worker, job, Outcome(status, error=error))
         else:
-            self.schedule.finish(job)
-            error = last_words(worker, ending)
-            if isinstance(task, Compare):
-                self._record_final(worker, job, [], None, error)
-            else:
-                signal = None if worker.ending else policy.signal_name(worker.exit_code)
-                outcome = Outcome(status, error=error, signal=signal, stack=worker.stack())
-                self._record_trial(worker, job, outcome)
+            signal = None if worker.ending else policy.signal_name(worker.exit_code)
+            stack, stderr = worker.stack(), _last_lines(worker)
+            outcome = Outcome(status, error=error, signal=signal, stack=stack, stderr=stderr)
+            self._record_trial(worker, job, outcome)
 
     def record_output(self, worker: Worker) -> None:
         text = worker.stdout.take() + worker.stderr.take()
@@ -115,12 +116,28 @@ class Sweep:
                     "the last lines of each failed candidate are kept.",
                 )
 
+    def _try_again(
+        self, worker: Worker, job: Job, reason: str | None, setback: bool = True
+    ) -> None:
+        job.setbacks += setback
+        self.schedule.give_back(job)
+        if reason and isinstance(job.task, Measure):
+            where = " in a fresh worker" if setback else ""
+            message = f"{_describe(job.task.candidate)} will be tried again{where}."
+            self._recorder.notice("retry", message, reason, worker.number)
+
+    def _measured(self, worker: Worker, job: Job, outcome: Outcome) -> None:
+        if outcome.status == "out_of_memory" and worker.tasks:  # earlier candidates may hold it
+            worker.retire = Ending("planned", "ran out of memory")
+            self._try_again(worker, job, worker.retire.reason)
+            return
+        worker.has_raised |= outcome.status == "failed"
+        if outcome.status != "ok":
+            outcome = msgspec.structs.replace(outcome, stderr=_last_lines(worker))
+        self._record_trial(worker, job, outcome)
+
     def _record_trial(self, worker: Worker, job: Job, outcome: Outcome) -> None:
         assert isinstance(job.task, Measure) and self._plan.first
-        if outcome.status != "ok":
-            worker.stderr.drain()
-            lines = worker.stderr.tail().splitlines()[-_MAX_STDERR_LINES:]
-            outcome = msgspec.structs.replace(outcome, stderr="\n".join(lines) or None)
         trial = Trial(
             time_s=self._recorder.now(),
             candidate=job.task.candidate,
@@ -132,34 +149,40 @@ class Sweep:
             gpu=worker.gpu.uuid if worker.gpu else None,
             rss_bytes=read_rss_bytes(worker.pid) if worker.exit_code is None else None,
         )
-        self._recorder.record(trial)
-        self.schedule.count(trial)
+        self._conclude(job, trial)
 
-    def _record_final(
-        self,
-        worker: Worker,
-        job: Job,
-        finalists: list[Finalist],
-        reference_ms: float | None,
-        error: str | None,
-    ) -> None:
-        assert isinstance(job.task, Compare)
-        candidates = {candidate.id: candidate for candidate in job.task.candidates}
-        kernel, shape = job.task.candidates[0].kernel, job.task.candidates[0].shape
-        now_s = self._recorder.now()
-        self._recorder.record(Retimed(now_s, kernel, shape, worker.source, finalists, reference_ms))
-        for finalist in finalists:
-            if finalist.error:
-                who = _describe(candidates[finalist.id])
-                message = f"{who} cannot win: it failed its second check. {finalist.error}"
-                self._recorder.notice("finalists", message)
-        if error:
-            who = f"{kernel} {format_values(shape)}".strip()
-            message = f"The finalists of {who} keep their first timings: {error}"
+    def _final_failed(self, worker: Worker, job: Job, failure: Outcome) -> None:
+        """Narrow a failure down to one finalist, alone in a fresh worker, before blaming it."""
+        task = job.task
+        assert isinstance(task, Compare)
+        culprit = next((each for each in task.candidates if each.id == worker.finalist), None)
+        if failure.status != "wrong" and (worker.tasks or not task.apart):
+            if not worker.tasks:
+                job.task = msgspec.structs.replace(task, apart=True)
+            self._try_again(worker, job, None)
+        elif culprit and failure.status != "out_of_memory":
+            self._record_final(worker, job, Compared([Finalist(culprit.id, error=failure.error)]))
+            message = f"{_describe(culprit)} cannot win: it failed when it was run again."
+            self._recorder.notice("finalists", f"{message} {failure.error}")
+        else:
+            self._record_final(worker, job, Compared([]))
+            who = f"{task.candidates[0].kernel} {format_values(task.candidates[0].shape)}".strip()
+            message = f"The finalists of {who} keep their first timings: {failure.error}"
             self._recorder.notice("finalists", message)
 
+    def _record_final(self, worker: Worker, job: Job, result: Compared) -> None:
+        assert isinstance(job.task, Compare)
+        first, now_s = job.task.candidates[0], self._recorder.now()
+        finalists, reference_ms = result.finalists, result.reference_ms
+        final = Retimed(now_s, first.kernel, first.shape, worker.source, finalists, reference_ms)
+        self._conclude(job, final)
 
-def last_words(worker: Worker, ending: Ending) -> str:
-    """How a worker ended, with its last line on stderr if it ended by itself."""
-    said = worker.stderr.tail().rpartition("\n")[2][:300] if ending.cause == "crash" else ""
-    return f"{ending.reason}: {said}" if said else ending.reason
+    def _conclude(self, job: Job, result: Trial | Retimed) -> None:
+        self._recorder.record(result)
+        self.schedule.note(result)
+        self.schedule.finish(job)
+
+
+def _last_lines(worker: Worker) -> str | None:
+    worker.stderr.drain()
+    return "\n".join(worker.stderr.tail().splitlines()[-_MAX_STDERR_LINES:]) or None

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import time
 from collections.abc import Callable
@@ -37,7 +38,10 @@ class Worker:
         self.gpu = gpu
         self.ready = False
         self.tasks = 0
+        self.has_raised = False
         self.job: Job | None = None
+        self.finalist: int | None = None
+        """Whose code is running, during a comparison."""
         self.retire: Ending | None = None
         """Why it is to end when its task does."""
         self.ending: Ending | None = None
@@ -79,12 +83,17 @@ class Worker:
 
     def begin(self, job: Job) -> None:
         self.job = job
+        self.turn_to(None)
+        self.link.send(job.task)
+
+    def turn_to(self, finalist: int | None) -> None:
+        """What went before is no evidence about what comes next."""
+        self.finalist = finalist
         self.stderr.forget()
         self.stacks.forget()
         self._oom_kills = memory.oom_kills()
         self._busy_before_s = 0.0
         self.start_clock()
-        self.link.send(job.task)
 
     def tree_rss_bytes(self) -> list[int]:
         """Its own RSS, and that of each process that it started."""
@@ -118,6 +127,16 @@ class Worker:
     def close(self) -> None:
         with contextlib.suppress(ValueError):  # raised for a process that would not die
             self._process.close()
+
+    def last_words(self, ending: Ending) -> str:
+        """How it ended, with its last line on stderr if it ended by itself."""
+        said = self.stderr.tail().rpartition("\n")[2][:300] if ending.cause == "crash" else ""
+        return f"{ending.reason}: {said}" if said else ending.reason
+
+    def place_in(self, path: str | None) -> str | None:
+        """``file:line``, if its last stack went through this file."""
+        match = re.search(rf'File "{re.escape(path or "")}", line (\d+)', self.stack() or "")
+        return f"{path}:{match[1]}" if match else None
 
     def stack(self) -> str | None:
         """Its Python stack at the end, without gpumon's own frames."""

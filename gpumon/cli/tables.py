@@ -97,8 +97,8 @@ def print_result(folder: RunFolder, state: RunState) -> None:
     say(f"{wording.count_done(state)} candidates: {counts}" if counts else None)
     say(state.status.reason)
     say(wording.caveat(plan), "yellow")
-    rows = [wording.winner_cells(group) for group in state.groups.values() if group.winner()]
-    if rows:
+    if state.statuses["ok"] and plan and plan.timing != "compile_only":
+        rows = [wording.winner_cells(group, plan) for group in state.groups.values()]
         say("")
         _print_table(console, wording.WINNER_HEADERS, rows)
     tied = [winner for winner in state.winners() if winner.ties]

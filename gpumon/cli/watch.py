@@ -58,8 +58,8 @@ class _Display:
             "paused" if state.state == "paused" else wording.outlook(state),
         ]
         text = " · ".join(filter(None, parts))
-        total = state.plan.total if state.plan else None
-        self._bar.update(self._task, description=text, completed=len(state.trials), total=total)
+        total = 1 if state.plan else None
+        self._bar.update(self._task, description=text, completed=state.share_done(), total=total)
         if self._bar.disable and state.plan and time.monotonic() >= self._next_line_s:
             self._next_line_s = time.monotonic() + _PLAIN_LINE_EVERY_S
             self.say(f"{format_clock(state.time_s)}  {text}")

@@ -116,8 +116,8 @@ class Results(QTabWidget):
             self._refresh_output()
 
     def _refresh_best(self) -> None:
-        groups = self._model.state.groups.values()
-        rows = [(group, group.winner(), wording.winner_cells(group)) for group in groups]
+        groups, plan = self._model.state.groups.values(), self._model.state.plan
+        rows = [(group, group.winner(), wording.winner_cells(group, plan)) for group in groups]
         if [row[2] for row in rows] != self._best_cells:
             self._best_cells = [row[2] for row in rows]
             self.best.replace(rows, identity=lambda row: row[0])

@@ -58,7 +58,7 @@ class RunHeader(QWidget):
             plan.device_name if plan else "",
         ]
         self.summary.setText("  ·  ".join(filter(None, parts)))
-        self._progress.setValue(_STEPS * len(state.trials) // max(1, plan.total) if plan else 0)
+        self._progress.setValue(round(_STEPS * state.share_done()))
         self.pause.setText("Continue" if state.state == "paused" else "Pause")
         self.pause.setVisible(model.is_live)
         self.stop.setVisible(model.is_live)

@@ -13,6 +13,7 @@ from gpumon.worker.devices import CompileTarget, Device
 from gpumon.worker.failures import describe, outcome_of, poisons_context
 from gpumon.worker.resources import require_fit, resources_of
 from gpumon.worker.search import Point
+from gpumon.worker.timing import Run, Timing
 from gpumon.worker.triton_hooks import TritonWatch
 
 
@@ -28,58 +29,22 @@ class Bench:
         """One candidate's outcome. Whatever it raises is a result, not an error."""
         outcome: Json = {"status": "ok"}
         try:
-            self._request("shared")
-            case = self._prepare(point, outcome)
+            case = self.prepare(point, outcome)
             if self._device.timing == "measured":
-                self._request("exclusive")
-                measured = timing.measure(case.run, self._device.stopwatch, best_ms)
+                measured = self.time(case.run, best_ms)
                 outcome.update(measured.fields(), cut_short=measured.cut_short)
         except BaseException as error:
-            outcome.update(self._failure(error), time_ms=None)
+            outcome.update(self.failure(error), time_ms=None)
         outcome["compile_ms"] = self._triton.compile_ms
         outcome["resources"] = resources_of(self._triton.kernels)
         return outcome
 
-    def retime(self, points: dict[int, Point]) -> Json:
-        """Check the finalists again, then time them and the reference in turns."""
-        cases: dict[int, Case] = {}
-        rejected: list[Json] = []
-        self._request("shared")
-        for candidate_id, point in points.items():
-            try:
-                cases[candidate_id] = self._prepare(point, {})
-            except BaseException as error:
-                # Other errors may come of holding several finalists at once, or of a poisoned GPU.
-                failure = self._failure(error)
-                if failure["status"] == "wrong":
-                    rejected.append({"id": candidate_id, "error": failure["error"]})
-                else:
-                    return {"finalists": rejected, "error": failure["error"]}
-        runs = [case.run for case in cases.values()]
-        references = [case.reference for case in cases.values() if case.reference][:1]
-        self._request("exclusive")
-        try:
-            timings = timing.measure_in_turns(runs + references, self._device.stopwatch)
-        except BaseException as error:
-            return {"finalists": rejected, "error": self._failure(error)["error"]}
-        finalists = [
-            {"id": key, **each.fields()} for key, each in zip(cases, timings, strict=False)
-        ]
-        reference_ms = timings[-1].median_ms if references else None
-        return {"finalists": finalists + rejected, "reference_ms": reference_ms}
-
-    def _prepare(self, point: Point, outcome: Json) -> Case:
+    def prepare(self, point: Point, outcome: Json) -> Case:
         """Set a candidate up, call it once, and check it. Adds what it learns to ``outcome``."""
         device = self._device
+        self._request("shared")
         with self._triton.watching():
-            case = point.kernel.function(dict(point.config), dict(point.shape), device.torch_name)
-            if not isinstance(case, Case):
-                if not callable(case):
-                    raise TypeError(
-                        f"{point.kernel.name} must return a gpumon.Case or a function to time, "
-                        f"not {type(case).__name__}"
-                    )
-                case = Case(case)
+            case = self._set_up(point)
             for count in ("flops", "bytes"):
                 outcome[count] = float(getattr(case, count) or 0) or None
 
@@ -93,7 +58,7 @@ class Bench:
             if case.reference is None or isinstance(device, CompileTarget):
                 first_call()
             else:
-                check(case, first_call)
+                check(case, first_call, lambda: self._set_up(point))
                 outcome["checked"] = True
         device.synchronize()
         if isinstance(device, CompileTarget):
@@ -103,7 +68,16 @@ class Bench:
                 require_fit(kernel, device.target)
         return case
 
-    def _failure(self, error: BaseException) -> Json:
+    def time(self, run: Run, best_ms: float | None = None) -> Timing:
+        self._request("exclusive")
+        return timing.measure(run, self._device.stopwatch, best_ms)
+
+    def time_in_turns(self, runs: list[Run]) -> list[Timing]:
+        self._request("exclusive")
+        return timing.measure_in_turns(runs, self._device.stopwatch)
+
+    def failure(self, error: BaseException) -> Json:
+        """The outcome that an exception stands for."""
         self.poisoned |= poisons_context(error)
         try:
             self._device.synchronize()  # a GPU reports late: this candidate's error, not the next's
@@ -114,6 +88,17 @@ class Bench:
         if isinstance(error, Wrong):
             return {"status": "wrong", "error": str(error), "checked": True}
         return outcome_of(error)
+
+    def _set_up(self, point: Point) -> Case:
+        case = point.kernel.function(dict(point.config), dict(point.shape), self._device.torch_name)
+        if isinstance(case, Case):
+            return case
+        if not callable(case):
+            raise TypeError(
+                f"{point.kernel.name} must return a gpumon.Case or a function to time, "
+                f"not {type(case).__name__}"
+            )
+        return Case(case)
 
     @contextlib.contextmanager
     def _off_device(self) -> Iterator[None]:

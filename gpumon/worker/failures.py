@@ -27,6 +27,7 @@ def record_stack_at_death(descriptor: int) -> None:
     """Write every thread's Python stack on a crash, on any kind of exit, and on request."""
     os.set_inheritable(descriptor, False)
     faulthandler.enable(descriptor)
+    signal.signal(STACK_SIGNAL, signal.SIG_IGN)  # for when faulthandler has stood down
     faulthandler.register(STACK_SIGNAL, descriptor)
     # LLVM ends the process with C's exit(), which Python never hears of. As an exit handler,
     # raise(STACK_SIGNAL) gets the stack without running Python code in a dying process.

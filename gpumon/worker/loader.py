@@ -1,11 +1,8 @@
-"""Loading a spec, and recording what it was loaded from."""
+"""Loading a spec."""
 
 import ast
-import contextlib
-import hashlib
 import importlib.util
 import linecache
-import platform
 import random
 import sys
 import types
@@ -15,6 +12,7 @@ from pathlib import Path
 from gpumon.errors import InputError
 from gpumon.spec import MARKED, Kernel
 from gpumon.worker.failures import locate
+from gpumon.worker.identity import identity_of, imported_names
 
 
 @dataclass(frozen=True)
@@ -25,38 +23,11 @@ class Spec:
     imports: set[str]
 
     def identity(self) -> dict[str, str]:
-        """The files and versions that the results depend on."""
-        found = {"Python": platform.python_version(), "the spec": digest(self.source)}
-        folder = Path(self.path).parent
-        local = set()
-        for name, module in list(sys.modules.items()):
-            file = Path(getattr(module, "__dict__", {}).get("__file__") or "/")
-            top = name.partition(".")[0]
-            if folder / top in (file.parent / file.stem, *file.parents) and top != "gpumon":
-                local.add(top)
-                if file != Path(self.path):
-                    with contextlib.suppress(OSError):
-                        found[str(file.relative_to(folder))] = digest(file.read_bytes())
-        libraries = self.imports | ({"torch", "triton"} & sys.modules.keys())
-        for name in sorted(libraries - local - sys.stdlib_module_names - {"gpumon"}):
-            if version := _version_of(name):
-                found[name] = version
-        return found
+        return identity_of(Path(self.path), self.source, self.imports)
 
-
-def digest(content: bytes) -> str:
-    return "sha256:" + hashlib.sha256(content).hexdigest()[:12]
-
-
-def _version_of(name: str) -> str | None:
-    if version := getattr(sys.modules.get(name), "__version__", None):
-        return str(version)
-    from importlib import metadata
-
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
+    @property
+    def uses_torch(self) -> bool:
+        return "torch" in sys.modules or any(name.split(".")[0] == "torch" for name in self.imports)
 
 
 def load_spec(path: str, source: bytes) -> Spec:
@@ -77,7 +48,7 @@ def load_spec(path: str, source: bytes) -> Spec:
         raise InputError(locate(error, path)) from error
     finally:
         random.seed()
-    return Spec(path, source, _kernels_in(module, path), _imports_in(tree))
+    return Spec(path, source, _kernels_in(module, path), imported_names(tree))
 
 
 def _decode(source: bytes, path: str) -> str:
@@ -110,13 +81,3 @@ def _kernels_in(module: types.ModuleType, path: str) -> list[Kernel]:
             "Put @gpumon.kernel(space=...) on a function of (config, shape, device)."
         )
     return list(kernels.values())
-
-
-def _imports_in(tree: ast.AST) -> set[str]:
-    names: set[str] = set()
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
-    return {name.partition(".")[0] for name in names}

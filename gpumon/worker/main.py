@@ -5,6 +5,7 @@ import contextlib
 import functools
 import io
 import os
+import signal
 import sys
 from multiprocessing.connection import Connection
 from typing import Any
@@ -14,6 +15,7 @@ from gpumon.errors import InputError
 from gpumon.worker.bench import Bench
 from gpumon.worker.channel import Channel, Json
 from gpumon.worker.failures import describe, record_stack_at_death
+from gpumon.worker.finals import Contender, Final
 from gpumon.worker.search import Point, Search
 from gpumon.worker.startup import start
 
@@ -22,6 +24,7 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
     prctl.die_with_parent(backend_pid)
     prctl.adopt_orphans()  # so that a compiler's daemon stays in this worker's tree
     os.setpgid(0, 0)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # a death from outside, not the candidate's error
     record_stack_at_death(stacks.fileno())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -78,7 +81,10 @@ def _serve(channel: Channel) -> None:
             _flush_output()
             channel.send("measured", outcome=outcome, poisoned=bench.poisoned)
         else:
-            result = bench.retime({each["id"]: point(each) for each in task["candidates"]})
+            pairs = zip(task["candidates"], task["first_ms"], strict=True)
+            contenders = [Contender(each["id"], point(each), first_ms) for each, first_ms in pairs]
+            final = Final(bench, contenders, lambda who: channel.send("running", finalist=who))
+            result = final.run(task["apart"])
             _flush_output()
             channel.send("compared", **result, poisoned=bench.poisoned)
 

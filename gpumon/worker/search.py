@@ -5,39 +5,20 @@ import itertools
 import json
 import math
 import random
-import re
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from gpumon.errors import InputError
 from gpumon.spec import Kernel, Values
 from gpumon.worker.channel import Json
 from gpumon.worker.failures import locate
-from gpumon.worker.loader import Spec, digest
+from gpumon.worker.identity import digest
+from gpumon.worker.loader import Spec
+from gpumon.worker.names import Names
 
 _COUNT_EXACTLY_UP_TO = 200_000
 _ESTIMATE_FROM = 20_000
 _SLICE_S = 1.0
-
-
-def as_json(value: Any) -> Any:
-    """A config value as it is recorded. What JSON cannot hold is named, the same in any worker."""
-    if value is None or isinstance(value, bool | int | str):
-        return value
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value)
-    if isinstance(value, Mapping):
-        return {str(key): as_json(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [as_json(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted((as_json(item) for item in value), key=repr)
-    if getattr(value, "shape", None) == () and hasattr(value, "item"):  # a NumPy or torch scalar
-        return as_json(value.item())
-    name = getattr(value, "__name__", None)
-    return name if isinstance(name, str) else re.sub(r" at 0x[0-9a-f]+", "", str(value))[:200]
 
 
 class Shuffle:
@@ -94,6 +75,7 @@ class Search:
     def __init__(self, spec: Spec, seed: int | None) -> None:
         self._path = spec.path
         self._kernels = spec.kernels
+        self._names = {kernel.name: Names(kernel) for kernel in spec.kernels}
         self._groups = [(kernel, shape) for kernel in spec.kernels for shape in kernel.shapes]
         self._sizes = [_size(kernel) for kernel, _ in self._groups]
         self._starts = [0, *itertools.accumulate(self._sizes)]
@@ -104,8 +86,7 @@ class Search:
             self._end = max(self._sizes) * len(self._sizes)
 
     def fingerprint(self) -> str:
-        described = [[kernel.name, as_json(kernel.shapes), as_json(kernel.space)]
-                     for kernel in self._kernels]  # fmt: skip
+        described = [[name, names.described] for name, names in self._names.items()]
         return digest(json.dumps(described).encode())
 
     def point(self, position: int) -> Point | None:
@@ -123,7 +104,7 @@ class Search:
         deadline = time.monotonic() + _SLICE_S
         while position < self._end and len(candidates) < count and time.monotonic() < deadline:
             if (point := self.point(position)) and self._allows(point):
-                shape, config = as_json(point.shape), as_json(point.config)
+                shape, config = map(self._names[point.kernel.name].of, (point.shape, point.config))
                 candidates.append(
                     {"id": position, "kernel": point.kernel.name, "shape": shape, "config": config}
                 )

@@ -1,7 +1,6 @@
 """From a request to a loaded spec and a device, in the order that Triton and PyTorch need."""
 
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -38,7 +37,7 @@ def start(
             before_using_gpu()
         path = kernels.path_of(spec) or Path(spec)
         loaded = load_spec(str(path), path.read_bytes() if source is None else source)
-        chosen = choose_device(device, target, "torch" in loaded.imports or "torch" in sys.modules)
+        chosen = choose_device(device, target, loaded.uses_torch)
     except ModuleNotFoundError as error:
         raise InputError(missing_module_advice(error) or str(error)) from error
     if chosen.kind == "cpu" and spec in kernels.TRITON:

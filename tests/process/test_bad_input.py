@@ -102,10 +102,17 @@ def test_a_failed_export_leaves_nothing_behind(tmp_path, tune):
 
 def test_workers_that_cannot_start_end_the_run_after_a_few_tries(tmp_path, tune):
     body = "note('starts', 1); print('no licence', file=sys.stderr); os.abort()"
-    run = tune(write_spec(tmp_path, body), "--workers", 1, expect=1)
-    assert run.stderr == "gpumon: Workers cannot start: killed by SIGABRT: no licence\n"
+    run = tune(spec := write_spec(tmp_path, body), "--workers", 1, expect=1)
+    place = f"{spec}:{len(spec.read_text().splitlines())}"
+    assert run.stderr == f"gpumon: Workers cannot start: {place}: killed by SIGABRT: no licence\n"
     assert len((tmp_path / "starts").read_text().split()) == 3
     assert run.state.state == "failed"
+
+
+def test_a_budget_also_ends_a_fruitless_search_for_candidates(tmp_path):
+    (tmp_path / "s.py").write_text(KERNEL.format("{'a': range(10**12)}, where=lambda c, s: False"))
+    refusal = gpumon("tune", "s.py", "--budget", "1s", expect=2).stderr
+    assert "rules out every candidate tried within the budget" in refusal
 
 
 def test_a_sweep_in_which_nothing_works_exits_with_1(tmp_path, tune):

@@ -19,6 +19,9 @@ def abort():
 def segfault():
     ctypes.string_at(0)
 
+def close_descriptors():
+    os.closerange(3, 1000)
+
 def python_exit():
     os._exit(3)
 
@@ -53,7 +56,7 @@ def fine():
     pass
 
 BAD = [abort, segfault, python_exit, c_exit, hang, hang_in_c, hold_the_pipe, sigkill, raises,
-       system_exit, memory_error]
+       system_exit, memory_error, close_descriptors]
 
 @gpumon.kernel(space=[{"i": i, "do": do} for i, do in enumerate(d for b in BAD for d in (fine, b))])
 def k(config, shape, device):
@@ -63,9 +66,9 @@ def k(config, shape, device):
 
 def test_each_death_is_one_row_and_no_neighbour_is_blamed(tmp_path, tune):
     run = tune(write_spec(tmp_path, DEATHS), "--workers", 3, "--timeout", 3)
-    assert len(run.outcomes("i")) == 22
+    assert len(run.outcomes("i")) == 24
     trials = run.state.trials
-    assert [t.outcome.status for t in trials if t.candidate.config["do"] == "fine"] == ["ok"] * 11
+    assert [t.outcome.status for t in trials if t.candidate.config["do"] == "fine"] == ["ok"] * 12
     by_name = {trial.candidate.config["do"]: trial.outcome for trial in trials}
     assert {name: (each.status, each.signal) for name, each in by_name.items()} == {
         "fine": ("ok", None),
@@ -73,6 +76,7 @@ def test_each_death_is_one_row_and_no_neighbour_is_blamed(tmp_path, tune):
         "segfault": ("crashed", "SIGSEGV"),
         "python_exit": ("crashed", None),
         "c_exit": ("crashed", None),
+        "close_descriptors": ("crashed", None),
         "hang": ("timeout", None),
         "hang_in_c": ("timeout", None),
         "hold_the_pipe": ("crashed", "SIGABRT"),
@@ -81,7 +85,7 @@ def test_each_death_is_one_row_and_no_neighbour_is_blamed(tmp_path, tune):
         "system_exit": ("failed", None),
         "memory_error": ("out_of_memory", None),
     }
-    for name in by_name.keys() - {"fine", "sigkill"}:
+    for name in by_name.keys() - {"fine", "sigkill", "close_descriptors"}:
         assert f"in {name}" in by_name[name].stack
         assert by_name[name].time_ms is None
     assert by_name["abort"].stderr == "last words"
@@ -128,12 +132,26 @@ def test_what_a_worker_prints_is_bounded_and_cannot_corrupt_the_pipe(tmp_path, t
     assert "bytes left out" in printed
 
 
-def test_a_finalist_that_dies_keeps_the_first_timings(tmp_path, tune):
-    setup = "if (HERE / str(i)).exists(): os.abort()\n(HERE / str(i)).touch()"
-    run = tune(grid_spec(tmp_path, 2, setup))
-    run.assert_each_once(2)
-    assert not run.state.winners()[0].retimed
-    assert "SIGABRT" in run.notices("finalists")[0].message
+def test_memory_or_a_lock_that_an_earlier_candidate_kept_is_not_blamed_on_the_next(tmp_path, tune):
+    setup = """
+    if i == 0 and not (HERE / "once").exists(): (HERE / "once").touch(); KEPT.append("memory")
+    if i == 2: KEPT.append("lock"); raise ValueError
+    if i == 1 and "memory" in KEPT: raise MemoryError
+    if i == 3 and "lock" in KEPT: wait_at("never")
+    """
+    run = tune(grid_spec(tmp_path, 4, setup), "--workers", 1, "--timeout", 2)
+    assert [trial.outcome.status for trial in run.state.trials] == ["ok", "ok", "failed", "ok"]
+    assert len(run.notices("retry")) == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_from_outside_is_not_the_candidate_s_fault(tmp_path, start, number):
+    run = start(grid_spec(tmp_path, 1, "wait_at('gate')"), "--workers", 1)
+    psutil.Process(reached(tmp_path, "gate")).send_signal(number)
+    wait_for(lambda: run.notices("retry"))
+    (tmp_path / "gate").touch()
+    run.finish()
+    run.assert_each_once(1)
 
 
 def test_a_reproducer_runs_only_its_candidate(tmp_path, tune):
@@ -154,7 +172,8 @@ def test_a_reproducer_runs_only_its_candidate(tmp_path, tune):
 
 
 COMPILERS = """
-for options in ({}, {"start_new_session": True}, {"env": {}}):
+AWAY, BARE = {"start_new_session": True}, {"env": {}}
+for options in ({}, AWAY, BARE, AWAY | BARE):
     note("pids", subprocess.Popen(["/bin/sleep", "600"], **options).pid)
 daemon = subprocess.check_output("setsid sleep 600 >/dev/null 2>&1 & echo $!", shell=True)
 note("pids", int(daemon))
@@ -167,6 +186,8 @@ def test_no_worker_or_compiler_is_left_behind(tmp_path, start, ending):
     run = start(grid_spec(tmp_path, 1, COMPILERS), "--workers", 1)
     worker = psutil.Process(reached(tmp_path, "gate"))
     doomed = [worker, *(psutil.Process(int(n)) for n in (tmp_path / "pids").read_text().split())]
+    pids = {process.pid for process in doomed}
+    run.until(lambda state: pids <= {process.pid for process in state.alive.values()})
     scratch, whole_run = (
         Path(run.folder.summary().socket).parent,
         ending in ("kill -9", "SIGTERM", "stop"),

@@ -12,10 +12,10 @@ HELD_AT_3 = "import helper; note('began', i)\nif i == 3: wait_at('gate')"
 @pytest.fixture
 def held(tmp_path, start):
     """A live run that has finished three of six candidates."""
-    (tmp_path / "helper.py").write_text("__version__ = '1'")
-    spec = grid_spec(tmp_path, 6, HELD_AT_3)
-    spec.write_text("import helper\n" + spec.read_text())
-    run = start(spec, "--workers", 1)
+    (tmp_path / "helper.py").write_text("def unused():\n    from parts import deep")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts" / "deep.py").touch()
+    run = start(grid_spec(tmp_path, 6, HELD_AT_3), "--workers", 1)
     reached(tmp_path, "gate")
     return run
 
@@ -63,10 +63,18 @@ def test_resuming_a_finished_run_adds_no_trial(tmp_path, tune):
     assert "Best config" in gpumon("resume", run.path).stdout
     assert (tmp_path / "began").read_text() == before
     assert run.state.state == "finished"
+    (tmp_path / "spec.py").write_text((tmp_path / "spec.py").read_text() + "# edited")
+    gpumon("resume", run.path, expect=2)
+    assert run.state.state == "finished"
 
 
 @pytest.mark.parametrize(
-    ("file", "named"), [("spec.py", "the spec has changed"), ("helper.py", "helper.py has changed")]
+    ("file", "named"),
+    [
+        ("spec.py", "the spec has changed"),
+        ("helper.py", "helper.py has changed"),
+        ("parts/deep.py", "parts/deep.py has changed"),
+    ],
 )
 def test_changed_code_is_named_and_mixed_in_only_on_request(tmp_path, killed, file, named):
     with (tmp_path / file).open("a") as source:
@@ -94,7 +102,8 @@ def test_a_changed_library_version_is_named(tmp_path, start, monkeypatch):
     (tmp_path / "site" / "fastlib.py").write_text("__version__ = '1.0'")
     monkeypatch.setenv("PYTHONPATH", "site")
     spec = grid_spec(tmp_path, 1, "wait_at('gate')")
-    spec.write_text("import fastlib\n" + spec.read_text())
+    (tmp_path / "helper.py").write_text("import fastlib")
+    spec.write_text("import helper\n" + spec.read_text())
     run = start(spec)
     run.ctl("stop")
     (tmp_path / "site" / "fastlib.py").write_text("__version__ = '1.10'")
@@ -131,6 +140,34 @@ def test_the_terminal_says_so_when_the_backend_dies(tmp_path):
     done = gpumon("tune", spec, "--workers", 1, expect=1)
     assert "The backend died" in done.stderr
     assert "1 / 3" in done.stdout
+
+
+def test_a_candidate_that_keeps_taking_the_backend_down_is_given_up(tmp_path, tune):
+    setup = """
+    if i == 0 and not (HERE / "alone").exists(): wait_at("never")
+    if i == 1: os.kill(os.getppid(), signal.SIGKILL); wait_at("never")
+    """
+    run = tune(grid_spec(tmp_path, 3, setup), "--workers", 2, expect=1)
+    gpumon("resume", run.path, expect=1)
+    (tmp_path / "alone").touch()
+    gpumon("resume", run.path, expect=1)
+    gpumon("resume", run.path)
+    outcomes = run.outcomes("i")
+    assert [outcomes[i].status for i in range(3)] == ["ok", "crashed", "ok"]
+    assert "went down 3 times" in outcomes[1].error
+
+
+def test_a_run_does_not_finish_while_its_last_result_is_unwritten(tmp_path, start):
+    run = start(grid_spec(tmp_path, 1, "wait_at('gate'); 1 / 0"))
+    backend, unlimited = run.backend, resource.RLIM_INFINITY
+    reached(tmp_path, "gate")
+    backend.rlimit(resource.RLIMIT_FSIZE, (run.folder.journal.stat().st_size, unlimited))
+    (tmp_path / "gate").touch()
+    run.until(lambda state: state.trials)
+    run.ctl("pause")
+    run.ctl("pause")
+    backend.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    assert (run.finish().state, len(run.state.trials)) == ("finished", 1)
 
 
 def test_random_kills_lose_nothing_and_double_nothing(tmp_path):

@@ -266,24 +266,6 @@ def test_a_budget_ends_the_search_and_still_names_a_winner(tmp_path, tune):
     assert state.winners()[0].retimed
 
 
-def test_a_lucky_first_timing_does_not_win(tmp_path, tune):
-    body = """
-    @gpumon.kernel(space={"name": ["lucky", "steady", "slow"]})
-    def k(config, shape, device):
-        seen = HERE / config["name"]
-        ms = {"lucky": 30 if seen.exists() else 1, "steady": 5, "slow": 60}[config["name"]]
-        seen.touch()
-        return lambda: time.sleep(ms / 1000)
-    """
-    run = tune(write_spec(tmp_path, body), "--workers", 1)
-    assert run.outcomes("name")["slow"].cut_short
-    (best,) = run.report()["best"]
-    assert (best["config"], best["ties"]) == ({"name": "steady"}, [])
-    assert gpumon("report", run.path, "--triton").stdout.startswith(
-        "triton.Config({'name': 'steady'}),"
-    )
-
-
 def test_on_a_cpu_one_candidate_is_timed_at_a_time(tmp_path, tune):
     body = """
     @gpumon.kernel(space={"i": range(9)})

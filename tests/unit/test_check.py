@@ -11,8 +11,13 @@ torch.manual_seed(0)
 
 
 def problem(run, reference, **tolerances):
+    return problem_of(lambda: Case(run, reference, **tolerances))
+
+
+def problem_of(set_up):
     try:
-        check(Case(run, reference, **tolerances), run)
+        case = set_up()
+        check(case, case.run, set_up)
     except Wrong as wrong:
         return str(wrong)
     return None
@@ -104,3 +109,57 @@ def test_kernels_that_reuse_accumulate_or_work_in_place_pass():
     assert problem(lambda: x.sum(), lambda: -3.0) is None
     assert problem(lambda: np.float32(2), lambda: 2.0) is None
     assert problem(lambda: torch.empty(0), lambda: torch.empty(0)) is None
+
+
+@pytest.mark.parametrize(
+    ("in_place", "pure"),
+    [
+        (torch.relu_, torch.relu),
+        (lambda w: w.mul_(3), lambda a: a * 3),
+        (lambda w: w.add_(2), lambda a: a + 2),
+        (lambda w: w.copy_(w.sort().values), lambda a: a.sort().values),
+    ],
+)
+def test_work_in_place_on_a_copy_of_the_input_passes(in_place, pure):
+    def set_up():
+        a = torch.randn(50)
+        w = a.clone()
+        return Case(lambda: in_place(w), lambda: pure(a))
+
+    assert problem_of(set_up) is None
+
+
+def test_an_input_that_is_passed_through_excuses_only_itself():
+    x, stale = torch.arange(1.0, 9.0), torch.arange(1.0, 9.0) * 2
+    assert problem(lambda: (x * 2, x), lambda: (x * 2, x)) is None
+    assert "stale" in problem(lambda: (stale, x), lambda: (x * 2, x))
+    assert x.tolist() == list(range(1, 9))
+
+
+def test_a_stale_bytearray_does_not_pass():
+    shared = bytearray(b"abc")
+    assert "stale" in problem(lambda: shared, lambda: bytearray(b"abc"))
+
+
+def test_a_reference_that_returns_nothing_checks_nothing_and_says_so():
+    with pytest.raises(TypeError, match="must return the right output"):
+        problem(lambda: None, lambda: None)
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, torch.finfo(torch.float32).min, -math.inf])
+def test_a_mask_over_most_of_the_output_does_not_excuse_the_rest(mask):
+    x = torch.randn(300, 128)
+    x[:, 5:] = mask
+    assert problem(lambda: x + 1e-6, lambda: x.clone()) is None
+    assert problem(lambda: torch.where(x > -100, x + 0.1, x), lambda: x.clone())
+
+
+def test_a_float32_sum_as_a_python_float_gets_float32_s_tolerance():
+    assert problem(lambda: -75.53317, lambda: -75.53325) is None
+
+
+def test_one_wrong_value_at_the_end_of_a_large_output_is_found():
+    right = torch.ones(5_000_000, dtype=torch.half)
+    wrong = right.clone()
+    wrong[-1] = 2
+    assert problem(lambda: wrong, lambda: right).startswith("1 of 5,000,000 values")

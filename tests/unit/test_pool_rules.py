@@ -11,7 +11,7 @@ from gpumon.backend.schedule import Schedule
 from gpumon.backend.turns import Turns
 from gpumon.protocol import Candidate, Limits, Outcome, Retimed, Trial
 
-CAUSES = ["planned", "memory", "timeout", "oom_killer", "outside", "crash"]
+CAUSES = ["cap", "memory", "timeout", "oom_killer", "outside", "crash"]
 
 
 @given(st.integers(1, 12), st.none() | st.integers(1, 15), st.randoms(use_true_random=True))
@@ -21,7 +21,7 @@ def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
     def record(job, status):
         outcome = Outcome(status, generator.random())
         journal.append(Trial(0, job.task.candidate, outcome, "measured", "p1", 1))
-        schedule.count(journal[-1])
+        schedule.note(journal[-1])
 
     for _ in range(20_000):
         if schedule.finished:
@@ -33,14 +33,16 @@ def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
                 schedule.recall(event)
         elif step < 0.5 or not held:
             if job := schedule.take(fresh):
-                assert fresh or not job.deaths
+                assert fresh or not job.setbacks
                 held.append((job, fresh))
         else:
             job, fresh = held.pop(generator.randrange(len(held)))
             task, status = job.task, "ok"
             if step < 0.65:
-                status = policy.verdict(generator.choice(CAUSES), fresh, job.deaths)
-                job.deaths += 1
+                status = policy.verdict(
+                    generator.choice(CAUSES), int(not fresh), False, job.setbacks
+                )
+                job.setbacks += 1
                 if status is None or not isinstance(task, Measure | Compare):
                     schedule.give_back(job)
                     continue
@@ -53,6 +55,7 @@ def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
                 record(job, status)
             elif isinstance(task, Compare):
                 journal.append(Retimed(0, "k", task.candidates[0].shape, "p1", []))
+                schedule.note(journal[-1])
     assert schedule.finished
     trials = [event for event in journal if isinstance(event, Trial)]
     assert sorted(trial.candidate.id for trial in trials) == list(

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import gpumon
 from gpumon.spec import MARKED
 from gpumon.worker.loader import Spec
-from gpumon.worker.search import Search, Shuffle, as_json
+from gpumon.worker.search import Search, Shuffle
 
 
 def search(*spaces, seed=None, where=None, shapes=None):
@@ -76,5 +76,6 @@ def test_a_vast_filtered_space_is_estimated():
 
 
 def test_values_that_json_lacks_are_named_the_same_in_any_process():
-    described = as_json([np.int64(3), np.float16, (1, 2), float("inf"), object(), len])
-    assert described == [3, "float16", [1, 2], "inf", "<object object>", "len"]
+    values = [np.int64(3), np.float16, (1, 2), float("inf"), object(), lambda: 1, lambda: 2]
+    named = [3, "float16", [1, 2], "inf", "<object object>", "<lambda>", "<lambda> #2"]
+    assert [value for _, value in walk(search({"v": values}))] == named
