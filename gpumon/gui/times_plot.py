@@ -19,7 +19,8 @@ from gpumon.gui.reduce import Floats, distinct_dots
 from gpumon.protocol import Trial
 from gpumon.units import format_values
 
-_MAX_DOTS = 8000
+_MAX_DOTS = 3000
+_CELL_PX = 3
 _FAILURE_STRIP_PX = 16
 _TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
 
@@ -54,8 +55,9 @@ class TimesPlot(Plot):
         y_px = (np.nan_to_num(heights) - low) / (high - low) * self.view.height()
 
         def thinned(chosen: Any) -> tuple[Floats, Floats]:
-            cell_px = 1 if len(times_s) < _MAX_DOTS else 4
-            kept = np.flatnonzero(chosen)[distinct_dots(x_px[chosen], y_px[chosen], cell_px)]
+            kept = np.flatnonzero(chosen)
+            if len(times_s) > _MAX_DOTS:
+                kept = kept[distinct_dots(x_px[kept], y_px[kept], _CELL_PX)]
             return times_s[kept], heights[kept]
 
         for index, dots in enumerate(self.dots):
