@@ -70,7 +70,7 @@ def format_size(size_bytes: float | None) -> str:
     if size_bytes is None:
         return "–"
     for power, unit in ((4, "TiB"), (3, "GiB"), (2, "MiB"), (1, "KiB")):
-        if abs(size_bytes) >= 1024**power:
+        if abs(size_bytes) >= 0.9995 * 1024**power:
             return f"{_three_figures(size_bytes / 1024**power).replace(',', '')} {unit}"
     return f"{size_bytes:.0f} B"
 

@@ -3,9 +3,8 @@
 import time
 from collections.abc import Iterable, Sequence
 
-from rich import box
+from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
 from gpumon.analysis import wording
@@ -19,7 +18,7 @@ _MAX_COMPILED = 40
 _UNLIMITED_WIDTH = 10_000
 _NUMBERS = {"Trial", "Time", "±", "TFLOPS", "GB/s", "vs ref", "Trials", "Duration", "Compile"}
 _NUMBERS |= {"Registers", "Spills", "Shared"}
-_WRAPPED = {"Shape", "Config", "Best config", "Error", "Folder", "Verdict"}
+_MOVABLE = ("Error", "Best config", "Config", "Shape")
 
 
 def _console() -> Console:
@@ -30,17 +29,33 @@ def _console() -> Console:
 
 
 def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    cells = list(rows)
-    shown = [n for n in range(len(headers)) if any(row[n] not in ("", "–") for row in cells)]
-    if not cells:
-        return
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for header in (headers[n] for n in shown):
-        justify = "right" if header in _NUMBERS else "left"
-        table.add_column(header, justify=justify, no_wrap=header not in _WRAPPED, overflow="fold")  # type: ignore[arg-type]
-    for row in cells:
-        table.add_row(*(Text(printable(row[n])) for n in shown))
-    console.print(table)
+    """Empty columns are left out. Long ones that do not fit go on a line under their row."""
+    records = [dict(zip(headers, map(printable, row), strict=True)) for row in rows]
+    widths = {
+        header: max(map(cell_len, [header, *(record[header] for record in records)]))
+        for header in headers
+        if any(record[header] not in ("", "–") for record in records)
+    }
+    below = []
+    for header in _MOVABLE:
+        if header in widths and sum(widths.values()) + 2 * (len(widths) - 1) > console.width:
+            del widths[header]
+            below.append(header)
+
+    def line(record: dict[str, str], style: str = "") -> Text:
+        cells = [Text(record[header], style) for header in widths]
+        for cell, (header, width) in zip(cells, widths.items(), strict=True):
+            cell.align("right" if header in _NUMBERS else "left", width)
+        joined = Text("  ").join(cells)
+        joined.rstrip()
+        return joined
+
+    if records:
+        console.print(line({header: header for header in widths}, "bold"), soft_wrap=True)
+    for record in records:
+        console.print(line(record), soft_wrap=True)
+        for header in filter(below.__contains__, headers):
+            console.print(Text(f"    {record[header]}", "cyan"), soft_wrap=True)
 
 
 def print_runs(runs: list[tuple[RunFolder, Summary]]) -> None:

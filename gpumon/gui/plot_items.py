@@ -1,6 +1,7 @@
 """The pyqtgraph items that the plots are made of: axes and action marks."""
 
 import bisect
+import itertools
 import math
 from typing import Any
 
@@ -113,8 +114,8 @@ class Marks(pg.GraphicsObject):
             if self._labelled and len(labels) < 12:
                 text = mark_label(notice)
                 width, height = metrics.horizontalAdvance(text) + 10, metrics.height() + 1
-                left = x if x + width <= area.right() else x - width
-                for row in range(2):
+                sides = [at for at in (x, x - width) if area.left() <= at <= area.right() - width]
+                for left, row in itertools.product(sides, range(2)):
                     box = QRectF(left, area.top() + row * (height + 2) + 1, width, height)
                     if not any(box.adjusted(-4, 0, 4, 0).intersects(each[0]) for each in labels):
                         labels.append((box, text, colour))
