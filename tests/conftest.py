@@ -1,4 +1,5 @@
 import contextlib
+import importlib.util
 import itertools
 import os
 import subprocess
@@ -6,7 +7,6 @@ from pathlib import Path
 
 import psutil
 import pytest
-from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
@@ -15,16 +15,19 @@ from support import Run, gpumon  # noqa: E402
 from gpumon.runlog.home import list_runs  # noqa: E402
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
 
 STANDIN = Path(__file__).parent / "standin"
+
+# pytest-qt stops pytest from starting where Qt does not load, and the GPU tests must run there.
+with contextlib.suppress(ImportError):
+    import PySide6.QtWidgets  # noqa: F401
+
+    pytest_plugins = ["pytestqt.plugin"] if importlib.util.find_spec("pytestqt") else []
+
+
+def pytest_ignore_collect(collection_path, config):
+    only_gpu = config.getoption("markexpr") == "gpu"
+    return (only_gpu and collection_path.name in ("gui", "process", "unit")) or None
 
 
 @pytest.fixture(autouse=True)

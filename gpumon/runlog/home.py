@@ -18,13 +18,20 @@ def home() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("gpumon")
 
 
+def _version() -> str:
+    from importlib import metadata
+
+    try:
+        return metadata.version("gpumon")
+    except metadata.PackageNotFoundError:  # run from a checkout, through PYTHONPATH
+        return "unknown"
+
+
 def create_run(request: Request, out: Path | None = None) -> RunFolder:
     """Make a run's folder. One made elsewhere is linked from the home, so that it is listed."""
-    from importlib.metadata import version
-
     run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     listed = home() / "runs" / run_id
-    meta = Meta(FORMAT, run_id, time.time(), version("gpumon"), request)
+    meta = Meta(FORMAT, run_id, time.time(), _version(), request)
     folder = RunFolder.create((out or listed).resolve(), meta)
     if out is not None:
         with contextlib.suppress(OSError):  # a read-only home must not stop a run with --out
