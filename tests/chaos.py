@@ -28,7 +28,9 @@ class Aftermath:
 
 def run_chaos(folder, candidates, worker_kills, backend_kills, seed):
     generator = random.Random(seed)
-    spec = grid_spec(folder, candidates, "subprocess.run(['sleep', '0.02'])")
+    # The last candidate waits, so that the run cannot end before every kill is dealt.
+    setup = f"subprocess.run(['sleep', '0.02'])\nif i == {candidates - 1}: wait_at('gate')"
+    spec = grid_spec(folder, candidates, setup)
     gpumon("tune", spec, "--out", folder / "run", "--workers", 3, "--max-tasks", 25, "--detach")
     run = Run(folder / "run")
     victims = ["worker"] * worker_kills + ["backend"] * backend_kills
@@ -60,6 +62,7 @@ def run_chaos(folder, candidates, worker_kills, backend_kills, seed):
         else:
             wait_for(lambda backend=backend: _kill_a_worker(backend, generator))
         kills[victim] += 1
+    (folder / "gate").touch()
     state = run.finish()
     with contextlib.suppress(AssertionError):
         wait_for(lambda: not any(map(is_running, seen)), timeout_s=2)
