@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import select
 
 from gpumon.units import printable
 
@@ -23,15 +22,6 @@ class Capture:
     def drain(self) -> None:
         for _ in range(_MAX_DRAIN_BYTES >> 16):
             if not self._read():
-                break
-
-    def wait(self, first_s: float, between_s: float) -> None:
-        """Block briefly for a burst of output."""
-        poll = select.poll()
-        if self._descriptor is not None:
-            poll.register(self._descriptor, select.POLLIN)
-        for patience_s in (first_s, *[between_s] * 20):
-            if not poll.poll(patience_s * 1000) or not self._read():
                 break
 
     def tail(self) -> str:

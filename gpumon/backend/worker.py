@@ -1,5 +1,6 @@
 """The backend's handle on one worker process."""
 
+import asyncio
 import contextlib
 import os
 import re
@@ -15,9 +16,9 @@ from gpumon.backend.schedule import Job
 from gpumon.backend.spawner import Spawned
 from gpumon.sensors import memory
 from gpumon.sensors.processes import descendant_pids, read_rss_bytes
-from gpumon.worker import STACK_SIGNAL
+from gpumon.worker import LAST_STACK_SIGNAL
 
-_STACK_PATIENCE_S = 0.1
+_STACK_PATIENCE_S = 1.0
 
 
 class Worker:
@@ -54,6 +55,7 @@ class Worker:
         self.stdout, self.stderr = Capture(spawned.stdout), Capture(spawned.stderr)
         self.stacks = Capture(spawned.stacks, keep_start=True)
         self._oom_kills = memory.oom_kills()
+        self._fallback: asyncio.TimerHandle | None = None
         self._busy_before_s = 0.0
         self._busy_since_s: float | None = time.monotonic()
 
@@ -108,11 +110,16 @@ class Worker:
         # Still our unreaped child, so neither its PID nor its group can be another process's.
         self.held_bytes = sum(self.tree_rss_bytes()) or None
         if with_stack:
-            os.kill(self.pid, STACK_SIGNAL)
-            self.stacks.wait(_STACK_PATIENCE_S, between_s=0.005)
-        with contextlib.suppress(OSError):  # it has no group until it has started
-            os.killpg(self.pid, signal.SIGKILL)
-        os.kill(self.pid, signal.SIGKILL)
+            os.kill(self.pid, LAST_STACK_SIGNAL)
+            self._fallback = asyncio.get_running_loop().call_later(_STACK_PATIENCE_S, self._sigkill)
+        else:
+            self._sigkill()
+
+    def _sigkill(self) -> None:
+        if self.exit_code is None:
+            with contextlib.suppress(OSError):  # it has no group until it has started
+                os.killpg(self.pid, signal.SIGKILL)
+            os.kill(self.pid, signal.SIGKILL)
 
     def read_last_words(self) -> None:
         """A result that was sent just before the end still counts."""
@@ -125,6 +132,8 @@ class Worker:
             capture.close()
 
     def close(self) -> None:
+        if self._fallback:
+            self._fallback.cancel()
         with contextlib.suppress(ValueError):  # raised for a process that would not die
             self._process.close()
 

@@ -6,8 +6,11 @@ messages are plain dicts; ``gpumon.backend.messages`` gives their shapes.
 
 from typing import Any
 
+# Real-time signals, which no library that a spec imports is likely to claim.
 STACK_SIGNAL = 40
-"""Makes a worker write its stack. A real-time signal, which no library is likely to claim."""
+"""Makes a worker write its stack."""
+LAST_STACK_SIGNAL = 41
+"""Makes a worker write its stack, and die."""
 
 
 def entry(*arguments: Any) -> None:

@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
-from gpumon.worker import STACK_SIGNAL
+from gpumon.worker import LAST_STACK_SIGNAL, STACK_SIGNAL
 from gpumon.worker.channel import Json
 
 _MAX_TEXT = 4000
@@ -29,6 +29,7 @@ def record_stack_at_death(descriptor: int) -> None:
     faulthandler.enable(descriptor)
     signal.signal(STACK_SIGNAL, signal.SIG_IGN)  # for when faulthandler has stood down
     faulthandler.register(STACK_SIGNAL, descriptor)
+    faulthandler.register(LAST_STACK_SIGNAL, descriptor, chain=True)
     # LLVM ends the process with C's exit(), which Python never hears of. As an exit handler,
     # raise(STACK_SIGNAL) gets the stack without running Python code in a dying process.
     libc = ctypes.CDLL(None)

@@ -35,6 +35,10 @@ def hang():
 def hang_in_c():
     ctypes.PyDLL(None).pthread_spin_lock(ctypes.byref(ctypes.c_int(-1)))
 
+def hang_deaf():
+    signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+    time.sleep(600)
+
 def hold_the_pipe():
     if os.fork() == 0:
         time.sleep(600)
@@ -56,7 +60,7 @@ def fine():
     pass
 
 BAD = [abort, segfault, python_exit, c_exit, hang, hang_in_c, hold_the_pipe, sigkill, raises,
-       system_exit, memory_error, close_descriptors]
+       system_exit, memory_error, close_descriptors, hang_deaf]
 
 @gpumon.kernel(space=[{"i": i, "do": do} for i, do in enumerate(d for b in BAD for d in (fine, b))])
 def k(config, shape, device):
@@ -66,9 +70,9 @@ def k(config, shape, device):
 
 def test_each_death_is_one_row_and_no_neighbour_is_blamed(tmp_path, tune):
     run = tune(write_spec(tmp_path, DEATHS), "--workers", 3, "--timeout", 3)
-    assert len(run.outcomes("i")) == 24
+    assert len(run.outcomes("i")) == 26
     trials = run.state.trials
-    assert [t.outcome.status for t in trials if t.candidate.config["do"] == "fine"] == ["ok"] * 12
+    assert [t.outcome.status for t in trials if t.candidate.config["do"] == "fine"] == ["ok"] * 13
     by_name = {trial.candidate.config["do"]: trial.outcome for trial in trials}
     assert {name: (each.status, each.signal) for name, each in by_name.items()} == {
         "fine": ("ok", None),
@@ -77,6 +81,7 @@ def test_each_death_is_one_row_and_no_neighbour_is_blamed(tmp_path, tune):
         "python_exit": ("crashed", None),
         "c_exit": ("crashed", None),
         "close_descriptors": ("crashed", None),
+        "hang_deaf": ("timeout", None),
         "hang": ("timeout", None),
         "hang_in_c": ("timeout", None),
         "hold_the_pipe": ("crashed", "SIGABRT"),
@@ -85,7 +90,7 @@ def test_each_death_is_one_row_and_no_neighbour_is_blamed(tmp_path, tune):
         "system_exit": ("failed", None),
         "memory_error": ("out_of_memory", None),
     }
-    for name in by_name.keys() - {"fine", "sigkill", "close_descriptors"}:
+    for name in by_name.keys() - {"fine", "sigkill", "close_descriptors", "hang_deaf"}:
         assert f"in {name}" in by_name[name].stack
         assert by_name[name].time_ms is None
     assert by_name["abort"].stderr == "last words"
