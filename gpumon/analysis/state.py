@@ -49,7 +49,6 @@ class ProcessState:
     pid: int
     role: Role
     name: str
-    started_s: float
     alive: bool = True
     rss_bytes: int | None = None
     peak_rss_bytes: int | None = None
@@ -164,9 +163,7 @@ class RunState:
             case protocol.Retimed():
                 self._finish_task(event.source)
             case protocol.ProcessStarted():
-                process = ProcessState(
-                    event.source, event.pid, event.role, event.name, event.time_s
-                )
+                process = ProcessState(event.source, event.pid, event.role, event.name)
                 self.processes[event.source] = self.alive[event.source] = process
             case protocol.ProcessEnded():
                 self._end_process(event.source)

@@ -59,12 +59,6 @@ def tool_button(text: str, on_click: Callable[[], object]) -> QToolButton:
     return made
 
 
-def card() -> QFrame:
-    made = QFrame()
-    made.setProperty("look", "card")
-    return made
-
-
 def text_view(placeholder: str = "") -> QPlainTextEdit:
     made = QPlainTextEdit(readOnly=True, placeholderText=placeholder)
     made.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
