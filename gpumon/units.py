@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from collections.abc import Mapping
 
 from gpumon.errors import InputError
@@ -119,6 +120,15 @@ def format_values(values: Mapping[str, object]) -> str:
         f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for name, value in values.items()
     )
+
+
+def format_kernel(kernel: str, values: Mapping[str, object]) -> str:
+    """A kernel with its shape or config: ``matmul m=512 n=512``."""
+    return f"{kernel} {format_values(values)}".strip()
+
+
+def format_date(unix_s: float) -> str:
+    return time.strftime("%d %b %H:%M", time.localtime(unix_s))
 
 
 def printable(text: str) -> str:

@@ -1,11 +1,9 @@
 """The commands that change a live pool."""
 
-import msgspec
-
 from gpumon.backend import policy
 from gpumon.backend.pool import Pool
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Limits, LimitsChanged, Reply, RestartWorkers, SetLimits
+from gpumon.protocol import Limits, Reply, RestartWorkers, SetLimits
 from gpumon.units import format_duration, format_size
 
 
@@ -33,14 +31,9 @@ def set_limits(pool: Pool, recorder: Recorder, command: SetLimits) -> Reply:
     if limits == before:
         return Reply(True, "The limits are already set that way.")
     reason = ", ".join(changes or _phrases(limits))
-    record_limits(pool, recorder)
+    pool.record_limits()
     recorder.notice("limits", f"Limits changed: {reason}.", reason)
     return Reply(True, f"Set {reason}.")
-
-
-def record_limits(pool: Pool, recorder: Recorder) -> None:
-    limits = msgspec.structs.replace(pool.limits, workers=pool.size)
-    recorder.record(LimitsChanged(recorder.now(), limits))
 
 
 def _phrases(limits: Limits) -> list[str]:

@@ -4,6 +4,8 @@ import os
 import time
 from collections.abc import Callable
 
+import msgspec
+
 from gpumon.backend import policy
 from gpumon.backend.messages import (
     ANSWER_TO,
@@ -28,7 +30,7 @@ from gpumon.backend.sweep import Sweep
 from gpumon.backend.traffic import Traffic
 from gpumon.backend.worker import Worker
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import Limits, Phase, WorkerChanged
+from gpumon.protocol import Limits, LimitsChanged, Phase, WorkerChanged
 from gpumon.sensors import memory
 from gpumon.sensors.processes import read_rss_bytes
 from gpumon.units import format_size
@@ -59,6 +61,7 @@ class Pool:
         self.limits = limits
         self.workers: list[Worker] = []
         self.fresh_rss_bytes: int | None = None
+        self._recorded_size = 0
         self._closed = False
         self._has_lost_workers = False
         self._failed_starts = 0
@@ -79,6 +82,8 @@ class Pool:
 
     def reconcile(self, working: bool) -> None:
         """Retire, replace and, if ``working``, hand out tasks."""
+        if self.size != self._recorded_size:  # the default count follows the device, once known
+            self.record_limits()
         self._retire_idle()
         self._fill_seats()
         if working:
@@ -89,6 +94,11 @@ class Pool:
                 self.reconcile(working)
         self._traffic.grant()
         self._keep_spares()
+
+    def record_limits(self) -> None:
+        self._recorded_size = self.size
+        limits = msgspec.structs.replace(self.limits, workers=self._recorded_size)
+        self._recorder.record(LimitsChanged(self._recorder.now(), limits))
 
     def restart(self, workers: list[Worker], now: bool) -> None:
         self._failed_starts = 0

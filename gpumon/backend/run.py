@@ -102,7 +102,6 @@ class Run:
         self._pool = Pool(
             recorder, self._monitor, spawner, plan, self._sweep, history.limits, self._step_soon
         )
-        self._recorded_size = 0
         self._step()
         self._every(self._request.interval_s, self._monitor.sample_host)
         self._every(self._request.interval_s, self._gpus.sample)
@@ -133,9 +132,6 @@ class Run:
         if schedule.finished and not self._recorder.journal.problem:
             self._end("finished", None if schedule.ok else "No candidate worked.")
             return
-        if pool.size != self._recorded_size:
-            self._recorded_size = pool.size
-            control.record_limits(pool, self._recorder)
         pool.reconcile(working=self._state == "running")
 
     def _watch(self) -> None:
@@ -184,9 +180,7 @@ class Run:
         if isinstance(command, RestartWorkers):
             return control.restart_workers(self._pool, command)
         if isinstance(command, SetLimits):
-            reply = control.set_limits(self._pool, self._recorder, command)
-            self._recorded_size = self._pool.size
-            return reply
+            return control.set_limits(self._pool, self._recorder, command)
         if isinstance(command, Pause):
             self._paused_for_disk = False
             if self._state != "paused":

@@ -21,7 +21,7 @@ from gpumon.protocol import (
     TrialStarted,
 )
 from gpumon.sensors.processes import read_rss_bytes
-from gpumon.units import MIB, format_size, format_values
+from gpumon.units import MIB, format_kernel, format_size
 
 _MAX_OUTPUT_BYTES = 16 * MIB
 _MAX_STDERR_LINES = 20
@@ -29,7 +29,7 @@ _MAX_LISTING_DEATHS = 5
 
 
 def _describe(candidate: Candidate) -> str:
-    return f"{candidate.kernel} {format_values({**candidate.shape, **candidate.config})}".strip()
+    return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})
 
 
 class Sweep:
@@ -166,7 +166,7 @@ class Sweep:
             self._recorder.notice("finalists", f"{message} {failure.error}")
         else:
             self._record_final(worker, job, Compared([]))
-            who = f"{task.candidates[0].kernel} {format_values(task.candidates[0].shape)}".strip()
+            who = format_kernel(task.candidates[0].kernel, task.candidates[0].shape)
             message = f"The finalists of {who} keep their first timings: {failure.error}"
             self._recorder.notice("finalists", message)
 

@@ -1,6 +1,5 @@
 """Tables for the terminal. Every cell is plain text, never markup."""
 
-import time
 from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
@@ -11,7 +10,7 @@ from gpumon.analysis import wording
 from gpumon.analysis.state import RunState
 from gpumon.protocol import Trial
 from gpumon.runlog.folder import RunFolder, Summary
-from gpumon.units import format_duration, format_values, printable
+from gpumon.units import format_date, format_duration, format_kernel, format_values, printable
 
 _MAX_FAILURES = 10
 _MAX_COMPILED = 40
@@ -65,7 +64,7 @@ def print_runs(runs: list[tuple[RunFolder, Summary]]) -> None:
             summary.name or folder.name,
             summary.state,
             summary.progress,
-            time.strftime("%d %b %H:%M", time.localtime(folder.meta.created_unix_s)),
+            format_date(folder.meta.created_unix_s),
             format_duration(summary.duration_s),
         ]
         for folder, summary in runs
@@ -120,7 +119,7 @@ def print_result(folder: RunFolder, state: RunState) -> None:
     say("\nWithin noise of the best, and how each differs from it:" if tied else None, "dim")
     for winner in tied:
         candidate = winner.trial.candidate
-        where = f"{candidate.kernel} {format_values(candidate.shape)}".strip()
+        where = format_kernel(candidate.kernel, candidate.shape)
         say(f"  {where}: {wording.tied_configs(winner)}", "dim")
     numbered = list(enumerate(state.trials, start=1))
     if plan and plan.timing == "compile_only":

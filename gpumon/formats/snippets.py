@@ -6,7 +6,7 @@ from pathlib import Path
 import gpumon
 from gpumon.analysis.winners import Winner
 from gpumon.protocol import Planned, Request, Trial
-from gpumon.units import format_ms, format_values, printable
+from gpumon.units import format_kernel, format_ms, printable
 
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
@@ -21,7 +21,7 @@ def triton_configs(winners: list[Winner]) -> str:
         candidate = winner.trial.candidate
         config = dict(candidate.config)
         options = [f"{name}={config.pop(name)!r}" for name in _LAUNCH_OPTIONS if name in config]
-        note = f"{candidate.kernel} {format_values(candidate.shape)}".strip()
+        note = format_kernel(candidate.kernel, candidate.shape)
         note += f": {format_ms(winner.time_ms)}, {winner.verdict}"
         lines.append(f"triton.Config({', '.join([repr(config), *options])}),  {_comment(note)}")
     return "\n".join(lines)

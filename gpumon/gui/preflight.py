@@ -7,6 +7,7 @@ import sys
 
 from gpumon.errors import GpumonError
 
+_NO_DISPLAY = "There is no display. Over ssh, connect with `ssh -X`."
 _WITHOUT_WINDOW = "`gpumon tune` runs a sweep in the terminal, and needs no window."
 
 # A library that Qt's wheel does not bring, and its package on Debian and on Fedora.
@@ -76,16 +77,14 @@ def explain_failure(qt_said: str) -> str:
     elif display:
         problem = f"The display {display} cannot be opened."
     else:
-        problem = "There is no display. Over ssh, connect with `ssh -X`."
+        problem = _NO_DISPLAY
     return f"{problem}\n{_WITHOUT_WINDOW}"
 
 
 def require_display() -> None:
     variables = ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM")
     if sys.platform == "linux" and not any(map(os.environ.get, variables)):
-        raise GpumonError(
-            f"There is no display. Over ssh, connect with `ssh -X`.\n{_WITHOUT_WINDOW}"
-        )
+        raise GpumonError(f"{_NO_DISPLAY}\n{_WITHOUT_WINDOW}")
     try:
         import PySide6.QtWidgets  # noqa: F401
     except ImportError as error:

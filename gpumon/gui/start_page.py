@@ -1,7 +1,5 @@
 """The first tab: New run, Open, and the live and recent runs."""
 
-import time
-
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QIcon, QShowEvent
 from PySide6.QtWidgets import QHBoxLayout, QLabel, QVBoxLayout, QWidget
@@ -12,7 +10,7 @@ from gpumon.gui.table import Column, Table
 from gpumon.gui.widgets import STATE_TONES, button, label
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.home import list_runs
-from gpumon.units import format_duration
+from gpumon.units import format_date, format_duration
 
 _Run = tuple[RunFolder, Summary]
 _COLUMNS: list[Column[_Run]] = [
@@ -24,7 +22,7 @@ _COLUMNS: list[Column[_Run]] = [
     ),
     Column(
         "Started",
-        lambda run: time.strftime("%d %b %H:%M", time.localtime(run[0].meta.created_unix_s)),
+        lambda run: format_date(run[0].meta.created_unix_s),
         lambda run: run[0].meta.created_unix_s,
     ),
     Column("Id", lambda run: run[0].meta.id, tone=lambda run: "muted"),

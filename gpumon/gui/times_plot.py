@@ -17,7 +17,7 @@ from gpumon.gui.plot import NEAR_PX, Plot
 from gpumon.gui.plot_items import LogTimeAxis
 from gpumon.gui.reduce import Floats, distinct_dots
 from gpumon.protocol import Trial
-from gpumon.units import format_values
+from gpumon.units import format_kernel, format_values
 
 _MAX_DOTS = 3000
 _CELL_PX = 3
@@ -86,7 +86,7 @@ class TimesPlot(Plot):
         trial = self._trials[index]
         ok = trial.outcome.status == "ok"
         return (
-            f"{trial.candidate.kernel} {format_values(trial.candidate.shape)}\n"
+            f"{format_kernel(trial.candidate.kernel, trial.candidate.shape)}\n"
             f"{format_values(trial.candidate.config)}\n"
             + (wording.trial_time(trial) if ok else wording.first_line(trial))
         )

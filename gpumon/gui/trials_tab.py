@@ -14,7 +14,14 @@ from gpumon.gui.run_model import RunModel
 from gpumon.gui.table import Column, Table
 from gpumon.gui.widgets import label, text_view, tool_button
 from gpumon.protocol import Trial
-from gpumon.units import format_clock, format_ms, format_rate, format_size, format_values
+from gpumon.units import (
+    format_clock,
+    format_kernel,
+    format_ms,
+    format_rate,
+    format_size,
+    format_values,
+)
 
 _Row = tuple[int, Trial]
 
@@ -75,7 +82,7 @@ def _details(trial: Trial) -> str:
         time += "; cut short as clearly slower than the best" if outcome.cut_short else ""
     facts = {
         "Error": outcome.error,
-        "Kernel": f"{candidate.kernel} {format_values(candidate.shape)}",
+        "Kernel": format_kernel(candidate.kernel, candidate.shape),
         "Config": format_values(candidate.config),
         "Time": time if outcome.status == "ok" else None,
         "Checked": "against the reference" if outcome.checked else "no",

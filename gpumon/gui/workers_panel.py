@@ -28,7 +28,7 @@ from gpumon.gui import theme
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.widgets import ElidedLabel, label, tool_button
 from gpumon.protocol import MAX_WORKERS, RestartWorkers, SetLimits, TrialStarted
-from gpumon.units import format_duration, format_size, format_values
+from gpumon.units import format_duration, format_kernel, format_size
 
 _TREND_S = 60.0
 
@@ -126,11 +126,9 @@ class WorkerRow(QFrame):
             status = f"{verb} · {format_duration(max(0, round(self._model.now_s - doing.time_s)))}"
             if isinstance(doing, TrialStarted):
                 candidate = doing.candidate
-                what = (
-                    f"{candidate.kernel} {format_values({**candidate.config, **candidate.shape})}"
-                )
+                what = format_kernel(candidate.kernel, {**candidate.config, **candidate.shape})
             else:
-                what = f"finalists of {doing.kernel} {format_values(doing.shape)}"
+                what = f"finalists of {format_kernel(doing.kernel, doing.shape)}"
         figures = [f"RSS {format_size(process.rss_bytes)}"]
         gpu = state.gpus.get(process.gpu or "")
         if process.gpu or process.gpu_bytes:
