@@ -6,106 +6,32 @@ field may be added, with a default, but never renamed or removed.
 """
 
 import re
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from gpumon.records import (
+    Candidate,
+    Evidence,
+    Finalist,
+    FindingKind,
+    Forecast,
+    Gpu,
+    Limits,
+    Outcome,
+    Phase,
+    Remedy,
+    Role,
+    Size,
+    State,
+    Timing,
+    Value,
+    Verdict,
+)
+
 VERSION = 1
 MAX_LINE_BYTES = 16 << 20
-MAX_WORKERS = 256
-DEFAULT_TIMEOUT_S = 300.0
-
-State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
-Status = Literal[
-    "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
-]
-Timing = Literal["measured", "interpreted", "cached", "compile_only"]
-Role = Literal["backend", "worker", "spare", "compiler", "helper"]
-Phase = Literal["starting", "ready", "retiring", "gone"]
-
-LIVE_STATES: tuple[State, ...] = ("running", "paused")
-
-
-class Value(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A part of a message."""
-
-
-class Limits(Value, frozen=True):
-    """What a user can change while a run is live. None is no limit, or the default count."""
-
-    workers: int | None = None
-    max_tasks: int | None = None
-    max_rss_bytes: int | None = None
-    timeout_s: float | None = None
-
-
-class Request(Value, frozen=True):
-    """A sweep as the user asked for it. ``spec`` is an absolute path or a built-in's name."""
-
-    spec: str | None
-    python: str
-    cwd: str
-    device: str = "auto"
-    target: str | None = None
-    trials: int | None = None
-    budget_s: float | None = None
-    seed: int | None = None
-    interval_s: float = 1.0
-    limits: Limits = Limits(timeout_s=DEFAULT_TIMEOUT_S)
-
-
-class Candidate(Value, frozen=True):
-    """One config of one kernel on one shape. ``id`` is its position in the search order."""
-
-    id: int
-    kernel: str
-    shape: dict[str, Any]
-    config: dict[str, Any]
-
-
-class Resources(Value, frozen=True):
-    """What a compiled Triton kernel needs."""
-
-    registers: int | None = None
-    spill_bytes: int | None = None
-    shared_bytes: int | None = None
-
-
-class Outcome(Value, frozen=True):
-    """How a candidate ended. ``time_ms`` is a median and ``spread_ms`` an interquartile range."""
-
-    status: Status
-    time_ms: float | None = None
-    spread_ms: float | None = None
-    repeats: int | None = None
-    cut_short: bool = False
-    checked: bool = False
-    compile_ms: float | None = None
-    flops: float | None = None
-    bytes: float | None = None
-    resources: Resources | None = None
-    error: str | None = None
-    signal: str | None = None
-    stack: str | None = None
-    stderr: str | None = None
-
-
-class Finalist(Value, frozen=True):
-    """A candidate's second timing, or the error that took it out of the running."""
-
-    id: int
-    time_ms: float | None = None
-    spread_ms: float | None = None
-    repeats: int | None = None
-    error: str | None = None
-
-
-class Gpu(Value, frozen=True):
-    uuid: str
-    index: int
-    name: str
-    total_bytes: int | None = None
 
 
 def _snake_case(name: str) -> str:
@@ -153,6 +79,8 @@ class StateChanged(Timed, frozen=True):
 
 class LimitsChanged(Timed, frozen=True):
     limits: Limits
+    allowed_workers: int | None = None
+    """Set while the guard holds the pool below the count that was asked for."""
 
 
 class ProcessStarted(Timed, frozen=True):
@@ -162,6 +90,8 @@ class ProcessStarted(Timed, frozen=True):
     pid: int
     role: Role
     name: str
+    owner: str | None = None
+    """The source of the worker that it descends from."""
 
 
 class ProcessEnded(Timed, frozen=True):
@@ -180,10 +110,12 @@ class WorkerChanged(Timed, frozen=True):
 class GpusFound(Timed, frozen=True):
     gpus: list[Gpu]
     problem: str | None = None
+    note: str | None = None
+    """Something that this machine cannot report, though nothing is wrong."""
 
 
 class Sample(Timed, frozen=True):
-    """Readings by metric, then by source: a process's, or a GPU's UUID. None is unknown."""
+    """Readings by metric, then by source, as named in ``gpumon.metrics``. None is unknown."""
 
     values: dict[str, dict[str, int | float | None]]
 
@@ -204,6 +136,7 @@ class Trial(Timed, frozen=True):
     worker: int | None = None
     gpu: str | None = None
     rss_bytes: int | None = None
+    throttled: str | None = None
 
 
 class RetimeStarted(Timed, frozen=True):
@@ -232,6 +165,27 @@ class Notice(Timed, frozen=True):
     freed_bytes: int | None = None
 
 
+class Found(Timed, frozen=True):
+    """A finding as it stands now. ``kind`` and ``series`` identify it for the whole run."""
+
+    kind: FindingKind
+    series: str
+    message: str
+    advice: str = ""
+    active: bool = True
+    evidence: Evidence = msgspec.field(default_factory=dict)
+    bytes_per_s: float | None = None
+    bytes_per_trial: float | None = None
+    forecast: Forecast | None = None
+    remedy: Remedy | None = None
+
+
+class Judged(Timed, frozen=True):
+    """The verdicts that have changed, by metric, then by source."""
+
+    verdicts: dict[str, dict[str, Verdict]]
+
+
 class Output(Timed, frozen=True):
     source: str
     text: str
@@ -252,6 +206,8 @@ Event = (
     | RetimeStarted
     | Retimed
     | Notice
+    | Found
+    | Judged
     | Output
 )
 
@@ -289,6 +245,9 @@ class SetLimits(Message, frozen=True):
     max_tasks: int | UnsetType | None = UNSET
     max_rss_bytes: int | UnsetType | None = UNSET
     timeout_s: float | UnsetType | None = UNSET
+    max_gpu_memory: Size | UnsetType | None = UNSET
+    max_total_bytes: int | UnsetType | None = UNSET
+    guard: bool | UnsetType = UNSET
 
     def applied_to(self, limits: Limits) -> Limits:
         changes = msgspec.structs.asdict(self)

@@ -2,21 +2,18 @@ import contextlib
 import importlib.util
 import itertools
 import os
-import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import Run, gpumon  # noqa: E402
+from support import STANDIN, Run, build_drivers, gpumon  # noqa: E402
 
 from gpumon.runlog.home import list_runs  # noqa: E402
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
-STANDIN = Path(__file__).parent / "standin"
 
 # pytest-qt stops pytest from starting where Qt does not load, and the GPU tests must run there.
 with contextlib.suppress(ImportError):
@@ -35,6 +32,8 @@ def private_home(tmp_path, tmp_path_factory, monkeypatch):
     """Each test has its own runs, and none of them outlives it."""
     monkeypatch.setenv("GPUMON_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
+    for name in ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY"):  # no notifications
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
     yield
     for folder, summary in list_runs():
@@ -73,21 +72,23 @@ def start(tune):
 
 
 @pytest.fixture(scope="session")
-def nvml_library(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("nvml")
-    command = ["cc", "-std=c11", "-O2", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1"]
-    subprocess.run([*command, "-o", folder / "libnvidia-ml.so.1", STANDIN / "nvml.c"], check=True)
-    return folder
+def driver_libraries(tmp_path_factory):
+    return build_drivers(tmp_path_factory.mktemp("drivers"))
 
 
 @pytest.fixture
-def nvml(nvml_library, tmp_path, monkeypatch):
-    """Puts the stand-in driver in front of any real one. Call it to say what it reports."""
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_library), prepend=os.pathsep)
+def drivers(driver_libraries, tmp_path, monkeypatch):
+    """Puts the stand-in drivers in front of any real ones. Call it to say what they report."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(driver_libraries), prepend=os.pathsep)
     monkeypatch.setenv("STANDIN_GPUS", str(tmp_path / "gpus"))
+    monkeypatch.setenv("GPUMON_SYSFS", str(tmp_path / "sys"))
+    monkeypatch.setenv("ROCM_HOME", str(driver_libraries))
+    for vendor in ("CUDA", "HIP", "ROCR"):
+        monkeypatch.delenv(f"{vendor}_VISIBLE_DEVICES", raising=False)
 
     def describe(*lines):
-        (tmp_path / "gpus.new").write_text("\n".join(lines) + "\n")
+        text = "\n".join(lines) + "\n"
+        (tmp_path / "gpus.new").write_text(text, errors="surrogateescape")
         (tmp_path / "gpus.new").replace(tmp_path / "gpus")
 
     return describe

@@ -14,7 +14,8 @@ from gpumon.client.feed import snapshot
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalReader
 
-MIB = 1 << 20
+MIB, GIB = 1 << 20, 1 << 30
+STANDIN = Path(__file__).parent / "standin"
 GPUMON = [sys.executable, "-m", "gpumon"]
 
 PRELUDE = """\
@@ -41,6 +42,15 @@ def work():
     return sum(range(200))
 
 """
+
+
+def build_drivers(folder):
+    """The stand-in libraries, in a folder that serves as LD_LIBRARY_PATH and as ROCM_HOME."""
+    for source, library in (("nvml.c", "libnvidia-ml.so.1"), ("amdsmi.c", "libamd_smi.so")):
+        command = ["cc", "-std=c11", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{library}"]
+        subprocess.run([*command, "-o", folder / library, STANDIN / source], check=True)
+    (folder / "lib").symlink_to(".")
+    return folder
 
 
 def write_spec(folder, body, name="spec.py"):

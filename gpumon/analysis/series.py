@@ -21,8 +21,17 @@ class Series:
     def last(self) -> float | None:
         return self.values[-1] if self.values and not math.isnan(self.values[-1]) else None
 
+    @property
+    def peak(self) -> int | None:
+        return max((int(value) for value in self.values if not math.isnan(value)), default=None)
+
 
 class SeriesSet(dict[str, Series]):
+    def add_one(self, name: str, time_s: float, value: float | None) -> None:
+        if name not in self:
+            self[name] = Series()
+        self[name].add(time_s, value)
+
     def add(self, time_s: float, values: dict[str, float | None]) -> None:
         """Add one reading of every series. Those without a value get a gap."""
         for name in values:

@@ -5,7 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from gpumon.protocol import Candidate, Event, Finalist, Retimed, Trial
+from gpumon.protocol import Event, Retimed, Trial
+from gpumon.records import Candidate, Finalist
 
 _TIE_FLOOR = 0.02
 _TIE_ERRORS = 3

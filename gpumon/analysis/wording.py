@@ -3,6 +3,7 @@
 from gpumon.analysis.state import RunState
 from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
 from gpumon.protocol import Planned, Trial
+from gpumon.records import Size
 from gpumon.units import format_duration, format_ms, format_rate, format_size, format_values
 
 TIMING_LABELS = {
@@ -30,6 +31,10 @@ _CAVEATS = {
 
 def caveat(plan: Planned | None) -> str | None:
     return _CAVEATS.get(plan.timing) if plan else None
+
+
+def size(limit: Size) -> str:
+    return f"{limit.share * 100:g}%" if limit.share else format_size(limit.bytes)
 
 
 def status_label(status: str) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 
 from gpumon.units import printable
 
@@ -10,10 +11,12 @@ _MAX_DRAIN_BYTES = 1 << 20
 
 
 class Capture:
-    def __init__(self, descriptor: int, keep_start: bool = False) -> None:
+    def __init__(
+        self, descriptor: int, on_output: Callable[[], None], keep_start: bool = False
+    ) -> None:
         os.set_blocking(descriptor, False)
         self._descriptor: int | None = descriptor
-        self._keep_start = keep_start
+        self._on_output, self._keep_start = on_output, keep_start
         self._tail = b""
         self._unreported = b""
         self._dropped_bytes = 0
@@ -60,4 +63,5 @@ class Capture:
         self._tail = tail[: 2 * _KEPT_BYTES] if self._keep_start else tail[-_KEPT_BYTES:]
         self._dropped_bytes += max(0, len(unreported) - _KEPT_BYTES)
         self._unreported = unreported[-_KEPT_BYTES:]
+        self._on_output()
         return True

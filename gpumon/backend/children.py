@@ -19,10 +19,15 @@ class Children:
 
     def __init__(self) -> None:
         self.names: dict[int, str] = {}
+        self.free_sessions: set[int] = set()
+        """Those of alert commands. What they leave running is the user's own business."""
         self.mark = secrets.token_hex(16)
         short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
         self.scratch = Path(tempfile.mkdtemp(prefix="gpumon-", dir=None if short else "/tmp"))
-        self._janitor = self.start_helper("janitor", "gpumon.backend.janitor")
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-m", "gpumon.backend.janitor"], stdin=subprocess.PIPE, bufsize=0
+        )
+        self.names[self._janitor.pid] = "janitor"
         assert self._janitor.stdin
         self._to_janitor = self._janitor.stdin.fileno()
         os.write(self._to_janitor, b"%s %s\n" % (self.mark.encode(), os.fsencode(self.scratch)))
@@ -32,25 +37,18 @@ class Children:
         with contextlib.suppress(OSError):  # it has other ways to find most processes
             os.write(self._to_janitor, b"%s%d %d\n" % (b"+" if alive else b"-", pid, start_ticks))
 
-    def start_helper(self, name: str, module: str, *arguments: str) -> "subprocess.Popen[bytes]":
-        helper = subprocess.Popen(
-            [sys.executable, "-m", module, *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        )
-        self.names[helper.pid] = name
-        return helper
-
     def end_strays(self) -> bool:
         """Kill what dead workers left, and return whether there was any.
 
         The kernel hands those to us, a generation at a time. A child's PID cannot be reused until
         its parent reaps it, so each one here is verified.
         """
-        strays = [pid for pid in child_pids(os.getpid()) if pid not in self.names]
-        for pid in strays:
-            with contextlib.suppress(OSError):
-                if os.waitpid(pid, os.WNOHANG)[0] == 0:
-                    os.kill(pid, signal.SIGKILL)
-        return bool(strays)
+        found = False
+        for pid in child_pids(os.getpid()):
+            if pid not in self.names:
+                with contextlib.suppress(OSError):
+                    is_free = os.getsid(pid) in self.free_sessions
+                    found |= not is_free
+                    if os.waitpid(pid, os.WNOHANG)[0] == 0 and not is_free:
+                        os.kill(pid, signal.SIGKILL)
+        return found

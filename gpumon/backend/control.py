@@ -1,9 +1,10 @@
 """The commands that change a live pool."""
 
-from gpumon.backend import policy
+from gpumon.analysis import wording
 from gpumon.backend.pool import Pool
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Limits, Reply, RestartWorkers, SetLimits
+from gpumon.protocol import Reply, RestartWorkers, SetLimits
+from gpumon.records import Limits
 from gpumon.units import format_duration, format_size
 
 
@@ -22,7 +23,7 @@ def restart_workers(pool: Pool, command: RestartWorkers) -> Reply:
 
 def set_limits(pool: Pool, recorder: Recorder, command: SetLimits) -> Reply:
     before, limits = pool.limits, command.applied_to(pool.limits)
-    if problem := policy.limits_problem(limits, pool.fresh_rss_bytes):
+    if problem := pool.limits_problem(limits):
         return Reply(False, problem)
     pool.limits = limits
     changes = [
@@ -37,9 +38,13 @@ def set_limits(pool: Pool, recorder: Recorder, command: SetLimits) -> Reply:
 
 
 def _phrases(limits: Limits) -> list[str]:
+    gpu, total = limits.max_gpu_memory, limits.max_total_bytes
     return [
         f"{limits.workers} worker{'' if limits.workers == 1 else 's'}",
         f"max tasks {limits.max_tasks:,}" if limits.max_tasks else "no max tasks",
         f"max RSS {format_size(limits.max_rss_bytes)}" if limits.max_rss_bytes else "no max RSS",
         f"timeout {format_duration(limits.timeout_s)}" if limits.timeout_s else "no timeout",
+        f"max GPU memory {wording.size(gpu)}" if gpu else "no max GPU memory",
+        f"max total {format_size(total)}" if total else "no max total",
+        "the guard on" if limits.guard else "the guard off",
     ]

@@ -1,118 +1,174 @@
-"""Asks the GPU sampler's process for readings, and replaces it when it hangs or dies."""
+"""Records what the GPU samplers and the workers' allocators report, and what goes wrong."""
 
 import asyncio
-import contextlib
+import functools
 import os
-import subprocess
-import time
+from collections import Counter
 
 import msgspec
 
+from gpumon import metrics
+from gpumon.backend.board import Board
 from gpumon.backend.children import Children
+from gpumon.backend.messages import ChosenGpu
 from gpumon.backend.monitor import Monitor
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import GpusFound, LineSplitter, Sample, decode
+from gpumon.backend.worker import Worker
+from gpumon.protocol import Found, GpusFound, Sample
+from gpumon.records import Gpu
+from gpumon.sensors import processes, visible
+from gpumon.sensors.attribution import Shares, attribute
+from gpumon.sensors.gpu_sampler import VENDORS
+from gpumon.sensors.gpu_source import GpuSource, Sampler
 from gpumon.sensors.readings import GpuReadings
 
-_FIRST_DEADLINE_S = 30.0  # initialising the driver can take seconds
-_DEADLINE_S = 5.0
-_MAX_PAUSE_S = 60.0
-_decoder = msgspec.json.Decoder(GpuReadings)
+_READINGS_BEFORE_NOTE = 5  # a process that is starting or ending confuses one or two
+_ADVICE = "Its readings have a gap, and return by themselves. `gpumon doctor` looks for the cause."
 
 
 class GpuWatch:
-    def __init__(self, recorder: Recorder, children: Children, monitor: Monitor) -> None:
-        self._recorder, self._children, self._monitor = recorder, children, monitor
-        self._sampler: subprocess.Popen[bytes] | None = None
-        self._lines = LineSplitter()
-        self._deadline_s: float | None = None
-        self._next_start_s = 0.0
-        self._pause_s = 1.0
+    def __init__(
+        self, recorder: Recorder, children: Children, monitor: Monitor, board: Board
+    ) -> None:
+        self._recorder, self._children = recorder, children
+        self._monitor, self._board = monitor, board
+        self._sources = {
+            vendor: GpuSource(vendor, functools.partial(self._on_sampler, vendor))
+            for vendor in VENDORS
+        }
+        self._in_container = processes.in_container()
         self._found: GpusFound | None = None
+        self._shares: dict[str, Shares] = {}
+        self._doubts: Counter[str] = Counter()
+        self._users: dict[str, set[int]] = {}
+        self._throttle: dict[str, int] = {}
+        self._last_throttled: dict[str, tuple[float, int]] = {}
+        self._identified: dict[tuple[str, int], Gpu] = {}
 
-    def sample(self) -> None:
-        now_s = time.monotonic()
-        if self._deadline_s is not None:
-            if now_s > self._deadline_s:
-                self._give_up("The GPU driver does not answer")
-            return
-        patience_s = _DEADLINE_S
-        if self._sampler is None:
-            if now_s < self._next_start_s:
-                return
-            self._start()
-            patience_s = _FIRST_DEADLINE_S
-        assert self._sampler and self._sampler.stdin
-        with contextlib.suppress(OSError):  # its death shows as the end of its output
-            self._sampler.stdin.write(b"\n")
-        self._deadline_s = now_s + patience_s
+    @property
+    def gpus(self) -> list[Gpu]:
+        return [gpu for source in self._sources.values() for gpu in source.gpus.values()]
+
+    def sample(self, workers: list[Worker]) -> None:
+        self._record_allocators(workers)
+        for source in self._sources.values():
+            self._record(source, source.ask())
 
     def close(self) -> None:
-        sampler, self._sampler, self._deadline_s = self._sampler, None, None
-        if sampler and sampler.stdin and sampler.stdout:
-            asyncio.get_running_loop().remove_reader(sampler.stdout.fileno())
-            sampler.stdin.close()
-            sampler.stdout.close()
-            sampler.kill()
-            with contextlib.suppress(subprocess.TimeoutExpired):  # a driver can outlast SIGKILL
-                sampler.wait(0.05)
+        for source in self._sources.values():
+            source.close()
+
+    def identify(self, chosen: ChosenGpu | None, ordinal: int = 0) -> Gpu | None:
+        """The driver's record of a worker's GPU, or of a device that an unpinned worker uses."""
+        key = (chosen.uuid if chosen else "", ordinal)
+        if key not in self._identified:
+            gpus = [gpu for gpu in self.gpus if not chosen or gpu.vendor == chosen.vendor]
+            environment = {**os.environ, **(chosen.environment if chosen else {})}
+            bus = chosen.bus if chosen else None
+            if (gpu := visible.identify(gpus, key[0], bus, environment, ordinal)) is None:
+                return None
+            self._identified[key] = gpu
+        return self._identified[key]
+
+    def uuid_of(self, chosen: ChosenGpu | None) -> str | None:
+        return (self.identify(chosen) or chosen).uuid if chosen else None
+
+    def held_by(self, pids: list[int]) -> int | None:
+        """The driver's latest figure for these processes together, if it gives one."""
+        sizes = (shares.by_pid.get(pid) for shares in self._shares.values() for pid in pids)
+        return sum(filter(None, sizes)) or None
+
+    def throttled(self, chosen: ChosenGpu | None, since_s: float) -> str | None:
+        """Why a GPU was slowed at any reading since then, or at the last one before."""
+        gpu = self.identify(chosen) if chosen else None
+        if gpu is None:
+            return None
+        card = gpu.parent or gpu.uuid
+        last_s, bits = self._last_throttled.get(card, (0, 0))
+        applies = last_s >= since_s or self._throttle.get(card)
+        return metrics.throttle_reasons(bits) or None if applies else None
+
+    def _on_sampler(self, vendor: str, sampler: Sampler, started: bool) -> None:
+        assert sampler.stdout
+        loop, source = asyncio.get_running_loop(), self._sources[vendor]
+        if started:
+            self._children.names[sampler.pid] = f"{VENDORS[vendor]} sampler"
+            loop.add_reader(sampler.stdout.fileno(), lambda: self._record(source, source.receive()))
+        else:
             del self._children.names[sampler.pid]
+            loop.remove_reader(sampler.stdout.fileno())
 
-    def _start(self) -> None:
-        module = "gpumon.sensors.gpu_sampler"
-        self._sampler = self._children.start_helper("GPU sampler", module, str(os.getpid()))
-        self._lines = LineSplitter()
-        assert self._sampler.stdout
-        descriptor = self._sampler.stdout.fileno()
-        asyncio.get_running_loop().add_reader(descriptor, self._receive, descriptor)
+    def _record_allocators(self, workers: list[Worker]) -> None:
+        values: metrics.Readings = {metric: {} for metric in metrics.OF_ALLOCATORS}
+        users: dict[str, set[int]] = {}
+        for worker in workers:
+            for ordinal, figures in worker.allocators.items():
+                gpu = self.identify(worker.gpu, ordinal) or worker.gpu
+                uuid = gpu.uuid if gpu else f"cuda:{ordinal}"
+                users.setdefault(uuid, set()).add(worker.pid)
+                for metric, readings in values.items():
+                    readings[f"{worker.source}@{uuid}"] = figures.get(metric)
+        if users or self._users:
+            self._recorder.record(Sample(self._recorder.now(), values))
+        self._users = users
 
-    def _receive(self, descriptor: int) -> None:
-        data = os.read(descriptor, 1 << 16)
-        if not data:
-            self._give_up("The GPU sampler crashed")
-        for line in self._lines.feed(data):
-            self._deadline_s = None
-            if answer := decode(_decoder, line):
-                self._record(answer)
-
-    def _record(self, answer: GpuReadings) -> None:
-        if not answer.readings:
-            if answer.problem or (self._found and self._found.gpus):
-                self._give_up(answer.problem or "The GPU driver is gone")
-            else:  # no driver: nothing more to ask, ever
-                self._recorder.record(GpusFound(self._recorder.now(), []))
-                self._next_start_s = float("inf")
-                self.close()
+    def _record(self, source: GpuSource, answer: GpuReadings | None) -> None:
+        if answer is None:
             return
-        self._pause_s = 1.0
-        self._note(GpusFound(0, [reading.gpu for reading in answer.readings], answer.problem))
-        used: dict[str, int | float | None] = {}
-        by_process: dict[str, int | float | None] = {}
+        now_s = self._recorder.now()
+        values: metrics.Readings = {metric: {} for metric in metrics.OF_GPUS}
+        if answer.readings:
+            self._monitor.tree.discover()
         for reading in answer.readings:
-            used[reading.gpu.uuid] = reading.used_bytes
-            for pid, used_bytes in reading.used_bytes_by_pid.items():
-                if source := self._monitor.source_of(pid):
-                    by_process[source] = (by_process.get(source) or 0) + used_bytes
-        values = {"gpu_used_bytes": used, "gpu_process_bytes": by_process}
-        self._recorder.record(Sample(self._recorder.now(), values))
-
-    def _give_up(self, problem: str) -> None:
-        self.close()
-        self._next_start_s = time.monotonic() + self._pause_s
-        self._pause_s = min(2 * self._pause_s, _MAX_PAUSE_S)
-        gpus = self._found.gpus if self._found else []
-        self._note(GpusFound(0, gpus, problem))
-        if gpus:
-            unknown = {gpu.uuid: None for gpu in gpus}
-            self._recorder.record(
-                Sample(
-                    self._recorder.now(), {"gpu_used_bytes": {**unknown}, "gpu_process_bytes": {}}
-                )
+            uuid = reading.gpu.uuid
+            shares = self._shares[uuid] = attribute(
+                reading.by_pid,
+                self._monitor.tree.members,
+                self._users.get(uuid, set()),
+                processes.exists,
+                self._in_container,
             )
+            # A card that is cut into slices lists no processes, but its slices do.
+            is_doubtful = shares.why_not and reading.values and reading.gpu.total_bytes
+            is_sliced = any(gpu.parent == uuid for gpu in source.gpus.values())
+            self._doubts[uuid] = self._doubts[uuid] + 1 if is_doubtful and not is_sliced else 0
+            for metric, readings in values.items():
+                readings[uuid] = reading.values.get(metric)
+            values[metrics.GPU_JOB][uuid] = shares.job_bytes
+            self._throttle[uuid] = int(reading.values.get(metrics.GPU_THROTTLE) or 0)
+            if self._throttle[uuid]:
+                self._last_throttled[uuid] = now_s, self._throttle[uuid]
+        self._describe()
+        if answer.readings:
+            values[metrics.PROCESS_GPU] = self._by_process()
+            self._recorder.record(Sample(self._recorder.now(), values))
+        series = VENDORS[source.vendor]
+        if answer.problems:
+            message = "; ".join(answer.problems) + "."
+            self._board.post(Found(now_s, "sensor", series, message, _ADVICE))
+        elif not answer.pending:
+            self._board.withdraw("sensor", series)
 
-    def _note(self, found: GpusFound) -> None:
+    def _by_process(self) -> dict[str, int | float | None]:
+        sums: dict[str, int | float | None] = {}
+        for shares in self._shares.values():
+            for pid, size in shares.by_pid.items():
+                if source := self._monitor.source_of(pid):
+                    sums[source] = (sums.get(source) or 0) + (size or 0) or None
+        return sums
+
+    def _describe(self) -> None:
+        answers = [source.latest for source in self._sources.values() if source.latest]
+        problems = [problem for answer in answers for problem in answer.problems]
+        gpus = self.gpus
+        if not gpus and not problems and len(answers) < len(self._sources):
+            return
+        doubted = (uuid for uuid, count in self._doubts.items() if count >= _READINGS_BEFORE_NOTE)
+        notes = [answer.note for answer in answers]
+        notes += dict.fromkeys(self._shares[uuid].why_not for uuid in doubted)
+        found = GpusFound(
+            0, gpus, "; ".join(problems) or None, "; ".join(filter(None, notes)) or None
+        )
         if found != self._found:
             self._found = found
             self._recorder.record(msgspec.structs.replace(found, time_s=self._recorder.now()))
-            if found.problem:
-                self._recorder.notice("sensor", f"{found.problem}. GPU readings have a gap.")

@@ -2,18 +2,11 @@
 
 from dataclasses import dataclass
 
+from gpumon.analysis.findings import Findings
 from gpumon.analysis.progress import WorkClock
 from gpumon.backend.schedule import Schedule
-from gpumon.protocol import (
-    LIVE_STATES,
-    Began,
-    Limits,
-    LimitsChanged,
-    Planned,
-    ProcessStarted,
-    State,
-    StateChanged,
-)
+from gpumon.protocol import Began, LimitsChanged, Planned, ProcessStarted, StateChanged
+from gpumon.records import LIVE_STATES, Limits, State
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalReader
 
@@ -23,6 +16,7 @@ class History:
     schedule: Schedule
     limits: Limits
     clock: WorkClock
+    findings: Findings
     planned: Planned | None = None
     state: State = "interrupted"
     is_resume: bool = False
@@ -32,11 +26,12 @@ class History:
 
 def read_history(folder: RunFolder) -> History:
     request = folder.meta.request
-    history = History(Schedule(request.trials), request.limits, WorkClock())
+    history = History(Schedule(request.trials), request.limits, WorkClock(), Findings())
     for event in JournalReader(folder.journal).events():
         history.last_s = max(history.last_s, event.time_s)
         history.schedule.recall(event)
         history.clock.apply(event)
+        history.findings.apply(event)
         if isinstance(event, Began):
             history.is_resume, history.state = True, "interrupted"
         elif isinstance(event, StateChanged) and event.state not in LIVE_STATES:

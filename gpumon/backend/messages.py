@@ -4,7 +4,8 @@ from typing import Literal
 
 import msgspec
 
-from gpumon.protocol import Candidate, Finalist, Message, Outcome, Timing, Value, decode
+from gpumon.protocol import Message, decode
+from gpumon.records import Candidate, Finalist, Outcome, Timing, Value
 
 
 class Load(Message, frozen=True):
@@ -17,6 +18,7 @@ class Load(Message, frozen=True):
     target: str | None
     seed: int | None
     pinned: bool
+    interval_s: float
 
 
 class Count(Message, frozen=True):
@@ -52,6 +54,9 @@ class ChosenGpu(Value, frozen=True):
     uuid: str
     name: str
     environment: dict[str, str]
+    vendor: Literal["nvidia", "amd"]
+    bus: str | None
+    total_bytes: int | None
 
 
 class Ready(Message, frozen=True):
@@ -73,6 +78,12 @@ class Refused(Message, frozen=True):
 
 class Want(Message, frozen=True):
     access: Literal["none", "shared", "exclusive"]
+
+
+class Allocators(Message, frozen=True):
+    """Sent at any time: PyTorch's figures by device number, then by metric."""
+
+    devices: dict[int, dict[str, int | None]]
 
 
 class Counted(Message, frozen=True):
@@ -104,7 +115,7 @@ class Compared(Message, frozen=True):
 
 
 Answer = Counted | Listed | Measured | Compared
-FromWorker = Ready | Refused | Want | Running | Answer
+FromWorker = Ready | Refused | Want | Running | Allocators | Answer
 ANSWER_TO = {Count: Counted, List: Listed, Measure: Measured, Compare: Compared}
 
 _decoder: msgspec.json.Decoder[FromWorker] = msgspec.json.Decoder(FromWorker)

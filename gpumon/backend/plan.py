@@ -51,7 +51,16 @@ class Plan:
         request = self._request
         spec = self.first.spec if self.first else self.spec
         device = "cuda" if gpu else request.device
-        return Load(spec, self._source, request.cwd, device, request.target, self._seed, bool(gpu))
+        return Load(
+            spec=spec,
+            source=self._source,
+            cwd=request.cwd,
+            device=device,
+            target=request.target,
+            seed=self._seed,
+            pinned=bool(gpu),
+            interval_s=request.interval_s,
+        )
 
     def admit(self, ready: Ready) -> None:
         """Raise, naming what changed, unless this worker's results can go with the others."""

@@ -4,16 +4,26 @@ import signal
 from dataclasses import dataclass
 from typing import Literal
 
-from gpumon.protocol import MAX_WORKERS, Limits, Status
+from gpumon.records import MAX_WORKERS, Limits, Status
 from gpumon.units import GIB, format_duration, format_size
 
 KILL_FACTOR = 1.5
+_FASTEST_FILL_BYTES_PER_S = 8 * GIB
 _MAX_OUTSIDE_KILLS = 3
 _MIN_START_TIMEOUT_S = 60.0
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 Cause = Literal[
-    "planned", "quiet", "cap", "memory", "timeout", "oom_killer", "outside", "crash", "refused"
+    "planned",
+    "quiet",
+    "cap",
+    "memory",
+    "guard",
+    "timeout",
+    "oom_killer",
+    "outside",
+    "crash",
+    "refused",
 ]
 
 
@@ -21,7 +31,8 @@ Cause = Literal[
 class Ending:
     """Why a worker ends. A ``planned`` or ``quiet`` end is no fault of its task's.
 
-    ``cap`` is an orderly end over --max-rss, and ``memory`` a kill far over it.
+    ``cap`` is an orderly end over a cap, and ``memory`` a kill far over one. ``guard`` is a kill
+    because all the workers together hold too much.
     """
 
     cause: Cause
@@ -32,46 +43,73 @@ class Ending:
         return self.cause in ("planned", "quiet", "cap")
 
 
+@dataclass(frozen=True)
+class Usage:
+    """A worker's memory, and the size of its GPU."""
+
+    rss_bytes: int | None = None
+    gpu_bytes: int | None = None
+    gpu_size_bytes: int | None = None
+
+    def against(self, limits: Limits) -> list[tuple[int, int, str]]:
+        """For each cap that applies: the figure, the cap, and the cap in words."""
+        gpu_cap = limits.max_gpu_memory.of(self.gpu_size_bytes) if limits.max_gpu_memory else None
+        caps = ((self.rss_bytes, limits.max_rss_bytes, "cap"), (self.gpu_bytes, gpu_cap, "GPU cap"))
+        return [(n, cap, f"{format_size(cap)} {name}") for n, cap, name in caps if n and cap]
+
+
 def default_workers(device: str | None, gpus: int, cores: int) -> int:
     """Two to a device, so that one compiles while the other is timed. More where nothing is."""
     wanted = 8 if device in ("target", "interpreter") else 2 * max(1, gpus)
     return max(1, gpus, min(wanted, cores))
 
 
-def limits_problem(limits: Limits, fresh_rss_bytes: int | None) -> str | None:
+def limits_problem(limits: Limits, fresh: Usage, backend_bytes: int = 0) -> str | None:
+    """``fresh`` is a worker that has only loaded the spec."""
     if limits.workers is not None and not 1 <= limits.workers <= MAX_WORKERS:
         return f"The worker count must be from 1 to {MAX_WORKERS}."
-    others = (limits.max_tasks, limits.max_rss_bytes, limits.timeout_s)
-    if any(value is not None and not value > 0 for value in others):
+    gpu = limits.max_gpu_memory
+    others = (limits.max_tasks, limits.max_rss_bytes, limits.timeout_s, limits.max_total_bytes)
+    others_and_gpu = (*others, (gpu.bytes or gpu.share or 0) if gpu else None)
+    if any(value is not None and not value > 0 for value in others_and_gpu):
         return "A limit must be above 0."
-    if limits.max_rss_bytes and fresh_rss_bytes and limits.max_rss_bytes <= fresh_rss_bytes:
+    for size_bytes, cap_bytes, words in fresh.against(limits):
+        if cap_bytes <= size_bytes:
+            option = "Max GPU (--max-gpu-memory)" if "GPU" in words else "Max RSS (--max-rss)"
+            return (
+                f"A cap of {format_size(cap_bytes)} cannot hold: a fresh worker already "
+                f"takes {format_size(size_bytes)}. Choose a higher {option}."
+            )
+    least_bytes = fresh.rss_bytes + backend_bytes if fresh.rss_bytes else 0
+    if limits.max_total_bytes and limits.max_total_bytes <= least_bytes:
         return (
-            f"A cap of {format_size(limits.max_rss_bytes)} cannot hold: a fresh worker already "
-            f"takes {format_size(fresh_rss_bytes)}. Choose a higher Max RSS (--max-rss)."
+            f"A total of {format_size(limits.max_total_bytes)} cannot hold: the backend and one "
+            f"fresh worker take {format_size(least_bytes)}. Choose a higher --max-total."
         )
     return None
 
 
-def over_cap(limits: Limits, rss_bytes: int | None) -> Ending | None:
-    if limits.max_rss_bytes and (rss_bytes or 0) > limits.max_rss_bytes:
-        return Ending("cap", f"over the {format_size(limits.max_rss_bytes)} cap")
+def over_cap(limits: Limits, usage: Usage) -> Ending | None:
+    for size_bytes, cap_bytes, words in usage.against(limits):
+        if size_bytes > cap_bytes:
+            return Ending("cap", f"over the {words}")
     return None
 
 
-def reason_to_retire(limits: Limits, tasks: int, rss_bytes: int | None) -> Ending | None:
+def reason_to_retire(limits: Limits, tasks: int, usage: Usage) -> Ending | None:
     """For a worker between tasks. A fresh one never retires: its successor would be no better."""
-    if tasks and (ending := over_cap(limits, rss_bytes)):
+    if tasks and (ending := over_cap(limits, usage)):
         return ending
     if limits.max_tasks and tasks >= limits.max_tasks:
         return Ending("planned", f"reached max tasks ({limits.max_tasks:,})")
     return None
 
 
-def reason_to_kill(limits: Limits, busy_s: float, rss_bytes: int | None) -> Ending | None:
+def reason_to_kill(limits: Limits, busy_s: float, usage: Usage) -> Ending | None:
     """For a worker in the middle of a candidate."""
-    if limits.max_rss_bytes and (rss_bytes or 0) >= KILL_FACTOR * limits.max_rss_bytes:
-        cap = format_size(limits.max_rss_bytes)
-        return Ending("memory", f"reached {format_size(rss_bytes)}, far over the {cap} cap")
+    for size_bytes, cap_bytes, words in usage.against(limits):
+        if size_bytes >= KILL_FACTOR * cap_bytes:
+            return Ending("memory", f"reached {format_size(size_bytes)}, far over the {words}")
     if limits.timeout_s and busy_s > limits.timeout_s:
         return Ending("timeout", f"no result after {format_duration(limits.timeout_s)}")
     return None
@@ -115,12 +153,17 @@ def verdict(
         return None if worker_has_raised else "timeout"
     if cause == "outside":
         return "crashed" if setbacks + 1 >= _MAX_OUTSIDE_KILLS else None
-    if worker_tasks:
+    if worker_tasks or cause == "guard":
         return None
     if cause in ("memory", "oom_killer"):
         return "out_of_memory" if setbacks else None
     return "out_of_memory" if cause == "cap" else "crashed"
 
 
-def room_for_spare(available_bytes: int | None, fresh_rss_bytes: int) -> bool:
-    return available_bytes is not None and available_bytes > 4 * fresh_rss_bytes + GIB
+def room_for_spare(room_bytes: int, fresh_rss_bytes: int) -> bool:
+    return room_bytes > 3 * fresh_rss_bytes + GIB // 2
+
+
+def next_look_s(headroom_bytes: float, least_s: float) -> float:
+    """How long memory may go unread, if it must not rise by more than this unseen."""
+    return max(least_s, headroom_bytes / _FASTEST_FILL_BYTES_PER_S)

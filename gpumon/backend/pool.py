@@ -1,5 +1,6 @@
 """The pool: after every change, it brings its workers back in line with the limits."""
 
+import math
 import os
 import time
 from collections.abc import Callable
@@ -7,14 +8,16 @@ from collections.abc import Callable
 import msgspec
 
 from gpumon.backend import policy
+from gpumon.backend.caps import Caps, reserved_bytes
+from gpumon.backend.gpu_watch import GpuWatch
+from gpumon.backend.guard import Orders
 from gpumon.backend.messages import (
     ANSWER_TO,
+    Allocators,
     Answer,
     ChosenGpu,
-    Compare,
     Compared,
     FromWorker,
-    Measure,
     Measured,
     Ready,
     Refused,
@@ -23,22 +26,21 @@ from gpumon.backend.messages import (
 )
 from gpumon.backend.monitor import Monitor
 from gpumon.backend.plan import Plan
-from gpumon.backend.policy import Ending
+from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.spawner import Spawner
 from gpumon.backend.sweep import Sweep
 from gpumon.backend.traffic import Traffic
 from gpumon.backend.worker import Worker
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import Limits, LimitsChanged, Phase, WorkerChanged
-from gpumon.sensors import memory
-from gpumon.sensors.processes import read_rss_bytes
+from gpumon.protocol import LimitsChanged, WorkerChanged
+from gpumon.records import Limits, Phase
 from gpumon.units import format_size
 
 _START_TRIES = 3
 _START_TRIES_ONCE_PROVEN = 8
 _START_BACKOFF_S = 0.1
-_FINAL_TIMEOUTS = 12
+_BUSY_LOOK_S = 0.05
 _KILL_PATIENCE_S = 15.0
 _TEARDOWN_PATIENCE_S = 20.0
 _QUIET = Ending("quiet", "no longer needed")
@@ -49,6 +51,7 @@ class Pool:
         self,
         recorder: Recorder,
         monitor: Monitor,
+        gpus: GpuWatch,
         spawner: Spawner,
         plan: Plan,
         sweep: Sweep,
@@ -57,10 +60,16 @@ class Pool:
     ) -> None:
         self._recorder, self._monitor, self._spawner = recorder, monitor, spawner
         self._plan, self._sweep, self._on_change = plan, sweep, on_change
-        self._traffic = Traffic()
+        self._gpus, self._caps, self._traffic = gpus, Caps(monitor, gpus), Traffic()
         self.limits = limits
         self.workers: list[Worker] = []
-        self.fresh_rss_bytes: int | None = None
+        self.fresh = Usage()
+        """What a worker takes once it has loaded the spec."""
+        self.allowed: int | None = None
+        self.orders = Orders()
+        self.room_bytes = 0
+        """These three are the guard's."""
+        self._has_output = False
         self._recorded_size = 0
         self._closed = False
         self._has_lost_workers = False
@@ -70,40 +79,74 @@ class Pool:
 
     @property
     def size(self) -> int:
+        return min(self.wanted, self.allowed or self.wanted)
+
+    @property
+    def wanted(self) -> int:
         first = self._plan.first
-        cores = len(os.sched_getaffinity(0))
         return self.limits.workers or policy.default_workers(
-            first.device if first else None, len(self._plan.gpus), cores
+            first.device if first else None, len(self._plan.gpus), len(os.sched_getaffinity(0))
         )
 
     @property
     def seated(self) -> dict[int, Worker]:
         return {each.number: each for each in self.workers if each.number and not each.ending}
 
+    @property
+    def spares(self) -> list[Worker]:
+        return [worker for worker in self.workers if not worker.number and not worker.ending]
+
+    @property
+    def vacancies(self) -> int:
+        return max(0, self.wanted - sum(worker.ready for worker in self.seated.values()))
+
+    @property
+    def usual_peak_bytes(self) -> int:
+        return self._sweep.usual_peak_bytes
+
+    def next_look_s(self) -> float:
+        """How long the pool can be left alone, if no worker says anything."""
+        limits = self.limits
+        unsettled = len(self.seated) < self.size or any(each.ending for each in self.workers)
+        if unsettled or self._has_output or self._traffic.needs_time:
+            return _BUSY_LOOK_S
+        # A worker starts a candidate under its cap, and is killed at half as much again.
+        cap_s = policy.next_look_s((limits.max_rss_bytes or math.inf) / 8, _BUSY_LOOK_S)
+        return min(cap_s, max(_BUSY_LOOK_S, (limits.timeout_s or math.inf) / 20))
+
+    def limits_problem(self, limits: Limits) -> str | None:
+        own = (each for each in self._monitor.tree.members.values() if each.branch == 0)
+        return policy.limits_problem(limits, self.fresh, self._monitor.held_bytes(list(own)))
+
     def reconcile(self, working: bool) -> None:
         """Retire, replace and, if ``working``, hand out tasks."""
-        if self.size != self._recorded_size:  # the default count follows the device, once known
+        if self.wanted != self._recorded_size:  # the default count follows the device, once known
             self.record_limits()
         self._retire_idle()
         self._fill_seats()
         if working:
             for worker in self.seated.values():
-                if worker.ready and worker.job is None:
+                if worker.ready and worker.job is None and self.orders.tasks >= 1:
                     self._sweep.assign(worker)
+                    self.orders.tasks -= worker.job is not None
             if self._make_room_for_retry():
                 self.reconcile(working)
         self._traffic.grant()
         self._keep_spares()
 
     def record_limits(self) -> None:
-        self._recorded_size = self.size
+        self._recorded_size = self.wanted
         limits = msgspec.structs.replace(self.limits, workers=self._recorded_size)
-        self._recorder.record(LimitsChanged(self._recorder.now(), limits))
+        self._recorder.record(LimitsChanged(self._recorder.now(), limits, self.allowed))
 
     def restart(self, workers: list[Worker], now: bool) -> None:
         self._failed_starts = 0
         for worker in workers:
-            self._retire(worker, Ending("planned", "on request"), now)
+            self.retire(worker, Ending("planned", "on request"), now)
+
+    def drop_spares(self) -> None:
+        for spare in self.spares:
+            self._end(spare, _QUIET)
 
     def close(self) -> None:
         self._closed = True
@@ -113,6 +156,7 @@ class Pool:
 
     def watch(self) -> None:
         """Enforce the timeout and the cap on busy workers, and collect their output."""
+        self._has_output = False
         for worker in list(self.workers):
             self._sweep.record_output(worker)
             if worker.killed_at_s is not None:
@@ -121,28 +165,13 @@ class Pool:
             elif worker.ending:
                 if time.monotonic() - worker.ending_since_s > _TEARDOWN_PATIENCE_S:
                     worker.kill()
-            elif ending := self._reason_to_kill(worker):
+            elif ending := self._caps.reason_to_kill(worker, self.limits):
                 self._end(worker, ending)
 
     def reap(self) -> None:
         for worker in list(self.workers):
             if worker.exit_code is not None:
                 self._bury(worker)
-
-    def _reason_to_kill(self, worker: Worker) -> Ending | None:
-        task = worker.job.task if worker.job else None
-        if isinstance(task, Measure | Compare):
-            # Timing the finalists in turns takes several rounds of each.
-            in_turns = isinstance(task, Compare) and worker.finalist is None
-            shares = _FINAL_TIMEOUTS if in_turns else 1
-            return policy.reason_to_kill(self.limits, worker.busy_s / shares, self._rss(worker))
-        if task or not worker.ready:
-            return policy.reason_to_kill_loading(self.limits, worker.busy_s)
-        return None
-
-    def _rss(self, worker: Worker) -> int | None:
-        """The largest process, not the sum: a forked child reports its parent's pages too."""
-        return max(worker.tree_rss_bytes(), default=None) if self.limits.max_rss_bytes else None
 
     def _retire_idle(self) -> None:
         size = self.size
@@ -151,12 +180,12 @@ class Pool:
                 if number > size:
                     worker.retire = Ending("planned", "the pool was made smaller")
                 ending = worker.retire or policy.reason_to_retire(
-                    self.limits, worker.tasks, self._rss(worker)
+                    self.limits, worker.tasks, self._caps.usage(worker, self.limits)
                 )
                 if ending:
                     self._end(worker, ending)
 
-    def _retire(self, worker: Worker, ending: Ending, now: bool = False) -> None:
+    def retire(self, worker: Worker, ending: Ending, now: bool = False) -> None:
         if now or worker.job is None:
             self._end(worker, ending)
         elif worker.retire is None:
@@ -176,6 +205,7 @@ class Pool:
         worker.ending, worker.ending_since_s = ending, time.monotonic()
         if ending.cause != "quiet":
             self._monitor.sample_host()  # so that the plot shows the height that it fell from
+            worker.held_bytes = self._monitor.held_bytes(self._monitor.tree.branch(worker.pid))
         if worker.gpu and worker.ready and worker.job is None:
             self._traffic.ask(worker, exclusive=False)
         else:
@@ -185,43 +215,42 @@ class Pool:
         gpus = self._plan.gpus
         return gpus[(number - 1) % len(gpus)] if gpus else None
 
-    def _spares(self) -> list[Worker]:
-        return [worker for worker in self.workers if not worker.number and not worker.ending]
-
     def _fill_seats(self) -> None:
         seated = self.seated
         for number in range(1, self.size + 1):
             if number in seated:
                 continue
             gpu = self._gpu_for(number)
-            if spare := next((each for each in self._spares() if each.gpu == gpu), None):
+            if spare := next((each for each in self.spares if each.gpu == gpu), None):
                 spare.number = number
                 self._announce(spare, "ready" if spare.ready else "starting")
-            else:
+            elif self.orders.may_start:
                 self._start(number, gpu)
         if self._has_given_up() and not self.workers:
             raise GpumonError(f"Workers cannot start: {self._start_problem}")
 
     def _keep_spares(self) -> None:
         """Have a loaded worker waiting for each device, wherever a recycle is to be expected."""
-        if self.fresh_rss_bytes is None:
+        if self.fresh.rss_bytes is None:
             return
         limits, seats = self.limits, range(1, self.size + 1)
-        expected = limits.max_tasks or limits.max_rss_bytes or self._has_lost_workers
+        capped = limits.max_tasks or limits.max_rss_bytes or limits.max_gpu_memory
+        expected = (capped or self._has_lost_workers) and self.allowed is None
         devices = [self._gpu_for(number) for number in seats[: len(self._plan.gpus) or 1]]
-        spares = self._spares()
+        spares = self.spares
         for spare in spares:
             if not expected or spare.gpu not in devices:
                 self._end(spare, _QUIET)
         if expected and self._sweep.schedule.has_candidates:
             for gpu in devices:
                 if all(spare.gpu != gpu for spare in spares) and policy.room_for_spare(
-                    memory.available_bytes(), self.fresh_rss_bytes
+                    self.room_bytes, self.fresh.rss_bytes
                 ):
+                    self.room_bytes -= self.fresh.rss_bytes
                     self._start(None, gpu)
 
     def _has_given_up(self) -> bool:
-        tries = _START_TRIES_ONCE_PROVEN if self.fresh_rss_bytes else _START_TRIES
+        tries = _START_TRIES_ONCE_PROVEN if self.fresh.rss_bytes else _START_TRIES
         return self._failed_starts >= tries
 
     def _start(self, number: int | None, gpu: ChosenGpu | None) -> None:
@@ -233,8 +262,8 @@ class Pool:
             self._count_failed_start(error.strerror or str(error))
             return
         assert spawned.process.pid
-        source = self._monitor.track(spawned.process.pid, "worker" if number else "spare")
-        worker = Worker(spawned, source, number, gpu, self._on_message)
+        source = self._monitor.add_worker(spawned.process.pid, "worker" if number else "spare")
+        worker = Worker(spawned, source, number, gpu, self._on_message, self._on_output)
         worker.link.send(self._plan.load(gpu))
         self.workers.append(worker)
         self._announce(worker, "starting")
@@ -246,12 +275,20 @@ class Pool:
         self._recorder.notice("start_failed", f"A worker could not start: {problem}")
 
     def _announce(self, worker: Worker, phase: Phase) -> None:
-        gpu = worker.gpu.uuid if worker.gpu else None
+        gpu = self._gpus.uuid_of(worker.gpu)
         now_s = self._recorder.now()
         self._recorder.record(WorkerChanged(now_s, worker.source, phase, worker.number, gpu))
 
+    def _on_output(self) -> None:
+        if not self._has_output:
+            self._has_output = True
+            self._on_change()
+
     def _on_message(self, worker: Worker, message: FromWorker | None) -> None:
         job = worker.job
+        if isinstance(message, Allocators):
+            worker.allocators = message.devices
+            return
         if job and type(message) is ANSWER_TO[type(job.task)]:
             assert isinstance(message, Answer)
             self._on_answer(worker, message)
@@ -264,7 +301,7 @@ class Pool:
                 self._traffic.ask(worker, exclusive=message.access == "exclusive")
         elif isinstance(message, Running):
             worker.turn_to(message.finalist)
-            if ending := policy.over_cap(self.limits, self._rss(worker)):
+            if ending := policy.over_cap(self.limits, self._caps.usage(worker, self.limits)):
                 self._end(worker, ending)
         elif isinstance(message, Ready) and not worker.ready:
             self._on_ready(worker, message)
@@ -293,9 +330,11 @@ class Pool:
         worker.ready = True
         self._failed_starts = 0
         self._announce(worker, "ready")
-        if self.fresh_rss_bytes is None:
-            self.fresh_rss_bytes = read_rss_bytes(worker.pid)
-            if problem := policy.limits_problem(self.limits, self.fresh_rss_bytes):
+        worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
+        if self.fresh.rss_bytes is None:
+            size_bytes = worker.gpu.total_bytes if worker.gpu else None
+            self.fresh = Usage(worker.rest_bytes or None, reserved_bytes(worker), size_bytes)
+            if problem := self.limits_problem(self.limits):
                 raise InputError(problem)
 
     def _on_answer(self, worker: Worker, answer: Answer) -> None:
@@ -305,6 +344,8 @@ class Pool:
         self._sweep.answered(worker, job, answer)
         if isinstance(answer, Measured | Compared):
             worker.tasks += 1
+            worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
+            worker.warm_bytes = worker.warm_bytes or worker.rest_bytes
             if answer.poisoned:
                 worker.retire = Ending("planned", "its GPU context was poisoned")
                 self._has_lost_workers = True
@@ -319,7 +360,7 @@ class Pool:
         )
         self._has_lost_workers |= worker.ready and not ending.is_orderly
         self._announce(worker, "gone")
-        self._monitor.untrack(worker.pid)
+        self._monitor.remove_worker(worker.pid)
         self._spawner.forget(worker.pid)
         if not worker.ready and not ending.is_orderly:
             place = worker.place_in(self._plan.spec)
@@ -331,7 +372,7 @@ class Pool:
         worker.close()
 
     def _record_end(self, worker: Worker, ending: Ending) -> None:
-        freed_bytes = worker.held_bytes
+        freed_bytes = worker.held_bytes or None
         if not ending.is_orderly:
             kind, verb = ("kill", "was killed") if worker.ending else ("crash", "died")
         elif self._closed or (worker.number or 0) > self.size:

@@ -11,7 +11,10 @@ from typing import Any
 
 import msgspec
 
+from gpumon import metrics
 from gpumon.backend import control
+from gpumon.backend.alerts import Alerts
+from gpumon.backend.board import Board
 from gpumon.backend.children import Children
 from gpumon.backend.gpu_watch import GpuWatch
 from gpumon.backend.history import read_history
@@ -22,6 +25,7 @@ from gpumon.backend.recorder import Recorder
 from gpumon.backend.server import Server
 from gpumon.backend.spawner import Spawner
 from gpumon.backend.sweep import Sweep
+from gpumon.backend.warden import Warden
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import (
     VERSION,
@@ -32,16 +36,19 @@ from gpumon.protocol import (
     Pause,
     Reply,
     RestartWorkers,
+    Sample,
     SetLimits,
-    State,
     StateChanged,
 )
+from gpumon.records import State
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
-from gpumon.sensors import memory
+from gpumon.sensors import clocks, memory
+from gpumon.units import format_duration
 
-_WATCH_EVERY_S = 0.05
+_IDLE_LOOK_S = 1.0
 _SUMMARY_EVERY_S = 1.0
+_IDLE_SUMMARY_EVERY_S = 5.0
 _EXIT_PATIENCE_S = 3.0
 
 
@@ -59,6 +66,9 @@ class Run:
         self._state: State = "running"
         self._paused_for_disk = False
         self._step_scheduled = False
+        self._next_look: asyncio.TimerHandle | None = None
+        self._clocks = clocks.Clocks.read()
+        self._summary = Summary("running")
 
     async def serve(self, parent: socket.socket) -> None:
         recorder, journal = self._recorder, self._recorder.journal
@@ -72,12 +82,16 @@ class Run:
         server = Server(self._socket_path, hello, journal, self._obey)
         server.add(parent)
         recorder.on_recorded = server.wake
-        began = Began(recorder.now(), time.time(), os.getpid(), os.uname()[1], memory.limit_bytes())
+        self._alerts = Alerts(self._folder, recorder, self._children)
+        self._board = Board(recorder, self._history.findings, self._alerts.send)
+        limit_bytes = memory.host().read().limit_bytes
+        began = Began(recorder.now(), time.time(), os.getpid(), os.uname()[1], limit_bytes)
         recorder.record(began)
         self._clock.apply(began)
         self._schedule.recall(began)
+        self._history.findings.apply(began)
         self._monitor = Monitor(recorder, self._children, self._history.processes)
-        self._gpus = GpuWatch(recorder, self._children, self._monitor)
+        self._gpus = GpuWatch(recorder, self._children, self._monitor, self._board)
         self._pool: Pool | None = None
         self._plan: Plan | None = None
         self._write_summary()
@@ -86,6 +100,7 @@ class Run:
         ending = await self._ended
         await self._close_pool()
         self._gpus.close()
+        await self._alerts.finish()
         self._monitor.close()
         self._set_state(ending.state, ending.reason, ending.bad_input)
         await server.flush(patience_s=1.0)
@@ -97,16 +112,27 @@ class Run:
             message = f"Resumed, with {self._schedule.done:,} candidates already done."
             recorder.notice("resume", message, "resumed")
         self._plan = plan = Plan(self._folder, recorder, history.planned, self._allow_changes)
-        self._sweep = Sweep(recorder, plan, self._schedule, self._request.trials)
+        self._sweep = Sweep(recorder, self._gpus, plan, self._schedule, self._request.trials)
         spawner = Spawner(self._request.python, self._children)
-        self._pool = Pool(
-            recorder, self._monitor, spawner, plan, self._sweep, history.limits, self._step_soon
+        self._pool = pool = Pool(
+            recorder,
+            self._monitor,
+            self._gpus,
+            spawner,
+            plan,
+            self._sweep,
+            history.limits,
+            self._step_soon,
         )
+        self._warden = Warden(recorder, self._monitor, self._board, pool)
+        self._clocks = clocks.Clocks.read()
         self._step()
-        self._every(self._request.interval_s, self._monitor.sample_host)
-        self._every(self._request.interval_s, self._gpus.sample)
-        self._every(_WATCH_EVERY_S, self._watch)
-        self._every(_SUMMARY_EVERY_S, self._write_summary)
+        self._every(self._request.interval_s, lambda: self._sample(pool))
+
+    def _sample(self, pool: Pool) -> None:
+        self._mind_clocks(pool)
+        self._monitor.sample_host()
+        self._gpus.sample(pool.workers)
 
     def _every(self, interval_s: float, action: Callable[[], None]) -> None:
         def repeat(due_s: float) -> None:
@@ -132,16 +158,55 @@ class Run:
         if schedule.finished and not self._recorder.journal.problem:
             self._end("finished", None if schedule.ok else "No candidate worked.")
             return
+        self._warden.look()
         pool.reconcile(working=self._state == "running")
+        self._look_within(min(_IDLE_LOOK_S, pool.next_look_s(), self._warden.next_look_s))
 
-    def _watch(self) -> None:
-        if self._pool:
+    def _look_within(self, delay_s: float) -> None:
+        due_s = self._loop.time() + delay_s
+        if self._next_look is None or due_s < self._next_look.when():
+            if self._next_look:
+                self._next_look.cancel()
+            self._next_look = self._loop.call_at(due_s, self._look)
+
+    def _look(self) -> None:
+        """What no worker's message would bring about. It comes as seldom as is safe."""
+        self._next_look = None
+        if self._pool and not self._ended.done():
+            self._mind_clocks(self._pool)
             self._pool.watch()
-        self._step()
+            self._alerts.tend()
+            self._step()
+            is_idle = self._summary.done == self._schedule.done and self._summary.total
+            age_s = self._recorder.now() - self._summary.duration_s
+            if age_s >= (_IDLE_SUMMARY_EVERY_S if is_idle else _SUMMARY_EVERY_S):
+                self._write_summary()
+
+    def _mind_clocks(self, pool: Pool) -> None:
+        before, self._clocks = self._clocks, clocks.Clocks.read()
+        lapse, recorder = clocks.lapse(before, self._clocks, _IDLE_LOOK_S), self._recorder
+        if lapse.frozen_s:
+            for worker in pool.workers:
+                worker.forgive(lapse.frozen_s + _IDLE_LOOK_S)
+            recorder.record(Sample(recorder.now(), {metrics.RSS: {}}))
+            message = (
+                f"The backend was held still for {format_duration(lapse.frozen_s + _IDLE_LOOK_S)}."
+            )
+            recorder.notice("frozen", f"{message} That counts towards no timeout.", "held still")
+        if lapse.suspended_s:
+            message = f"The machine slept for {format_duration(lapse.suspended_s)}."
+            recorder.notice("suspend", f"{message} The run's clock stood still.", "machine slept")
+        if lapse.clock_set_s:
+            way = "forward" if lapse.clock_set_s > 0 else "back"
+            message = (
+                f"The system clock was set {way} by {format_duration(abs(lapse.clock_set_s))}."
+            )
+            recorder.notice("clock", f"{message} The run's clock is not affected.")
 
     def _reap(self) -> None:
         if self._pool:
             self._pool.reap()
+        self._alerts.tend()
         self._children.end_strays()
         self._step_soon()
 
@@ -211,6 +276,7 @@ class Run:
             summary = msgspec.structs.replace(summary, name=planned.name, total=planned.total)
         if not self._ended.done():
             summary = msgspec.structs.replace(summary, socket=str(self._socket_path))
+        self._summary = summary
         self._folder.write_summary(summary)
 
     def _end(self, state: State, reason: str | None, bad_input: bool = False) -> None:

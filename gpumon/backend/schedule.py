@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from gpumon.analysis.winners import Group, Groups
 from gpumon.backend.messages import Compare, Count, List, Listed, Measure, Task
-from gpumon.protocol import LIVE_STATES, Began, Candidate, Event, StateChanged, Trial, TrialStarted
+from gpumon.protocol import Began, Event, StateChanged, Trial, TrialStarted
+from gpumon.records import LIVE_STATES, Candidate
 
 _BATCH = 256
 _RUN_ALONE_AFTER = 2
@@ -18,11 +19,12 @@ class Job:
     task: Task
     setbacks: int = 0
     backend_deaths: int = 0
+    needs_room: bool = False
 
     @property
     def runs_alone(self) -> bool:
-        """So that if it takes the backend down again, there is no doubt that it did."""
-        return self.backend_deaths >= _RUN_ALONE_AFTER
+        """So that if it fills the memory or takes the backend down again, it surely did."""
+        return self.needs_room or self.backend_deaths >= _RUN_ALONE_AFTER
 
     @property
     def kills_backends(self) -> bool:

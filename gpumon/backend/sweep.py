@@ -1,8 +1,11 @@
 """Turns what workers answer, and how they die, into the run's record."""
 
+from collections import deque
+
 import msgspec
 
 from gpumon.backend import policy
+from gpumon.backend.gpu_watch import GpuWatch
 from gpumon.backend.messages import Answer, Compare, Compared, Counted, Listed, Measure, Measured
 from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending
@@ -10,21 +13,14 @@ from gpumon.backend.recorder import Recorder
 from gpumon.backend.schedule import Job, Schedule
 from gpumon.backend.worker import Worker
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import (
-    Candidate,
-    Finalist,
-    Outcome,
-    Output,
-    Retimed,
-    RetimeStarted,
-    Trial,
-    TrialStarted,
-)
+from gpumon.protocol import Output, Retimed, RetimeStarted, Trial, TrialStarted
+from gpumon.records import Candidate, Finalist, Footprint, Outcome
 from gpumon.sensors.processes import read_rss_bytes
 from gpumon.units import MIB, format_kernel, format_size
 
 _MAX_OUTPUT_BYTES = 16 * MIB
 _MAX_STDERR_LINES = 20
+_RECENT_TRIALS = 16
 _MAX_LISTING_DEATHS = 5
 
 
@@ -34,11 +30,20 @@ def _describe(candidate: Candidate) -> str:
 
 class Sweep:
     def __init__(
-        self, recorder: Recorder, plan: Plan, schedule: Schedule, max_trials: int | None
+        self,
+        recorder: Recorder,
+        gpus: GpuWatch,
+        plan: Plan,
+        schedule: Schedule,
+        max_trials: int | None,
     ) -> None:
         self._recorder, self._plan, self._max_trials = recorder, plan, max_trials
         self.schedule = schedule
+        self._gpus = gpus
         self._output_bytes = 0
+        self._recent_peaks: deque[int] = deque(maxlen=_RECENT_TRIALS)
+        self.usual_peak_bytes = 0
+        """The second highest of late, so that one monster does not hold the pool down."""
 
     def assign(self, worker: Worker) -> None:
         """Give an idle worker its next task, if any. A candidate is recorded before it starts."""
@@ -53,6 +58,7 @@ class Sweep:
         elif isinstance(task, Compare):
             first = task.candidates[0]
             self._recorder.record(RetimeStarted(now_s, first.kernel, first.shape, worker.source))
+        worker.began_s = now_s
         worker.begin(job)
 
     def answered(self, worker: Worker, job: Job, answer: Answer) -> None:
@@ -95,13 +101,18 @@ class Sweep:
         elif not (
             status := policy.verdict(ending.cause, worker.tasks, worker.has_raised, job.setbacks)
         ):
-            self._try_again(worker, job, ending.reason)
+            job.needs_room |= ending.cause == "guard" and not worker.tasks
+            self._try_again(worker, job, ending.reason, setback=ending.cause != "guard")
         elif isinstance(task, Compare):
             self._final_failed(worker, job, Outcome(status, error=error))
         else:
             signal = None if worker.ending else policy.signal_name(worker.exit_code)
             stack, stderr = worker.stack(), _last_lines(worker)
-            outcome = Outcome(status, error=error, signal=signal, stack=stack, stderr=stderr)
+            grown_bytes = (worker.held_bytes or 0) - (worker.rest_bytes or 0)
+            footprint = Footprint(peak_bytes=max(0, grown_bytes)) if worker.held_bytes else None
+            outcome = Outcome(
+                status, error=error, signal=signal, stack=stack, stderr=stderr, footprint=footprint
+            )
             self._record_trial(worker, job, outcome)
 
     def record_output(self, worker: Worker) -> None:
@@ -131,6 +142,10 @@ class Sweep:
             worker.retire = Ending("planned", "ran out of memory")
             self._try_again(worker, job, worker.retire.reason)
             return
+        if footprint := outcome.footprint:
+            self._recent_peaks.append(max(footprint.peak_bytes or 0, footprint.left_bytes or 0))
+            peaks = sorted(self._recent_peaks)
+            self.usual_peak_bytes = peaks[-2 if len(peaks) > 3 else -1]
         worker.has_raised |= outcome.status == "failed"
         if outcome.status != "ok":
             outcome = msgspec.structs.replace(outcome, stderr=_last_lines(worker))
@@ -146,7 +161,8 @@ class Sweep:
             source=worker.source,
             pid=worker.pid,
             worker=worker.number,
-            gpu=worker.gpu.uuid if worker.gpu else None,
+            gpu=self._gpus.uuid_of(worker.gpu),
+            throttled=self._gpus.throttled(worker.gpu, worker.began_s) if outcome.time_ms else None,
             rss_bytes=read_rss_bytes(worker.pid) if worker.exit_code is None else None,
         )
         self._conclude(job, trial)

@@ -13,6 +13,11 @@ class Traffic:
     def __init__(self) -> None:
         self._turns: dict[str | None, Turns[Worker]] = {None: Turns(_CPU_PATIENCE_S)}
 
+    @property
+    def needs_time(self) -> bool:
+        """Whether a turn may come due with no word from any worker."""
+        return self._turns[None].is_awaited
+
     def ask(self, worker: Worker, exclusive: bool) -> None:
         worker.stop_clock()
         self._device_of(worker).ask(worker, exclusive)

@@ -20,6 +20,10 @@ class Turns(Generic[Holder]):
     _shared_since_s: dict[Holder, float] = field(default_factory=dict)
     _exclusive: Holder | None = None
 
+    @property
+    def is_awaited(self) -> bool:
+        return bool(self._waiting)
+
     def ask(self, holder: Holder, exclusive: bool) -> None:
         self.leave(holder)
         self._waiting[holder] = exclusive

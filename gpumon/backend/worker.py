@@ -15,7 +15,6 @@ from gpumon.backend.policy import Ending
 from gpumon.backend.schedule import Job
 from gpumon.backend.spawner import Spawned
 from gpumon.sensors import memory
-from gpumon.sensors.processes import descendant_pids, read_rss_bytes
 from gpumon.worker import LAST_STACK_SIGNAL
 
 _STACK_PATIENCE_S = 1.0
@@ -29,6 +28,7 @@ class Worker:
         number: int | None,
         gpu: ChosenGpu | None,
         on_message: Callable[["Worker", FromWorker | None], None],
+        on_output: Callable[[], None],
     ) -> None:
         assert spawned.process.pid
         self._process = spawned.process
@@ -40,6 +40,13 @@ class Worker:
         self.ready = False
         self.tasks = 0
         self.has_raised = False
+        self.allocators: dict[int, dict[str, int | None]] = {}
+        self.began_s = 0.0
+        """When its task began, on the run's clock."""
+        self.rest_bytes: int | None = None
+        """What it and its children held when it last had no task."""
+        self.warm_bytes: int | None = None
+        """The same, after its first task."""
         self.job: Job | None = None
         self.finalist: int | None = None
         """Whose code is running, during a comparison."""
@@ -50,11 +57,14 @@ class Worker:
         self.ending_since_s = 0.0
         self.killed_at_s: float | None = None
         self.held_bytes: int | None = None
-        """The RSS of it and its children just before it was killed."""
+        """What it and its children held when its end was decided."""
         self.link = Link(spawned.pipe, lambda line: on_message(self, decode_from_worker(line)))
-        self.stdout, self.stderr = Capture(spawned.stdout), Capture(spawned.stderr)
-        self.stacks = Capture(spawned.stacks, keep_start=True)
-        self._oom_kills = memory.oom_kills()
+        self.stdout, self.stderr = (
+            Capture(spawned.stdout, on_output),
+            Capture(spawned.stderr, on_output),
+        )
+        self.stacks = Capture(spawned.stacks, on_output, keep_start=True)
+        self._oom_kills = memory.host().oom_kills() or 0
         self._fallback: asyncio.TimerHandle | None = None
         self._busy_before_s = 0.0
         self._busy_since_s: float | None = time.monotonic()
@@ -69,7 +79,7 @@ class Worker:
 
     @property
     def oom_killer_struck(self) -> bool:
-        return memory.oom_kills() > self._oom_kills
+        return (memory.host().oom_kills() or 0) > self._oom_kills
 
     @property
     def busy_s(self) -> float:
@@ -83,6 +93,11 @@ class Worker:
     def start_clock(self) -> None:
         self._busy_since_s = time.monotonic()
 
+    def forgive(self, seconds: float) -> None:
+        """The whole job stood still for this long."""
+        if self._busy_since_s is not None:
+            self._busy_since_s = min(time.monotonic(), self._busy_since_s + seconds)
+
     def begin(self, job: Job) -> None:
         self.job = job
         self.turn_to(None)
@@ -93,13 +108,9 @@ class Worker:
         self.finalist = finalist
         self.stderr.forget()
         self.stacks.forget()
-        self._oom_kills = memory.oom_kills()
+        self._oom_kills = memory.host().oom_kills() or 0
         self._busy_before_s = 0.0
         self.start_clock()
-
-    def tree_rss_bytes(self) -> list[int]:
-        """Its own RSS, and that of each process that it started."""
-        return list(filter(None, map(read_rss_bytes, [self.pid, *descendant_pids(self.pid)])))
 
     def kill(self, with_stack: bool = False) -> None:
         if self.killed_at_s is not None:
@@ -108,7 +119,6 @@ class Worker:
         if self.exit_code is not None:
             return
         # Still our unreaped child, so neither its PID nor its group can be another process's.
-        self.held_bytes = sum(self.tree_rss_bytes()) or None
         if with_stack:
             os.kill(self.pid, LAST_STACK_SIGNAL)
             self._fallback = asyncio.get_running_loop().call_later(_STACK_PATIENCE_S, self._sigkill)
@@ -152,4 +162,9 @@ class Worker:
         lines = self.stacks.tail().partition("\nExtension modules:")[0].splitlines()
         own = ("/gpumon/worker/", "/multiprocessing/", 'File "<string>"')
         kept = [line for line in lines if not any(part in line for part in own)]
-        return "\n".join(kept).strip() if any("File " in line for line in kept) else None
+        threads = [each for each in "\n".join(kept).split("\n\n") if not _is_bare_thread(each)]
+        return "\n\n".join(threads).strip() if any("File " in line for line in kept) else None
+
+
+def _is_bare_thread(text: str) -> bool:
+    return text.strip().startswith("Thread ") and "File " not in text

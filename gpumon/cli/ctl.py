@@ -4,7 +4,8 @@ import click
 
 from gpumon.cli import options
 from gpumon.client.connection import send_command, wait_until_ended
-from gpumon.protocol import MAX_WORKERS, Command, Continue, Pause, RestartWorkers, SetLimits, Stop
+from gpumon.protocol import Command, Continue, Pause, RestartWorkers, SetLimits, Stop
+from gpumon.records import MAX_WORKERS
 from gpumon.runlog.home import find_run
 
 

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import click
 from msgspec import UNSET
 
-from gpumon.client.limits import parse_count, parse_max_rss, parse_time_limit
+from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size, parse_time_limit
 from gpumon.errors import InputError
-from gpumon.protocol import MAX_WORKERS, SetLimits
+from gpumon.protocol import SetLimits
+from gpumon.records import MAX_WORKERS
 from gpumon.units import parse_duration
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -41,8 +42,25 @@ _LIMITS = [
     click.option(
         "--max-rss",
         metavar="SIZE",
-        callback=parsed_by(parse_max_rss, UNSET),
+        callback=parsed_by(parse_host_size, UNSET),
         help="Replace a worker over SIZE when its candidate ends; kill it at 1.5 times SIZE.",
+    ),
+    click.option(
+        "--max-gpu-memory",
+        metavar="SIZE",
+        callback=parsed_by(parse_gpu_size, UNSET),
+        help="The same for a worker's GPU memory. A percentage is of its GPU.",
+    ),
+    click.option(
+        "--max-total",
+        metavar="SIZE",
+        callback=parsed_by(parse_host_size, UNSET),
+        help="Host memory for the whole job: what the machine or cgroup allows, unless set.",
+    ),
+    click.option(
+        "--guard/--no-guard",
+        default=None,
+        help="Recycle workers and shrink the pool near that total: on unless set.",
     ),
     click.option(
         "--timeout",
@@ -61,7 +79,13 @@ def limit_options(function: _Function) -> _Function:
 
 def chosen_limits(options: dict[str, Any]) -> SetLimits:
     return SetLimits(
-        options["workers"] or UNSET, options["max_tasks"], options["max_rss"], options["timeout"]
+        workers=options["workers"] or UNSET,
+        max_tasks=options["max_tasks"],
+        max_rss_bytes=options["max_rss"],
+        timeout_s=options["timeout"],
+        max_gpu_memory=options["max_gpu_memory"],
+        max_total_bytes=options["max_total"],
+        guard=UNSET if options["guard"] is None else options["guard"],
     )
 
 

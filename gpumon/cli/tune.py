@@ -6,7 +6,7 @@ import click
 from gpumon import kernels
 from gpumon.cli import options
 from gpumon.client import launch
-from gpumon.protocol import DEFAULT_TIMEOUT_S, Limits, Request
+from gpumon.records import DEFAULT_TIMEOUT_S, Limits, Request
 
 _MIN_INTERVAL_S = 0.01
 
@@ -28,6 +28,11 @@ _MIN_INTERVAL_S = 0.01
     callback=options.duration,
     help="Between memory samples: 1 unless set.",
 )
+@click.option(
+    "--on-alert",
+    metavar="COMMAND",
+    help="A shell command to run once for each finding, with its details in GPUMON_* variables.",
+)
 @options.viewer_options
 def command(spec: str | None, **given: Any) -> int:
     """Tune a spec file or a built-in; by default, the suite for this machine."""
@@ -45,6 +50,7 @@ def command(spec: str | None, **given: Any) -> int:
         trials=given["trials"],
         budget_s=given["budget"],
         seed=given["seed"],
+        on_alert=given["on_alert"],
         interval_s=given["interval"],
         limits=options.chosen_limits(given).applied_to(Limits(timeout_s=DEFAULT_TIMEOUT_S)),
     )

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import (
-    LIVE_STATES,
     VERSION,
     Command,
     Follow,
@@ -20,6 +19,7 @@ from gpumon.protocol import (
     decode_from_backend,
     encode,
 )
+from gpumon.records import LIVE_STATES
 from gpumon.runlog.folder import RunFolder
 
 PATIENCE_S = 10.0

@@ -14,7 +14,7 @@ from gpumon import kernels
 from gpumon.client.connection import Connection
 from gpumon.client.feed import Feed
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import Request
+from gpumon.records import Request
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.home import create_run
 from gpumon.runlog.spec_file import read_spec
@@ -79,6 +79,8 @@ def start_run(request: Request, out: Path | None = None) -> Launched:
     for path in (request.spec or "", request.python, request.cwd, str(out or "")):
         if re.search("[\ud800-\udfff]", path):
             raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
+    if re.search("[\ud800-\udfff]", request.on_alert or ""):
+        raise InputError("The alert command is not UTF-8.")
     return _launch(create_run(request, out), [])
 
 

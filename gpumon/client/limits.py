@@ -1,21 +1,32 @@
 """Limits as they are typed, in a terminal or a dialog. ``none`` lifts one."""
 
 from gpumon.errors import InputError
+from gpumon.records import Size
 from gpumon.sensors import memory
 from gpumon.units import MIB, parse_duration, parse_size
+
+_MILLION = 10**6
 
 
 def _is_none(text: str) -> bool:
     return text.strip().lower() in ("", "none", "off")
 
 
-def parse_max_rss(text: str) -> int | None:
+def parse_host_size(text: str) -> int | None:
     if _is_none(text):
         return None
-    size_bytes = parse_size(text, memory.limit_bytes())
+    size_bytes = parse_size(text, memory.host().read().limit_bytes)
     if size_bytes < MIB:
         raise InputError(f"{text!r} is under 1 MiB. Give a unit, as in 512M or 8G.")
     return size_bytes
+
+
+def parse_gpu_size(text: str) -> Size | None:
+    """A percentage is of each worker's own GPU."""
+    if text.strip().endswith("%"):
+        return Size(share=parse_size(text, _MILLION) / _MILLION)
+    size_bytes = parse_host_size(text)
+    return Size(size_bytes) if size_bytes else None
 
 
 def parse_time_limit(text: str) -> float | None:

@@ -45,7 +45,7 @@ def report(folder: RunFolder, state: RunState) -> dict[str, Any]:
             "device_name": plan.device_name if plan else None,
             "timing": plan.timing if plan else None,
             "candidates": plan.total if plan else None,
-            "limits": msgspec.structs.asdict(state.limits),
+            "limits": _limits(state),
             "identity": plan.identity if plan else {},
         },
         "gpus": [
@@ -73,6 +73,12 @@ def report(folder: RunFolder, state: RunState) -> dict[str, Any]:
         "best": [winner_row(winner) for winner in state.winners()],
         "findings": [],
     }
+
+
+def _limits(state: RunState) -> dict[str, Any]:
+    limits = msgspec.structs.asdict(state.limits)
+    gpu = limits.pop("max_gpu_memory")
+    return {**limits, "max_gpu_bytes": gpu and gpu.bytes, "max_gpu_share": gpu and gpu.share}
 
 
 def _peak_used_bytes(state: RunState, uuid: str) -> int | None:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import gpumon
 from gpumon.analysis.winners import Winner
-from gpumon.protocol import Planned, Request, Trial
+from gpumon.protocol import Planned, Trial
+from gpumon.records import Request
 from gpumon.units import format_kernel, format_ms, printable
 
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")

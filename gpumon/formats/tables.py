@@ -6,7 +6,8 @@ from typing import Any
 
 from gpumon.analysis.state import notice_of
 from gpumon.analysis.winners import gb_per_s, tflops
-from gpumon.protocol import Event, ProcessStarted, Resources, Sample, Trial, WorkerChanged
+from gpumon.protocol import Event, ProcessStarted, Sample, Trial, WorkerChanged
+from gpumon.records import Resources
 
 Row = tuple[Any, ...]
 

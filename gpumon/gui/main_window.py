@@ -22,7 +22,8 @@ from gpumon.gui.new_run import NewRunDialog
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.start_page import StartPage
 from gpumon.gui.widgets import restyle
-from gpumon.protocol import Request, Stop
+from gpumon.protocol import Stop
+from gpumon.records import Request
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
 

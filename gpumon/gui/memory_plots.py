@@ -8,13 +8,14 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
+from gpumon.analysis.present import COMPILERS, OWN, SPARE, TOTAL, worker_series
 from gpumon.analysis.series import Series
-from gpumon.analysis.state import COMPILERS, OWN, SPARE, TOTAL, RunState, worker_series
+from gpumon.analysis.state import RunState
 from gpumon.gui import theme
 from gpumon.gui.plot import Plot
 from gpumon.gui.plot_items import SizeAxis
 from gpumon.gui.reduce import visible_curve
-from gpumon.protocol import MAX_WORKERS
+from gpumon.records import MAX_WORKERS
 from gpumon.units import MIB, format_size
 
 _Line = tuple[str, str, str, Series]

@@ -20,11 +20,11 @@ from PySide6.QtWidgets import (
 from gpumon import kernels
 from gpumon.client import launch
 from gpumon.client.environments import likely_pythons
-from gpumon.client.limits import parse_count, parse_max_rss, parse_time_limit
+from gpumon.client.limits import parse_count, parse_host_size, parse_time_limit
 from gpumon.errors import InputError
 from gpumon.gui.background import in_background
 from gpumon.gui.widgets import Banner, button, label
-from gpumon.protocol import DEFAULT_TIMEOUT_S, MAX_WORKERS, Limits, Request
+from gpumon.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Limits, Request
 from gpumon.units import format_duration, format_size
 
 _Value = TypeVar("_Value")
@@ -209,7 +209,7 @@ class NewRunDialog(QDialog):
             limits=Limits(
                 self.workers.value() or None,
                 read(self.max_tasks, parse_count),
-                read(self.max_rss, parse_max_rss),
+                read(self.max_rss, parse_host_size),
                 read(self.timeout, parse_time_limit),
             ),
         )

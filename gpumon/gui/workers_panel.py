@@ -20,14 +20,16 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from gpumon.analysis.present import ProcessState, worker_series
 from gpumon.analysis.series import Series
-from gpumon.analysis.state import ProcessState, RunState, worker_series
-from gpumon.client.limits import parse_count, parse_max_rss
+from gpumon.analysis.state import RunState
+from gpumon.client.limits import parse_count, parse_host_size
 from gpumon.errors import InputError
 from gpumon.gui import theme
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.widgets import ElidedLabel, label, tool_button
-from gpumon.protocol import MAX_WORKERS, RestartWorkers, SetLimits, TrialStarted
+from gpumon.protocol import RestartWorkers, SetLimits, TrialStarted
+from gpumon.records import MAX_WORKERS
 from gpumon.units import format_duration, format_kernel, format_size
 
 _TREND_S = 60.0
@@ -152,7 +154,7 @@ class WorkersPanel(QFrame):
         self.count = QSpinBox(minimum=1, maximum=MAX_WORKERS)
         self.count.setKeyboardTracking(False)
         self.count.valueChanged.connect(lambda count: model.send(SetLimits(workers=count)))
-        self.max_rss = self._limit_field("max_rss_bytes", parse_max_rss)
+        self.max_rss = self._limit_field("max_rss_bytes", parse_host_size)
         self.max_rss.setToolTip("Replace a worker that is over this size, such as 8G. Press Enter.")
         self.max_tasks = self._limit_field("max_tasks", parse_count)
         self.max_tasks.setToolTip("Replace a worker after this many candidates. Press Enter.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.protocol import LIVE_STATES, Request, State, Value
+from gpumon.records import LIVE_STATES, Request, State, Value
 
 FORMAT = 1
 _MAX_FILE_BYTES = 1 << 20
@@ -97,6 +97,10 @@ class RunFolder:
     @property
     def backend_log(self) -> Path:
         return self.path / "backend.log"
+
+    @property
+    def alerts_log(self) -> Path:
+        return self.path / "alerts.log"
 
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from gpumon.errors import InputError
-from gpumon.protocol import LIVE_STATES, Request
+from gpumon.records import LIVE_STATES, Request
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 
 

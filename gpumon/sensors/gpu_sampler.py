@@ -1,23 +1,97 @@
-"""The GPU sampler's process: one line of readings for each line on its standard input."""
+"""A vendor's sampler process: one line of readings for each line on its standard input."""
 
 import os
+import queue
 import sys
+import threading
+import time
+from importlib import import_module
+
+import msgspec
 
 from gpumon import prctl
-from gpumon.protocol import encode
+from gpumon.sensors.readings import Device, GpuReading, GpuReadings
+
+VENDORS = {"nvidia": "NVIDIA", "amd": "AMD"}
+_MODULES = {"nvidia": "nvml", "amd": "amd"}
+_WAIT_S = 0.5
+_HUNG_AFTER_S = 3.0
+_STALE_AFTER_S = 10.0
 
 
-def main(backend_pid: int) -> None:
-    prctl.die_with_parent(backend_pid)
+class _Readers:
+    """Reads the GPUs on threads, so that one that hangs costs only its own readings."""
+
+    def __init__(self, devices: list[Device]) -> None:
+        self._devices = devices
+        self._asked_s: dict[int, float] = {}
+        self._waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
+        self._answers: dict[int, GpuReading] = {}
+        self._settled = threading.Event()
+        self._awaited: set[int] = set()
+        self._threads = 0
+
+    def read(self) -> tuple[list[GpuReading], list[str]]:
+        """The readings that are in, and the GPUs that are still being read."""
+        self._awaited = {n for n in range(len(self._devices)) if n not in self._asked_s}
+        self._settled.clear()
+        for index in sorted(self._awaited):
+            self._asked_s[index] = time.monotonic()
+            self._waiting.put(index)
+        # One thread costs least. More are added only while calls keep the others waiting.
+        deadline_s = time.monotonic() + _WAIT_S
+        while self._awaited and time.monotonic() < deadline_s:
+            if self._threads and self._settled.wait(_WAIT_S / 25):
+                break
+            if not self._waiting.empty() and self._threads < len(self._devices):
+                self._threads += 1
+                threading.Thread(target=self._serve, daemon=True).start()
+        readings, pending = [], []
+        for index, gpu in enumerate(device.gpu for device in self._devices):
+            waited_s = time.monotonic() - self._asked_s[index]
+            if answer := self._answers.pop(index, None):
+                del self._asked_s[index]
+            if answer and waited_s < _STALE_AFTER_S:
+                readings.append(answer)
+            elif waited_s < _HUNG_AFTER_S:
+                pending.append(gpu.uuid)
+            else:
+                problem = f"{VENDORS[gpu.vendor]} GPU {gpu.index} does not answer"
+                readings.append(GpuReading(gpu, problem=problem))
+        return readings, pending
+
+    def _serve(self) -> None:
+        while True:
+            index = self._waiting.get()
+            device = self._devices[index]
+            try:
+                self._answers[index] = device.read()
+            except Exception as error:  # bindings raise anything when a driver surprises them
+                problem = f"{VENDORS[device.gpu.vendor]} GPU {device.gpu.index} cannot be read"
+                self._answers[index] = GpuReading(device.gpu, problem=f"{problem}: {error!r}")
+            self._awaited.discard(index)
+            if not self._awaited:
+                self._settled.set()
+
+
+def main(vendor: str, parent_pid: int) -> None:
+    prctl.die_with_parent(parent_pid)
     with os.fdopen(os.dup(1), "wb") as answers:
-        os.dup2(2, 1)  # drivers print
-        from gpumon.sensors.nvml import Nvml
-
-        nvml = Nvml()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # bindings print when their library is missing
+        try:
+            devices, about = import_module(f"gpumon.sensors.{_MODULES[vendor]}").open_devices()
+        except Exception as error:
+            devices, about = (
+                [],
+                GpuReadings(problem=f"{VENDORS[vendor]}'s bindings fail: {error!r}"),
+            )
+        readers = _Readers(devices)
         for _ in sys.stdin.buffer:
-            answers.write(encode(nvml.read()))
+            readings, pending = readers.read()
+            answer = msgspec.structs.replace(about, readings=readings, pending=pending)
+            answers.write(msgspec.json.encode(answer) + b"\n")
             answers.flush()
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main(sys.argv[1], int(sys.argv[2]))

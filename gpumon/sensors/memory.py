@@ -1,57 +1,85 @@
-"""How much host memory a job may use: the machine's, or its cgroup's if that is less."""
+"""The host's memory as a job meets it: the machine's, or its cgroup's if that is tighter."""
 
-from collections.abc import Iterator
+import functools
+import os
+from dataclasses import dataclass
 from pathlib import Path
 
-_ROOT = Path("/")
+from gpumon.sensors.files import field, read_bytes, read_number, read_text
 
 
-def _text(path: Path) -> str:
-    try:
-        return path.read_text(errors="replace")
-    except OSError:
-        return ""
+@dataclass(frozen=True)
+class _Files:
+    mount: str
+    limit: str
+    usage: str
+    prefix: bytes
+    oom: str
 
 
-def _counter(path: Path, name: str) -> int | None:
-    for line in _text(path).splitlines():
-        fields = line.split()
-        if len(fields) > 1 and fields[0].rstrip(":") == name:
-            return int(fields[1]) * (1024 if fields[-1] == "kB" else 1)
-    return None
+_V1 = _Files(
+    "sys/fs/cgroup/memory",
+    "memory.limit_in_bytes",
+    "memory.usage_in_bytes",
+    b"total_",
+    "memory.oom_control",
+)
+_V2 = _Files("sys/fs/cgroup", "memory.max", "memory.current", b"", "memory.events")
 
 
-def _cgroups(root: Path) -> Iterator[tuple[int, int]]:
-    """The limit and the unreclaimable use of our cgroup and its ancestors, where limited."""
-    entries = [line.split(":", 2) for line in _text(root / "proc/self/cgroup").splitlines()]
-    version_1 = [path for _, controllers, path in entries if "memory" in controllers.split(",")]
-    version_2 = [path for _, controllers, path in entries if not controllers]
-    if version_1:
-        mount, group = root / "sys/fs/cgroup/memory", Path(version_1[0])
-        limit_file, usage_file = "memory.limit_in_bytes", "memory.usage_in_bytes"
-        cache = "total_inactive_file"
-    elif version_2:
-        mount, group = root / "sys/fs/cgroup", Path(version_2[0])
-        limit_file, usage_file, cache = "memory.max", "memory.current", "inactive_file"
-    else:
-        return
-    for ancestor in (group, *group.parents):
-        folder = mount / ancestor.relative_to("/")
-        limit, usage = _text(folder / limit_file).strip(), _text(folder / usage_file).strip()
-        if limit.isdigit() and usage.isdigit():
-            yield int(limit), int(usage) - (_counter(folder / "memory.stat", cache) or 0)
+@dataclass(frozen=True)
+class Room:
+    limit_bytes: int | None = None
+    available_bytes: int | None = None
+    """What can still be had without swapping. The page cache counts as available."""
+    swap_used_bytes: int | None = None
+    swap_total_bytes: int | None = None
+    by_cgroup: bool = False
 
 
-def limit_bytes(root: Path = _ROOT) -> int | None:
-    total = _counter(root / "proc/meminfo", "MemTotal")
-    return None if total is None else min([total, *(limit for limit, _ in _cgroups(root))])
+class HostMemory:
+    def __init__(self, root: Path = Path("/")) -> None:
+        self._meminfo, self._vmstat = str(root / "proc/meminfo"), str(root / "proc/vmstat")
+        entries = [line.split(":", 2) for line in read_text(root / "proc/self/cgroup").splitlines()]
+        version_1 = [path for _, controllers, path in entries if "memory" in controllers.split(",")]
+        version_2 = [path for _, controllers, path in entries if not controllers]
+        self._files = _V1 if version_1 else _V2
+        group = Path(next(iter(version_1 or version_2), "/"))
+        folders = (
+            root / self._files.mount / each.relative_to("/") for each in (group, *group.parents)
+        )
+        # In a container, the path may name groups above the one that is mounted.
+        self._groups = [str(each) for each in folders if os.access(each, os.R_OK)]
+
+    def read(self) -> Room:
+        meminfo, files = read_bytes(self._meminfo), self._files
+        total, available = field(meminfo, b"MemTotal:"), field(meminfo, b"MemAvailable:")
+        if total is None:
+            return Room()
+        limit_bytes = total
+        for group in self._groups:
+            limit = read_number(f"{group}/{files.limit}")
+            if limit is None or limit >= total:
+                continue
+            limit_bytes = min(limit_bytes, limit)
+            if (usage := read_number(f"{group}/{files.usage}")) is not None:
+                stat = read_bytes(f"{group}/memory.stat")
+                for cache in (b"inactive_file ", b"active_file "):
+                    usage -= field(stat, files.prefix + cache) or 0
+                left = max(0, limit - max(0, usage))
+                available = left if available is None else min(available, left)
+        swap, swap_free = field(meminfo, b"SwapTotal:"), field(meminfo, b"SwapFree:")
+        swap_used = None if swap is None or swap_free is None else swap - swap_free
+        return Room(limit_bytes, available, swap_used, swap, by_cgroup=limit_bytes < total)
+
+    def oom_kills(self) -> int | None:
+        """How many processes the kernel has killed for memory: in our cgroup, or else anywhere."""
+        for path in (*(f"{group}/{self._files.oom}" for group in self._groups), self._vmstat):
+            if (count := field(read_bytes(path), b"oom_kill ")) is not None:
+                return count
+        return None
 
 
-def available_bytes(root: Path = _ROOT) -> int | None:
-    free = _counter(root / "proc/meminfo", "MemAvailable")
-    return None if free is None else min([free, *(limit - used for limit, used in _cgroups(root))])
-
-
-def oom_kills() -> int:
-    """How many processes the kernel has killed for memory since boot, in any cgroup."""
-    return _counter(_ROOT / "proc/vmstat", "oom_kill") or 0
+@functools.cache
+def host() -> HostMemory:
+    return HostMemory()

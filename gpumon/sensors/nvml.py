@@ -1,65 +1,185 @@
-"""NVIDIA memory readings. Calls can hang or crash, so only the sampler's process makes them."""
+"""NVIDIA readings. Calls can hang or crash, so only a sampler's process makes them."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
+import msgspec
 import pynvml
 
-from gpumon.protocol import Gpu
-from gpumon.sensors.readings import GpuReading, GpuReadings
+from gpumon import metrics
+from gpumon.records import Gpu
+from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened
+from gpumon.units import printable
 
-_NOT_THERE = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError)
-
-
-class Nvml:
-    def __init__(self) -> None:
-        self._devices: list[tuple[Gpu, Any, int | None]] = []
-        self._problem: str | None = None
-        try:
-            pynvml.nvmlInit()
-            count = pynvml.nvmlDeviceGetCount()
-        except (pynvml.NVMLError_LibraryNotFound, pynvml.NVMLError_DriverNotLoaded):
-            return
-        except _NOT_THERE as error:
-            self._problem = f"NVIDIA's driver does not answer: {error}"
-            return
-        for index in range(count):
-            try:
-                self._devices.append(_open(index))
-            except _NOT_THERE as error:
-                self._problem = f"GPU {index} cannot be read: {error}"
-
-    def read(self) -> GpuReadings:
-        return GpuReadings([_read(*device) for device in self._devices], self._problem)
+_FAILED = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError)
+_TOO_OLD = (
+    pynvml.NVMLError_FunctionNotFound,
+    pynvml.NVMLError_ArgumentVersionMismatch,
+    pynvml.NVMLLibraryMismatchError,
+)
+_NOT_OFFERED = (*_TOO_OLD, pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission)
 
 
-def _open(index: int) -> tuple[Gpu, Any, int | None]:
-    handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-    # Version 2 leaves out what the driver reserves, as nvidia-smi does. The two differ by up to
-    # 900 MB, so a device keeps the version that it starts with.
-    version = pynvml.nvmlMemory_v2
-    if _memory(handle, version) is None and _memory(handle, None) is not None:
-        version = None
-    memory = _memory(handle, version)
+def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
+    """A reading, or None. Only a lost GPU is worth an exception."""
     try:
-        name = pynvml.nvmlDeviceGetName(handle)
-    except (*_NOT_THERE, UnicodeDecodeError):
-        name = "NVIDIA GPU"
-    gpu = Gpu(pynvml.nvmlDeviceGetUUID(handle), index, name, memory.total if memory else None)
-    return gpu, handle, version
-
-
-def _memory(handle: Any, version: int | None) -> Any:
-    try:
-        return pynvml.nvmlDeviceGetMemoryInfo(handle, version)
-    except _NOT_THERE:
+        return function(*arguments)
+    except pynvml.NVMLError_GpuIsLost:
+        raise
+    except _FAILED:
         return None
 
 
-def _read(gpu: Gpu, handle: Any, version: int | None) -> GpuReading:
-    memory = _memory(handle, version)
+def _text(function: Callable[..., Any], *arguments: Any) -> str | None:
     try:
-        processes = pynvml.nvmlDeviceGetComputeRunningProcesses(handle)
-    except _NOT_THERE:
-        processes = []
-    by_pid = {process.pid: process.usedGpuMemory for process in processes if process.usedGpuMemory}
-    return GpuReading(gpu, memory.used if memory else None, by_pid)
+        text = _ask(function, *arguments)
+    except UnicodeDecodeError as error:
+        text = error.object.decode(errors="replace")
+    return None if text is None else printable(text)
+
+
+def _newest(names: list[str], *arguments: Any) -> Any:
+    """The answer of the first function that both the bindings and the driver have."""
+    for function in filter(None, (getattr(pynvml, name, None) for name in names)):
+        try:
+            return function(*arguments)
+        except _TOO_OLD:
+            continue
+        except pynvml.NVMLError_GpuIsLost:
+            raise
+        except _FAILED:
+            break
+    return None
+
+
+def open_devices() -> Opened:
+    try:
+        pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError_LibraryNotFound:
+        return [], GpuReadings()
+    except pynvml.NVMLError_DriverNotLoaded:
+        return [], GpuReadings(note="NVIDIA's library is installed, but its driver is not loaded")
+    except pynvml.NVMLError_LibRmVersionMismatch:
+        problem = "NVIDIA's library and its loaded driver are of different versions"
+        return [], GpuReadings(problem=problem)
+    except _FAILED as error:
+        return [], GpuReadings(problem=f"NVIDIA's driver cannot be used: {error}")
+    devices: list[Device] = []
+    problems, notes = [], []
+    for index in range(count):
+        try:
+            card = _Device(pynvml.nvmlDeviceGetHandleByIndex(index), index)
+            devices += [card, *card.slices()]
+        except pynvml.NVMLError_NoPermission:
+            notes.append(f"This user may not read NVIDIA GPU {index}")
+        except _FAILED as error:
+            problems.append(f"NVIDIA GPU {index} cannot be opened: {error}")
+    version = _text(pynvml.nvmlSystemGetDriverVersion) or "of an unknown version"
+    return devices, GpuReadings(
+        problem="; ".join(problems) or None,
+        note="; ".join(notes) or None,
+        source=f"driver {version}, through NVML",
+    )
+
+
+class _Device:
+    def __init__(
+        self, handle: Any, index: int, parent: Gpu | None = None, slot: int | None = None
+    ) -> None:
+        self._handle = handle
+        self._versions = [pynvml.nvmlMemory_v2, None]
+        self._is_sliced = False
+        pci = None if parent else _ask(pynvml.nvmlDeviceGetPciInfo, handle)
+        limit_mw = None if parent else _ask(pynvml.nvmlDeviceGetEnforcedPowerLimit, handle)
+        self.gpu = Gpu(
+            uuid=_text(pynvml.nvmlDeviceGetUUID, handle) or pynvml.nvmlDeviceGetUUID(handle),
+            index=index,
+            name=_text(pynvml.nvmlDeviceGetName, handle) or "NVIDIA GPU",
+            bus=f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}" if pci else None,
+            model_id=pci.pciDeviceId if pci else None,
+            parent=parent.uuid if parent else None,
+            slot=slot,
+            power_limit_w=limit_mw / 1000 if limit_mw else None,
+        )
+
+    def slices(self) -> list["_Device"]:
+        mode = _ask(pynvml.nvmlDeviceGetMigMode, self._handle)
+        self._is_sliced = bool(mode) and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
+        slots = _ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, self._handle) if self._is_sliced else 0
+        found = []
+        for slot in range(slots or 0):
+            with contextlib.suppress(*_FAILED):  # an empty slot, or another user's
+                handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(self._handle, slot)
+                found.append(_Device(handle, self.gpu.index, self.gpu, slot))
+        return found
+
+    def read(self) -> GpuReading:
+        try:
+            values = {metrics.GPU_USED: self._used_bytes(), **self._health()}
+            by_pid = None if self._is_sliced else self._processes()  # its slices list them
+        except pynvml.NVMLError_GpuIsLost:
+            return GpuReading(self.gpu, problem=f"NVIDIA GPU {self.gpu.index} is lost")
+        except _FAILED as error:
+            problem = f"NVIDIA GPU {self.gpu.index} cannot be read: {error}"
+            return GpuReading(self.gpu, problem=problem)
+        return GpuReading(self.gpu, values, by_pid)
+
+    def _used_bytes(self) -> int | None:
+        # Version 2 leaves out what the driver reserves, as nvidia-smi does. The two differ by up to
+        # 900 MB, so a device keeps the version that first answers.
+        unified = False
+        for version in self._versions:
+            try:
+                memory = pynvml.nvmlDeviceGetMemoryInfo(self._handle, version)
+            except _NOT_OFFERED as error:
+                unified = isinstance(error, pynvml.NVMLError_NotSupported)
+                continue
+            self._versions = [version]
+            if memory.total != self.gpu.total_bytes:
+                self.gpu = msgspec.structs.replace(
+                    self.gpu, total_bytes=memory.total, unified=False
+                )
+            return int(memory.used)
+        if unified and self.gpu.total_bytes is None and not self._is_sliced:
+            self.gpu = msgspec.structs.replace(self.gpu, unified=True)
+        return None
+
+    def _health(self) -> dict[str, int | float | None]:
+        if self.gpu.parent:  # these belong to the whole card
+            return {}
+        handle = self._handle
+        busy = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
+        power_mw = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
+        reasons = _newest(
+            ["nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"],
+            handle,
+        )
+        return {
+            metrics.GPU_BUSY: busy.gpu if busy else None,
+            metrics.GPU_TEMPERATURE: _newest(
+                ["nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"],
+                handle,
+                pynvml.NVML_TEMPERATURE_GPU,
+            ),
+            metrics.GPU_POWER: None if power_mw is None else power_mw / 1000,
+            metrics.GPU_CLOCK: _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
+            metrics.GPU_MEMORY_CLOCK: _ask(
+                pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM
+            ),
+            metrics.GPU_THROTTLE: None if reasons is None else reasons & metrics.SLOWDOWNS,
+        }
+
+    def _processes(self) -> dict[int, int | None] | None:
+        by_pid: dict[int, int | None] = {}
+        for kind in ("Compute", "Graphics", "MPSCompute"):
+            name = f"nvmlDeviceGet{kind}RunningProcesses"
+            processes = _newest([f"{name}_v3", f"{name}_v2"], self._handle)
+            if processes is None and kind == "Compute":
+                return None
+            for process in processes or ():
+                # Each list repeats a process's whole memory. 0 is what a container gets instead.
+                known = max(process.usedGpuMemory or 0, by_pid.get(process.pid) or 0)
+                by_pid[process.pid] = known or None
+        return by_pid

@@ -4,6 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpumon.sensors.files import read_bytes
+
+_FORKED_WITHOUT_EXEC = 0x40
+_FIRST_PID_NAMESPACE = 0xEFFFFFFC
+
 
 @dataclass(frozen=True)
 class Process:
@@ -14,15 +19,14 @@ class Process:
     parent_pid: int
     session: int
     name: str
-    zombie: bool
+    state: str
+    forked: bool
+    """It still runs its parent's program, and so began by sharing all of its pages."""
+    is_thread: bool
 
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 - Path costs more than the read
-            return file.readall()
-    except OSError:
-        return b""
+    @property
+    def zombie(self) -> bool:
+        return self.state in "ZX"
 
 
 def parse_stat(stat: bytes) -> Process | None:
@@ -37,22 +41,40 @@ def parse_stat(stat: bytes) -> Process | None:
         parent_pid=int(fields[1]),
         session=int(fields[3]),
         name=name.decode(errors="replace"),
-        zombie=fields[0] in (b"Z", b"X"),
+        state=fields[0].decode(errors="replace"),
+        forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        is_thread=fields[35:36] == [b"-1"],  # a thread sends no signal at its end
     )
 
 
 def read_process(pid: int) -> Process | None:
-    return parse_stat(_read(f"/proc/{pid}/stat"))
+    return parse_stat(read_bytes(f"/proc/{pid}/stat"))
 
 
 def read_rss_bytes(pid: int) -> int | None:
     """Resident memory, or None for a process that has ended."""
-    fields = _read(f"/proc/{pid}/statm").split()
+    fields = read_bytes(f"/proc/{pid}/statm").split()
     return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") or None if fields else None
 
 
 def read_environment(pid: int) -> list[bytes]:
-    return _read(f"/proc/{pid}/environ").split(b"\0")
+    return read_bytes(f"/proc/{pid}/environ").split(b"\0")
+
+
+def read_command(pid: int) -> str:
+    return " ".join(read_bytes(f"/proc/{pid}/cmdline")[:4096].decode(errors="replace").split("\0"))
+
+
+def exists(pid: int) -> bool:
+    return os.access(f"/proc/{pid}", os.F_OK)
+
+
+def in_container() -> bool:
+    """Whether our PIDs differ from the ones that the kernel's drivers know."""
+    try:
+        return Path("/proc/self/ns/pid").stat().st_ino != _FIRST_PID_NAMESPACE
+    except OSError:
+        return False
 
 
 def all_processes() -> list[Process]:
@@ -70,11 +92,4 @@ def child_pids(pid: int) -> list[int]:
         threads = [entry.path for entry in os.scandir(f"/proc/{pid}/task")]
     except OSError:
         return []
-    return [int(child) for thread in threads for child in _read(f"{thread}/children").split()]
-
-
-def descendant_pids(pid: int) -> list[int]:
-    found = child_pids(pid)
-    for child in found:  # grows as it is walked
-        found.extend(other for other in child_pids(child) if other not in found)
-    return found
+    return [int(child) for thread in threads for child in read_bytes(f"{thread}/children").split()]

@@ -1,14 +1,41 @@
-"""What the GPU sampler sends to the backend."""
+"""What a GPU sampler sends back, and what each vendor's reader offers it."""
 
-from gpumon.protocol import Gpu, Value
+from typing import Protocol
+
+from msgspec import field
+
+from gpumon.records import Gpu, Value
 
 
 class GpuReading(Value, frozen=True):
+    """``values`` is by metric. ``by_pid`` is None if the driver lists no processes."""
+
     gpu: Gpu
-    used_bytes: int | None
-    used_bytes_by_pid: dict[int, int]
+    values: dict[str, int | float | None] = field(default_factory=dict)
+    by_pid: dict[int, int | None] | None = None
+    problem: str | None = None
 
 
 class GpuReadings(Value, frozen=True):
-    readings: list[GpuReading]
+    """A GPU in ``pending`` is still being read. ``problem`` is a fault, and ``note`` is not."""
+
+    readings: list[GpuReading] = field(default_factory=list)
+    pending: list[str] = field(default_factory=list)
     problem: str | None = None
+    note: str | None = None
+    source: str | None = None
+    """The driver and the bindings, with their versions."""
+
+    @property
+    def problems(self) -> list[str]:
+        return list(filter(None, (self.problem, *(each.problem for each in self.readings))))
+
+
+class Device(Protocol):
+    gpu: Gpu
+
+    def read(self) -> GpuReading: ...
+
+
+Opened = tuple[list[Device], GpuReadings]
+"""A vendor's devices, and what there is to say about its driver."""

@@ -18,8 +18,14 @@ from gpumon.worker.triton_hooks import TritonWatch
 
 
 class Bench:
-    def __init__(self, device: Device, request: Callable[[Access], None]) -> None:
-        self._device = device
+    def __init__(
+        self,
+        device: Device,
+        request: Callable[[Access], None],
+        look: Callable[[], object] = lambda: None,
+    ) -> None:
+        """``look`` is called while a candidate holds the most that it is known to."""
+        self._device, self._look = device, look
         self._request = request if device.timing == "measured" else lambda access: None
         self._triton = TritonWatch(self._off_device)
         self.poisoned = False
@@ -53,6 +59,7 @@ class Bench:
                 output = case.run()
                 if device.timing == "interpreted":  # too slow to repeat, and no measure of speed
                     outcome.update(time_ms=(time.perf_counter() - began) * 1000, repeats=1)
+                self._look()
                 return output
 
             if case.reference is None or isinstance(device, CompileTarget):

@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+import threading
 from typing import Any, Literal
 
 Json = dict[str, Any]
@@ -24,12 +25,14 @@ class Channel:
         self._socket.setblocking(True)
         self._lines = self._socket.makefile("rb")
         self._pid = os.getpid()
+        self._sending = threading.Lock()
 
     def send(self, kind: str, **fields: Any) -> None:
         if os.getpid() != self._pid:  # a candidate forked, and its child came back here
             os._exit(0)
         line = json.dumps({"type": kind, **_valid_unicode(fields)}, allow_nan=False)
-        self._socket.sendall(line.encode() + b"\n")
+        with self._sending:
+            self._socket.sendall(line.encode() + b"\n")
 
     def receive(self) -> Json:
         line = self._lines.readline()

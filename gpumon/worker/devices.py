@@ -106,9 +106,15 @@ class Cuda(Cpu):
             properties = self._torch.cuda.get_device_properties(ordinal)
             entry = visible[ordinal] if ordinal < len(visible) else str(ordinal)
             uuid = getattr(properties, "uuid", None)  # from PyTorch 2.5
+            place: list[Any] = [
+                getattr(properties, f"pci_{p}_id", None) for p in ("domain", "bus", "device")
+            ]
             found.append(
                 {
                     "uuid": f"GPU-{uuid}" if uuid else f"cuda:{entry}",
+                    "vendor": "amd" if self._torch.version.hip else "nvidia",
+                    "bus": None if None in place else "{:04x}:{:02x}:{:02x}".format(*place),
+                    "total_bytes": properties.total_memory,
                     "name": properties.name,
                     "environment": {variable: entry},
                 }

@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from gpumon import prctl
@@ -16,6 +17,7 @@ from gpumon.worker.bench import Bench
 from gpumon.worker.channel import Channel, Json
 from gpumon.worker.failures import describe, record_stack_at_death
 from gpumon.worker.finals import Contender, Final
+from gpumon.worker.memory import MemoryWatch
 from gpumon.worker.search import Point, Search
 from gpumon.worker.startup import start
 
@@ -24,6 +26,9 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
     prctl.die_with_parent(backend_pid)
     prctl.adopt_orphans()  # so that a compiler's daemon stays in this worker's tree
     os.setpgid(0, 0)
+    with contextlib.suppress(OSError):  # the kernel's OOM killer is to take this, not the backend
+        score = Path("/proc/self/oom_score_adj")
+        score.write_text(str(min(1000, int(score.read_text()) + 500)))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a death from outside, not the candidate's error
     record_stack_at_death(stacks.fileno())
     for stream in (sys.stdout, sys.stderr):
@@ -51,7 +56,9 @@ def _serve(channel: Channel) -> None:
         functools.partial(channel.request, "shared") if load["pinned"] else None,
     )
     search = Search(spec, load["seed"])
-    bench = Bench(device, channel.request)
+    memory = MemoryWatch(lambda each: channel.send("allocators", devices=each), load["interval_s"])
+    bench = Bench(device, channel.request, memory.look)
+    memory.look()
     channel.send(
         "ready",
         spec=name,
@@ -77,7 +84,9 @@ def _serve(channel: Channel) -> None:
             candidates, position = search.batch(task["position"], task["count"])
             channel.send("listed", candidates=candidates, position=position)
         elif task["type"] == "measure":
+            memory.begin()
             outcome = bench.measure(point(task["candidate"]), task["best_ms"])
+            outcome["footprint"] = memory.end()
             _flush_output()
             channel.send("measured", outcome=outcome, poisoned=bench.poisoned)
         else:
@@ -85,6 +94,7 @@ def _serve(channel: Channel) -> None:
             contenders = [Contender(each["id"], point(each), first_ms) for each, first_ms in pairs]
             final = Final(bench, contenders, lambda who: channel.send("running", finalist=who))
             result = final.run(task["apart"])
+            memory.look()
             _flush_output()
             channel.send("compared", **result, poisoned=bench.poisoned)
 

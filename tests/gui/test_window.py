@@ -25,7 +25,7 @@ def dots(view):
     return sum(len(each.data) for each in view.timeline.times.dots)
 
 
-def test_new_run_then_start_shows_real_timings_and_memory(user, no_gpu, nvml):
+def test_new_run_then_start_shows_real_timings_and_memory(user, no_gpu, drivers):
     view = user.start(user.new_run_dialog())
     user.wait(lambda: dots(view) >= 3 and view.results.best.rows and view.workers.rows)
     user.wait(lambda: drawn(view.timeline.host, "Worker 1").max() > 100 * MIB)
@@ -156,8 +156,8 @@ def test_a_broken_spec_shows_its_file_and_line_and_can_be_tried_again(user, tmp_
     user.wait(lambda: user.view.header.state.text() == "finished")
 
 
-def test_each_gpu_gets_a_curve(user, tmp_path, start, nvml):
-    nvml("gpu 0 name=First used=1G", "gpu 1 name=Second used=3G")
+def test_each_gpu_gets_a_curve(user, tmp_path, start, drivers):
+    drivers("gpu 0 name=First used=1G", "gpu 1 name=Second used=3G")
     gpu = user.open(start(grid_spec(tmp_path, 1, "wait_at('gate')"))).timeline.gpu
     user.wait(lambda: len(drawn(gpu, "GPU 1: Second")))
     assert (drawn(gpu, "GPU 0: First")[-1], drawn(gpu, "GPU 1: Second")[-1]) == (1 << 30, 3 << 30)

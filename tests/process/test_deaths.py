@@ -242,7 +242,7 @@ def test_the_oom_killer_costs_only_its_candidate(tmp_path, small_cgroup):
         pytest.skip("with swap, a full cgroup is slow rather than deadly")
     spec = grid_spec(tmp_path, 3, "while i == 1: leak(20)")
     enter = lambda: (small_cgroup / "cgroup.procs").write_text("0")  # noqa: E731
-    gpumon("tune", spec, "--workers", 1, "--out", "run", preexec_fn=enter)
+    gpumon("tune", spec, "--workers", 1, "--no-guard", "--out", "run", preexec_fn=enter)
     run = Run("run")
     outcomes = run.outcomes("i")
     assert [outcomes[i].status for i in range(3)] == ["ok", "out_of_memory", "ok"]

@@ -7,9 +7,11 @@ from hypothesis import strategies as st
 
 from gpumon.backend import policy
 from gpumon.backend.messages import Compare, List, Listed, Measure
+from gpumon.backend.policy import Usage
 from gpumon.backend.schedule import Schedule
 from gpumon.backend.turns import Turns
-from gpumon.protocol import Candidate, Limits, Outcome, Retimed, Trial
+from gpumon.protocol import Retimed, Trial
+from gpumon.records import Candidate, Limits, Outcome
 
 CAUSES = ["cap", "memory", "timeout", "oom_killer", "outside", "crash"]
 
@@ -99,12 +101,19 @@ def test_on_a_cpu_a_long_set_up_does_not_hold_timing_up():
 
 def test_the_cap_retires_above_it_and_kills_at_one_and_a_half_times():
     limits = Limits(max_rss_bytes=100)
-    assert [bool(policy.reason_to_retire(limits, 1, rss)) for rss in (None, 100, 101)] == [0, 0, 1]
-    assert [bool(policy.reason_to_kill(limits, 1, rss)) for rss in (None, 149, 150)] == [0, 0, 1]
-    assert policy.reason_to_retire(limits, 0, 101) is None
+    assert [bool(policy.reason_to_retire(limits, 1, Usage(rss))) for rss in (None, 100, 101)] == [
+        0,
+        0,
+        1,
+    ]
+    assert [bool(policy.reason_to_kill(limits, 1, Usage(rss))) for rss in (None, 149, 150)] == [
+        0,
+        0,
+        1,
+    ]
+    assert policy.reason_to_retire(limits, 0, Usage(101)) is None
 
 
 def test_a_spare_needs_room():
-    assert not policy.room_for_spare(None, 300 << 20)
     assert not policy.room_for_spare(1 << 30, 300 << 20)
     assert policy.room_for_spare(8 << 30, 300 << 20)

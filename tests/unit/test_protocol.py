@@ -2,16 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon import protocol
-from gpumon.protocol import (
-    Candidate,
-    Limits,
-    LineSplitter,
-    Notice,
-    Outcome,
-    Sample,
-    SetLimits,
-    Trial,
-)
+from gpumon.protocol import LineSplitter, Notice, Sample, SetLimits, Trial
+from gpumon.records import Candidate, Limits, Outcome
 
 times = st.floats(0, 1e9)
 json_values = st.recursive(

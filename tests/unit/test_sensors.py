@@ -65,4 +65,5 @@ def test_the_limit_is_the_tightest_of_ram_and_cgroups(tmp_path, files, limit, av
     for name, text in {"proc/meminfo": "MemTotal: 8 kB\nMemAvailable: 4 kB\n", **files}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert (memory.limit_bytes(tmp_path), memory.available_bytes(tmp_path)) == (limit, available)
+    room = memory.HostMemory(tmp_path).read()
+    assert (room.limit_bytes, room.available_bytes) == (limit, available)

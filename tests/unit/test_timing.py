@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from gpumon.analysis.winners import within_noise
-from gpumon.protocol import Finalist
+from gpumon.records import Finalist
 from gpumon.worker.devices import Cpu
 from gpumon.worker.timing import measure, measure_in_turns
 

@@ -7,7 +7,9 @@ import sys
 import time
 import types
 
-state = types.SimpleNamespace(poisoned=False)
+state = types.SimpleNamespace(poisoned=False, initialised=False)
+allocator = dict.fromkeys(("allocated", "waiting", "cached", "split", "retries", "ooms"), 0)
+peaks = {"allocated": 0, "reserved": 0}
 
 
 def visible():
@@ -21,6 +23,26 @@ def log(what):
     entry = {"what": what, "gpu": visible()[0][0], "pid": os.getpid(), "at": time.monotonic()}
     with open(os.environ["STANDIN_CUDA_LOG"], "a") as file:  # noqa: PTH123
         file.write(json.dumps(entry) + "\n")
+
+
+def hold(**figures):
+    """Specs call this to say what the allocator holds, beside the flush buffer."""
+    allocator.update(figures)
+    for name in peaks:
+        peaks[name] = max(peaks[name], memory_stats()[f"{name}_bytes"]["all"]["current"])
+
+
+def memory_stats(device=0):
+    assert state.initialised, "asking the allocator must not initialise CUDA"
+    sizes = {"allocated": allocator["allocated"] + (256 << 20)}
+    sizes["active"] = sizes["allocated"] + allocator["waiting"]
+    sizes["reserved"] = sizes["active"] + allocator["cached"] + allocator["split"]
+    sizes["inactive_split"] = allocator["split"]
+    stats = {
+        f"{name}_bytes": {"all": {"current": size, "peak": peaks.get(name, size)}}
+        for name, size in sizes.items()
+    }
+    return {**stats, "num_alloc_retries": allocator["retries"], "num_ooms": allocator["ooms"]}
 
 
 def synchronize():
@@ -51,6 +73,8 @@ def patch_torch(torch):
             kwargs = dict(kwargs or {})
             if kwargs.get("device") == "cuda":
                 log("allocate")
+                state.initialised = True
+                hold()
                 if function is torch.empty and args == ((256 << 20) // 4,):
                     return FlushBuffer()
                 kwargs["device"] = "cpu"
@@ -58,13 +82,20 @@ def patch_torch(torch):
 
     def properties(ordinal):
         number, name = visible()[ordinal]
-        return types.SimpleNamespace(name=name, uuid=f"standin-{number}", L2_cache_size=50 << 20)
+        return types.SimpleNamespace(
+            name=name, uuid=f"standin-{number}", L2_cache_size=50 << 20, total_memory=16 << 30
+        )
 
     torch.cuda.is_available = lambda: bool(visible())
     torch.cuda.device_count = lambda: len(visible())
     torch.cuda.get_device_properties = properties
     torch.cuda.synchronize = synchronize
     torch.cuda.Event = Event
+    torch.cuda.is_initialized = lambda: state.initialised
+    torch.cuda.get_allocator_backend = lambda: "native"
+    torch._C._cuda_memoryStats = memory_stats
+    torch.cuda.memory.is_initialized = torch.cuda.is_initialized
+    torch._C._cuda_resetPeakMemoryStats = lambda device: log("reset peaks")
     OnCpu().__enter__()
 
 

@@ -1,0 +1,56 @@
+"""A run's findings: each as it last stood, and when it was first raised."""
+
+from dataclasses import dataclass
+
+import msgspec
+
+from gpumon.protocol import Began, Event, Found
+
+_GRAVEST_FIRST = ("oom_kill", "runaway", "stall", "leak", "pressure", "allocator_gap", "sensor")
+_SOON_S = 6 * 3600
+
+
+@dataclass
+class Finding:
+    first_alert_s: float
+    found: Found
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.found.kind, self.found.series
+
+    @property
+    def limit_in_s(self) -> float | None:
+        forecast = self.found.forecast if self.found.active else None
+        return forecast.reached_in_s(forecast.bytes_per_s) if forecast else None
+
+    @property
+    def limit_range_s(self) -> tuple[float, float] | None:
+        forecast = self.found.forecast if self.found.active else None
+        if forecast is None:
+            return None
+        rates = (forecast.high_bytes_per_s, forecast.low_bytes_per_s)
+        return forecast.reached_in_s(rates[0]), forecast.reached_in_s(rates[1])
+
+    @property
+    def is_grave(self) -> bool:
+        soon = self.limit_in_s is not None and self.limit_in_s < _SOON_S
+        return soon or self.found.kind in ("oom_kill", "runaway")
+
+
+class Findings(dict[tuple[str, str], Finding]):
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Found):
+            finding = Finding(event.time_s, event)
+            self.setdefault(finding.key, finding).found = event
+        elif isinstance(event, Began):  # a new backend judges new processes
+            for finding in self.values():
+                finding.found = msgspec.structs.replace(finding.found, active=False)
+
+    def by_urgency(self) -> list[Finding]:
+        def rank(finding: Finding) -> tuple[bool, bool, int, float]:
+            kind = finding.found.kind
+            place = _GRAVEST_FIRST.index(kind) if kind in _GRAVEST_FIRST else len(_GRAVEST_FIRST)
+            return not finding.found.active, not finding.is_grave, place, finding.first_alert_s
+
+        return sorted(self.values(), key=rank)

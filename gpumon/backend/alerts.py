@@ -1,0 +1,114 @@
+"""Telling the user of a new finding: a desktop notification, and their own --on-alert command."""
+
+import asyncio
+import contextlib
+import html
+import os
+import shutil
+import signal
+import subprocess
+import time
+from dataclasses import dataclass
+
+from gpumon.analysis.findings import Finding
+from gpumon.backend.children import Children
+from gpumon.backend.recorder import Recorder
+from gpumon.protocol import Found
+from gpumon.runlog.folder import RunFolder
+from gpumon.units import format_duration, printable
+
+_PATIENCE_S = 60.0
+_MAX_AT_ONCE = 4
+_LAST_WAIT_S = 2.0
+
+
+@dataclass
+class _Call:
+    name: str
+    command: list[str]
+    environment: dict[str, str]
+    is_the_user_s: bool = False
+
+
+class Alerts:
+    def __init__(self, folder: RunFolder, recorder: Recorder, children: Children) -> None:
+        self._folder, self._recorder, self._children = folder, recorder, children
+        self._waiting: list[_Call] = []
+        self._running: dict[subprocess.Popen[bytes], tuple[_Call, float]] = {}
+
+    def send(self, found: Found) -> None:
+        folder, text = self._folder, printable(f"{found.message} {found.advice}").strip()
+        desktop = ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY")
+        if any(map(os.environ.get, desktop)) and (notifier := shutil.which("notify-send")):
+            # The body is read for backslash escapes, and then as markup.
+            body = html.escape(text, quote=False).replace("\\", "\\\\")
+            title = f"{printable(folder.name)}: {found.kind.replace('_', ' ')}"
+            command = [notifier, "--app-name=gpumon", "--icon=gpumon", "--", title, body]
+            self._waiting.append(_Call("notification", command, {}))
+        if command_line := folder.meta.request.on_alert:
+            limit_in_s = Finding(found.time_s, found).limit_in_s
+            details = {
+                "KIND": found.kind,
+                "SERIES": found.series,
+                "MESSAGE": found.message,
+                "ADVICE": found.advice,
+                "RUN": folder.meta.id,
+                "RUN_PATH": str(folder.path),
+                "TIME_S": found.time_s,
+                "BYTES_PER_S": found.bytes_per_s and round(found.bytes_per_s),
+                "LIMIT_IN_S": limit_in_s and round(limit_in_s),
+            }
+            environment = {
+                f"GPUMON_{name}": "" if value is None else printable(str(value))
+                for name, value in details.items()
+            }
+            self._waiting.append(_Call("alert", ["/bin/sh", "-c", command_line], environment, True))
+        self.tend()
+
+    def tend(self) -> None:
+        """Reap, end what has overstayed, and start what waits."""
+        for process, (call, began_s) in list(self._running.items()):
+            overdue = time.monotonic() - began_s > _PATIENCE_S
+            if process.poll() is not None:
+                del self._running[process], self._children.names[process.pid]
+                if process.returncode and call.is_the_user_s:
+                    how = f"ended with code {process.returncode}"
+                    self._complain(f"took over {format_duration(_PATIENCE_S)}" if overdue else how)
+            elif overdue:  # still our unreaped child, so its group is no other process's
+                with contextlib.suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        while self._waiting and len(self._running) < _MAX_AT_ONCE:
+            self._start(self._waiting.pop(0))
+
+    async def finish(self) -> None:
+        """A command that is still going at the run's end is left to finish by itself."""
+        while self._waiting:
+            self._start(self._waiting.pop(0))
+        deadline_s = time.monotonic() + _LAST_WAIT_S
+        while self._running and time.monotonic() < deadline_s:
+            await asyncio.sleep(0.01)
+            self.tend()
+
+    def _start(self, call: _Call) -> None:
+        cwd = self._folder.meta.request.cwd
+        try:
+            with self._folder.alerts_log.open("ab") as log:
+                process = subprocess.Popen(
+                    call.command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd=cwd if os.access(cwd, os.X_OK) else "/",
+                    env={**os.environ, **call.environment},
+                    start_new_session=True,
+                )
+        except (OSError, ValueError) as error:
+            self._complain(f"could not start ({error})")
+            return
+        self._running[process] = call, time.monotonic()
+        self._children.names[process.pid] = call.name
+        self._children.free_sessions.add(process.pid)
+
+    def _complain(self, how: str) -> None:
+        message = f"The alert command {how}. Its output is in {self._folder.alerts_log}."
+        self._recorder.notice("alert_failed", message)

@@ -1,0 +1,50 @@
+"""Where findings are posted. Each is announced once, and recorded again only when it is news."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from gpumon.analysis.findings import Findings
+from gpumon.backend.recorder import Recorder
+from gpumon.protocol import Found
+from gpumon.records import FindingKind
+
+_MIN_UPDATE_S = 2.0
+_MAX_UPDATE_S = 30.0
+
+
+class Board:
+    def __init__(
+        self, recorder: Recorder, earlier: Findings, alert: Callable[[Found], None]
+    ) -> None:
+        self._recorder, self._findings, self._alert = recorder, earlier, alert
+
+    def post(self, found: Found) -> None:
+        known = self._findings.get((found.kind, found.series))
+        found = msgspec.structs.replace(found, time_s=self._recorder.now())
+        if known and known.found.active == found.active:
+            # Figures move all the time. The older a finding is, the less often that matters.
+            pause_s = min(_MAX_UPDATE_S, (found.time_s - known.first_alert_s) / 20)
+            unchanged = msgspec.structs.replace(found, time_s=known.found.time_s) == known.found
+            too_soon = found.time_s - known.found.time_s < max(_MIN_UPDATE_S, pause_s)
+            if unchanged or (too_soon and found.active):
+                return
+        self._findings.apply(found)
+        self._recorder.record(found)
+        if known is None:
+            self._recorder.notice(found.kind, found.message, found.kind.replace("_", " "))
+            self._alert(found)
+
+    def withdraw(self, kind: FindingKind, series: str) -> None:
+        known = self._findings.get((kind, series))
+        if known and known.found.active:
+            self.post(msgspec.structs.replace(known.found, active=False))
+
+    def replace(self, kinds: tuple[FindingKind, ...], current: list[Found]) -> None:
+        """Post these, and withdraw every other finding of these kinds."""
+        holding = {(found.kind, found.series) for found in current}
+        for found in current:
+            self.post(found)
+        for finding in list(self._findings.values()):
+            if finding.found.kind in kinds and finding.key not in holding:
+                self.withdraw(finding.found.kind, finding.found.series)

@@ -1,0 +1,172 @@
+"""The guard's rules: what to do as the job nears its memory limit. Pure: the clock is passed in.
+
+It acts on what the job will hold once the candidates in hand have reached a usual peak, since a
+worker can only be recycled between candidates. Only the last resort acts on what is held now.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+WATCH, GROW, WARN, RELIEVE, KILL = 0.6, 0.7, 0.75, 0.85, 0.95
+"""Shares of the limit."""
+_WORTH_A_RESTART = 0.02
+_WORTH_A_KILL = 0.05
+_FIRST_PATIENCE_S = 10.0
+_MAX_PATIENCE_S = 600.0
+_REGRETTED_WITHIN_S = 60.0
+
+
+@dataclass(frozen=True)
+class Seat:
+    """One worker, with its children. ``share_bytes`` is its part of the total; the rest is RSS."""
+
+    number: int
+    share_bytes: int
+    held_bytes: int
+    rest_bytes: int | None = None
+    """What it held when it last had no task. None while it starts."""
+    warm_bytes: int | None = None
+    """The same after its first task, which a successor would soon be back at."""
+    busy: bool = False
+    leaving: bool = False
+    dying: bool = False
+
+
+@dataclass(frozen=True)
+class Situation:
+    now_s: float
+    total_bytes: int
+    ceiling_bytes: int
+    seats: list[Seat]
+    wanted: int
+    fresh_bytes: int = 0
+    peak_bytes: int = 0
+    """What a candidate usually takes at its height."""
+
+
+@dataclass
+class Orders:
+    recycle: list[int] = field(default_factory=list)
+    dismiss: list[int] = field(default_factory=list)
+    """Idle or starting workers to end at once."""
+    kill: int | None = None
+    victim_is_alone: bool = False
+    """Then its candidate, and no other worker, is what does not fit."""
+    may_start: bool = True
+    tasks: float = math.inf
+    """How many more tasks may be handed out now."""
+
+
+class Guard:
+    def __init__(self) -> None:
+        self.allowed: int | None = None
+        """How many workers there is room for, if that is fewer than are wanted."""
+        self._changed_s = -math.inf
+        self._grew_s = -math.inf
+        self._patience_s = _FIRST_PATIENCE_S
+
+    def decide(self, now: Situation) -> Orders:
+        orders, ceiling = Orders(), now.ceiling_bytes
+        if self.allowed is not None and self.allowed >= now.wanted:
+            self.allowed = None
+        size = self.allowed or now.wanted
+        expected = now.total_bytes + sum(_change_bytes(seat, size, now) for seat in now.seats)
+        if now.total_bytes >= KILL * ceiling:
+            self._last_resort(now, orders)
+        elif expected >= RELIEVE * ceiling:
+            self._relieve(now, size, expected, orders)
+        elif self.allowed is not None:
+            self._grow(now, size, expected)
+        busy = [seat for seat in now.seats if seat.busy]
+        rising = sum(_rise_bytes(seat, now) for seat in now.seats if seat.busy or _starts(seat))
+        room = KILL * ceiling - now.total_bytes - rising
+        orders.may_start = not now.seats or room > now.fresh_bytes
+        if now.peak_bytes:  # one candidate may always run, or the run would never end
+            dying = any(seat.dying for seat in now.seats) or orders.recycle
+            orders.tasks = max(room // now.peak_bytes, 0 if busy or dying else 1)
+        return orders
+
+    def _relieve(self, now: Situation, size: int, expected: float, orders: Orders) -> None:
+        ceiling = now.ceiling_bytes
+        staying = [seat for seat in now.seats if not seat.leaving and seat.number <= size]
+        after = {seat.number: seat.share_bytes + _rise_bytes(seat, now) for seat in staying}
+        for seat in sorted(staying, key=_swelling_bytes, reverse=True):
+            if (
+                expected >= RELIEVE * ceiling
+                and _swelling_bytes(seat) >= _WORTH_A_RESTART * ceiling
+            ):
+                orders.recycle.append(seat.number)
+                expected -= _swelling_bytes(seat)
+                after[seat.number] -= _swelling_bytes(seat)
+        fewer = size
+        while expected >= RELIEVE * ceiling and fewer > 1:
+            expected -= after.get(fewer, 0)
+            fewer -= 1
+        if fewer < size:
+            self._shrink(now.now_s, fewer)
+        elif expected >= KILL * ceiling and not orders.recycle:  # one worker, and no room for more
+            least_bytes = now.fresh_bytes + _WORTH_A_RESTART * ceiling
+            used = (seat for seat in staying if seat.warm_bytes)
+            orders.recycle = [seat.number for seat in used if (seat.rest_bytes or 0) >= least_bytes]
+
+    def _last_resort(self, now: Situation, orders: Orders) -> None:
+        left = now.total_bytes - sum(seat.share_bytes for seat in now.seats if seat.dying)
+        alive = [seat for seat in now.seats if not seat.dying]
+        if left < KILL * now.ceiling_bytes:  # enough is on its way back
+            return
+        for seat in sorted(alive, key=lambda each: each.held_bytes, reverse=True):
+            if not seat.busy and left >= RELIEVE * now.ceiling_bytes and len(alive) > 1:
+                orders.dismiss.append(seat.number)
+                alive.remove(seat)
+                left -= seat.share_bytes
+        victim = max(alive, key=lambda seat: seat.held_bytes, default=None)
+        if victim and left >= KILL * now.ceiling_bytes:
+            orders.victim_is_alone = len(alive) == 1
+            grown = victim.held_bytes - now.fresh_bytes >= _WORTH_A_KILL * now.ceiling_bytes
+            if not victim.busy:
+                orders.recycle = [victim.number] if grown and victim.warm_bytes else []
+            elif grown or not orders.victim_is_alone:
+                orders.kill = victim.number
+                alive.remove(victim)
+        if (orders.dismiss or orders.kill) and max(1, len(alive)) < (self.allowed or now.wanted):
+            self._shrink(now.now_s, max(1, len(alive)))
+
+    def _shrink(self, now_s: float, size: int) -> None:
+        if now_s - self._grew_s < _REGRETTED_WITHIN_S:
+            self._patience_s = min(2 * self._patience_s, _MAX_PATIENCE_S)
+            self._grew_s = -math.inf
+        self.allowed, self._changed_s = size, now_s
+
+    def _grow(self, now: Situation, size: int, expected: float) -> None:
+        if now.now_s - self._changed_s < self._patience_s or len(now.seats) != size:
+            return
+        warm = max((seat.warm_bytes or 0 for seat in now.seats), default=0)
+        each_bytes = max(1, warm, now.fresh_bytes) + now.peak_bytes
+        more = min(size, int((GROW * now.ceiling_bytes - expected) // each_bytes))
+        if more > 0:
+            self.allowed = size + more if size + more < now.wanted else None
+            self._changed_s = self._grew_s = now.now_s
+
+
+def _starts(seat: Seat) -> bool:
+    return seat.rest_bytes is None and not seat.leaving
+
+
+def _swelling_bytes(seat: Seat) -> int:
+    return seat.rest_bytes - seat.warm_bytes if seat.rest_bytes and seat.warm_bytes else 0
+
+
+def _rise_bytes(seat: Seat, now: Situation) -> int:
+    """How much more it will hold when it has started, or at its candidate's peak."""
+    if seat.rest_bytes is None:
+        return max(0, now.fresh_bytes - seat.held_bytes)
+    return max(0, seat.rest_bytes + now.peak_bytes - max(seat.held_bytes, seat.rest_bytes))
+
+
+def _change_bytes(seat: Seat, size: int, now: Situation) -> int:
+    """What its future adds to the total, or takes from it."""
+    if seat.number > size or seat.dying:
+        return -seat.share_bytes
+    if seat.leaving:
+        return (seat.warm_bytes or now.fresh_bytes) + now.peak_bytes - seat.held_bytes
+    return _rise_bytes(seat, now)

@@ -1,0 +1,53 @@
+"""The names in a ``Sample``. Stored runs and exports hold them, so none may change."""
+
+# Of a process, by its source.
+RSS = "rss_bytes"
+CPU = "cpu_percent"
+PROCESS_GPU = "gpu_process_bytes"
+
+# Of JOB, the whole tree, or of HOST.
+JOB, HOST = "job", "host"
+PSS = "pss_bytes"
+SWAP = "swap_bytes"
+AVAILABLE = "available_bytes"
+LIMIT = "limit_bytes"
+OOM_KILLS = "oom_kills"
+
+# Of a GPU, by its UUID.
+GPU_USED = "gpu_used_bytes"
+GPU_JOB = "gpu_job_bytes"
+GPU_BUSY = "gpu_utilisation_percent"
+GPU_TEMPERATURE = "gpu_temperature_c"
+GPU_POWER = "gpu_power_w"
+GPU_CLOCK = "gpu_clock_mhz"
+GPU_MEMORY_CLOCK = "gpu_memory_clock_mhz"
+GPU_THROTTLE = "gpu_throttle"
+OF_GPUS = (
+    *(GPU_USED, GPU_JOB, GPU_BUSY, GPU_TEMPERATURE),
+    *(GPU_POWER, GPU_CLOCK, GPU_MEMORY_CLOCK, GPU_THROTTLE),
+)
+
+# Of PyTorch's allocator, by "SOURCE@UUID".
+ALLOCATED = "allocated_bytes"
+ACTIVE = "active_bytes"
+RESERVED = "reserved_bytes"
+INACTIVE_SPLIT = "inactive_split_bytes"
+RETRIES = "alloc_retries"
+OOMS = "alloc_ooms"
+OF_ALLOCATORS = (ALLOCATED, ACTIVE, RESERVED, INACTIVE_SPLIT, RETRIES, OOMS)
+
+# The bits of GPU_THROTTLE. They are NVML's, and AMD's reasons are mapped to them.
+POWER_CAP, HARDWARE, HEAT, HARDWARE_HEAT, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
+SLOWDOWNS = POWER_CAP | HARDWARE | HEAT | HARDWARE_HEAT | POWER_BRAKE
+_REASONS = {
+    HEAT | HARDWARE_HEAT: "heat",
+    POWER_CAP: "power cap",
+    POWER_BRAKE: "power brake",
+    HARDWARE: "hardware slowdown",
+}
+
+Readings = dict[str, dict[str, int | float | None]]
+
+
+def throttle_reasons(bits: int) -> str:
+    return ", ".join(reason for mask, reason in _REASONS.items() if bits & mask)

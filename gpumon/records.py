@@ -1,0 +1,190 @@
+"""The values that events and commands are made of.
+
+Stored runs hold them, so a field may be added, with a default, but never renamed or removed.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+MAX_WORKERS = 256
+DEFAULT_TIMEOUT_S = 300.0
+
+State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
+Status = Literal[
+    "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
+]
+Timing = Literal["measured", "interpreted", "cached", "compile_only"]
+Role = Literal["backend", "worker", "spare", "compiler", "helper"]
+Phase = Literal["starting", "ready", "retiring", "gone"]
+FindingKind = Literal[
+    "leak",
+    "pressure",
+    "runaway",
+    "stall",
+    "allocator_gap",
+    "fragmentation",
+    "throttled",
+    "oom_kill",
+    "orphan",
+    "sensor",
+]
+Evidence = dict[str, int | float | str | None]
+
+LIVE_STATES: tuple[State, ...] = ("running", "paused")
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A part of a message."""
+
+
+class Size(Value, frozen=True):
+    """Bytes, or a share of something whose size only the backend knows."""
+
+    bytes: int | None = None
+    share: float | None = None
+
+    def of(self, whole_bytes: int | None) -> int | None:
+        return round(self.share * whole_bytes) if self.share and whole_bytes else self.bytes
+
+
+class Limits(Value, frozen=True):
+    """What a user can change while a run is live. None is no limit, or the default count."""
+
+    workers: int | None = None
+    max_tasks: int | None = None
+    max_rss_bytes: int | None = None
+    timeout_s: float | None = None
+    max_gpu_memory: Size | None = None
+    max_total_bytes: int | None = None
+    guard: bool = True
+
+
+class Request(Value, frozen=True):
+    """A sweep as the user asked for it. ``spec`` is an absolute path or a built-in's name."""
+
+    spec: str | None
+    python: str
+    cwd: str
+    device: str = "auto"
+    target: str | None = None
+    trials: int | None = None
+    budget_s: float | None = None
+    seed: int | None = None
+    interval_s: float = 1.0
+    limits: Limits = Limits(timeout_s=DEFAULT_TIMEOUT_S)
+    on_alert: str | None = None
+
+
+class Candidate(Value, frozen=True):
+    """One config of one kernel on one shape. ``id`` is its position in the search order."""
+
+    id: int
+    kernel: str
+    shape: dict[str, Any]
+    config: dict[str, Any]
+
+
+class Resources(Value, frozen=True):
+    """What a compiled Triton kernel needs."""
+
+    registers: int | None = None
+    spill_bytes: int | None = None
+    shared_bytes: int | None = None
+
+
+class Footprint(Value, frozen=True):
+    """A candidate's memory, above what its worker held before it.
+
+    The GPU figures are of PyTorch's live tensors. A worker's ``first`` candidate also pays for
+    whatever is imported or compiled only once.
+    """
+
+    left_bytes: int | None = None
+    peak_bytes: int | None = None
+    gpu_left_bytes: int | None = None
+    gpu_peak_bytes: int | None = None
+    gpu_peak_exact: bool | None = None
+    first: bool = False
+
+
+class Outcome(Value, frozen=True):
+    """How a candidate ended. ``time_ms`` is a median and ``spread_ms`` an interquartile range."""
+
+    status: Status
+    time_ms: float | None = None
+    spread_ms: float | None = None
+    repeats: int | None = None
+    cut_short: bool = False
+    checked: bool = False
+    compile_ms: float | None = None
+    flops: float | None = None
+    bytes: float | None = None
+    resources: Resources | None = None
+    error: str | None = None
+    signal: str | None = None
+    stack: str | None = None
+    stderr: str | None = None
+    footprint: Footprint | None = None
+
+
+class Finalist(Value, frozen=True):
+    """A candidate's second timing, or the error that took it out of the running."""
+
+    id: int
+    time_ms: float | None = None
+    spread_ms: float | None = None
+    repeats: int | None = None
+    error: str | None = None
+
+
+class Gpu(Value, frozen=True):
+    """A card, or a MIG slice of one. ``index`` is the card's, as its vendor's own tool counts."""
+
+    uuid: str
+    index: int
+    name: str
+    total_bytes: int | None = None
+    vendor: Literal["nvidia", "amd"] = "nvidia"
+    bus: str | None = None
+    model_id: int | None = None
+    hip_id: int | None = None
+    hip_uuid: str | None = None
+    parent: str | None = None
+    slot: int | None = None
+    unified: bool = False
+    """It has no memory of its own, and uses the host's."""
+    power_limit_w: float | None = None
+    visible: bool | None = None
+    """Whether the run's environment lets it use this GPU. None where that cannot be told."""
+
+
+class Verdict(Value, frozen=True):
+    """What one memory series looks like."""
+
+    shape: str
+    bytes_per_s: float | None = None
+
+
+class Forecast(Value, frozen=True):
+    """Where a plotted curve is heading: the job's total, or a GPU's if ``gpu`` names one."""
+
+    level_bytes: float
+    bytes_per_s: float
+    low_bytes_per_s: float
+    high_bytes_per_s: float
+    limit_bytes: float
+    gpu: str | None = None
+
+    def reached_in_s(self, bytes_per_s: float) -> float:
+        return max(0.0, self.limit_bytes - self.level_bytes) / bytes_per_s
+
+
+class Remedy(Value, frozen=True):
+    """What a finding offers to do: restart workers (one, if it is named), and set limits."""
+
+    restart: bool = False
+    worker: int | None = None
+    workers: int | None = None
+    max_rss_bytes: int | None = None
+    max_gpu_bytes: int | None = None

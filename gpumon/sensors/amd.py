@@ -1,0 +1,219 @@
+"""AMD readings through amdsmi, or else sysfs. Only a sampler's process makes these calls."""
+
+import ctypes
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpumon import metrics
+from gpumon.records import Gpu
+from gpumon.sensors import amd_sysfs
+from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened
+from gpumon.units import printable
+
+_UNSUPPORTED, _NO_PERMISSION, _NO_DRIVER = 2, 10, 34
+_LIBRARY_OF_ROCM = {(6, 0): 23, (6, 1): 24, (6, 2): 24, (6, 3): 24, (6, 4): 25, (7, 0): 26}
+"""PyPI's bindings carry ROCm's version. ROCm's own carry the library's."""
+_VIOLATIONS = {
+    "active_ppt_pwr": metrics.POWER_CAP,
+    "active_socket_thrm": metrics.HEAT,
+    "active_vr_thrm": metrics.HEAT,
+    "active_hbm_thrm": metrics.HEAT,
+    "active_prochot_thrm": metrics.HARDWARE_HEAT,
+}
+
+
+class _Unusable(Exception):
+    """With ``faulty``, amdsmi is installed and ought to work."""
+
+    def __init__(self, why: str, faulty: bool = True) -> None:
+        super().__init__(why)
+        self.faulty = faulty
+
+
+def open_devices() -> Opened:
+    try:
+        return _open_smi(_import_smi())
+    except _Unusable as error:
+        cards = amd_sysfs.open_cards()
+        if cards:
+            note = f"{error}, so AMD GPUs are read from sysfs, which gives no throttle reasons"
+            return list(cards), GpuReadings(note=note, source="amdgpu, through sysfs")
+        return [], GpuReadings(problem=str(error) if error.faulty else None)
+
+
+def _import_smi() -> Any:
+    rocm = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH") or "/opt/rocm"
+    sys.path.insert(0, str(Path(rocm, "share", "amd_smi")))  # these match ROCm's library
+    try:
+        import amdsmi
+    except AttributeError as error:  # every symbol is bound at import
+        raise _Unusable(f"amdsmi does not match ROCm's library ({error})") from None
+    except (ImportError, KeyError, OSError):
+        raise _Unusable("amdsmi or its library is not installed", faulty=False) from None
+    # Bindings of another release can import, and then misread every record. The first field of the
+    # version is the library's major number in all of its layouts.
+    record = amdsmi.amdsmi_wrapper.amdsmi_version_t()
+    amdsmi.amdsmi_wrapper.amdsmi_get_lib_version(ctypes.byref(record))
+    library = ctypes.c_uint32.from_buffer(record).value
+    if numbers := re.match(r"(\d+)\.(\d+)", version := getattr(amdsmi, "__version__", "")):
+        major, minor = map(int, numbers.groups())
+        expected = major if major >= min(_LIBRARY_OF_ROCM.values()) else None
+        expected = expected or _LIBRARY_OF_ROCM.get((major, minor))
+        if library and expected and library != expected:
+            raise _Unusable(f"amdsmi {version} does not match ROCm's library, version {library}")
+    return amdsmi
+
+
+def _code(error: Exception) -> int | None:
+    return getattr(error, "get_error_code", lambda: None)()
+
+
+def _why(error: Exception) -> str:
+    return " ".join(str(error).split())
+
+
+def _open_smi(smi: Any) -> Opened:
+    try:
+        smi.amdsmi_init()
+        handles = smi.amdsmi_get_processor_handles()
+    except smi.AmdSmiException as error:
+        why = f"AMD's driver cannot be used: {_why(error)}"
+        raise _Unusable(why, faulty=_code(error) != _NO_DRIVER) from None
+    cards = {card.gpu.bus: card for card in amd_sysfs.open_cards()}
+    devices: list[Device] = []
+    problems = []
+    for index, handle in enumerate(handles):
+        try:
+            devices.append(_Device(smi, handle, index, cards))
+        except smi.AmdSmiException as error:
+            problems.append(f"AMD GPU {index} cannot be opened: {_why(error)}")
+    source = f"amdgpu, through amdsmi {getattr(smi, '__version__', '')}".strip()
+    return devices, GpuReadings(problem="; ".join(problems) or None, source=source)
+
+
+def _number(value: Any) -> int | None:
+    """A missing value is "N/A", or in older releases a field with every bit set."""
+    return value if type(value) is int and value not in (0xFFFF, 0xFFFFFFFF) else None
+
+
+class _Device:
+    def __init__(
+        self, smi: Any, handle: Any, index: int, cards: dict[str | None, amd_sysfs.Card]
+    ) -> None:
+        self._smi, self._handle = smi, handle
+        bus = str(smi.amdsmi_get_gpu_device_bdf(handle)).lower()
+        self._card = cards.get(bus)
+        order = self._ask("amdsmi_get_gpu_enumeration_info") or {}
+        known = self._card.gpu if self._card else None
+        names = (
+            (self._ask("amdsmi_get_gpu_asic_info") or {}).get("market_name"),
+            (self._ask("amdsmi_get_gpu_board_info") or {}).get("product_name"),
+            known.name if known else None,
+        )
+        name = next((each for each in names if each and each != "N/A"), "AMD GPU")
+        limit_uw = _number((self._ask("amdsmi_get_power_cap_info") or {}).get("power_cap"))
+        hip_id = _number(order.get("hip_id"))
+        self.gpu = Gpu(
+            uuid=smi.amdsmi_get_gpu_device_uuid(handle),
+            index=index,
+            name=printable(name),
+            vendor="amd",
+            bus=bus,
+            hip_id=known.hip_id if hip_id is None and known else hip_id,
+            hip_uuid=order.get("hip_uuid") or (known.hip_uuid if known else None),
+            power_limit_w=limit_uw / 1e6 if limit_uw else None,
+        )
+
+    def read(self) -> GpuReading:
+        smi = self._smi
+        try:
+            used_bytes = self._memory(smi.amdsmi_get_gpu_memory_usage)
+            if self.gpu.total_bytes is None:
+                total_bytes = self._memory(smi.amdsmi_get_gpu_memory_total) or None
+                self.gpu = msgspec.structs.replace(self.gpu, total_bytes=total_bytes)
+        except smi.AmdSmiException as error:  # no status means "lost", so any other may
+            problem = f"AMD GPU {self.gpu.index} cannot be read: {_why(error)}"
+            return GpuReading(self.gpu, problem=problem)
+        by_pid = self._processes()
+        return GpuReading(self.gpu, {metrics.GPU_USED: used_bytes, **self._health()}, by_pid)
+
+    def _ask(self, name: str, *arguments: Any) -> Any:
+        """None for a call that fails, or that these bindings lack."""
+        function = getattr(self._smi, name, None)
+        try:
+            return function(self._handle, *arguments) if function else None
+        except (self._smi.AmdSmiException, ValueError):  # ValueError: a name that is not UTF-8
+            return None
+
+    def _memory(self, function: Callable[..., int]) -> int | None:
+        try:
+            return function(self._handle, self._smi.AmdSmiMemoryType.VRAM)
+        except self._smi.AmdSmiException as error:
+            if _code(error) in (_UNSUPPORTED, _NO_PERMISSION):
+                return None
+            raise
+
+    def _health(self) -> dict[str, int | float | None]:
+        smi = self._smi
+        sensors, now = smi.AmdSmiTemperatureType, smi.AmdSmiTemperatureMetric.CURRENT
+        temperature = self._ask("amdsmi_get_temp_metric", sensors.EDGE, now)
+        if _number(temperature) is None:  # MI300 has no edge sensor
+            temperature = self._ask("amdsmi_get_temp_metric", sensors.HOTSPOT, now)
+        power = self._ask("amdsmi_get_power_info") or {}
+        watts = (_number(power.get(f"{kind}_socket_power")) for kind in ("current", "average"))
+
+        def clock(domain: Any) -> int | None:
+            clocks = self._ask("amdsmi_get_clock_info", domain) or {}
+            return _number(clocks.get("clk", clocks.get("cur_clk")))
+
+        activity = self._ask("amdsmi_get_gpu_activity") or {}
+        return {
+            metrics.GPU_BUSY: _number(activity.get("gfx_activity")),
+            metrics.GPU_TEMPERATURE: _number(temperature),
+            metrics.GPU_POWER: next(filter(None, watts), None),
+            metrics.GPU_CLOCK: clock(smi.AmdSmiClkType.GFX),
+            metrics.GPU_MEMORY_CLOCK: clock(smi.AmdSmiClkType.MEM),
+            metrics.GPU_THROTTLE: self._throttle(),
+        }
+
+    def _throttle(self) -> int | None:
+        violations = self._ask("amdsmi_get_violation_status") or {}
+        known = {name: violations.get(name, "N/A") for name in _VIOLATIONS}
+        if any(value != "N/A" for value in known.values()):
+            return sum({_VIOLATIONS[name] for name, value in known.items() if value == 1})
+        status = (self._ask("amdsmi_get_gpu_metrics_info") or {}).get("throttle_status")
+        return metrics.HARDWARE * status if isinstance(status, bool) else None
+
+    def _processes(self) -> dict[int, int | None] | None:
+        try:
+            records = self._smi.amdsmi_get_gpu_process_list(self._handle)
+        except UnicodeDecodeError:  # one process's name spoils the bindings' whole list
+            records = self._raw_processes()
+        except self._smi.AmdSmiException:
+            records = None
+        # Before ROCm 6.1.2 these are handles, and bindings that misread them give PID 0.
+        if records is None or not all(isinstance(each, dict) and each["pid"] for each in records):
+            return self._card.processes() if self._card else None
+        by_pid: dict[int, int | None] = {}
+        for record in records:
+            # In ROCm 6.2, `mem` also counts buffers in host memory.
+            vram = _number(record["memory_usage"]["vram_mem"]) or _number(record["mem"])
+            by_pid[record["pid"]] = vram or None
+        return by_pid or (self._card.processes() if self._card else None) or {}
+
+    def _raw_processes(self) -> list[dict[str, Any]] | None:
+        wrapper, count = self._smi.amdsmi_wrapper, ctypes.c_uint32(1024)
+        records = (wrapper.amdsmi_proc_info_t * count.value)()
+        if wrapper.amdsmi_get_gpu_process_list(self._handle, ctypes.byref(count), records):
+            return None
+        return [
+            {"pid": each.pid, "mem": each.mem, "memory_usage": {"vram_mem": usage.vram_mem}}
+            for each in records[: count.value]
+            for usage in (each.memory_usage,)
+        ]

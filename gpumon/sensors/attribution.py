@@ -1,0 +1,37 @@
+"""Telling a job's GPU memory from other people's, without trusting the wrong PIDs."""
+
+from collections.abc import Callable, Container
+from dataclasses import dataclass
+
+FOREIGN_PIDS = "The driver's PIDs are not this container's, so it cannot say whose GPU memory it is"
+NO_FIGURES = "The driver does not say how much GPU memory each process has"
+
+
+@dataclass(frozen=True)
+class Shares:
+    """``job_bytes`` is None where it cannot be known, and ``why_not`` then says why."""
+
+    by_pid: dict[int, int | None]
+    job_bytes: int | None = None
+    why_not: str | None = None
+    has_others: bool = False
+
+
+def attribute(
+    listed: dict[int, int | None] | None,
+    ours: Container[int],
+    users: set[int],
+    exists: Callable[[int], bool],
+    in_container: bool,
+) -> Shares:
+    """``users`` are those of our processes that are known to hold memory on this GPU."""
+    if listed is None:
+        return Shares({}, why_not=NO_FIGURES)
+    mine = {pid: size for pid, size in listed.items() if pid in ours}
+    others = [pid for pid in listed if pid and pid not in mine]
+    if not all(map(exists, others)) and (in_container or not mine):
+        # These are the host's PIDs, so any that matches one of ours does so by chance.
+        return Shares({}, why_not=FOREIGN_PIDS if in_container or users else None)
+    if None in mine.values() or (users and not mine):
+        return Shares(mine, why_not=NO_FIGURES, has_others=bool(others))
+    return Shares(mine, sum(size or 0 for size in mine.values()), has_others=bool(others))

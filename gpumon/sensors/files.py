@@ -1,0 +1,38 @@
+"""Reading the kernel's small files. One that is missing or refused reads as empty."""
+
+import os
+from pathlib import Path
+
+
+def read_bytes(path: str | Path) -> bytes:
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except OSError:
+        return b""
+    try:
+        content = b""
+        while chunk := os.read(descriptor, 1 << 14):
+            content += chunk
+        return content
+    except OSError:
+        return b""
+    finally:
+        os.close(descriptor)
+
+
+def read_text(path: str | Path) -> str:
+    return read_bytes(path).decode(errors="replace").strip()
+
+
+def read_number(path: str | Path) -> int | None:
+    content = read_bytes(path).strip()
+    return int(content) if content.isdigit() else None
+
+
+def field(content: bytes, name: bytes) -> int | None:
+    """The number on the line that starts with ``name``, in bytes if it is given in kB."""
+    start = (b"\n" + content).find(b"\n" + name)
+    words = content[start + len(name) : start + len(name) + 64].partition(b"\n")[0].split()
+    if start < 0 or not words or not words[0].isdigit():
+        return None
+    return int(words[0]) * (1024 if words[-1] == b"kB" else 1)

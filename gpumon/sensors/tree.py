@@ -1,0 +1,156 @@
+"""A process and all that descend from it, read as cheaply as /proc allows."""
+
+import os
+import time
+from collections.abc import Iterable
+
+from gpumon.sensors.files import read_bytes
+from gpumon.sensors.processes import Process, child_pids, parse_stat, read_process
+
+_MAX_NEW_PIDS = 64
+_WALK_EVERY_S = 10.0  # in case a sandbox makes the last PID up
+_MIN_CPU_SPAN_S = 0.25  # CPU time moves in ticks of 10 ms
+
+
+class Member:
+    """An open /proc file belongs to one process for good, so a reused PID is never read."""
+
+    def __init__(self, process: Process, parent: "Member | None", keep_open: bool) -> None:
+        self.process = process
+        self.pid = process.pid
+        self.branch: int = (parent.branch or process.pid) if parent else 0
+        """The PID of the root's child that it descends from. The root has 0."""
+        self.first_parent_pid = process.parent_pid
+        self.rss_bytes: int | None = None
+        self.file_bytes = 0
+        """The part of its RSS that is files or shared memory."""
+        self.cpu_percent: float | None = None
+        self._page_bytes = os.sysconf("SC_PAGE_SIZE")
+        self._cpu: tuple[float, int] | None = None
+        self._head = b""
+        self._files: dict[str, int] = {}
+        try:
+            for name in ("statm", "stat") if keep_open else ():
+                self._files[name] = os.open(f"/proc/{self.pid}/{name}", os.O_RDONLY)
+        except OSError:
+            self.close()
+
+    def read_memory(self) -> int | None:
+        fields = self._read("statm").split(None, 3)
+        if fields:
+            self.rss_bytes = int(fields[1]) * self._page_bytes or None
+            self.file_bytes = int(fields[2]) * self._page_bytes
+        else:
+            self.rss_bytes = None
+        return self.rss_bytes
+
+    def read(self, now_s: float, ticks_per_s: int) -> bool:
+        """Returns whether it is still alive."""
+        stat = self._read("stat")
+        name, _, tail = stat.rpartition(b")")
+        fields = tail.split(None, 20)
+        if len(fields) < 20 or int(fields[19]) != self.process.start_ticks:
+            return False
+        if (head := name + fields[0] + fields[1] + fields[6]) != self._head:
+            self._head, self.process = head, parse_stat(stat) or self.process
+        if self.process.zombie and int(fields[17]) <= 1:  # with threads, only its first has ended
+            return False
+        ticks = int(fields[11]) + int(fields[12])
+        if self._cpu is None:
+            self._cpu = now_s, ticks
+        elif (span_s := now_s - self._cpu[0]) >= _MIN_CPU_SPAN_S:
+            self.cpu_percent = round(100 * (ticks - self._cpu[1]) / ticks_per_s / span_s)
+            self._cpu = now_s, ticks
+        self.read_memory()
+        return True
+
+    def close(self) -> None:
+        while self._files:
+            os.close(self._files.popitem()[1])
+
+    def _read(self, name: str) -> bytes:
+        if not self._files:
+            return read_bytes(f"/proc/{self.pid}/{name}")
+        try:
+            return os.pread(self._files[name], 1024, 0)
+        except OSError:
+            return b""
+
+
+class Tree:
+    """A member stays one until it ends, whoever becomes its parent."""
+
+    def __init__(self, root_pid: int) -> None:
+        self.members: dict[int, Member] = {}
+        self._branches: dict[int, list[Member]] = {}
+        self._ticks_per_s = os.sysconf("SC_CLK_TCK")
+        self._max_kept_open = os.sysconf("SC_OPEN_MAX") // 8
+        self._last_pid: int | None = None
+        self._not_seen_yet: list[int] = []
+        self._walk_at_s = 0.0
+        if root := read_process(root_pid):
+            self.members[root_pid] = Member(root, None, keep_open=True)
+
+    def read(self) -> None:
+        now_s = time.monotonic()
+        # The dead go first, since a new process may have the PID of one of them.
+        self._read_each(list(self.members.values()), now_s)
+        self._read_each(self.discover(), now_s)
+
+    def branch(self, pid: int) -> list[Member]:
+        return self._branches.get(pid, [])
+
+    def remove(self, member: Member) -> None:
+        self.members.pop(member.pid).close()
+        member.rss_bytes = None
+        if member.branch:
+            self._branches[member.branch].remove(member)
+            if not self._branches[member.branch]:
+                del self._branches[member.branch]
+
+    def discover(self) -> list[Member]:
+        """PIDs are handed out in order, so as a rule only those since the last look are new."""
+        last = read_bytes("/proc/loadavg").rpartition(b" ")[2].strip()
+        before, self._last_pid = self._last_pid, int(last) if last.isdigit() else None
+        now_s = time.monotonic()
+        count = self._last_pid - before if before and self._last_pid else -1
+        late = self._not_seen_yet
+        # A PID is taken a moment before /proc shows it, so the newest get a second look.
+        newest = (self._last_pid or 0) + 1
+        self._not_seen_yet = list(range(newest - min(count, 4), newest))
+        if 0 <= count <= _MAX_NEW_PIDS and now_s < self._walk_at_s:
+            return self._adopt([*late, *range(newest - count, newest)])
+        self._walk_at_s = now_s + _WALK_EVERY_S
+        known = list(self.members.values())
+        walked = list(known)
+        for member in walked:  # grows as it is walked
+            walked += self._adopt(child_pids(member.pid))
+        return walked[len(known) :]
+
+    def close(self) -> None:
+        for member in list(self.members.values()):
+            self.remove(member)
+
+    def _read_each(self, members: list[Member], now_s: float) -> None:
+        for member in members:
+            if not member.read(now_s, self._ticks_per_s):
+                self.remove(member)
+
+    def _adopt(self, pids: Iterable[int]) -> list[Member]:
+        found = []
+        for pid in pids:
+            process = None if pid in self.members else read_process(pid)
+            if process is None or process.is_thread or process.zombie:
+                continue
+            parent = self.members.get(process.parent_pid)
+            if parent and _is_same(parent.process):
+                keep_open = len(self.members) < self._max_kept_open
+                member = self.members[pid] = Member(process, parent, keep_open)
+                self._branches.setdefault(member.branch, []).append(member)
+                found.append(member)
+        return found
+
+
+def _is_same(process: Process) -> bool:
+    now = read_process(process.pid)
+    return now is not None and now.start_ticks == process.start_ticks

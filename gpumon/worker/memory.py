@@ -1,0 +1,117 @@
+"""What a worker knows of its own memory: PyTorch's allocator, and each candidate's footprint.
+
+It never initialises CUDA, and never resets the allocator's peaks, which the spec may be using.
+"""
+
+import _thread
+import contextlib
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from gpumon import metrics
+from gpumon.worker.channel import Json
+
+_BYTES = {
+    metrics.ALLOCATED: "allocated_bytes",
+    metrics.ACTIVE: "active_bytes",
+    metrics.RESERVED: "reserved_bytes",
+    metrics.INACTIVE_SPLIT: "inactive_split_bytes",
+}
+_COUNTS = {metrics.RETRIES: "num_alloc_retries", metrics.OOMS: "num_ooms"}
+_PEAK = "peak"
+
+
+def read_allocators() -> dict[int, Json]:
+    """By PyTorch's device number, for each GPU on which this process has ever held memory."""
+    found = {}
+    with contextlib.suppress(Exception):  # a half-imported torch, or a poisoned context
+        cuda = sys.modules["torch"].cuda
+        for ordinal in range(cuda.device_count() if cuda.is_initialized() else 0):
+            stats = cuda.memory_stats_as_nested_dict(ordinal)
+            if not stats["reserved_bytes"]["all"]["peak"]:
+                continue
+            figures = {name: stats[key]["all"]["current"] for name, key in _BYTES.items()}
+            figures |= {name: stats[key] for name, key in _COUNTS.items()}
+            if cuda.get_allocator_backend() != "native":  # it leaves these at 0
+                figures |= dict.fromkeys((metrics.INACTIVE_SPLIT, *_COUNTS))
+            found[ordinal] = {**figures, _PEAK: stats["allocated_bytes"]["all"]["peak"]}
+    return found
+
+
+def _read_status() -> dict[str, int]:
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/self/status").read_bytes().splitlines()
+        wanted = (line.split() for line in lines if line.startswith((b"VmRSS:", b"VmHWM:")))
+        return {words[0][:-1].decode(): int(words[1]) * 1024 for words in wanted}
+    return {}
+
+
+def _total(allocators: dict[int, Json], name: str) -> int:
+    return sum(figures[name] for figures in allocators.values())
+
+
+class MemoryWatch:
+    def __init__(self, send: Callable[[dict[int, Json]], None], interval_s: float) -> None:
+        self._send, self._interval_s = send, interval_s
+        self._is_sampling = False
+        self._is_first = True
+        self._rss_before: int | None = None
+        self._knows_peak = False
+        self._before: dict[int, Json] = {}
+        self._most_seen_bytes = 0
+
+    def look(self) -> dict[int, Json]:
+        """Report the allocator now, and from now on at every interval."""
+        allocators = read_allocators()
+        if allocators:
+            self._most_seen_bytes = max(
+                self._most_seen_bytes, _total(allocators, metrics.ALLOCATED)
+            )
+            self._send(
+                {
+                    ordinal: {name: figures[name] for name in metrics.OF_ALLOCATORS}
+                    for ordinal, figures in allocators.items()
+                }
+            )
+            if not self._is_sampling:  # a worker that uses no GPU never has a second thread
+                self._is_sampling = True
+                _thread.start_new_thread(self._sample, ())
+        return allocators
+
+    def begin(self) -> None:
+        try:
+            Path("/proc/self/clear_refs").write_bytes(b"5")  # resets only the peak RSS
+            self._knows_peak = True
+        except OSError:
+            self._knows_peak = False
+        self._rss_before = _read_status().get("VmRSS")
+        self._before, self._most_seen_bytes = read_allocators(), 0
+
+    def end(self) -> Json:
+        """The footprint since ``begin``."""
+        status, after = _read_status(), self.look()
+        footprint: Json = {"first": self._is_first}
+        self._is_first = False
+        if self._rss_before and len(status) == 2:
+            footprint["left_bytes"] = status["VmRSS"] - self._rss_before
+            if self._knows_peak:
+                footprint["peak_bytes"] = max(0, status["VmHWM"] - self._rss_before)
+        if after:
+            held_bytes = _total(self._before, metrics.ALLOCATED)
+            # The allocator's peak is for the worker's whole life. Unless this candidate set a new
+            # one, its own is only known to be at least the most that was seen.
+            peak_bytes = _total(after, _PEAK)
+            exact = peak_bytes > _total(self._before, _PEAK) or self._most_seen_bytes == peak_bytes
+            most_bytes = peak_bytes if exact else self._most_seen_bytes
+            footprint["gpu_left_bytes"] = _total(after, metrics.ALLOCATED) - held_bytes
+            footprint["gpu_peak_bytes"] = max(0, most_bytes - held_bytes)
+            footprint["gpu_peak_exact"] = exact and len(after) == 1
+        return footprint
+
+    def _sample(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                time.sleep(self._interval_s)
+                self.look()
