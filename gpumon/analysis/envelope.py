@@ -1,0 +1,76 @@
+"""The lows and highs of a series at every time scale, in bounded memory."""
+
+from array import array
+
+BLOCKS = 32
+# The shortest block takes a second or more, so the longest scale spans about a year or more.
+MAX_SCALES = 21
+
+
+class Scale:
+    """The last ``BLOCKS`` blocks of one length. Extremes keep the time at which they were seen."""
+
+    __slots__ = ("count", "high_times_s", "highs", "low_times_s", "lows")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.low_times_s = array("d")
+        self.lows = array("d")
+        self.high_times_s = array("d")
+        self.highs = array("d")
+
+    @property
+    def forgot(self) -> bool:
+        """Whether the start of the series has left this scale."""
+        return self.count > BLOCKS
+
+
+class Envelope:
+    """Scales whose blocks each cover two blocks of the scale before."""
+
+    __slots__ = ("scales",)
+
+    def __init__(self) -> None:
+        self.scales: list[Scale] = []
+
+    def add(self, low_time_s: float, low: float, high_time_s: float, high: float) -> int:
+        """Add a block to the finest scale. Returns how many scales completed a pair of blocks."""
+        scales = self.scales
+        for index in range(MAX_SCALES):
+            if index == len(scales):
+                scales.append(Scale())
+            scale = scales[index]
+            lows, highs = scale.lows, scale.highs
+            scale.low_times_s.append(low_time_s)
+            lows.append(low)
+            scale.high_times_s.append(high_time_s)
+            highs.append(high)
+            scale.count += 1
+            if scale.count > BLOCKS:
+                del scale.low_times_s[0], lows[0], scale.high_times_s[0], highs[0]
+            if scale.count & 1:
+                return index
+            if lows[-2] <= low:
+                low_time_s, low = scale.low_times_s[-2], lows[-2]
+            if highs[-2] > high:
+                high_time_s, high = scale.high_times_s[-2], highs[-2]
+        return MAX_SCALES
+
+    def covering(self, time_s: float) -> int:
+        """The index of the finest scale that reaches back to ``time_s``."""
+        for index, scale in enumerate(self.scales):
+            if scale.low_times_s[0] <= time_s or not scale.forgot:
+                return index
+        return len(self.scales) - 1
+
+    def backwards(self, finest: int, of_highs: bool = False) -> list[tuple[float, float]]:
+        """Times and lows from now to the start of the series, coarser with age."""
+        points: list[tuple[float, float]] = []
+        for scale in self.scales[finest:]:
+            times_s = scale.high_times_s if of_highs else scale.low_times_s
+            block = zip(times_s[::-1], (scale.highs if of_highs else scale.lows)[::-1], strict=True)
+            before_s = points[-1][0] if points else float("inf")
+            points += [point for point in block if point[0] < before_s]
+            if not scale.forgot:
+                break
+        return points

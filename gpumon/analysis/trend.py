@@ -1,0 +1,135 @@
+"""How a short run of points grows: how fast, how evenly, and whether it is slowing."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import mul, sub
+
+MIN_POINTS = 5
+# A fall of this share of a window's growth ends a spike or a tooth. Smaller ones are noise.
+SUDDEN_FALL = 0.25
+# A rise this many times any other is a step on top of the trend, and not part of it.
+LONE_STEP = 3.0
+# An excursion may last this many times the longest one before it.
+OVERDUE = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Trend:
+    start_s: float
+    end_s: float
+    end_bytes: float
+    bytes_per_s: float
+    rate_error: float  # one standard error, as a share of the rate
+    slowing_per_s: float  # the share of its rate that the growth loses each second
+    slowing_error_per_s: float
+    rises: float  # the number of equal rises that would be as even as this growth
+    stepped: bool  # it stands still between rises, so its scatter is not noise
+    scatter_bytes: float
+    pause_s: float  # the longest wait between rises
+
+    @property
+    def span_s(self) -> float:
+        return self.end_s - self.start_s
+
+    @property
+    def growth_bytes(self) -> float:
+        return self.bytes_per_s * self.span_s
+
+    def at(self, time_s: float) -> float:
+        return self.end_bytes + self.bytes_per_s * (time_s - self.end_s)
+
+
+def retained(
+    times_s: Sequence[float], values: Sequence[float], growth: float
+) -> tuple[list[float], list[float]]:
+    """The points that are left once spikes and teeth, which were given back, are taken out."""
+    fall = SUDDEN_FALL * growth
+    if max(map(sub, values, values[1:])) <= fall:
+        return list(times_s), list(values)
+    kept_s: list[float] = []
+    kept: list[float] = []
+    longest_s, settled = 0.0, 0
+    for time_s, value in zip(times_s, values, strict=True):
+        if kept and kept[-1] - value > fall:
+            while kept and kept[-1] > value:
+                del kept_s[-1], kept[-1]
+            if kept:
+                longest_s = max(longest_s, time_s - kept_s[-1])
+            settled = len(kept) + 1
+        kept_s.append(time_s)
+        kept.append(value)
+    # What followed the last fall may be another tooth, until its own fall is overdue.
+    if kept_s[-1] - kept_s[settled - 1] < OVERDUE * longest_s:
+        del kept_s[settled:], kept[settled:]
+    return kept_s, kept
+
+
+def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | None:
+    """The trend of the points, or None unless they grow in at least ``min_rises`` rises."""
+    count = len(values)
+    if count < MIN_POINTS:
+        return None
+    changes = list(map(sub, values[1:], values))
+    ranked = sorted(changes)
+    if ranked[-1] > LONE_STEP * ranked[-2] > 0:
+        at = changes.index(ranked[-1])
+        # A gap in the readings is no step, so the rise keeps the share that its time explains.
+        took_s = times_s[at + 1] - times_s[at]
+        others_s = times_s[-1] - times_s[0] - took_s
+        usual = (values[-1] - values[0] - ranked[-1]) * took_s / others_s if others_s > 0 else 0
+        changes[at] = min(usual, ranked[-1])
+        values = [value + ranked[-1] - changes[at] for value in values[: at + 1]] + values[at + 1 :]
+    growth, span_s = values[-1] - values[0], times_s[-1] - times_s[0]
+    if growth <= 0 or span_s <= 0:
+        return None
+    rises = growth * growth / sum(map(mul, changes, changes))
+    if rises < min_rises:
+        return None
+
+    # Least squares on a line and on a parabola that is orthogonal to it.
+    mean_s, mean = sum(times_s) / count, sum(values) / count
+    line = [time_s - mean_s for time_s in times_s]
+    squares = list(map(mul, line, line))
+    line_norm = sum(squares)
+    skew, spread = sum(map(mul, squares, line)) / line_norm, line_norm / count
+    bow = [x * (x - skew) - spread for x in line]
+    bow_norm = sum(map(mul, bow, bow))
+    centred = [value - mean for value in values]
+    rate = sum(map(mul, line, centred)) / line_norm
+    if rate <= 0 or bow_norm <= 0:
+        return None
+    curve = sum(map(mul, bow, centred)) / bow_norm
+    left = [y - rate * x - curve * b for y, x, b in zip(centred, line, bow, strict=True)]
+    left_norm = sum(map(mul, left, left))
+    scatter = math.sqrt(left_norm / (count - 3))
+    # Neighbours that err alike carry less evidence. The fit itself hides about 3 / count of it.
+    alike = sum(map(mul, left, left[1:])) / left_norm + 3 / count if left_norm else 0
+    alike = min(max(alike, 0), 0.8)
+    noise = scatter * math.sqrt((1 + alike) / (1 - alike))
+
+    typical = growth / (count - 1)
+    still = sum(abs(change) < 0.15 * typical for change in changes)
+    return Trend(
+        start_s=times_s[0],
+        end_s=times_s[-1],
+        end_bytes=mean + rate * line[-1] + curve * bow[-1],
+        bytes_per_s=rate,
+        rate_error=noise / math.sqrt(line_norm) / rate,
+        slowing_per_s=-2 * curve / rate,
+        slowing_error_per_s=2 * noise / math.sqrt(bow_norm) / rate,
+        rises=rises,
+        stepped=still >= count / 4 and ranked[0] > -0.2 * ranked[-2],
+        scatter_bytes=scatter,
+        pause_s=_longest_pause_s(times_s, values, typical / 2),
+    )
+
+
+def _longest_pause_s(times_s: list[float], values: list[float], progress: float) -> float:
+    longest_s, mark_s, mark = 0.0, times_s[0], values[0]
+    for time_s, value in zip(times_s, values, strict=True):
+        if value >= mark + progress:
+            if time_s - mark_s > longest_s:
+                longest_s = time_s - mark_s
+            mark_s, mark = time_s, value
+    return longest_s
