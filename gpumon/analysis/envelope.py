@@ -1,6 +1,12 @@
 """The lows and highs of a series at every time scale, in bounded memory."""
 
+import math
 from array import array
+from bisect import bisect_left
+from collections.abc import Sequence
+from typing import NamedTuple
+
+Point = tuple[float, float]  # seconds and bytes
 
 BLOCKS = 32
 # The shortest block takes a second or more, so the longest scale spans about a year or more.
@@ -23,6 +29,10 @@ class Scale:
     def forgot(self) -> bool:
         """Whether the start of the series has left this scale."""
         return self.count > BLOCKS
+
+    def edge(self, of_highs: bool) -> tuple[Sequence[float], Sequence[float]]:
+        """The times and values of the highs, or of the lows."""
+        return (self.high_times_s, self.highs) if of_highs else (self.low_times_s, self.lows)
 
 
 class Envelope:
@@ -63,14 +73,34 @@ class Envelope:
                 return index
         return len(self.scales) - 1
 
-    def backwards(self, finest: int, of_highs: bool = False) -> list[tuple[float, float]]:
-        """Times and lows from now to the start of the series, coarser with age."""
-        points: list[tuple[float, float]] = []
+    def backwards(self, finest: int, of_highs: bool = False) -> list[Point]:
+        """The lows or highs from now to the start of the series, coarser with age."""
+        points: list[Point] = []
         for scale in self.scales[finest:]:
-            times_s = scale.high_times_s if of_highs else scale.low_times_s
-            block = zip(times_s[::-1], (scale.highs if of_highs else scale.lows)[::-1], strict=True)
-            before_s = points[-1][0] if points else float("inf")
-            points += [point for point in block if point[0] < before_s]
+            times_s, values = scale.edge(of_highs)
+            older = bisect_left(times_s, points[-1][0] if points else math.inf)
+            points += zip(times_s[:older][::-1], values[:older][::-1], strict=True)
             if not scale.forgot:
                 break
         return points
+
+
+class Fall(NamedTuple):
+    start_s: float
+    end_s: float
+
+
+def falls(past: list[Point], size: float) -> list[Fall]:
+    """Every fall of at least ``size`` from a peak to a trough, latest first like ``past``."""
+    found = []
+    trough_s = None  # set while the peak before that trough is being sought
+    extreme_s, extreme = past[0]
+    for time_s, value in past:
+        if value < extreme if trough_s is None else value > extreme:
+            extreme_s, extreme = time_s, value
+        elif abs(value - extreme) >= size:
+            if trough_s is not None:
+                found.append(Fall(extreme_s, trough_s))
+            trough_s = extreme_s if trough_s is None else None
+            extreme_s, extreme = time_s, value
+    return found if trough_s is None else [*found, Fall(extreme_s, trough_s)]

@@ -1,22 +1,33 @@
 """Whether growth has become a leak: large, even, lasting, and unlike what was given back before."""
 
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
-from gpumon.analysis.envelope import BLOCKS, Envelope, Scale
-from gpumon.analysis.trend import OVERDUE, Trend, fit, retained
+from gpumon.analysis.envelope import BLOCKS, Envelope, Point, Scale, falls
+from gpumon.analysis.trend import OVERDUE, SURE, Trend, fit, retained
 from gpumon.units import MIB
 
 # Compilers and imports ramp for less than this.
 MIN_SPAN_S = 16.0
 MIN_GROWTH_BYTES = 16 * MIB
-MIN_GROWTH_SHARE = 0.02
+MIN_GROWTH_SHARE = 0.01
+# Fewer rises are separate steps. Until there are enough to be even, they must be larger.
 MIN_RISES = 4.0
 EVEN_RISES = 8.0
-# A cache that slows by e within this many of the shortest blocks must be ruled out.
+# Young growth must be shown not to be a cache with this time constant, in the shortest blocks.
 CACHE_BLOCKS = 75
-# Standard errors by which that must be ruled out, or any slowing be shown.
-SURE = 2.0
+AGE = 1.0
+AGE_STEP = 0.67
+AGE_SURE = 1.5
+CLIMB = 0.08
+SMOOTH_RISES = 8
+DOUBT = 2.0
+FALL = 0.5
 
+# Lengths in blocks. They continue from one scale to the next, whose blocks are twice as long.
 _WINDOWS = (BLOCKS, 25, 20, 16)
 _FINEST_WINDOWS = (BLOCKS, 22, 15, 10)
 
@@ -33,13 +44,13 @@ def material_bytes(level_bytes: float) -> float:
     return MIN_GROWTH_BYTES + MIN_GROWTH_SHARE * abs(level_bytes)
 
 
-def trend_of(scale: Scale, blocks: int, of_highs: bool, min_rises: float) -> Trend | None:
-    """The trend of a scale's last blocks."""
-    times_s = (scale.high_times_s if of_highs else scale.low_times_s)[-blocks:]
-    values = (scale.highs if of_highs else scale.lows)[-blocks:]
-    quarter = max(len(values) // 4, 1)
-    growth = min(values[-quarter:]) - min(values[:quarter])
-    if growth <= 0:
+def trend_since(scale: Scale, start_s: float, of_highs: bool, min_rises: float) -> Trend | None:
+    """The trend of what a scale has kept since ``start_s``."""
+    times_s, values = scale.edge(of_highs)
+    first = bisect_left(times_s, start_s)
+    times_s, values = times_s[first:], values[first:]
+    quarter = len(values) // 4
+    if not quarter or (growth := min(values[-quarter:]) - min(values[:quarter])) <= 0:
         return None
     if of_highs:
         return fit(list(times_s), list(values), min_rises)
@@ -55,102 +66,98 @@ def find_onset(envelope: Envelope, index: int) -> Onset | None:
     if len(lows) < windows[-1] or highs[-1] - min(lows) < material:
         return None
     for blocks in dict.fromkeys(min(blocks, len(lows)) for blocks in windows):
-        if scale.low_times_s[-1] - scale.low_times_s[-blocks] < MIN_SPAN_S:
-            break
         if _climbs(lows[-blocks:], material):
-            of_highs = False
-        elif _dips(lows[-blocks:], highs[-blocks:]) and _climbs(highs[-blocks:], material):
-            of_highs = True
+            onset = _examine(envelope, index, blocks, of_highs=False)
+        elif _climbs(highs[-blocks:], material) and _dips(lows[-blocks:], highs[-blocks:]):
+            onset = _examine(envelope, index, blocks, of_highs=True)
         else:
             continue
-        trend = trend_of(scale, blocks, of_highs, EVEN_RISES if of_highs else MIN_RISES)
-        block_s = (scale.low_times_s[-1] - scale.low_times_s[-blocks]) / (blocks - 1) / 2**index
-        if trend is None or not _lasts(trend, CACHE_BLOCKS * block_s):
-            continue
-        past = envelope.backwards(index, of_highs)
-        since_s = _start_of_growth_s(past, trend)
-        age_s = trend.end_s - since_s
-        # A short window on a long curve always looks straight.
-        if trend.span_s < age_s / 2 or is_slowing(trend, 1.5 * age_s):
-            continue
-        if not _repeats(envelope, since_s, trend):
-            return Onset(since_s, trend, of_highs)
+        if onset:
+            return onset
     return None
 
 
-def is_slowing(trend: Trend, within_s: float) -> bool:
-    """Whether the rate is sure to be falling by e in less than ``within_s``."""
-    return (trend.slowing_per_s - SURE * trend.slowing_error_per_s) * within_s > 1
-
-
-def _climbs(values, material: float) -> bool:
+def _climbs(values: Sequence[float], material: float) -> bool:
     """A cheap first look: each quarter of the window stays above the one before it."""
     quarter = len(values) // 4
     first, last = min(values[:quarter]), min(values[-quarter:])
     if last - first < material / 2:
         return False
     second, third = min(values[quarter : -2 * quarter]), min(values[-2 * quarter : -quarter])
-    return min(second - first, third - second, last - third) > 0.08 * (last - first)
+    return min(second - first, third - second, last - third) > CLIMB * (last - first)
 
 
-def _dips(lows, highs) -> bool:
+def _dips(lows: Sequence[float], highs: Sequence[float]) -> bool:
     """Whether the lows rise with the highs wherever no dip pulls them down."""
     half = len(lows) // 2
     return max(lows[half:]) - max(lows[:half]) > (highs[-1] - highs[half - 1]) / 2 > 0
 
 
-def _lasts(trend: Trend, cache_s: float) -> bool:
-    """Whether the growth is large and even enough, and sure not to be a cache that fills."""
-    evenness = min(trend.rises / EVEN_RISES, 1)
-    if trend.growth_bytes * evenness < material_bytes(trend.end_bytes) or trend.span_s < MIN_SPAN_S:
+def _examine(envelope: Envelope, index: int, blocks: int, of_highs: bool) -> Onset | None:
+    scale = envelope.scales[index]
+    times_s, _ = scale.edge(of_highs)
+    trend = trend_since(scale, times_s[-blocks], of_highs, EVEN_RISES if of_highs else MIN_RISES)
+    if trend is None or not _matters(trend):
+        return None
+    cache_s = CACHE_BLOCKS * (times_s[-1] - times_s[-blocks]) / (blocks - 1) / 2**index
+    if not _keeps_pace(trend, cache_s, trend.span_s):
+        return None
+    since_s = _start_of_growth_s(envelope.backwards(index, of_highs), trend)
+    age_s = trend.end_s - since_s
+    # A short window on a long curve always looks straight.
+    if trend.span_s < age_s / 2 or not _keeps_pace(trend, cache_s, age_s):
+        return None
+    if since_s > trend.start_s and not trend.stepped:
+        # A level stretch at the start would pass for acceleration, and hide any slowing.
+        rest = trend_since(scale, since_s, of_highs, MIN_RISES)
+        if rest is None or not _keeps_pace(rest, cache_s, age_s):
+            return None
+        trend = rest
+    onset = Onset(since_s, trend, of_highs)
+    return None if trend.span_s < MIN_SPAN_S or _repeats(envelope, onset) else onset
+
+
+def _matters(trend: Trend) -> bool:
+    if trend.rises < SMOOTH_RISES and not trend.stepped:
+        return False
+    return trend.growth_bytes * min(trend.rises / EVEN_RISES, 1) >= material_bytes(trend.end_bytes)
+
+
+def _keeps_pace(trend: Trend, cache_s: float, age_s: float) -> bool:
+    """Whether the growth is no cache that fills, as far as its age lets one tell."""
+    if trend.slows_within(AGE_SURE * age_s):
         return False
     if trend.stepped:
-        doubt = 0.0
-    elif trend.rises >= min(
-        EVEN_RISES,
-        MIN_RISES if trend.pause_s > trend.span_s / 8 and trend.rate_error < 0.03 else 99,
-    ):
-        doubt = SURE * trend.slowing_error_per_s
-    else:
-        return False
-    return (trend.slowing_per_s + doubt) * max(cache_s, trend.span_s / 1.5) < 1
+        # Uneven steps leave so much doubt that waiting for proof would take dozens of them.
+        return trend.slowing_per_s * max(cache_s, AGE_STEP * age_s) < 1
+    return (trend.slowing_per_s + DOUBT * trend.slowing_error_per_s) * max(cache_s, AGE * age_s) < 1
 
 
-def _start_of_growth_s(past: list[tuple[float, float]], trend: Trend) -> float:
+def _start_of_growth_s(past: list[Point], trend: Trend) -> float:
     """The time before which the series grew at less than half the trend's rate."""
-    since_s, lowest = trend.end_s, float("inf")
+    since_s, lowest = trend.end_s, math.inf
     for time_s, value in past:
         tilted = value - trend.bytes_per_s / 2 * (time_s - trend.end_s)
         if tilted < lowest:
             since_s, lowest = time_s, tilted
         elif since_s - time_s > trend.span_s / 3 and time_s < trend.start_s:
             break
-    return since_s
+    return min(since_s, trend.end_s)
 
 
-def _repeats(envelope: Envelope, since_s: float, trend: Trend) -> bool:
-    """Whether as much was given back twice before, and the next fall is not overdue.
+def _repeats(envelope: Envelope, onset: Onset) -> bool:
+    """Whether growth like this was given back before, in a rhythm whose next fall is not overdue.
 
-    One earlier fall does not count: that is also what a restart looks like.
+    One sudden fall sets no rhythm: that is also what a restart looks like.
     """
-    # Lows of blocks this long do not show spikes that are brief beside the growth.
-    past = envelope.backwards(envelope.covering(since_s))
-    falls_s = fall_times_s(past, 0.7 * trend.bytes_per_s * (trend.end_s - since_s))
-    return len(falls_s) >= 2 and trend.end_s - falls_s[0] < OVERDUE * max(
-        map(float.__sub__, falls_s, falls_s[1:4])
-    )
-
-
-def fall_times_s(past: list[tuple[float, float]], size: float) -> list[float]:
-    """When each fall of at least ``size`` ended, latest first like ``past``."""
-    falls_s = []
-    in_trough = True
-    extreme_s, extreme = past[0]
-    for time_s, value in past:
-        if (value < extreme) == in_trough:
-            extreme_s, extreme = time_s, value
-        elif abs(value - extreme) >= size:
-            if in_trough:
-                falls_s.append(extreme_s)
-            in_trough, extreme_s, extreme = not in_trough, time_s, value
-    return falls_s
+    trend = onset.trend
+    # The lows of blocks this long do not show spikes that are brief beside the growth.
+    past = envelope.backwards(envelope.covering(onset.since_s), onset.of_highs)
+    size = FALL * trend.bytes_per_s * (trend.end_s - onset.since_s)
+    before_s = max(onset.since_s, trend.start_s) + trend.span_s / 8
+    earlier = [fall for fall in falls(past, size) if fall.end_s <= before_s][:4]
+    if not earlier:
+        return False
+    periods_s = [late.end_s - early.end_s for late, early in pairwise(earlier)]
+    period_s = max([2 * (earlier[0].end_s - earlier[0].start_s), *periods_s])
+    return trend.end_s - earlier[0].end_s < OVERDUE * period_s

@@ -1,6 +1,7 @@
 """How a short run of points grows: how fast, how evenly, and whether it is slowing."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import mul, sub
@@ -12,6 +13,12 @@ SUDDEN_FALL = 0.25
 LONE_STEP = 3.0
 # An excursion may last this many times the longest one before it.
 OVERDUE = 2.0
+# Standard errors that make a thing sure.
+SURE = 2.0
+STILL = 0.15
+STILL_SHARE = 0.3
+BACK = 0.3
+HIDDEN = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +42,10 @@ class Trend:
     @property
     def growth_bytes(self) -> float:
         return self.bytes_per_s * self.span_s
+
+    def slows_within(self, time_s: float) -> bool:
+        """Whether the rate is sure to be decaying with a time constant under ``time_s``."""
+        return (self.slowing_per_s - SURE * self.slowing_error_per_s) * time_s > 1
 
     def at(self, time_s: float) -> float:
         return self.end_bytes + self.bytes_per_s * (time_s - self.end_s)
@@ -104,12 +115,12 @@ def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | 
     left_norm = sum(map(mul, left, left))
     scatter = math.sqrt(left_norm / (count - 3))
     # Neighbours that err alike carry less evidence. The fit itself hides about 3 / count of it.
-    alike = sum(map(mul, left, left[1:])) / left_norm + 3 / count if left_norm else 0
+    alike = sum(map(mul, left, left[1:])) / left_norm + HIDDEN / count if left_norm else 0
     alike = min(max(alike, 0), 0.8)
     noise = scatter * math.sqrt((1 + alike) / (1 - alike))
 
-    typical = growth / (count - 1)
-    still = sum(abs(change) < 0.15 * typical for change in changes)
+    rise = growth / rises
+    still = bisect_left(ranked, STILL * rise)
     return Trend(
         start_s=times_s[0],
         end_s=times_s[-1],
@@ -119,9 +130,9 @@ def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | 
         slowing_per_s=-2 * curve / rate,
         slowing_error_per_s=2 * noise / math.sqrt(bow_norm) / rate,
         rises=rises,
-        stepped=still >= count / 4 and ranked[0] > -0.2 * ranked[-2],
+        stepped=still >= STILL_SHARE * count and ranked[0] > -BACK * rise,
         scatter_bytes=scatter,
-        pause_s=_longest_pause_s(times_s, values, typical / 2),
+        pause_s=_longest_pause_s(times_s, values, growth / count / 2),
     )
 
 

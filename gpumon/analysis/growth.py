@@ -1,0 +1,109 @@
+"""A leak that was found, followed until it stops."""
+
+from bisect import bisect_left
+from dataclasses import dataclass
+
+from gpumon.analysis.envelope import BLOCKS, Envelope
+from gpumon.analysis.onset import EVEN_RISES, Onset, trend_since
+from gpumon.analysis.trend import SURE, Trend
+
+# Growth has stopped once it stays under this share of its rate for this many of its pauses.
+STALLED = 0.15
+PAUSES = 3.0
+MIN_PATIENCE_S = 15.0
+MIN_RATE_MARGIN = 0.05
+# Fewer than it took to find the leak, so that a verdict near the line does not flap.
+HELD_RISES = 2.0
+HOLD_AGE = 0.55
+SCATTERS = 6
+
+
+@dataclass(frozen=True)
+class Leak:
+    since_s: float  # when this growth began
+    bytes_per_s: float  # the best estimate of the present rate
+    low_bytes_per_s: float  # a range for the rate: 0 < low <= rate <= high
+    high_bytes_per_s: float
+    level_bytes: float  # the trend's value now, under any spikes or teeth
+    peak_bytes: float  # how high recent spikes or teeth reach at that level
+
+
+class Growth:
+    def __init__(self, envelope: Envelope, onset: Onset) -> None:
+        self._envelope = envelope
+        self._onset = onset
+        self._whole = self._present = onset.trend
+        self._fits: dict[int, tuple[int, Trend | None]] = {}  # by scale, with its block count
+        self._above_bytes = 0.0
+        self._refit_at = 0
+
+    def judge(self, now_s: float) -> Leak | None:
+        """The leak as it stands now, or None once it is over."""
+        finest = self._envelope.scales[0]
+        if self._was_freed() or not self.keeps(STALLED, now_s):
+            return None
+        if finest.count >= self._refit_at:
+            self._refit()
+            if self._whole.slows_within(HOLD_AGE * (now_s - self._onset.since_s)):
+                return None
+        trend, top = self._present, max(finest.highs[-2:])
+        rate, level = trend.bytes_per_s, min(trend.at(now_s), top)
+        bend = min(abs(trend.slowing_per_s) * trend.span_s / 2, 1)
+        margin = 1 + max(MIN_RATE_MARGIN, SURE * trend.rate_error, bend)
+        peak = max(level + self._above_bytes, top)
+        return Leak(self._onset.since_s, rate, rate / margin, rate * margin, level, peak)
+
+    def keeps(self, share: float, now_s: float) -> bool:
+        """Whether the series has lately grown at ``share`` of its rate, or it is too soon to say."""
+        whole = self._whole
+        patience_s = max(
+            MIN_PATIENCE_S,
+            PAUSES * whole.pause_s,
+            SCATTERS * whole.scatter_bytes / whole.bytes_per_s,
+        )
+        scale = self._envelope.scales[self._envelope.covering(now_s - 4 / 3 * patience_s)]
+        times_s = scale.low_times_s
+        back = max(len(times_s) - bisect_left(times_s, now_s - patience_s), 3)
+        width = back // 3  # a pause long, so it holds the floor between any spikes or teeth
+        if back + width > len(times_s) or times_s[-back - 1] < self._onset.since_s:
+            return True
+        rate = min(whole.bytes_per_s, self._present.bytes_per_s)
+        expected = share * rate * min(times_s[-1] - times_s[-back - 1], 2 * patience_s)
+        then = slice(-back - width, -back)
+        return (
+            min(scale.lows[-width:]) - min(scale.lows[then]) > expected
+            or max(scale.highs[-width:]) - max(scale.highs[then]) > expected
+        )
+
+    def _was_freed(self) -> bool:
+        """Whether half of the growth has been given back, for longer than a dip lasts."""
+        whole = self._whole
+        lately = max(self._envelope.scales[0].highs[-4:])
+        return lately < whole.end_bytes - whole.growth_bytes / 2 - 3 * whole.scatter_bytes
+
+    def _refit(self) -> None:
+        """Take the present rate from the longest window that no shorter one contradicts."""
+        scales = self._envelope.scales
+        chosen = top = self._envelope.covering(self._onset.trend.start_s)
+        self._refit_at = scales[0].count + min(2 << top, BLOCKS)
+        self._whole = present = self._fit(top) or self._whole
+        for index in reversed(range(top)):
+            trend = self._fit(index)
+            if trend is None or trend.rises < EVEN_RISES or trend.span_s < 2 * self._whole.pause_s:
+                break
+            error = SURE * trend.rate_error + MIN_RATE_MARGIN
+            if abs(present.bytes_per_s / trend.bytes_per_s - 1) > error:
+                present, chosen = trend, index
+        self._present = present
+        times_s, highs = scales[chosen].edge(of_highs=True)
+        first = bisect_left(times_s, present.start_s + present.span_s / 2)
+        recent = zip(times_s[first:], highs[first:], strict=True)
+        self._above_bytes = max([0.0, *(high - present.at(time_s) for time_s, high in recent)])
+
+    def _fit(self, index: int) -> Trend | None:
+        scale, onset = self._envelope.scales[index], self._onset
+        count, trend = self._fits.get(index, (0, None))
+        if scale.count > count:
+            trend = trend_since(scale, onset.trend.start_s, onset.of_highs, HELD_RISES)
+            self._fits[index] = scale.count, trend
+        return trend
