@@ -15,7 +15,8 @@ MIN_RATE_MARGIN = 0.05
 # Fewer than it took to find the leak, so that a verdict near the line does not flap.
 HELD_RISES = 2.0
 HOLD_AGE = 0.55
-SCATTERS = 6
+SCATTERS = 8
+CAP = 0.5
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,9 @@ class Growth:
         self._whole = self._present = onset.trend
         self._fits: dict[int, tuple[int, Trend | None]] = {}  # by scale, with its block count
         self._above_bytes = 0.0
+        self._patience_s = 0.0
         self._refit_at = 0
+        self._refit()
 
     def judge(self, now_s: float) -> Leak | None:
         """The leak as it stands now, or None once it is over."""
@@ -44,8 +47,8 @@ class Growth:
             return None
         if finest.count >= self._refit_at:
             self._refit()
-            if self._whole.slows_within(HOLD_AGE * (now_s - self._onset.since_s)):
-                return None
+        if self._whole.slows_within(HOLD_AGE * (now_s - self._onset.since_s)):
+            return None
         trend, top = self._present, max(finest.highs[-2:])
         rate, level = trend.bytes_per_s, min(trend.at(now_s), top)
         bend = min(abs(trend.slowing_per_s) * trend.span_s / 2, 1)
@@ -55,19 +58,15 @@ class Growth:
 
     def keeps(self, share: float, now_s: float) -> bool:
         """Whether the series has lately grown at ``share`` of its rate, or it is too soon to say."""
-        whole = self._whole
-        patience_s = max(
-            MIN_PATIENCE_S,
-            PAUSES * whole.pause_s,
-            SCATTERS * whole.scatter_bytes / whole.bytes_per_s,
-        )
+        age_s = now_s - self._onset.since_s
+        patience_s = max(min(self._patience_s, age_s * CAP), age_s / 20, MIN_PATIENCE_S)
         scale = self._envelope.scales[self._envelope.covering(now_s - 4 / 3 * patience_s)]
         times_s = scale.low_times_s
         back = max(len(times_s) - bisect_left(times_s, now_s - patience_s), 3)
-        width = back // 3  # a pause long, so it holds the floor between any spikes or teeth
+        width = back // 3 + 1  # a pause long, so it holds the floor between any spikes or teeth
         if back + width > len(times_s) or times_s[-back - 1] < self._onset.since_s:
             return True
-        rate = min(whole.bytes_per_s, self._present.bytes_per_s)
+        rate = min(self._whole.bytes_per_s, self._present.bytes_per_s)
         expected = share * rate * min(times_s[-1] - times_s[-back - 1], 2 * patience_s)
         then = slice(-back - width, -back)
         return (
@@ -86,15 +85,22 @@ class Growth:
         scales = self._envelope.scales
         chosen = top = self._envelope.covering(self._onset.trend.start_s)
         self._refit_at = scales[0].count + min(2 << top, BLOCKS)
-        self._whole = present = self._fit(top) or self._whole
+        self._whole = present = finest = self._fit(top) or self._whole
         for index in reversed(range(top)):
             trend = self._fit(index)
-            if trend is None or trend.rises < EVEN_RISES or trend.span_s < 2 * self._whole.pause_s:
+            # Inside one tooth or burst, a short window sees a rate that does not last.
+            if trend is None or trend.rises < EVEN_RISES or trend.span_s < 4 * finest.pause_s:
                 break
+            finest = trend
             error = SURE * trend.rate_error + MIN_RATE_MARGIN
             if abs(present.bytes_per_s / trend.bytes_per_s - 1) > error:
                 present, chosen = trend, index
         self._present = present
+        # A pause of several blocks is real. A shorter one only shows how long the blocks are.
+        pauses_s = [finest.pause_s] + [t.pause_s for i,(_, t) in self._fits.items() if t and i <= top and t.rises >= EVEN_RISES/2 and t.span_s > finest.span_s and t.pause_s > 2.5 * t.span_s / BLOCKS * 2]
+        self._patience_s = max(
+            PAUSES * max(pauses_s), SCATTERS * finest.scatter_bytes / finest.bytes_per_s
+        )
         times_s, highs = scales[chosen].edge(of_highs=True)
         first = bisect_left(times_s, present.start_s + present.span_s / 2)
         recent = zip(times_s[first:], highs[first:], strict=True)

@@ -26,6 +26,8 @@ CLIMB = 0.08
 SMOOTH_RISES = 8
 DOUBT = 2.0
 FALL = 0.5
+FEW = 0.7
+LEAST = 10
 
 # Lengths in blocks. They continue from one scale to the next, whose blocks are twice as long.
 _WINDOWS = (BLOCKS, 25, 20, 16)
@@ -63,7 +65,7 @@ def find_onset(envelope: Envelope, index: int) -> Onset | None:
     lows, highs = scale.lows, scale.highs
     material = material_bytes(lows[-1])
     windows = _WINDOWS if index else _FINEST_WINDOWS
-    if len(lows) < windows[-1] or highs[-1] - min(lows) < material:
+    if len(lows) < LEAST or highs[-1] - min(lows) < material:
         return None
     for blocks in dict.fromkeys(min(blocks, len(lows)) for blocks in windows):
         if _climbs(lows[-blocks:], material):
@@ -118,7 +120,7 @@ def _examine(envelope: Envelope, index: int, blocks: int, of_highs: bool) -> Ons
 
 
 def _matters(trend: Trend) -> bool:
-    if trend.rises < SMOOTH_RISES and not trend.stepped:
+    if trend.rises < min(SMOOTH_RISES, FEW * trend.points) and not trend.stepped:
         return False
     return trend.growth_bytes * min(trend.rises / EVEN_RISES, 1) >= material_bytes(trend.end_bytes)
 

@@ -1,14 +1,13 @@
 """How a short run of points grows: how fast, how evenly, and whether it is slowing."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import mul, sub
+from operator import gt, mul, sub
 
 MIN_POINTS = 5
 # A fall of this share of a window's growth ends a spike or a tooth. Smaller ones are noise.
-SUDDEN_FALL = 0.25
+SUDDEN_FALL = 0.15
 # A rise this many times any other is a step on top of the trend, and not part of it.
 LONE_STEP = 3.0
 # An excursion may last this many times the longest one before it.
@@ -19,6 +18,7 @@ STILL = 0.15
 STILL_SHARE = 0.3
 BACK = 0.3
 HIDDEN = 3
+RUNS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +30,7 @@ class Trend:
     rate_error: float  # one standard error, as a share of the rate
     slowing_per_s: float  # the share of its rate that the growth loses each second
     slowing_error_per_s: float
+    points: int
     rises: float  # the number of equal rises that would be as even as this growth
     stepped: bool  # it stands still between rises, so its scatter is not noise
     scatter_bytes: float
@@ -58,12 +59,13 @@ def retained(
     fall = SUDDEN_FALL * growth
     if max(map(sub, values, values[1:])) <= fall:
         return list(times_s), list(values)
+    rate = growth / (times_s[-1] - times_s[0])
     kept_s: list[float] = []
     kept: list[float] = []
     longest_s, settled = 0.0, 0
     for time_s, value in zip(times_s, values, strict=True):
         if kept and kept[-1] - value > fall:
-            while kept and kept[-1] > value:
+            while kept and kept[-1] + rate * (time_s - kept_s[-1]) > value + fall / 2:
                 del kept_s[-1], kept[-1]
             if kept:
                 longest_s = max(longest_s, time_s - kept_s[-1])
@@ -119,21 +121,34 @@ def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | 
     alike = min(max(alike, 0), 0.8)
     noise = scatter * math.sqrt((1 + alike) / (1 - alike))
 
-    rise = growth / rises
-    still = bisect_left(ranked, STILL * rise)
+    stepped = _is_stepped(changes, growth / rises)
+    rate_error = noise / math.sqrt(line_norm) / rate
+    if stepped:
+        # Steps that come at random say less about the rate than their scatter suggests.
+        rate_error = max(rate_error, math.sqrt(max(1 / rises - 1 / len(changes), 0)) / 2)
     return Trend(
         start_s=times_s[0],
         end_s=times_s[-1],
         end_bytes=mean + rate * line[-1] + curve * bow[-1],
         bytes_per_s=rate,
-        rate_error=noise / math.sqrt(line_norm) / rate,
+        rate_error=rate_error,
         slowing_per_s=-2 * curve / rate,
         slowing_error_per_s=2 * noise / math.sqrt(bow_norm) / rate,
+        points=count,
         rises=rises,
-        stepped=still >= STILL_SHARE * count and ranked[0] > -BACK * rise,
+        stepped=stepped,
         scatter_bytes=scatter,
         pause_s=_longest_pause_s(times_s, values, growth / count / 2),
     )
+
+
+def _is_stepped(changes: list[float], rise: float) -> bool:
+    """Whether separate rises have level stretches between them, and nothing falls back."""
+    if min(changes) < -BACK * rise:
+        return False
+    rising = [change > STILL * rise for change in changes]
+    separate = sum(map(gt, rising, [False, *rising]))
+    return separate >= RUNS and rising.count(False) >= STILL_SHARE * len(changes)
 
 
 def _longest_pause_s(times_s: list[float], values: list[float], progress: float) -> float:
