@@ -30,6 +30,11 @@ class Scale:
         """Whether the start of the series has left this scale."""
         return self.count > BLOCKS
 
+    @property
+    def block_s(self) -> float:
+        """The mean length of a block."""
+        return (self.low_times_s[-1] - self.low_times_s[0]) / max(len(self.lows) - 1, 1)
+
     def edge(self, of_highs: bool) -> tuple[Sequence[float], Sequence[float]]:
         """The times and values of the highs, or of the lows."""
         return (self.high_times_s, self.highs) if of_highs else (self.low_times_s, self.lows)
@@ -72,6 +77,11 @@ class Envelope:
             if scale.low_times_s[0] <= time_s or not scale.forgot:
                 return index
         return len(self.scales) - 1
+
+    def lowest_since(self, time_s: float) -> float:
+        """The lowest value since ``time_s``, or since a little before it."""
+        scale = self.scales[self.covering(time_s)]
+        return min(scale.lows[max(bisect_left(scale.low_times_s, time_s) - 1, 0) :])
 
     def backwards(self, finest: int, of_highs: bool = False) -> list[Point]:
         """The lows or highs from now to the start of the series, coarser with age."""

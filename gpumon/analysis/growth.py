@@ -11,12 +11,13 @@ from gpumon.analysis.trend import SURE, Trend
 STALLED = 0.15
 PAUSES = 3.0
 MIN_PATIENCE_S = 15.0
+# The wait is also long enough for the growth to exceed its scatter this many times.
+SCATTERS = 8.0
 MIN_RATE_MARGIN = 0.05
 # Fewer than it took to find the leak, so that a verdict near the line does not flap.
 HELD_RISES = 2.0
-HOLD_AGE = 0.55
-SCATTERS = 8
-CAP = 0.5
+# It has levelled off once its rate decays with a time constant under this share of its age.
+LEVELLED = 0.55
 
 
 @dataclass(frozen=True)
@@ -43,14 +44,17 @@ class Growth:
     def judge(self, now_s: float) -> Leak | None:
         """The leak as it stands now, or None once it is over."""
         finest = self._envelope.scales[0]
-        if self._was_freed() or not self.keeps(STALLED, now_s):
+        if self.was_freed() or not self.keeps(STALLED, now_s):
             return None
         if finest.count >= self._refit_at:
             self._refit()
-        if self._whole.slows_within(HOLD_AGE * (now_s - self._onset.since_s)):
+        if self._whole.slows_within(LEVELLED * (now_s - self._onset.since_s)):
             return None
         trend, top = self._present, max(finest.highs[-2:])
-        rate, level = trend.bytes_per_s, min(trend.at(now_s), top)
+        rate = trend.bytes_per_s
+        # Between fits the line may stray from what is in use, after a step or a fall.
+        floor = self._envelope.lowest_since(now_s - self._patience_s / PAUSES)
+        level = min(max(trend.at(now_s), floor), top)
         bend = min(abs(trend.slowing_per_s) * trend.span_s / 2, 1)
         margin = 1 + max(MIN_RATE_MARGIN, SURE * trend.rate_error, bend)
         peak = max(level + self._above_bytes, top)
@@ -59,7 +63,7 @@ class Growth:
     def keeps(self, share: float, now_s: float) -> bool:
         """Whether the series has lately grown at ``share`` of its rate, or it is too soon to say."""
         age_s = now_s - self._onset.since_s
-        patience_s = max(min(self._patience_s, age_s * CAP), age_s / 20, MIN_PATIENCE_S)
+        patience_s = max(min(self._patience_s, age_s / 2), age_s / 20, MIN_PATIENCE_S)
         scale = self._envelope.scales[self._envelope.covering(now_s - 4 / 3 * patience_s)]
         times_s = scale.low_times_s
         back = max(len(times_s) - bisect_left(times_s, now_s - patience_s), 3)
@@ -74,7 +78,7 @@ class Growth:
             or max(scale.highs[-width:]) - max(scale.highs[then]) > expected
         )
 
-    def _was_freed(self) -> bool:
+    def was_freed(self) -> bool:
         """Whether half of the growth has been given back, for longer than a dip lasts."""
         whole = self._whole
         lately = max(self._envelope.scales[0].highs[-4:])
@@ -86,20 +90,23 @@ class Growth:
         chosen = top = self._envelope.covering(self._onset.trend.start_s)
         self._refit_at = scales[0].count + min(2 << top, BLOCKS)
         self._whole = present = finest = self._fit(top) or self._whole
+        pause_s = 0.0
         for index in reversed(range(top)):
             trend = self._fit(index)
             # Inside one tooth or burst, a short window sees a rate that does not last.
             if trend is None or trend.rises < EVEN_RISES or trend.span_s < 4 * finest.pause_s:
                 break
+            # A pause of a block or two only shows how long the blocks are.
+            if finest.pause_s > 3 * scales[index + 1].block_s:
+                pause_s = max(pause_s, finest.pause_s)
             finest = trend
             error = SURE * trend.rate_error + MIN_RATE_MARGIN
             if abs(present.bytes_per_s / trend.bytes_per_s - 1) > error:
                 present, chosen = trend, index
         self._present = present
-        # A pause of several blocks is real. A shorter one only shows how long the blocks are.
-        pauses_s = [finest.pause_s] + [t.pause_s for i,(_, t) in self._fits.items() if t and i <= top and t.rises >= EVEN_RISES/2 and t.span_s > finest.span_s and t.pause_s > 2.5 * t.span_s / BLOCKS * 2]
         self._patience_s = max(
-            PAUSES * max(pauses_s), SCATTERS * finest.scatter_bytes / finest.bytes_per_s
+            PAUSES * max(pause_s, finest.pause_s),
+            SCATTERS * finest.scatter_bytes / finest.bytes_per_s,
         )
         times_s, highs = scales[chosen].edge(of_highs=True)
         first = bisect_left(times_s, present.start_s + present.span_s / 2)

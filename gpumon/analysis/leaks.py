@@ -17,7 +17,8 @@ __all__ = ["Leak", "LeakDetector", "Shape"]
 
 # The shortest block holds two samples or more and spans this, just under a second for jitter.
 MIN_BLOCK_S = 0.85
-# Long scales lag, and still show growth that has just stopped. A new leak must keep this share.
+# Long scales lag, and still show growth that has just stopped. So a new leak must have kept this
+# share of its rate lately, and part of its window must be later than the last leak's end.
 STILL_GROWING = 0.5
 
 
@@ -29,7 +30,7 @@ class LeakDetector:
         self._envelope = Envelope()
         self._growth: Growth | None = None
         self._shape: Shape | None = None
-        self._now_s = -math.inf
+        self._now_s = self._stalled_s = -math.inf
         self._block_ends_s: float | None = None
         self._low_s = self._low = self._high_s = self._high = 0.0
 
@@ -56,22 +57,28 @@ class LeakDetector:
         elif value_bytes >= self._high:
             self._high_s, self._high = time_s, value_bytes
         if time_s >= self._block_ends_s:
-            self._block_ends_s = None
+            self._block_ends_s = self._shape = None
             if paired := self._envelope.add(self._low_s, self._low, self._high_s, self._high):
                 # The two finest scales would cost the most, so they wait for a pair of blocks.
                 self._judge(paired + (paired > 1))
 
     def _judge(self, fresh_scales: int) -> None:
-        self._shape = None
+        scales = len(self._envelope.scales)
         if self._growth:
             self.leak = self._growth.judge(self._now_s)
             if self.leak:
                 return
-            # What ended may have been one tooth of a longer leak.
-            self._growth, fresh_scales = None, len(self._envelope.scales)
-        for index in reversed(range(min(fresh_scales, len(self._envelope.scales)))):
-            if onset := find_onset(self._envelope, index):
-                growth = Growth(self._envelope, onset)
-                if growth.keeps(STILL_GROWING, self._now_s) and (leak := growth.judge(self._now_s)):
-                    self._growth, self.leak = growth, leak
-                    return
+            if self._growth.was_freed():
+                # What ended may have been one tooth of a longer leak.
+                fresh_scales = scales
+            else:
+                self._stalled_s = self._now_s
+            self._growth = None
+        for index in reversed(range(min(fresh_scales, scales))):
+            onset = find_onset(self._envelope, index)
+            if onset is None or onset.trend.end_s - self._stalled_s < onset.trend.span_s / 6:
+                continue
+            growth = Growth(self._envelope, onset)
+            if growth.keeps(STILL_GROWING, self._now_s) and (leak := growth.judge(self._now_s)):
+                self._growth, self.leak = growth, leak
+                return

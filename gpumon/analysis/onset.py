@@ -19,19 +19,13 @@ MIN_RISES = 4.0
 EVEN_RISES = 8.0
 # Young growth must be shown not to be a cache with this time constant, in the shortest blocks.
 CACHE_BLOCKS = 75
-AGE = 1.0
-AGE_STEP = 0.67
-AGE_SURE = 1.5
-CLIMB = 0.08
-SMOOTH_RISES = 8
-DOUBT = 2.0
-FALL = 0.5
-FEW = 0.7
-LEAST = 10
+# The share of the growth's age that a window must span. A piece of any curve looks straight.
+MIN_COVER = 0.6
 
-# Lengths in blocks. They continue from one scale to the next, whose blocks are twice as long.
-_WINDOWS = (BLOCKS, 25, 20, 16)
+# Lengths in blocks. They overlap with those of the next scale, whose blocks are twice as long.
+_WINDOWS = (BLOCKS, 26, 21, 16, 12)
 _FINEST_WINDOWS = (BLOCKS, 22, 15, 10)
+MIN_BLOCKS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +59,7 @@ def find_onset(envelope: Envelope, index: int) -> Onset | None:
     lows, highs = scale.lows, scale.highs
     material = material_bytes(lows[-1])
     windows = _WINDOWS if index else _FINEST_WINDOWS
-    if len(lows) < LEAST or highs[-1] - min(lows) < material:
+    if len(lows) < MIN_BLOCKS or highs[-1] - min(lows) < material:
         return None
     for blocks in dict.fromkeys(min(blocks, len(lows)) for blocks in windows):
         if _climbs(lows[-blocks:], material):
@@ -86,7 +80,7 @@ def _climbs(values: Sequence[float], material: float) -> bool:
     if last - first < material / 2:
         return False
     second, third = min(values[quarter : -2 * quarter]), min(values[-2 * quarter : -quarter])
-    return min(second - first, third - second, last - third) > CLIMB * (last - first)
+    return min(second - first, third - second, last - third) > (last - first) / 12
 
 
 def _dips(lows: Sequence[float], highs: Sequence[float]) -> bool:
@@ -99,40 +93,38 @@ def _examine(envelope: Envelope, index: int, blocks: int, of_highs: bool) -> Ons
     scale = envelope.scales[index]
     times_s, _ = scale.edge(of_highs)
     trend = trend_since(scale, times_s[-blocks], of_highs, EVEN_RISES if of_highs else MIN_RISES)
-    if trend is None or not _matters(trend):
+    if trend is None:
         return None
-    cache_s = CACHE_BLOCKS * (times_s[-1] - times_s[-blocks]) / (blocks - 1) / 2**index
+    if trend.growth_bytes * min(trend.rises / EVEN_RISES, 1) < material_bytes(trend.end_bytes):
+        return None
+    cache_s = CACHE_BLOCKS * scale.block_s / 2**index
     if not _keeps_pace(trend, cache_s, trend.span_s):
         return None
     since_s = _start_of_growth_s(envelope.backwards(index, of_highs), trend)
     age_s = trend.end_s - since_s
-    # A short window on a long curve always looks straight.
-    if trend.span_s < age_s / 2 or not _keeps_pace(trend, cache_s, age_s):
+    if trend.span_s < MIN_COVER * age_s:
         return None
-    if since_s > trend.start_s and not trend.stepped:
+    if age_s < 0.85 * trend.span_s and not trend.stepped:
         # A level stretch at the start would pass for acceleration, and hide any slowing.
-        rest = trend_since(scale, since_s, of_highs, MIN_RISES)
-        if rest is None or not _keeps_pace(rest, cache_s, age_s):
-            return None
-        trend = rest
+        trend = trend_since(scale, since_s, of_highs, MIN_RISES)
+    if trend is None or trend.span_s < MIN_SPAN_S or not _keeps_pace(trend, cache_s, age_s):
+        return None
     onset = Onset(since_s, trend, of_highs)
-    return None if trend.span_s < MIN_SPAN_S or _repeats(envelope, onset) else onset
-
-
-def _matters(trend: Trend) -> bool:
-    if trend.rises < min(SMOOTH_RISES, FEW * trend.points) and not trend.stepped:
-        return False
-    return trend.growth_bytes * min(trend.rises / EVEN_RISES, 1) >= material_bytes(trend.end_bytes)
+    return None if _repeats(envelope, onset) else onset
 
 
 def _keeps_pace(trend: Trend, cache_s: float, age_s: float) -> bool:
-    """Whether the growth is no cache that fills, as far as its age lets one tell."""
-    if trend.slows_within(AGE_SURE * age_s):
+    """Whether the growth is no cache that fills, as far as its age lets one tell.
+
+    The rate of a logarithm decays with a time constant of its age, and that of a square root with
+    twice its age. The line is drawn between the two.
+    """
+    if trend.slows_within(1.5 * age_s):
         return False
     if trend.stepped:
         # Uneven steps leave so much doubt that waiting for proof would take dozens of them.
-        return trend.slowing_per_s * max(cache_s, AGE_STEP * age_s) < 1
-    return (trend.slowing_per_s + DOUBT * trend.slowing_error_per_s) * max(cache_s, AGE * age_s) < 1
+        return trend.slowing_per_s * max(cache_s, age_s / 1.5) < 1
+    return (trend.slowing_per_s + SURE * trend.slowing_error_per_s) * max(cache_s, age_s) < 1
 
 
 def _start_of_growth_s(past: list[Point], trend: Trend) -> float:
@@ -155,7 +147,7 @@ def _repeats(envelope: Envelope, onset: Onset) -> bool:
     trend = onset.trend
     # The lows of blocks this long do not show spikes that are brief beside the growth.
     past = envelope.backwards(envelope.covering(onset.since_s), onset.of_highs)
-    size = FALL * trend.bytes_per_s * (trend.end_s - onset.since_s)
+    size = trend.bytes_per_s * (trend.end_s - onset.since_s) / 2
     before_s = max(onset.since_s, trend.start_s) + trend.span_s / 8
     earlier = [fall for fall in falls(past, size) if fall.end_s <= before_s][:4]
     if not earlier:

@@ -12,13 +12,12 @@ SUDDEN_FALL = 0.15
 LONE_STEP = 3.0
 # An excursion may last this many times the longest one before it.
 OVERDUE = 2.0
-# Standard errors that make a thing sure.
-SURE = 2.0
+# Standard errors that make a thing sure: 95% on one side.
+SURE = 1.65
+# In steps, this share of the changes are under STILL of a typical rise, between separate rises.
 STILL = 0.15
 STILL_SHARE = 0.3
-BACK = 0.3
-HIDDEN = 3
-RUNS = 4
+MIN_STEPS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +29,6 @@ class Trend:
     rate_error: float  # one standard error, as a share of the rate
     slowing_per_s: float  # the share of its rate that the growth loses each second
     slowing_error_per_s: float
-    points: int
     rises: float  # the number of equal rises that would be as even as this growth
     stepped: bool  # it stands still between rises, so its scatter is not noise
     scatter_bytes: float
@@ -86,13 +84,8 @@ def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | 
     changes = list(map(sub, values[1:], values))
     ranked = sorted(changes)
     if ranked[-1] > LONE_STEP * ranked[-2] > 0:
-        at = changes.index(ranked[-1])
-        # A gap in the readings is no step, so the rise keeps the share that its time explains.
-        took_s = times_s[at + 1] - times_s[at]
-        others_s = times_s[-1] - times_s[0] - took_s
-        usual = (values[-1] - values[0] - ranked[-1]) * took_s / others_s if others_s > 0 else 0
-        changes[at] = min(usual, ranked[-1])
-        values = [value + ranked[-1] - changes[at] for value in values[: at + 1]] + values[at + 1 :]
+        values = _without_step(times_s, values, changes.index(ranked[-1]))
+        changes = list(map(sub, values[1:], values))
     growth, span_s = values[-1] - values[0], times_s[-1] - times_s[0]
     if growth <= 0 or span_s <= 0:
         return None
@@ -117,7 +110,7 @@ def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | 
     left_norm = sum(map(mul, left, left))
     scatter = math.sqrt(left_norm / (count - 3))
     # Neighbours that err alike carry less evidence. The fit itself hides about 3 / count of it.
-    alike = sum(map(mul, left, left[1:])) / left_norm + HIDDEN / count if left_norm else 0
+    alike = sum(map(mul, left, left[1:])) / left_norm + 3 / count if left_norm else 0
     alike = min(max(alike, 0), 0.8)
     noise = scatter * math.sqrt((1 + alike) / (1 - alike))
 
@@ -134,7 +127,6 @@ def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | 
         rate_error=rate_error,
         slowing_per_s=-2 * curve / rate,
         slowing_error_per_s=2 * noise / math.sqrt(bow_norm) / rate,
-        points=count,
         rises=rises,
         stepped=stepped,
         scatter_bytes=scatter,
@@ -142,13 +134,22 @@ def fit(times_s: list[float], values: list[float], min_rises: float) -> Trend | 
     )
 
 
+def _without_step(times_s: list[float], values: list[float], at: int) -> list[float]:
+    """The values with those up to ``at`` lifted, so that the rise after it is like the others."""
+    rise, took_s = values[at + 1] - values[at], times_s[at + 1] - times_s[at]
+    # A gap in the readings is no step, so the rise keeps the share that its time explains.
+    others_rate = (values[-1] - values[0] - rise) / (times_s[-1] - times_s[0] - took_s)
+    lift = max(rise - others_rate * took_s, 0)
+    return [value + lift for value in values[: at + 1]] + values[at + 1 :]
+
+
 def _is_stepped(changes: list[float], rise: float) -> bool:
     """Whether separate rises have level stretches between them, and nothing falls back."""
-    if min(changes) < -BACK * rise:
+    if min(changes) < -2 * STILL * rise:
         return False
     rising = [change > STILL * rise for change in changes]
     separate = sum(map(gt, rising, [False, *rising]))
-    return separate >= RUNS and rising.count(False) >= STILL_SHARE * len(changes)
+    return separate >= MIN_STEPS and rising.count(False) >= STILL_SHARE * len(changes)
 
 
 def _longest_pause_s(times_s: list[float], values: list[float], progress: float) -> float:
