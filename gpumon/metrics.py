@@ -36,6 +36,12 @@ RETRIES = "alloc_retries"
 OOMS = "alloc_ooms"
 OF_ALLOCATORS = (ALLOCATED, ACTIVE, RESERVED, INACTIVE_SPLIT, RETRIES, OOMS)
 
+WAITING = "waiting_bytes"
+"""Active minus allocated. It is judged, but not stored."""
+TRACE = "bytes"
+"""A column of another tool's log."""
+JUDGED = (RSS, PSS, GPU_USED, GPU_JOB, PROCESS_GPU)
+
 # The bits of GPU_THROTTLE. They are NVML's, and AMD's reasons are mapped to them.
 POWER_CAP, HARDWARE, HEAT, HARDWARE_HEAT, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
 SLOWDOWNS = POWER_CAP | HARDWARE | HEAT | HARDWARE_HEAT | POWER_BRAKE

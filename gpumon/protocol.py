@@ -123,6 +123,7 @@ class Sample(Timed, frozen=True):
 class TrialStarted(Timed, frozen=True):
     candidate: Candidate
     source: str
+    rss_bytes: int | None = None
 
 
 class Trial(Timed, frozen=True):
@@ -163,6 +164,8 @@ class Notice(Timed, frozen=True):
     reason: str | None = None
     worker: int | None = None
     freed_bytes: int | None = None
+    series: str | None = None
+    """Set where it announces a finding."""
 
 
 class Found(Timed, frozen=True):

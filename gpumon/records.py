@@ -9,6 +9,7 @@ import msgspec
 
 MAX_WORKERS = 256
 DEFAULT_TIMEOUT_S = 300.0
+OOM_KILLER = "killed by the kernel's OOM killer"
 
 State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
 Status = Literal[

@@ -7,7 +7,7 @@ from gpumon.analysis.progress import WorkClock
 from gpumon.protocol import Began, Event, RetimeStarted, Sample, StateChanged, TrialStarted
 from gpumon.records import LIVE_STATES, Gpu, Phase, Request, Role, State, Verdict
 
-TOTAL, COMPILERS, OWN, SPARE = "Total", "Compilers", "Backend", "Spare"
+TOTAL, WORKERS, COMPILERS, OWN, SPARE = "Total", "Workers", "Compilers", "Backend", "Spare"
 
 Figures = dict[str, float | None]
 """Readings by metric."""
@@ -201,7 +201,7 @@ class Present:
                         self._end_process(source)
 
     def _take_host(self, values: metrics.Readings) -> None:
-        if (readings := values.get(metrics.RSS)) is None:
+        if not (readings := values.get(metrics.RSS)):
             return
         cpu, summed_bytes = values.get(metrics.CPU, {}), 0
         for source, rss_bytes in readings.items():

@@ -1,7 +1,9 @@
 """A run as it stands after some number of its events. Live and finished runs are read alike."""
 
+import bisect
 from array import array
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 
 from gpumon import metrics, protocol
 from gpumon.analysis.findings import Findings
@@ -42,6 +44,8 @@ class RunState(Present):
         self.caps = Series()
         """--max-rss, with a point at each change."""
         self.host = SeriesSet()
+        self.peak_total_bytes: int | None = None
+        self.peak_swap_bytes: float | None = None
         self.gpu_memory = SeriesSet()
         self.job_gpu_memory = SeriesSet()
         """The driver's figure for this job on each GPU, and for each seat in the pool."""
@@ -60,6 +64,19 @@ class RunState(Present):
 
     def winners(self) -> list[Winner]:
         return [winner for group in self.groups.values() if (winner := group.winner())]
+
+    def name_of(self, source: str) -> str:
+        """As exports name it: ``ROLE:PID`` for a process."""
+        process = self.processes.get(source)
+        return f"{process.role}:{process.pid}" if process else source
+
+    def trials_during(self, stretch: tuple[float, float] | None, first: int = 0) -> Iterable[int]:
+        """The indices, from ``first`` on, of the trials that ran at any time in a stretch."""
+        if stretch is None:
+            return range(first, len(self.trials))
+        after = bisect.bisect_left(self.trials, stretch[0], key=lambda trial: trial.time_s)
+        later = range(max(first, after), len(self.trials))
+        return (index for index in later if self.trial_starts_s[index] <= stretch[1])
 
     def lose_backend(self) -> None:
         """There will be no more events. If the run had not ended, its backend died."""
@@ -96,6 +113,9 @@ class RunState(Present):
     def _add_host_sample(self, sample: Sample) -> None:
         if (readings := sample.values.get(metrics.RSS)) is None:
             return
+        self.peak_total_bytes = max(self.peak_total_bytes or 0, self.total_bytes or 0) or None
+        if self.job_swap_bytes is not None:
+            self.peak_swap_bytes = max(self.peak_swap_bytes or 0, self.job_swap_bytes)
         sums: Figures = {TOTAL: self.total_bytes if readings else None}
         for source, rss_bytes in readings.items():
             if rss_bytes is not None and (process := self.alive.get(source)):

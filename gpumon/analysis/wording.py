@@ -2,9 +2,16 @@
 
 from gpumon.analysis.state import RunState
 from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
-from gpumon.protocol import Planned, Trial
-from gpumon.records import Size
-from gpumon.units import format_duration, format_ms, format_rate, format_size, format_values
+from gpumon.protocol import Found, Planned, Trial
+from gpumon.records import Size, Verdict
+from gpumon.units import (
+    format_clock,
+    format_duration,
+    format_ms,
+    format_rate,
+    format_size,
+    format_values,
+)
 
 TIMING_LABELS = {
     "measured": "",
@@ -37,6 +44,27 @@ def size(limit: Size) -> str:
     return f"{limit.share * 100:g}%" if limit.share else format_size(limit.bytes)
 
 
+def trend(verdict: Verdict | None) -> str:
+    if verdict and verdict.bytes_per_s:
+        return f"leaks {format_size(verdict.bytes_per_s * 3600)}/h"
+    return verdict.shape if verdict else "too early"
+
+
+def trend_tone(verdict: Verdict | None) -> str | None:
+    return "bad" if verdict and verdict.bytes_per_s else "muted"
+
+
+def evidence(found: Found) -> list[str]:
+    """``rss_bytes: 1024`` as ``rss 1 KiB``."""
+    phrases = []
+    for name, value in found.evidence.items():
+        if isinstance(value, int | float) and name.endswith(("_bytes", "_s")):
+            name, _, unit = name.rpartition("_")
+            value = format_size(value) if unit == "bytes" else format_clock(value)
+        phrases += [] if value is None else [f"{status_label(name)} {value}"]
+    return phrases
+
+
 def status_label(status: str) -> str:
     return status.replace("_", " ")
 
@@ -44,7 +72,8 @@ def status_label(status: str) -> str:
 def trial_time(trial: Trial) -> str:
     """A trial's time, labelled unless it was measured."""
     time = "" if trial.outcome.time_ms is None else format_ms(trial.outcome.time_ms)
-    return f"{time} {TIMING_LABELS[trial.timing]}".strip() or "–"
+    note = "throttled" if trial.throttled else TIMING_LABELS[trial.timing]
+    return f"{time} {note}".strip() or "–"
 
 
 def count_done(state: RunState) -> str:

@@ -6,7 +6,7 @@ import msgspec
 
 from gpumon.analysis.findings import Findings
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Found
+from gpumon.protocol import Found, Notice
 from gpumon.records import FindingKind
 
 _MIN_UPDATE_S = 2.0
@@ -32,7 +32,10 @@ class Board:
         self._findings.apply(found)
         self._recorder.record(found)
         if known is None:
-            self._recorder.notice(found.kind, found.message, found.kind.replace("_", " "))
+            reason = found.kind.replace("_", " ")
+            self._recorder.record(
+                Notice(found.time_s, found.kind, found.message, reason, series=found.series)
+            )
             self._alert(found)
 
     def withdraw(self, kind: FindingKind, series: str) -> None:

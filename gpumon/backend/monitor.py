@@ -6,6 +6,7 @@ import time
 
 from gpumon import metrics
 from gpumon.backend.children import Children
+from gpumon.backend.orphans import Orphans
 from gpumon.backend.recorder import Recorder
 from gpumon.protocol import ProcessEnded, ProcessStarted, Sample
 from gpumon.records import Role
@@ -27,6 +28,9 @@ class Monitor:
         self._workers: dict[int, str] = {}
         self._sources: dict[Member, str] = {}
         self._oom_kills_before = memory.host().oom_kills()
+        self.orphans = Orphans(
+            self.tree, lambda member: not self._helper_name(member), self._workers
+        )
         self._name(self.tree.members[os.getpid()], "backend", "backend")
 
     def add_worker(self, pid: int, role: Role) -> str:
@@ -110,13 +114,15 @@ class Monitor:
             self._sources[member] = source
             self._children.tell_janitor(member.pid, member.process.start_ticks, alive=True)
             return source
-        helper = self._children.names.get(member.branch)
-        if member.process.session in self._children.free_sessions:
-            return self._name(member, "helper", "alert")
-        if helper and member.branch not in self._workers:
+        if helper := self._helper_name(member):
             return self._name(member, "helper", helper)
         self._children.tell_janitor(member.pid, member.process.start_ticks, alive=True)
         return self._name(member, "compiler", member.process.name)
+
+    def _helper_name(self, member: Member) -> str | None:
+        if member.process.session in self._children.free_sessions:
+            return "alert"
+        return None if member.branch in self._workers else self._children.names.get(member.branch)
 
     def _name(self, member: Member, role: Role, name: str) -> str:
         source = self._sources[member] = f"p{next(self._serials)}"

@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass
 from typing import Literal
 
-from gpumon.records import MAX_WORKERS, Limits, Status
+from gpumon.records import MAX_WORKERS, OOM_KILLER, Limits, Status
 from gpumon.units import GIB, format_duration, format_size
 
 KILL_FACTOR = 1.5
@@ -136,7 +136,7 @@ def unplanned_ending(exit_code: int, oom_killer_struck: bool) -> Ending:
     if exit_code >= 0:
         return Ending("crash", f"exited with code {exit_code}")
     if -exit_code == signal.SIGKILL and oom_killer_struck:
-        return Ending("oom_killer", "killed by the kernel's OOM killer")
+        return Ending("oom_killer", OOM_KILLER)
     cause: Cause = "outside" if -exit_code in _FROM_OUTSIDE else "crash"
     return Ending(cause, f"killed by {signal_name(exit_code)}")
 

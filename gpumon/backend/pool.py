@@ -360,6 +360,11 @@ class Pool:
         )
         self._has_lost_workers |= worker.ready and not ending.is_orderly
         self._announce(worker, "gone")
+        if worker.ending is None:
+            left = [
+                each for each in self._monitor.read_branch(worker.pid) if each.pid != worker.pid
+            ]
+            self._monitor.orphans.note_death(worker.label, left)
         self._monitor.remove_worker(worker.pid)
         self._spawner.forget(worker.pid)
         if not worker.ready and not ending.is_orderly:

@@ -11,6 +11,8 @@ class Recorder:
     def __init__(self, journal: JournalWriter, start_s: float) -> None:
         self.journal = journal
         self.on_recorded: Callable[[], None] = lambda: None
+        self.on_event: Callable[[Event], None] = lambda _: None
+        """Sees every event, even one that a full disk leaves out."""
         self.dropped = 0
         """Samples and output left out while the disk was full. Results are held instead."""
         self._origin = time.monotonic() - start_s
@@ -19,6 +21,7 @@ class Recorder:
         return round(time.monotonic() - self._origin, 4)
 
     def record(self, event: Event) -> None:
+        self.on_event(event)
         if self.journal.problem and isinstance(event, Sample | Output):
             self.dropped += 1
             return

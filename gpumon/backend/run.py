@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from gpumon import metrics
+from gpumon.analysis.diagnosis.judge import KINDS, Judge
 from gpumon.backend import control
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.board import Board
@@ -43,10 +44,11 @@ from gpumon.protocol import (
 from gpumon.records import State
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
-from gpumon.sensors import clocks, memory
+from gpumon.sensors import clocks, memory, processes
 from gpumon.units import format_duration
 
 _IDLE_LOOK_S = 1.0
+_MIN_JUDGE_S = 0.4
 _SUMMARY_EVERY_S = 1.0
 _IDLE_SUMMARY_EVERY_S = 5.0
 _EXIT_PATIENCE_S = 3.0
@@ -69,6 +71,8 @@ class Run:
         self._next_look: asyncio.TimerHandle | None = None
         self._clocks = clocks.Clocks.read()
         self._summary = Summary("running")
+        self._judge = Judge(self._request, processes.read_command)
+        self._judged_s = 0.0
 
     async def serve(self, parent: socket.socket) -> None:
         recorder, journal = self._recorder, self._recorder.journal
@@ -81,7 +85,7 @@ class Run:
         hello = Hello(VERSION, self._folder.meta.id, os.getpid())
         server = Server(self._socket_path, hello, journal, self._obey)
         server.add(parent)
-        recorder.on_recorded = server.wake
+        recorder.on_recorded, recorder.on_event = server.wake, self._judge.apply
         self._alerts = Alerts(self._folder, recorder, self._children)
         self._board = Board(recorder, self._history.findings, self._alerts.send)
         limit_bytes = memory.host().read().limit_bytes
@@ -133,6 +137,15 @@ class Run:
         self._mind_clocks(pool)
         self._monitor.sample_host()
         self._gpus.sample(pool.workers)
+        if time.monotonic() - self._judged_s >= _MIN_JUDGE_S:
+            self._diagnose()
+
+    def _diagnose(self) -> None:
+        self._judged_s = time.monotonic()
+        if news := self._judge.news():
+            self._recorder.record(news)
+        findings = [*self._judge.findings(), *self._monitor.orphans.findings()]
+        self._board.replace((*KINDS, "orphan"), findings)
 
     def _every(self, interval_s: float, action: Callable[[], None]) -> None:
         def repeat(due_s: float) -> None:
@@ -299,6 +312,7 @@ class Run:
         if self._pool is None:
             return
         self._monitor.sample_host()
+        self._diagnose()
         self._pool.close()
         deadline_s = time.monotonic() + _EXIT_PATIENCE_S
         while (self._pool.workers or self._children.end_strays()) and time.monotonic() < deadline_s:

@@ -54,7 +54,9 @@ class Sweep:
             return
         task, now_s = job.task, self._recorder.now()
         if isinstance(task, Measure):
-            self._recorder.record(TrialStarted(now_s, task.candidate, worker.source))
+            self._recorder.record(
+                TrialStarted(now_s, task.candidate, worker.source, worker.rest_bytes)
+            )
         elif isinstance(task, Compare):
             first = task.candidates[0]
             self._recorder.record(RetimeStarted(now_s, first.kernel, first.shape, worker.source))

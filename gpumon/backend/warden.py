@@ -2,7 +2,7 @@
 
 import time
 
-from gpumon.analysis.present import ceiling_of
+from gpumon.analysis.present import TOTAL, ceiling_of
 from gpumon.backend import guard
 from gpumon.backend.board import Board
 from gpumon.backend.guard import Guard, Orders, Seat, Situation
@@ -15,7 +15,6 @@ from gpumon.protocol import Found
 from gpumon.units import format_size
 
 _MIN_LOOK_S = 0.01
-_SERIES = "Total"
 
 
 class Warden:
@@ -108,7 +107,7 @@ class Warden:
         share, pool = total_bytes / ceiling_bytes, self._pool
         self._is_warned = share >= (guard.WATCH if self._is_warned else guard.WARN)
         if not self._is_warned:
-            self._board.withdraw("pressure", _SERIES)
+            self._board.withdraw("pressure", TOTAL)
             return
         room = self._monitor.room
         setters = {
@@ -125,4 +124,4 @@ class Warden:
             else "The guard is off. Restart or cap the workers, or use fewer."
         )
         evidence = {"total_bytes": total_bytes, "limit_bytes": ceiling_bytes}
-        self._board.post(Found(0, "pressure", _SERIES, message, advice, evidence={**evidence}))
+        self._board.post(Found(0, "pressure", TOTAL, message, advice, evidence={**evidence}))

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from gpumon.cli import ctl, export, list_runs, open_app, report, reproduce, resume, tune
+from gpumon.cli import ctl, doctor, export, list_runs, open_app, report, reproduce, resume, tune
 from gpumon.errors import GpumonError
 from gpumon.units import printable
 
@@ -15,7 +15,8 @@ from gpumon.units import printable
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
-        each.command for each in (ctl, export, list_runs, open_app, report, reproduce, resume, tune)
+        each.command
+        for each in (ctl, doctor, export, list_runs, open_app, report, reproduce, resume, tune)
     ],
 )
 @click.version_option(package_name="gpumon")

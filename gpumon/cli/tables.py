@@ -1,22 +1,49 @@
 """Tables for the terminal. Every cell is plain text, never markup."""
 
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from gpumon import metrics
 from gpumon.analysis import wording
+from gpumon.analysis.causes import Causes
+from gpumon.analysis.present import gpu_label
 from gpumon.analysis.state import RunState
+from gpumon.formats.origin import Origin
 from gpumon.protocol import Trial
+from gpumon.records import Gpu
 from gpumon.runlog.folder import RunFolder, Summary
-from gpumon.units import format_date, format_duration, format_kernel, format_values, printable
+from gpumon.units import (
+    format_clock,
+    format_date,
+    format_duration,
+    format_kernel,
+    format_size,
+    format_values,
+    printable,
+)
+
+if TYPE_CHECKING:
+    from gpumon.client.checkup import Check
 
 _MAX_FAILURES = 10
 _MAX_COMPILED = 40
 _UNLIMITED_WIDTH = 10_000
 _NUMBERS = {"Trial", "Time", "±", "TFLOPS", "GB/s", "vs ref", "Trials", "Duration", "Compile"}
 _NUMBERS |= {"Registers", "Spills", "Shared"}
+_CAUSE_SIZES = ("Left by a trial", "Peak", "GPU left", "GPU peak")
+_NUMBERS |= {*_CAUSE_SIZES, "Memory"}
+_MAX_CAUSES = 5
+_STATUS_STYLES = {
+    "ok": "green",
+    "absent": "dim",
+    "warning": "yellow",
+    "problem": "red",
+    "fatal": "red",
+}
 _MOVABLE = ("Error", "Best config", "Config", "Shape")
 
 
@@ -72,6 +99,73 @@ def print_runs(runs: list[tuple[RunFolder, Summary]]) -> None:
     _print_table(_console(), ["Id", "Name", "State", "Trials", "Started", "Duration"], rows)
 
 
+def print_checks(checks: "list[Check]", gpus: list[Gpu]) -> None:
+    console, width = _console(), max(len(check.name) for check in checks)
+    for check in checks:
+        line = Text(f"{check.status:8}", _STATUS_STYLES[check.status])
+        line.append(f"{check.name:{width}}  ", "bold").append(printable(check.detail), "none")
+        console.print(line, soft_wrap=True)
+        if check.remedy:
+            console.print(
+                Text(f"{'':{width + 10}}{printable(check.remedy)}", "cyan"), soft_wrap=True
+            )
+    mixed = len({gpu.vendor for gpu in gpus}) > 1
+    rows = [
+        [
+            gpu_label(gpu, mixed),
+            gpu.name,
+            "the host's" if gpu.unified else format_size(gpu.total_bytes),
+            {True: "yes", False: "no", None: "unknown"}[gpu.visible],
+            gpu.uuid,
+        ]
+        for gpu in gpus
+    ]
+    if rows:
+        console.print()
+    _print_table(console, ["GPU", "Name", "Memory", "Visible", "UUID"], rows)
+
+
+def _print_memory(console: Console, state: RunState) -> None:
+    findings = state.findings.by_urgency()
+    if state.peak_total_bytes:
+        swap = f", {format_size(state.peak_swap_bytes)} in swap" if state.peak_swap_bytes else ""
+        peak = f"{format_size(state.peak_total_bytes)} of {format_size(state.limit_bytes)}{swap}"
+        console.print(Text(f"Host memory peaked at {peak}."), soft_wrap=True)
+    if findings:
+        console.print()
+    for finding in findings:
+        found = finding.found
+        when = f"from {format_clock(finding.first_alert_s)}" + ("" if found.active else ", over")
+        style = ("red" if finding.is_grave else "yellow") if found.active else "dim"
+        line = Text(f"{wording.status_label(found.kind)} ({when}): ", style)
+        console.print(line + Text(printable(found.message)), soft_wrap=True)
+        if found.advice and (found.active or found.kind == "runaway"):
+            console.print(Text(f"    {printable(found.advice)}", "cyan"), soft_wrap=True)
+    if any(finding.found.kind in ("leak", "runaway", "pressure") for finding in findings):
+        causes = Causes(state.trials)
+        chosen = [*causes.ranked()[:_MAX_CAUSES], *causes.ranked(by_peak=True)[:2]]
+        rows = [
+            [
+                cause.label,
+                f"{cause.trials:,}",
+                *map(format_size, (cause.left_bytes_per_trial, cause.peak_bytes)),
+                *map(format_size, (cause.gpu_left_bytes_per_trial, cause.gpu_peak_bytes)),
+            ]
+            for cause in {cause.label: cause for cause in chosen}.values()
+        ]
+        if rows:
+            console.print()
+        _print_table(console, ["Cause", "Trials", *_CAUSE_SIZES], rows)
+    traces = [
+        [name, wording.trend(each)]
+        for (m, name), each in state.verdicts.items()
+        if m == metrics.TRACE
+    ]
+    if traces:
+        console.print()
+    _print_table(console, ["Series", "Verdict at its end"], traces)
+
+
 def _identity_cells(number: int, trial: Trial) -> list[str]:
     candidate = trial.candidate
     shape, config = format_values(candidate.shape), format_values(candidate.config)
@@ -84,7 +178,7 @@ def _identity_cells(number: int, trial: Trial) -> list[str]:
     ]
 
 
-def print_result(folder: RunFolder, state: RunState) -> None:
+def print_result(origin: Origin, state: RunState) -> None:
     console, plan = _console(), state.plan
 
     def say(text: str | None, style: str = "") -> None:
@@ -103,14 +197,15 @@ def print_result(folder: RunFolder, state: RunState) -> None:
             say("")
         _print_table(console, headers, rows)
         if len(trials) > most:
-            say(f"… and {len(trials) - most:,} more: gpumon export {folder.meta.id} -o trials.csv")
+            say(f"… and {len(trials) - most:,} more: gpumon export {origin.id} -o trials.csv")
 
-    name = f"{plan.name} on {plan.device_name}" if plan else folder.name
+    name = f"{plan.name} on {plan.device_name}" if plan else origin.name
     say(f"{name}: {state.state}, {format_duration(state.time_s)}", "bold")
     counts = wording.count_statuses(state)
     say(f"{wording.count_done(state)} candidates: {counts}" if counts else None)
     say(state.status.reason)
     say(wording.caveat(plan), "yellow")
+    _print_memory(console, state)
     if state.statuses["ok"] and plan and plan.timing != "compile_only":
         rows = [wording.winner_cells(group, plan) for group in state.groups.values()]
         say("")
@@ -128,6 +223,4 @@ def print_result(folder: RunFolder, state: RunState) -> None:
     failed = [(number, trial) for number, trial in numbered if trial.outcome.status != "ok"]
     print_trials(failed, _MAX_FAILURES, compiled=False)
     if failed:
-        say(
-            f"To run one alone: gpumon reproduce {folder.meta.id} {failed[0][0]} -o trial.py", "dim"
-        )
+        say(f"To run one alone: gpumon reproduce {origin.id} {failed[0][0]} -o trial.py", "dim")

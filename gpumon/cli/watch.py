@@ -16,10 +16,12 @@ from gpumon.cli.open_app import show_window
 from gpumon.cli.tables import print_result
 from gpumon.client.launch import Launched
 from gpumon.errors import GpumonError, InputError
+from gpumon.formats.origin import Origin
 from gpumon.protocol import Began, Event, Notice, Planned, StateChanged, Stop
 from gpumon.units import format_clock, printable
 
 _PLAIN_LINE_EVERY_S = 10.0
+_REDRAW_EVERY_S = 0.25
 _DETACH_PATIENCE_S = 15.0
 
 
@@ -33,11 +35,12 @@ class _Display:
             TextColumn("{task.description}", markup=False),
             console=self._console,
             transient=True,
-            refresh_per_second=4,
+            auto_refresh=False,
             disable=not self._console.is_interactive,
         )
         self._task = self._bar.add_task("", total=None)
         self._next_line_s = time.monotonic() + 2
+        self._text, self._next_draw_s = "", 0.0
 
     def __enter__(self) -> "_Display":
         self._bar.start()
@@ -60,6 +63,9 @@ class _Display:
         text = " · ".join(filter(None, parts))
         total = 1 if state.plan else None
         self._bar.update(self._task, description=text, completed=state.share_done(), total=total)
+        if not self._bar.disable and text != self._text and time.monotonic() >= self._next_draw_s:
+            self._text, self._next_draw_s = text, time.monotonic() + _REDRAW_EVERY_S
+            self._bar.refresh()
         if self._bar.disable and state.plan and time.monotonic() >= self._next_line_s:
             self._next_line_s = time.monotonic() + _PLAIN_LINE_EVERY_S
             self.say(f"{format_clock(state.time_s)}  {text}")
@@ -67,10 +73,15 @@ class _Display:
 
 def _news(event: Event, state: RunState) -> str | None:
     if isinstance(event, Notice) and event.kind not in ("start_failed", "retry"):
-        return event.message
+        finding = state.findings.get((event.kind, event.series or ""))
+        return f"▲ {event.message} {finding.found.advice}" if finding else event.message
     if isinstance(event, StateChanged) and state.is_live:
         return state.notices[-1].message
     return None
+
+
+def _is_finding(event: Event) -> bool:
+    return isinstance(event, Notice) and event.series is not None
 
 
 def _stop_on_signals(launched: Launched) -> None:
@@ -101,7 +112,9 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
                 if is_ours and isinstance(event, Planned) and not announced:
                     announced = True
                     display.say(f"Tuning {event.name} on {event.device_name}, in {folder.path}")
-                elif announced and (news := _news(event, state)):
+                elif (announced or (is_ours and _is_finding(event))) and (
+                    news := _news(event, state)
+                ):
                     display.say(f"{format_clock(event.time_s)}  {news}")
                 elif is_ours and isinstance(event, Notice) and event.kind == "changed":
                     display.say(event.message)
@@ -118,7 +131,7 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
         click.echo(folder.meta.id)
         return 0
     if state.trials:
-        print_result(folder, state)
+        print_result(Origin.of(folder), state)
     advice = f"To continue it: gpumon resume {folder.meta.id}"
     if state.state == "stopped":
         click.echo(f"Stopped. {advice}", err=True)

@@ -11,6 +11,7 @@ from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalReader
 
 _POLL_S = 0.1
+_QUIET_S = 1.0
 _CONNECT_PATIENCE_S = 1.0
 _SNAPSHOT_PATIENCE_S = 3.0
 
@@ -65,7 +66,7 @@ class Feed:
         connection.send(Follow(self._cursor))
         while True:
             try:
-                messages = connection.receive(_POLL_S)
+                messages = connection.receive(_QUIET_S)
             except EOFError:
                 return
             events = []

@@ -1,13 +1,30 @@
 """The document that ``report --json`` prints."""
 
-import math
 from typing import Any
 
 import msgspec
 
+from gpumon import metrics
+from gpumon.analysis.causes import Cause, Causes
+from gpumon.analysis.findings import Finding
+from gpumon.analysis.series import Series, SeriesSet
 from gpumon.analysis.state import RunState
 from gpumon.analysis.winners import Winner, gb_per_s, tflops
-from gpumon.runlog.folder import RunFolder
+from gpumon.formats.origin import Origin
+from gpumon.records import Gpu
+
+_MAX_CAUSES = 20
+_GPU_FIELDS = (
+    "uuid",
+    "name",
+    "vendor",
+    "index",
+    "parent",
+    "unified",
+    "visible",
+    "total_bytes",
+    "power_limit_w",
+)
 
 
 def winner_row(winner: Winner) -> dict[str, Any]:
@@ -29,14 +46,14 @@ def winner_row(winner: Winner) -> dict[str, Any]:
     }
 
 
-def report(folder: RunFolder, state: RunState) -> dict[str, Any]:
-    plan = state.plan
+def report(origin: Origin, state: RunState) -> dict[str, Any]:
+    plan, causes = state.plan, Causes(state.trials)
     return {
         "format": 1,
         "run": {
-            "id": folder.meta.id,
-            "path": str(folder.path),
-            "name": plan.name if plan else folder.name,
+            "id": origin.id,
+            "path": str(origin.path),
+            "name": plan.name if plan else origin.name,
             "state": state.state,
             "reason": state.status.reason,
             "backend_pid": state.began.pid if state.began else None,
@@ -48,15 +65,15 @@ def report(folder: RunFolder, state: RunState) -> dict[str, Any]:
             "limits": _limits(state),
             "identity": plan.identity if plan else {},
         },
-        "gpus": [
-            {
-                "uuid": gpu.uuid,
-                "name": gpu.name,
-                "total_bytes": gpu.total_bytes,
-                "peak_used_bytes": _peak_used_bytes(state, gpu.uuid),
-            }
-            for gpu in state.gpus.values()
-        ],
+        "host": {
+            "limit_bytes": state.limit_bytes,
+            "total_bytes": state.total_bytes,
+            "peak_total_bytes": state.peak_total_bytes,
+            "available_bytes": state.host_figures.get(metrics.AVAILABLE),
+            "peak_swap_bytes": state.peak_swap_bytes,
+            "oom_kills": state.host_figures.get(metrics.OOM_KILLS),
+        },
+        "gpus": [_gpu_row(state, gpu) for gpu in state.gpus.values()],
         "processes": [
             {
                 "pid": process.pid,
@@ -66,12 +83,22 @@ def report(folder: RunFolder, state: RunState) -> dict[str, Any]:
                 "alive": process.alive,
                 "rss_bytes": process.rss_bytes if process.alive else None,
                 "peak_rss_bytes": process.peak_rss_bytes,
+                "cpu_percent": process.cpu_percent if process.alive else None,
+                "gpu_bytes": process.gpu_bytes if process.alive else None,
             }
             for process in state.processes.values()
         ],
         "trials": {"total": len(state.trials), "ok": 0, **state.statuses},
         "best": [winner_row(winner) for winner in state.winners()],
-        "findings": [],
+        "findings": [_finding_row(finding) for finding in state.findings.by_urgency()],
+        "verdicts": [
+            {"series": state.name_of(source), "metric": metric, **msgspec.structs.asdict(verdict)}
+            for (metric, source), verdict in state.verdicts.items()
+        ],
+        "causes": {
+            "by_left": [_cause_row(cause) for cause in causes.ranked()[:_MAX_CAUSES]],
+            "by_peak": [_cause_row(cause) for cause in causes.ranked(by_peak=True)[:_MAX_CAUSES]],
+        },
     }
 
 
@@ -81,7 +108,46 @@ def _limits(state: RunState) -> dict[str, Any]:
     return {**limits, "max_gpu_bytes": gpu and gpu.bytes, "max_gpu_share": gpu and gpu.share}
 
 
-def _peak_used_bytes(state: RunState, uuid: str) -> int | None:
-    series = state.gpu_memory.get(uuid)
-    known = (int(value) for value in (series.values if series else ()) if not math.isnan(value))
-    return max(known, default=None)
+def _gpu_row(state: RunState, gpu: Gpu) -> dict[str, Any]:
+    figures, bits = state.gpu_figures.get(gpu.uuid, {}), None
+    if (throttle := figures.get(metrics.GPU_THROTTLE)) is not None:
+        bits = metrics.throttle_reasons(int(throttle))
+    bands = state.bands.get(gpu.uuid, SeriesSet())
+    return {
+        **{name: getattr(gpu, name) for name in _GPU_FIELDS},
+        "peak_used_bytes": state.gpu_memory.get(gpu.uuid, Series()).peak,
+        "peak_job_bytes": state.job_gpu_memory.get(gpu.uuid, Series()).peak,
+        **{metric.removeprefix("gpu_"): figures.get(metric) for metric in metrics.OF_GPUS},
+        "throttle": bits,
+        "allocator_peaks": {metric: series.peak for metric, series in bands.items()} or None,
+    }
+
+
+def _finding_row(finding: Finding) -> dict[str, Any]:
+    found = finding.found
+    return {
+        "kind": found.kind,
+        "series": found.series,
+        "active": found.active,
+        "first_alert_s": finding.first_alert_s,
+        "message": found.message,
+        "advice": found.advice,
+        "bytes_per_s": found.bytes_per_s,
+        "bytes_per_trial": found.bytes_per_trial,
+        "limit_in_s": finding.limit_in_s,
+        "limit_range_s": finding.limit_range_s,
+        "evidence": found.evidence,
+        "remedy": found.remedy and msgspec.structs.asdict(found.remedy),
+    }
+
+
+def _cause_row(cause: Cause) -> dict[str, Any]:
+    return {
+        "kernel": cause.kernel,
+        "values": cause.values,
+        "trials": cause.trials,
+        "left_bytes_per_trial": cause.left_bytes_per_trial,
+        "peak_bytes": cause.peak_bytes,
+        "gpu_left_bytes_per_trial": cause.gpu_left_bytes_per_trial,
+        "gpu_peak_bytes": cause.gpu_peak_bytes,
+    }

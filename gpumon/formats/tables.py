@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from gpumon import metrics
 from gpumon.analysis.state import notice_of
 from gpumon.analysis.winners import gb_per_s, tflops
 from gpumon.protocol import Event, ProcessStarted, Sample, Trial, WorkerChanged
-from gpumon.records import Resources
+from gpumon.records import Footprint, Resources
 
 Row = tuple[Any, ...]
 
@@ -23,6 +24,7 @@ def _trials(events: Iterable[Event]) -> Iterator[Row]:
     for number, trial in enumerate(trials, start=1):
         candidate, outcome = trial.candidate, trial.outcome
         needs = outcome.resources or Resources()
+        memory = outcome.footprint or Footprint()
         yield (
             *(trial.time_s, candidate.kernel, candidate.shape, candidate.config, outcome.status),
             *(outcome.time_ms, trial.timing, outcome.compile_ms, trial.pid, trial.gpu),
@@ -31,6 +33,8 @@ def _trials(events: Iterable[Event]) -> Iterator[Row]:
             *(tflops(trial, outcome.time_ms), gb_per_s(trial, outcome.time_ms)),
             *(needs.registers, needs.spill_bytes, needs.shared_bytes, trial.rss_bytes),
             *(outcome.signal, outcome.stack, outcome.stderr),
+            *(memory.left_bytes, memory.peak_bytes, memory.gpu_left_bytes),
+            *(memory.gpu_peak_bytes, memory.gpu_peak_exact, trial.throttled),
         )
 
 
@@ -43,10 +47,19 @@ def _samples(events: Iterable[Event]) -> Iterator[Row]:
             processes[event.source] = (processes[event.source][0], "worker", event.number)
         elif isinstance(event, Sample):
             for metric, readings in event.values.items():
-                for source, value in readings.items():
+                for key, value in readings.items():
+                    source, _, gpu = key.partition("@")
                     pid, role, worker = processes.get(source, (None, None, None))
                     name = f"{role}:{pid}" if pid else source
-                    yield event.time_s, name, metric, value, pid, worker
+                    yield (
+                        event.time_s,
+                        name,
+                        metric,
+                        value,
+                        pid,
+                        worker,
+                        gpu or (source if metric in metrics.OF_GPUS else None),
+                    )
 
 
 def _events(events: Iterable[Event]) -> Iterator[Row]:
@@ -64,9 +77,11 @@ TABLES = {
             *("tflops", "gb_per_s"),
             *("registers", "spill_bytes", "shared_bytes", "rss_bytes"),
             *("signal", "stack", "stderr"),
+            *("left_bytes", "peak_bytes", "gpu_left_bytes"),
+            *("gpu_peak_bytes", "gpu_peak_exact", "throttled"),
         ],
         _trials,
     ),
-    "samples": Table(["time_s", "source", "metric", "value", "pid", "worker"], _samples),
+    "samples": Table(["time_s", "source", "metric", "value", "pid", "worker", "gpu"], _samples),
     "events": Table(["time_s", "kind", "message", "reason", "worker", "freed_bytes"], _events),
 }

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import (
+    QCheckBox,
     QComboBox,
     QDialog,
     QFileDialog,
@@ -18,9 +19,10 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon import kernels
+from gpumon.analysis import wording
 from gpumon.client import launch
 from gpumon.client.environments import likely_pythons
-from gpumon.client.limits import parse_count, parse_host_size, parse_time_limit
+from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size, parse_time_limit
 from gpumon.errors import InputError
 from gpumon.gui.background import in_background
 from gpumon.gui.widgets import Banner, button, label
@@ -81,6 +83,16 @@ class NewRunDialog(QDialog):
         self.max_rss = QLineEdit(placeholderText="no limit, or such as 8G")
         self.max_tasks = QLineEdit(placeholderText="no limit")
         self.timeout = QLineEdit(format_duration(DEFAULT_TIMEOUT_S), placeholderText="no limit")
+        self.max_gpu = QLineEdit(placeholderText="no limit, or such as 80%")
+        self.max_gpu.setToolTip(
+            "A worker with more GPU memory is replaced when its candidate ends."
+        )
+        self.max_total = QLineEdit(placeholderText="what the machine allows")
+        self.max_total.setToolTip("Host memory for the whole job.")
+        self.guard = QCheckBox("&Guard: recycle workers and shrink the pool near Max total")
+        self.guard.setChecked(True)
+        self.on_alert = QLineEdit(placeholderText="a shell command, run once for each finding")
+        self.on_alert.setToolTip("Its details are in GPUMON_KIND, GPUMON_MESSAGE and others.")
         self.trials = QLineEdit(placeholderText="the whole grid")
         self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
         self.max_rss.setToolTip("A worker over this size is replaced when its candidate ends.")
@@ -125,11 +137,16 @@ class NewRunDialog(QDialog):
         add(6, 2, "Max &RSS", self.max_rss)
         add(7, 0, "&Max tasks", self.max_tasks)
         add(7, 2, "Time&out", self.timeout)
-        grid.setRowMinimumHeight(8, 6)
-        grid.addWidget(label("Search", "strong"), 9, 0)
-        grid.addWidget(label("With either, a random sample is tried.", "muted"), 9, 1, 1, 3)
-        add(10, 0, "&Trials", self.trials)
-        add(10, 2, "&Budget", self.budget)
+        add(8, 0, "Max GP&U", self.max_gpu)
+        add(8, 2, "Ma&x total", self.max_total)
+        grid.addWidget(self.guard, 9, 1, 1, 3)
+        grid.setRowMinimumHeight(10, 6)
+        grid.addWidget(label("Search", "strong"), 11, 0)
+        grid.addWidget(label("With either, a random sample is tried.", "muted"), 11, 1, 1, 3)
+        add(12, 0, "&Trials", self.trials)
+        add(12, 2, "&Budget", self.budget)
+        grid.setRowMinimumHeight(13, 6)
+        add(14, 0, "On &alert", self.on_alert, _row(self.on_alert))
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
         buttons = QHBoxLayout()
@@ -158,6 +175,12 @@ class NewRunDialog(QDialog):
         self.max_rss.setText(format_size(limits.max_rss_bytes) if limits.max_rss_bytes else "")
         self.max_tasks.setText(str(limits.max_tasks or ""))
         self.timeout.setText(format_duration(limits.timeout_s) if limits.timeout_s else "")
+        self.max_gpu.setText(wording.size(limits.max_gpu_memory) if limits.max_gpu_memory else "")
+        self.max_total.setText(
+            format_size(limits.max_total_bytes) if limits.max_total_bytes else ""
+        )
+        self.guard.setChecked(limits.guard)
+        self.on_alert.setText(request.on_alert or "")
         self.trials.setText(str(request.trials or ""))
         self.budget.setText(format_duration(request.budget_s) if request.budget_s else "")
 
@@ -211,7 +234,11 @@ class NewRunDialog(QDialog):
                 read(self.max_tasks, parse_count),
                 read(self.max_rss, parse_host_size),
                 read(self.timeout, parse_time_limit),
+                read(self.max_gpu, parse_gpu_size),
+                read(self.max_total, parse_host_size),
+                self.guard.isChecked(),
             ),
+            on_alert=self.on_alert.text().strip() or None,
         )
 
     def _start(self) -> None:

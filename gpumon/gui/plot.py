@@ -56,6 +56,10 @@ class Plot(QWidget):
     hovered = Signal(object)
     """The time under the pointer, or None."""
     reset = Signal()
+    changed = Signal()
+    """The user chose something else for it to show."""
+    selected = Signal(float, float, bool)
+    """A stretch of time, and whether the drag has ended."""
 
     def __init__(self, title: str, y_axis: Any, labelled_marks: bool = False) -> None:
         super().__init__()
@@ -78,6 +82,11 @@ class Plot(QWidget):
         self.marks = Marks(labelled_marks)
         self._crosshair = pg.InfiniteLine()
         self._crosshair.hide()
+        self.selecting = False
+        """Whether a plain drag selects, as one with Shift always does."""
+        self._anchor_s: float | None = None
+        self.stretch = self.add(pg.LinearRegionItem(movable=False), z=7)
+        self.stretch.hide()
         self.add(self.marks, z=5)
         self.add(self._crosshair, z=6)
         self.canvas.viewport().installEventFilter(self)
@@ -107,6 +116,9 @@ class Plot(QWidget):
         colours = theme.current()
         self.canvas.setBackground(colours.surface)
         self._crosshair.setPen(colours.muted)
+        self.stretch.setBrush(pg.mkBrush(f"{colours.accent}30"))
+        for edge in self.stretch.lines:
+            edge.setPen(colours.accent)
         for side in ("left", "bottom"):
             axis = self.canvas.getAxis(side)
             axis.setPen(colours.surface if side == "left" else colours.outline)
@@ -141,6 +153,8 @@ class Plot(QWidget):
             self.reset.emit()
         elif isinstance(event, QMouseEvent):
             point = self.view.mapSceneToView(self.canvas.mapToScene(event.position().toPoint()))
+            if self._drags_stretch(event, point.x()):
+                return True
             if kind == QEvent.Type.MouseMove:
                 inside = self.view.viewRect().contains(point)
                 self.hovered.emit(point.x() if inside else None)
@@ -149,6 +163,17 @@ class Plot(QWidget):
             elif kind == QEvent.Type.MouseButtonPress:
                 self.click(point)
         return False
+
+    def _drags_stretch(self, event: QMouseEvent, time_s: float) -> bool:
+        shifted = event.modifiers() & Qt.KeyboardModifier.ShiftModifier
+        if event.type() == QEvent.Type.MouseButtonPress and (self.selecting or shifted):
+            self._anchor_s = time_s
+        if self._anchor_s is None:
+            return False
+        ended = event.type() == QEvent.Type.MouseButtonRelease
+        self.selected.emit(*(max(0, each) for each in sorted((self._anchor_s, time_s))), ended)
+        self._anchor_s = None if ended else self._anchor_s
+        return True
 
     def _on_moved(self) -> None:
         self.moved.emit(*self.view.viewRange()[0])

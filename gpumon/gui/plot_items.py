@@ -1,16 +1,20 @@
-"""The pyqtgraph items that the plots are made of: axes and action marks."""
+"""The pyqtgraph items that the plots are made of: axes, action marks, bands and forecasts."""
 
 import bisect
 import itertools
 import math
-from typing import Any
+from typing import Any, get_args
 
+import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter
+from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
 
+from gpumon.analysis.diagnosis.advice import roughly
 from gpumon.gui import theme
-from gpumon.protocol import Notice
+from gpumon.gui.reduce import Floats
+from gpumon.protocol import Found, Notice
+from gpumon.records import FindingKind
 from gpumon.units import format_clock, format_ms, format_size
 
 Ticks = list[tuple[float, list[float]]]
@@ -18,10 +22,11 @@ _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 
 _MANTISSAS = ((125, (1, 1.5, 2, 3, 5, 7)), (55, (1, 2, 5)), (34, (1, 3)), (0, (1,)))
 """The ticks in a decade, by the pixels that a decade has."""
 _MIN_ROW_PX = 22
-_ALARMING = ("kill", "crash", "fail", "interrupt")
+_ALARMING = ("kill", "crash", "fail", "interrupt", *get_args(FindingKind))
 MARKED_KINDS = (
     *_ALARMING,
     *("restart", "retire", "limits", "pause", "continue", "stop", "resume", "budget"),
+    *("shrink", "grow", "frozen", "suspend"),
 )
 
 
@@ -70,19 +75,89 @@ def mark_label(notice: Notice) -> str:
     return f"{who}{action}{notice.reason or notice.kind}"[:70] + freed
 
 
-class Marks(pg.GraphicsObject):
+class _FillsView(pg.GraphicsObject):
+    def boundingRect(self) -> QRectF:
+        return QRectF(self.viewRect() or QRectF())
+
+    def viewRangeChanged(self) -> None:
+        self.prepareGeometryChange()
+
+
+class Band(_FillsView):
+    """The area under a curve, left open at its gaps."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.path, self._colour = QPainterPath(), QColor()
+
+    def set_data(self, times_s: Floats, values: Floats, colour: str) -> None:
+        self.path, self._colour = QPainterPath(), QColor(colour)
+        known = np.pad(~np.isnan(values), 1)
+        for start, end in np.flatnonzero(known[1:] != known[:-1]).reshape(-1, 2):
+            x = np.pad(times_s[start:end], 1, mode="edge")
+            self.path.addPath(pg.arrayToQPath(x, np.pad(values[start:end], 1)))
+        self.update()
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        painter.fillPath(self.path, self._colour)
+
+
+class Cone(_FillsView):
+    """A forecast: the likely course, its range, and when it meets the limit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: Found | None = None
+        self._now_s = 0.0
+
+    def show_for(self, found: Found | None, now_s: float) -> None:
+        self.found, self._now_s = found, now_s
+        self.update()
+
+    def height_at(self, time_s: float) -> float:
+        if not self.found or not (forecast := self.found.forecast) or time_s < self._now_s:
+            return 0
+        rise_bytes = forecast.high_bytes_per_s * (time_s - self.found.time_s)
+        return min(forecast.limit_bytes, forecast.level_bytes + rise_bytes)
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        view, transform = self.boundingRect(), painter.transform()
+        if not self.found or not (forecast := self.found.forecast) or view.right() < self._now_s:
+            return
+        from_s = self.found.time_s
+
+        def tip(bytes_per_s: float) -> QPointF:
+            span_s = min(view.right() - from_s, forecast.reached_in_s(bytes_per_s))
+            point = QPointF(from_s + span_s, forecast.level_bytes + bytes_per_s * span_s)
+            return QPointF(transform.map(point))
+
+        start, likely = tip(1e-9), tip(forecast.bytes_per_s)
+        start.setX(transform.map(QPointF(from_s, 0)).x())
+        high, low = tip(forecast.high_bytes_per_s), tip(forecast.low_bytes_per_s)
+        area, colour = transform.mapRect(view), QColor(theme.current().bad)
+        faint = QColor(colour.red(), colour.green(), colour.blue(), 40)
+        painter.resetTransform()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(faint)
+        painter.drawPolygon(QPolygonF([start, high, QPointF(low.x(), high.y()), low]))
+        painter.setPen(QPen(colour, 1.5, Qt.PenStyle.DashLine))
+        painter.drawLine(start, likely)
+        left_s = forecast.reached_in_s(forecast.bytes_per_s) - (self._now_s - from_s)
+        text = f"{format_size(forecast.limit_bytes)} in {roughly(left_s)}"
+        metrics = painter.fontMetrics()
+        x = min(likely.x(), area.right() - metrics.horizontalAdvance(text) - 4)
+        y = min(area.bottom() - 4, max(start.y(), low.y()) + metrics.height())
+        painter.drawText(QPointF(x, y), text)
+
+
+class Marks(_FillsView):
     """A line for each action, all in one item, and labels for as many as fit, newest first."""
 
     def __init__(self, labelled: bool) -> None:
         super().__init__()
         self._labelled = labelled
         self.notices: list[Notice] = []
-
-    def boundingRect(self) -> QRectF:
-        return QRectF(self.viewRect() or QRectF())
-
-    def viewRangeChanged(self) -> None:
-        self.prepareGeometryChange()
 
     def between(self, start_s: float, end_s: float) -> list[Notice]:
         first, last = (

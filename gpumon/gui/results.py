@@ -1,15 +1,18 @@
-"""The tabs under the plots: Best, Trials, Events and Output."""
+"""The tabs under the plots: results, findings, memory, events and output."""
 
 import json
 from collections.abc import Callable
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QTabWidget, QWidget
 
 from gpumon.analysis import wording
 from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
 from gpumon.formats.report import winner_row
 from gpumon.formats.snippets import triton_configs
+from gpumon.gui.findings_view import FindingsTab
+from gpumon.gui.gpu_table import gpu_table
+from gpumon.gui.memory_tabs import CausesTable, gpu_rows, process_rows, process_table
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.table import Column, Table
 from gpumon.gui.trials_tab import TrialsTab
@@ -18,7 +21,7 @@ from gpumon.protocol import Notice
 from gpumon.units import format_clock
 
 _BestRow = tuple[Group, Winner | None, list[str]]
-_BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "sensor")
+_BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
 _MAX_OUTPUT_LINES = 10_000
 _WINNER_NUMBERS: dict[str, Callable[[Winner], float | None]] = {
     "Time": lambda winner: winner.time_ms,
@@ -57,13 +60,15 @@ _EVENT_COLUMNS: list[Column[Notice]] = [
     Column(
         "Kind",
         lambda notice: wording.status_label(notice.kind),
-        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS else None,
+        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.series else None,
     ),
     Column("What happened", lambda notice: notice.message),
 ]
 
 
 class Results(QTabWidget):
+    stretch_cleared = Signal()
+
     def __init__(self, model: RunModel) -> None:
         super().__init__()
         self._model = model
@@ -75,12 +80,26 @@ class Results(QTabWidget):
         self.events = Table("Events", _EVENT_COLUMNS, "")
         self.output = text_view("What workers print will be here.")
         self.output.setMaximumBlockCount(_MAX_OUTPUT_LINES)
-        for name, page in zip(
-            ("Best", "Trials", "Events", "Output"),
-            (self.best, self.trials, self.events, self.output),
-            strict=True,
-        ):
+        self.findings = FindingsTab(model)
+        self.causes = CausesTable(model.state)
+        self.processes = process_table()
+        self.gpus = gpu_table(of_a_run=True, when_empty="")
+        pages = {
+            "Best": self.best,
+            "Trials": self.trials,
+            "Findings": self.findings,
+            "Causes": self.causes,
+            "Processes": self.processes,
+            "GPUs": self.gpus,
+            "Events": self.events,
+            "Output": self.output,
+        }
+        for name, page in pages.items():
             self.addTab(page, name)
+        self.stretch_button = tool_button("", self.stretch_cleared.emit)
+        self.stretch_button.setToolTip("Only this stretch is listed. Press to list the whole run.")
+        self._has_stretch = False
+        self._memory_shown: tuple[QWidget, float, bool] | None = None
         corner = QWidget()
         layout = QHBoxLayout(corner)
         layout.setContentsMargins(0, 0, 0, 3)
@@ -88,28 +107,49 @@ class Results(QTabWidget):
             tool_button("Copy as triton.Config", self._copy_triton),
             tool_button("Copy as JSON", self._copy_json),
         ]
-        for widget in (*self.copy_buttons, self.trials.filter):
+        for widget in (*self.copy_buttons, self.stretch_button, self.trials.filter):
             layout.addWidget(widget)
         self.setCornerWidget(corner, Qt.Corner.TopRightCorner)
         self.currentChanged.connect(self.refresh)
         self.best.activated.connect(self._show_winner)
 
     def show_trial(self, number: int) -> None:
+        self.stretch_cleared.emit()
         self.setCurrentWidget(self.trials)
         self.trials.select(number)
+
+    def show_stretch(self, stretch: tuple[float, float] | None) -> None:
+        if stretch or self._has_stretch:
+            self._has_stretch = stretch is not None
+            self.trials.choose(stretch)
+            self.causes.choose(stretch)
+        if stretch:
+            self.stretch_button.setText(f"{' to '.join(map(format_clock, stretch))}  ×")
+            if self.currentWidget() is not self.causes:
+                self.setCurrentWidget(self.trials)
+        self.refresh()
 
     def refresh(self) -> None:
         """Only the tab in view is brought up to date."""
         state, page = self._model.state, self.currentWidget()
-        self.setTabText(1, f"Trials  {len(state.trials):,}")
-        self.setTabText(2, f"Events  {len(state.notices):,}")
+        for tab, text in (
+            (self.trials, f"Trials  {len(state.trials):,}"),
+            (self.findings, f"Findings  {len(state.findings):,}"),
+            (self.events, f"Events  {len(state.notices):,}"),
+        ):
+            self.setTabText(self.indexOf(tab), text)
+        if self.isTabVisible(self.indexOf(self.gpus)) != bool(state.gpus):
+            self.setTabVisible(self.indexOf(self.gpus), bool(state.gpus))
+        self.stretch_button.setVisible(self._has_stretch and page in (self.trials, self.causes))
         self.trials.filter.setVisible(page is self.trials)
         for copy_button in self.copy_buttons:
             copy_button.setVisible(page is self.best)
         if page is self.best:
             self._refresh_best()
-        elif page is self.trials:
-            self.trials.refresh()
+        elif isinstance(page, TrialsTab | FindingsTab | CausesTable):
+            page.refresh()
+        elif page in (self.processes, self.gpus):
+            self._refresh_memory(page)
         elif page is self.events:
             self.events.append(state.notices[len(self.events.rows) :])
         else:
@@ -123,6 +163,16 @@ class Results(QTabWidget):
             self.best.replace(rows, identity=lambda row: row[0])
         for copy_button in self.copy_buttons:
             copy_button.setEnabled(any(winner for _, winner, _ in rows))
+
+    def _refresh_memory(self, page: QWidget) -> None:
+        state = self._model.state
+        shown = (page, state.time_s // 0.5, self._model.is_live)
+        if shown != self._memory_shown:
+            self._memory_shown = shown
+            if page is self.gpus:
+                self.gpus.replace(gpu_rows(state), identity=lambda row: row.gpu.uuid)
+            else:
+                self.processes.replace(process_rows(state), identity=lambda row: row.source)
 
     def _refresh_output(self) -> None:
         state = self._model.state

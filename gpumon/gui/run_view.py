@@ -11,6 +11,7 @@ from gpumon.analysis import wording
 from gpumon.formats.export import export
 from gpumon.formats.tables import TABLES
 from gpumon.gui.background import in_background
+from gpumon.gui.findings_view import FindingsBanner
 from gpumon.gui.results import Results
 from gpumon.gui.run_header import RunHeader
 from gpumon.gui.run_model import RunModel
@@ -45,6 +46,12 @@ class RunView(QWidget):
         self.workers = WorkersPanel(model)
         self.results = Results(model)
         self.timeline.times.trial_clicked.connect(self.results.show_trial)
+        self.timeline.stretch_chosen.connect(self.results.show_stretch)
+        self.results.stretch_cleared.connect(self.timeline.clear_stretch)
+        self.findings = FindingsBanner(model)
+        self.findings.all_asked.connect(
+            lambda: self.results.setCurrentWidget(self.results.findings)
+        )
         across = QSplitter(childrenCollapsible=False, handleWidth=8)
         across.addWidget(self.timeline)
         across.addWidget(self.workers)
@@ -57,7 +64,7 @@ class RunView(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(12, 8, 12, 0)
         layout.setSpacing(8)
-        for widget in (self.header, self.banner, self.refusal, down):
+        for widget in (self.header, self.banner, self.refusal, self.findings, down):
             layout.addWidget(widget, int(widget is down))
         self._cooldown = QTimer(self, singleShot=True, interval=_REDRAW_EVERY_MS)
         self._cooldown.timeout.connect(self._redraw_if_stale)
@@ -105,7 +112,7 @@ class RunView(QWidget):
             self._stale = False
             self._refresh_banner()
             self.workers.setVisible(self.model.is_live)
-            for part in (self.header, self.timeline, self.workers, self.results):
+            for part in (self.header, self.findings, self.timeline, self.workers, self.results):
                 part.refresh()
             self._cooldown.start()
 

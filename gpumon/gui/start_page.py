@@ -1,4 +1,4 @@
-"""The first tab: New run, Open, and the live and recent runs."""
+"""The first tab: New run, Open, this machine's GPUs, and the live and recent runs."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QIcon, QShowEvent
@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QHBoxLayout, QLabel, QVBoxLayout, QWidget
 
 from gpumon.gui import theme
 from gpumon.gui.background import in_background
+from gpumon.gui.live_gpus import LiveGpus
 from gpumon.gui.table import Column, Table
 from gpumon.gui.widgets import STATE_TONES, button, label
 from gpumon.runlog.folder import RunFolder, Summary
@@ -58,14 +59,17 @@ class StartPage(QWidget):
             each.setMinimumSize(110, 38)
             top.addWidget(each)
         column = QWidget()
-        column.setMaximumWidth(860)
+        column.setMaximumWidth(960)
         inner = QVBoxLayout(column)
         inner.addLayout(top)
-        inner.addSpacing(24)
+        inner.addSpacing(16)
+        self.gpus = LiveGpus()
+        inner.addWidget(self.gpus)
+        inner.addSpacing(12)
         inner.addWidget(label("Live and recent runs", "strong"))
         inner.addWidget(self.runs, 1)
         layout = QHBoxLayout(self)
-        layout.setContentsMargins(24, 40, 24, 24)
+        layout.setContentsMargins(24, 28, 24, 12)
         layout.addWidget(column)
         timer = QTimer(self, interval=1000)
         timer.timeout.connect(self._list)

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from PySide6.QtCore import QAbstractTableModel, QModelIndex, QPersistentModelIndex, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent
-from PySide6.QtWidgets import QTableView
+from PySide6.QtWidgets import QStyledItemDelegate, QTableView
 
 from gpumon.gui import theme
 from gpumon.gui.widgets import tooltip
@@ -21,7 +21,8 @@ _MEASURED_ROWS = 24
 @dataclass(frozen=True)
 class Column(Generic[Row]):
     """With ``number``, a column is aligned right and sorts by that. An ``optional`` one is hidden
-    until a row has something in it. ``tone`` names a colour of the theme."""
+    until a row has something in it. ``tone`` names a colour of the theme. ``bar`` is the share of
+    the cell to fill."""
 
     header: str
     text: Callable[[Row], str]
@@ -29,6 +30,7 @@ class Column(Generic[Row]):
     tone: Callable[[Row], str | None] | None = None
     optional: bool = False
     help: str = ""
+    bar: Callable[[Row], float | None] | None = None
 
 
 class _Model(QAbstractTableModel, Generic[Row]):
@@ -111,6 +113,20 @@ def _alignment(column: Column[Any]) -> int:
     return int(_RIGHT if column.number else _LEFT)
 
 
+class _BarDelegate(QStyledItemDelegate):
+    def paint(self, painter: QPainter, option: Any, index: _Index) -> None:
+        super().paint(painter, option, index)
+        model = index.model()
+        assert isinstance(model, _Model)
+        bar = model.columns[index.column()].bar
+        share = bar(model.rows[index.row()]) if bar else None
+        if share and share > 0:
+            box, colour = option.rect.adjusted(4, 3, -2, -3), QColor(theme.current().accent)
+            box.setWidth(max(2, round(box.width() * min(1, share))))
+            colour.setAlpha(55)
+            painter.fillRect(box, colour)
+
+
 class Table(QTableView, Generic[Row]):
     def __init__(self, name: str, columns: list[Column[Row]], when_empty: str) -> None:
         super().__init__()
@@ -133,6 +149,9 @@ class Table(QTableView, Generic[Row]):
         header.setHighlightSections(False)
         header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
         self.setSortingEnabled(True)
+        for index, column in enumerate(columns):
+            if column.bar:
+                self.setItemDelegateForColumn(index, _BarDelegate(self))
         self._fit_columns([])
 
     @property
@@ -158,6 +177,7 @@ class Table(QTableView, Generic[Row]):
     def replace(self, rows: Sequence[Row], identity: Callable[[Row], object]) -> None:
         """Keeps the selection and the scroll position."""
         selected, position = self.selected(), self.verticalScrollBar().value()
+        sideways = self.horizontalScrollBar().value()
         self._model.reset(rows)
         self._fit_columns(rows)
         if selected is not None:
@@ -166,6 +186,14 @@ class Table(QTableView, Generic[Row]):
                     self.selectRow(index)
         self.updateGeometries()
         self.verticalScrollBar().setValue(position)
+        self.horizontalScrollBar().setValue(sideways)
+
+    def fit_height(self, rows: int) -> None:
+        """Be exactly as high as this many rows."""
+        bar, header = self.horizontalScrollBar(), self.horizontalHeader()
+        around_px = header.sizeHint().height() + 2 * self.frameWidth()
+        around_px += bar.sizeHint().height() if header.length() > self.width() else 0
+        self.setFixedHeight(around_px + rows * self.verticalHeader().defaultSectionSize())
 
     def paintEvent(self, event: QPaintEvent) -> None:
         super().paintEvent(event)

@@ -32,6 +32,8 @@ class Theme:
     bad_tint: str
     series: tuple[str, ...]
     """After Okabe and Ito's palette for colour-blind readers, adjusted to the background."""
+    bands: tuple[str, str, str, str]
+    """Tensors, waiting blocks, cache, and memory outside the allocator."""
 
     def nth(self, index: int) -> str:
         return self.series[index % len(self.series)]
@@ -58,6 +60,7 @@ LIGHT = Theme(
     bad="#b92525",
     bad_tint="#fde5e3",
     series=("#0072b2", "#d98a00", "#009e73", "#c0609a", "#3aa5de", "#c85200", "#7a5fd0", "#8a8a00"),
+    bands=("#79b4dc", "#eeb45a", "#c5e3d6", "#dcdfe5"),
 )
 DARK = Theme(
     window="#14181f",
@@ -77,6 +80,7 @@ DARK = Theme(
     bad="#ff8d85",
     bad_tint="#42211f",
     series=("#56b4e9", "#f0a830", "#2fc79b", "#e08fc0", "#6f8cff", "#f07b3f", "#b39bf5", "#e3d94f"),
+    bands=("#2f6f9a", "#b47d26", "#2b5a4d", "#444d5a"),
 )
 
 

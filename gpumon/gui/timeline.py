@@ -1,11 +1,12 @@
 """The three plots, on one time axis and one crosshair."""
 
-from PySide6.QtCore import QEvent, QTimer
+from PySide6.QtCore import QEvent, QTimer, Signal
 from PySide6.QtWidgets import QFrame, QVBoxLayout
 
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
-from gpumon.gui.memory_plots import GpuPlot, HostPlot
+from gpumon.gui.gpu_plot import GpuPlot
+from gpumon.gui.host_plot import HostPlot
 from gpumon.gui.plot_items import MARKED_KINDS
 from gpumon.gui.times_plot import TimesPlot
 from gpumon.gui.widgets import tool_button
@@ -13,9 +14,13 @@ from gpumon.protocol import Notice
 
 _MIN_LIVE_SPAN_S = 20.0
 _LIVE_HEADROOM = 1.06
+_FORECAST_HEADROOM = 1.3
 
 
 class Timeline(QFrame):
+    stretch_chosen = Signal(object)
+    """The start and end of a stretch of time, or None."""
+
     def __init__(self, state: RunState) -> None:
         super().__init__()
         self._state = state
@@ -34,7 +39,14 @@ class Timeline(QFrame):
         )
         self.show_all_button.setFixedHeight(self.host.title.sizeHint().height() + 4)
         self.host.title.setMinimumHeight(self.show_all_button.height())
+        self.select_button = tool_button("Select", self._arm)
+        self.select_button.setCheckable(True)
+        self.select_button.setFixedHeight(self.show_all_button.height())
+        self.select_button.setToolTip(
+            "Then drag over a plot to list the trials that ran there. Shift and a drag do the same."
+        )
         self.host.header.addWidget(self.show_all_button)
+        self.host.header.addWidget(self.select_button)
         self.show_all_button.hide()
         self._layout = QVBoxLayout(self)
         self._layout.setContentsMargins(2, 6, 10, 2)
@@ -45,6 +57,8 @@ class Timeline(QFrame):
             plot.moved.connect(self._choose)
             plot.hovered.connect(self._point_at)
             plot.reset.connect(self.show_all)
+            plot.changed.connect(self._refresh_soon)
+            plot.selected.connect(self._select)
             plot.view.sigResized.connect(self._refresh_soon)
         self.setProperty("look", "card")
 
@@ -58,17 +72,37 @@ class Timeline(QFrame):
         self._notices_seen = len(state.notices)
         if not state.is_live:
             self._end_s = max(1.0, state.time_s * 1.005)
-        elif (
-            state.time_s >= self._end_s * 0.995
-        ):  # in steps, so that the picture mostly holds still
-            self._end_s = max(_MIN_LIVE_SPAN_S, state.time_s * _LIVE_HEADROOM)
+        else:
+            forecasts = (
+                each.found.forecast for each in state.findings.values() if each.found.active
+            )
+            least_s = state.time_s * (_FORECAST_HEADROOM if any(forecasts) else 1.005)
+            if not least_s < self._end_s <= max(_MIN_LIVE_SPAN_S, least_s * 1.1):
+                # In steps, so that the picture mostly holds still.
+                self._end_s = max(_MIN_LIVE_SPAN_S, least_s * _LIVE_HEADROOM)
         for plot in self.plots:
             plot.view.setLimits(xMax=self._end_s)
             plot.draw(state, *(self._chosen_s or (0, self._end_s)))
-        self._layout.setStretchFactor(self.gpu, 0 if self.gpu.canvas.isHidden() else 3)
+        self._layout.setStretchFactor(self.gpu, 0 if self.gpu.canvas.isHidden() else 4)
 
     def show_all(self) -> None:
         self._choose(0, self._end_s)
+
+    def clear_stretch(self) -> None:
+        self._select(0, 0, ended=True)
+
+    def _arm(self) -> None:
+        for plot in self.plots:
+            plot.selecting = self.select_button.isChecked()
+
+    def _select(self, start_s: float, end_s: float, ended: bool) -> None:
+        for plot in self.plots:
+            plot.stretch.setRegion((start_s, end_s))
+            plot.stretch.setVisible(end_s > start_s)
+        if ended:
+            self.select_button.setChecked(False)
+            self._arm()
+            self.stretch_chosen.emit((start_s, end_s) if end_s > start_s else None)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

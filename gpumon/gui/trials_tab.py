@@ -50,6 +50,17 @@ def _need(name: str) -> Callable[[Trial], float | None]:
     return lambda trial: getattr(trial.outcome.resources, name, None)
 
 
+def _memory(name: str) -> Callable[[Trial], float | None]:
+    return lambda trial: getattr(trial.outcome.footprint, name, None)
+
+
+def _gpu_peak(trial: Trial) -> str:
+    footprint = trial.outcome.footprint
+    if footprint is None or footprint.gpu_peak_bytes is None:
+        return ""
+    return ("" if footprint.gpu_peak_exact else "≥ ") + format_size(footprint.gpu_peak_bytes)
+
+
 _COLUMNS: list[Column[_Row]] = [
     Column("Trial", lambda row: f"{row[0]:,}", lambda row: row[0]),
     _column("At", lambda trial: format_clock(trial.time_s), lambda trial: trial.time_s),
@@ -69,6 +80,10 @@ _COLUMNS: list[Column[_Row]] = [
     _figure("Registers", _need("registers"), str),
     _figure("Spills", _need("spill_bytes"), format_size),
     _figure("Shared", _need("shared_bytes"), format_size),
+    _figure("Left", _memory("left_bytes"), format_size),
+    _figure("Peak", _memory("peak_bytes"), format_size),
+    _figure("GPU left", _memory("gpu_left_bytes"), format_size),
+    _column("GPU peak", _gpu_peak, _memory("gpu_peak_bytes"), optional=True),
     _figure("Worker", lambda trial: trial.worker, str),
     _column("Error", wording.first_line),
 ]
@@ -88,6 +103,7 @@ def _details(trial: Trial) -> str:
         "Checked": "against the reference" if outcome.checked else "no",
         "Worker": f"{trial.worker} (PID {trial.pid})",
         "GPU": trial.gpu,
+        "Slowed": trial.throttled,
     }
     parts = ["\n".join(f"{name + ':':9}{value}" for name, value in facts.items() if value)]
     for title, text in (("Python stack", outcome.stack), ("Last lines on stderr", outcome.stderr)):
@@ -101,6 +117,7 @@ class TrialsTab(QSplitter):
         super().__init__(childrenCollapsible=False)
         self._model = model
         self._seen = 0
+        self._stretch: tuple[float, float] | None = None
         self.table = Table("Trials", _COLUMNS, "No trials.")
         self.filter = QLineEdit(placeholderText="Filter trials", clearButtonEnabled=True)
         self.filter.setAccessibleName("Filter trials")
@@ -129,6 +146,10 @@ class TrialsTab(QSplitter):
     def refresh(self) -> None:
         self.table.append(self._take_matching())
 
+    def choose(self, stretch: tuple[float, float] | None) -> None:
+        self._stretch = stretch
+        self._refilter()
+
     def select(self, number: int) -> None:
         self.filter.clear()
         self.refresh()
@@ -149,14 +170,22 @@ class TrialsTab(QSplitter):
 
     def _take_matching(self) -> list[_Row]:
         trials, words = self._model.state.trials, self.filter.text().lower().split()
-        rows = list(enumerate(trials[self._seen :], start=self._seen + 1))
+        rows = [
+            (n + 1, trials[n]) for n in self._model.state.trials_during(self._stretch, self._seen)
+        ]
         self._seen = len(trials)
 
         def matches(trial: Trial) -> bool:
             candidate, outcome = trial.candidate, trial.outcome
             values = format_values(candidate.shape), format_values(candidate.config)
             text = " ".join(
-                (candidate.kernel, *values, outcome.status, outcome.error or "")
+                (
+                    candidate.kernel,
+                    *values,
+                    outcome.status,
+                    outcome.error or "",
+                    "throttled" if trial.throttled else "",
+                )
             ).lower()
             return all(word in text for word in words)
 
@@ -164,7 +193,9 @@ class TrialsTab(QSplitter):
 
     def _refilter(self) -> None:
         self._seen = 0
-        self.table.when_empty = "No trial matches." if self.filter.text() else "No trials."
+        self.table.when_empty = (
+            "No trial matches." if self.filter.text() or self._stretch else "No trials."
+        )
         self.table.replace(self._take_matching(), identity=lambda row: row[0])
         self._show_details()
 

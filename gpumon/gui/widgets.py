@@ -6,6 +6,7 @@ from collections.abc import Callable
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QFontDatabase, QPainter, QPaintEvent
 from PySide6.QtWidgets import (
+    QComboBox,
     QFrame,
     QHBoxLayout,
     QLabel,
@@ -56,6 +57,17 @@ def tool_button(text: str, on_click: Callable[[], object]) -> QToolButton:
     made = QToolButton()
     made.setText(text)
     made.clicked.connect(lambda: on_click())
+    return made
+
+
+def small_choice(name: str, on_chosen: Callable[[], object]) -> QComboBox:
+    """For the edge of a panel. ``on_chosen`` is called only for the user's own choices."""
+    made = QComboBox()
+    made.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+    made.setProperty("look", "small")
+    made.setAccessibleName(name)
+    made.setToolTip(name)
+    made.activated.connect(lambda: on_chosen())
     return made
 
 

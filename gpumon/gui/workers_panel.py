@@ -1,146 +1,31 @@
 """The live limits, and a row for each worker."""
 
-import bisect
-import math
 from collections.abc import Callable
 from typing import Any
 
-from PySide6.QtCore import QPointF, Qt
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import (
+    QCheckBox,
     QFrame,
     QGridLayout,
     QHBoxLayout,
     QLineEdit,
-    QMenu,
     QScrollArea,
     QSpinBox,
-    QToolButton,
     QVBoxLayout,
     QWidget,
 )
 
-from gpumon.analysis.present import ProcessState, worker_series
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState
-from gpumon.client.limits import parse_count, parse_host_size
+from gpumon.analysis import wording
+from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size
 from gpumon.errors import InputError
-from gpumon.gui import theme
 from gpumon.gui.run_model import RunModel
-from gpumon.gui.widgets import ElidedLabel, label, tool_button
-from gpumon.protocol import RestartWorkers, SetLimits, TrialStarted
+from gpumon.gui.widgets import label
+from gpumon.gui.worker_row import WorkerRow, restart_button
+from gpumon.protocol import SetLimits
 from gpumon.records import MAX_WORKERS
-from gpumon.units import format_duration, format_kernel, format_size
+from gpumon.units import format_size
 
-_TREND_S = 60.0
-
-
-def _restart_button(model: RunModel, text: str, number: int | None) -> QToolButton:
-    made = tool_button(text, lambda: model.send(RestartWorkers(number)))
-    made.setToolTip("Restart when the candidate in hand ends. The arrow offers to restart now.")
-    made.setAccessibleName(f"Restart worker {number}" if number else "Restart all workers")
-    menu = QMenu(made)
-    menu.addAction("After the candidate", lambda: model.send(RestartWorkers(number)))
-    menu.addAction(
-        "Now, and try its candidate again", lambda: model.send(RestartWorkers(number, True))
-    )
-    made.setMenu(menu)
-    made.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
-    return made
-
-
-class _Trend(QWidget):
-    """A worker's RSS over the last minute, in its colour on the plot."""
-
-    def __init__(self, state: RunState, number: int) -> None:
-        super().__init__()
-        self._state, self._number = state, number
-        self.setFixedSize(72, 18)
-        self.setToolTip("RSS over the last minute")
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        series = self._state.host.get(worker_series(self._number), Series())
-        start_s = self._state.time_s - _TREND_S
-        first = bisect.bisect_left(series.times_s, start_s)
-        samples = zip(series.times_s[first:], series.values[first:], strict=True)
-        known = [(time_s, value) for time_s, value in samples if not math.isnan(value)]
-        if not known:
-            return
-        high = max(value for _, value in known)
-        span = max(high - min(value for _, value in known), 0.1 * high)
-        painter = QPainter(self)
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(QPen(QColor(theme.current().worker(self._number)), 1.5))
-        painter.drawPolyline(
-            [
-                QPointF(
-                    (time_s - start_s) / _TREND_S * (self.width() - 1),
-                    1 + (high - value) / span * (self.height() - 2),
-                )
-                for time_s, value in known
-            ]
-        )
-
-
-class _Swatch(QWidget):
-    def __init__(self, number: int) -> None:
-        super().__init__()
-        self._number = number
-        self.setFixedSize(9, 9)
-
-    def paintEvent(self, event: QPaintEvent) -> None:
-        painter = QPainter(self)
-        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(QColor(theme.current().worker(self._number)))
-        painter.drawEllipse(self.rect())
-
-
-class WorkerRow(QFrame):
-    def __init__(self, model: RunModel, number: int) -> None:
-        super().__init__()
-        self._model = model
-        self.setProperty("look", "row")
-        self.name = label(worker_series(number), "strong")
-        self.status, self.candidate = ElidedLabel("muted"), ElidedLabel("muted")
-        self.figures = ElidedLabel()
-        self.restart = _restart_button(model, "Restart", number)
-        self._trend = _Trend(model.state, number)
-        top, bottom = QHBoxLayout(), QHBoxLayout()
-        top.setSpacing(6)
-        for widget in (_Swatch(number), self.name, self.status, self.restart):
-            top.addWidget(widget, int(widget is self.status))
-        bottom.addWidget(self.figures, 1)
-        bottom.addWidget(self._trend)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(10, 7, 10, 7)
-        layout.setSpacing(2)
-        layout.addLayout(top)
-        layout.addWidget(self.candidate)
-        layout.addLayout(bottom)
-
-    def refresh(self, process: ProcessState) -> None:
-        state, doing = self._model.state, process.doing
-        if doing is None:
-            status, what = ("starting" if process.phase == "starting" else "idle"), "–"
-        else:
-            verb = "restart pending" if process.phase == "retiring" else "busy"
-            status = f"{verb} · {format_duration(max(0, round(self._model.now_s - doing.time_s)))}"
-            if isinstance(doing, TrialStarted):
-                candidate = doing.candidate
-                what = format_kernel(candidate.kernel, {**candidate.config, **candidate.shape})
-            else:
-                what = f"finalists of {format_kernel(doing.kernel, doing.shape)}"
-        figures = [f"RSS {format_size(process.rss_bytes)}"]
-        gpu = state.gpus.get(process.gpu or "")
-        if process.gpu or process.gpu_bytes:
-            figures.append(f"GPU{f' {gpu.index}:' if gpu else ''} {format_size(process.gpu_bytes)}")
-        figures.append(f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}")
-        self.name.setToolTip(f"PID {process.pid}")
-        self.status.setText(status)
-        self.candidate.setText(what)
-        self.figures.setText(" · ".join(figures))
-        self._trend.update()
+_COMPACT_ABOVE = 4
 
 
 class WorkersPanel(QFrame):
@@ -158,16 +43,30 @@ class WorkersPanel(QFrame):
         self.max_rss.setToolTip("Replace a worker that is over this size, such as 8G. Press Enter.")
         self.max_tasks = self._limit_field("max_tasks", parse_count)
         self.max_tasks.setToolTip("Replace a worker after this many candidates. Press Enter.")
+        self.max_gpu = self._limit_field("max_gpu_memory", parse_gpu_size)
+        self.max_gpu.setToolTip("Replace a worker with more GPU memory, such as 80%. Press Enter.")
+        self.max_total = self._limit_field("max_total_bytes", parse_host_size)
+        self.max_total.setPlaceholderText("all")
+        self.max_total.setToolTip("Host memory for the whole job, such as 64G. Press Enter.")
+        self.guard = QCheckBox("Guard")
+        self.guard.setToolTip("Recycle workers and shrink the pool as the job nears Max total.")
+        self.guard.clicked.connect(lambda on: model.send(SetLimits(guard=on)))
+        self.held_back = label("", "error", wrap=True)
+        self.held_back.setContentsMargins(10, 0, 10, 0)
         limits = QGridLayout()
         limits.setContentsMargins(10, 0, 10, 4)
         limits.setVerticalSpacing(2)
         fields = {"Count": self.count, "Max RSS": self.max_rss, "Max tasks": self.max_tasks}
-        for column, (name, field) in enumerate(fields.items()):
+        fields |= {"Max GPU": self.max_gpu, "Max total": self.max_total}
+        for index, (name, field) in enumerate(fields.items()):
+            row, column = divmod(index, 3)
             field.setAccessibleName(name)
-            limits.addWidget(label(name, "muted"), 0, column)
-            limits.addWidget(field, 1, column)
+            field.setProperty("look", "small")
+            limits.addWidget(label(name, "muted"), 2 * row, column)
+            limits.addWidget(field, 2 * row + 1, column)
             limits.setColumnStretch(column, 1)
-        self.restart_all = _restart_button(model, "Restart all", None)
+        limits.addWidget(self.guard, 3, 2)
+        self.restart_all = restart_button(model, "Restart all", None)
         top = QHBoxLayout()
         top.setContentsMargins(10, 0, 10, 0)
         top.addWidget(label("Workers", "strong"), 1)
@@ -184,24 +83,32 @@ class WorkersPanel(QFrame):
         layout.setSpacing(4)
         layout.addLayout(top)
         layout.addLayout(limits)
+        layout.addWidget(self.held_back)
         layout.addWidget(scroll, 1)
+        scroll.verticalScrollBar().valueChanged.connect(self.refresh)
         model.failed.connect(self._show_limits)
 
     def refresh(self) -> None:
         state = self._model.state
         if state.limits != self._limits_shown:
             self._show_limits()
-        workers = state.workers
-        for number, process in workers.items():
-            if number not in self.rows:
-                self.rows[number] = WorkerRow(self._model, number)
-                self._list.insertWidget(sorted(self.rows).index(number), self.rows[number])
-            self.rows[number].refresh(process)
-        for number in self.rows.keys() - workers.keys():
-            if number > (state.limits.workers or 0):  # any other is only between two processes
-                row = self.rows.pop(number)
-                self._list.removeWidget(row)
+        workers, allowed = state.workers, state.allowed_workers
+        compact = (state.limits.workers or 0) > _COMPACT_ABOVE
+        self.held_back.setText(f"The guard allows {allowed} for now.")
+        self.held_back.setVisible(allowed is not None)
+        for number, row in list(self.rows.items()):
+            # An empty seat within the pool's size is only between two processes.
+            is_gone = number not in workers and number > (allowed or state.limits.workers or 0)
+            if is_gone or row.compact != compact:
+                self._list.removeWidget(self.rows.pop(number))
                 row.deleteLater()
+        for number, process in workers.items():
+            is_new = number not in self.rows
+            if is_new:
+                self.rows[number] = WorkerRow(self._model, number, compact)
+                self._list.insertWidget(sorted(self.rows).index(number), self.rows[number])
+            if is_new or not compact or not self.rows[number].visibleRegion().isEmpty():
+                self.rows[number].refresh(process)
 
     def _limit_field(self, name: str, parse: Callable[[str], Any]) -> QLineEdit:
         field = QLineEdit(placeholderText="no limit")
@@ -225,9 +132,12 @@ class WorkersPanel(QFrame):
             self.count.blockSignals(True)
             self.count.setValue(limits.workers or 1)
             self.count.blockSignals(False)
+        self.guard.setChecked(limits.guard)
         for field, text in (
             (self.max_rss, format_size(limits.max_rss_bytes) if limits.max_rss_bytes else ""),
             (self.max_tasks, str(limits.max_tasks or "")),
+            (self.max_gpu, wording.size(limits.max_gpu_memory) if limits.max_gpu_memory else ""),
+            (self.max_total, format_size(limits.max_total_bytes) if limits.max_total_bytes else ""),
         ):
             if not field.isModified():
                 field.setText(text)

@@ -12,6 +12,9 @@ from gpumon.errors import InputError
 from gpumon.records import LIVE_STATES, Request
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 
+RUN_FILES = ("meta.json", "journal.jsonl")
+"""Naming one of these is naming its run."""
+
 
 def home() -> Path:
     chosen = os.environ.get("GPUMON_HOME")
@@ -45,7 +48,7 @@ def find_run(name: str) -> RunFolder:
     if name:
         for path in (Path(name), home() / "runs" / name):
             if os.path.exists(path):  # noqa: PTH110 - Path.exists() raises on a name that is too long
-                is_part = path.name in ("meta.json", "journal.jsonl") and path.is_file()
+                is_part = path.name in RUN_FILES and path.is_file()
                 return RunFolder.open(path.parent if is_part else path)
     raise InputError(f"There is no run folder or run id {name!r}. See: gpumon list")
 

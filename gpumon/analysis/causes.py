@@ -1,0 +1,85 @@
+"""Which kernels and config values leave memory behind, and which need the most at once."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from gpumon.protocol import Trial
+from gpumon.units import format_kernel
+
+_MAX_VALUES = 64
+"""A parameter with more values than this is an index, and no cause."""
+
+
+@dataclass
+class Cause:
+    """The trials of a kernel, or those of them that have one value of one parameter."""
+
+    kernel: str
+    values: dict[str, Any]
+    trials: int = 0
+    counted: int = 0
+    """Those that count towards what was left: not a worker's first, and not one that died."""
+    left_bytes: int = 0
+    peak_bytes: int = 0
+    gpu_left_bytes: int | None = None
+    gpu_peak_bytes: int | None = None
+
+    @property
+    def label(self) -> str:
+        return format_kernel(self.kernel, self.values)
+
+    @property
+    def left_bytes_per_trial(self) -> float | None:
+        return self.left_bytes / self.counted if self.counted else None
+
+    @property
+    def gpu_left_bytes_per_trial(self) -> float | None:
+        known = self.counted and self.gpu_left_bytes is not None
+        return (self.gpu_left_bytes or 0) / self.counted if known else None
+
+    def add(self, trial: Trial) -> None:
+        footprint = trial.outcome.footprint
+        assert footprint
+        self.trials += 1
+        self.peak_bytes = max(self.peak_bytes, footprint.peak_bytes or 0)
+        if footprint.gpu_peak_bytes is not None:
+            self.gpu_peak_bytes = max(self.gpu_peak_bytes or 0, footprint.gpu_peak_bytes)
+        if footprint.left_bytes is not None and not footprint.first:
+            self.counted += 1
+            self.left_bytes += footprint.left_bytes
+            if footprint.gpu_left_bytes is not None:
+                self.gpu_left_bytes = (self.gpu_left_bytes or 0) + footprint.gpu_left_bytes
+
+
+class Causes:
+    def __init__(self, trials: Iterable[Trial] = ()) -> None:
+        self._kernels: dict[str, Cause] = {}
+        self._parameters: dict[tuple[str, str], dict[str, Cause]] = {}
+        self.add(trials)
+
+    def add(self, trials: Iterable[Trial]) -> None:
+        for trial in trials:
+            if trial.outcome.footprint is None:
+                continue
+            kernel = trial.candidate.kernel
+            self._kernels.setdefault(kernel, Cause(kernel, {})).add(trial)
+            for name, value in (*trial.candidate.config.items(), *trial.candidate.shape.items()):
+                by_value = self._parameters.setdefault((kernel, name), {})
+                if len(by_value) <= _MAX_VALUES:
+                    key = json.dumps(value)
+                    by_value.setdefault(key, Cause(kernel, {name: value})).add(trial)
+
+    def ranked(self, by_peak: bool = False) -> list[Cause]:
+        """By what one trial leaves behind on the host and the GPU, or by its peak."""
+        causes = list(self._kernels.values())
+        for by_value in self._parameters.values():
+            causes += by_value.values() if 1 < len(by_value) <= _MAX_VALUES else ()
+
+        def size(cause: Cause) -> tuple[float, float]:
+            left = (cause.left_bytes_per_trial or 0) + (cause.gpu_left_bytes_per_trial or 0)
+            peak = cause.peak_bytes + (cause.gpu_peak_bytes or 0)
+            return (peak, -cause.trials) if by_peak else (left, peak)
+
+        return sorted(causes, key=size, reverse=True)

@@ -1,0 +1,213 @@
+"""Who leaks host memory, when that meets the limit, and what would cure it.
+
+One cause is one finding: workers run the same code, so they share one, and the total has its own
+only when no process explains it.
+"""
+
+import statistics
+from collections import deque
+from dataclasses import dataclass
+
+from gpumon import metrics
+from gpumon.analysis.diagnosis.advice import fitting_cap, forecast_in_words, rate_in_words, roughly
+from gpumon.analysis.diagnosis.lives import Lives
+from gpumon.analysis.diagnosis.verdicts import Verdicts
+from gpumon.analysis.leaks import Leak
+from gpumon.analysis.present import COMPILERS, OWN, TOTAL, WORKERS, Present, ProcessState
+from gpumon.protocol import Event, Found, ProcessEnded, Trial
+from gpumon.records import Evidence, Forecast, Remedy
+from gpumon.units import format_size
+
+_RECENT_TRIALS = 64
+_EXPLAINED = 0.5
+_REMEMBERED_S = 60.0
+
+
+@dataclass
+class _Cause:
+    series: str
+    who: str
+    rates: tuple[float, float, float]
+    """Bytes a second: likely, low and high."""
+    bytes_per_trial: float | None
+    evidence: Evidence
+    above_bytes: float = 0
+    """How far its peaks reach above what it holds now."""
+    worker: int | None = None
+    contained_by: str | None = None
+
+
+def _rates(leaks: list[Leak]) -> tuple[float, float, float]:
+    return (
+        sum(leak.bytes_per_s for leak in leaks),
+        sum(leak.low_bytes_per_s for leak in leaks),
+        sum(leak.high_bytes_per_s for leak in leaks),
+    )
+
+
+class HostLeaks:
+    def __init__(self, present: Present, verdicts: Verdicts) -> None:
+        self._present, self._verdicts = present, verdicts
+        self._lives = Lives()
+        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_TRIALS)
+        """The time and the peak of each recent trial."""
+        self._warm_bytes: deque[int] = deque(maxlen=8)
+        self._explained_until_s = 0.0
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Trial):
+            footprint = event.outcome.footprint
+            survived = footprint and event.rss_bytes
+            self._recent.append(
+                (event.time_s, (footprint and survived and footprint.peak_bytes) or 0)
+            )
+            if event.rss_bytes and event.source in self._present.alive:
+                self._lives.add(event.source, event.time_s, event.rss_bytes)
+                if footprint and footprint.first:
+                    self._warm_bytes.append(event.rss_bytes)
+        elif isinstance(event, ProcessEnded):
+            self._lives.end(event.source)
+
+    def findings(self) -> list[Found]:
+        present = self._present
+        groups: dict[str, list[tuple[ProcessState, Leak]]] = {}
+        for source, leak in self._verdicts.leaks(metrics.RSS).items():
+            if process := present.alive.get(source):
+                series = WORKERS if process.role in ("worker", "spare") else process.series
+                groups.setdefault(series, []).append((process, leak))
+        causes = [self._of_processes(series, members) for series, members in groups.items()]
+        if WORKERS not in groups and (pooled := self._of_short_lives()):
+            causes.append(pooled)
+        total = self._verdicts.leak(metrics.PSS, metrics.JOB)
+        explained = sum(cause.rates[0] for cause in causes)
+        if causes and explained >= _EXPLAINED * (total.bytes_per_s if total else 0):
+            # The total's verdict outlasts that of a worker which has just been restarted.
+            self._explained_until_s = present.time_s + _REMEMBERED_S
+        elif total and present.time_s >= self._explained_until_s and self._processes_are_judged():
+            evidence: Evidence = {"since_s": total.since_s, "processes": len(present.alive)}
+            causes.append(_Cause(TOTAL, "The job as a whole", _rates([total]), None, evidence))
+        for cause in causes:
+            cause.contained_by = self._container_of(cause)
+        loose = [cause for cause in causes if not cause.contained_by]
+        forecast = self._forecast([each for each in loose if each.series == TOTAL] or loose)
+        return [self._found(cause, None if cause.contained_by else forecast) for cause in causes]
+
+    def _processes_are_judged(self) -> bool:
+        """The total can show a leak a little before its owner does. Wait for the name."""
+        total = self._verdicts.leak(metrics.PSS, metrics.JOB)
+        assert total
+        shapes = (self._verdicts.shape(metrics.RSS, source) for source in self._present.alive)
+        overdue = self._present.time_s - total.since_s > 5 * _REMEMBERED_S
+        return overdue or "warming up" not in shapes
+
+    def _trials_per_s(self) -> float | None:
+        span_s = self._present.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
+        return (len(self._recent) - 1) / span_s if span_s > 0 else None
+
+    def _of_processes(self, series: str, members: list[tuple[ProcessState, Leak]]) -> _Cause:
+        members.sort(key=lambda member: member[0].number or 0)
+        first, leaks = members[0][0], [leak for _, leak in members]
+        rates, pace = _rates(leaks), self._trials_per_s()
+        if series == WORKERS:
+            lives = ((self._lives.alive.get(process.source), leak) for process, leak in members)
+            pace = sum(life.trials_per_s(leak.since_s) or 0 for life, leak in lives if life)
+            numbers = [str(process.number) for process, _ in members if process.number]
+            listed = f"Workers {', '.join(numbers[:-1])} and {''.join(numbers[-1:])}"
+            who = first.series if len(members) == 1 else listed
+            who = f"{len(members)} workers" if len(members) > 4 else who
+        elif len(members) > 1:
+            who = f"{len(members)} processes, such as {first.name} (PID {first.pid}),"
+        else:
+            who = "The backend" if first.role == "backend" else f"{first.name} (PID {first.pid})"
+        evidence: Evidence = {
+            "since_s": min(leak.since_s for leak in leaks),
+            "rss_bytes": sum(process.rss_bytes or 0 for process, _ in members),
+            "pids": " ".join(str(process.pid) for process, _ in members[:16]),
+        }
+        owners = {(self._present.alive.get(p.owner or "") or p).number for p, _ in members}
+        return _Cause(
+            series,
+            who,
+            rates,
+            rates[0] / pace if pace else None,
+            evidence,
+            above_bytes=max(leak.peak_bytes - (p.rss_bytes or 0) for p, leak in members),
+            worker=owners.pop() if len(owners) == 1 else None,
+        )
+
+    def _of_short_lives(self) -> _Cause | None:
+        pooled, pace = self._lives.pooled(), self._trials_per_s()
+        if pooled is None or pace is None:
+            return None
+        each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
+        rates = (each[0] * pace, each[1] * pace, each[2] * pace)
+        return _Cause(WORKERS, "Workers", rates, each[0], {"workers_compared": pooled.lives})
+
+    def _sizes(self) -> tuple[float, float, float]:
+        """All but the workers; a worker after its first trial; and a candidate's peak."""
+        present = self._present
+        others = (each.rss_bytes or 0 for each in present.alive.values() if each.series == OWN)
+        now = [each.rss_bytes or 0 for each in present.workers.values()]
+        warm = statistics.median(self._warm_bytes or now or [0])
+        return sum(others), warm, max((peak for _, peak in self._recent), default=0)
+
+    def _container_of(self, cause: _Cause) -> str | None:
+        """The limit that already keeps this leak from filling the memory."""
+        limits, ceiling_bytes = self._present.limits, self._present.ceiling_bytes
+        if cause.series not in (WORKERS, COMPILERS) or ceiling_bytes is None:
+            return None
+        others, warm, peak = self._sizes()
+        room = (ceiling_bytes - others) / (limits.workers or 1) - peak
+        if limits.max_rss_bytes and limits.max_rss_bytes < room:
+            return f"The {format_size(limits.max_rss_bytes)} cap"
+        per_trial = cause.bytes_per_trial
+        if limits.max_tasks and per_trial and warm + limits.max_tasks * per_trial < room:
+            return f"Recycling after {limits.max_tasks:,} tasks"
+        return None
+
+    def _forecast(self, causes: list[_Cause]) -> Forecast | None:
+        total_bytes, ceiling_bytes = self._present.total_bytes, self._present.ceiling_bytes
+        if not causes or total_bytes is None or ceiling_bytes is None:
+            return None
+        likely, low, high = (sum(cause.rates[n] for cause in causes) for n in range(3))
+        level_bytes = total_bytes + max(0, *(cause.above_bytes for cause in causes))
+        return Forecast(level_bytes, likely, low, high, ceiling_bytes)
+
+    def _found(self, cause: _Cause, forecast: Forecast | None) -> Found:
+        plural = cause.who.startswith("Workers") or cause.who[0].isdigit()
+        rate = rate_in_words(cause.rates[0], cause.bytes_per_trial)
+        message = f"{cause.who} leak{'' if plural else 's'} {rate}."
+        advice, remedy = self._advise(cause)
+        left_s = self._present.left_s()
+        if forecast and left_s and left_s < forecast.reached_in_s(forecast.high_bytes_per_s) / 2:
+            advice += f" The sweep should end first, in {roughly(left_s)}."
+        return Found(
+            self._present.time_s,
+            "leak",
+            cause.series,
+            message + forecast_in_words(forecast, "host memory"),
+            advice,
+            evidence=cause.evidence,
+            bytes_per_s=cause.rates[0],
+            bytes_per_trial=cause.bytes_per_trial,
+            forecast=forecast,
+            remedy=remedy,
+        )
+
+    def _advise(self, cause: _Cause) -> tuple[str, Remedy | None]:
+        if cause.contained_by:
+            return f"{cause.contained_by} holds it, so nothing needs doing.", None
+        if cause.series == OWN:
+            return "Restarting workers cannot cure their parent. Stop the run, and resume it.", None
+        if cause.series == TOTAL:
+            advice = "No one process explains it. Restarting the workers ends what they started."
+            return advice, Remedy(restart=True)
+        wanted, ceiling_bytes = self._present.limits.workers or 1, self._present.ceiling_bytes
+        fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
+        advice = "A restart frees it" + (" with its worker." if cause.series == COMPILERS else ".")
+        if fit is None:
+            return advice, Remedy(restart=True, worker=cause.worker)
+        count, cap_bytes = fit
+        workers = f"{count} workers" if count > 1 else "1 worker"
+        advice += f" A cap of {format_size(cap_bytes)} on {workers} fits this machine."
+        return advice, Remedy(True, cause.worker, count, cap_bytes)

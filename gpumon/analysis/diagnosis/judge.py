@@ -1,0 +1,42 @@
+"""Everything that can be concluded from a run's events, as they come."""
+
+from collections.abc import Callable
+
+from gpumon.analysis.diagnosis.gpu_findings import GpuFindings
+from gpumon.analysis.diagnosis.host_leaks import HostLeaks
+from gpumon.analysis.diagnosis.incidents import Incidents
+from gpumon.analysis.diagnosis.verdicts import Verdicts
+from gpumon.analysis.present import Present
+from gpumon.protocol import Event, Found, Judged
+from gpumon.records import FindingKind, Request
+
+KINDS: tuple[FindingKind, ...] = (
+    *("leak", "runaway", "stall", "oom_kill"),
+    *("allocator_gap", "fragmentation", "throttled"),
+)
+
+
+class Judge:
+    """``command_of`` gives the command line of a live PID, for a finding that names one."""
+
+    def __init__(self, request: Request, command_of: Callable[[int], str] = lambda _: "") -> None:
+        self._present = present = Present(request)
+        self._verdicts = Verdicts(present)
+        self._parts = (
+            HostLeaks(present, self._verdicts),
+            GpuFindings(present, self._verdicts),
+            Incidents(present, command_of),
+        )
+
+    def apply(self, event: Event) -> None:
+        for part in self._parts:  # first, while a process that ends is still known
+            part.apply(event)
+        self._present.apply(event)
+        self._verdicts.apply(event)
+
+    def news(self) -> Judged | None:
+        return self._verdicts.news()
+
+    def findings(self) -> list[Found]:
+        """Those that hold now, and incidents that came and went since the last call."""
+        return [found for part in self._parts for found in part.findings()]

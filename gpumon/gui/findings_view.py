@@ -1,0 +1,141 @@
+"""Findings: the most urgent as a banner with its remedies, and all of them in a tab."""
+
+import html
+import shutil
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QApplication, QSplitter, QSystemTrayIcon
+
+from gpumon.analysis import wording
+from gpumon.analysis.findings import Finding
+from gpumon.gui.run_model import RunModel
+from gpumon.gui.table import Column, Table
+from gpumon.gui.widgets import Banner, button, text_view
+from gpumon.protocol import RestartWorkers, SetLimits
+from gpumon.records import Remedy, Size
+from gpumon.units import format_clock, format_size
+
+_INCIDENT_SHOWN_S = 60.0
+
+
+class FindingsBanner(Banner):
+    all_asked = Signal()
+
+    def __init__(self, model: RunModel) -> None:
+        self.restart = button("Restart", self._restart)
+        self.cap = button("Cap", self._cap, "primary")
+        self.more = button("Details")
+        self.dismiss = button("Dismiss", self._dismiss)
+        super().__init__(self.cap, self.restart, self.more, self.dismiss)
+        self.more.clicked.connect(self.all_asked)
+        self._model = model
+        self._shown: Finding | None = None
+        self._dismissed: set[tuple[tuple[str, str], bool]] = set()
+        self._announced: set[tuple[str, str]] | None = None
+        self._tray: QSystemTrayIcon | None = None
+        model.changed.connect(self._announce)
+
+    def refresh(self) -> None:
+        model, state = self._model, self._model.state
+        current = [
+            each
+            for each in ([] if model.loading else state.findings.by_urgency())
+            if (each.key, each.is_grave) not in self._dismissed  # it returns if it turns grave
+            and (each.found.active or (model.is_live and self._is_fresh_incident(each)))
+        ]
+        self._shown = finding = current[0] if current else None
+        if finding is None:
+            self.say(None)
+            return
+        found, remedy = finding.found, self._remedy()
+        self.say(f"{found.message} {found.advice}", "bad" if finding.is_grave else "warn")
+        self.restart.setVisible(remedy.restart)
+        self.restart.setText(f"Restart worker {remedy.worker}" if remedy.worker else "Restart")
+        cap_bytes = remedy.max_rss_bytes or remedy.max_gpu_bytes
+        fewer = remedy.workers and remedy.workers != state.limits.workers
+        self.cap.setVisible(bool(cap_bytes))
+        self.cap.setText(f"Cap {f'{remedy.workers} ' if fewer else ''}at {format_size(cap_bytes)}")
+        self.more.setText(f"{len(current) - 1} more" if len(current) > 1 else "Details")
+
+    def _is_fresh_incident(self, finding: Finding) -> bool:
+        recent = self._model.state.time_s - finding.first_alert_s < _INCIDENT_SHOWN_S
+        return recent and finding.found.kind == "runaway"
+
+    def _remedy(self) -> Remedy:
+        return (self._model.is_live and self._shown and self._shown.found.remedy) or Remedy()
+
+    def _restart(self) -> None:
+        self._model.send(RestartWorkers(self._remedy().worker))
+
+    def _cap(self) -> None:
+        remedy = self._remedy()
+        if remedy.max_gpu_bytes:
+            self._model.send(SetLimits(max_gpu_memory=Size(remedy.max_gpu_bytes)))
+        elif remedy.workers:
+            self._model.send(SetLimits(workers=remedy.workers, max_rss_bytes=remedy.max_rss_bytes))
+
+    def _dismiss(self) -> None:
+        if self._shown:
+            self._dismissed |= {(self._shown.key, self._shown.is_grave), (self._shown.key, False)}
+            self.refresh()
+
+    def _announce(self) -> None:
+        """The backend sends desktop notifications where it can, so that they need no window."""
+        findings = self._model.state.findings
+        if self._model.loading or len(findings) == len(self._announced or ()):
+            self._announced = None if self._model.loading else set(findings)
+            return
+        new = [] if self._announced is None else findings.keys() - self._announced
+        self._announced = set(findings)
+        for key in new:
+            QApplication.alert(self.window())
+            if not shutil.which("notify-send") and QSystemTrayIcon.isSystemTrayAvailable():
+                self._tray = self._tray or QSystemTrayIcon(QApplication.windowIcon(), self)
+                self._tray.show()
+                self._tray.showMessage(
+                    self._model.name, html.escape(findings[key].found.message, quote=False)
+                )
+
+
+def _tone(finding: Finding) -> str:
+    return ("bad" if finding.is_grave else "warn") if finding.found.active else "muted"
+
+
+_COLUMNS: list[Column[Finding]] = [
+    Column("Since", lambda each: format_clock(each.first_alert_s), lambda each: each.first_alert_s),
+    Column("Kind", lambda each: wording.status_label(each.found.kind), tone=_tone),
+    Column("Now", lambda each: "holds" if each.found.active else "over", tone=_tone),
+    Column("Finding", lambda each: each.found.message),
+]
+
+
+class FindingsTab(QSplitter):
+    def __init__(self, model: RunModel) -> None:
+        super().__init__(childrenCollapsible=False)
+        self._model = model
+        self._shown: list[object] = []
+        self.table = Table("Findings", _COLUMNS, "Nothing found: no leak, stall or other trouble.")
+        self.details = text_view()
+        self.details.setFont(self.font())
+        self.details.hide()
+        self.addWidget(self.table)
+        self.addWidget(self.details)
+        self.setSizes([550, 450])
+        self.table.selectionModel().selectionChanged.connect(self._show_details)
+
+    def refresh(self) -> None:
+        findings = self._model.state.findings.by_urgency()
+        if [each.found for each in findings] != self._shown:
+            self._shown = [each.found for each in findings]
+            self.table.replace(findings, identity=lambda each: each.key)
+            if findings and self.table.selected() is None:
+                self.table.selectRow(0)
+            self._show_details()
+
+    def _show_details(self) -> None:
+        if finding := self.table.selected():
+            found, position = finding.found, self.details.verticalScrollBar().value()
+            parts = (found.message, found.advice, " · ".join(wording.evidence(found)))
+            self.details.setPlainText("\n\n".join(filter(None, parts)))
+            self.details.verticalScrollBar().setValue(position)
+            self.details.show()

@@ -1,0 +1,70 @@
+"""Host memory: the total, each process, the cap and the limit."""
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+
+from gpumon.analysis.present import COMPILERS, OWN, SPARE, TOTAL, worker_series
+from gpumon.analysis.state import RunState
+from gpumon.gui import theme
+from gpumon.gui.memory_plot import Entry, Line, MemoryPlot
+from gpumon.gui.widgets import small_choice
+from gpumon.records import MAX_WORKERS
+from gpumon.units import MIB, format_size
+
+_MANY_WORKERS = 6
+
+
+class HostPlot(MemoryPlot):
+    def __init__(self) -> None:
+        super().__init__("Host memory", labelled_marks=True)
+        self.title.setToolTip("Each process's RSS. The total is PSS: a shared page counts once.")
+        self.cap = self.add(pg.PlotCurveItem(), z=4)
+        self.scope = small_choice("What the host plot shows", self.changed.emit)
+        self.scope.addItems(["Whole job", "Workers"])
+        self.scope.hide()
+        self.header.addWidget(self.scope)
+        self._before: list[Entry] = []
+        self._after: list[Entry] = []
+
+    def draw(self, state: RunState, start_s: float, end_s: float) -> None:
+        super().draw(state, start_s, end_s)
+        colours, limit_bytes = theme.current(), state.limit_bytes
+        numbers = [n for n in range(1, MAX_WORKERS + 1) if worker_series(n) in state.host]
+        group = f"{len(numbers)} workers" if len(numbers) > _MANY_WORKERS else ""
+        self.scope.setVisible(bool(group))  # beside their sum, many workers are a smear
+        lines = [
+            Line(worker_series(n), colours.worker(n), state.host[worker_series(n)], group=group)
+            for n in numbers
+        ]
+        whole = self.scope.currentIndex() == 0
+        if whole and TOTAL in state.host:
+            of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
+            others = {COMPILERS: colours.warn, SPARE: colours.outline, OWN: colours.muted}
+            lines.insert(0, Line(TOTAL, colours.text, state.host[TOTAL], of_limit))
+            lines += [
+                Line(n, colour, state.host[n]) for n, colour in others.items() if n in state.host
+            ]
+        cap_bytes, swap_bytes = state.limits.max_rss_bytes, state.job_swap_bytes
+        self._before = [(colours.bad, f"Cap  {format_size(cap_bytes)}")] if cap_bytes else []
+        self._after = [(None, f"In swap  {format_size(swap_bytes)}")] if swap_bytes else []
+        highest = max(self._draw_lines(lines, start_s, end_s), 64 * MIB)
+        shown = ([None], limit_bytes) if whole else ([], None)
+        highest = max(highest, self._draw_outlook(state, [*shown[0]], shown[1], end_s))
+        for level_bytes in (cap_bytes, shown[1]):
+            if level_bytes and level_bytes < 1.6 * highest:
+                highest = max(highest, level_bytes)
+        self._update_legend()
+        changes_s = np.clip([*state.caps.times_s, end_s], start_s, end_s)
+        self.cap.setData(
+            np.repeat(changes_s, 2)[1:-1],
+            np.repeat(np.array(state.caps.values), 2),
+            connect="finite",
+            pen=pg.mkPen(colours.bad, style=Qt.PenStyle.DashLine),
+        )
+        labels_share = min(0.3, 40 / max(self.view.height(), 1))
+        self.view.setYRange(0, highest / (1 - labels_share), padding=0)
+
+    def _entries(self) -> list[Entry]:
+        total, *rest = super()._entries() or [(None, "")]
+        return [total, *self._before, *self._after, *rest]

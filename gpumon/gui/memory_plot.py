@@ -1,0 +1,104 @@
+"""What the host and GPU plots share: curves, their legend, a limit and a forecast."""
+
+import bisect
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Qt
+
+from gpumon.analysis.series import Series
+from gpumon.analysis.state import RunState
+from gpumon.gui import theme
+from gpumon.gui.plot import Plot
+from gpumon.gui.plot_items import Cone, SizeAxis
+from gpumon.gui.reduce import visible_curve
+from gpumon.units import format_size
+
+Entry = tuple[str | None, str]
+
+
+@dataclass(frozen=True)
+class Line:
+    """Lines of one ``group`` share an entry in the legend."""
+
+    name: str
+    colour: str
+    series: Series
+    suffix: str = ""
+    group: str = ""
+
+
+class MemoryPlot(Plot):
+    def __init__(self, title: str, labelled_marks: bool) -> None:
+        super().__init__(title, SizeAxis("left"), labelled_marks)
+        self.curves: dict[str, Any] = {}
+        self.cone = self.add(Cone(), z=3)
+        self._limit = self.add(pg.InfiniteLine(angle=0), z=2)
+        self._lines: list[Line] = []
+        self._pointer_s: float | None = None
+
+    def point_at(self, time_s: float | None) -> None:
+        super().point_at(time_s)
+        self._pointer_s = time_s
+        self._update_legend()
+
+    def value_of(self, series: Series) -> float | None:
+        """The value under the pointer, or else the latest."""
+        if self._pointer_s is None:
+            return series.last
+        index = bisect.bisect_right(series.times_s, self._pointer_s) - 1
+        return None if index < 0 or math.isnan(series.values[index]) else series.values[index]
+
+    def _draw_lines(self, lines: list[Line], start_s: float, end_s: float) -> float:
+        """Returns the highest value in view."""
+        self._lines, highest = lines, 0.0
+        for name in self.curves.keys() - {line.name for line in lines}:
+            self.view.removeItem(self.curves.pop(name))
+        pixels = max(100, int(self.view.width()))
+        for line in lines:
+            if line.name not in self.curves:
+                self.curves[line.name] = self.add(pg.PlotCurveItem(), z=-len(self.curves))
+            times_s, values = visible_curve(line.series, start_s, end_s, pixels)
+            highest = max(highest, float(np.fmax.reduce(values, initial=0)))
+            is_light = len(values) * len(lines) < 3000  # wide pens cost ten times more
+            pen = pg.mkPen(line.colour, width=1.6 if is_light and not line.group else 1)
+            self.curves[line.name].setData(
+                times_s, values, connect="finite", pen=pen, antialias=len(lines) < 20 or is_light
+            )
+        return highest
+
+    def _draw_outlook(
+        self, state: RunState, gpus: list[str | None], limit_bytes: int | None, end_s: float
+    ) -> float:
+        """The limit, and the most urgent forecast for these GPUs (None is the host).
+
+        Returns the height that the forecast reaches in view.
+        """
+        self._limit.setVisible(limit_bytes is not None)
+        self._limit.setValue(limit_bytes or 0)
+        self._limit.setPen(pg.mkPen(theme.current().bad, style=Qt.PenStyle.SolidLine))
+        found = (each.found for each in state.findings.by_urgency() if each.found.active)
+        chosen = next((f for f in found if f.forecast and f.forecast.gpu in gpus), None)
+        self.cone.show_for(chosen if state.is_live else None, state.time_s)
+        return float(self.cone.height_at(end_s))
+
+    def _entries(self) -> list[Entry]:
+        entries: dict[str, Entry] = {}
+        groups: dict[str, list[float]] = {}
+        for line in self._lines:
+            value = self.value_of(line.series)
+            if line.group:
+                sizes = groups.setdefault(line.group, [])
+                sizes += [] if value is None else [value]
+                span = f"  {format_size(min(sizes))} to {format_size(max(sizes))}" if sizes else ""
+                entries[line.group] = (None, line.group + span)
+            else:
+                size = "" if value is None else f"  {format_size(value)}{line.suffix}"
+                entries[line.name] = (line.colour, line.name + size)
+        return list(entries.values())
+
+    def _update_legend(self) -> None:
+        self.legend.set_entries(self._entries())

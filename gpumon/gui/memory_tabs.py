@@ -1,0 +1,137 @@
+"""The tables behind the memory plots: causes, processes and GPUs."""
+
+from collections.abc import Callable
+
+from gpumon import metrics
+from gpumon.analysis import wording
+from gpumon.analysis.causes import Cause, Causes
+from gpumon.analysis.present import TOTAL, ProcessState, summed
+from gpumon.analysis.state import RunState
+from gpumon.gui.gpu_table import GpuRow
+from gpumon.gui.table import Column, Row, Table
+from gpumon.units import format_size
+
+_MAX_ENDED = 500
+
+
+def _size(
+    header: str, number: Callable[[Row], float | None], help: str = "", optional: bool = False
+) -> Column[Row]:
+    return Column(
+        header, lambda row: format_size(number(row)), number, optional=optional, help=help
+    )
+
+
+class CausesTable(Table[Cause]):
+    def __init__(self, state: RunState) -> None:
+        self._state, self._causes, self._seen = state, Causes(), 0
+        self._stretch: tuple[float, float] | None = None
+        self._most_left = self._most_peak = 1.0
+        left = "RSS that a trial left behind, on average. A worker's first trial is left out"
+        columns: list[Column[Cause]] = [
+            Column("Kernel, or one of its values", lambda cause: cause.label),
+            Column("Trials", lambda cause: f"{cause.trials:,}", lambda cause: cause.trials),
+            Column(
+                "Left by a trial",
+                lambda cause: format_size(cause.left_bytes_per_trial),
+                lambda cause: cause.left_bytes_per_trial,
+                bar=lambda cause: (cause.left_bytes_per_trial or 0) / self._most_left,
+                help=left,
+            ),
+            _size("Left in all", lambda cause: cause.left_bytes if cause.counted else None),
+            Column(
+                "Highest peak",
+                lambda cause: format_size(cause.peak_bytes),
+                lambda cause: cause.peak_bytes,
+                bar=lambda cause: cause.peak_bytes / self._most_peak,
+                help="The most RSS that one trial added to its worker's",
+            ),
+            _size(
+                "GPU left by a trial", lambda c: c.gpu_left_bytes_per_trial, "Live tensors", True
+            ),
+            _size("GPU peak", lambda cause: cause.gpu_peak_bytes, "Live tensors", True),
+            Column("", lambda cause: ""),
+        ]
+        super().__init__(
+            "Causes", columns, "What each kernel and value leaves behind will be here."
+        )
+
+    def choose(self, stretch: tuple[float, float] | None) -> None:
+        self._stretch, self._causes, self._seen = stretch, Causes(), -1
+
+    def refresh(self) -> None:
+        state = self._state
+        if self._seen != len(state.trials):
+            indices = state.trials_during(self._stretch, first=max(0, self._seen))
+            self._causes.add(state.trials[index] for index in indices)
+            self._seen = len(state.trials)
+            ranked = self._causes.ranked()
+            self._most_left = max([1, *(cause.left_bytes_per_trial or 0 for cause in ranked)])
+            self._most_peak = max([1, *(cause.peak_bytes for cause in ranked)])
+            self.replace(ranked, identity=lambda cause: cause.label)
+
+
+def _allocator(header: str, metric: str) -> Column[ProcessState]:
+    def number(process: ProcessState) -> float | None:
+        return summed(list(process.allocators.values())).get(metric)
+
+    def text(process: ProcessState) -> str:
+        value = number(process)
+        return format_size(value) if value is None or "bytes" in metric else f"{value:,.0f}"
+
+    return Column(header, text, number, optional=True, help="Of PyTorch's allocator")
+
+
+def process_table() -> Table[ProcessState]:
+    columns: list[Column[ProcessState]] = [
+        Column("Process", lambda each: each.series if each.number else each.name),
+        Column("PID", lambda each: str(each.pid or ""), lambda each: each.pid),
+        _size("Memory", lambda each: each.rss_bytes, "RSS. The total is PSS"),
+        _size("Peak", lambda each: each.peak_rss_bytes),
+        Column(
+            "CPU",
+            lambda each: (
+                "–" if each.cpu_percent is None or not each.alive else f"{each.cpu_percent:.0f}%"
+            ),
+            lambda each: each.cpu_percent,
+            optional=True,
+            help="100% is one core",
+        ),
+        _size("GPU", lambda each: each.gpu_bytes, "The driver's figure", optional=True),
+        _allocator("Allocated", metrics.ALLOCATED),
+        _allocator("Active", metrics.ACTIVE),
+        _allocator("Reserved", metrics.RESERVED),
+        _allocator("Fragments", metrics.INACTIVE_SPLIT),
+        _allocator("Retries", metrics.RETRIES),
+        _allocator("OOMs", metrics.OOMS),
+        Column(
+            "Trend",
+            lambda each: wording.trend(each.verdict),
+            tone=lambda each: wording.trend_tone(each.verdict),
+        ),
+    ]
+    return Table("Processes", columns, "No processes.")
+
+
+def process_rows(state: RunState) -> list[ProcessState]:
+    """The total, then the living, or for a run that has ended, the last of its processes."""
+    total = ProcessState(metrics.JOB, 0, "helper", TOTAL, rss_bytes=state.total_bytes)
+    total.peak_rss_bytes = state.peak_total_bytes
+    total.verdict = state.verdicts.get((metrics.PSS, metrics.JOB))
+    shown = state.alive.values() if state.is_live else list(state.processes.values())[-_MAX_ENDED:]
+    order = {"worker": 0, "spare": 1, "compiler": 2, "backend": 3}
+    return [total, *sorted(shown, key=lambda each: (order.get(each.role, 4), each.number or 0))]
+
+
+def gpu_rows(state: RunState) -> list[GpuRow]:
+    allocators = state.allocators()
+    return [
+        GpuRow(
+            state.gpu_label(uuid),
+            gpu,
+            state.gpu_figures.get(uuid, {}),
+            allocators.get(uuid, {}),
+            state.verdicts.get((metrics.GPU_USED, uuid)),
+        )
+        for uuid, gpu in state.gpus.items()
+    ]

@@ -1,0 +1,149 @@
+"""One worker in the panel: three lines of detail, or one where there are many."""
+
+import bisect
+import math
+
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import (
+    QFrame,
+    QHBoxLayout,
+    QMenu,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from gpumon.analysis import wording
+from gpumon.analysis.present import ProcessState, worker_series
+from gpumon.analysis.series import Series
+from gpumon.analysis.state import RunState
+from gpumon.gui import theme
+from gpumon.gui.run_model import RunModel
+from gpumon.gui.widgets import ElidedLabel, label, restyle, tool_button, tooltip
+from gpumon.protocol import RestartWorkers, TrialStarted
+from gpumon.units import format_duration, format_kernel, format_size
+
+_TREND_S = 60.0
+
+
+def restart_button(model: RunModel, text: str, number: int | None) -> QToolButton:
+    made = tool_button(text, lambda: model.send(RestartWorkers(number)))
+    made.setToolTip("Restart when the candidate in hand ends. The arrow offers to restart now.")
+    made.setAccessibleName(f"Restart worker {number}" if number else "Restart all workers")
+    menu = QMenu(made)
+    menu.addAction("After the candidate", lambda: model.send(RestartWorkers(number)))
+    menu.addAction(
+        "Now, and try its candidate again", lambda: model.send(RestartWorkers(number, True))
+    )
+    made.setMenu(menu)
+    made.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
+    return made
+
+
+class _Trend(QWidget):
+    """A worker's RSS over the last minute, in its colour on the plot."""
+
+    def __init__(self, state: RunState, number: int) -> None:
+        super().__init__()
+        self._state, self._number = state, number
+        self.setFixedSize(72, 18)
+        self.setToolTip("RSS over the last minute")
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        series = self._state.host.get(worker_series(self._number), Series())
+        start_s = self._state.time_s - _TREND_S
+        first = bisect.bisect_left(series.times_s, start_s)
+        samples = zip(series.times_s[first:], series.values[first:], strict=True)
+        known = [(time_s, value) for time_s, value in samples if not math.isnan(value)]
+        if not known:
+            return
+        high = max(value for _, value in known)
+        span = max(high - min(value for _, value in known), 0.1 * high)
+        painter = QPainter(self)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(QPen(QColor(theme.current().worker(self._number)), 1.5))
+        painter.drawPolyline(
+            [
+                QPointF(
+                    (time_s - start_s) / _TREND_S * (self.width() - 1),
+                    1 + (high - value) / span * (self.height() - 2),
+                )
+                for time_s, value in known
+            ]
+        )
+
+
+class _Swatch(QWidget):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self._number = number
+        self.setFixedSize(9, 9)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        painter = QPainter(self)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(QColor(theme.current().worker(self._number)))
+        painter.drawEllipse(self.rect())
+
+
+class WorkerRow(QFrame):
+    def __init__(self, model: RunModel, number: int, compact: bool) -> None:
+        super().__init__()
+        self._model, self.compact = model, compact
+        self.setProperty("look", "row")
+        self.name = label(worker_series(number), "strong")
+        self.status, self.candidate = ElidedLabel("muted"), ElidedLabel("muted")
+        self.figures = ElidedLabel()
+        self.restart = restart_button(model, "Restart", number)
+        self._trend = _Trend(model.state, number)
+        top, bottom, layout = QHBoxLayout(), QHBoxLayout(), QVBoxLayout(self)
+        top.setSpacing(6)
+        middle = self.figures if compact else self.status
+        for widget in (_Swatch(number), self.name, middle, self.restart):
+            top.addWidget(widget, int(widget is middle))
+        layout.setContentsMargins(10, *((2, 6, 2) if compact else (5, 10, 5)))
+        layout.setSpacing(2)
+        layout.addLayout(top)
+        if compact:
+            self.name.setText(str(number))
+            self.name.setMinimumWidth(self.fontMetrics().horizontalAdvance("000"))
+        else:
+            bottom.addWidget(self.figures, 1)
+            bottom.addWidget(self._trend)
+            layout.addWidget(self.candidate)
+            layout.addLayout(bottom)
+
+    def refresh(self, process: ProcessState) -> None:
+        state, doing = self._model.state, process.doing
+        if doing is None:
+            status, what = ("starting" if process.phase == "starting" else "idle"), "–"
+        else:
+            verb = "restart pending" if process.phase == "retiring" else "busy"
+            status = f"{verb} · {format_duration(max(0, round(self._model.now_s - doing.time_s)))}"
+            if isinstance(doing, TrialStarted):
+                candidate = doing.candidate
+                what = format_kernel(candidate.kernel, {**candidate.config, **candidate.shape})
+            else:
+                what = f"finalists of {format_kernel(doing.kernel, doing.shape)}"
+        figures = [("" if self.compact else "RSS ") + format_size(process.rss_bytes)]
+        if process.gpu or process.gpu_bytes:
+            where = (
+                state.gpu_label(process.gpu) if process.gpu and process.gpu in state.gpus else "GPU"
+            )
+            figures.append(f"{where}: {format_size(process.gpu_bytes)}")
+        tasks = f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}"
+        leaks = bool(process.verdict and process.verdict.bytes_per_s)
+        if leaks:
+            figures.insert(1, wording.trend(process.verdict))
+        figures += [status] if self.compact else [tasks]
+        self.status.setText(status)
+        self.candidate.setText(what)
+        self.figures.setText(" · ".join(figures))
+        restyle(self.figures, "look", "error" if leaks else "")
+        cpu = "" if process.cpu_percent is None else f", CPU {process.cpu_percent:.0f}%"
+        about = f"PID {process.pid}{cpu}, {tasks}, {wording.trend(process.verdict)}"
+        self.name.setToolTip(about)
+        self.figures.setToolTip(tooltip(f"{self.figures.text()}\n{about}\n{what}"))
+        self._trend.update()
