@@ -66,9 +66,9 @@ def grid_spec(folder, count, setup="pass"):
     return write_spec(folder, f"{head}    i = config['i']\n{body}\n    return work\n")
 
 
-def gpumon(*arguments, expect=0, **options):
+def gpumon(*arguments, expect=0, timeout=200, **options):
     done = subprocess.run(
-        [*GPUMON, *map(str, arguments)], capture_output=True, text=True, timeout=200, **options
+        [*GPUMON, *map(str, arguments)], capture_output=True, text=True, timeout=timeout, **options
     )
     assert expect is None or done.returncode == expect, done.stdout + done.stderr
     return done

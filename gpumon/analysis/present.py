@@ -122,7 +122,7 @@ class Present:
         return ceiling_of(self.total_bytes or 0, available_bytes, self.limit_bytes)
 
     def gpu_label(self, uuid: str) -> str:
-        """``GPU 2``, ``GPU 2.1`` for a MIG slice, and ``AMD GPU 0`` where vendors are mixed."""
+        """``GPU 2``, ``GPU 2.1`` for a MIG slice, and ``AMD 0`` where vendors are mixed."""
         gpu = self.gpus.get(uuid)
         if gpu is None:
             return uuid[:12]
@@ -241,5 +241,5 @@ class Present:
 
 
 def gpu_label(gpu: Gpu, mixed: bool) -> str:
-    vendor = f"{gpu.vendor.upper()} " if mixed else ""
-    return f"{vendor}GPU {gpu.index}" + ("" if gpu.slot is None else f".{gpu.slot}")
+    vendor = gpu.vendor.upper() if mixed else "GPU"
+    return f"{vendor} {gpu.index}" + ("" if gpu.slot is None else f".{gpu.slot}")

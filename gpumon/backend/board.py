@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 import msgspec
 
-from gpumon.analysis.findings import Findings
+from gpumon.analysis.findings import Finding, Findings
 from gpumon.backend.recorder import Recorder
 from gpumon.protocol import Found, Notice
 from gpumon.records import FindingKind
 
 _MIN_UPDATE_S = 2.0
 _MAX_UPDATE_S = 30.0
+_MOVED = 0.25
 
 
 class Board:
@@ -22,13 +23,8 @@ class Board:
     def post(self, found: Found) -> None:
         known = self._findings.get((found.kind, found.series))
         found = msgspec.structs.replace(found, time_s=self._recorder.now())
-        if known and known.found.active == found.active:
-            # Figures move all the time. The older a finding is, the less often that matters.
-            pause_s = min(_MAX_UPDATE_S, (found.time_s - known.first_alert_s) / 20)
-            unchanged = msgspec.structs.replace(found, time_s=known.found.time_s) == known.found
-            too_soon = found.time_s - known.found.time_s < max(_MIN_UPDATE_S, pause_s)
-            if unchanged or (too_soon and found.active):
-                return
+        if known and not _is_news(known, found):
+            return
         self._findings.apply(found)
         self._recorder.record(found)
         if known is None:
@@ -51,3 +47,18 @@ class Board:
         for finding in list(self._findings.values()):
             if finding.found.kind in kinds and finding.key not in holding:
                 self.withdraw(finding.found.kind, finding.found.series)
+
+
+def _is_news(known: Finding, found: Found) -> bool:
+    """Figures move all the time. The older a finding is, the less often that matters."""
+    before, age_s = known.found, found.time_s - known.found.time_s
+    if msgspec.structs.replace(found, time_s=before.time_s) == before:
+        return False
+    was_s, now_s = known.limit_in_s, Finding(0, found).limit_in_s
+    if not (before.active and found.active) or (was_s is None) != (now_s is None):
+        return True
+    pause_s = min(_MAX_UPDATE_S, (found.time_s - known.first_alert_s) / 20)
+    if was_s is not None and now_s is not None:
+        has_moved = abs(was_s - age_s - now_s) > _MOVED * max(was_s, now_s)
+        pause_s = 0 if has_moved else min(pause_s, now_s / 20)
+    return age_s >= max(_MIN_UPDATE_S, pause_s)

@@ -37,6 +37,7 @@ from gpumon.protocol import LimitsChanged, WorkerChanged
 from gpumon.records import Limits, Phase
 from gpumon.units import format_size
 
+_STARTS_AT_ONCE = 4
 _START_TRIES = 3
 _START_TRIES_ONCE_PROVEN = 8
 _START_BACKOFF_S = 0.1
@@ -217,6 +218,9 @@ class Pool:
 
     def _fill_seats(self) -> None:
         seated = self.seated
+        # A few at a time: each start holds the loop up, and the guard must see what they take.
+        starting = sum(not worker.ready for worker in seated.values())
+        starts = min(_STARTS_AT_ONCE, max(_STARTS_AT_ONCE, len(os.sched_getaffinity(0))) - starting)
         for number in range(1, self.size + 1):
             if number in seated:
                 continue
@@ -224,7 +228,8 @@ class Pool:
             if spare := next((each for each in self.spares if each.gpu == gpu), None):
                 spare.number = number
                 self._announce(spare, "ready" if spare.ready else "starting")
-            elif self.orders.may_start:
+            elif self.orders.may_start and starts > 0:
+                starts -= 1
                 self._start(number, gpu)
         if self._has_given_up() and not self.workers:
             raise GpumonError(f"Workers cannot start: {self._start_problem}")

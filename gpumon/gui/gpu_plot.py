@@ -35,7 +35,7 @@ class GpuPlot(MemoryPlot):
         super().__init__("GPU memory", labelled_marks=False)
         self.title.setToolTip(_HELP)
         self.canvas.hide()
-        self.bands = {top: self.add(Band(), z=-500 - n) for n, top in enumerate(_BANDS)}
+        self.bands = {top: self.add(Band(), z=-90 - n) for n, top in enumerate(_BANDS)}
         self.focus = small_choice("What the GPU plot shows", self._on_chosen)
         self.focus.hide()
         self.header.addWidget(self.focus)
@@ -70,8 +70,12 @@ class GpuPlot(MemoryPlot):
     def _line_of(self, state: RunState, uuid: str, count: int) -> Line:
         gpu, label = state.gpus[uuid], state.gpu_label(uuid)
         total = f" of {format_size(gpu.total_bytes)}" if gpu.total_bytes else ""
+        if count == 1 and uuid in state.bands:  # the selector names it, and the bands need the room
+            label = "Used"
+        elif count <= _NAMED_UP_TO:
+            label += f": {gpu.name}"
         return Line(
-            f"{label}: {gpu.name}" if count <= _NAMED_UP_TO and uuid not in state.bands else label,
+            label,
             theme.current().nth(list(state.gpus).index(uuid)),
             state.gpu_memory[uuid],
             total if count <= _NAMED_UP_TO else "",

@@ -15,39 +15,54 @@ from gpumon.units import format_clock
 
 NEAR_PX = 6
 _AXIS_WIDTH_PX = 68
+_DOT_PX, _GAP_PX = 13, 14
+_WRAP_ABOVE = 4
 
 
 class Legend(QWidget):
-    """Colours and names on one line, as many as fit."""
+    """Colours and names on one line, or on two where there are many, as far as they fit."""
 
     def __init__(self) -> None:
         super().__init__()
         self.entries: list[tuple[str | None, str]] = []
+        self._rows = 1
 
     def set_entries(self, entries: list[tuple[str | None, str]]) -> None:
         if entries != self.entries:
             self.entries = entries
             self.setToolTip(tooltip("\n".join(text for _, text in entries)))
+            needed_px = sum(self._width_px(*entry) for entry in entries)
+            # It never shrinks again, or the plot would jump as the pointer changes its figures.
+            if len(entries) > _WRAP_ABOVE and self.isVisible() and needed_px > self.width() > 200:
+                self._rows = 2
+                self.setMinimumHeight(2 * self.fontMetrics().height())
             self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        painter, metrics, x = QPainter(self), self.fontMetrics(), 0.0
+        painter, x, row = QPainter(self), 0.0, 0
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        row_px = self.height() / self._rows
         for index, (colour, text) in enumerate(self.entries):
-            left = len(self.entries) - index
-            needed = 13 + metrics.horizontalAdvance(text + ("+00 more" if left > 1 else ""))
-            fits = x + needed <= self.width() or index == 0
+            left, width_px = len(self.entries) - index, self._width_px(colour, text)
+            if x and x + width_px - _GAP_PX > self.width() and row + 1 < self._rows:
+                x, row = 0.0, row + 1
+            must_leave = left > 1 and row + 1 == self._rows
+            spare_px = self._width_px(None, "+00 more") if must_leave else 0
+            fits = not x or x + width_px + spare_px - _GAP_PX <= self.width()
+            box = QRectF(x, row * row_px, self.width() - x, row_px)
             if fits and colour:
                 painter.setPen(Qt.PenStyle.NoPen)
                 painter.setBrush(QColor(colour))
-                painter.drawEllipse(QPointF(x + 4, self.height() / 2), 4, 4)
-                x += 13
+                painter.drawEllipse(QPointF(x + 4, box.center().y()), 4, 4)
+                box.setLeft(x + _DOT_PX)
             painter.setPen(QColor(theme.current().muted))
-            box = QRectF(x, 0, self.width() - x, self.height())
             painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, text if fits else f"+{left} more")
             if not fits:
                 break
-            x += metrics.horizontalAdvance(text) + 14
+            x += width_px
+
+    def _width_px(self, colour: str | None, text: str) -> int:
+        return _DOT_PX * bool(colour) + self.fontMetrics().horizontalAdvance(text) + _GAP_PX
 
 
 class Plot(QWidget):

@@ -60,7 +60,7 @@ class RunView(QWidget):
         down = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=4)
         down.addWidget(across)
         down.addWidget(self.results)
-        down.setSizes([680, 320])
+        down.setSizes([720, 280])
         layout = QVBoxLayout(self)
         layout.setContentsMargins(12, 8, 12, 0)
         layout.setSpacing(8)

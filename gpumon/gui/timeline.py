@@ -52,7 +52,7 @@ class Timeline(QFrame):
         self._layout.setContentsMargins(2, 6, 10, 2)
         self._layout.setSpacing(6)
         for plot in self.plots:
-            self._layout.addWidget(plot, 5)
+            self._layout.addWidget(plot, 6 if plot is self.host else 5)
             plot.marks.notices = self._marked
             plot.moved.connect(self._choose)
             plot.hovered.connect(self._point_at)
@@ -83,7 +83,7 @@ class Timeline(QFrame):
         for plot in self.plots:
             plot.view.setLimits(xMax=self._end_s)
             plot.draw(state, *(self._chosen_s or (0, self._end_s)))
-        self._layout.setStretchFactor(self.gpu, 0 if self.gpu.canvas.isHidden() else 4)
+        self._layout.setStretchFactor(self.gpu, 0 if self.gpu.canvas.isHidden() else 5)
 
     def show_all(self) -> None:
         self._choose(0, self._end_s)

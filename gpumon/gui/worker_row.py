@@ -96,7 +96,7 @@ class WorkerRow(QFrame):
         self.name = label(worker_series(number), "strong")
         self.status, self.candidate = ElidedLabel("muted"), ElidedLabel("muted")
         self.figures = ElidedLabel()
-        self.restart = restart_button(model, "Restart", number)
+        self.restart = restart_button(model, "↻" if compact else "Restart", number)
         self._trend = _Trend(model.state, number)
         top, bottom, layout = QHBoxLayout(), QHBoxLayout(), QVBoxLayout(self)
         top.setSpacing(6)
@@ -132,18 +132,25 @@ class WorkerRow(QFrame):
             where = (
                 state.gpu_label(process.gpu) if process.gpu and process.gpu in state.gpus else "GPU"
             )
-            figures.append(f"{where}: {format_size(process.gpu_bytes)}")
+            figures.append(
+                f"{where}{'' if where == 'GPU' else ':'} {format_size(process.gpu_bytes)}"
+            )
         tasks = f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}"
         leaks = bool(process.verdict and process.verdict.bytes_per_s)
-        if leaks:
-            figures.insert(1, wording.trend(process.verdict))
-        figures += [status] if self.compact else [tasks]
+        status = wording.trend(process.verdict) if leaks and process.phase == "ready" else status
+        if self.compact:
+            figures += [status] if len(figures) == 1 else ["leaks"] * leaks
+        elif len(figures) == 1:
+            figures.append(tasks)
+        else:
+            status += f" · {tasks}"
         self.status.setText(status)
+        restyle(self.status, "look", "error" if leaks else "muted")
         self.candidate.setText(what)
         self.figures.setText(" · ".join(figures))
-        restyle(self.figures, "look", "error" if leaks else "")
+        restyle(self.figures, "look", "error" if leaks and self.compact else "")
         cpu = "" if process.cpu_percent is None else f", CPU {process.cpu_percent:.0f}%"
         about = f"PID {process.pid}{cpu}, {tasks}, {wording.trend(process.verdict)}"
         self.name.setToolTip(about)
-        self.figures.setToolTip(tooltip(f"{self.figures.text()}\n{about}\n{what}"))
+        self.figures.setToolTip(tooltip(f"{about}\n{what}"))
         self._trend.update()

@@ -39,6 +39,7 @@ class GpuFindings:
     def __init__(self, present: Present, verdicts: Verdicts) -> None:
         self._present, self._verdicts = present, verdicts
         self._records: dict[str, _Record] = {}
+        self._used: set[str] = set()
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Trial) and event.gpu:
@@ -58,7 +59,10 @@ class GpuFindings:
 
     def findings(self) -> list[Found]:
         present = self._present
-        allocators, in_use = present.allocators(), present.gpus_in_use()
+        if present.plan is None:  # it is not yet known which GPUs are the job's
+            return []
+        allocators, in_use = present.allocators(), self._used
+        in_use |= present.gpus_in_use()
         in_use |= {
             gpu.parent for uuid, gpu in present.gpus.items() if uuid in in_use and gpu.parent
         }
@@ -105,7 +109,7 @@ class GpuFindings:
         else:
             where = "" if is_ours else "The driver does not say whose it is."
         who = f"The job's memory on {label}" if is_ours else f"{label}'s memory"
-        forecast = self._forecast(uuid, used or leak, figures)
+        forecast = self._forecast(uuid, leak, figures)
         advice, remedy = self._remedy(uuid, record, figures) if is_ours else ("", None)
         evidence: Evidence = {"since_s": leak.since_s, "gpu": uuid, **_sizes(figures, pool)}
         return Found(
@@ -141,6 +145,7 @@ class GpuFindings:
         gpu, used_bytes = self._present.gpus.get(uuid), figures.get(metrics.GPU_USED)
         if gpu is None or not gpu.total_bytes or used_bytes is None:
             return None
+        leak = self._verdicts.leak(metrics.GPU_USED, uuid) or leak  # whoever's it is, it fills
         rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
         return Forecast(max(used_bytes, leak.peak_bytes), *rates, gpu.total_bytes, uuid)
 

@@ -15,12 +15,13 @@ from gpumon.analysis.diagnosis.verdicts import Verdicts
 from gpumon.analysis.leaks import Leak
 from gpumon.analysis.present import COMPILERS, OWN, TOTAL, WORKERS, Present, ProcessState
 from gpumon.protocol import Event, Found, ProcessEnded, Trial
-from gpumon.records import Evidence, Forecast, Remedy
+from gpumon.records import Evidence, Footprint, Forecast, Remedy
 from gpumon.units import format_size
 
 _RECENT_TRIALS = 64
 _EXPLAINED = 0.5
-_REMEMBERED_S = 60.0
+_MIN_PATIENCE_S = 15.0
+_MAX_PATIENCE_S = 1200.0
 
 
 @dataclass
@@ -49,21 +50,19 @@ class HostLeaks:
     def __init__(self, present: Present, verdicts: Verdicts) -> None:
         self._present, self._verdicts = present, verdicts
         self._lives = Lives()
-        self._recent: deque[tuple[float, int]] = deque(maxlen=_RECENT_TRIALS)
-        """The time and the peak of each recent trial."""
+        self._recent: deque[tuple[float, int, int]] = deque(maxlen=_RECENT_TRIALS)
+        """The time of each recent trial, its peak, and what it left behind."""
         self._warm_bytes: deque[int] = deque(maxlen=8)
-        self._explained_until_s = 0.0
+        self._unexplained_s: float | None = None
 
     def apply(self, event: Event) -> None:
         if isinstance(event, Trial):
-            footprint = event.outcome.footprint
-            survived = footprint and event.rss_bytes
-            self._recent.append(
-                (event.time_s, (footprint and survived and footprint.peak_bytes) or 0)
-            )
+            footprint = (event.rss_bytes and event.outcome.footprint) or Footprint()
+            left_bytes = 0 if footprint.first else footprint.left_bytes or 0
+            self._recent.append((event.time_s, footprint.peak_bytes or 0, left_bytes))
             if event.rss_bytes and event.source in self._present.alive:
                 self._lives.add(event.source, event.time_s, event.rss_bytes)
-                if footprint and footprint.first:
+                if footprint.first:
                     self._warm_bytes.append(event.rss_bytes)
         elif isinstance(event, ProcessEnded):
             self._lives.end(event.source)
@@ -78,27 +77,27 @@ class HostLeaks:
         causes = [self._of_processes(series, members) for series, members in groups.items()]
         if WORKERS not in groups and (pooled := self._of_short_lives()):
             causes.append(pooled)
-        total = self._verdicts.leak(metrics.PSS, metrics.JOB)
-        explained = sum(cause.rates[0] for cause in causes)
-        if causes and explained >= _EXPLAINED * (total.bytes_per_s if total else 0):
-            # The total's verdict outlasts that of a worker which has just been restarted.
-            self._explained_until_s = present.time_s + _REMEMBERED_S
-        elif total and present.time_s >= self._explained_until_s and self._processes_are_judged():
-            evidence: Evidence = {"since_s": total.since_s, "processes": len(present.alive)}
-            causes.append(_Cause(TOTAL, "The job as a whole", _rates([total]), None, evidence))
+        if unexplained := self._of_total(sum(cause.rates[0] for cause in causes)):
+            causes.append(unexplained)
         for cause in causes:
             cause.contained_by = self._container_of(cause)
         loose = [cause for cause in causes if not cause.contained_by]
         forecast = self._forecast([each for each in loose if each.series == TOTAL] or loose)
         return [self._found(cause, None if cause.contained_by else forecast) for cause in causes]
 
-    def _processes_are_judged(self) -> bool:
-        """The total can show a leak a little before its owner does. Wait for the name."""
-        total = self._verdicts.leak(metrics.PSS, metrics.JOB)
-        assert total
-        shapes = (self._verdicts.shape(metrics.RSS, source) for source in self._present.alive)
-        overdue = self._present.time_s - total.since_s > 5 * _REMEMBERED_S
-        return overdue or "warming up" not in shapes
+    def _of_total(self, explained_bytes_per_s: float) -> _Cause | None:
+        total, now_s = self._verdicts.leak(metrics.PSS, metrics.JOB), self._present.time_s
+        if total is None or explained_bytes_per_s >= _EXPLAINED * total.bytes_per_s:
+            self._unexplained_s = None
+            return None
+        if self._unexplained_s is None:
+            self._unexplained_s = now_s
+        # The total can show a leak before its owner does, and for a while after it is restarted.
+        patience_s = min(_MAX_PATIENCE_S, self._unexplained_s - total.since_s)
+        if now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
+            return None
+        evidence: Evidence = {"since_s": total.since_s, "processes": len(self._present.alive)}
+        return _Cause(TOTAL, "The job as a whole", _rates([total]), None, evidence)
 
     def _trials_per_s(self) -> float | None:
         span_s = self._present.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
@@ -149,7 +148,7 @@ class HostLeaks:
         others = (each.rss_bytes or 0 for each in present.alive.values() if each.series == OWN)
         now = [each.rss_bytes or 0 for each in present.workers.values()]
         warm = statistics.median(self._warm_bytes or now or [0])
-        return sum(others), warm, max((peak for _, peak in self._recent), default=0)
+        return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)
 
     def _container_of(self, cause: _Cause) -> str | None:
         """The limit that already keeps this leak from filling the memory."""
@@ -170,6 +169,11 @@ class HostLeaks:
         if not causes or total_bytes is None or ceiling_bytes is None:
             return None
         likely, low, high = (sum(cause.rates[n] for cause in causes) for n in range(3))
+        if len(self._present.workers) > 1 and any(cause.series == WORKERS for cause in causes):
+            # The first workers to be found out are seldom the only ones.
+            of_all = statistics.fmean([left for *_, left in self._recent] or [0])
+            if (of_all := of_all * (self._trials_per_s() or 0)) > high:
+                likely, high = of_all, of_all * high / likely
         level_bytes = total_bytes + max(0, *(cause.above_bytes for cause in causes))
         return Forecast(level_bytes, likely, low, high, ceiling_bytes)
 

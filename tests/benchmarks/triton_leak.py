@@ -1,0 +1,23 @@
+"""Triton's real leak, as gpumon calls it and as a plain fit to the worker's RSS gives it."""
+
+import statistics
+
+from support import MIB, Run, gpumon
+
+COMPILES = 700
+
+
+def run(folder):
+    options = ["--target", "cuda:90", "--trials", COMPILES, "--workers", 1]
+    gpumon("tune", "matmul", *options, "--out", folder / "run", timeout=1500)
+    run = Run(folder / "run")
+    sizes = [trial.rss_bytes for trial in run.state.trials]
+    later = sizes[len(sizes) // 4 :]
+    fitted = statistics.linear_regression(range(len(later)), later).slope
+    yield f"a line through {len(sizes):,} compiles: {fitted / MIB:.3f} MiB each"
+    for finding in run.report()["findings"]:
+        yield (
+            f"{finding['kind']} of {finding['series']}, from {finding['first_alert_s']:.0f} s of "
+            f"{run.state.time_s:.0f}, active {finding['active']}: "
+            f"{(finding['bytes_per_trial'] or 0) / MIB:.3f} MiB a trial"
+        )
