@@ -8,7 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import STANDIN, Run, build_drivers, gpumon  # noqa: E402
+from support import MIB, STANDIN, Run, build_drivers, gpumon, wait_for  # noqa: E402
 
 from gpumon.runlog.home import list_runs  # noqa: E402
 
@@ -102,3 +102,29 @@ def cuda(tmp_path, monkeypatch):
     monkeypatch.setenv("STANDIN_CUDA_LOG", str(tmp_path / "cuda.log"))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     return tmp_path / "cuda.log"
+
+
+@pytest.fixture
+def small_cgroup():
+    """Puts its caller in a real memory cgroup of 250 MiB, where this user may make one."""
+    if psutil.swap_memory().total:
+        pytest.skip("with swap, a full cgroup is slow rather than deadly")
+    for line in Path("/proc/self/cgroup").read_text().splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers in ("memory", ""):
+            group = Path("/sys/fs/cgroup", controllers, path.lstrip("/"), f"gpumon-{os.getpid()}")
+            limit = group / ("memory.limit_in_bytes" if controllers else "memory.max")
+            break
+    else:
+        pytest.skip("this machine has no memory cgroups")
+    try:
+        group.mkdir()
+        with limit.open("r+") as file:
+            file.write(str(250 * MIB))
+    except OSError:
+        with contextlib.suppress(OSError):
+            group.rmdir()
+        pytest.skip("this user cannot make a memory cgroup")
+    yield lambda: (group / "cgroup.procs").write_text("0")
+    wait_for(lambda: not (group / "cgroup.procs").read_text())
+    group.rmdir()

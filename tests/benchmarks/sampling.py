@@ -43,7 +43,8 @@ def measure(folder, peer, describe_gpus=None):
     folder.mkdir()
     own = 5 if describe_gpus else 4  # backend, janitor, resource tracker, worker, sampler
     setup = f"""
-    KEPT.extend(subprocess.Popen([sys.executable, "-Sc", {CHILD!r}]) for _ in range({PROCESSES - own}))
+    for _ in range({PROCESSES - own}):
+        KEPT.append(subprocess.Popen([sys.executable, "-Sc", {CHILD!r}]))
     (HERE / "started.reached").write_text(str(os.getpid()))
     signal.pause()
     """

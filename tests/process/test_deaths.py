@@ -213,38 +213,13 @@ def test_no_worker_or_compiler_is_left_behind(tmp_path, start, ending):
     assert scratch.exists() != whole_run
 
 
-@pytest.fixture
-def small_cgroup():
-    """A real memory cgroup of 250 MiB under our own, where this user may make one."""
-    for line in Path("/proc/self/cgroup").read_text().splitlines():
-        _, controllers, path = line.split(":", 2)
-        if controllers in ("memory", ""):
-            group = Path("/sys/fs/cgroup", controllers, path.lstrip("/"), f"gpumon-{os.getpid()}")
-            limit = group / ("memory.limit_in_bytes" if controllers else "memory.max")
-            break
-    else:
-        pytest.skip("this machine has no memory cgroups")
-    try:
-        group.mkdir()
-        with limit.open("r+") as file:
-            file.write(str(250 * MIB))
-    except OSError:
-        with contextlib.suppress(OSError):
-            group.rmdir()
-        pytest.skip("this user cannot make a memory cgroup")
-    yield group
-    wait_for(lambda: not (group / "cgroup.procs").read_text())
-    group.rmdir()
-
-
 def test_the_oom_killer_costs_only_its_candidate(tmp_path, small_cgroup):
-    if psutil.swap_memory().total:
-        pytest.skip("with swap, a full cgroup is slow rather than deadly")
     spec = grid_spec(tmp_path, 3, "while i == 1: leak(20)")
-    enter = lambda: (small_cgroup / "cgroup.procs").write_text("0")  # noqa: E731
-    gpumon("tune", spec, "--workers", 1, "--no-guard", "--out", "run", preexec_fn=enter)
+    gpumon("tune", spec, "--workers", 1, "--no-guard", "--out", "run", preexec_fn=small_cgroup)
     run = Run("run")
     outcomes = run.outcomes("i")
     assert [outcomes[i].status for i in range(3)] == ["ok", "out_of_memory", "ok"]
     assert (outcomes[1].signal, "OOM killer" in outcomes[1].error) == ("SIGKILL", True)
     assert run.state.began.memory_bytes == 250 * MIB
+    found = run.state.findings["oom_kill", "Host"].found
+    assert found.evidence["kills"] >= 2 and "worker 1" in found.message

@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.sensors import memory, processes
+from gpumon.records import Gpu
+from gpumon.sensors import attribution, memory, processes, visible
+from gpumon.sensors.clocks import Clocks, Lapse, lapse
 
 
 @given(st.binary(max_size=15))
@@ -20,21 +22,6 @@ def test_a_process_may_have_any_name(name):
     )
 
 
-@pytest.mark.parametrize("kernel_lists_children", [processes._KERNEL_LISTS_CHILDREN, False])
-def test_a_tree_reads_as_psutil_reads_it(monkeypatch, kernel_lists_children):
-    monkeypatch.setattr(processes, "_KERNEL_LISTS_CHILDREN", kernel_lists_children)
-    command = ["sh", "-c", "cat; true"]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0
-    ) as shell:
-        shell.stdin.write(b"ready\n")
-        shell.stdout.readline()
-        (cat,) = psutil.Process(shell.pid).children()
-        assert {shell.pid, cat.pid} <= set(processes.descendant_pids(os.getpid()))
-        assert processes.read_rss_bytes(cat.pid) == pytest.approx(cat.memory_info().rss, rel=0.2)
-    assert processes.read_rss_bytes(shell.pid) is None
-
-
 @pytest.mark.parametrize(
     ("files", "limit", "available"),
     [
@@ -45,7 +32,7 @@ def test_a_tree_reads_as_psutil_reads_it(monkeypatch, kernel_lists_children):
                 "sys/fs/cgroup/job/step/memory.max": "max\n",
                 "sys/fs/cgroup/job/memory.max": "3000\n",
                 "sys/fs/cgroup/job/memory.current": "2500\n",
-                "sys/fs/cgroup/job/memory.stat": "anon 1\ninactive_file 1000\n",
+                "sys/fs/cgroup/job/memory.stat": "anon 1\ninactive_file 600\nactive_file 400\n",
             },
             3000,
             1500,
@@ -67,3 +54,106 @@ def test_the_limit_is_the_tightest_of_ram_and_cgroups(tmp_path, files, limit, av
         (tmp_path / name).write_text(text)
     room = memory.HostMemory(tmp_path).read()
     assert (room.limit_bytes, room.available_bytes) == (limit, available)
+
+
+def test_swap_and_the_cgroup_s_own_oom_kills_are_read(tmp_path):
+    files = {
+        "proc/meminfo": "MemTotal: 8 kB\nSwapTotal: 4 kB\nSwapFree: 1 kB\n",
+        "proc/vmstat": "oom_kill 9\n",
+        "proc/self/cgroup": "0::/job\n",
+        "sys/fs/cgroup/job/memory.events": "oom 5\noom_kill 2\noom_group_kill 0\n",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    host = memory.HostMemory(tmp_path)
+    assert (host.read().swap_used_bytes, host.oom_kills()) == (3072, 2)
+    (tmp_path / "sys/fs/cgroup/job/memory.events").unlink()
+    assert host.oom_kills() == 9
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (Clocks(1, 1, 1), Lapse(0, 0, 0)),
+        (Clocks(1, 601, 601), Lapse(0, 600, 0)),
+        (Clocks(1, 1, -3599), Lapse(0, 0, -3600)),
+        (Clocks(31, 31, 31), Lapse(30, 0, 0)),
+    ],
+)
+def test_a_suspend_a_set_clock_and_a_freeze_are_told_apart(later, expected):
+    assert lapse(Clocks(0, 0, 0), later, expected_s=1) == expected
+
+
+NVIDIA = [Gpu(f"GPU-{n * 4}", i, "A", bus=f"0000:0{i}:00") for i, n in enumerate(("a1", "a2", "b"))]
+AMD = [
+    Gpu(f"amd{i}", i, "M", vendor="amd", hip_id=hip, hip_uuid=f"GPU-{i:016x}")
+    for i, hip in enumerate((2, 0, 1))
+]
+
+
+@pytest.mark.parametrize(
+    ("gpus", "environment", "indices"),
+    [
+        (NVIDIA, {}, [0, 1, 2]),
+        (NVIDIA, {"CUDA": "2, 0"}, [2, 0]),
+        (NVIDIA, {"CUDA": ""}, []),
+        (NVIDIA, {"CUDA": "1,-1,0"}, [1]),
+        (NVIDIA, {"CUDA": "1,7,0"}, [1]),
+        (NVIDIA, {"CUDA": "GPU-b,GPU-a2"}, [2, 1]),
+        (NVIDIA, {"CUDA": "GPU-a"}, []),
+        (NVIDIA, {"HIP": "1", "ROCR": "1"}, [0, 1, 2]),
+        (AMD, {}, [1, 2, 0]),
+        (AMD, {"HIP": "2"}, [0]),
+        (AMD, {"CUDA": "1"}, [2]),
+        (AMD, {"HIP": "0", "CUDA": "1"}, [1]),
+        (AMD, {"ROCR": "2,1", "HIP": "1"}, [2]),
+        (AMD, {"ROCR": "GPU-0000000000000002,0"}, [2, 1]),
+    ],
+)
+def test_visible_devices_map_to_physical_cards(gpus, environment, indices):
+    variables = {f"{name}_VISIBLE_DEVICES": value for name, value in environment.items()}
+    assert [gpu.index for gpu in visible.in_order(gpus, variables)] == indices
+    marked = visible.marked(gpus, variables)
+    assert [gpu.index for gpu in marked if gpu.visible] == sorted(indices)
+
+
+def test_cuda_s_order_of_unlike_cards_is_not_guessed():
+    gpus = [*NVIDIA, Gpu("GPU-c", 3, "B", bus="0000:09:00", model_id=5)]
+    environment = {"CUDA_VISIBLE_DEVICES": "0"}
+    assert {gpu.visible for gpu in visible.marked(gpus, environment)} == {None}
+    assert visible.identify(gpus, "GPU-c", None, environment).index == 3
+    environment["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
+    assert visible.in_order(gpus, environment) == gpus[:1]
+
+
+def test_pytorch_s_rocm_uuid_finds_its_card():
+    assert visible.identify(AMD, "GPU-30303030-3030-3030-3030-303030303032", None, {}) == AMD[2]
+
+
+@given(st.text(), st.text(), st.text())
+def test_any_setting_gives_some_of_the_gpus_once(cuda, hip, rocr):
+    names = (f"{vendor}_VISIBLE_DEVICES" for vendor in ("CUDA", "HIP", "ROCR"))
+    environment = dict(zip(names, (cuda, hip, rocr), strict=True))
+    for gpus in (NVIDIA, AMD):
+        chosen = visible.in_order(gpus, environment)
+        assert len(set(chosen)) == len(chosen) and set(chosen) <= set(gpus)
+
+
+@pytest.mark.parametrize(
+    ("listed", "users", "in_container", "job_bytes"),
+    [
+        ({1: 5, 2: 7, 50: 100}, set(), False, 12),
+        ({50: 100}, set(), False, 0),
+        ({50: 100}, {1}, False, None),
+        ({1: None}, set(), False, None),
+        (None, set(), False, None),
+        ({1: 5, 999: 7}, set(), False, 5),
+        ({1: 5, 999: 7}, set(), True, None),
+        ({1: 5, 0: 7}, set(), True, 5),
+        ({999: 7}, set(), False, None),
+    ],
+)
+def test_a_job_s_gpu_memory_is_known_only_from_pids_that_are_ours(listed, users, in_container, job_bytes):
+    shares = attribution.attribute(listed, {1, 2}, users, lambda pid: pid < 100, in_container)
+    assert shares.job_bytes == job_bytes

@@ -1,0 +1,94 @@
+"""GPUs, findings and their remedies in the real window."""
+
+from PySide6.QtCore import QPoint, QPointF, Qt
+from support import GIB, MIB, grid_spec, reached, write_spec
+
+from gpumon import metrics
+
+
+def test_the_start_page_shows_this_machine_s_gpus_live(drivers, user):
+    drivers('gpu 0 name="<b>Big" total=80G used=2G', "gpu 1 total=na", "gpu 2 vendor=amd temp=na hotspot=na")
+    user.open_app()
+    gpus = user.window.start_page.gpus
+    user.wait(lambda: len(gpus.table.rows) == 3)
+    assert user.cells(gpus.table, "GPU") == ["NVIDIA 0", "NVIDIA 1", "AMD 0"]
+    assert user.cells(gpus.table, "Memory") == ["2 GiB of 80 GiB", "shares the host's", "0 B of 16 GiB"]
+    assert user.cells(gpus.table, "Heat") == ["40 °C", "40 °C", "–"]
+    drivers("gpu 0 total=80G used=9G", "gpu 1 total=na", "gpu 2 vendor=amd", "fault 1 error=lost")
+    user.wait(lambda: user.cells(gpus.table, "Memory")[0] == "9 GiB of 80 GiB" and "lost" in gpus.note.text())
+
+
+def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
+    dialog = user.new_run_dialog(grid_spec(tmp_path, 10**6, "leak(1); time.sleep(0.05)"))
+    user.type(dialog.max_total, "4G")
+    view = user.start(dialog)
+    banner, state = view.findings, view.model.state
+    user.wait(lambda: banner.isVisible() and view.timeline.host.cone.found)
+    assert banner.message.text().startswith("Worker 1 leaks")
+    assert view.timeline.host.view.viewRange()[0][1] > 1.2 * state.time_s
+    cap_bytes = state.findings["leak", "Workers"].found.remedy.max_rss_bytes
+    user.click(banner.cap)
+    user.wait(lambda: "cap holds it" in banner.message.text())
+    assert state.limits.max_rss_bytes == cap_bytes and not banner.cap.isVisible()
+    user.click(banner.more)
+    assert user.cells(view.results.findings.table, "Kind") == ["leak"]
+    view.results.setCurrentWidget(view.results.processes)
+    user.wait(lambda: user.cells(view.results.processes, "Trend")[1].startswith("leaks"))
+    user.click(banner.dismiss)
+    assert not banner.isVisible()
+
+
+def test_a_selected_stretch_lists_the_trials_that_ran_in_it(tmp_path, tune, user):
+    run = tune(grid_spec(tmp_path, 5, "leak(30 * (i == 2)); time.sleep(0.3)"), "--workers", 1)
+    view = user.open(run)
+    plot, results, state = view.timeline.host, view.results, view.model.state
+
+    def at(trial):
+        middle_s = (state.trial_starts_s[trial] + state.trials[trial].time_s) / 2
+        x = plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(middle_s, 0))).x()
+        return QPoint(x, 30)
+
+    user.click(view.timeline.select_button)
+    user.qtbot.mousePress(plot.canvas.viewport(), Qt.MouseButton.LeftButton, pos=at(1))
+    user.qtbot.mouseRelease(plot.canvas.viewport(), Qt.MouseButton.LeftButton, pos=at(2))
+    assert user.cells(results.trials.table, "Config") == ["i=1", "i=2"]
+    results.setCurrentWidget(results.causes)
+    assert user.cells(results.causes, "Trials") == ["1", "2", "1"]
+    assert results.causes.rows[0].label == "k i=2" and results.causes.rows[0].left_bytes >= 29 * MIB
+    user.click(results.stretch_button)
+    results.setCurrentWidget(results.trials)
+    assert len(results.trials.table.rows) == 5 and not plot.stretch.isVisible()
+
+
+def test_the_allocator_is_drawn_as_bands_under_the_driver_s_figure(tmp_path, start, cuda, drivers, user):
+    cards = ("gpu 0 uuid=GPU-standin-0 used=12G", "gpu 1 uuid=GPU-standin-1")
+    drivers(*cards)
+    body = """
+    import torch, sitecustomize
+
+    @gpumon.kernel(space={"i": [0]})
+    def k(config, shape, device):
+        sitecustomize.hold(allocated=768 << 20, waiting=2 << 30, cached=3 << 30)
+        wait_at("gate")
+    """
+    run = start(write_spec(tmp_path, body), "--device", "cuda:0", "--workers", 1)
+    drivers(*cards, f"proc 0 pid={reached(tmp_path, 'gate')} mem=10G")
+    view = user.open(run)
+    plot = view.timeline.gpu
+    expected = ["Tensors  1 GiB", "Waiting  2 GiB", "Cache  3 GiB", "Outside  4 GiB"]
+    user.wait(lambda: [text for _, text in plot.legend.entries[1:5]] == expected)
+    assert plot.focus.currentText() == "GPU 0"
+    assert plot.bands[metrics.RESERVED].path.boundingRect().height() == 6 * GIB
+    view.results.setCurrentWidget(view.results.gpus)
+    assert user.cells(view.results.gpus, "This job") == ["10 GiB", "0 B"]
+    assert user.cells(view.results.gpus, "Others")[0] == "2 GiB"
+
+
+def test_many_workers_and_gpus_fit_the_window(tmp_path, start, drivers, user):
+    drivers(*(f"gpu {n} used={n + 1}G" for n in range(8)))
+    view = user.open(start(grid_spec(tmp_path, 64, "wait_at('gate')"), "--workers", 16))
+    legends = view.timeline.host.legend, view.timeline.gpu.legend
+    user.wait(lambda: any("16 workers" in text for _, text in legends[0].entries))
+    user.wait(lambda: len(legends[1].entries) == 8 and len(view.workers.rows) == 16)
+    assert len(legends[0].entries) <= 4 and all(row.compact for row in view.workers.rows.values())
+    assert user.window.minimumSizeHint().height() < 690 and user.window.width() == 1280
