@@ -1,12 +1,15 @@
 """A leak that was found, followed until it stops."""
 
+import math
 from bisect import bisect_left
 from dataclasses import dataclass
 
-from gpumon.analysis.envelope import BLOCKS, Envelope
-from gpumon.analysis.onset import EVEN_RISES, Onset, trend_since
+from gpumon.analysis.envelope import BLOCKS, Envelope, Scale
+from gpumon.analysis.onset import EVEN_RISES, Onset, find_onset, material_bytes, trend_since
 from gpumon.analysis.trend import SURE, Trend
 
+# Growth that is new, or resumes, must lately have kept this share of its rate.
+GROWING = 0.5
 # Growth has stopped once it stays under this share of its rate for this many of its pauses.
 STALLED = 0.15
 PAUSES = 3.0
@@ -31,25 +34,54 @@ class Leak:
 
 
 class Growth:
+    """Active, stalled (withdrawn, but it may resume) or over."""
+
     def __init__(self, envelope: Envelope, onset: Onset) -> None:
+        self.over = False
+        self.stalled_s: float | None = None
         self._envelope = envelope
         self._onset = onset
         self._whole = self._present = onset.trend
         self._fits: dict[int, tuple[int, Trend | None]] = {}  # by scale, with its block count
+        self._levelling = False
         self._above_bytes = 0.0
+        self._stalled_bytes = 0.0
         self._patience_s = 0.0
+        self._longest_stall_s = 0.0
         self._refit_at = 0
         self._refit()
 
     def judge(self, now_s: float) -> Leak | None:
-        """The leak as it stands now, or None once it is over."""
+        """The leak as it stands now, or None while it is not growing."""
         finest = self._envelope.scales[0]
-        if self.was_freed() or not self.keeps(STALLED, now_s):
+        if self._was_freed():
+            self.over = True
+            return None
+        if self.stalled_s is not None and not self._resumes(now_s, self.stalled_s):
+            return None
+        if not self.keeps(STALLED, now_s):
+            self.stalled_s, self._stalled_bytes = now_s, max(finest.highs[-2:])
             return None
         if finest.count >= self._refit_at:
             self._refit()
-        if self._whole.slows_within(LEVELLED * (now_s - self._onset.since_s)):
+        if self._levelling:
+            self.stalled_s, self._stalled_bytes = now_s, math.inf
             return None
+        return self._estimate(now_s)
+
+    def _resumes(self, now_s: float, stalled_s: float) -> bool:
+        if now_s - stalled_s > (stalled_s - self._onset.since_s) / 2:
+            self.over = True
+            return False
+        low = self._envelope.scales[0].lows[-1]
+        if low < self._stalled_bytes + material_bytes(low) or not self.keeps(GROWING, now_s):
+            return False
+        self._longest_stall_s = max(self._longest_stall_s, now_s - stalled_s + self._wait_s(now_s))
+        self.stalled_s = None
+        return True
+
+    def _estimate(self, now_s: float) -> Leak:
+        finest = self._envelope.scales[0]
         trend, top = self._present, max(finest.highs[-2:])
         rate = trend.bytes_per_s
         # Between fits the line may stray from what is in use, after a step or a fall.
@@ -61,9 +93,8 @@ class Growth:
         return Leak(self._onset.since_s, rate, rate / margin, rate * margin, level, peak)
 
     def keeps(self, share: float, now_s: float) -> bool:
-        """Whether the series has lately grown at ``share`` of its rate, or it is too soon to say."""
-        age_s = now_s - self._onset.since_s
-        patience_s = max(min(self._patience_s, age_s / 2), age_s / 20, MIN_PATIENCE_S)
+        """Whether it has lately grown at ``share`` of its rate, or it is too soon to say."""
+        patience_s = self._wait_s(now_s)
         scale = self._envelope.scales[self._envelope.covering(now_s - 4 / 3 * patience_s)]
         times_s = scale.low_times_s
         back = max(len(times_s) - bisect_left(times_s, now_s - patience_s), 3)
@@ -78,7 +109,14 @@ class Growth:
             or max(scale.highs[-width:]) - max(scale.highs[then]) > expected
         )
 
-    def was_freed(self) -> bool:
+    def _wait_s(self, now_s: float) -> float:
+        """How long this growth must stand still before that says something."""
+        age_s = now_s - self._onset.since_s
+        by_pauses_s = min(self._patience_s, age_s if self._whole.stepped else age_s / 2)
+        by_age_s = min(max(age_s / 20, MIN_PATIENCE_S), 20 * MIN_PATIENCE_S)
+        return max(by_pauses_s, by_age_s, 1.5 * self._longest_stall_s)
+
+    def _was_freed(self) -> bool:
         """Whether half of the growth has been given back, for longer than a dip lasts."""
         whole = self._whole
         lately = max(self._envelope.scales[0].highs[-4:])
@@ -108,10 +146,26 @@ class Growth:
             PAUSES * max(pause_s, finest.pause_s),
             SCATTERS * finest.scatter_bytes / finest.bytes_per_s,
         )
-        times_s, highs = scales[chosen].edge(of_highs=True)
-        first = bisect_left(times_s, present.start_s + present.span_s / 2)
-        recent = zip(times_s[first:], highs[first:], strict=True)
-        self._above_bytes = max([0.0, *(high - present.at(time_s) for time_s, high in recent)])
+        self._above_bytes = _above_bytes(scales[chosen], present)
+        self._follow_surge(chosen)
+        # A leak that changed down to a lower rate bends too, but its last stretch is straight.
+        within_s = LEVELLED * (self._whole.end_s - self._onset.since_s)
+        self._levelling = self._whole.slows_within(within_s)
+        if self._levelling and top >= 2 and (last := self._fit(top - 2)):
+            self._levelling = last.rises < EVEN_RISES or last.slowing_per_s * within_s > 1
+
+    def _follow_surge(self, scales: int) -> None:
+        """Take up a much faster rate that is too new for the long windows to show."""
+        finest = self._envelope.scales[0]
+        low, expected = finest.lows[-1], self._present.at(finest.low_times_s[-1])
+        if low < expected + self._above_bytes + material_bytes(low):
+            return
+        for index in reversed(range(scales)):
+            found = find_onset(self._envelope, index)
+            if isinstance(found, Onset) and found.trend.bytes_per_s > 2 * self._present.bytes_per_s:
+                self._present = found.trend
+                self._above_bytes = _above_bytes(self._envelope.scales[index], found.trend)
+                return
 
     def _fit(self, index: int) -> Trend | None:
         scale, onset = self._envelope.scales[index], self._onset
@@ -120,3 +174,10 @@ class Growth:
             trend = trend_since(scale, onset.trend.start_s, onset.of_highs, HELD_RISES)
             self._fits[index] = scale.count, trend
         return trend
+
+
+def _above_bytes(scale: Scale, trend: Trend) -> float:
+    """How far the highs of the trend's later half reach above it."""
+    first = bisect_left(scale.high_times_s, trend.start_s + trend.span_s / 2)
+    recent = zip(scale.high_times_s[first:], scale.highs[first:], strict=True)
+    return max([0.0, *(high - trend.at(time_s) for time_s, high in recent)])

@@ -9,17 +9,14 @@ was found by (``growth``), so the verdict does not flap.
 import math
 
 from gpumon.analysis.envelope import Envelope
-from gpumon.analysis.growth import Growth, Leak
-from gpumon.analysis.onset import find_onset
+from gpumon.analysis.growth import GROWING, Growth, Leak
+from gpumon.analysis.onset import Onset, Wait, find_onset
 from gpumon.analysis.shapes import Shape, describe
 
 __all__ = ["Leak", "LeakDetector", "Shape"]
 
 # The shortest block holds two samples or more and spans this, just under a second for jitter.
 MIN_BLOCK_S = 0.85
-# Long scales lag, and still show growth that has just stopped. So a new leak must have kept this
-# share of its rate lately, and part of its window must be later than the last leak's end.
-STILL_GROWING = 0.5
 
 
 class LeakDetector:
@@ -30,7 +27,8 @@ class LeakDetector:
         self._envelope = Envelope()
         self._growth: Growth | None = None
         self._shape: Shape | None = None
-        self._now_s = self._stalled_s = -math.inf
+        self._resting_until_s: dict[int, float] = {}  # by scale
+        self._now_s = -math.inf
         self._block_ends_s: float | None = None
         self._low_s = self._low = self._high_s = self._high = 0.0
 
@@ -40,6 +38,8 @@ class LeakDetector:
             return "leak"
         if self._shape is None:
             self._shape = describe(self._envelope)
+            if self._growth and self._shape == "warming up":
+                self._shape = "levelling off"
         return self._shape
 
     def add(self, time_s: float, value_bytes: float) -> None:
@@ -63,22 +63,29 @@ class LeakDetector:
                 self._judge(paired + (paired > 1))
 
     def _judge(self, fresh_scales: int) -> None:
-        scales = len(self._envelope.scales)
+        now_s, scales = self._now_s, self._envelope.scales
         if self._growth:
-            self.leak = self._growth.judge(self._now_s)
+            self.leak = self._growth.judge(now_s)
             if self.leak:
                 return
-            if self._growth.was_freed():
+            if self._growth.over:
                 # What ended may have been one tooth of a longer leak.
-                fresh_scales = scales
-            else:
-                self._stalled_s = self._now_s
-            self._growth = None
-        for index in reversed(range(min(fresh_scales, scales))):
-            onset = find_onset(self._envelope, index)
-            if onset is None or onset.trend.end_s - self._stalled_s < onset.trend.span_s / 6:
+                self._growth, fresh_scales = None, len(scales)
+        for index in reversed(range(min(fresh_scales, len(scales)))):
+            if now_s < self._resting_until_s.get(index, now_s):
                 continue
-            growth = Growth(self._envelope, onset)
-            if growth.keeps(STILL_GROWING, self._now_s) and (leak := growth.judge(self._now_s)):
-                self._growth, self.leak = growth, leak
+            found = find_onset(self._envelope, index)
+            if isinstance(found, Wait):
+                self._resting_until_s[index] = found.until_s
+            elif found and self._adopt(found):
                 return
+
+    def _adopt(self, onset: Onset) -> bool:
+        """Report a leak that was found, unless it only echoes growth that has stopped."""
+        stalled_s = self._growth.stalled_s if self._growth else None
+        if stalled_s is not None and onset.trend.end_s - stalled_s < onset.trend.span_s / 6:
+            return False
+        growth = Growth(self._envelope, onset)
+        if growth.keeps(GROWING, self._now_s) and (leak := growth.judge(self._now_s)):
+            self._growth, self.leak = growth, leak
+        return self.leak is not None

@@ -17,6 +17,8 @@ MIN_GROWTH_SHARE = 0.01
 # Fewer rises are separate steps. Until there are enough to be even, they must be larger.
 MIN_RISES = 4.0
 EVEN_RISES = 8.0
+# Healthy programs also grow in a few steps: Inductor gains 20 MiB in seven while it autotunes.
+EVEN_STEPS = 10.0
 # Young growth must be shown not to be a cache with this time constant, in the shortest blocks.
 CACHE_BLOCKS = 75
 # The share of the growth's age that a window must span. A piece of any curve looks straight.
@@ -33,6 +35,13 @@ class Onset:
     since_s: float
     trend: Trend
     of_highs: bool  # dips hide the floor, so the growth is followed along the top
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """The scale shows growth that it cannot call a leak, and need not be asked for a while."""
+
+    until_s: float
 
 
 def material_bytes(level_bytes: float) -> float:
@@ -53,7 +62,7 @@ def trend_since(scale: Scale, start_s: float, of_highs: bool, min_rises: float) 
     return fit(*retained(times_s, values, growth), min_rises)
 
 
-def find_onset(envelope: Envelope, index: int) -> Onset | None:
+def find_onset(envelope: Envelope, index: int) -> Onset | Wait | None:
     """The leak that the scale at ``index`` shows in any of its windows."""
     scale = envelope.scales[index]
     lows, highs = scale.lows, scale.highs
@@ -89,19 +98,23 @@ def _dips(lows: Sequence[float], highs: Sequence[float]) -> bool:
     return max(lows[half:]) - max(lows[:half]) > (highs[-1] - highs[half - 1]) / 2 > 0
 
 
-def _examine(envelope: Envelope, index: int, blocks: int, of_highs: bool) -> Onset | None:
+def _examine(envelope: Envelope, index: int, blocks: int, of_highs: bool) -> Onset | Wait | None:
     scale = envelope.scales[index]
     times_s, _ = scale.edge(of_highs)
     trend = trend_since(scale, times_s[-blocks], of_highs, EVEN_RISES if of_highs else MIN_RISES)
     if trend is None:
         return None
-    if trend.growth_bytes * min(trend.rises / EVEN_RISES, 1) < material_bytes(trend.end_bytes):
+    evenness = min(trend.rises / (EVEN_STEPS if trend.stepped else EVEN_RISES), 1)
+    if trend.growth_bytes * evenness < material_bytes(trend.end_bytes):
         return None
     cache_s = CACHE_BLOCKS * scale.block_s / 2**index
     if not _keeps_pace(trend, cache_s, trend.span_s):
         return None
     since_s = _start_of_growth_s(envelope.backwards(index, of_highs), trend)
     age_s = trend.end_s - since_s
+    scale_s = BLOCKS * scale.block_s
+    if scale_s < MIN_COVER * age_s:
+        return Wait(trend.end_s + min(age_s / 4, 2 * scale_s))
     if trend.span_s < MIN_COVER * age_s:
         return None
     if age_s < 0.85 * trend.span_s and not trend.stepped:
@@ -110,7 +123,8 @@ def _examine(envelope: Envelope, index: int, blocks: int, of_highs: bool) -> Ons
     if trend is None or trend.span_s < MIN_SPAN_S or not _keeps_pace(trend, cache_s, age_s):
         return None
     onset = Onset(since_s, trend, of_highs)
-    return None if _repeats(envelope, onset) else onset
+    overdue_s = _next_fall_overdue_s(envelope, onset)
+    return Wait(min(overdue_s, trend.end_s + 2 * scale_s)) if trend.end_s < overdue_s else onset
 
 
 def _keeps_pace(trend: Trend, cache_s: float, age_s: float) -> bool:
@@ -139,8 +153,8 @@ def _start_of_growth_s(past: list[Point], trend: Trend) -> float:
     return min(since_s, trend.end_s)
 
 
-def _repeats(envelope: Envelope, onset: Onset) -> bool:
-    """Whether growth like this was given back before, in a rhythm whose next fall is not overdue.
+def _next_fall_overdue_s(envelope: Envelope, onset: Onset) -> float:
+    """Until when the growth may be one more tooth, if as much was given back before.
 
     One sudden fall sets no rhythm: that is also what a restart looks like.
     """
@@ -151,7 +165,7 @@ def _repeats(envelope: Envelope, onset: Onset) -> bool:
     before_s = max(onset.since_s, trend.start_s) + trend.span_s / 8
     earlier = [fall for fall in falls(past, size) if fall.end_s <= before_s][:4]
     if not earlier:
-        return False
+        return -math.inf
     periods_s = [late.end_s - early.end_s for late, early in pairwise(earlier)]
     period_s = max([2 * (earlier[0].end_s - earlier[0].start_s), *periods_s])
-    return trend.end_s - earlier[0].end_s < OVERDUE * period_s
+    return earlier[0].end_s + OVERDUE * period_s

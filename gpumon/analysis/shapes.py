@@ -62,7 +62,7 @@ def _repeating(scale: Scale, start_s: float, size: float) -> Shape | None:
         return None
     # Teeth are always on the move. Between spikes, or dips, the series rests.
     moves = [abs(change) for change in map(sub, scale.lows[1:], scale.lows)]
-    if median(moves) > size / len(moves):
+    if median(moves) > size / 8:
         return "sawtooth"
     return "spikes" if max(map(sub, scale.highs, scale.lows)) >= size else None
 
