@@ -1,0 +1,179 @@
+import gzip
+import math
+import os
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from leak_scores import DATA
+
+from gpumon.errors import InputError
+from gpumon.formats import text, wide_csv
+from gpumon.formats.wide_csv import read_wide_csv
+from gpumon.units import GIB, KIB, MIB
+
+HEADER = "time_s,größe,b\n"
+ROWS = ["0,1000000,\n", "0.5,2000000,30\n", "1.5,3000000,40\n"]
+CLEAN = HEADER + "".join(ROWS)
+EXPECTED = ([0, 0.5, 1.5], {"größe": [1e6, 2e6, 3e6], "b": [None, 30, 40]})
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return tmp_path_factory.mktemp("csv") / "memory.csv"
+
+
+def read(path, content):
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return read_wide_csv(path)
+
+
+def plain(traces):
+    return list(traces.times_s), {
+        name: [None if math.isnan(value) else value for value in values]
+        for name, values in traces.columns.items()
+    }
+
+
+SAME = {
+    "clean": CLEAN,
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be")},
+    "gzip": gzip.compress(CLEAN.encode("utf-16")),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "zeros after a crash": CLEAN + "\0" * 50,
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " , "),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace("000000", ".000.000"),
+    "sep line": "sep=:\n" + CLEAN.replace(",", ":"),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "thousands": CLEAN.replace("2000000", '"2,000,000"').replace("3000000", "3\u202f000\u202f000"),
+    "scientific": CLEAN.replace("000000", ".0E+06"),
+    "titles": "Memory over time, run 3\nDate,2026-01-05\n\n" + CLEAN,
+    "commented header": "# " + CLEAN,
+    "blank lines": CLEAN.replace("\n", "\n\n,,\n"),
+    "joined files": HEADER + ROWS[0] + "\ufeff" + HEADER + ROWS[1] + ROWS[2],
+    "trailing columns": CLEAN.replace("\n", ",,\n"),
+    "short row": CLEAN.replace("1000000,", "1000000"),
+    "n/a": CLEAN.replace("1000000,", "1000000,N/A"),
+    "out of order": HEADER + "".join(reversed(ROWS)),
+    "row index": "," + HEADER + "".join(f"{at},{row}" for at, row in enumerate(ROWS)),
+    "remarks": CLEAN.replace("\n", ",fine\n"),
+    "time last": "größe,b,time_s\n1000000,,0\n2000000,30,0.5\n3000000,40,1.5",
+    "milliseconds": "Elapsed (ms),größe,b\n0,1000000,\n500,2000000,30\n1500,3000000,40\n",
+    "timestamps": "timestamp,größe,b\n2026-01-05 00:00:00.5,2000000,30\n"
+    "2026-01-05T00:00:00Z,1000000,\n2026-01-04T23:00:01.500-01:00,3000000,40\n",
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_a_file_reads_the_same_however_it_was_saved(path, form):
+    traces = read(path, SAME[form])
+    assert plain(traces) == EXPECTED
+    assert traces.skipped_lines == 0
+
+
+@pytest.mark.parametrize(
+    ("header", "unit"),
+    [("rss (MiB)", MIB), ("rss_mb", MIB), ("used [GB]", GIB), ("VmRSS kB", KIB), ("rssMB", MIB)]
+    + [(name, 1) for name in ("rss_bytes", "worker_b", "numb")],
+)
+def test_a_unit_in_the_header_is_binary(path, header, unit):
+    assert plain(read(path, f"t, {header} \n0,1.5\n"))[1] == {header: [1.5 * unit]}
+
+
+@pytest.mark.parametrize("content", ["time,a\nmin,MiB\n1,2\n", "time,a\n60 s,2 MiB\n"])
+def test_units_may_stand_below_the_header_or_in_the_cells(path, content):
+    assert plain(read(path, content)) == ([60], {"a": [2 * MIB]})
+
+
+def test_a_cut_last_line_is_never_a_drop(path):
+    whole, last = "time_s,a,b\n0,5000,7000\n", "10,5001,7001"
+    for length in range(1, len(last)):
+        traces = read(path, whole + last[:length])
+        assert not any(value < 5000 for values in traces.columns.values() for value in values)
+        assert len(traces.times_s) + traces.skipped_lines == 2
+
+
+def test_notes_and_totals_are_skipped_and_counted(path):
+    traces = read(path, CLEAN + "# stopped by hand\nTotal,6000000,70\n")
+    assert plain(traces) == EXPECTED
+    assert traces.skipped_lines == 2
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (" \n\n", "is empty"),
+        (b"\x7fELF\x02\x01\x01\x00\x00\x00abc", "line 1: this is binary data"),
+        (b"PK\x03\x04abc", "save the sheet as CSV"),
+        (gzip.compress(CLEAN.encode())[:-12], "damaged or incomplete gzip"),
+        ("a,b\n1,2\n", "line 1: 'a' does not name a time"),
+        ("0,1\n1,2\n", "line 1: '0' does not name a time"),
+        ("time_s\n1\n", "line 1: no series"),
+        ("title\ntime_s,a,a\n1,2,3\n", "line 2: 2 columns are named 'a'"),
+        ("time_s,a\n", "line 1: there are no numbers"),
+        ("time_s,a\n0,\n1,n/a\n", "line 1: there are no numbers"),
+        ("time_s,a\n0,1\n1,lots\n", "line 3: 'lots' under 'a' is not a size"),
+        ("time_s,a\n0,1\n1,-5\n", "line 3: '-5' under 'a' is not a size"),
+        ("time_s,a\n0,1e999\n", "line 2: '1e999' under 'a' is not a size"),
+        ("time_s,a\n0,1,000\n", "line 2: a value stands in a column without a header"),
+        ("time_s;a\n0;1.234\n", "line 2: '1.234' may have decimals or thousands"),
+        ("time,a\n01/02/2026 10:00,1\n", "line 2: '01/02/2026 10:00' is not a time"),
+        ("time,a\n0,1\n2026-01-05,1\n", "line 3: the time column mixes"),
+        ("time,a\n1767225600000,1\n", "line 2: '1767225600000' is too large for seconds"),
+        ("date,a\n46027.4166,1\n46027.4167,1\n", "spreadsheet's day numbers"),
+        ("time_s,a,b\n0,1,2\ntime_s,b,a\n1,2,1\n", "line 3: a second header names other columns"),
+    ],
+)
+def test_a_refusal_names_the_file_and_the_cause(path, content, message):
+    with pytest.raises(InputError) as refusal:
+        read(path, content)
+    assert str(path) in str(refusal.value)
+    assert message in str(refusal.value)
+
+
+def test_what_is_not_a_file_is_refused(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    for name, message in ((".", "is a folder"), ("pipe", "is a pipe"), ("gone", "No such file")):
+        with pytest.raises(InputError, match=message):
+            read_wide_csv(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("module", "limit", "value", "content", "message"),
+    [
+        (text, "MAX_BYTES", 20, CLEAN, "holds more than"),
+        (text, "MAX_BYTES", 500, gzip.compress(b"0" * 5000), "unpacks to more than"),
+        (text, "MAX_LINES", 3, CLEAN, "more than 3 lines"),
+        (text, "MAX_LINE_CHARACTERS", 10, CLEAN, "line 1: longer than 10"),
+        (wide_csv, "MAX_COLUMNS", 2, CLEAN, "line 1: more than 2 columns"),
+        (wide_csv, "MAX_CELLS", 5, CLEAN, "more than 5 cells"),
+    ],
+)
+def test_limits_give_a_refusal(path, monkeypatch, module, limit, value, content, message):
+    monkeypatch.setattr(module, limit, value)
+    with pytest.raises(InputError, match=message):
+        read(path, content)
+
+
+def test_a_real_recording_is_read():
+    traces = read_wide_csv(DATA / "real" / "tinygrad_beam2.csv.gz")
+    assert len(traces.columns) == 14
+    assert traces.columns["main_1_bytes"][0] == 6115328
+    assert math.isnan(traces.columns["spawn_worker_1_bytes"][0])
+
+
+PIECES = [*',;\t\n"-.e #', "time_s", "a", "MiB", "s", "1", "000", "²", "2026-01-05", "sep=", "\0"]
+
+
+@given(st.booleans(), st.lists(st.sampled_from(PIECES)).map("".join).map(str.encode) | st.binary())
+def test_any_file_is_read_or_refused(path, headed, body):
+    with suppress(InputError):
+        traces = read(path, HEADER.encode() * headed + body)
+        assert list(traces.times_s) == sorted(traces.times_s)
+        assert {len(values) for values in traces.columns.values()} == {len(traces.times_s)}
