@@ -2,6 +2,7 @@ import contextlib
 import importlib.util
 import itertools
 import os
+from pathlib import Path
 
 import psutil
 import pytest

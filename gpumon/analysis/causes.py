@@ -23,6 +23,8 @@ class Cause:
     """Those that count towards what was left: not a worker's first, and not one that died."""
     left_bytes: int = 0
     peak_bytes: int = 0
+    peaks_bytes: int = 0
+    """The sum of its trials' peaks, on the host and the GPU."""
     gpu_left_bytes: int | None = None
     gpu_peak_bytes: int | None = None
 
@@ -39,11 +41,16 @@ class Cause:
         known = self.counted and self.gpu_left_bytes is not None
         return (self.gpu_left_bytes or 0) / self.counted if known else None
 
+    @property
+    def mean_peak_bytes(self) -> float:
+        return self.peaks_bytes / self.trials
+
     def add(self, trial: Trial) -> None:
         footprint = trial.outcome.footprint
         assert footprint
         self.trials += 1
         self.peak_bytes = max(self.peak_bytes, footprint.peak_bytes or 0)
+        self.peaks_bytes += (footprint.peak_bytes or 0) + (footprint.gpu_peak_bytes or 0)
         if footprint.gpu_peak_bytes is not None:
             self.gpu_peak_bytes = max(self.gpu_peak_bytes or 0, footprint.gpu_peak_bytes)
         if footprint.left_bytes is not None and not footprint.first:
@@ -72,14 +79,16 @@ class Causes:
                     by_value.setdefault(key, Cause(kernel, {name: value})).add(trial)
 
     def ranked(self, by_peak: bool = False) -> list[Cause]:
-        """By what one trial leaves behind on the host and the GPU, or by its peak."""
+        """By what one trial leaves behind on the host and the GPU, or by its mean peak.
+
+        The highest peak would not do: every value of the one worst config shares it.
+        """
         causes = list(self._kernels.values())
         for by_value in self._parameters.values():
             causes += by_value.values() if 1 < len(by_value) <= _MAX_VALUES else ()
 
         def size(cause: Cause) -> tuple[float, float]:
             left = (cause.left_bytes_per_trial or 0) + (cause.gpu_left_bytes_per_trial or 0)
-            peak = cause.peak_bytes + (cause.gpu_peak_bytes or 0)
-            return (peak, -cause.trials) if by_peak else (left, peak)
+            return (cause.mean_peak_bytes, left) if by_peak else (left, cause.mean_peak_bytes)
 
         return sorted(causes, key=size, reverse=True)

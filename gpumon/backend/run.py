@@ -139,6 +139,9 @@ class Run:
         self._gpus.sample(pool.workers)
         if time.monotonic() - self._judged_s >= _MIN_JUDGE_S:
             self._diagnose()
+        if self._next_look and self._request.interval_s >= _IDLE_LOOK_S / 2:
+            self._next_look.cancel()  # waking once costs less than waking twice
+            self._look()
 
     def _diagnose(self) -> None:
         self._judged_s = time.monotonic()
@@ -173,7 +176,7 @@ class Run:
             return
         self._warden.look()
         pool.reconcile(working=self._state == "running")
-        self._look_within(min(_IDLE_LOOK_S, pool.next_look_s(), self._warden.next_look_s))
+        self._look_within(min(1.1 * _IDLE_LOOK_S, pool.next_look_s(), self._warden.next_look_s))
 
     def _look_within(self, delay_s: float) -> None:
         due_s = self._loop.time() + delay_s

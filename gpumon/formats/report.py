@@ -147,6 +147,7 @@ def _cause_row(cause: Cause) -> dict[str, Any]:
         "values": cause.values,
         "trials": cause.trials,
         "left_bytes_per_trial": cause.left_bytes_per_trial,
+        "mean_peak_bytes": cause.mean_peak_bytes,
         "peak_bytes": cause.peak_bytes,
         "gpu_left_bytes_per_trial": cause.gpu_left_bytes_per_trial,
         "gpu_peak_bytes": cause.gpu_peak_bytes,

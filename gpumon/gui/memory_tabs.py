@@ -40,11 +40,14 @@ class CausesTable(Table[Cause]):
             ),
             _size("Left in all", lambda cause: cause.left_bytes if cause.counted else None),
             Column(
-                "Highest peak",
-                lambda cause: format_size(cause.peak_bytes),
-                lambda cause: cause.peak_bytes,
-                bar=lambda cause: cause.peak_bytes / self._most_peak,
-                help="The most RSS that one trial added to its worker's",
+                "Mean peak",
+                lambda cause: format_size(cause.mean_peak_bytes),
+                lambda cause: cause.mean_peak_bytes,
+                bar=lambda cause: cause.mean_peak_bytes / self._most_peak,
+                help="What a trial added to its worker at its height, on the host and the GPU",
+            ),
+            _size(
+                "Highest peak", lambda cause: cause.peak_bytes, "The most RSS that a trial added"
             ),
             _size(
                 "GPU left by a trial", lambda c: c.gpu_left_bytes_per_trial, "Live tensors", True
@@ -67,7 +70,7 @@ class CausesTable(Table[Cause]):
             self._seen = len(state.trials)
             ranked = self._causes.ranked()
             self._most_left = max([1, *(cause.left_bytes_per_trial or 0 for cause in ranked)])
-            self._most_peak = max([1, *(cause.peak_bytes for cause in ranked)])
+            self._most_peak = max([1, *(cause.mean_peak_bytes for cause in ranked)])
             self.replace(ranked, identity=lambda cause: cause.label)
 
 

@@ -27,7 +27,7 @@ class Member:
         self.cpu_percent: float | None = None
         self._page_bytes = os.sysconf("SC_PAGE_SIZE")
         self._cpu: tuple[float, int] | None = None
-        self._head = b""
+        self._stat = self._head = b""
         self._files: dict[str, int] = {}
         try:
             for name in ("statm", "stat") if keep_open else ():
@@ -47,6 +47,10 @@ class Member:
     def read(self, now_s: float, ticks_per_s: int) -> bool:
         """Returns whether it is still alive."""
         stat = self._read("stat")
+        if stat == self._stat and self.cpu_percent == 0 and self._cpu:  # not even a page fault
+            self._cpu = now_s, self._cpu[1]
+            return True
+        self._stat = stat
         name, _, tail = stat.rpartition(b")")
         fields = tail.split(None, 20)
         if len(fields) < 20 or int(fields[19]) != self.process.start_ticks:

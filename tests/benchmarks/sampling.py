@@ -16,7 +16,8 @@ SETTLE_S, MEASURE_S = 15, 60
 CHILD = "import time\nkept = b'x' * (8 << 20)\nwhile True: time.sleep(0.5); kept = kept[::-1]"
 NVITOP = """
 import sys, time, nvitop
-collector = nvitop.ResourceMetricCollector(root_pids={int(sys.argv[1])}, interval=1)
+root = nvitop.HostProcess(int(sys.argv[1]))  # the collector holds it only weakly
+collector = nvitop.ResourceMetricCollector(root_pids={root.pid}, interval=1)
 with collector(tag="run"):
     while True:
         time.sleep(10)

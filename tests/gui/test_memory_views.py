@@ -7,15 +7,27 @@ from gpumon import metrics
 
 
 def test_the_start_page_shows_this_machine_s_gpus_live(drivers, user):
-    drivers('gpu 0 name="<b>Big" total=80G used=2G', "gpu 1 total=na", "gpu 2 vendor=amd temp=na hotspot=na")
+    drivers(
+        'gpu 0 name="<b>Big" total=80G used=2G',
+        "gpu 1 total=na",
+        "gpu 2 vendor=amd temp=na hotspot=na",
+    )
     user.open_app()
     gpus = user.window.start_page.gpus
     user.wait(lambda: len(gpus.table.rows) == 3)
     assert user.cells(gpus.table, "GPU") == ["NVIDIA 0", "NVIDIA 1", "AMD 0"]
-    assert user.cells(gpus.table, "Memory") == ["2 GiB of 80 GiB", "shares the host's", "0 B of 16 GiB"]
+    assert user.cells(gpus.table, "Memory") == [
+        "2 GiB of 80 GiB",
+        "shares the host's",
+        "0 B of 16 GiB",
+    ]
     assert user.cells(gpus.table, "Heat") == ["40 °C", "40 °C", "–"]
     drivers("gpu 0 total=80G used=9G", "gpu 1 total=na", "gpu 2 vendor=amd", "fault 1 error=lost")
-    user.wait(lambda: user.cells(gpus.table, "Memory")[0] == "9 GiB of 80 GiB" and "lost" in gpus.note.text())
+    user.wait(
+        lambda: (
+            user.cells(gpus.table, "Memory")[0] == "9 GiB of 80 GiB" and "lost" in gpus.note.text()
+        )
+    )
 
 
 def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
@@ -60,7 +72,9 @@ def test_a_selected_stretch_lists_the_trials_that_ran_in_it(tmp_path, tune, user
     assert len(results.trials.table.rows) == 5 and not plot.stretch.isVisible()
 
 
-def test_the_allocator_is_drawn_as_bands_under_the_driver_s_figure(tmp_path, start, cuda, drivers, user):
+def test_the_allocator_is_drawn_as_bands_under_the_driver_s_figure(
+    tmp_path, start, cuda, drivers, user
+):
     cards = ("gpu 0 uuid=GPU-standin-0 used=12G", "gpu 1 uuid=GPU-standin-1")
     drivers(*cards)
     body = """

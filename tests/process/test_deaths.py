@@ -1,7 +1,5 @@
 """Each way of dying costs one candidate, and leaves no process behind."""
 
-import contextlib
-import os
 import signal
 import subprocess
 import sys

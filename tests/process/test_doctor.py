@@ -39,7 +39,9 @@ def test_everything_is_checked(drivers):
 
 
 def test_each_fault_has_its_remedy(drivers, bare_python, monkeypatch):
-    drivers("gpu 0", "fault nvidia error=version_mismatch", "gpu 1 vendor=amd", "proc 1 pid=1 mem=na")
+    drivers(
+        "gpu 0", "fault nvidia error=version_mismatch", "gpu 1 vendor=amd", "proc 1 pid=1 mem=na"
+    )
     monkeypatch.delenv("QT_QPA_PLATFORM")
     found, _ = checks("--python", bare_python)
     assert "Reboot" in found["NVIDIA driver"]["remedy"]

@@ -88,7 +88,9 @@ def test_a_leak_is_alerted_once_with_its_details_as_data(tmp_path, start, monkey
     assert finding["bytes_per_trial"] == pytest.approx(MIB, rel=0.3)
     assert finding["limit_range_s"][0] <= finding["limit_in_s"] <= finding["limit_range_s"][1]
     assert report["causes"]["by_left"][0]["values"] == {"mib": 2}
-    assert {each["series"].partition(":")[0] for each in report["verdicts"] if each["bytes_per_s"]} <= {"worker", "job"}
+    assert {
+        each["series"].partition(":")[0] for each in report["verdicts"] if each["bytes_per_s"]
+    } <= {"worker", "job"}
     run.ctl("restart-workers")
     run.until(lambda state: not state.findings["leak", "Workers"].found.active)
     run.ctl("stop")
@@ -131,7 +133,9 @@ def test_an_orphan_is_found_and_a_restart_ends_it(tmp_path, start):
 def test_a_finding_is_not_alerted_again_after_a_resume(tmp_path, start, drivers):
     drivers("gpu 0", "fault nvidia error=version_mismatch")
     run = start(grid_spec(tmp_path, 1, "wait_at('gate')"), "--on-alert", ALERT)
-    first_alert_s = run.until(lambda state: state.findings).findings["sensor", "NVIDIA"].first_alert_s
+    first_alert_s = (
+        run.until(lambda state: state.findings).findings["sensor", "NVIDIA"].first_alert_s
+    )
     run.ctl("stop")
     gpumon("resume", run.path, "--detach")
     state = run.until(lambda state: state.findings["sensor", "NVIDIA"].found.active)
@@ -142,7 +146,8 @@ def test_a_finding_is_not_alerted_again_after_a_resume(tmp_path, start, drivers)
 
 def test_a_memory_csv_gets_the_same_verdicts():
     rows = [
-        f"{t},{(300 + t) * MIB},{200 * MIB},{(100 + t) * MIB if t < 400 else ''}" for t in range(900)
+        f"{t},{(300 + t) * MIB},{200 * MIB},{(100 + t) * MIB if t < 400 else ''}"
+        for t in range(900)
     ]
     Path("memory.csv").write_text("\n".join(["time_s,main,flat,[red]worker", *rows]) + "\n")
     report = json.loads(gpumon("report", "memory.csv", "--json", "--max-total", "2G").stdout)

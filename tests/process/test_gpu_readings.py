@@ -200,7 +200,9 @@ def test_a_driver_that_hangs_at_the_start_holds_nothing_else_up(drivers, waiting
     state = run.until(lambda state: sensors(state).get("NVIDIA"))
     assert used(state) == {"a": 2 * GIB}
     host = [each.time_s for each in run.events(Sample) if each.values.get(metrics.RSS)]
-    assert len([each for each in host if each < state.findings["sensor", "NVIDIA"].first_alert_s]) > 5
+    assert (
+        len([each for each in host if each < state.findings["sensor", "NVIDIA"].first_alert_s]) > 5
+    )
     drivers(NVIDIA, AMD)
     run.until(lambda state: used(state).get("GPU-n") == GIB and not sensors(state)["NVIDIA"])
 

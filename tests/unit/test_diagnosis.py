@@ -34,7 +34,9 @@ class Script:
 
     def start(self, role, size, name=None, owner=None):
         serial = next(self.serials)
-        self.apply(p.ProcessStarted(self.time_s, f"p{serial}", 100 + serial, role, name or role, owner))
+        self.apply(
+            p.ProcessStarted(self.time_s, f"p{serial}", 100 + serial, role, name or role, owner)
+        )
         self.rss[f"p{serial}"] = size
         return f"p{serial}"
 
@@ -47,7 +49,9 @@ class Script:
 
     def begin(self, number):
         source = self.seats[number]
-        self.apply(p.TrialStarted(self.time_s, Candidate(0, "k", {}, {"n": 1}), source, self.rss[source]))
+        self.apply(
+            p.TrialStarted(self.time_s, Candidate(0, "k", {}, {"n": 1}), source, self.rss[source])
+        )
 
     def trial(self, number, left, **footprint):
         source = self.seats[number]
@@ -55,7 +59,19 @@ class Script:
         self.rss[source] += left
         outcome = Outcome("ok", 1, footprint=Footprint(left, max(0, left), **footprint))
         candidate = Candidate(0, "k", {}, {})
-        self.apply(p.Trial(self.time_s, candidate, outcome, "measured", source, 1, number, "G", self.rss[source]))
+        self.apply(
+            p.Trial(
+                self.time_s,
+                candidate,
+                outcome,
+                "measured",
+                source,
+                1,
+                number,
+                "G",
+                self.rss[source],
+            )
+        )
 
     def tick(self, cpu=None, **more):
         self.time_s += 1
@@ -127,7 +143,9 @@ def test_short_lives_are_pooled(growth, bytes_per_trial):
             run.trial(1, growth(age))
             run.tick()
         run.seat(1)
-    assert [each.bytes_per_trial for each in run.ever.values()] == [bytes_per_trial] * bool(bytes_per_trial)
+    assert [each.bytes_per_trial for each in run.ever.values()] == [bytes_per_trial] * bool(
+        bytes_per_trial
+    )
     for found in run.found.values():
         assert found.forecast is None and "Recycling after 8 tasks holds it" in found.advice
 
@@ -201,7 +219,12 @@ def test_a_stalled_runaway_compile_names_its_process():
     assert [(key, each.active) for key, each in run.found.items()] == [(("runaway", "k"), False)]
 
 
-@given(st.integers(GIB, 1 << 41), st.integers(MIB, 4 * GIB), st.integers(0, 8 * GIB), st.integers(1, 256))
+@given(
+    st.integers(GIB, 1 << 41),
+    st.integers(MIB, 4 * GIB),
+    st.integers(0, 8 * GIB),
+    st.integers(1, 256),
+)
 def test_a_suggested_cap_fits_and_kills_no_usual_candidate(limit, fresh, peak, wanted):
     if fit := fitting_cap(limit, 100 * MIB, fresh, peak, wanted):
         count, cap = fit

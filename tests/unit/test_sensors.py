@@ -1,7 +1,3 @@
-import os
-import subprocess
-
-import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -154,6 +150,8 @@ def test_any_setting_gives_some_of_the_gpus_once(cuda, hip, rocr):
         ({999: 7}, set(), False, None),
     ],
 )
-def test_a_job_s_gpu_memory_is_known_only_from_pids_that_are_ours(listed, users, in_container, job_bytes):
+def test_a_job_s_gpu_memory_is_known_only_from_pids_that_are_ours(
+    listed, users, in_container, job_bytes
+):
     shares = attribution.attribute(listed, {1, 2}, users, lambda pid: pid < 100, in_container)
     assert shares.job_bytes == job_bytes

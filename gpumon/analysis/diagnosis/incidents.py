@@ -133,7 +133,9 @@ class Incidents:
         doing, worker = min(trying, key=lambda pair: pair[0].time_s)
         waited_s = present.time_s - doing.time_s
         usual_s = statistics.median(self._durations_s) if self._durations_s else None
-        least_s = min(_MIN_STALL_S if usual_s else _FIRST_STALL_S, (timeout_s or math.inf) / 2)
+        least_s = min(
+            _FIRST_STALL_S if usual_s is None else _MIN_STALL_S, (timeout_s or math.inf) / 2
+        )
         if waited_s < max(least_s, _STALL_TIMES * (usual_s or 0)):
             return None
         child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)
