@@ -52,6 +52,8 @@ class Orders:
     kill: int | None = None
     victim_is_alone: bool = False
     """Then its candidate, and no other worker, is what does not fit."""
+    is_overfull: bool = False
+    """The candidates in hand will not fit, and no relief is on its way."""
     may_start: bool = True
     tasks: float = math.inf
     """How many more tasks may be handed out now."""
@@ -80,6 +82,8 @@ class Guard:
         busy = [seat for seat in now.seats if seat.busy]
         rising = sum(_rise_bytes(seat, now) for seat in now.seats if seat.busy or _starts(seat))
         room = KILL * ceiling - now.total_bytes - rising
+        relief = orders.recycle or orders.dismiss or any(seat.dying for seat in now.seats)
+        orders.is_overfull = room < 0 and not relief
         orders.may_start = not now.seats or room > now.fresh_bytes
         if now.peak_bytes:  # one candidate may always run, or the run would never end
             dying = any(seat.dying for seat in now.seats) or orders.recycle

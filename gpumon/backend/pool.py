@@ -306,6 +306,7 @@ class Pool:
                 self._traffic.ask(worker, exclusive=message.access == "exclusive")
         elif isinstance(message, Running):
             worker.turn_to(message.finalist)
+            self._note_rest(worker)
             if ending := policy.over_cap(self.limits, self._caps.usage(worker, self.limits)):
                 self._end(worker, ending)
         elif isinstance(message, Ready) and not worker.ready:
@@ -317,6 +318,9 @@ class Pool:
         else:
             self._end(worker, Ending("refused", "wrote something else to its pipe"))
         self._on_change()
+
+    def _note_rest(self, worker: Worker) -> None:
+        worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
 
     def _on_ready(self, worker: Worker, ready: Ready) -> None:
         self._traffic.leave(worker)
@@ -335,7 +339,7 @@ class Pool:
         worker.ready = True
         self._failed_starts = 0
         self._announce(worker, "ready")
-        worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
+        self._note_rest(worker)
         if self.fresh.rss_bytes is None:
             size_bytes = worker.gpu.total_bytes if worker.gpu else None
             self.fresh = Usage(worker.rest_bytes or None, reserved_bytes(worker), size_bytes)
@@ -349,7 +353,7 @@ class Pool:
         self._sweep.answered(worker, job, answer)
         if isinstance(answer, Measured | Compared):
             worker.tasks += 1
-            worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
+            self._note_rest(worker)
             worker.warm_bytes = worker.warm_bytes or worker.rest_bytes
             if answer.poisoned:
                 worker.retire = Ending("planned", "its GPU context was poisoned")

@@ -88,6 +88,13 @@ class Warden:
         if orders.kill is not None:
             cause = Ending("memory" if orders.victim_is_alone else "guard", why)
             pool.retire(workers[orders.kill], cause, now=True)
+        elif orders.is_overfull:  # finalists are set up one after another, and it can end between
+            comparing = [
+                each for each in workers.values() if each.job and each.finalist is not None
+            ]
+            if comparing:
+                largest = max(comparing, key=lambda each: each.rest_bytes or 0)
+                pool.retire(largest, Ending("cap", why), now=True)
         for number in (*orders.dismiss, *orders.recycle):
             pool.retire(workers[number], Ending("planned", why))
 

@@ -88,9 +88,7 @@ def test_a_kernel_that_writes_nothing_does_not_inherit_a_right_answer(tmp_path, 
     assert (outcomes[True].status, outcomes[False].status) == ("ok", "wrong")
 
 
-def test_gpu_memory_rises_with_a_leak_and_falls_at_a_restart(tmp_path, start, gpus):
-    if gpus["amd"]:
-        pytest.skip("GPU memory is read through NVML")
+def test_gpu_memory_rises_with_a_leak_and_falls_at_a_restart(tmp_path, start):
     body = """
     import torch
 
@@ -108,6 +106,11 @@ def test_gpu_memory_rises_with_a_leak_and_falls_at_a_restart(tmp_path, start, gp
         lambda s: uuid in s.gpu_memory and (s.gpu_memory[uuid].last or 0) > 2048 * MIB
     )
     high = state.gpu_memory[uuid].last
+    state = run.until(
+        lambda s: (s.allocators().get(uuid, {}).get("allocated_bytes") or 0) > 2048 * MIB
+    )
+    assert state.allocators()[uuid]["reserved_bytes"] <= state.gpus[uuid].total_bytes
+    assert state.gpus[uuid].visible is not False and state.gpu_figures[uuid]["gpu_power_w"] > 0
     run.ctl("pause")
     run.ctl("restart-workers", "--now")
     run.until(lambda state: state.gpu_memory[uuid].last < high - 1500 * MIB)
@@ -127,3 +130,20 @@ def test_workers_are_spread_over_every_gpu(tmp_path, tune, gpus):
     state = tune(write_spec(tmp_path, body % (60 * gpus["count"]))).state
     assert state.statuses.keys() == {"ok"}
     assert len({trial.gpu for trial in state.trials}) == gpus["count"]
+
+
+def test_a_trial_s_peak_and_the_gpu_cap(tmp_path, tune):
+    body = """
+    import torch
+
+    @gpumon.kernel(space={"i": range(4)})
+    def k(config, shape, device):
+        KEPT.append(torch.ones(1 << 30, dtype=torch.int8, device=device))
+        time.sleep(1.5)
+        return work
+    """
+    options = ("--device", "cuda:0", "--workers", 1, "--max-gpu-memory", "3G")
+    run = tune(write_spec(tmp_path, body), *options)
+    run.assert_each_once(4)
+    assert {trial.outcome.footprint.gpu_left_bytes for trial in run.state.trials} == {1024 * MIB}
+    assert "GPU cap" in run.notices("restart")[0].reason

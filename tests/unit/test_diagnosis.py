@@ -213,7 +213,7 @@ def test_a_stalled_runaway_compile_names_its_process():
     run.rss[child] = 2 * GIB
     run.tick({child: 100})
     assert "Its child 102, `cc 102`, is busy" in run.found["stall", "Workers"].message
-    assert run.found["runaway", "k"].message.startswith("k n=1 has taken 1.71 GiB so far, in ptxas")
+    assert run.found["runaway", "k"].message.startswith("k n=1 has taken 1.7 GiB so far, in ptxas")
     run.trial(1, 0)
     run.tick()
     assert [(key, each.active) for key, each in run.found.items()] == [(("runaway", "k"), False)]
