@@ -21,6 +21,7 @@ from gpumon.records import (
     Limits,
     Outcome,
     Phase,
+    PoolKind,
     Remedy,
     Role,
     Size,
@@ -31,7 +32,6 @@ from gpumon.records import (
 )
 
 VERSION = 1
-MAX_LINE_BYTES = 16 << 20
 
 
 def _snake_case(name: str) -> str:
@@ -105,6 +105,10 @@ class WorkerChanged(Timed, frozen=True):
     phase: Phase
     number: int | None = None
     gpu: str | None = None
+    pool: PoolKind | None = None
+    """Set for the worker of another program's pool."""
+    cooperative: bool = False
+    """Whether such a worker can be asked to retire."""
 
 
 class GpusFound(Timed, frozen=True):
@@ -183,6 +187,32 @@ class Found(Timed, frozen=True):
     remedy: Remedy | None = None
 
 
+def withdrawn(found: Found) -> Found:
+    return msgspec.structs.replace(found, active=False)
+
+
+class Step(Timed, frozen=True):
+    """A training step. A loss that is NaN or infinite is None, with ``non_finite``."""
+
+    step: int
+    run_ms: float | None = None
+    python_ms: float | None = None
+    fetch_ms: float | None = None
+    device_ms: float | None = None
+    devices: int | None = None
+    loss: float | None = None
+    used_bytes: int | None = None
+    gflops: float | None = None
+    non_finite: bool = False
+
+
+class JobEnded(Timed, frozen=True):
+    """A wrapped job's command ended, by a signal if ``exit_code`` is negative."""
+
+    exit_code: int
+    again: bool
+
+
 class Judged(Timed, frozen=True):
     """The verdicts that have changed, by metric, then by source."""
 
@@ -211,6 +241,8 @@ Event = (
     | Notice
     | Found
     | Judged
+    | Step
+    | JobEnded
     | Output
 )
 
@@ -239,6 +271,8 @@ class Follow(Message, frozen=True):
 class RestartWorkers(Message, frozen=True):
     worker: int | None = None
     now: bool = False
+    force: bool = False
+    """Kill another program's worker, whatever that does to its pool."""
 
 
 class SetLimits(Message, frozen=True):
@@ -268,12 +302,32 @@ class Continue(Message, frozen=True):
 
 
 class Stop(Message, frozen=True):
-    """With ``interrupted_by``, the run ends as interrupted: nobody chose to stop it."""
+    """With ``interrupted_by``, the run ends as interrupted: nobody chose to stop it.
+
+    Another program's job goes on, unless ``end_job`` is set.
+    """
 
     interrupted_by: str | None = None
+    end_job: bool = False
 
 
-Command = RestartWorkers | SetLimits | Pause | Continue | Stop
+class RestartJob(Message, frozen=True):
+    pass
+
+
+class JobStarted(Message, frozen=True):
+    """From a wrapped job's supervisor, as is ``JobExited``."""
+
+    pid: int
+    start_ticks: int
+
+
+class JobExited(Message, frozen=True):
+    exit_code: int
+    was_interrupted: bool
+
+
+Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob | JobStarted | JobExited
 FromBackend = Event | Hello | CaughtUp | Reply
 
 _encoder = msgspec.json.Encoder()
@@ -309,29 +363,3 @@ def decode_from_viewer(line: bytes) -> Command | Follow | None:
     return message
 
 
-class LineSplitter:
-    """Cuts a byte stream into lines. A line over the limit is never held, but replaced."""
-
-    OVERLONG = b"(overlong)"
-
-    def __init__(self, limit_bytes: int = MAX_LINE_BYTES) -> None:
-        self._limit_bytes = limit_bytes
-        self._partial = bytearray()
-        self._overlong = False
-
-    @property
-    def partial(self) -> bytes:
-        """What has come since the last newline."""
-        return bytes(self._partial)
-
-    def feed(self, data: bytes) -> list[bytes]:
-        *lines, rest = data.split(b"\n")
-        if lines:
-            lines[0] = self.OVERLONG if self._overlong else bytes(self._partial) + lines[0]
-            self._partial.clear()
-            self._overlong = False
-        self._partial += rest
-        if len(self._partial) > self._limit_bytes:
-            self._partial.clear()
-            self._overlong = True
-        return [line if len(line) <= self._limit_bytes else self.OVERLONG for line in lines]

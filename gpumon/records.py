@@ -9,6 +9,8 @@ import msgspec
 
 MAX_WORKERS = 256
 DEFAULT_TIMEOUT_S = 300.0
+PROBE_SOCKET, CONTROL_FILE, REPLAY_FILE = "probes", "control.json", "replay.jsonl"
+"""In a wrapped job's scratch folder."""
 OOM_KILLER = "killed by the kernel's OOM killer"
 
 State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
@@ -16,7 +18,8 @@ Status = Literal[
     "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
 ]
 Timing = Literal["measured", "interpreted", "cached", "compile_only"]
-Role = Literal["backend", "worker", "spare", "compiler", "helper"]
+PoolKind = Literal["multiprocessing", "fork", "inductor", "inductor_tuning", "other"]
+Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
 FindingKind = Literal[
     "leak",
@@ -29,6 +32,9 @@ FindingKind = Literal[
     "oom_kill",
     "orphan",
     "sensor",
+    "host_bound",
+    "non_finite_loss",
+    "unsafe_start",
 ]
 Evidence = dict[str, int | float | str | None]
 
@@ -61,8 +67,23 @@ class Limits(Value, frozen=True):
     guard: bool = True
 
 
+class Job(Value, frozen=True):
+    """Another program's job: attached to if it has a ``pid``, else wrapped.
+
+    ``command`` is for reading, with secrets hidden. It is never run.
+    """
+
+    name: str
+    command: str
+    pid: int | None = None
+    start_ticks: int | None = None
+    logs: tuple[str, ...] = ()
+    on_limit: Literal["alert", "pause", "stop"] = "alert"
+    restarts: int = 0
+
+
 class Request(Value, frozen=True):
-    """A sweep as the user asked for it. ``spec`` is an absolute path or a built-in's name."""
+    """A sweep or a job, as it was asked for. ``spec`` is an absolute path or a built-in's name."""
 
     spec: str | None
     python: str
@@ -75,6 +96,11 @@ class Request(Value, frozen=True):
     interval_s: float = 1.0
     limits: Limits = Limits(timeout_s=DEFAULT_TIMEOUT_S)
     on_alert: str | None = None
+    job: Job | None = None
+
+    @property
+    def kind(self) -> Literal["sweep", "attached", "wrapped"]:
+        return "sweep" if self.job is None else "attached" if self.job.pid else "wrapped"
 
 
 class Candidate(Value, frozen=True):
@@ -189,3 +215,4 @@ class Remedy(Value, frozen=True):
     workers: int | None = None
     max_rss_bytes: int | None = None
     max_gpu_bytes: int | None = None
+    restart_job: bool = False

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from gpumon.protocol import Began, Event, Found
+from gpumon.protocol import Began, Event, Found, withdrawn
 
 _GRAVEST_FIRST = ("oom_kill", "runaway", "stall", "leak", "pressure", "allocator_gap", "sensor")
 _SOON_S = 6 * 3600
@@ -35,7 +35,7 @@ class Finding:
     @property
     def is_grave(self) -> bool:
         soon = self.limit_in_s is not None and self.limit_in_s < _SOON_S
-        return soon or self.found.kind in ("oom_kill", "runaway")
+        return soon or self.found.kind in ("oom_kill", "runaway", "non_finite_loss")
 
 
 class Findings(dict[tuple[str, str], Finding]):
@@ -45,7 +45,7 @@ class Findings(dict[tuple[str, str], Finding]):
             self.setdefault(finding.key, finding).found = event
         elif isinstance(event, Began):  # a new backend judges new processes
             for finding in self.values():
-                finding.found = msgspec.structs.replace(finding.found, active=False)
+                finding.found = withdrawn(finding.found)
 
     def by_urgency(self) -> list[Finding]:
         def rank(finding: Finding) -> tuple[bool, bool, int, float]:

@@ -5,12 +5,16 @@ from dataclasses import dataclass, field
 from gpumon import metrics, protocol
 from gpumon.analysis.progress import WorkClock
 from gpumon.protocol import Began, Event, RetimeStarted, Sample, StateChanged, TrialStarted
-from gpumon.records import LIVE_STATES, Gpu, Phase, Request, Role, State, Verdict
+from gpumon.records import LIVE_STATES, Gpu, Phase, PoolKind, Request, Role, State, Verdict
 
 TOTAL, WORKERS, COMPILERS, OWN, SPARE = "Total", "Workers", "Compilers", "Backend", "Spare"
+MAIN, HELPERS = "Main", "Helpers"
 
 Figures = dict[str, float | None]
 """Readings by metric."""
+
+
+_SERIES_OF = {"spare": SPARE, "compiler": COMPILERS, "main": MAIN, "worker": WORKERS}
 
 
 def worker_series(number: int) -> str:
@@ -44,6 +48,8 @@ class ProcessState:
     number: int | None = None
     phase: Phase | None = None
     gpu: str | None = None
+    pool: PoolKind | None = None
+    cooperative: bool = False
     tasks: int = 0
     doing: TrialStarted | RetimeStarted | None = None
     last_began_s: float | None = None
@@ -52,7 +58,9 @@ class ProcessState:
     def series(self) -> str:
         if self.number:
             return worker_series(self.number)
-        return {"spare": SPARE, "compiler": COMPILERS}.get(self.role, OWN)
+        if self.role == "helper" and self.owner:  # a job's own, where gpumon's have no owner
+            return HELPERS
+        return _SERIES_OF.get(self.role, OWN)
 
     @property
     def label(self) -> str:
@@ -175,6 +183,7 @@ class Present:
                 if process := self.alive.get(event.source):
                     process.phase, process.number = event.phase, event.number
                     process.gpu = event.gpu
+                    process.pool, process.cooperative = event.pool, event.cooperative
                     process.role = process.name = "worker" if event.number else "spare"
             case protocol.Judged():
                 for source, verdict in event.verdicts.get(metrics.RSS, {}).items():

@@ -58,6 +58,8 @@ class RunState(Present):
         self.findings = Findings()
         self.verdicts: dict[tuple[str, str], Verdict] = {}
         """By metric and source."""
+        self.steps: list[protocol.Step] = []
+        self.exit_code: int | None = None
         self.notices: list[Notice] = []
         self.outputs: deque[tuple[str, protocol.Output]] = deque(maxlen=_KEPT_OUTPUTS)
         self.output_count = 0
@@ -99,8 +101,12 @@ class RunState(Present):
                 self.processes[event.source] = self.alive[event.source]
             case protocol.Output():
                 process = self.processes.get(event.source)
-                self.outputs.append((process.label if process else "worker", event))
+                self.outputs.append((process.label if process else "job", event))
                 self.output_count += 1
+            case protocol.Step():
+                self.steps.append(event)
+            case protocol.JobEnded():
+                self.exit_code = None if event.again else event.exit_code
             case protocol.Judged():
                 for metric, verdicts in event.verdicts.items():
                     self.verdicts.update({(metric, key): each for key, each in verdicts.items()})

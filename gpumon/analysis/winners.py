@@ -35,7 +35,8 @@ def gb_per_s(trial: Trial, time_ms: float | None) -> float | None:
 @dataclass(frozen=True)
 class Winner:
     trial: Trial
-    time_ms: float
+    time_ms: float | None
+    """None for one that a tuner's log names without its time."""
     spread_ms: float | None
     retimed: bool = False
     reference_ms: float | None = None
@@ -48,6 +49,10 @@ class Winner:
 
     @property
     def verdict(self) -> str:
+        if self.time_ms is None:
+            return "the tuner's choice"
+        if self.trial.timing == "cached":
+            return "from the tuner's cache"
         if self.trial.timing != "measured":
             return f"{self.trial.timing}: not a measure of speed"
         if self.ties:
@@ -74,6 +79,7 @@ class Group:
         self.ok = 0
         self._fastest: list[Trial] = []
         self._final: Retimed | None = None
+        self._untimed: Trial | None = None
 
     @property
     def best_ms(self) -> float | None:
@@ -95,6 +101,8 @@ class Group:
             self._fastest.sort(key=lambda each: each.outcome.time_ms or 0)
             del self._fastest[_KEPT:]
             self._final = None
+        elif trial.outcome.status == "ok" and trial.timing != "compile_only":
+            self._untimed = trial
 
     def settle(self, final: Retimed) -> None:
         """A finalist with an error is out, and the rest must then be compared without it."""
@@ -113,7 +121,7 @@ class Group:
                 trials[best.id], best.time_ms or 0, best.spread_ms, True, reference_ms, ties
             )
         if not self._fastest:
-            return None
+            return Winner(self._untimed, None, None) if self._untimed else None
         return Winner(self._fastest[0], self.best_ms or 0, self._fastest[0].outcome.spread_ms)
 
 

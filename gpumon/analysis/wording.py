@@ -1,9 +1,10 @@
 """Phrases about a run that the terminal and the window share."""
 
 from gpumon.analysis.state import RunState
+from gpumon.analysis.steps import TIMES, averages
 from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
-from gpumon.protocol import Found, Planned, Trial
-from gpumon.records import Size, Verdict
+from gpumon.protocol import Found, Planned, Step, Trial
+from gpumon.records import PoolKind, Size, Verdict
 from gpumon.units import (
     format_clock,
     format_duration,
@@ -30,6 +31,23 @@ WINNER_HEADERS = [
     "vs ref",
     "Verdict",
 ]
+ONLY_WRAPPED = "That is safe only from inside: start the job with `gpumon run`."
+END_WORKER_WARNINGS: dict[PoolKind, str] = {
+    "multiprocessing": (
+        "A multiprocessing.Pool, such as tinygrad's, hangs for good if a worker is killed while it "
+        "is busy or holds the queue's lock. A concurrent.futures pool breaks."
+    ),
+    "fork": (
+        "This is a fork. If it is a multiprocessing.Pool's worker, the job may hang for good; if a "
+        "DataLoader's or an executor's, the job fails."
+    ),
+    "inductor": "If one of Inductor's compile workers is killed, every pending compile fails.",
+    "inductor_tuning": (
+        "If Inductor's tuning process is killed, its choice counts as infinitely slow, and that is "
+        "cached for later runs."
+    ),
+    "other": "gpumon does not know this kind of worker. Its job may fail or hang without it.",
+}
 _CAVEATS = {
     "interpreted": "Interpreted: results are checked, but these times say nothing of GPU speed.",
     "compile_only": "Compile only: nothing was run, checked or timed.",
@@ -77,6 +95,9 @@ def trial_time(trial: Trial) -> str:
 
 
 def count_done(state: RunState) -> str:
+    if state.request.job:
+        counts = ((len(state.trials), "trial"), (len(state.steps), "step"))
+        return ", ".join(f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in counts if n) or "no timings"
     if state.plan is None:
         return "loading the spec" if state.is_live else "no trials"
     return f"{len(state.trials):,} / {'' if state.plan.exact else 'about '}{state.plan.total:,}"
@@ -92,6 +113,15 @@ def outlook(state: RunState) -> str:
         return "re-timing the finalists"
     left_s = state.left_s()
     return "" if left_s is None else f"{format_duration(max(1, round(left_s)))} left"
+
+
+def step_averages(steps: list[Step]) -> str:
+    summary = averages(steps)
+    parts = [f"{name} {format_ms(ms)}" for key, name in TIMES.items() if (ms := summary.means[key])]
+    parts += [f"{format_rate(summary.means['gflops'])} GFLOPS"] if summary.means["gflops"] else []
+    parts += [f"{summary.devices} device{'s' * (summary.devices > 1)}"] if summary.devices else []
+    skipped = f", after {summary.compile_steps} that compiled" if summary.compile_steps else ""
+    return f"Mean of {summary.steps - summary.compile_steps:,} step(s){skipped}: {' · '.join(parts)}"
 
 
 def resource_cells(trial: Trial) -> list[str]:

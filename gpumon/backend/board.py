@@ -6,7 +6,7 @@ import msgspec
 
 from gpumon.analysis.findings import Finding, Findings
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Found, Notice
+from gpumon.protocol import Found, Notice, withdrawn
 from gpumon.records import FindingKind
 
 _MIN_UPDATE_S = 2.0
@@ -37,7 +37,7 @@ class Board:
     def withdraw(self, kind: FindingKind, series: str) -> None:
         known = self._findings.get((kind, series))
         if known and known.found.active:
-            self.post(msgspec.structs.replace(known.found, active=False))
+            self.post(withdrawn(known.found))
 
     def replace(self, kinds: tuple[FindingKind, ...], current: list[Found]) -> None:
         """Post these, and withdraw every other finding of these kinds."""

@@ -2,9 +2,9 @@
 
 from gpumon import metrics
 from gpumon.backend import policy
-from gpumon.backend.gpu_watch import GpuWatch
+from gpumon.backend.gpu_watch import GpuWatch, Holder
 from gpumon.backend.messages import Compare, Measure
-from gpumon.backend.monitor import Monitor
+from gpumon.backend.pool_monitor import PoolMonitor
 from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.worker import Worker
 from gpumon.records import Limits
@@ -13,7 +13,7 @@ _FINAL_TIMEOUTS = 12
 
 
 class Caps:
-    def __init__(self, monitor: Monitor, gpus: GpuWatch) -> None:
+    def __init__(self, monitor: PoolMonitor, gpus: GpuWatch) -> None:
         self._monitor, self._gpus = monitor, gpus
 
     def usage(self, worker: Worker, limits: Limits) -> Usage:
@@ -42,5 +42,5 @@ class Caps:
         return None
 
 
-def reserved_bytes(worker: Worker) -> int | None:
+def reserved_bytes(worker: Holder) -> int | None:
     return sum(figures.get(metrics.RESERVED) or 0 for figures in worker.allocators.values()) or None

@@ -6,13 +6,17 @@ from collections.abc import Callable
 
 from gpumon.units import printable
 
+MAX_OUTPUT_BYTES = 16 << 20
+"""For a whole run."""
 _KEPT_BYTES = 4096
 _MAX_DRAIN_BYTES = 1 << 20
 
 
 class Capture:
+    """``on_output`` sees all that comes, and then ``b""`` at the end."""
+
     def __init__(
-        self, descriptor: int, on_output: Callable[[], None], keep_start: bool = False
+        self, descriptor: int, on_output: Callable[[bytes], None], keep_start: bool = False
     ) -> None:
         os.set_blocking(descriptor, False)
         self._descriptor: int | None = descriptor
@@ -56,6 +60,7 @@ class Capture:
             data = os.read(self._descriptor, 1 << 16)
         except BlockingIOError:
             return False
+        self._on_output(data)
         if not data:
             self.close()
             return False
@@ -63,5 +68,4 @@ class Capture:
         self._tail = tail[: 2 * _KEPT_BYTES] if self._keep_start else tail[-_KEPT_BYTES:]
         self._dropped_bytes += max(0, len(unreported) - _KEPT_BYTES)
         self._unreported = unreported[-_KEPT_BYTES:]
-        self._on_output()
         return True

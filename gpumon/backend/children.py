@@ -9,21 +9,20 @@ import sys
 import tempfile
 from pathlib import Path
 
-from gpumon.sensors.processes import child_pids
+from gpumon.sensors.processes import Process, child_pids
+from gpumon.runlog.home import make_scratch
 
-_MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
 
 
 class Children:
-    """Also makes the run's private, node-local folder, which the janitor removes."""
+    """Also holds the run's private, node-local folder, which the janitor removes."""
 
-    def __init__(self) -> None:
+    def __init__(self, scratch: Path | None) -> None:
         self.names: dict[int, str] = {}
         self.free_sessions: set[int] = set()
         """Those of alert commands. What they leave running is the user's own business."""
         self.mark = secrets.token_hex(16)
-        short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
-        self.scratch = Path(tempfile.mkdtemp(prefix="gpumon-", dir=None if short else "/tmp"))
+        self.scratch = scratch or make_scratch()
         self._janitor = subprocess.Popen(
             [sys.executable, "-m", "gpumon.backend.janitor"], stdin=subprocess.PIPE, bufsize=0
         )
@@ -33,9 +32,9 @@ class Children:
         os.write(self._to_janitor, b"%s %s\n" % (self.mark.encode(), os.fsencode(self.scratch)))
         os.set_blocking(self._to_janitor, False)
 
-    def tell_janitor(self, pid: int, start_ticks: int, alive: bool) -> None:
+    def tell_janitor(self, sign: bytes, process: Process) -> None:
         with contextlib.suppress(OSError):  # it has other ways to find most processes
-            os.write(self._to_janitor, b"%s%d %d\n" % (b"+" if alive else b"-", pid, start_ticks))
+            os.write(self._to_janitor, b"%s%d %d\n" % (sign, process.pid, process.start_ticks))
 
     def end_strays(self) -> bool:
         """Kill what dead workers left, and return whether there was any.

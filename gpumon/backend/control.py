@@ -1,5 +1,7 @@
 """The commands that change a live pool."""
 
+from collections.abc import Iterable
+
 from gpumon.analysis import wording
 from gpumon.backend.pool import Pool
 from gpumon.backend.recorder import Recorder
@@ -15,10 +17,14 @@ def restart_workers(pool: Pool, command: RestartWorkers) -> Reply:
     elif command.worker in seated:
         chosen, who = [seated[command.worker]], f"worker {command.worker}"
     else:
-        numbers = ", ".join(map(str, sorted(seated))) or "none"
-        return Reply(False, f"There is no worker {command.worker}. The workers are: {numbers}.")
+        return no_such_worker(command.worker, seated)
     pool.restart(chosen, command.now)
     return Reply(True, f"Restarting {who} {'now' if command.now else 'after its candidate'}.")
+
+
+def no_such_worker(number: int, numbers: Iterable[int]) -> Reply:
+    listed = ", ".join(map(str, sorted(numbers))) or "none"
+    return Reply(False, f"There is no worker {number}. The workers are: {listed}.")
 
 
 def set_limits(pool: Pool, recorder: Recorder, command: SetLimits) -> Reply:
@@ -26,13 +32,18 @@ def set_limits(pool: Pool, recorder: Recorder, command: SetLimits) -> Reply:
     if problem := pool.limits_problem(limits):
         return Reply(False, problem)
     pool.limits = limits
+    if limits != before:
+        pool.record_limits()
+    return announce_limits(recorder, before, limits)
+
+
+def announce_limits(recorder: Recorder, before: Limits, limits: Limits) -> Reply:
     changes = [
         now for now, was in zip(_phrases(limits), _phrases(before), strict=True) if now != was
     ]
     if limits == before:
         return Reply(True, "The limits are already set that way.")
     reason = ", ".join(changes or _phrases(limits))
-    pool.record_limits()
     recorder.notice("limits", f"Limits changed: {reason}.", reason)
     return Reply(True, f"Set {reason}.")
 

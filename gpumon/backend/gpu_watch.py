@@ -13,7 +13,8 @@ from gpumon.backend.children import Children
 from gpumon.backend.messages import ChosenGpu
 from gpumon.backend.monitor import Monitor
 from gpumon.backend.recorder import Recorder
-from gpumon.backend.worker import Worker
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 from gpumon.protocol import Found, GpusFound, Sample
 from gpumon.records import Gpu
 from gpumon.sensors import processes, visible
@@ -26,14 +27,24 @@ _READINGS_BEFORE_NOTE = 5  # a process that is starting or ending confuses one o
 _ADVICE = "Its readings have a gap, and return by themselves. `gpumon doctor` looks for the cause."
 
 
+class Holder(Protocol):
+    """A process that reports PyTorch's allocator, by its own device numbers."""
+
+    pid: int
+    source: str
+    gpu: ChosenGpu | None
+    allocators: dict[int, dict[str, int | None]]
+
+
 class GpuWatch:
     def __init__(
-        self, recorder: Recorder, children: Children, monitor: Monitor, board: Board
+        self, recorder: Recorder, children: Children, monitor: Monitor, board: Board, environment: Mapping[str, str] = os.environ
     ) -> None:
+        self._environment = environment
         self._recorder, self._children = recorder, children
         self._monitor, self._board = monitor, board
         self._sources = {
-            vendor: GpuSource(vendor, functools.partial(self._on_sampler, vendor))
+            vendor: GpuSource(vendor, functools.partial(self._on_sampler, vendor), environment)
             for vendor in VENDORS
         }
         self._in_container = processes.in_container()
@@ -49,7 +60,7 @@ class GpuWatch:
     def gpus(self) -> list[Gpu]:
         return [gpu for source in self._sources.values() for gpu in source.gpus.values()]
 
-    def sample(self, workers: list[Worker]) -> None:
+    def sample(self, workers: Sequence[Holder]) -> None:
         self._record_allocators(workers)
         for source in self._sources.values():
             self._record(source, source.ask())
@@ -63,7 +74,7 @@ class GpuWatch:
         key = (chosen.uuid if chosen else "", ordinal)
         if key not in self._identified:
             gpus = [gpu for gpu in self.gpus if not chosen or gpu.vendor == chosen.vendor]
-            environment = {**os.environ, **(chosen.environment if chosen else {})}
+            environment = {**self._environment, **(chosen.environment if chosen else {})}
             bus = chosen.bus if chosen else None
             if (gpu := visible.identify(gpus, key[0], bus, environment, ordinal)) is None:
                 return None
@@ -73,14 +84,17 @@ class GpuWatch:
     def uuid_of(self, chosen: ChosenGpu | None) -> str | None:
         return (self.identify(chosen) or chosen).uuid if chosen else None
 
+    def only_gpu_of(self, holder: Holder) -> Gpu | None:
+        ordinals = list(holder.allocators)
+        return self.identify(None, ordinals[0]) if len(ordinals) == 1 else None
+
     def held_by(self, pids: list[int]) -> int | None:
         """The driver's latest figure for these processes together, if it gives one."""
         sizes = (shares.by_pid.get(pid) for shares in self._shares.values() for pid in pids)
         return sum(filter(None, sizes)) or None
 
-    def throttled(self, chosen: ChosenGpu | None, since_s: float) -> str | None:
+    def throttled(self, gpu: Gpu | None, since_s: float) -> str | None:
         """Why a GPU was slowed at any reading since then, or at the last one before."""
-        gpu = self.identify(chosen) if chosen else None
         if gpu is None:
             return None
         card = gpu.parent or gpu.uuid
@@ -98,7 +112,7 @@ class GpuWatch:
             del self._children.names[sampler.pid]
             loop.remove_reader(sampler.stdout.fileno())
 
-    def _record_allocators(self, workers: list[Worker]) -> None:
+    def _record_allocators(self, workers: Sequence[Holder]) -> None:
         values: metrics.Readings = {metric: {} for metric in metrics.OF_ALLOCATORS}
         users: dict[str, set[int]] = {}
         for worker in workers:

@@ -3,7 +3,8 @@
 Workers die with the backend by themselves. Their compilers do not. A process belongs to the run if
 it is in the backend's session, whose id cannot be reused while the janitor is in it too, or if it
 left the session but carries the run's secret mark in its environment, or if the backend saw it in
-its tree. Standard input brings the mark and the scratch folder, then "+PID TICKS" and "-PID TICKS".
+its tree. Standard input brings the mark and the scratch folder, then "+PID TICKS" for a process to
+end, "~PID TICKS" for another program's that was paused and must go on, and "-PID TICKS" for neither.
 """
 
 import contextlib
@@ -13,26 +14,11 @@ import signal
 import sys
 import time
 
+from gpumon.sensors import signals
 from gpumon.sensors.processes import Process, all_processes, read_environment, read_process
 
 MARK_VARIABLE = "GPUMON_WORKER"
 _PATIENCE_S = 5.0
-
-
-def _kill(process: Process) -> None:
-    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
-        try:
-            handle = os.pidfd_open(process.pid)  # pins the identity that is checked next
-            stack.callback(os.close, handle)
-        except (AttributeError, OSError):  # before Linux 5.3
-            handle = None
-        now = read_process(process.pid)
-        if now is None or now.start_ticks != process.start_ticks:
-            return
-        if handle is None:
-            os.kill(process.pid, signal.SIGKILL)
-        else:
-            signal.pidfd_send_signal(handle, signal.SIGKILL)
 
 
 def _leftovers(mark: bytes, seen: set[tuple[int, int]], myself: Process) -> list[Process]:
@@ -55,9 +41,13 @@ def main() -> None:
         signal.signal(number, signal.SIG_IGN)
     mark, _, scratch = sys.stdin.buffer.readline().removesuffix(b"\n").partition(b" ")
     seen: set[tuple[int, int]] = set()
+    paused: set[tuple[int, int]] = set()
     for line in sys.stdin.buffer:  # ends when the backend does
         pid, start_ticks = map(int, line[1:].split())
-        (seen.add if line.startswith(b"+") else seen.discard)((pid, start_ticks))
+        for sign, group in ((b"+", seen), (b"~", paused)):
+            (group.add if line.startswith(sign) else group.discard)((pid, start_ticks))
+    for pid, start_ticks in paused:
+        signals.send(pid, start_ticks, signal.SIGCONT)
     myself = read_process(os.getpid())
     if not scratch or myself is None:
         return
@@ -67,7 +57,7 @@ def main() -> None:
         if not leftovers:
             break
         for process in leftovers:
-            _kill(process)
+            signals.send(process.pid, process.start_ticks, signal.SIGKILL)
         time.sleep(0.02)
     shutil.rmtree(scratch, ignore_errors=True)
 

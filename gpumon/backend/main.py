@@ -10,7 +10,22 @@ from pathlib import Path
 
 from gpumon import prctl
 from gpumon.backend.run import Run
+from gpumon.backend.stage import Stage, Subject
 from gpumon.runlog.folder import RunFolder
+
+
+def _subject(stage: Stage, arguments: argparse.Namespace) -> Subject:
+    if arguments.supervisor:
+        from gpumon.backend.job.wrapped import Handover, Wrapped
+
+        return Wrapped(stage, Handover(arguments.supervisor, arguments.probes, arguments.output))
+    if stage.folder.meta.request.job:
+        from gpumon.backend.job.attached import Attached
+
+        return Attached(stage)
+    from gpumon.backend.tuning import Tuning
+
+    return Tuning(stage, arguments.allow_changes)
 
 
 def main() -> None:
@@ -19,16 +34,23 @@ def main() -> None:
     parser.add_argument("--lock", type=int, required=True, help="holds the folder's lock")
     parser.add_argument("--viewer", type=int, required=True, help="the pipe to the parent")
     parser.add_argument("--allow-changes", action="store_true")
+    parser.add_argument("--supervisor", type=int, help="the PID of a wrapped job's parent")
+    parser.add_argument("--scratch", type=Path, help="the folder that its probes know")
+    parser.add_argument("--probes", type=int, help="their listening socket")
+    parser.add_argument("--output", type=int, action="append", default=[], help="a copy of a stream")
     arguments = parser.parse_args()
-    os.set_inheritable(arguments.lock, False)
-    os.set_inheritable(arguments.viewer, False)
+    for descriptor in (arguments.lock, arguments.viewer, arguments.probes, *arguments.output):
+        if descriptor is not None:
+            os.set_inheritable(descriptor, False)
     with contextlib.suppress(PermissionError):  # refused to a process that already leads one
         os.setsid()
     prctl.adopt_orphans()
 
     async def serve() -> None:
-        run = Run(RunFolder.open(arguments.folder), arguments.allow_changes)
-        await run.serve(socket.socket(fileno=arguments.viewer))
+        run = Run(RunFolder.open(arguments.folder), arguments.scratch)
+        await run.serve(
+            socket.socket(fileno=arguments.viewer), lambda stage: _subject(stage, arguments)
+        )
         sys.stderr.flush()
         os.close(arguments.lock)  # before viewers see the stream end, so that they may resume
         os._exit(0)  # multiprocessing's exit handler would wait for a worker stuck in a driver

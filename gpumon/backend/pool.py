@@ -24,7 +24,7 @@ from gpumon.backend.messages import (
     Running,
     Want,
 )
-from gpumon.backend.monitor import Monitor
+from gpumon.backend.pool_monitor import PoolMonitor
 from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.recorder import Recorder
@@ -51,7 +51,7 @@ class Pool:
     def __init__(
         self,
         recorder: Recorder,
-        monitor: Monitor,
+        monitor: PoolMonitor,
         gpus: GpuWatch,
         spawner: Spawner,
         plan: Plan,
@@ -284,7 +284,7 @@ class Pool:
         now_s = self._recorder.now()
         self._recorder.record(WorkerChanged(now_s, worker.source, phase, worker.number, gpu))
 
-    def _on_output(self) -> None:
+    def _on_output(self, _: bytes) -> None:
         if not self._has_output:
             self._has_output = True
             self._on_change()
@@ -373,7 +373,7 @@ class Pool:
             left = [
                 each for each in self._monitor.read_branch(worker.pid) if each.pid != worker.pid
             ]
-            self._monitor.orphans.note_death(worker.label, left)
+            self._monitor.orphans.note_end(f"{worker.label} died", left, are_ended=True)
         self._monitor.remove_worker(worker.pid)
         self._spawner.forget(worker.pid)
         if not worker.ready and not ending.is_orderly:

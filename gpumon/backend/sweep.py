@@ -5,6 +5,7 @@ from collections import deque
 import msgspec
 
 from gpumon.backend import policy
+from gpumon.backend.capture import MAX_OUTPUT_BYTES
 from gpumon.backend.gpu_watch import GpuWatch
 from gpumon.backend.messages import Answer, Compare, Compared, Counted, Listed, Measure, Measured
 from gpumon.backend.plan import Plan
@@ -18,7 +19,6 @@ from gpumon.records import Candidate, Finalist, Footprint, Outcome
 from gpumon.sensors.processes import read_rss_bytes
 from gpumon.units import MIB, format_kernel, format_size
 
-_MAX_OUTPUT_BYTES = 16 * MIB
 _MAX_STDERR_LINES = 20
 _RECENT_TRIALS = 16
 _MAX_LISTING_DEATHS = 5
@@ -119,13 +119,13 @@ class Sweep:
 
     def record_output(self, worker: Worker) -> None:
         text = worker.stdout.take() + worker.stderr.take()
-        if text and self._output_bytes < _MAX_OUTPUT_BYTES:
+        if text and self._output_bytes < MAX_OUTPUT_BYTES:
             self._recorder.record(Output(self._recorder.now(), worker.source, text))
             self._output_bytes += len(text)
-            if self._output_bytes >= _MAX_OUTPUT_BYTES:
+            if self._output_bytes >= MAX_OUTPUT_BYTES:
                 self._recorder.notice(
                     "output",
-                    f"Workers have printed {format_size(_MAX_OUTPUT_BYTES)}. From here on, only "
+                    f"Workers have printed {format_size(MAX_OUTPUT_BYTES)}. From here on, only "
                     "the last lines of each failed candidate are kept.",
                 )
 
@@ -164,7 +164,7 @@ class Sweep:
             pid=worker.pid,
             worker=worker.number,
             gpu=self._gpus.uuid_of(worker.gpu),
-            throttled=self._gpus.throttled(worker.gpu, worker.began_s) if outcome.time_ms else None,
+            throttled=self._gpus.throttled(self._gpus.identify(worker.gpu) if worker.gpu else None, worker.began_s) if outcome.time_ms else None,
             rss_bytes=read_rss_bytes(worker.pid) if worker.exit_code is None else None,
         )
         self._conclude(job, trial)

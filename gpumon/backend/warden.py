@@ -6,23 +6,28 @@ from gpumon.analysis.present import TOTAL, ceiling_of
 from gpumon.backend import guard
 from gpumon.backend.board import Board
 from gpumon.backend.guard import Guard, Orders, Seat, Situation
-from gpumon.backend.monitor import Monitor
+from gpumon.backend.pool_monitor import PoolMonitor
 from gpumon.backend.policy import Ending, next_look_s
 from gpumon.backend.pool import Pool
+from gpumon.backend.pressure import Pressure
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.worker import Worker
 from gpumon.protocol import Found
 from gpumon.units import format_size
 
 _MIN_LOOK_S = 0.01
+_ADVICE = {
+    True: "The guard recycles workers and shrinks the pool as needed. Fewer workers would help.",
+    False: "The guard is off. Restart or cap the workers, or use fewer.",
+}
 
 
 class Warden:
-    def __init__(self, recorder: Recorder, monitor: Monitor, board: Board, pool: Pool) -> None:
-        self._recorder, self._monitor, self._board, self._pool = recorder, monitor, board, pool
+    def __init__(self, recorder: Recorder, monitor: PoolMonitor, board: Board, pool: Pool) -> None:
+        self._recorder, self._monitor, self._pool = recorder, monitor, pool
+        self._pressure = Pressure(board)
         self._guard = Guard()
         self._is_near = False
-        self._is_warned = False
         self.next_look_s = 0.0
         """How long the job needs, at the least, to fill what is left."""
 
@@ -36,7 +41,7 @@ class Warden:
         ceiling_bytes = ceiling_of(total_bytes, room.available_bytes, *limits)
         if ceiling_bytes is None:
             return
-        self._warn(total_bytes, ceiling_bytes)
+        self._pressure.mind(monitor, pool.limits.max_total_bytes, _ADVICE[pool.limits.guard])
         pool.room_bytes = int(guard.GROW * ceiling_bytes) - total_bytes
         fresh_bytes, peak_bytes = pool.fresh.rss_bytes or 0, pool.usual_peak_bytes
         at_most = total_bytes + pool.wanted * peak_bytes + pool.vacancies * fresh_bytes
@@ -109,26 +114,3 @@ class Warden:
             held = f"{format_size(total_bytes)} of {format_size(ceiling_bytes)}"
             message = f"The guard {verb} the pool to {pool.size} of {pool.wanted}, at {held}."
             self._recorder.notice(kind, message, reason)
-
-    def _warn(self, total_bytes: int, ceiling_bytes: int) -> None:
-        share, pool = total_bytes / ceiling_bytes, self._pool
-        self._is_warned = share >= (guard.WATCH if self._is_warned else guard.WARN)
-        if not self._is_warned:
-            self._board.withdraw("pressure", TOTAL)
-            return
-        room = self._monitor.room
-        setters = {
-            pool.limits.max_total_bytes: "--max-total allows",
-            room.limit_bytes: "its cgroup allows" if room.by_cgroup else "the machine has",
-        }
-        message = (
-            f"The job holds {format_size(total_bytes)} of the {format_size(ceiling_bytes)} that "
-            f"{setters.get(ceiling_bytes, 'other programs leave it')}."
-        )
-        advice = (
-            "The guard recycles workers and shrinks the pool as needed. Fewer workers would help."
-            if pool.limits.guard
-            else "The guard is off. Restart or cap the workers, or use fewer."
-        )
-        evidence = {"total_bytes": total_bytes, "limit_bytes": ceiling_bytes}
-        self._board.post(Found(0, "pressure", TOTAL, message, advice, evidence={**evidence}))

@@ -28,7 +28,7 @@ class Worker:
         number: int | None,
         gpu: ChosenGpu | None,
         on_message: Callable[["Worker", FromWorker | None], None],
-        on_output: Callable[[], None],
+        on_output: Callable[[bytes], None],
     ) -> None:
         assert spawned.process.pid
         self._process = spawned.process

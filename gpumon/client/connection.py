@@ -8,17 +8,8 @@ from collections import deque
 from pathlib import Path
 
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import (
-    VERSION,
-    Command,
-    Follow,
-    FromBackend,
-    Hello,
-    LineSplitter,
-    Reply,
-    decode_from_backend,
-    encode,
-)
+from gpumon.protocol import VERSION, Command, Follow, FromBackend, Hello, Reply, decode_from_backend, encode
+from gpumon.lines import LineSplitter
 from gpumon.records import LIVE_STATES
 from gpumon.runlog.folder import RunFolder
 

@@ -9,6 +9,7 @@ from gpumon.analysis.causes import Cause, Causes
 from gpumon.analysis.findings import Finding
 from gpumon.analysis.series import Series, SeriesSet
 from gpumon.analysis.state import RunState
+from gpumon.analysis.steps import averages
 from gpumon.analysis.winners import Winner, gb_per_s, tflops
 from gpumon.formats.origin import Origin
 from gpumon.records import Gpu
@@ -47,6 +48,7 @@ def winner_row(winner: Winner) -> dict[str, Any]:
 
 
 def report(origin: Origin, state: RunState) -> dict[str, Any]:
+    job, steps = state.request.job, averages(state.steps)
     plan, causes = state.plan, Causes(state.trials)
     return {
         "format": 1,
@@ -54,6 +56,9 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "id": origin.id,
             "path": str(origin.path),
             "name": plan.name if plan else origin.name,
+            "kind": state.request.kind if origin.id else "file",
+            "command": job and job.command,
+            "exit_code": state.exit_code,
             "state": state.state,
             "reason": state.status.reason,
             "backend_pid": state.began.pid if state.began else None,
@@ -61,7 +66,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "device": plan.device if plan else None,
             "device_name": plan.device_name if plan else None,
             "timing": plan.timing if plan else None,
-            "candidates": plan.total if plan else None,
+            "candidates": plan.total if plan and not job else None,
             "limits": _limits(state),
             "identity": plan.identity if plan else {},
         },
@@ -90,6 +95,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
         ],
         "trials": {"total": len(state.trials), "ok": 0, **state.statuses},
         "best": [winner_row(winner) for winner in state.winners()],
+        "steps": {"total": steps.steps, "compiling": steps.compile_steps, "devices": steps.devices, **steps.means},
         "findings": [_finding_row(finding) for finding in state.findings.by_urgency()],
         "verdicts": [
             {"series": state.name_of(source), "metric": metric, **msgspec.structs.asdict(verdict)}

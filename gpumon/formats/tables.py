@@ -4,10 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
 from gpumon import metrics
 from gpumon.analysis.state import notice_of
 from gpumon.analysis.winners import gb_per_s, tflops
-from gpumon.protocol import Event, ProcessStarted, Sample, Trial, WorkerChanged
+from gpumon.protocol import Event, ProcessStarted, Sample, Step, Trial, WorkerChanged
 from gpumon.records import Footprint, Resources
 
 Row = tuple[Any, ...]
@@ -62,6 +64,13 @@ def _samples(events: Iterable[Event]) -> Iterator[Row]:
                     )
 
 
+_STEP_COLUMNS = list(Step.__struct_fields__)
+
+
+def _steps(events: Iterable[Event]) -> Iterator[Row]:
+    return (msgspec.structs.astuple(event) for event in events if isinstance(event, Step))
+
+
 def _events(events: Iterable[Event]) -> Iterator[Row]:
     for each in filter(None, map(notice_of, events)):
         yield each.time_s, each.kind, each.message, each.reason, each.worker, each.freed_bytes
@@ -83,5 +92,6 @@ TABLES = {
         _trials,
     ),
     "samples": Table(["time_s", "source", "metric", "value", "pid", "worker", "gpu"], _samples),
+    "steps": Table(_STEP_COLUMNS, _steps),
     "events": Table(["time_s", "kind", "message", "reason", "worker", "freed_bytes"], _events),
 }

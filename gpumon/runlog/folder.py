@@ -105,7 +105,8 @@ class RunFolder:
     @property
     def name(self) -> str:
         """What to call the run until its plan is known."""
-        return Path(self.meta.request.spec or "default suite").stem
+        request = self.meta.request
+        return request.job.name if request.job else Path(request.spec or "default suite").stem
 
     def summary(self) -> Summary:
         """The last status, corrected for a backend that died without a word."""

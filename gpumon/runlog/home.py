@@ -12,6 +12,7 @@ from gpumon.errors import InputError
 from gpumon.records import LIVE_STATES, Request
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 
+_MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
 RUN_FILES = ("meta.json", "journal.jsonl")
 """Naming one of these is naming its run."""
 
@@ -19,6 +20,14 @@ RUN_FILES = ("meta.json", "journal.jsonl")
 def home() -> Path:
     chosen = os.environ.get("GPUMON_HOME")
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("gpumon")
+
+
+def make_scratch() -> Path:
+    """A private, node-local folder for a run's sockets."""
+    import tempfile
+
+    short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
+    return Path(tempfile.mkdtemp(prefix="gpumon-", dir=None if short else "/tmp"))
 
 
 def _version() -> str:

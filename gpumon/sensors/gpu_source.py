@@ -9,11 +9,12 @@ import select
 import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import msgspec
 
-from gpumon.protocol import LineSplitter, decode
+from gpumon.protocol import decode
+from gpumon.lines import LineSplitter
 from gpumon.records import Gpu
 from gpumon.sensors import visible
 from gpumon.sensors.gpu_sampler import VENDORS
@@ -35,7 +36,7 @@ class GpuSource:
     """``on_sampler`` is told of each process as it starts (True) and before it is ended."""
 
     def __init__(
-        self, vendor: str, on_sampler: Callable[[Sampler, bool], None] = lambda *_: None
+        self, vendor: str, on_sampler: Callable[[Sampler, bool], None] = lambda *_: None, environment: Mapping[str, str] = os.environ
     ) -> None:
         self.vendor = vendor
         self.gpus: dict[str, Gpu] = {}
@@ -43,7 +44,7 @@ class GpuSource:
         self.latest: GpuReadings | None = None
         self.is_absent = False
         """There is no such driver, so nothing more is ever asked."""
-        self._on_sampler = on_sampler
+        self._on_sampler, self._environment = on_sampler, environment
         self._sampler: Sampler | None = None
         self._killed: list[Sampler] = []
         self._lines = LineSplitter()
@@ -169,7 +170,7 @@ class GpuSource:
                 {**self.gpus, **news}.values(),
                 key=lambda gpu: (gpu.index, -1 if gpu.slot is None else gpu.slot),
             )
-            self.gpus = {gpu.uuid: gpu for gpu in visible.marked(every, os.environ)}
+            self.gpus = {gpu.uuid: gpu for gpu in visible.marked(every, self._environment)}
 
     def _give_up(self, problem: str) -> GpuReadings:
         self.close()

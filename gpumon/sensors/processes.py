@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpumon import redact
 from gpumon.sensors.files import read_bytes
 
 _FORKED_WITHOUT_EXEC = 0x40
@@ -23,6 +24,8 @@ class Process:
     forked: bool
     """It still runs its parent's program, and so began by sharing all of its pages."""
     is_thread: bool
+    code_address: int
+    """It changes when the process runs another program, and not when it is only renamed."""
 
     @property
     def zombie(self) -> bool:
@@ -43,6 +46,7 @@ def parse_stat(stat: bytes) -> Process | None:
         name=name.decode(errors="replace"),
         state=fields[0].decode(errors="replace"),
         forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
+        code_address=int(fields[23]) if len(fields) > 23 else 0,
         is_thread=fields[35:36] == [b"-1"],  # a thread sends no signal at its end
     )
 
@@ -61,8 +65,20 @@ def read_environment(pid: int) -> list[bytes]:
     return read_bytes(f"/proc/{pid}/environ").split(b"\0")
 
 
+def read_arguments(pid: int) -> list[str]:
+    line = read_bytes(f"/proc/{pid}/cmdline").decode(errors="replace").rstrip("\0")
+    return line.split("\0") if line else []
+
+
 def read_command(pid: int) -> str:
-    return " ".join(read_bytes(f"/proc/{pid}/cmdline")[:4096].decode(errors="replace").split("\0"))
+    return redact.shown(read_arguments(pid))
+
+
+def read_executable(pid: int) -> str:
+    try:
+        return str(Path(f"/proc/{pid}/exe").readlink())
+    except OSError:
+        return ""
 
 
 def exists(pid: int) -> bool:

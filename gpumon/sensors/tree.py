@@ -15,10 +15,10 @@ _MIN_CPU_SPAN_S = 0.25  # CPU time moves in ticks of 10 ms
 class Member:
     """An open /proc file belongs to one process for good, so a reused PID is never read."""
 
-    def __init__(self, process: Process, parent: "Member | None", keep_open: bool) -> None:
+    def __init__(self, process: Process, branch: int, keep_open: bool) -> None:
         self.process = process
         self.pid = process.pid
-        self.branch: int = (parent.branch or process.pid) if parent else 0
+        self.branch = branch
         """The PID of the root's child that it descends from. The root has 0."""
         self.first_parent_pid = process.parent_pid
         self.rss_bytes: int | None = None
@@ -52,10 +52,10 @@ class Member:
             return True
         self._stat = stat
         name, _, tail = stat.rpartition(b")")
-        fields = tail.split(None, 20)
+        fields = tail.split(None, 24)
         if len(fields) < 20 or int(fields[19]) != self.process.start_ticks:
             return False
-        if (head := name + fields[0] + fields[1] + fields[6]) != self._head:
+        if (head := name + fields[0] + fields[1] + fields[6] + b"".join(fields[23:24])) != self._head:
             self._head, self.process = head, parse_stat(stat) or self.process
         if self.process.zombie and int(fields[17]) <= 1:  # with threads, only its first has ended
             return False
@@ -84,16 +84,30 @@ class Member:
 class Tree:
     """A member stays one until it ends, whoever becomes its parent."""
 
-    def __init__(self, root_pid: int) -> None:
+    def __init__(self) -> None:
         self.members: dict[int, Member] = {}
+        self.ignored: set[int] = set()
         self._branches: dict[int, list[Member]] = {}
         self._ticks_per_s = os.sysconf("SC_CLK_TCK")
         self._max_kept_open = os.sysconf("SC_OPEN_MAX") // 8
         self._last_pid: int | None = None
         self._not_seen_yet: list[int] = []
         self._walk_at_s = 0.0
-        if root := read_process(root_pid):
-            self.members[root_pid] = Member(root, None, keep_open=True)
+
+    def add_root(self, pid: int, start_ticks: int | None = None) -> Member | None:
+        """None if that very process has ended."""
+        root = read_process(pid)
+        if root is None or root.zombie or start_ticks not in (None, root.start_ticks):
+            return None
+        if stray := self.members.get(pid):
+            self.remove(stray)
+        self._walk_at_s = 0.0
+        return self._add(root, 0)
+
+    def add_stray(self, process: Process) -> None:
+        """One that is known to belong, though its parent is no member."""
+        self._walk_at_s = 0.0
+        self._add(process, process.pid)
 
     def read(self) -> None:
         now_s = time.monotonic()
@@ -143,16 +157,20 @@ class Tree:
     def _adopt(self, pids: Iterable[int]) -> list[Member]:
         found = []
         for pid in pids:
-            process = None if pid in self.members else read_process(pid)
+            process = None if pid in self.members or pid in self.ignored else read_process(pid)
             if process is None or process.is_thread or process.zombie:
                 continue
             parent = self.members.get(process.parent_pid)
             if parent and _is_same(parent.process):
-                keep_open = len(self.members) < self._max_kept_open
-                member = self.members[pid] = Member(process, parent, keep_open)
-                self._branches.setdefault(member.branch, []).append(member)
-                found.append(member)
+                found.append(self._add(process, parent.branch or pid))
         return found
+
+    def _add(self, process: Process, branch: int) -> Member:
+        member = Member(process, branch, keep_open=len(self.members) < self._max_kept_open)
+        self.members[process.pid] = member
+        if branch:
+            self._branches.setdefault(branch, []).append(member)
+        return member
 
 
 def _is_same(process: Process) -> bool:

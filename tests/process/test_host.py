@@ -31,7 +31,8 @@ def started(*command):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, bufsize=0, **pipes) as process:
         process.stdout.readline()
-        watched = Tree(process.pid)
+        watched = Tree()
+        watched.add_root(process.pid)
         try:
             yield process, watched
         finally:

@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon import protocol
-from gpumon.protocol import LineSplitter, Notice, Sample, SetLimits, Trial
+from gpumon.protocol import Notice, Sample, SetLimits, Trial
+from gpumon.lines import LineSplitter
 from gpumon.records import Candidate, Limits, Outcome
 
 times = st.floats(0, 1e9)

@@ -13,12 +13,13 @@ from gpumon.analysis.diagnosis.advice import fitting_cap, forecast_in_words, rat
 from gpumon.analysis.diagnosis.lives import Lives
 from gpumon.analysis.diagnosis.verdicts import Verdicts
 from gpumon.analysis.leaks import Leak
-from gpumon.analysis.present import COMPILERS, OWN, TOTAL, WORKERS, Present, ProcessState
-from gpumon.protocol import Event, Found, ProcessEnded, Trial
+from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, TOTAL, WORKERS, Present, ProcessState
+from gpumon.protocol import Event, Found, ProcessEnded, Sample, Trial
 from gpumon.records import Evidence, Footprint, Forecast, Remedy
 from gpumon.units import format_size
 
 _RECENT_TRIALS = 64
+_MIN_JOB_LIFE_S = 6
 _EXPLAINED = 0.5
 _MIN_PATIENCE_S = 15.0
 _MAX_PATIENCE_S = 1200.0
@@ -49,7 +50,9 @@ def _rates(leaks: list[Leak]) -> tuple[float, float, float]:
 class HostLeaks:
     def __init__(self, present: Present, verdicts: Verdicts) -> None:
         self._present, self._verdicts = present, verdicts
-        self._lives = Lives()
+        self._is_job = present.request.job is not None
+        self._lives = Lives(_MIN_JOB_LIFE_S) if self._is_job else Lives()
+        self._lived_s = 0.0
         self._recent: deque[tuple[float, int, int]] = deque(maxlen=_RECENT_TRIALS)
         """The time of each recent trial, its peak, and what it left behind."""
         self._warm_bytes: deque[int] = deque(maxlen=8)
@@ -60,10 +63,17 @@ class HostLeaks:
             footprint = (event.rss_bytes and event.outcome.footprint) or Footprint()
             left_bytes = 0 if footprint.first else footprint.left_bytes or 0
             self._recent.append((event.time_s, footprint.peak_bytes or 0, left_bytes))
-            if event.rss_bytes and event.source in self._present.alive:
+            if event.rss_bytes and event.source in self._present.alive and not self._is_job:
                 self._lives.add(event.source, event.time_s, event.rss_bytes)
                 if footprint.first:
                     self._warm_bytes.append(event.rss_bytes)
+        elif isinstance(event, Sample) and self._is_job and metrics.RSS in event.values:
+            # Another program's workers time nothing, so their lives are counted in seconds.
+            if event.time_s - self._lived_s >= 0.95:
+                self._lived_s = event.time_s
+                for process in self._present.workers.values():
+                    if rss_bytes := event.values[metrics.RSS].get(process.source):
+                        self._lives.add(process.source, event.time_s, rss_bytes)
         elif isinstance(event, ProcessEnded):
             self._lives.end(event.source)
 
@@ -80,7 +90,7 @@ class HostLeaks:
         if unexplained := self._of_total(sum(cause.rates[0] for cause in causes)):
             causes.append(unexplained)
         for cause in causes:
-            cause.contained_by = self._container_of(cause)
+            cause.contained_by = self._container_of(cause) or cause.contained_by
         loose = [cause for cause in causes if not cause.contained_by]
         forecast = self._forecast([each for each in loose if each.series == TOTAL] or loose)
         return [self._found(cause, None if cause.contained_by else forecast) for cause in causes]
@@ -109,7 +119,8 @@ class HostLeaks:
         rates, pace = _rates(leaks), self._trials_per_s()
         if series == WORKERS:
             lives = ((self._lives.alive.get(process.source), leak) for process, leak in members)
-            pace = sum(life.trials_per_s(leak.since_s) or 0 for life, leak in lives if life)
+            if not self._is_job:
+                pace = sum(life.trials_per_s(leak.since_s) or 0 for life, leak in lives if life)
             numbers = [str(process.number) for process, _ in members if process.number]
             listed = f"Workers {', '.join(numbers[:-1])} and {''.join(numbers[-1:])}"
             who = first.series if len(members) == 1 else listed
@@ -136,18 +147,26 @@ class HostLeaks:
 
     def _of_short_lives(self) -> _Cause | None:
         pooled, pace = self._lives.pooled(), self._trials_per_s()
-        if pooled is None or pace is None:
+        each_s = max(1, self._present.request.interval_s)
+        speed = len(self._present.workers) / each_s if self._is_job else pace
+        if pooled is None or not speed:
             return None
         each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
-        rates = (each[0] * pace, each[1] * pace, each[2] * pace)
-        return _Cause(WORKERS, "Workers", rates, each[0], {"workers_compared": pooled.lives})
+        rates = (each[0] * speed, each[1] * speed, each[2] * speed)
+        cause = _Cause(WORKERS, "Workers", rates, rates[0] / pace if pace else None, {"workers_compared": pooled.lives})
+        cause.contained_by = "The job's own recycling" if self._is_job else None
+        return cause
+
+    def _worker_count(self) -> int:
+        present = self._present
+        return (len(present.workers) if self._is_job else present.limits.workers) or 1
 
     def _sizes(self) -> tuple[float, float, float]:
         """All but the workers; a worker after its first trial; and a candidate's peak."""
         present = self._present
-        others = (each.rss_bytes or 0 for each in present.alive.values() if each.series == OWN)
+        others = (each.rss_bytes or 0 for each in present.alive.values() if each.series in (OWN, MAIN, HELPERS))
         now = [each.rss_bytes or 0 for each in present.workers.values()]
-        warm = statistics.median(self._warm_bytes or now or [0])
+        warm = statistics.median(self._warm_bytes) if self._warm_bytes else min(now, default=0)
         return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)
 
     def _container_of(self, cause: _Cause) -> str | None:
@@ -156,7 +175,7 @@ class HostLeaks:
         if cause.series not in (WORKERS, COMPILERS) or ceiling_bytes is None:
             return None
         others, warm, peak = self._sizes()
-        room = (ceiling_bytes - others) / (limits.workers or 1) - peak
+        room = (ceiling_bytes - others) / self._worker_count() - peak
         if limits.max_rss_bytes and limits.max_rss_bytes < room:
             return f"The {format_size(limits.max_rss_bytes)} cap"
         per_trial = cause.bytes_per_trial
@@ -201,17 +220,26 @@ class HostLeaks:
     def _advise(self, cause: _Cause) -> tuple[str, Remedy | None]:
         if cause.contained_by:
             return f"{cause.contained_by} holds it, so nothing needs doing.", None
+        kind, is_parent = self._present.request.kind, cause.series in (MAIN, HELPERS)
+        parent = "Restarting workers cannot cure their parent. " if is_parent else ""
+        willing = any(each.cooperative for each in self._present.workers.values())
+        if kind == "attached":
+            how = "--restarts N --max-total SIZE" if is_parent else "--max-rss SIZE"
+            return f"{parent}From outside, nothing is safe: `gpumon run {how}` can hold it.", None
+        if kind == "wrapped" and (cause.series != WORKERS or not willing):
+            advice = "Restarting the job frees it, and its finished candidates are not run again."
+            return parent + advice, Remedy(restart_job=True)
         if cause.series == OWN:
             return "Restarting workers cannot cure their parent. Stop the run, and resume it.", None
         if cause.series == TOTAL:
             advice = "No one process explains it. Restarting the workers ends what they started."
             return advice, Remedy(restart=True)
-        wanted, ceiling_bytes = self._present.limits.workers or 1, self._present.ceiling_bytes
+        wanted, ceiling_bytes = self._worker_count(), self._present.ceiling_bytes
         fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
         advice = "A restart frees it" + (" with its worker." if cause.series == COMPILERS else ".")
-        if fit is None:
+        if fit is None or (self._is_job and fit[0] < wanted):
             return advice, Remedy(restart=True, worker=cause.worker)
         count, cap_bytes = fit
         workers = f"{count} workers" if count > 1 else "1 worker"
         advice += f" A cap of {format_size(cap_bytes)} on {workers} fits this machine."
-        return advice, Remedy(True, cause.worker, count, cap_bytes)
+        return advice, Remedy(True, cause.worker, None if self._is_job else count, cap_bytes)

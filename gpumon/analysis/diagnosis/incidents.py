@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gpumon import metrics
 from gpumon.analysis.present import WORKERS, Present, ProcessState
-from gpumon.protocol import Event, Found, Notice, ProcessEnded, Sample, Trial, TrialStarted
+from gpumon.protocol import Event, Found, Notice, ProcessEnded, Sample, StateChanged, Trial, TrialStarted
 from gpumon.records import OOM_KILLER, Candidate, Evidence
 from gpumon.units import GIB, format_duration, format_kernel, format_size
 
@@ -35,6 +35,7 @@ class Incidents:
         self._runaways: Counter[str] = Counter()
         self._passed: dict[str, Found] = {}
         self._children: dict[str, list[ProcessState]] = {}
+        self._continued_s = 0.0
         self._oom_kills = 0
         self._oom_victim: str | None = None
 
@@ -48,6 +49,8 @@ class Incidents:
             self._most_bytes.pop(event.source, None)
         elif isinstance(event, Notice) and event.reason == OOM_KILLER and event.kind == "crash":
             self._oom_victim = f"worker {event.worker}" if event.worker else "the spare worker"
+        elif isinstance(event, StateChanged):
+            self._continued_s = event.time_s
         elif isinstance(event, Sample):
             self._oom_kills = int(
                 event.values.get(metrics.OOM_KILLS, {}).get(metrics.HOST) or self._oom_kills
@@ -72,7 +75,7 @@ class Incidents:
         outcome = trial.outcome
         own_peak = outcome.footprint.peak_bytes if outcome.footprint else None
         peak_bytes = max(own_peak or 0, self._most_bytes.get(trial.source, 0))
-        was_killed = outcome.status == "out_of_memory" and trial.rss_bytes is None
+        was_killed = outcome.status == "out_of_memory" and trial.rss_bytes is None and not self._present.request.job
         if was_killed or peak_bytes >= self._too_much_bytes():
             self._runaways[trial.candidate.kernel] += 1
             how = f"was ended: {outcome.error}" if was_killed else f"took {format_size(peak_bytes)}"
@@ -119,7 +122,9 @@ class Incidents:
             "runaway",
             candidate.kernel,
             f"{_name(candidate)} {how}.{others}",
-            "Rule such configs out with `where`, or set --max-rss so that they end early.",
+            "Take such configs out of the search."
+            if self._present.request.job
+            else "Rule such configs out with `where`, or set --max-rss so that they end early.",
             active,
             evidence,
         )
@@ -127,11 +132,13 @@ class Incidents:
     def _stall(self, busy: list[ProcessState]) -> Found | None:
         present, timeout_s = self._present, self._present.limits.timeout_s
         trying = [(p.doing, p) for p in busy if isinstance(p.doing, TrialStarted)]
-        if not trying:
+        job = present.request.job
+        if not trying or (job and present.state == "paused"):
             return None
+        acts = timeout_s and (job is None or job.restarts)
         # Others may only be waiting for the device, so the one that began first is named.
         doing, worker = min(trying, key=lambda pair: pair[0].time_s)
-        waited_s = present.time_s - doing.time_s
+        waited_s = present.time_s - max(doing.time_s, self._continued_s if job else 0)
         usual_s = statistics.median(self._durations_s) if self._durations_s else None
         least_s = min(
             _FIRST_STALL_S if usual_s is None else _MIN_STALL_S, (timeout_s or math.inf) / 2
@@ -157,9 +164,9 @@ class Incidents:
             WORKERS,
             f"{worker.series} (PID {worker.pid}) has been on {_name(doing.candidate)} for "
             f"{format_duration(round(waited_s))}{usually}. {what} is {state}.",
-            f"The timeout ends it after {format_duration(timeout_s)}, and the sweep goes on."
-            if timeout_s
-            else "Set --timeout, so that it costs only this candidate.",
+            f"The timeout ends it after {format_duration(timeout_s or 0)}, and tuning goes on."
+            if acts
+            else f"With --timeout{' and --restarts' if job else ''}, it would cost only itself.",
             evidence=evidence,
         )
 
@@ -171,7 +178,7 @@ class Incidents:
         who = f"{what} in this cgroup or machine, though no worker"
         if self._oom_victim:
             who = f"{what}, among them {self._oom_victim}" if count > 1 else self._oom_victim
-        guard_is_on = self._present.limits.guard
+        guard_is_on = self._present.limits.guard or self._present.request.job
         return Found(
             self._present.time_s,
             "oom_kill",

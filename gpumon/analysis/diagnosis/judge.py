@@ -5,6 +5,8 @@ from collections.abc import Callable
 from gpumon.analysis.diagnosis.gpu_findings import GpuFindings
 from gpumon.analysis.diagnosis.host_leaks import HostLeaks
 from gpumon.analysis.diagnosis.incidents import Incidents
+import msgspec
+from gpumon.analysis.diagnosis.job_findings import JobFindings
 from gpumon.analysis.diagnosis.verdicts import Verdicts
 from gpumon.analysis.present import Present
 from gpumon.protocol import Event, Found, Judged
@@ -12,7 +14,7 @@ from gpumon.records import FindingKind, Request
 
 KINDS: tuple[FindingKind, ...] = (
     *("leak", "runaway", "stall", "oom_kill"),
-    *("allocator_gap", "fragmentation", "throttled"),
+    *("allocator_gap", "fragmentation", "throttled", "host_bound", "non_finite_loss"),
 )
 
 
@@ -20,18 +22,19 @@ class Judge:
     """``command_of`` gives the command line of a live PID, for a finding that names one."""
 
     def __init__(self, request: Request, command_of: Callable[[int], str] = lambda _: "") -> None:
-        self._present = present = Present(request)
+        self.present = present = Present(request)
         self._verdicts = Verdicts(present)
         self._parts = (
             HostLeaks(present, self._verdicts),
             GpuFindings(present, self._verdicts),
             Incidents(present, command_of),
+            JobFindings(present, command_of),
         )
 
     def apply(self, event: Event) -> None:
         for part in self._parts:  # first, while a process that ends is still known
             part.apply(event)
-        self._present.apply(event)
+        self.present.apply(event)
         self._verdicts.apply(event)
 
     def news(self) -> Judged | None:
@@ -39,4 +42,7 @@ class Judge:
 
     def findings(self) -> list[Found]:
         """Those that hold now, and incidents that came and went since the last call."""
-        return [found for part in self._parts for found in part.findings()]
+        findings = [found for part in self._parts for found in part.findings()]
+        if self.present.request.kind == "attached":  # no remedy is safe from outside
+            return [msgspec.structs.replace(found, remedy=None) for found in findings]
+        return findings

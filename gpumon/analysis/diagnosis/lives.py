@@ -48,9 +48,9 @@ class Life:
         span_s = points[-1][1] - points[0][1] if points else 0
         return (points[-1][0] - points[0][0]) / span_s if span_s > 0 else None
 
-    def ending(self) -> "_Ended | None":
+    def ending(self, least: int) -> "_Ended | None":
         points = self._points
-        if len(points) < _MIN_TRIALS:
+        if len(points) < least:
             return None
         middle = len(points) // 2
         late = points[middle:]
@@ -76,7 +76,8 @@ class Pooled:
 
 
 class Lives:
-    def __init__(self) -> None:
+    def __init__(self, min_trials: int = _MIN_TRIALS) -> None:
+        self._min_trials = min_trials
         self.alive: dict[str, Life] = {}
         self._ended: deque[_Ended] = deque(maxlen=_KEPT_LIVES)
         self._pooled: Pooled | None = None
@@ -86,7 +87,7 @@ class Lives:
 
     def end(self, source: str) -> None:
         life = self.alive.pop(source, None)
-        if life and (ended := life.ending()):
+        if life and (ended := life.ending(self._min_trials)):
             self._ended.append(ended)
             self._pooled = self._pool()
 

@@ -1,0 +1,270 @@
+"""A job that gpumon only watches. It is not touched unless the user says so."""
+
+import contextlib
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+
+from gpumon.analysis import wording
+from gpumon.analysis.present import ceiling_of
+from gpumon.backend import control, policy
+from gpumon.backend.gpu_watch import GpuWatch, Holder
+from gpumon.backend.job.hands import Hands
+from gpumon.backend.job.ledger import Author, Ledger
+from gpumon.backend.job.monitor import JobMonitor
+from gpumon.backend.pressure import Pressure
+from gpumon.backend.stage import Stage
+from gpumon.errors import InputError
+from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.follow import LogFollower
+from gpumon.protocol import (
+    Command,
+    Continue,
+    LimitsChanged,
+    Pause,
+    Planned,
+    Reply,
+    RestartWorkers,
+    SetLimits,
+    Stop,
+)
+from gpumon.records import State
+from gpumon.sensors import memory, processes
+from gpumon.sensors.tree import Member
+from gpumon.units import format_size
+
+_KILL_AFTER_S = 10.0
+_STRAGGLERS_S = 2.0
+_BUSY_LOOK_S = 0.05
+_MAX_LAST_READS = 1024
+
+
+class Attached:
+    def __init__(self, stage: Stage, replay: Path | None = None) -> None:
+        assert stage.folder.meta.request.job
+        self._stage, self._recorder, self._job = stage, stage.recorder, stage.folder.meta.request.job
+        self._limits = stage.folder.meta.request.limits
+        pid = self._job.pid
+        self.monitor = JobMonitor(stage.recorder, memory.HostMemory(pid=pid) if pid else memory.host())
+        environment = _environment_of(pid) if pid else os.environ
+        self.gpus = GpuWatch(stage.recorder, stage.children, self.monitor, stage.board, environment)
+        self._hands = Hands(self.monitor.tree, stage.children)
+        self._ledger = Ledger(stage.recorder, replay)
+        self._pressure = Pressure(stage.board)
+        self._root: Member | None = None
+        self._logger = Author("", 0)
+        """Whom the lines of a log are put down to."""
+        self._followers: list[LogFollower] = []
+        self._root_ended_s: float | None = None
+        self._kill_at_s: float | None = None
+        self._paused_s = 0.0
+        self._is_stopping = self._is_over_limit = False
+
+    @property
+    def done(self) -> int:
+        return self._ledger.done
+
+    def begin(self) -> None:
+        job, pid = self._job, self._job.pid or 0
+        if not self._take_root(pid, job.start_ticks or 0):
+            raise InputError(f"Process {pid} has ended.")
+        self._plan(f"PID {pid}")
+        for path in job.logs:
+            self._follow(Path(path))
+        for stream in () if job.logs else ("1", "2"):
+            with contextlib.suppress(InputError):  # a terminal or a pipe, which cannot be shared
+                self._follow(_file_behind(Path(f"/proc/{pid}/fd/{stream}")))
+        if not self._followers:
+            message = "The job's output goes to no file, so there are no timings. Name one with --log."
+            self._recorder.notice("log", message)
+
+    def step(self) -> float:
+        self._mind_total()
+        if self._kill_at_s is not None and time.monotonic() > self._kill_at_s:
+            self._hands.kill(self._hands.everyone())
+        if any(follower.is_behind for follower in self._followers):
+            return 0
+        if self._is_root_gone():
+            self._mind_end()
+        if self._root_ended_s is not None or self._kill_at_s is not None:
+            return _BUSY_LOOK_S
+        limit_bytes = self._acting_limit_bytes()
+        return policy.next_look_s((limit_bytes or math.inf) - self.monitor.total_bytes, _BUSY_LOOK_S)
+
+    def look(self) -> None:
+        for follower in self._followers:
+            self._add_logged(follower.read())
+
+    def reap(self) -> None:
+        """The job is not the backend's child."""
+
+    def holders(self) -> Sequence[Holder]:
+        return []
+
+    def forgive(self, seconds: float) -> None:
+        for opened in self._ledger.open.values():
+            opened.began_s += seconds
+
+    def obey(self, command: Command) -> Reply:
+        if isinstance(command, Pause):
+            self._pause(None)
+            return Reply(True, "Paused: every process of the job is stopped.")
+        if isinstance(command, Continue):
+            self._continue()
+            return Reply(True, "Running.")
+        if isinstance(command, Stop):
+            return self._stop(command)
+        if isinstance(command, SetLimits):
+            return self._set_limits(command)
+        if isinstance(command, RestartWorkers):
+            return self._end_worker(command)
+        return Reply(False, wording.ONLY_WRAPPED)
+
+    async def close(self) -> None:
+        self._hands.release()
+
+    def _plan(self, where: str) -> None:
+        job, now_s = self._job, self._recorder.now()
+        self._recorder.record(
+            Planned(now_s, job.name, job.command, "job", where, "measured", [], 0, False, {})
+        )
+        self._recorder.record(LimitsChanged(now_s, self._limits))
+
+    def _take_root(self, pid: int, start_ticks: int) -> bool:
+        self._root, self._root_ended_s = self.monitor.tree.add_root(pid, start_ticks), None
+        self._logger = Author(self.monitor.name(pid) if self._root else "", pid)
+        return self._root is not None
+
+    def _is_root_gone(self) -> bool:
+        return self._root is None or self.monitor.tree.members.get(self._root.pid) is not self._root
+
+    def _follow(self, path: Path) -> None:
+        follower = LogFollower(path)
+        entries = follower.read()
+        if follower.identity is None or all(follower.identity != f.identity for f in self._followers):
+            self._followers.append(follower)
+            self._recorder.notice("log", f"Reading {path}.")
+            self._add_logged(entries)
+        else:
+            follower.close()
+
+    def _add_logged(self, entries: list[LoggedTrial | LoggedStep]) -> None:
+        for entry in entries:
+            self._ledger.add_logged(self._logger, entry)
+
+    def _mind_end(self) -> None:
+        now_s, left = time.monotonic(), self._hands.everyone()
+        self._root_ended_s = self._root_ended_s or now_s
+        if not left or (now_s - self._root_ended_s > _STRAGGLERS_S and not self._is_stopping):
+            self.monitor.orphans.note_end("The job ended", left, are_ended=False)
+            self._finish("stopped" if self._is_stopping else "finished", None)
+
+    def _finish(self, state: State, reason: str | None) -> None:
+        for follower in self._followers:
+            for _ in range(_MAX_LAST_READS):
+                self._add_logged(follower.read())
+                if not follower.is_behind:
+                    break
+            self._add_logged(follower.close())
+        self._followers.clear()
+        self._stage.end(state, reason)
+
+    def _acting_limit_bytes(self) -> float | None:
+        """The total at which gpumon is to do more than tell."""
+        return self._limits.max_total_bytes if self._job.on_limit != "alert" else None
+
+    def _mind_total(self) -> None:
+        monitor, limit_bytes = self.monitor, self._acting_limit_bytes()
+        if limit_bytes:
+            headroom_bytes = limit_bytes - monitor.total_bytes
+            if time.monotonic() - monitor.read_at_s >= policy.next_look_s(headroom_bytes, _BUSY_LOOK_S):
+                monitor.read_total()
+        self._pressure.mind(monitor, self._limits.max_total_bytes, self._pressure_advice())
+        was_over = self._is_over_limit
+        self._is_over_limit = limit_bytes is not None and monitor.total_bytes >= limit_bytes
+        if self._is_over_limit and not was_over:
+            self._at_limit(f"passed its limit of {format_size(limit_bytes)}")
+
+    def _ceiling_bytes(self) -> int | None:
+        room, total_bytes = self.monitor.room, self.monitor.total_bytes
+        return ceiling_of(total_bytes, room.available_bytes, room.limit_bytes)
+
+    def _pressure_advice(self) -> str:
+        acts = {"pause": "pauses", "stop": "stops"}.get(self._job.on_limit)
+        if acts and self._limits.max_total_bytes:
+            return f"gpumon {acts} the job at the limit."
+        return "gpumon only watches this job. Under `gpumon run --restarts N` it could rescue it."
+
+    def _at_limit(self, why: str) -> None:
+        if self._job.on_limit == "pause":
+            self._pause(f"The job {why}.")
+        else:
+            self._recorder.notice("kill", f"Stopping the job: it {why}.", why)
+            self._stop(Stop(end_job=True))
+
+    def _pause(self, reason: str | None) -> None:
+        self._hands.pause()
+        if self._stage.present.state != "paused":
+            self._paused_s = time.monotonic()
+            self._stage.set_state("paused", reason)
+
+    def _continue(self) -> None:
+        self._hands.release()
+        if self._stage.present.state == "paused":
+            self.forgive(time.monotonic() - self._paused_s)
+            self._stage.set_state("running", None)
+
+    def _stop(self, command: Stop) -> Reply:
+        if not command.end_job:
+            self._finish("stopped", "gpumon detached, and the job was left as it was.")
+            return Reply(True, "Detached. The job goes on.")
+        self._is_stopping, self._kill_at_s = True, time.monotonic() + _KILL_AFTER_S
+        self._hands.ask_to_end(self._hands.everyone())
+        self._continue()
+        return Reply(True, "Stopping the job.")
+
+    def _limits_problem(self, command: SetLimits) -> str | None:
+        others = msgspec.structs.replace(command, max_total_bytes=msgspec.UNSET)
+        return None if others == SetLimits() else f"Only --max-total applies. {wording.ONLY_WRAPPED}"
+
+    def _set_limits(self, command: SetLimits) -> Reply:
+        before, limits = self._limits, command.applied_to(self._limits)
+        if problem := self._limits_problem(command) or policy.limits_problem(limits, policy.Usage()):
+            return Reply(False, problem)
+        self._limits, self._is_over_limit = limits, False
+        self._recorder.record(LimitsChanged(self._recorder.now(), limits))
+        return control.announce_limits(self._recorder, before, limits)
+
+    def _end_worker(self, command: RestartWorkers) -> Reply:
+        number, workers = command.worker, self.monitor.workers
+        if number is None:
+            return Reply(False, f"Killing a pool's workers is no restart. {wording.ONLY_WRAPPED}")
+        if number not in workers:
+            return control.no_such_worker(number, workers)
+        if not command.force:
+            warning = wording.END_WORKER_WARNINGS[self.monitor.pool_of(workers[number])]
+            return Reply(False, f"{warning} To end it anyway, add --force.")
+        freed_bytes = workers[number].rss_bytes
+        self._hands.kill([workers[number]])
+        message = f"Worker {number} was killed on request. Freed {format_size(freed_bytes)}."
+        self._recorder.notice("kill", message, "on request", number, freed_bytes)
+        return Reply(True, f"Ended worker {number}.")
+
+
+def _environment_of(pid: int) -> Mapping[str, str]:
+    entries = (os.fsdecode(entry).partition("=") for entry in processes.read_environment(pid))
+    return {name: value for name, _, value in entries if "VISIBLE" in name or "ORDER" in name}
+
+
+def _file_behind(link: Path) -> Path:
+    """By its own name, which outlives the job and follows a rotation, where we can see that."""
+    with contextlib.suppress(OSError):
+        if (named := link.readlink()).samefile(link):
+            return named
+    if not os.access(link, os.R_OK):
+        raise InputError(f"{link} cannot be read.")
+    return link

@@ -1,0 +1,146 @@
+"""A job's candidates and steps, from its probes and its logs, and what a restart may replay."""
+
+import contextlib
+import itertools
+import shutil
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpumon.backend.job.messages import End, Start
+from gpumon.backend.recorder import Recorder
+from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
+from gpumon.protocol import Step, Trial, TrialStarted
+from gpumon.records import Candidate, Outcome, Status, Timing
+
+_FREE_KERNEL_RUNS = 100
+_MAX_KERNELS = 10_000
+
+
+@dataclass(frozen=True)
+class Author:
+    """The process that a trial belongs to."""
+
+    source: str
+    pid: int
+    worker: int | None = None
+    rss_bytes: int | None = None
+    gpu: str | None = None
+    throttled: str | None = None
+
+
+@dataclass
+class Open:
+    candidate: Candidate
+    key: str | None
+    source: str
+    began_s: float
+    """On the monotonic clock."""
+
+
+class Ledger:
+    def __init__(self, recorder: Recorder, replay: Path | None = None) -> None:
+        self._recorder, self._replay = recorder, replay
+        self._answers = replay.with_suffix(".new").open("w+b") if replay else None
+        self._ids = itertools.count()
+        self.done = 0
+        self.open: dict[tuple[int, int], Open] = {}
+        """By PID and the probe's own id."""
+        self._fatal: dict[int, str] = {}
+        self._strikes: Counter[str] = Counter()
+        self._kernel_runs: dict[str, tuple[int, float]] = {}
+
+    def start(self, author: Author, start: Start) -> None:
+        candidate = Candidate(next(self._ids), start.kernel, start.shape, start.config)
+        self.open[author.pid, start.id] = Open(candidate, start.key, author.source, time.monotonic())
+        self._fatal.pop(author.pid, None)
+        started = TrialStarted(self._recorder.now(), candidate, author.source, author.rss_bytes)
+        self._recorder.record(started)
+
+    def end(self, author: Author, end: End) -> None:
+        if (opened := self.open.pop((author.pid, end.id), None)) is None:
+            return
+        time_ms = end.time_ms if end.status == "ok" else None
+        outcome = Outcome(end.status, time_ms, end.spread_ms, compile_ms=end.compile_ms, error=end.error)
+        self._record(author, opened.candidate, outcome, end.timing)
+        if opened.key and end.fatal:
+            self._fatal[author.pid] = opened.key
+        elif opened.key and end.result is not msgspec.UNSET:
+            self._keep(key=opened.key, result=end.result)
+
+    def blame(self, place: tuple[int, int], status: Status, error: str, **more: Any) -> None:
+        """It killed or hung its process, and is never run again."""
+        opened = self.open.pop(place)
+        outcome = Outcome(status, error=error, **more)
+        self._record(Author(opened.source, place[0]), opened.candidate, outcome, "measured")
+        if opened.key:
+            self._keep(key=opened.key, skip=True)
+
+    def suspect(self, place: tuple[int, int], status: Status, error: str, **more: Any) -> None:
+        """It may only have been there. It is blamed if that happens twice."""
+        key = self.open[place].key or ""
+        self._strikes[key] += 1
+        if key and self._strikes[key] > 1:
+            self.blame(place, status, error, **more)
+        else:
+            del self.open[place]
+
+    def skip_fatal(self) -> None:
+        """The job died, and the last word of these candidates was an exception."""
+        while self._fatal:
+            self._keep(key=self._fatal.popitem()[1], skip=True)
+
+    def write_replay(self) -> None:
+        """For the next start. Until then answers are kept apart, so a job never reads its own."""
+        if self._replay and self._answers:
+            with contextlib.suppress(OSError), self._replay.open("wb") as file:
+                self._answers.seek(0)
+                shutil.copyfileobj(self._answers, file)
+
+    def add_logged(self, author: Author, entry: LoggedTrial | LoggedStep) -> None:
+        if isinstance(entry, LoggedStep):
+            is_finite = entry.loss is None or math.isfinite(entry.loss)
+            fields = {name: getattr(entry, name) for name in entry.__dataclass_fields__}
+            fields["loss"] = entry.loss if is_finite else None
+            self._recorder.record(Step(self._recorder.now(), **fields, non_finite=not is_finite))
+        elif entry.is_candidate or self._is_worth_a_row(entry.kernel):
+            candidate = Candidate(next(self._ids), entry.kernel, entry.shape, entry.config)
+            outcome = Outcome(entry.status, entry.time_ms, error=entry.error)
+            self._record(author, candidate, outcome, "measured")
+
+    def _is_worth_a_row(self, kernel: str) -> bool:
+        """A training loop runs the same kernels millions of times."""
+        if len(self._kernel_runs) >= _MAX_KERNELS:
+            del self._kernel_runs[next(iter(self._kernel_runs))]
+        count, last_s = self._kernel_runs.get(kernel, (0, 0.0))
+        if count >= _FREE_KERNEL_RUNS and time.monotonic() - last_s < count / 10:
+            return False
+        self._kernel_runs[kernel] = count + 1, time.monotonic()
+        return True
+
+    def _keep(self, **answer: Any) -> None:
+        if self._answers:
+            with contextlib.suppress(OSError):  # on a full disk, a restart only repeats more
+                self._answers.write(msgspec.json.encode(answer) + b"\n")
+
+    def _record(self, author: Author, candidate: Candidate, outcome: Outcome, timing: Timing) -> None:
+        self.done += 1
+        self._recorder.record(
+            Trial(
+                time_s=self._recorder.now(),
+                candidate=candidate,
+                outcome=outcome,
+                timing=timing,
+                source=author.source,
+                pid=author.pid,
+                worker=author.worker,
+                gpu=author.gpu,
+                rss_bytes=author.rss_bytes,
+                throttled=author.throttled if outcome.time_ms else None,
+            )
+        )

@@ -1,0 +1,109 @@
+"""The monitor of another program's tree, in which roles are guessed and workers are numbered."""
+
+import itertools
+import os
+
+import msgspec
+
+from gpumon.backend.monitor import Monitor
+from gpumon.backend.orphans import Orphans, is_adopted
+from gpumon.backend.recorder import Recorder
+from gpumon.protocol import Found, ProcessEnded, WorkerChanged
+from gpumon.records import MAX_WORKERS, PoolKind, Role
+from gpumon.sensors import processes, roles
+from gpumon.sensors.memory import HostMemory
+from gpumon.sensors.tree import Member
+
+
+class JobMonitor(Monitor):
+    def __init__(self, recorder: Recorder, host: HostMemory) -> None:
+        super().__init__(recorder, host, 0)
+        self.tree.ignored = {os.getpid(), os.getppid()}  # a job may attach gpumon to itself
+        self.orphans = Orphans()
+        self.workers: dict[int, Member] = {}
+        self._parts: dict[Member, tuple[roles.Part, int, str]] = {}
+        """Its part, the program that this was told from, and whom its children belong to."""
+        self._ghosts: dict[int, str] = {}
+
+    def name(self, pid: int, is_worker: bool = False) -> str:
+        """The source of a process that has spoken, even if it ended before it was seen."""
+        if member := self.tree.members.get(pid):
+            return self._source_of(member)
+        if pid not in self._ghosts:
+            role: Role = "worker" if is_worker else "main"
+            self._ghosts[pid] = self._record_start(pid, role, "worker" if is_worker else "python")
+        return self._ghosts[pid]
+
+    def let_go(self, pid: int) -> None:
+        if source := self._ghosts.pop(pid, None):
+            self._recorder.record(ProcessEnded(self._recorder.now(), source))
+
+    def number_of(self, pid: int) -> int | None:
+        return next((number for number, each in self.workers.items() if each.pid == pid), None)
+
+    def pool_of(self, member: Member) -> PoolKind:
+        return self._parts[member][0].pool or "other"
+
+    def enlist(self, pid: int, pool: PoolKind) -> None:
+        """A process says that it is a pool's worker, and can be asked to retire."""
+        if member := self.tree.members.get(pid):
+            self.sweep_the_dead()
+            source = self._source_of(member)
+            self._parts[member] = (roles.Part("worker", "worker", pool, True), _program(member), source)
+            self._seat(member, source, pool, cooperative=True)
+
+    def sweep_the_dead(self) -> None:
+        """So that a successor takes its predecessor's number."""
+        for member in list(self.workers.values()):
+            if member.read_memory() is None and member in self._sources:
+                self._forget(member, self._sources.pop(member))
+                if self.tree.members.get(member.pid) is member:
+                    self.tree.remove(member)
+
+    def orphan_findings(self) -> list[Found]:
+        members = self.tree.members.values()
+        lasting = self.orphans.lasting(each for each in members if each.branch and is_adopted(each))
+        return self.orphans.findings(lasting, "If the job does not need it, end it.")
+
+    def close(self) -> None:
+        for pid in list(self._ghosts):
+            self.let_go(pid)
+        super().close()
+
+    def _is_over(self, member: Member) -> bool:
+        """A process that has run another program since is told of as a new one."""
+        _, program, _ = self._parts[member]
+        return super()._is_over(member) or program != _program(member)
+
+    def _introduce(self, member: Member) -> str:
+        parent = self.tree.members.get(member.first_parent_pid) if member.branch else None
+        if parent:
+            self._source_of(parent)
+        parent_part, _, owner = self._parts[parent] if parent else (None, None, None)
+        if member.branch and parent is None:
+            parent_part = roles.Part("main", "", is_python=True)
+        arguments, executable = processes.read_arguments(member.pid), processes.read_executable(member.pid)
+        part = roles.classify(member.process, arguments, executable, parent_part)
+        source = self._record_start(member.pid, part.role, part.name, owner)
+        is_head = part.role in ("main", "worker") or owner is None
+        self._parts[member] = (part, _program(member), source if is_head else owner or source)
+        if part.pool:
+            self._seat(member, source, part.pool, cooperative=False)
+        return source
+
+    def _seat(self, member: Member, source: str, pool: PoolKind, cooperative: bool) -> None:
+        free = (number for number in itertools.count(1) if number not in self.workers)
+        number = self.number_of(member.pid) or next(free)
+        if number <= MAX_WORKERS:
+            self.workers[number] = member
+            now_s = self._recorder.now()
+            self._recorder.record(WorkerChanged(now_s, source, "ready", number, None, pool, cooperative))
+
+    def _forget(self, member: Member, source: str) -> None:
+        del self._parts[member]
+        self.workers = {n: each for n, each in self.workers.items() if each is not member}
+        super()._forget(member, source)
+
+
+def _program(member: Member) -> int:
+    return member.process.code_address

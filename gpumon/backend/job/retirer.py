@@ -1,0 +1,100 @@
+"""Asking a wrapped job's pool workers to retire. They do so themselves, between two tasks."""
+
+import contextlib
+import time
+
+import msgspec
+
+from gpumon.backend import control, guard, policy
+from gpumon.backend.caps import reserved_bytes
+from gpumon.backend.gpu_watch import GpuWatch
+from gpumon.backend.job.messages import Retired
+from gpumon.backend.job.monitor import JobMonitor
+from gpumon.backend.job.probes import Probe, Probes
+from gpumon.backend.stage import Stage
+from gpumon.protocol import Reply, RestartWorkers
+from gpumon.records import CONTROL_FILE, Limits
+from gpumon.units import format_size
+
+_WORTH_A_RESTART = 0.05
+
+
+class Retirer:
+    def __init__(self, stage: Stage, monitor: JobMonitor, gpus: GpuWatch, probes: Probes) -> None:
+        self._recorder, self._monitor, self._gpus, self._probes = stage.recorder, monitor, gpus, probes
+        self._path = stage.children.scratch / CONTROL_FILE
+        self._limits = Limits()
+        self._asked: dict[int, tuple[float, str]] = {}
+        """By PID: when, and why."""
+        self._all_before_s: float | None = None
+
+    def publish(self, limits: Limits) -> None:
+        self._limits = limits
+        self._asked = {pid: each for pid, each in self._asked.items() if pid in self._monitor.tree.members}
+        orders = {
+            "max_rss_bytes": limits.max_rss_bytes,
+            "max_tasks": limits.max_tasks,
+            "retire": {pid: asked_s for pid, (asked_s, _) in self._asked.items()},
+            "retire_all_before": self._all_before_s,
+        }
+        with contextlib.suppress(OSError):
+            self._path.with_suffix(".new").write_bytes(msgspec.json.encode(orders))
+            self._path.with_suffix(".new").replace(self._path)
+
+    def restart(self, command: RestartWorkers) -> Reply | None:
+        """None if the worker in question cannot be asked."""
+        workers, willing = self._monitor.workers, {probe.pid for probe in self._willing()}
+        when = "a job's workers retire only between tasks" if command.now else "between tasks"
+        if command.worker is None:
+            if workers and not willing:
+                return Reply(False, "This job's workers are in no pool that gpumon can restart.")
+            self._all_before_s = time.monotonic()
+            self.publish(self._limits)
+            return Reply(True, f"Restarting every worker: {when}.")
+        if command.worker not in workers:
+            return control.no_such_worker(command.worker, workers)
+        if workers[command.worker].pid not in willing:
+            return None
+        self._ask(workers[command.worker].pid, "on request")
+        return Reply(True, f"Restarting worker {command.worker}: {when}.")
+
+    def mind(self, limits: Limits) -> None:
+        """What a worker cannot see for itself: the driver's figure, and the job's total."""
+        total_bytes = limits.max_total_bytes if limits.guard else None
+        if not total_bytes and not limits.max_gpu_memory:
+            return
+        swelling: dict[int, int] = {}
+        for probe in self._willing():
+            member = self._monitor.tree.members.get(probe.pid)
+            if member is None or not member.rss_bytes:
+                continue
+            probe.first_rss_bytes = probe.first_rss_bytes or member.rss_bytes
+            swelling[probe.pid] = member.rss_bytes - probe.first_rss_bytes
+            gpu = self._gpus.only_gpu_of(probe)
+            gpu_bytes = self._gpus.held_by([probe.pid]) or reserved_bytes(probe)
+            usage = policy.Usage(None, gpu_bytes, gpu and gpu.total_bytes)
+            if probe.pid not in self._asked and (ending := policy.over_cap(limits, usage)):
+                self._ask(probe.pid, ending.reason)
+        relief_bytes = sum(size for pid, size in swelling.items() if pid in self._asked)
+        if total_bytes and self._monitor.total_bytes - relief_bytes >= guard.RELIEVE * total_bytes:
+            unasked = {pid: size for pid, size in swelling.items() if pid not in self._asked}
+            pid = max(unasked, key=unasked.__getitem__, default=None)
+            if pid and unasked[pid] * len(swelling) >= _WORTH_A_RESTART * total_bytes:
+                self._ask(pid, f"the job neared its limit of {format_size(total_bytes)}")
+
+    def note_retired(self, retired: Retired, limits: Limits) -> None:
+        reason = {
+            "max_rss": f"over the {format_size(limits.max_rss_bytes)} cap",
+            "max_tasks": f"reached max tasks ({limits.max_tasks or 0:,})",
+        }.get(retired.reason) or self._asked.get(retired.pid, (0, "on request"))[1]
+        number = self._monitor.number_of(retired.pid)
+        freed = f" Freed {format_size(retired.rss_bytes)}." if retired.rss_bytes else ""
+        message = f"{f'Worker {number}' if number else 'A worker'} restarted: {reason}.{freed}"
+        self._recorder.notice("restart", message, reason, number, retired.rss_bytes)
+
+    def _willing(self) -> list[Probe]:
+        return [probe for probe in self._probes.connected if probe.is_worker]
+
+    def _ask(self, pid: int, why: str) -> None:
+        self._asked[pid] = time.monotonic(), why
+        self.publish(self._limits)

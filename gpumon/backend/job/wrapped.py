@@ -1,0 +1,300 @@
+"""A job under `gpumon run`: probes report from inside it, and it can be started again.
+
+The job is the supervisor's child, not the backend's, so it goes on if the backend dies. The
+supervisor says when it starts and ends, and starts it again if a ``JobEnded`` event says so.
+"""
+
+import math
+import os
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpumon.backend import guard, policy
+from gpumon.backend.gpu_watch import Holder
+from gpumon.backend.job import messages
+from gpumon.backend.job.attached import Attached
+from gpumon.backend.job.ledger import Author
+from gpumon.backend.job.output import JobOutput
+from gpumon.backend.job.probes import Probe, Probes
+from gpumon.backend.job.retirer import Retirer
+from gpumon.backend.messages import Allocators
+from gpumon.backend.stage import Stage
+from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
+from gpumon.protocol import (
+    Command,
+    Found,
+    JobEnded,
+    JobExited,
+    JobStarted,
+    Reply,
+    RestartJob,
+    RestartWorkers,
+    SetLimits,
+)
+from gpumon.records import PROBE_SOCKET, REPLAY_FILE
+from gpumon.sensors import processes
+from gpumon.units import format_duration
+
+_HELLO_PATIENCE_S = 10.0
+_VERDICT_PATIENCE_S = 1.0
+_TERM_PATIENCE_S = 3.0
+_PROBE = "Probe"
+_FROM_LOGS = "Timings come from the job's output instead, and nothing can be replayed."
+
+
+@dataclass(frozen=True)
+class Handover:
+    """What the supervisor passes to the backend."""
+
+    supervisor_pid: int
+    probe_socket: int
+    outputs: list[int]
+
+
+class Wrapped(Attached):
+    def __init__(self, stage: Stage, handover: Handover) -> None:
+        super().__init__(stage, stage.children.scratch / REPLAY_FILE)
+        self._handover = handover
+        self._restarts_left = self._job.restarts
+        self._restart: tuple[str, bool] | None = None
+        """Why the job is being ended to start again, and whether the user asked for that."""
+        self._started_s: float | None = None
+        self._has_hello = False
+        self._hooked: set[str] = set()
+        self._gone_s: dict[int, float] = {}
+        self._replayed = self._dropped = self._freed_bytes = 0
+        self._warned: set[str] = set()
+
+    def begin(self) -> None:
+        self._plan("wrapped")
+        self._probes = Probes(self._handover.probe_socket, self._on_message)
+        self._output = JobOutput(self._handover.outputs, self._add_logged, self._stage.step_soon)
+        self._retirer = Retirer(self._stage, self.monitor, self.gpus, self._probes)
+        self._retirer.publish(self._limits)
+
+    def step(self) -> float:
+        delay_s = super().step()
+        timeout_s = self._limits.timeout_s if self._job.restarts else None
+        busy = self._output.is_waiting or self._gone_s
+        return min(delay_s, 0.1 if busy else max(0.05, (timeout_s or math.inf) / 20))
+
+    def look(self) -> None:
+        now_s = time.monotonic()
+        self._output.record(self._recorder, self._logger.source)
+        self._mind_fallen(now_s)
+        self._mind_timeout(now_s)
+        self._retirer.mind(self._limits)
+        if self._started_s is not None and now_s - self._started_s > _HELLO_PATIENCE_S:
+            self._mind_hello()
+        self._report_counts(now=False)
+
+    def holders(self) -> Sequence[Holder]:
+        return [probe for probe in self._probes.connected if probe.allocators]
+
+    def obey(self, command: Command) -> Reply:
+        if isinstance(command, JobStarted):
+            self._started_s, self._is_over_limit = time.monotonic(), False
+            self._take_root(command.pid, command.start_ticks)
+            self._logger = Author(self.monitor.name(command.pid), command.pid)
+            return Reply(True, "")
+        if isinstance(command, JobExited):
+            self._on_exit(command)
+            return Reply(True, "")
+        if isinstance(command, RestartJob):
+            if not self._has_supervisor():
+                return Reply(False, "The `gpumon run` that started this job is gone.")
+            self._end_for_restart("on request", asked=True)
+            return Reply(True, "Restarting the job. Finished candidates will not be run again.")
+        if isinstance(command, RestartWorkers) and not command.force:
+            if reply := self._retirer.restart(command):
+                return reply
+        reply = super().obey(command)
+        if isinstance(command, SetLimits) and reply.ok:
+            self._retirer.publish(self._limits)
+            if isinstance(command.workers, int):
+                return Reply(True, f"{reply.message} The count applies from the next restart-job.")
+        return reply
+
+    def _has_supervisor(self) -> bool:
+        return os.getppid() == self._handover.supervisor_pid
+
+    def _limits_problem(self, command: SetLimits) -> str | None:
+        return None
+
+    def _add_logged(self, entries: list[LoggedTrial | LoggedStep]) -> None:
+        if entries:
+            self._probes.drain()  # a tuner is hooked before it prints, but we may hear of it later
+        super()._add_logged(
+            [e for e in entries if isinstance(e, LoggedStep) or e.tuner not in self._hooked or not e.is_candidate]
+        )
+
+    def _author(self, probe: Probe) -> Author:
+        member = self.monitor.tree.members.get(probe.pid)
+        probe.source = self.monitor.name(probe.pid, probe.is_worker)
+        gpu = self.gpus.only_gpu_of(probe)
+        return Author(
+            probe.source,
+            probe.pid,
+            self.monitor.number_of(probe.pid),
+            member.read_memory() if member else None,
+            gpu and gpu.uuid,
+            self.gpus.throttled(gpu, self._recorder.now()),
+        )
+
+    def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
+        if isinstance(message, messages.Start):
+            self._ledger.start(self._author(probe), message)
+        elif isinstance(message, messages.End):
+            self._ledger.end(self._author(probe), message)
+        elif isinstance(message, messages.Hello):
+            self._has_hello = True
+            self._stage.board.withdraw("sensor", _PROBE)
+            self._adopt(probe.pid)
+        elif isinstance(message, messages.Hooked):
+            self._on_hooked(message)
+        elif isinstance(message, Allocators):
+            probe.allocators, probe.source = message.devices, self.monitor.name(probe.pid)
+        elif isinstance(message, messages.Worker):
+            probe.is_worker = True
+            self.monitor.enlist(probe.pid, message.pool)
+        elif isinstance(message, messages.Retired):
+            self._retirer.note_retired(message, self._limits)
+        elif isinstance(message, messages.Warned) and message.kind not in self._warned:
+            self._warned.add(message.kind)
+            self._stage.board.post(Found(0, "unsafe_start", message.kind, message.message))
+        elif isinstance(message, messages.Replayed):
+            self._replayed += 1
+        elif isinstance(message, messages.Dropped):
+            self._dropped += message.count
+
+    def _adopt(self, pid: int) -> None:
+        """One whose parent ended before it was seen is still the job's, if it bears our mark."""
+        tree = self.monitor.tree
+        if pid not in tree.members:
+            tree.discover()
+        process = None if pid in tree.members else processes.read_process(pid)
+        mark = b"GPUMON_PROBE=" + os.fsencode(self._stage.children.scratch / PROBE_SOCKET)
+        if process and mark in processes.read_environment(pid):
+            tree.add_stray(process)
+
+    def _on_hooked(self, hooked: messages.Hooked) -> None:
+        if hooked.problem is None:
+            self._hooked.add(hooked.tuner)
+            return
+        message = f"The probe does not know {hooked.tuner} {hooked.version}: {hooked.problem}."
+        self._stage.board.post(Found(0, "sensor", f"{_PROBE} in {hooked.tuner}", message, _FROM_LOGS))
+
+    def _mind_hello(self) -> None:
+        if not self._has_hello:
+            message = "No probe has said hello: the job is no Python, or runs with -I, -E or -S."
+            self._stage.board.post(Found(0, "sensor", _PROBE, message, _FROM_LOGS))
+
+    def _report_counts(self, now: bool) -> None:
+        if self._replayed and (now or self._ledger.open):
+            message = f"{self._replayed:,} candidate(s) were answered from this run's log."
+            self._recorder.notice("replay", message)
+            self._replayed = 0
+        if self._dropped:
+            message = f"The probe dropped {self._dropped:,} event(s), so as not to hold the job up."
+            self._recorder.notice("dropped", message)
+            self._dropped = 0
+
+    def _mind_fallen(self, now_s: float) -> None:
+        """A process that died in a candidate. If the job follows it, its end says more."""
+        for probe in self._probes.take_gone():
+            self.monitor.let_go(probe.pid)
+        members = self.monitor.tree.members
+        for place in list(self._ledger.open):
+            member = members.get(place[0])
+            if member and member.read_memory():
+                continue
+            gone_s = self._gone_s.setdefault(place[0], now_s)
+            if now_s - gone_s > _VERDICT_PATIENCE_S and not self._is_root_gone() and not self._kill_at_s:
+                self._ledger.blame(place, "crashed", "its process died")
+        waiting = {pid for pid, _ in self._ledger.open}
+        self._gone_s = {pid: at_s for pid, at_s in self._gone_s.items() if pid in waiting}
+
+    def _mind_timeout(self, now_s: float) -> None:
+        timeout_s, is_running = self._limits.timeout_s, self._stage.present.state == "running"
+        if not (timeout_s and self._job.restarts and is_running) or self._kill_at_s:
+            return
+        self._probes.drain()
+        for place, opened in list(self._ledger.open.items()):
+            if now_s - opened.began_s > timeout_s:
+                why = f"no result after {format_duration(timeout_s)}"
+                self._ledger.blame(place, "timeout", why)
+                self._end_for_restart(f"a candidate gave {why}", asked=False)
+                return
+
+    def _acting_limit_bytes(self) -> float | None:
+        if not (self._restarts_left and self._limits.guard and self._has_supervisor()):
+            return None
+        ceiling_bytes = guard.KILL * (self._ceiling_bytes() or math.inf)
+        return min(ceiling_bytes, self._limits.max_total_bytes or math.inf)
+
+    def _pressure_advice(self) -> str:
+        if self._acting_limit_bytes():
+            return "At the limit gpumon restarts the job, and replays its finished candidates."
+        return "Restart or cap its workers. With --restarts N, gpumon would restart it at the limit."
+
+    def _at_limit(self, why: str) -> None:
+        if not self._kill_at_s:
+            self._probes.drain()
+            for place in list(self._ledger.open):
+                self._ledger.suspect(place, "out_of_memory", f"the job {why} twice while it ran")
+            self._end_for_restart(f"it {why}", asked=False)
+
+    def _end_for_restart(self, why: str, asked: bool) -> None:
+        self._restart = why, asked
+        self.monitor.sample_host()
+        self._freed_bytes = self.monitor.total_bytes
+        self._kill_at_s = time.monotonic() + _TERM_PATIENCE_S
+        self._hands.ask_to_end(self._hands.everyone())
+        self._continue()
+
+    def _mind_end(self) -> None:
+        if not self._has_supervisor():  # then nobody will say how it ended
+            self._probes.drain()
+            self._output.drain()
+            super()._mind_end()
+
+    def _on_exit(self, exited: JobExited) -> None:
+        self._probes.drain()
+        self._output.drain()
+        self._output.record(self._recorder, self._logger.source)
+        code, restart = exited.exit_code, self._restart
+        self._is_stopping |= exited.was_interrupted
+        ending = policy.unplanned_ending(code, oom_killer_struck=False)
+        left = self._hands.everyone()
+        if code and not restart and not self._is_stopping:
+            self._ledger.skip_fatal()
+            judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
+            details = {"signal": policy.signal_name(code), "stderr": self._output.tail()}
+            for place in list(self._ledger.open):
+                if all(member.pid != place[0] for member in left):
+                    judge(place, "crashed", ending.reason, **details)
+        self._ledger.open.clear()
+        self._report_counts(now=True)
+        why, asked = restart or (f"it {_verb(ending.reason)}", False)
+        again = not self._is_stopping and bool(code or restart) and (asked or self._restarts_left > 0)
+        if again or self._kill_at_s:
+            self._hands.kill(left)
+        self._restart = self._kill_at_s = None
+        self._continue()
+        if again:
+            self._restarts_left -= not asked
+            self._ledger.write_replay()
+            count = f" ({self._job.restarts - self._restarts_left} of {self._job.restarts})"
+            message = f"Starting the job again{'' if asked else count}: {why}."
+            freed_bytes = self._freed_bytes if restart else None
+            self._recorder.notice("restart_job", message, f"job restarted: {why}", None, freed_bytes)
+        self._recorder.record(JobEnded(self._recorder.now(), code, again))
+        if not again:
+            self._mind_hello()
+            failed = None if self._is_stopping or not code else f"The job {_verb(ending.reason)}."
+            self._finish("stopped" if self._is_stopping else "failed" if code else "finished", failed)
+
+
+def _verb(reason: str) -> str:
+    return f"was {reason}" if reason.startswith("killed") else reason

@@ -1,0 +1,70 @@
+"""What a process of another program's job is for, told from its command line alone."""
+
+import re
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from gpumon.records import PoolKind, Role
+from gpumon.sensors.processes import Process
+
+_COMPILER = re.compile(
+    r"(?:[\w.]+-)*(?:gcc|g\+\+|cc|c\+\+|clang(?:\+\+)?|cc1(?:plus)?|as|ld(?:\.\w+)?|lld|llc|opt|"
+    r"collect2|ptxas|nvcc|cicc|cudafe\+\+|fatbinary|nvlink|cuobjdump|nvdisasm|hipcc|amdclang(?:\+\+)?|"
+    r"icpx|ninja|make|s?ccache)(?:-[\w.]+)?"
+)
+_PYTHON = re.compile(r"(?:python|pypy)[\d.]*[a-z]?")
+
+
+@dataclass(frozen=True)
+class Part:
+    role: Role
+    name: str
+    pool: PoolKind | None = None
+    is_python: bool = False
+    forks: PoolKind | None = None
+    """The kind of pool whose workers its forks are."""
+
+
+def is_python(arguments: list[str], executable: str) -> bool:
+    names = (PurePath(each).name for each in (*arguments[:1], executable))
+    return any(_PYTHON.fullmatch(name) for name in names)
+
+
+def name_of(process: Process, arguments: list[str], python: bool) -> str:
+    """A Python is named for its script or module."""
+    rest = iter(arguments[1:] if python else ())
+    for argument in rest:
+        if argument in ("-X", "-W"):
+            next(rest, None)
+        elif argument in ("-c", "-"):
+            break
+        elif not argument.startswith("-"):
+            return PurePath(argument).name[:60]
+    return process.name
+
+
+def classify(process: Process, arguments: list[str], executable: str, parent: Part | None) -> Part:
+    python, line = is_python(arguments, executable), " ".join(arguments)
+    name = name_of(process, arguments, python)
+    if parent is None:
+        return Part("main", name, is_python=python)
+    program = PurePath(arguments[0]).name if arguments else process.name
+    if parent.role == "compiler" or _COMPILER.fullmatch(program):
+        return Part("compiler", process.name)
+    if process.forked and parent.is_python:  # it still shows its parent's command line
+        return Part("worker", "worker", parent.forks or "fork", is_python=True)
+    if not python:
+        return Part("helper", name)
+    if "multiprocessing.resource_tracker" in line:
+        return Part("helper", "resource tracker", is_python=True)
+    if "multiprocessing.forkserver" in line:
+        return Part("helper", "fork server", is_python=True, forks="multiprocessing")
+    if "_inductor/compile_worker" in line:
+        return Part("helper", "compile pool", is_python=True, forks="inductor")
+    if "__autotune_main__" in line:
+        return Part("worker", "worker", "inductor_tuning", is_python=True)
+    if "--multiprocessing-fork" in arguments:
+        return Part("worker", "worker", parent.forks or "multiprocessing", is_python=True)
+    if parent.is_python:
+        return Part("worker", "worker", "other", is_python=True)
+    return Part("main", name, is_python=True)  # started by a shell, srun or the like
