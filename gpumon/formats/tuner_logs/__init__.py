@@ -1,0 +1,1 @@
+"""Trials and steps from what Inductor, Triton and tinygrad print."""

@@ -1,0 +1,78 @@
+"""From a stream's bytes, in chunks of any size, to its entries."""
+
+import codecs
+import copy
+import re
+
+from gpumon.formats.tuner_logs import inductor, tinygrad, triton
+from gpumon.formats.tuner_logs.entries import Entry
+from gpumon.formats.tuner_logs.lines import MAX_PREFIX, Line, strip_colours
+
+MAX_LINE_CHARACTERS = 16_384  # longer lines are skipped
+
+# Each hint starts with a fixed and fairly rare character, which lets `re` skim for them all.
+_HINT = re.compile("|".join((*inductor.HINTS, *triton.HINTS, *tinygrad.HINTS)))
+
+
+class LogReader:
+    """Reads one stream. Unknown lines are skipped."""
+
+    def __init__(self) -> None:
+        self._inductor = inductor.InductorLines()
+        self._triton = triton.TritonLines()
+        self._tinygrad = tinygrad.TinygradLines()
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        self._rest = ""  # since the last line feed or carriage return
+        self._head: str | None = None  # of the line in hand, once it has had a carriage return
+
+    def feed(self, data: bytes) -> list[Entry]:
+        """The entries of the lines that ``data`` completes."""
+        # Dropping zeros closes a file's holes, and turns the ASCII of UTF-16 or UTF-32 into UTF-8.
+        text = self._decoder.decode(data.replace(b"\0", b""))
+        text = text.replace("\ufeff", "").replace("\xa0", " ").replace("\t", " ")
+        end = max(text.rfind("\n"), text.rfind("\r")) + 1
+        entries = []
+        if end:
+            entries = self._read_block(self._rest + text[:end])
+            self._rest = ""
+        self._rest += text[end : end + MAX_LINE_CHARACTERS + 1 - len(self._rest)]
+        return entries
+
+    def close(self) -> list[Entry]:
+        """The last line, if it has no end and is plainly whole. Feeding may go on, after a gap."""
+        entries = self._read_line(self._rest, self._head or "", ended=False)
+        self._rest, self._head = "", None
+        self._decoder.reset()
+        return entries
+
+    def fork(self) -> "LogReader":
+        """A reader for a file that continues this one, perhaps in the middle of a table."""
+        other = copy.deepcopy(self)
+        other.close()
+        return other
+
+    def _read_block(self, block: str) -> list[Entry]:
+        entries: list[Entry] = []
+        plain = strip_colours(block)
+        if self._inductor.wants_every_line or _HINT.search(plain):
+            head = self._head
+            for raw, text in zip(block.split("\n"), plain.split("\n"), strict=True):
+                if _HINT.search(text) or self._inductor.wants_every_line:
+                    for part in raw.split("\r"):
+                        entries += self._read_line(part, head or "", ended=True)
+                        head = part[:MAX_PREFIX] if head is None else head
+                head = None
+        start = block.rfind("\n") + 1
+        if start:
+            self._head = None
+        if self._head is None and start < len(block):
+            self._head = block[start : start + MAX_PREFIX].partition("\r")[0]
+        return entries
+
+    def _read_line(self, raw: str, head: str, ended: bool) -> list[Entry]:
+        if not raw or len(raw) > MAX_LINE_CHARACTERS:
+            return []
+        line = Line(strip_colours(raw), raw, head, ended)
+        if _HINT.search(line.text):
+            return self._tinygrad.read(line) or self._triton.read(line) or self._inductor.read(line)
+        return self._inductor.read(line) if self._inductor.wants_every_line else []

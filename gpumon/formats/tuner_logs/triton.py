@@ -1,0 +1,67 @@
+"""What Triton prints under TRITON_PRINT_AUTOTUNING=1. It never prints a kernel's time.
+
+    Autotuning kernel gemm with config BM: 256, num_warps: 8
+    Autotuning failed with out of resource: shared memory, ...
+    Triton autotuning for function gemm,
+    with key as (2048, 'torch.float16'),
+    finished after 3.10s,
+    best config selected: BM: 128, num_warps: 4;
+
+Older versions put the last four on one line, with no key.
+"""
+
+import re
+from typing import Any
+
+from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial
+from gpumon.formats.tuner_logs.lines import Line, PerWriter
+from gpumon.formats.tuner_logs.values import MAX_ERROR, parse_config, status_of
+
+HINTS = ("Autotuning ", "Triton autotuning ", "key as ", "g selected: ")
+
+_TRYING = re.compile(r"Autotuning kernel (\S{1,300}) with config ")
+_FAILED = re.compile(r"Autotuning failed with ")
+_FUNCTION = re.compile(r"Triton autotuning for function ([^\s,]{1,300})")
+_KEY = re.compile(r"with key as \(")
+_BEST = re.compile(r"best config selected: ")
+_POSITION = re.compile(r"at \d+:\d+:")
+
+
+class TritonLines:
+    def __init__(self) -> None:
+        self._trying: PerWriter[tuple[str, str]] = PerWriter()  # kernel, config
+        self._finished: PerWriter[tuple[str, dict[str, Any]]] = PerWriter()  # kernel, shape
+
+    def read(self, line: Line) -> list[Entry]:
+        text = line.text.rstrip()
+        if found := _TRYING.search(text):
+            self._trying.put(line.writer(found.start()), (found[1], text[found.end() :]))
+            return []
+        if found := _FAILED.search(text):
+            if not (line.ended or text.endswith(".")):
+                return []
+            return [self._failure(line.writer(found.start()), text[found.end() :])]
+
+        function, key, best = _FUNCTION.search(text), _KEY.search(text), _BEST.search(text)
+        if not (first := function or key or best):
+            return []
+        writer = line.writer(first.start())
+        if function:
+            self._finished.put(writer, (function[1], {}))
+        if key and (finished := self._finished.get(writer)):
+            finished[1]["key"] = text[key.end() :].rpartition("),")[0].rstrip(",")
+        if not best:
+            return []
+        kernel, shape = self._finished.pop(writer) or (UNKNOWN_KERNEL, {})
+        settings, end, _ = text[best.end() :].rpartition(";")
+        if not end:
+            return []
+        config = parse_config(settings, ":")
+        return [LoggedTrial("triton", kernel, shape, config, "ok", None, is_winner=True)]
+
+    def _failure(self, writer: str, error: str) -> LoggedTrial:
+        kernel, settings = self._trying.pop(writer) or (UNKNOWN_KERNEL, "")
+        if _POSITION.fullmatch(error):  # the only error that Triton catches and words like this
+            error = f"A static assertion failed {error[:-1]}"
+        config = parse_config(settings, ":")
+        return LoggedTrial("triton", kernel, {}, config, status_of(error), None, error[:MAX_ERROR])
