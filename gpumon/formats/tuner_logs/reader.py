@@ -3,6 +3,7 @@
 import codecs
 import copy
 import re
+from collections.abc import Iterator
 
 from gpumon.formats.tuner_logs import inductor, tinygrad, triton
 from gpumon.formats.tuner_logs.entries import Entry
@@ -53,21 +54,30 @@ class LogReader:
 
     def _read_block(self, block: str) -> list[Entry]:
         entries: list[Entry] = []
-        plain = strip_colours(block)
-        if self._inductor.wants_every_line or _HINT.search(plain):
-            head = self._head
-            for raw, text in zip(block.split("\n"), plain.split("\n"), strict=True):
-                if _HINT.search(text) or self._inductor.wants_every_line:
-                    for part in raw.split("\r"):
-                        entries += self._read_line(part, head or "", ended=True)
-                        head = part[:MAX_PREFIX] if head is None else head
-                head = None
+        for index, raw in self._promising_lines(block):
+            head = None if index else self._head
+            for part in raw.split("\r"):
+                entries += self._read_line(part, head or "", ended=True)
+                head = part[:MAX_PREFIX] if head is None else head
         start = block.rfind("\n") + 1
         if start:
             self._head = None
         if self._head is None and start < len(block):
             self._head = block[start : start + MAX_PREFIX].partition("\r")[0]
         return entries
+
+    def _promising_lines(self, block: str) -> Iterator[tuple[int, str]]:
+        """The lines worth a look, and their indices. The others cost no step of Python."""
+        plain, lines = strip_colours(block), block.split("\n")
+        at = index = 0
+        while at < len(plain):
+            if not self._inductor.wants_every_line:
+                if not (hint := _HINT.search(plain, at)):
+                    return
+                index += plain.count("\n", at, hint.start())
+                at = hint.start()
+            yield index, lines[index]
+            at, index = plain.find("\n", at) + 1 or len(plain), index + 1
 
     def _read_line(self, raw: str, head: str, ended: bool) -> list[Entry]:
         if not raw or len(raw) > MAX_LINE_CHARACTERS:

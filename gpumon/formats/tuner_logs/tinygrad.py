@@ -176,7 +176,8 @@ def _read_step(line: Line) -> list[Entry]:
         elif math.isfinite(value) and 0 <= value < 1e15:
             if device := _DEVICE.fullmatch(label):
                 label, devices = "ms device", int(device[1]) if device[1] else None
-            values[label] = value
+            # Another process's text may have joined the line after its last field.
+            values["GFLOPS" if label.startswith("GFLOPS") else label] = value
     used_gb = values.get("GB used")
     step = LoggedStep(
         step=int(found[1]),
