@@ -68,7 +68,8 @@ class LogReader:
 
     def _promising_lines(self, block: str) -> Iterator[tuple[int, str]]:
         """The lines worth a look, and their indices. The others cost no step of Python."""
-        plain, lines = strip_colours(block), block.split("\n")
+        plain = strip_colours(block)
+        lines: list[str] = []
         at = index = 0
         while at < len(plain):
             if not self._inductor.wants_every_line:
@@ -76,6 +77,7 @@ class LogReader:
                     return
                 index += plain.count("\n", at, hint.start())
                 at = hint.start()
+            lines = lines or block.split("\n")
             yield index, lines[index]
             at, index = plain.find("\n", at) + 1 or len(plain), index + 1
 
