@@ -1,0 +1,80 @@
+"""One candidate's start and end, as all three tuners report them."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from . import channel, cuda, replay, values
+from .values import Json
+
+_ids = itertools.count(1)
+_is_poisoned = False
+
+
+def label(tuner: str, key: str | None, kernel: str, shape: Json, config: Json, device: str) -> Json:
+    """What a start says. ``shape`` and ``config`` are already flat."""
+    return {
+        "key": key,
+        "tuner": tuner,
+        "kernel": values.text(kernel),
+        "shape": shape,
+        "config": config,
+        "device": device,
+    }
+
+
+class Candidate:
+    """Making one reports its start. Exactly one of its methods then reports its end."""
+
+    def __init__(self, about: Json, timing: str = "measured", *, is_over: bool = False) -> None:
+        self._id, self._timing = next(_ids), timing
+        self.compile_ms: float | None = None
+        cuda.notice()
+        start = channel.encode({"type": "start", "id": self._id, **about})
+        # A start that cannot go ahead of its candidate goes with its end.
+        self._unsent = start if is_over or not channel.send_start(start) else None
+
+    def timed(self, time_ms: float, answer: Any, spread_ms: float | None = None) -> None:
+        self._end("ok", answer, time_ms=time_ms, spread_ms=spread_ms)
+
+    def failed(self, cause: BaseException | str, answer: Any) -> None:
+        """The tuner goes on, with ``answer`` for this candidate."""
+        global _is_poisoned
+        if isinstance(cause, str):
+            status, error = "failed", cause
+        else:
+            error = values.describe(cause)
+            status = values.status_of(cause, error)
+        # Neither a full device nor an earlier candidate's damage says anything of this one.
+        is_its_own = status != "out_of_memory" and not _is_poisoned
+        _is_poisoned = _is_poisoned or values.poisons_context(error)
+        self._end(status, answer if is_its_own else None, error=error)
+
+    def raised(self, error: BaseException) -> None:
+        """The exception is on its way out of the tuner."""
+        if isinstance(error, KeyboardInterrupt):
+            self._end("skipped", None, error="Interrupted")
+        elif _is_poisoned:
+            self._end("failed", None, error=values.describe(error))
+        else:
+            self._end("failed", None, error=values.describe(error), fatal=True)
+
+    def _end(self, status: str, answer: Any, **fields: Any) -> None:
+        message = {
+            "type": "end",
+            "id": self._id,
+            "status": status,
+            "time_ms": None,
+            "spread_ms": None,
+            "compile_ms": self.compile_ms,
+            "error": None,
+            "timing": self._timing,
+            **fields,
+        }
+        if answer is not None and (result := replay.pack(answer)):
+            message["result"] = result
+        if self._unsent is None:
+            channel.send_end(channel.encode(message))
+        else:
+            channel.send_lines(self._unsent + channel.encode(message))

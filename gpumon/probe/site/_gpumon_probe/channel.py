@@ -1,0 +1,236 @@
+"""This process's connection to gpumon. Nothing here waits for gpumon, or raises.
+
+What the kernel has no room for waits in a bounded backlog, and beyond that is counted as dropped.
+gpumon blames a death on the candidate that started and did not end, so part of the kernel's
+buffer is kept for starts, and a further part for the ends of the starts that got through.
+"""
+
+from __future__ import annotations
+
+import _socket
+import _thread
+import atexit
+import os
+import sys
+import time
+
+TYPE_CHECKING = False  # importing typing would slow every Python's start
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+# The share of the kernel's buffer that each kind of line may fill.
+_ORDINARY, _START, _END, _LAST_WORD = 0.5, 0.7, 0.9, 1.0
+_BUFFER_BYTES = 1 << 20
+_BACKLOG_BYTES = 1 << 20
+_BATCH_BYTES = 8192  # Linux takes a write this small whole, or not at all
+_FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
+_HELLO = b'{"type":"hello","python":"%d.%d.%d"}\n' % sys.version_info[:3]
+
+
+class _Socket(_socket.socket):
+    def __del__(self) -> None:
+        """Leave the descriptor open: by now its number may be one of the job's files."""
+
+
+class _Connection:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self.began_s = time.monotonic()
+        self.warned: set[str] = set()
+        self._lock = _thread.RLock()
+        self._is_writing = self._is_over = False
+        self._socket: _Socket | None = None
+        self._inode = self._buffer_bytes = 0
+        self._unfinished = b""  # goes before anything else
+        self._backlog: list[bytes] = []
+        self._backlog_bytes = self.dropped = 0
+
+    def write(self, lines: bytes, share: float, *, or_never: bool = False) -> bool:
+        """Whether the kernel has ``lines``. If not they wait, unless ``or_never``."""
+        with self._lock:
+            if self._is_over:
+                return False
+            if not self._is_writing:  # else a signal handler or a finaliser interrupted a write
+                self._is_writing = True
+                try:
+                    if self._deliver(lines, share):
+                        return True
+                except ConnectionError:  # gpumon has gone
+                    self.abandon()
+                except OSError:
+                    pass  # short of descriptors or memory, which may pass
+                finally:
+                    self._is_writing = False
+            if lines and not or_never:
+                self._keep(lines)
+            return False
+
+    def finish(self) -> None:
+        with self._lock:
+            if (self._backlog or self._unfinished or self.dropped) and not self.write(b"", _END):
+                self.dropped += sum(lines.count(b"\n") for lines in self._backlog)
+                self._backlog, self._backlog_bytes = [], 0
+                self.write(b"", _LAST_WORD)
+
+    def abandon(self) -> None:
+        self._is_over = True
+        if self._socket and self._is_still_ours(self._socket):
+            self._socket.close()
+
+    def _keep(self, lines: bytes) -> None:
+        if self._backlog_bytes >= _BACKLOG_BYTES:
+            self.dropped += lines.count(b"\n")
+            return
+        self._backlog_bytes += len(lines)
+        if self._backlog and len(self._backlog[-1]) + len(lines) <= _BATCH_BYTES:
+            self._backlog[-1] += lines  # the kernel charges for each write, more than for a line
+        else:
+            self._backlog.append(lines)
+
+    def _deliver(self, lines: bytes, share: float) -> bool:
+        link = self._socket
+        if link is None or not self._is_still_ours(link):
+            link = self._connect()
+        if self._catch_up(link) and self._put(link, lines):
+            return True
+        if share == _ORDINARY:
+            return False
+        self._allow(link, share)
+        try:
+            return self._catch_up(link) and self._put(link, lines)
+        finally:
+            self._allow(link, _ORDINARY)
+
+    def _catch_up(self, link: _Socket) -> bool:
+        while self._unfinished or self._backlog or self.dropped:
+            if self._unfinished:
+                try:
+                    self._unfinished = self._unfinished[link.send(self._unfinished, _FLAGS) :]
+                except BlockingIOError:
+                    return False
+            elif self._backlog:
+                lines = self._backlog.pop(0)
+                if not self._put(link, lines):
+                    self._backlog.insert(0, lines)
+                    return False
+                self._backlog_bytes -= len(lines)
+            elif self._put(link, b'{"type":"dropped","count":%d}\n' % self.dropped):
+                self.dropped = 0
+            else:
+                return False
+        return True
+
+    def _put(self, link: _Socket, lines: bytes) -> bool:
+        try:
+            if lines:
+                self._unfinished = lines[link.send(lines, _FLAGS) :]
+        except BlockingIOError:
+            return False
+        return True
+
+    def _is_still_ours(self, link: _Socket) -> bool:
+        try:
+            status = os.fstat(link.fileno())
+        except OSError:
+            return False
+        return status.st_ino == self._inode and status.st_mode & 0o170000 == 0o140000  # a socket
+
+    def _connect(self) -> _Socket:
+        self._socket = None
+        link = _Socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+        try:
+            too_low = []  # a job that has no stdout would print into this socket
+            while link.fileno() <= 2:
+                too_low.append(link)
+                link = _Socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
+            for each in too_low:
+                each.close()
+            link.setblocking(False)
+            link.connect(self.path)
+            link.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _BUFFER_BYTES)
+            self._buffer_bytes = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF)
+            self._allow(link, _ORDINARY)
+            self._inode = os.fstat(link.fileno()).st_ino
+        except OSError as error:
+            link.close()
+            self._is_over = not isinstance(error, BlockingIOError)  # gpumon's queue is full
+            raise
+        self._socket, self._unfinished = link, _HELLO
+        return link
+
+    def _allow(self, link: _Socket, share: float) -> None:
+        size = int(self._buffer_bytes * share / 2)  # Linux doubles it
+        link.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, size)
+
+
+_connection = _Connection("")
+_encode: Callable[[Any], str] | None = None
+
+
+def begin() -> bool:
+    """Say hello. False if that was done before, by another copy of the probe."""
+    if _connection.path:
+        return False
+    _connection.path = os.environ["GPUMON_PROBE"]
+    os.register_at_fork(after_in_child=_begin_in_child)
+    atexit.register(finish)
+    _connection.write(b"", _ORDINARY)
+    return True
+
+
+def _begin_in_child() -> None:
+    global _connection
+    inherited, _connection = _connection, _Connection(_connection.path)
+    inherited.abandon()
+
+
+def began_s() -> float:
+    """When this process began, by ``time.monotonic``."""
+    return _connection.began_s
+
+
+def encode(message: dict[str, Any]) -> bytes:
+    """One line, or nothing for what JSON cannot hold."""
+    global _encode
+    try:
+        if _encode is None:
+            import json
+
+            options: Any = {"allow_nan": False, "check_circular": False, "separators": (",", ":")}
+            _encode = json.JSONEncoder(**options).encode
+        return _encode(message).encode() + b"\n"
+    except (ImportError, AttributeError, TypeError, ValueError, RecursionError):
+        count_dropped()
+        return b""
+
+
+def send(kind: str, **fields: Any) -> None:
+    send_lines(encode({"type": kind, **fields}))
+
+
+def send_lines(lines: bytes) -> None:
+    _connection.write(lines, _ORDINARY)
+
+
+def send_start(line: bytes) -> bool:
+    """Whether the kernel has it. If not it is not kept, as it would be stale evidence."""
+    return _connection.write(line, _START, or_never=True)
+
+
+def send_end(line: bytes) -> None:
+    _connection.write(line, _END)
+
+
+def count_dropped() -> None:
+    _connection.dropped += 1
+
+
+def warn(kind: str, message: str) -> None:
+    if kind not in _connection.warned:
+        _connection.warned.add(kind)
+        send("warning", kind=kind, message=message)
+
+
+def finish() -> None:
+    _connection.finish()

@@ -1,0 +1,54 @@
+"""Whether gpumon wants one of the job's workers to retire."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import time
+
+from . import channel
+from .values import Json
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_SETTLING_S = 0.05
+_last_read: tuple[object, Json] = (None, {})
+
+
+def _read() -> Json:
+    global _last_read
+    path = os.environ["GPUMON_CONTROL"]
+    status = os.stat(path)
+    # A replacement may reuse the inode within one tick of the file system's clock.
+    is_settled = abs(time.time() - status.st_mtime) > _SETTLING_S
+    stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+    if stamp != _last_read[0]:
+        with open(path, "rb") as file:
+            _last_read = (stamp if is_settled else None, json.loads(file.read()))
+    return _last_read[1]
+
+
+def _rss_bytes(pid: int) -> int:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+        return int(file.read(200).split()[1]) * _PAGE_BYTES
+    return 0
+
+
+def reason_to_retire(pid: int, began_s: float, tasks: int) -> str | None:
+    try:
+        wishes = _read()
+        requests = (wishes.get("retire_all_before"), (wishes.get("retire") or {}).get(str(pid)))
+        if any(at_s is not None and began_s < at_s <= time.monotonic() for at_s in requests):
+            return "request"
+        max_rss_bytes, max_tasks = wishes.get("max_rss_bytes"), wishes.get("max_tasks")
+        if tasks and max_rss_bytes and _rss_bytes(pid) > max_rss_bytes:
+            return "max_rss"
+        if tasks and max_tasks and tasks >= max_tasks:
+            return "max_tasks"
+    except (AttributeError, KeyError, OSError, TypeError, ValueError):
+        pass  # a file that is missing or malformed asks for nothing
+    return None
+
+
+def report_retired(pid: int, reason: str) -> None:
+    channel.send("retired", pid=pid, reason=reason, rss_bytes=_rss_bytes(pid))

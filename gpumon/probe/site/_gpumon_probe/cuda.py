@@ -1,0 +1,125 @@
+"""PyTorch's allocator, and the ways of starting workers that GPUs do not survive.
+
+Nothing here initialises CUDA, or resets the allocator's peaks.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import contextlib
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import channel, values, wrapping
+from .values import Json
+
+_BYTES = ("allocated_bytes", "active_bytes", "reserved_bytes", "inactive_split_bytes")
+_COUNTS = {"alloc_retries": "num_alloc_retries", "alloc_ooms": "num_ooms"}
+_SHORTEST_INTERVAL_S = 0.01
+
+when_started: list[Callable[[], None]] = []
+_torch: Any = None
+_sampled_pid: int | None = None
+
+
+def hook(torch: Any) -> None:
+    global _torch
+    if _torch is None and hasattr(torch, "cuda"):
+        _torch = torch
+        os.register_at_fork(before=_warn_of_fork)
+        torch.cuda._lazy_call(_start_sampling)  # torch calls it while initialising CUDA
+
+
+def is_started() -> bool:
+    try:
+        return _torch is not None and bool(_torch.cuda.is_initialized())
+    except Exception:
+        return False
+
+
+def notice() -> None:
+    """Start sampling if CUDA was started in a way that the hook did not see."""
+    if is_started():
+        _start_sampling()
+
+
+@functools.cache
+def device_name(ordinal: int) -> str:
+    """Only for a GPU that the job is about to use."""
+    return values.text(_torch.cuda.get_device_properties(ordinal).name)
+
+
+def _start_sampling() -> None:
+    global _sampled_pid
+    if _sampled_pid == os.getpid():
+        return
+    _sampled_pid = os.getpid()
+    with contextlib.suppress(Exception):  # it would fail the job's first CUDA call
+        for listener in when_started:
+            listener()
+        interval_s = values.finite(os.environ.get("GPUMON_INTERVAL")) or 1.0
+        reading = _thread.allocate_lock()
+        _thread.start_new_thread(_sample, (max(interval_s, _SHORTEST_INTERVAL_S), reading))
+        atexit.register(_stop_sampling, reading, _sampled_pid)
+
+
+def _stop_sampling(reading: _thread.LockType, pid: int) -> None:
+    """A thread that is inside torch when Python finalises can abort the process."""
+    if pid == os.getpid() and reading.acquire(timeout=1):
+        _report()
+
+
+def _sample(interval_s: float, reading: _thread.LockType) -> None:
+    while reading.acquire(blocking=False):
+        _report()
+        reading.release()
+        time.sleep(interval_s)
+
+
+def _report() -> None:
+    devices: Json = {}
+    with contextlib.suppress(Exception):  # a poisoned context
+        cuda = _torch.cuda
+        for ordinal in range(cuda.device_count() if cuda.is_initialized() else 0):
+            stats = cuda.memory_stats_as_nested_dict(ordinal)
+            if not stats["reserved_bytes"]["all"]["peak"]:
+                continue
+            figures = {name: stats[name]["all"]["current"] for name in _BYTES}
+            figures |= {name: stats[key] for name, key in _COUNTS.items()}
+            if cuda.get_allocator_backend() != "native":  # it leaves these at 0
+                figures |= dict.fromkeys(("inactive_split_bytes", *_COUNTS))
+            devices[str(ordinal)] = figures
+    if devices:
+        channel.send("allocators", devices=devices)
+
+
+def _warn_of_fork() -> None:
+    caller = sys._getframe().f_back
+    # subprocess forks this way when it has a preexec_fn, and then replaces the child at once.
+    if is_started() and not (caller and caller.f_globals.get("__name__") == "subprocess"):
+        channel.warn(
+            "fork_after_cuda",
+            "The job forked after it had started CUDA, so the child cannot use the GPU. Start "
+            'workers with multiprocessing.get_context("spawn"), or before the first CUDA call.',
+        )
+
+
+def hook_forkserver(module: Any) -> None:
+    launch = wrapping.find(module.Popen, "_launch", "self")
+
+    @functools.wraps(launch)
+    def warn_and_launch(*args: Any, **kwargs: Any) -> Any:
+        if getattr(getattr(_torch, "version", None), "hip", None):
+            channel.warn(
+                "forkserver_on_rocm",
+                "The job starts workers with forkserver, which is not safe on ROCm. Start them "
+                'with multiprocessing.get_context("spawn").',
+            )
+        return launch(*args, **kwargs)
+
+    module.Popen._launch = warn_and_launch

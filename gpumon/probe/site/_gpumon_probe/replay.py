@@ -1,0 +1,65 @@
+"""What earlier attempts at this job learned, by candidate."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+from typing import Any
+
+from . import channel
+from .values import Json
+
+SKIP = object()
+"""The answer for a candidate that killed or hung the job."""
+
+
+def digest(*parts: object) -> str | None:
+    """A key, or None if a part is unknown, or is known only by its address in this process."""
+    spelled = repr(parts)
+    if None in parts or " at 0x" in spelled:
+        return None
+    return hashlib.sha256(spelled.encode(errors="backslashreplace")).hexdigest()[:32]
+
+
+def pack(timing: Any) -> Json | None:
+    """A number, or a list or tuple of them, in a form that keeps its type and its infinities."""
+    with contextlib.suppress(TypeError, ValueError):
+        if isinstance(timing, (list, tuple)):
+            form = "tuple" if isinstance(timing, tuple) else "list"
+            return {form: [repr(float(each)) for each in timing]}
+        if isinstance(timing, (int, float)):
+            return {"number": repr(float(timing))}
+    return None
+
+
+def _unpack(result: Json) -> Any:
+    ((form, value),) = result.items()
+    if form == "number":
+        return float(value)
+    return {"list": list, "tuple": tuple}[form](map(float, value))
+
+
+@functools.cache
+def _answers() -> dict[str, Any]:
+    found = {}
+    with contextlib.suppress(KeyError, OSError), open(os.environ["GPUMON_REPLAY"], "rb") as file:
+        for line in file:
+            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+                entry = json.loads(line)
+                found[entry["key"]] = SKIP if entry.get("skip") else _unpack(entry["result"])
+    return found
+
+
+def knows(key: str | None) -> bool:
+    return key is not None and key in _answers()
+
+
+def answer(key: str | None) -> Any:
+    """The timing that was packed for this key, or SKIP, or None if the candidate must run."""
+    found = None if key is None else _answers().get(key)
+    if found is not None:
+        channel.send("replayed", key=key)
+    return found.copy() if isinstance(found, list) else found

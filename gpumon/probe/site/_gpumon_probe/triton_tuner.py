@@ -1,0 +1,210 @@
+"""Triton's autotuner: each config that it times, and those that it finds in its disk cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from . import cuda, replay, triton_source, values, wrapping
+from .candidate import Candidate, label
+from .values import Json
+
+
+class _Worst(list[float]):
+    """Triton's failure, made to lose also against a ``do_bench`` that returns no list."""
+
+    def __lt__(self, other: object) -> bool:
+        return False
+
+    def __gt__(self, other: object) -> bool:
+        return True
+
+
+class _Kernel:
+    """What is the same for all of one autotuner's candidates."""
+
+    def __init__(self, tuner: Any) -> None:
+        function = tuner.fn
+        self.is_interpreted, own_key = False, ""
+        while hasattr(function, "fn"):
+            self.is_interpreted |= type(function).__name__ == "InterpretedFunction"
+            if hasattr(type(function), "cache_key"):
+                own_key = function.cache_key
+            function = function.fn
+        self.name: str = function.__name__
+        self.timing = "interpreted" if self.is_interpreted else "measured"
+        self.skips = 0
+        self.digest = None
+        with contextlib.suppress(Exception):  # it can still be reported
+            source = triton_source.spell_kernel(tuner.fn)
+            self.digest = replay.digest("triton", _version(), own_key, source)
+
+
+_kernels: weakref.WeakKeyDictionary[Any, _Kernel] = weakref.WeakKeyDictionary()
+
+
+def hook(triton: Any) -> None:
+    with wrapping.announcing("triton", _version()):
+        tuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
+        bench = wrapping.find(tuner, "_bench", "self", "config")
+        wrapping.find(getattr(triton, "Config", None), "all_kwargs", "self")
+        tuner._bench = _reporting(bench)  # type: ignore[union-attr]
+        with contextlib.suppress(wrapping.Unfamiliar):  # Triton 3.3 and older have no disk cache
+            parameters = ("self", "tuning_key", "configs", "bench_fn")
+            check = wrapping.find(tuner, "check_disk_cache", *parameters)
+            tuner.check_disk_cache = _guarding_cache(check)  # type: ignore[union-attr]
+
+
+def _version() -> str:
+    return str(getattr(sys.modules["triton"], "__version__", "unknown"))
+
+
+def _device() -> tuple[str, str | None]:
+    """Its name, and what identifies it for replay."""
+    try:
+        driver = sys.modules["triton"].runtime.driver.active
+        name = cuda.device_name(driver.get_current_device())
+    except Exception:
+        return "unknown", None
+    return name, name
+
+
+def _shape(tuner: Any, kwargs: Json) -> tuple[Json, str | None]:
+    """The key by which ``Autotuner.run`` files its winner."""
+    given = {**tuner.nargs, **kwargs}
+    names = getattr(tuner, "keys", None)
+    if names is None:  # Triton 3.1
+        names = [tuner.arg_names[index] for index in tuner.key_idx]
+    key = {name: given[name] for name in names if name in given}
+    arguments = (given[name] for name in tuner.arg_names if name in given)
+    dtypes = [str(each.dtype) for each in arguments if hasattr(each, "dtype")]
+    shape = values.flat(key)
+    if dtypes:
+        short = [dtype.rpartition(".")[2] for dtype in dtypes]
+        shape.setdefault("dtype", short[0] if len(set(short)) == 1 else ",".join(short))
+    return shape, _spell(key, dtypes)
+
+
+def _spell(named: Json, more: object) -> str | None:
+    spelled = {name: triton_source.spell(value) for name, value in named.items()}
+    return None if None in spelled.values() else repr((spelled, more))
+
+
+@wrapping.or_none
+def _describe(tuner: Any, config: Any, kwargs: Json) -> Json:
+    kernel = _kernels.get(tuner) or _kernels.setdefault(tuner, _Kernel(tuner))
+    shape, shape_key = _shape(tuner, kwargs)
+    settings = config.all_kwargs()
+    config_key = _spell(settings, getattr(config.pre_hook, "__qualname__", ""))
+    device, device_key = ("cpu", "interpreter") if kernel.is_interpreted else _device()
+    key = replay.digest(kernel.digest, shape_key, config_key, device_key)
+    return label("triton", key, kernel.name, shape, values.flat(settings), device)
+
+
+@wrapping.or_none
+def _report(candidate: Candidate, timing: Any, error: BaseException | None) -> None:
+    times = list(timing) if isinstance(timing, (list, tuple)) else [timing]
+    time_ms = values.finite(times[0]) if times else None
+    if time_ms is None:
+        candidate.failed(error or "Triton gave it no time", timing)
+    else:
+        low, high = (values.finite(each) for each in times[1:]) if len(times) == 3 else (None,) * 2
+        candidate.timed(time_ms, timing, None if low is None or high is None else abs(high - low))
+
+
+def _listen(tuner: Any, errors: list[BaseException]) -> Any:
+    """``_bench`` turns some exceptions into ``inf``. Returns the ``do_bench`` to put back."""
+    try:
+        do_bench = tuner.do_bench
+    except Exception:  # Triton 3.1 has none, and with no GPU _bench is about to say so
+        return None
+
+    def listening(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return do_bench(*args, **kwargs)
+        except Exception as error:
+            errors.append(error)
+            raise
+
+    vars(tuner)["do_bench"] = listening
+    return do_bench
+
+
+def _reporting(bench: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(bench)
+    def _bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+        about = _describe(self, config, kwargs)
+        if about is None:
+            return bench(self, *args, config=config, **kwargs)
+        answer = replay.answer(about["key"])
+        if answer is replay.SKIP:
+            _kernels[self].skips += 1
+            return _Worst([math.inf] * 3)
+        if answer is not None:
+            return answer
+        errors: list[BaseException] = []
+        do_bench = _listen(self, errors)
+        candidate = Candidate(about, _kernels[self].timing)
+        try:
+            timing = bench(self, *args, config=config, **kwargs)
+        except BaseException as error:
+            candidate.raised(error)
+            raise
+        else:
+            _report(candidate, timing, errors[-1] if errors else None)
+            return timing
+        finally:
+            errors.clear()  # a traceback holds the job's tensors
+            if do_bench is not None:
+                vars(self)["do_bench"] = do_bench
+
+    return _bench
+
+
+def _count_skips(tuner: Any) -> int:
+    return _kernels[tuner].skips if tuner in _kernels else 0
+
+
+@wrapping.or_none
+def _report_cached(tuner: Any, kwargs: Json) -> None:
+    for config, timing in tuner.configs_timings.items():
+        if about := _describe(tuner, config, kwargs):
+            _report(Candidate(about, "cached", is_over=True), timing, None)
+
+
+def _guarding_cache(check: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(check)
+    def check_disk_cache(
+        self: Any, tuning_key: Any, configs: Any, bench_fn: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        was_timed = False
+
+        def bench_all() -> None:
+            nonlocal was_timed
+            was_timed, skips = True, _count_skips(self)
+            bench_fn()
+            if _count_skips(self) > skips:
+                raise wrapping.Uncacheable
+
+        try:
+            was_cached = check(self, tuning_key, configs, bench_all, *args, **kwargs)
+        except wrapping.Uncacheable:
+            return False
+        if not was_timed:
+            _report_cached(self, _keyword_arguments(bench_fn))
+        return was_cached
+
+    return check_disk_cache
+
+
+def _keyword_arguments(bench_fn: Any) -> Json:
+    """Those of the launch, which only the closure knows."""
+    with contextlib.suppress(AttributeError, TypeError, ValueError):
+        place = bench_fn.__code__.co_freevars.index("kwargs")
+        return dict(bench_fn.__closure__[place].cell_contents)
+    return {}
