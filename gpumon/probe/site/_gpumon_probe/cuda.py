@@ -117,8 +117,8 @@ def hook_forkserver(module: Any) -> None:
         if getattr(getattr(_torch, "version", None), "hip", None):
             channel.warn(
                 "forkserver_on_rocm",
-                "The job starts workers with forkserver, which is not safe on ROCm. Start them "
-                'with multiprocessing.get_context("spawn").',
+                "The job starts workers with forkserver, under which ROCm's allocator fails. "
+                'Start them with multiprocessing.get_context("spawn").',
             )
         return launch(*args, **kwargs)
 

@@ -13,11 +13,12 @@ import mmap
 import os
 import sys
 import threading
+from types import FunctionType
 from typing import Any
 
 from . import channel, control, cuda, wrapping
 
-BUSY, IDLE = b'{"type":"task","busy":true}\n', b'{"type":"task","busy":false}\n'
+_BUSY, _IDLE = b'{"type":"task","busy":true}\n', b'{"type":"task","busy":false}\n'
 
 # What a parent tells the workers that it forked, by its PID: one shared byte for each fact.
 _USES_CUDA, _CANNOT_FORK = range(2)
@@ -85,6 +86,15 @@ def _would_delay_exit(thread: threading.Thread) -> bool:
     return not thread.daemon or thread.name == "QueueFeederThread"
 
 
+@wrapping.or_none
+def _name_subject(task: Any) -> bytes | None:
+    """If the task kills its worker, this is the only evidence of which candidate it was."""
+    function, args = task[2:4]
+    describe = isinstance(function, FunctionType) and vars(function).get(wrapping.SUBJECT)
+    about = describe(*args) if describe else None
+    return channel.encode({"type": "task", "busy": True, "compiling": about}) if about else None
+
+
 class _Tasks:
     """The pool's queue, as one worker sees it."""
 
@@ -103,13 +113,13 @@ class _Tasks:
         task = self._queue.get()
         if task is not None:
             self._is_busy = True
-            channel.send_lines(BUSY)
+            channel.send_lines(_name_subject(task) or _BUSY)
         return task
 
     def rest(self) -> None:
         if self._is_busy:
             self._done, self._is_busy = self._done + 1, False
-            channel.send_lines(IDLE)
+            channel.send_lines(_IDLE)
             cuda.notice()
 
     @wrapping.or_none

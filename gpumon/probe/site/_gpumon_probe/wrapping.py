@@ -11,6 +11,9 @@ from . import channel, values
 
 _Result = TypeVar("_Result")
 
+SUBJECT = "_gpumon_subject"
+"""An attribute of a pool's task function, which says from its argument what it is compiling."""
+
 
 class Unfamiliar(Exception):
     """This version of a library lacks something that a hook relies on."""

@@ -1,0 +1,218 @@
+"""tinygrad's BEAM search. Workers compile its candidates, and the parent times them.
+
+A candidate has two keys. Compiling is keyed by its options. Timing is keyed by its binary, because
+tinygrad times each binary once, under the options of whichever worker finished first.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from . import channel, replay, values, wrapping
+from .candidate import Candidate, label
+from .values import Json
+
+_TAG = "_gpumon_about"  # on a candidate, which carries it to the worker
+_FAILURE: list[float] = []  # the answer for a candidate that has no times
+
+
+class _Search:
+    def __init__(self, scheduler: Any, buffers: Any, variables: Json) -> None:
+        target, tree = scheduler.ren.target, scheduler.ast.key.hex()
+        sizes = [str(size) if isinstance(size, int) else "n" for size in scheduler.full_shape]
+        self._kernel = "_".join(["E" if scheduler.reduceop is None else "r", *sizes])
+        # Kernels that compute different things may have the same name.
+        self._shape = values.flat({"ast": tree[:8], **variables})
+        is_cpu = target.device == "CPU"
+        self._device = "cpu" if is_cpu else f"{target.device} {target.arch}".strip()
+        self._digest = replay.digest(
+            *("tinygrad", _version(), tree, sorted(variables.items())),
+            *(repr(target), type(scheduler.ren).__name__),
+            sorted({buffer.device for buffer in buffers if buffer is not None}),
+        )
+
+    def describe(self, options: Any, *key: object) -> Json:
+        spelled = " ".join(f"{each.op.name}({each.axis},{each.arg})" for each in options)
+        digest = replay.digest(self._digest, *(key or [spelled]))
+        config = {"opts": values.text(spelled)}
+        return label("tinygrad", digest, self._kernel, self._shape, config, self._device)
+
+
+class _Current(threading.local):
+    search: _Search | None = None
+    compile_error: BaseException | None = None
+
+
+_current = _Current()
+
+
+def _folder() -> str:
+    return os.path.dirname(sys.modules["tinygrad"].__file__ or "")
+
+
+@functools.cache
+def _version() -> str:
+    """tinygrad has no ``__version__``, and importlib.metadata would slow each worker's start."""
+    for name in os.listdir(os.path.dirname(_folder())):
+        if name.startswith("tinygrad-") and name.endswith(".dist-info"):
+            return name[len("tinygrad-") : -len(".dist-info")]
+    return "unknown"
+
+
+def check_layout(tinygrad: Any) -> None:
+    """The search is imported only when it is needed, so its absence would go unreported."""
+    if not os.path.exists(os.path.join(_folder(), "codegen", "opt", "search.py")):
+        problem = "codegen.opt.search is missing"
+        channel.send("hooked", tuner="tinygrad", version=_version(), problem=problem)
+
+
+def hook(module: Any) -> None:
+    with wrapping.announcing("tinygrad", _version()):
+        wrappers = {
+            "beam_search": (_searching, "s", "rawbufs", "var_vals"),
+            "get_kernel_actions": (_tagging, "s"),
+            "to_program": (_listening, "ast"),
+            "_try_compile": (_compiling, "x"),
+            "_time_program": (_timing, "prg", "var_vals", "rawbufs"),
+        }
+        wrapped = {
+            name: wrap(wrapping.find(module, name, *parameters))  # type: ignore[operator]
+            for name, (wrap, *parameters) in wrappers.items()
+        }
+        vars(module).update(wrapped)
+
+
+@wrapping.or_none
+def _begin_search(args: Any, kwargs: Json) -> _Search:
+    given = {**dict(zip(("s", "rawbufs", "var_vals"), args)), **kwargs}
+    return _Search(given["s"], given["rawbufs"], given["var_vals"])
+
+
+def _searching(search: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(search)
+    def beam_search(*args: Any, **kwargs: Any) -> Any:
+        outer, _current.search = _current.search, _begin_search(args, kwargs)
+        try:
+            return search(*args, **kwargs)
+        finally:
+            _current.search = outer
+
+    return beam_search
+
+
+@wrapping.or_none
+def _tag(search: _Search, actions: dict[int, Any]) -> None:
+    """Also leaves out what is known not to compile, so that no worker reads the replay file."""
+    for number, scheduler in list(actions.items()):
+        about = search.describe(scheduler.applied_opts)
+        setattr(scheduler, _TAG, about)
+        if replay.answer(about["key"]) is not None:
+            del actions[number]
+
+
+def _tagging(get_actions: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(get_actions)
+    def get_kernel_actions(*args: Any, **kwargs: Any) -> Any:
+        actions = get_actions(*args, **kwargs)
+        if _current.search:
+            _tag(_current.search, actions)
+        return actions
+
+    return get_kernel_actions
+
+
+def _listening(compile_program: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(compile_program)
+    def to_program(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return compile_program(*args, **kwargs)
+        except Exception as error:  # _try_compile is about to swallow it
+            _current.compile_error = error
+            raise
+
+    return to_program
+
+
+@wrapping.or_none
+def _tag_of(numbered: Any) -> Json | None:
+    return getattr(numbered[1], _TAG, None)
+
+
+def _compiling(try_compile: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(try_compile)  # the pool pickles it by name
+    def _try_compile(x: Any, *args: Any, **kwargs: Any) -> Any:
+        about, began_s = _tag_of(x), time.perf_counter()
+        try:
+            outcome = try_compile(x, *args, **kwargs)
+        except Exception as error:  # BEAM_STRICT_MODE
+            if about:
+                _uncompiled(about, began_s).raised(error)
+            raise
+        finally:
+            cause, _current.compile_error = _current.compile_error, None
+        if about and isinstance(outcome, tuple) and outcome[-1] is None:
+            reason = cause or "tinygrad rejected it, as it does past BEAM_UOPS_MAX operations"
+            _uncompiled(about, began_s).failed(reason, _FAILURE)
+        return outcome
+
+    vars(_try_compile)[wrapping.SUBJECT] = _tag_of
+    return _try_compile
+
+
+def _uncompiled(about: Json, began_s: float) -> Candidate:
+    candidate = Candidate(about, is_over=True)
+    candidate.compile_ms = (time.perf_counter() - began_s) * 1000
+    return candidate
+
+
+@wrapping.or_none
+def _describe_program(search: _Search, program: Any, kwargs: Json) -> Json:
+    binary = hashlib.sha256(program.src[3].arg).hexdigest()
+    scaled = bool(kwargs.get("allow_test_size", True))
+    return search.describe(program.src[0].arg.applied_opts, binary, scaled)
+
+
+@wrapping.or_none
+def _report(candidate: Candidate, times_s: Any) -> None:
+    time_ms = values.finite(min(times_s), 1000)
+    if time_ms is None:
+        candidate.failed("It could not be launched", times_s)
+    else:
+        spread_ms = values.finite(max(times_s) - min(times_s), 1000) if times_s[1:] else None
+        candidate.timed(time_ms, times_s, spread_ms)
+
+
+def _timing(time_program: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(time_program)
+    def _time_program(prg: Any, *args: Any, **kwargs: Any) -> Any:
+        about = _current.search and _describe_program(_current.search, prg, kwargs)
+        if not about:
+            return time_program(prg, *args, **kwargs)
+        answer = replay.answer(about["key"])
+        if answer is replay.SKIP or answer == _FAILURE:
+            raise RuntimeError("gpumon skipped this candidate, which failed in an earlier attempt")
+        if answer is not None:
+            return answer
+        candidate = Candidate(about)
+        candidate.compile_ms = values.finite(sys._getframe(1).f_locals.get("compile_et"), 1000)
+        try:
+            times_s = time_program(prg, *args, **kwargs)
+        except RuntimeError as error:  # the search goes on without it
+            # After a fault, tinygrad's own drivers fail every launch in words of their own.
+            is_its_own = values.poisons_context(values.describe(error))
+            candidate.failed(error, _FAILURE if is_its_own else None)
+            raise
+        except BaseException as error:
+            candidate.raised(error)
+            raise
+        _report(candidate, times_s)
+        return times_s
+
+    return _time_program
