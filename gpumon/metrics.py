@@ -16,6 +16,7 @@ OOM_KILLS = "oom_kills"
 # Of a GPU, by its UUID.
 GPU_USED = "gpu_used_bytes"
 GPU_JOB = "gpu_job_bytes"
+GPU_OTHERS = "gpu_other_processes"
 GPU_BUSY = "gpu_utilisation_percent"
 GPU_TEMPERATURE = "gpu_temperature_c"
 GPU_POWER = "gpu_power_w"
@@ -23,7 +24,7 @@ GPU_CLOCK = "gpu_clock_mhz"
 GPU_MEMORY_CLOCK = "gpu_memory_clock_mhz"
 GPU_THROTTLE = "gpu_throttle"
 OF_GPUS = (
-    *(GPU_USED, GPU_JOB, GPU_BUSY, GPU_TEMPERATURE),
+    *(GPU_USED, GPU_JOB, GPU_OTHERS, GPU_BUSY, GPU_TEMPERATURE),
     *(GPU_POWER, GPU_CLOCK, GPU_MEMORY_CLOCK, GPU_THROTTLE),
 )
 

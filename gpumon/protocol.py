@@ -361,5 +361,3 @@ def decode_from_backend(line: bytes) -> FromBackend | None:
 def decode_from_viewer(line: bytes) -> Command | Follow | None:
     message: Command | Follow | None = decode(_from_viewer, line)
     return message
-
-

@@ -34,7 +34,7 @@ FindingKind = Literal[
     "sensor",
     "host_bound",
     "non_finite_loss",
-    "unsafe_start",
+    "warning",
 ]
 Evidence = dict[str, int | float | str | None]
 

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-import msgspec
-
 from gpumon.protocol import Began, Event, Found, withdrawn
 
 _GRAVEST_FIRST = ("oom_kill", "runaway", "stall", "leak", "pressure", "allocator_gap", "sensor")

@@ -121,7 +121,9 @@ def step_averages(steps: list[Step]) -> str:
     parts += [f"{format_rate(summary.means['gflops'])} GFLOPS"] if summary.means["gflops"] else []
     parts += [f"{summary.devices} device{'s' * (summary.devices > 1)}"] if summary.devices else []
     skipped = f", after {summary.compile_steps} that compiled" if summary.compile_steps else ""
-    return f"Mean of {summary.steps - summary.compile_steps:,} step(s){skipped}: {' · '.join(parts)}"
+    return (
+        f"Mean of {summary.steps - summary.compile_steps:,} step(s){skipped}: {' · '.join(parts)}"
+    )
 
 
 def resource_cells(trial: Trial) -> list[str]:

@@ -4,12 +4,10 @@ from gpumon import metrics
 from gpumon.backend import policy
 from gpumon.backend.gpu_watch import GpuWatch, Holder
 from gpumon.backend.messages import Compare, Measure
-from gpumon.backend.pool_monitor import PoolMonitor
 from gpumon.backend.policy import Ending, Usage
+from gpumon.backend.pool_monitor import PoolMonitor
 from gpumon.backend.worker import Worker
 from gpumon.records import Limits
-
-_FINAL_TIMEOUTS = 12
 
 
 class Caps:
@@ -33,10 +31,7 @@ class Caps:
     def reason_to_kill(self, worker: Worker, limits: Limits) -> Ending | None:
         task = worker.job.task if worker.job else None
         if isinstance(task, Measure | Compare):
-            # Timing the finalists in turns takes several rounds of each.
-            in_turns = isinstance(task, Compare) and worker.finalist is None
-            busy_s = worker.busy_s / (_FINAL_TIMEOUTS if in_turns else 1)
-            return policy.reason_to_kill(limits, busy_s, self.usage(worker, limits))
+            return policy.reason_to_kill(limits, worker.task_s, self.usage(worker, limits))
         if task or not worker.ready:
             return policy.reason_to_kill_loading(limits, worker.busy_s)
         return None

@@ -6,12 +6,10 @@ import secrets
 import signal
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-from gpumon.sensors.processes import Process, child_pids
 from gpumon.runlog.home import make_scratch
-
+from gpumon.sensors.processes import Process, child_pids
 
 
 class Children:

@@ -4,6 +4,8 @@ import asyncio
 import functools
 import os
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 import msgspec
 
@@ -13,8 +15,6 @@ from gpumon.backend.children import Children
 from gpumon.backend.messages import ChosenGpu
 from gpumon.backend.monitor import Monitor
 from gpumon.backend.recorder import Recorder
-from collections.abc import Mapping, Sequence
-from typing import Protocol
 from gpumon.protocol import Found, GpusFound, Sample
 from gpumon.records import Gpu
 from gpumon.sensors import processes, visible
@@ -38,7 +38,12 @@ class Holder(Protocol):
 
 class GpuWatch:
     def __init__(
-        self, recorder: Recorder, children: Children, monitor: Monitor, board: Board, environment: Mapping[str, str] = os.environ
+        self,
+        recorder: Recorder,
+        children: Children,
+        monitor: Monitor,
+        board: Board,
+        environment: Mapping[str, str] = os.environ,
     ) -> None:
         self._environment = environment
         self._recorder, self._children = recorder, children
@@ -50,6 +55,7 @@ class GpuWatch:
         self._in_container = processes.in_container()
         self._found: GpusFound | None = None
         self._shares: dict[str, Shares] = {}
+        self._faulty: dict[str, set[str]] = {}
         self._doubts: Counter[str] = Counter()
         self._users: dict[str, set[int]] = {}
         self._throttle: dict[str, int] = {}
@@ -149,6 +155,7 @@ class GpuWatch:
             for metric, readings in values.items():
                 readings[uuid] = reading.values.get(metric)
             values[metrics.GPU_JOB][uuid] = shares.job_bytes
+            values[metrics.GPU_OTHERS][uuid] = shares.others
             self._throttle[uuid] = int(reading.values.get(metrics.GPU_THROTTLE) or 0)
             if self._throttle[uuid]:
                 self._last_throttled[uuid] = now_s, self._throttle[uuid]
@@ -156,12 +163,20 @@ class GpuWatch:
         if answer.readings:
             values[metrics.PROCESS_GPU] = self._by_process()
             self._recorder.record(Sample(self._recorder.now(), values))
-        series = VENDORS[source.vendor]
-        if answer.problems:
-            message = "; ".join(answer.problems) + "."
-            self._board.post(Found(now_s, "sensor", series, message, _ADVICE))
-        elif not answer.pending:
-            self._board.withdraw("sensor", series)
+        self._post_problems(VENDORS[source.vendor], answer)
+
+    def _post_problems(self, vendor: str, answer: GpuReadings) -> None:
+        """A GPU's own fault is its own finding, unless all of them have one."""
+        faults = {f"{vendor} GPU {r.gpu.index}": r.problem for r in answer.readings if r.problem}
+        is_general = len(faults) > 1 and all(each.problem for each in answer.readings)
+        if is_general or (answer.problem and not faults):
+            faults = {vendor: "; ".join(answer.problems)}
+        for series, problem in faults.items():
+            self._board.post(Found(0, "sensor", series, f"{problem}.", _ADVICE))
+        if not answer.pending:
+            for series in self._faulty.pop(vendor, set()) - faults.keys():
+                self._board.withdraw("sensor", series)
+        self._faulty.setdefault(vendor, set()).update(faults)
 
     def _by_process(self) -> dict[str, int | float | None]:
         sums: dict[str, int | float | None] = {}

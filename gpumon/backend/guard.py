@@ -11,6 +11,8 @@ WATCH, GROW, WARN, RELIEVE, KILL = 0.6, 0.7, 0.75, 0.85, 0.95
 """Shares of the limit."""
 _WORTH_A_RESTART = 0.02
 _WORTH_A_KILL = 0.05
+_ORDINARY_TIMES = 1.5
+_MAX_SQUEEZE_S = 300.0
 _FIRST_PATIENCE_S = 10.0
 _MAX_PATIENCE_S = 600.0
 _REGRETTED_WITHIN_S = 60.0
@@ -42,6 +44,15 @@ class Situation:
     fresh_bytes: int = 0
     peak_bytes: int = 0
     """What a candidate usually takes at its height."""
+    first_peak_bytes: int = 0
+    """The same for a worker's first, which also loads what the others find ready."""
+    reclaimable_bytes: int = 0
+    """Pages of files that the candidates have read, which the kernel can simply drop."""
+    is_squeezed: bool = False
+    """Other programs hold part of what the job could otherwise have."""
+
+    def peak_of(self, seat: Seat) -> int:
+        return self.peak_bytes if seat.warm_bytes else max(self.peak_bytes, self.first_peak_bytes)
 
 
 @dataclass
@@ -50,13 +61,15 @@ class Orders:
     dismiss: list[int] = field(default_factory=list)
     """Idle or starting workers to end at once."""
     kill: int | None = None
-    victim_is_alone: bool = False
-    """Then its candidate, and no other worker, is what does not fit."""
+    is_to_blame: bool = False
+    """Whether its candidate, and no other worker or program, is what does not fit."""
     is_overfull: bool = False
     """The candidates in hand will not fit, and no relief is on its way."""
     may_start: bool = True
     tasks: float = math.inf
     """How many more tasks may be handed out now."""
+    is_waiting: bool = False
+    """None may, until other programs give memory back."""
 
 
 class Guard:
@@ -66,6 +79,7 @@ class Guard:
         self._changed_s = -math.inf
         self._grew_s = -math.inf
         self._patience_s = _FIRST_PATIENCE_S
+        self._squeezed_s: float | None = None
 
     def decide(self, now: Situation) -> Orders:
         orders, ceiling = Orders(), now.ceiling_bytes
@@ -73,7 +87,7 @@ class Guard:
             self.allowed = None
         size = self.allowed or now.wanted
         expected = now.total_bytes + sum(_change_bytes(seat, size, now) for seat in now.seats)
-        if now.total_bytes >= KILL * ceiling:
+        if now.total_bytes - now.reclaimable_bytes >= KILL * ceiling:
             self._last_resort(now, orders)
         elif expected >= RELIEVE * ceiling:
             self._relieve(now, size, expected, orders)
@@ -85,10 +99,19 @@ class Guard:
         relief = orders.recycle or orders.dismiss or any(seat.dying for seat in now.seats)
         orders.is_overfull = room < 0 and not relief
         orders.may_start = not now.seats or room > now.fresh_bytes
-        if now.peak_bytes:  # one candidate may always run, or the run would never end
-            dying = any(seat.dying for seat in now.seats) or orders.recycle
-            orders.tasks = max(room // now.peak_bytes, 0 if busy or dying else 1)
+        idle = (seat for seat in now.seats if not seat.busy and not seat.leaving)
+        peak_bytes = max(map(now.peak_of, idle), default=now.peak_bytes)
+        if not now.is_squeezed or room >= peak_bytes:
+            self._squeezed_s = None
+        elif not busy:
+            self._squeezed_s = now.now_s if self._squeezed_s is None else self._squeezed_s
+            orders.is_waiting = bool(peak_bytes) and self._has_patience(now)
+        if peak_bytes:  # in the end one candidate may always run, or the run would never end
+            orders.tasks = max(room // peak_bytes, 0 if busy or relief or orders.is_waiting else 1)
         return orders
+
+    def _has_patience(self, now: Situation) -> bool:
+        return self._squeezed_s is None or now.now_s - self._squeezed_s < _MAX_SQUEEZE_S
 
     def _relieve(self, now: Situation, size: int, expected: float, orders: Orders) -> None:
         ceiling = now.ceiling_bytes
@@ -114,7 +137,8 @@ class Guard:
             orders.recycle = [seat.number for seat in used if (seat.rest_bytes or 0) >= least_bytes]
 
     def _last_resort(self, now: Situation, orders: Orders) -> None:
-        left = now.total_bytes - sum(seat.share_bytes for seat in now.seats if seat.dying)
+        left = now.total_bytes - now.reclaimable_bytes
+        left -= sum(seat.share_bytes for seat in now.seats if seat.dying)
         alive = [seat for seat in now.seats if not seat.dying]
         if left < KILL * now.ceiling_bytes:  # enough is on its way back
             return
@@ -125,11 +149,14 @@ class Guard:
                 left -= seat.share_bytes
         victim = max(alive, key=lambda seat: seat.held_bytes, default=None)
         if victim and left >= KILL * now.ceiling_bytes:
-            orders.victim_is_alone = len(alive) == 1
+            is_alone, taken_bytes = len(alive) == 1, victim.held_bytes - (victim.rest_bytes or 0)
+            is_ordinary = taken_bytes <= _ORDINARY_TIMES * now.peak_of(victim)
+            is_excused = now.is_squeezed and is_ordinary and self._has_patience(now)
+            orders.is_to_blame = is_alone and not is_excused
             grown = victim.held_bytes - now.fresh_bytes >= _WORTH_A_KILL * now.ceiling_bytes
             if not victim.busy:
                 orders.recycle = [victim.number] if grown and victim.warm_bytes else []
-            elif grown or not orders.victim_is_alone:
+            elif grown or not is_alone:
                 orders.kill = victim.number
                 alive.remove(victim)
         if (orders.dismiss or orders.kill) and max(1, len(alive)) < (self.allowed or now.wanted):
@@ -145,7 +172,7 @@ class Guard:
         if now.now_s - self._changed_s < self._patience_s or len(now.seats) != size:
             return
         warm = max((seat.warm_bytes or 0 for seat in now.seats), default=0)
-        each_bytes = max(1, warm, now.fresh_bytes) + now.peak_bytes
+        each_bytes = max(1, warm + now.peak_bytes, now.fresh_bytes + now.first_peak_bytes)
         more = min(size, int((GROW * now.ceiling_bytes - expected) // each_bytes))
         if more > 0:
             self.allowed = size + more if size + more < now.wanted else None
@@ -164,7 +191,7 @@ def _rise_bytes(seat: Seat, now: Situation) -> int:
     """How much more it will hold when it has started, or at its candidate's peak."""
     if seat.rest_bytes is None:
         return max(0, now.fresh_bytes - seat.held_bytes)
-    return max(0, seat.rest_bytes + now.peak_bytes - max(seat.held_bytes, seat.rest_bytes))
+    return max(0, seat.rest_bytes + now.peak_of(seat) - max(seat.held_bytes, seat.rest_bytes))
 
 
 def _change_bytes(seat: Seat, size: int, now: Situation) -> int:

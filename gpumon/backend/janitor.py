@@ -4,10 +4,9 @@ Workers die with the backend by themselves. Their compilers do not. A process be
 it is in the backend's session, whose id cannot be reused while the janitor is in it too, or if it
 left the session but carries the run's secret mark in its environment, or if the backend saw it in
 its tree. Standard input brings the mark and the scratch folder, then "+PID TICKS" for a process to
-end, "~PID TICKS" for another program's that was paused and must go on, and "-PID TICKS" for neither.
+end, "~PID TICKS" for another program's that is paused and must go on, and "-PID TICKS" for neither.
 """
 
-import contextlib
 import os
 import shutil
 import signal

@@ -4,8 +4,8 @@ import asyncio
 import socket
 from collections.abc import Callable
 
-from gpumon.protocol import encode
 from gpumon.lines import MAX_LINE_BYTES, LineSplitter
+from gpumon.protocol import encode
 from gpumon.records import Value
 
 

@@ -37,7 +37,9 @@ def main() -> None:
     parser.add_argument("--supervisor", type=int, help="the PID of a wrapped job's parent")
     parser.add_argument("--scratch", type=Path, help="the folder that its probes know")
     parser.add_argument("--probes", type=int, help="their listening socket")
-    parser.add_argument("--output", type=int, action="append", default=[], help="a copy of a stream")
+    parser.add_argument(
+        "--output", type=int, action="append", default=[], help="a copy of a stream"
+    )
     arguments = parser.parse_args()
     for descriptor in (arguments.lock, arguments.viewer, arguments.probes, *arguments.output):
         if descriptor is not None:

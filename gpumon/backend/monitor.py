@@ -38,9 +38,7 @@ class Monitor(ABC):
         return self._sources.get(member) if member else None
 
     def read_total(self) -> None:
-        self.tree.discover()
-        for member in self.tree.members.values():
-            member.read_memory()
+        self.tree.read()
         self._add_up()
 
     def sample_host(self) -> None:
@@ -53,7 +51,6 @@ class Monitor(ABC):
         for member in members.values():
             source = self._sources.get(member) or self._source_of(member)
             rss[source], cpu[source] = member.rss_bytes, member.cpu_percent
-        self.total.refresh()
         self._add_up()
         room, before, kills = self.room, self._oom_kills_before, self._host.oom_kills()
         values: metrics.Readings = {
@@ -85,6 +82,7 @@ class Monitor(ABC):
         return self.tree.members.get(member.pid) is not member
 
     def _add_up(self) -> None:
+        self.total.refresh()
         self.room, self.total_bytes = self._host.read(), self.total.total_bytes()
         self.read_at_s = time.monotonic()
 

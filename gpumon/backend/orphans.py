@@ -39,7 +39,9 @@ class Orphans:
     def note_end(self, who: str, left: list[Member], are_ended: bool) -> None:
         if left:
             what, evidence = _describe(left)
-            advice = "gpumon has ended what it left." if are_ended else "End it, to free its memory."
+            advice = (
+                "gpumon has ended what it left." if are_ended else "End it, to free its memory."
+            )
             message = f"{who} and left {what}."
             self._noted = Found(0, "orphan", _SERIES, message, advice, not are_ended, evidence)
 

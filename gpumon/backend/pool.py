@@ -24,9 +24,10 @@ from gpumon.backend.messages import (
     Running,
     Want,
 )
-from gpumon.backend.pool_monitor import PoolMonitor
+from gpumon.backend.peaks import Peaks
 from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending, Usage
+from gpumon.backend.pool_monitor import PoolMonitor
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.spawner import Spawner
 from gpumon.backend.sweep import Sweep
@@ -35,6 +36,7 @@ from gpumon.backend.worker import Worker
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import LimitsChanged, WorkerChanged
 from gpumon.records import Limits, Phase
+from gpumon.sensors.processes import read_file_bytes
 from gpumon.units import format_size
 
 _STARTS_AT_ONCE = 4
@@ -102,8 +104,8 @@ class Pool:
         return max(0, self.wanted - sum(worker.ready for worker in self.seated.values()))
 
     @property
-    def usual_peak_bytes(self) -> int:
-        return self._sweep.usual_peak_bytes
+    def peaks(self) -> Peaks:
+        return self._sweep.peaks
 
     def next_look_s(self) -> float:
         """How long the pool can be left alone, if no worker says anything."""
@@ -160,6 +162,7 @@ class Pool:
         self._has_output = False
         for worker in list(self.workers):
             self._sweep.record_output(worker)
+            worker.note_held(self._monitor.held_bytes(self._monitor.tree.branch(worker.pid)))
             if worker.killed_at_s is not None:
                 if time.monotonic() - worker.killed_at_s > _KILL_PATIENCE_S:
                     self._bury(worker)  # stuck in a driver; the run must go on without it
@@ -207,6 +210,7 @@ class Pool:
         if ending.cause != "quiet":
             self._monitor.sample_host()  # so that the plot shows the height that it fell from
             worker.held_bytes = self._monitor.held_bytes(self._monitor.tree.branch(worker.pid))
+            worker.note_held(worker.held_bytes)
         if worker.gpu and worker.ready and worker.job is None:
             self._traffic.ask(worker, exclusive=False)
         else:
@@ -340,6 +344,7 @@ class Pool:
         self._failed_starts = 0
         self._announce(worker, "ready")
         self._note_rest(worker)
+        worker.fresh_file_bytes = read_file_bytes(worker.pid)
         if self.fresh.rss_bytes is None:
             size_bytes = worker.gpu.total_bytes if worker.gpu else None
             self.fresh = Usage(worker.rest_bytes or None, reserved_bytes(worker), size_bytes)

@@ -14,6 +14,7 @@ import msgspec
 
 from gpumon import metrics
 from gpumon.analysis.diagnosis.judge import KINDS, Judge
+from gpumon.analysis.diagnosis.outside import Outside
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.board import Board
 from gpumon.backend.children import Children
@@ -44,7 +45,10 @@ class Run:
         self._socket_path = self._children.scratch / "socket"
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[StateChanged] = self._loop.create_future()
-        self._judge = Judge(self._request, processes.read_command)
+        self._judge = Judge(
+            self._request,
+            Outside(processes.read_command, lambda source: self._subject.busy_s(source)),
+        )
         self._alerts = Alerts(folder, self._recorder, self._children)
         self._board = Board(self._recorder, self._history.findings, self._alerts.send)
         self._has_begun = self._step_scheduled = False
@@ -197,7 +201,9 @@ class Run:
             present.state, None, self._subject.done, None, self._recorder.now(), os.getpid()
         )
         if planned := present.plan or self._history.planned:
-            summary = msgspec.structs.replace(summary, name=planned.name, total=planned.total or None)
+            summary = msgspec.structs.replace(
+                summary, name=planned.name, total=planned.total or None
+            )
         if not self._ended.done():
             summary = msgspec.structs.replace(summary, socket=str(self._socket_path))
         self._summary = summary

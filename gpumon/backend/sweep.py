@@ -1,13 +1,12 @@
 """Turns what workers answer, and how they die, into the run's record."""
 
-from collections import deque
-
 import msgspec
 
 from gpumon.backend import policy
 from gpumon.backend.capture import MAX_OUTPUT_BYTES
 from gpumon.backend.gpu_watch import GpuWatch
 from gpumon.backend.messages import Answer, Compare, Compared, Counted, Listed, Measure, Measured
+from gpumon.backend.peaks import Peaks
 from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending
 from gpumon.backend.recorder import Recorder
@@ -17,10 +16,9 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import Output, Retimed, RetimeStarted, Trial, TrialStarted
 from gpumon.records import Candidate, Finalist, Footprint, Outcome
 from gpumon.sensors.processes import read_rss_bytes
-from gpumon.units import MIB, format_kernel, format_size
+from gpumon.units import format_kernel, format_size
 
 _MAX_STDERR_LINES = 20
-_RECENT_TRIALS = 16
 _MAX_LISTING_DEATHS = 5
 
 
@@ -41,9 +39,7 @@ class Sweep:
         self.schedule = schedule
         self._gpus = gpus
         self._output_bytes = 0
-        self._recent_peaks: deque[int] = deque(maxlen=_RECENT_TRIALS)
-        self.usual_peak_bytes = 0
-        """The second highest of late, so that one monster does not hold the pool down."""
+        self.peaks = Peaks()
 
     def assign(self, worker: Worker) -> None:
         """Give an idle worker its next task, if any. A candidate is recorded before it starts."""
@@ -103,6 +99,8 @@ class Sweep:
         elif not (
             status := policy.verdict(ending.cause, worker.tasks, worker.has_raised, job.setbacks)
         ):
+            if ending.cause in ("guard", "memory") and isinstance(task, Measure) and worker.tasks:
+                self.peaks.add(Footprint(peak_bytes=worker.grown_bytes))
             job.needs_room |= ending.cause == "guard" and not worker.tasks
             self._try_again(worker, job, ending.reason, setback=ending.cause != "guard")
         elif isinstance(task, Compare):
@@ -110,8 +108,7 @@ class Sweep:
         else:
             signal = None if worker.ending else policy.signal_name(worker.exit_code)
             stack, stderr = worker.stack(), _last_lines(worker)
-            grown_bytes = (worker.held_bytes or 0) - (worker.rest_bytes or 0)
-            footprint = Footprint(peak_bytes=max(0, grown_bytes)) if worker.held_bytes else None
+            footprint = Footprint(peak_bytes=worker.grown_bytes) if worker.grown_bytes else None
             outcome = Outcome(
                 status, error=error, signal=signal, stack=stack, stderr=stderr, footprint=footprint
             )
@@ -145,9 +142,10 @@ class Sweep:
             self._try_again(worker, job, worker.retire.reason)
             return
         if footprint := outcome.footprint:
-            self._recent_peaks.append(max(footprint.peak_bytes or 0, footprint.left_bytes or 0))
-            peaks = sorted(self._recent_peaks)
-            self.usual_peak_bytes = peaks[-2 if len(peaks) > 3 else -1]
+            if worker.grown_bytes > (footprint.peak_bytes or 0):  # in its children
+                footprint = msgspec.structs.replace(footprint, peak_bytes=worker.grown_bytes)
+                outcome = msgspec.structs.replace(outcome, footprint=footprint)
+            self.peaks.add(footprint)
         worker.has_raised |= outcome.status == "failed"
         if outcome.status != "ok":
             outcome = msgspec.structs.replace(outcome, stderr=_last_lines(worker))
@@ -164,7 +162,11 @@ class Sweep:
             pid=worker.pid,
             worker=worker.number,
             gpu=self._gpus.uuid_of(worker.gpu),
-            throttled=self._gpus.throttled(self._gpus.identify(worker.gpu) if worker.gpu else None, worker.began_s) if outcome.time_ms else None,
+            throttled=self._gpus.throttled(
+                self._gpus.identify(worker.gpu) if worker.gpu else None, worker.began_s
+            )
+            if outcome.time_ms
+            else None,
             rss_bytes=read_rss_bytes(worker.pid) if worker.exit_code is None else None,
         )
         self._conclude(job, trial)

@@ -67,6 +67,10 @@ class Tuning:
     def holders(self) -> Sequence[Holder]:
         return self._pool.workers if self._pool else []
 
+    def busy_s(self, source: str) -> float | None:
+        workers = self._pool.workers if self._pool else ()
+        return next((each.task_s for each in workers if each.source == source), None)
+
     def forgive(self, seconds: float) -> None:
         for worker in self._pool.workers if self._pool else ():
             worker.forgive(seconds)
@@ -90,7 +94,9 @@ class Tuning:
                 stage.set_state("running", None)
             return Reply(True, "Running.")
         if isinstance(command, Stop):
-            stage.end("interrupted" if command.interrupted_by else "stopped", command.interrupted_by)
+            stage.end(
+                "interrupted" if command.interrupted_by else "stopped", command.interrupted_by
+            )
             return Reply(True, "Stopped.")
         return Reply(False, "That is for a job under `gpumon run`. A sweep has restart-workers.")
 

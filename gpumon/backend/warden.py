@@ -2,17 +2,17 @@
 
 import time
 
-from gpumon.analysis.present import TOTAL, ceiling_of
+from gpumon.analysis.present import ceiling_of
 from gpumon.backend import guard
 from gpumon.backend.board import Board
 from gpumon.backend.guard import Guard, Orders, Seat, Situation
-from gpumon.backend.pool_monitor import PoolMonitor
 from gpumon.backend.policy import Ending, next_look_s
 from gpumon.backend.pool import Pool
-from gpumon.backend.pressure import Pressure
+from gpumon.backend.pool_monitor import PoolMonitor
+from gpumon.backend.pressure import Pressure, is_squeezed
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.worker import Worker
-from gpumon.protocol import Found
+from gpumon.sensors.processes import read_file_bytes
 from gpumon.units import format_size
 
 _MIN_LOOK_S = 0.01
@@ -28,6 +28,9 @@ class Warden:
         self._pressure = Pressure(board)
         self._guard = Guard()
         self._is_near = False
+        self._reachable_bytes = 0
+        """The ceiling, but for --max-total."""
+        self._reachable_at_first: dict[Worker, int] = {}
         self.next_look_s = 0.0
         """How long the job needs, at the least, to fill what is left."""
 
@@ -36,62 +39,86 @@ class Warden:
         monitor, pool = self._monitor, self._pool
         if self._is_near or time.monotonic() - monitor.read_at_s >= self.next_look_s:
             monitor.read_total()
-        room, total_bytes = monitor.room, monitor.total_bytes
-        limits = (room.limit_bytes, pool.limits.max_total_bytes)
-        ceiling_bytes = ceiling_of(total_bytes, room.available_bytes, *limits)
-        if ceiling_bytes is None:
+        room, limits = monitor.room, pool.limits
+        reachable_bytes = ceiling_of(monitor.total_bytes, room.available_bytes, room.limit_bytes)
+        if reachable_bytes is None:
             return
-        self._pressure.mind(monitor, pool.limits.max_total_bytes, _ADVICE[pool.limits.guard])
+        if any(worker.killed_at_s for worker in pool.workers):  # its RSS goes before its pages do
+            reachable_bytes = max(reachable_bytes, self._reachable_bytes)
+        self._reachable_bytes = reachable_bytes
+        suspect, unseen_bytes = self._unseen() if room.by_cgroup else (None, 0)
+        total_bytes = monitor.total_bytes + unseen_bytes
+        ceiling_bytes = min(reachable_bytes + unseen_bytes, limits.max_total_bytes or 1 << 62)
+        self._pressure.mind(monitor, limits.max_total_bytes, _ADVICE[limits.guard], reachable_bytes)
         pool.room_bytes = int(guard.GROW * ceiling_bytes) - total_bytes
-        fresh_bytes, peak_bytes = pool.fresh.rss_bytes or 0, pool.usual_peak_bytes
-        at_most = total_bytes + pool.wanted * peak_bytes + pool.vacancies * fresh_bytes
-        self._is_near = pool.limits.guard and at_most >= guard.WATCH * ceiling_bytes
+        fresh_bytes, usual, first = pool.fresh.rss_bytes or 0, pool.peaks.usual, pool.peaks.first
+        to_come = pool.wanted * max(usual.bytes, first.bytes) + pool.vacancies * fresh_bytes
+        self._is_near = limits.guard and total_bytes + to_come >= guard.WATCH * ceiling_bytes
         self.next_look_s = next_look_s(guard.KILL * ceiling_bytes - total_bytes, _MIN_LOOK_S)
-        if not pool.limits.guard:
+        if not limits.guard:
             self._guard, self.next_look_s = Guard(), 1.0
-        if self._is_near or self._guard.allowed:
-            workers = {
-                each.number: each for each in pool.workers if each.number and not each.ending
-            }
-            seats = [self._seat(each) for each in pool.workers if each.number or each.ending]
-            now = Situation(
-                time.monotonic(),
-                total_bytes,
-                ceiling_bytes,
-                seats,
-                pool.wanted,
-                fresh_bytes,
-                peak_bytes,
-            )
-            self._obey(self._guard.decide(now), workers, now)
-        else:
+        if not self._is_near and not self._guard.allowed:
             pool.orders = Orders()
             self._resize(total_bytes, ceiling_bytes)
+            return
+        seated = (each for each in pool.workers if each.number or each.ending)
+        is_full = total_bytes >= guard.KILL * ceiling_bytes
+        now = Situation(
+            now_s=time.monotonic(),
+            total_bytes=total_bytes,
+            ceiling_bytes=ceiling_bytes,
+            seats=[self._seat(each, unseen_bytes * (each is suspect)) for each in seated],
+            wanted=pool.wanted,
+            fresh_bytes=fresh_bytes,
+            peak_bytes=usual.bytes,
+            first_peak_bytes=first.bytes,
+            reclaimable_bytes=self._reclaimable_bytes() if is_full else 0,
+            is_squeezed=is_squeezed(reachable_bytes, room.limit_bytes, limits.max_total_bytes),
+        )
+        self._obey(self._guard.decide(now), now)
 
-    def _seat(self, worker: Worker) -> Seat:
+    def _unseen(self) -> tuple[Worker | None, int]:
+        """What the cgroup has lost since a worker's first task, as to a memfd, which no RSS shows.
+
+        It is put down to that worker. If its restart brings nothing back, the count starts anew.
+        """
+        self._reachable_at_first = firsts = {
+            worker: self._reachable_at_first.get(worker, self._reachable_bytes)
+            for worker in self._pool.workers
+            if worker.warm_bytes
+        }
+        worker = max(firsts, key=firsts.__getitem__, default=None)
+        return worker, max(0, firsts[worker] - self._reachable_bytes) if worker else 0
+
+    def _reclaimable_bytes(self) -> int:
+        busy = (worker for worker in self._pool.workers if worker.job)
+        return sum(max(0, read_file_bytes(each.pid) - each.fresh_file_bytes) for each in busy)
+
+    def _seat(self, worker: Worker, unseen_bytes: int) -> Seat:
         branch = self._monitor.tree.branch(worker.pid)
         return Seat(
             number=worker.number or 0,
-            share_bytes=sum(map(self._monitor.total.own_bytes, branch)),
-            held_bytes=self._monitor.held_bytes(branch),
-            rest_bytes=worker.rest_bytes,
+            share_bytes=sum(map(self._monitor.total.own_bytes, branch)) + unseen_bytes,
+            held_bytes=self._monitor.held_bytes(branch) + unseen_bytes,
+            rest_bytes=worker.rest_bytes and worker.rest_bytes + unseen_bytes,
             warm_bytes=worker.warm_bytes,
             busy=worker.job is not None and not worker.ending,
             leaving=bool(worker.retire or worker.ending),
             dying=worker.ending is not None,
         )
 
-    def _obey(self, orders: Orders, workers: dict[int, Worker], now: Situation) -> None:
-        pool = self._pool
+    def _obey(self, orders: Orders, now: Situation) -> None:
+        pool, workers = self._pool, self._pool.seated
+        if orders.is_waiting and not pool.orders.is_waiting:
+            message = "Other programs leave no room for a candidate. Waiting up to 5 min for some."
+            self._recorder.notice("waiting", message, "waiting for memory")
         pool.orders = orders
         why = f"the job neared its limit of {format_size(now.ceiling_bytes)}"
-        if pool.spares and (
-            now.total_bytes >= guard.WARN * now.ceiling_bytes or self._guard.allowed
-        ):
+        if now.total_bytes >= guard.WARN * now.ceiling_bytes or self._guard.allowed:
             pool.drop_spares()
         self._resize(now.total_bytes, now.ceiling_bytes)
         if orders.kill is not None:
-            cause = Ending("memory" if orders.victim_is_alone else "guard", why)
+            cause = Ending("memory" if orders.is_to_blame else "guard", why)
             pool.retire(workers[orders.kill], cause, now=True)
         elif orders.is_overfull:  # finalists are set up one after another, and it can end between
             comparing = [

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from gpumon.backend.capture import Capture
 from gpumon.backend.link import Link
-from gpumon.backend.messages import ChosenGpu, FromWorker, decode_from_worker
+from gpumon.backend.messages import ChosenGpu, Compare, FromWorker, decode_from_worker
 from gpumon.backend.policy import Ending
 from gpumon.backend.schedule import Job
 from gpumon.backend.spawner import Spawned
@@ -18,6 +18,7 @@ from gpumon.sensors import memory
 from gpumon.worker import LAST_STACK_SIGNAL
 
 _STACK_PATIENCE_S = 1.0
+_TASKS_IN_A_FINAL = 12
 
 
 class Worker:
@@ -47,6 +48,9 @@ class Worker:
         """What it and its children held when it last had no task."""
         self.warm_bytes: int | None = None
         """The same, after its first task."""
+        self.grown_bytes = 0
+        """The most above that which the task in hand has been seen to take."""
+        self.fresh_file_bytes = 0
         self.job: Job | None = None
         self.finalist: int | None = None
         """Whose code is running, during a comparison."""
@@ -87,11 +91,21 @@ class Worker:
         since_s = self._busy_since_s
         return self._busy_before_s + (0 if since_s is None else time.monotonic() - since_s)
 
+    @property
+    def task_s(self) -> float:
+        """The same, but timing all the finalists in turns counts as that many tasks."""
+        in_turns = self.job and isinstance(self.job.task, Compare) and self.finalist is None
+        return self.busy_s / (_TASKS_IN_A_FINAL if in_turns else 1)
+
     def stop_clock(self) -> None:
         self._busy_before_s, self._busy_since_s = self.busy_s, None
 
     def start_clock(self) -> None:
         self._busy_since_s = time.monotonic()
+
+    def note_held(self, held_bytes: int) -> None:
+        if self.job and self.rest_bytes:
+            self.grown_bytes = max(self.grown_bytes, held_bytes - self.rest_bytes)
 
     def forgive(self, seconds: float) -> None:
         """The whole job stood still for this long."""
@@ -105,7 +119,7 @@ class Worker:
 
     def turn_to(self, finalist: int | None) -> None:
         """What went before is no evidence about what comes next."""
-        self.finalist = finalist
+        self.finalist, self.grown_bytes = finalist, 0
         self.stderr.forget()
         self.stacks.forget()
         self._oom_kills = memory.host().oom_kills() or 0

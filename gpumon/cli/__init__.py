@@ -6,7 +6,19 @@ import sys
 
 import click
 
-from gpumon.cli import ctl, doctor, export, list_runs, open_app, report, reproduce, resume, tune
+from gpumon.cli import (
+    attach,
+    ctl,
+    doctor,
+    export,
+    list_runs,
+    open_app,
+    report,
+    reproduce,
+    resume,
+    run,
+    tune,
+)
 from gpumon.errors import GpumonError
 from gpumon.units import printable
 
@@ -16,7 +28,19 @@ from gpumon.units import printable
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         each.command
-        for each in (ctl, doctor, export, list_runs, open_app, report, reproduce, resume, tune)
+        for each in (
+            attach,
+            run,
+            ctl,
+            doctor,
+            export,
+            list_runs,
+            open_app,
+            report,
+            reproduce,
+            resume,
+            tune,
+        )
     ],
 )
 @click.version_option(package_name="gpumon")

@@ -1,10 +1,11 @@
+import sys
 from typing import Any
 
 import click
 
 from gpumon.cli import options
 from gpumon.client.connection import send_command, wait_until_ended
-from gpumon.protocol import Command, Continue, Pause, RestartWorkers, SetLimits, Stop
+from gpumon.protocol import Command, Continue, Pause, RestartJob, RestartWorkers, SetLimits, Stop
 from gpumon.records import MAX_WORKERS
 from gpumon.runlog.home import find_run
 
@@ -28,10 +29,18 @@ def _send(run: str, order: Command) -> None:
 @command.command("restart-workers")
 @click.option("--worker", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="Only this one.")
 @click.option("--now", is_flag=True, help="Do not wait: the candidate is tried again.")
+@click.option("--force", is_flag=True, help="Kill another program's worker, which may hang it.")
 @click.pass_obj
-def restart_workers(run: str, worker: int | None, now: bool) -> None:
+def restart_workers(run: str, worker: int | None, now: bool, force: bool) -> None:
     """Replace workers, each when its candidate ends."""
-    _send(run, RestartWorkers(worker, now))
+    _send(run, RestartWorkers(worker, now, force))
+
+
+@command.command("restart-job")
+@click.pass_obj
+def restart_job(run: str) -> None:
+    """Start a job under `gpumon run` again, without repeating finished candidates."""
+    _send(run, RestartJob())
 
 
 @command.command("set")
@@ -47,7 +56,7 @@ def set_limits(run: str, /, **given: Any) -> None:
 @command.command("pause")
 @click.pass_obj
 def pause(run: str) -> None:
-    """Start no new candidates."""
+    """Start no new candidates, or stop every process of another program's job."""
     _send(run, Pause())
 
 
@@ -59,7 +68,23 @@ def go_on(run: str) -> None:
 
 
 @command.command("stop")
+@click.option("--yes", is_flag=True, help="End an attached job too, without asking.")
 @click.pass_obj
-def stop(run: str) -> None:
-    """End the run now. It can be resumed."""
+def stop(run: str, yes: bool) -> None:
+    """End the run now. A sweep can be resumed. An attached job is ended only if you confirm it."""
+    request = find_run(run).meta.request
+    if request.job and request.kind == "attached" and not yes:
+        question = f"End process {request.job.pid} and its children too?"
+        yes = sys.stdin.isatty() and click.confirm(question, err=True)
+        if not yes:
+            click.echo("Only detaching. To end the job as well, use: stop --yes", err=True)
+    _send(run, Stop(end_job=yes or request.kind == "wrapped"))
+
+
+@command.command("detach")
+@click.pass_obj
+def detach(run: str) -> None:
+    """Stop watching another program's job, and leave it going."""
+    if find_run(run).meta.request.job is None:
+        raise click.UsageError("A sweep cannot go on without gpumon. Use stop.")
     _send(run, Stop())

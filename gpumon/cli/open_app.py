@@ -2,14 +2,12 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from gpumon.client.launch import Launched
+from gpumon.client.feed import Feed
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
 
 
-def show_window(
-    folders: Sequence[RunFolder] = (), start: Callable[[], Launched] | None = None
-) -> int:
+def show_window(folders: Sequence[RunFolder] = (), start: Callable[[], Feed] | None = None) -> int:
     from gpumon.gui.preflight import require_display
 
     require_display()

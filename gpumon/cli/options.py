@@ -1,6 +1,7 @@
 """Option types and options that several commands share."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -12,6 +13,7 @@ from gpumon.protocol import SetLimits
 from gpumon.records import MAX_WORKERS
 from gpumon.units import parse_duration
 
+_MIN_INTERVAL_S = 0.01
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
@@ -66,7 +68,7 @@ _LIMITS = [
         "--timeout",
         metavar="DURATION",
         callback=parsed_by(parse_time_limit, UNSET),
-        help="The time allowed for one candidate: 5m unless set.",
+        help="The time allowed for one candidate: for a sweep, 5m unless set.",
     ),
 ]
 
@@ -87,6 +89,36 @@ def chosen_limits(options: dict[str, Any]) -> SetLimits:
         max_total_bytes=options["max_total"],
         guard=UNSET if options["guard"] is None else options["guard"],
     )
+
+
+def _interval(text: str) -> float:
+    if (seconds := parse_duration(text)) < _MIN_INTERVAL_S:
+        raise InputError(f"the least is {_MIN_INTERVAL_S} s.")
+    return seconds
+
+
+def recording_options(function: _Function) -> _Function:
+    out = click.option(
+        "--out", type=click.Path(path_type=Path), metavar="DIR", help="A new run folder."
+    )
+    interval = click.option(
+        "--interval",
+        default="1",
+        metavar="SECONDS",
+        callback=parsed_by(_interval),
+        help="Between memory samples: 1 unless set.",
+    )
+    on_alert = click.option(
+        "--on-alert",
+        metavar="COMMAND",
+        help="A shell command to run for each finding, with its details in GPUMON_* variables.",
+    )
+    return out(interval(on_alert(function)))
+
+
+def check_viewer(detach: bool, gui: bool) -> None:
+    if gui and detach:
+        raise click.UsageError("Choose --gui or --detach, not both.")
 
 
 def viewer_options(function: _Function) -> _Function:

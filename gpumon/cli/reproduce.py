@@ -22,6 +22,8 @@ def command(run: str, trial: int, output: Path | None) -> None:
     from gpumon.formats.snippets import reproducer
 
     state, _ = snapshot(find_run(run))
+    if state.request.job:
+        raise InputError("Only a sweep's trials can be run alone: this is another program's job.")
     if state.plan is None or trial > len(state.trials):
         raise InputError(f"There is no trial {trial}: the run has {len(state.trials):,}.")
     script = reproducer(state.request, state.plan, state.trials[trial - 1])

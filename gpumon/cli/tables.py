@@ -199,10 +199,12 @@ def print_result(origin: Origin, state: RunState) -> None:
         if len(trials) > most:
             say(f"… and {len(trials) - most:,} more: gpumon export {origin.id} -o trials.csv")
 
-    name = f"{plan.name} on {plan.device_name}" if plan else origin.name
+    job = state.request.job
+    name = f"{plan.name} on {plan.device_name}" if plan and not job else origin.name
     say(f"{name}: {state.state}, {format_duration(state.time_s)}", "bold")
     counts = wording.count_statuses(state)
-    say(f"{wording.count_done(state)} candidates: {counts}" if counts else None)
+    say(f"{wording.count_done(state)}{'' if job else ' candidates'}: {counts}" if counts else None)
+    say(wording.step_averages(state.steps) if state.steps else None)
     say(state.status.reason)
     say(wording.caveat(plan), "yellow")
     _print_memory(console, state)
@@ -222,5 +224,5 @@ def print_result(origin: Origin, state: RunState) -> None:
         print_trials(compiled, _MAX_COMPILED, compiled=True)
     failed = [(number, trial) for number, trial in numbered if trial.outcome.status != "ok"]
     print_trials(failed, _MAX_FAILURES, compiled=False)
-    if failed:
+    if failed and not job:
         say(f"To run one alone: gpumon reproduce {origin.id} {failed[0][0]} -o trial.py", "dim")

@@ -8,8 +8,6 @@ from gpumon.cli import options
 from gpumon.client import launch
 from gpumon.records import DEFAULT_TIMEOUT_S, Limits, Request
 
-_MIN_INTERVAL_S = 0.01
-
 
 @click.command("tune", epilog=f"Built-ins: {', '.join(kernels.BUILT_IN)}.")
 @click.argument("spec", required=False)
@@ -20,26 +18,12 @@ _MIN_INTERVAL_S = 0.01
 @click.option("--budget", metavar="DURATION", callback=options.duration, help="Sample this long.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The sample's seed.")
 @options.limit_options
-@click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="A new run folder.")
-@click.option(
-    "--interval",
-    default="1",
-    metavar="SECONDS",
-    callback=options.duration,
-    help="Between memory samples: 1 unless set.",
-)
-@click.option(
-    "--on-alert",
-    metavar="COMMAND",
-    help="A shell command to run once for each finding, with its details in GPUMON_* variables.",
-)
+@options.recording_options
 @options.viewer_options
 def command(spec: str | None, **given: Any) -> int:
     """Tune a spec file or a built-in; by default, the suite for this machine."""
     from gpumon.cli.watch import start_and_watch
 
-    if given["interval"] < _MIN_INTERVAL_S:
-        raise click.BadParameter(f"the least is {_MIN_INTERVAL_S} s.", param_hint="--interval")
     device, target = launch.check_device(given["device"], given["target"])
     request = Request(
         spec=launch.find_spec(spec),

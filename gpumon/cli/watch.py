@@ -13,12 +13,13 @@ from rich.text import Text
 from gpumon.analysis import wording
 from gpumon.analysis.state import RunState
 from gpumon.cli.open_app import show_window
+from gpumon.cli.options import check_viewer
 from gpumon.cli.tables import print_result
 from gpumon.client.launch import Launched
 from gpumon.errors import GpumonError, InputError
 from gpumon.formats.origin import Origin
 from gpumon.protocol import Began, Event, Notice, Planned, StateChanged, Stop
-from gpumon.units import format_clock, printable
+from gpumon.units import format_clock, format_size, printable
 
 _PLAIN_LINE_EVERY_S = 10.0
 _REDRAW_EVERY_S = 0.25
@@ -57,11 +58,12 @@ class _Display:
         failed = len(state.trials) - state.statuses["ok"]
         parts = [
             wording.count_done(state),
+            format_size(state.total_bytes) if state.request.job else "",
             f"{failed:,} failed" if failed else "",
             "paused" if state.state == "paused" else wording.outlook(state),
         ]
         text = " · ".join(filter(None, parts))
-        total = 1 if state.plan else None
+        total = 1 if state.plan and not state.request.job else None
         self._bar.update(self._task, description=text, completed=state.share_done(), total=total)
         if not self._bar.disable and text != self._text and time.monotonic() >= self._next_draw_s:
             self._text, self._next_draw_s = text, time.monotonic() + _REDRAW_EVERY_S
@@ -94,10 +96,9 @@ def _stop_on_signals(launched: Launched) -> None:
 
 
 def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> int:
-    if gui and detach:
-        raise click.UsageError("Choose --gui or --detach, not both.")
+    check_viewer(detach, gui)
     if gui:
-        return show_window(start=start)
+        return show_window(start=lambda: start().feed)
     launched = start()
     _stop_on_signals(launched)
     folder = launched.feed.folder
@@ -111,7 +112,8 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
                 is_ours |= isinstance(event, Began) and event.pid == launched.pid
                 if is_ours and isinstance(event, Planned) and not announced:
                     announced = True
-                    display.say(f"Tuning {event.name} on {event.device_name}, in {folder.path}")
+                    how = "Watching {}, {}" if state.request.job else "Tuning {} on {}"
+                    display.say(f"{how.format(event.name, event.device_name)}, in {folder.path}")
                 elif (announced or (is_ours and _is_finding(event))) and (
                     news := _news(event, state)
                 ):
@@ -130,8 +132,12 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
     if detach and state.state in ("running", "paused", "finished"):
         click.echo(folder.meta.id)
         return 0
-    if state.trials:
+    if state.trials or state.request.job:
         print_result(Origin.of(folder), state)
+    if state.request.job:
+        if state.state not in ("finished", "stopped"):
+            raise GpumonError(state.status.reason)
+        return 0
     advice = f"To continue it: gpumon resume {folder.meta.id}"
     if state.state == "stopped":
         click.echo(f"Stopped. {advice}", err=True)

@@ -8,8 +8,17 @@ from collections import deque
 from pathlib import Path
 
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import VERSION, Command, Follow, FromBackend, Hello, Reply, decode_from_backend, encode
 from gpumon.lines import LineSplitter
+from gpumon.protocol import (
+    VERSION,
+    Command,
+    Follow,
+    FromBackend,
+    Hello,
+    Reply,
+    decode_from_backend,
+    encode,
+)
 from gpumon.records import LIVE_STATES
 from gpumon.runlog.folder import RunFolder
 
@@ -104,6 +113,6 @@ def send_command(folder: RunFolder, command: Command) -> str:
 
 
 def wait_until_ended(folder: RunFolder) -> None:
-    deadline_s = time.monotonic() + PATIENCE_S
+    deadline_s = time.monotonic() + 2 * PATIENCE_S  # a job is given a while to end by itself
     while folder.is_live() and time.monotonic() < deadline_s:
         time.sleep(0.02)

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,22 +75,54 @@ def check_device(device: str, target: str | None) -> tuple[str, str | None]:
     return device, target
 
 
-def start_run(request: Request, out: Path | None = None) -> Launched:
+def create_folder(request: Request, out: Path | None) -> RunFolder:
     if sys.platform != "linux":
         raise GpumonError("gpumon records runs only on Linux.")
-    for path in (request.spec or "", request.python, request.cwd, str(out or "")):
+    logs = request.job.logs if request.job else ()
+    for path in (request.spec or "", request.python, request.cwd, str(out or ""), *logs):
         if re.search("[\ud800-\udfff]", path):
             raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
     if re.search("[\ud800-\udfff]", request.on_alert or ""):
         raise InputError("The alert command is not UTF-8.")
-    return _launch(create_run(request, out), [])
+    return create_run(request, out)
+
+
+def start_run(request: Request, out: Path | None = None) -> Launched:
+    """A sweep, or the watching of a job that is already running."""
+    return start_backend(create_folder(request, out), [])
+
+
+def start_wrapped(request: Request, command: list[str], out: Path | None = None) -> Feed:
+    """A job with no terminal. What it prints goes to its run's folder."""
+    folder = create_folder(request, out)
+    try:
+        with folder.job_output.open("ab") as output:
+            supervisor = subprocess.Popen(
+                [sys.executable, "-m", "gpumon.client.supervisor", str(folder.path), *command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd="/",
+                env=_environment(),
+                start_new_session=True,
+            )
+    except (OSError, ValueError) as error:
+        raise GpumonError(f"Cannot start the job: {error}.") from None
+    while not folder.journal.stat().st_size and supervisor.poll() is None:
+        time.sleep(0.01)
+    threading.Thread(target=supervisor.wait, daemon=True).start()  # leave no zombie
+    if not folder.journal.stat().st_size:
+        raise GpumonError(f"The job could not be watched. See {folder.job_output}")
+    return Feed(folder)
 
 
 def resume_run(folder: RunFolder, allow_changes: bool = False) -> Launched:
-    return _launch(folder, ["--allow-changes"] if allow_changes else [])
+    if folder.meta.request.job:
+        raise InputError("Only a sweep can be resumed. Run the job, or attach to it, again.")
+    return start_backend(folder, ["--allow-changes"] if allow_changes else [])
 
 
-def _launch(folder: RunFolder, options: list[str]) -> Launched:
+def start_backend(folder: RunFolder, options: list[str], handed: Sequence[int] = ()) -> Launched:
     lock = folder.lock()  # taken here and handed down, so the run is never seen without it
     ours, theirs = socket.socketpair()
     command = [sys.executable, "-m", "gpumon.backend", str(folder.path), *options]
@@ -103,7 +137,7 @@ def _launch(folder: RunFolder, options: list[str]) -> Launched:
                 stderr=log,
                 cwd="/",  # `-m` imports from here, and the user's folder may hold a random.py
                 env=_environment(),
-                pass_fds=(lock, theirs.fileno()),
+                pass_fds=(lock, theirs.fileno(), *handed),
                 start_new_session=True,
             )
     except OSError as error:

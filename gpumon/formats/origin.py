@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumon.analysis.state import RunState
+from gpumon.errors import InputError
 from gpumon.protocol import StateChanged
 from gpumon.records import Limits, Request
 from gpumon.runlog.folder import RunFolder
+from gpumon.units import MIB
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,11 @@ def read_memory_csv(path: Path, limit_bytes: int | None) -> tuple[Origin, RunSta
     from gpumon.formats.wide_csv import read_wide_csv
 
     traces = read_wide_csv(path)
+    if not any(value >= MIB for values in traces.columns.values() for value in values):
+        raise InputError(
+            f"{path}: no value reaches 1 MiB. If they are not bytes, name the unit in each "
+            "header, as in: rss (MiB)"
+        )
     state = RunState(Request(None, "", "", limits=Limits(max_total_bytes=limit_bytes)))
     for event in judge_traces(traces.times_s, traces.columns, limit_bytes):
         state.apply(event)

@@ -95,7 +95,12 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
         ],
         "trials": {"total": len(state.trials), "ok": 0, **state.statuses},
         "best": [winner_row(winner) for winner in state.winners()],
-        "steps": {"total": steps.steps, "compiling": steps.compile_steps, "devices": steps.devices, **steps.means},
+        "steps": {
+            "total": steps.steps,
+            "compiling": steps.compile_steps,
+            "devices": steps.devices,
+            **steps.means,
+        },
         "findings": [_finding_row(finding) for finding in state.findings.by_urgency()],
         "verdicts": [
             {"series": state.name_of(source), "metric": metric, **msgspec.structs.asdict(verdict)}

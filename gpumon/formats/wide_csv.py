@@ -1,6 +1,7 @@
 """Memory traces as a table: a column of times, then a column of sizes for each series."""
 
 import csv
+import itertools
 import math
 import re
 from array import array
@@ -27,6 +28,7 @@ _MISSING = re.compile(
     re.IGNORECASE,
 )
 _LONGEST_NUMBER = 80
+_LEAST_RUN_ROWS = 10
 _SPACERS = str.maketrans({"\u2212": "-", **dict.fromkeys(" '\u2019_")})
 _NUMBER = {
     mark: re.compile(
@@ -133,6 +135,7 @@ class _Table:
         ]
         self._mark = self._decimal_mark()
         self._times_s = array("d")
+        self._row_lines = array("l")
         self._skipped = 0
         self._first_moment: timedelta | None = None
         self._timed_by_numbers = False
@@ -216,6 +219,7 @@ class _Table:
                 cause = "a value stands in a column without a header. Name it, or quote the cell."
                 raise self._error(line, cause)
             self._times_s.append(time_s)
+            self._row_lines.append(line)
             for column in self._columns:
                 cell = row[column.at]
                 if cell.isdecimal() and len(cell) < 20:
@@ -286,6 +290,9 @@ class _Table:
                 raise column.fault
         if not measured:
             raise self._error(self._header_line, "there are no numbers below this header.")
+        if (row := _restart_of(self._times_s)) is not None:
+            cause = "time starts again here, as if a second run were appended. Split the file."
+            raise self._error(self._row_lines[row], cause)
         order = sorted(range(len(self._times_s)), key=self._times_s.__getitem__)
         origin_s = 0.0 if self._timed_by_numbers else self._times_s[order[0]]
         times_s = array("d", (self._times_s[at] - origin_s for at in order))
@@ -298,6 +305,18 @@ class _Table:
             if not column.fault
         }
         return Traces(times_s, columns, self._skipped)
+
+
+def _restart_of(times_s: Sequence[float]) -> int | None:
+    """The row at which an ordered table goes back over a good stretch of the time before it."""
+    falls = [row for row in range(1, len(times_s)) if times_s[row] < times_s[row - 1]]
+    if len(falls) * _LEAST_RUN_ROWS > len(times_s):  # in no order at all
+        return None
+    for row, end in itertools.pairwise([*falls, len(times_s)]):
+        repeated = sum(times_s[0] <= time_s < times_s[row - 1] for time_s in times_s[row:end])
+        if repeated >= _LEAST_RUN_ROWS:
+            return row
+    return None
 
 
 def _is_units_row(row: list[str]) -> bool:

@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, QTimer, QtMsgType, qInstallMessageHandler
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication
 
-from gpumon.client.launch import Launched
+from gpumon.client.feed import Feed
 from gpumon.gui import theme
 from gpumon.gui.main_window import MainWindow
 from gpumon.gui.preflight import explain_failure
@@ -54,7 +54,7 @@ def _collect_garbage_on_this_thread(owner: QObject) -> None:
     timer.start()
 
 
-def run_app(folders: Sequence[RunFolder], start: Callable[[], Launched] | None) -> int:
+def run_app(folders: Sequence[RunFolder], start: Callable[[], Feed] | None) -> int:
     application = create_application()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C closes the window, and runs go on
     window = MainWindow()

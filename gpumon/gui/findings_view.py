@@ -3,6 +3,7 @@
 import html
 import shutil
 
+from msgspec import UNSET
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QSystemTrayIcon
 
@@ -11,7 +12,7 @@ from gpumon.analysis.findings import Finding
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.table import Column, Table
 from gpumon.gui.widgets import Banner, button, text_view
-from gpumon.protocol import RestartWorkers, SetLimits
+from gpumon.protocol import RestartJob, RestartWorkers, SetLimits
 from gpumon.records import Remedy, Size
 from gpumon.units import format_clock, format_size
 
@@ -49,8 +50,9 @@ class FindingsBanner(Banner):
             return
         found, remedy = finding.found, self._remedy()
         self.say(f"{found.message} {found.advice}", "bad" if finding.is_grave else "warn")
-        self.restart.setVisible(remedy.restart)
-        self.restart.setText(f"Restart worker {remedy.worker}" if remedy.worker else "Restart")
+        self.restart.setVisible(remedy.restart or remedy.restart_job)
+        what = " job" if remedy.restart_job else f" worker {remedy.worker}" if remedy.worker else ""
+        self.restart.setText(f"Restart{what}")
         cap_bytes = remedy.max_rss_bytes or remedy.max_gpu_bytes
         fewer = remedy.workers and remedy.workers != state.limits.workers
         self.cap.setVisible(bool(cap_bytes))
@@ -65,14 +67,17 @@ class FindingsBanner(Banner):
         return (self._model.is_live and self._shown and self._shown.found.remedy) or Remedy()
 
     def _restart(self) -> None:
-        self._model.send(RestartWorkers(self._remedy().worker))
+        remedy = self._remedy()
+        self._model.send(RestartJob() if remedy.restart_job else RestartWorkers(remedy.worker))
 
     def _cap(self) -> None:
         remedy = self._remedy()
         if remedy.max_gpu_bytes:
             self._model.send(SetLimits(max_gpu_memory=Size(remedy.max_gpu_bytes)))
-        elif remedy.workers:
-            self._model.send(SetLimits(workers=remedy.workers, max_rss_bytes=remedy.max_rss_bytes))
+        elif remedy.max_rss_bytes:
+            self._model.send(
+                SetLimits(workers=remedy.workers or UNSET, max_rss_bytes=remedy.max_rss_bytes)
+            )
 
     def _dismiss(self) -> None:
         if self._shown:

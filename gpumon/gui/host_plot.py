@@ -4,7 +4,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
-from gpumon.analysis.present import COMPILERS, OWN, SPARE, TOTAL, worker_series
+from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, worker_series
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
 from gpumon.gui.memory_plot import Entry, Line, MemoryPlot
@@ -40,7 +40,13 @@ class HostPlot(MemoryPlot):
         whole = self.scope.currentIndex() == 0
         if whole and TOTAL in state.host:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
-            others = {COMPILERS: colours.warn, SPARE: colours.outline, OWN: colours.muted}
+            others = {
+                MAIN: colours.main,
+                HELPERS: colours.muted,
+                COMPILERS: colours.warn,
+                SPARE: colours.outline,
+                OWN: colours.muted,
+            }
             lines.insert(0, Line(TOTAL, colours.text, state.host[TOTAL], of_limit))
             lines += [
                 Line(n, colour, state.host[n]) for n, colour in others.items() if n in state.host

@@ -15,8 +15,9 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon.client.feed import Feed
-from gpumon.client.launch import Launched, resume_run
+from gpumon.client.launch import resume_run
 from gpumon.gui import theme
+from gpumon.gui.attach_dialog import AttachDialog
 from gpumon.gui.background import in_background
 from gpumon.gui.new_run import NewRunDialog
 from gpumon.gui.run_model import RunModel
@@ -40,6 +41,7 @@ class MainWindow(QMainWindow):
         self._last_request: Request | None = None
         self.start_page = StartPage()
         self.start_page.new_run.clicked.connect(lambda: self.ask_new_run())
+        self.start_page.attach.clicked.connect(self.ask_attach)
         self.start_page.open.clicked.connect(self._ask_open)
         self.start_page.run_chosen.connect(self.open_run)
         self.tabs = QTabWidget(tabsClosable=True)
@@ -61,9 +63,16 @@ class MainWindow(QMainWindow):
         dialog.finished.connect(dialog.deleteLater)
         dialog.show()
 
-    def show_launched(self, launched: Launched) -> None:
-        self._last_request = launched.feed.folder.meta.request
-        self._show(launched.feed)
+    def ask_attach(self) -> None:
+        dialog = AttachDialog(self)
+        dialog.launched.connect(self._show)
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.show()
+
+    def show_launched(self, feed: Feed) -> None:
+        if feed.folder.meta.request.kind != "attached":
+            self._last_request = feed.folder.meta.request
+        self._show(feed)
 
     def open_run(self, folder: RunFolder) -> None:
         view = self._view_of(folder)
@@ -89,6 +98,7 @@ class MainWindow(QMainWindow):
         menus: dict[str, list[tuple[str, str, Callable[[], object]]]] = {
             "&File": [
                 ("&New run…", "Ctrl+N", lambda: self.ask_new_run()),
+                ("&Attach…", "Ctrl+Shift+A", self.ask_attach),
                 ("&Open…", "Ctrl+O", self._ask_open),
                 ("&Close tab", "Ctrl+W", lambda: self.close_tab(self.tabs.currentIndex())),
                 ("&Quit", "Ctrl+Q", self.close),
@@ -131,7 +141,10 @@ class MainWindow(QMainWindow):
     def _resume(self, view: "RunView", allow_changes: bool) -> None:
         folder = view.model.folder
         in_background(
-            view, lambda: resume_run(folder, allow_changes), self.show_launched, view.refusal.say
+            view,
+            lambda: resume_run(folder, allow_changes).feed,
+            self.show_launched,
+            view.refusal.say,
         )
 
     def _update_titles(self) -> None:
@@ -166,11 +179,18 @@ class MainWindow(QMainWindow):
         box = self._box(
             "Keep the run going?" if one else "Keep the runs going?",
             f"{', '.join(model.name for model in live)} {'is' if one else 'are'} still running.\n\n"
-            "A run goes on without the window. You will find it on the start page.",
+            "A run goes on without the window. You will find it on the start page."
+            + (
+                " A job that was attached to goes on either way."
+                if any(model.state.request.kind == "attached" for model in live)
+                else ""
+            ),
         )
         keep = box.addButton("&Keep running", QMessageBox.ButtonRole.AcceptRole)
+        only_watched = all(model.state.request.kind == "attached" for model in live)
         stop = box.addButton(
-            "&Stop it" if one else "&Stop them", QMessageBox.ButtonRole.DestructiveRole
+            "&Detach" if only_watched else "&Stop it" if one else "&Stop them",
+            QMessageBox.ButtonRole.DestructiveRole,
         )
         box.setEscapeButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
         restyle(keep, "look", "primary")
@@ -180,5 +200,5 @@ class MainWindow(QMainWindow):
         box.exec()
         if stop in chosen:
             for model in live:
-                model.send(Stop())
+                model.send(Stop(end_job=model.state.request.kind == "wrapped"))
         return keep in chosen or stop in chosen

@@ -88,6 +88,7 @@ def _allocator(header: str, metric: str) -> Column[ProcessState]:
 def process_table() -> Table[ProcessState]:
     columns: list[Column[ProcessState]] = [
         Column("Process", lambda each: each.series if each.number else each.name),
+        Column("Role", lambda each: each.role if each.pid else "", tone=lambda each: "muted"),
         Column("PID", lambda each: str(each.pid or ""), lambda each: each.pid),
         _size("Memory", lambda each: each.rss_bytes, "RSS. The total is PSS"),
         _size("Peak", lambda each: each.peak_rss_bytes),
@@ -122,7 +123,7 @@ def process_rows(state: RunState) -> list[ProcessState]:
     total.peak_rss_bytes = state.peak_total_bytes
     total.verdict = state.verdicts.get((metrics.PSS, metrics.JOB))
     shown = state.alive.values() if state.is_live else list(state.processes.values())[-_MAX_ENDED:]
-    order = {"worker": 0, "spare": 1, "compiler": 2, "backend": 3}
+    order = {"main": -1, "worker": 0, "spare": 1, "compiler": 2, "backend": 3}
     return [total, *sorted(shown, key=lambda each: (order.get(each.role, 4), each.number or 0))]
 
 

@@ -1,5 +1,6 @@
 """The New run dialog."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -22,6 +23,8 @@ from gpumon import kernels
 from gpumon.analysis import wording
 from gpumon.client import launch
 from gpumon.client.environments import likely_pythons
+from gpumon.client.feed import Feed
+from gpumon.client.jobs import describe_command
 from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size, parse_time_limit
 from gpumon.errors import InputError
 from gpumon.gui.background import in_background
@@ -30,7 +33,7 @@ from gpumon.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Limits, Request
 from gpumon.units import format_duration, format_size
 
 _Value = TypeVar("_Value")
-_FILE = "file"
+_FILE, _COMMAND = "file", "command"
 _DEVICES = {
     "auto": ("Automatic: every GPU, or else the CPU", ""),
     "cpu": ("CPU", ""),
@@ -59,6 +62,7 @@ class NewRunDialog(QDialog):
         self.kernels = QComboBox()
         self.kernels.addItem("The default for this machine", None)
         self.kernels.addItem("My own spec file", _FILE)
+        self.kernels.addItem("My own command: an unmodified script", _COMMAND)
         for name, description in kernels.BUILT_IN.items():
             self.kernels.addItem(f"{name}: {description}", name)
         self._hint = label(
@@ -66,6 +70,15 @@ class NewRunDialog(QDialog):
         )
         self.spec = QLineEdit(placeholderText="A Python file with @gpumon.kernel functions")
         self._spec_row = _row(self.spec, button("Browse…", self._browse_spec))
+        self.command = QLineEdit(placeholderText="such as: env BEAM=2 python train.py")
+        self.folder = QLineEdit(str(Path.cwd()))
+        self.restarts = QSpinBox(maximum=10**6)
+        self.restarts.setToolTip(
+            "Start it again when it crashes, passes the timeout or passes Max total. "
+            "Finished candidates are not run again."
+        )
+        self._of_sweeps: list[QWidget] = []
+        self._of_jobs: list[QWidget] = []
         self.device = QComboBox()
         for value, (text, _) in _DEVICES.items():
             self.device.addItem(text, value)
@@ -104,6 +117,7 @@ class NewRunDialog(QDialog):
         self.start = button("Start", self._start, "primary")
         self._lay_out()
         self.kernels.currentIndexChanged.connect(self._show_details)
+        self.kernels.activated.connect(self._suit_timeout)
         self.device.currentIndexChanged.connect(self._show_details)
         self.device.currentIndexChanged.connect(self.device_detail.clear)
         if previous:
@@ -124,12 +138,18 @@ class NewRunDialog(QDialog):
             field.setAccessibleName(name.replace("&", ""))
             grid.addWidget(caption, row, column)
             grid.addWidget(holder or field, row, column + 1, 1, 3 if holder else 1)
+            if any(field is each for each in (self.device, self.python, self.trials, self.budget)):
+                self._of_sweeps += (caption, holder or field)
+            elif any(field is each for each in (self.command, self.folder, self.restarts)):
+                self._of_jobs += (caption, holder or field)
 
-        add(0, 0, "&Kernels", self.kernels, _row(self.kernels))
+        add(0, 0, "Ru&n", self.kernels, _row(self.kernels))
         grid.addWidget(self._hint, 1, 1, 1, 3)
         grid.addWidget(self._spec_row, 1, 1, 1, 3)
         add(2, 0, "&Device", self.device, _row(self.device, self.device_detail))
         add(3, 0, "&Python", self.python, _row(self.python, button("Browse…", self._browse_python)))
+        add(2, 0, "&Command", self.command, _row(self.command))
+        add(3, 0, "&Folder", self.folder, _row(self.folder, button("Browse…", self._browse_folder)))
         grid.setRowMinimumHeight(4, 6)
         grid.addWidget(label("Limits", "strong"), 5, 0)
         grid.addWidget(label("These can be changed while the run is going.", "muted"), 5, 1, 1, 3)
@@ -141,8 +161,13 @@ class NewRunDialog(QDialog):
         add(8, 2, "Ma&x total", self.max_total)
         grid.addWidget(self.guard, 9, 1, 1, 3)
         grid.setRowMinimumHeight(10, 6)
-        grid.addWidget(label("Search", "strong"), 11, 0)
-        grid.addWidget(label("With either, a random sample is tried.", "muted"), 11, 1, 1, 3)
+        self._of_sweeps += (
+            label("Search", "strong"),
+            label("With either, a random sample is tried.", "muted"),
+        )
+        grid.addWidget(self._of_sweeps[-2], 11, 0)
+        grid.addWidget(self._of_sweeps[-1], 11, 1, 1, 3)
+        add(12, 0, "R&estarts", self.restarts)
         add(12, 0, "&Trials", self.trials)
         add(12, 2, "&Budget", self.budget)
         grid.setRowMinimumHeight(13, 6)
@@ -162,6 +187,11 @@ class NewRunDialog(QDialog):
         layout.addLayout(buttons)
 
     def _fill(self, request: Request) -> None:
+        if request.job:
+            self.kernels.setCurrentIndex(self.kernels.findData(_COMMAND))
+            self.command.setText("" if "***" in request.job.command else request.job.command)
+            self.folder.setText(request.cwd)
+            self.restarts.setValue(request.job.restarts)
         if request.spec is not None:
             built_in = request.spec in kernels.BUILT_IN
             self.kernels.setCurrentIndex(self.kernels.findData(request.spec if built_in else _FILE))
@@ -169,7 +199,7 @@ class NewRunDialog(QDialog):
         device, _, ordinals = request.device.partition(":")
         self.device.setCurrentIndex(self.device.findData("target" if request.target else device))
         self.device_detail.setText(request.target or ordinals)
-        self.python.setCurrentText(request.python)
+        self.python.setCurrentText(request.python or self.python.currentText())
         limits = request.limits
         self.workers.setValue(limits.workers or 0)
         self.max_rss.setText(format_size(limits.max_rss_bytes) if limits.max_rss_bytes else "")
@@ -187,9 +217,18 @@ class NewRunDialog(QDialog):
     def _show_details(self) -> None:
         self._hint.setVisible(self.kernels.currentData() is None)
         self._spec_row.setVisible(self.kernels.currentData() == _FILE)
+        is_job = self.kernels.currentData() == _COMMAND
+        for widget in (*self._of_sweeps, *self._of_jobs):
+            widget.setVisible(is_job == any(widget is each for each in self._of_jobs))
         placeholder = _DEVICES[self.device.currentData()][1]
         self.device_detail.setPlaceholderText(placeholder)
         self.device_detail.setVisible(bool(placeholder))
+
+    def _suit_timeout(self) -> None:
+        """A sweep has one by default, and a job has none."""
+        if not self.timeout.isModified():
+            is_job = self.kernels.currentData() == _COMMAND
+            self.timeout.setText("" if is_job else format_duration(DEFAULT_TIMEOUT_S))
 
     def _browse_spec(self) -> None:
         name, _ = QFileDialog.getOpenFileName(
@@ -203,6 +242,24 @@ class NewRunDialog(QDialog):
         if name := QFileDialog.getExistingDirectory(self, "Choose a Python environment"):
             self.python.setCurrentText(name)
 
+    def _browse_folder(self) -> None:
+        if name := QFileDialog.getExistingDirectory(
+            self, "Choose where it runs", self.folder.text()
+        ):
+            self.folder.setText(name)
+
+    def _arguments(self) -> list[str]:
+        """As a shell would split them, but no shell runs. Leading variables are set by env."""
+        try:
+            words = shlex.split(self.command.text())
+        except ValueError as error:
+            raise InputError(f"Command: {error}.") from None
+        if shell_s := next(
+            (word for word in words if word in ("|", ">", ">>", "<", "&&", ";")), None
+        ):
+            raise InputError(f"Command: no shell runs it. For {shell_s}, write: sh -c '…'")
+        return ["env", *words] if words and "=" in words[0] else words
+
     def _request(self) -> Request:
         def read(field: QLineEdit, parse: Callable[[str], _Value]) -> _Value:
             try:
@@ -211,7 +268,22 @@ class NewRunDialog(QDialog):
                 field.setFocus()
                 raise InputError(f"{field.accessibleName()}: {error}") from None
 
-        spec = self.kernels.currentData()
+        limits = Limits(
+            self.workers.value() or None,
+            read(self.max_tasks, parse_count),
+            read(self.max_rss, parse_host_size),
+            read(self.timeout, parse_time_limit),
+            read(self.max_gpu, parse_gpu_size),
+            read(self.max_total, parse_host_size),
+            self.guard.isChecked(),
+        )
+        on_alert, spec = self.on_alert.text().strip() or None, self.kernels.currentData()
+        if spec == _COMMAND:
+            cwd = Path(self.folder.text().strip()).expanduser().absolute()
+            if not cwd.is_dir():
+                raise InputError(f"Folder: {cwd} is not one.")
+            job = describe_command(self._arguments(), cwd, self.restarts.value())
+            return Request(None, "", str(cwd), limits=limits, on_alert=on_alert, job=job)
         if spec == _FILE and not (spec := self.spec.text().strip()):
             self.spec.setFocus()
             raise InputError("Choose a spec file.")
@@ -229,16 +301,8 @@ class NewRunDialog(QDialog):
             target=target,
             trials=read(self.trials, parse_count),
             budget_s=read(self.budget, parse_time_limit),
-            limits=Limits(
-                self.workers.value() or None,
-                read(self.max_tasks, parse_count),
-                read(self.max_rss, parse_host_size),
-                read(self.timeout, parse_time_limit),
-                read(self.max_gpu, parse_gpu_size),
-                read(self.max_total, parse_host_size),
-                self.guard.isChecked(),
-            ),
-            on_alert=self.on_alert.text().strip() or None,
+            limits=limits,
+            on_alert=on_alert,
         )
 
     def _start(self) -> None:
@@ -248,13 +312,22 @@ class NewRunDialog(QDialog):
             self._refuse(str(error))
             return
         self.start.setEnabled(False)
-        in_background(self, lambda: launch.start_run(request), self._finish, self._refuse)
+        command = self._arguments() if request.job else []
+
+        def start() -> Feed:
+            return (
+                launch.start_wrapped(request, command)
+                if command
+                else launch.start_run(request).feed
+            )
+
+        in_background(self, start, self._finish, self._refuse)
 
     def _refuse(self, problem: str) -> None:
         self.start.setEnabled(True)
         self.problem.say(problem)
         self.resize(self.width(), self.heightForWidth(self.width()))
 
-    def _finish(self, launched: launch.Launched) -> None:
-        self.launched.emit(launched)
+    def _finish(self, feed: Feed) -> None:
+        self.launched.emit(feed)
         self.accept()

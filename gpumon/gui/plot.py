@@ -65,6 +65,18 @@ class Legend(QWidget):
         return _DOT_PX * bool(colour) + self.fontMetrics().horizontalAdvance(text) + _GAP_PX
 
 
+def style_canvas(canvas: Any) -> None:
+    colours = theme.current()
+    canvas.setBackground(colours.surface)
+    for side in ("left", "bottom"):
+        axis = canvas.getAxis(side)
+        axis.setPen(colours.surface if side == "left" else colours.outline)
+        axis.setTickPen(colours.border)
+        axis.setTextPen(colours.muted)
+    canvas.getAxis("left").setGrid(200)
+    canvas.getAxis("left").setZValue(-1000)
+
+
 class Plot(QWidget):
     moved = Signal(float, float)
     """The user panned or zoomed to this range."""
@@ -129,18 +141,11 @@ class Plot(QWidget):
 
     def apply_theme(self) -> None:
         colours = theme.current()
-        self.canvas.setBackground(colours.surface)
+        style_canvas(self.canvas)
         self._crosshair.setPen(colours.muted)
         self.stretch.setBrush(pg.mkBrush(f"{colours.accent}30"))
         for edge in self.stretch.lines:
             edge.setPen(colours.accent)
-        for side in ("left", "bottom"):
-            axis = self.canvas.getAxis(side)
-            axis.setPen(colours.surface if side == "left" else colours.outline)
-            axis.setTickPen(colours.border)
-            axis.setTextPen(colours.muted)
-        self.canvas.getAxis("left").setGrid(200)
-        self.canvas.getAxis("left").setZValue(-1000)
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         self.view.setXRange(start_s, end_s, padding=0)

@@ -3,6 +3,7 @@
 import bisect
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any, get_args
 
 import numpy as np
@@ -26,7 +27,7 @@ _ALARMING = ("kill", "crash", "fail", "interrupt", *get_args(FindingKind))
 MARKED_KINDS = (
     *_ALARMING,
     *("restart", "retire", "limits", "pause", "continue", "stop", "resume", "budget"),
-    *("shrink", "grow", "frozen", "suspend"),
+    *("shrink", "grow", "frozen", "suspend", "restart_job"),
 )
 
 
@@ -51,6 +52,21 @@ class SizeAxis(pg.AxisItem):
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
         return [format_size(value) if value else "0" for value in values]
+
+
+class NumberAxis(pg.AxisItem):
+    def __init__(self, show: Callable[[float], str], side: str = "left") -> None:
+        super().__init__(side)
+        self._show, self._least_px = show, _MIN_ROW_PX if side == "left" else 70
+        self._least = 1e-12 if side == "left" else 1
+
+    def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
+        least = max(self._least, (high - low) * self._least_px / max(pixels, 1))
+        decade = 10.0 ** math.floor(math.log10(least))
+        return _multiples(next(n * decade for n in (1, 2, 5, 10) if n * decade >= least), low, high)
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [self._show(value) if value else "0" for value in values]
 
 
 class LogTimeAxis(pg.AxisItem):

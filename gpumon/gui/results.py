@@ -14,6 +14,7 @@ from gpumon.gui.findings_view import FindingsTab
 from gpumon.gui.gpu_table import gpu_table
 from gpumon.gui.memory_tabs import CausesTable, gpu_rows, process_rows, process_table
 from gpumon.gui.run_model import RunModel
+from gpumon.gui.steps_tab import StepsTab
 from gpumon.gui.table import Column, Table
 from gpumon.gui.trials_tab import TrialsTab
 from gpumon.gui.widgets import text_view, tool_button
@@ -78,8 +79,9 @@ class Results(QTabWidget):
         self.best = Table("Best", columns, "The best config of each kernel and shape will be here.")
         self.trials = TrialsTab(model)
         self.events = Table("Events", _EVENT_COLUMNS, "")
-        self.output = text_view("What workers print will be here.")
+        self.output = text_view("What the job prints will be here.")
         self.output.setMaximumBlockCount(_MAX_OUTPUT_LINES)
+        self.steps = StepsTab(model.state)
         self.findings = FindingsTab(model)
         self.causes = CausesTable(model.state)
         self.processes = process_table()
@@ -87,6 +89,7 @@ class Results(QTabWidget):
         pages = {
             "Best": self.best,
             "Trials": self.trials,
+            "Steps": self.steps,
             "Findings": self.findings,
             "Causes": self.causes,
             "Processes": self.processes,
@@ -138,15 +141,23 @@ class Results(QTabWidget):
             (self.events, f"Events  {len(state.notices):,}"),
         ):
             self.setTabText(self.indexOf(tab), text)
-        if self.isTabVisible(self.indexOf(self.gpus)) != bool(state.gpus):
-            self.setTabVisible(self.indexOf(self.gpus), bool(state.gpus))
+        wanted: dict[QWidget, object] = {
+            self.gpus: state.gpus,
+            self.steps: state.steps,
+            self.causes: not state.request.job,
+        }
+        for extra, is_wanted in wanted.items():
+            if self.isTabVisible(self.indexOf(extra)) != bool(is_wanted):
+                self.setTabVisible(self.indexOf(extra), bool(is_wanted))
+                if extra is self.steps and is_wanted and not state.trials:
+                    self.setCurrentWidget(page := self.steps)
         self.stretch_button.setVisible(self._has_stretch and page in (self.trials, self.causes))
         self.trials.filter.setVisible(page is self.trials)
         for copy_button in self.copy_buttons:
             copy_button.setVisible(page is self.best)
         if page is self.best:
             self._refresh_best()
-        elif isinstance(page, TrialsTab | FindingsTab | CausesTable):
+        elif isinstance(page, TrialsTab | StepsTab | FindingsTab | CausesTable):
             page.refresh()
         elif page in (self.processes, self.gpus):
             self._refresh_memory(page)

@@ -4,8 +4,8 @@ from PySide6.QtWidgets import QHBoxLayout, QMenu, QProgressBar, QVBoxLayout, QWi
 
 from gpumon.analysis import wording
 from gpumon.gui.run_model import RunModel
-from gpumon.gui.widgets import STATE_TONES, ElidedLabel, button, label, restyle
-from gpumon.protocol import Continue, Pause, Stop
+from gpumon.gui.widgets import STATE_TONES, ElidedLabel, button, confirm, label, restyle
+from gpumon.protocol import Continue, Pause, RestartJob, Stop
 from gpumon.units import format_duration
 
 _STEPS = 1000
@@ -20,8 +20,18 @@ class RunHeader(QWidget):
         self.state.setProperty("pill", "plain")
         self.summary = ElidedLabel("muted")
         self.pause = button("Pause", self._pause_or_continue)
-        self.stop = button("Stop", lambda: model.send(Stop()))
-        self.stop.setToolTip("End the run now. It can be resumed.")
+        self._job = model.state.request.job
+        self.stop = button("Stop…" if self._job else "Stop", self._stop)
+        self.stop.setToolTip("End the job." if self._job else "End the run now. It can be resumed.")
+        self.detach = button("Detach", lambda: model.send(Stop()))
+        self.detach.setToolTip("Stop watching. The job goes on.")
+        self.restart_job = button("Restart job", lambda: model.send(RestartJob()))
+        self.restart_job.setEnabled(model.state.request.kind == "wrapped")
+        self.restart_job.setToolTip(
+            "Start it again. Finished candidates are answered from this run's log."
+            if self.restart_job.isEnabled()
+            else wording.ONLY_WRAPPED
+        )
         self.resume = button("Resume", look="primary")
         self.resume.setToolTip("Continue the sweep, without repeating a finished candidate.")
         self.export_menu = QMenu(self)
@@ -37,7 +47,7 @@ class RunHeader(QWidget):
         pill.addStretch()
         row.addLayout(pill)
         row.addWidget(self.summary, 1)
-        for each in (self.pause, self.stop, self.resume, export):
+        for each in (self.pause, self.restart_job, self.detach, self.stop, self.resume, export):
             row.addWidget(each)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -55,15 +65,36 @@ class RunHeader(QWidget):
             format_duration(round(model.now_s)),
             wording.count_done(state),
             wording.outlook(state),
-            plan.device_name if plan else "",
+            plan.device_name if plan and state.request.kind != "wrapped" else "",
+            self._job.command if self._job else "",
         ]
         self.summary.setText("  ·  ".join(filter(None, parts)))
         self._progress.setValue(round(_STEPS * state.share_done()))
         self.pause.setText("Continue" if state.state == "paused" else "Pause")
         self.pause.setVisible(model.is_live)
         self.stop.setVisible(model.is_live)
-        self.resume.setVisible(model.ended and state.state != "finished" and not model.read_error)
+        for each in (self.detach, self.restart_job):
+            each.setVisible(model.is_live and self._job is not None)
+        self._progress.setVisible(self._job is None)
+        is_unfinished = model.ended and state.state != "finished" and not model.read_error
+        self.resume.setVisible(is_unfinished and self._job is None)
         self.resume.setText("Resume" if plan else "Try again")
+
+    def _stop(self) -> None:
+        if self._job is None:
+            self._model.send(Stop())
+            return
+        text = (
+            f"{self._job.name} and every process that it started will be asked to end, and killed "
+            "after 10 s. What it has not saved is lost."
+        )
+        confirm(
+            self,
+            "Stop the job?",
+            text,
+            "Stop the job",
+            lambda: self._model.send(Stop(end_job=True)),
+        )
 
     def _pause_or_continue(self) -> None:
         self._model.send(Continue() if self._model.state.state == "paused" else Pause())

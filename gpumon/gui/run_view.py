@@ -130,7 +130,9 @@ class RunView(QWidget):
             wording.caveat(state.plan),
             f"{damaged:,} damaged line(s) of the journal were skipped." if damaged else None,
         ]
-        grave = model.read_error or (reason and not state.is_live)
+        grave = model.read_error or (reason and state.state in ("failed", "interrupted"))
         self.banner.say("\n".join(filter(None, lines)), "bad" if grave else "warn")
-        self.edit_button.setVisible(model.ended and state.state == "failed")
+        self.edit_button.setVisible(
+            model.ended and state.state == "failed" and state.request.kind != "attached"
+        )
         self.anyway_button.setVisible(model.ended and "--allow-changes" in (reason or ""))

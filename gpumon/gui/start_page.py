@@ -1,4 +1,4 @@
-"""The first tab: New run, Open, this machine's GPUs, and the live and recent runs."""
+"""The first tab: New run, Attach, Open, this machine's GPUs, and the live and recent runs."""
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QIcon, QShowEvent
@@ -38,6 +38,8 @@ class StartPage(QWidget):
         self._listing = False
         self._listed: list[_Run] = []
         self.new_run = button("New run", look="primary")
+        self.attach = button("Attach…")
+        self.attach.setToolTip("Watch a job that is already running")
         self.open = button("Open…")
         self.open.setToolTip("Open a run's folder")
         self.runs = Table("Runs", _COLUMNS, "No runs yet. Press New run to start one.")
@@ -55,7 +57,7 @@ class StartPage(QWidget):
         top.setSpacing(14)
         top.addWidget(logo)
         top.addLayout(words, 1)
-        for each in (self.new_run, self.open):
+        for each in (self.new_run, self.attach, self.open):
             each.setMinimumSize(110, 38)
             top.addWidget(each)
         column = QWidget()

@@ -30,6 +30,8 @@ class Theme:
     warn_tint: str
     bad: str
     bad_tint: str
+    main: str
+    """A job's main process."""
     series: tuple[str, ...]
     """After Okabe and Ito's palette for colour-blind readers, adjusted to the background."""
     bands: tuple[str, str, str, str]
@@ -59,6 +61,7 @@ LIGHT = Theme(
     warn_tint="#fdf0d0",
     bad="#b92525",
     bad_tint="#fde5e3",
+    main="#8e2fb0",
     series=("#0072b2", "#d98a00", "#009e73", "#c0609a", "#3aa5de", "#c85200", "#7a5fd0", "#8a8a00"),
     bands=("#79b4dc", "#eeb45a", "#c5e3d6", "#dcdfe5"),
 )
@@ -79,6 +82,7 @@ DARK = Theme(
     warn_tint="#3a2f16",
     bad="#ff8d85",
     bad_tint="#42211f",
+    main="#d9a1ff",
     series=("#56b4e9", "#f0a830", "#2fc79b", "#e08fc0", "#6f8cff", "#f07b3f", "#b39bf5", "#e3d94f"),
     bands=("#2f6f9a", "#b47d26", "#2b5a4d", "#444d5a"),
 )

@@ -20,6 +20,7 @@ from gpumon.protocol import Trial
 from gpumon.units import format_kernel, format_values
 
 _MAX_DOTS = 3000
+_COLOURS = 8
 _CELL_PX = 3
 _FAILURE_STRIP_PX = 16
 _TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
@@ -64,7 +65,7 @@ class TimesPlot(Plot):
             colour = QColor(_kernel_colour(index))
             colour.setAlpha(190)
             dots.setData(*thinned(~failed & (kernel_of == index)), brush=pg.mkBrush(colour))
-        failures_s = thinned(failed)[0]
+        failures_s = thinned(failed & (kernel_of >= 0))[0]
         top = np.full(len(failures_s), self._failure_height)
         self.crosses.setData(failures_s, top, brush=pg.mkBrush(colours.bad))
         steps = [point for points in self._best.values() for point in (*points, (0, math.nan))]
@@ -73,6 +74,7 @@ class TimesPlot(Plot):
         entries: list[tuple[str | None, str]] = [
             (_kernel_colour(index), name) for name, index in self._kernels.items()
         ]
+        entries = entries if len(entries) <= _COLOURS else [(None, f"{len(entries):,} kernels")]
         entries += [(colours.text, "best so far")] if self._best else []
         failures = len(state.trials) - state.statuses["ok"]
         entries += [(colours.bad, f"{failures:,} failed (×)")] if failures else []
@@ -100,14 +102,17 @@ class TimesPlot(Plot):
         for trial in trials[len(self._times_s) :]:
             candidate, outcome = trial.candidate, trial.outcome
             if candidate.kernel not in self._kernels:
-                self._kernels[candidate.kernel] = len(self.dots)
+                self._kernels[candidate.kernel] = len(self._kernels)
+            if len(self.dots) < min(len(self._kernels), _COLOURS):
                 self.dots.append(self.add(pg.ScatterPlotItem(size=5, pen=None), z=1))
             time_ms = outcome.compile_ms if trial.timing == "compile_only" else outcome.time_ms
             height = math.log10(max(time_ms or 0, 1e-7)) if outcome.status == "ok" else math.nan
+            is_untimed = outcome.status == "ok" and time_ms is None  # as in Triton's log
+            height = math.nan if is_untimed else height
             self._times_s.append(trial.time_s)
             self._heights.append(height)
-            self._kernel_of.append(self._kernels[candidate.kernel])
-            if outcome.status == "ok" and trial.timing == "measured":
+            self._kernel_of.append(-1 if is_untimed else self._kernels[candidate.kernel] % _COLOURS)
+            if not math.isnan(height) and trial.timing == "measured":
                 key, here = group_key(candidate.kernel, candidate.shape), (trial.time_s, height)
                 steps = self._best.setdefault(key, [here, here])
                 steps[-1] = (trial.time_s, steps[-1][1])  # the last point extends the level line
@@ -132,7 +137,7 @@ class TimesPlot(Plot):
             (np.array(self._times_s) - point.x()) / s_per_px, (heights - point.y()) / height_per_px
         )
         index = int(distances_px.argmin())
-        return index if distances_px[index] <= NEAR_PX else None
+        return index if distances_px[index] <= NEAR_PX and self._kernel_of[index] >= 0 else None
 
 
 def _kernel_colour(index: int) -> str:

@@ -101,7 +101,7 @@ def _details(trial: Trial) -> str:
         "Config": format_values(candidate.config),
         "Time": time if outcome.status == "ok" else None,
         "Checked": "against the reference" if outcome.checked else "no",
-        "Worker": f"{trial.worker} (PID {trial.pid})",
+        "Worker": f"{trial.worker or 'main'} (PID {trial.pid})",
         "GPU": trial.gpu,
         "Slowed": trial.throttled,
     }
@@ -127,6 +127,7 @@ class TrialsTab(QSplitter):
         self.details = text_view()
         self._title = label(look="strong")
         self.save_button = tool_button("Save reproducer…", self._choose_reproducer)
+        self.save_button.setEnabled(model.state.request.job is None)
         self._pane = QWidget()
         top = QHBoxLayout()
         top.addWidget(self._title, 1)

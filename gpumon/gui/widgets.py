@@ -10,6 +10,7 @@ from PySide6.QtWidgets import (
     QFrame,
     QHBoxLayout,
     QLabel,
+    QMessageBox,
     QPlainTextEdit,
     QPushButton,
     QSizePolicy,
@@ -69,6 +70,18 @@ def small_choice(name: str, on_chosen: Callable[[], object]) -> QComboBox:
     made.setToolTip(name)
     made.activated.connect(lambda: on_chosen())
     return made
+
+
+def confirm(
+    parent: QWidget, title: str, text: str, verb: str, action: Callable[[], object]
+) -> None:
+    """Do something that cannot be undone, if the user says so. Enter does not."""
+    box = QMessageBox(parent, text=text, textFormat=Qt.TextFormat.PlainText)
+    box.setWindowTitle(title)
+    box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: action())
+    box.setDefaultButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
+    box.finished.connect(box.deleteLater)
+    box.open()
 
 
 def text_view(placeholder: str = "") -> QPlainTextEdit:

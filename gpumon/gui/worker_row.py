@@ -20,17 +20,21 @@ from gpumon.analysis.series import Series
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
 from gpumon.gui.run_model import RunModel
-from gpumon.gui.widgets import ElidedLabel, label, restyle, tool_button, tooltip
+from gpumon.gui.widgets import ElidedLabel, confirm, label, restyle, tool_button, tooltip
 from gpumon.protocol import RestartWorkers, TrialStarted
 from gpumon.units import format_duration, format_kernel, format_size
 
 _TREND_S = 60.0
+_BUSY_PERCENT = 5
 
 
 def restart_button(model: RunModel, text: str, number: int | None) -> QToolButton:
     made = tool_button(text, lambda: model.send(RestartWorkers(number)))
-    made.setToolTip("Restart when the candidate in hand ends. The arrow offers to restart now.")
     made.setAccessibleName(f"Restart worker {number}" if number else "Restart all workers")
+    if model.state.request.job:
+        made.setToolTip("Restart between two tasks.")
+        return made
+    made.setToolTip("Restart when the candidate in hand ends. The arrow offers to restart now.")
     menu = QMenu(made)
     menu.addAction("After the candidate", lambda: model.send(RestartWorkers(number)))
     menu.addAction(
@@ -97,11 +101,16 @@ class WorkerRow(QFrame):
         self.status, self.candidate = ElidedLabel("muted"), ElidedLabel("muted")
         self.figures = ElidedLabel()
         self.restart = restart_button(model, "↻" if compact else "Restart", number)
+        self.end = tool_button("End…", self._ask_to_end)
+        self.end.setAccessibleName(f"End worker {number}")
+        self.end.setToolTip("gpumon cannot restart this worker safely, only kill it.")
+        self.end.hide()
+        self._process: ProcessState | None = None
         self._trend = _Trend(model.state, number)
         top, bottom, layout = QHBoxLayout(), QHBoxLayout(), QVBoxLayout(self)
         top.setSpacing(6)
         middle = self.figures if compact else self.status
-        for widget in (_Swatch(number), self.name, middle, self.restart):
+        for widget in (_Swatch(number), self.name, middle, self.restart, self.end):
             top.addWidget(widget, int(widget is middle))
         layout.setContentsMargins(10, *((2, 6, 2) if compact else (5, 10, 5)))
         layout.setSpacing(2)
@@ -113,11 +122,17 @@ class WorkerRow(QFrame):
             bottom.addWidget(self.figures, 1)
             bottom.addWidget(self._trend)
             layout.addWidget(self.candidate)
+            self.candidate.setVisible(model.state.request.job is None)
             layout.addLayout(bottom)
 
     def refresh(self, process: ProcessState) -> None:
         state, doing = self._model.state, process.doing
-        if doing is None:
+        self._process, can_restart = process, process.pool is None or process.cooperative
+        self.restart.setVisible(can_restart)
+        self.end.setVisible(not can_restart)
+        if process.pool:
+            status, what = "busy" if (process.cpu_percent or 0) >= _BUSY_PERCENT else "idle", ""
+        elif doing is None:
             status, what = ("starting" if process.phase == "starting" else "idle"), "–"
         else:
             verb = "restart pending" if process.phase == "retiring" else "busy"
@@ -136,6 +151,7 @@ class WorkerRow(QFrame):
                 f"{where}{'' if where == 'GPU' else ':'} {format_size(process.gpu_bytes)}"
             )
         tasks = f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}"
+        tasks = f"PID {process.pid}" if process.pool else tasks
         leaks = bool(process.verdict and process.verdict.bytes_per_s)
         status = wording.trend(process.verdict) if leaks and process.phase == "ready" else status
         if self.compact:
@@ -150,7 +166,19 @@ class WorkerRow(QFrame):
         self.figures.setText(" · ".join(figures))
         restyle(self.figures, "look", "error" if leaks and self.compact else "")
         cpu = "" if process.cpu_percent is None else f", CPU {process.cpu_percent:.0f}%"
-        about = f"PID {process.pid}{cpu}, {tasks}, {wording.trend(process.verdict)}"
+        about = f"PID {process.pid}{cpu}, {wording.trend(process.verdict)}"
         self.name.setToolTip(about)
         self.figures.setToolTip(tooltip(f"{about}\n{what}"))
         self._trend.update()
+
+    def _ask_to_end(self) -> None:
+        process, model = self._process, self._model
+        if process is None or process.pool is None:
+            return
+
+        def end() -> None:
+            if process.alive:  # its number may have gone to another while the question was open
+                model.send(RestartWorkers(process.number, now=True, force=True))
+
+        text = wording.END_WORKER_WARNINGS[process.pool]
+        confirm(self.window(), f"End worker {process.number}?", text, "End it anyway", end)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import UNSET
 from PySide6.QtWidgets import (
     QCheckBox,
     QFrame,
@@ -36,9 +37,10 @@ class WorkersPanel(QFrame):
         self.setMinimumWidth(300)
         self.rows: dict[int, WorkerRow] = {}
         self._limits_shown: object = None
+        self._most = 0
         self.count = QSpinBox(minimum=1, maximum=MAX_WORKERS)
         self.count.setKeyboardTracking(False)
-        self.count.valueChanged.connect(lambda count: model.send(SetLimits(workers=count)))
+        self.count.valueChanged.connect(lambda count: model.send(SetLimits(workers=count or UNSET)))
         self.max_rss = self._limit_field("max_rss_bytes", parse_host_size)
         self.max_rss.setToolTip("Replace a worker that is over this size, such as 8G. Press Enter.")
         self.max_tasks = self._limit_field("max_tasks", parse_count)
@@ -75,7 +77,6 @@ class WorkersPanel(QFrame):
         self._list = QVBoxLayout(content)
         self._list.setContentsMargins(0, 0, 0, 0)
         self._list.setSpacing(0)
-        self._list.addStretch()
         scroll = QScrollArea(widgetResizable=True)
         scroll.setWidget(content)
         layout = QVBoxLayout(self)
@@ -87,18 +88,41 @@ class WorkersPanel(QFrame):
         layout.addWidget(scroll, 1)
         scroll.verticalScrollBar().valueChanged.connect(self.refresh)
         model.failed.connect(self._show_limits)
+        kind = model.state.request.kind
+        self.empty = label("The job has no workers just now.", "muted")
+        self.empty.setContentsMargins(10, 4, 10, 4)
+        self._list.addWidget(self.empty)
+        self._list.addStretch(1)
+        if kind != "sweep":
+            self.count.setMinimum(0)
+            self.count.setSpecialValueText("its own")
+            self.count.setToolTip("For tinygrad and Inductor, from the next Restart job.")
+        for widget in (
+            self.count,
+            self.max_rss,
+            self.max_tasks,
+            self.max_gpu,
+            self.guard,
+            self.restart_all,
+        ):
+            if kind == "attached":
+                widget.setEnabled(False)
+                widget.setToolTip(wording.ONLY_WRAPPED)
 
     def refresh(self) -> None:
         state = self._model.state
         if state.limits != self._limits_shown:
             self._show_limits()
         workers, allowed = state.workers, state.allowed_workers
-        compact = (state.limits.workers or 0) > _COMPACT_ABOVE
+        job = state.request.job
+        self._most = max(self._most, len(workers)) if job else state.limits.workers or 0
+        compact = self._most > _COMPACT_ABOVE
+        self.empty.setVisible(job is not None and not workers)
         self.held_back.setText(f"The guard allows {allowed} for now.")
         self.held_back.setVisible(allowed is not None)
         for number, row in list(self.rows.items()):
             # An empty seat within the pool's size is only between two processes.
-            is_gone = number not in workers and number > (allowed or state.limits.workers or 0)
+            is_gone = number not in workers and number > (0 if job else allowed or self._most)
             if is_gone or row.compact != compact:
                 self._list.removeWidget(self.rows.pop(number))
                 row.deleteLater()
@@ -130,9 +154,9 @@ class WorkersPanel(QFrame):
         limits = self._limits_shown = self._model.state.limits
         if self.count.value() != limits.workers:
             self.count.blockSignals(True)
-            self.count.setValue(limits.workers or 1)
+            self.count.setValue(limits.workers or 0)
             self.count.blockSignals(False)
-        self.guard.setChecked(limits.guard)
+        self.guard.setChecked(limits.guard and self._model.state.request.kind != "attached")
         for field, text in (
             (self.max_rss, format_size(limits.max_rss_bytes) if limits.max_rss_bytes else ""),
             (self.max_tasks, str(limits.max_tasks or "")),

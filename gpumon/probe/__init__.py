@@ -19,10 +19,3 @@ SITE_FOLDER: Path = Path(__file__).resolve().parent / "site"
 
 WORKER_VARIABLES: tuple[str, ...] = ("PARALLEL", "TORCHINDUCTOR_COMPILE_THREADS")
 """How many workers tinygrad and Inductor start. Triton's autotuner has none."""
-
-LOG_VARIABLES: dict[str, str] = {"TRITON_PRINT_AUTOTUNING": "1"}
-"""What makes a tuner print its results, and changes nothing else.
-
-Inductor prints its tables unasked. tinygrad's ``DEBUG=2`` waits for every kernel, and its
-``BEAM_DEBUG`` renders the kernel with code that may raise.
-"""

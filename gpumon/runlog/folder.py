@@ -99,6 +99,10 @@ class RunFolder:
         return self.path / "backend.log"
 
     @property
+    def job_output(self) -> Path:
+        return self.path / "output.log"
+
+    @property
     def alerts_log(self) -> Path:
         return self.path / "alerts.log"
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from gpumon.errors import InputError
-from gpumon.protocol import Event, decode_event, encode
 from gpumon.lines import LineSplitter
+from gpumon.protocol import Event, decode_event, encode
 
 CHUNK_BYTES = 1 << 18
 _SYNC_EVERY_S = 2.0

@@ -1,6 +1,7 @@
 """AMD readings through amdsmi, or else sysfs. Only a sampler's process makes these calls."""
 
 import ctypes
+import functools
 import os
 import re
 import sys
@@ -13,7 +14,7 @@ import msgspec
 from gpumon import metrics
 from gpumon.records import Gpu
 from gpumon.sensors import amd_sysfs
-from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened
+from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened, Unopened
 from gpumon.units import printable
 
 _UNSUPPORTED, _NO_PERMISSION, _NO_DRIVER = 2, 10, 34
@@ -28,22 +29,14 @@ _VIOLATIONS = {
 }
 
 
-class _Unusable(Exception):
-    """With ``faulty``, amdsmi is installed and ought to work."""
-
-    def __init__(self, why: str, faulty: bool = True) -> None:
-        super().__init__(why)
-        self.faulty = faulty
-
-
 def open_devices() -> Opened:
     try:
         return _open_smi(_import_smi())
-    except _Unusable as error:
+    except Unopened as error:
         cards = amd_sysfs.open_cards()
         if cards:
             note = f"{error}, so AMD GPUs are read from sysfs, which gives no throttle reasons"
-            return list(cards), GpuReadings(note=note, source="amdgpu, through sysfs")
+            return [lambda: [*cards]], GpuReadings(note=note, source="amdgpu, through sysfs")
         return [], GpuReadings(problem=str(error) if error.faulty else None)
 
 
@@ -53,9 +46,9 @@ def _import_smi() -> Any:
     try:
         import amdsmi
     except AttributeError as error:  # every symbol is bound at import
-        raise _Unusable(f"amdsmi does not match ROCm's library ({error})") from None
+        raise Unopened(f"amdsmi does not match ROCm's library ({error})") from None
     except (ImportError, KeyError, OSError):
-        raise _Unusable("amdsmi or its library is not installed", faulty=False) from None
+        raise Unopened("amdsmi or its library is not installed", faulty=False) from None
     # Bindings of another release can import, and then misread every record. The first field of the
     # version is the library's major number in all of its layouts.
     record = amdsmi.amdsmi_wrapper.amdsmi_version_t()
@@ -66,7 +59,7 @@ def _import_smi() -> Any:
         expected = major if major >= min(_LIBRARY_OF_ROCM.values()) else None
         expected = expected or _LIBRARY_OF_ROCM.get((major, minor))
         if library and expected and library != expected:
-            raise _Unusable(f"amdsmi {version} does not match ROCm's library, version {library}")
+            raise Unopened(f"amdsmi {version} does not match ROCm's library, version {library}")
     return amdsmi
 
 
@@ -84,17 +77,17 @@ def _open_smi(smi: Any) -> Opened:
         handles = smi.amdsmi_get_processor_handles()
     except smi.AmdSmiException as error:
         why = f"AMD's driver cannot be used: {_why(error)}"
-        raise _Unusable(why, faulty=_code(error) != _NO_DRIVER) from None
+        raise Unopened(why, faulty=_code(error) != _NO_DRIVER) from None
     cards = {card.gpu.bus: card for card in amd_sysfs.open_cards()}
-    devices: list[Device] = []
-    problems = []
-    for index, handle in enumerate(handles):
+
+    def open_one(index: int) -> list[Device]:
         try:
-            devices.append(_Device(smi, handle, index, cards))
+            return [_Device(smi, handles[index], index, cards)]
         except smi.AmdSmiException as error:
-            problems.append(f"AMD GPU {index} cannot be opened: {_why(error)}")
-    source = f"amdgpu, through amdsmi {getattr(smi, '__version__', '')}".strip()
-    return devices, GpuReadings(problem="; ".join(problems) or None, source=source)
+            raise Unopened(f"AMD GPU {index} cannot be opened: {_why(error)}") from None
+
+    about = GpuReadings(source=f"amdgpu, through amdsmi {getattr(smi, '__version__', '')}".strip())
+    return [functools.partial(open_one, index) for index in range(len(handles))], about
 
 
 def _number(value: Any) -> int | None:

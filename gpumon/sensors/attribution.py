@@ -14,7 +14,8 @@ class Shares:
     by_pid: dict[int, int | None]
     job_bytes: int | None = None
     why_not: str | None = None
-    has_others: bool = False
+    others: int | None = None
+    """How many other processes use the GPU."""
 
 
 def attribute(
@@ -33,5 +34,5 @@ def attribute(
         # These are the host's PIDs, so any that matches one of ours does so by chance.
         return Shares({}, why_not=FOREIGN_PIDS if in_container or users else None)
     if None in mine.values() or (users and not mine):
-        return Shares(mine, why_not=NO_FIGURES, has_others=bool(others))
-    return Shares(mine, sum(size or 0 for size in mine.values()), has_others=bool(others))
+        return Shares(mine, why_not=NO_FIGURES, others=len(others))
+    return Shares(mine, sum(size or 0 for size in mine.values()), others=len(others))

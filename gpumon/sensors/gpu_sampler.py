@@ -10,7 +10,7 @@ from importlib import import_module
 import msgspec
 
 from gpumon import prctl
-from gpumon.sensors.readings import Device, GpuReading, GpuReadings
+from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opener, Unopened
 
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD"}
 _MODULES = {"nvidia": "nvml", "amd": "amd"}
@@ -19,11 +19,55 @@ _HUNG_AFTER_S = 3.0
 _STALE_AFTER_S = 10.0
 
 
+class _Openers:
+    """Opens the cards on threads. One that is slow joins in when it is ready."""
+
+    def __init__(self, vendor: str, openers: list[Opener]) -> None:
+        self._vendor, self._began_s = vendor, time.monotonic()
+        self._results: dict[int, list[Device] | Exception | None] = dict.fromkeys(
+            range(len(openers))
+        )
+        self.problems: list[str] = []
+        self.notes: list[str] = []
+        threads = [
+            threading.Thread(target=self._open, args=each, daemon=True)
+            for each in enumerate(openers)
+        ]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join(max(0, self._began_s + 2 * _WAIT_S - time.monotonic()))
+
+    def take(self) -> list[Device]:
+        devices = []
+        for index, result in list(self._results.items()):
+            if result is None:
+                continue
+            del self._results[index]
+            if isinstance(result, Unopened):
+                (self.problems if result.faulty else self.notes).append(str(result))
+            elif isinstance(result, Exception):
+                self.problems.append(f"{self._vendor} GPU {index} cannot be opened: {result!r}")
+            else:
+                devices += result
+        return devices
+
+    def waiting(self, hung: bool) -> list[str]:
+        is_late = time.monotonic() - self._began_s > _STALE_AFTER_S
+        return [f"{self._vendor} GPU {index}" for index in self._results if is_late == hung]
+
+    def _open(self, index: int, opener: Opener) -> None:
+        try:
+            self._results[index] = opener()
+        except Exception as error:
+            self._results[index] = error
+
+
 class _Readers:
     """Reads the GPUs on threads, so that one that hangs costs only its own readings."""
 
-    def __init__(self, devices: list[Device]) -> None:
-        self._devices = devices
+    def __init__(self) -> None:
+        self.devices: list[Device] = []
         self._asked_s: dict[int, float] = {}
         self._waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._answers: dict[int, GpuReading] = {}
@@ -33,7 +77,7 @@ class _Readers:
 
     def read(self) -> tuple[list[GpuReading], list[str]]:
         """The readings that are in, and the GPUs that are still being read."""
-        self._awaited = {n for n in range(len(self._devices)) if n not in self._asked_s}
+        self._awaited = {n for n in range(len(self.devices)) if n not in self._asked_s}
         self._settled.clear()
         for index in sorted(self._awaited):
             self._asked_s[index] = time.monotonic()
@@ -43,11 +87,11 @@ class _Readers:
         while self._awaited and time.monotonic() < deadline_s:
             if self._threads and self._settled.wait(_WAIT_S / 25):
                 break
-            if not self._waiting.empty() and self._threads < len(self._devices):
+            if not self._waiting.empty() and self._threads < len(self.devices):
                 self._threads += 1
                 threading.Thread(target=self._serve, daemon=True).start()
         readings, pending = [], []
-        for index, gpu in enumerate(device.gpu for device in self._devices):
+        for index, gpu in enumerate(device.gpu for device in self.devices):
             waited_s = time.monotonic() - self._asked_s[index]
             if answer := self._answers.pop(index, None):
                 del self._asked_s[index]
@@ -63,7 +107,7 @@ class _Readers:
     def _serve(self) -> None:
         while True:
             index = self._waiting.get()
-            device = self._devices[index]
+            device = self.devices[index]
             try:
                 self._answers[index] = device.read()
             except Exception as error:  # bindings raise anything when a driver surprises them
@@ -79,16 +123,24 @@ def main(vendor: str, parent_pid: int) -> None:
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # bindings print when their library is missing
         try:
-            devices, about = import_module(f"gpumon.sensors.{_MODULES[vendor]}").open_devices()
+            cards, about = import_module(f"gpumon.sensors.{_MODULES[vendor]}").open_devices()
         except Exception as error:
-            devices, about = (
+            cards, about = (
                 [],
                 GpuReadings(problem=f"{VENDORS[vendor]}'s bindings fail: {error!r}"),
             )
-        readers = _Readers(devices)
+        openers, readers = _Openers(VENDORS[vendor], cards), _Readers()
         for _ in sys.stdin.buffer:
+            readers.devices += openers.take()
             readings, pending = readers.read()
-            answer = msgspec.structs.replace(about, readings=readings, pending=pending)
+            hung = (f"{name} does not answer" for name in openers.waiting(hung=True))
+            answer = GpuReadings(
+                readings=readings,
+                pending=pending + openers.waiting(hung=False),
+                problem="; ".join(filter(None, (about.problem, *openers.problems, *hung))) or None,
+                note="; ".join(filter(None, (about.note, *openers.notes))) or None,
+                source=about.source,
+            )
             answers.write(msgspec.json.encode(answer) + b"\n")
             answers.flush()
 

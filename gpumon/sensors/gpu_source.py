@@ -13,8 +13,8 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from gpumon.protocol import decode
 from gpumon.lines import LineSplitter
+from gpumon.protocol import decode
 from gpumon.records import Gpu
 from gpumon.sensors import visible
 from gpumon.sensors.gpu_sampler import VENDORS
@@ -36,7 +36,10 @@ class GpuSource:
     """``on_sampler`` is told of each process as it starts (True) and before it is ended."""
 
     def __init__(
-        self, vendor: str, on_sampler: Callable[[Sampler, bool], None] = lambda *_: None, environment: Mapping[str, str] = os.environ
+        self,
+        vendor: str,
+        on_sampler: Callable[[Sampler, bool], None] = lambda *_: None,
+        environment: Mapping[str, str] = os.environ,
     ) -> None:
         self.vendor = vendor
         self.gpus: dict[str, Gpu] = {}
@@ -149,7 +152,7 @@ class GpuSource:
             if uuid in answered
             else GpuReading(gpu, problem=f"{VENDORS[self.vendor]} GPU {gpu.index} is gone")
             for uuid, gpu in self.gpus.items()
-            if uuid not in answer.pending
+            if uuid in answered or not answer.pending
         ]
         self.latest = msgspec.structs.replace(answer, readings=readings)
         if not self.latest.problems and not answer.pending:

@@ -40,7 +40,9 @@ class Room:
 class HostMemory:
     def __init__(self, root: Path = Path("/"), pid: int | str = "self") -> None:
         self._meminfo, self._vmstat = str(root / "proc/meminfo"), str(root / "proc/vmstat")
-        entries = [line.split(":", 2) for line in read_text(root / f"proc/{pid}/cgroup").splitlines()]
+        entries = [
+            line.split(":", 2) for line in read_text(root / f"proc/{pid}/cgroup").splitlines()
+        ]
         version_1 = [path for _, controllers, path in entries if "memory" in controllers.split(",")]
         version_2 = [path for _, controllers, path in entries if not controllers]
         self._files = _V1 if version_1 else _V2

@@ -1,6 +1,7 @@
 """NVIDIA readings. Calls can hang or crash, so only a sampler's process makes them."""
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import pynvml
 
 from gpumon import metrics
 from gpumon.records import Gpu
-from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened
+from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened, Unopened
 from gpumon.units import printable
 
 _FAILED = (pynvml.NVMLError, pynvml.NVMLLibraryMismatchError)
@@ -66,22 +67,19 @@ def open_devices() -> Opened:
         return [], GpuReadings(problem=problem)
     except _FAILED as error:
         return [], GpuReadings(problem=f"NVIDIA's driver cannot be used: {error}")
-    devices: list[Device] = []
-    problems, notes = [], []
-    for index in range(count):
-        try:
-            card = _Device(pynvml.nvmlDeviceGetHandleByIndex(index), index)
-            devices += [card, *card.slices()]
-        except pynvml.NVMLError_NoPermission:
-            notes.append(f"This user may not read NVIDIA GPU {index}")
-        except _FAILED as error:
-            problems.append(f"NVIDIA GPU {index} cannot be opened: {error}")
     version = _text(pynvml.nvmlSystemGetDriverVersion) or "of an unknown version"
-    return devices, GpuReadings(
-        problem="; ".join(problems) or None,
-        note="; ".join(notes) or None,
-        source=f"driver {version}, through NVML",
-    )
+    about = GpuReadings(source=f"driver {version}, through NVML")
+    return [functools.partial(_open, index) for index in range(count)], about
+
+
+def _open(index: int) -> list[Device]:
+    try:
+        card = _Device(pynvml.nvmlDeviceGetHandleByIndex(index), index)
+        return [card, *card.slices()]
+    except pynvml.NVMLError_NoPermission:
+        raise Unopened(f"This user may not read NVIDIA GPU {index}", faulty=False) from None
+    except _FAILED as error:
+        raise Unopened(f"NVIDIA GPU {index} cannot be opened: {error}") from None
 
 
 class _Device:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumon import redact
-from gpumon.sensors.files import read_bytes
+from gpumon.sensors.files import field, read_bytes
 
 _FORKED_WITHOUT_EXEC = 0x40
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
@@ -59,6 +59,11 @@ def read_rss_bytes(pid: int) -> int | None:
     """Resident memory, or None for a process that has ended."""
     fields = read_bytes(f"/proc/{pid}/statm").split()
     return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") or None if fields else None
+
+
+def read_file_bytes(pid: int) -> int:
+    """The part of its RSS that is pages of ordinary files."""
+    return field(read_bytes(f"/proc/{pid}/status"), b"RssFile:") or 0
 
 
 def read_environment(pid: int) -> list[bytes]:

@@ -1,5 +1,6 @@
 """What a GPU sampler sends back, and what each vendor's reader offers it."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import field
@@ -17,7 +18,7 @@ class GpuReading(Value, frozen=True):
 
 
 class GpuReadings(Value, frozen=True):
-    """A GPU in ``pending`` is still being read. ``problem`` is a fault, and ``note`` is not."""
+    """A GPU in ``pending`` is still being read, or opened. ``problem`` is a fault, and ``note`` is not."""
 
     readings: list[GpuReading] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)
@@ -37,5 +38,15 @@ class Device(Protocol):
     def read(self) -> GpuReading: ...
 
 
-Opened = tuple[list[Device], GpuReadings]
-"""A vendor's devices, and what there is to say about its driver."""
+class Unopened(Exception):
+    """A GPU cannot be opened. Unless it is ``faulty``, it is just not this user's."""
+
+    def __init__(self, why: str, faulty: bool = True) -> None:
+        super().__init__(why)
+        self.faulty = faulty
+
+
+Opener = Callable[[], list[Device]]
+"""Opens one card, which may hang. It gives the card and its slices."""
+Opened = tuple[list[Opener], GpuReadings]
+"""A vendor's cards, and what there is to say about its driver."""

@@ -30,7 +30,7 @@ def is_python(arguments: list[str], executable: str) -> bool:
     return any(_PYTHON.fullmatch(name) for name in names)
 
 
-def name_of(process: Process, arguments: list[str], python: bool) -> str:
+def name_of(fallback: str, arguments: list[str], python: bool) -> str:
     """A Python is named for its script or module."""
     rest = iter(arguments[1:] if python else ())
     for argument in rest:
@@ -40,12 +40,12 @@ def name_of(process: Process, arguments: list[str], python: bool) -> str:
             break
         elif not argument.startswith("-"):
             return PurePath(argument).name[:60]
-    return process.name
+    return fallback
 
 
 def classify(process: Process, arguments: list[str], executable: str, parent: Part | None) -> Part:
     python, line = is_python(arguments, executable), " ".join(arguments)
-    name = name_of(process, arguments, python)
+    name = name_of(process.name, arguments, python)
     if parent is None:
         return Part("main", name, is_python=python)
     program = PurePath(arguments[0]).name if arguments else process.name

@@ -1,5 +1,6 @@
 """A process and all that descend from it, read as cheaply as /proc allows."""
 
+import mmap
 import os
 import time
 from collections.abc import Iterable
@@ -7,6 +8,7 @@ from collections.abc import Iterable
 from gpumon.sensors.files import read_bytes
 from gpumon.sensors.processes import Process, child_pids, parse_stat, read_process
 
+PAGE_BYTES = mmap.PAGESIZE
 _MAX_NEW_PIDS = 64
 _WALK_EVERY_S = 10.0  # in case a sandbox makes the last PID up
 _MIN_CPU_SPAN_S = 0.25  # CPU time moves in ticks of 10 ms
@@ -25,7 +27,7 @@ class Member:
         self.file_bytes = 0
         """The part of its RSS that is files or shared memory."""
         self.cpu_percent: float | None = None
-        self._page_bytes = os.sysconf("SC_PAGE_SIZE")
+        self.faults = 0
         self._cpu: tuple[float, int] | None = None
         self._stat = self._head = b""
         self._files: dict[str, int] = {}
@@ -38,8 +40,8 @@ class Member:
     def read_memory(self) -> int | None:
         fields = self._read("statm").split(None, 3)
         if fields:
-            self.rss_bytes = int(fields[1]) * self._page_bytes or None
-            self.file_bytes = int(fields[2]) * self._page_bytes
+            self.rss_bytes = int(fields[1]) * PAGE_BYTES or None
+            self.file_bytes = int(fields[2]) * PAGE_BYTES
         else:
             self.rss_bytes = None
         return self.rss_bytes
@@ -55,10 +57,13 @@ class Member:
         fields = tail.split(None, 24)
         if len(fields) < 20 or int(fields[19]) != self.process.start_ticks:
             return False
-        if (head := name + fields[0] + fields[1] + fields[6] + b"".join(fields[23:24])) != self._head:
+        if (
+            head := name + fields[0] + fields[1] + fields[6] + b"".join(fields[23:24])
+        ) != self._head:
             self._head, self.process = head, parse_stat(stat) or self.process
         if self.process.zombie and int(fields[17]) <= 1:  # with threads, only its first has ended
             return False
+        self.faults = int(fields[7])
         ticks = int(fields[11]) + int(fields[12])
         if self._cpu is None:
             self._cpu = now_s, ticks

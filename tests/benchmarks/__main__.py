@@ -6,7 +6,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ["window", "backend", "sampling", "leaks", "triton_leak", "compiles", "recycling", "kills"]
+NAMES = [
+    "window",
+    "backend",
+    "sampling",
+    "leaks",
+    "triton_leak",
+    "probe",
+    "wrapping",
+    "compiles",
+    "recycling",
+    "kills",
+]
 
 if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parent.parent))

@@ -108,7 +108,7 @@ def test_a_stall_names_the_child_and_a_job_s_text_is_never_run(tmp_path, start):
     (details,) = [line for line in lines("alert-stall") if line.startswith("GPUMON_MESSAGE=")]
     assert "`sleep 600`, is idle" in details and "$(touch owned)" in details
     assert not (tmp_path / "owned").exists()
-    assert not state.findings["stall", "Workers"].found.active
+    assert not state.findings["stall", "k"].found.active
     assert "code 3" in run.notices("alert_failed")[0].message
 
 

@@ -65,8 +65,11 @@ def test_pss_is_not_read_beyond_its_budget(monkeypatch):
         monkeypatch.setattr(pss, "_BURST_S", 1e-9)
         monkeypatch.setattr(pss, "_SETTLED_EVERY_S", 0)
         monkeypatch.setattr(pss, "BUDGET", 0)
+        monkeypatch.setattr(pss, "_COPYING_BUDGET", 0)
         read = []
-        monkeypatch.setattr(pss, "_measure", lambda pid, real=pss._measure: read.append(real(pid)))
+        monkeypatch.setattr(
+            pss, "_measure", lambda each, real=pss._measure: read.append(real(each))
+        )
         total = pss.Total(watched.members)
         for _ in range(20):
             total.refresh()

@@ -11,6 +11,7 @@ from gpumon import protocol as p
 from gpumon.analysis.causes import Causes
 from gpumon.analysis.diagnosis.advice import fitting_cap
 from gpumon.analysis.diagnosis.judge import Judge
+from gpumon.analysis.diagnosis.outside import Outside
 from gpumon.records import Candidate, Footprint, Gpu, Limits, Outcome, Request
 
 LIMIT = 64 * GIB
@@ -20,7 +21,10 @@ class Script:
     """A run with a backend and some workers, a second at a time."""
 
     def __init__(self, workers=1, **limits):
-        self.judge = Judge(Request(None, "", "", limits=Limits(workers, **limits)), "cc {}".format)
+        self.judge = Judge(
+            Request(None, "", "", limits=Limits(workers, **limits)),
+            Outside("cc {}".format, self.busy_s),
+        )
         self.time_s, self.serials, self.rss, self.seats = 0, itertools.count(), {}, {}
         self.ever = {}
         self.backend = self.start("backend", 30 * MIB)
@@ -28,6 +32,9 @@ class Script:
         self.apply(p.GpusFound(0, [Gpu("G", 0, "Big", 80 * GIB)]))
         for number in range(1, workers + 1):
             self.seat(number)
+
+    def busy_s(self, source):
+        return self.time_s - self.judge.present.alive[source].doing.time_s
 
     def apply(self, event):
         self.judge.apply(event)
@@ -212,7 +219,7 @@ def test_a_stalled_runaway_compile_names_its_process():
     assert not run.ever
     run.rss[child] = 2 * GIB
     run.tick({child: 100})
-    assert "Its child 102, `cc 102`, is busy" in run.found["stall", "Workers"].message
+    assert "Its child 102, `cc 102`, is busy" in run.found["stall", "k"].message
     assert run.found["runaway", "k"].message.startswith("k n=1 has taken 1.7 GiB so far, in ptxas")
     run.trial(1, 0)
     run.tick()

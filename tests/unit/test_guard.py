@@ -44,9 +44,9 @@ def test_a_kill_comes_last_and_only_a_lone_victim_is_blamed():
     orders = decide(Guard(), seat(1, 200), seat(2, 40, 730, busy=True))
     assert (orders.dismiss, orders.kill) == ([1], None)
     orders = decide(Guard(), seat(1, 40, 200, busy=True), seat(2, 40, 730, busy=True))
-    assert (orders.kill, orders.victim_is_alone) == (2, False)
+    assert (orders.kill, orders.is_to_blame) == (2, False)
     orders = decide(Guard(), seat(1, 40, 930, busy=True))
-    assert (orders.kill, orders.victim_is_alone) == (1, True)
+    assert (orders.kill, orders.is_to_blame) == (1, True)
 
 
 def test_memory_that_is_not_the_worker_s_does_not_get_it_killed():

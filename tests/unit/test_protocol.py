@@ -2,8 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon import protocol
-from gpumon.protocol import Notice, Sample, SetLimits, Trial
 from gpumon.lines import LineSplitter
+from gpumon.protocol import Notice, Sample, SetLimits, Trial
 from gpumon.records import Candidate, Limits, Outcome
 
 times = st.floats(0, 1e9)

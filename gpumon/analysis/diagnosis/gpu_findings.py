@@ -69,8 +69,9 @@ class GpuFindings:
         found: list[Found | None] = []
         for uuid in {**present.gpus, **allocators}:
             gpu, figures = present.gpus.get(uuid), present.gpu_figures.get(uuid, {})
-            # A job that is on other GPUs, or may not use this one, need not hear of it.
-            if uuid in in_use or not (in_use or (gpu and gpu.visible is False)):
+            # A job need not hear of a GPU that is known not to be its own.
+            is_foreign = in_use or figures.get(metrics.GPU_OTHERS) or (gpu and gpu.visible is False)
+            if uuid in in_use or not is_foreign:
                 record = self._records.setdefault(uuid, _Record(first_trial_s=present.time_s))
                 allocator = allocators.get(uuid, {})
                 found += (
@@ -93,7 +94,8 @@ class GpuFindings:
         leak = job or tensors or reserved or used
         if leak is None:
             return self._pooled_leak(uuid, record, pace)
-        if self._verdicts.leak(metrics.WAITING, uuid) and not tensors:
+        waiting = self._verdicts.leak(metrics.WAITING, uuid)
+        if waiting and waiting.bytes_per_s >= _EXPLAINED * leak.bytes_per_s and not tensors:
             return None  # the allocator's gap is the finding that names this cause
         rate = leak.bytes_per_s
         is_ours = leak is not used
@@ -168,7 +170,9 @@ class GpuFindings:
             return None
         label, figures = self._present.gpu_label(uuid), self._present.gpu_figures.get(uuid, {})
         waiting_bytes = (pool[metrics.ACTIVE] or 0) - (pool[metrics.ALLOCATED] or 0)
-        forecast = self._forecast(uuid, leak, figures)
+        used = self._verdicts.leak(metrics.GPU_USED, uuid) or leak
+        is_the_cause = leak.bytes_per_s >= _EXPLAINED * used.bytes_per_s
+        forecast = self._forecast(uuid, leak, figures) if is_the_cause else None
         return Found(
             self._present.time_s,
             "allocator_gap",

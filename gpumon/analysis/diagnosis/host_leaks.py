@@ -13,7 +13,16 @@ from gpumon.analysis.diagnosis.advice import fitting_cap, forecast_in_words, rat
 from gpumon.analysis.diagnosis.lives import Lives
 from gpumon.analysis.diagnosis.verdicts import Verdicts
 from gpumon.analysis.leaks import Leak
-from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, TOTAL, WORKERS, Present, ProcessState
+from gpumon.analysis.present import (
+    COMPILERS,
+    HELPERS,
+    MAIN,
+    OWN,
+    TOTAL,
+    WORKERS,
+    Present,
+    ProcessState,
+)
 from gpumon.protocol import Event, Found, ProcessEnded, Sample, Trial
 from gpumon.records import Evidence, Footprint, Forecast, Remedy
 from gpumon.units import format_size
@@ -153,7 +162,13 @@ class HostLeaks:
             return None
         each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
         rates = (each[0] * speed, each[1] * speed, each[2] * speed)
-        cause = _Cause(WORKERS, "Workers", rates, rates[0] / pace if pace else None, {"workers_compared": pooled.lives})
+        cause = _Cause(
+            WORKERS,
+            "Workers",
+            rates,
+            rates[0] / pace if pace else None,
+            {"workers_compared": pooled.lives},
+        )
         cause.contained_by = "The job's own recycling" if self._is_job else None
         return cause
 
@@ -164,7 +179,11 @@ class HostLeaks:
     def _sizes(self) -> tuple[float, float, float]:
         """All but the workers; a worker after its first trial; and a candidate's peak."""
         present = self._present
-        others = (each.rss_bytes or 0 for each in present.alive.values() if each.series in (OWN, MAIN, HELPERS))
+        others = (
+            each.rss_bytes or 0
+            for each in present.alive.values()
+            if each.series in (OWN, MAIN, HELPERS)
+        )
         now = [each.rss_bytes or 0 for each in present.workers.values()]
         warm = statistics.median(self._warm_bytes) if self._warm_bytes else min(now, default=0)
         return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)

@@ -3,11 +3,19 @@
 import math
 import statistics
 from collections import Counter, deque
-from collections.abc import Callable
 
 from gpumon import metrics
-from gpumon.analysis.present import WORKERS, Present, ProcessState
-from gpumon.protocol import Event, Found, Notice, ProcessEnded, Sample, StateChanged, Trial, TrialStarted
+from gpumon.analysis.diagnosis.outside import Outside
+from gpumon.analysis.present import Present, ProcessState
+from gpumon.protocol import (
+    Event,
+    Found,
+    Notice,
+    ProcessEnded,
+    Sample,
+    Trial,
+    TrialStarted,
+)
 from gpumon.records import OOM_KILLER, Candidate, Evidence
 from gpumon.units import GIB, format_duration, format_kernel, format_size
 
@@ -26,8 +34,8 @@ def _name(candidate: Candidate) -> str:
 
 
 class Incidents:
-    def __init__(self, present: Present, command_of: Callable[[int], str]) -> None:
-        self._present, self._command_of = present, command_of
+    def __init__(self, present: Present, outside: Outside) -> None:
+        self._present, self._outside = present, outside
         self._durations_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
         self._peaks_bytes: deque[int] = deque(maxlen=_RECENT_TRIALS)
         self._most_bytes: dict[str, int] = {}
@@ -35,7 +43,6 @@ class Incidents:
         self._runaways: Counter[str] = Counter()
         self._passed: dict[str, Found] = {}
         self._children: dict[str, list[ProcessState]] = {}
-        self._continued_s = 0.0
         self._oom_kills = 0
         self._oom_victim: str | None = None
 
@@ -49,8 +56,6 @@ class Incidents:
             self._most_bytes.pop(event.source, None)
         elif isinstance(event, Notice) and event.reason == OOM_KILLER and event.kind == "crash":
             self._oom_victim = f"worker {event.worker}" if event.worker else "the spare worker"
-        elif isinstance(event, StateChanged):
-            self._continued_s = event.time_s
         elif isinstance(event, Sample):
             self._oom_kills = int(
                 event.values.get(metrics.OOM_KILLS, {}).get(metrics.HOST) or self._oom_kills
@@ -75,7 +80,11 @@ class Incidents:
         outcome = trial.outcome
         own_peak = outcome.footprint.peak_bytes if outcome.footprint else None
         peak_bytes = max(own_peak or 0, self._most_bytes.get(trial.source, 0))
-        was_killed = outcome.status == "out_of_memory" and trial.rss_bytes is None and not self._present.request.job
+        was_killed = (
+            outcome.status == "out_of_memory"
+            and trial.rss_bytes is None
+            and not self._present.request.job
+        )
         if was_killed or peak_bytes >= self._too_much_bytes():
             self._runaways[trial.candidate.kernel] += 1
             how = f"was ended: {outcome.error}" if was_killed else f"took {format_size(peak_bytes)}"
@@ -131,14 +140,15 @@ class Incidents:
 
     def _stall(self, busy: list[ProcessState]) -> Found | None:
         present, timeout_s = self._present, self._present.limits.timeout_s
-        trying = [(p.doing, p) for p in busy if isinstance(p.doing, TrialStarted)]
-        job = present.request.job
-        if not trying or (job and present.state == "paused"):
+        job, busy_s_of = present.request.job, self._outside.busy_s_of
+        worker = max(busy, key=lambda each: busy_s_of(each.source) or 0, default=None)
+        if worker is None or (doing := worker.doing) is None:
             return None
-        acts = timeout_s and (job is None or job.restarts)
-        # Others may only be waiting for the device, so the one that began first is named.
-        doing, worker = min(trying, key=lambda pair: pair[0].time_s)
-        waited_s = present.time_s - max(doing.time_s, self._continued_s if job else 0)
+        waited_s, acts = busy_s_of(worker.source) or 0, timeout_s and (job is None or job.restarts)
+        if isinstance(doing, TrialStarted):
+            kernel, task = doing.candidate.kernel, _name(doing.candidate)
+        else:
+            kernel, task = doing.kernel, f"a finalist of {format_kernel(doing.kernel, doing.shape)}"
         usual_s = statistics.median(self._durations_s) if self._durations_s else None
         least_s = min(
             _FIRST_STALL_S if usual_s is None else _MIN_STALL_S, (timeout_s or math.inf) / 2
@@ -148,11 +158,11 @@ class Incidents:
         child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)
         cpu = child.cpu_percent or 0
         state = f"busy, at {cpu:.0f}% of a core" if cpu >= _BUSY_PERCENT else "idle"
-        command = self._command_of(child.pid).strip()[:200] or child.name
+        command = self._outside.command_of(child.pid).strip()[:200] or child.name
         what = "It" if child is worker else f"Its child {child.pid}, `{command}`,"
         usually = f", where one usually takes {format_duration(usual_s)}" if usual_s else ""
         evidence: Evidence = {
-            "candidate": _name(doing.candidate),
+            "candidate": task,
             "pid": child.pid,
             "command": None if child is worker else command,
             "cpu_percent": child.cpu_percent,
@@ -161,8 +171,8 @@ class Incidents:
         return Found(
             present.time_s,
             "stall",
-            WORKERS,
-            f"{worker.series} (PID {worker.pid}) has been on {_name(doing.candidate)} for "
+            kernel,
+            f"{worker.series} (PID {worker.pid}) has been on {task} for "
             f"{format_duration(round(waited_s))}{usually}. {what} is {state}.",
             f"The timeout ends it after {format_duration(timeout_s or 0)}, and tuning goes on."
             if acts

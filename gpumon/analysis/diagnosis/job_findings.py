@@ -2,10 +2,10 @@
 
 import statistics
 from collections import deque
-from collections.abc import Callable
 
 from gpumon import protocol
-from gpumon.analysis.present import WORKERS, Present
+from gpumon.analysis.diagnosis.outside import Outside
+from gpumon.analysis.present import Present
 from gpumon.analysis.steps import compile_steps
 from gpumon.protocol import Event, Found, Step
 from gpumon.units import format_duration, format_ms
@@ -19,8 +19,8 @@ _BUSY_PERCENT = 5
 
 
 class JobFindings:
-    def __init__(self, present: Present, command_of: Callable[[int], str]) -> None:
-        self._present, self._command_of = present, command_of
+    def __init__(self, present: Present, outside: Outside) -> None:
+        self._present, self._outside = present, outside
         self._steps: deque[Step] = deque(maxlen=_RECENT_STEPS)
         self._seen = 0
         self._host_bound: Found | None = None
@@ -51,15 +51,21 @@ class JobFindings:
         if step.non_finite and self._non_finite is None:
             message = f"The loss is not a finite number from step {step.step:,}."
             advice = "Later steps are wasted. Lower the learning rate, or look for an overflow."
-            self._non_finite = Found(0, "non_finite_loss", _SERIES, message, advice, evidence={"step": step.step})
-        elif step.loss is not None and self._non_finite:  # a log may be read faster than it is judged
+            self._non_finite = Found(
+                0, "non_finite_loss", _SERIES, message, advice, evidence={"step": step.step}
+            )
+        elif (
+            step.loss is not None and self._non_finite
+        ):  # a log may be read faster than it is judged
             self._passed["non_finite_loss"] = protocol.withdrawn(self._non_finite)
             self._non_finite = None
 
     def _judge_pace(self) -> None:
         steps = list(self._steps)
         steady = steps[compile_steps(steps) :] if self._seen == len(steps) else steps
-        pairs = [(s.python_ms, s.device_ms) for s in steady if s.python_ms is not None and s.device_ms]
+        pairs = [
+            (s.python_ms, s.device_ms) for s in steady if s.python_ms is not None and s.device_ms
+        ]
         share = sum(python_ms > device_ms for python_ms, device_ms in pairs) / max(1, len(pairs))
         if len(pairs) < _MIN_STEPS or share <= (0.3 if self._host_bound else 0.5):
             self._host_bound = None
@@ -82,20 +88,25 @@ class JobFindings:
         alive = list(present.alive.values())
         if present.request.job is None or not alive or present.state != "running":
             return None
-        if any(p.doing or (p.role != "compiler" and (p.cpu_percent or 0) >= _BUSY_PERCENT) for p in alive):
+        if any(
+            p.doing or (p.role != "compiler" and (p.cpu_percent or 0) >= _BUSY_PERCENT)
+            for p in alive
+        ):
             self._active_s = present.time_s
         waited_s = 0 if self._active_s is None else present.time_s - self._active_s
         if waited_s < max(_STALL_S, _STALL_TIMES * statistics.median(self._gaps_s)):
             return None
         process = max(alive, key=lambda each: each.cpu_percent or 0)
-        command = self._command_of(process.pid)[:200] or process.name
+        command = self._outside.command_of(process.pid)[:200] or process.name
         is_busy = (process.cpu_percent or 0) >= _BUSY_PERCENT
         return Found(
             present.time_s,
             "stall",
-            WORKERS,
+            "Job",
             f"The job has made no progress for {format_duration(round(waited_s))}. "
             f"Process {process.pid}, `{command}`, is {'all that is busy' if is_busy else 'idle'}.",
-            "A compile may be running away." if is_busy else "A pool that lost a worker waits for good.",
+            "A compile may be running away."
+            if is_busy
+            else "A pool that lost a worker waits for good.",
             evidence={"pid": process.pid, "command": command, "waited_s": round(waited_s)},
         )

@@ -1,12 +1,12 @@
 """Everything that can be concluded from a run's events, as they come."""
 
-from collections.abc import Callable
+import msgspec
 
 from gpumon.analysis.diagnosis.gpu_findings import GpuFindings
 from gpumon.analysis.diagnosis.host_leaks import HostLeaks
 from gpumon.analysis.diagnosis.incidents import Incidents
-import msgspec
 from gpumon.analysis.diagnosis.job_findings import JobFindings
+from gpumon.analysis.diagnosis.outside import Outside
 from gpumon.analysis.diagnosis.verdicts import Verdicts
 from gpumon.analysis.present import Present
 from gpumon.protocol import Event, Found, Judged
@@ -19,16 +19,14 @@ KINDS: tuple[FindingKind, ...] = (
 
 
 class Judge:
-    """``command_of`` gives the command line of a live PID, for a finding that names one."""
-
-    def __init__(self, request: Request, command_of: Callable[[int], str] = lambda _: "") -> None:
+    def __init__(self, request: Request, outside: Outside) -> None:
         self.present = present = Present(request)
         self._verdicts = Verdicts(present)
         self._parts = (
             HostLeaks(present, self._verdicts),
             GpuFindings(present, self._verdicts),
-            Incidents(present, command_of),
-            JobFindings(present, command_of),
+            Incidents(present, outside),
+            JobFindings(present, outside),
         )
 
     def apply(self, event: Event) -> None:

@@ -1,1 +1,1 @@
-"""Another program's job as the subject of a run: one that was attached to, or one that is wrapped."""
+"""Another program's job as the subject of a run: attached to, or wrapped."""

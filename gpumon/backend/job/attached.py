@@ -46,10 +46,16 @@ _MAX_LAST_READS = 1024
 class Attached:
     def __init__(self, stage: Stage, replay: Path | None = None) -> None:
         assert stage.folder.meta.request.job
-        self._stage, self._recorder, self._job = stage, stage.recorder, stage.folder.meta.request.job
+        self._stage, self._recorder, self._job = (
+            stage,
+            stage.recorder,
+            stage.folder.meta.request.job,
+        )
         self._limits = stage.folder.meta.request.limits
         pid = self._job.pid
-        self.monitor = JobMonitor(stage.recorder, memory.HostMemory(pid=pid) if pid else memory.host())
+        self.monitor = JobMonitor(
+            stage.recorder, memory.HostMemory(pid=pid) if pid else memory.host()
+        )
         environment = _environment_of(pid) if pid else os.environ
         self.gpus = GpuWatch(stage.recorder, stage.children, self.monitor, stage.board, environment)
         self._hands = Hands(self.monitor.tree, stage.children)
@@ -79,7 +85,9 @@ class Attached:
             with contextlib.suppress(InputError):  # a terminal or a pipe, which cannot be shared
                 self._follow(_file_behind(Path(f"/proc/{pid}/fd/{stream}")))
         if not self._followers:
-            message = "The job's output goes to no file, so there are no timings. Name one with --log."
+            message = (
+                "The job's output goes to no file, so there are no timings. Name one with --log."
+            )
             self._recorder.notice("log", message)
 
     def step(self) -> float:
@@ -93,7 +101,9 @@ class Attached:
         if self._root_ended_s is not None or self._kill_at_s is not None:
             return _BUSY_LOOK_S
         limit_bytes = self._acting_limit_bytes()
-        return policy.next_look_s((limit_bytes or math.inf) - self.monitor.total_bytes, _BUSY_LOOK_S)
+        return policy.next_look_s(
+            (limit_bytes or math.inf) - self.monitor.total_bytes, _BUSY_LOOK_S
+        )
 
     def look(self) -> None:
         for follower in self._followers:
@@ -104,6 +114,11 @@ class Attached:
 
     def holders(self) -> Sequence[Holder]:
         return []
+
+    def busy_s(self, source: str) -> float | None:
+        now_s = self._paused_s if self._stage.present.state == "paused" else time.monotonic()
+        opened = (each for each in self._ledger.open.values() if each.source == source)
+        return max((now_s - each.began_s for each in opened), default=None)
 
     def forgive(self, seconds: float) -> None:
         for opened in self._ledger.open.values():
@@ -145,7 +160,9 @@ class Attached:
     def _follow(self, path: Path) -> None:
         follower = LogFollower(path)
         entries = follower.read()
-        if follower.identity is None or all(follower.identity != f.identity for f in self._followers):
+        if follower.identity is None or all(
+            follower.identity != f.identity for f in self._followers
+        ):
             self._followers.append(follower)
             self._recorder.notice("log", f"Reading {path}.")
             self._add_logged(entries)
@@ -181,9 +198,13 @@ class Attached:
         monitor, limit_bytes = self.monitor, self._acting_limit_bytes()
         if limit_bytes:
             headroom_bytes = limit_bytes - monitor.total_bytes
-            if time.monotonic() - monitor.read_at_s >= policy.next_look_s(headroom_bytes, _BUSY_LOOK_S):
+            if time.monotonic() - monitor.read_at_s >= policy.next_look_s(
+                headroom_bytes, _BUSY_LOOK_S
+            ):
                 monitor.read_total()
-        self._pressure.mind(monitor, self._limits.max_total_bytes, self._pressure_advice())
+        self._pressure.mind(
+            monitor, self._limits.max_total_bytes, self._pressure_advice(), self._ceiling_bytes()
+        )
         was_over = self._is_over_limit
         self._is_over_limit = limit_bytes is not None and monitor.total_bytes >= limit_bytes
         if self._is_over_limit and not was_over:
@@ -229,11 +250,15 @@ class Attached:
 
     def _limits_problem(self, command: SetLimits) -> str | None:
         others = msgspec.structs.replace(command, max_total_bytes=msgspec.UNSET)
-        return None if others == SetLimits() else f"Only --max-total applies. {wording.ONLY_WRAPPED}"
+        return (
+            None if others == SetLimits() else f"Only --max-total applies. {wording.ONLY_WRAPPED}"
+        )
 
     def _set_limits(self, command: SetLimits) -> Reply:
         before, limits = self._limits, command.applied_to(self._limits)
-        if problem := self._limits_problem(command) or policy.limits_problem(limits, policy.Usage()):
+        if problem := self._limits_problem(command) or policy.limits_problem(
+            limits, policy.Usage()
+        ):
             return Reply(False, problem)
         self._limits, self._is_over_limit = limits, False
         self._recorder.record(LimitsChanged(self._recorder.now(), limits))

@@ -2,8 +2,8 @@
 
 import contextlib
 import itertools
-import shutil
 import math
+import shutil
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from gpumon.backend.job.messages import End, Start
+from gpumon.backend.job.messages import Compiling, End, Start
 from gpumon.backend.recorder import Recorder
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
 from gpumon.protocol import Step, Trial, TrialStarted
@@ -20,6 +20,7 @@ from gpumon.records import Candidate, Outcome, Status, Timing
 
 _FREE_KERNEL_RUNS = 100
 _MAX_KERNELS = 10_000
+_COMPILE = -1
 
 
 @dataclass(frozen=True)
@@ -57,16 +58,31 @@ class Ledger:
 
     def start(self, author: Author, start: Start) -> None:
         candidate = Candidate(next(self._ids), start.kernel, start.shape, start.config)
-        self.open[author.pid, start.id] = Open(candidate, start.key, author.source, time.monotonic())
+        self.open[author.pid, start.id] = Open(
+            candidate, start.key, author.source, time.monotonic()
+        )
         self._fatal.pop(author.pid, None)
         started = TrialStarted(self._recorder.now(), candidate, author.source, author.rss_bytes)
         self._recorder.record(started)
+
+    def compile(self, author: Author, compiling: Compiling | None) -> None:
+        """It gets no row unless the compile kills or hangs its worker."""
+        self.open.pop((author.pid, _COMPILE), None)
+        if compiling:
+            candidate = Candidate(
+                next(self._ids), compiling.kernel, compiling.shape, compiling.config
+            )
+            self.open[author.pid, _COMPILE] = Open(
+                candidate, compiling.key, author.source, time.monotonic()
+            )
 
     def end(self, author: Author, end: End) -> None:
         if (opened := self.open.pop((author.pid, end.id), None)) is None:
             return
         time_ms = end.time_ms if end.status == "ok" else None
-        outcome = Outcome(end.status, time_ms, end.spread_ms, compile_ms=end.compile_ms, error=end.error)
+        outcome = Outcome(
+            end.status, time_ms, end.spread_ms, compile_ms=end.compile_ms, error=end.error
+        )
         self._record(author, opened.candidate, outcome, end.timing)
         if opened.key and end.fatal:
             self._fatal[author.pid] = opened.key
@@ -89,6 +105,9 @@ class Ledger:
             self.blame(place, status, error, **more)
         else:
             del self.open[place]
+
+    def is_compile(self, place: tuple[int, int]) -> bool:
+        return place[1] == _COMPILE
 
     def skip_fatal(self) -> None:
         """The job died, and the last word of these candidates was an exception."""
@@ -128,7 +147,9 @@ class Ledger:
             with contextlib.suppress(OSError):  # on a full disk, a restart only repeats more
                 self._answers.write(msgspec.json.encode(answer) + b"\n")
 
-    def _record(self, author: Author, candidate: Candidate, outcome: Outcome, timing: Timing) -> None:
+    def _record(
+        self, author: Author, candidate: Candidate, outcome: Outcome, timing: Timing
+    ) -> None:
         self.done += 1
         self._recorder.record(
             Trial(

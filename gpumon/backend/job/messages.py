@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from gpumon.backend.messages import Allocators
 from gpumon.protocol import Message, decode
-from gpumon.records import PoolKind, Status, Timing
+from gpumon.records import PoolKind, Status, Timing, Value
 
 
 class Hello(Message, frozen=True):
@@ -49,8 +49,17 @@ class Worker(Message, frozen=True):
     pool: PoolKind
 
 
+class Compiling(Value, frozen=True):
+    kernel: str
+    shape: dict[str, Any]
+    config: dict[str, Any]
+    key: str | None = None
+
+
 class Task(Message, frozen=True):
     busy: bool
+    compiling: Compiling | None = None
+    """The candidate that a pool's worker is on, which its parent has not started yet."""
 
 
 class Retired(Message, frozen=True):
@@ -69,7 +78,17 @@ class Dropped(Message, frozen=True):
 
 
 FromProbe = (
-    Hello | Hooked | Start | End | Replayed | Worker | Task | Retired | Allocators | Warned | Dropped
+    Hello
+    | Hooked
+    | Start
+    | End
+    | Replayed
+    | Worker
+    | Task
+    | Retired
+    | Allocators
+    | Warned
+    | Dropped
 )
 _decoder: msgspec.json.Decoder[FromProbe] = msgspec.json.Decoder(FromProbe)
 

@@ -3,8 +3,6 @@
 import itertools
 import os
 
-import msgspec
-
 from gpumon.backend.monitor import Monitor
 from gpumon.backend.orphans import Orphans, is_adopted
 from gpumon.backend.recorder import Recorder
@@ -49,7 +47,11 @@ class JobMonitor(Monitor):
         if member := self.tree.members.get(pid):
             self.sweep_the_dead()
             source = self._source_of(member)
-            self._parts[member] = (roles.Part("worker", "worker", pool, True), _program(member), source)
+            self._parts[member] = (
+                roles.Part("worker", "worker", pool, True),
+                _program(member),
+                source,
+            )
             self._seat(member, source, pool, cooperative=True)
 
     def sweep_the_dead(self) -> None:
@@ -82,7 +84,10 @@ class JobMonitor(Monitor):
         parent_part, _, owner = self._parts[parent] if parent else (None, None, None)
         if member.branch and parent is None:
             parent_part = roles.Part("main", "", is_python=True)
-        arguments, executable = processes.read_arguments(member.pid), processes.read_executable(member.pid)
+        arguments, executable = (
+            processes.read_arguments(member.pid),
+            processes.read_executable(member.pid),
+        )
         part = roles.classify(member.process, arguments, executable, parent_part)
         source = self._record_start(member.pid, part.role, part.name, owner)
         is_head = part.role in ("main", "worker") or owner is None
@@ -97,7 +102,9 @@ class JobMonitor(Monitor):
         if number <= MAX_WORKERS:
             self.workers[number] = member
             now_s = self._recorder.now()
-            self._recorder.record(WorkerChanged(now_s, source, "ready", number, None, pool, cooperative))
+            self._recorder.record(
+                WorkerChanged(now_s, source, "ready", number, None, pool, cooperative)
+            )
 
     def _forget(self, member: Member, source: str) -> None:
         del self._parts[member]

@@ -1,7 +1,5 @@
 """A copy of what a wrapped job prints: read for tuners' lines, and its tail kept."""
 
-import asyncio
-import os
 from collections.abc import Callable
 
 from gpumon.backend.capture import MAX_OUTPUT_BYTES, Capture

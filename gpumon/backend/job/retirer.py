@@ -21,7 +21,12 @@ _WORTH_A_RESTART = 0.05
 
 class Retirer:
     def __init__(self, stage: Stage, monitor: JobMonitor, gpus: GpuWatch, probes: Probes) -> None:
-        self._recorder, self._monitor, self._gpus, self._probes = stage.recorder, monitor, gpus, probes
+        self._recorder, self._monitor, self._gpus, self._probes = (
+            stage.recorder,
+            monitor,
+            gpus,
+            probes,
+        )
         self._path = stage.children.scratch / CONTROL_FILE
         self._limits = Limits()
         self._asked: dict[int, tuple[float, str]] = {}
@@ -30,7 +35,9 @@ class Retirer:
 
     def publish(self, limits: Limits) -> None:
         self._limits = limits
-        self._asked = {pid: each for pid, each in self._asked.items() if pid in self._monitor.tree.members}
+        self._asked = {
+            pid: each for pid, each in self._asked.items() if pid in self._monitor.tree.members
+        }
         orders = {
             "max_rss_bytes": limits.max_rss_bytes,
             "max_tasks": limits.max_tasks,
@@ -42,7 +49,9 @@ class Retirer:
             self._path.with_suffix(".new").replace(self._path)
 
     def restart(self, command: RestartWorkers) -> Reply | None:
-        """None if the worker in question cannot be asked."""
+        """None if the worker in question cannot be asked, or is to be killed."""
+        if command.force:
+            return None
         workers, willing = self._monitor.workers, {probe.pid for probe in self._willing()}
         when = "a job's workers retire only between tasks" if command.now else "between tasks"
         if command.worker is None:
@@ -72,7 +81,7 @@ class Retirer:
             swelling[probe.pid] = member.rss_bytes - probe.first_rss_bytes
             gpu = self._gpus.only_gpu_of(probe)
             gpu_bytes = self._gpus.held_by([probe.pid]) or reserved_bytes(probe)
-            usage = policy.Usage(None, gpu_bytes, gpu and gpu.total_bytes)
+            usage = policy.Usage(None, gpu_bytes, gpu.total_bytes if gpu else None)
             if probe.pid not in self._asked and (ending := policy.over_cap(limits, usage)):
                 self._ask(probe.pid, ending.reason)
         relief_bytes = sum(size for pid, size in swelling.items() if pid in self._asked)

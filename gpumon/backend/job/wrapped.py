@@ -106,9 +106,8 @@ class Wrapped(Attached):
                 return Reply(False, "The `gpumon run` that started this job is gone.")
             self._end_for_restart("on request", asked=True)
             return Reply(True, "Restarting the job. Finished candidates will not be run again.")
-        if isinstance(command, RestartWorkers) and not command.force:
-            if reply := self._retirer.restart(command):
-                return reply
+        if isinstance(command, RestartWorkers) and (reply := self._retirer.restart(command)):
+            return reply
         reply = super().obey(command)
         if isinstance(command, SetLimits) and reply.ok:
             self._retirer.publish(self._limits)
@@ -126,7 +125,11 @@ class Wrapped(Attached):
         if entries:
             self._probes.drain()  # a tuner is hooked before it prints, but we may hear of it later
         super()._add_logged(
-            [e for e in entries if isinstance(e, LoggedStep) or e.tuner not in self._hooked or not e.is_candidate]
+            [
+                e
+                for e in entries
+                if isinstance(e, LoggedStep) or e.tuner not in self._hooked or not e.is_candidate
+            ]
         )
 
     def _author(self, probe: Probe) -> Author:
@@ -138,7 +141,7 @@ class Wrapped(Attached):
             probe.pid,
             self.monitor.number_of(probe.pid),
             member.read_memory() if member else None,
-            gpu and gpu.uuid,
+            gpu.uuid if gpu else None,
             self.gpus.throttled(gpu, self._recorder.now()),
         )
 
@@ -158,11 +161,15 @@ class Wrapped(Attached):
         elif isinstance(message, messages.Worker):
             probe.is_worker = True
             self.monitor.enlist(probe.pid, message.pool)
+        elif isinstance(message, messages.Task):
+            self._ledger.compile(
+                Author(self.monitor.name(probe.pid, True), probe.pid), message.compiling
+            )
         elif isinstance(message, messages.Retired):
             self._retirer.note_retired(message, self._limits)
         elif isinstance(message, messages.Warned) and message.kind not in self._warned:
             self._warned.add(message.kind)
-            self._stage.board.post(Found(0, "unsafe_start", message.kind, message.message))
+            self._stage.board.post(Found(0, "warning", message.kind, message.message))
         elif isinstance(message, messages.Replayed):
             self._replayed += 1
         elif isinstance(message, messages.Dropped):
@@ -183,7 +190,9 @@ class Wrapped(Attached):
             self._hooked.add(hooked.tuner)
             return
         message = f"The probe does not know {hooked.tuner} {hooked.version}: {hooked.problem}."
-        self._stage.board.post(Found(0, "sensor", f"{_PROBE} in {hooked.tuner}", message, _FROM_LOGS))
+        self._stage.board.post(
+            Found(0, "sensor", f"{_PROBE} in {hooked.tuner}", message, _FROM_LOGS)
+        )
 
     def _mind_hello(self) -> None:
         if not self._has_hello:
@@ -210,8 +219,16 @@ class Wrapped(Attached):
             if member and member.read_memory():
                 continue
             gone_s = self._gone_s.setdefault(place[0], now_s)
-            if now_s - gone_s > _VERDICT_PATIENCE_S and not self._is_root_gone() and not self._kill_at_s:
+            if (
+                now_s - gone_s > _VERDICT_PATIENCE_S
+                and not self._is_root_gone()
+                and not self._kill_at_s
+            ):
                 self._ledger.blame(place, "crashed", "its process died")
+                if (
+                    self._ledger.is_compile(place) and self._restarts_left
+                ):  # its pool waits for good
+                    self._end_for_restart("a compile killed its worker", asked=False)
         waiting = {pid for pid, _ in self._ledger.open}
         self._gone_s = {pid: at_s for pid, at_s in self._gone_s.items() if pid in waiting}
 
@@ -236,7 +253,9 @@ class Wrapped(Attached):
     def _pressure_advice(self) -> str:
         if self._acting_limit_bytes():
             return "At the limit gpumon restarts the job, and replays its finished candidates."
-        return "Restart or cap its workers. With --restarts N, gpumon would restart it at the limit."
+        return (
+            "Restart or cap its workers. With --restarts N, gpumon would restart it at the limit."
+        )
 
     def _at_limit(self, why: str) -> None:
         if not self._kill_at_s:
@@ -272,12 +291,14 @@ class Wrapped(Attached):
             judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
             details = {"signal": policy.signal_name(code), "stderr": self._output.tail()}
             for place in list(self._ledger.open):
-                if all(member.pid != place[0] for member in left):
+                if all(m.pid != place[0] for m in left) and not self._ledger.is_compile(place):
                     judge(place, "crashed", ending.reason, **details)
         self._ledger.open.clear()
         self._report_counts(now=True)
         why, asked = restart or (f"it {_verb(ending.reason)}", False)
-        again = not self._is_stopping and bool(code or restart) and (asked or self._restarts_left > 0)
+        again = (
+            not self._is_stopping and bool(code or restart) and (asked or self._restarts_left > 0)
+        )
         if again or self._kill_at_s:
             self._hands.kill(left)
         self._restart = self._kill_at_s = None
@@ -288,12 +309,16 @@ class Wrapped(Attached):
             count = f" ({self._job.restarts - self._restarts_left} of {self._job.restarts})"
             message = f"Starting the job again{'' if asked else count}: {why}."
             freed_bytes = self._freed_bytes if restart else None
-            self._recorder.notice("restart_job", message, f"job restarted: {why}", None, freed_bytes)
+            self._recorder.notice(
+                "restart_job", message, f"job restarted: {why}", None, freed_bytes
+            )
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
         if not again:
             self._mind_hello()
             failed = None if self._is_stopping or not code else f"The job {_verb(ending.reason)}."
-            self._finish("stopped" if self._is_stopping else "failed" if code else "finished", failed)
+            self._finish(
+                "stopped" if self._is_stopping else "failed" if code else "finished", failed
+            )
 
 
 def _verb(reason: str) -> str:

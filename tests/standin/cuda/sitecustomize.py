@@ -74,6 +74,10 @@ def patch_torch(torch):
             if kwargs.get("device") == "cuda":
                 log("allocate")
                 state.initialised = True
+                while torch.cuda._queued_calls:
+                    call = torch.cuda._queued_calls.pop()[0]
+                    if not call.__module__.startswith("torch"):
+                        call()
                 hold()
                 if function is torch.empty and args == ((256 << 20) // 4,):
                     return FlushBuffer()

@@ -1,0 +1,11 @@
+"""What a finding may ask about a live process, beyond what its run's events say."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Outside:
+    command_of: Callable[[int], str] = lambda pid: ""
+    busy_s_of: Callable[[str], float | None] = lambda source: None
+    """For how long a process has worked on its task, not counting waits for a turn or a pause."""

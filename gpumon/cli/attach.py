@@ -1,0 +1,56 @@
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from gpumon.cli import options
+from gpumon.client import launch
+from gpumon.client.limits import parse_host_size
+from gpumon.records import Limits, Request
+
+
+@click.command("attach")
+@click.argument("pid", type=click.IntRange(1, 2**31 - 1))
+@click.option(
+    "--log",
+    "logs",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Read timings here, not from the file that the job's output goes to.",
+)
+@click.option(
+    "--max-total",
+    metavar="SIZE",
+    callback=options.parsed_by(parse_host_size),
+    help="Alert as the whole job nears SIZE.",
+)
+@click.option(
+    "--on-limit",
+    type=click.Choice(["alert", "pause", "stop"]),
+    default="alert",
+    help="What to do to the job when it passes --max-total: only alert, unless set.",
+)
+@options.recording_options
+@options.viewer_options
+def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
+    """Watch a job that is already running, until it ends. Ctrl-C detaches, and leaves it be."""
+    from gpumon.cli.watch import start_and_watch
+    from gpumon.client.jobs import describe_process
+
+    if given["on_limit"] != "alert" and not given["max_total"]:
+        raise click.UsageError("--on-limit needs --max-total.")
+    job = describe_process(pid, None, list(logs))
+    request = Request(
+        spec=None,
+        python="",
+        cwd=str(Path.cwd()),
+        interval_s=given["interval"],
+        limits=Limits(max_total_bytes=given["max_total"]),
+        on_alert=given["on_alert"],
+        job=msgspec.structs.replace(job, on_limit=given["on_limit"]),
+    )
+    return start_and_watch(
+        lambda: launch.start_run(request, given["out"]), given["detach"], given["gui"]
+    )

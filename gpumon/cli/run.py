@@ -1,0 +1,52 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gpumon.cli import options
+from gpumon.client import launch
+from gpumon.records import Limits, Request
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option(
+    "--restarts",
+    type=click.IntRange(0, 10**6),
+    default=0,
+    metavar="N",
+    help="Start it again up to N times when it crashes, passes --timeout on a candidate, or "
+    "passes --max-total. Finished candidates are not run again.",
+)
+@options.limit_options
+@options.recording_options
+@options.viewer_options
+def command(command: tuple[str, ...], **given: Any) -> int:
+    """Run and watch an unmodified job, as in: gpumon run -- python tune.py
+
+    Its streams, signals and exit code pass through.
+    """
+    from gpumon.client.jobs import describe_command
+
+    options.check_viewer(given["detach"], given["gui"])
+    request = Request(
+        spec=None,
+        python="",
+        cwd=str(Path.cwd()),
+        interval_s=given["interval"],
+        limits=options.chosen_limits(given).applied_to(Limits()),
+        on_alert=given["on_alert"],
+        job=describe_command(list(command), Path.cwd(), given["restarts"]),
+    )
+    if given["gui"]:
+        from gpumon.cli.open_app import show_window
+
+        return show_window(start=lambda: launch.start_wrapped(request, list(command), given["out"]))
+    if given["detach"]:
+        click.echo(launch.start_wrapped(request, list(command), given["out"]).folder.meta.id)
+        return 0
+    folder = launch.create_folder(request, given["out"])
+    from gpumon.client.supervisor import Supervisor, say
+
+    say(f"Watching it in {folder.path}")
+    return Supervisor(folder, list(command)).run()
