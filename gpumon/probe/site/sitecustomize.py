@@ -8,9 +8,7 @@ import sys
 
 if os.environ.get("GPUMON_PROBE") and sys.version_info >= (3, 9):
     try:
-        import _gpumon_probe
-
-        _gpumon_probe.install()
+        __import__("_gpumon_probe").install()
     except Exception:
         pass  # gpumon notices that no hello came
 

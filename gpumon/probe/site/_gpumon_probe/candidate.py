@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import os
 from typing import Any
 
-from . import channel, cuda, replay, values
+from . import channel, cuda, replay, values, wrapping
 from .values import Json
 
 _ids = itertools.count(1)
@@ -28,7 +29,7 @@ class Candidate:
     """Making one reports its start. Exactly one of its methods then reports its end."""
 
     def __init__(self, about: Json, timing: str = "measured", *, is_over: bool = False) -> None:
-        self._id, self._timing = next(_ids), timing
+        self._id, self._timing, self._pid = next(_ids), timing, os.getpid()
         self.compile_ms: float | None = None
         cuda.notice()
         start = channel.encode({"type": "start", "id": self._id, **about})
@@ -36,8 +37,16 @@ class Candidate:
         self._unsent = start if is_over or not channel.send_start(start) else None
 
     def timed(self, time_ms: float, answer: Any, spread_ms: float | None = None) -> None:
-        self._end("ok", answer, time_ms=time_ms, spread_ms=spread_ms)
+        """The times are finite. This is the common case, so it is spared the JSON encoder."""
+        result = replay.pack(answer)
+        line = (
+            f'{{"type":"end","id":{self._id},"status":"ok","time_ms":{time_ms},'
+            f'"spread_ms":{"null" if spread_ms is None else spread_ms},'
+            f'"compile_ms":{self.compile_ms or "null"},"error":null,"timing":"{self._timing}"'
+        )
+        self._send((f'{line},"result":"{result}"}}\n' if result else f"{line}}}\n").encode())
 
+    @wrapping.or_none
     def failed(self, cause: BaseException | str, answer: Any) -> None:
         """The tuner goes on, with ``answer`` for this candidate."""
         global _is_poisoned
@@ -51,6 +60,7 @@ class Candidate:
         _is_poisoned = _is_poisoned or values.poisons_context(error)
         self._end(status, answer if is_its_own else None, error=error)
 
+    @wrapping.or_none
     def raised(self, error: BaseException) -> None:
         """The exception is on its way out of the tuner."""
         if isinstance(error, KeyboardInterrupt):
@@ -74,7 +84,12 @@ class Candidate:
         }
         if answer is not None and (result := replay.pack(answer)):
             message["result"] = result
+        self._send(channel.encode(message))
+
+    def _send(self, end: bytes) -> None:
+        if os.getpid() != self._pid:  # the candidate forked, and its child came back here
+            return
         if self._unsent is None:
-            channel.send_end(channel.encode(message))
+            channel.send_end(end)
         else:
-            channel.send_lines(self._unsent + channel.encode(message))
+            channel.send_lines(self._unsent + end)

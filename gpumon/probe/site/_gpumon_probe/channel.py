@@ -16,7 +16,7 @@ import time
 
 TYPE_CHECKING = False  # importing typing would slow every Python's start
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any
 
 # The share of the kernel's buffer that each kind of line may fill.
@@ -92,7 +92,8 @@ class _Connection:
         link = self._socket
         if link is None or not self._is_still_ours(link):
             link = self._connect()
-        if self._catch_up(link) and self._put(link, lines):
+        is_behind = self._unfinished or self._backlog or self.dropped
+        if (not is_behind or self._catch_up(link)) and self._put(link, lines):
             return True
         if share == _ORDINARY:
             return False
@@ -165,7 +166,7 @@ class _Connection:
 
 
 _connection = _Connection("")
-_encode: Callable[[Any], str] | None = None
+_encode: Callable[[Any, int], Iterable[str]] | None = None
 
 
 def begin() -> bool:
@@ -190,22 +191,32 @@ def began_s() -> float:
     return _connection.began_s
 
 
+def _make_encoder() -> Callable[[Any, int], Iterable[str]]:
+    import json
+
+    options: Any = {"allow_nan": False, "separators": (",", ":")}
+    encoder = json.JSONEncoder(**options)
+    try:  # JSONEncoder makes one of these for each message, which takes as long as using it
+        make: Callable[..., Callable[[Any, int], Iterable[str]]]
+        make, quote = vars(json.encoder)["c_make_encoder"], json.encoder.encode_basestring_ascii
+        return make(None, encoder.default, quote, None, ":", ",", False, False, False)
+    except (KeyError, TypeError):
+        return lambda message, _: [encoder.encode(message)]
+
+
 def encode(message: dict[str, Any]) -> bytes:
     """One line, or nothing for what JSON cannot hold."""
     global _encode
     try:
         if _encode is None:
-            import json
-
-            options: Any = {"allow_nan": False, "check_circular": False, "separators": (",", ":")}
-            _encode = json.JSONEncoder(**options).encode
-        return _encode(message).encode() + b"\n"
-    except (ImportError, AttributeError, TypeError, ValueError, RecursionError):
+            _encode = _make_encoder()
+        return "".join(_encode(message, 0)).encode() + b"\n"
+    except Exception:
         count_dropped()
         return b""
 
 
-def send(kind: str, **fields: Any) -> None:
+def send(kind: str, /, **fields: Any) -> None:
     send_lines(encode({"type": kind, **fields}))
 
 

@@ -39,14 +39,14 @@ class _Loader:
 class _Finder:
     def __init__(self, hooks: dict[str, tuple[str, str]]) -> None:
         self._hooks = hooks
-        self._finding: set[tuple[int, str]] = set()  # another finder may ask this one in turn
+        self._finding: set[tuple[int, str]] = set()  # so that it declines when asked in turn
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name not in self._hooks or (search := (_thread.get_ident(), name)) in self._finding:
             return None
         self._finding.add(search)
         try:
-            for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            for finder in list(sys.meta_path):
                 spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
                 if spec:
                     if hasattr(spec.loader, "exec_module"):

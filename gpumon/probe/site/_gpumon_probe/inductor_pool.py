@@ -135,8 +135,12 @@ def hook(module: Any) -> None:
                 if msg_header == orders.JOB:
                     gate.job_ended(getattr(data, "pid", None))
 
+        def announce_worker() -> None:
+            if os.getppid() == pid:
+                _announce()
+
         module._recv_msg, module._send_msg = next_order, send_result
-        os.register_at_fork(after_in_child=lambda: os.getppid() == pid and _announce())
+        os.register_at_fork(after_in_child=announce_worker)
         return main(self)
 
     @functools.wraps(do_job)  # the executor pickles it by name

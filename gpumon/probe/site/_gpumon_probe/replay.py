@@ -10,7 +10,6 @@ import os
 from typing import Any
 
 from . import channel
-from .values import Json
 
 SKIP = object()
 """The answer for a candidate that killed or hung the job."""
@@ -24,22 +23,21 @@ def digest(*parts: object) -> str | None:
     return hashlib.sha256(spelled.encode(errors="backslashreplace")).hexdigest()[:32]
 
 
-def pack(timing: Any) -> Json | None:
+def pack(timing: Any) -> str | None:
     """A number, or a list or tuple of them, in a form that keeps its type and its infinities."""
-    with contextlib.suppress(TypeError, ValueError):
+    try:
         if isinstance(timing, (list, tuple)):
             form = "tuple" if isinstance(timing, tuple) else "list"
-            return {form: [repr(float(each)) for each in timing]}
-        if isinstance(timing, (int, float)):
-            return {"number": repr(float(timing))}
-    return None
+            return " ".join([form, *map(float.hex, map(float, timing))])
+        return f"number {float(timing).hex()}" if isinstance(timing, (int, float)) else None
+    except (OverflowError, TypeError, ValueError):
+        return None
 
 
-def _unpack(result: Json) -> Any:
-    ((form, value),) = result.items()
-    if form == "number":
-        return float(value)
-    return {"list": list, "tuple": tuple}[form](map(float, value))
+def _unpack(result: str) -> Any:
+    form, *words = result.split()
+    numbers = [float.fromhex(word) for word in words]
+    return numbers[0] if form == "number" else {"list": list, "tuple": tuple}[form](numbers)
 
 
 @functools.cache
@@ -47,7 +45,7 @@ def _answers() -> dict[str, Any]:
     found = {}
     with contextlib.suppress(KeyError, OSError), open(os.environ["GPUMON_REPLAY"], "rb") as file:
         for line in file:
-            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+            with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
                 entry = json.loads(line)
                 found[entry["key"]] = SKIP if entry.get("skip") else _unpack(entry["result"])
     return found

@@ -75,18 +75,14 @@ def check_layout(tinygrad: Any) -> None:
 
 def hook(module: Any) -> None:
     with wrapping.announcing("tinygrad", _version()):
-        wrappers = {
-            "beam_search": (_searching, "s", "rawbufs", "var_vals"),
-            "get_kernel_actions": (_tagging, "s"),
-            "to_program": (_listening, "ast"),
-            "_try_compile": (_compiling, "x"),
-            "_time_program": (_timing, "prg", "var_vals", "rawbufs"),
-        }
-        wrapped = {
-            name: wrap(wrapping.find(module, name, *parameters))  # type: ignore[operator]
-            for name, (wrap, *parameters) in wrappers.items()
-        }
-        vars(module).update(wrapped)
+        find = functools.partial(wrapping.find, module)
+        vars(module).update(
+            beam_search=_searching(find("beam_search", "s", "rawbufs", "var_vals")),
+            get_kernel_actions=_tagging(find("get_kernel_actions", "s")),
+            to_program=_listening(find("to_program", "ast")),
+            _try_compile=_compiling(find("_try_compile", "x")),
+            _time_program=_timing(find("_time_program", "prg", "var_vals", "rawbufs")),
+        )
 
 
 @wrapping.or_none

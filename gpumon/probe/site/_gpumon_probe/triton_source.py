@@ -10,7 +10,7 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 _PLAIN = (bool, int, float, str, bytes, type(None))
-_BY_NAME = ("constexpr", "dtype", "pointer_type", "device")  # their repr says everything
+_BY_NAME = ("dtype", "pointer_type", "device")  # their repr says everything
 
 
 def spell(value: Any) -> str | None:
@@ -20,6 +20,8 @@ def spell(value: Any) -> str | None:
     if isinstance(value, (list, tuple)):
         items = [spell(item) for item in value]
         return None if None in items else repr(items)
+    if type(value).__name__ == "constexpr":
+        return spell(value.value)
     if isinstance(value, _PLAIN) or type(value).__name__ in _BY_NAME:
         return repr(value)
     if type(value).__module__ == "numpy" and getattr(value, "shape", None) == ():

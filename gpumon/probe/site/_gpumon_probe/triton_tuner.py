@@ -7,7 +7,7 @@ import functools
 import math
 import sys
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import cuda, replay, triton_source, values, wrapping
@@ -40,6 +40,7 @@ class _Kernel:
         self.timing = "interpreted" if self.is_interpreted else "measured"
         self.skips = 0
         self.digest = None
+        self.last_shape: dict[object, tuple[Json, str | None]] = {}
         with contextlib.suppress(Exception):  # it can still be reported
             source = triton_source.spell_kernel(tuner.fn)
             self.digest = replay.digest("triton", _version(), own_key, source)
@@ -50,14 +51,14 @@ _kernels: weakref.WeakKeyDictionary[Any, _Kernel] = weakref.WeakKeyDictionary()
 
 def hook(triton: Any) -> None:
     with wrapping.announcing("triton", _version()):
-        tuner = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
+        tuner: Any = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
         bench = wrapping.find(tuner, "_bench", "self", "config")
         wrapping.find(getattr(triton, "Config", None), "all_kwargs", "self")
-        tuner._bench = _reporting(bench)  # type: ignore[union-attr]
+        tuner._bench = _reporting(bench)
         with contextlib.suppress(wrapping.Unfamiliar):  # Triton 3.3 and older have no disk cache
             parameters = ("self", "tuning_key", "configs", "bench_fn")
             check = wrapping.find(tuner, "check_disk_cache", *parameters)
-            tuner.check_disk_cache = _guarding_cache(check)  # type: ignore[union-attr]
+            tuner.check_disk_cache = _guarding_cache(check)
 
 
 def _version() -> str:
@@ -74,20 +75,26 @@ def _device() -> tuple[str, str | None]:
     return name, name
 
 
-def _shape(tuner: Any, kwargs: Json) -> tuple[Json, str | None]:
+def _shape(tuner: Any, kernel: _Kernel, kwargs: Json) -> tuple[Json, str | None]:
     """The key by which ``Autotuner.run`` files its winner."""
     given = {**tuner.nargs, **kwargs}
     names = getattr(tuner, "keys", None)
     if names is None:  # Triton 3.1
         names = [tuner.arg_names[index] for index in tuner.key_idx]
     key = {name: given[name] for name in names if name in given}
-    arguments = (given[name] for name in tuner.arg_names if name in given)
-    dtypes = [str(each.dtype) for each in arguments if hasattr(each, "dtype")]
-    shape = values.flat(key)
+    arguments: Iterator[Any] = map(given.get, tuner.arg_names)
+    types = [each.dtype for each in arguments if hasattr(each, "dtype")]
+    filed_under = (*key.items(), *types)
+    if known := kernel.last_shape.get(filed_under):
+        return known
+    dtypes = [str(each) for each in types]
+    shape, spelled = values.flat(key), _spell(key, dtypes)
     if dtypes:
         short = [dtype.rpartition(".")[2] for dtype in dtypes]
         shape.setdefault("dtype", short[0] if len(set(short)) == 1 else ",".join(short))
-    return shape, _spell(key, dtypes)
+    if spelled:  # else it may hold one of the job's tensors
+        kernel.last_shape = {filed_under: (shape, spelled)}
+    return shape, spelled
 
 
 def _spell(named: Json, more: object) -> str | None:
@@ -98,23 +105,26 @@ def _spell(named: Json, more: object) -> str | None:
 @wrapping.or_none
 def _describe(tuner: Any, config: Any, kwargs: Json) -> Json:
     kernel = _kernels.get(tuner) or _kernels.setdefault(tuner, _Kernel(tuner))
-    shape, shape_key = _shape(tuner, kwargs)
+    shape, shape_key = _shape(tuner, kernel, kwargs)
     settings = config.all_kwargs()
-    config_key = _spell(settings, getattr(config.pre_hook, "__qualname__", ""))
+    pre_hook = getattr(config.pre_hook, "__qualname__", "")
+    config_key: object = (settings, pre_hook)
+    if not all(type(value) is int and 0 <= value < 1 << 63 for value in settings.values()):
+        settings, config_key = values.flat(settings), _spell(settings, pre_hook)
     device, device_key = ("cpu", "interpreter") if kernel.is_interpreted else _device()
     key = replay.digest(kernel.digest, shape_key, config_key, device_key)
-    return label("triton", key, kernel.name, shape, values.flat(settings), device)
+    return label("triton", key, kernel.name, shape, settings, device)
 
 
 @wrapping.or_none
 def _report(candidate: Candidate, timing: Any, error: BaseException | None) -> None:
-    times = list(timing) if isinstance(timing, (list, tuple)) else [timing]
+    times = timing if isinstance(timing, (list, tuple)) else [timing]
     time_ms = values.finite(times[0]) if times else None
     if time_ms is None:
         candidate.failed(error or "Triton gave it no time", timing)
     else:
-        low, high = (values.finite(each) for each in times[1:]) if len(times) == 3 else (None,) * 2
-        candidate.timed(time_ms, timing, None if low is None or high is None else abs(high - low))
+        spread_ms = values.finite(abs(times[2] - times[1])) if len(times) == 3 else None
+        candidate.timed(time_ms, timing, spread_ms)
 
 
 def _listen(tuner: Any, errors: list[BaseException]) -> Any:

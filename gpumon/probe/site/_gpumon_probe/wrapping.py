@@ -21,9 +21,10 @@ class Unfamiliar(Exception):
 
 def find(owner: Any, name: str, *parameters: str) -> Any:
     """A function whose parameters begin with the ones given."""
-    function = inner = getattr(owner, name, None)
+    function = getattr(owner, name, None)
     if function is None:
         raise Unfamiliar(f"{name} is missing")
+    inner = function
     while hasattr(inner, "__wrapped__"):
         inner = inner.__wrapped__
     code = getattr(inner, "__code__", None)
