@@ -14,6 +14,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import pytest
+
 from gpumon.probe import SITE_FOLDER
 
 JOBS = Path(__file__).parent / "jobs"
@@ -32,6 +34,19 @@ def wait_at(gate):
 
 def _refuse(constant):
     raise AssertionError(f"{constant} is not JSON")
+
+
+def other_pythons():
+    """The oldest and the newest that pyenv has, of those that the probe supports."""
+    found = Path.home().glob(".pyenv/versions/3.*.*/bin/python")
+    by_minor = {int(path.parts[-3].split(".")[1]): str(path) for path in found}
+    minors = sorted(minor for minor in by_minor if minor >= 9)
+    return [by_minor[minor] for minor in dict.fromkeys(minors[:1] + minors[-1:])]
+
+
+every_python = pytest.mark.parametrize(
+    "python", [sys.executable, *other_pythons()], ids=lambda path: Path(path).parts[-3]
+)
 
 
 class Listener:
@@ -174,3 +189,9 @@ class Listener:
         self.die()
         self._selector.close()
         self._short.cleanup()
+
+
+@pytest.fixture(name="probe")
+def probe_fixture(tmp_path):
+    with contextlib.closing(Listener(tmp_path)) as listener:
+        yield listener

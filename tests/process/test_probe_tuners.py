@@ -1,0 +1,286 @@
+"""The real Triton, tinygrad and Inductor, reported and replayed from inside the job."""
+
+import importlib.util
+import json
+import shutil
+import signal
+
+import pytest
+from probe_support import JOBS, probe_fixture  # noqa: F401
+
+
+def needs(module, program="sh"):
+    is_missing = not (importlib.util.find_spec(module) and shutil.which(program))
+    return pytest.mark.skipif(is_missing, reason=f"needs {module} and {program}")
+
+
+def skip_keys(probe, keys):
+    lines = [json.dumps({"key": key, "skip": True}) + "\n" for key in keys]
+    with (probe.folder / "replay.jsonl").open("a") as file:
+        file.writelines(lines)
+
+
+@needs("triton")
+def test_a_triton_script_whose_configs_abort_ends_with_the_right_winner(probe):
+    def tried():
+        return [(each["config"]["BLOCK"], each.get("time_ms")) for each in probe.candidates()]
+
+    for expected in ([(16, 4.0), (32, None)], [(64, 2.0), (128, 1.0), (256, None)]):
+        probe.run(JOBS / "triton_aborts.py", expect=-signal.SIGABRT)
+        assert tried() == expected
+        probe.remember()
+    assert probe.run(JOBS / "triton_aborts.py") == "winner BLOCK=128, result correct\n"
+    assert tried() == [(512, 3.0)] and len(probe.of("replayed")) == 5
+    (last,) = probe.candidates()
+    assert (last["kernel"], last["device"], last["timing"]) == ("add", "cpu", "interpreted")
+    assert (last["shape"], last["spread_ms"]) == ({"size": 512, "dtype": "float32"}, 1.5)
+    assert [each["problem"] for each in probe.of("hooked")] == [None]
+
+
+SCALARS = """
+    os.environ["TRITON_INTERPRET"] = "1"
+    import triton, triton.language as tl
+    from triton.runtime.errors import OutOfResources
+
+    SCALE = tl.constexpr(2)
+    launched = []
+
+    def do_bench(launch, quantiles):
+        launch()
+        return TIMES[launched[-1]]()
+
+    def fail(error):
+        raise error
+
+    @triton.jit
+    def helper(n):
+        return n * SCALE
+
+    configs = [triton.Config({"B": b}, pre_hook=lambda a: launched.append(a["B"])) for b in (1, 2)]
+
+    @triton.autotune(configs, key=["n"], do_bench=do_bench)
+    @triton.jit
+    def kernel(n, B: tl.constexpr):
+        helper(n + 1)
+"""
+
+
+def scalars(times, n=8):
+    return f"{SCALARS}\n    TIMES = {times}\n    kernel[(1,)]({n})\n    print(launched[-1])\n"
+
+
+@needs("triton")
+def test_triton_s_reasons_for_failing_are_reported_and_its_exceptions_pass_through(probe):
+    script = scalars("{1: lambda: fail(OutOfResources(9, 8, 'shared')), 2: lambda: 1 / 0}")
+    probe.run(script, expect=1)
+    too_big, fatal = probe.candidates()
+    assert too_big["status"] == "out_of_resources" and "Required: 9" in too_big["error"]
+    assert (fatal["status"], fatal["fatal"], "result" in fatal) == ("failed", True, False)
+    assert probe.errors.endswith(fatal["error"] + "\n")
+    probe.remember()
+    assert probe.run(script) == "1\n", "what killed the job loses even to a failure"
+
+
+@needs("triton")
+def test_triton_is_replayed_only_for_the_same_source_and_key(probe):
+    times = "{1: lambda: 1.0, 2: lambda: 2.0}"  # Triton's own failure cannot be compared to these
+    probe.run(scalars(times))
+    probe.remember(skip=probe.candidates()[:1])
+    assert probe.run(scalars(times)) == "2\n" and not probe.candidates()
+    for changed in (
+        scalars(times, n=9),
+        scalars(times).replace("n + 1", "n + 2"),
+        scalars(times).replace("n * SCALE", "n + SCALE"),
+        scalars(times).replace("constexpr(2)", "constexpr(3)"),
+    ):
+        assert probe.run(changed) == "1\n" and not probe.of("replayed")
+
+
+@needs("triton")
+def test_triton_s_disk_cache_is_reported_and_never_holds_a_skip(probe, cuda, tmp_path):
+    script = """
+        import torch, triton, triton.language as tl
+        times = iter([[1.0] * 3, [2.0] * 3])
+        configs = [triton.Config({"B": b}) for b in (1, 2)]
+
+        @triton.autotune(configs, ["n"], do_bench=lambda *a, **k: next(times), cache_results=True)
+        @triton.jit
+        def kernel(n, B: tl.constexpr):
+            pass
+
+        kernel.fn.run = lambda *args, **kwargs: None  # compiling the winner would only take time
+        for cache in sys.argv[1:]:
+            os.environ["TRITON_CACHE_DIR"] = cache
+            kernel.cache.clear()
+            kernel[(1,)](n=8)
+            print(kernel.best_config.kwargs["B"])
+    """
+    assert probe.run(script, tmp_path / "a", tmp_path / "a") == "1\n1\n"
+    found = probe.candidates()
+    assert [each["timing"] for each in found] == ["measured"] * 2 + ["cached"] * 2
+    assert [each["key"] for each in found[:2]] == [each["key"] for each in found[2:]]
+    assert found[0]["key"] and (found[3]["device"], found[3]["shape"]) == ("Stand-in", {"n": 8})
+    probe.remember(skip=found[::2])
+    assert probe.run(script, tmp_path / "b") == "2\n"
+    assert list(tmp_path.glob("a/*/*.json")) and not list(tmp_path.glob("b/*/*.json"))
+
+
+@needs("tinygrad", "clang")
+def test_a_beam_search_with_capped_workers_is_right_and_can_be_replayed(probe):
+    probe.control(max_tasks=3)
+    assert probe.run(JOBS / "tinygrad_beam.py", BEAM_UOPS_MAX="150") == "result correct\n"
+    assert len(probe.of("retired")) >= 2
+    workers = {each["from"] for each in probe.of("worker")}
+    timed = [each for each in probe.candidates() if each["status"] == "ok"]
+    failed = [each for each in probe.candidates() if each["status"] == "failed"]
+    assert len(timed) > 2 and all(each["time_ms"] > 0 and each["compile_ms"] for each in timed)
+    assert failed and all(each["from"] in workers and "UOPS" in each["error"] for each in failed)
+    assert {(each["kernel"], each["device"]) for each in timed} == {("r_8_8_8", "cpu")}
+
+    def compiled():
+        return {each["compiling"]["key"] for each in probe.of("task") if each["busy"]}
+
+    before = compiled()
+    left_out = {each["key"] for each in failed}
+    left_out.add(killer := min(before - left_out))
+    probe.remember(skip=timed[:1])
+    skip_keys(probe, [killer])
+    probe.control()
+    assert probe.run(JOBS / "tinygrad_beam.py", BEAM_UOPS_MAX="150") == "result correct\n"
+    assert not probe.candidates() and compiled() == before - left_out
+
+
+@needs("tinygrad", "clang")
+def test_tinygrad_s_reasons_for_not_compiling_are_reported_without_workers_too(probe):
+    probe.run("""
+        os.environ.update(DEV="CPU", BEAM="1", PARALLEL="0", CACHELEVEL="0")
+        import signal
+        from tinygrad import Tensor, codegen
+        real = codegen.do_to_program
+
+        def refuse(ast, renderer):
+            if ast.arg.applied_opts:
+                if ast.arg.applied_opts[0].arg == 2:
+                    signal.raise_signal(signal.SIGALRM)
+                raise RuntimeError("no such instruction")
+            return real(ast, renderer)
+
+        codegen.do_to_program = refuse
+        assert (Tensor([1.0] * 8) + 1).tolist() == [2.0] * 8
+    """)
+    assert {(each["status"], each["error"]) for each in probe.candidates()} == {
+        ("failed", "RuntimeError: no such instruction"),
+        ("timeout", "TimeoutException"),
+    }
+
+
+@needs("torch", "g++")
+def test_inductor_s_max_autotune_is_reported(probe):
+    assert probe.run(JOBS / "inductor_autotune.py") == "result correct\n"
+    hooked = {each["tuner"]: each["problem"] for each in probe.of("hooked")}
+    assert hooked["inductor"] is None and len(probe.candidates()) >= 2
+    for each in probe.candidates():
+        assert each["key"] and each["shape"]["inputs"].startswith("16x64, ")
+        assert f"{each['config']['choice']} {each['time_ms']:.4f} ms" in probe.errors
+
+
+CHOICES = """
+    import json, math, types, torch
+    from torch._inductor import autotune_process, ir, select_algorithm
+    from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+    import triton
+
+    INPUTS = repr([("cpu", "torch.float32", 4, 8, 8, 1, 0)])
+    LAYOUT = ir.FixedLayout(torch.device("cpu"), torch.float32, [4, 8])
+    compiled = []
+
+    class Choice(ir.ChoiceCaller):
+        def __init__(self, name, outcome):
+            super().__init__(name, [], LAYOUT, "BLOCK=64, EVEN=True, ACC='tl.float32'")
+            self.outcome = outcome
+
+        def hash_key(self):
+            return self.name
+
+        def precompile(self):
+            compiled.append(self.name)
+            assert self.name != "broken", "syntax"
+
+        def benchmark(self, *args, out):
+            if isinstance(self.outcome, Exception):
+                raise self.outcome
+            return self.outcome
+
+    def tune():
+        selector = select_algorithm.AlgorithmSelectorCache()
+        outcomes = dict(broken=0.1, fast=1.0, slow=2.0, bad=RuntimeError("invalid argument"))
+        choices = [Choice(*each) for each in outcomes.items()]
+        select_algorithm.sys = types.SimpleNamespace(  # 3.11.8 and older do not precompile
+            version_info=types.SimpleNamespace(major=3, minor=12), stdout=sys.stdout
+        )
+        selector.make_precompile_fn(choices, "mm", INPUTS)()
+        select_algorithm.sys = sys
+        tensors = select_algorithm.AutotuneArgs.from_choice_args([], [], *[torch.ones(1)] * 2)
+        timings = selector.lookup(
+            choices[1:], "mm", INPUTS, lambda some: selector.benchmark_choices(some, tensors)
+        )
+        print(min(timings, key=timings.get).name, *sorted(compiled), flush=True)
+
+    def tune_pointwise():
+        blank = types.SimpleNamespace
+        tuner = blank(
+            device_props=blank(type="cpu", index=None), fn=blank(src="source"), custom_kernel=False,
+            size_hints={"x": 1024}, inductor_meta={"kernel_name": "poi"},
+            benchmark_failure_reasons={},
+        )
+        launcher = type("Launcher", (), dict(n_spills=99, config=triton.Config({"XBLOCK": 64})))
+        assert CachingAutotuner.bench(tuner, launcher, torch.ones(3)) == math.inf
+
+    # Each attempt is a fork, so that torch is imported once.
+    for attempt, cache in enumerate(["a", "a", "b"]):
+        if os.fork() == 0:
+            os.environ["TORCHINDUCTOR_CACHE_DIR"] = os.path.abspath(cache)
+            tune(), tune_pointwise()
+            os._exit(0)
+        assert os.wait()[1] == 0
+        wait_at(f"attempt{attempt}")
+"""
+
+
+@needs("triton")
+def test_inductor_s_failures_cache_and_replay(probe):
+    def attempt(number):
+        probe.messages = []
+        probe.release(f"attempt{number - 1}")
+        probe.until(lambda: probe.reached(f"attempt{number}") or job.poll() is not None)
+        while probe.read(0):
+            pass
+        assert job.poll() is None, probe.errors
+        return {each["config"].get("choice", each["kernel"]): each for each in probe.candidates()}
+
+    job = probe.start(CHOICES, TORCHINDUCTOR_COMPILE_THREADS="2")
+    first = attempt(0)
+    assert {name: each["error"] for name, each in first.items()} == {
+        "broken": "AssertionError: syntax",
+        "fast": None,
+        "slow": None,
+        "bad": "RuntimeError: invalid argument",
+        "poi": "Inductor ruled it out: REGISTER_SPILLING",
+    }
+    assert first["fast"]["shape"] == {"inputs": "4x8", "dtype": "float32"}
+    assert first["fast"]["config"] == {
+        "choice": "fast",
+        "BLOCK": 64,
+        "EVEN": True,
+        "ACC": "tl.float32",
+    }
+    cached = attempt(1)
+    assert (cached["slow"]["timing"], cached["slow"]["time_ms"]) == ("cached", 2.0)
+    assert "result" in first["bad"] and cached["bad"]["key"] == first["bad"]["key"]
+
+    probe.remember(skip=[cached["fast"], cached["poi"]])
+    skip_keys(probe, [first["bad"]["key"]])
+    assert list(attempt(2)) == ["broken"]
+    probe.release("attempt2")
+    assert probe.finish(job).splitlines()[::2] == ["fast bad broken fast slow", "slow broken"]
+    assert list(probe.folder.glob("a/cache/*")) and not list(probe.folder.glob("b/cache/*"))
