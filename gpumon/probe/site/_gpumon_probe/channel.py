@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
     from typing import Any
 
+    Encoder = Callable[[Any, int], Iterable[str]]
+
 # The share of the kernel's buffer that each kind of line may fill.
 _ORDINARY, _START, _END, _LAST_WORD = 0.5, 0.7, 0.9, 1.0
 _BUFFER_BYTES = 1 << 20
@@ -166,7 +168,7 @@ class _Connection:
 
 
 _connection = _Connection("")
-_encode: Callable[[Any, int], Iterable[str]] | None = None
+_encode: Encoder | None = None
 
 
 def begin() -> bool:
@@ -191,14 +193,14 @@ def began_s() -> float:
     return _connection.began_s
 
 
-def _make_encoder() -> Callable[[Any, int], Iterable[str]]:
+def _make_encoder() -> Encoder:
     import json
 
     options: Any = {"allow_nan": False, "separators": (",", ":")}
     encoder = json.JSONEncoder(**options)
     try:  # JSONEncoder makes one of these for each message, which takes as long as using it
-        make: Callable[..., Callable[[Any, int], Iterable[str]]]
-        make, quote = vars(json.encoder)["c_make_encoder"], json.encoder.encode_basestring_ascii
+        make: Callable[..., Encoder] = vars(json.encoder)["c_make_encoder"]
+        quote = json.encoder.encode_basestring_ascii
         return make(None, encoder.default, quote, None, ":", ",", False, False, False)
     except (KeyError, TypeError):
         return lambda message, _: [encoder.encode(message)]
