@@ -15,6 +15,7 @@ from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalReader
 
 MIB, GIB = 1 << 20, 1 << 30
+LOGS = Path(__file__).parent / "data" / "logs"
 STANDIN = Path(__file__).parent / "standin"
 GPUMON = [sys.executable, "-m", "gpumon"]
 

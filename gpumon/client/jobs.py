@@ -37,6 +37,9 @@ class Attachable:
 
 
 def _job_name(arguments: list[str], fallback: str) -> str:
+    if arguments and Path(arguments[0]).name == "env":
+        rest = [each for each in arguments[1:] if "=" not in each]
+        arguments, fallback = rest, Path(rest[0]).name if rest else fallback
     name = roles.name_of(fallback, arguments, roles.is_python(arguments, ""))
     return printable(name.encode(errors="replace").decode())
 

@@ -18,7 +18,7 @@ class GpuReading(Value, frozen=True):
 
 
 class GpuReadings(Value, frozen=True):
-    """A GPU in ``pending`` is still being read, or opened. ``problem`` is a fault, and ``note`` is not."""
+    """``pending`` GPUs are still being read or opened. ``problem`` is a fault; ``note`` is not."""
 
     readings: list[GpuReading] = field(default_factory=list)
     pending: list[str] = field(default_factory=list)

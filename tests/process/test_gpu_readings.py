@@ -180,10 +180,10 @@ def test_each_fault_is_a_finding_and_a_gap_and_readings_return(drivers, waiting)
     drivers(*cards)
     run, _ = waiting()
     for lines, vendor, gaps in (
-        ((*cards, "fault 0 call=memory hang=600"), "NVIDIA", ["GPU-n"]),
-        ((*cards, "fault 0 error=lost"), "NVIDIA", ["GPU-n"]),
+        ((*cards, "fault 0 call=memory hang=600"), "NVIDIA GPU 0", ["GPU-n"]),
+        ((*cards, "fault 0 error=lost"), "NVIDIA GPU 0", ["GPU-n"]),
         ((*cards, "fault nvidia error=version_mismatch"), "NVIDIA", ["GPU-n", "GPU-m"]),
-        ((NVIDIA, cards[2]), "AMD", ["a"]),
+        ((NVIDIA, cards[2]), "AMD GPU 0", ["a"]),
     ):
         run.until(lambda state: used(state) == healthy and not any(sensors(state).values()))
         drivers(*lines)
@@ -191,7 +191,16 @@ def test_each_fault_is_a_finding_and_a_gap_and_readings_return(drivers, waiting)
         run.until(lambda s, want=(expected, vendor): used(s) == want[0] and sensors(s).get(want[1]))
         drivers(*cards)
     run.until(lambda state: used(state) == healthy and not any(sensors(state).values()))
-    assert len(run.notices("sensor")) == 2
+    assert len(run.notices("sensor")) == 3
+
+
+def test_a_card_that_hangs_as_it_is_opened_hides_no_other_and_joins_later(drivers, waiting):
+    cards = (NVIDIA, "gpu 2 uuid=GPU-m used=3G")
+    drivers(*cards, "fault 0 hang=600")
+    run, _ = waiting()
+    run.until(lambda state: used(state) == {"GPU-m": 3 * GIB})
+    drivers(*cards)
+    run.until(lambda state: used(state) == {"GPU-m": 3 * GIB, "GPU-n": GIB})
 
 
 def test_a_driver_that_hangs_at_the_start_holds_nothing_else_up(drivers, waiting):

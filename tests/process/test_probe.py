@@ -208,8 +208,6 @@ def test_cuda_is_sampled_once_started_and_unsafe_ways_to_start_workers_are_named
         wait_at("before")
         torch.empty(1, device="cuda")
         sitecustomize.hold(allocated={MIB}, cached={2 * MIB}, retries=3)
-        for call, _ in torch.cuda._queued_calls:  # as torch does, and the stand-in does not
-            call()
         print(len(os.listdir("/proc/self/task")) - threads)
         subprocess.run(["true"], preexec_fn=os.getpid)
         wait_at("after")

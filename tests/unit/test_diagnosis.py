@@ -189,6 +189,20 @@ def test_a_gpu_s_growth_is_traced_to_its_band(grows, kind, words):
     assert found.forecast.reached_in_s(found.bytes_per_s) == pytest.approx(7690, rel=0.05)
 
 
+def test_a_small_gap_does_not_hide_a_large_leak():
+    run = Script()
+    for step in range(300):
+        small, large = GIB + step * MIB, 2 * GIB + step * 100 * MIB
+        run.tick(
+            allocated_bytes=GIB,
+            active_bytes=small,
+            reserved_bytes=small,
+            gpu_job_bytes=large,
+            gpu_used_bytes=large,
+        )
+    assert run.found["leak", "GPU 0"].forecast and not run.found["allocator_gap", "GPU 0"].forecast
+
+
 def test_tensors_that_short_lived_workers_leave_are_pooled():
     run = Script(max_tasks=6)
     for step in range(1, 60):

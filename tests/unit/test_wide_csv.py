@@ -177,3 +177,10 @@ def test_any_file_is_read_or_refused(path, headed, body):
         traces = read(path, HEADER.encode() * headed + body)
         assert list(traces.times_s) == sorted(traces.times_s)
         assert {len(values) for values in traces.columns.values()} == {len(traces.times_s)}
+
+
+def test_two_runs_in_one_file_are_refused_where_time_starts_again(tmp_path):
+    rows = "".join(f"{second},1000000\n" for second in range(30))
+    (tmp_path / "two.csv").write_text(f"time_s,rss\n{rows}{rows}")
+    with pytest.raises(InputError, match=r"32.*time starts again"):
+        read_wide_csv(tmp_path / "two.csv")
