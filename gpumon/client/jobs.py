@@ -122,12 +122,12 @@ def attachable() -> list[Attachable]:
         if not process.zombie and _is_mine(read_bytes(f"/proc/{process.pid}/status"))
     ]
     parts: dict[int, roles.Part] = {}
-    ours, listed = {os.getpid()}, []
+    ours, listed = set(), []
     for process in mine:
         arguments = processes.read_arguments(process.pid)
         if process.parent_pid in ours or any(_OURS.match(Path(a).name) for a in arguments[:3]):
             ours.add(process.pid)
-        elif arguments and process.pid not in ours:
+        elif arguments and process.pid != os.getpid():
             listed.append((process, arguments, _part(process, arguments, parts)))
     sizes = {process.pid: processes.read_rss_bytes(process.pid) or 0 for process, *_ in listed}
     families = {pid: [pid] for pid in sizes}

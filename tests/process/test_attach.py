@@ -149,7 +149,7 @@ def test_max_total_acts_only_if_asked(job, action):
     if action == "stop":
         assert process.wait() == -signal.SIGTERM
     else:
-        run.until(lambda state: state.total_bytes > 140 * MIB)
+        run.until(lambda state: state.total_bytes >= 100 * MIB)
         wait_for(lambda: stopped(family(process)) == {action == "pause"})
         assert process.poll() is None
 

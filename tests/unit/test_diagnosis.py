@@ -62,7 +62,8 @@ class Script:
 
     def trial(self, number, left, **footprint):
         source = self.seats[number]
-        self.begin(number)
+        if not self.judge.present.alive[source].doing:
+            self.begin(number)
         self.rss[source] += left
         outcome = Outcome("ok", 1, footprint=Footprint(left, max(0, left), **footprint))
         candidate = Candidate(0, "k", {}, {})

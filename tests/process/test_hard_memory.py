@@ -75,11 +75,8 @@ def test_reading_a_large_file_is_not_running_out_of_memory(tmp_path, tune):
 
 def test_a_child_s_memory_is_in_its_trial_s_peak(tmp_path, tune):
     child = "import time; kept = b'x' * (100 << 20); time.sleep(1.5)"
-    spec = grid_spec(
-        tmp_path,
-        1,
-        f"(HERE / 'ran').exists() or subprocess.run([sys.executable, '-c', {child!r}]); note('ran', i)",
-    )
+    setup = f"KEPT or KEPT.append(subprocess.run([sys.executable, '-c', {child!r}]))"
+    spec = grid_spec(tmp_path, 1, setup)
     (trial,) = tune(spec, *ONE, "--interval", 0.1).state.trials
     assert trial.outcome.footprint.peak_bytes == pytest.approx(105 * MIB, rel=0.1)
 
