@@ -22,26 +22,13 @@ from gpumon.cli import (
 from gpumon.errors import GpumonError
 from gpumon.units import printable
 
+_MODULES = (attach, ctl, doctor, export, list_runs, open_app, report, reproduce, resume, run, tune)
+
 
 @click.group(
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[
-        each.command
-        for each in (
-            attach,
-            run,
-            ctl,
-            doctor,
-            export,
-            list_runs,
-            open_app,
-            report,
-            reproduce,
-            resume,
-            tune,
-        )
-    ],
+    commands=[module.command for module in _MODULES],
 )
 @click.version_option(package_name="gpumon")
 @click.pass_context

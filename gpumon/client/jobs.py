@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,6 +43,17 @@ def _job_name(arguments: list[str], fallback: str) -> str:
         arguments, fallback = rest, Path(rest[0]).name if rest else fallback
     name = roles.name_of(fallback, arguments, roles.is_python(arguments, ""))
     return printable(name.encode(errors="replace").decode())
+
+
+def split_command(text: str) -> list[str]:
+    """As a shell would, but no shell runs. Leading variables are set by env."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"Command: {error}.") from None
+    if operator := next((each for each in words if each in ("|", ">", ">>", "<", "&&", ";")), None):
+        raise InputError(f"Command: no shell runs it. For {operator}, write: sh -c '…'")
+    return ["env", *words] if words and "=" in words[0] else words
 
 
 def describe_command(command: list[str], cwd: Path, restarts: int) -> Job:

@@ -204,7 +204,7 @@ class AttachDialog(QDialog):
         self.table.replace(
             rows, identity=lambda row: (row.pid, getattr(row.target, "start_ticks", 0))
         )
-        if len(rows) == 1 and words:
+        if rows and words and self.table.selected() is None:
             self.table.selectRow(0)
         self._show_choice()
 

@@ -51,6 +51,7 @@ class HostPlot(MemoryPlot):
             lines += [
                 Line(n, colour, state.host[n]) for n, colour in others.items() if n in state.host
             ]
+            lines.sort(key=lambda line: line.name not in (TOTAL, MAIN))
         cap_bytes, swap_bytes = state.limits.max_rss_bytes, state.job_swap_bytes
         self._before = [(colours.bad, f"Cap  {format_size(cap_bytes)}")] if cap_bytes else []
         self._after = [(None, f"In swap  {format_size(swap_bytes)}")] if swap_bytes else []

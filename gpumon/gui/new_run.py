@@ -1,10 +1,10 @@
 """The New run dialog."""
 
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import (
     QCheckBox,
@@ -24,7 +24,7 @@ from gpumon.analysis import wording
 from gpumon.client import launch
 from gpumon.client.environments import likely_pythons
 from gpumon.client.feed import Feed
-from gpumon.client.jobs import describe_command
+from gpumon.client.jobs import describe_command, split_command
 from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size, parse_time_limit
 from gpumon.errors import InputError
 from gpumon.gui.background import in_background
@@ -50,6 +50,14 @@ def _row(*widgets: QWidget) -> QWidget:
     for widget in widgets:
         layout.addWidget(widget, int(widget is widgets[0]))
     return made
+
+
+def _read(field: QLineEdit, parse: Callable[[str], _Value]) -> _Value:
+    try:
+        return parse(field.text())
+    except InputError as error:
+        field.setFocus()
+        raise InputError(f"{field.accessibleName()}: {error}") from None
 
 
 class NewRunDialog(QDialog):
@@ -248,42 +256,30 @@ class NewRunDialog(QDialog):
         ):
             self.folder.setText(name)
 
-    def _arguments(self) -> list[str]:
-        """As a shell would split them, but no shell runs. Leading variables are set by env."""
-        try:
-            words = shlex.split(self.command.text())
-        except ValueError as error:
-            raise InputError(f"Command: {error}.") from None
-        if shell_s := next(
-            (word for word in words if word in ("|", ">", ">>", "<", "&&", ";")), None
-        ):
-            raise InputError(f"Command: no shell runs it. For {shell_s}, write: sh -c '…'")
-        return ["env", *words] if words and "=" in words[0] else words
-
     def _request(self) -> Request:
-        def read(field: QLineEdit, parse: Callable[[str], _Value]) -> _Value:
-            try:
-                return parse(field.text())
-            except InputError as error:
-                field.setFocus()
-                raise InputError(f"{field.accessibleName()}: {error}") from None
-
+        """Fields are checked from the top down."""
+        request = self._job() if self.kernels.currentData() == _COMMAND else self._sweep()
         limits = Limits(
             self.workers.value() or None,
-            read(self.max_tasks, parse_count),
-            read(self.max_rss, parse_host_size),
-            read(self.timeout, parse_time_limit),
-            read(self.max_gpu, parse_gpu_size),
-            read(self.max_total, parse_host_size),
+            _read(self.max_tasks, parse_count),
+            _read(self.max_rss, parse_host_size),
+            _read(self.timeout, parse_time_limit),
+            _read(self.max_gpu, parse_gpu_size),
+            _read(self.max_total, parse_host_size),
             self.guard.isChecked(),
         )
-        on_alert, spec = self.on_alert.text().strip() or None, self.kernels.currentData()
-        if spec == _COMMAND:
-            cwd = Path(self.folder.text().strip()).expanduser().absolute()
-            if not cwd.is_dir():
-                raise InputError(f"Folder: {cwd} is not one.")
-            job = describe_command(self._arguments(), cwd, self.restarts.value())
-            return Request(None, "", str(cwd), limits=limits, on_alert=on_alert, job=job)
+        on_alert = self.on_alert.text().strip() or None
+        return msgspec.structs.replace(request, limits=limits, on_alert=on_alert)
+
+    def _job(self) -> Request:
+        cwd = Path(self.folder.text().strip()).expanduser().absolute()
+        if not cwd.is_dir():
+            raise InputError(f"Folder: {cwd} is not one.")
+        job = describe_command(split_command(self.command.text()), cwd, self.restarts.value())
+        return Request(None, "", str(cwd), job=job)
+
+    def _sweep(self) -> Request:
+        spec = self.kernels.currentData()
         if spec == _FILE and not (spec := self.spec.text().strip()):
             self.spec.setFocus()
             raise InputError("Choose a spec file.")
@@ -299,10 +295,8 @@ class NewRunDialog(QDialog):
             cwd=str(Path.cwd()),
             device=device,
             target=target,
-            trials=read(self.trials, parse_count),
-            budget_s=read(self.budget, parse_time_limit),
-            limits=limits,
-            on_alert=on_alert,
+            trials=_read(self.trials, parse_count),
+            budget_s=_read(self.budget, parse_time_limit),
         )
 
     def _start(self) -> None:
@@ -312,7 +306,7 @@ class NewRunDialog(QDialog):
             self._refuse(str(error))
             return
         self.start.setEnabled(False)
-        command = self._arguments() if request.job else []
+        command = split_command(self.command.text()) if request.job else []
 
         def start() -> Feed:
             return (

@@ -69,6 +69,8 @@ _EVENT_COLUMNS: list[Column[Notice]] = [
 
 class Results(QTabWidget):
     stretch_cleared = Signal()
+    steps_began = Signal()
+    """The job prints steps and no trials, so Steps has come to the front."""
 
     def __init__(self, model: RunModel) -> None:
         super().__init__()
@@ -151,6 +153,7 @@ class Results(QTabWidget):
                 self.setTabVisible(self.indexOf(extra), bool(is_wanted))
                 if extra is self.steps and is_wanted and not state.trials:
                     self.setCurrentWidget(page := self.steps)
+                    self.steps_began.emit()
         self.stretch_button.setVisible(self._has_stretch and page in (self.trials, self.causes))
         self.trials.filter.setVisible(page is self.trials)
         for copy_button in self.copy_buttons:

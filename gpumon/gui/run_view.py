@@ -61,6 +61,7 @@ class RunView(QWidget):
         down.addWidget(across)
         down.addWidget(self.results)
         down.setSizes([720, 280])
+        self.results.steps_began.connect(lambda: down.setSizes([550, 450]))
         layout = QVBoxLayout(self)
         layout.setContentsMargins(12, 8, 12, 0)
         layout.setSpacing(8)

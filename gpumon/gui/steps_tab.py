@@ -49,6 +49,7 @@ class StepsTab(QFrame):
             self.curves |= {name: canvas.plot() for name in names}
             self._canvases[title] = canvas
             header = QHBoxLayout()
+            header.setSpacing(14)
             header.addWidget(label(title, "strong"))
             if len(names) > 1:
                 header.addWidget(self._legend, 1)

@@ -7,6 +7,7 @@ from gpumon.analysis.state import RunState
 from gpumon.gui import theme
 from gpumon.gui.gpu_plot import GpuPlot
 from gpumon.gui.host_plot import HostPlot
+from gpumon.gui.plot import Plot
 from gpumon.gui.plot_items import MARKED_KINDS
 from gpumon.gui.times_plot import TimesPlot
 from gpumon.gui.widgets import tool_button
@@ -29,6 +30,7 @@ class Timeline(QFrame):
         self._end_s = 0.0
         self._marked: list[Notice] = []
         self._notices_seen = 0
+        self._shown: list[Plot] = []
         self._redraw = QTimer(self, singleShot=True)
         self._redraw.timeout.connect(self.refresh)
         self.host, self.gpu, self.times = HostPlot(), GpuPlot(), TimesPlot()
@@ -52,7 +54,7 @@ class Timeline(QFrame):
         self._layout.setContentsMargins(2, 6, 10, 2)
         self._layout.setSpacing(6)
         for plot in self.plots:
-            self._layout.addWidget(plot, 6 if plot is self.host else 5)
+            self._layout.addWidget(plot, 5)
             plot.marks.notices = self._marked
             plot.moved.connect(self._choose)
             plot.hovered.connect(self._point_at)
@@ -83,13 +85,25 @@ class Timeline(QFrame):
         for plot in self.plots:
             plot.view.setLimits(xMax=self._end_s)
             plot.draw(state, *(self._chosen_s or (0, self._end_s)))
-        self._layout.setStretchFactor(self.gpu, 0 if self.gpu.canvas.isHidden() else 5)
+        self._share_space()
 
     def show_all(self) -> None:
         self._choose(0, self._end_s)
 
     def clear_stretch(self) -> None:
         self._select(0, 0, ended=True)
+
+    def _share_space(self) -> None:
+        """A plot with nothing to show is one line of text, and the last one has the time axis."""
+        self.times.canvas.setVisible(bool(self._state.trials) or self._state.request.job is None)
+        shown: list[Plot] = [plot for plot in self.plots if not plot.canvas.isHidden()]
+        if shown != self._shown:
+            self._shown = shown
+            for plot in self.plots:
+                self._layout.setStretchFactor(
+                    plot, (6 if plot is self.host else 5) * (plot in shown)
+                )
+                plot.show_time_axis(plot is shown[-1])
 
     def _arm(self) -> None:
         for plot in self.plots:

@@ -31,7 +31,6 @@ class TimesPlot(Plot):
 
     def __init__(self) -> None:
         super().__init__("Kernel times", LogTimeAxis("left"))
-        self.show_time_axis(True)
         self.dots: list[Any] = []
         self.crosses = self.add(pg.ScatterPlotItem(symbol="x", size=8, pen=None), z=2)
         self._best_curve = self.add(pg.PlotCurveItem(), z=3)

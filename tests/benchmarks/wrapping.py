@@ -35,7 +35,7 @@ def run(folder):
     plain, wrapped = in_turns([sys.executable, SCRIPT], ROUNDS, folder)
     yield (
         f"Inductor max-autotune: {sum(wrapped) / sum(plain):.3f} of its plain time "
-        f"({min(plain):.1f} to {max(plain):.1f} s plain, {min(wrapped):.1f} to {max(wrapped):.1f} s)"
+        f"({min(plain):.1f} to {max(plain):.1f} s plain, {min(wrapped):.1f} to {max(wrapped):.1f})"
     )
     plain, wrapped = in_turns([sys.executable, "-c", "import time; time.sleep(1)"], STARTS, folder)
     added_ms = 1000 * (sorted(wrapped)[STARTS // 2] - sorted(plain)[STARTS // 2])

@@ -34,7 +34,7 @@ def test_new_run_then_start_shows_real_timings_and_memory(user, no_gpu, drivers)
     assert user.cells(view.results.best, "Kernel")[0] == "blocked_matmul"
     assert Run(view.model.folder.path).backend.ppid() == psutil.Process().pid
     gpu = view.timeline.gpu
-    assert "No NVIDIA GPU" in gpu.legend.entries[0][1]
+    assert "No GPU" in gpu.legend.entries[0][1]
     assert gpu.height() < view.timeline.host.height() / 4
 
 

@@ -244,7 +244,7 @@ class HostLeaks:
         willing = any(each.cooperative for each in self._present.workers.values())
         if kind == "attached":
             how = "--restarts N --max-total SIZE" if is_parent else "--max-rss SIZE"
-            return f"{parent}From outside, nothing is safe: `gpumon run {how}` can hold it.", None
+            return f"{parent}To hold it, start the job with: gpumon run {how}", None
         if kind == "wrapped" and (cause.series != WORKERS or not willing):
             advice = "Restarting the job frees it, and its finished candidates are not run again."
             return parent + advice, Remedy(restart_job=True)

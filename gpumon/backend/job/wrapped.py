@@ -40,6 +40,7 @@ _HELLO_PATIENCE_S = 10.0
 _VERDICT_PATIENCE_S = 1.0
 _TERM_PATIENCE_S = 3.0
 _PROBE = "Probe"
+_DIED = "its process died"
 _FROM_LOGS = "Timings come from the job's output instead, and nothing can be replayed."
 
 
@@ -224,7 +225,7 @@ class Wrapped(Attached):
                 and not self._is_root_gone()
                 and not self._kill_at_s
             ):
-                self._ledger.blame(place, "crashed", "its process died")
+                self._ledger.blame(place, "crashed", _DIED)
                 if (
                     self._ledger.is_compile(place) and self._restarts_left
                 ):  # its pool waits for good
@@ -286,13 +287,14 @@ class Wrapped(Attached):
         self._is_stopping |= exited.was_interrupted
         ending = policy.unplanned_ending(code, oom_killer_struck=False)
         left = self._hands.everyone()
-        if code and not restart and not self._is_stopping:
-            self._ledger.skip_fatal()
+        if not restart and not self._is_stopping:
+            if code:
+                self._ledger.skip_fatal()
             judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
             details = {"signal": policy.signal_name(code), "stderr": self._output.tail()}
             for place in list(self._ledger.open):
                 if all(m.pid != place[0] for m in left) and not self._ledger.is_compile(place):
-                    judge(place, "crashed", ending.reason, **details)
+                    judge(place, "crashed", ending.reason if code else _DIED, **details)
         self._ledger.open.clear()
         self._report_counts(now=True)
         why, asked = restart or (f"it {_verb(ending.reason)}", False)
