@@ -324,7 +324,8 @@ class JobStarted(Message, frozen=True):
 
 class JobExited(Message, frozen=True):
     exit_code: int
-    was_interrupted: bool
+    interrupted_at_s: float | None
+    """On the monotonic clock: when the user last signalled it to end, or stopped reading it."""
 
 
 Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob | JobStarted | JobExited

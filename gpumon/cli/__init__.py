@@ -45,7 +45,8 @@ def main() -> None:
         sys.stdout.reconfigure(errors="replace")  # an ASCII locale must not cost the result
     try:
         code = gpumon.main(prog_name="gpumon", standalone_mode=False) or 0
-        sys.stdout.flush()
+        if sys.stdout:  # it may have been closed before we began
+            sys.stdout.flush()
     except GpumonError as error:
         click.echo(f"gpumon: {printable(str(error))}", err=True)
         code = error.exit_code

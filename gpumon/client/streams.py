@@ -66,6 +66,13 @@ class Streams:
             self._asks.sendall(b".")
             self._asks.recv(1)
 
+    def is_unread(self) -> bool:
+        """Whether the reader of our output has gone, as `head` does."""
+        poller = select.poll()
+        for sink in self.sinks:
+            poller.register(sink, 0)
+        return bool(poller.poll(0))
+
     def went_to_the_group(self, number: int) -> bool:
         """Whether a signal that we got was sent to our whole process group, as Ctrl-C is.
 

@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 from types import FrameType
 
@@ -52,11 +53,14 @@ class Supervisor:
         self._workers = self._request.limits.workers
         self._job: subprocess.Popen[bytes] | None = None
         self._unsent: list[int] = []
-        self._was_interrupted = False
+        self._interrupted_at_s: float | None = None
         self._verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()
 
     def run(self) -> int:
         """Returns the job's exit code, as a shell would give it."""
+        while (unused := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream's number
+            os.set_inheritable(unused, True)
+        os.close(unused)
         self._streams, self._scratch = Streams(), make_scratch()
         self._launch_backend()
         for number in _PASSED_ON:
@@ -68,14 +72,16 @@ class Supervisor:
             while True:
                 code = self._run_once()
                 self._streams.flush()
-                self._launched.pipe.send(JobExited(code, self._was_interrupted))
+                exited_s = time.monotonic()
+                interrupted_at_s = exited_s if self._streams.is_unread() else self._interrupted_at_s
+                self._launched.pipe.send(JobExited(code, interrupted_at_s))
                 if not self._is_to_restart():
                     break
-                if self._was_interrupted:  # between two starts
-                    self._launched.pipe.send(JobExited(code, True))
+                if (self._interrupted_at_s or 0) > exited_s:  # between two starts
+                    self._launched.pipe.send(JobExited(code, time.monotonic()))
                     break
         except GpumonError:
-            self._launched.pipe.send(JobExited(127, True))
+            self._launched.pipe.send(JobExited(127, time.monotonic()))
             raise
         finally:
             self._streams.close()
@@ -138,7 +144,7 @@ class Supervisor:
 
     def _pass_on(self, number: int, _: FrameType | None) -> None:
         if number in _ENDING:
-            self._was_interrupted = True
+            self._interrupted_at_s = time.monotonic()
             self._launched.pipe.send(Continue())  # a paused job could not act on it
         has_it = self._streams.went_to_the_group(number)
         if self._job is None:

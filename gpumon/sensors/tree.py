@@ -104,8 +104,10 @@ class Tree:
         root = read_process(pid)
         if root is None or root.zombie or start_ticks not in (None, root.start_ticks):
             return None
-        if stray := self.members.get(pid):
-            self.remove(stray)
+        if known := self.members.get(pid):
+            if not known.branch and known.process.start_ticks == root.start_ticks:
+                return known
+            self.remove(known)
         self._walk_at_s = 0.0
         return self._add(root, 0)
 

@@ -12,7 +12,7 @@ from gpumon.analysis.causes import Causes
 from gpumon.analysis.diagnosis.advice import fitting_cap
 from gpumon.analysis.diagnosis.judge import Judge
 from gpumon.analysis.diagnosis.outside import Outside
-from gpumon.records import Candidate, Footprint, Gpu, Limits, Outcome, Request
+from gpumon.records import Candidate, Footprint, Gpu, Job, Limits, Outcome, Request
 
 LIMIT = 64 * GIB
 
@@ -255,6 +255,18 @@ def test_a_suggested_cap_fits_and_kills_no_usual_candidate(limit, fresh, peak, w
         assert cap + peak <= 1.5 * cap + MIB
     else:
         assert 100 * MIB + 3 * (fresh + peak) > 0.7 * limit
+
+
+def test_a_pool_that_hung_before_gpumon_came_is_a_stall():
+    judge = Judge(Request(None, "", "", job=Job("x", "x", 7)), Outside())
+    judge.apply(p.ProcessStarted(0, "p1", 7, "main", "x"))
+    judge.apply(p.ProcessStarted(0, "p2", 8, "worker", "worker"))
+    judge.apply(p.WorkerChanged(0, "p2", "ready", 1))
+    kinds = []
+    for time_s in (1, 30, 62):
+        judge.apply(p.Sample(time_s, {"rss_bytes": {"p1": GIB, "p2": GIB}}))
+        kinds.append([each.kind for each in judge.findings()])
+    assert kinds == [[], [], ["stall"]]
 
 
 def test_causes_are_ranked_by_what_is_left_and_by_peak():

@@ -144,7 +144,7 @@ class Incidents:
         worker = max(busy, key=lambda each: busy_s_of(each.source) or 0, default=None)
         if worker is None or (doing := worker.doing) is None:
             return None
-        waited_s, acts = busy_s_of(worker.source) or 0, timeout_s and (job is None or job.restarts)
+        waited_s = busy_s_of(worker.source) or 0
         if isinstance(doing, TrialStarted):
             kernel, task = doing.candidate.kernel, _name(doing.candidate)
         else:
@@ -155,6 +155,11 @@ class Incidents:
         )
         if waited_s < max(least_s, _STALL_TIMES * (usual_s or 0)):
             return None
+        advice = "With --timeout, it would cost only itself."
+        if job:
+            advice = "With --timeout, and a restart left, it costs only itself."
+        elif timeout_s:
+            advice = f"The timeout ends it after {format_duration(timeout_s)}, and tuning goes on."
         child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)
         cpu = child.cpu_percent or 0
         state = f"busy, at {cpu:.0f}% of a core" if cpu >= _BUSY_PERCENT else "idle"
@@ -174,9 +179,7 @@ class Incidents:
             kernel,
             f"{worker.series} (PID {worker.pid}) has been on {task} for "
             f"{format_duration(round(waited_s))}{usually}. {what} is {state}.",
-            f"The timeout ends it after {format_duration(timeout_s or 0)}, and tuning goes on."
-            if acts
-            else f"With --timeout{' and --restarts' if job else ''}, it would cost only itself.",
+            advice,
             evidence=evidence,
         )
 

@@ -93,6 +93,8 @@ class JobFindings:
             for p in alive
         ):
             self._active_s = present.time_s
+        if self._active_s is None and present.workers:  # it may have hung before we came
+            self._active_s = present.time_s
         waited_s = 0 if self._active_s is None else present.time_s - self._active_s
         if waited_s < max(_STALL_S, _STALL_TIMES * statistics.median(self._gaps_s)):
             return None

@@ -1,6 +1,7 @@
 """A job that gpumon only watches. It is not touched unless the user says so."""
 
 import contextlib
+import itertools
 import math
 import os
 import time
@@ -81,9 +82,9 @@ class Attached:
         self._plan(f"PID {pid}")
         for path in job.logs:
             self._follow(Path(path))
-        for stream in () if job.logs else ("1", "2"):
+        for main, stream in itertools.product(() if job.logs else self.monitor.mains(), "12"):
             with contextlib.suppress(InputError):  # a terminal or a pipe, which cannot be shared
-                self._follow(_file_behind(Path(f"/proc/{pid}/fd/{stream}")))
+                self._follow(_file_behind(Path(f"/proc/{main.pid}/fd/{stream}")))
         if not self._followers:
             message = (
                 "The job's output goes to no file, so there are no timings. Name one with --log."
@@ -107,7 +108,10 @@ class Attached:
 
     def look(self) -> None:
         for follower in self._followers:
+            before = follower.problem
             self._add_logged(follower.read())
+            if follower.problem and follower.problem != before:
+                self._recorder.notice("log", follower.problem)
 
     def reap(self) -> None:
         """The job is not the backend's child."""

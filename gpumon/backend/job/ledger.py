@@ -33,6 +33,7 @@ class Author:
     rss_bytes: int | None = None
     gpu: str | None = None
     throttled: str | None = None
+    in_pool: bool = False
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Open:
     source: str
     began_s: float
     """On the monotonic clock."""
+    in_pool: bool
+    in_worker: bool
 
 
 class Ledger:
@@ -59,7 +62,12 @@ class Ledger:
     def start(self, author: Author, start: Start) -> None:
         candidate = Candidate(next(self._ids), start.kernel, start.shape, start.config)
         self.open[author.pid, start.id] = Open(
-            candidate, start.key, author.source, time.monotonic()
+            candidate,
+            start.key,
+            author.source,
+            time.monotonic(),
+            author.in_pool,
+            bool(author.worker),
         )
         self._fatal.pop(author.pid, None)
         started = TrialStarted(self._recorder.now(), candidate, author.source, author.rss_bytes)
@@ -73,7 +81,7 @@ class Ledger:
                 next(self._ids), compiling.kernel, compiling.shape, compiling.config
             )
             self.open[author.pid, _COMPILE] = Open(
-                candidate, compiling.key, author.source, time.monotonic()
+                candidate, compiling.key, author.source, time.monotonic(), True, True
             )
 
     def end(self, author: Author, end: End) -> None:
@@ -109,10 +117,12 @@ class Ledger:
     def is_compile(self, place: tuple[int, int]) -> bool:
         return place[1] == _COMPILE
 
-    def skip_fatal(self) -> None:
-        """The job died, and the last word of these candidates was an exception."""
-        while self._fatal:
-            self._keep(key=self._fatal.popitem()[1], skip=True)
+    def settle(self, has_crashed: bool) -> None:
+        """The job has ended. If it crashed, a candidate whose last word was an exception did it."""
+        for key in self._fatal.values() if has_crashed else ():
+            self._keep(key=key, skip=True)
+        self._fatal.clear()
+        self.open.clear()
 
     def write_replay(self) -> None:
         """For the next start. Until then answers are kept apart, so a job never reads its own."""

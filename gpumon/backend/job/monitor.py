@@ -39,6 +39,11 @@ class JobMonitor(Monitor):
     def number_of(self, pid: int) -> int | None:
         return next((number for number, each in self.workers.items() if each.pid == pid), None)
 
+    def mains(self) -> list[Member]:
+        self.tree.read()
+        members = [each for each in self.tree.members.values() if self._source_of(each)]
+        return [each for each in members if self._parts[each][0].role == "main"]
+
     def pool_of(self, member: Member) -> PoolKind:
         return self._parts[member][0].pool or "other"
 
@@ -83,7 +88,7 @@ class JobMonitor(Monitor):
             self._source_of(parent)
         parent_part, _, owner = self._parts[parent] if parent else (None, None, None)
         if member.branch and parent is None:
-            parent_part = roles.Part("main", "", is_python=True)
+            parent_part = roles.Part("main", "", is_python=member.process.forked)
         arguments, executable = (
             processes.read_arguments(member.pid),
             processes.read_executable(member.pid),

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from gpumon.backend import guard, policy
 from gpumon.backend.gpu_watch import Holder
-from gpumon.backend.job import messages
+from gpumon.backend.job import endings, messages
 from gpumon.backend.job.attached import Attached
 from gpumon.backend.job.ledger import Author
 from gpumon.backend.job.output import JobOutput
@@ -32,7 +32,7 @@ from gpumon.protocol import (
     RestartWorkers,
     SetLimits,
 )
-from gpumon.records import PROBE_SOCKET, REPLAY_FILE
+from gpumon.records import PROBE_SOCKET, REPLAY_FILE, State
 from gpumon.sensors import processes
 from gpumon.units import format_duration
 
@@ -58,12 +58,16 @@ class Wrapped(Attached):
         super().__init__(stage, stage.children.scratch / REPLAY_FILE)
         self._handover = handover
         self._restarts_left = self._job.restarts
-        self._restart: tuple[str, bool] | None = None
-        """Why the job is being ended to start again, and whether the user asked for that."""
+        self._restart: tuple[str, float | None] | None = None
+        """Why the job is being ended to start again, and when the user asked for that, if so."""
         self._started_s: float | None = None
         self._has_hello = False
         self._hooked: set[str] = set()
         self._gone_s: dict[int, float] = {}
+        self._looked_s = time.monotonic()
+        self._exited: JobExited | None = None
+        self._wanted_s = 0.0
+        """When a restart was last asked for, which outweighs any signal before it."""
         self._replayed = self._dropped = self._freed_bytes = 0
         self._warned: set[str] = set()
 
@@ -75,6 +79,10 @@ class Wrapped(Attached):
         self._retirer.publish(self._limits)
 
     def step(self) -> float:
+        # A shell dies at once of a signal that its children may need a while for.
+        if self._exited and not (self._kill_at_s and self._is_lingering(self._kill_at_s)):
+            exited, self._exited = self._exited, None
+            self._on_exit(exited)
         delay_s = super().step()
         timeout_s = self._limits.timeout_s if self._job.restarts else None
         busy = self._output.is_waiting or self._gone_s
@@ -83,8 +91,7 @@ class Wrapped(Attached):
     def look(self) -> None:
         now_s = time.monotonic()
         self._output.record(self._recorder, self._logger.source)
-        self._mind_fallen(now_s)
-        self._mind_timeout(now_s)
+        self._mind_candidates(now_s)
         self._retirer.mind(self._limits)
         if self._started_s is not None and now_s - self._started_s > _HELLO_PATIENCE_S:
             self._mind_hello()
@@ -100,7 +107,7 @@ class Wrapped(Attached):
             self._logger = Author(self.monitor.name(command.pid), command.pid)
             return Reply(True, "")
         if isinstance(command, JobExited):
-            self._on_exit(command)
+            self._exited = command
             return Reply(True, "")
         if isinstance(command, RestartJob):
             if not self._has_supervisor():
@@ -115,6 +122,9 @@ class Wrapped(Attached):
             if isinstance(command.workers, int):
                 return Reply(True, f"{reply.message} The count applies from the next restart-job.")
         return reply
+
+    def _is_lingering(self, until_s: float) -> bool:
+        return time.monotonic() < until_s and bool(self._hands.everyone())
 
     def _has_supervisor(self) -> bool:
         return os.getppid() == self._handover.supervisor_pid
@@ -144,12 +154,13 @@ class Wrapped(Attached):
             member.read_memory() if member else None,
             gpu.uuid if gpu else None,
             self.gpus.throttled(gpu, self._recorder.now()),
+            probe.is_worker,
         )
 
     def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
         if isinstance(message, messages.Start):
             self._ledger.start(self._author(probe), message)
-        elif isinstance(message, messages.End):
+        elif isinstance(message, messages.End) and (message.status == "ok" or not self._kill_at_s):
             self._ledger.end(self._author(probe), message)
         elif isinstance(message, messages.Hello):
             self._has_hello = True
@@ -179,6 +190,12 @@ class Wrapped(Attached):
     def _adopt(self, pid: int) -> None:
         """One whose parent ended before it was seen is still the job's, if it bears our mark."""
         tree = self.monitor.tree
+        if pid not in tree.members and self._is_root_gone():  # it can speak before its supervisor
+            root = processes.read_process(pid)
+            while root and root.parent_pid != self._handover.supervisor_pid:
+                root = processes.read_process(root.parent_pid)
+            if root:
+                self._take_root(root.pid, root.start_ticks)
         if pid not in tree.members:
             tree.discover()
         process = None if pid in tree.members else processes.read_process(pid)
@@ -210,40 +227,32 @@ class Wrapped(Attached):
             self._recorder.notice("dropped", message)
             self._dropped = 0
 
-    def _mind_fallen(self, now_s: float) -> None:
-        """A process that died in a candidate. If the job follows it, its end says more."""
+    def _can_restart(self) -> bool:
+        return self._restarts_left > 0 and self._has_supervisor() and not self._kill_at_s
+
+    def _mind_candidates(self, now_s: float) -> None:
+        """One whose process died or hangs. If the job dies with it, that says more."""
         for probe in self._probes.take_gone():
             self.monitor.let_go(probe.pid)
-        members = self.monitor.tree.members
-        for place in list(self._ledger.open):
-            member = members.get(place[0])
-            if member and member.read_memory():
-                continue
-            gone_s = self._gone_s.setdefault(place[0], now_s)
-            if (
-                now_s - gone_s > _VERDICT_PATIENCE_S
-                and not self._is_root_gone()
-                and not self._kill_at_s
-            ):
-                self._ledger.blame(place, "crashed", _DIED)
-                if (
-                    self._ledger.is_compile(place) and self._restarts_left
-                ):  # its pool waits for good
-                    self._end_for_restart("a compile killed its worker", asked=False)
-        waiting = {pid for pid, _ in self._ledger.open}
-        self._gone_s = {pid: at_s for pid, at_s in self._gone_s.items() if pid in waiting}
-
-    def _mind_timeout(self, now_s: float) -> None:
-        timeout_s, is_running = self._limits.timeout_s, self._stage.present.state == "running"
-        if not (timeout_s and self._job.restarts and is_running) or self._kill_at_s:
+        elapsed_s, self._looked_s = now_s - self._looked_s, now_s
+        if self._kill_at_s or self._stage.present.state != "running":
             return
         self._probes.drain()
+        timeout_s, gone_s, self._gone_s = self._limits.timeout_s or math.inf, self._gone_s, {}
         for place, opened in list(self._ledger.open.items()):
-            if now_s - opened.began_s > timeout_s:
+            process = processes.read_process(pid := place[0])
+            if process is None or process.zombie:
+                self._gone_s[pid] = gone_s.get(pid, now_s)
+                if now_s - self._gone_s[pid] > _VERDICT_PATIENCE_S and not self._is_root_gone():
+                    self._ledger.blame(place, "crashed", _DIED)
+                    if opened.in_pool and self._can_restart():  # its pool now waits for good
+                        self._end_for_restart("a candidate killed a pool's worker", asked=False)
+            elif process.state in "Tt":  # Ctrl-Z, or a debugger
+                opened.began_s = min(now_s, opened.began_s + elapsed_s)
+            elif now_s - opened.began_s > timeout_s and self._can_restart():
                 why = f"no result after {format_duration(timeout_s)}"
                 self._ledger.blame(place, "timeout", why)
                 self._end_for_restart(f"a candidate gave {why}", asked=False)
-                return
 
     def _acting_limit_bytes(self) -> float | None:
         if not (self._restarts_left and self._limits.guard and self._has_supervisor()):
@@ -266,7 +275,7 @@ class Wrapped(Attached):
             self._end_for_restart(f"it {why}", asked=False)
 
     def _end_for_restart(self, why: str, asked: bool) -> None:
-        self._restart = why, asked
+        self._restart = why, time.monotonic() if asked else None
         self.monitor.sample_host()
         self._freed_bytes = self.monitor.total_bytes
         self._kill_at_s = time.monotonic() + _TERM_PATIENCE_S
@@ -283,45 +292,45 @@ class Wrapped(Attached):
         self._probes.drain()
         self._output.drain()
         self._output.record(self._recorder, self._logger.source)
-        code, restart = exited.exit_code, self._restart
-        self._is_stopping |= exited.was_interrupted
-        ending = policy.unplanned_ending(code, oom_killer_struck=False)
-        left = self._hands.everyone()
-        if not restart and not self._is_stopping:
-            if code:
-                self._ledger.skip_fatal()
-            judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
-            details = {"signal": policy.signal_name(code), "stderr": self._output.tail()}
-            for place in list(self._ledger.open):
-                if all(m.pid != place[0] for m in left) and not self._ledger.is_compile(place):
-                    judge(place, "crashed", ending.reason if code else _DIED, **details)
-        self._ledger.open.clear()
+        code, (why, asked_s) = exited.exit_code, self._restart or ("", None)
+        since_s = self._wanted_s = asked_s or self._wanted_s
+        self._is_stopping |= endings.was_meant(exited, since_s, bool(why), time.monotonic())
+        left, is_own_end = self._hands.everyone(), not why and not self._is_stopping
+        lost_main = is_own_end and self._blame_the_dead(code, {each.pid for each in left})
+        self._ledger.settle(has_crashed=is_own_end and code != 0)
         self._report_counts(now=True)
-        why, asked = restart or (f"it {_verb(ending.reason)}", False)
-        again = (
-            not self._is_stopping and bool(code or restart) and (asked or self._restarts_left > 0)
-        )
+        is_wanted = bool(code or why or lost_main) and not self._is_stopping
+        again = is_wanted and (asked_s is not None or self._restarts_left > 0)
         if again or self._kill_at_s:
             self._hands.kill(left)
         self._restart = self._kill_at_s = None
         self._continue()
         if again:
-            self._restarts_left -= not asked
-            self._ledger.write_replay()
-            count = f" ({self._job.restarts - self._restarts_left} of {self._job.restarts})"
-            message = f"Starting the job again{'' if asked else count}: {why}."
-            freed_bytes = self._freed_bytes if restart else None
-            self._recorder.notice(
-                "restart_job", message, f"job restarted: {why}", None, freed_bytes
-            )
+            own = f"it {endings.in_words(code)}" if code else "a candidate killed its Python"
+            self._begin_again(why or own, asked_s is not None, self._freed_bytes if why else None)
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
         if not again:
             self._mind_hello()
-            failed = None if self._is_stopping or not code else f"The job {_verb(ending.reason)}."
-            self._finish(
-                "stopped" if self._is_stopping else "failed" if code else "finished", failed
-            )
+            state: State = "stopped" if self._is_stopping else "failed" if code else "finished"
+            self._finish(state, f"The job {endings.in_words(code)}." if state == "failed" else None)
 
+    def _blame_the_dead(self, code: int, alive: set[int]) -> bool:
+        """Returns whether a candidate died with a main process, whatever a shell made of that."""
+        lost_main = False
+        for place, opened in list(self._ledger.open.items()):
+            if place[0] in alive or self._ledger.is_compile(place):
+                continue
+            its_code = code if place[0] == self._logger.pid else endings.behind_shell(code)
+            ending = policy.unplanned_ending(its_code, oom_killer_struck=False)
+            judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
+            details = {"signal": policy.signal_name(its_code), "stderr": self._output.tail()}
+            judge(place, "crashed", ending.reason if code else _DIED, **details)
+            lost_main |= not opened.in_worker
+        return lost_main
 
-def _verb(reason: str) -> str:
-    return f"was {reason}" if reason.startswith("killed") else reason
+    def _begin_again(self, why: str, asked: bool, freed_bytes: int | None) -> None:
+        self._restarts_left -= not asked
+        self._ledger.write_replay()
+        count = f" ({self._job.restarts - self._restarts_left} of {self._job.restarts})"
+        message = f"Starting the job again{'' if asked else count}: {why}."
+        self._recorder.notice("restart_job", message, f"job restarted: {why}", None, freed_bytes)

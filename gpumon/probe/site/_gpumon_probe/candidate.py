@@ -68,7 +68,8 @@ class Candidate:
         elif _is_poisoned:
             self._end("failed", None, error=values.describe(error))
         else:
-            self._end("failed", None, error=values.describe(error), fatal=True)
+            text = values.describe(error)
+            self._end(values.status_of(error, text), None, error=text, fatal=True)
 
     def _end(self, status: str, answer: Any, **fields: Any) -> None:
         message = {
