@@ -14,8 +14,9 @@ from gpumon.units import MIB
 MIN_SPAN_S = 16.0
 MIN_GROWTH_BYTES = 16 * MIB
 MIN_GROWTH_SHARE = 0.01
-# Fewer rises are separate steps. Until there are enough to be even, they must be larger.
-MIN_RISES = 4.0
+# Three rises are separate steps, and four of unequal size count for less than four.
+# Until there are enough to be even, they must be larger.
+MIN_RISES = 3.25
 EVEN_RISES = 8.0
 # Healthy programs also grow in a few steps: Inductor gains 20 MiB in seven while it autotunes.
 EVEN_STEPS = 10.0
@@ -70,7 +71,10 @@ def find_onset(envelope: Envelope, index: int) -> Onset | Wait | None:
     windows = _WINDOWS if index else _FINEST_WINDOWS
     if len(lows) < MIN_BLOCKS or highs[-1] - min(lows) < material:
         return None
-    for blocks in dict.fromkeys(min(blocks, len(lows)) for blocks in windows):
+    # The first block's low is the process before it loaded, which would count as one more rise.
+    # The two finest scales keep it, since a fast leak has no block to spare.
+    usable = scale.count - (index > 1)
+    for blocks in dict.fromkeys(min(blocks, usable) for blocks in windows):
         if _climbs(lows[-blocks:], material):
             onset = _examine(envelope, index, blocks, of_highs=False)
         elif _climbs(highs[-blocks:], material) and _dips(lows[-blocks:], highs[-blocks:]):
@@ -148,7 +152,8 @@ def _start_of_growth_s(past: list[Point], trend: Trend) -> float:
         tilted = value - trend.bytes_per_s / 2 * (time_s - trend.end_s)
         if tilted < lowest:
             since_s, lowest = time_s, tilted
-        elif since_s - time_s > trend.span_s / 3 and time_s < trend.start_s:
+        elif since_s - time_s > trend.span_s and time_s < trend.start_s:
+            # A shorter lull may be noise, and would make the tail of a curve look like new growth.
             break
     return min(since_s, trend.end_s)
 

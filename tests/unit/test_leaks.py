@@ -93,6 +93,20 @@ def test_growth_that_does_not_matter_is_never_a_leak(curve_mib, duration_s):
     assert watch(curve_mib, duration_s, 0.25)[1] == []
 
 
+def test_the_fourth_of_uneven_steps_makes_a_leak():
+    steps = {100: 300, 200: 500, 300: 350, 400: 450, 500: 400, 600: 400}
+
+    def curve_mib(t):
+        return 500 + sum(size for at, size in steps.items() if t > at)
+
+    assert 400 < watch(curve_mib, 650, noise_mib=1)[1][0] < 500
+
+
+def test_the_noisy_tail_of_a_logarithm_is_seldom_taken_for_new_growth():
+    traces = generate({"logarithm": HARDER["logarithm"]}, range(25))
+    assert sum(judge(trace).alerts > 0 for trace in traces) <= 4
+
+
 def test_days_of_flatness_delay_nothing_and_take_little_memory():
     onset_s = 3 * DAY_S
     detector, (found_s,) = watch(lambda t: 1000 + max(t - onset_s, 0), onset_s + 600, 2, 1)
