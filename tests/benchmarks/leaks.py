@@ -12,7 +12,7 @@ from gpumon.analysis.leaks import LeakDetector
 from gpumon.formats.wide_csv import read_wide_csv
 
 # The detector's constants were chosen on seeds below 1,000.
-HELD_OUT = range(5000, 5060)
+HELD_OUT = range(9000, 9060)
 # The known rules read the whole past each time, so they are asked only this often in a trace.
 LOOKS = 50
 SERIES, SAMPLES = 72, 1800
