@@ -132,6 +132,7 @@ def test_steps_are_recorded_judged_and_exported(job):
         "host_bound": True,
         "non_finite_loss": True,
     }
+    assert "Python takes 23.5 ms of a step, and the 6 devices 13.2 ms" in str(report["findings"])
     steps = report["steps"]
     assert (steps["total"], steps["compiling"], steps["run_ms"]) == (5, 1, 157.5)
     gpumon("export", run.path, "--table", "steps", "-o", "steps.jsonl")

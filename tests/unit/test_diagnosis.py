@@ -120,6 +120,15 @@ def test_a_leaking_worker_is_named_with_its_rate_forecast_and_remedy():
     assert not run.found
 
 
+def test_bytes_a_trial_do_not_move_when_trials_speed_up():
+    run = Script()
+    for step in range(400):
+        for _ in range(1 if step < 250 else 3):
+            run.trial(1, MIB)
+        run.tick()
+    assert run.found["leak", "Workers"].bytes_per_trial == MIB
+
+
 def test_a_parent_s_leak_is_judged_apart_and_no_restart_is_offered():
     run = Script(max_tasks=16)
     for step in range(1, 900):

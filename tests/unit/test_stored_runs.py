@@ -38,6 +38,17 @@ def test_format_1_opens_whole(copy):
     assert copy.state.outputs
 
 
+def test_a_format_1_job_opens_whole(tmp_path):
+    run = Run(shutil.copytree(STORED.with_name("format-1-job"), tmp_path / "run"))
+    reader = JournalReader(run.folder.journal)
+    assert len(list(reader.events())) == len(run.folder.journal.read_bytes().splitlines())
+    report = run.report()
+    assert (report["run"]["kind"], report["run"]["exit_code"]) == ("wrapped", 0)
+    assert (report["trials"], report["steps"]["total"]) == ({"total": 6, "ok": 4, "crashed": 2}, 5)
+    assert [each["kind"] for each in report["findings"]] == ["non_finite_loss", "host_bound"]
+    assert report["host"]["peak_total_bytes"]
+
+
 @pytest.mark.parametrize(
     "change",
     [

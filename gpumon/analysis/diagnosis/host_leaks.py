@@ -126,10 +126,12 @@ class HostLeaks:
         members.sort(key=lambda member: member[0].number or 0)
         first, leaks = members[0][0], [leak for _, leak in members]
         rates, pace = _rates(leaks), self._trials_per_s()
+        per_trial = rates[0] / pace if pace else None
         if series == WORKERS:
-            lives = ((self._lives.alive.get(process.source), leak) for process, leak in members)
-            if not self._is_job:
-                pace = sum(life.trials_per_s(leak.since_s) or 0 for life, leak in lives if life)
+            if not self._is_job:  # from the trials themselves, whose pace may have changed
+                lives = ((self._lives.alive.get(each.source), leak) for each, leak in members)
+                slopes = (life.bytes_per_trial(leak.since_s) for life, leak in lives if life)
+                per_trial = statistics.fmean([*filter(None, slopes)] or [0]) or None
             numbers = [str(process.number) for process, _ in members if process.number]
             listed = f"Workers {', '.join(numbers[:-1])} and {''.join(numbers[-1:])}"
             who = first.series if len(members) == 1 else listed
@@ -148,7 +150,7 @@ class HostLeaks:
             series,
             who,
             rates,
-            rates[0] / pace if pace else None,
+            per_trial,
             evidence,
             above_bytes=max(leak.peak_bytes - (p.rss_bytes or 0) for p, leak in members),
             worker=owners.pop() if len(owners) == 1 else None,

@@ -66,11 +66,12 @@ class JobFindings:
         pairs = [
             (s.python_ms, s.device_ms) for s in steady if s.python_ms is not None and s.device_ms
         ]
-        share = sum(python_ms > device_ms for python_ms, device_ms in pairs) / max(1, len(pairs))
+        bound = [pair for pair in pairs if pair[0] > pair[1]]
+        share = len(bound) / max(1, len(pairs))
         if len(pairs) < _MIN_STEPS or share <= (0.3 if self._host_bound else 0.5):
             self._host_bound = None
             return
-        python_ms, device_ms = (statistics.median(times) for times in zip(*pairs, strict=True))
+        python_ms, device_ms = (statistics.median(times) for times in zip(*bound, strict=True))
         devices = max(step.devices or 1 for step in steady)
         self._host_bound = Found(
             0,

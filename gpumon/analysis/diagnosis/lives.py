@@ -43,10 +43,9 @@ class Life:
             self._stride *= 2
             self._points = [point for point in self._points if point[0] % self._stride == 0]
 
-    def trials_per_s(self, since_s: float) -> float | None:
+    def bytes_per_trial(self, since_s: float) -> float | None:
         points = [point for point in self._points if point[1] >= since_s]
-        span_s = points[-1][1] - points[0][1] if points else 0
-        return (points[-1][0] - points[0][0]) / span_s if span_s > 0 else None
+        return max(0, _slope(points)) or None if len(points) >= _MIN_TRIALS else None
 
     def ending(self, least: int) -> "_Ended | None":
         points = self._points
