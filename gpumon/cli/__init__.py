@@ -1,34 +1,35 @@
-"""The ``gpumon`` command. Each subcommand has a file, and imports what is heavy only when run."""
+"""The ``gpumon`` command. Each subcommand has a file, which is imported only when it is run."""
 
 import io
 import os
 import sys
+from importlib import import_module
 
 import click
 
-from gpumon.cli import (
-    attach,
-    ctl,
-    doctor,
-    export,
-    list_runs,
-    open_app,
-    report,
-    reproduce,
-    resume,
-    run,
-    tune,
-)
 from gpumon.errors import GpumonError
 from gpumon.units import printable
 
-_MODULES = (attach, ctl, doctor, export, list_runs, open_app, report, reproduce, resume, run, tune)
+_MODULES = {
+    **{name: name for name in ("attach", "ctl", "doctor", "export", "report", "reproduce")},
+    **{name: name for name in ("resume", "run", "tune")},
+    "list": "list_runs",
+    "open": "open_app",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, context: click.Context) -> list[str]:
+        return sorted(_MODULES)
+
+    def get_command(self, context: click.Context, name: str) -> click.Command | None:
+        return import_module(f"gpumon.cli.{_MODULES[name]}").command if name in _MODULES else None
 
 
 @click.group(
     invoke_without_command=True,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[module.command for module in _MODULES],
+    cls=_Commands,
 )
 @click.version_option(package_name="gpumon")
 @click.pass_context
@@ -37,7 +38,11 @@ def gpumon(context: click.Context) -> int | None:
 
     With no command, opens the app.
     """
-    return None if context.invoked_subcommand else open_app.show_window()
+    if context.invoked_subcommand:
+        return None
+    from gpumon.cli.open_app import show_window
+
+    return show_window()
 
 
 def main() -> None:

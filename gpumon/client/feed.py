@@ -3,12 +3,15 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from gpumon.analysis.state import RunState
 from gpumon.client.connection import Connection, check_hello, connect
 from gpumon.protocol import CaughtUp, Event, Follow, Hello, Reply
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalReader
+
+if TYPE_CHECKING:
+    from gpumon.analysis.state import RunState
 
 _POLL_S = 0.1
 _QUIET_S = 1.0
@@ -84,8 +87,10 @@ class Feed:
             yield Batch(events, self._current)
 
 
-def snapshot(folder: RunFolder) -> tuple[RunState, int]:
+def snapshot(folder: RunFolder) -> tuple["RunState", int]:
     """A run as it stands now, and how many damaged lines were skipped."""
+    from gpumon.analysis.state import RunState  # a wrapped job must not wait for it
+
     state, feed = RunState(folder.meta.request), Feed(folder)
     quiet_since_s = time.monotonic()
     for batch in feed.batches():

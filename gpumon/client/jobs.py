@@ -9,7 +9,6 @@ from pathlib import Path
 
 from gpumon import redact
 from gpumon.errors import InputError
-from gpumon.formats.tuner_logs.follow import LogFollower
 from gpumon.records import Job
 from gpumon.sensors import processes, roles
 from gpumon.sensors.files import field, read_bytes
@@ -95,6 +94,8 @@ def describe_process(pid: int, start_ticks: int | None, logs: list[Path]) -> Job
         )
     if not (arguments := processes.read_arguments(pid)) and processes.read_rss_bytes(pid) is None:
         raise InputError(f"Process {pid} is part of the kernel.")
+    from gpumon.formats.tuner_logs.follow import LogFollower  # a wrapped job must not wait for it
+
     for path in logs:
         if not path.exists():
             raise InputError(f"{path}: there is no such log.")

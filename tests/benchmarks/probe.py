@@ -4,9 +4,11 @@ import contextlib
 import statistics
 import subprocess
 import sys
+import textwrap
 import time
 
 from probe_support import Listener
+from support import Run, gpumon
 
 STARTS = 40
 
@@ -73,19 +75,27 @@ def start_ms(listener, environment):
     return elapsed_ms
 
 
+def wrapped(folder, name, script):
+    """What a script prints under the real `gpumon run`, and how many trials that recorded."""
+    command = [sys.executable, "-c", "import os, time\n" + textwrap.dedent(script)]
+    printed = gpumon("run", "--out", folder / name, "--", *command).stdout
+    return printed, len(Run(folder / name).state.trials), command
+
+
 def run(folder):
+    printed, trials, _ = wrapped(folder, "events", EVENTS)
+    probed_us, plain_us = (float(word) / 2 for word in printed.split())
+    yield (
+        f"{probed_us:.1f} µs to report an event, over {2 * trials:,}; "
+        f"json.dumps and a blocking send take {plain_us:.1f} µs"
+    )
+    printed, trials, command = wrapped(folder, "candidates", CANDIDATES)
+    probed_us, plain_us = float(printed), float(subprocess.check_output(command))
+    yield (
+        f"{(probed_us - plain_us) / 2:.1f} µs an event with Triton's hook and the replay key: each "
+        f"of {trials:,} empty candidates takes {probed_us:.1f} µs, and plain {plain_us:.1f} µs"
+    )
     with contextlib.closing(Listener(folder)) as listener:
-        probed_us, plain_us = (float(word) / 2 for word in listener.run(EVENTS).split())
-        yield (
-            f"{probed_us:.1f} µs to report an event, over {2 * len(listener.of('end')):,}; "
-            f"json.dumps and a blocking send take {plain_us:.1f} µs"
-        )
-        plain_us = float(listener.run(CANDIDATES, GPUMON_PROBE=""))
-        probed_us = float(listener.run(CANDIDATES))
-        yield (
-            f"{(probed_us - plain_us) / 2:.1f} µs an event with Triton's hook and the replay key: "
-            f"an empty candidate (two events) takes {probed_us:.1f} µs, and plain {plain_us:.1f} µs"
-        )
         probed = listener.environment()
         plain = {**probed, "PYTHONPATH": ""}
         pairs = [(start_ms(listener, plain), start_ms(listener, probed)) for _ in range(STARTS)]
