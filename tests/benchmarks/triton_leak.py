@@ -14,7 +14,9 @@ def run(folder):
     sizes = [trial.rss_bytes for trial in run.state.trials]
     later = sizes[len(sizes) // 4 :]
     fitted = statistics.linear_regression(range(len(later)), later).slope
-    yield f"a line through {len(sizes):,} compiles: {fitted / MIB:.3f} MiB each"
+    mean = (sizes[-1] - sizes[0]) / (len(sizes) - 1)
+    yield f"over all {len(sizes):,} compiles: {mean / MIB:.3f} MiB each"
+    yield f"a line through the last {len(later):,}: {fitted / MIB:.3f} MiB each"
     for finding in run.report()["findings"]:
         yield (
             f"{finding['kind']} of {finding['series']}, from {finding['first_alert_s']:.0f} s of "

@@ -58,11 +58,14 @@ def print_delays(folder):
     from gpumon.client.launch import start_run
     from gpumon.gui.app import create_application
     from gpumon.gui.main_window import MainWindow
-    from gpumon.protocol import Request, Stop
+    from gpumon.protocol import Stop
+    from gpumon.records import Request
 
     application, window = create_application(), MainWindow()
     window.show()
-    window.show_launched(start_run(Request(str(write_spec(folder, SPEC)), sys.executable, "/")))
+    window.show_launched(
+        start_run(Request(str(write_spec(folder, SPEC)), sys.executable, "/")).feed
+    )
     view, shown_at = window.views[0], []
 
     def frame_done(count):
