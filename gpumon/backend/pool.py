@@ -40,6 +40,7 @@ from gpumon.sensors.processes import read_file_bytes
 from gpumon.units import format_size
 
 _STARTS_AT_ONCE = 4
+_LIKELY_FRESH_BYTES = 1 << 30
 _START_TRIES = 3
 _START_TRIES_ONCE_PROVEN = 8
 _START_BACKOFF_S = 0.1
@@ -73,6 +74,7 @@ class Pool:
         self.room_bytes = 0
         """These three are the guard's."""
         self._has_output = False
+        self._spares_wanted = 1
         self._recorded_size = 0
         self._closed = False
         self._has_lost_workers = False
@@ -231,6 +233,8 @@ class Pool:
             gpu = self._gpu_for(number)
             if spare := next((each for each in self.spares if each.gpu == gpu), None):
                 spare.number = number
+                if not spare.ready:  # workers do not last as long as one takes to load
+                    self._spares_wanted = 2
                 self._announce(spare, "ready" if spare.ready else "starting")
             elif self.orders.may_start and starts > 0:
                 starts -= 1
@@ -240,8 +244,9 @@ class Pool:
 
     def _keep_spares(self) -> None:
         """Have a loaded worker waiting for each device, wherever a recycle is to be expected."""
-        if self.fresh.rss_bytes is None:
+        if self.fresh.rss_bytes is None and not self.limits.max_tasks:
             return
+        fresh_bytes = self.fresh.rss_bytes or _LIKELY_FRESH_BYTES
         limits, seats = self.limits, range(1, self.size + 1)
         capped = limits.max_tasks or limits.max_rss_bytes or limits.max_gpu_memory
         expected = (capped or self._has_lost_workers) and self.allowed is None
@@ -252,10 +257,9 @@ class Pool:
                 self._end(spare, _QUIET)
         if expected and self._sweep.schedule.has_candidates:
             for gpu in devices:
-                if all(spare.gpu != gpu for spare in spares) and policy.room_for_spare(
-                    self.room_bytes, self.fresh.rss_bytes
-                ):
-                    self.room_bytes -= self.fresh.rss_bytes
+                is_short = sum(spare.gpu == gpu for spare in spares) < self._spares_wanted
+                if is_short and policy.room_for_spare(self.room_bytes, fresh_bytes):
+                    self.room_bytes -= fresh_bytes
                     self._start(None, gpu)
 
     def _has_given_up(self) -> bool:
