@@ -20,10 +20,10 @@ class Board:
     ) -> None:
         self._recorder, self._findings, self._alert = recorder, earlier, alert
 
-    def post(self, found: Found) -> None:
+    def post(self, found: Found, is_last: bool = False) -> None:
         known = self._findings.get((found.kind, found.series))
         found = msgspec.structs.replace(found, time_s=self._recorder.now())
-        if known and not _is_news(known, found):
+        if known and not _is_news(known, found, is_last):
             return
         self._findings.apply(found)
         self._recorder.record(found)
@@ -39,23 +39,25 @@ class Board:
         if known and known.found.active:
             self.post(withdrawn(known.found))
 
-    def replace(self, kinds: tuple[FindingKind, ...], current: list[Found]) -> None:
+    def replace(
+        self, kinds: tuple[FindingKind, ...], current: list[Found], is_last: bool = False
+    ) -> None:
         """Post these, and withdraw every other finding of these kinds."""
         holding = {(found.kind, found.series) for found in current}
         for found in current:
-            self.post(found)
+            self.post(found, is_last)
         for finding in list(self._findings.values()):
             if finding.found.kind in kinds and finding.key not in holding:
                 self.withdraw(finding.found.kind, finding.found.series)
 
 
-def _is_news(known: Finding, found: Found) -> bool:
+def _is_news(known: Finding, found: Found, is_last: bool) -> bool:
     """Figures move all the time. The older a finding is, the less often that matters."""
     before, age_s = known.found, found.time_s - known.found.time_s
     if msgspec.structs.replace(found, time_s=before.time_s) == before:
         return False
     was_s, now_s = known.limit_in_s, Finding(0, found).limit_in_s
-    if not (before.active and found.active) or (was_s is None) != (now_s is None):
+    if is_last or not (before.active and found.active) or (was_s is None) != (now_s is None):
         return True
     pause_s = min(_MAX_UPDATE_S, (found.time_s - known.first_alert_s) / 20)
     if was_s is not None and now_s is not None:

@@ -93,7 +93,7 @@ class Run:
         ending = await self._ended
         if self._has_begun:
             self._subject.monitor.sample_host()
-            self._diagnose()
+            self._diagnose(is_last=True)
         await self._subject.close()
         self._subject.gpus.close()
         await self._alerts.finish()
@@ -123,12 +123,12 @@ class Run:
             self._next_look.cancel()  # waking once costs less than waking twice
             self._look()
 
-    def _diagnose(self) -> None:
+    def _diagnose(self, is_last: bool = False) -> None:
         self._judged_s = time.monotonic()
         if news := self._judge.news():
             self._recorder.record(news)
         findings = [*self._judge.findings(), *self._subject.monitor.orphan_findings()]
-        self._board.replace((*KINDS, "orphan"), findings)
+        self._board.replace((*KINDS, "orphan"), findings, is_last)
 
     def _step_soon(self) -> None:
         if not self._step_scheduled:

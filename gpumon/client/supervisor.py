@@ -4,6 +4,7 @@ It decides nothing, and needs no backend to see the job to its end.
 """
 
 import contextlib
+import json
 import os
 import queue
 import signal
@@ -89,7 +90,12 @@ class Supervisor:
         return code if code >= 0 else 128 - code
 
     def _launch_backend(self) -> None:
-        # The job does not wait for the backend: its probes queue at this socket meanwhile.
+        # The job does not wait for the backend. Meanwhile its workers read these caps, and its
+        # probes queue at this socket.
+        limits = self._request.limits
+        caps = {"max_rss_bytes": limits.max_rss_bytes, "max_tasks": limits.max_tasks}
+        with contextlib.suppress(OSError):
+            (self._scratch / CONTROL_FILE).write_text(json.dumps(caps))
         with socket.socket(socket.AF_UNIX) as probes:
             probes.bind(str(self._scratch / PROBE_SOCKET))
             probes.listen(4096)

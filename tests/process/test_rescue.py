@@ -1,5 +1,6 @@
 """Unmodified scripts on the real tuners: capped, restarted and replayed."""
 
+import json
 import shutil
 import sys
 from pathlib import Path
@@ -74,6 +75,12 @@ def test_tinygrad_s_workers_are_recycled_with_right_results():
     assert "result correct" in printed and report["trials"]["ok"] >= 5 and report["best"]
     assert len(run.notices("restart")) >= 2
     assert sum(each["role"] == "worker" for each in report["processes"]) > 2
+
+
+def test_caps_hold_from_a_job_s_first_instant():
+    caps = ["--max-rss", "100M", "--max-tasks", 3]
+    orders = json.loads(gpumon("run", *caps, "--", "sh", "-c", 'cat "$GPUMON_CONTROL"').stdout)
+    assert (orders["max_rss_bytes"], orders["max_tasks"]) == (100 * MIB, 3)
 
 
 def test_a_pool_s_leaking_workers_are_held_to_their_cap():

@@ -188,7 +188,7 @@ class Incidents:
         if not count:
             return None
         what = "a process" if count == 1 else f"{count:,} processes"
-        who = f"{what} in this cgroup or machine, though no worker"
+        who = f"{what} in this cgroup or machine"  # perhaps a worker that is not yet reaped
         if self._oom_victim:
             who = f"{what}, among them {self._oom_victim}" if count > 1 else self._oom_victim
         guard_is_on = self._present.limits.guard or self._present.request.job
