@@ -1,22 +1,19 @@
-"""Triton's real leak, as gpumon calls it and as a plain fit to the worker's RSS gives it."""
-
-import statistics
+"""Triton's real leak, as gpumon calls it and as the worker's RSS gives it."""
 
 from support import MIB, Run, gpumon
 
-COMPILES = 700
+TRIALS = 700
 
 
 def run(folder):
-    options = ["--target", "cuda:90", "--trials", COMPILES, "--workers", 1]
+    options = ["--target", "cuda:90", "--trials", TRIALS, "--workers", 1]
     gpumon("tune", "matmul", *options, "--out", folder / "run", timeout=1500)
     run = Run(folder / "run")
     sizes = [trial.rss_bytes for trial in run.state.trials]
-    later = sizes[len(sizes) // 4 :]
-    fitted = statistics.linear_regression(range(len(later)), later).slope
-    mean = (sizes[-1] - sizes[0]) / (len(sizes) - 1)
-    yield f"over all {len(sizes):,} compiles: {mean / MIB:.3f} MiB each"
-    yield f"a line through the last {len(later):,}: {fitted / MIB:.3f} MiB each"
+    configs = {str(trial.candidate.config) for trial in run.state.trials}  # shapes share a compile
+    grown_mib = (sizes[-1] - sizes[0]) / MIB
+    yield f"{len(sizes):,} trials: {grown_mib / (len(sizes) - 1):.3f} MiB each"
+    yield f"{len(configs):,} configs: {grown_mib / (len(configs) - 1):.3f} MiB each"
     for finding in run.report()["findings"]:
         yield (
             f"{finding['kind']} of {finding['series']}, from {finding['first_alert_s']:.0f} s of "
