@@ -224,8 +224,15 @@ class Output(Timed, frozen=True):
     text: str
 
 
+class SegmentBegan(Timed, frozen=True):
+    """The first line of a journal whose earlier lines, ``cursor`` of them, were set aside."""
+
+    cursor: int
+
+
 Event = (
     Began
+    | SegmentBegan
     | Planned
     | StateChanged
     | LimitsChanged
@@ -255,6 +262,10 @@ class Hello(Message, frozen=True):
 
 class CaughtUp(Message, frozen=True):
     """Everything that was in the journal when ``Follow`` arrived has been sent."""
+
+
+class Behind(Message, frozen=True):
+    """The viewer's next lines were set aside. It reads them from the folder, and follows again."""
 
 
 class Reply(Message, frozen=True):
@@ -329,7 +340,7 @@ class JobExited(Message, frozen=True):
 
 
 Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob | JobStarted | JobExited
-FromBackend = Event | Hello | CaughtUp | Reply
+FromBackend = Event | Hello | CaughtUp | Behind | Reply
 
 _encoder = msgspec.json.Encoder()
 _events: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)

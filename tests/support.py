@@ -10,9 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from gpumon.client.feed import snapshot
+from gpumon.client.feed import Feed
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.journal import JournalReader
 
 MIB, GIB = 1 << 20, 1 << 30
 LOGS = Path(__file__).parent / "data" / "logs"
@@ -98,7 +97,7 @@ class Run:
 
     @property
     def state(self):
-        return snapshot(self.folder)[0]
+        return Feed(self.folder).snapshot()
 
     @property
     def backend(self):
@@ -122,7 +121,7 @@ class Run:
         return json.loads(gpumon("report", self.path, "--json").stdout)
 
     def events(self, kind):
-        return [each for each in JournalReader(self.folder.journal).events() if type(each) is kind]
+        return [each for each in Feed(self.folder).events() if type(each) is kind]
 
     def notices(self, *kinds):
         return [notice for notice in self.state.notices if notice.kind in kinds]

@@ -1,8 +1,7 @@
 """Which kernels and config values leave memory behind, and which need the most at once."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from gpumon.protocol import Trial
@@ -60,31 +59,35 @@ class Cause:
                 self.gpu_left_bytes = (self.gpu_left_bytes or 0) + footprint.gpu_left_bytes
 
 
+@dataclass
 class Causes:
-    def __init__(self, trials: Iterable[Trial] = ()) -> None:
-        self._kernels: dict[str, Cause] = {}
-        self._parameters: dict[tuple[str, str], dict[str, Cause]] = {}
-        self.add(trials)
+    kernels: dict[str, Cause] = field(default_factory=dict)
+    parameters: dict[str, dict[str, dict[str, Cause]]] = field(default_factory=dict)
+    """By kernel, parameter and value."""
 
-    def add(self, trials: Iterable[Trial]) -> None:
+    def add(self, trials: Iterable[Trial]) -> "Causes":
         for trial in trials:
             if trial.outcome.footprint is None:
                 continue
-            kernel = trial.candidate.kernel
-            self._kernels.setdefault(kernel, Cause(kernel, {})).add(trial)
-            for name, value in (*trial.candidate.config.items(), *trial.candidate.shape.items()):
-                by_value = self._parameters.setdefault((kernel, name), {})
+            candidate, kernel = trial.candidate, trial.candidate.kernel
+            if kernel not in self.kernels:
+                self.kernels[kernel], self.parameters[kernel] = Cause(kernel, {}), {}
+            self.kernels[kernel].add(trial)
+            for name, value in (*candidate.config.items(), *candidate.shape.items()):
+                by_value = self.parameters[kernel].setdefault(name, {})
                 if len(by_value) <= _MAX_VALUES:
-                    key = json.dumps(value)
-                    by_value.setdefault(key, Cause(kernel, {name: value})).add(trial)
+                    if (key := repr(value)) not in by_value:
+                        by_value[key] = Cause(kernel, {name: value})
+                    by_value[key].add(trial)
+        return self
 
     def ranked(self, by_peak: bool = False) -> list[Cause]:
         """By what one trial leaves behind on the host and the GPU, or by its mean peak.
 
         The highest peak would not do: every value of the one worst config shares it.
         """
-        causes = list(self._kernels.values())
-        for by_value in self._parameters.values():
+        causes = list(self.kernels.values())
+        for by_value in (each for named in self.parameters.values() for each in named.values()):
             causes += by_value.values() if 1 < len(by_value) <= _MAX_VALUES else ()
 
         def size(cause: Cause) -> tuple[float, float]:

@@ -98,7 +98,7 @@ class Present:
         self.host_figures: Figures = {}
         self.total_bytes: int | None = None
         self.job_swap_bytes: float | None = None
-        self._clock = WorkClock()
+        self.clock = WorkClock()
 
     @property
     def state(self) -> State:
@@ -153,17 +153,17 @@ class Present:
     def share_done(self) -> float:
         """Of the candidates, or of the budget if that will end first."""
         budget_s = self.request.budget_s
-        of_budget = self._clock.worked_s(self.time_s) / budget_s if budget_s else 0
+        of_budget = self.clock.worked_s(self.time_s) / budget_s if budget_s else 0
         return min(1, max(self.done / max(1, self.plan.total), of_budget)) if self.plan else 0
 
     def left_s(self) -> float | None:
         if self.plan is None or self.state != "running" or self.done >= self.plan.total:
             return None
-        return self._clock.left_s(self.time_s, self.plan.total - self.done, self.request.budget_s)
+        return self.clock.left_s(self.time_s, self.plan.total - self.done, self.request.budget_s)
 
     def apply(self, event: Event) -> None:
         self.time_s = max(self.time_s, event.time_s)
-        self._clock.apply(event)
+        self.clock.apply(event)
         match event:
             case Sample():
                 self._take_host(event.values)

@@ -2,20 +2,29 @@
 
 import math
 from array import array
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    Numbers = array[float]
+else:
+    Numbers = array
 
 
+@dataclass(eq=False, slots=True)
 class Series:
     """Values over time. NaN is a gap."""
 
-    def __init__(self) -> None:
-        self.times_s = array("d")
-        self.values = array("d")
+    times_s: Numbers = field(default_factory=lambda: array("d"))
+    values: Numbers = field(default_factory=lambda: array("d"))
 
     def add(self, time_s: float, value: float | None) -> None:
-        if value is None and (not self.values or math.isnan(self.values[-1])):
-            return
+        if value is None:
+            if not self.values or math.isnan(self.values[-1]):
+                return
+            value = math.nan
         self.times_s.append(time_s)
-        self.values.append(math.nan if value is None else value)
+        self.values.append(value)
 
     @property
     def last(self) -> float | None:

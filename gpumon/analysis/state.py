@@ -1,20 +1,26 @@
 """A run as it stands after some number of its events. Live and finished runs are read alike."""
 
 import bisect
+import math
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable
 
 from gpumon import metrics, protocol
+from gpumon.analysis.causes import Causes
+from gpumon.analysis.dots import Dots, Staircase, descend
 from gpumon.analysis.findings import Findings
 from gpumon.analysis.present import TOTAL, Figures, Present, ProcessState, summed, worker_series
 from gpumon.analysis.series import Series, SeriesSet
-from gpumon.analysis.winners import Groups, Winner
+from gpumon.analysis.winners import Groups, Winner, group_key
 from gpumon.protocol import Began, Event, Notice, Sample, StateChanged, Trial
 from gpumon.records import Request, Verdict
 
 BACKEND_DIED = "The backend died. Everything that it recorded is kept."
+BUCKETS = 2048
+"""The most in an overview: one or two for each pixel."""
 _KEPT_OUTPUTS = 2000
+_KEPT_EXAMPLES = 50
 _STATE_NOTICES = {
     "running": ("continue", "Continued."),
     "paused": ("pause", "Paused."),
@@ -51,8 +57,23 @@ class RunState(Present):
         """The driver's figure for this job on each GPU, and for each seat in the pool."""
         self.bands: defaultdict[str, SeriesSet] = defaultdict(SeriesSet)
         """The allocator's figures by metric, for each GPU and each seat."""
+        self.bucket_s = 0.0
+        self.thinned_until_s = 0.0
+        """Up to then, a series may hold only the least and greatest value of each bucket."""
         self.trials: list[Trial] = []
+        """The latest of the ``done`` trials: all of them, unless some are in sealed segments."""
         self.trial_starts_s = array("d")
+        self.failures: list[tuple[int, Trial]] = []
+        """The first few, with their numbers, as is ``compiled``."""
+        self.compiled: list[tuple[int, Trial]] = []
+        self.compiled_count = 0
+        self.kernels: dict[str, int] = {}
+        self.dots = Dots()
+        self.best_so_far: dict[str, Staircase] = {}
+        self.counted_causes = Causes()
+        self.causes_counted = 0
+        self.segment_began: tuple[float, int] | None = None
+        """When the newest segment did, and how many trials were done by then."""
         self.statuses: Counter[str] = Counter()
         self.groups = Groups()
         self.findings = Findings()
@@ -67,6 +88,34 @@ class RunState(Present):
     def winners(self) -> list[Winner]:
         return [winner for group in self.groups.values() if (winner := group.winner())]
 
+    @property
+    def forgotten(self) -> int:
+        """How many trials came before ``trials``."""
+        return self.done - len(self.trials)
+
+    def causes(self) -> Causes:
+        if new := self.done - self.causes_counted:
+            self.counted_causes.add(self.trials[-new:])
+            self.causes_counted = self.done
+        return self.counted_causes
+
+    def series_sets(self) -> dict[str, SeriesSet]:
+        named = {"host": self.host, "gpus": self.gpu_memory, "job": self.job_gpu_memory}
+        return named | {f"bands of {name}": each for name, each in self.bands.items()}
+
+    def forget(self, until_s: float, done: int) -> None:
+        """Keep only an overview of what is sealed, so that weeks take no more room than hours."""
+        from gpumon.analysis import thinning  # a short run never waits for NumPy
+
+        self.causes()
+        count = max(0, done - self.forgotten)
+        del self.trials[:count], self.trial_starts_s[:count]
+        self.bucket_s, self.thinned_until_s = thinning.bucket_for(until_s, BUCKETS), until_s
+        for each in self.series_sets().values():
+            each |= {name: thinning.thinned(each[name], self.bucket_s, until_s) for name in each}
+        if len(self.dots.times_s) > BUCKETS:
+            self.dots = thinning.thinned_dots(self.dots, 4 * self.bucket_s, until_s)
+
     def name_of(self, source: str) -> str:
         """As exports name it: ``ROLE:PID`` for a process."""
         process = self.processes.get(source)
@@ -79,6 +128,10 @@ class RunState(Present):
         after = bisect.bisect_left(self.trials, stretch[0], key=lambda trial: trial.time_s)
         later = range(max(first, after), len(self.trials))
         return (index for index in later if self.trial_starts_s[index] <= stretch[1])
+
+    def become(self, other: "RunState") -> None:
+        """Take on another state, for those who hold this one."""
+        vars(self).update(vars(other))
 
     def lose_backend(self) -> None:
         """There will be no more events. If the run had not ended, its backend died."""
@@ -103,6 +156,10 @@ class RunState(Present):
                 process = self.processes.get(event.source)
                 self.outputs.append((process.label if process else "job", event))
                 self.output_count += 1
+            case protocol.SegmentBegan():
+                if self.segment_began:  # the one before last has surely been sealed
+                    self.forget(*self.segment_began)
+                self.segment_began = event.time_s, self.done
             case protocol.Step():
                 self.steps.append(event)
             case protocol.JobEnded():
@@ -113,7 +170,7 @@ class RunState(Present):
             case protocol.LimitsChanged():
                 self.caps.add(event.time_s, event.limits.max_rss_bytes)
             case Began() | StateChanged() if isinstance(event, Began) or not self.is_live:
-                for each in (self.host, self.gpu_memory, self.job_gpu_memory, *self.bands.values()):
+                for each in self.series_sets().values():
                     each.add(event.time_s, {})
 
     def _add_host_sample(self, sample: Sample) -> None:
@@ -153,3 +210,15 @@ class RunState(Present):
         self.trials.append(trial)
         self.trial_starts_s.append(trial.time_s if began_s is None else began_s)
         self.statuses[trial.outcome.status] += 1
+        candidate, number = trial.candidate, self.done + 1
+        if trial.outcome.status != "ok" and len(self.failures) < _KEPT_EXAMPLES:
+            self.failures.append((number, trial))
+        if trial.timing == "compile_only" and trial.outcome.resources:
+            self.compiled_count += 1
+            if len(self.compiled) < _KEPT_EXAMPLES:
+                self.compiled.append((number, trial))
+        kernel = self.kernels.setdefault(candidate.kernel, len(self.kernels))
+        height = self.dots.add(trial, kernel, number)
+        if trial.timing == "measured" and not math.isnan(height):
+            steps = self.best_so_far.setdefault(group_key(candidate.kernel, candidate.shape), [])
+            descend(steps, trial.time_s, height)

@@ -1,9 +1,11 @@
 """The best candidate of each kernel and shape, and whether it is clear of the others."""
 
-import json
+import bisect
 import math
 from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 from gpumon.protocol import Event, Retimed, Trial
 from gpumon.records import Candidate, Finalist
@@ -17,7 +19,7 @@ _KEPT = 32  # the finalists, and those who step up when one fails its second che
 
 
 def group_key(kernel: str, shape: dict[str, Any]) -> str:
-    return f"{kernel} {json.dumps(shape)}"
+    return f"{kernel} {msgspec.json.encode(shape).decode()}"
 
 
 def _per_second(count: float | None, time_ms: float | None, unit: float) -> float | None:
@@ -71,58 +73,58 @@ def within_noise(first: Finalist, second: Finalist) -> bool:
     return abs(first.time_ms - second.time_ms) <= noise_ms
 
 
+@dataclass(eq=False)
 class Group:
     """The trials of one kernel on one shape."""
 
-    def __init__(self, kernel: str, shape: dict[str, Any]) -> None:
-        self.kernel, self.shape = kernel, shape
-        self.ok = 0
-        self._fastest: list[Trial] = []
-        self._final: Retimed | None = None
-        self._untimed: Trial | None = None
+    kernel: str
+    shape: dict[str, Any]
+    ok: int = 0
+    fastest: list[Trial] = field(default_factory=list)
+    final: Retimed | None = None
+    untimed: Trial | None = None
 
     @property
     def best_ms(self) -> float | None:
-        return self._fastest[0].outcome.time_ms if self._fastest else None
+        return self.fastest[0].outcome.time_ms if self.fastest else None
 
     @property
     def needs_final(self) -> bool:
-        return self._final is None and any(each.timing == "measured" for each in self._fastest)
+        return self.final is None and any(each.timing == "measured" for each in self.fastest)
 
     def finalists(self) -> list[Trial]:
         limit_ms = _CLOSE_TO_BEST * (self.best_ms or 0)
-        close = sum((trial.outcome.time_ms or 0) <= limit_ms for trial in self._fastest)
-        return self._fastest[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
+        close = sum((trial.outcome.time_ms or 0) <= limit_ms for trial in self.fastest)
+        return self.fastest[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
 
     def add(self, trial: Trial) -> None:
         self.ok += trial.outcome.status == "ok"
         if trial.outcome.status == "ok" and trial.outcome.time_ms is not None:
-            self._fastest.append(trial)
-            self._fastest.sort(key=lambda each: each.outcome.time_ms or 0)
-            del self._fastest[_KEPT:]
-            self._final = None
+            bisect.insort(self.fastest, trial, key=lambda each: each.outcome.time_ms or 0)
+            del self.fastest[_KEPT:]
+            self.final = None
         elif trial.outcome.status == "ok" and trial.timing != "compile_only":
-            self._untimed = trial
+            self.untimed = trial
 
     def settle(self, final: Retimed) -> None:
         """A finalist with an error is out, and the rest must then be compared without it."""
         rejected = {each.id for each in final.finalists if each.time_ms is None}
-        self._fastest = [trial for trial in self._fastest if trial.candidate.id not in rejected]
-        self._final = None if rejected else final
+        self.fastest = [trial for trial in self.fastest if trial.candidate.id not in rejected]
+        self.final = None if rejected else final
 
     def winner(self) -> Winner | None:
-        trials = {trial.candidate.id: trial for trial in self._fastest}
-        timed = [each for each in self._final.finalists if each.id in trials] if self._final else []
-        if self._final and timed:
+        trials = {trial.candidate.id: trial for trial in self.fastest}
+        timed = [each for each in self.final.finalists if each.id in trials] if self.final else []
+        if self.final and timed:
             best, *others = sorted(timed, key=lambda each: each.time_ms or 0)
             ties = [trials[other.id] for other in others if within_noise(best, other)]
-            reference_ms = self._final.reference_ms
+            reference_ms = self.final.reference_ms
             return Winner(
                 trials[best.id], best.time_ms or 0, best.spread_ms, True, reference_ms, ties
             )
-        if not self._fastest:
-            return Winner(self._untimed, None, None) if self._untimed else None
-        return Winner(self._fastest[0], self.best_ms or 0, self._fastest[0].outcome.spread_ms)
+        if not self.fastest:
+            return Winner(self.untimed, None, None) if self.untimed else None
+        return Winner(self.fastest[0], self.best_ms or 0, self.fastest[0].outcome.spread_ms)
 
 
 class Groups(dict[str, Group]):

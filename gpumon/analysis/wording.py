@@ -96,11 +96,11 @@ def trial_time(trial: Trial) -> str:
 
 def count_done(state: RunState) -> str:
     if state.request.job:
-        counts = ((len(state.trials), "trial"), (len(state.steps), "step"))
+        counts = ((state.done, "trial"), (len(state.steps), "step"))
         return ", ".join(f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in counts if n) or "no timings"
     if state.plan is None:
         return "loading the spec" if state.is_live else "no trials"
-    return f"{len(state.trials):,} / {'' if state.plan.exact else 'about '}{state.plan.total:,}"
+    return f"{state.done:,} / {'' if state.plan.exact else 'about '}{state.plan.total:,}"
 
 
 def count_statuses(state: RunState) -> str:

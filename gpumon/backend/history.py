@@ -8,7 +8,7 @@ from gpumon.backend.schedule import Schedule
 from gpumon.protocol import Began, LimitsChanged, Planned, ProcessStarted, StateChanged
 from gpumon.records import LIVE_STATES, Limits, State
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.journal import JournalReader
+from gpumon.runlog.reader import LogReader
 
 
 @dataclass
@@ -27,7 +27,7 @@ class History:
 def read_history(folder: RunFolder) -> History:
     request = folder.meta.request
     history = History(Schedule(request.trials), request.limits, WorkClock(), Findings())
-    for event in JournalReader(folder.journal).events():
+    for event in LogReader(folder.path, samples=False).events():
         history.last_s = max(history.last_s, event.time_s)
         history.schedule.recall(event)
         history.clock.apply(event)

@@ -20,6 +20,7 @@ from gpumon.backend.board import Board
 from gpumon.backend.children import Children
 from gpumon.backend.history import read_history
 from gpumon.backend.recorder import Recorder
+from gpumon.backend.sealer import Sealer
 from gpumon.backend.server import Server
 from gpumon.backend.stage import Stage, Subject
 from gpumon.errors import GpumonError, InputError
@@ -68,6 +69,7 @@ class Run:
         hello = Hello(VERSION, self._folder.meta.id, os.getpid())
         server = Server(self._socket_path, hello, journal, self._obey)
         server.add(parent)
+        self._sealer = Sealer(self._folder, recorder, self._children, server.journal_was_set_aside)
         recorder.on_recorded, recorder.on_event = server.wake, self._judge.apply
         limit_bytes = memory.host().read().limit_bytes
         began = Began(recorder.now(), time.time(), os.getpid(), os.uname()[1], limit_bytes)
@@ -98,6 +100,7 @@ class Run:
         self._subject.gpus.close()
         await self._alerts.finish()
         self._subject.monitor.close()
+        await self._sealer.finish()
         self._set_state(ending.state, ending.reason, ending.bad_input)
         await server.flush(patience_s=1.0)
         journal.close()
@@ -155,6 +158,7 @@ class Run:
         self._mind_clocks()
         self._subject.look()
         self._alerts.tend()
+        self._sealer.tend()
         self._step()
         is_idle = self._summary.done == self._subject.done and self._summary.name
         age_s = self._recorder.now() - self._summary.duration_s
@@ -180,6 +184,7 @@ class Run:
     def _reap(self) -> None:
         self._subject.reap()
         self._alerts.tend()
+        self._sealer.tend()
         self._children.end_strays()
         self._step_soon()
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpumon.backend.link import Link
-from gpumon.protocol import CaughtUp, Command, Follow, Hello, Reply, decode_from_viewer
+from gpumon.protocol import Behind, CaughtUp, Command, Follow, Hello, Reply, decode_from_viewer
 from gpumon.runlog.journal import JournalWriter
 
 _MAX_VIEWERS = 64
@@ -41,6 +41,11 @@ class _Viewer:
             self._scheduled = True
             asyncio.get_running_loop().call_soon(self._send_chunk)
 
+    def lose_place(self) -> None:
+        if self._offset is not None:
+            self._offset = None
+            self.link.send(Behind())
+
     def _on_line(self, line: bytes) -> None:
         message = decode_from_viewer(line)
         if self.link.unsent_bytes > _MAX_UNSENT_BYTES:  # it sends commands and reads nothing
@@ -48,8 +53,11 @@ class _Viewer:
         elif message is None:
             self.link.send(Reply(False, "The run's backend does not know this command."))
         elif isinstance(message, Follow):
-            self._offset, self._lines_to_skip, self._partial = 0, max(0, message.cursor), b""
+            self._offset, self._partial = 0, b""
+            self._lines_to_skip = max(0, message.cursor) - self._journal.first_cursor
             self._caught_up_at = self._journal.size_bytes
+            if self._lines_to_skip < 0:
+                self.lose_place()
             self.wake()
         else:
             self.link.send(self._obey(message))
@@ -99,6 +107,10 @@ class Server:
     def wake(self) -> None:
         for viewer in self._viewers:
             viewer.wake()
+
+    def journal_was_set_aside(self) -> None:
+        for viewer in self._viewers:
+            viewer.lose_place()
 
     async def flush(self, patience_s: float) -> None:
         """Give viewers a moment to get the last events. The slow ones have the folder."""

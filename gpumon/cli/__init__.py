@@ -12,7 +12,7 @@ from gpumon.units import printable
 
 _MODULES = {
     **{name: name for name in ("attach", "ctl", "doctor", "export", "report", "reproduce")},
-    **{name: name for name in ("resume", "run", "tune")},
+    **{name: name for name in ("resume", "run", "tune", "compare", "annotate", "delete", "serve")},
     "list": "list_runs",
     "open": "open_app",
 }

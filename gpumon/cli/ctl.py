@@ -1,13 +1,14 @@
+import contextlib
 import sys
 from typing import Any
 
 import click
 
 from gpumon.cli import options
-from gpumon.client.connection import send_command, wait_until_ended
+from gpumon.client.connection import wait_until_ended
+from gpumon.client.sources import open_source
 from gpumon.protocol import Command, Continue, Pause, RestartJob, RestartWorkers, SetLimits, Stop
 from gpumon.records import MAX_WORKERS
-from gpumon.runlog.home import find_run
 
 
 @click.group("ctl", subcommand_metavar="ACTION", no_args_is_help=False)
@@ -19,10 +20,10 @@ def command(context: click.Context, run: str) -> None:
 
 
 def _send(run: str, order: Command) -> None:
-    folder = find_run(run)
-    answer = send_command(folder, order)
-    if isinstance(order, Stop):
-        wait_until_ended(folder)
+    with contextlib.closing(open_source(run)) as source:
+        answer = source.send(order)
+    if isinstance(order, Stop) and source.own_folder:
+        wait_until_ended(source.own_folder)
     click.echo(answer)
 
 
@@ -72,7 +73,7 @@ def go_on(run: str) -> None:
 @click.pass_obj
 def stop(run: str, yes: bool) -> None:
     """End the run now. A sweep can be resumed. An attached job is ended only if you confirm it."""
-    request = find_run(run).meta.request
+    request = open_source(run).request
     if request.job and request.kind == "attached" and not yes:
         question = f"End process {request.job.pid} and its children too?"
         yes = sys.stdin.isatty() and click.confirm(question, err=True)
@@ -85,6 +86,6 @@ def stop(run: str, yes: bool) -> None:
 @click.pass_obj
 def detach(run: str) -> None:
     """Stop watching another program's job, and leave it going."""
-    if find_run(run).meta.request.job is None:
+    if open_source(run).request.job is None:
         raise click.UsageError("A sweep cannot go on without gpumon. Use stop.")
     _send(run, Stop())

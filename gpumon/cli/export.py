@@ -3,9 +3,9 @@ from pathlib import Path
 import click
 
 from gpumon.cli.report import warn_of_damage
+from gpumon.client.sources import open_source
 from gpumon.formats.export import export
 from gpumon.formats.tables import TABLES
-from gpumon.runlog.home import find_run
 
 
 @click.command("export")
@@ -20,6 +20,7 @@ from gpumon.runlog.home import find_run
 @click.option("--table", type=click.Choice(list(TABLES)), default="trials", show_default=True)
 def command(source: str, output: Path, table: str) -> None:
     """Write one table of a live or finished run."""
-    rows, damaged_lines = export(find_run(source), table, output)
-    warn_of_damage(damaged_lines)
+    opened = open_source(source)
+    rows = export(opened, table, output)
+    warn_of_damage(opened)
     click.echo(f"Wrote {rows:,} rows of {table} to {output}", err=True)

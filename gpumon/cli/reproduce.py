@@ -2,10 +2,9 @@ from pathlib import Path
 
 import click
 
-from gpumon.client.feed import snapshot
+from gpumon.client.sources import open_source
 from gpumon.errors import InputError
 from gpumon.formats.export import write_text
-from gpumon.runlog.home import find_run
 
 
 @click.command("reproduce")
@@ -21,12 +20,13 @@ def command(run: str, trial: int, output: Path | None) -> None:
     """Make a script that runs only one trial, by its number in a report or an export."""
     from gpumon.formats.snippets import reproducer
 
-    state, _ = snapshot(find_run(run))
+    source = open_source(run)
+    state = source.snapshot()
     if state.request.job:
         raise InputError("Only a sweep's trials can be run alone: this is another program's job.")
-    if state.plan is None or trial > len(state.trials):
-        raise InputError(f"There is no trial {trial}: the run has {len(state.trials):,}.")
-    script = reproducer(state.request, state.plan, state.trials[trial - 1])
+    if state.plan is None or (found := source.trial(trial)) is None:
+        raise InputError(f"There is no trial {trial}: the run has {state.done:,}.")
+    script = reproducer(state.request, state.plan, found)
     if output is None:
         click.echo(script, nl=False)
     else:

@@ -9,13 +9,12 @@ from rich.text import Text
 
 from gpumon import metrics
 from gpumon.analysis import wording
-from gpumon.analysis.causes import Causes
 from gpumon.analysis.present import gpu_label
 from gpumon.analysis.state import RunState
-from gpumon.formats.origin import Origin
 from gpumon.protocol import Trial
 from gpumon.records import Gpu
 from gpumon.runlog.folder import RunFolder, Summary
+from gpumon.runlog.source import Origin
 from gpumon.units import (
     format_clock,
     format_date,
@@ -142,7 +141,7 @@ def _print_memory(console: Console, state: RunState) -> None:
         if found.advice and (found.active or found.kind == "runaway"):
             console.print(Text(f"    {printable(found.advice)}", "cyan"), soft_wrap=True)
     if any(finding.found.kind in ("leak", "runaway", "pressure") for finding in findings):
-        causes = Causes(state.trials)
+        causes = state.causes()
         chosen = [*causes.ranked()[:_MAX_CAUSES], *causes.ranked(by_peak=True)[:2]]
         rows = [
             [
@@ -185,7 +184,8 @@ def print_result(origin: Origin, state: RunState) -> None:
         if text is not None:
             console.print(Text(printable(text), style), soft_wrap=True)
 
-    def print_trials(trials: list[tuple[int, Trial]], most: int, compiled: bool) -> None:
+    def print_trials(trials: list[tuple[int, Trial]], count: int, compiled: bool) -> None:
+        most = _MAX_COMPILED if compiled else _MAX_FAILURES
         headers = ["Trial", "Kernel", "Shape", "Config", "Status"]
         headers += ["Compile", "Registers", "Spills", "Shared"] if compiled else ["Error"]
         rows = (
@@ -196,8 +196,8 @@ def print_result(origin: Origin, state: RunState) -> None:
         if trials:
             say("")
         _print_table(console, headers, rows)
-        if len(trials) > most:
-            say(f"… and {len(trials) - most:,} more: gpumon export {origin.id} -o trials.csv")
+        if count > most:
+            say(f"… and {count - most:,} more: gpumon export {origin.handle} -o trials.csv")
 
     job = state.request.job
     name = f"{plan.name} on {plan.device_name}" if plan and not job else origin.name
@@ -218,11 +218,8 @@ def print_result(origin: Origin, state: RunState) -> None:
         candidate = winner.trial.candidate
         where = format_kernel(candidate.kernel, candidate.shape)
         say(f"  {where}: {wording.tied_configs(winner)}", "dim")
-    numbered = list(enumerate(state.trials, start=1))
-    if plan and plan.timing == "compile_only":
-        compiled = [(number, trial) for number, trial in numbered if trial.outcome.resources]
-        print_trials(compiled, _MAX_COMPILED, compiled=True)
-    failed = [(number, trial) for number, trial in numbered if trial.outcome.status != "ok"]
-    print_trials(failed, _MAX_FAILURES, compiled=False)
-    if failed and not job:
-        say(f"To run one alone: gpumon reproduce {origin.id} {failed[0][0]} -o trial.py", "dim")
+    print_trials(state.compiled, state.compiled_count, compiled=True)
+    print_trials(state.failures, state.done - state.statuses["ok"], compiled=False)
+    if state.failures and origin.id and not job:
+        number = state.failures[0][0]
+        say(f"To run one alone: gpumon reproduce {origin.handle} {number} -o trial.py", "dim")

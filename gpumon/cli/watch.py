@@ -17,7 +17,6 @@ from gpumon.cli.options import check_viewer
 from gpumon.cli.tables import print_result
 from gpumon.client.launch import Launched
 from gpumon.errors import GpumonError, InputError
-from gpumon.formats.origin import Origin
 from gpumon.protocol import Began, Event, Notice, Planned, StateChanged, Stop
 from gpumon.units import format_clock, format_size, printable
 
@@ -55,7 +54,7 @@ class _Display:
         self._console.print(Text(printable(text)), soft_wrap=True)
 
     def show(self, state: RunState) -> None:
-        failed = len(state.trials) - state.statuses["ok"]
+        failed = state.done - state.statuses["ok"]
         parts = [
             wording.count_done(state),
             format_size(state.total_bytes) if state.request.job else "",
@@ -107,6 +106,8 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
     is_ours = announced = False  # a resumed run replays what earlier backends recorded
     with _Display() as display:
         for batch in launched.feed.batches():
+            if batch.state:
+                state.become(batch.state)
             for event in batch.events:
                 state.apply(event)
                 is_ours |= isinstance(event, Began) and event.pid == launched.pid
@@ -132,8 +133,8 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
     if detach and state.state in ("running", "paused", "finished"):
         click.echo(folder.meta.id)
         return 0
-    if state.trials or state.request.job:
-        print_result(Origin.of(folder), state)
+    if state.done or state.request.job:
+        print_result(launched.feed.origin, state)
     if state.request.job:
         if state.state not in ("finished", "stopped"):
             raise GpumonError(state.status.reason)

@@ -1,104 +1,144 @@
-"""A run's events in order, each once: from its backend while it lives, else from its folder."""
+"""A run folder as a source. Its news comes from its backend while that lives, else from disk."""
 
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING, Any
 
-from gpumon.client.connection import Connection, check_hello, connect
-from gpumon.protocol import CaughtUp, Event, Follow, Hello, Reply
+from gpumon.client.connection import Connection, check_hello, connect, send_command
+from gpumon.protocol import Behind, CaughtUp, Command, Event, Follow, Hello, Reply
+from gpumon.runlog.about import origin_of
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.journal import JournalReader
+from gpumon.runlog.reader import LogReader
+from gpumon.runlog.segments import list_segments
+from gpumon.runlog.source import Batch, Source
 
 if TYPE_CHECKING:
-    from gpumon.analysis.state import RunState
+    from gpumon.analysis.packing import Closeup
+    from gpumon.runlog.closeups import Closeups
 
 _POLL_S = 0.1
 _QUIET_S = 1.0
 _CONNECT_PATIENCE_S = 1.0
-_SNAPSHOT_PATIENCE_S = 3.0
+_STREAM = -1
+"""In place of a journal's first cursor, for damage that is seen in a backend's stream."""
 
 
-@dataclass(frozen=True)
-class Batch:
-    events: list[Event] = field(default_factory=list)
-    current: bool = False
-    """Whether the past has been read, so that later events are news."""
-
-
-class Feed:
+class Feed(Source):
     """``pipe`` is the stream to a backend that this process started."""
 
     def __init__(self, folder: RunFolder, pipe: Connection | None = None) -> None:
-        self.folder = folder
-        self.damaged_lines = 0
+        super().__init__(origin_of(folder), folder.meta.request)
+        self.folder, self.path = folder, folder.path
         self._pipe = pipe
-        self._cursor = 0
-        self._current = False
+        self._closeups: Closeups | None = None
 
-    def batches(self) -> Iterator[Batch]:
-        """Yields at least every second or so, and ends when the backend has."""
-        connection, reader = self._pipe, None
-        while True:
+    @property
+    def own_folder(self) -> RunFolder | None:
+        return None if self.is_copy else self.folder
+
+    def batches(self, cursor: int | None = None) -> Iterator[Batch]:
+        connection, self._pipe = self._pipe, None
+        reader, current = None, False
+        try:
+            if cursor is None:
+                cursor = yield from self._from_overview(is_starting=connection is not None)
+            while True:
+                if connection:
+                    cursor, current, is_open = yield from self._follow(connection, cursor, current)
+                    if not is_open:
+                        connection.close()
+                        connection = None
+                    reader = None
+                live = self.folder.is_live()  # before reading, or its last events could be missed
+                reader = reader or LogReader(self.folder.path, cursor, self.damage)
+                for events in reader.batches():
+                    yield Batch(events, current, reader.cursor)
+                cursor = reader.cursor
+                if not live:
+                    reader.note_torn_end()
+                    return
+                connection = connection or connect(self.folder, _CONNECT_PATIENCE_S)
+                if connection is None:  # starting, ending or on another host: the folder will do
+                    current = True
+                    yield Batch([], current, cursor)
+                    time.sleep(_POLL_S)
+        finally:
             if connection:
-                try:
-                    yield from self._from_backend(connection)
-                finally:
-                    connection.close()
-                reader = None
-            live = self.folder.is_live()  # before reading, or its last events could be missed
-            reader = reader or JournalReader(self.folder.journal, self._cursor)
-            yield from self._from_folder(reader)
-            if not live:
-                self.damaged_lines += reader.ends_mid_line
-                return
-            connection = connect(self.folder, _CONNECT_PATIENCE_S)
-            if connection is None:  # starting, ending or on another host: the folder will do
-                self._current = True
-                yield Batch(current=True)
-                time.sleep(_POLL_S)
+                connection.close()
 
-    def _from_folder(self, reader: JournalReader) -> Iterator[Batch]:
-        for events in reader.batches():
-            self._cursor = reader.cursor
-            self.damaged_lines += reader.damaged_lines
-            reader.damaged_lines = 0
-            yield Batch(events, self._current)
+    def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[Event]:
+        return self._events_from(0, samples, trials)
 
-    def _from_backend(self, connection: Connection) -> Iterator[Batch]:
-        connection.send(Follow(self._cursor))
-        while True:
+    def trial_tables(self, numbers: range | None = None) -> Iterator[Any]:
+        from gpumon.runlog.sealed import read_table
+        from gpumon.runlog.trial_table import SCHEMA, tables_of
+
+        cursor = last = 0
+        for segment in list_segments(self.folder.path):
+            if segment.lines.exists():
+                break
+            cursor, column = segment.end, read_table(segment, "trials", self.damage, ["trial"])[0]
+            if len(column):
+                first, last = column[0].as_py(), column[-1].as_py()
+                if numbers is not None and first >= numbers.stop:
+                    return
+                if numbers is None or last >= numbers.start:
+                    yield read_table(segment, "trials", self.damage, SCHEMA.names)
+        yield from tables_of(self._events_from(cursor, samples=False, trials=True), last + 1)
+
+    def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> "Closeup | None":
+        from gpumon.runlog.closeups import Closeups
+
+        self._closeups = self._closeups or Closeups(self.folder.path, self.damage)
+        return self._closeups.of(start_s, end_s, kernels)
+
+    def send(self, command: Command) -> str:
+        return super().send(command) if self.is_copy else send_command(self.folder, command)
+
+    def _events_from(self, cursor: int, samples: bool, trials: bool) -> Iterator[Event]:
+        live = self.folder.is_live()
+        reader = LogReader(self.folder.path, cursor, self.damage, samples=samples, trials=trials)
+        yield from reader.events()
+        if not live:
+            reader.note_torn_end()
+
+    def _from_overview(self, is_starting: bool) -> Generator[Batch, None, int]:
+        if not list_segments(self.folder.path):
+            return 0
+        from gpumon.runlog.overview import read_overview
+
+        if (found := read_overview(self.folder.path)) is None:
+            return 0
+        index, state = found
+        yield Batch([], False, index.cursor, state)
+        if not is_starting:
+            index.check(self.folder.path, self.damage)
+        return index.cursor
+
+    def _follow(
+        self, connection: Connection, cursor: int, current: bool
+    ) -> Generator[Batch, None, tuple[int, bool, bool]]:
+        """Returns the cursor, whether it is current, and whether the backend is still there."""
+        connection.send(Follow(cursor))
+        is_behind = False
+        while not is_behind:
             try:
                 messages = connection.receive(_QUIET_S)
             except EOFError:
-                return
+                break
             events = []
             for message in messages:
                 if isinstance(message, Hello):
                     check_hello(message)
                 elif isinstance(message, CaughtUp):
-                    self._current = True
+                    current = True
+                elif isinstance(message, Behind):
+                    is_behind = True
+                elif message is None:
+                    cursor += 1
+                    self.damage.count_lines(_STREAM, self.damage.lines.get(_STREAM, 0) + 1)
                 elif not isinstance(message, Reply):
-                    self._cursor += 1
-                    if message is None:
-                        self.damaged_lines += 1
-                    else:
-                        events.append(message)
-            yield Batch(events, self._current)
-
-
-def snapshot(folder: RunFolder) -> tuple["RunState", int]:
-    """A run as it stands now, and how many damaged lines were skipped."""
-    from gpumon.analysis.state import RunState  # a wrapped job must not wait for it
-
-    state, feed = RunState(folder.meta.request), Feed(folder)
-    quiet_since_s = time.monotonic()
-    for batch in feed.batches():
-        for event in batch.events:
-            state.apply(event)
-            quiet_since_s = time.monotonic()
-        if batch.current or time.monotonic() - quiet_since_s > _SNAPSHOT_PATIENCE_S:
-            break
-    else:
-        state.lose_backend()
-    return state, feed.damaged_lines
+                    cursor += 1
+                    events.append(message)
+            yield Batch(events, current, cursor)
+        return cursor, current, is_behind

@@ -10,8 +10,7 @@ from typing import Any, TextIO
 
 from gpumon.errors import InputError
 from gpumon.formats.tables import TABLES, Row
-from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.journal import JournalReader
+from gpumon.runlog.source import Source
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -67,12 +66,10 @@ def write_text(path: Path, text: str) -> None:
         file.write(text)
 
 
-def export(folder: RunFolder, table: str, path: Path) -> tuple[int, int]:
-    """Write one table of a run. Returns its rows, and the damaged lines that were skipped."""
+def export(source: Source, table: str, path: Path) -> int:
+    """Write one table of a run, and return how many rows it has."""
     write = _WRITERS.get(path.suffix.lower())
     if write is None:
         raise InputError(f"Cannot tell the format of {path}. End its name with .csv or .jsonl.")
-    reader, live = JournalReader(folder.journal), folder.is_live()
     with _replacing(path) as file:
-        count = write(file, TABLES[table].columns, TABLES[table].rows(reader.events()))
-    return count, reader.damaged_lines + (reader.ends_mid_line and not live)
+        return write(file, TABLES[table].columns, TABLES[table].rows(source.events()))

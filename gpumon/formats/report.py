@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 
 from gpumon import metrics
-from gpumon.analysis.causes import Cause, Causes
+from gpumon.analysis.causes import Cause
 from gpumon.analysis.findings import Finding
 from gpumon.analysis.series import Series, SeriesSet
 from gpumon.analysis.state import RunState
 from gpumon.analysis.steps import averages
 from gpumon.analysis.winners import Winner, gb_per_s, tflops
-from gpumon.formats.origin import Origin
 from gpumon.records import Gpu
+from gpumon.runlog.source import Origin
 
 _MAX_CAUSES = 20
 _GPU_FIELDS = (
@@ -49,13 +49,13 @@ def winner_row(winner: Winner) -> dict[str, Any]:
 
 def report(origin: Origin, state: RunState) -> dict[str, Any]:
     job, steps = state.request.job, averages(state.steps)
-    plan, causes = state.plan, Causes(state.trials)
+    plan, causes = state.plan, state.causes()
     return {
         "format": 1,
         "run": {
             "id": origin.id,
-            "path": str(origin.path),
-            "name": plan.name if plan else origin.name,
+            "path": origin.place,
+            "name": origin.name_in(state),
             "kind": state.request.kind if origin.id else "file",
             "command": job and job.command,
             "exit_code": state.exit_code,
@@ -93,7 +93,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             }
             for process in state.processes.values()
         ],
-        "trials": {"total": len(state.trials), "ok": 0, **state.statuses},
+        "trials": {"total": state.done, "ok": 0, **state.statuses},
         "best": [winner_row(winner) for winner in state.winners()],
         "steps": {
             "total": steps.steps,

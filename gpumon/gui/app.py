@@ -14,7 +14,7 @@ from gpumon.client.feed import Feed
 from gpumon.gui import theme
 from gpumon.gui.main_window import MainWindow
 from gpumon.gui.preflight import explain_failure
-from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.source import Source
 
 
 def _exit_if_fatal(kind: QtMsgType, _context: object, _message: str) -> None:
@@ -54,12 +54,12 @@ def _collect_garbage_on_this_thread(owner: QObject) -> None:
     timer.start()
 
 
-def run_app(folders: Sequence[RunFolder], start: Callable[[], Feed] | None) -> int:
+def run_app(sources: Sequence[Source], start: Callable[[], Feed] | None) -> int:
     application = create_application()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C closes the window, and runs go on
     window = MainWindow()
-    for folder in folders:
-        window.open_run(folder)
+    for source in sources:
+        window.show_source(source)
     if start:
         window.show_launched(start())
     window.show()

@@ -27,6 +27,7 @@ from gpumon.protocol import Stop
 from gpumon.records import Request
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
+from gpumon.runlog.source import Source
 
 if TYPE_CHECKING:
     from gpumon.gui.run_view import RunView
@@ -65,21 +66,21 @@ class MainWindow(QMainWindow):
 
     def ask_attach(self) -> None:
         dialog = AttachDialog(self)
-        dialog.launched.connect(self._show)
+        dialog.launched.connect(self.show_source)
         dialog.finished.connect(dialog.deleteLater)
         dialog.show()
 
     def show_launched(self, feed: Feed) -> None:
         if feed.folder.meta.request.kind != "attached":
             self._last_request = feed.folder.meta.request
-        self._show(feed)
+        self.show_source(feed)
 
     def open_run(self, folder: RunFolder) -> None:
-        view = self._view_of(folder)
+        view = self._view_of(str(folder.path))
         if view and not view.model.ended:
             self.tabs.setCurrentWidget(view)
         else:  # read it again: it may have been resumed from elsewhere
-            self._show(Feed(folder))
+            self.show_source(Feed(folder))
 
     def close_tab(self, index: int) -> None:
         for view in self.views:
@@ -113,18 +114,18 @@ class MainWindow(QMainWindow):
             for text, keys, handler in entries:
                 menu.addAction(text, handler).setShortcut(QKeySequence(keys))
 
-    def _view_of(self, folder: RunFolder) -> "RunView | None":
-        return next((view for view in self.views if view.model.folder.path == folder.path), None)
+    def _view_of(self, place: str) -> "RunView | None":
+        return next((view for view in self.views if view.model.source.origin.place == place), None)
 
-    def _show(self, feed: Feed) -> None:
+    def show_source(self, source: Source) -> None:
         from gpumon.gui.run_view import RunView  # pyqtgraph takes as long to import as all the rest
 
-        older = self._view_of(feed.folder)
-        view = RunView(RunModel(feed))
+        older = self._view_of(source.origin.place)
+        view = RunView(RunModel(source))
         view.model.changed.connect(self._update_titles)
         view.model.answered.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
         view.resume_asked.connect(lambda allow_changes: self._resume(view, allow_changes))
-        view.edit_asked.connect(lambda: self.ask_new_run(feed.folder.meta.request))
+        view.edit_asked.connect(lambda: self.ask_new_run(source.request))
         self.views.append(view)
         self.tabs.insertTab(self.tabs.indexOf(older) if older else self.tabs.count(), view, "")
         self.tabs.setCurrentWidget(view)
@@ -139,7 +140,8 @@ class MainWindow(QMainWindow):
         view.deleteLater()
 
     def _resume(self, view: "RunView", allow_changes: bool) -> None:
-        folder = view.model.folder
+        folder = view.model.source.own_folder
+        assert folder
         in_background(
             view,
             lambda: resume_run(folder, allow_changes).feed,

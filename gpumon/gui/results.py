@@ -138,7 +138,7 @@ class Results(QTabWidget):
         """Only the tab in view is brought up to date."""
         state, page = self._model.state, self.currentWidget()
         for tab, text in (
-            (self.trials, f"Trials  {len(state.trials):,}"),
+            (self.trials, f"Trials  {state.done:,}"),
             (self.findings, f"Findings  {len(state.findings):,}"),
             (self.events, f"Events  {len(state.notices):,}"),
         ):

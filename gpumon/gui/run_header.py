@@ -77,7 +77,9 @@ class RunHeader(QWidget):
             each.setVisible(model.is_live and self._job is not None)
         self._progress.setVisible(self._job is None)
         is_unfinished = model.ended and state.state != "finished" and not model.read_error
-        self.resume.setVisible(is_unfinished and self._job is None)
+        self.resume.setVisible(
+            is_unfinished and self._job is None and bool(model.source.own_folder)
+        )
         self.resume.setText("Resume" if plan else "Try again")
 
     def _stop(self) -> None:

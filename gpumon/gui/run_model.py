@@ -7,11 +7,10 @@ import time
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from gpumon.analysis.state import RunState
-from gpumon.client.connection import send_command
-from gpumon.client.feed import Batch, Feed
 from gpumon.errors import GpumonError
 from gpumon.gui.background import in_background
 from gpumon.protocol import Command
+from gpumon.runlog.source import Batch, Source
 
 _POLL_MS = 25
 _APPLY_BUDGET_S = 0.015
@@ -20,7 +19,7 @@ _MAX_QUEUED_BATCHES = 16
 _Queue = queue.Queue[Batch | GpumonError | None]
 
 
-def _read(feed: Feed, batches: _Queue, closed: threading.Event) -> None:
+def _read(source: Source, batches: _Queue, closed: threading.Event) -> None:
     def put(item: Batch | GpumonError | None) -> None:
         while not closed.is_set():
             try:
@@ -30,12 +29,15 @@ def _read(feed: Feed, batches: _Queue, closed: threading.Event) -> None:
         return None
 
     try:
-        for batch in feed.batches():
+        for batch in source.batches():
             put(batch)
             if closed.is_set():
                 return
     except GpumonError as error:
         put(error)
+    finally:
+        if closed.is_set():
+            source.close()
     put(None)
 
 
@@ -44,11 +46,12 @@ class RunModel(QObject):
     answered = Signal(str)
     failed = Signal(str)
 
-    def __init__(self, feed: Feed) -> None:
+    def __init__(self, source: Source) -> None:
         super().__init__()
-        self.feed = feed
-        self.folder = feed.folder
-        self.state = RunState(feed.folder.meta.request)
+        self.source = source
+        self.state = RunState(source.request)
+        self.link: str | None = None
+        """What is wrong with the link to a run on another host."""
         self.loading = True
         self.ended = False
         """No more events will come."""
@@ -56,7 +59,7 @@ class RunModel(QObject):
         self._last_event_s = time.monotonic()
         self._batches: _Queue = queue.Queue(_MAX_QUEUED_BATCHES)
         self._closed = threading.Event()
-        arguments = (feed, self._batches, self._closed)
+        arguments = (source, self._batches, self._closed)
         threading.Thread(target=_read, args=arguments, daemon=True).start()
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._take_batches)
@@ -64,7 +67,7 @@ class RunModel(QObject):
 
     @property
     def name(self) -> str:
-        return self.state.plan.name if self.state.plan else self.folder.name
+        return self.source.origin.name_in(self.state)
 
     @property
     def is_live(self) -> bool:
@@ -76,10 +79,8 @@ class RunModel(QObject):
         return self.state.time_s + (time.monotonic() - self._last_event_s if self.is_live else 0)
 
     def send(self, command: Command) -> None:
-        folder = self.folder
-        in_background(
-            self, lambda: send_command(folder, command), self.answered.emit, self.failed.emit
-        )
+        source = self.source
+        in_background(self, lambda: source.send(command), self.answered.emit, self.failed.emit)
 
     def close(self) -> None:
         """Stop watching. The run is not affected."""
@@ -91,10 +92,11 @@ class RunModel(QObject):
         while not self._batches.empty() and time.monotonic() < deadline_s:
             item = self._batches.get()
             if isinstance(item, Batch):
-                for event in item.events:
-                    self.state.apply(event)
-                    self._last_event_s = time.monotonic()
-                changed |= bool(item.events) or (self.loading and item.current)
+                item.apply_to(self.state)
+                if item.events or item.state:
+                    self._last_event_s, changed = time.monotonic(), True
+                changed |= (self.loading and item.current) or self.link != item.link
+                self.link = item.link
                 self.loading &= not item.current
             elif item is not None:
                 self.read_error = str(item)

@@ -89,11 +89,11 @@ class RunView(QWidget):
                 self.export(table, path)
 
     def export(self, table: str, path: Path) -> None:
-        folder = self.model.folder
+        source = self.model.source
         in_background(
             self,
-            lambda: export(folder, table, path),
-            lambda counts: self.model.answered.emit(f"Wrote {counts[0]:,} rows to {path}"),
+            lambda: export(source, table, path),
+            lambda rows: self.model.answered.emit(f"Wrote {rows:,} rows to {path}"),
             self.model.failed.emit,
         )
 
@@ -125,11 +125,11 @@ class RunView(QWidget):
     def _refresh_banner(self) -> None:
         model, state = self.model, self.model.state
         reason = None if model.loading or state.state == "running" else state.status.reason
-        damaged = model.feed.damaged_lines
         lines = [
             model.read_error or reason,
             wording.caveat(state.plan),
-            f"{damaged:,} damaged line(s) of the journal were skipped." if damaged else None,
+            model.link,
+            *(warning[:1].upper() + warning[1:] for warning in model.source.damage.warnings[:3]),
         ]
         grave = model.read_error or (reason and state.state in ("failed", "interrupted"))
         self.banner.say("\n".join(filter(None, lines)), "bad" if grave else "warn")

@@ -11,7 +11,7 @@ import msgspec
 from gpumon.errors import InputError
 from gpumon.records import LIVE_STATES, Request, State, Value
 
-FORMAT = 1
+FORMAT = 2
 _MAX_FILE_BYTES = 1 << 20
 _LOCK_PATIENCE_S = 0.5
 

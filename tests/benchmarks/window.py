@@ -82,8 +82,8 @@ def print_delays(folder):
 
     view.timeline.times.canvas.viewport().installEventFilter(frames := Frames())
     application.exec()
-    send_command(view.model.folder, Stop())
-    wait_until_ended(view.model.folder)
+    send_command(view.model.source.folder, Stop())
+    wait_until_ended(view.model.source.folder)
     ended = dict(line.split() for line in (folder / "ended").read_text().splitlines())
     for trial, at in zip(view.model.state.trials[:TIMINGS], shown_at, strict=False):
         print((at - float(ended[str(trial.candidate.config["i"])])) * 1000)

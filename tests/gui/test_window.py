@@ -32,7 +32,7 @@ def test_new_run_then_start_shows_real_timings_and_memory(user, no_gpu, drivers)
     assert user.window.windowTitle() == "cpu_suite – gpumon"
     assert view.header.state.text() == "running"
     assert user.cells(view.results.best, "Kernel")[0] == "blocked_matmul"
-    assert Run(view.model.folder.path).backend.ppid() == psutil.Process().pid
+    assert Run(view.model.source.folder.path).backend.ppid() == psutil.Process().pid
     gpu = view.timeline.gpu
     assert "No GPU" in gpu.legend.entries[0][1]
     assert gpu.height() < view.timeline.host.height() / 4
@@ -103,13 +103,13 @@ def test_a_run_that_is_kept_going_is_found_when_the_app_opens_again(user, tmp_pa
 def test_closing_can_stop_the_run(user, tmp_path):
     view = user.run(grid_spec(tmp_path, 1, "wait_at('gate')"))
     assert user.close_window("Stop")
-    assert Run(view.model.folder.path).finish().state == "stopped"
+    assert Run(view.model.source.folder.path).finish().state == "stopped"
 
 
 def test_when_the_backend_dies_the_window_keeps_what_it_has_and_can_resume(user, tmp_path):
     view = user.run(grid_spec(tmp_path, 6, "if i == 3: wait_at('gate')"))
     reached(tmp_path, "gate")
-    run = Run(view.model.folder.path)
+    run = Run(view.model.source.folder.path)
     run.backend.kill()
     user.wait(lambda: view.header.state.text() == "interrupted")
     assert "The backend died" in view.banner.message.text()

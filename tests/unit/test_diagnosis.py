@@ -286,7 +286,7 @@ def test_causes_are_ranked_by_what_is_left_and_by_peak():
         return p.Trial(0, candidate, Outcome("ok", footprint=footprint), "measured", "p1", 1)
 
     grid = itertools.product(range(20), (32, 64, 128), (1, 4))
-    causes = Causes(trial(n, block, warps) for n, (_, block, warps) in enumerate(grid))
+    causes = Causes().add(trial(n, block, warps) for n, (_, block, warps) in enumerate(grid))
     first = causes.ranked()[0]
     assert (first.label, first.left_bytes_per_trial) == ("k block=128", 8 * MIB)
     assert len(causes.ranked()) == 6, "neither an index nor a constant is a cause"

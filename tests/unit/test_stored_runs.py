@@ -76,8 +76,8 @@ def test_a_damaged_line_costs_only_itself(copy):
 
 
 def test_a_newer_format_is_refused_by_name(copy):
-    (copy.path / "meta.json").write_text(json.dumps({"format": 2}))
-    assert "format version 2" in gpumon("report", copy.path, expect=2).stderr
+    (copy.path / "meta.json").write_text(json.dumps({"format": 3}))
+    assert "format version 3" in gpumon("report", copy.path, expect=2).stderr
 
 
 def test_a_job_s_text_is_no_formula_in_a_spreadsheet(copy):

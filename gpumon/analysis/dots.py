@@ -1,0 +1,50 @@
+"""Trials as they are plotted: a dot each, and the best so far of each kernel and shape."""
+
+import math
+from array import array
+from dataclasses import dataclass, field
+
+from gpumon.analysis.series import Numbers
+from gpumon.protocol import Trial
+
+UNTIMED = -1
+"""In place of a kernel: the trial worked, but its log gives no time."""
+LEAST_MS = 1e-7
+
+
+@dataclass
+class Dots:
+    """In order of time. A height is log10 of the milliseconds, or NaN for a failure."""
+
+    times_s: Numbers = field(default_factory=lambda: array("d"))
+    heights: Numbers = field(default_factory=lambda: array("d"))
+    kernels: Numbers = field(default_factory=lambda: array("d"))
+    """Indices of ``RunState.kernels``."""
+    numbers: Numbers = field(default_factory=lambda: array("d"))
+
+    @property
+    def columns(self) -> tuple[Numbers, ...]:
+        return self.times_s, self.heights, self.kernels, self.numbers
+
+    def add(self, trial: Trial, kernel: int, number: int) -> float:
+        outcome = trial.outcome
+        time_ms = outcome.compile_ms if trial.timing == "compile_only" else outcome.time_ms
+        is_ok = outcome.status == "ok"
+        height = math.log10(max(time_ms, LEAST_MS)) if is_ok and time_ms is not None else math.nan
+        self.times_s.append(trial.time_s)
+        self.heights.append(height)
+        self.kernels.append(UNTIMED if is_ok and time_ms is None else kernel)
+        self.numbers.append(number)
+        return height
+
+
+Staircase = list[tuple[float, float]]
+
+
+def descend(steps: Staircase, time_s: float, height: float) -> None:
+    """Extend a best-so-far line to a new trial."""
+    here = (time_s, height)
+    if steps:
+        steps[-1] = (time_s, steps[-1][1])
+    if not steps or height < steps[-1][1]:
+        steps += (here, here)

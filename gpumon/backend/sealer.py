@@ -1,0 +1,58 @@
+"""Setting a full journal aside, for a short-lived child to seal. The backend stays small."""
+
+import asyncio
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+
+from gpumon.backend.children import Children
+from gpumon.backend.recorder import Recorder
+from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.segments import LAST_SEGMENT_BYTES, SEGMENT_BYTES
+
+_LAST_WAIT_S = 8.0
+
+
+class Sealer:
+    def __init__(
+        self,
+        folder: RunFolder,
+        recorder: Recorder,
+        children: Children,
+        on_set_aside: Callable[[], None],
+    ) -> None:
+        self._folder, self._recorder, self._children = folder, recorder, children
+        self._on_set_aside = on_set_aside
+        self._child: subprocess.Popen[bytes] | None = None
+        self._has_work = False
+
+    def tend(self, least_bytes: int = SEGMENT_BYTES) -> None:
+        journal = self._recorder.journal
+        # A resumed run of the first format stays one that its own release can open.
+        is_full = self._folder.meta.format > 1 and journal.size_bytes >= least_bytes
+        if is_full and journal.set_aside(self._recorder.now()):
+            self._has_work = True
+            self._on_set_aside()
+        if self._child and self._child.poll() is not None:
+            del self._children.names[self._child.pid]
+            self._child = None
+        if self._has_work and self._child is None:
+            try:
+                self._child = subprocess.Popen(
+                    [sys.executable, "-m", "gpumon.runlog.sealing", str(self._folder.path)],
+                    stdin=subprocess.DEVNULL,
+                )
+            except OSError:  # a segment that waits is read just as well
+                return
+            self._children.names[self._child.pid] = "sealer"
+            self._has_work = False
+
+    async def finish(self) -> None:
+        deadline_s = time.monotonic() + _LAST_WAIT_S
+        self.tend(LAST_SEGMENT_BYTES)
+        while self._child and time.monotonic() < deadline_s:
+            await asyncio.sleep(0.01)
+            self.tend()
+        if self._child:
+            self._child.kill()

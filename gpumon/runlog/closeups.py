@@ -1,0 +1,129 @@
+"""Detail on demand: a stretch of a long run, from the segments that it touches."""
+
+import copy
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gpumon.analysis import thinning
+from gpumon.analysis.dots import LEAST_MS, UNTIMED, Dots
+from gpumon.analysis.packing import Closeup, PackedState, pack, unpack
+from gpumon.analysis.present import Present
+from gpumon.analysis.series import Series
+from gpumon.analysis.state import BUCKETS, RunState
+from gpumon.runlog.damage import Damage
+from gpumon.runlog.overview import read_index
+from gpumon.runlog.reader import LogReader
+from gpumon.runlog.sealed import read_table
+from gpumon.runlog.segments import Segment
+
+_Sets = dict[str, dict[str, Series]]
+_SEGMENT_BUCKETS = 256
+_RAW_UP_TO_SEGMENTS = 4
+_MANTISSA_BITS = 12
+_MAX_DOTS = 20_000
+
+
+@dataclass
+class _Curves:
+    """A segment's ``.curves`` file. Like the overview, it only saves time."""
+
+    outset: PackedState
+    """Who was alive when the segment began, which its samples do not say."""
+    bucket_s: float
+    series: _Sets
+
+
+def outset_of(state: RunState) -> PackedState:
+    outset = RunState(state.request)
+    present = vars(Present(state.request))
+    vars(outset).update(copy.deepcopy({name: getattr(state, name) for name in present}))
+    outset.processes, outset.causes_counted = outset.alive, outset.done
+    return PackedState.of(outset)
+
+
+def pack_curves(outset: PackedState, state: RunState) -> bytes:
+    """What ``state`` has gained since ``outset``, no finer than a plot needs it."""
+    start_s, bucket_s = outset.time_s, (state.time_s - outset.time_s) / _SEGMENT_BUCKETS
+    bucket_s = max(bucket_s, 1e-3)
+    grain_s = thinning.bucket_for(bucket_s, 4)
+
+    def reduced(series: Series) -> Series:
+        times_s, values = np.array(series.times_s), np.array(series.values)
+        times_s, values = times_s[times_s > start_s], values[times_s > start_s]
+        kept = thinning.extremes(times_s, values, bucket_s)
+        fractions, exponents = np.frexp(values[kept])
+        rounded = np.ldexp(np.rint(np.ldexp(fractions, _MANTISSA_BITS)), exponents - _MANTISSA_BITS)
+        return Series(*map(thinning.numbers, (np.ceil(times_s[kept] / grain_s) * grain_s, rounded)))
+
+    sets = {
+        group: {name: reduced(series) for name, series in each.items()}
+        for group, each in state.series_sets().items()
+    }
+    return pack(_Curves(outset, bucket_s, sets))
+
+
+class Closeups:
+    def __init__(self, run: Path, damage: Damage) -> None:
+        self._run, self._damage = run, damage
+        self._raw = functools.lru_cache(_RAW_UP_TO_SEGMENTS + 1)(self._replay)
+
+    def of(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
+        touched = [
+            each
+            for each in read_index(self._run).segments
+            if each.start_s <= end_s and each.end_s >= start_s
+        ]
+        segments = [Segment(self._run, each.first, each.end) for each in touched]
+        try:
+            if len(segments) <= _RAW_UP_TO_SEGMENTS:
+                parts = [(0.0, self._raw(segment)) for segment in segments]
+            else:
+                parts = [(each.bucket_s, each.series) for each in map(self._curves, segments)]
+        except (OSError, ValueError):
+            return None
+        if not parts:
+            return None
+        end_s, bucket_s = min(end_s, touched[-1].end_s), max(each for each, _ in parts)
+        coarse_s, sets = (end_s - start_s) / BUCKETS, _Sets()
+        for group, name in {(g, n) for _, part in parts for g in part for n in part[g]}:
+            stretches = [part[group][name] for _, part in parts if name in part.get(group, ())]
+            series = thinning.joined(stretches, start_s, end_s)
+            if len(series.values) > 2 * BUCKETS:
+                series, bucket_s = thinning.thinned(series, coarse_s), max(bucket_s, coarse_s)
+            sets.setdefault(group, {})[name] = series
+        dots = self._dots(segments, start_s, end_s, kernels)
+        if len(dots.times_s) > _MAX_DOTS:
+            dots, bucket_s = thinning.thinned_dots(dots, 4 * coarse_s), max(bucket_s, coarse_s)
+        return Closeup(start_s, end_s, bucket_s, sets, dots)
+
+    def _curves(self, segment: Segment) -> _Curves:
+        return unpack(segment.curves.read_bytes(), _Curves)
+
+    def _replay(self, segment: Segment) -> _Sets:
+        state = self._curves(segment).outset.state()
+        reader = LogReader(self._run, segment.first, self._damage, trials=False)
+        for events in reader.batches_of(segment):
+            for event in events:
+                state.apply(event)
+        return {group: dict(each) for group, each in state.series_sets().items()}
+
+    def _dots(
+        self, segments: list[Segment], start_s: float, end_s: float, kernels: list[str]
+    ) -> Dots:
+        import pyarrow as pa
+        import pyarrow.compute as pc
+
+        names = ("time_s", "time_ms", "compile_ms", "timing", "status", "kernel", "trial")
+        table = pa.concat_tables(read_table(s, "trials", self._damage, names) for s in segments)
+        table = table.filter((pc.field("time_s") >= start_s) & (pc.field("time_s") <= end_s))
+        compiled, is_ok = pc.equal(table["timing"], "compile_only"), pc.equal(table["status"], "ok")
+        times_ms = pc.if_else(compiled, table["compile_ms"], table["time_ms"]).to_numpy()
+        is_ok = is_ok.to_numpy()
+        heights = np.where(is_ok, np.log10(np.maximum(times_ms, LEAST_MS)), np.nan)
+        kernel_of = pc.index_in(table["kernel"], pa.array(kernels, pa.string())).fill_null(0)
+        kernel_of = np.where(is_ok & np.isnan(times_ms), UNTIMED, kernel_of.to_numpy())
+        columns = (table["time_s"].to_numpy(), heights, kernel_of, table["trial"].to_numpy())
+        return Dots(*map(thinning.numbers, columns))

@@ -1,0 +1,43 @@
+"""A run as a row of a list, on this machine or another."""
+
+import msgspec
+
+from gpumon.records import State
+from gpumon.runlog.home import list_runs
+
+
+class Listed(msgspec.Struct, frozen=True):
+    """Its fields are the keys of ``list --json``. ``path`` opens it."""
+
+    id: str
+    name: str
+    state: State
+    done: int
+    candidates: int | None
+    created_unix_s: float
+    duration_s: float
+    backend_pid: int | None
+    path: str
+    note: str = ""
+    size_bytes: int | None = None
+
+    @property
+    def progress(self) -> str:
+        return f"{self.done:,}" + (f" / {self.candidates:,}" if self.candidates else "")
+
+
+def listed_runs() -> list[Listed]:
+    return [
+        Listed(
+            folder.meta.id,
+            summary.name or folder.name,
+            summary.state,
+            summary.done,
+            summary.total,
+            folder.meta.created_unix_s,
+            summary.duration_s,
+            summary.pid,
+            str(folder.path),
+        )
+        for folder, summary in list_runs()
+    ]

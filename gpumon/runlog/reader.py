@@ -1,0 +1,106 @@
+"""A run's events from any cursor on: its segments, sealed or not, and then its journal."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from gpumon.errors import InputError
+from gpumon.protocol import Event, Sample, Trial, TrialStarted
+from gpumon.runlog.damage import Damage
+from gpumon.runlog.journal import JournalReader, first_cursor
+from gpumon.runlog.segments import Segment, list_segments
+
+_HEAD_BYTES = 4096
+_BATCH_EVENTS = 500
+
+
+class LogReader:
+    """Reads on from where it left off, while a backend may be writing, moving and sealing."""
+
+    def __init__(
+        self,
+        run: Path,
+        cursor: int = 0,
+        damage: Damage | None = None,
+        *,
+        samples: bool = True,
+        trials: bool = True,
+    ) -> None:
+        self._run, self.cursor = run, cursor
+        self.damage = damage or Damage()
+        self._samples, self._trials = samples, trials
+        self._unwanted = (Sample,) * (not samples) + (Trial, TrialStarted) * (not trials)
+        self._journal: tuple[int, JournalReader] | None = None
+
+    def events(self) -> Iterator[Event]:
+        for batch in self.batches():
+            yield from batch
+
+    def batches(self) -> Iterator[list[Event]]:
+        path = self._run / "journal.jsonl"
+        try:
+            with self._open_journal(path) as file:  # first: what leaves it later is in a segment
+                segments = list_segments(self._run)
+                head = file.read(_HEAD_BYTES)
+                for segment in segments:
+                    if segment.end > self.cursor:
+                        yield from self.batches_of(segment)
+                first = first_cursor(head, segments)
+                if head and not any(segment.first == first for segment in segments):
+                    self._skip_to(first)
+                    if self._journal is None or self._journal[0] != first:
+                        self._journal = first, JournalReader(path, self.cursor - first)
+                    yield from self._from_lines(*self._journal, file)
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+    def batches_of(self, segment: Segment) -> Iterator[list[Event]]:
+        self._skip_to(segment.first)
+        try:
+            file = segment.lines.open("rb")
+        except FileNotFoundError:
+            from gpumon.runlog.sealed import read_sealed  # a short run never waits for pyarrow
+
+            lines, events = read_sealed(
+                segment, self.cursor, self.damage, self._samples, self._trials
+            )
+            for start in range(0, len(events), _BATCH_EVENTS):
+                batch = events[start : start + _BATCH_EVENTS]
+                self.cursor = lines[start + len(batch) - 1] + 1
+                yield batch
+        else:
+            with file:
+                reader = JournalReader(segment.lines, self.cursor - segment.first)
+                yield from self._from_lines(segment.first, reader, file)
+                if self.cursor < segment.end:
+                    self.damage.count_lines(
+                        segment.first, reader.damaged_lines + segment.end - self.cursor
+                    )
+        self.cursor = segment.end
+
+    def note_torn_end(self) -> None:
+        """Nothing is writing the journal, so half a line at its end is damage."""
+        if self._journal and self._journal[1].ends_mid_line:
+            self.damage.count_lines(self._journal[0], self._journal[1].damaged_lines + 1)
+
+    def _open_journal(self, path: Path) -> BinaryIO:
+        with contextlib.suppress(FileNotFoundError):
+            return path.open("rb")
+        return io.BytesIO() if list_segments(self._run) else path.open("rb")  # between two
+
+    def _skip_to(self, cursor: int) -> None:
+        if cursor > self.cursor:
+            self.damage.lose_file(f"the segment of lines {self.cursor:,} to {cursor:,}")
+            self.cursor = cursor
+
+    def _from_lines(
+        self, first: int, reader: JournalReader, file: BinaryIO
+    ) -> Iterator[list[Event]]:
+        for events in reader.batches_of(file):
+            self.cursor = first + reader.cursor
+            self.damage.count_lines(first, reader.damaged_lines)
+            if self._unwanted:
+                events = [event for event in events if not isinstance(event, self._unwanted)]
+            yield events
