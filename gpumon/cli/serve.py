@@ -1,0 +1,6 @@
+import click
+
+
+@click.command("serve", hidden=True)
+def command() -> None:
+    """Answer a gpumon on another machine, on stdin and stdout. ssh runs this."""
