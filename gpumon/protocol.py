@@ -49,10 +49,13 @@ class Timed(Message, frozen=True):
 
 
 class Began(Timed, frozen=True):
-    """A backend took the run up, at its start or on a resume."""
+    """A backend took the run up, at its start or on a resume.
+
+    Here and in other events, a ``pid`` is None where another tool's file does not give it.
+    """
 
     unix_s: float
-    pid: int
+    pid: int | None
     host: str
     memory_bytes: int | None = None
 
@@ -87,7 +90,7 @@ class ProcessStarted(Timed, frozen=True):
     """``source`` names the process for the whole run, since PIDs are reused."""
 
     source: str
-    pid: int
+    pid: int | None
     role: Role
     name: str
     owner: str | None = None
@@ -137,7 +140,7 @@ class Trial(Timed, frozen=True):
     outcome: Outcome
     timing: Timing
     source: str
-    pid: int
+    pid: int | None
     worker: int | None = None
     gpu: str | None = None
     rss_bytes: int | None = None

@@ -32,7 +32,7 @@ def ceiling_of(
 @dataclass
 class ProcessState:
     source: str
-    pid: int
+    pid: int | None
     role: Role
     name: str
     owner: str | None = None

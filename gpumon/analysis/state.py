@@ -35,7 +35,7 @@ def notice_of(event: Event) -> Notice | None:
     """The row that an event has in the Events table, if any."""
     if isinstance(event, Notice):
         return event
-    if isinstance(event, Began):
+    if isinstance(event, Began) and event.pid is not None:
         return Notice(event.time_s, "start", f"Backend {event.pid} started on {event.host}.")
     if isinstance(event, StateChanged):
         kind, message = _STATE_NOTICES[event.state]
@@ -119,7 +119,7 @@ class RunState(Present):
     def name_of(self, source: str) -> str:
         """As exports name it: ``ROLE:PID`` for a process."""
         process = self.processes.get(source)
-        return f"{process.role}:{process.pid}" if process else source
+        return f"{process.role}:{process.pid}" if process and process.pid else source
 
     def trials_during(self, stretch: tuple[float, float] | None, first: int = 0) -> Iterable[int]:
         """The indices, from ``first`` on, of the trials that ran at any time in a stretch."""
@@ -150,6 +150,8 @@ class RunState(Present):
             case Sample():
                 self._add_host_sample(event)
                 self._add_gpu_sample(event)
+                for name, value in event.values.get(metrics.TRACE, {}).items():
+                    self.host.add_one(name, event.time_s, value)
             case protocol.ProcessStarted():
                 self.processes[event.source] = self.alive[event.source]
             case protocol.Output():

@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from gpumon.client import remote
 from gpumon.client.feed import Feed
 from gpumon.errors import InputError
 from gpumon.runlog.home import RUN_FILES, find_run
@@ -12,6 +13,8 @@ from gpumon.runlog.source import Source
 
 def open_source(name: str, limit_bytes: int | None = None) -> Source:
     """``limit_bytes`` is what the leaks in another tool's log are forecast against."""
+    if remote.is_remote(name):
+        return remote.open_remote(name, limit_bytes)
     path = Path(name)
     is_file = os.path.lexists(name) and not path.is_dir() and path.name not in RUN_FILES
     if is_file or (not os.path.lexists(name) and ".csv" in name.lower()):

@@ -57,7 +57,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "path": origin.place,
             "name": origin.name_in(state),
             "kind": state.request.kind if origin.id else "file",
-            "command": job and job.command,
+            "command": (job and job.command) or None,
             "exit_code": state.exit_code,
             "state": state.state,
             "reason": state.status.reason,

@@ -41,7 +41,7 @@ def _trials(events: Iterable[Event]) -> Iterator[Row]:
 
 
 def _samples(events: Iterable[Event]) -> Iterator[Row]:
-    processes: dict[str, tuple[int, str, int | None]] = {}
+    processes: dict[str, tuple[int | None, str, int | None]] = {}
     for event in events:
         if isinstance(event, ProcessStarted):
             processes[event.source] = (event.pid, event.role, None)

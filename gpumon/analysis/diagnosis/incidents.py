@@ -88,7 +88,7 @@ class Incidents:
         if was_killed or peak_bytes >= self._too_much_bytes():
             self._runaways[trial.candidate.kernel] += 1
             how = f"was ended: {outcome.error}" if was_killed else f"took {format_size(peak_bytes)}"
-            found = self._runaway(trial.candidate, how, peak_bytes, trial.pid, active=False)
+            found = self._runaway(trial.candidate, how, peak_bytes, trial.pid or 0, active=False)
             self._passed[found.series] = found
         if worker and worker.last_began_s is not None and outcome.status != "timeout":
             self._durations_s.append(trial.time_s - worker.last_began_s)
@@ -112,7 +112,9 @@ class Incidents:
             return None
         where = worker.label if largest is worker else f"{largest.name}, under {worker.label}"
         how = f"has taken {format_size(grown_bytes)} so far, in {where}"
-        return self._runaway(worker.doing.candidate, how, grown_bytes, largest.pid, active=True)
+        return self._runaway(
+            worker.doing.candidate, how, grown_bytes, largest.pid or 0, active=True
+        )
 
     def _runaway(
         self, candidate: Candidate, how: str, peak_bytes: int, pid: int, active: bool
@@ -163,7 +165,7 @@ class Incidents:
         child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)
         cpu = child.cpu_percent or 0
         state = f"busy, at {cpu:.0f}% of a core" if cpu >= _BUSY_PERCENT else "idle"
-        command = self._outside.command_of(child.pid).strip()[:200] or child.name
+        command = self._outside.command_of(child.pid or 0).strip()[:200] or child.name
         what = "It" if child is worker else f"Its child {child.pid}, `{command}`,"
         usually = f", where one usually takes {format_duration(usual_s)}" if usual_s else ""
         evidence: Evidence = {

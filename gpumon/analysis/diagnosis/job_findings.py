@@ -100,7 +100,7 @@ class JobFindings:
         if waited_s < max(_STALL_S, _STALL_TIMES * statistics.median(self._gaps_s)):
             return None
         process = max(alive, key=lambda each: each.cpu_percent or 0)
-        command = self._outside.command_of(process.pid)[:200] or process.name
+        command = self._outside.command_of(process.pid or 0)[:200] or process.name
         is_busy = (process.cpu_percent or 0) >= _BUSY_PERCENT
         return Found(
             present.time_s,
