@@ -1,34 +1,23 @@
 import json
 
 import click
+import msgspec
 
-from gpumon.runlog.home import list_runs
+from gpumon.client import remote
+from gpumon.runlog.listing import listed_runs
 
 
 @click.command("list")
+@click.argument("host", metavar="[HOST:]", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
-def command(as_json: bool) -> None:
-    """List live and recent runs."""
-    runs = list_runs()
+def command(host: str | None, as_json: bool) -> None:
+    """List live and recent runs, here or on another host, with their size on disk."""
+    runs = listed_runs() if host is None else remote.list_remote(host)
     if as_json:
-        rows = [
-            {
-                "id": folder.meta.id,
-                "name": summary.name or folder.name,
-                "state": summary.state,
-                "done": summary.done,
-                "candidates": summary.total,
-                "created_unix_s": folder.meta.created_unix_s,
-                "duration_s": summary.duration_s,
-                "backend_pid": summary.pid,
-                "path": str(folder.path),
-            }
-            for folder, summary in runs
-        ]
-        click.echo(json.dumps(rows, indent=2))
+        click.echo(json.dumps(msgspec.to_builtins(runs), indent=2))
     elif runs:
         from gpumon.cli.tables import print_runs
 
-        print_runs(runs)
+        print_runs(runs, f"{host.removesuffix(':')}:" if host else "")
     else:
         click.echo("No runs yet. Start one with: gpumon tune", err=True)

@@ -1,5 +1,6 @@
 """Tables for the terminal. Every cell is plain text, never markup."""
 
+import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
@@ -13,7 +14,7 @@ from gpumon.analysis.present import gpu_label
 from gpumon.analysis.state import RunState
 from gpumon.protocol import Trial
 from gpumon.records import Gpu
-from gpumon.runlog.folder import RunFolder, Summary
+from gpumon.runlog.listing import Listed
 from gpumon.runlog.source import Origin
 from gpumon.units import (
     format_clock,
@@ -34,8 +35,9 @@ _UNLIMITED_WIDTH = 10_000
 _NUMBERS = {"Trial", "Time", "±", "TFLOPS", "GB/s", "vs ref", "Trials", "Duration", "Compile"}
 _NUMBERS |= {"Registers", "Spills", "Shared"}
 _CAUSE_SIZES = ("Left by a trial", "Peak", "GPU left", "GPU peak")
-_NUMBERS |= {*_CAUSE_SIZES, "Memory"}
+_NUMBERS |= {*_CAUSE_SIZES, "Memory", "Size"}
 _MAX_CAUSES = 5
+_NOTE_WIDTH = 70
 _STATUS_STYLES = {
     "ok": "green",
     "absent": "dim",
@@ -43,7 +45,7 @@ _STATUS_STYLES = {
     "problem": "red",
     "fatal": "red",
 }
-_MOVABLE = ("Error", "Best config", "Config", "Shape")
+_MOVABLE = ("Note", "Error", "Best config", "Config", "Shape")
 
 
 def _console() -> Console:
@@ -79,23 +81,26 @@ def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequen
         console.print(line({header: header for header in widths}, "bold"), soft_wrap=True)
     for record in records:
         console.print(line(record), soft_wrap=True)
-        for header in filter(below.__contains__, headers):
+        for header in (each for each in headers if each in below and record[each]):
             console.print(Text(f"    {record[header]}", "cyan"), soft_wrap=True)
 
 
-def print_runs(runs: list[tuple[RunFolder, Summary]]) -> None:
+def print_runs(runs: list[Listed], prefix: str = "") -> None:
     rows = (
         [
-            folder.meta.id,
-            summary.name or folder.name,
-            summary.state,
-            summary.progress,
-            format_date(folder.meta.created_unix_s),
-            format_duration(summary.duration_s),
+            prefix + run.id,
+            run.name,
+            run.state,
+            run.progress,
+            format_date(run.created_unix_s),
+            format_duration(run.duration_s),
+            format_size(run.size_bytes),
+            textwrap.shorten(run.note, _NOTE_WIDTH, placeholder="…"),
         ]
-        for folder, summary in runs
+        for run in runs
     )
-    _print_table(_console(), ["Id", "Name", "State", "Trials", "Started", "Duration"], rows)
+    headers = ["Id", "Name", "State", "Trials", "Started", "Duration", "Size", "Note"]
+    _print_table(_console(), headers, rows)
 
 
 def print_checks(checks: "list[Check]", gpus: list[Gpu]) -> None:

@@ -1,11 +1,85 @@
-"""What a run folder says of itself."""
+"""What a run folder says of itself: the user's name and note for it, and where it came from."""
 
+import os
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from gpumon.errors import InputError
+from gpumon.records import Value
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
+from gpumon.runlog.provenance import FILE as PROVENANCE_FILE
 from gpumon.runlog.source import Origin
+from gpumon.units import printable
+
+MAX_NAME, MAX_NOTE = 100, 4000
+"""In characters."""
+_LABEL_FILE = "label.json"
+_MAX_FILE_BYTES = 1 << 18
+
+_Read = TypeVar("_Read")
+
+
+class Label(Value, frozen=True):
+    """``label.json``."""
+
+    name: str = ""
+    note: str = ""
+
+
+def _read(path: Path, kind: type[_Read], otherwise: _Read) -> _Read:
+    try:
+        with path.open("rb") as file:
+            content = file.read(_MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
+        return msgspec.json.decode(content, type=kind)
+    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
+        return otherwise
+
+
+def _tidy(name: str, note: str) -> Label:
+    name, note = (printable(each.encode(errors="replace").decode()) for each in (name, note))
+    return Label(" ".join(name.split()), note.strip())
+
+
+def label_of(folder: RunFolder) -> Label:
+    label = _read(folder.path / _LABEL_FILE, Label, Label())
+    return _tidy(label.name[:MAX_NAME], label.note[:MAX_NOTE])
 
 
 def origin_of(folder: RunFolder) -> Origin:
-    meta = folder.meta
-    is_listed = (home() / "runs" / meta.id).resolve() == folder.path
-    return Origin(meta.id, str(folder.path), folder.name, meta.created_unix_s, is_listed=is_listed)
+    meta, label = folder.meta, label_of(folder)
+    provenance: dict[str, str] = _read(folder.path / PROVENANCE_FILE, dict[str, str], {})
+    try:
+        is_listed = (home() / "runs" / meta.id).resolve() == folder.path
+    except (OSError, ValueError):  # an id that no file could be named
+        is_listed = False
+    return Origin(
+        meta.id,
+        str(folder.path),
+        folder.name,
+        meta.created_unix_s,
+        label.name,
+        label.note,
+        provenance or ({"gpumon": meta.version} if meta.version else {}),
+        is_listed,
+    )
+
+
+def annotate(folder: RunFolder, name: str | None = None, note: str | None = None) -> Label:
+    """None leaves one as it is, and an empty text clears it. A live run is not disturbed."""
+    was = label_of(folder)
+    label = _tidy(was.name if name is None else name, was.note if note is None else note)
+    for what, text, most in (("name", label.name, MAX_NAME), ("note", label.note, MAX_NOTE)):
+        if len(text) > most:
+            raise InputError(f"That {what} has {len(text):,} characters. The limit is {most:,}.")
+    draft = folder.path / f"{_LABEL_FILE}.new"
+    try:
+        draft.unlink(missing_ok=True)
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(msgspec.json.encode(label) + b"\n")
+        draft.replace(folder.path / _LABEL_FILE)
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder.path}: {error.strerror}.") from None
+    return label

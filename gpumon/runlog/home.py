@@ -10,6 +10,7 @@ import platformdirs
 
 from gpumon.errors import InputError
 from gpumon.records import LIVE_STATES, Request
+from gpumon.runlog import privacy, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 
 _MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
@@ -45,11 +46,25 @@ def create_run(request: Request, out: Path | None = None) -> RunFolder:
     listed = home() / "runs" / run_id
     meta = Meta(FORMAT, run_id, time.time(), _version(), request)
     folder = RunFolder.create((out or listed).resolve(), meta)
+    with contextlib.suppress(OSError):  # it may have been there, empty, and be another user's
+        folder.path.chmod(folder.path.stat().st_mode & ~0o077)
+        for name in RUN_FILES:
+            (folder.path / name).chmod(0o600)
+    provenance.store(folder.path, provenance.gather(request, meta.version))
     if out is not None:
         with contextlib.suppress(OSError):  # a read-only home must not stop a run with --out
             listed.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             listed.symlink_to(folder.path)
     return folder
+
+
+def alert_command(request: Request) -> str | None:
+    """A run's ``--on-alert``. Raises ``InputError`` if it was set aside in another home."""
+    path = privacy.alert_file(request, home())
+    try:
+        return path.read_text(encoding="utf-8") if path else request.on_alert
+    except (OSError, ValueError):
+        raise InputError(f"This run's alert command is off: {path} cannot be read.") from None
 
 
 def find_run(name: str) -> RunFolder:

@@ -3,6 +3,8 @@
 import msgspec
 
 from gpumon.records import State
+from gpumon.runlog.about import label_of
+from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.home import list_runs
 
 
@@ -26,11 +28,11 @@ class Listed(msgspec.Struct, frozen=True):
         return f"{self.done:,}" + (f" / {self.candidates:,}" if self.candidates else "")
 
 
-def listed_runs() -> list[Listed]:
+def listed_runs(sizes: bool = True) -> list[Listed]:
     return [
         Listed(
             folder.meta.id,
-            summary.name or folder.name,
+            (label := label_of(folder)).name or summary.name or folder.name,
             summary.state,
             summary.done,
             summary.total,
@@ -38,6 +40,8 @@ def listed_runs() -> list[Listed]:
             summary.duration_s,
             summary.pid,
             str(folder.path),
+            label.note,
+            size_on_disk(folder.path) if sizes else None,
         )
         for folder, summary in list_runs()
     ]

@@ -1,0 +1,31 @@
+import click
+
+from gpumon.client import remote
+from gpumon.errors import InputError
+from gpumon.runlog.about import annotate, label_of
+from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.home import find_run
+from gpumon.units import printable
+
+
+def local_run(name: str) -> RunFolder:
+    if remote.is_remote(name):
+        raise InputError(f"{name} is on another host. Run this command there.")
+    return find_run(name)
+
+
+@click.command("annotate")
+@click.argument("run")
+@click.option("--name", metavar="TEXT", help="What to call it in lists, reports and the app.")
+@click.option("--note", metavar="TEXT", help="What to remember about it. An empty text clears it.")
+def command(run: str, name: str | None, note: str | None) -> None:
+    """Give a live or finished run a name and a note. With neither, show them.
+
+    \b
+    Example:
+      gpumon annotate runs/a --name baseline --note "Before the upgrade to Triton 3.7"
+    """
+    folder = local_run(run)
+    label = label_of(folder) if name is None and note is None else annotate(folder, name, note)
+    click.echo(printable(f"Name: {label.name or folder.summary().name or folder.name}"))
+    click.echo(f"Note: {label.note or 'none'}")

@@ -1,0 +1,57 @@
+"""Which files are a run's own. Only these are counted, archived, unpacked and deleted."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpumon.runlog import segments
+
+_SHARED = re.compile(
+    r"(?:meta|status|label|provenance)\.json|journal\.jsonl|overview\.bin|backend\.log"
+    r"|spec-[0-9a-f]{1,64}\.py"
+)
+_LOCAL = re.compile(r"lock|output\.log|alerts\.log")
+_OF_SEGMENT = re.compile(r"\d{12}-\d{12}\.(?:jsonl|curves|(?:events|samples|trials)\.parquet)")
+_DRAFT = re.compile(r"\.(?:new|part)$")
+
+
+def is_shared(folder: str, name: str) -> bool:
+    """Whether a file, in a folder of that name, is one that an archive holds."""
+    return bool(
+        _SHARED.fullmatch(name) or (folder == segments.FOLDER and _OF_SEGMENT.fullmatch(name))
+    )
+
+
+def _entries(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entries, key=lambda entry: entry.name)
+    except OSError:
+        return []
+
+
+def parts_of(run: Path) -> list[Path]:
+    """The run's folder, and then those of its shards."""
+    shards = (each.parent for each in sorted(run.glob("shard*/meta.json")))
+    return [run, *(each for each in shards if not each.is_symlink())]
+
+
+def own_files(part: Path) -> Iterator[os.DirEntry[str]]:
+    """Those of one folder and its segments. Links are never followed."""
+    for folder in (part / segments.FOLDER, part):
+        for entry in [] if folder != part and folder.is_symlink() else _entries(folder):
+            name = _DRAFT.sub("", entry.name)
+            is_own = is_shared(folder.name, name) or _LOCAL.fullmatch(name)
+            if is_own and not entry.is_dir(follow_symlinks=False):
+                yield entry
+
+
+def size_on_disk(run: Path) -> int:
+    size_bytes = 0
+    for part in parts_of(run):
+        for entry in own_files(part):
+            with contextlib.suppress(OSError):  # sealed meanwhile
+                size_bytes += entry.stat(follow_symlinks=False).st_size
+    return size_bytes

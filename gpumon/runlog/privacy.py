@@ -1,0 +1,64 @@
+"""Keeping secrets out of a run folder, which people copy and send."""
+
+import contextlib
+import os
+import re
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gpumon import protocol
+from gpumon.protocol import Event
+from gpumon.records import Request, Value
+
+_FOLDER = "alerts"
+_REFERENCE = re.compile(r"\(private: ([0-9a-f]{16})\)")
+
+_Part = TypeVar("_Part", bound=Value)
+
+
+def _with_hidden(part: _Part, hide: Callable[[str], str], *names: str) -> _Part:
+    changes = {name: hide(text) for name in names if (text := getattr(part, name))}
+    is_same = all(text == getattr(part, name) for name, text in changes.items())
+    return part if is_same else replace(part, **changes)
+
+
+def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
+    """The same object, if none of its free text has any."""
+    match event:
+        case protocol.Trial():
+            outcome = _with_hidden(event.outcome, hide, "error", "stack", "stderr")
+            return event if outcome is event.outcome else replace(event, outcome=outcome)
+        case protocol.Output():
+            return _with_hidden(event, hide, "text")
+        case protocol.Notice():
+            return _with_hidden(event, hide, "message", "reason")
+        case protocol.StateChanged():
+            return _with_hidden(event, hide, "reason")
+        case protocol.Found():
+            return _with_hidden(event, hide, "message", "advice")
+        case protocol.Retimed():
+            finalists = [_with_hidden(each, hide, "error") for each in event.finalists]
+            return event if finalists == event.finalists else replace(event, finalists=finalists)
+    return event
+
+
+def alert_file(request: Request, home: Path) -> Path | None:
+    reference = _REFERENCE.fullmatch(request.on_alert or "")
+    return home / _FOLDER / reference[1] if reference else None
+
+
+def set_alert_aside(request: Request, home: Path) -> Request:
+    """Move ``--on-alert`` to a file outside the run: a hook's very address can be its password."""
+    if not request.on_alert or alert_file(request, home):
+        return request
+    path = home / _FOLDER / secrets.token_hex(8)
+    with contextlib.suppress(OSError):  # with a read-only home, it stays in the private folder
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(request.on_alert.encode())
+        return replace(request, on_alert=f"(private: {path.name})")
+    return request
