@@ -13,9 +13,14 @@ def _is_none(text: str) -> bool:
 
 
 def parse_host_size(text: str) -> int | None:
+    return parse_size_of(text, memory.host().read().limit_bytes)
+
+
+def parse_size_of(text: str, whole_bytes: int | None) -> int | None:
+    """For a machine with that much memory, which may be another than this one."""
     if _is_none(text):
         return None
-    size_bytes = parse_size(text, memory.host().read().limit_bytes)
+    size_bytes = parse_size(text, whole_bytes)
     if size_bytes < MIB:
         raise InputError(f"{text!r} is under 1 MiB. Give a unit, as in 512M or 8G.")
     return size_bytes

@@ -1,0 +1,164 @@
+"""On the far side: a run cut down to what a link should carry, and the detail that this omits."""
+
+import bisect
+import math
+import threading
+import time
+from collections.abc import Iterator
+
+import msgspec
+
+from gpumon.analysis.dots import Dots
+from gpumon.analysis.packing import Closeup, PackedState, pack
+from gpumon.analysis.series import Series
+from gpumon.analysis.state import BUCKETS, RunState
+from gpumon.client.remote.wire import News
+from gpumon.runlog.source import Batch, Source
+
+STATE_BYTES = 3_300_000
+"""Base64 adds a third, which ssh's compression takes off again unless the user has a master."""
+_STATES_BYTES_PER_S = 50_000
+"""For a source that has only whole states to offer."""
+_LEAST_BUCKETS = 256
+_KEPT_TRIALS = 500
+_MAX_DOTS = 20_000
+_MANTISSA_BITS = 12
+_PATIENCE_S = 3.0
+
+
+def news_of(source: Source, cursor: int | None) -> Iterator[News | bytes | None]:
+    """None stands for a moment with nothing to send."""
+    held = RunState(source.request) if cursor is None else None
+    is_first = held is not None
+    told, last = None, Batch(cursor=cursor or 0)
+    due_s, heard_s = 0.0, time.monotonic()
+    for last in source.batches(cursor):
+        now_s = time.monotonic()
+        heard_s = now_s if last.events or last.state else heard_s
+        current = last.current or now_s - heard_s > _PATIENCE_S
+        if held is None and last.state is None:
+            if last.events or told != (current, last.link):
+                events = [msgspec.Raw(msgspec.json.encode(each)) for each in last.events]
+                told = (current, last.link)
+                yield News(last.cursor, current, events, link=last.link)
+            else:
+                yield None
+            continue
+        held = held or RunState(source.request)
+        last.apply_to(held)
+        if (current or not is_first) and now_s >= due_s:
+            packed, held, is_first = fitted(held), None, False
+            told, due_s = (current, last.link), now_s + len(packed) / _STATES_BYTES_PER_S
+            yield News(last.cursor, current, has_state=True, link=last.link)
+            yield packed
+        else:
+            yield None
+    if held is not None:
+        yield News(last.cursor, last.current, has_state=True)
+        yield fitted(held)
+
+
+def fitted(state: RunState) -> bytes:
+    """Packed, and first thinned in place if it is too large. No spike is lost."""
+    state.causes()
+    points = sum(len(one.values) for each in state.series_sets().values() for one in each.values())
+    is_hopeless = points > STATE_BYTES // 4 or len(state.trials) > STATE_BYTES // 50
+    if not is_hopeless and len(packed := pack(PackedState.of(state))) <= STATE_BYTES:
+        return packed
+    from gpumon.analysis import thinning
+
+    state.forget(state.time_s, max(0, state.done - _KEPT_TRIALS))
+    state.segment_began = state.time_s, state.forgotten  # the next thinning must not end sooner
+    buckets = BUCKETS
+    while True:
+        for each in state.series_sets().values():
+            each |= {name: _rounded(one, state.bucket_s) for name, one in each.items()}
+        packed = pack(PackedState.of(state))
+        if len(packed) <= STATE_BYTES or (buckets := buckets // 2) < _LEAST_BUCKETS:
+            return packed
+        state.bucket_s *= 2
+        for each in state.series_sets().values():
+            each |= {name: thinning.thinned(one, state.bucket_s) for name, one in each.items()}
+        state.dots = thinning.thinned_dots(state.dots, 4 * state.bucket_s)
+
+
+def _rounded(series: Series, bucket_s: float) -> Series:
+    """Digits that no plot shows are most of a thinned series' size. Its peak and end stay exact."""
+    import numpy as np
+
+    from gpumon.analysis.thinning import bucket_for, numbers
+
+    if len(series.values) < _LEAST_BUCKETS:
+        return series
+    times_s, values = np.array(series.times_s), np.array(series.values)
+    fractions, exponents = np.frexp(values)
+    rounded = np.ldexp(np.trunc(np.ldexp(fractions, _MANTISSA_BITS)), exponents - _MANTISSA_BITS)
+    is_exact = values == np.fmax.reduce(values)
+    is_exact[-1] = True
+    grain_s = bucket_for(bucket_s, 4)
+    times_s[1:-1] = np.maximum(times_s[1:-1] // grain_s * grain_s, times_s[0])
+    return Series(numbers(times_s), numbers(np.where(is_exact, values, rounded)))
+
+
+class Detail:
+    """Closeups of any stretch. A source's own are only of what it has itself thinned out."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._state: RunState | None = None
+        self._lock = threading.Lock()
+
+    def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup:
+        from gpumon.analysis import thinning
+
+        old = self._source.closeup(start_s, end_s, kernels)
+        parts = [old] if old else []
+        if old is None or old.end_s < end_s:
+            parts.append(self._recent(old.end_s if old else start_s, end_s, kernels, not old))
+        end_s, bucket_s = parts[-1].end_s, max(part.bucket_s for part in parts)
+        coarse_s = max(end_s - start_s, 1e-3) / BUCKETS
+        sets: dict[str, dict[str, Series]] = {}
+        for group, name in {(g, n) for part in parts for g in part.series for n in part.series[g]}:
+            series = Series()
+            for part in parts:
+                _extend(series, part.series.get(group, {}).get(name, Series()))
+            if len(series.values) > 2 * BUCKETS:
+                series, bucket_s = thinning.thinned(series, coarse_s), max(bucket_s, coarse_s)
+            sets.setdefault(group, {})[name] = series
+        dots = Dots()
+        for part in parts:
+            for column, more in zip(dots.columns, part.dots.columns, strict=True):
+                column.extend(more)
+        if len(dots.times_s) > _MAX_DOTS:
+            dots, bucket_s = thinning.thinned_dots(dots, 4 * coarse_s), max(bucket_s, coarse_s)
+        if bucket_s:
+            for each in sets.values():
+                each |= {name: _rounded(one, bucket_s) for name, one in each.items()}
+        return Closeup(start_s, end_s, bucket_s, sets, dots)
+
+    def _recent(self, start_s: float, end_s: float, kernels: list[str], is_whole: bool) -> Closeup:
+        from gpumon.analysis import thinning
+
+        with self._lock:
+            if self._state is None or (self._state.is_live and self._state.time_s < end_s):
+                self._state = self._source.snapshot()
+            state = self._state
+        series = {
+            group: {name: thinning.joined([one], start_s, end_s) for name, one in each.items()}
+            for group, each in state.series_sets().items()
+        }
+        after_s = math.nextafter(start_s, -math.inf) if is_whole else start_s
+        first, stop = (bisect.bisect_right(state.dots.times_s, each) for each in (after_s, end_s))
+        dots = Dots(*(column[first:stop] for column in state.dots.columns))
+        numbered = {name: index for index, name in enumerate(kernels)}
+        theirs = {float(ours): numbered.get(name, 0) for name, ours in state.kernels.items()}
+        for index, kernel in enumerate(dots.kernels):
+            dots.kernels[index] = theirs.get(kernel, kernel)
+        bucket_s = state.bucket_s if start_s < state.thinned_until_s else 0.0
+        return Closeup(start_s, max(start_s, min(end_s, state.time_s)), bucket_s, series, dots)
+
+
+def _extend(series: Series, later: Series) -> None:
+    first = bisect.bisect_right(later.times_s, series.times_s[-1]) if series.times_s else 0
+    series.times_s.extend(later.times_s[first:])
+    series.values.extend(later.values[first:])

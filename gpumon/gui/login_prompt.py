@@ -1,0 +1,63 @@
+"""What ssh asks, in a dialog. It is a process of its own, so the answer goes only to ssh."""
+
+import os
+import sys
+
+from PySide6.QtWidgets import QDialog, QHBoxLayout, QLineEdit, QVBoxLayout
+
+from gpumon.gui.widgets import button, label
+from gpumon.units import printable
+
+_MAX_PROMPT = 2000
+
+
+class LoginPrompt(QDialog):
+    """``kind`` is ssh's own hint: ``confirm`` needs only a yes, and ``none`` no answer at all."""
+
+    def __init__(self, prompt: str, kind: str = "") -> None:
+        super().__init__()
+        self.setWindowTitle("ssh – gpumon")
+        text = printable(prompt[-_MAX_PROMPT:]).strip() or "Password or passphrase:"
+        self._is_question = kind == "confirm" or "(yes/no" in text
+        self.question = label(text, wrap=True)
+        self.secret = QLineEdit(echoMode=QLineEdit.EchoMode.Password)
+        self.secret.setAccessibleName(text)
+        self.agree = button("&Yes" if self._is_question else "Log in", self.accept, "primary")
+        self.refuse = button("&No" if self._is_question else "Cancel", self.reject)
+        buttons = QHBoxLayout()
+        buttons.addStretch()
+        buttons.addWidget(self.refuse)
+        buttons.addWidget(self.agree)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(20, 20, 20, 16)
+        layout.setSpacing(12)
+        layout.addWidget(self.question)
+        layout.addWidget(self.secret)
+        layout.addLayout(buttons)
+        self.secret.setVisible(not self._is_question and kind != "none")
+        self.agree.setVisible(kind != "none")
+        # Enter must not trust a host's key.
+        (self.refuse if self._is_question else self.agree).setDefault(True)
+        (self.refuse if self._is_question else self.secret).setFocus()
+        width = 680 if self._is_question else 440
+        self.resize(width, self.heightForWidth(width))
+
+    @property
+    def answer(self) -> str:
+        return "yes" if self._is_question else self.secret.text()
+
+
+def ask(prompt: str) -> int:
+    from gpumon.gui.app import create_application
+
+    application = create_application()
+    dialog = LoginPrompt(prompt, os.environ.get("SSH_ASKPASS_PROMPT", ""))
+    is_answered = dialog.exec()
+    application.quit()
+    if is_answered:
+        sys.stdout.buffer.write(f"{dialog.answer}\n".encode())
+    return int(not is_answered)
+
+
+if __name__ == "__main__":
+    sys.exit(ask(" ".join(sys.argv[1:])))
