@@ -1,12 +1,13 @@
 """The Attach dialog: gpumon's live runs, then the user's own processes, likely tuners first."""
 
-import sys
+import contextlib
+import queue
+import threading
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-import msgspec
-from PySide6.QtCore import QTimer, Signal
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
+from PySide6.QtGui import QKeyEvent
 from PySide6.QtWidgets import (
     QComboBox,
     QDialog,
@@ -18,22 +19,22 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from gpumon.client import jobs, launch
-from gpumon.client.feed import Feed
-from gpumon.client.limits import parse_host_size
-from gpumon.errors import InputError
+from gpumon.client import jobs
+from gpumon.client.limits import parse_size_of
+from gpumon.client.machine import Attachment, Machine, Survey
+from gpumon.errors import GpumonError, InputError
 from gpumon.gui.background import in_background
-from gpumon.gui.gpu_poller import GpuPoller
+from gpumon.gui.host_picker import HostPicker
 from gpumon.gui.table import Column, Table
 from gpumon.gui.widgets import Banner, button, label
-from gpumon.records import LIVE_STATES, Limits, Request
-from gpumon.runlog.folder import RunFolder, Summary
-from gpumon.runlog.home import list_runs
+from gpumon.runlog.listing import Listed
+from gpumon.runlog.source import Source
 from gpumon.units import format_size
 
-_REFRESH_MS = 2000
+_POLL_MS = 100
+_RETRY_S = 2.0
 _RANKS = {"Triton": 0, "tuner": 0, "PyTorch": 1, "Python": 2}
-_Listing = tuple[list[tuple[RunFolder, Summary]], list[jobs.Attachable]]
+_NOTHING = Survey([], [], {})
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class _Row:
     rss_bytes: int | None
     gpu_bytes: int | None
     command: str
-    target: RunFolder | jobs.Attachable
+    target: Listed | jobs.Attachable
 
 
 _COLUMNS: list[Column[_Row]] = [
@@ -69,24 +70,44 @@ _COLUMNS: list[Column[_Row]] = [
 ]
 
 
-def _list() -> _Listing:
-    runs = [run for run in list_runs() if run[1].state in LIVE_STATES]
-    return runs, jobs.attachable() if sys.platform == "linux" else []
+class _Surveyor:
+    """Reads a machine's surveys on a thread, until it is stopped."""
+
+    def __init__(self, machine: Machine) -> None:
+        self.news = queue.Queue[Survey | str](4)
+        self.stopped = threading.Event()
+        threading.Thread(target=self._read, args=[machine], daemon=True).start()
+
+    def _read(self, machine: Machine) -> None:
+        while not self.stopped.is_set():
+            try:
+                with contextlib.closing(machine.surveys()) as surveys:
+                    for survey in surveys:
+                        if self.stopped.is_set():
+                            return
+                        if survey:
+                            self._tell(survey)
+            except GpumonError as error:
+                self._tell(str(error))
+            self.stopped.wait(_RETRY_S)
+
+    def _tell(self, news: Survey | str) -> None:
+        with contextlib.suppress(queue.Full):  # another is never far behind
+            self.news.put_nowait(news)
 
 
 class AttachDialog(QDialog):
     launched = Signal(object)
-    """Carries the feed of the run to show."""
+    """Carries the source of the run to show."""
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, modal=True)
         self.setWindowTitle("Attach")
         self.resize(900, 560)
-        self._listing: _Listing = ([], [])
-        self._is_listing = self._is_starting = False
-        self.search = QLineEdit(
-            placeholderText="Search by name, command or PID", clearButtonEnabled=True
-        )
+        self._survey, self._is_starting = _NOTHING, False
+        self._surveyor: _Surveyor | None = None
+        self.picker = HostPicker(self)
+        self.search = QLineEdit(placeholderText="by name, command or PID", clearButtonEnabled=True)
         self.search.setAccessibleName("Search")
         self.table = Table("Runs and processes", _COLUMNS, "Looking…")
         self.log = QLineEdit(placeholderText="the file that the job's output goes to")
@@ -101,18 +122,32 @@ class AttachDialog(QDialog):
         self.problem = Banner()
         self.attach = button("Attach", self._attach, "primary")
         self._options = QWidget()
+        self._browse_button = button("Browse…", self._browse)
+        self._browse_button.setAccessibleName("Browse for the log")
         self._lay_out()
         self.attach.setDefault(True)
-        self._gpus = GpuPoller(self)
-        self._gpus.changed.connect(self._show)
+        self.picker.serve_paths(self.log, self._browse_button)
+        self.picker.changed.connect(self._change_machine)
+        self.picker.failed.connect(self.problem.say)
+        self.finished.connect(self._stop_surveying)
+        self.search.installEventFilter(self)
         self.search.textChanged.connect(self._show)
         self.table.selectionModel().selectionChanged.connect(self._show_choice)
         self.table.doubleClicked.connect(self._attach)
-        timer = QTimer(self, interval=_REFRESH_MS)
+        timer = QTimer(self, interval=_POLL_MS)
         timer.timeout.connect(self._refresh)
         timer.start()
-        self._refresh()
-        self._show_choice()
+        self._change_machine()
+        self.search.setFocus()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """The arrows choose a row while the search has the keyboard."""
+        is_arrow = isinstance(event, QKeyEvent) and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down)
+        if is_arrow and isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress:
+            row = self.table.currentIndex().row() if self.table.selected() else -1
+            self.table.selectRow(max(0, row + (1 if event.key() == Qt.Key.Key_Down else -1)))
+            return True
+        return False
 
     def _lay_out(self) -> None:
         grid = QGridLayout(self._options)
@@ -128,7 +163,15 @@ class AttachDialog(QDialog):
             field.setAccessibleName(name.replace("&", ""))
             grid.addWidget(caption, row, column)
             grid.addWidget(field, row, column + 1, 1, 1 if row else 2)
-        grid.addWidget(button("Browse…", self._browse), 0, 3)
+            if not row:
+                grid.addWidget(self._browse_button, 0, 3)
+        top = QGridLayout()
+        top.setVerticalSpacing(10)
+        for row, (name, field) in enumerate((("&Host", self.picker), ("&Search", self.search))):
+            caption = label(name)
+            caption.setBuddy(field)
+            top.addWidget(caption, row, 0)
+            top.addWidget(field, row, 1)
         buttons = QHBoxLayout()
         buttons.addWidget(
             label("Attaching only reads. The job is not restarted or changed.", "muted"), 1
@@ -138,7 +181,8 @@ class AttachDialog(QDialog):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(20, 20, 20, 16)
         layout.setSpacing(10)
-        for widget in (self.search, self.table, self._options, self.problem):
+        layout.addLayout(top)
+        for widget in (self.table, self._options, self.problem):
             layout.addWidget(widget, int(widget is self.table))
         layout.addLayout(buttons)
 
@@ -146,22 +190,35 @@ class AttachDialog(QDialog):
         if name := QFileDialog.getOpenFileName(self, "Choose the job's log", self.log.text())[0]:
             self.log.setText(name)
 
-    def _refresh(self) -> None:
-        if not self._is_listing:
-            self._is_listing = True
-            in_background(self, _list, self._take, self.problem.say)
+    def _stop_surveying(self) -> None:
+        if self._surveyor:
+            self._surveyor.stopped.set()
+        self._surveyor = None
 
-    def _take(self, listing: _Listing) -> None:
-        self._is_listing, self._listing = False, listing
-        self.table.when_empty = "Nothing matches."
+    def _change_machine(self) -> None:
+        self._stop_surveying()
+        if machine := self.picker.machine:
+            self._surveyor = surveyor = _Surveyor(machine)
+            self.destroyed.connect(lambda: surveyor.stopped.set())
+        self.problem.say(None)
+        self._take(_NOTHING, "Looking…" if machine else self.picker.advice)
+
+    def _refresh(self) -> None:
+        while self._surveyor and not self._surveyor.news.empty():
+            if isinstance(news := self._surveyor.news.get(), str):
+                self._take(_NOTHING, news)
+            else:
+                self._take(news, "Nothing matches.")
+
+    def _take(self, survey: Survey, when_empty: str) -> None:
+        self._survey, self.table.when_empty = survey, when_empty
         self._show()
 
     def _rows(self) -> list[_Row]:
-        runs, processes = self._listing
-        by_pid = [reading.by_pid or {} for reading in self._gpus.readings]
+        by_pid = self._survey.gpu_bytes
 
         def rank(process: jobs.Attachable) -> tuple[Any, ...]:
-            uses_gpu = any(pid in each for each in by_pid for pid in process.family)
+            uses_gpu = any(pid in by_pid for pid in process.family)
             return (
                 process.role != "main",
                 not uses_gpu,
@@ -171,19 +228,11 @@ class AttachDialog(QDialog):
             )
 
         rows = [
-            _Row(
-                summary.name or folder.name,
-                summary.pid,
-                "live run",
-                None,
-                None,
-                folder.meta.id,
-                folder,
-            )
-            for folder, summary in runs
+            _Row(run.name, run.backend_pid, "live run", None, None, run.id, run)
+            for run in self._survey.runs
         ]
-        for each in sorted(processes, key=rank):
-            gpu_bytes = sum(sizes.get(pid) or 0 for sizes in by_pid for pid in each.family)
+        for each in sorted(self._survey.processes, key=rank):
+            gpu_bytes = sum(by_pid.get(pid, 0) for pid in each.family)
             kind = each.hint if each.role == "main" else each.role
             rows.append(
                 _Row(
@@ -202,7 +251,7 @@ class AttachDialog(QDialog):
             )
         ]
         self.table.replace(
-            rows, identity=lambda row: (row.pid, getattr(row.target, "start_ticks", 0))
+            rows, identity=lambda row: (row.pid, getattr(row.target, "start_ticks", row.command))
         )
         if rows and words and self.table.selected() is None:
             self.table.selectRow(0)
@@ -214,27 +263,21 @@ class AttachDialog(QDialog):
         self._options.setEnabled(row is None or isinstance(row.target, jobs.Attachable))
 
     def _attach(self) -> None:
-        row = self.table.selected()
-        if row is None or self._is_starting:
+        row, machine, facts = self.table.selected(), self.picker.machine, self.picker.facts
+        if row is None or machine is None or facts is None or self._is_starting:
             return
-        if isinstance(target := row.target, RunFolder):
-            self._finish(Feed(target))
-            return
-        log, size, on_limit = (
-            self.log.text().strip(),
-            self.max_total.text(),
-            self.on_limit.currentData(),
-        )
+        target, log, size = row.target, self.log.text().strip(), self.max_total.text()
+        on_limit = self.on_limit.currentData()
 
-        def start() -> Feed:
-            limits = Limits(max_total_bytes=parse_host_size(size))
-            if on_limit != "alert" and not limits.max_total_bytes:
+        def start() -> Source:
+            if isinstance(target, Listed):
+                return machine.open(target.path)
+            size_bytes = parse_size_of(size, facts.memory_bytes)
+            if on_limit != "alert" and not size_bytes:
                 raise InputError("Give a Max total at which to act.")
-            job = jobs.describe_process(
-                target.pid, target.start_ticks, [Path(log).expanduser()] if log else []
+            return machine.attach(
+                Attachment(target.pid, target.start_ticks, log, size_bytes, on_limit)
             )
-            job = msgspec.structs.replace(job, on_limit=on_limit)
-            return launch.start_run(Request(None, "", str(Path.cwd()), limits=limits, job=job)).feed
 
         self._is_starting = True
         self._show_choice()
@@ -245,6 +288,6 @@ class AttachDialog(QDialog):
         self._show_choice()
         self.problem.say(problem)
 
-    def _finish(self, feed: Feed) -> None:
-        self.launched.emit(feed)
+    def _finish(self, source: Source) -> None:
+        self.launched.emit(source)
         self.accept()

@@ -1,7 +1,7 @@
 """The New run dialog."""
 
+import functools
 from collections.abc import Callable
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -22,14 +22,15 @@ from PySide6.QtWidgets import (
 from gpumon import kernels
 from gpumon.analysis import wording
 from gpumon.client import launch
-from gpumon.client.environments import likely_pythons
-from gpumon.client.feed import Feed
-from gpumon.client.jobs import describe_command, split_command
-from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size, parse_time_limit
+from gpumon.client.jobs import split_command
+from gpumon.client.limits import parse_count, parse_gpu_size, parse_size_of, parse_time_limit
+from gpumon.client.machine import Facts
 from gpumon.errors import InputError
 from gpumon.gui.background import in_background
+from gpumon.gui.host_picker import HostPicker
 from gpumon.gui.widgets import Banner, button, label
-from gpumon.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Limits, Request
+from gpumon.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Job, Limits, Request
+from gpumon.runlog.source import Source
 from gpumon.units import format_duration, format_size
 
 _Value = TypeVar("_Value")
@@ -62,13 +63,17 @@ def _read(field: QLineEdit, parse: Callable[[str], _Value]) -> _Value:
 
 class NewRunDialog(QDialog):
     launched = Signal(object)
+    """Carries the source of the run."""
 
-    def __init__(self, parent: QWidget, previous: Request | None = None) -> None:
+    def __init__(self, parent: QWidget, previous: Request | None = None, host: str = "") -> None:
+        """The paths in ``previous`` are those of ``host``."""
         super().__init__(parent, modal=True)
         self.setWindowTitle("New run")
-        self.setMinimumWidth(620)
+        self.setMinimumWidth(660)
+        self.picker = HostPicker(self)
+        self._suggested = Facts("", [], None)
         self.kernels = QComboBox()
-        self.kernels.addItem("The default for this machine", None)
+        self.kernels.addItem("The default for the machine", None)
         self.kernels.addItem("My own spec file", _FILE)
         self.kernels.addItem("My own command: an unmodified script", _COMMAND)
         for name, description in kernels.BUILT_IN.items():
@@ -77,9 +82,10 @@ class NewRunDialog(QDialog):
             "A Triton matmul if PyTorch sees a GPU, or else a few minutes of CPU kernels.", "muted"
         )
         self.spec = QLineEdit(placeholderText="A Python file with @gpumon.kernel functions")
-        self._spec_row = _row(self.spec, button("Browse…", self._browse_spec))
+        self._spec_row = self._with_browse(self.spec, self.spec, "a spec", self._browse_spec)
+        self.spec.setAccessibleName("Spec file")
         self.command = QLineEdit(placeholderText="such as: env BEAM=2 python train.py")
-        self.folder = QLineEdit(str(Path.cwd()))
+        self.folder = QLineEdit()
         self.restarts = QSpinBox(maximum=10**6)
         self.restarts.setToolTip(
             "Start it again when it crashes, passes the timeout or passes Max total. "
@@ -91,11 +97,11 @@ class NewRunDialog(QDialog):
         for value, (text, _) in _DEVICES.items():
             self.device.addItem(text, value)
         self.device_detail = QLineEdit()
+        self.device_detail.setAccessibleName("Which GPUs, or which target")
         self.python = QComboBox(editable=True, minimumContentsLength=20)
         self.python.setSizeAdjustPolicy(
             QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
         )
-        self.python.addItems(likely_pythons())
         self.python.setToolTip(
             "Workers run in this Python or environment. It need not have gpumon."
         )
@@ -128,10 +134,37 @@ class NewRunDialog(QDialog):
         self.kernels.activated.connect(self._suit_timeout)
         self.device.currentIndexChanged.connect(self._show_details)
         self.device.currentIndexChanged.connect(self.device_detail.clear)
+        self.picker.changed.connect(self._change_machine)
+        self.picker.failed.connect(self._refuse)
+        if host:
+            self.picker.host.setEditText(host)
+        self._change_machine()
         if previous:
             self._fill(previous)
         self._show_details()
         self.start.setDefault(True)
+        self.kernels.setFocus()
+
+    def _with_browse(
+        self, field: QWidget, editor: QLineEdit | None, what: str, browse: Callable[[], None]
+    ) -> QWidget:
+        assert editor
+        made = button("Browse…", browse)
+        made.setAccessibleName(f"Browse for {what}")
+        self.picker.serve_paths(editor, made)
+        return _row(field, made)
+
+    def _change_machine(self) -> None:
+        """What was suggested for one machine is withdrawn. What the user typed stays."""
+        old, new = self._suggested, self.picker.facts or Facts("", [], None)
+        self._suggested, python = new, self.python.currentText()
+        if self.folder.text() in ("", old.cwd):
+            self.folder.setText(new.cwd)
+        self.python.clear()
+        self.python.addItems(new.pythons)
+        if python not in ("", *old.pythons[:1]):
+            self.python.setCurrentText(python)
+        self.problem.say(None)
 
     def _lay_out(self) -> None:
         grid = QGridLayout()
@@ -151,35 +184,40 @@ class NewRunDialog(QDialog):
             elif any(field is each for each in (self.command, self.folder, self.restarts)):
                 self._of_jobs += (caption, holder or field)
 
-        add(0, 0, "Ru&n", self.kernels, _row(self.kernels))
-        grid.addWidget(self._hint, 1, 1, 1, 3)
-        grid.addWidget(self._spec_row, 1, 1, 1, 3)
-        add(2, 0, "&Device", self.device, _row(self.device, self.device_detail))
-        add(3, 0, "&Python", self.python, _row(self.python, button("Browse…", self._browse_python)))
-        add(2, 0, "&Command", self.command, _row(self.command))
-        add(3, 0, "&Folder", self.folder, _row(self.folder, button("Browse…", self._browse_folder)))
-        grid.setRowMinimumHeight(4, 6)
-        grid.addWidget(label("Limits", "strong"), 5, 0)
-        grid.addWidget(label("These can be changed while the run is going.", "muted"), 5, 1, 1, 3)
-        add(6, 0, "&Workers", self.workers)
-        add(6, 2, "Max &RSS", self.max_rss)
-        add(7, 0, "&Max tasks", self.max_tasks)
-        add(7, 2, "Time&out", self.timeout)
-        add(8, 0, "Max GP&U", self.max_gpu)
-        add(8, 2, "Ma&x total", self.max_total)
-        grid.addWidget(self.guard, 9, 1, 1, 3)
-        grid.setRowMinimumHeight(10, 6)
+        python_row = self._with_browse(
+            self.python, self.python.lineEdit(), "a Python", self._browse_python
+        )
+        folder_row = self._with_browse(self.folder, self.folder, "a folder", self._browse_folder)
+        add(0, 0, "&Host", self.picker, self.picker)
+        add(1, 0, "Ru&n", self.kernels, _row(self.kernels))
+        grid.addWidget(self._hint, 2, 1, 1, 3)
+        grid.addWidget(self._spec_row, 2, 1, 1, 3)
+        add(3, 0, "&Device", self.device, _row(self.device, self.device_detail))
+        add(4, 0, "&Python", self.python, python_row)
+        add(3, 0, "&Command", self.command, _row(self.command))
+        add(4, 0, "&Folder", self.folder, folder_row)
+        grid.setRowMinimumHeight(5, 6)
+        grid.addWidget(label("Limits", "strong"), 6, 0)
+        grid.addWidget(label("These can be changed while the run is going.", "muted"), 6, 1, 1, 3)
+        add(7, 0, "&Workers", self.workers)
+        add(7, 2, "Max &RSS", self.max_rss)
+        add(8, 0, "&Max tasks", self.max_tasks)
+        add(8, 2, "Time&out", self.timeout)
+        add(9, 0, "Max GP&U", self.max_gpu)
+        add(9, 2, "Ma&x total", self.max_total)
+        grid.addWidget(self.guard, 10, 1, 1, 3)
+        grid.setRowMinimumHeight(11, 6)
         self._of_sweeps += (
             label("Search", "strong"),
             label("With either, a random sample is tried.", "muted"),
         )
-        grid.addWidget(self._of_sweeps[-2], 11, 0)
-        grid.addWidget(self._of_sweeps[-1], 11, 1, 1, 3)
-        add(12, 0, "R&estarts", self.restarts)
-        add(12, 0, "&Trials", self.trials)
-        add(12, 2, "&Budget", self.budget)
-        grid.setRowMinimumHeight(13, 6)
-        add(14, 0, "On &alert", self.on_alert, _row(self.on_alert))
+        grid.addWidget(self._of_sweeps[-2], 12, 0)
+        grid.addWidget(self._of_sweeps[-1], 12, 1, 1, 3)
+        add(13, 0, "R&estarts", self.restarts)
+        add(13, 0, "&Trials", self.trials)
+        add(13, 2, "&Budget", self.budget)
+        grid.setRowMinimumHeight(14, 6)
+        add(15, 0, "On &alert", self.on_alert, _row(self.on_alert))
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
         buttons = QHBoxLayout()
@@ -256,9 +294,13 @@ class NewRunDialog(QDialog):
         ):
             self.folder.setText(name)
 
-    def _request(self) -> Request:
+    def _request(self, command: list[str]) -> Request:
         """Fields are checked from the top down."""
+        machine, whole_bytes = self.picker.machine, self._suggested.memory_bytes
+        assert machine
         request = self._job() if self.kernels.currentData() == _COMMAND else self._sweep()
+        request = machine.check(request, command)
+        parse_host_size = functools.partial(parse_size_of, whole_bytes=whole_bytes)
         limits = Limits(
             self.workers.value() or None,
             _read(self.max_tasks, parse_count),
@@ -272,11 +314,8 @@ class NewRunDialog(QDialog):
         return msgspec.structs.replace(request, limits=limits, on_alert=on_alert)
 
     def _job(self) -> Request:
-        cwd = Path(self.folder.text().strip()).expanduser().absolute()
-        if not cwd.is_dir():
-            raise InputError(f"Folder: {cwd} is not one.")
-        job = describe_command(split_command(self.command.text()), cwd, self.restarts.value())
-        return Request(None, "", str(cwd), job=job)
+        job = Job("", "", restarts=self.restarts.value())
+        return Request(None, "", self.folder.text().strip(), job=job)
 
     def _sweep(self) -> Request:
         spec = self.kernels.currentData()
@@ -290,9 +329,9 @@ class NewRunDialog(QDialog):
             device = f"cuda:{detail}"
         device, target = launch.check_device(device, target)
         return Request(
-            spec=launch.find_spec(spec),
-            python=launch.find_python(self.python.currentText().strip()),
-            cwd=str(Path.cwd()),
+            spec=spec,
+            python=self.python.currentText().strip(),
+            cwd="",
             device=device,
             target=target,
             trials=_read(self.trials, parse_count),
@@ -300,28 +339,25 @@ class NewRunDialog(QDialog):
         )
 
     def _start(self) -> None:
+        self.picker.when_reached(self._start_there)
+
+    def _start_there(self) -> None:
+        machine, is_job = self.picker.machine, self.kernels.currentData() == _COMMAND
+        assert machine
         try:
-            request = self._request()
+            command = split_command(self.command.text()) if is_job else []
+            request = self._request(command)
         except InputError as error:
             self._refuse(str(error))
             return
         self.start.setEnabled(False)
-        command = split_command(self.command.text()) if request.job else []
-
-        def start() -> Feed:
-            return (
-                launch.start_wrapped(request, command)
-                if command
-                else launch.start_run(request).feed
-            )
-
-        in_background(self, start, self._finish, self._refuse)
+        in_background(self, lambda: machine.start(request, command), self._finish, self._refuse)
 
     def _refuse(self, problem: str) -> None:
         self.start.setEnabled(True)
         self.problem.say(problem)
         self.resize(self.width(), self.heightForWidth(self.width()))
 
-    def _finish(self, feed: Feed) -> None:
-        self.launched.emit(feed)
+    def _finish(self, source: Source) -> None:
+        self.launched.emit(source)
         self.accept()

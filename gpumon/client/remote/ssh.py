@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import Literal
 
-from gpumon.client.remote.hosts import DEFAULT_COMMAND, destination, hosts_file
+from gpumon.client.remote.hosts import DEFAULT_COMMAND, REMEDY, destination, hosts_file
 from gpumon.errors import GpumonError
 from gpumon.units import printable
 
@@ -101,7 +101,7 @@ def why_it_failed(host: str, command: str, exit_code: int | None, said: str) -> 
         if denial := next(filter(_DENIED.search, said.splitlines()), None):
             return Refused(f"The login to {host} failed: {last_words(denial)}. {check}")
         return GpumonError(f"Cannot reach {host}: {last or 'ssh gave no reason'}.")
-    remedy = f"say what runs it in {hosts_file()}, with a line like: {host} ~/venv/bin/gpumon"
+    remedy = f"{REMEDY}{hosts_file()}, with a line like: {host} ~/venv/bin/gpumon"
     if "No such command 'serve'" in said:
         return Refused(f"The gpumon on {host} is too old to be reached over ssh. Update it.")
     if exit_code in (_NOT_FOUND, _NOT_EXECUTABLE) or _MISSING.search(said):
