@@ -131,6 +131,14 @@ def format_date(unix_s: float) -> str:
     return time.strftime("%d %b %H:%M", time.localtime(unix_s))
 
 
+def format_moment(unix_s: float) -> str:
+    """``2026-01-14 09:30 CET``, for a reader who may be in another year or zone."""
+    try:
+        return time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(unix_s))
+    except (OverflowError, OSError, ValueError):
+        return "–"
+
+
 def printable(text: str) -> str:
     """A job's text without colour codes or anything else that a terminal would obey."""
     return _CONTROL.sub("", _ESCAPE_SEQUENCE.sub("", text))

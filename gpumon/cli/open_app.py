@@ -1,23 +1,34 @@
+import os
 from collections.abc import Callable, Sequence
+
 
 import click
 
-from gpumon.client.feed import Feed
+from gpumon.client.remote import is_remote
 from gpumon.client.sources import open_source
+from gpumon.errors import GpumonError
 from gpumon.runlog.source import Source
 
 
-def show_window(sources: Sequence[Source] = (), start: Callable[[], Feed] | None = None) -> int:
+def show_window(names: Sequence[str] = (), start: Callable[[], Source] | None = None) -> int:
     from gpumon.gui.preflight import require_display
 
-    require_display()
+    try:
+        require_display()
+    except GpumonError:
+        for name in filter(os.path.lexists, names):  # bad input is the first thing to mend
+            open_source(name).close()
+        raise
     from gpumon.gui.app import run_app
 
-    return run_app(sources, start)
+    return run_app(names, start)
 
 
 @click.command("open")
-@click.argument("sources", nargs=-1, required=True)
+@click.argument("sources", nargs=-1)
 def command(sources: tuple[str, ...]) -> int:
-    """Open the app on live or finished runs."""
-    return show_window([open_source(source) for source in sources])
+    """Open the app on runs, archives, other tools' logs or HOST:RUN, each in a tab."""
+    for name in sources:
+        if not os.path.lexists(name) and not is_remote(name):
+            open_source(name).close()  # quick: it is a run's id, or nothing
+    return show_window(sources)

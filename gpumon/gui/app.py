@@ -6,15 +6,16 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import QObject, QTimer, QtMsgType, qInstallMessageHandler
+from PySide6.QtCore import QObject, Qt, QTimer, QtMsgType, qInstallMessageHandler
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication
 
-from gpumon.client.feed import Feed
+from gpumon.errors import InputError
 from gpumon.gui import theme
 from gpumon.gui.main_window import MainWindow
 from gpumon.gui.preflight import explain_failure
 from gpumon.runlog.source import Source
+from gpumon.units import printable
 
 
 def _exit_if_fatal(kind: QtMsgType, _context: object, _message: str) -> None:
@@ -36,7 +37,7 @@ def prepare(application: QApplication) -> None:
     application.setDesktopFileName("gpumon")
     application.setWindowIcon(QIcon(str(theme.RESOURCES / "icon.svg")))
     application.setStyle("Fusion")
-    theme.follow_system(application)
+    theme.follow_choice(application)
     _collect_garbage_on_this_thread(application)
 
 
@@ -54,13 +55,21 @@ def _collect_garbage_on_this_thread(owner: QObject) -> None:
     timer.start()
 
 
-def run_app(sources: Sequence[Source], start: Callable[[], Feed] | None) -> int:
+def run_app(names: Sequence[str], start: Callable[[], Source] | None) -> int:
+    """The exit code is that of bad input if one of ``names`` could not be opened."""
     application = create_application()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C closes the window, and runs go on
+    gc.freeze()  # modules are most of the heap, and no collection need ever walk them
     window = MainWindow()
-    for source in sources:
-        window.show_source(source)
+    problems: list[str] = []
+
+    def complain(problem: str) -> None:
+        problems.append(problem)
+        print(f"gpumon: {printable(problem)}", file=sys.stderr, flush=True)
+
+    for name in names:
+        window.open_as_one([name]).failed.connect(complain, Qt.ConnectionType.SingleShotConnection)
     if start:
         window.show_launched(start())
     window.show()
-    return application.exec()
+    return application.exec() or (InputError.exit_code if problems else 0)

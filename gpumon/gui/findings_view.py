@@ -1,14 +1,13 @@
 """Findings: the most urgent as a banner with its remedies, and all of them in a tab."""
 
-import html
-import shutil
-
 from msgspec import UNSET
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QApplication, QSplitter, QSystemTrayIcon
+from PySide6.QtWidgets import QSplitter
 
 from gpumon.analysis import wording
 from gpumon.analysis.findings import Finding
+from gpumon.analysis.hindsight import retold
+from gpumon.gui.glance import takes_commands
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.table import Column, Table
 from gpumon.gui.widgets import Banner, button, text_view
@@ -21,6 +20,8 @@ _INCIDENT_SHOWN_S = 60.0
 
 class FindingsBanner(Banner):
     all_asked = Signal()
+    raised = Signal(str)
+    """Carries the message of a finding that is new since the run was opened."""
 
     def __init__(self, model: RunModel) -> None:
         self.restart = button("Restart", self._restart)
@@ -33,7 +34,6 @@ class FindingsBanner(Banner):
         self._shown: Finding | None = None
         self._dismissed: set[tuple[tuple[str, str], bool]] = set()
         self._announced: set[tuple[str, str]] | None = None
-        self._tray: QSystemTrayIcon | None = None
         model.changed.connect(self._announce)
 
     def refresh(self) -> None:
@@ -48,8 +48,10 @@ class FindingsBanner(Banner):
         if finding is None:
             self.say(None)
             return
-        found, remedy = finding.found, self._remedy()
-        self.say(f"{found.message} {found.advice}", "bad" if finding.is_grave else "warn")
+        found, remedy = retold(finding.found, model.is_live), self._remedy()
+        self.say(f"{found.message} {found.advice}".strip(), _gravity(finding, model.is_live))
+        for each in (self.restart, self.cap):
+            each.setEnabled(takes_commands(model))
         self.restart.setVisible(remedy.restart or remedy.restart_job)
         what = " job" if remedy.restart_job else f" worker {remedy.worker}" if remedy.worker else ""
         self.restart.setText(f"Restart{what}")
@@ -85,7 +87,6 @@ class FindingsBanner(Banner):
             self.refresh()
 
     def _announce(self) -> None:
-        """The backend sends desktop notifications where it can, so that they need no window."""
         findings = self._model.state.findings
         if self._model.loading or len(findings) == len(self._announced or ()):
             self._announced = None if self._model.loading else set(findings)
@@ -93,25 +94,28 @@ class FindingsBanner(Banner):
         new = [] if self._announced is None else findings.keys() - self._announced
         self._announced = set(findings)
         for key in new:
-            QApplication.alert(self.window())
-            if not shutil.which("notify-send") and QSystemTrayIcon.isSystemTrayAvailable():
-                self._tray = self._tray or QSystemTrayIcon(QApplication.windowIcon(), self)
-                self._tray.show()
-                self._tray.showMessage(
-                    self._model.name, html.escape(findings[key].found.message, quote=False)
-                )
+            if self._model.is_live:
+                self.raised.emit(findings[key].found.message)
 
 
-def _tone(finding: Finding) -> str:
-    return ("bad" if finding.is_grave else "warn") if finding.found.active else "muted"
+def _gravity(finding: Finding, is_live: bool) -> str:
+    """A forecast is no cause for alarm once the run is over."""
+    return "bad" if finding.is_grave and (is_live or not finding.found.forecast) else "warn"
 
 
-_COLUMNS: list[Column[Finding]] = [
-    Column("Since", lambda each: format_clock(each.first_alert_s), lambda each: each.first_alert_s),
-    Column("Kind", lambda each: wording.status_label(each.found.kind), tone=_tone),
-    Column("Now", lambda each: "holds" if each.found.active else "over", tone=_tone),
-    Column("Finding", lambda each: each.found.message),
-]
+def _columns(model: RunModel) -> list[Column[Finding]]:
+    def tone(finding: Finding) -> str:
+        return _gravity(finding, model.is_live) if finding.found.active else "muted"
+
+    def lasted(finding: Finding) -> str:
+        return ("holds" if model.is_live else "to the end") if finding.found.active else "over"
+
+    return [
+        Column("Since", lambda each: format_clock(each.first_alert_s), lambda each: each.first_alert_s),
+        Column("Kind", lambda each: wording.status_label(each.found.kind), tone=tone),
+        Column("State", lasted, tone=tone),
+        Column("Finding", lambda each: retold(each.found, model.is_live).message),
+    ]
 
 
 class FindingsTab(QSplitter):
@@ -119,8 +123,8 @@ class FindingsTab(QSplitter):
         super().__init__(childrenCollapsible=False)
         self._model = model
         self._shown: list[object] = []
-        self.table = Table("Findings", _COLUMNS, "Nothing found: no leak, stall or other trouble.")
-        self.details = text_view()
+        self.table = Table("Findings", _columns(model), "Nothing found: no leak, stall or other trouble.")
+        self.details = text_view(name="The selected finding")
         self.details.setFont(self.font())
         self.details.hide()
         self.addWidget(self.table)
@@ -130,8 +134,8 @@ class FindingsTab(QSplitter):
 
     def refresh(self) -> None:
         findings = self._model.state.findings.by_urgency()
-        if [each.found for each in findings] != self._shown:
-            self._shown = [each.found for each in findings]
+        if (shown := [self._model.is_live, *(each.found for each in findings)]) != self._shown:
+            self._shown = shown
             self.table.replace(findings, identity=lambda each: each.key)
             if findings and self.table.selected() is None:
                 self.table.selectRow(0)
@@ -139,7 +143,8 @@ class FindingsTab(QSplitter):
 
     def _show_details(self) -> None:
         if finding := self.table.selected():
-            found, position = finding.found, self.details.verticalScrollBar().value()
+            found = retold(finding.found, self._model.is_live)
+            position = self.details.verticalScrollBar().value()
             parts = (found.message, found.advice, " · ".join(wording.evidence(found)))
             self.details.setPlainText("\n\n".join(filter(None, parts)))
             self.details.verticalScrollBar().setValue(position)

@@ -2,9 +2,10 @@
 
 import sys
 
-from PySide6.QtCore import QEvent, QObject, QTimer, Signal
+from PySide6.QtCore import QObject, QTimer, Signal
 from PySide6.QtWidgets import QWidget
 
+from gpumon.gui.pacing import Sight
 from gpumon.sensors.gpu_sampler import VENDORS
 from gpumon.sensors.gpu_source import GpuSource
 from gpumon.sensors.readings import GpuReading
@@ -23,22 +24,21 @@ class GpuPoller(QObject):
         self._polls = 0
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._poll)
-        widget.installEventFilter(self)
+        Sight(widget, self._on_sight)
 
     @property
     def readings(self) -> list[GpuReading]:
         uuids = (uuid for source in self.sources for uuid in source.gpus)
         return [self._latest[uuid] for uuid in uuids if uuid in self._latest]
 
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        if event.type() == QEvent.Type.Show:
+    def _on_sight(self, is_seen: bool) -> None:
+        if is_seen:
             self._polls = 0
             self._timer.start()
-        elif event.type() == QEvent.Type.Hide:
+        else:
             self._timer.stop()
             for source in self.sources:
                 source.close()
-        return False
 
     def _poll(self) -> None:
         is_due, self._polls = self._polls % _POLLS_A_READING == 0, self._polls + 1

@@ -1,62 +1,79 @@
 """The window: a start page, a tab for each run, and what happens when they are closed."""
 
-from collections.abc import Callable
+import functools
+import gc
+import shutil
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import Qt
-from PySide6.QtGui import QCloseEvent, QKeySequence
-from PySide6.QtWidgets import (
-    QApplication,
-    QFileDialog,
-    QMainWindow,
-    QMessageBox,
-    QTabBar,
-    QTabWidget,
-)
+from PySide6.QtCore import QEvent, Qt, QTimer, Signal
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
+from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, QWidget
 
-from gpumon.client.feed import Feed
 from gpumon.client.launch import resume_run
-from gpumon.gui import theme
+from gpumon.client.sources import open_sources
+from gpumon.gui import opening, settings
 from gpumon.gui.attach_dialog import AttachDialog
 from gpumon.gui.background import in_background
+from gpumon.gui.glance import Glance, takes_commands
+from gpumon.gui.housekeeping import LabelDialog, ask_to_delete
+from gpumon.gui.menus import Menus
 from gpumon.gui.new_run import NewRunDialog
+from gpumon.gui.opening import OpeningPage
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.start_page import StartPage
-from gpumon.gui.widgets import restyle
+from gpumon.gui.tray import Tray
+from gpumon.gui.widgets import Tabs, Toast, dot_icon, menu_text, message_box, restyle, tooltip
 from gpumon.protocol import Stop
 from gpumon.records import Request
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.home import find_run
-from gpumon.runlog.source import Source
+from gpumon.runlog.source import Origin, Source
 
 if TYPE_CHECKING:
     from gpumon.gui.run_view import RunView
 
-_MESSAGE_MS = 6000
+_NAME_LENGTH = 40
 
 
 class MainWindow(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self.views: list[RunView] = []
+        self._glances: dict[QWidget, Glance] = {}
         self._last_request: Request | None = None
         self.start_page = StartPage()
-        self.start_page.new_run.clicked.connect(lambda: self.ask_new_run())
-        self.start_page.attach.clicked.connect(self.ask_attach)
-        self.start_page.open.clicked.connect(self._ask_open)
-        self.start_page.run_chosen.connect(self.open_run)
-        self.tabs = QTabWidget(tabsClosable=True)
+        self.tabs = Tabs("Open runs")
+        self.tabs.setTabsClosable(True)
+        self.tabs.setMovable(True)
         self.tabs.addTab(self.start_page, "Start")
         for side in QTabBar.ButtonPosition:
             self.tabs.tabBar().setTabButton(0, side, None)
-        self.tabs.tabCloseRequested.connect(self.close_tab)
-        self.tabs.currentChanged.connect(self._update_titles)
         self.setCentralWidget(self.tabs)
-        self.statusBar().setSizeGripEnabled(False)
-        self._add_menus()
-        self._update_titles()
-        room = self.screen().availableSize()
-        self.resize(min(1360, room.width()), min(860, room.height() - 30))
+        self.toast = Toast(self)
+        self.tray = Tray(self)
+        self.menus = Menus(self)
+        self.start_page.new_run.clicked.connect(lambda: self.ask_new_run())
+        self.start_page.attach.clicked.connect(self.ask_attach)
+        self.start_page.open.setMenu(self.menus.opening)
+        self.start_page.open_asked.connect(self.open_as_one)
+        self.start_page.annotate_asked.connect(self._ask_label)
+        self.start_page.delete_asked.connect(lambda runs: ask_to_delete(self, runs, self._on_deleted))
+        self.start_page.selection_changed.connect(self.menus.update)
+        self.tabs.tabCloseRequested.connect(self.close_tab)
+        self.tabs.currentChanged.connect(self._on_turned)
+        self.setAcceptDrops(True)
+        self._on_turned()
+        if not self.restoreGeometry(settings.layout("geometry")):
+            room = self.screen().availableSize()
+            self.resize(min(1360, room.width()), min(860, room.height() - 30))
+
+    @property
+    def view(self) -> "RunView | None":
+        """The run in front."""
+        return next((view for view in self.views if view is self.tabs.currentWidget()), None)
+
+    def start_commands(self) -> dict[str, Callable[[], object]]:
+        return self.start_page.commands() if self.tabs.currentWidget() is self.start_page else {}
 
     def ask_new_run(self, previous: Request | None = None) -> None:
         dialog = NewRunDialog(self, previous or self._last_request)
@@ -70,74 +87,179 @@ class MainWindow(QMainWindow):
         dialog.finished.connect(dialog.deleteLater)
         dialog.show()
 
-    def show_launched(self, feed: Feed) -> None:
-        if feed.folder.meta.request.kind != "attached":
-            self._last_request = feed.folder.meta.request
-        self.show_source(feed)
+    def ask_files(self) -> None:
+        self.open_several(opening.ask_files(self))
+
+    def ask_folder(self) -> None:
+        self.open_several(opening.ask_folder(self))
+
+    def ask_place(self) -> None:
+        dialog = opening.place_dialog(self)
+        dialog.textValueSelected.connect(lambda text: self.open_each([*filter(None, [text.strip()])]))
+        dialog.open()
+
+    def open_several(self, names: list[str]) -> None:
+        if len(names) < 2:
+            self.open_each(names)
+            return
+        box = message_box(
+            self,
+            "Open as one run?",
+            f"Are these {len(names)} parts of one run, such as a tuner's log and a memory CSV of "
+            "the same job?",
+        )
+        role = QMessageBox.ButtonRole
+        one, each = (box.addButton(t, role.AcceptRole) for t in ("As &one run", "&Each in a tab"))
+        one.clicked.connect(lambda: self.open_as_one(names))
+        each.clicked.connect(lambda: self.open_each(names))
+        box.setEscapeButton(box.addButton("Cancel", role.RejectRole))
+        box.setDefaultButton(one)
+        restyle(one, "look", "primary")
+        box.open()
+
+    def open_each(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.open_as_one([name])
+
+    def open_as_one(self, names: list[str]) -> OpeningPage:
+        names = [opening.lasting(name) for name in names]
+        page = self._wait_for(names, lambda: [open_sources(names)])
+        page.opened.connect(lambda sources: self._on_opened(sources[0], page))
+        return page
 
     def open_run(self, folder: RunFolder) -> None:
-        view = self._view_of(str(folder.path))
-        if view and not view.model.ended:
-            self.tabs.setCurrentWidget(view)
-        else:  # read it again: it may have been resumed from elsewhere
-            self.show_source(Feed(folder))
+        self.open_as_one([str(folder.path)])
+
+    def show_launched(self, source: Source) -> None:
+        if source.request.kind != "attached" and source.own_folder:
+            self._last_request = source.request
+        self.show_source(source)
+
+    def show_source(self, source: Source, instead_of: QWidget | None = None) -> None:
+        model = RunModel(source)  # first, so that it reads while pyqtgraph is imported
+        from gpumon.gui.run_view import RunView
+
+        older = self._view_of(place := source.origin.place)
+        view = RunView(model)
+        model.changed.connect(functools.partial(self._glance_at, view))
+        model.answered.connect(self.toast.say)
+        view.commands_changed.connect(self.menus.update)
+        view.findings.raised.connect(lambda message: self._announce(model, message))
+        view.resume_asked.connect(lambda allow_changes: self._resume(view, allow_changes))
+        view.edit_asked.connect(lambda: self.ask_new_run(source.request))
+        view.annotate_asked.connect(lambda: self._ask_label(place))
+        view.delete_asked.connect(lambda: ask_to_delete(self, [(model.name, place)], self._on_deleted))
+        self.views.append(view)
+        in_front = instead_of in (None, self.tabs.currentWidget())
+        replaced = [each for each in (older, instead_of) if each]
+        self.add_page(view, model.name, self.tabs.indexOf(replaced[0]) if replaced else -1, in_front)
+        for each in replaced:
+            self._remove(each)
+        self._glance_at(view)
+
+    def add_page(self, page: QWidget, name: str, index: int = -1, in_front: bool = True) -> None:
+        self.tabs.insertTab(index, page, menu_text(name[:_NAME_LENGTH]))
+        if in_front:
+            self.tabs.setCurrentWidget(page)
+            page.setFocus()
 
     def close_tab(self, index: int) -> None:
-        for view in self.views:
-            if view is self.tabs.widget(index) and self._may_leave([view]):
-                self._remove(view)
+        page = self.tabs.widget(index)
+        views = [view for view in self.views if view is page]
+        if page and page is not self.start_page and self._may_leave(views):
+            self._remove(page)
+
+    def turn_tab(self, step: int) -> None:
+        self.tabs.setCurrentIndex((self.tabs.currentIndex() + step) % self.tabs.count())
+
+    def toggle_full_screen(self) -> None:
+        self.setWindowState(self.windowState() ^ Qt.WindowState.WindowFullScreen)
+
+    def forget_recent(self) -> None:
+        settings.set_recent([])
+        self.start_page.list_recent()
 
     def closeEvent(self, event: QCloseEvent) -> None:
         event.setAccepted(self._may_leave(self.views))
         if event.isAccepted():
+            settings.remember("geometry", self.saveGeometry())
+            self.tray.hide()
             for view in self.views:
                 view.model.close()
 
-    def _add_menus(self) -> None:
-        application = QApplication.instance()
-        assert isinstance(application, QApplication)
-        menus: dict[str, list[tuple[str, str, Callable[[], object]]]] = {
-            "&File": [
-                ("&New run…", "Ctrl+N", lambda: self.ask_new_run()),
-                ("&Attach…", "Ctrl+Shift+A", self.ask_attach),
-                ("&Open…", "Ctrl+O", self._ask_open),
-                ("&Close tab", "Ctrl+W", lambda: self.close_tab(self.tabs.currentIndex())),
-                ("&Quit", "Ctrl+Q", self.close),
-            ],
-            "&View": [
-                ("&Light", "", lambda: theme.apply(application, theme.LIGHT)),
-                ("&Dark", "", lambda: theme.apply(application, theme.DARK)),
-            ],
-        }
-        for title, entries in menus.items():
-            menu = self.menuBar().addMenu(title)
-            for text, keys, handler in entries:
-                menu.addAction(text, handler).setShortcut(QKeySequence(keys))
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange:
+            for view, glance in self._glances.items():
+                self._label_tab(view, glance)
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if opening.dropped_names(event.mimeData()):
+            event.setDropAction(Qt.DropAction.CopyAction)  # after a move, the sender deletes it
+            event.accept()
+            self.toast.say("Drop to open")
+
+    def dragLeaveEvent(self, event: QDragLeaveEvent) -> None:
+        self.toast.hide()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        self.toast.hide()
+        self.open_several(opening.dropped_names(event.mimeData()))
+
+    def _wait_for(self, names: list[str], read: Callable[[], list[Source]]) -> OpeningPage:
+        page = OpeningPage(names, read)
+        page.close_asked.connect(lambda: self._remove(page))
+        self.add_page(page, opening.short_name(names))
+        page.start()
+        return page
+
+    def _ask_label(self, place: str) -> None:
+        dialog = LabelDialog(self, place)
+        dialog.saved.connect(self._on_labelled)
+        dialog.open()
+
+    def _on_labelled(self, origin: Origin) -> None:
+        self.start_page.runs.list_again()
+        if view := self._view_of(origin.place):
+            view.model.source.origin = origin
+            view.model.changed.emit()
+
+    def _on_deleted(self, places: list[str], sentence: str) -> None:
+        for view in filter(None, map(self._view_of, places)):
+            self._remove(view)
+        settings.set_recent([each for each in settings.recent() if not {*each} & {*places}])
+        self.start_page.list_recent()
+        self.start_page.runs.list_again()
+        self.toast.say(sentence)
 
     def _view_of(self, place: str) -> "RunView | None":
         return next((view for view in self.views if view.model.source.origin.place == place), None)
 
-    def show_source(self, source: Source) -> None:
-        from gpumon.gui.run_view import RunView  # pyqtgraph takes as long to import as all the rest
+    def _on_opened(self, source: Source, page: OpeningPage) -> None:
+        if self.tabs.indexOf(page) < 0:
+            source.close()
+            return
+        if source.is_copy or not source.origin.is_listed or len(page.names) > 1:
+            settings.add_recent(page.names)
+        view = self._view_of(source.origin.place)
+        if view and not view.model.ended:
+            source.close()
+            self._remove(page)
+            self.tabs.setCurrentWidget(view)
+        else:  # read it again: it may have grown, or been resumed from elsewhere
+            self.show_source(source, page)
 
-        older = self._view_of(source.origin.place)
-        view = RunView(RunModel(source))
-        view.model.changed.connect(self._update_titles)
-        view.model.answered.connect(lambda text: self.statusBar().showMessage(text, _MESSAGE_MS))
-        view.resume_asked.connect(lambda allow_changes: self._resume(view, allow_changes))
-        view.edit_asked.connect(lambda: self.ask_new_run(source.request))
-        self.views.append(view)
-        self.tabs.insertTab(self.tabs.indexOf(older) if older else self.tabs.count(), view, "")
-        self.tabs.setCurrentWidget(view)
-        view.setFocus()
-        if older:
-            self._remove(older)
-
-    def _remove(self, view: "RunView") -> None:
-        self.views.remove(view)
-        view.model.close()
-        self.tabs.removeTab(self.tabs.indexOf(view))
-        view.deleteLater()
+    def _remove(self, page: QWidget) -> None:
+        for view in [view for view in self.views if view is page]:
+            self.views.remove(view)
+            view.model.close()
+            view.destroyed.connect(_collect_soon)
+        self._glances.pop(page, None)
+        self.tabs.removeTab(self.tabs.indexOf(page))
+        page.deleteLater()
+        self._update_tray()
 
     def _resume(self, view: "RunView", allow_changes: bool) -> None:
         folder = view.model.source.own_folder
@@ -149,36 +271,52 @@ class MainWindow(QMainWindow):
             view.refusal.say,
         )
 
-    def _update_titles(self) -> None:
-        title = "gpumon"
-        for view in self.views:
-            name, index = view.model.name[:40], self.tabs.indexOf(view)
-            if self.tabs.tabText(index) != (text := name.replace("&", "&&")):
-                self.tabs.setTabText(index, text)
-            if view is self.tabs.currentWidget():
-                title = f"{name} – gpumon"
-        self.setWindowTitle(title)
+    def _on_turned(self) -> None:
+        page = self.tabs.currentWidget()
+        name = self.tabs.tabText(self.tabs.currentIndex()).replace("&&", "&")
+        self.setWindowTitle("gpumon" if page is self.start_page else f"{name} – gpumon")
+        self.menus.update()
 
-    def _ask_open(self) -> None:
-        if name := QFileDialog.getExistingDirectory(self, "Open a run's folder"):
-            in_background(self, lambda: find_run(name), self.open_run, self._complain)
+    def _glance_at(self, view: "RunView") -> None:
+        if view in self.views and (glance := Glance.of(view.model)) != self._glances.get(view):
+            self._glances[view] = glance
+            self._label_tab(view, glance)
+            self._on_turned()
+            self._update_tray()
 
-    def _box(self, title: str, text: str) -> QMessageBox:
-        box = QMessageBox(self, text=text, textFormat=Qt.TextFormat.PlainText)
-        box.setWindowTitle(title)
-        box.finished.connect(box.deleteLater)
-        return box
+    def _label_tab(self, view: QWidget, glance: Glance) -> None:
+        index = self.tabs.indexOf(view)
+        self.tabs.setTabText(index, menu_text(glance.name[:_NAME_LENGTH]))
+        self.tabs.setTabIcon(index, QIcon() if glance.tone == "plain" else dot_icon(glance.tone))
+        self.tabs.setTabToolTip(index, tooltip(f"{glance.name}: {glance.words}"))
 
-    def _complain(self, problem: str) -> None:
-        self._box("Cannot open the run", problem).open()
+    def _update_tray(self) -> None:
+        self.tray.list_runs(
+            [
+                (glance, functools.partial(self.tabs.setCurrentWidget, view))
+                for view, glance in self._glances.items()
+                if glance.is_live
+            ]
+        )
+
+    def _announce(self, model: RunModel, message: str) -> None:
+        """A backend on this machine notifies the desktop where it can, and so needs no window."""
+        QApplication.alert(self)
+        if not (model.source.path and shutil.which("notify-send")):
+            self.tray.announce(model.name, message)
 
     def _may_leave(self, views: list["RunView"]) -> bool:
         """Ask what is to become of any live runs. False if the user changes their mind."""
-        live = [view.model for view in views if not view.model.ended and view.model.state.is_live]
+        live = [
+            view.model
+            for view in views
+            if takes_commands(view.model) or (view.model.loading and _is_held(view.model))
+        ]
         if not live:
             return True
         one = len(live) == 1
-        box = self._box(
+        box = message_box(
+            self,
             "Keep the run going?" if one else "Keep the runs going?",
             f"{', '.join(model.name for model in live)} {'is' if one else 'are'} still running.\n\n"
             "A run goes on without the window. You will find it on the start page."
@@ -204,3 +342,13 @@ class MainWindow(QMainWindow):
             for model in live:
                 model.send(Stop(end_job=model.state.request.kind == "wrapped"))
         return keep in chosen or stop in chosen
+
+
+def _is_held(model: RunModel) -> bool:
+    folder = model.source.own_folder
+    return folder is not None and folder.is_live()
+
+
+def _collect_soon() -> None:
+    """A closed run is in reference cycles, and may hold hundreds of MiB and a temporary folder."""
+    QTimer.singleShot(500, gc.collect)

@@ -1,29 +1,31 @@
 """The tabs under the plots: results, findings, memory, events and output."""
 
+import itertools
 import json
 from collections.abc import Callable
+from typing import Protocol, cast
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QApplication, QHBoxLayout, QTabWidget, QWidget
+from PySide6.QtWidgets import QApplication, QHBoxLayout, QWidget
 
 from gpumon.analysis import wording
 from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
 from gpumon.formats.report import winner_row
 from gpumon.formats.snippets import triton_configs
+from gpumon.gui.about_tab import AboutTab
+from gpumon.gui.event_tabs import EventsTab, OutputTab
 from gpumon.gui.findings_view import FindingsTab
+from gpumon.gui.glance import is_log
 from gpumon.gui.gpu_table import gpu_table
 from gpumon.gui.memory_tabs import CausesTable, gpu_rows, process_rows, process_table
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.steps_tab import StepsTab
 from gpumon.gui.table import Column, Table
 from gpumon.gui.trials_tab import TrialsTab
-from gpumon.gui.widgets import text_view, tool_button
-from gpumon.protocol import Notice
+from gpumon.gui.widgets import Tabs, first_control, tool_button
 from gpumon.units import format_clock
 
 _BestRow = tuple[Group, Winner | None, list[str]]
-_BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
-_MAX_OUTPUT_LINES = 10_000
 _WINNER_NUMBERS: dict[str, Callable[[Winner], float | None]] = {
     "Time": lambda winner: winner.time_ms,
     "±": lambda winner: wording.spread(winner.spread_ms, winner.time_ms),
@@ -37,6 +39,10 @@ _WINNER_HELP = {
     "vs ref": "How many times faster than the spec's reference",
     "Verdict": "At the end of a sweep, its fastest candidates are timed again, in turns",
 }
+
+
+class _Page(Protocol):
+    def refresh(self) -> None: ...
 
 
 def _best_column(index: int, header: str) -> Column[_BestRow]:
@@ -56,39 +62,29 @@ def _best_column(index: int, header: str) -> Column[_BestRow]:
     )
 
 
-_EVENT_COLUMNS: list[Column[Notice]] = [
-    Column("At", lambda notice: format_clock(notice.time_s), lambda notice: notice.time_s),
-    Column(
-        "Kind",
-        lambda notice: wording.status_label(notice.kind),
-        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.series else None,
-    ),
-    Column("What happened", lambda notice: notice.message),
-]
-
-
-class Results(QTabWidget):
+class Results(Tabs):
     stretch_cleared = Signal()
     steps_began = Signal()
     """The job prints steps and no trials, so Steps has come to the front."""
 
     def __init__(self, model: RunModel) -> None:
-        super().__init__()
+        super().__init__("Tables")
         self._model = model
         self._best_cells: list[list[str]] = []
-        self._outputs_shown = 0
+        self._has_stretch = self._has_shown_steps = False
+        self._memory_shown: tuple[QWidget, float, bool] | None = None
         columns = [_best_column(n, header) for n, header in enumerate(wording.WINNER_HEADERS)]
         self.best = Table("Best", columns, "The best config of each kernel and shape will be here.")
         self.trials = TrialsTab(model)
-        self.events = Table("Events", _EVENT_COLUMNS, "")
-        self.output = text_view("What the job prints will be here.")
-        self.output.setMaximumBlockCount(_MAX_OUTPUT_LINES)
         self.steps = StepsTab(model.state)
         self.findings = FindingsTab(model)
         self.causes = CausesTable(model.state)
         self.processes = process_table()
         self.gpus = gpu_table(of_a_run=True, when_empty="")
-        pages = {
+        self.events = EventsTab(model.state)
+        self.output = OutputTab(model.state)
+        self.about = AboutTab(model)
+        self.pages: dict[str, QWidget] = {
             "Best": self.best,
             "Trials": self.trials,
             "Steps": self.steps,
@@ -98,25 +94,48 @@ class Results(QTabWidget):
             "GPUs": self.gpus,
             "Events": self.events,
             "Output": self.output,
+            "About": self.about,
         }
-        for name, page in pages.items():
+        for name, page in self.pages.items():
             self.addTab(page, name)
         self.stretch_button = tool_button("", self.stretch_cleared.emit)
+        self.stretch_button.setAccessibleName("Clear the selection")
         self.stretch_button.setToolTip("Only this stretch is listed. Press to list the whole run.")
-        self._has_stretch = False
-        self._memory_shown: tuple[QWidget, float, bool] | None = None
-        corner = QWidget()
-        layout = QHBoxLayout(corner)
-        layout.setContentsMargins(0, 0, 0, 3)
         self.copy_buttons = [
             tool_button("Copy as triton.Config", self._copy_triton),
             tool_button("Copy as JSON", self._copy_json),
         ]
-        for widget in (*self.copy_buttons, self.stretch_button, self.trials.filter):
+        self._tools: dict[QWidget, QWidget] = {
+            **dict.fromkeys(self.copy_buttons, self.best),
+            self.trials.filter: self.trials,
+            self.events.filter: self.events,
+            tool_button("Copy", self.about.copy): self.about,
+        }
+        """Each with the page that it is shown for."""
+        corner = QWidget()
+        layout = QHBoxLayout(corner)
+        layout.setContentsMargins(0, 0, 0, 3)
+        for widget in (self.stretch_button, *self._tools):
             layout.addWidget(widget)
+            widget.hide()
         self.setCornerWidget(corner, Qt.Corner.TopRightCorner)
+        for before, after in itertools.pairwise([self.tabBar(), self.stretch_button, *self._tools]):
+            self.setTabOrder(before, after)
         self.currentChanged.connect(self.refresh)
         self.best.activated.connect(self._show_winner)
+
+    def offered(self) -> list[str]:
+        return [name for index, name in enumerate(self.pages) if self.isTabVisible(index)]
+
+    def show_page(self, name: str) -> None:
+        self.setCurrentWidget(page := self.pages[name])
+        (first_control(page) or page).setFocus(Qt.FocusReason.ShortcutFocusReason)
+
+    def begin_filter(self) -> None:
+        has_trials = "Trials" in self.offered() and self.currentWidget() is not self.events
+        page = self.trials if has_trials else self.events
+        self.setCurrentWidget(page)
+        page.filter.setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def show_trial(self, number: int) -> None:
         self.stretch_cleared.emit()
@@ -126,55 +145,68 @@ class Results(QTabWidget):
     def show_stretch(self, stretch: tuple[float, float] | None) -> None:
         if stretch or self._has_stretch:
             self._has_stretch = stretch is not None
-            self.trials.choose(stretch)
-            self.causes.choose(stretch)
+            for page in self._narrowed():
+                page.choose(stretch)
         if stretch:
             self.stretch_button.setText(f"{' to '.join(map(format_clock, stretch))}  ×")
-            if self.currentWidget() is not self.causes:
-                self.setCurrentWidget(self.trials)
+            if self.currentWidget() not in self._narrowed():
+                self.setCurrentWidget(self.trials if self._model.state.done else self.events)
         self.refresh()
 
     def refresh(self) -> None:
         """Only the tab in view is brought up to date."""
-        state, page = self._model.state, self.currentWidget()
-        for tab, text in (
-            (self.trials, f"Trials  {state.done:,}"),
-            (self.findings, f"Findings  {len(state.findings):,}"),
-            (self.events, f"Events  {len(state.notices):,}"),
-        ):
-            self.setTabText(self.indexOf(tab), text)
-        wanted: dict[QWidget, object] = {
-            self.gpus: state.gpus,
-            self.steps: state.steps,
-            self.causes: not state.request.job,
-        }
-        for extra, is_wanted in wanted.items():
-            if self.isTabVisible(self.indexOf(extra)) != bool(is_wanted):
-                self.setTabVisible(self.indexOf(extra), bool(is_wanted))
-                if extra is self.steps and is_wanted and not state.trials:
-                    self.setCurrentWidget(page := self.steps)
-                    self.steps_began.emit()
-        self.stretch_button.setVisible(self._has_stretch and page in (self.trials, self.causes))
-        self.trials.filter.setVisible(page is self.trials)
-        for copy_button in self.copy_buttons:
-            copy_button.setVisible(page is self.best)
+        self._refresh_tabs()
+        page = self.currentWidget()
+        self.stretch_button.setVisible(self._has_stretch and page in self._narrowed())
+        for tool, its_page in self._tools.items():
+            tool.setVisible(page is its_page)
         if page is self.best:
             self._refresh_best()
-        elif isinstance(page, TrialsTab | StepsTab | FindingsTab | CausesTable):
-            page.refresh()
         elif page in (self.processes, self.gpus):
             self._refresh_memory(page)
-        elif page is self.events:
-            self.events.append(state.notices[len(self.events.rows) :])
         else:
-            self._refresh_output()
+            cast("_Page", page).refresh()
+
+    def _narrowed(self) -> "tuple[TrialsTab, CausesTable, EventsTab]":
+        return self.trials, self.causes, self.events
+
+    def _refresh_tabs(self) -> None:
+        model, state = self._model, self._model.state
+        counts = {"Trials": state.done, "Findings": len(state.findings), "Events": len(state.notices)}
+        may_come = not is_log(model) and not model.ended
+        wanted = {
+            "Best": state.done or may_come,
+            "Trials": state.done or may_come,
+            "Steps": state.steps,
+            "Causes": not state.request.job and not is_log(model) and (state.done or may_come),
+            "Processes": state.processes or may_come,
+            "GPUs": state.gpus,
+            "Output": state.output_count or not is_log(model),
+        }
+        was_offered, was_current = self.offered(), self.currentWidget()
+        self.blockSignals(True)
+        for index, name in enumerate(self.pages):
+            text = f"{name}  {counts[name]:,}" if name in counts else name
+            if self.tabText(index) != text:
+                self.setTabText(index, text)
+            if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):
+                self.setTabVisible(index, is_wanted)
+        if not self.isTabVisible(self.indexOf(was_current)):
+            self.setCurrentWidget(self.pages[self.offered()[0]])
+        self.blockSignals(False)
+        if state.steps and not state.done and not self._has_shown_steps:
+            self._has_shown_steps = True
+            self.setCurrentWidget(self.steps)
+            self.steps_began.emit()
+        if model.ended:
+            self.best.when_empty = "No candidate was timed."
 
     def _refresh_best(self) -> None:
         groups, plan = self._model.state.groups.values(), self._model.state.plan
         rows = [(group, group.winner(), wording.winner_cells(group, plan)) for group in groups]
         if [row[2] for row in rows] != self._best_cells:
             self._best_cells = [row[2] for row in rows]
-            self.best.replace(rows, identity=lambda row: row[0])
+            self.best.replace(rows, identity=lambda row: row[2][:2])
         for copy_button in self.copy_buttons:
             copy_button.setEnabled(any(winner for _, winner, _ in rows))
 
@@ -187,18 +219,6 @@ class Results(QTabWidget):
                 self.gpus.replace(gpu_rows(state), identity=lambda row: row.gpu.uuid)
             else:
                 self.processes.replace(process_rows(state), identity=lambda row: row.source)
-
-    def _refresh_output(self) -> None:
-        state = self._model.state
-        unseen = min(state.output_count - self._outputs_shown, len(state.outputs))
-        self._outputs_shown = state.output_count
-        lines = [
-            f"{format_clock(output.time_s)} {who}: {line}"
-            for who, output in list(state.outputs)[len(state.outputs) - unseen :]
-            for line in output.text.splitlines()
-        ]
-        if lines:
-            self.output.appendPlainText("\n".join(lines[-_MAX_OUTPUT_LINES:]))
 
     def _show_winner(self) -> None:
         if (row := self.best.selected()) and row[1]:

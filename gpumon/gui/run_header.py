@@ -1,10 +1,11 @@
 """The top of a run's tab: its name, state, progress and main buttons."""
 
-from PySide6.QtWidgets import QHBoxLayout, QMenu, QProgressBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
 
 from gpumon.analysis import wording
+from gpumon.gui.glance import is_cut_off, is_log, standing, takes_commands, tone_of
 from gpumon.gui.run_model import RunModel
-from gpumon.gui.widgets import STATE_TONES, ElidedLabel, button, confirm, label, restyle
+from gpumon.gui.widgets import ElidedLabel, button, confirm, label, restyle
 from gpumon.protocol import Continue, Pause, RestartJob, Stop
 from gpumon.units import format_duration
 
@@ -26,18 +27,20 @@ class RunHeader(QWidget):
         self.detach = button("Detach", lambda: model.send(Stop()))
         self.detach.setToolTip("Stop watching. The job goes on.")
         self.restart_job = button("Restart job", lambda: model.send(RestartJob()))
-        self.restart_job.setEnabled(model.state.request.kind == "wrapped")
         self.restart_job.setToolTip(
             "Start it again. Finished candidates are answered from this run's log."
-            if self.restart_job.isEnabled()
+            if model.state.request.kind == "wrapped"
             else wording.ONLY_WRAPPED
         )
         self.resume = button("Resume", look="primary")
         self.resume.setToolTip("Continue the sweep, without repeating a finished candidate.")
-        self.export_menu = QMenu(self)
-        export = button("Export", look="menu")
-        export.setMenu(self.export_menu)
+        self.compare = button("Compare…")
+        self.compare.setToolTip("Compare this run's times and memory with another's.")
+        self.export = button("Export…")
+        self.export.setToolTip("Save a report, an archive, a table, a trace or the plots.")
+        self.note = ElidedLabel("muted")
         self._progress = QProgressBar(textVisible=False, maximum=_STEPS)
+        self._progress.setAccessibleName("Progress")
         row = QHBoxLayout()
         row.setSpacing(8)
         row.addWidget(self._name)
@@ -47,40 +50,63 @@ class RunHeader(QWidget):
         pill.addStretch()
         row.addLayout(pill)
         row.addWidget(self.summary, 1)
-        for each in (self.pause, self.restart_job, self.detach, self.stop, self.resume, export):
+        for each in (self.pause, self.restart_job, self.detach, self.stop, self.resume):
             row.addWidget(each)
+            each.hide()
+        row.addWidget(self.compare)
+        row.addWidget(self.export)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
+        layout.setSpacing(4)
         layout.addLayout(row)
+        layout.addWidget(self.note)
         layout.addWidget(self._progress)
 
     def refresh(self) -> None:
         model, state = self._model, self._model.state
-        plan = state.plan
+        origin, shown = model.source.origin, standing(model)
         self._name.setText(model.name)
-        shown = "loading" if model.loading else state.state
         self.state.setText(shown)
-        restyle(self.state, "pill", STATE_TONES.get(shown, "plain"))
-        parts = [
-            format_duration(round(model.now_s)),
-            wording.count_done(state),
-            wording.outlook(state),
-            plan.device_name if plan and state.request.kind != "wrapped" else "",
-            self._job.command if self._job else "",
-        ]
-        self.summary.setText("  ·  ".join(filter(None, parts)))
+        restyle(self.state, "pill", tone_of(shown))
+        self.summary.setText("  ·  ".join(filter(None, self._summary_parts())))
+        self.note.setText(origin.note)
+        self.note.setVisible(bool(origin.note))
         self._progress.setValue(round(_STEPS * state.share_done()))
+        self._progress.setVisible(self._job is None and not is_log(model) and shown != "finished")
         self.pause.setText("Continue" if state.state == "paused" else "Pause")
-        self.pause.setVisible(model.is_live)
-        self.stop.setVisible(model.is_live)
-        for each in (self.detach, self.restart_job):
-            each.setVisible(model.is_live and self._job is not None)
-        self._progress.setVisible(self._job is None)
+        for each in (self.pause, self.stop, self.detach, self.restart_job):
+            each.setVisible(model.is_live and (each in (self.pause, self.stop) or bool(self._job)))
+            is_safe = each is not self.restart_job or state.request.kind == "wrapped"
+            each.setEnabled(takes_commands(model) and is_safe)
+        for each in (self.export, self.compare):
+            each.setEnabled(not model.loading and not is_cut_off(model))
+        self.compare.setVisible(not (model.is_live and self._job))  # the menu still has it
         is_unfinished = model.ended and state.state != "finished" and not model.read_error
         self.resume.setVisible(
             is_unfinished and self._job is None and bool(model.source.own_folder)
         )
-        self.resume.setText("Resume" if plan else "Try again")
+        self.resume.setText("Resume" if state.plan else "Try again")
+
+    def _summary_parts(self) -> list[str]:
+        model, state = self._model, self._model.state
+        if model.loading and not state.time_s:
+            return []
+        if is_cut_off(model):
+            return [f"last heard at {format_duration(round(state.time_s))}", wording.count_done(state)]
+        elapsed = format_duration(round(model.now_s))
+        if is_log(model):
+            counts = ((state.done, "trial"), (len(state.steps), "step"))
+            counted = (f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in counts if n)
+            return [elapsed if state.time_s >= 1 else "", *counted, model.source.origin.place]
+        plan = state.plan
+        return [
+            elapsed,
+            wording.count_done(state),
+            wording.outlook(state),
+            plan.device_name if plan and state.request.kind != "wrapped" else "",
+            self._job.command if self._job else "",
+            "" if model.source.own_folder else model.source.origin.place,
+        ]
 
     def _stop(self) -> None:
         if self._job is None:

@@ -1,139 +1,223 @@
 """One run's tab."""
 
 import functools
-from pathlib import Path
+from collections.abc import Callable
 
 from PySide6.QtCore import Qt, QTimer, Signal
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QFileDialog, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QSplitter, QVBoxLayout, QWidget
 
 from gpumon.analysis import wording
-from gpumon.formats.export import export
-from gpumon.formats.tables import TABLES
-from gpumon.gui.background import in_background
+from gpumon.gui import settings
 from gpumon.gui.findings_view import FindingsBanner
+from gpumon.gui.glance import is_cut_off, is_log, is_snapshot, standing, takes_commands
+from gpumon.gui.pacing import Pacer, Sight, is_seen
 from gpumon.gui.results import Results
 from gpumon.gui.run_header import RunHeader
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.timeline import Timeline
-from gpumon.gui.widgets import Banner, button
+from gpumon.gui.widgets import Banner, button, first_control
 from gpumon.gui.workers_panel import WorkersPanel
 
-_REDRAW_EVERY_MS = 80
-_EXPORT_FILTERS = {"CSV (*.csv)": ".csv", "JSON Lines (*.jsonl)": ".jsonl"}
+_PLOTS_SHARE = 0.02
+_PANELS_SHARE = 0.01
+_FEW_WORKERS = 8
+_PROMPT_S = 0.16
+"""With few workers, each timing is worth seeing as it comes."""
+_SIZES = {"across": [900, 330], "down": [680, 320]}
 
 
 class RunView(QWidget):
     resume_asked = Signal(bool)
     """Carries whether changes to the spec, device or libraries are allowed."""
     edit_asked = Signal()
+    annotate_asked = Signal()
+    delete_asked = Signal()
+    commands_changed = Signal()
 
     def __init__(self, model: RunModel) -> None:
         super().__init__()
         self.model = model
         model.setParent(self)
-        self._stale = False
+        self.stretch: tuple[float, float] | None = None
+        self._wants_workers = settings.text("workers") != "hidden"
+        self._outline: object = None
+        self._command_names: list[str] = []
         self.header = RunHeader(model)
         self.header.resume.clicked.connect(lambda: self.resume_asked.emit(False))
-        for table in TABLES:
-            choose = functools.partial(self.choose_export, table)
-            self.header.export_menu.addAction(f"{table.capitalize()}…", choose)
         self.edit_button = button("Change settings…", self.edit_asked.emit)
         self.anyway_button = button("Resume anyway", lambda: self.resume_asked.emit(True))
         self.banner = Banner(self.edit_button, self.anyway_button)
         self.refusal = Banner(button("Dismiss", lambda: self.refusal.say(None)))
+        self.findings = FindingsBanner(model)
         self.timeline = Timeline(model.state)
         self.workers = WorkersPanel(model)
         self.results = Results(model)
+        self._lay_out()
+        self._plots = Pacer(self, self.timeline.refresh, _PLOTS_SHARE)
+        self._panels = Pacer(self, self._refresh_panels, _PANELS_SHARE)
+        self._panels.rest_s = (0.2, 2.0)
+        self._clock = QTimer(self, interval=1000, timerType=Qt.TimerType.PreciseTimer)
+        self._clock.timeout.connect(self._tick)
+        Sight(self, lambda _: self._on_changed(at_once=True))
         self.timeline.times.trial_clicked.connect(self.results.show_trial)
-        self.timeline.stretch_chosen.connect(self.results.show_stretch)
+        self.timeline.stretch_chosen.connect(self._on_stretch)
         self.results.stretch_cleared.connect(self.timeline.clear_stretch)
-        self.findings = FindingsBanner(model)
-        self.findings.all_asked.connect(
-            lambda: self.results.setCurrentWidget(self.results.findings)
-        )
-        across = QSplitter(childrenCollapsible=False, handleWidth=8)
-        across.addWidget(self.timeline)
-        across.addWidget(self.workers)
-        across.setStretchFactor(0, 1)
-        across.setSizes([900, 330])
-        down = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=4)
-        down.addWidget(across)
-        down.addWidget(self.results)
-        down.setSizes([720, 280])
-        self.results.steps_began.connect(lambda: down.setSizes([550, 450]))
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(12, 8, 12, 0)
-        layout.setSpacing(8)
-        for widget in (self.header, self.banner, self.refusal, self.findings, down):
-            layout.addWidget(widget, int(widget is down))
-        self._cooldown = QTimer(self, singleShot=True, interval=_REDRAW_EVERY_MS)
-        self._cooldown.timeout.connect(self._redraw_if_stale)
-        clock = QTimer(self, interval=500)
-        clock.timeout.connect(self._tick)
-        clock.start()
+        self.results.steps_began.connect(lambda: self._splitters["down"].setSizes([550, 450]))
+        self.findings.all_asked.connect(lambda: self.results.show_page("Findings"))
         model.changed.connect(self._on_changed)
         model.failed.connect(self.refusal.say)
         model.answered.connect(self.refusal.hide)
 
-    def choose_export(self, table: str) -> None:
-        name, chosen = QFileDialog.getSaveFileName(
-            self, f"Export {table}", f"{self.model.name}-{table}", ";;".join(_EXPORT_FILTERS)
-        )
-        if name:
-            known = Path(name).suffix.lower() in _EXPORT_FILTERS.values()
-            path = Path(name if known else name + _EXPORT_FILTERS.get(chosen, ".csv"))
-            if not known and path.exists():  # the dialog asked about the name as it was typed
-                self.model.failed.emit(f"{path} exists. To replace it, choose it by its full name.")
-            else:
-                self.export(table, path)
+    @property
+    def shows_workers(self) -> bool:
+        return self.model.is_live and self._wants_workers
 
-    def export(self, table: str, path: Path) -> None:
+    def commands(self) -> dict[str, Callable[[], object]]:
+        """What the menus may do just now."""
+        model, header, results = self.model, self.header, self.results
+        buttons = {
+            "pause": header.pause,
+            "restart_job": header.restart_job,
+            "detach": header.detach,
+            "stop": header.stop,
+            "resume": header.resume,
+            "export": header.export,
+        }
+        found: dict[str, Callable[[], object]] = {
+            name: each.click
+            for name, each in buttons.items()
+            if each.isEnabled() and not each.isHidden()
+        }
+        found |= {name: functools.partial(results.show_page, name) for name in results.offered()}
+        found |= {
+            "show_all": self.timeline.show_all,
+            "filter": results.begin_filter,
+            "next_pane": self._focus_next_pane,
+            "reset_layout": self._reset_layout,
+        }
+        is_steered = takes_commands(model) and model.state.request.kind != "attached"
+        sometimes: dict[str, tuple[object, Callable[[], object]]] = {
+            "restart_workers": (is_steered, self.workers.restart_all.click),
+            "cap": (is_steered, self._begin_cap),
+            "again": (self._can_run_again(), self.edit_asked.emit),
+            "annotate": (model.source.own_folder, self.annotate_asked.emit),
+            "delete": (model.source.own_folder and model.ended, self.delete_asked.emit),
+            "workers": (model.is_live, lambda: self._want_workers(not self._wants_workers)),
+            "compare": (header.compare.isEnabled(), header.compare.click),
+            "clear_stretch": (self.stretch, self.timeline.clear_stretch),
+        }
+        return found | {name: command for name, (can, command) in sometimes.items() if can}
+
+    def _lay_out(self) -> None:
+        across = QSplitter(childrenCollapsible=False, handleWidth=8)
+        across.addWidget(self.timeline)
+        across.addWidget(self.workers)
+        across.setStretchFactor(0, 1)
+        down = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=6)
+        down.addWidget(across)
+        down.addWidget(self.results)
+        self._splitters = {"across": across, "down": down}
+        for name, splitter in self._splitters.items():
+            if not splitter.restoreState(settings.layout(name)):
+                splitter.setSizes(_SIZES[name])
+            splitter.splitterMoved.connect(lambda *_, name=name: self._moved(name))
+        self._unsaved: set[str] = set()
+        self._saver = QTimer(self, singleShot=True, interval=300)
+        self._saver.timeout.connect(self._save_layout)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(12, 6, 12, 10)
+        layout.setSpacing(6)
+        for widget in (self.header, self.banner, self.refusal, self.findings, down):
+            layout.addWidget(widget, int(widget is down))
+
+    def _moved(self, name: str) -> None:
+        self._unsaved.add(name)
+        self._saver.start()
+
+    def _save_layout(self) -> None:
+        while self._unsaved:
+            name = self._unsaved.pop()
+            settings.remember(name, self._splitters[name].saveState())
+
+    def _reset_layout(self) -> None:
+        self._want_workers(True)
+        for name, splitter in self._splitters.items():
+            splitter.setSizes(_SIZES[name])
+            settings.remember(name, "")
+
+    def _want_workers(self, wanted: bool) -> None:
+        self._wants_workers = wanted
+        settings.remember("workers", "shown" if wanted else "hidden")
+        self._refresh_panels()
+
+    def _begin_cap(self) -> None:
+        self._want_workers(True)
+        self.workers.max_rss.setFocus(Qt.FocusReason.ShortcutFocusReason)
+
+    def _focus_next_pane(self) -> None:
+        parts = (self.header, self.findings, self.timeline, self.workers, self.results)
+        panes = {pane: control for pane in parts if (control := first_control(pane))}
+        focused = QApplication.focusWidget()
+        now = next((n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused)), -1)
+        [*panes.values()][(now + 1) % len(panes)].setFocus(Qt.FocusReason.TabFocusReason)
+
+    def _can_run_again(self) -> bool:
         source = self.model.source
-        in_background(
-            self,
-            lambda: export(source, table, path),
-            lambda rows: self.model.answered.emit(f"Wrote {rows:,} rows to {path}"),
-            self.model.failed.emit,
-        )
+        return bool(source.own_folder) and source.request.kind != "attached"
 
-    def showEvent(self, event: QShowEvent) -> None:
-        self._on_changed()
+    def _on_stretch(self, stretch: tuple[float, float] | None) -> None:
+        self.stretch = stretch
+        self.results.show_stretch(stretch)
+        self.commands_changed.emit()
 
-    def _on_changed(self) -> None:
-        self._stale = True
-        if not self._cooldown.isActive():
-            self._redraw_if_stale()
-
-    def _is_seen(self) -> bool:
-        return self.isVisible() and not self.window().isMinimized()
-
-    def _redraw_if_stale(self) -> None:
-        if self._stale and self._is_seen():
-            self._stale = False
-            self._refresh_banner()
-            self.workers.setVisible(self.model.is_live)
-            for part in (self.header, self.findings, self.timeline, self.workers, self.results):
-                part.refresh()
-            self._cooldown.start()
+    def _on_changed(self, at_once: bool = False) -> None:
+        if not is_seen(self):
+            self._clock.stop()
+            return
+        model, state = self.model, self.model.state
+        outline = (standing(model), model.link, model.source.origin, state.limits, len(state.findings))
+        at_once, self._outline = at_once or outline != self._outline, outline
+        is_prompt = model.is_live and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
+        self._plots.rest_s = (0.08, _PROMPT_S if is_prompt else 2.0)
+        self._panels.request(at_once)
+        self._plots.request(at_once)
+        if not takes_commands(model):
+            self._clock.stop()
+        elif not self._clock.isActive():
+            self._clock.start()
 
     def _tick(self) -> None:
-        if self.model.is_live and self._is_seen():
-            self.header.refresh()
+        self.header.refresh()
+        self._panels.request()
+
+    def _refresh_panels(self) -> None:
+        self._refresh_banner()
+        self.workers.setVisible(self.shows_workers)
+        for part in (self.header, self.findings, self.results):
+            part.refresh()
+        if self.shows_workers:
             self.workers.refresh()
+        if (names := [*self.commands()]) != self._command_names:
+            self._command_names = names
+            self.commands_changed.emit()
 
     def _refresh_banner(self) -> None:
         model, state = self.model, self.model.state
         reason = None if model.loading or state.state == "running" else state.status.reason
+        is_grave = bool(reason) and state.state in ("failed", "interrupted")
+        if is_snapshot(model):
+            reason, is_grave = "This copy was made while the run was still going.", False
+        warnings = model.source.damage.warnings
         lines = [
+            model.link if is_cut_off(model) else None,
             model.read_error or reason,
-            wording.caveat(state.plan),
-            model.link,
-            *(warning[:1].upper() + warning[1:] for warning in model.source.damage.warnings[:3]),
+            None if is_log(model) else wording.caveat(state.plan),
+            *(warning[:1].upper() + warning[1:] for warning in warnings[:3]),
+            f"And {len(warnings) - 3:,} more: see About." if len(warnings) > 3 else None,
         ]
-        grave = model.read_error or (reason and state.state in ("failed", "interrupted"))
-        self.banner.say("\n".join(filter(None, lines)), "bad" if grave else "warn")
-        self.edit_button.setVisible(
-            model.ended and state.state == "failed" and state.request.kind != "attached"
+        is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
+        self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
+        self.edit_button.setVisible(model.ended and state.state == "failed" and self._can_run_again())
+        self.anyway_button.setVisible(
+            model.ended and bool(model.source.own_folder) and "--allow-changes" in (reason or "")
         )
-        self.anyway_button.setVisible(model.ended and "--allow-changes" in (reason or ""))

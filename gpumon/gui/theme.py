@@ -1,5 +1,6 @@
 """Colours, light and dark."""
 
+import zlib
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from pathlib import Path
@@ -8,6 +9,9 @@ from string import Template
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication
+
+from gpumon.analysis import present
+from gpumon.gui import settings
 
 RESOURCES = Path(str(import_module("gpumon.resources").__file__)).parent
 
@@ -19,6 +23,8 @@ class Theme:
     stripe: str
     border: str
     outline: str
+    field: str
+    """The edge of something to type in or tick."""
     selection: str
     text: str
     muted: str
@@ -32,8 +38,12 @@ class Theme:
     bad_tint: str
     main: str
     """A job's main process."""
+    compilers: str
+    backend: str
+    spare: str
+    helpers: str
     series: tuple[str, ...]
-    """After Okabe and Ito's palette for colour-blind readers, adjusted to the background."""
+    """Okabe and Ito's hues, moved until all processes differ for each kind of colour blindness."""
     bands: tuple[str, str, str, str]
     """Tensors, waiting blocks, cache, and memory outside the allocator."""
 
@@ -43,6 +53,21 @@ class Theme:
     def worker(self, number: int) -> str:
         return self.nth(number - 1)
 
+    def process(self, series: str) -> str:
+        """The one colour of a ``ProcessState.series``, or of the total."""
+        number = series.rpartition(" ")[2]
+        if number.isdecimal() and series == present.worker_series(int(number)):
+            return self.worker(int(number))
+        named = {
+            present.TOTAL: self.text,
+            present.MAIN: self.main,
+            present.COMPILERS: self.compilers,
+            present.OWN: self.backend,
+            present.SPARE: self.spare,
+            present.HELPERS: self.helpers,
+        }
+        return named.get(series) or self.nth(zlib.crc32(series.encode(errors="replace")))
+
 
 LIGHT = Theme(
     window="#f3f5f8",
@@ -50,9 +75,10 @@ LIGHT = Theme(
     stripe="#f8f9fb",
     border="#dde2e9",
     outline="#c2c9d4",
+    field="#848e9e",
     selection="#dfeafb",
     text="#1b2330",
-    muted="#626d7e",
+    muted="#5a6576",
     accent="#1766cf",
     on_accent="#ffffff",
     good="#116b45",
@@ -61,8 +87,12 @@ LIGHT = Theme(
     warn_tint="#fdf0d0",
     bad="#b92525",
     bad_tint="#fde5e3",
-    main="#8e2fb0",
-    series=("#0072b2", "#d98a00", "#009e73", "#c0609a", "#3aa5de", "#c85200", "#7a5fd0", "#8a8a00"),
+    main="#7e1ca3",
+    compilers="#5a3a0b",
+    backend="#6c6e5c",
+    spare="#8c94a4",
+    helpers="#215657",
+    series=("#2b6eb3", "#d08304", "#149a70", "#a33f8a", "#0099fa", "#c35c1d", "#5437d2", "#5d5702"),
     bands=("#79b4dc", "#eeb45a", "#c5e3d6", "#dcdfe5"),
 )
 DARK = Theme(
@@ -71,9 +101,10 @@ DARK = Theme(
     stripe="#202731",
     border="#2d3541",
     outline="#434d5c",
+    field="#667286",
     selection="#2a3b55",
     text="#e4e8ee",
-    muted="#96a1b2",
+    muted="#9ea9ba",
     accent="#5ba3f7",
     on_accent="#0c1522",
     good="#63d6a0",
@@ -82,8 +113,12 @@ DARK = Theme(
     warn_tint="#3a2f16",
     bad="#ff8d85",
     bad_tint="#42211f",
-    main="#d9a1ff",
-    series=("#56b4e9", "#f0a830", "#2fc79b", "#e08fc0", "#6f8cff", "#f07b3f", "#b39bf5", "#e3d94f"),
+    main="#b74ed5",
+    compilers="#9a814f",
+    backend="#97a471",
+    spare="#5f7281",
+    helpers="#409683",
+    series=("#29a4c9", "#f1a522", "#3fd19b", "#e46ba6", "#8371ff", "#ee4d14", "#c58bff", "#e7d83a"),
     bands=("#2f6f9a", "#b47d26", "#2b5a4d", "#444d5a"),
 )
 
@@ -107,15 +142,37 @@ def apply(application: QApplication, theme: Theme) -> None:
     ):
         for each in roles:
             palette.setColor(each, QColor(colour))
+    for each in (role.WindowText, role.Text, role.ButtonText):
+        palette.setColor(QPalette.ColorGroup.Disabled, each, QColor(theme.field))
     application.setPalette(palette)
     sheet = Template((RESOURCES / "style.qss").read_text(encoding="utf-8"))
     application.setStyleSheet(sheet.substitute(asdict(theme), folder=RESOURCES.as_posix()))
 
 
-def follow_system(application: QApplication) -> None:
-    def match_scheme() -> None:
-        dark = application.styleHints().colorScheme() == Qt.ColorScheme.Dark
-        apply(application, DARK if dark else LIGHT)
+def chosen() -> str:
+    """``light``, ``dark`` or ``system``."""
+    choice = settings.text("theme")
+    return choice if choice in ("light", "dark") else "system"
 
-    application.styleHints().colorSchemeChanged.connect(match_scheme)
-    match_scheme()
+
+def choose(choice: str) -> None:
+    settings.remember("theme", choice)
+    _match(choice)
+
+
+def follow_choice(application: QApplication) -> None:
+    # A desktop that names no scheme still has a palette, until ours replaces it.
+    application.setProperty("began_dark", current() is DARK)
+    application.styleHints().colorSchemeChanged.connect(lambda: _match(chosen()))
+    _match(chosen())
+
+
+def _match(choice: str) -> None:
+    application = QApplication.instance()
+    assert isinstance(application, QApplication)
+    is_dark = choice == "dark"
+    if choice == "system":
+        scheme = application.styleHints().colorScheme()
+        is_unknown = scheme == Qt.ColorScheme.Unknown
+        is_dark = application.property("began_dark") if is_unknown else scheme == Qt.ColorScheme.Dark
+    apply(application, DARK if is_dark else LIGHT)

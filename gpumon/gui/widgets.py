@@ -3,8 +3,8 @@
 import html
 from collections.abc import Callable
 
-from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QFontDatabase, QPainter, QPaintEvent
+from PySide6.QtCore import QPointF, QSize, Qt, QTimer
+from PySide6.QtGui import QAccessible, QAccessibleAnnouncementEvent, QColor, QFontDatabase, QIcon, QPainter, QPaintEvent, QPixmap
 from PySide6.QtWidgets import (
     QComboBox,
     QFrame,
@@ -14,9 +14,13 @@ from PySide6.QtWidgets import (
     QPlainTextEdit,
     QPushButton,
     QSizePolicy,
+    QTabBar,
+    QTabWidget,
     QToolButton,
     QWidget,
 )
+
+from gpumon.gui import theme
 
 STATE_TONES = {
     "running": "good",
@@ -29,6 +33,43 @@ STATE_TONES = {
 def tooltip(text: str) -> str:
     """Qt guesses whether a tooltip is HTML, so make it HTML that says just this."""
     return f"<div style='white-space: pre-wrap'>{html.escape(text[:2000])}</div>" if text else ""
+
+
+def menu_text(text: str) -> str:
+    """For a menu, tab or button, where ``&`` would mark a key and a tab would begin a shortcut."""
+    return " ".join(text.split()).replace("&", "&&")
+
+
+def dot_icon(tone: str) -> QIcon:
+    picture = QPixmap(48, 48)
+    picture.fill(Qt.GlobalColor.transparent)
+    painter = QPainter(picture)
+    painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+    painter.setPen(Qt.PenStyle.NoPen)
+    painter.setBrush(QColor(getattr(theme.current(), tone)))
+    if tone == "good":
+        painter.drawEllipse(QPointF(24, 25), 12, 12)
+    else:  # by shape too, for those who cannot tell the colours
+        painter.drawPolygon([QPointF(24, 9), QPointF(41, 39), QPointF(7, 39)])
+    painter.end()
+    return QIcon(picture)
+
+
+def first_control(pane: QWidget) -> QWidget | None:
+    """Where the Tab key would enter a part of the window."""
+    widget = pane.nextInFocusChain()
+    while widget and widget is not pane:
+        takes_tab = widget.focusPolicy() & Qt.FocusPolicy.TabFocus
+        if takes_tab and pane.isAncestorOf(widget) and widget.isVisible() and widget.isEnabled():
+            return widget
+        widget = widget.nextInFocusChain()
+    return None
+
+
+def announce(widget: QWidget, text: str) -> None:
+    """Have a screen reader say something that has appeared away from the focus."""
+    if QAccessible.isActive():
+        QAccessible.updateAccessibility(QAccessibleAnnouncementEvent(widget, text))
 
 
 def restyle(widget: QWidget, name: str, value: str) -> None:
@@ -72,22 +113,36 @@ def small_choice(name: str, on_chosen: Callable[[], object]) -> QComboBox:
     return made
 
 
+def message_box(parent: QWidget, title: str, text: str) -> QMessageBox:
+    box = QMessageBox(parent, text=text, textFormat=Qt.TextFormat.PlainText)
+    box.setWindowTitle(title)
+    box.finished.connect(box.deleteLater)
+    return box
+
+
 def confirm(
     parent: QWidget, title: str, text: str, verb: str, action: Callable[[], object]
 ) -> None:
     """Do something that cannot be undone, if the user says so. Enter does not."""
-    box = QMessageBox(parent, text=text, textFormat=Qt.TextFormat.PlainText)
-    box.setWindowTitle(title)
+    box = message_box(parent, title, text)
     box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: action())
     box.setDefaultButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
-    box.finished.connect(box.deleteLater)
     box.open()
 
 
-def text_view(placeholder: str = "") -> QPlainTextEdit:
-    made = QPlainTextEdit(readOnly=True, placeholderText=placeholder)
-    made.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
+def text_view(placeholder: str = "", name: str = "Details") -> QPlainTextEdit:
+    set_up_text_view(made := QPlainTextEdit(), placeholder, name)
     return made
+
+
+def set_up_text_view(view: QPlainTextEdit, placeholder: str, name: str) -> None:
+    flag = Qt.TextInteractionFlag
+    view.setReadOnly(True)
+    view.setTextInteractionFlags(flag.TextSelectableByMouse | flag.TextSelectableByKeyboard)
+    view.setTabChangesFocus(True)
+    view.setPlaceholderText(placeholder)
+    view.setAccessibleName(name)
+    view.setFont(QFontDatabase.systemFont(QFontDatabase.SystemFont.FixedFont))
 
 
 class ElidedLabel(QLabel):
@@ -96,10 +151,13 @@ class ElidedLabel(QLabel):
     def __init__(self, look: str = "") -> None:
         super().__init__(textFormat=Qt.TextFormat.PlainText)
         self.setProperty("look", look)
+        self._whole = ""
 
     def setText(self, text: str) -> None:
-        super().setText(" ".join(text[:1000].splitlines()))
-        self.setToolTip(tooltip(text))
+        if text != self._whole:
+            self._whole = text
+            super().setText(" ".join(text[:1000].splitlines()))
+            self.setToolTip(tooltip(text))
 
     def minimumSizeHint(self) -> QSize:
         return QSize(30, super().minimumSizeHint().height())
@@ -127,6 +185,45 @@ class Banner(QFrame):
         self.hide()
 
     def say(self, text: str | None, tone: str = "bad") -> None:
+        if text and self.isHidden():
+            announce(self, text)
         self.message.setText((text or "")[:1500])
         restyle(self, "banner", tone)
         self.setVisible(bool(text))
+
+
+class Toast(QLabel):
+    """A passing message, over the foot of the window."""
+
+    def __init__(self, window: QWidget) -> None:
+        super().__init__(window, textFormat=Qt.TextFormat.PlainText)
+        self.setProperty("look", "toast")
+        self.setAttribute(Qt.WidgetAttribute.WA_TransparentForMouseEvents)
+        self._timer = QTimer(self, singleShot=True, interval=5000)
+        self._timer.timeout.connect(self.hide)
+        self.hide()
+
+    def say(self, text: str) -> None:
+        room = self.window().size()
+        line = " ".join(text.split())
+        self.setText(self.fontMetrics().elidedText(line, Qt.TextElideMode.ElideMiddle, room.width() - 80))
+        self.adjustSize()
+        self.move((room.width() - self.width()) // 2, room.height() - self.height() - 24)
+        self.setVisible(bool(line))
+        self.raise_()
+        self._timer.start()
+        announce(self, line)
+
+
+class Tabs(QTabWidget):
+    """Names the buttons that Qt makes for it."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.setAccessibleName(name)
+        self.tabBar().setAccessibleName(name)
+
+    def tabInserted(self, index: int) -> None:
+        for side in QTabBar.ButtonPosition:
+            if close := self.tabBar().tabButton(index, side):
+                close.setAccessibleName("Close tab")

@@ -1,9 +1,11 @@
 """The live limits, and a row for each worker."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 from msgspec import UNSET
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import (
     QCheckBox,
     QFrame,
@@ -19,6 +21,7 @@ from PySide6.QtWidgets import (
 from gpumon.analysis import wording
 from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size
 from gpumon.errors import InputError
+from gpumon.gui.glance import takes_commands
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.widgets import label
 from gpumon.gui.worker_row import WorkerRow, restart_button
@@ -79,6 +82,8 @@ class WorkersPanel(QFrame):
         self._list.setSpacing(0)
         scroll = QScrollArea(widgetResizable=True)
         scroll.setWidget(content)
+        scroll.setAccessibleName("Workers")
+        scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 6, 0, 2)
         layout.setSpacing(4)
@@ -111,6 +116,7 @@ class WorkersPanel(QFrame):
 
     def refresh(self) -> None:
         state = self._model.state
+        self.setEnabled(takes_commands(self._model))
         if state.limits != self._limits_shown:
             self._show_limits()
         workers, allowed = state.workers, state.allowed_workers
@@ -126,13 +132,26 @@ class WorkersPanel(QFrame):
             if is_gone or row.compact != compact:
                 self._list.removeWidget(self.rows.pop(number))
                 row.deleteLater()
+        has_grown = False
         for number, process in workers.items():
             is_new = number not in self.rows
             if is_new:
                 self.rows[number] = WorkerRow(self._model, number, compact)
                 self._list.insertWidget(sorted(self.rows).index(number), self.rows[number])
+                has_grown = True
             if is_new or not compact or not self.rows[number].visibleRegion().isEmpty():
                 self.rows[number].refresh(process)
+        if has_grown:
+            self._order_tabs()
+
+    def _order_tabs(self) -> None:
+        """A widget that is made late is last in the window's order, wherever it lies."""
+        controls: list[QWidget] = [self.restart_all, self.count, self.max_rss, self.max_tasks]
+        controls += [self.max_gpu, self.max_total, self.guard]
+        for _, row in sorted(self.rows.items()):
+            controls += [row.restart, row.end]
+        for before, after in itertools.pairwise(controls):
+            self.setTabOrder(before, after)
 
     def _limit_field(self, name: str, parse: Callable[[str], Any]) -> QLineEdit:
         field = QLineEdit(placeholderText="no limit")

@@ -1,5 +1,6 @@
 import pytest
 from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QKeySequence
 from PySide6.QtWidgets import QApplication, QMessageBox
 from support import wait_for
 
@@ -39,9 +40,9 @@ class User:
         self.wait(lambda: widget.isVisible() and widget.isEnabled())
         self.qtbot.mouseClick(widget, Qt.MouseButton.LeftButton)
 
-    def click_row(self, table, row):
+    def click_row(self, table, row, modifier=Qt.KeyboardModifier.NoModifier):
         cell = table.visualRect(table.model().index(row, 0))
-        self.qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, pos=cell.center())
+        self.qtbot.mouseClick(table.viewport(), Qt.MouseButton.LeftButton, modifier, cell.center())
 
     def type(self, field, text, enter=False):
         field.selectAll()
@@ -69,10 +70,26 @@ class User:
 
     def open(self, run):
         self.window.open_run(run.folder)
-        self.wait(
-            lambda: not self.view.model.loading and self.view.header.state.text() != "loading"
-        )
+        return self.loaded()
+
+    def loaded(self):
+        self.wait(lambda: self.window.view and self.view.header.state.text() not in ("", "loading"))
         return self.view
+
+    def press(self, keys):
+        """As the keyboard would, so that shortcuts and the focus decide what it does."""
+        self.window.activateWindow()
+        self.wait(self.window.isActiveWindow)
+        self.qtbot.keySequence(QApplication.focusWidget() or self.window, QKeySequence(keys))
+
+    def dialog(self, kind=QMessageBox):
+        return self.wait(lambda: next(filter(kind.isVisible, self.window.findChildren(kind)), None))
+
+    def answer(self, words):
+        box = self.dialog()
+        text = box.text()
+        next(each for each in box.buttons() if words in each.text().replace("&", "")).click()
+        return text
 
     def close_window(self, answer):
         def press():

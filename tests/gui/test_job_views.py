@@ -27,15 +27,6 @@ def script(tmp_path):
     (tmp_path / "gate").touch()
 
 
-def answer(user, words):
-    box = user.wait(
-        lambda: next(filter(QMessageBox.isVisible, user.window.findChildren(QMessageBox)), None)
-    )
-    text = box.text()
-    next(each for each in box.buttons() if words in each.text()).click()
-    return text
-
-
 def test_attaching_lists_gpu_users_first_and_unsafe_controls_say_why(script, drivers, user):
     job = subprocess.Popen(script)
     try:
@@ -61,9 +52,9 @@ def test_attaching_lists_gpu_users_first_and_unsafe_controls_say_why(script, dri
             not view.workers.max_rss.isEnabled() and "gpumon run" in view.workers.max_rss.toolTip()
         )
         user.click(view.workers.rows[1].end)
-        assert "hangs for good" in answer(user, "Cancel")
+        assert "hangs for good" in user.answer("Cancel")
         user.click(view.header.stop)
-        answer(user, "Cancel")
+        user.answer("Cancel")
         user.click(view.header.detach)
         user.wait(lambda: view.model.ended)
         assert job.poll() is None and not view.header.resume.isVisible()
@@ -89,6 +80,6 @@ def test_a_command_is_run_its_worker_restarted_and_it_is_stopped(script, user):
     )
     assert view.model.name == "tune_me.py"
     user.click(view.header.stop)
-    answer(user, "Stop the job")
+    user.answer("Stop the job")
     user.wait(lambda: view.model.ended)
     assert state.state == "stopped"

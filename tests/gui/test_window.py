@@ -92,6 +92,8 @@ def test_a_run_that_is_kept_going_is_found_when_the_app_opens_again(user, tmp_pa
     user.wait(lambda: runs.rows)
     assert user.cells(runs, "State") == ["running"]
     user.click_row(runs, 0)
+    user.click(user.window.start_page.buttons["open"])
+    user.loaded()
     user.wait(lambda: dots(user.view) == 3 and user.view.header.state.text() == "running")
     (tmp_path / "gate").touch()
     user.wait(lambda: user.view.header.state.text() == "finished")

@@ -1,0 +1,133 @@
+"""From a choice of files, a folder or a host's run, to a tab that waits for it or says why not."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from PySide6.QtCore import QMimeData, Qt, QTimer, Signal
+from PySide6.QtWidgets import (
+    QFileDialog,
+    QHBoxLayout,
+    QInputDialog,
+    QLineEdit,
+    QVBoxLayout,
+    QWidget,
+)
+
+from gpumon.gui import settings
+from gpumon.gui.background import in_background
+from gpumon.gui.widgets import button, label
+from gpumon.runlog.source import Source
+from gpumon.units import format_duration
+
+OPENS = (
+    "gpumon opens run folders, .gpumon archives, its own exported tables, memory CSVs, and the "
+    "logs of tuners, nvidia-smi and psrecord."
+)
+
+
+def short_name(names: list[str]) -> str:
+    first = Path(names[0]).name if Path(names[0]).is_absolute() else names[0]
+    return first + (f" and {len(names) - 1} more" if len(names) > 1 else "")
+
+
+def lasting(name: str) -> str:
+    """A name that means the same from any folder."""
+    return str(Path(name).absolute()) if os.path.lexists(name) else name
+
+
+def close_all(sources: list[Source]) -> None:
+    for source in sources:
+        source.close()
+
+
+def dropped_names(data: QMimeData) -> list[str]:
+    return [url.toLocalFile() for url in data.urls() if url.isLocalFile()]
+
+
+def ask_files(parent: QWidget) -> list[str]:
+    names, _ = QFileDialog.getOpenFileNames(parent, "Open", settings.text("folder"))
+    return _chosen(names)
+
+
+def ask_folder(parent: QWidget) -> list[str]:
+    name = QFileDialog.getExistingDirectory(parent, "Open a run's folder", settings.text("folder"))
+    return _chosen([name] if name else [])
+
+
+def _chosen(names: list[str]) -> list[str]:
+    if names:
+        settings.remember("folder", str(Path(names[0]).parent))
+    return names
+
+
+def place_dialog(parent: QWidget) -> QInputDialog:
+    dialog = QInputDialog(parent)
+    dialog.setWindowTitle("Open on another host")
+    dialog.setLabelText("HOST:RUN, where HOST is what you give to ssh, and RUN is an id or a path")
+    dialog.setOkButtonText("Open")
+    if field := dialog.findChild(QLineEdit):
+        field.setPlaceholderText("gpu-box:20260114-093000-ab12")
+    dialog.finished.connect(dialog.deleteLater)
+    return dialog
+
+
+class OpeningPage(QWidget):
+    """Stands in a tab while ``read`` opens the sources that ``names`` name."""
+
+    opened = Signal(list)
+    failed = Signal(str)
+    close_asked = Signal()
+
+    def __init__(self, names: list[str], read: Callable[[], list[Source]]) -> None:
+        super().__init__()
+        self.names, self._read = names, read
+        self._began_s = 0.0
+        self.title = label("", "title", wrap=True)
+        self.problem = label("", "error", wrap=True)
+        self.problem.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self._hint = label("", "muted", wrap=True)
+        self.again = button("Try again", self.start, "primary")
+        self.leave = button("Cancel", self.close_asked.emit)
+        buttons = QHBoxLayout()
+        buttons.addStretch()
+        buttons.addWidget(self.again)
+        buttons.addWidget(self.leave)
+        buttons.addStretch()
+        column = QWidget()
+        column.setMaximumWidth(680)
+        inner = QVBoxLayout(column)
+        inner.setSpacing(14)
+        inner.addStretch(2)
+        for each in (self.title, self.problem, self._hint):
+            each.setAlignment(Qt.AlignmentFlag.AlignCenter)
+            inner.addWidget(each)
+        inner.addLayout(buttons)
+        inner.addStretch(3)
+        QHBoxLayout(self).addWidget(column)
+        self._clock = QTimer(self, interval=1000)
+        self._clock.timeout.connect(self._tick)
+
+    def start(self) -> None:
+        names, self._began_s = self.names, time.monotonic()
+        self.title.setText(f"Opening {short_name(names)}…")
+        self._hint.setText("")
+        self.leave.setText("Cancel")
+        self.problem.hide()
+        self.again.hide()
+        self._clock.start()
+        in_background(self, self._read, self.opened.emit, self._fail, close_all)
+
+    def _tick(self) -> None:
+        self._hint.setText(format_duration(round(time.monotonic() - self._began_s)))
+
+    def _fail(self, problem: str) -> None:
+        self._clock.stop()
+        self.title.setText(f"Cannot open {short_name(self.names)}")
+        self.problem.setText(problem[:1500])
+        self._hint.setText(OPENS if os.path.lexists(self.names[0]) else "")
+        self.leave.setText("Close")
+        self.problem.show()
+        self.again.show()
+        self.failed.emit(problem)
