@@ -1,7 +1,6 @@
 import os
 from collections.abc import Callable, Sequence
 
-
 import click
 
 from gpumon.client.remote import is_remote

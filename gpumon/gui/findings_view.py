@@ -111,7 +111,9 @@ def _columns(model: RunModel) -> list[Column[Finding]]:
         return ("holds" if model.is_live else "to the end") if finding.found.active else "over"
 
     return [
-        Column("Since", lambda each: format_clock(each.first_alert_s), lambda each: each.first_alert_s),
+        Column(
+            "Since", lambda each: format_clock(each.first_alert_s), lambda each: each.first_alert_s
+        ),
         Column("Kind", lambda each: wording.status_label(each.found.kind), tone=tone),
         Column("State", lasted, tone=tone),
         Column("Finding", lambda each: retold(each.found, model.is_live).message),
@@ -123,7 +125,9 @@ class FindingsTab(QSplitter):
         super().__init__(childrenCollapsible=False)
         self._model = model
         self._shown: list[object] = []
-        self.table = Table("Findings", _columns(model), "Nothing found: no leak, stall or other trouble.")
+        self.table = Table(
+            "Findings", _columns(model), "Nothing found: no leak, stall or other trouble."
+        )
         self.details = text_view(name="The selected finding")
         self.details.setFont(self.font())
         self.details.hide()

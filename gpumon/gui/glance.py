@@ -56,7 +56,11 @@ class Glance:
 
     @property
     def tone(self) -> str:
-        return tone_of(self.standing) if self.standing == "disconnected" or not self.alarm else self.alarm
+        return (
+            tone_of(self.standing)
+            if self.standing == "disconnected" or not self.alarm
+            else self.alarm
+        )
 
     @property
     def words(self) -> str:

@@ -114,7 +114,13 @@ def ask_to_delete(
 
     def ask(size_bytes: int) -> None:
         text = f"Delete {what}? That frees {format_size(size_bytes)}, and cannot be undone."
-        confirm(parent, "Delete", text, "Delete", lambda: in_background(parent, delete, finish, complain))
+        confirm(
+            parent,
+            "Delete",
+            text,
+            "Delete",
+            lambda: in_background(parent, delete, finish, complain),
+        )
 
     in_background(parent, measure, ask, complain)
 

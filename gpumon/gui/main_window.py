@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from PySide6.QtCore import QEvent, Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, QWidget
 
@@ -56,8 +56,11 @@ class MainWindow(QMainWindow):
         self.start_page.attach.clicked.connect(self.ask_attach)
         self.start_page.open.setMenu(self.menus.opening)
         self.start_page.open_asked.connect(self.open_as_one)
+        self.start_page.each_asked.connect(self.open_each)
         self.start_page.annotate_asked.connect(self._ask_label)
-        self.start_page.delete_asked.connect(lambda runs: ask_to_delete(self, runs, self._on_deleted))
+        self.start_page.delete_asked.connect(
+            lambda runs: ask_to_delete(self, runs, self._on_deleted)
+        )
         self.start_page.selection_changed.connect(self.menus.update)
         self.tabs.tabCloseRequested.connect(self.close_tab)
         self.tabs.currentChanged.connect(self._on_turned)
@@ -95,7 +98,9 @@ class MainWindow(QMainWindow):
 
     def ask_place(self) -> None:
         dialog = opening.place_dialog(self)
-        dialog.textValueSelected.connect(lambda text: self.open_each([*filter(None, [text.strip()])]))
+        dialog.textValueSelected.connect(
+            lambda text: self.open_each([*filter(None, [text.strip()])])
+        )
         dialog.open()
 
     def open_several(self, names: list[str]) -> None:
@@ -148,11 +153,15 @@ class MainWindow(QMainWindow):
         view.resume_asked.connect(lambda allow_changes: self._resume(view, allow_changes))
         view.edit_asked.connect(lambda: self.ask_new_run(source.request))
         view.annotate_asked.connect(lambda: self._ask_label(place))
-        view.delete_asked.connect(lambda: ask_to_delete(self, [(model.name, place)], self._on_deleted))
+        view.delete_asked.connect(
+            lambda: ask_to_delete(self, [(model.name, place)], self._on_deleted)
+        )
         self.views.append(view)
         in_front = instead_of in (None, self.tabs.currentWidget())
         replaced = [each for each in (older, instead_of) if each]
-        self.add_page(view, model.name, self.tabs.indexOf(replaced[0]) if replaced else -1, in_front)
+        self.add_page(
+            view, model.name, self.tabs.indexOf(replaced[0]) if replaced else -1, in_front
+        )
         for each in replaced:
             self._remove(each)
         self._glance_at(view)

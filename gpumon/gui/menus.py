@@ -15,8 +15,31 @@ from gpumon.gui.widgets import menu_text
 if TYPE_CHECKING:
     from gpumon.gui.main_window import MainWindow
 
-TABLES = ("Best", "Trials", "Parameters", "Steps", "Findings", "Causes", "Processes", "GPUs", "Shards", "Events", "Output", "About")
-_TABLE_KEYS = ("Best", "Trials", "Parameters", "Findings", "Causes", "Processes", "Events", "Output", "About")
+TABLES = (
+    "Best",
+    "Trials",
+    "Parameters",
+    "Steps",
+    "Findings",
+    "Causes",
+    "Processes",
+    "GPUs",
+    "Shards",
+    "Events",
+    "Output",
+    "About",
+)
+_TABLE_KEYS = (
+    "Best",
+    "Trials",
+    "Parameters",
+    "Findings",
+    "Causes",
+    "Processes",
+    "Events",
+    "Output",
+    "About",
+)
 _THEMES = {"system": "Follow the &system", "light": "&Light", "dark": "&Dark"}
 
 

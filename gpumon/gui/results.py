@@ -172,7 +172,11 @@ class Results(Tabs):
 
     def _refresh_tabs(self) -> None:
         model, state = self._model, self._model.state
-        counts = {"Trials": state.done, "Findings": len(state.findings), "Events": len(state.notices)}
+        counts = {
+            "Trials": state.done,
+            "Findings": len(state.findings),
+            "Events": len(state.notices),
+        }
         may_come = not is_log(model) and not model.ended
         wanted = {
             "Best": state.done or may_come,

@@ -92,7 +92,10 @@ class RunHeader(QWidget):
         if model.loading and not state.time_s:
             return []
         if is_cut_off(model):
-            return [f"last heard at {format_duration(round(state.time_s))}", wording.count_done(state)]
+            return [
+                f"last heard at {format_duration(round(state.time_s))}",
+                wording.count_done(state),
+            ]
         elapsed = format_duration(round(model.now_s))
         if is_log(model):
             counts = ((state.done, "trial"), (len(state.steps), "step"))

@@ -23,7 +23,9 @@ _COLUMNS: list[Column[Listed]] = [
     Column("Trials", lambda run: run.progress, lambda run: run.done),
     Column("Duration", lambda run: format_duration(run.duration_s), lambda run: run.duration_s),
     Column("Started", lambda run: format_date(run.created_unix_s), lambda run: run.created_unix_s),
-    Column("Size", lambda run: format_size(run.size_bytes), lambda run: run.size_bytes, help="On disk"),
+    Column(
+        "Size", lambda run: format_size(run.size_bytes), lambda run: run.size_bytes, help="On disk"
+    ),
     Column("Id", lambda run: run.id, tone=lambda run: "muted"),
     Column("Note", lambda run: " ".join(run.note.split()), optional=True),
 ]
@@ -67,7 +69,9 @@ class RunList(Table[Listed]):
     def _show(self, listing: tuple[list[Listed], float]) -> None:
         runs, cost_s = listing
         self._is_listing, self.when_empty = False, self._when_none
-        self._next.start(0 if self._is_outdated else round(1000 * min(15, max(_EVERY_S, cost_s / _SHARE))))
+        self._next.start(
+            0 if self._is_outdated else round(1000 * min(15, max(_EVERY_S, cost_s / _SHARE)))
+        )
         if runs != self._runs:
             self._runs = runs
             self.replace(runs, identity=lambda run: run.path)

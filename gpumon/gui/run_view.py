@@ -158,7 +158,9 @@ class RunView(QWidget):
         parts = (self.header, self.findings, self.timeline, self.workers, self.results)
         panes = {pane: control for pane in parts if (control := first_control(pane))}
         focused = QApplication.focusWidget()
-        now = next((n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused)), -1)
+        now = next(
+            (n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused)), -1
+        )
         [*panes.values()][(now + 1) % len(panes)].setFocus(Qt.FocusReason.TabFocusReason)
 
     def _can_run_again(self) -> bool:
@@ -175,7 +177,13 @@ class RunView(QWidget):
             self._clock.stop()
             return
         model, state = self.model, self.model.state
-        outline = (standing(model), model.link, model.source.origin, state.limits, len(state.findings))
+        outline = (
+            standing(model),
+            model.link,
+            model.source.origin,
+            state.limits,
+            len(state.findings),
+        )
         at_once, self._outline = at_once or outline != self._outline, outline
         is_prompt = model.is_live and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
         self._plots.rest_s = (0.08, _PROMPT_S if is_prompt else 2.0)
@@ -217,7 +225,9 @@ class RunView(QWidget):
         ]
         is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
         self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
-        self.edit_button.setVisible(model.ended and state.state == "failed" and self._can_run_again())
+        self.edit_button.setVisible(
+            model.ended and state.state == "failed" and self._can_run_again()
+        )
         self.anyway_button.setVisible(
             model.ended and bool(model.source.own_folder) and "--allow-changes" in (reason or "")
         )

@@ -25,6 +25,7 @@ _NO_RUNS = (
 class StartPage(QWidget):
     open_asked = Signal(list)
     """Carries the names to read as one run."""
+    each_asked = Signal(list)
     compare_asked = Signal(list)
     annotate_asked = Signal(str)
     delete_asked = Signal(list)
@@ -43,7 +44,12 @@ class StartPage(QWidget):
         self.runs.setSelectionMode(RunList.SelectionMode.ExtendedSelection)
         self.runs.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
         self.total = ElidedLabel("muted")
-        texts = {"open": "Open", "compare": "Compare", "annotate": "Name and note…", "delete": "Delete…"}
+        texts = {
+            "open": "Open",
+            "compare": "Compare",
+            "annotate": "Name and note…",
+            "delete": "Delete…",
+        }
         self.buttons = {
             name: tool_button(text, functools.partial(self._perform, name))
             for name, text in texts.items()
@@ -69,7 +75,7 @@ class StartPage(QWidget):
         places = [run.path for run in runs]
         found: dict[str, Callable[[], object]] = {}
         if 1 <= len(runs) <= 8:
-            found["open"] = lambda: [self.open_asked.emit([place]) for place in places]
+            found["open"] = lambda: self.each_asked.emit(places)
         if len(runs) == 1:
             found["annotate"] = lambda: self.annotate_asked.emit(places[0])
         if len(runs) == 2:
@@ -85,7 +91,9 @@ class StartPage(QWidget):
             row.removeWidget(link := self.recent.pop())
             link.deleteLater()
         for names in entries:
-            text = self.fontMetrics().elidedText(short_name(names), Qt.TextElideMode.ElideMiddle, 200)
+            text = self.fontMetrics().elidedText(
+                short_name(names), Qt.TextElideMode.ElideMiddle, 200
+            )
             link = tool_button(menu_text(text), functools.partial(self.open_asked.emit, names))
             link.setProperty("look", "link")
             link.setToolTip(tooltip("\n".join(names)))

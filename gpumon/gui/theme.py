@@ -174,5 +174,7 @@ def _match(choice: str) -> None:
     if choice == "system":
         scheme = application.styleHints().colorScheme()
         is_unknown = scheme == Qt.ColorScheme.Unknown
-        is_dark = application.property("began_dark") if is_unknown else scheme == Qt.ColorScheme.Dark
+        is_dark = (
+            application.property("began_dark") if is_unknown else scheme == Qt.ColorScheme.Dark
+        )
     apply(application, DARK if is_dark else LIGHT)

@@ -4,7 +4,16 @@ import html
 from collections.abc import Callable
 
 from PySide6.QtCore import QPointF, QSize, Qt, QTimer
-from PySide6.QtGui import QAccessible, QAccessibleAnnouncementEvent, QColor, QFontDatabase, QIcon, QPainter, QPaintEvent, QPixmap
+from PySide6.QtGui import (
+    QAccessible,
+    QAccessibleAnnouncementEvent,
+    QColor,
+    QFontDatabase,
+    QIcon,
+    QPainter,
+    QPaintEvent,
+    QPixmap,
+)
 from PySide6.QtWidgets import (
     QComboBox,
     QFrame,
@@ -206,7 +215,9 @@ class Toast(QLabel):
     def say(self, text: str) -> None:
         room = self.window().size()
         line = " ".join(text.split())
-        self.setText(self.fontMetrics().elidedText(line, Qt.TextElideMode.ElideMiddle, room.width() - 80))
+        self.setText(
+            self.fontMetrics().elidedText(line, Qt.TextElideMode.ElideMiddle, room.width() - 80)
+        )
         self.adjustSize()
         self.move((room.width() - self.width()) // 2, room.height() - self.height() - 24)
         self.setVisible(bool(line))

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from PySide6.QtWidgets import QMessageBox
 from support import LOGS
 
 from gpumon.gui.attach_dialog import AttachDialog

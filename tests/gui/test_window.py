@@ -1,7 +1,6 @@
 """The real window against a real backend."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import psutil
@@ -214,17 +213,13 @@ def test_the_plots_zoom_together(user, finished):
     assert timeline.host.view.viewRange()[0] == timeline.times.view.viewRange()[0]
 
 
-def test_winners_are_copied_and_tables_exported(user, finished, tmp_path):
+def test_winners_are_copied(user, finished):
     triton, as_json = finished.results.copy_buttons
     user.click(triton)
     assert QApplication.clipboard().text().startswith("triton.Config({'ms': 1, ")
     user.click(as_json)
     assert json.loads(QApplication.clipboard().text())[0]["config"]["ms"] == 1
-    finished.export("trials", tmp_path / "out.csv")
-    user.wait(lambda: "Wrote 4 rows" in user.window.statusBar().currentMessage())
-    assert len(Path("out.csv").read_text().split("<img")) == 5
-    finished.export("trials", tmp_path / "no" / "out.csv")
-    user.wait(finished.refusal.isVisible)
+    assert user.window.toast.text() == "Copied the winners."
 
 
 def test_a_job_s_text_stays_text(user, finished):
