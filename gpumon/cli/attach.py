@@ -39,6 +39,7 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
     from gpumon.cli.watch import start_and_watch
     from gpumon.client.jobs import describe_process
 
+    launch.require_linux()
     if given["on_limit"] != "alert" and not given["max_total"]:
         raise click.UsageError("--on-limit needs --max-total.")
     job = describe_process(pid, None, list(logs))

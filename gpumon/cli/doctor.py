@@ -8,7 +8,6 @@ import click
 import msgspec
 
 from gpumon.client import launch
-from gpumon.errors import GpumonError
 
 if TYPE_CHECKING:
     from gpumon.client.checkup import Check
@@ -41,8 +40,7 @@ def _check_qt() -> "Check":
 @click.option("--python", metavar="PATH", help="Check this Python or environment for workers.")
 def command(as_json: bool, python: str | None) -> int:
     """Check what works on this machine, with a remedy for what does not."""
-    if sys.platform != "linux":
-        raise GpumonError("gpumon records runs only on Linux.")
+    launch.require_linux()
     from gpumon.client import checkup
 
     python = launch.find_python(python)

@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
 
+from gpumon.client.environments import is_bundled
 from gpumon.records import Gpu
 from gpumon.runlog.home import home
 from gpumon.sensors import attribution, memory, processes
@@ -114,6 +115,8 @@ def _judge_driver(source: GpuSource) -> list[Check]:
     except metadata.PackageNotFoundError:
         if "amdsmi" not in ((answer and answer.source) or ""):
             advice = f"For an {vendor} GPU: {sys.executable} -m pip install {package}"
+            if is_bundled():
+                advice = f"For an {vendor} GPU, install ROCm's amd-smi-lib."
             checks.append(Check(f"{vendor} bindings", "absent", f"no {package}", advice))
     for reading in answer.readings if answer else ():
         shares = attribution.attribute(

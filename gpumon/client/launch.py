@@ -11,9 +11,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from gpumon import kernels
 from gpumon.client.connection import Connection
+from gpumon.client.environments import likely_pythons
 from gpumon.client.feed import Feed
 from gpumon.errors import GpumonError, InputError
 from gpumon.records import Request
@@ -48,7 +50,9 @@ def find_spec(name: str | None) -> str | None:
 def find_python(name: str | None) -> str:
     """A Python, given as a path, a command, or an environment's folder. Links are kept."""
     if not name:
-        return sys.executable
+        if pythons := likely_pythons():
+            return pythons[0]
+        raise InputError("Workers need a Python, and none was found. Name one with --python.")
     path = Path(name).expanduser()
     found = shutil.which(path / "bin" / "python" if os.path.isdir(path) else path)  # noqa: PTH112
     if found is None:
@@ -75,9 +79,13 @@ def check_device(device: str, target: str | None) -> tuple[str, str | None]:
     return device, target
 
 
-def create_folder(request: Request, out: Path | None) -> RunFolder:
+def require_linux() -> None:
     if sys.platform != "linux":
-        raise GpumonError("gpumon records runs only on Linux.")
+        raise GpumonError("gpumon records runs only on Linux. From here, watch one as HOST:RUN.")
+
+
+def create_folder(request: Request, out: Path | None) -> RunFolder:
+    require_linux()
     logs = request.job.logs if request.job else ()
     for path in (request.spec or "", request.python, request.cwd, str(out or ""), *logs):
         if re.search("[\ud800-\udfff]", path):
@@ -96,14 +104,14 @@ def start_wrapped(request: Request, command: list[str], out: Path | None = None)
     """A job with no terminal. What it prints goes to its run's folder."""
     folder = create_folder(request, out)
     try:
-        with folder.job_output.open("ab") as output:
+        with _open_log(folder.job_output) as output:
             supervisor = subprocess.Popen(
                 [sys.executable, "-m", "gpumon.client.supervisor", str(folder.path), *command],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
                 cwd="/",
-                env=_environment(),
+                env=environment(),
                 start_new_session=True,
             )
     except (OSError, ValueError) as error:
@@ -117,6 +125,7 @@ def start_wrapped(request: Request, command: list[str], out: Path | None = None)
 
 
 def resume_run(folder: RunFolder, allow_changes: bool = False) -> Launched:
+    require_linux()
     if folder.meta.request.job:
         raise InputError("Only a sweep can be resumed. Run the job, or attach to it, again.")
     return start_backend(folder, ["--allow-changes"] if allow_changes else [])
@@ -129,14 +138,14 @@ def start_backend(folder: RunFolder, options: list[str], handed: Sequence[int] =
     command += ["--lock", str(lock), "--viewer", str(theirs.fileno())]
     try:
         folder.write_summary(Summary("running"))
-        with folder.backend_log.open("ab") as log:
+        with _open_log(folder.backend_log) as log:
             backend = subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 cwd="/",  # `-m` imports from here, and the user's folder may hold a random.py
-                env=_environment(),
+                env=environment(),
                 pass_fds=(lock, theirs.fileno(), *handed),
                 start_new_session=True,
             )
@@ -151,9 +160,14 @@ def start_backend(folder: RunFolder, options: list[str], handed: Sequence[int] =
     return Launched(Feed(folder, pipe), pipe, backend.pid)
 
 
-def _environment() -> dict[str, str]:
-    environment = dict(os.environ)
-    if paths := environment.get("PYTHONPATH"):
+def environment() -> dict[str, str]:
+    """This process's, for a child that starts in another folder."""
+    variables = dict(os.environ)
+    if paths := variables.get("PYTHONPATH"):
         absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
-        environment["PYTHONPATH"] = os.pathsep.join(absolute)
-    return environment
+        variables["PYTHONPATH"] = os.pathsep.join(absolute)
+    return variables
+
+
+def _open_log(path: Path) -> BinaryIO:
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab")
