@@ -7,12 +7,14 @@ from importlib import import_module
 
 import click
 
+from gpumon.cli.examples import add_examples
 from gpumon.errors import GpumonError
 from gpumon.units import printable
 
 _MODULES = {
     **{name: name for name in ("attach", "ctl", "doctor", "export", "report", "reproduce")},
     **{name: name for name in ("resume", "run", "tune", "compare", "annotate", "delete", "serve")},
+    **{name: name for name in ("completion", "desktop")},
     "list": "list_runs",
     "open": "open_app",
 }
@@ -23,7 +25,13 @@ class _Commands(click.Group):
         return sorted(_MODULES)
 
     def get_command(self, context: click.Context, name: str) -> click.Command | None:
-        return import_module(f"gpumon.cli.{_MODULES[name]}").command if name in _MODULES else None
+        if name not in _MODULES:
+            return None
+        command: click.Command = import_module(f"gpumon.cli.{_MODULES[name]}").command
+        add_examples(command, name)
+        if context.resilient_parsing:  # a shell is asking what may follow
+            import_module("gpumon.cli.completion").add_values(command)
+        return command
 
 
 @click.group(
@@ -45,7 +53,12 @@ def gpumon(context: click.Context) -> int | None:
     return show_window()
 
 
+add_examples(gpumon, "")
+
+
 def main() -> None:
+    if "_GPUMON_COMPLETE" in os.environ:
+        import_module("gpumon.cli.completion")  # which has its own way with bash
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII locale must not cost the result
     try:

@@ -1,0 +1,110 @@
+"""The examples that end each command's help."""
+
+import click
+
+EXAMPLES: dict[str, dict[str, str]] = {
+    "": {
+        "tune spec.py --max-rss 8G": "Tune your own kernel, and replace any worker over 8 GiB.",
+        "run --restarts 10 -- python tune.py": "Watch your own script, and outlive bad configs.",
+        "attach 4242": "Watch a job that is already running.",
+        "export sweep -o report.html": "Make a report to send to a colleague.",
+        "tune --help": "Show a command's options and examples.",
+    },
+    "tune": {
+        "tune": "Tune the built-in suite for this machine.",
+        "tune spec.py --workers 4 --max-rss 8G --out sweep": "Keep the run in ./sweep.",
+        "tune spec.py --python ~/envs/torch --budget 2h --gui": (
+            "Sample the space for two hours in another environment, and watch in the window."
+        ),
+        "tune matmul --target cuda:90": "Only compile, which needs no GPU.",
+    },
+    "run": {
+        "run -- python tune.py": "Record its memory and its tuner's timings.",
+        "run --max-rss 4G --restarts 10 -- python tune.py": (
+            "Cap its workers, and start it again after a config that crashes it."
+        ),
+        "run --gui -- env BEAM=2 python train.py": "Watch a tinygrad search in the window.",
+    },
+    "attach": {
+        "attach 4242 --gui": "Watch process 4242 and its children in the window.",
+        "attach 4242 --log search.log --detach": "Record in the background, with a log's timings.",
+        "attach 4242 --max-total 48G --on-limit pause": "Pause it before it fills the machine.",
+    },
+    "resume": {
+        "resume sweep": "Continue the sweep in ./sweep, after a stop or a reboot.",
+        "resume sweep --allow-changes": "Continue it although the spec has been edited.",
+    },
+    "ctl": {
+        "ctl sweep restart-workers": "Free what the workers have leaked.",
+        "ctl sweep set --workers 4 --max-rss 8G": "Change limits while it runs.",
+        "ctl sweep stop": "End it now, and resume it later.",
+    },
+    "ctl restart-workers": {
+        "ctl sweep restart-workers": "Replace them all, and lose no candidate.",
+        "ctl sweep restart-workers --worker 2 --now": "Replace one that is stuck.",
+    },
+    "ctl restart-job": {"ctl search restart-job": "Free all that the job has leaked."},
+    "ctl set": {
+        "ctl sweep set --max-tasks 50 --timeout 90s": "Recycle workers, and give up sooner.",
+        "ctl sweep set --max-rss none": "Lift a limit.",
+    },
+    "ctl pause": {"ctl sweep pause": "Let the candidates in flight finish, then wait."},
+    "ctl continue": {"ctl sweep continue": "End the wait."},
+    "ctl stop": {
+        "ctl sweep stop": "Stop a sweep.",
+        "ctl search stop --yes": "End an attached job and its children.",
+    },
+    "ctl detach": {"ctl search detach": "End the recording, and not the job."},
+    "list": {
+        "list": "Show each run's id, state and progress.",
+        "list --json": "The same, for a script.",
+    },
+    "open": {
+        "open sweep": "Show a run, live or finished.",
+        "open before.gpumon memory.csv": "Show an archive and another tool's log.",
+    },
+    "report": {
+        "report sweep": "Print the findings, winners and failures.",
+        "report sweep --triton": "Print the winners, ready to paste into @triton.autotune.",
+        "report memory.csv --max-total 64G": "Judge a log, and forecast when it reaches 64 GiB.",
+    },
+    "export": {
+        "export sweep -o trials.csv": "Write a row for each candidate.",
+    },
+    "annotate": {
+        "annotate sweep --name baseline --note 'Before the driver upgrade'": "Label a run.",
+        "annotate sweep": "Show its name and note.",
+    },
+    "delete": {
+        "delete sweep": "Show its size, and ask before deleting it.",
+        "delete --yes first second": "Delete two runs from a script.",
+    },
+    "reproduce": {
+        "reproduce sweep 17 -o crash.py": "Write a script that runs trial 17, for a debugger.",
+    },
+    "doctor": {
+        "doctor": "Check the drivers, PyTorch, Triton, limits and Qt.",
+        "doctor --python ~/envs/torch": "Check the environment that your workers will use.",
+    },
+    "desktop": {
+        "desktop": "Add the launcher, the icon and the file type.",
+        "desktop --remove": "Take them away again.",
+    },
+    "completion": {
+        "completion bash > ~/.gpumon.bash": "Then, in ~/.bashrc: source ~/.gpumon.bash",
+        "completion zsh > ~/.gpumon.zsh": "Then, after compinit in ~/.zshrc: source ~/.gpumon.zsh",
+        "completion fish > ~/.config/fish/completions/gpumon.fish": "Fish finds it there.",
+    },
+}
+"""By a command's words after ``gpumon``: each line to type, and what it does."""
+
+
+def add_examples(command: click.Command, words: str) -> None:
+    """To a command and to the actions that it holds. Doing so twice changes nothing."""
+    if examples := EXAMPLES.get(words):
+        lines = "\n".join(f"  gpumon {line}\n      {does}" for line, does in examples.items())
+        block = f"\b\nExamples:\n{lines}"  # \b keeps click from wrapping it
+        command.epilog = f"{(command.epilog or '').removesuffix(block).strip()}\n\n{block}".strip()
+    if isinstance(command, click.Group):
+        for name, action in command.commands.items():
+            add_examples(action, f"{words} {name}")
