@@ -148,7 +148,13 @@ def test_what_is_not_a_file_is_refused(tmp_path):
     ("module", "limit", "value", "content", "message"),
     [
         (text, "MAX_BYTES", 20, CLEAN, "holds more than"),
-        (text, "MAX_BYTES", 500, gzip.compress(b"0" * 5000), "unpacks to more than"),
+        (
+            text,
+            "MAX_BYTES",
+            500,
+            gzip.compress(CLEAN.encode() * 50, mtime=0),
+            "unpacks to more than",
+        ),
         (text, "MAX_LINES", 3, CLEAN, "more than 3 lines"),
         (text, "MAX_LINE_CHARACTERS", 10, CLEAN, "line 1: longer than 10"),
         (wide_csv, "MAX_COLUMNS", 2, CLEAN, "line 1: more than 2 columns"),

@@ -35,8 +35,8 @@ class Judge:
         self.present.apply(event)
         self._verdicts.apply(event)
 
-    def news(self) -> Judged | None:
-        return self._verdicts.news()
+    def news(self, is_last: bool = False) -> Judged | None:
+        return self._verdicts.news(is_last)
 
     def findings(self) -> list[Found]:
         """Those that hold now, and incidents that came and went since the last call."""

@@ -10,6 +10,7 @@ import msgspec
 
 from gpumon import metrics
 from gpumon.analysis.diagnosis.advice import forecast_in_words, rate_in_words
+from gpumon.analysis.diagnosis.replay import announcement
 from gpumon.analysis.diagnosis.verdicts import verdict_of
 from gpumon.analysis.leaks import Leak, LeakDetector
 from gpumon.protocol import Event, Found, Judged
@@ -19,9 +20,12 @@ _MISSED_SAMPLES = 10
 
 
 def judge_traces(
-    times_s: Sequence[float], columns: Mapping[str, Sequence[float]], limit_bytes: int | None
+    times_s: Sequence[float],
+    columns: Mapping[str, Sequence[float]],
+    limit_bytes: int | None,
+    metric: str = metrics.TRACE,
 ) -> Iterator[Event]:
-    """NaN is no reading. ``limit_bytes`` is taken to apply to each column alone."""
+    """A column at a time. NaN is no reading, and ``limit_bytes`` applies to each column alone."""
     for name, values in columns.items():
         detector, first_s, last = LeakDetector(), None, None
         known = [pair for pair in zip(times_s, values, strict=True) if not math.isnan(pair[1])]
@@ -31,14 +35,15 @@ def judge_traces(
                 last = detector.leak
                 if first_s is None:
                     first_s = time_s
-                    yield _found(time_s, name, last, limit_bytes)
+                    yield (found := _found(time_s, name, last, limit_bytes))
+                    yield announcement(found)
         if last:
             steps = (later[0] - each[0] for each, later in itertools.pairwise(known))
             has_ended = times_s[-1] - known[-1][0] > _MISSED_SAMPLES * statistics.median(steps)
             found = _found(times_s[-1], name, last, limit_bytes)
             yield msgspec.structs.replace(found, active=bool(detector.leak) and not has_ended)
         if known:
-            yield Judged(times_s[-1], {metrics.TRACE: {name: verdict_of(detector)}})
+            yield Judged(times_s[-1], {metric: {name: verdict_of(detector)}})
 
 
 def _found(time_s: float, name: str, leak: Leak, limit_bytes: int | None) -> Found:

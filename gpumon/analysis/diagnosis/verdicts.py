@@ -56,7 +56,7 @@ class Verdicts:
                 self._add(metrics.RESERVED, event.time_s, {uuid: figures[metrics.RESERVED]})
                 self._add(metrics.WAITING, event.time_s, {uuid: waiting})
 
-    def news(self) -> Judged | None:
+    def news(self, is_last: bool = False) -> Judged | None:
         """A leak's start and end are told at once. Other shapes are looked at less with age."""
         now_s = self._present.time_s
         changes: dict[str, dict[str, Verdict]] = {}
@@ -64,7 +64,7 @@ class Verdicts:
             for source, watched in by_source.items():
                 told = watched.told
                 flipped = (watched.detector.leak is None) != (told.bytes_per_s is None)
-                if not flipped and now_s < watched.next_look_s:
+                if not (flipped or is_last) and now_s < watched.next_look_s:
                     continue
                 pause_s = min(_MAX_PAUSE_S, max(_MIN_PAUSE_S, (now_s - watched.first_s) / 4))
                 watched.next_look_s = now_s + pause_s

@@ -1,7 +1,10 @@
 """What a tuner's log can tell."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
+
+from gpumon.protocol import Step
 
 UNKNOWN_KERNEL = "unknown"
 
@@ -34,6 +37,11 @@ class LoggedStep:
     loss: float | None  # may be NaN or inf
     used_bytes: int | None
     gflops: float | None
+
+    def at(self, time_s: float) -> Step:
+        is_finite = self.loss is None or math.isfinite(self.loss)
+        fields: dict[str, Any] = vars(self) | {"loss": self.loss if is_finite else None}
+        return Step(time_s, **fields, non_finite=not is_finite)
 
 
 Entry = LoggedTrial | LoggedStep

@@ -3,11 +3,12 @@
 import codecs
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+from gpumon.formats.prefixes import MAX_PREFIX, strip_colours
 from gpumon.formats.tuner_logs import inductor, tinygrad, triton
 from gpumon.formats.tuner_logs.entries import Entry
-from gpumon.formats.tuner_logs.lines import MAX_PREFIX, Line, strip_colours
+from gpumon.formats.tuner_logs.lines import Line
 
 MAX_LINE_CHARACTERS = 16_384  # longer lines are skipped
 
@@ -16,9 +17,12 @@ _HINT = re.compile("|".join((*inductor.HINTS, *triton.HINTS, *tinygrad.HINTS)))
 
 
 class LogReader:
-    """Reads one stream. Unknown lines are skipped."""
+    """Reads one stream. Unknown lines are skipped; ``on_line`` hears of each of the others."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_line: Callable[[Line, list[Entry]], None] | None = None) -> None:
+        self._on_line = on_line
+        self.lines_read = 0
+        """Those that looked like a tuner's, and were not too long."""
         self._inductor = inductor.InductorLines()
         self._triton = triton.TritonLines()
         self._tinygrad = tinygrad.TinygradLines()
@@ -29,8 +33,10 @@ class LogReader:
     def feed(self, data: bytes) -> list[Entry]:
         """The entries of the lines that ``data`` completes."""
         # Dropping zeros closes a file's holes, and turns the ASCII of UTF-16 or UTF-32 into UTF-8.
-        text = self._decoder.decode(data.replace(b"\0", b""))
-        text = text.replace("\ufeff", "").replace("\xa0", " ").replace("\t", " ")
+        return self.feed_text(self._decoder.decode(data.replace(b"\0", b"")))
+
+    def feed_text(self, text: str) -> list[Entry]:
+        text = text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " ").replace("\t", " ")
         end = max(text.rfind("\n"), text.rfind("\r")) + 1
         entries = []
         if end:
@@ -42,6 +48,7 @@ class LogReader:
     def close(self) -> list[Entry]:
         """The last line, if it has no end and is plainly whole. Feeding may go on, after a gap."""
         entries = self._read_line(self._rest, self._head or "", ended=False)
+        self.lines_read += bool(entries) and self._head is None
         self._rest, self._head = "", None
         self._decoder.reset()
         return entries
@@ -56,7 +63,9 @@ class LogReader:
         entries: list[Entry] = []
         for index, raw in self._promising_lines(block):
             head = None if index else self._head
-            for part in raw.split("\r"):
+            parts = raw.split("\r")
+            self.lines_read += head is None and len(parts[0]) <= MAX_LINE_CHARACTERS
+            for part in parts:
                 entries += self._read_line(part, head or "", ended=True)
                 head = part[:MAX_PREFIX] if head is None else head
         start = block.rfind("\n") + 1
@@ -86,5 +95,13 @@ class LogReader:
             return []
         line = Line(strip_colours(raw), raw, head, ended)
         if _HINT.search(line.text):
-            return self._tinygrad.read(line) or self._triton.read(line) or self._inductor.read(line)
-        return self._inductor.read(line) if self._inductor.wants_every_line else []
+            found = (
+                self._tinygrad.read(line) or self._triton.read(line) or self._inductor.read(line)
+            )
+        elif self._inductor.wants_every_line:
+            found = self._inductor.read(line)
+        else:
+            return []
+        if self._on_line:
+            self._on_line(line, found)
+        return found

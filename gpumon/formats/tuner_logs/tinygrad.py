@@ -12,8 +12,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpumon.formats.prefixes import strip_colours
 from gpumon.formats.tuner_logs.entries import Entry, LoggedStep, LoggedTrial
-from gpumon.formats.tuner_logs.lines import Line, PerWriter, strip_colours
+from gpumon.formats.tuner_logs.lines import Line, PerWriter
 
 HINTS = (
     r":(?<=\.\d\ds:) {1,24}(?:\d|from )",

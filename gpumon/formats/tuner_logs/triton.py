@@ -17,7 +17,7 @@ from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial
 from gpumon.formats.tuner_logs.lines import Line, PerWriter
 from gpumon.formats.tuner_logs.values import MAX_ERROR, parse_config, status_of
 
-HINTS = ("Autotuning ", "Triton autotuning ", "key as ", "g selected: ")
+HINTS = ("Autotuning ", "Triton autotuning ", "key as ", "finished after ", "g selected: ")
 
 _TRYING = re.compile(r"Autotuning kernel (\S{1,300}) with config ")
 _FAILED = re.compile(r"Autotuning failed with ")

@@ -1,0 +1,221 @@
+"""What `nvidia-smi --query-gpu=... --format=csv -l 1` writes: a row for each GPU at each reading.
+
+timestamp, index, name, memory.used [MiB], memory.total [MiB], utilization.gpu [%]
+2026/03/02 11:40:00.012, 0, NVIDIA GeForce RTX 4090, 1180 MiB, 24564 MiB, 97 %
+"""
+
+import functools
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from gpumon import metrics
+from gpumon.analysis.diagnosis.replay import with_findings
+from gpumon.errors import InputError
+from gpumon.formats import cells
+from gpumon.formats.imports.reading import DamagedError, Reading, began, in_order
+from gpumon.formats.imports.rows import Cells, Rows
+from gpumon.protocol import Event, GpusFound, Sample
+from gpumon.records import Gpu
+from gpumon.units import MIB
+
+MAX_GPUS = 256
+
+# The first field that a file has gives the metric.
+_FIELDS = {
+    metrics.GPU_BUSY: ("utilization.gpu",),
+    metrics.GPU_TEMPERATURE: ("temperature.gpu",),
+    metrics.GPU_POWER: ("power.draw", "power.draw.average", "power.draw.instant"),
+    metrics.GPU_CLOCK: ("clocks.current.sm", "clocks.current.graphics"),
+    metrics.GPU_MEMORY_CLOCK: ("clocks.current.memory",),
+}
+_SLOWDOWNS = {
+    "reasons.sw_power_cap": metrics.POWER_CAP,
+    "reasons.hw_slowdown": metrics.HARDWARE,
+    "reasons.sw_thermal_slowdown": metrics.HEAT,
+    "reasons.hw_thermal_slowdown": metrics.HARDWARE_HEAT,
+    "reasons.hw_power_brake_slowdown": metrics.POWER_BRAKE,
+}
+_READINGS = {"memory.used", "memory.free", *itertools.chain(*_FIELDS.values())}
+_IDENTITIES = ("uuid", "pci.bus_id", "index", "serial")
+_UNIT = re.compile(r"\s*(?:mib|%|w|mhz)$", re.IGNORECASE)
+_UNKNOWN = re.compile(r"\[[^\]]*\]|ERR!|N/A|")  # also [Not Supported] and [GPU is lost]
+_BITS = re.compile(r"0x[0-9a-f]{1,16}", re.IGNORECASE)
+_NO_HEADER = re.compile(r"(?:^|, )\d+ MiB(?:,|$)")
+_HOUR_S = 3600
+_FIRST_ROWS = 200
+_PAUSE_TIMES = 3
+
+
+@functools.lru_cache(maxsize=1024)
+def _field(name: str) -> str:
+    """Drivers before 535 said "throttle" for "event"."""
+    return re.sub(r"^clocks_(?:event|throttle)_", "", name.partition("[")[0].strip())
+
+
+def is_nvidia_smi(names: Sequence[str]) -> bool:
+    fields = set(map(_field, names))
+    # With another clock than its own, it is somebody's table that borrows a name.
+    has_other_clock = any(map(cells.names_time, fields - {"timestamp"}))
+    return bool(fields & _READINGS) and ("timestamp" in fields or not has_other_clock)
+
+
+def lacks_header(lines: Sequence[str]) -> bool:
+    """Whether they look like what it writes with ``noheader``."""
+    filled = list(filter(str.strip, lines))
+    return bool(filled) and all(map(_NO_HEADER.search, filled[:10]))
+
+
+def is_compute_apps(names: Sequence[str]) -> bool:
+    fields = set(map(_field, names))
+    return "pid" in fields and bool(fields & {"used_memory", "used_gpu_memory"})
+
+
+def read_nvidia_smi(rows: Rows, reading: Reading) -> Iterator[Event]:
+    events = _Gpus(rows, reading).events()
+    return with_findings(events, reading.request, ("leak", "throttled"))
+
+
+class _Gpus:
+    def __init__(self, rows: Rows, reading: Reading) -> None:
+        self._rows, self._reading = rows, reading
+        self._has_clock = "timestamp" in rows.names
+        self._gpus: dict[str, dict[str, Any]] = {}  # what is known of each, by its identity
+        self._first: tuple[float, str] | None = None  # the earliest time, and its cell
+        self._last_s: float | None = None
+        self._set_back_s = 0.0
+
+    def events(self) -> Iterator[Event]:
+        read = self._identified(self._rows.read(self._convert))
+        ordered = in_order(read)
+        if (first := next(ordered, None)) is None:
+            raise self._reading.nothing("an nvidia-smi log with no readings")
+        gpus = self._found()
+        if self._has_clock:
+            yield from began(self._first and cells.to_unix_s(self._first[1]))
+        else:
+            self._reading.warnings.append(
+                f"{self._reading.name} has no timestamp column, so each reading counts as a "
+                "second. Times and rates are right only if it was recorded with -l 1."
+            )
+        yield GpusFound(0, sorted(gpus.values(), key=lambda gpu: gpu.index))
+        values: metrics.Readings = {}
+        start_s, count = first[0], 0
+        for time_s, (identity, figures) in itertools.chain([first], ordered):
+            uuid = gpus[identity].uuid
+            if uuid in values.get(metrics.GPU_USED, ()):  # its turn again
+                yield Sample(round(start_s - first[0], 6) if self._has_clock else count, values)
+                values, start_s, count = {}, time_s, count + 1
+            for metric, value in figures.items():
+                values.setdefault(metric, {})[uuid] = value
+        yield Sample(round(start_s - first[0], 6) if self._has_clock else count, values)
+
+    def _convert(self, named: Cells) -> tuple[float, Cells, dict[str, float | None]]:
+        row = {
+            _field(name): "" if _UNKNOWN.fullmatch(cell) else cell for name, cell in named.items()
+        }
+        figures: dict[str, float | None] = {metrics.GPU_USED: self._used_bytes(row)}
+        for metric, fields in _FIELDS.items():
+            if field := next(filter(row.__contains__, fields), None):
+                figures[metric] = self._number(row[field])
+        if _BITS.fullmatch(bits := row.get("reasons.active", "")):
+            figures[metrics.GPU_THROTTLE] = int(bits, 16) & metrics.SLOWDOWNS
+        elif reasons := [name for name in _SLOWDOWNS if row.get(name)]:
+            active = (_SLOWDOWNS[name] for name in reasons if row[name].lower() == "active")
+            figures[metrics.GPU_THROTTLE] = sum(active)
+        for name in ("index", "memory.total", "power.limit", "enforced.power.limit"):
+            self._number(row.get(name, ""))
+        if "index" in row and not row["index"]:
+            raise DamagedError("it names no GPU.")
+        if not self._has_clock and all(value is None for value in figures.values()):
+            raise DamagedError("it has no reading.")
+        return self._time_s(row.get("timestamp", "")) if self._has_clock else 0.0, row, figures
+
+    def _number(self, cell: str) -> float | None:
+        return self._rows.number(_UNIT.sub("", cell)) if cell else None
+
+    def _bytes(self, row: Cells, field: str) -> int | None:
+        size = self._number(row.get(field, ""))
+        return None if size is None else round(size * MIB)
+
+    def _used_bytes(self, row: Cells) -> int | None:
+        if "memory.used" in row:
+            return self._bytes(row, "memory.used")
+        total, free = self._bytes(row, "memory.total"), self._bytes(row, "memory.free")
+        if total is None or free is None:
+            return None
+        return max(0, total - free - (self._bytes(row, "memory.reserved") or 0))
+
+    def _time_s(self, cell: str) -> float:
+        """Its clock is local, and so goes back an hour at the end of summer time."""
+        if (moment := cells.to_moment(cell)) is None:
+            raise DamagedError(f"{cells.quoted(cell)} is not a time like 2026/01/31 12:00:00.")
+        time_s = moment.total_seconds() + self._set_back_s
+        if (
+            self._last_s
+            and _HOUR_S - 120 < self._last_s - time_s < _HOUR_S
+            and not self._set_back_s
+        ):
+            self._set_back_s, time_s = _HOUR_S, time_s + _HOUR_S
+            self._reading.warnings.append(
+                f"the clock of {self._reading.name} goes back an hour at line {self._rows.line:,}, "
+                "which is taken as the end of summer time."
+            )
+        self._last_s = time_s
+        if self._first is None or time_s < self._first[0]:
+            self._first = time_s, cell
+        return time_s
+
+    def _identified(
+        self, read: Iterator[tuple[float, Cells, dict[str, float | None]]]
+    ) -> Iterator[tuple[float, Any]]:
+        first = list(itertools.islice(read, _FIRST_ROWS))
+        field = next((name for name in _IDENTITIES if first and first[0][1].get(name)), None)
+        count = 1 if field or not self._has_clock else _rows_a_reading([row[0] for row in first])
+        if first and not field and (count > 1 or not self._has_clock):
+            self._reading.warnings.append(
+                f"{self._reading.name} has no index or uuid column. "
+                f"Its rows are taken as those of {count} GPU(s), in turn."
+            )
+        for number, (time_s, row, figures) in enumerate(itertools.chain(first, read)):
+            if not (identity := row.get(field) if field else str(number % count)):
+                self._reading.skip(self._rows.line, "it names no GPU.")
+                continue
+            if identity not in self._gpus and len(self._gpus) == MAX_GPUS:
+                raise InputError(f"{self._reading.path} has more than {MAX_GPUS} GPUs. Split it.")
+            known = self._gpus.setdefault(identity, {})
+            if len(known) < len(row):
+                known |= {name: cell for name, cell in row.items() if cell}
+            yield time_s, (identity, figures)
+
+    def _found(self) -> dict[str, Gpu]:
+        gpus: dict[str, Gpu] = {}
+        for position, (identity, row) in enumerate(self._gpus.items()):
+            number = self._number(row.get("index", ""))
+            index = position if number is None else int(number)
+            limit = row.get("enforced.power.limit") or row.get("power.limit", "")
+            gpu = Gpu(
+                row.get("uuid") or row.get("pci.bus_id") or f"GPU {index}",
+                index,
+                row.get("name") or "unknown model",
+                self._bytes(row, "memory.total"),
+                bus=row.get("pci.bus_id"),
+                power_limit_w=self._number(limit),
+            )
+            is_taken = any(gpu.uuid == other.uuid for other in gpus.values())
+            gpus[identity] = msgspec.structs.replace(gpu, uuid=identity) if is_taken else gpu
+        return gpus
+
+
+def _rows_a_reading(times_s: list[float]) -> int:
+    """The GPUs are read in a burst, and a pause follows."""
+    gaps_s = [abs(late - early) for early, late in itertools.pairwise(times_s)]
+    for count in range(2, min(len(gaps_s), 64) + 1):
+        pauses_s = gaps_s[count - 1 :: count]
+        within_s = [gap_s for at, gap_s in enumerate(gaps_s, 1) if at % count]
+        if min(pauses_s) > _PAUSE_TIMES * max(within_s) and max(within_s) < 0.5:
+            return count
+    return 1

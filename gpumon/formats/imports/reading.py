@@ -1,0 +1,118 @@
+"""What every reader shares: the file's name, its warnings, and an order for its rows."""
+
+import contextlib
+import heapq
+import math
+import sqlite3
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpumon.errors import InputError
+from gpumon.protocol import Began, Event, Planned
+from gpumon.records import Job, Limits, Request, Timing
+
+MAX_NESTING = 32
+MAX_TIME_S = 1e11
+MAX_WHOLE = 2**63 - 1
+
+
+class DamagedError(Exception):
+    """One row cannot be read, and costs only itself. The message reads on from ``line 7: ``."""
+
+
+@dataclass
+class Reading:
+    path: Path
+    limit_bytes: int | None
+    warnings: list[str] = field(default_factory=list)
+    unit: str = "line"
+    _skipped: int = 0
+    _first_fault: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.path.name.encode(errors="replace").decode()
+
+    @property
+    def request(self) -> Request:
+        limits = Limits(max_total_bytes=self.limit_bytes)
+        return Request(None, "", "", limits=limits, job=Job(self.name, ""))
+
+    def plan(self, tuner: str, device_name: str = "", timing: Timing = "measured") -> Planned:
+        identity = {"tuner": tuner} if tuner else {}
+        return Planned(0, self.name, "", "job", device_name, timing, [], 0, False, identity)
+
+    def skip(self, line: int, cause: object) -> None:
+        self._skipped += 1
+        self._first_fault = self._first_fault or f"{self.unit} {line}: {cause}"
+
+    def lacks_a_clock(self) -> None:
+        self.warnings.append(
+            f"{self.name} has few or no timestamps, so its time is the sum of the durations in it."
+        )
+
+    def nothing(self, what: str) -> InputError:
+        """The refusal for a file that is of a known kind, and has no row that can be read."""
+        if self._first_fault:
+            return InputError(f"{self.path}, {self._first_fault}")
+        return InputError(f"{self.path} is {what}.")
+
+    def too_deep(self) -> InputError:
+        return InputError(f"{self.path} has JSON that is nested more than {MAX_NESTING} deep.")
+
+    def plain(self, value: Any, depth: int = 0) -> Any:
+        """A JSON value that can be stored. A number that JSON lacks becomes text."""
+        if isinstance(value, dict | list | tuple):
+            if depth >= MAX_NESTING:
+                raise self.too_deep()
+            if isinstance(value, dict):
+                return {self.plain(key): self.plain(each, depth + 1) for key, each in value.items()}
+            return [self.plain(each, depth + 1) for each in value]
+        if isinstance(value, str):
+            return value if value.isascii() else value.encode(errors="replace").decode()
+        if isinstance(value, int):
+            return value if abs(value) <= MAX_WHOLE else str(value)
+        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+    def finish(self) -> None:
+        if self._skipped:
+            skipped = f"skipped {self._skipped:,} damaged {self.unit}(s) of {self.name}."
+            self.warnings.append(f"{skipped} The first is {self._first_fault}")
+
+
+def began(unix_s: float | None) -> list[Began]:
+    """Only a file with a wall clock has a beginning. It names no process or host."""
+    return [] if unix_s is None else [Began(0, unix_s, None, "")]
+
+
+def merged(events: Iterable[Event], findings: Iterable[Event]) -> Iterator[Event]:
+    """``findings`` are few, and in any order."""
+    late = sorted(findings, key=lambda event: event.time_s)
+    return heapq.merge(events, late, key=lambda event: event.time_s)
+
+
+def time_of(time_s: float | None) -> float:
+    if time_s is None or not abs(time_s) < MAX_TIME_S:
+        raise DamagedError("it has no time.")
+    return time_s
+
+
+def in_order(rows: Iterable[tuple[float, Any]]) -> Iterator[tuple[float, Any]]:
+    """By time, then as they came, since people sort tables. All are read before any is given.
+
+    A row is whatever MessagePack holds. They wait in a temporary file, so any number will do.
+    """
+    encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+    try:
+        with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as store:
+            store.execute("create table rows (time_s real, row blob)")
+            packed = ((time_s, encode(row)) for time_s, row in rows)
+            store.executemany("insert into rows values (?, ?)", packed)
+            for time_s, row in store.execute("select * from rows order by time_s, rowid"):
+                yield time_s, decode(row)
+    except sqlite3.OperationalError as error:
+        raise InputError(f"Cannot sort the rows in the temporary folder: {error}.") from None

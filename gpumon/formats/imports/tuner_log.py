@@ -1,0 +1,161 @@
+"""A job's output, with the lines of Triton, Inductor and tinygrad among the rest."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from gpumon.analysis.diagnosis.replay import with_findings
+from gpumon.formats.imports.reading import Reading, began
+from gpumon.formats.text import TextFile
+from gpumon.formats.tuner_logs.clock import DAY_S, Durations, stamp_of
+from gpumon.formats.tuner_logs.entries import Entry, LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.lines import Line
+from gpumon.formats.tuner_logs.reader import LogReader
+from gpumon.lines import MAX_LINE_BYTES
+from gpumon.protocol import Event, StateChanged, Trial
+from gpumon.records import Candidate, Outcome
+from gpumon.units import format_size
+
+_FIRST_LINES = 1000  # of a tuner's, by which the clock is chosen
+_MAX_HELD_LINES = 5000
+_FREE_KERNEL_RUNS = 100
+_SOURCE = "log"
+_GOES_ON = re.compile(r"  [^\d\s]|strides: |dtypes: |with key as |finished after |best config ")
+
+_Heard = tuple[Line, list[Entry]]
+
+
+class NoTunerError(Exception):
+    """No line of the file holds a tuner's result."""
+
+
+def starts_as_tuner_log(file: TextFile) -> bool:
+    return bool(LogReader().feed_text(file.head))
+
+
+def read_tuner_log(file: TextFile, reading: Reading) -> Iterator[Event]:
+    heard = _heard(file, reading)
+    first: list[_Heard] = []
+    for each in heard:
+        if each[1] or len(first) < _FIRST_LINES:
+            first.append(each)
+        if each[1] and len(first) >= _FIRST_LINES:
+            break
+    if not any(entries for _, entries in first):
+        raise NoTunerError
+    clock = _Clock([line for line, _ in first])
+    if clock.is_summed:
+        reading.lacks_a_clock()
+    yield from began(clock.start_unix_s)
+    yield reading.plan("")
+    events = _events(_with_keys(itertools.chain(first, heard)), clock, reading)
+    yield from with_findings(events, reading.request, ("host_bound", "non_finite_loss"))
+    yield StateChanged(clock.time_s, "finished")
+
+
+def _heard(file: TextFile, reading: Reading) -> Iterator[_Heard]:
+    heard: list[_Heard] = []
+    reader = LogReader(lambda line, entries: heard.append((line, entries)))
+    lines, unended = 0, 0
+    for chunk in file.chunks():
+        end = max(chunk.rfind("\n"), chunk.rfind("\r"))
+        unended = unended + len(chunk) if end < 0 else len(chunk[end + 1 :].strip("\0\x1a"))
+        if unended > MAX_LINE_BYTES:
+            raise file.error(lines + 1, f"longer than {format_size(MAX_LINE_BYTES)}.")
+        lines += chunk.count("\n")
+        reader.feed_text(chunk)
+        yield from heard
+        heard.clear()
+    reader.close()
+    yield from heard
+    if (skipped := lines + bool(unended) - reader.lines_read) > 0:
+        reading.warnings.append(f"skipped {skipped:,} line(s) of other output in {reading.name}.")
+
+
+def _with_keys(heard: Iterator[_Heard]) -> Iterator[_Heard]:
+    """Triton names a key only with its winner, after the configs that failed on it."""
+    held: list[_Heard] = []
+    waiting: dict[str, list[LoggedTrial]] = {}
+    for each in heard:
+        held.append(each)
+        for entry in each[1]:
+            if isinstance(entry, LoggedTrial) and entry.tuner == "triton":
+                if entry.is_winner:
+                    for failure in waiting.pop(entry.kernel, ()):
+                        failure.shape.update(entry.shape)
+                else:
+                    waiting.setdefault(entry.kernel, []).append(entry)
+        if not waiting or len(held) > _MAX_HELD_LINES:
+            yield from held
+            held, waiting = [], {}
+    yield from held
+
+
+class _Clock:
+    """By the lines' stamps if most have one, and else by the sum of the durations in them."""
+
+    def __init__(self, lines: list[Line]) -> None:
+        stamps = list(filter(None, map(stamp_of, lines)))
+        # A logger stamps only the first line of a table, or of a message of several lines.
+        bare = sum(
+            not stamp_of(line) and (bool(line.head) or not _GOES_ON.match(line.text))
+            for line in lines
+        )
+        self.is_summed = bare >= len(stamps)
+        self.time_s = 0.0
+        self.start_unix_s = None if self.is_summed else stamps[0][1]
+        self._durations = Durations()
+        self._last = (0.0, stamps[0][0] if stamps else 0.0)  # a time, and its second of the day
+
+    def advance(self, line: Line, entries: list[Entry]) -> float:
+        if self.is_summed:
+            time_s = self.time_s + self._durations.of(line, entries)
+        elif stamp := stamp_of(line):
+            of_day_s, unix_s = stamp
+            if unix_s is not None and self.start_unix_s is not None:
+                time_s = unix_s - self.start_unix_s
+            else:  # past midnight, unless it is only a little behind, as another rank may be
+                time_s = self._last[0] + (of_day_s - self._last[1] + 3600) % DAY_S - 3600
+            self._last = time_s, of_day_s
+        else:
+            return self.time_s
+        self.time_s = max(self.time_s, round(time_s, 6))
+        return self.time_s
+
+
+def _events(heard: Iterator[_Heard], clock: _Clock, reading: Reading) -> Iterator[Event]:
+    runs, ids = _KernelRuns(), itertools.count()
+    for line, entries in heard:
+        time_s = clock.advance(line, entries)
+        for entry in entries:
+            if isinstance(entry, LoggedStep):
+                yield entry.at(time_s)
+            elif entry.is_candidate or runs.keeps(entry):
+                candidate = Candidate(next(ids), entry.kernel, entry.shape, entry.config)
+                outcome = Outcome(entry.status, entry.time_ms, error=entry.error)
+                yield Trial(time_s, candidate, outcome, "measured", _SOURCE, None)
+    if runs.left_out:
+        reading.warnings.append(
+            f"left out {runs.left_out:,} run(s) of kernels that {reading.name} repeats. Kept: each "
+            f"kernel's first {_FREE_KERNEL_RUNS}, one in {_FREE_KERNEL_RUNS}, and each new best."
+        )
+
+
+class _KernelRuns:
+    """A training loop runs the same kernels millions of times."""
+
+    def __init__(self) -> None:
+        self.left_out = 0
+        self._counts: Counter[str] = Counter()
+        self._best_ms: dict[str, float] = {}
+
+    def keeps(self, run: LoggedTrial) -> bool:
+        kernel = f"{run.kernel} {run.shape}"
+        count = self._counts[kernel] = self._counts[kernel] + 1
+        if run.time_ms and run.time_ms < self._best_ms.get(kernel, float("inf")):
+            self._best_ms[kernel] = run.time_ms
+        elif count > _FREE_KERNEL_RUNS and count % _FREE_KERNEL_RUNS:
+            self.left_out += 1
+            return False
+        return True
