@@ -12,6 +12,13 @@ UNTIMED = -1
 LEAST_MS = 1e-7
 
 
+def height_of(trial: Trial) -> float:
+    outcome = trial.outcome
+    time_ms = outcome.compile_ms if trial.timing == "compile_only" else outcome.time_ms
+    is_timed = outcome.status == "ok" and time_ms is not None
+    return math.log10(max(time_ms or 0, LEAST_MS)) if is_timed else math.nan
+
+
 @dataclass
 class Dots:
     """In order of time. A height is log10 of the milliseconds, or NaN for a failure."""
@@ -27,13 +34,12 @@ class Dots:
         return self.times_s, self.heights, self.kernels, self.numbers
 
     def add(self, trial: Trial, kernel: int, number: int) -> float:
-        outcome = trial.outcome
-        time_ms = outcome.compile_ms if trial.timing == "compile_only" else outcome.time_ms
-        is_ok = outcome.status == "ok"
-        height = math.log10(max(time_ms, LEAST_MS)) if is_ok and time_ms is not None else math.nan
+        height = height_of(trial)
         self.times_s.append(trial.time_s)
         self.heights.append(height)
-        self.kernels.append(UNTIMED if is_ok and time_ms is None else kernel)
+        self.kernels.append(
+            UNTIMED if math.isnan(height) and trial.outcome.status == "ok" else kernel
+        )
         self.numbers.append(number)
         return height
 

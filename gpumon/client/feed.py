@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from gpumon.analysis.packing import Closeup
     from gpumon.runlog.closeups import Closeups
 
-_POLL_S = 0.1
+_POLL_S, _FAR_POLL_S = 0.1, 0.5
+"""A backend that has a socket, but does not answer, is across a network file system."""
 _QUIET_S = 1.0
 _CONNECT_PATIENCE_S = 1.0
 _STREAM = -1
@@ -61,7 +62,7 @@ class Feed(Source):
                 if connection is None:  # starting, ending or on another host: the folder will do
                     current = True
                     yield Batch([], current, cursor)
-                    time.sleep(_POLL_S)
+                    time.sleep(_FAR_POLL_S if self.folder.summary().socket else _POLL_S)
         finally:
             if connection:
                 connection.close()

@@ -10,6 +10,7 @@ from PySide6.QtCore import QObject, Qt, QTimer, QtMsgType, qInstallMessageHandle
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication
 
+from gpumon.client import remote
 from gpumon.errors import InputError
 from gpumon.gui import theme
 from gpumon.gui.main_window import MainWindow
@@ -60,6 +61,7 @@ def run_app(names: Sequence[str], start: Callable[[], Source] | None) -> int:
     application = create_application()
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C closes the window, and runs go on
     gc.freeze()  # modules are most of the heap, and no collection need ever walk them
+    remote.prompt_in_window()
     window = MainWindow()
     problems: list[str] = []
 

@@ -6,6 +6,7 @@ from PySide6.QtWidgets import QLineEdit, QPlainTextEdit
 
 from gpumon.analysis import wording
 from gpumon.analysis.state import RunState
+from gpumon.gui import theme
 from gpumon.gui.table import Column, Table
 from gpumon.gui.widgets import set_up_text_view
 from gpumon.protocol import Notice, Output
@@ -20,7 +21,7 @@ _COLUMNS: list[Column[Notice]] = [
         lambda notice: wording.status_label(notice.kind),
         tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.series else None,
     ),
-    Column("What happened", lambda notice: notice.message),
+    Column("What happened", lambda notice: notice.message, swatch=lambda notice: theme.current().worker(notice.worker) if notice.worker else None),
 ]
 
 

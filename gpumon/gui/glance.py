@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gpumon.analysis.state import BACKEND_DIED
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.widgets import STATE_TONES
+from gpumon.runlog.source import Source
 
 _TONES = {**STATE_TONES, "disconnected": "bad", "unreadable": "bad"}
 
@@ -24,6 +25,18 @@ def is_cut_off(model: RunModel) -> bool:
 
 def takes_commands(model: RunModel) -> bool:
     return model.is_live and not is_cut_off(model)
+
+
+def host_of(source: Source) -> str:
+    """Empty for this machine."""
+    return getattr(source, "host", "")
+
+
+def can_resume(model: RunModel) -> bool:
+    source = model.source
+    is_ours = source.own_folder is not None or getattr(source, "is_resumable", False)
+    is_unfinished = model.ended and model.state.state != "finished" and not model.read_error
+    return is_ours and is_unfinished and source.request.job is None
 
 
 def standing(model: RunModel) -> str:

@@ -13,6 +13,7 @@ from gpumon.records import MAX_WORKERS
 from gpumon.units import MIB, format_size
 
 _MANY_WORKERS = 6
+_MAX_NAMED = 10
 
 
 class HostPlot(MemoryPlot):
@@ -38,7 +39,7 @@ class HostPlot(MemoryPlot):
             for n in numbers
         ]
         whole = self.scope.currentIndex() == 0
-        if whole and TOTAL in state.host:
+        if whole:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
             others = {
                 MAIN: colours.main,
@@ -47,7 +48,15 @@ class HostPlot(MemoryPlot):
                 SPARE: colours.outline,
                 OWN: colours.muted,
             }
-            lines.insert(0, Line(TOTAL, colours.text, state.host[TOTAL], of_limit))
+            known = {TOTAL, *others, *(line.name for line in lines)}
+            named = [name for name in state.host if name not in known]  # hosts, or a log's columns
+            many = f"{len(named)} others" if len(named) > _MAX_NAMED else ""
+            lines += [
+                Line(name, colours.nth(len(numbers) + index), state.host[name], group=many)
+                for index, name in enumerate(named)
+            ]
+            if TOTAL in state.host:
+                lines.insert(0, Line(TOTAL, colours.text, state.host[TOTAL], of_limit))
             lines += [
                 Line(n, colour, state.host[n]) for n, colour in others.items() if n in state.host
             ]
@@ -61,6 +70,7 @@ class HostPlot(MemoryPlot):
         for level_bytes in (cap_bytes, shown[1]):
             if level_bytes and level_bytes < 1.6 * highest:
                 highest = max(highest, level_bytes)
+        self.canvas.setVisible(bool(state.host) or state.is_live)
         self._update_legend()
         changes_s = np.clip([*state.caps.times_s, end_s], start_s, end_s)
         self.cap.setData(
@@ -73,5 +83,7 @@ class HostPlot(MemoryPlot):
         self.view.setYRange(0, highest / (1 - labels_share), padding=0)
 
     def _entries(self) -> list[Entry]:
-        total, *rest = super()._entries() or [(None, "")]
+        total, *rest = super()._entries() or [
+            (None, "" if self.canvas.isVisibleTo(self) else "Not recorded")
+        ]
         return [total, *self._before, *self._after, *rest]

@@ -153,7 +153,7 @@ class BaselineDialog(QDialog):
         self._enable()
 
     def _name(self) -> str:
-        return self.other.text().strip() or next((run.path for run in self.runs.chosen()), "")
+        return self.other.text().strip() or next((run.path for run in self.runs.all_selected()), "")
 
     def _enable(self) -> None:
         self.compare.setEnabled(bool(self._name()))

@@ -10,12 +10,14 @@ from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, QWidget
 
+from gpumon.client import remote
 from gpumon.client.launch import resume_run
 from gpumon.client.sources import open_sources
 from gpumon.gui import opening, settings
 from gpumon.gui.attach_dialog import AttachDialog
 from gpumon.gui.background import in_background
-from gpumon.gui.glance import Glance, takes_commands
+from gpumon.gui.glance import Glance, host_of, takes_commands
+from gpumon.gui.host_runs import HostRunsDialog
 from gpumon.gui.housekeeping import LabelDialog, ask_to_delete
 from gpumon.gui.menus import Menus
 from gpumon.gui.new_run import NewRunDialog
@@ -40,7 +42,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.views: list[RunView] = []
         self._glances: dict[QWidget, Glance] = {}
-        self._last_request: Request | None = None
+        self._last_launch: tuple[Request | None, str] = (None, "")
         self.start_page = StartPage()
         self.tabs = Tabs("Open runs")
         self.tabs.setTabsClosable(True)
@@ -78,17 +80,15 @@ class MainWindow(QMainWindow):
     def start_commands(self) -> dict[str, Callable[[], object]]:
         return self.start_page.commands() if self.tabs.currentWidget() is self.start_page else {}
 
-    def ask_new_run(self, previous: Request | None = None) -> None:
-        dialog = NewRunDialog(self, previous or self._last_request)
+    def ask_new_run(self, like: Source | None = None) -> None:
+        request, host = (like.request, host_of(like)) if like else self._last_launch
+        dialog = NewRunDialog(self, request, host)
         dialog.launched.connect(self.show_launched)
         dialog.finished.connect(dialog.deleteLater)
         dialog.show()
 
     def ask_attach(self) -> None:
-        dialog = AttachDialog(self)
-        dialog.launched.connect(self.show_source)
-        dialog.finished.connect(dialog.deleteLater)
-        dialog.show()
+        self._ask_source(AttachDialog(self))
 
     def ask_files(self) -> None:
         self.open_several(opening.ask_files(self))
@@ -96,12 +96,8 @@ class MainWindow(QMainWindow):
     def ask_folder(self) -> None:
         self.open_several(opening.ask_folder(self))
 
-    def ask_place(self) -> None:
-        dialog = opening.place_dialog(self)
-        dialog.textValueSelected.connect(
-            lambda text: self.open_each([*filter(None, [text.strip()])])
-        )
-        dialog.open()
+    def ask_host(self) -> None:
+        self._ask_source(HostRunsDialog(self))
 
     def open_several(self, names: list[str]) -> None:
         if len(names) < 2:
@@ -136,8 +132,8 @@ class MainWindow(QMainWindow):
         self.open_as_one([str(folder.path)])
 
     def show_launched(self, source: Source) -> None:
-        if source.request.kind != "attached" and source.own_folder:
-            self._last_request = source.request
+        if source.request.kind != "attached":
+            self._last_launch = source.request, host_of(source)
         self.show_source(source)
 
     def show_source(self, source: Source, instead_of: QWidget | None = None) -> None:
@@ -151,12 +147,14 @@ class MainWindow(QMainWindow):
         view.commands_changed.connect(self.menus.update)
         view.findings.raised.connect(lambda message: self._announce(model, message))
         view.resume_asked.connect(lambda allow_changes: self._resume(view, allow_changes))
-        view.edit_asked.connect(lambda: self.ask_new_run(source.request))
+        view.edit_asked.connect(lambda: self.ask_new_run(source))
         view.annotate_asked.connect(lambda: self._ask_label(place))
         view.delete_asked.connect(
             lambda: ask_to_delete(self, [(model.name, place)], self._on_deleted)
         )
         self.views.append(view)
+        if host_of(source):
+            settings.add_recent([place])
         in_front = instead_of in (None, self.tabs.currentWidget())
         replaced = [each for each in (older, instead_of) if each]
         self.add_page(
@@ -217,6 +215,11 @@ class MainWindow(QMainWindow):
         self.toast.hide()
         self.open_several(opening.dropped_names(event.mimeData()))
 
+    def _ask_source(self, dialog: AttachDialog | HostRunsDialog) -> None:
+        dialog.launched.connect(self.show_source)
+        dialog.finished.connect(dialog.deleteLater)
+        dialog.show()
+
     def _wait_for(self, names: list[str], read: Callable[[], list[Source]]) -> OpeningPage:
         page = OpeningPage(names, read)
         page.close_asked.connect(lambda: self._remove(page))
@@ -250,7 +253,7 @@ class MainWindow(QMainWindow):
         if self.tabs.indexOf(page) < 0:
             source.close()
             return
-        if source.is_copy or not source.origin.is_listed or len(page.names) > 1:
+        if len(page.names) > 1 or not (host_of(source) or (source.origin.is_listed and not source.is_copy)):
             settings.add_recent(page.names)
         view = self._view_of(source.origin.place)
         if view and not view.model.ended:
@@ -271,14 +274,14 @@ class MainWindow(QMainWindow):
         self._update_tray()
 
     def _resume(self, view: "RunView", allow_changes: bool) -> None:
-        folder = view.model.source.own_folder
-        assert folder
-        in_background(
-            view,
-            lambda: resume_run(folder, allow_changes).feed,
-            self.show_launched,
-            view.refusal.say,
-        )
+        folder, place = view.model.source.own_folder, view.model.source.origin.place
+
+        def resume() -> Source:
+            if folder is None:
+                return remote.resume_remote(place, allow_changes)
+            return resume_run(folder, allow_changes).feed
+
+        in_background(view, resume, self.show_launched, view.refusal.say)
 
     def _on_turned(self) -> None:
         page = self.tabs.currentWidget()

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QPointF, Qt
 
 from gpumon.analysis.series import Series
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
-from gpumon.gui.plot import Plot
+from gpumon.gui.plot import NEAR_PX, Plot
 from gpumon.gui.plot_items import Cone, SizeAxis
-from gpumon.gui.reduce import visible_curve
+from gpumon.gui.raster import LineRaster
+from gpumon.gui.reduce import column_spans, count_between, visible_curve
 from gpumon.units import format_size
 
 Entry = tuple[str | None, str]
+_MAX_SMOOTH_POINTS, _MAX_SMOOTH_LINES = 2400, 20
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class MemoryPlot(Plot):
     def __init__(self, title: str, labelled_marks: bool) -> None:
         super().__init__(title, SizeAxis("left"), labelled_marks)
         self.curves: dict[str, Any] = {}
+        self.raster = self.add(LineRaster())
         self.cone = self.add(Cone(), z=3)
         self._limit = self.add(pg.InfiniteLine(angle=0), z=2)
         self._lines: list[Line] = []
@@ -52,21 +55,39 @@ class MemoryPlot(Plot):
         index = bisect.bisect_right(series.times_s, self._pointer_s) - 1
         return None if index < 0 or math.isnan(series.values[index]) else series.values[index]
 
+    def describe(self, point: QPointF) -> str:
+        """The line nearest to the pointer, and a spike at its full height."""
+        s_per_px, bytes_per_px = self.view.viewPixelSize()
+        edges_s = point.x() + np.array([-2, 2]) * s_per_px
+        nearest: tuple[float, str] = (NEAR_PX * bytes_per_px, "")
+        for line in self._lines:
+            (low,), (high,) = column_spans(line.series, edges_s)
+            if (apart := max(low - point.y(), point.y() - high, 0)) < nearest[0]:
+                sizes = dict.fromkeys(map(format_size, (low, high)))
+                nearest = apart, f"{line.name}  {' to '.join(sizes)}"
+        return "\n".join(filter(None, (nearest[1], super().describe(point))))
+
     def _draw_lines(self, lines: list[Line], start_s: float, end_s: float) -> float:
         """Returns the highest value in view."""
-        self._lines, highest = lines, 0.0
-        for name in self.curves.keys() - {line.name for line in lines}:
+        self._lines, highest, pixels = lines, 0.0, max(100, int(self.view.width()))
+        points = sum(count_between(line.series, start_s, end_s) for line in lines)
+        is_heavy = points > _MAX_SMOOTH_POINTS or len(lines) > _MAX_SMOOTH_LINES
+        for name in self.curves.keys() - {line.name for line in lines if not is_heavy}:
             self.view.removeItem(self.curves.pop(name))
-        pixels = max(100, int(self.view.width()))
+        edges_s = np.linspace(start_s, end_s, round(pixels * self.devicePixelRatioF()) + 1)
+        spans = [column_spans(line.series, edges_s) for line in lines if is_heavy]
+        self.raster.set_lines(spans, [line.colour for line in lines])
+        if is_heavy:
+            return float(np.fmax.reduce(self.raster.highs, axis=None, initial=0))
         for line in lines:
             if line.name not in self.curves:
                 self.curves[line.name] = self.add(pg.PlotCurveItem(), z=-len(self.curves))
             times_s, values = visible_curve(line.series, start_s, end_s, pixels)
             highest = max(highest, float(np.fmax.reduce(values, initial=0)))
-            is_light = len(values) * len(lines) < 3000  # wide pens cost ten times more
+            is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
             pen = pg.mkPen(line.colour, width=1.6 if is_light and not line.group else 1)
             self.curves[line.name].setData(
-                times_s, values, connect="finite", pen=pen, antialias=len(lines) < 20 or is_light
+                times_s, values, connect="finite", pen=pen, antialias=True
             )
         return highest
 

@@ -1,5 +1,6 @@
 """The tables behind the memory plots: causes, processes and GPUs."""
 
+import itertools
 from collections.abc import Callable
 
 from gpumon import metrics
@@ -7,11 +8,16 @@ from gpumon.analysis import wording
 from gpumon.analysis.causes import Cause, Causes
 from gpumon.analysis.present import TOTAL, ProcessState, summed
 from gpumon.analysis.state import RunState
+from gpumon.gui import theme
+from gpumon.gui.background import in_background
 from gpumon.gui.gpu_table import GpuRow
+from gpumon.gui.run_model import RunModel
 from gpumon.gui.table import Column, Row, Table
+from gpumon.protocol import Trial
 from gpumon.units import format_size
 
 _MAX_ENDED = 500
+_NO_CAUSES = "What each kernel and value leaves behind will be here."
 
 
 def _size(
@@ -23,9 +29,9 @@ def _size(
 
 
 class CausesTable(Table[Cause]):
-    def __init__(self, state: RunState) -> None:
-        self._state, self._causes, self._seen = state, Causes(), 0
-        self._stretch: tuple[float, float] | None = None
+    def __init__(self, model: RunModel) -> None:
+        self._run = model
+        self._counted: object = None
         self._most_left = self._most_peak = 1.0
         left = "RSS that a trial left behind, on average. A worker's first trial is left out"
         columns: list[Column[Cause]] = [
@@ -55,20 +61,46 @@ class CausesTable(Table[Cause]):
             _size("GPU peak", lambda cause: cause.gpu_peak_bytes, "Live tensors", True),
             Column("", lambda cause: ""),
         ]
-        super().__init__(
-            "Causes", columns, "What each kernel and value leaves behind will be here."
-        )
+        super().__init__("Causes", columns, _NO_CAUSES)
 
     def choose(self, stretch: tuple[float, float] | None) -> None:
-        self._stretch, self._causes, self._seen = stretch, Causes(), -1
+        self._counted = None
 
     def refresh(self) -> None:
-        state = self._state
-        if self._seen != len(state.trials):
-            indices = state.trials_during(self._stretch, first=max(0, self._seen))
-            self._causes.add(state.trials[index] for index in indices)
-            self._seen = len(state.trials)
-            ranked = self._causes.ranked()
+        state, stretch, source = self._run.state, self._run.stretch, self._run.source
+        is_past = stretch is not None and stretch[1] < state.time_s
+        if self._counted == (wanted := (stretch, is_past or state.done)):
+            return
+        self._counted = wanted
+
+        def during(trial: Trial, began_s: float) -> bool:
+            return stretch is not None and trial.time_s >= stretch[0] and began_s <= stretch[1]
+
+        def count() -> Causes:
+            from gpumon.runlog.trial_table import ran_during, to_trials
+
+            assert stretch
+            causes = Causes()
+            for table in itertools.takewhile(
+                lambda _: self._counted is wanted, source.trial_tables()
+            ):
+                causes.add(to_trials(ran_during(table, *stretch)))
+            return causes
+
+        if stretch is None:
+            self._list(state.causes(), wanted)
+        elif not state.forgotten or stretch[0] > state.thinned_until_s:
+            pairs = zip(state.trials, state.trial_starts_s, strict=True)
+            self._list(Causes().add(pair[0] for pair in pairs if during(*pair)), wanted)
+        else:
+            self._list(Causes(), wanted, "Reading the trials of this stretch…")
+            in_background(
+                self, count, lambda causes: self._list(causes, wanted), self._run.failed.emit
+            )
+
+    def _list(self, causes: Causes, wanted: object, when_empty: str = _NO_CAUSES) -> None:
+        if wanted is self._counted:
+            ranked, self.when_empty = causes.ranked(), when_empty
             self._most_left = max([1, *(cause.left_bytes_per_trial or 0 for cause in ranked)])
             self._most_peak = max([1, *(cause.mean_peak_bytes for cause in ranked)])
             self.replace(ranked, identity=lambda cause: cause.label)
@@ -87,7 +119,13 @@ def _allocator(header: str, metric: str) -> Column[ProcessState]:
 
 def process_table() -> Table[ProcessState]:
     columns: list[Column[ProcessState]] = [
-        Column("Process", lambda each: each.series if each.number else each.name),
+        Column(
+            "Process",
+            lambda each: each.series if each.number else each.name,
+            swatch=lambda each: theme.current().process(
+                TOTAL if each.source == metrics.JOB else each.series
+            ),
+        ),
         Column("Role", lambda each: each.role if each.pid else "", tone=lambda each: "muted"),
         Column("PID", lambda each: str(each.pid or ""), lambda each: each.pid),
         _size("Memory", lambda each: each.rss_bytes, "RSS. The total is PSS"),

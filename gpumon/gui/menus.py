@@ -80,7 +80,7 @@ class Menus(QObject):
             [
                 self._add(menu, "&Open file…", "Ctrl+O", window.ask_files),
                 self._add(menu, "Open &folder…", "Ctrl+Shift+O", window.ask_folder),
-                self._add(menu, "Open on another &host…", "Ctrl+L", window.ask_place),
+                self._add(menu, "Open on another &host…", "Ctrl+L", window.ask_host),
             ]
         )
         self.recent = menu.addMenu("Open &recent")
@@ -110,8 +110,14 @@ class Menus(QObject):
 
     def _fill_view(self, menu: QMenu) -> None:
         window = self._window
+        self._for_run(menu, "Zoom &in", "Ctrl++, Ctrl+=", "zoom_in")
+        self._for_run(menu, "Zoom &out", "Ctrl+-", "zoom_out")
+        self._for_run(menu, "Fo&llow the run", "Ctrl+End", "follow")
         self._for_run(menu, "Show &all", "Ctrl+0", "show_all")
         self._for_run(menu, "&Clear the selection", "Esc", "clear_stretch")
+        self.clock_time = self._add(menu, "Time of &day on the axis", "Ctrl+T", self._set_clock_time)
+        self.clock_time.setCheckable(True)
+        self.clock_time.setChecked(settings.text("axis") != "elapsed")
         menu.addSeparator()
         self._for_run(menu, "&Filter", "Ctrl+F", "filter")
         self._tables = menu.addMenu("Ta&ble")
@@ -143,7 +149,7 @@ class Menus(QObject):
         action = menu.addAction(text)
         action.triggered.connect(lambda: handler())
         action.setShortcuts([QKeySequence(each) for each in keys.split(", ") if each])
-        action.setAutoRepeat(text.startswith(("Zoom", "Pan")))
+        action.setAutoRepeat(text.startswith("Zoom"))
         return action
 
     def _for_run(self, menu: QMenu, text: str, keys: str, name: str) -> QAction:
@@ -155,6 +161,11 @@ class Menus(QObject):
 
         self.of_run[name] = self._add(menu, text, keys, perform)
         return self.of_run[name]
+
+    def _set_clock_time(self) -> None:
+        settings.remember("axis", "clock" if (is_on := self.clock_time.isChecked()) else "elapsed")
+        for view in self._window.views:
+            view.timeline.set_clock_time(is_on)
 
     def _list_recent(self) -> None:
         self.recent.clear()

@@ -62,17 +62,6 @@ def _chosen(names: list[str]) -> list[str]:
     return names
 
 
-def place_dialog(parent: QWidget) -> QInputDialog:
-    dialog = QInputDialog(parent)
-    dialog.setWindowTitle("Open on another host")
-    dialog.setLabelText("HOST:RUN, where HOST is what you give to ssh, and RUN is an id or a path")
-    dialog.setOkButtonText("Open")
-    if field := dialog.findChild(QLineEdit):
-        field.setPlaceholderText("gpu-box:20260114-093000-ab12")
-    dialog.finished.connect(dialog.deleteLater)
-    return dialog
-
-
 class OpeningPage(QWidget):
     """Stands in a tab while ``read`` opens the sources that ``names`` name."""
 

@@ -1,5 +1,6 @@
 """What every plot has: a title, a legend, the time axis, action marks and a crosshair."""
 
+import time
 from typing import Any
 
 import pyqtgraph as pg
@@ -9,7 +10,8 @@ from PySide6.QtWidgets import QHBoxLayout, QToolTip, QVBoxLayout, QWidget
 
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
-from gpumon.gui.plot_items import Marks, TimeAxis
+from gpumon.gui.marks import Marks
+from gpumon.gui.plot_items import TimeAxis
 from gpumon.gui.widgets import label, tooltip
 from gpumon.units import format_clock
 
@@ -17,6 +19,7 @@ NEAR_PX = 6
 _AXIS_WIDTH_PX = 68
 _DOT_PX, _GAP_PX = 13, 14
 _WRAP_ABOVE = 4
+_MAX_NOTICES = 6
 
 
 class Legend(QWidget):
@@ -92,10 +95,12 @@ class Plot(QWidget):
         super().__init__()
         self.title = label(title, "strong")
         self.legend = Legend()
+        self.time_axis = TimeAxis("bottom")
         self.canvas = pg.PlotWidget(
-            axisItems={"left": y_axis, "bottom": TimeAxis("bottom")}, enableMenu=False
+            axisItems={"left": y_axis, "bottom": self.time_axis}, enableMenu=False
         )
         self.canvas.setAccessibleName(title)
+        self.canvas.setFocusPolicy(Qt.FocusPolicy.ClickFocus)
         self.canvas.setMinimumHeight(56)
         self.canvas.hideButtons()
         self.view = self.canvas.getViewBox()
@@ -109,6 +114,8 @@ class Plot(QWidget):
         self.marks = Marks(labelled_marks)
         self._crosshair = pg.InfiniteLine()
         self._crosshair.hide()
+        self._pin = self.add(pg.InfiniteLine(), z=6)
+        self._pin.hide()
         self.selecting = False
         """Whether a plain drag selects, as one with Shift always does."""
         self._anchor_s: float | None = None
@@ -143,13 +150,20 @@ class Plot(QWidget):
         colours = theme.current()
         style_canvas(self.canvas)
         self._crosshair.setPen(colours.muted)
+        self._pin.setPen(colours.text, style=Qt.PenStyle.DotLine)
         self.stretch.setBrush(pg.mkBrush(f"{colours.accent}30"))
         for edge in self.stretch.lines:
             edge.setPen(colours.accent)
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         self.view.setXRange(start_s, end_s, padding=0)
+        self.time_axis.follow(getattr(state, "beginnings", []))
         self.marks.update()
+
+    def pin(self, time_s: float | None) -> None:
+        """Mark when the selected trial ended."""
+        self._pin.setVisible(time_s is not None)
+        self._pin.setValue(time_s or 0)
 
     def point_at(self, time_s: float | None) -> None:
         self._crosshair.setVisible(time_s is not None)
@@ -160,7 +174,12 @@ class Plot(QWidget):
         """What is under the pointer, which is given in the plot's own units."""
         near_s = NEAR_PX * self.view.viewPixelSize()[0]
         notices = self.marks.between(point.x() - near_s, point.x() + near_s)
-        return "\n".join(f"{format_clock(each.time_s)}  {each.message}" for each in notices[-6:])
+        lines = [f"{format_clock(each.time_s)}  {each.message}" for each in notices[-_MAX_NOTICES:]]
+        if len(notices) > _MAX_NOTICES:
+            lines = [f"{len(notices):,} events near here. Zoom in to see each."]
+        moment = self.time_axis.moment(point.x())
+        clock = time.strftime("  (%a %d %b %H:%M:%S)", moment) if moment else ""
+        return "\n".join([f"At {format_clock(point.x())}{clock}", *lines])
 
     def click(self, point: QPointF) -> None:
         pass

@@ -1,34 +1,28 @@
-"""The pyqtgraph items that the plots are made of: axes, action marks, bands and forecasts."""
+"""The pyqtgraph items that the plots are made of: axes, bands and forecasts."""
 
-import bisect
-import itertools
 import math
+import time
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
+from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
 
 from gpumon.analysis.diagnosis.advice import roughly
 from gpumon.gui import theme
 from gpumon.gui.reduce import Floats
-from gpumon.protocol import Found, Notice
-from gpumon.records import FindingKind
-from gpumon.units import format_clock, format_ms, format_size
+from gpumon.protocol import Found
+from gpumon.units import format_clock, format_duration, format_ms, format_size
 
 Ticks = list[tuple[float, list[float]]]
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _MANTISSAS = ((125, (1, 1.5, 2, 3, 5, 7)), (55, (1, 2, 5)), (34, (1, 3)), (0, (1,)))
 """The ticks in a decade, by the pixels that a decade has."""
 _MIN_ROW_PX = 22
-_ALARMING = ("kill", "crash", "fail", "interrupt", *get_args(FindingKind))
-MARKED_KINDS = (
-    *_ALARMING,
-    *("restart", "retire", "limits", "pause", "continue", "stop", "resume", "budget"),
-    *("shrink", "grow", "frozen", "suspend", "restart_job"),
-)
+_DAY_S = 86400
+_CLOCK_FORMS = ((_DAY_S, "%a %d %b"), (3600, "%a %H:%M"), (60, "%H:%M"), (0, "%H:%M:%S"))
 
 
 def _multiples(step: float, low: float, high: float) -> Ticks:
@@ -36,13 +30,48 @@ def _multiples(step: float, low: float, high: float) -> Ticks:
 
 
 class TimeAxis(pg.AxisItem):
+    """The time into a run, or the time of day."""
+
+    def __init__(self, side: str) -> None:
+        super().__init__(side)
+        self.shows_clock = False
+        self.beginnings: list[tuple[float, float]] = []
+        self._drawn: object = None
+
+    def follow(self, beginnings: list[tuple[float, float]]) -> None:
+        self.beginnings = beginnings
+        if self._drawn != (wanted := (self.shows_clock, len(beginnings))):
+            self._drawn, self.picture = wanted, None
+            self.update()
+
+    def moment(self, time_s: float) -> time.struct_time | None:
+        """The run's clock stands still between an interruption and a resume."""
+        if not self.beginnings:
+            return None
+        since = [each for each in self.beginnings if each[0] <= time_s] or self.beginnings[:1]
+        try:
+            return time.localtime(round(since[-1][1] + time_s - since[-1][0]))
+        except (OverflowError, OSError, ValueError):
+            return None
+
     def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
         least = (high - low) * 90 / max(pixels, 1)
-        step = next((s for s in _TIME_STEPS_S if s >= least), math.ceil(least / 86400) * 86400)
-        return _multiples(step, max(low, 0), high)
+        step = next((s for s in _TIME_STEPS_S if s >= least), math.ceil(least / _DAY_S) * _DAY_S)
+        low, shift_s = max(low, 0), 0
+        if self.shows_clock and (moment := self.moment(whole := math.floor(low))):
+            shift_s = moment.tm_hour * 3600 + moment.tm_min * 60 + moment.tm_sec - whole
+        values = _multiples(step, low + shift_s, high + shift_s)[0][1]
+        return [(step, [value - shift_s for value in values])]
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
-        return [format_clock(value) for value in values]
+        moments = [each for each in map(self.moment, values) if each] if self.shows_clock else []
+        if moments and len(moments) == len(values):
+            form = next(form for least_s, form in _CLOCK_FORMS if spacing >= least_s)
+            return [time.strftime(form, each) for each in moments]
+        return [
+            format_duration(value) if spacing >= 3600 and value else format_clock(value)
+            for value in values
+        ]
 
 
 class SizeAxis(pg.AxisItem):
@@ -69,29 +98,26 @@ class NumberAxis(pg.AxisItem):
         return [self._show(value) if value else "0" for value in values]
 
 
+def log_ticks(low: float, high: float, pixels: float) -> list[float]:
+    decade_px = max(pixels, 1) / max(high - low, 1e-9)
+    mantissas = next(each for room_px, each in _MANTISSAS if decade_px >= room_px)
+    stride = math.ceil(_MIN_ROW_PX / decade_px)
+    decades = range(math.floor(low / stride) * stride, math.ceil(high) + 1, stride)
+    values = (decade + math.log10(mantissa) for decade in decades for mantissa in mantissas)
+    return [value for value in values if low <= value <= high]
+
+
 class LogTimeAxis(pg.AxisItem):
     """For values that are the base-10 logarithm of milliseconds."""
 
     def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
-        decade_px = max(pixels, 1) / max(high - low, 1e-9)
-        mantissas = next(each for room_px, each in _MANTISSAS if decade_px >= room_px)
-        stride = math.ceil(_MIN_ROW_PX / decade_px)
-        decades = range(math.floor(low / stride) * stride, math.ceil(high) + 1, stride)
-        values = (decade + math.log10(mantissa) for decade in decades for mantissa in mantissas)
-        return [(1, [value for value in values if low <= value <= high])]
+        return [(1, log_ticks(low, high, pixels))]
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
         return [format_ms(10**value) for value in values]
 
 
-def mark_label(notice: Notice) -> str:
-    who = f"Worker {notice.worker}: " if notice.worker else ""
-    freed = f", freed {format_size(notice.freed_bytes)}" if notice.freed_bytes else ""
-    action = "restart " if notice.kind == "restart" and notice.reason == "on request" else ""
-    return f"{who}{action}{notice.reason or notice.kind}"[:70] + freed
-
-
-class _FillsView(pg.GraphicsObject):
+class FillsView(pg.GraphicsObject):
     def boundingRect(self) -> QRectF:
         return QRectF(self.viewRect() or QRectF())
 
@@ -99,7 +125,7 @@ class _FillsView(pg.GraphicsObject):
         self.prepareGeometryChange()
 
 
-class Band(_FillsView):
+class Band(FillsView):
     """The area under a curve, left open at its gaps."""
 
     def __init__(self) -> None:
@@ -118,7 +144,7 @@ class Band(_FillsView):
         painter.fillPath(self.path, self._colour)
 
 
-class Cone(_FillsView):
+class Cone(FillsView):
     """A forecast: the likely course, its range, and when it meets the limit."""
 
     def __init__(self) -> None:
@@ -165,55 +191,3 @@ class Cone(_FillsView):
         x = min(likely.x(), area.right() - metrics.horizontalAdvance(text) - 4)
         y = min(area.bottom() - 4, max(start.y(), low.y()) + metrics.height())
         painter.drawText(QPointF(x, y), text)
-
-
-class Marks(_FillsView):
-    """A line for each action, all in one item, and labels for as many as fit, newest first."""
-
-    def __init__(self, labelled: bool) -> None:
-        super().__init__()
-        self._labelled = labelled
-        self.notices: list[Notice] = []
-
-    def between(self, start_s: float, end_s: float) -> list[Notice]:
-        first, last = (
-            bisect.bisect_left(self.notices, time_s, key=lambda notice: notice.time_s)
-            for time_s in (start_s, end_s)
-        )
-        return self.notices[first:last]
-
-    def paint(self, painter: QPainter, *_: Any) -> None:
-        view, transform, colours = self.boundingRect(), painter.transform(), theme.current()
-        area = transform.mapRect(view)
-        by_pixel = {
-            round(transform.map(QPointF(notice.time_s, 0)).x()): notice
-            for notice in self.between(view.left(), view.right())
-        }
-        painter.resetTransform()
-        font = painter.font()
-        font.setPointSizeF(font.pointSizeF() * 0.9)
-        painter.setFont(font)
-        metrics = painter.fontMetrics()
-        labels: list[tuple[QRectF, str, QColor]] = []
-        for x, notice in reversed(by_pixel.items()):
-            colour = QColor(colours.worker(notice.worker) if notice.worker else colours.muted)
-            colour = QColor(colours.bad) if notice.kind in _ALARMING else colour
-            faint = QColor(colour)
-            faint.setAlpha(110 if len(by_pixel) < 40 else 45)
-            painter.setPen(faint)
-            painter.drawLine(QLineF(x, area.top(), x, area.bottom()))
-            if self._labelled and len(labels) < 12:
-                text = mark_label(notice)
-                width, height = metrics.horizontalAdvance(text) + 10, metrics.height() + 1
-                sides = [at for at in (x, x - width) if area.left() <= at <= area.right() - width]
-                for left, row in itertools.product(sides, range(2)):
-                    box = QRectF(left, area.top() + row * (height + 2) + 1, width, height)
-                    if not any(box.adjusted(-4, 0, 4, 0).intersects(each[0]) for each in labels):
-                        labels.append((box, text, colour))
-                        break
-        for box, text, colour in labels:
-            painter.setPen(colour)
-            painter.setBrush(QColor(colours.surface))
-            painter.drawRect(box)
-            painter.setPen(QColor(colours.text))
-            painter.drawText(box, Qt.AlignmentFlag.AlignCenter, text)

@@ -1,11 +1,11 @@
 """Cutting data down to what the pixels can show, before it is drawn."""
 
+import bisect
+
 import numpy as np
-from numpy.typing import NDArray
 
 from gpumon.analysis.series import Series
-
-Floats = NDArray[np.float64]
+from gpumon.analysis.thinning import Floats as Floats
 
 
 def visible_curve(
@@ -29,7 +29,22 @@ def visible_curve(
     return np.repeat(times[starts], 2), np.column_stack((lows, highs)).ravel()
 
 
-def distinct_dots(x_px: Floats, y_px: Floats, cell_px: float) -> NDArray[np.intp]:
-    """The indices of one dot for each cell that has any."""
-    cells = (x_px // cell_px).astype(np.int64) * 100_000 + (y_px // cell_px).astype(np.int64)
-    return np.unique(cells, return_index=True)[1]
+def count_between(series: Series, start_s: float, end_s: float) -> int:
+    return bisect.bisect(series.times_s, end_s) - bisect.bisect(series.times_s, start_s)
+
+
+def column_spans(series: Series, edges_s: Floats) -> tuple[Floats, Floats]:
+    """The least and greatest that a line reaches between each two edges. NaN where it is absent."""
+    first = max(0, bisect.bisect_left(series.times_s, edges_s[0]) - 1)
+    span = slice(first, bisect.bisect(series.times_s, edges_s[-1]) + 1)
+    times, values = np.frombuffer(series.times_s)[span], np.frombuffer(series.values)[span]
+    if not len(times):
+        return np.full(len(edges_s) - 1, np.nan), np.full(len(edges_s) - 1, np.nan)
+    crossings = np.empty(len(edges_s) + 1)  # the last cell takes the points that are out of view
+    crossings[:-1] = np.interp(edges_s, times, values, left=np.nan, right=np.nan)
+    lows, highs = np.fmin(crossings[:-1], crossings[1:]), np.fmax(crossings[:-1], crossings[1:])
+    per_s = (len(edges_s) - 1) / (edges_s[-1] - edges_s[0])
+    columns = np.floor((times - edges_s[0]) * per_s).clip(-1, len(edges_s) - 1).astype(np.intp)
+    np.fmin.at(lows, columns, values)
+    np.fmax.at(highs, columns, values)
+    return lows[:-1], highs[:-1]

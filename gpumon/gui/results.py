@@ -18,6 +18,7 @@ from gpumon.gui.findings_view import FindingsTab
 from gpumon.gui.glance import is_log
 from gpumon.gui.gpu_table import gpu_table
 from gpumon.gui.memory_tabs import CausesTable, gpu_rows, process_rows, process_table
+from gpumon.gui.parameters_tab import ParametersTab
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.steps_tab import StepsTab
 from gpumon.gui.table import Column, Table
@@ -64,6 +65,7 @@ def _best_column(index: int, header: str) -> Column[_BestRow]:
 
 class Results(Tabs):
     stretch_cleared = Signal()
+    moment_chosen = Signal(float)
     steps_began = Signal()
     """The job prints steps and no trials, so Steps has come to the front."""
 
@@ -78,7 +80,9 @@ class Results(Tabs):
         self.trials = TrialsTab(model)
         self.steps = StepsTab(model.state)
         self.findings = FindingsTab(model)
-        self.causes = CausesTable(model.state)
+        self.causes = CausesTable(model)
+        self.parameters = ParametersTab(model)
+        self.parameters.trial_clicked.connect(self.show_trial)
         self.processes = process_table()
         self.gpus = gpu_table(of_a_run=True, when_empty="")
         self.events = EventsTab(model.state)
@@ -87,6 +91,7 @@ class Results(Tabs):
         self.pages: dict[str, QWidget] = {
             "Best": self.best,
             "Trials": self.trials,
+            "Parameters": self.parameters,
             "Steps": self.steps,
             "Findings": self.findings,
             "Causes": self.causes,
@@ -122,6 +127,8 @@ class Results(Tabs):
         for before, after in itertools.pairwise([self.tabBar(), self.stretch_button, *self._tools]):
             self.setTabOrder(before, after)
         self.currentChanged.connect(self.refresh)
+        self.events.activated.connect(self._show_event)
+        self.findings.table.activated.connect(self._show_finding)
         self.best.activated.connect(self._show_winner)
 
     def offered(self) -> list[str]:
@@ -167,8 +174,8 @@ class Results(Tabs):
         else:
             cast("_Page", page).refresh()
 
-    def _narrowed(self) -> "tuple[TrialsTab, CausesTable, EventsTab]":
-        return self.trials, self.causes, self.events
+    def _narrowed(self) -> tuple[TrialsTab, ParametersTab, CausesTable, EventsTab]:
+        return self.trials, self.parameters, self.causes, self.events
 
     def _refresh_tabs(self) -> None:
         model, state = self._model, self._model.state
@@ -181,6 +188,7 @@ class Results(Tabs):
         wanted = {
             "Best": state.done or may_come,
             "Trials": state.done or may_come,
+            "Parameters": state.done,
             "Steps": state.steps,
             "Causes": not state.request.job and not is_log(model) and (state.done or may_come),
             "Processes": state.processes or may_come,
@@ -224,9 +232,20 @@ class Results(Tabs):
             else:
                 self.processes.replace(process_rows(state), identity=lambda row: row.source)
 
+    def _show_event(self) -> None:
+        if notice := self.events.selected():
+            self.moment_chosen.emit(notice.time_s)
+
+    def _show_finding(self) -> None:
+        if finding := self.findings.table.selected():
+            self.moment_chosen.emit(finding.first_alert_s)
+
     def _show_winner(self) -> None:
         if (row := self.best.selected()) and row[1]:
-            self.show_trial(self._model.state.trials.index(row[1].trial) + 1)
+            self.stretch_cleared.emit()
+            self.trials.filter.clear()
+            self.setCurrentWidget(self.trials)
+            self._model.select_like(row[1].trial)
 
     def _copy_triton(self) -> None:
         QApplication.clipboard().setText(triton_configs(self._model.state.winners()) + "\n")

@@ -3,7 +3,7 @@
 from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
 
 from gpumon.analysis import wording
-from gpumon.gui.glance import is_cut_off, is_log, standing, takes_commands, tone_of
+from gpumon.gui.glance import can_resume, is_cut_off, is_log, standing, takes_commands, tone_of
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.widgets import ElidedLabel, button, confirm, label, restyle
 from gpumon.protocol import Continue, Pause, RestartJob, Stop
@@ -81,10 +81,7 @@ class RunHeader(QWidget):
         for each in (self.export, self.compare):
             each.setEnabled(not model.loading and not is_cut_off(model))
         self.compare.setVisible(not (model.is_live and self._job))  # the menu still has it
-        is_unfinished = model.ended and state.state != "finished" and not model.read_error
-        self.resume.setVisible(
-            is_unfinished and self._job is None and bool(model.source.own_folder)
-        )
+        self.resume.setVisible(can_resume(model))
         self.resume.setText("Resume" if state.plan else "Try again")
 
     def _summary_parts(self) -> list[str]:

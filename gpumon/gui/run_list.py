@@ -45,9 +45,6 @@ class RunList(Table[Listed]):
         self._next.timeout.connect(self.list_again)
         Sight(self, lambda _: self.list_again())
 
-    def chosen(self) -> list[Listed]:
-        return [self.rows[index.row()] for index in self.selectionModel().selectedRows()]
-
     def list_again(self) -> None:
         self._is_outdated = self._is_listing
         if is_seen(self) and not self._is_listing:

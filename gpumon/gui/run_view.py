@@ -2,15 +2,17 @@
 
 import functools
 from collections.abc import Callable
+from typing import TYPE_CHECKING, cast
 
 from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QVBoxLayout, QWidget
 
 from gpumon.analysis import wording
 from gpumon.gui import settings
+from gpumon.gui.background import in_background
 from gpumon.gui.findings_view import FindingsBanner
-from gpumon.gui.glance import is_cut_off, is_log, is_snapshot, standing, takes_commands
-from gpumon.gui.pacing import Pacer, Sight, is_seen
+from gpumon.gui.glance import can_resume, host_of, is_cut_off, is_log, is_snapshot, standing, takes_commands
+from gpumon.gui.pacing import Redraws, Sight, is_seen
 from gpumon.gui.results import Results
 from gpumon.gui.run_header import RunHeader
 from gpumon.gui.run_model import RunModel
@@ -18,11 +20,15 @@ from gpumon.gui.timeline import Timeline
 from gpumon.gui.widgets import Banner, button, first_control
 from gpumon.gui.workers_panel import WorkersPanel
 
+if TYPE_CHECKING:
+    from gpumon.client.remote.source import RemoteSource
+
 _PLOTS_SHARE = 0.02
 _PANELS_SHARE = 0.01
 _FEW_WORKERS = 8
 _PROMPT_S = 0.16
 """With few workers, each timing is worth seeing as it comes."""
+_MOMENT_S = 600
 _SIZES = {"across": [900, 330], "down": [680, 320]}
 
 
@@ -38,7 +44,6 @@ class RunView(QWidget):
         super().__init__()
         self.model = model
         model.setParent(self)
-        self.stretch: tuple[float, float] | None = None
         self._wants_workers = settings.text("workers") != "hidden"
         self._outline: object = None
         self._command_names: list[str] = []
@@ -46,15 +51,17 @@ class RunView(QWidget):
         self.header.resume.clicked.connect(lambda: self.resume_asked.emit(False))
         self.edit_button = button("Change settings…", self.edit_asked.emit)
         self.anyway_button = button("Resume anyway", lambda: self.resume_asked.emit(True))
-        self.banner = Banner(self.edit_button, self.anyway_button)
+        self.login_button = button("Log in", self._log_in, "primary")
+        self.banner = Banner(self.login_button, self.edit_button, self.anyway_button)
         self.refusal = Banner(button("Dismiss", lambda: self.refusal.say(None)))
         self.findings = FindingsBanner(model)
-        self.timeline = Timeline(model.state)
+        self.timeline = Timeline(model)
+        self.timeline.set_clock_time(settings.text("axis") != "elapsed")
         self.workers = WorkersPanel(model)
         self.results = Results(model)
         self._lay_out()
-        self._plots = Pacer(self, self.timeline.refresh, _PLOTS_SHARE)
-        self._panels = Pacer(self, self._refresh_panels, _PANELS_SHARE)
+        self._plots = Redraws(self, self.timeline.refresh, _PLOTS_SHARE)
+        self._panels = Redraws(self, self._refresh_panels, _PANELS_SHARE)
         self._panels.rest_s = (0.2, 2.0)
         self._clock = QTimer(self, interval=1000, timerType=Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
@@ -63,6 +70,7 @@ class RunView(QWidget):
         self.timeline.stretch_chosen.connect(self._on_stretch)
         self.results.stretch_cleared.connect(self.timeline.clear_stretch)
         self.results.steps_began.connect(lambda: self._splitters["down"].setSizes([550, 450]))
+        self.results.moment_chosen.connect(self._show_moment)
         self.findings.all_asked.connect(lambda: self.results.show_page("Findings"))
         model.changed.connect(self._on_changed)
         model.failed.connect(self.refusal.say)
@@ -91,6 +99,8 @@ class RunView(QWidget):
         found |= {name: functools.partial(results.show_page, name) for name in results.offered()}
         found |= {
             "show_all": self.timeline.show_all,
+            "zoom_in": self.timeline.zoom_in,
+            "zoom_out": self.timeline.zoom_out,
             "filter": results.begin_filter,
             "next_pane": self._focus_next_pane,
             "reset_layout": self._reset_layout,
@@ -102,9 +112,10 @@ class RunView(QWidget):
             "again": (self._can_run_again(), self.edit_asked.emit),
             "annotate": (model.source.own_folder, self.annotate_asked.emit),
             "delete": (model.source.own_folder and model.ended, self.delete_asked.emit),
+            "follow": (model.is_live, self.timeline.follow),
             "workers": (model.is_live, lambda: self._want_workers(not self._wants_workers)),
             "compare": (header.compare.isEnabled(), header.compare.click),
-            "clear_stretch": (self.stretch, self.timeline.clear_stretch),
+            "clear_stretch": (model.stretch, self.timeline.clear_stretch),
         }
         return found | {name: command for name, (can, command) in sometimes.items() if can}
 
@@ -163,12 +174,21 @@ class RunView(QWidget):
         )
         [*panes.values()][(now + 1) % len(panes)].setFocus(Qt.FocusReason.TabFocusReason)
 
+    def _log_in(self) -> None:
+        log_in = cast("RemoteSource", self.model.source).log_in
+        in_background(self, log_in, lambda _: None, self.refusal.say, discard=lambda _: None)
+
     def _can_run_again(self) -> bool:
         source = self.model.source
-        return bool(source.own_folder) and source.request.kind != "attached"
+        return bool(source.own_folder or host_of(source)) and source.request.kind != "attached"
+
+    def _show_moment(self, time_s: float) -> None:
+        start_s, end_s = self.timeline.span_s
+        half_s = min(end_s - start_s, max(10, self.model.state.time_s / 4), _MOMENT_S) / 2
+        self.timeline.follow_button.setChecked(False)
+        self.timeline.show_span(time_s - half_s, time_s + half_s)
 
     def _on_stretch(self, stretch: tuple[float, float] | None) -> None:
-        self.stretch = stretch
         self.results.show_stretch(stretch)
         self.commands_changed.emit()
 
@@ -225,9 +245,10 @@ class RunView(QWidget):
         ]
         is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
         self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
+        self.login_button.setVisible(is_cut_off(model) and getattr(model.source, "needs_login", False))
         self.edit_button.setVisible(
             model.ended and state.state == "failed" and self._can_run_again()
         )
         self.anyway_button.setVisible(
-            model.ended and bool(model.source.own_folder) and "--allow-changes" in (reason or "")
+            model.ended and can_resume(model) and "--allow-changes" in (reason or "")
         )

@@ -71,7 +71,7 @@ class StartPage(QWidget):
 
     def commands(self) -> dict[str, Callable[[], object]]:
         """What can be done with the selected runs."""
-        runs = sorted(self.runs.chosen(), key=lambda run: run.created_unix_s)
+        runs = sorted(self.runs.all_selected(), key=lambda run: run.created_unix_s)
         places = [run.path for run in runs]
         found: dict[str, Callable[[], object]] = {}
         if 1 <= len(runs) <= 8:

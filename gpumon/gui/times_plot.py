@@ -1,7 +1,6 @@
 """Kernel times: a dot a trial, the best so far of each shape, and a cross for each failure."""
 
 import math
-from array import array
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,20 @@ from PySide6.QtCore import QPointF, Signal
 from PySide6.QtGui import QColor
 
 from gpumon.analysis import wording
+from gpumon.analysis.dots import height_of
 from gpumon.analysis.state import RunState
-from gpumon.analysis.winners import group_key
 from gpumon.gui import theme
 from gpumon.gui.plot import NEAR_PX, Plot
 from gpumon.gui.plot_items import LogTimeAxis
-from gpumon.gui.reduce import Floats, distinct_dots
+from gpumon.gui.raster import DotRaster
+from gpumon.gui.reduce import Floats
 from gpumon.protocol import Trial
-from gpumon.units import format_kernel, format_values
+from gpumon.units import format_kernel, format_ms, format_values
 
-_MAX_DOTS = 3000
+_MAX_ROUND_DOTS = 1200
+_MAX_BEST_LINES = 16
 _COLOURS = 8
-_CELL_PX = 3
+_CROSS_PX = 8
 _FAILURE_STRIP_PX = 16
 _TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
 
@@ -32,111 +33,113 @@ class TimesPlot(Plot):
     def __init__(self) -> None:
         super().__init__("Kernel times", LogTimeAxis("left"))
         self.dots: list[Any] = []
-        self.crosses = self.add(pg.ScatterPlotItem(symbol="x", size=8, pen=None), z=2)
+        self.crowd = self.add(DotRaster(), z=1)
+        self.crosses = self.add(pg.ScatterPlotItem(symbol="x", size=_CROSS_PX, pen=None), z=2)
+        self.ring = self.add(pg.ScatterPlotItem(size=13, brush=None), z=8)
+        self.selected_trial: Trial | None = None
         self._best_curve = self.add(pg.PlotCurveItem(), z=3)
-        self._trials: list[Trial] = []
-        self._kernels: dict[str, int] = {}
-        self._times_s, self._heights, self._kernel_of = array("d"), array("d"), array("d")
-        """For each trial. A height is log10 of its milliseconds, or NaN if it failed."""
-        self._best: dict[str, list[tuple[float, float]]] = {}
+        self._state: RunState | None = None
+        self._in_view = np.empty((4, 0))
+        """The columns of ``Dots``."""
+        self._drawn: object = None
         self._failure_height = 0.0
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
-        self._take_in(state.trials)
-        colours = theme.current()
+        colours, self._state = theme.current(), state
+        news = (start_s, end_s, state.done, state.is_live, id(state.dots), colours)
+        if self._drawn == (wanted := (*news, self.view.size(), self.selected_trial)):
+            return
+        self._drawn = wanted
         self.title.setText(_TITLES.get(state.plan.timing if state.plan else "", "Kernel times"))
-        times_s = np.array(self._times_s)
-        span = slice(*np.searchsorted(times_s, (start_s, end_s)))
-        times_s, heights = times_s[span], np.array(self._heights[span])
-        kernel_of, failed = np.array(self._kernel_of[span]), np.isnan(heights)
-        low, high = self._fit(heights[~failed])
-        x_px = (times_s - start_s) / (end_s - start_s) * self.view.width()
-        y_px = (np.nan_to_num(heights) - low) / (high - low) * self.view.height()
-
-        def thinned(chosen: Any) -> tuple[Floats, Floats]:
-            kept = np.flatnonzero(chosen)
-            if len(times_s) > _MAX_DOTS:
-                kept = kept[distinct_dots(x_px[kept], y_px[kept], _CELL_PX)]
-            return times_s[kept], heights[kept]
-
-        for index, dots in enumerate(self.dots):
-            colour = QColor(_kernel_colour(index))
-            colour.setAlpha(190)
-            dots.setData(*thinned(~failed & (kernel_of == index)), brush=pg.mkBrush(colour))
-        failures_s = thinned(failed & (kernel_of >= 0))[0]
+        span = slice(*np.searchsorted(np.frombuffer(state.dots.times_s), (start_s, end_s)))
+        dots = np.array([np.frombuffer(column)[span] for column in state.dots.columns])
+        self._in_view = dots
+        times_s, heights, kernels, _ = dots
+        timed = ~np.isnan(heights)
+        self._fit(heights[timed])
+        self._draw_dots(times_s[timed], heights[timed], kernels[timed], len(state.kernels))
+        failures_s = times_s[~timed & (kernels >= 0)]
+        if len(failures_s) > (room := max(1, self.view.width() // _CROSS_PX)):
+            cells = (failures_s - start_s) * room // (end_s - start_s)
+            failures_s = failures_s[np.diff(cells, prepend=-1) > 0]
         top = np.full(len(failures_s), self._failure_height)
         self.crosses.setData(failures_s, top, brush=pg.mkBrush(colours.bad))
-        steps = [point for points in self._best.values() for point in (*points, (0, math.nan))]
-        line = np.array(steps).reshape(-1, 2)
-        self._best_curve.setData(line[:, 0], line[:, 1], connect="finite", pen=colours.text)
-        entries: list[tuple[str | None, str]] = [
-            (_kernel_colour(index), name) for name, index in self._kernels.items()
-        ]
-        entries = entries if len(entries) <= _COLOURS else [(None, f"{len(entries):,} kernels")]
-        entries += [(colours.text, "best so far")] if self._best else []
-        failures = len(state.trials) - state.statuses["ok"]
+        lines = list(state.best_so_far.values())
+        lines = lines if len(lines) <= _MAX_BEST_LINES or not self.crowd.isVisible() else []
+        steps = np.array([point for line in lines for point in (*line, (0, math.nan))])
+        self._best_curve.setData(*steps.reshape(-1, 2).T, connect="finite", pen=colours.text)
+        self._draw_ring()
+        entries: list[tuple[str | None, str]] = [(None, f"{len(state.kernels):,} kernels")]
+        if len(state.kernels) <= _COLOURS:
+            entries = [(_kernel_colour(index), name) for name, index in state.kernels.items()]
+        entries += [(colours.text, "best so far")] if lines else []
+        failures = state.done - state.statuses["ok"]
         entries += [(colours.bad, f"{failures:,} failed (×)")] if failures else []
         waiting = "Waiting for the first timing…" if state.is_live else "No trials"
         self.legend.set_entries(entries or [(None, waiting)])
 
     def describe(self, point: QPointF) -> str:
-        index = self._trial_near(point)
-        if index is None:
+        dot, state = self._dot_near(point), self._state
+        if dot is None or state is None:
             return super().describe(point)
-        trial = self._trials[index]
-        ok = trial.outcome.status == "ok"
-        return (
-            f"{format_kernel(trial.candidate.kernel, trial.candidate.shape)}\n"
-            f"{format_values(trial.candidate.config)}\n"
-            + (wording.trial_time(trial) if ok else wording.first_line(trial))
-        )
+        _, height, kernel, number = dot
+        if 0 < number - state.forgotten <= len(state.trials):
+            trial = state.trials[int(number) - state.forgotten - 1]
+            ok = trial.outcome.status == "ok"
+            return (
+                f"{format_kernel(trial.candidate.kernel, trial.candidate.shape)}\n"
+                f"{format_values(trial.candidate.config)}\n"
+                + (wording.trial_time(trial) if ok else wording.first_line(trial))
+            )
+        name = next((name for name, index in state.kernels.items() if index == kernel), "")
+        result = "failed" if math.isnan(height) else format_ms(10**height)
+        return f"{name}: {result}\nTrial {number:,.0f}. Click for its config."
 
     def click(self, point: QPointF) -> None:
-        if (index := self._trial_near(point)) is not None:
-            self.trial_clicked.emit(index + 1)
+        if (dot := self._dot_near(point)) is not None:
+            self.trial_clicked.emit(int(dot[3]))
 
-    def _take_in(self, trials: list[Trial]) -> None:
-        self._trials = trials
-        for trial in trials[len(self._times_s) :]:
-            candidate, outcome = trial.candidate, trial.outcome
-            if candidate.kernel not in self._kernels:
-                self._kernels[candidate.kernel] = len(self._kernels)
-            if len(self.dots) < min(len(self._kernels), _COLOURS):
-                self.dots.append(self.add(pg.ScatterPlotItem(size=5, pen=None), z=1))
-            time_ms = outcome.compile_ms if trial.timing == "compile_only" else outcome.time_ms
-            height = math.log10(max(time_ms or 0, 1e-7)) if outcome.status == "ok" else math.nan
-            is_untimed = outcome.status == "ok" and time_ms is None  # as in Triton's log
-            height = math.nan if is_untimed else height
-            self._times_s.append(trial.time_s)
-            self._heights.append(height)
-            self._kernel_of.append(-1 if is_untimed else self._kernels[candidate.kernel] % _COLOURS)
-            if not math.isnan(height) and trial.timing == "measured":
-                key, here = group_key(candidate.kernel, candidate.shape), (trial.time_s, height)
-                steps = self._best.setdefault(key, [here, here])
-                steps[-1] = (trial.time_s, steps[-1][1])  # the last point extends the level line
-                if height < steps[-1][1]:
-                    steps += [here, here]
+    def _draw_dots(self, times_s: Floats, heights: Floats, kernels: Floats, count: int) -> None:
+        colours = [_kernel_colour(index) for index in range(_COLOURS)]
+        kinds, is_crowd = kernels.astype(np.intp) % _COLOURS, len(times_s) > _MAX_ROUND_DOTS
+        shown = slice(None if is_crowd else 0)
+        self.crowd.set_dots(times_s[shown], heights[shown], kinds[shown], colours)
+        while len(self.dots) < min(count, _COLOURS):
+            self.dots.append(self.add(pg.ScatterPlotItem(size=5, pen=None), z=1))
+        for index, dots in enumerate(self.dots):
+            dots.setVisible(not is_crowd)
+            if not is_crowd:
+                colour, mine = QColor(colours[index]), kinds == index
+                colour.setAlpha(190)
+                dots.setData(times_s[mine], heights[mine], brush=pg.mkBrush(colour))
 
-    def _fit(self, heights: Floats) -> tuple[float, float]:
+    def _draw_ring(self) -> None:
+        self.ring.setVisible(self.selected_trial is not None)
+        if trial := self.selected_trial:
+            height = height_of(trial)
+            self.ring.setData(
+                [trial.time_s],
+                [self._failure_height if math.isnan(height) else height],
+                pen=pg.mkPen(theme.current().text, width=2),
+            )
+
+    def _fit(self, heights: Floats) -> None:
         low, high = (float(heights.min()), float(heights.max())) if len(heights) else (-1.0, 1.0)
         margin = max(0.06 * (high - low), (0.5 - (high - low)) / 2)
         low, high = low - margin, high + margin
         strip = (high - low) * _FAILURE_STRIP_PX / max(self.view.height() - _FAILURE_STRIP_PX, 20)
         self._failure_height = high + strip / 2
         self.view.setYRange(low, high + strip, padding=0)
-        return low, high + strip
 
-    def _trial_near(self, point: QPointF) -> int | None:
-        if not self._times_s:
-            return None
+    def _dot_near(self, point: QPointF) -> Floats | None:
         s_per_px, height_per_px = self.view.viewPixelSize()
-        heights = np.nan_to_num(np.array(self._heights), nan=self._failure_height)
-        distances_px = np.hypot(
-            (np.array(self._times_s) - point.x()) / s_per_px, (heights - point.y()) / height_per_px
-        )
-        index = int(distances_px.argmin())
-        return index if distances_px[index] <= NEAR_PX and self._kernel_of[index] >= 0 else None
+        edges_s = point.x() + np.array([-NEAR_PX, NEAR_PX]) * s_per_px
+        near = self._in_view[:, slice(*np.searchsorted(self._in_view[0], edges_s))]
+        near = near[:, near[2] >= 0]
+        heights = np.nan_to_num(near[1], nan=self._failure_height)
+        apart_px = np.hypot((near[0] - point.x()) / s_per_px, (heights - point.y()) / height_per_px)
+        return near[:, apart_px.argmin()] if apart_px.min(initial=np.inf) <= NEAR_PX else None
 
 
 def _kernel_colour(index: int) -> str:

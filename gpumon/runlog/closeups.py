@@ -22,7 +22,7 @@ from gpumon.runlog.segments import Segment
 _Sets = dict[str, dict[str, Series]]
 _SEGMENT_BUCKETS = 256
 _RAW_UP_TO_SEGMENTS = 4
-_MANTISSA_BITS = 12
+_MANTISSA_BITS = 10
 _MAX_DOTS = 20_000
 
 

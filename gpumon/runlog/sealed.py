@@ -35,6 +35,7 @@ Line = tuple[int, bytes, Event | None]
 
 def write_whole(path: Path, content: bytes) -> None:
     draft = path.with_name(f"{path.name}.part")
+    draft.touch(0o600)
     with draft.open("wb") as file:
         file.write(content)
         file.flush()

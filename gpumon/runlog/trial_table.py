@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpumon.protocol import Event, Trial, TrialStarted
 from gpumon.records import Footprint, Resources
@@ -93,3 +94,17 @@ def tables_of(events: Iterable[Event], first_number: int = 1) -> Iterator[Any]:
                 first_number, trials, starts_s = first_number + _ROWS, [], []
     if trials:
         yield to_table(trials, first_number, starts_s)
+
+
+def ran_during(table: Any, start_s: float, end_s: float) -> Any:
+    return table.filter((pc.field("time_s") >= start_s) & (pc.field("began_s") <= end_s))
+
+
+def number_of(trial: Trial, tables: Iterable[Any]) -> int | None:
+    candidate = trial.candidate
+    same = (pc.field("id") == candidate.id) & (pc.field("kernel") == candidate.kernel)
+    same &= pc.field("config") == msgspec.json.encode(candidate.config).decode()
+    if trial.outcome.time_ms is not None:
+        same &= pc.field("time_ms") == trial.outcome.time_ms
+    rows = (table.filter(same) for table in tables)
+    return next((int(row["trial"][0].as_py()) for row in rows if len(row)), None)

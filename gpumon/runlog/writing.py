@@ -29,6 +29,7 @@ def write_run(
 
                 segment = Segment(folder.path, first, first + len(lines))
                 segment.lines.parent.mkdir(mode=0o700, exist_ok=True)
+                segment.lines.touch(0o600)
                 segment.lines.write_bytes(b"".join(lines))
                 sealing = sealing or Sealing(folder)
                 sealing.seal(keep_overview=False)

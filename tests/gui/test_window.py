@@ -11,7 +11,7 @@ from support import MIB, Run, grid_spec, reached, write_spec
 
 from gpumon.gui import theme
 from gpumon.gui.new_run import NewRunDialog
-from gpumon.gui.plot_items import mark_label
+from gpumon.gui.marks import mark_label
 
 
 def drawn(plot, name):
@@ -198,7 +198,7 @@ def test_clicking_a_dot_selects_its_trial(user, finished):
     assert "ms=1 " in plot.describe(point)
     position = plot.canvas.mapFromScene(plot.view.mapViewToScene(point))
     user.qtbot.mouseClick(plot.canvas.viewport(), Qt.MouseButton.LeftButton, pos=position)
-    assert finished.results.trials.table.selected() == (2, trial)
+    assert (finished.results.trials.table.selected(), finished.model.selected_trial) == (1, trial)
 
 
 def test_the_plots_zoom_together(user, finished):
