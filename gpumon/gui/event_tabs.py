@@ -21,7 +21,11 @@ _COLUMNS: list[Column[Notice]] = [
         lambda notice: wording.status_label(notice.kind),
         tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.series else None,
     ),
-    Column("What happened", lambda notice: notice.message, swatch=lambda notice: theme.current().worker(notice.worker) if notice.worker else None),
+    Column(
+        "What happened",
+        lambda notice: notice.message,
+        swatch=lambda notice: theme.current().worker(notice.worker) if notice.worker else None,
+    ),
 ]
 
 

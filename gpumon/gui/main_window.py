@@ -253,7 +253,9 @@ class MainWindow(QMainWindow):
         if self.tabs.indexOf(page) < 0:
             source.close()
             return
-        if len(page.names) > 1 or not (host_of(source) or (source.origin.is_listed and not source.is_copy)):
+        if len(page.names) > 1 or not (
+            host_of(source) or (source.origin.is_listed and not source.is_copy)
+        ):
             settings.add_recent(page.names)
         view = self._view_of(source.origin.place)
         if view and not view.model.ended:

@@ -115,7 +115,9 @@ class Menus(QObject):
         self._for_run(menu, "Fo&llow the run", "Ctrl+End", "follow")
         self._for_run(menu, "Show &all", "Ctrl+0", "show_all")
         self._for_run(menu, "&Clear the selection", "Esc", "clear_stretch")
-        self.clock_time = self._add(menu, "Time of &day on the axis", "Ctrl+T", self._set_clock_time)
+        self.clock_time = self._add(
+            menu, "Time of &day on the axis", "Ctrl+T", self._set_clock_time
+        )
         self.clock_time.setCheckable(True)
         self.clock_time.setChecked(settings.text("axis") != "elapsed")
         menu.addSeparator()

@@ -152,7 +152,7 @@ class Results(Tabs):
     def show_stretch(self, stretch: tuple[float, float] | None) -> None:
         if stretch or self._has_stretch:
             self._has_stretch = stretch is not None
-            for page in self._narrowed():
+            for page in (self.trials, self.causes, self.events):
                 page.choose(stretch)
         if stretch:
             self.stretch_button.setText(f"{' to '.join(map(format_clock, stretch))}  ×")

@@ -49,7 +49,7 @@ class RunList(Table[Listed]):
         self._is_outdated = self._is_listing
         if is_seen(self) and not self._is_listing:
             self._is_listing = True
-            in_background(self, self._list, self._show, self._fail, discard=lambda _: None)
+            in_background(self, self._list, self._take, self._fail, discard=lambda _: None)
 
     def _list(self) -> tuple[list[Listed], float]:
         """On a thread. A run is sized again only when its row changes."""
@@ -63,7 +63,7 @@ class RunList(Table[Listed]):
         }
         return [*self._sized.values()], cost_s
 
-    def _show(self, listing: tuple[list[Listed], float]) -> None:
+    def _take(self, listing: tuple[list[Listed], float]) -> None:
         runs, cost_s = listing
         self._is_listing, self.when_empty = False, self._when_none
         self._next.start(
@@ -75,5 +75,5 @@ class RunList(Table[Listed]):
             self.listed.emit()
 
     def _fail(self, problem: str) -> None:
-        self._show(([], 1))
+        self._take(([], 1))
         self.when_empty = problem

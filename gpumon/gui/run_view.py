@@ -11,7 +11,15 @@ from gpumon.analysis import wording
 from gpumon.gui import settings
 from gpumon.gui.background import in_background
 from gpumon.gui.findings_view import FindingsBanner
-from gpumon.gui.glance import can_resume, host_of, is_cut_off, is_log, is_snapshot, standing, takes_commands
+from gpumon.gui.glance import (
+    can_resume,
+    host_of,
+    is_cut_off,
+    is_log,
+    is_snapshot,
+    standing,
+    takes_commands,
+)
 from gpumon.gui.pacing import Redraws, Sight, is_seen
 from gpumon.gui.results import Results
 from gpumon.gui.run_header import RunHeader
@@ -245,7 +253,9 @@ class RunView(QWidget):
         ]
         is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
         self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
-        self.login_button.setVisible(is_cut_off(model) and getattr(model.source, "needs_login", False))
+        self.login_button.setVisible(
+            is_cut_off(model) and getattr(model.source, "needs_login", False)
+        )
         self.edit_button.setVisible(
             model.ended and state.state == "failed" and self._can_run_again()
         )

@@ -13,7 +13,16 @@ from numpy.typing import NDArray
 Rows = NDArray[np.intp]
 _WORDS = ("kernel", "shape", "config", "status", "timing", "throttled", "error", "host")
 _EXACT = ("trial", "time_s")
-_NUMBERS: tuple[str, ...] = (*_EXACT, "took_s", "time_ms", "spread_ms", "compile_ms", "flops", "bytes", "worker")
+_NUMBERS: tuple[str, ...] = (
+    *_EXACT,
+    "took_s",
+    "time_ms",
+    "spread_ms",
+    "compile_ms",
+    "flops",
+    "bytes",
+    "worker",
+)
 _NUMBERS += ("registers", "spill_bytes", "shared_bytes", "left_bytes", "peak_bytes", "shard")
 _NUMBERS += ("gpu_left_bytes", "gpu_peak_bytes", "gpu_peak_exact")
 _MAX_CHARACTERS = 2000

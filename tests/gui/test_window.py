@@ -10,8 +10,8 @@ from PySide6.QtWidgets import QApplication, QLabel
 from support import MIB, Run, grid_spec, reached, write_spec
 
 from gpumon.gui import theme
-from gpumon.gui.new_run import NewRunDialog
 from gpumon.gui.marks import mark_label
+from gpumon.gui.new_run import NewRunDialog
 
 
 def drawn(plot, name):
