@@ -1,26 +1,99 @@
+import contextlib
+import math
+import re
+import signal
+import sys
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
 
 from gpumon.cli.report import warn_of_damage
-from gpumon.client.sources import open_source
-from gpumon.formats.export import export
+from gpumon.client.sources import open_sources
+from gpumon.errors import GpumonError, InputError
+from gpumon.formats.export import PICTURE, TABLE_ENDINGS, Progress, ending_of, export, outcome
 from gpumon.formats.tables import TABLES
+from gpumon.units import parse_duration, printable
+
+_CLOCK = re.compile(r"(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5][0-9](?:\.[0-9]*)?)")
+_QUIET_S, _EVERY_S = 0.5, 0.1
+
+
+def _parse_time(_context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    """A duration, or a time as the plots show it."""
+    if text is None:
+        return None
+    if clock := _CLOCK.fullmatch(text.strip()):
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    if re.fullmatch(r"0+(\.0*)?\s*[smhd]?", text.strip()):
+        return 0.0
+    try:
+        return parse_duration(text)
+    except InputError:
+        hint = "Write it like 90, 10m, 1h30m or 1:30:00."
+        raise click.BadParameter(f"{text!r} is not a time into the run. {hint}") from None
+
+
+@contextlib.contextmanager
+def _progress_line() -> Iterator[Progress]:
+    """On a terminal only, and only once the export has proved slow."""
+    due_s, width = time.monotonic() + _QUIET_S, 0
+
+    def show(share: float | None) -> None:
+        nonlocal due_s, width
+        if time.monotonic() >= due_s and sys.stderr and sys.stderr.isatty():
+            text = f"Exporting{'…' if share is None else f': {share:.0%}'}  (Ctrl-C cancels)"
+            due_s, width = time.monotonic() + _EVERY_S, max(width, len(text))
+            click.echo(f"\r{text:{width}}", err=True, nl=False)
+
+    try:
+        yield show
+    finally:
+        if width:
+            click.echo(f"\r{'':{width + 2}}\r", err=True, nl=False)
 
 
 @click.command("export")
-@click.argument("source")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option(
     "-o",
     "--output",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A .csv or .jsonl file.",
+    help="A table: .csv, .jsonl or .parquet. A report: .html. For Perfetto: .trace.json. "
+    "The whole run: .gpumon. Its plots: .png.",
 )
-@click.option("--table", type=click.Choice(list(TABLES)), default="trials", show_default=True)
-def command(source: str, output: Path, table: str) -> None:
-    """Write one table of a live or finished run."""
-    opened = open_source(source)
-    rows = export(opened, table, output)
-    warn_of_damage(opened)
-    click.echo(f"Wrote {rows:,} rows of {table} to {output}", err=True)
+@click.option("--table", type=click.Choice(list(TABLES)), help="Which table.  [default: trials]")
+@click.option("--from", "start_s", metavar="TIME", callback=_parse_time, help="From this far in.")
+@click.option("--to", "end_s", metavar="TIME", callback=_parse_time, help="Up to this far in.")
+def command(
+    sources: tuple[str, ...],
+    output: Path,
+    table: str | None,
+    start_s: float | None,
+    end_s: float | None,
+) -> None:
+    """Write a live or finished run to a file, in the format that its name ends with."""
+    ending, svg_to_png = ending_of(output), None
+    if table and ending not in TABLE_ENDINGS:
+        raise click.UsageError(f"--table is for {', '.join(TABLE_ENDINGS)}, and not for {ending}.")
+    stretch = (start_s or 0.0, math.inf if end_s is None else end_s)
+    if stretch[0] >= stretch[1]:
+        raise click.UsageError("--to must be later than --from, and than the run's start.")
+    if ending == PICTURE:
+        try:
+            from gpumon.gui.pictures import svg_to_png
+        except ImportError as error:
+            raise GpumonError(f"A .png needs Qt: {error}. An .html report does not.") from None
+    for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # so that they too leave no draft
+        if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), signal.default_int_handler)
+    table, chosen = table or "trials", None if stretch == (0, math.inf) else stretch
+    try:
+        with contextlib.closing(open_sources(sources)) as source, _progress_line() as progress:
+            rows = export(source, table, output, chosen, progress, svg_to_png)
+    except KeyboardInterrupt:
+        raise GpumonError(f"Cancelled. {output} was not written.") from None
+    warn_of_damage(source)
+    click.echo(printable(outcome(table, output, rows)), err=True)

@@ -8,11 +8,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from gpumon import metrics
 from gpumon.analysis import wording
+from gpumon.analysis.hindsight import retold
 from gpumon.analysis.present import gpu_label
 from gpumon.analysis.state import RunState
-from gpumon.protocol import Trial
+from gpumon.formats import summaries
+from gpumon.formats.summaries import Grid
 from gpumon.records import Gpu
 from gpumon.runlog.listing import Listed
 from gpumon.runlog.source import Origin
@@ -28,15 +29,13 @@ from gpumon.units import (
 
 if TYPE_CHECKING:
     from gpumon.client.checkup import Check
+    from gpumon.formats.comparison import Comparison
 
 _MAX_FAILURES = 10
 _MAX_COMPILED = 40
 _UNLIMITED_WIDTH = 10_000
-_NUMBERS = {"Trial", "Time", "±", "TFLOPS", "GB/s", "vs ref", "Trials", "Duration", "Compile"}
-_NUMBERS |= {"Registers", "Spills", "Shared"}
-_CAUSE_SIZES = ("Left by a trial", "Peak", "GPU left", "GPU peak")
-_NUMBERS |= {*_CAUSE_SIZES, "Memory", "Size"}
-_MAX_CAUSES = 5
+_TONE_STYLES = {"bad": "red", "good": "green"}
+_CELL_WIDTH = 60
 _NOTE_WIDTH = 70
 _STATUS_STYLES = {
     "ok": "green",
@@ -55,7 +54,7 @@ def _console() -> Console:
     return console
 
 
-def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], styles: Sequence[str] = ()) -> None:
     """Empty columns are left out. Long ones that do not fit go on a line under their row."""
     records = [dict(zip(headers, map(printable, row), strict=True)) for row in rows]
     widths = {
@@ -72,15 +71,15 @@ def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequen
     def line(record: dict[str, str], style: str = "") -> Text:
         cells = [Text(record[header], style) for header in widths]
         for cell, (header, width) in zip(cells, widths.items(), strict=True):
-            cell.align("right" if header in _NUMBERS else "left", width)
+            cell.align("right" if header in summaries.NUMBERS else "left", width)
         joined = Text("  ").join(cells)
         joined.rstrip()
         return joined
 
     if records:
         console.print(line({header: header for header in widths}, "bold"), soft_wrap=True)
-    for record in records:
-        console.print(line(record), soft_wrap=True)
+    for record, style in zip(records, styles or [""] * len(records), strict=True):
+        console.print(line(record, style), soft_wrap=True)
         for header in (each for each in headers if each in below and record[each]):
             console.print(Text(f"    {record[header]}", "cyan"), soft_wrap=True)
 
@@ -129,57 +128,32 @@ def print_checks(checks: "list[Check]", gpus: list[Gpu]) -> None:
     _print_table(console, ["GPU", "Name", "Memory", "Visible", "UUID"], rows)
 
 
-def _print_memory(console: Console, state: RunState) -> None:
+def _print_grid(console: Console, grid: Grid) -> None:
+    if grid.rows:
+        console.print()
+    _print_table(console, grid.headers, grid.rows)
+
+
+def _print_memory(console: Console, origin: Origin, state: RunState) -> None:
     findings = state.findings.by_urgency()
     if state.peak_total_bytes:
-        swap = f", {format_size(state.peak_swap_bytes)} in swap" if state.peak_swap_bytes else ""
-        peak = f"{format_size(state.peak_total_bytes)} of {format_size(state.limit_bytes)}{swap}"
+        peak = format_size(state.peak_total_bytes)
+        peak += f" of {format_size(state.limit_bytes)}" if state.limit_bytes else ""
+        peak += f", {format_size(state.peak_swap_bytes)} in swap" if state.peak_swap_bytes else ""
         console.print(Text(f"Host memory peaked at {peak}."), soft_wrap=True)
     if findings:
         console.print()
     for finding in findings:
-        found = finding.found
+        found = retold(finding.found, state.is_live)
         when = f"from {format_clock(finding.first_alert_s)}" + ("" if found.active else ", over")
         style = ("red" if finding.is_grave else "yellow") if found.active else "dim"
         line = Text(f"{wording.status_label(found.kind)} ({when}): ", style)
         console.print(line + Text(printable(found.message)), soft_wrap=True)
         if found.advice and (found.active or found.kind == "runaway"):
             console.print(Text(f"    {printable(found.advice)}", "cyan"), soft_wrap=True)
-    if any(finding.found.kind in ("leak", "runaway", "pressure") for finding in findings):
-        causes = state.causes()
-        chosen = [*causes.ranked()[:_MAX_CAUSES], *causes.ranked(by_peak=True)[:2]]
-        rows = [
-            [
-                cause.label,
-                f"{cause.trials:,}",
-                *map(format_size, (cause.left_bytes_per_trial, cause.peak_bytes)),
-                *map(format_size, (cause.gpu_left_bytes_per_trial, cause.gpu_peak_bytes)),
-            ]
-            for cause in {cause.label: cause for cause in chosen}.values()
-        ]
-        if rows:
-            console.print()
-        _print_table(console, ["Cause", "Trials", *_CAUSE_SIZES], rows)
-    traces = [
-        [name, wording.trend(each)]
-        for (m, name), each in state.verdicts.items()
-        if m == metrics.TRACE
-    ]
-    if traces:
-        console.print()
-    _print_table(console, ["Series", "Verdict at its end"], traces)
-
-
-def _identity_cells(number: int, trial: Trial) -> list[str]:
-    candidate = trial.candidate
-    shape, config = format_values(candidate.shape), format_values(candidate.config)
-    return [
-        str(number),
-        candidate.kernel,
-        shape,
-        config,
-        wording.status_label(trial.outcome.status),
-    ]
+    _print_grid(console, summaries.causes(state))
+    _print_grid(console, summaries.verdicts(state, of_processes=origin.id is None))
+    _print_grid(console, summaries.gpus(state))
 
 
 def print_result(origin: Origin, state: RunState) -> None:
@@ -189,42 +163,50 @@ def print_result(origin: Origin, state: RunState) -> None:
         if text is not None:
             console.print(Text(printable(text), style), soft_wrap=True)
 
-    def print_trials(trials: list[tuple[int, Trial]], count: int, compiled: bool) -> None:
-        most = _MAX_COMPILED if compiled else _MAX_FAILURES
-        headers = ["Trial", "Kernel", "Shape", "Config", "Status"]
-        headers += ["Compile", "Registers", "Spills", "Shared"] if compiled else ["Error"]
-        rows = (
-            _identity_cells(number, trial)
-            + (wording.resource_cells(trial) if compiled else [wording.first_line(trial)])
-            for number, trial in trials[:most]
-        )
-        if trials:
-            say("")
-        _print_table(console, headers, rows)
-        if count > most:
-            say(f"… and {count - most:,} more: gpumon export {origin.handle} -o trials.csv")
+    def print_trials(grid: Grid, count: int) -> None:
+        _print_grid(console, grid)
+        if count > len(grid.rows):
+            more = count - len(grid.rows)
+            say(f"… and {more:,} more: gpumon export {origin.handle} -o trials.csv")
 
     job = state.request.job
-    name = f"{plan.name} on {plan.device_name}" if plan and not job else origin.name
+    name = origin.title or origin.name
+    name = f"{origin.name_in(state)} on {plan.device_name}" if plan and not job else name
     say(f"{name}: {state.state}, {format_duration(state.time_s)}", "bold")
+    say(origin.note or None)
     counts = wording.count_statuses(state)
     say(f"{wording.count_done(state)}{'' if job else ' candidates'}: {counts}" if counts else None)
     say(wording.step_averages(state.steps) if state.steps else None)
     say(state.status.reason)
     say(wording.caveat(plan), "yellow")
-    _print_memory(console, state)
-    if state.statuses["ok"] and plan and plan.timing != "compile_only":
-        rows = [wording.winner_cells(group, plan) for group in state.groups.values()]
-        say("")
-        _print_table(console, wording.WINNER_HEADERS, rows)
+    _print_memory(console, origin, state)
+    _print_grid(console, summaries.winners(state))
     tied = [winner for winner in state.winners() if winner.ties]
     say("\nWithin noise of the best, and how each differs from it:" if tied else None, "dim")
     for winner in tied:
         candidate = winner.trial.candidate
         where = format_kernel(candidate.kernel, candidate.shape)
         say(f"  {where}: {wording.tied_configs(winner)}", "dim")
-    print_trials(state.compiled, state.compiled_count, compiled=True)
-    print_trials(state.failures, state.done - state.statuses["ok"], compiled=False)
+    failed = state.done - state.statuses["ok"]
+    print_trials(summaries.compiled(state.compiled[:_MAX_COMPILED]), state.compiled_count)
+    print_trials(summaries.failures(state.failures[:_MAX_FAILURES]), failed)
     if state.failures and origin.id and not job:
         number = state.failures[0][0]
         say(f"To run one alone: gpumon reproduce {origin.handle} {number} -o trial.py", "dim")
+
+
+def print_comparison(comparison: "Comparison") -> None:
+    from gpumon.formats.comparison import HEADERS, TONES
+
+    console = _console()
+    for letter, side in (("A", comparison.a), ("B", comparison.b)):
+        line = Text(f"{letter}: {printable(side.name)}", "bold")
+        console.print(line.append(f"  {printable(side.origin.handle)}", "not bold dim"), soft_wrap=True)
+    console.print(Text(f"\n{comparison.headline}"), soft_wrap=True)
+    if comparison.changes:
+        console.print()
+    styles = [_TONE_STYLES.get(TONES.get(each.verdict, ""), "") for each in comparison.changes]
+    _print_table(console, HEADERS, (each.cells() for each in comparison.changes), styles)
+    overview = comparison.overview()
+    rows = [[textwrap.shorten(c, _CELL_WIDTH, placeholder="…") if " " in c else c for c in row] for row in overview.rows]
+    _print_grid(console, Grid(overview.headers, rows))

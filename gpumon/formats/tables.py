@@ -1,5 +1,6 @@
-"""A run's tables, as rows that stream from its events."""
+"""A run's tables, as they are exported: Arrow tables that stream from its source."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,90 +9,144 @@ import msgspec
 
 from gpumon import metrics
 from gpumon.analysis.state import notice_of
-from gpumon.analysis.winners import gb_per_s, tflops
-from gpumon.protocol import Event, ProcessStarted, Sample, Step, Trial, WorkerChanged
-from gpumon.records import Footprint, Resources
+from gpumon.formats.stretch import Excerpt
+from gpumon.protocol import ProcessEnded, ProcessStarted, Sample, Step, WorkerChanged
 
 Row = tuple[Any, ...]
+JSON_COLUMNS = ("shape", "config")
+_TEXT, _REAL, _WHOLE, _FLAG = "string", "float64", "int64", "bool"
+_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Table:
-    columns: list[str]
-    rows: Callable[[Iterable[Event]], Iterator[Row]]
+    types: dict[str, str]
+    """Arrow's name for each column's."""
+    read: Callable[[Excerpt, dict[str, str]], Iterator[Any]]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(self.types)
+
+    def parts(self, excerpt: Excerpt) -> Iterator[Any]:
+        """At least one, so that a table with no rows still has its columns."""
+        import pyarrow as pa
+
+        parts = self.read(excerpt, self.types)
+        first = next(parts, None)
+        yield pa.schema(self.types.items()).empty_table() if first is None else first
+        yield from parts
 
 
-def _trials(events: Iterable[Event]) -> Iterator[Row]:
-    trials = (event for event in events if isinstance(event, Trial))
-    for number, trial in enumerate(trials, start=1):
-        candidate, outcome = trial.candidate, trial.outcome
-        needs = outcome.resources or Resources()
-        memory = outcome.footprint or Footprint()
-        yield (
-            *(trial.time_s, candidate.kernel, candidate.shape, candidate.config, outcome.status),
-            *(outcome.time_ms, trial.timing, outcome.compile_ms, trial.pid, trial.gpu),
-            *(outcome.error, number, trial.worker, outcome.spread_ms, outcome.repeats),
-            *(outcome.cut_short, outcome.checked),
-            *(tflops(trial, outcome.time_ms), gb_per_s(trial, outcome.time_ms)),
-            *(needs.registers, needs.spill_bytes, needs.shared_bytes, trial.rss_bytes),
-            *(outcome.signal, outcome.stack, outcome.stderr),
-            *(memory.left_bytes, memory.peak_bytes, memory.gpu_left_bytes),
-            *(memory.gpu_peak_bytes, memory.gpu_peak_exact, trial.throttled),
-        )
+def _trials(excerpt: Excerpt, types: dict[str, str]) -> Iterator[Any]:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    from gpumon.runlog.trial_table import SCHEMA
+
+    for table in excerpt.trial_tables():
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        seconds = pc.divide(table["time_ms"], 1000.0)
+        for name, count, unit in (("tflops", "flops", 1e12), ("gb_per_s", "bytes", 1e9)):
+            rate = pc.divide(pc.divide(table[count], pc.if_else(pc.equal(seconds, 0), None, seconds)), unit)
+            is_known = pc.and_(pc.equal(table["timing"], "measured"), pc.not_equal(rate, 0))
+            columns[name] = pc.if_else(pc.and_(is_known, pc.is_finite(rate)), rate, None)
+        of_shards = [name for name in table.column_names if name not in SCHEMA.names]
+        yield pa.table({name: columns[name] for name in (*types, *of_shards)})
 
 
-def _samples(events: Iterable[Event]) -> Iterator[Row]:
-    processes: dict[str, tuple[int | None, str, int | None]] = {}
-    for event in events:
+def _of_rows(
+    rows_of: Callable[[Excerpt], Iterable[Row]],
+) -> Callable[[Excerpt, dict[str, str]], Iterator[Any]]:
+    def read(excerpt: Excerpt, types: dict[str, str]) -> Iterator[Any]:
+        import pyarrow as pa
+
+        rows = iter(rows_of(excerpt))
+        while some := list(itertools.islice(rows, _ROWS)):
+            columns = map(_column, zip(*some, strict=True), types.values())
+            yield pa.table(dict(zip(types, columns, strict=True)))
+
+    return read
+
+
+def _column(values: tuple[Any, ...], kind: str) -> Any:
+    import pyarrow as pa
+
+    try:
+        return pa.array(values, kind)
+    except (OverflowError, pa.ArrowInvalid):  # a count that the type cannot hold is no reading
+        return pa.array([None if each and abs(each) > 2**53 else each for each in values], kind)
+
+
+def _samples(excerpt: Excerpt) -> Iterator[Row]:
+    processes: dict[str, tuple[int, str, int | None]] = {}
+    ended: list[str] = []
+    for event in excerpt.events(trials=False):
         if isinstance(event, ProcessStarted):
-            processes[event.source] = (event.pid, event.role, None)
+            processes[event.source] = (event.pid, f"{event.role}:{event.pid}", None)
         elif isinstance(event, WorkerChanged) and event.number and event.source in processes:
-            processes[event.source] = (processes[event.source][0], "worker", event.number)
+            number = processes[event.source][0]
+            processes[event.source] = (number, f"worker:{number}", event.number)
+        elif isinstance(event, ProcessEnded):
+            ended.append(event.source)
+            if len(ended) > _ROWS:  # not at once: a GPU's reading of a process can come late
+                processes.pop(ended.pop(0), None)
         elif isinstance(event, Sample):
             for metric, readings in event.values.items():
+                of_gpu = metric in metrics.OF_GPUS
                 for key, value in readings.items():
-                    source, _, gpu = key.partition("@")
-                    pid, role, worker = processes.get(source, (None, None, None))
-                    name = f"{role}:{pid}" if pid else source
-                    yield (
-                        event.time_s,
-                        name,
-                        metric,
-                        value,
-                        pid,
-                        worker,
-                        gpu or (source if metric in metrics.OF_GPUS else None),
-                    )
+                    source, _, gpu = (key, "", "") if metric == metrics.TRACE else key.partition("@")
+                    pid, name, worker = processes.get(source, (None, None, None))
+                    where = gpu or (source if of_gpu else None)
+                    yield event.time_s, name if pid else source, metric, value, pid, worker, where
 
 
-_STEP_COLUMNS = list(Step.__struct_fields__)
-
-
-def _steps(events: Iterable[Event]) -> Iterator[Row]:
+def _steps(excerpt: Excerpt) -> Iterator[Row]:
+    events = excerpt.events(samples=False, trials=False)
     return (msgspec.structs.astuple(event) for event in events if isinstance(event, Step))
 
 
-def _events(events: Iterable[Event]) -> Iterator[Row]:
-    for each in filter(None, map(notice_of, events)):
-        yield each.time_s, each.kind, each.message, each.reason, each.worker, each.freed_bytes
+def _events(excerpt: Excerpt) -> Iterator[Row]:
+    for each in filter(None, map(notice_of, excerpt.events(samples=False, trials=False))):
+        if excerpt.holds(each.time_s):
+            yield each.time_s, each.kind, each.message, each.reason, each.worker, each.freed_bytes
+
+
+def _typed(*groups: tuple[str, str]) -> dict[str, str]:
+    return {name: kind for kind, names in groups for name in names.split()}
 
 
 TABLES = {
     "trials": Table(
-        [
-            *("time_s", "kernel", "shape", "config", "status"),
-            *("time_ms", "timing", "compile_ms", "pid", "gpu"),
-            *("error", "trial", "worker", "spread_ms", "repeats"),
-            *("cut_short", "checked"),
-            *("tflops", "gb_per_s"),
-            *("registers", "spill_bytes", "shared_bytes", "rss_bytes"),
-            *("signal", "stack", "stderr"),
-            *("left_bytes", "peak_bytes", "gpu_left_bytes"),
-            *("gpu_peak_bytes", "gpu_peak_exact", "throttled"),
-        ],
+        _typed(
+            *((_REAL, "time_s"), (_TEXT, "kernel shape config status"), (_REAL, "time_ms")),
+            *((_TEXT, "timing"), (_REAL, "compile_ms"), (_WHOLE, "pid"), (_TEXT, "gpu error")),
+            *((_WHOLE, "trial worker"), (_REAL, "spread_ms"), (_WHOLE, "repeats")),
+            *((_FLAG, "cut_short checked"), (_REAL, "tflops gb_per_s")),
+            (_WHOLE, "registers spill_bytes shared_bytes rss_bytes"),
+            (_TEXT, "signal stack stderr"),
+            (_WHOLE, "left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes"),
+            *((_FLAG, "gpu_peak_exact"), (_TEXT, "throttled")),
+        ),
         _trials,
     ),
-    "samples": Table(["time_s", "source", "metric", "value", "pid", "worker", "gpu"], _samples),
-    "steps": Table(_STEP_COLUMNS, _steps),
-    "events": Table(["time_s", "kind", "message", "reason", "worker", "freed_bytes"], _events),
+    "samples": Table(
+        _typed(
+            *((_REAL, "time_s"), (_TEXT, "source metric"), (_REAL, "value")),
+            *((_WHOLE, "pid worker"), (_TEXT, "gpu")),
+        ),
+        _of_rows(_samples),
+    ),
+    "steps": Table(
+        _typed(
+            *((_REAL, "time_s"), (_WHOLE, "step"), (_REAL, "run_ms python_ms fetch_ms device_ms")),
+            *((_WHOLE, "devices"), (_REAL, "loss"), (_WHOLE, "used_bytes"), (_REAL, "gflops")),
+            (_FLAG, "non_finite"),
+        ),
+        _of_rows(_steps),
+    ),
+    "events": Table(
+        _typed((_REAL, "time_s"), (_TEXT, "kind message reason"), (_WHOLE, "worker freed_bytes")),
+        _of_rows(_events),
+    ),
 }

@@ -24,6 +24,16 @@ def is_shared(folder: str, name: str) -> bool:
     )
 
 
+def _is_own(folder: str, name: str) -> bool:
+    name = _DRAFT.sub("", name)
+    return is_shared(folder, name) or bool(_LOCAL.fullmatch(name))
+
+
+def is_own(path: Path) -> bool:
+    run = path.parent.parent if path.parent.name == segments.FOLDER else path.parent
+    return _is_own(path.parent.name, path.name) and (run / "meta.json").exists()
+
+
 def _entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
@@ -42,9 +52,7 @@ def own_files(part: Path) -> Iterator[os.DirEntry[str]]:
     """Those of one folder and its segments. Links are never followed."""
     for folder in (part / segments.FOLDER, part):
         for entry in [] if folder != part and folder.is_symlink() else _entries(folder):
-            name = _DRAFT.sub("", entry.name)
-            is_own = is_shared(folder.name, name) or _LOCAL.fullmatch(name)
-            if is_own and not entry.is_dir(follow_symlinks=False):
+            if _is_own(folder.name, entry.name) and not entry.is_dir(follow_symlinks=False):
                 yield entry
 
 

@@ -1,0 +1,54 @@
+import contextlib
+import json
+import re
+
+import click
+
+from gpumon.cli.report import warn_of_damage
+from gpumon.client.sources import open_source
+from gpumon.errors import GpumonError, InputError
+from gpumon.units import format_kernel
+
+
+def _parse_share(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*%?", text.strip())):
+        raise click.BadParameter(f"{text!r} is not a percentage. Write it like 5 or 2.5%.")
+    return float(match[1]) / 100
+
+
+@click.command("compare")
+@click.argument("a")
+@click.argument("b")
+@click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
+@click.option(
+    "--fail-slower",
+    metavar="PERCENT",
+    callback=_parse_share,
+    help="Exit with 1 if a kernel in B is slower by more than this and than noise, or no longer "
+    "works.",
+)
+def command(a: str, b: str, as_json: bool, fail_slower: float | None) -> None:
+    """Compare run B with run A: best times, failures, memory and environment."""
+    from gpumon.formats.comparison import Comparison
+
+    with contextlib.closing(open_source(a)) as first, contextlib.closing(open_source(b)) as second:
+        comparison = Comparison(first, second)
+    warn_of_damage(first)
+    warn_of_damage(second)
+    if as_json:
+        click.echo(json.dumps(comparison.document(), indent=2))
+    else:
+        from gpumon.cli.tables import print_comparison
+
+        print_comparison(comparison)
+    if fail_slower is None:
+        return
+    if failed := [each for each in comparison.changes if each.fails(fail_slower)]:
+        worst, more = failed[0], f", and {len(failed) - 1:,} more" if failed[1:] else ""
+        how = "no longer works" if worst.share is None else f"is {worst.share:.1%} slower"
+        name = format_kernel(worst.group.kernel, worst.group.shape)
+        raise GpumonError(f"Over --fail-slower {100 * fail_slower:g}%: {name} {how}{more}.")
+    if comparison.mean_share is None:  # a check that compared nothing must not pass
+        raise InputError("--fail-slower has nothing to check: no kernel was timed in both runs.")
