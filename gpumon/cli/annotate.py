@@ -19,12 +19,7 @@ def local_run(name: str) -> RunFolder:
 @click.option("--name", metavar="TEXT", help="What to call it in lists, reports and the app.")
 @click.option("--note", metavar="TEXT", help="What to remember about it. An empty text clears it.")
 def command(run: str, name: str | None, note: str | None) -> None:
-    """Give a live or finished run a name and a note. With neither, show them.
-
-    \b
-    Example:
-      gpumon annotate runs/a --name baseline --note "Before the upgrade to Triton 3.7"
-    """
+    """Give a live or finished run a name and a note. With neither, show them."""
     folder = local_run(run)
     label = label_of(folder) if name is None and note is None else annotate(folder, name, note)
     click.echo(printable(f"Name: {label.name or folder.summary().name or folder.name}"))

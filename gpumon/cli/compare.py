@@ -10,7 +10,9 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.units import format_kernel
 
 
-def _parse_share(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+def _parse_share(
+    _context: click.Context, _option: click.Parameter, text: str | None
+) -> float | None:
     if text is None:
         return None
     if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*%?", text.strip())):

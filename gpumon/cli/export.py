@@ -4,7 +4,7 @@ import re
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import click
@@ -54,6 +54,14 @@ def _progress_line() -> Iterator[Progress]:
             click.echo(f"\r{'':{width + 2}}\r", err=True, nl=False)
 
 
+def _painter() -> Callable[[str], bytes]:
+    try:
+        from gpumon.gui.pictures import svg_to_png
+    except ImportError as error:
+        raise GpumonError(f"A .png needs Qt: {error}. An .html report does not.") from None
+    return svg_to_png
+
+
 @click.command("export")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option(
@@ -75,17 +83,13 @@ def command(
     end_s: float | None,
 ) -> None:
     """Write a live or finished run to a file, in the format that its name ends with."""
-    ending, svg_to_png = ending_of(output), None
+    ending = ending_of(output)
     if table and ending not in TABLE_ENDINGS:
         raise click.UsageError(f"--table is for {', '.join(TABLE_ENDINGS)}, and not for {ending}.")
     stretch = (start_s or 0.0, math.inf if end_s is None else end_s)
     if stretch[0] >= stretch[1]:
         raise click.UsageError("--to must be later than --from, and than the run's start.")
-    if ending == PICTURE:
-        try:
-            from gpumon.gui.pictures import svg_to_png
-        except ImportError as error:
-            raise GpumonError(f"A .png needs Qt: {error}. An .html report does not.") from None
+    svg_to_png = _painter() if ending == PICTURE else None
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # so that they too leave no draft
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)

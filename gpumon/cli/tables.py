@@ -23,7 +23,6 @@ from gpumon.units import (
     format_duration,
     format_kernel,
     format_size,
-    format_values,
     printable,
 )
 
@@ -54,7 +53,12 @@ def _console() -> Console:
     return console
 
 
-def _print_table(console: Console, headers: Sequence[str], rows: Iterable[Sequence[str]], styles: Sequence[str] = ()) -> None:
+def _print_table(
+    console: Console,
+    headers: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    styles: Sequence[str] = (),
+) -> None:
     """Empty columns are left out. Long ones that do not fit go on a line under their row."""
     records = [dict(zip(headers, map(printable, row), strict=True)) for row in rows]
     widths = {
@@ -201,12 +205,17 @@ def print_comparison(comparison: "Comparison") -> None:
     console = _console()
     for letter, side in (("A", comparison.a), ("B", comparison.b)):
         line = Text(f"{letter}: {printable(side.name)}", "bold")
-        console.print(line.append(f"  {printable(side.origin.handle)}", "not bold dim"), soft_wrap=True)
+        console.print(
+            line.append(f"  {printable(side.origin.handle)}", "not bold dim"), soft_wrap=True
+        )
     console.print(Text(f"\n{comparison.headline}"), soft_wrap=True)
     if comparison.changes:
         console.print()
     styles = [_TONE_STYLES.get(TONES.get(each.verdict, ""), "") for each in comparison.changes]
     _print_table(console, HEADERS, (each.cells() for each in comparison.changes), styles)
     overview = comparison.overview()
-    rows = [[textwrap.shorten(c, _CELL_WIDTH, placeholder="…") if " " in c else c for c in row] for row in overview.rows]
+    rows = [
+        [textwrap.shorten(c, _CELL_WIDTH, placeholder="…") if " " in c else c for c in row]
+        for row in overview.rows
+    ]
     _print_grid(console, Grid(overview.headers, rows))

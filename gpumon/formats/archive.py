@@ -15,7 +15,7 @@ from gpumon.runlog import overview, segments
 from gpumon.runlog.contents import is_shared
 from gpumon.units import GIB, MIB, format_size
 
-TYPE_ENTRY, MEDIA_TYPE = "mimetype", b"application/x-gpumon-run"
+TYPE_ENTRY, MEDIA_TYPE = "mimetype", b"application/x-gpumon"
 MAX_FILES = 100_000
 MAX_UNPACKED_BYTES = 16 * GIB
 _MAX_RATIO = 200

@@ -123,7 +123,9 @@ class _Packer:
         state = "interrupted" if summary.state in LIVE_STATES else summary.state
         rewritten = {
             "meta.json": replace(meta, request=replace(meta.request, on_alert=None)),
-            "status.json": Summary(state, summary.name, summary.done, summary.total, summary.duration_s),
+            "status.json": Summary(
+                state, summary.name, summary.done, summary.total, summary.duration_s
+            ),
         }
         for name, value in rewritten.items():
             with self._entry(name) as packed:

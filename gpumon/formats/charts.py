@@ -123,7 +123,9 @@ class _Canvas:
         for n in range(math.ceil(self.span[0] / step), math.floor(self.span[1] / step) + 1):
             x, clock = self.x(n * step), format_clock(n * step)
             self.parts.append(_path(f"M{x:.0f} {self.bottom}v4", "muted"))
-            self.parts.append(_text(min(x, 968), self.bottom + 17, clock, more='text-anchor="middle"'))
+            self.parts.append(
+                _text(min(x, 968), self.bottom + 17, clock, more='text-anchor="middle"')
+            )
         self.parts.append(_path(f"M{_LEFT} {self.bottom}H{_RIGHT}", "muted"))
 
     def line(self, series: Series, colour: str, width: float, pixels: int = 900) -> None:
@@ -153,7 +155,11 @@ def _colour_of(name: str, index: int) -> str:
 
 
 def _memory(
-    title: str, lines: dict[str, Series], state: RunState, span: Stretch, limit: tuple[str, int | None]
+    title: str,
+    lines: dict[str, Series],
+    state: RunState,
+    span: Stretch,
+    limit: tuple[str, int | None],
 ) -> Chart | None:
     """The legend has each curve's peak."""
     peaks = {name: peak for name, series in lines.items() if (peak := series.peak)}
@@ -161,7 +167,9 @@ def _memory(
         return None
     names = sorted(peaks, key=lambda name: -peaks[name])[:_MAX_LINES]
     others = itertools.count(sum(bool(_WORKER.search(name)) for name in lines))
-    colours = {n: _colour_of(n, 0 if _WORKER.search(n) or n == TOTAL else next(others)) for n in lines}
+    colours = {
+        n: _colour_of(n, 0 if _WORKER.search(n) or n == TOTAL else next(others)) for n in lines
+    }
     highest, (limit_name, limit_bytes) = max(max(peaks.values()), 1024), limit
     shows_limit = limit_bytes is not None and 0 < limit_bytes < 1.6 * highest
     alerts_s = [each.first_alert_s for each in state.findings.values()]
@@ -180,11 +188,15 @@ def _memory(
     canvas.parts.append(_text(_RIGHT, 14, " · ".join(keys), more='text-anchor="end"'))
     is_crowded = len(names) > _MAX_LEGEND
     for name in reversed(names):
-        canvas.line(lines[name], colours[name], 0.8 if is_crowded else 1.5, 300 if is_crowded else 900)
+        canvas.line(
+            lines[name], colours[name], 0.8 if is_crowded else 1.5, 300 if is_crowded else 900
+        )
     if limit_bytes and shows_limit:
         y = canvas.y(limit_bytes)
         canvas.parts.append(_path(f"M{_LEFT} {y:.0f}H{_RIGHT}", "bad", 1, 'stroke-dasharray="5 4"'))
-        canvas.parts.append(_text(_LEFT + 6, y - 4, f"{limit_name} {format_size(limit_bytes)}", "bad"))
+        canvas.parts.append(
+            _text(_LEFT + 6, y - 4, f"{limit_name} {format_size(limit_bytes)}", "bad")
+        )
     return canvas.chart()
 
 
@@ -205,7 +217,9 @@ def _times(state: RunState, span: Stretch) -> Chart | None:
     timed, failed = np.isfinite(heights), np.isnan(heights) & (kernels >= 0)
     if not (timed | failed).any():
         return None
-    legend: list[tuple[str | None, str]] = [(_nth(n + 2), name) for name, n in state.kernels.items()]
+    legend: list[tuple[str | None, str]] = [
+        (_nth(n + 2), name) for name, n in state.kernels.items()
+    ]
     legend = legend if len(legend) <= len(_SERIES) else [(None, f"{len(legend):,} kernels")]
     steps = list(state.best_so_far.values()) if len(state.best_so_far) <= _MAX_LINES else []
     legend += [("text", "best so far")] if steps else []

@@ -87,12 +87,7 @@ class Change:
 
     def cells(self) -> list[str]:
         """A row under ``HEADERS``."""
-        group, (in_a, in_b) = self.group, (w and w.trial.candidate.config for w in (self.a, self.b))
-        moved = (
-            f"{format_values({name: in_a[name]}) if name in in_a else 'unset'} → {format_values({name: value})}"
-            for name, value in in_b.items()
-            if in_a.get(name) != value
-        ) if in_a and in_b else ()
+        group = self.group
         device = getattr(group, "device", None)
         return [
             group.kernel + (f" on {device}" if device else ""),
@@ -101,8 +96,16 @@ class Change:
             "" if self.share is None else f"{self.share:+.1%}",
             "" if self.noise is None else f"±{self.noise:.1%}",
             LABELS[self.verdict],
-            ", ".join(moved),
+            self._config_change(),
         ]
+
+    def _config_change(self) -> str:
+        if not (self.a and self.b):
+            return ""
+        in_a, in_b = self.a.trial.candidate.config, self.b.trial.candidate.config
+        moved = [name for name in in_a | in_b if in_a.get(name) != in_b.get(name)]
+        texts = (format_values({n: each[n] for n in moved if n in each}) for each in (in_a, in_b))
+        return " → ".join(text or "unset" for text in texts) if moved else "the same"
 
 
 HEADERS = ["Kernel", "Shape", "Time in A", "Time in B", "Change", "Noise", "Verdict", "Best config"]
@@ -125,7 +128,11 @@ class Side:
 
     def figures(self) -> dict[str, Any]:
         state, leak = self.state, self.leak
-        totals = [state.peak_total_bytes] if state.peak_total_bytes else (s.peak for s in state.host.values())
+        totals = (
+            [state.peak_total_bytes]
+            if state.peak_total_bytes
+            else (s.peak for s in state.host.values())
+        )
         return {
             "id": self.origin.id,
             "name": self.name,
@@ -135,7 +142,9 @@ class Side:
             "trials": {"total": state.done, "ok": 0, **state.statuses},
             "failures": state.done - state.statuses["ok"],
             "peak_host_bytes": max(filter(None, totals), default=None),
-            "peak_gpu_bytes": max(filter(None, (s.peak for s in state.gpu_memory.values())), default=None),
+            "peak_gpu_bytes": max(
+                filter(None, (s.peak for s in state.gpu_memory.values())), default=None
+            ),
             "leak_bytes_per_s": leak and leak.bytes_per_s,
             "leak_bytes_per_trial": leak and leak.bytes_per_trial,
         }
@@ -163,7 +172,9 @@ class Comparison:
         self.a, self.b = (Side(source.origin, source.snapshot()) for source in (a, b))
         of_a, of_b = _groups(self.a.state), _groups(self.b.state)
         pairs = ((of_a.get(key), of_b.get(key)) for key in of_a | of_b)
-        changes = (Change(pair, *(each and each.winner() for each in pair)) for pair in pairs)
+        changes = (
+            Change((x, y), x.winner() if x else None, y.winner() if y else None) for x, y in pairs
+        )
         order = list(LABELS)
         self.changes = sorted(changes, key=lambda c: (order.index(c.verdict), -abs(c.share or 0)))
         self._figures = self.a.figures(), self.b.figures()
@@ -171,14 +182,22 @@ class Comparison:
     @property
     def mean_share(self) -> float | None:
         """The geometric mean of the changes."""
-        logs = [math.log1p(each.share) for each in self.changes if (each.share or 0) > -1 and each.share is not None]
+        logs = [
+            math.log1p(each.share)
+            for each in self.changes
+            if (each.share or 0) > -1 and each.share is not None
+        ]
         return math.expm1(sum(logs) / len(logs)) if logs else None
 
     @property
     def headline(self) -> str:
         verdicts = [change.verdict for change in self.changes]
-        counts = [f"{verdicts.count(key):,} {text}" for key, text in LABELS.items() if key in verdicts]
-        mean = "" if self.mean_share is None else f" B's times are {self.mean_share:+.1%} on average."
+        counts = [
+            f"{verdicts.count(key):,} {text}" for key, text in LABELS.items() if key in verdicts
+        ]
+        mean = (
+            "" if self.mean_share is None else f" B's times are {self.mean_share:+.1%} on average."
+        )
         return f"{', '.join(counts)}.{mean}" if counts else "Neither run has a trial."
 
     def differences(self) -> dict[str, tuple[str | None, str | None]]:

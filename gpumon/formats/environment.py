@@ -9,11 +9,12 @@ from gpumon.units import format_duration, format_size
 
 
 def environment(origin: Origin, state: RunState) -> dict[str, str]:
-    """What was noted at the start, and what the run found out. Variables, as ``$NAME``, are last."""
+    """What was noted at the start, and what the run found out. Variables come last."""
     job, plan, began, limits = state.request.job, state.plan, state.began, state.limits
     cards = [gpu for gpu in state.gpus.values() if gpu.parent is None]
     models = Counter(
-        gpu.name + (f" ({format_size(gpu.total_bytes)})" if gpu.total_bytes else "") for gpu in cards
+        gpu.name + (f" ({format_size(gpu.total_bytes)})" if gpu.total_bytes else "")
+        for gpu in cards
     )
     drivers = {driver for gpu in cards if (driver := getattr(gpu, "driver", None))}
     chosen = {

@@ -1,4 +1,4 @@
-"""Writing a run to a file, in the format that its name ends with. It appears whole or not at all."""
+"""Writing a run to a file, in the format that its name ends with: whole or not at all."""
 
 import contextlib
 import os

@@ -48,7 +48,9 @@ class _Failure:
     def grid(self) -> Grid:
         grid = summaries.failures(self.trials)
         columns = [0, 1, 2, 3] + [5] * (len({row[5] for row in grid.rows}) > 1)
-        return Grid([grid.headers[n] for n in columns], [[r[n] for n in columns] for r in grid.rows])
+        return Grid(
+            [grid.headers[n] for n in columns], [[r[n] for n in columns] for r in grid.rows]
+        )
 
 
 def _failures(state: RunState) -> list[_Failure]:
@@ -88,7 +90,9 @@ def _findings(state: RunState) -> list[dict[str, Any]]:
 def _verdicts(state: RunState) -> Grid:
     """Leaks first, since a long run has thousands of processes."""
     grid = summaries.verdicts(state, of_processes=True)
-    rows = sorted(grid.rows, key=lambda row: (not row[2].startswith("leaks"), row[2] == "too early"))
+    rows = sorted(
+        grid.rows, key=lambda row: (not row[2].startswith("leaks"), row[2] == "too early")
+    )
     return Grid(grid.headers, rows)
 
 
@@ -125,7 +129,10 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         steps=wording.step_averages(state.steps) if state.steps else None,
         winners=summaries.winners(state),
         ties=[
-            (format_kernel(each.trial.candidate.kernel, each.trial.candidate.shape), wording.tied_configs(each))
+            (
+                format_kernel(each.trial.candidate.kernel, each.trial.candidate.shape),
+                wording.tied_configs(each),
+            )
             for each in tied
         ],
         compiled=summaries.compiled(state.compiled),

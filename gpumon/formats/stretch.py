@@ -1,4 +1,4 @@
-"""A run, or only a stretch of it, as an exporter reads it. Times and trial numbers stay the run's."""
+"""A run, or a stretch of it, as an exporter reads it. Times and trial numbers stay the run's."""
 
 import bisect
 import itertools
@@ -69,7 +69,9 @@ class Excerpt:
             times_s = table["time_s"]
             self.reached(times_s[-1].as_py())
             if self.stretch:
-                table = table.filter((pc.field("time_s") >= start_s) & (pc.field("time_s") <= end_s))
+                table = table.filter(
+                    (pc.field("time_s") >= start_s) & (pc.field("time_s") <= end_s)
+                )
             if len(table):
                 yield table
 
@@ -130,8 +132,7 @@ class Excerpt:
         from gpumon.runlog.trial_table import to_trials
 
         fresh = RunState(state.request)
-        for known in filter(None, (state.plan, state.gpus_found)):
-            fresh.apply(known)
+        fresh.plan, fresh.gpus = state.plan, state.gpus
         for table in self.trial_tables():
             if fresh.trials:
                 fresh.forget(fresh.time_s, fresh.done)

@@ -23,7 +23,9 @@ class Grid:
     rows: list[list[str]]
 
     def without_empty_columns(self) -> "Grid":
-        used = [n for n in range(len(self.headers)) if any(r[n] not in ("", "–") for r in self.rows)]
+        used = [
+            n for n in range(len(self.headers)) if any(r[n] not in ("", "–") for r in self.rows)
+        ]
         return Grid([self.headers[n] for n in used], [[row[n] for n in used] for row in self.rows])
 
 

@@ -48,7 +48,9 @@ def _trials(excerpt: Excerpt, types: dict[str, str]) -> Iterator[Any]:
         columns = dict(zip(table.column_names, table.columns, strict=True))
         seconds = pc.divide(table["time_ms"], 1000.0)
         for name, count, unit in (("tflops", "flops", 1e12), ("gb_per_s", "bytes", 1e9)):
-            rate = pc.divide(pc.divide(table[count], pc.if_else(pc.equal(seconds, 0), None, seconds)), unit)
+            rate = pc.divide(
+                pc.divide(table[count], pc.if_else(pc.equal(seconds, 0), None, seconds)), unit
+            )
             is_known = pc.and_(pc.equal(table["timing"], "measured"), pc.not_equal(rate, 0))
             columns[name] = pc.if_else(pc.and_(is_known, pc.is_finite(rate)), rate, None)
         of_shards = [name for name in table.column_names if name not in SCHEMA.names]
@@ -79,7 +81,7 @@ def _column(values: tuple[Any, ...], kind: str) -> Any:
 
 
 def _samples(excerpt: Excerpt) -> Iterator[Row]:
-    processes: dict[str, tuple[int, str, int | None]] = {}
+    processes: dict[str, tuple[int | None, str, int | None]] = {}
     ended: list[str] = []
     for event in excerpt.events(trials=False):
         if isinstance(event, ProcessStarted):
@@ -95,7 +97,9 @@ def _samples(excerpt: Excerpt) -> Iterator[Row]:
             for metric, readings in event.values.items():
                 of_gpu = metric in metrics.OF_GPUS
                 for key, value in readings.items():
-                    source, _, gpu = (key, "", "") if metric == metrics.TRACE else key.partition("@")
+                    source, _, gpu = (
+                        (key, "", "") if metric == metrics.TRACE else key.partition("@")
+                    )
                     pid, name, worker = processes.get(source, (None, None, None))
                     where = gpu or (source if of_gpu else None)
                     yield event.time_s, name if pid else source, metric, value, pid, worker, where

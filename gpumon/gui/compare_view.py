@@ -61,16 +61,24 @@ class _Overlay(Plot):
                 at = bisect.bisect(series.times_s, time_s)
                 value = series.values[at - 1] if at and time_s <= series.times_s[-1] else None
             value = None if value is None or math.isnan(value) else value
-            text = format_ms(None if value is None else 10**value) if self._is_time else format_size(value)
+            text = (
+                format_ms(None if value is None else 10**value)
+                if self._is_time
+                else format_size(value)
+            )
             word = "" if time_s is not None else "best " if self._is_time else "peak "
-            entries.append((theme.current().nth(index), f"{'AB'[index]}  {word * (value is not None)}{text}"))
+            entries.append(
+                (theme.current().nth(index), f"{'AB'[index]}  {word * (value is not None)}{text}")
+            )
         self.legend.set_entries(entries)
 
 
 def _memory_curves(state: RunState) -> dict[str, Series]:
     host = {"Host total" if name == TOTAL else name: each for name, each in state.host.items()}
     gpus = {state.gpu_label(uuid): each for uuid, each in state.gpu_memory.items()}
-    return dict(sorted((host | gpus).items(), key=lambda item: item[0] not in ("Host total", *gpus)))
+    return dict(
+        sorted((host | gpus).items(), key=lambda item: item[0] not in ("Host total", *gpus))
+    )
 
 
 def _best_so_far(state: RunState, change: Change, side: int) -> Series:

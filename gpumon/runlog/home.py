@@ -40,10 +40,26 @@ def _version() -> str:
         return "unknown"
 
 
+def _claim_id(is_there: bool) -> tuple[str, Path]:
+    """Many ranks can start in one second, so a folder in the home is claimed by making it."""
+    while True:
+        run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        listed = home() / "runs" / run_id
+        if os.path.lexists(listed):
+            continue
+        with contextlib.suppress(OSError):  # creating the run says what is wrong
+            if is_there:
+                listed.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                try:
+                    listed.mkdir(mode=0o700)
+                except FileExistsError:
+                    continue
+        return run_id, listed
+
+
 def create_run(request: Request, out: Path | None = None) -> RunFolder:
     """Make a run's folder. One made elsewhere is linked from the home, so that it is listed."""
-    run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
-    listed = home() / "runs" / run_id
+    run_id, listed = _claim_id(is_there=out is None)
     meta = Meta(FORMAT, run_id, time.time(), _version(), request)
     folder = RunFolder.create((out or listed).resolve(), meta)
     with contextlib.suppress(OSError):  # it may have been there, empty, and be another user's
