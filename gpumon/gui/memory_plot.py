@@ -41,7 +41,19 @@ class MemoryPlot(Plot):
         self.cone = self.add(Cone(), z=3)
         self._limit = self.add(pg.InfiniteLine(angle=0), z=2)
         self._lines: list[Line] = []
+        self._peaks: list[float] = []
+        """Of each line, in view."""
+        self._is_live = True
         self._pointer_s: float | None = None
+
+    def draw(self, state: RunState, start_s: float, end_s: float) -> None:
+        super().draw(state, start_s, end_s)
+        self._is_live = state.is_live
+
+    @property
+    def _shows_peaks(self) -> bool:
+        """A run that has ended has no latest value."""
+        return self._pointer_s is None and not self._is_live
 
     def point_at(self, time_s: float | None) -> None:
         super().point_at(time_s)
@@ -69,7 +81,7 @@ class MemoryPlot(Plot):
 
     def _draw_lines(self, lines: list[Line], start_s: float, end_s: float) -> float:
         """Returns the highest value in view."""
-        self._lines, highest, pixels = lines, 0.0, max(100, int(self.view.width()))
+        self._lines, self._peaks, pixels = lines, [], max(100, int(self.view.width()))
         points = sum(count_between(line.series, start_s, end_s) for line in lines)
         is_heavy = points > _MAX_SMOOTH_POINTS or len(lines) > _MAX_SMOOTH_LINES
         for name in self.curves.keys() - {line.name for line in lines if not is_heavy}:
@@ -78,18 +90,19 @@ class MemoryPlot(Plot):
         spans = [column_spans(line.series, edges_s) for line in lines if is_heavy]
         self.raster.set_lines(spans, [line.colour for line in lines])
         if is_heavy:
-            return float(np.fmax.reduce(self.raster.highs, axis=None, initial=0))
+            self._peaks = np.fmax.reduce(self.raster.highs, axis=1, initial=0).tolist()
+            return max(self._peaks)
         for line in lines:
             if line.name not in self.curves:
                 self.curves[line.name] = self.add(pg.PlotCurveItem(), z=-len(self.curves))
             times_s, values = visible_curve(line.series, start_s, end_s, pixels)
-            highest = max(highest, float(np.fmax.reduce(values, initial=0)))
+            self._peaks.append(float(np.fmax.reduce(values, initial=0)))
             is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
             pen = pg.mkPen(line.colour, width=1.6 if is_light and not line.group else 1)
             self.curves[line.name].setData(
                 times_s, values, connect="finite", pen=pen, antialias=True
             )
-        return highest
+        return max(self._peaks, default=0)
 
     def _draw_outlook(
         self, state: RunState, gpus: list[str | None], limit_bytes: int | None, end_s: float
@@ -109,8 +122,8 @@ class MemoryPlot(Plot):
     def _entries(self) -> list[Entry]:
         entries: dict[str, Entry] = {}
         groups: dict[str, list[float]] = {}
-        for line in self._lines:
-            value = self.value_of(line.series)
+        for line, peak in zip(self._lines, self._peaks, strict=True):
+            value = (peak or None) if self._shows_peaks else self.value_of(line.series)
             if line.group:
                 sizes = groups.setdefault(line.group, [])
                 sizes += [] if value is None else [value]
@@ -122,4 +135,5 @@ class MemoryPlot(Plot):
         return list(entries.values())
 
     def _update_legend(self) -> None:
-        self.legend.set_entries(self._entries())
+        heading: list[Entry] = [(None, "Peaks:")] if self._shows_peaks and any(self._peaks) else []
+        self.legend.set_entries(heading + self._entries())

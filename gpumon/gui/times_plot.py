@@ -20,7 +20,8 @@ from gpumon.protocol import Trial
 from gpumon.units import format_kernel, format_ms, format_values
 
 _MAX_ROUND_DOTS = 1200
-_MAX_BEST_LINES = 16
+_MAX_BEST_LINES = 10
+"""Above each other. More would hide the dots."""
 _COLOURS = 8
 _CROSS_PX = 8
 _FAILURE_STRIP_PX = 16
@@ -65,8 +66,9 @@ class TimesPlot(Plot):
             failures_s = failures_s[np.diff(cells, prepend=-1) > 0]
         top = np.full(len(failures_s), self._failure_height)
         self.crosses.setData(failures_s, top, brush=pg.mkBrush(colours.bad))
-        lines = list(state.best_so_far.values())
-        lines = lines if len(lines) <= _MAX_BEST_LINES or not self.crowd.isVisible() else []
+        lines = [s for s in state.best_so_far.values() if s[0][0] <= end_s and s[-1][0] >= start_s]
+        covered_s = sum(min(end_s, line[-1][0]) - max(start_s, line[0][0]) for line in lines)
+        lines = lines if covered_s <= _MAX_BEST_LINES * (end_s - start_s) else []
         steps = np.array([point for line in lines for point in (*line, (0, math.nan))])
         self._best_curve.setData(*steps.reshape(-1, 2).T, connect="finite", pen=colours.text)
         self._draw_ring()

@@ -17,6 +17,13 @@ NAMES = [
     "compiles",
     "recycling",
     "kills",
+    "logs",
+    "exports",
+    "remote",
+    "shards",
+    "scale",
+    "live",
+    "soak",
 ]
 
 if __name__ == "__main__":

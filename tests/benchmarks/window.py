@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from support import GPUMON, write_spec
 
@@ -36,6 +37,15 @@ def virtual_screen():
             yield
         finally:
             server.terminate()
+
+
+def in_own_process(module, function, *arguments):
+    """What it prints. Its arguments arrive as text."""
+    code = f"import sys, {module}; {module}.{function}(*sys.argv[1:])"
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    return subprocess.check_output(
+        [sys.executable, "-c", code, *map(str, arguments)], env=environment
+    )
 
 
 def seconds_until_shown(command, title):
@@ -76,7 +86,7 @@ def print_delays(folder):
     class Frames(QObject):
         def eventFilter(self, watched, event):
             if event.type() == QEvent.Type.Paint:
-                count = len(view.timeline.times._times_s)
+                count = view.timeline.times._in_view.shape[1]
                 QTimer.singleShot(0, lambda: frame_done(count))
             return False
 
@@ -84,7 +94,7 @@ def print_delays(folder):
     application.exec()
     send_command(view.model.source.folder, Stop())
     wait_until_ended(view.model.source.folder)
-    ended = dict(line.split() for line in (folder / "ended").read_text().splitlines())
+    ended = dict(line.split() for line in Path(folder, "ended").read_text().splitlines())
     for trial, at in zip(view.model.state.trials[:TIMINGS], shown_at, strict=False):
         print((at - float(ended[str(trial.candidate.config["i"])])) * 1000)
     del frames
@@ -101,9 +111,7 @@ def run(folder):
         ]
         ours, bare = map(statistics.median, zip(*pairs, strict=True))
         yield f"up in {ours:.2f} s: {ours / bare:.2f} of a bare pyqtgraph plot ({bare:.2f} s)"
-        code = "import pathlib, sys, window; window.print_delays(pathlib.Path(sys.argv[1]))"
-        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-        printed = subprocess.check_output([sys.executable, "-c", code, folder], env=environment)
+        printed = in_own_process("window", "print_delays", folder)
     delays = sorted(map(float, printed.split()))
     yield (
         f"a timing is on screen in {statistics.median(delays):.0f} ms (median of {len(delays)}); "

@@ -1,0 +1,114 @@
+"""A real backend whose subject plays the reference run's events, at any pace."""
+
+import asyncio
+import itertools
+import os
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import psutil
+import reference
+
+from gpumon.backend import sealer
+from gpumon.backend.run import Run
+from gpumon.protocol import Began, Reply, Stop
+from gpumon.runlog.folder import RunFolder
+
+_SLICE_S = 0.01
+
+
+class Player:
+    """``per_s`` events a second, or in real time if that is 0. It starts once ``go`` exists."""
+
+    def __init__(self, stage, events, per_s):
+        self._stage, self._events, self._per_s = stage, events, per_s
+        self.monitor, self.gpus = mock.Mock(), mock.Mock()
+        self.monitor.sample_host = self.gpus.sample = lambda *_: None  # a mock keeps its calls
+        self.monitor.orphan_findings = list
+        self._time_s, self._noted_s = 0.0, -1e9
+        stage.recorder.now = lambda: self._time_s
+
+    @property
+    def done(self):
+        return self._stage.present.done
+
+    def begin(self):
+        self._task = asyncio.ensure_future(self._play())
+
+    async def _play(self):
+        beside = self._stage.folder.path.parent
+        while not (beside / "go").exists():
+            await asyncio.sleep(0.01)
+        began = breathed = time.monotonic()
+        with (beside / "backend.csv").open("w") as sizes:
+            sizes.write("time_s,backend (B)\n")
+            for count, event in enumerate(self._events):
+                due = began + (count / self._per_s if self._per_s else event.time_s)
+                if due - (now := time.monotonic()) > _SLICE_S or now - breathed > _SLICE_S:
+                    await asyncio.sleep(max(0, due - now))
+                    breathed = time.monotonic()
+                self._time_s = event.time_s
+                self._stage.recorder.record(event)
+                if event.time_s - self._noted_s >= 300:
+                    self._noted_s = event.time_s
+                    print(
+                        event.time_s,
+                        psutil.Process().memory_info().rss,
+                        sep=",",
+                        file=sizes,
+                        flush=True,
+                    )
+        (beside / "rate").write_text(str(count / (time.monotonic() - began)))
+        self._stage.end("finished", None)
+
+    def obey(self, command):
+        if isinstance(command, Stop):
+            self._stage.end("stopped", None)
+        return Reply(True, "Done.")
+
+    def step(self):
+        return 1.0
+
+    def holders(self):
+        return []
+
+    def _nothing(self, *_):
+        return None
+
+    look = reap = busy_s = forgive = _nothing
+
+    async def close(self):
+        self._task.cancel()
+
+
+def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64):
+    """Starts the backend, and returns its process and its folder."""
+    folder = reference.store(path, [])
+    arguments = [folder.path, seconds, trials, recycled, per_s, segment_bytes, workers]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    process = subprocess.Popen([sys.executable, __file__, *map(str, arguments)], env=environment)
+    while not folder.summary().socket:
+        assert process.poll() is None
+        time.sleep(0.02)
+    return process, folder
+
+
+async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, workers):
+    folder.lock()
+    if segment_bytes:
+        sealer.Sealer.tend.__defaults__ = (segment_bytes,)
+    events = reference.events(seconds, trials, recycled, workers, ends=False)
+    events = itertools.filterfalse(lambda each: isinstance(each, Began), events)
+    if 0 < per_s < 10**6:
+        events = list(events)  # drawing them must not be what holds the pace back
+    parent, _ = socket.socketpair()
+    await Run(folder, None).serve(parent, lambda stage: Player(stage, events, per_s))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    asyncio.run(_serve(RunFolder.open(Path(sys.argv[1])), *map(int, sys.argv[2:])))
