@@ -100,7 +100,7 @@ def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64):
 async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, workers):
     folder.lock()
     if segment_bytes:
-        sealer.Sealer.tend.__defaults__ = (segment_bytes,)
+        sealer.Sealer.tend.__defaults__, sealer._LAST_WAIT_S = (segment_bytes,), 200
     events = reference.events(seconds, trials, recycled, workers, ends=False)
     events = itertools.filterfalse(lambda each: isinstance(each, Began), events)
     if 0 < per_s < 10**6:

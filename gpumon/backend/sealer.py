@@ -1,6 +1,8 @@
 """Setting a full journal aside, for a short-lived child to seal. The backend stays small."""
 
 import asyncio
+import contextlib
+import os
 import subprocess
 import sys
 import time
@@ -12,6 +14,7 @@ from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.segments import LAST_SEGMENT_BYTES, SEGMENT_BYTES
 
 _LAST_WAIT_S = 8.0
+_NICENESS = 10
 
 
 class Sealer:
@@ -47,12 +50,15 @@ class Sealer:
                 return
             self._children.names[self._child.pid] = "sealer"
             self._has_work = False
+            if least_bytes != LAST_SEGMENT_BYTES:  # the job comes first, until it has ended
+                with contextlib.suppress(OSError):
+                    os.setpriority(os.PRIO_PROCESS, self._child.pid, _NICENESS)
 
     async def finish(self) -> None:
         deadline_s = time.monotonic() + _LAST_WAIT_S
         self.tend(LAST_SEGMENT_BYTES)
         while self._child and time.monotonic() < deadline_s:
             await asyncio.sleep(0.01)
-            self.tend()
+            self.tend(LAST_SEGMENT_BYTES)
         if self._child:
             self._child.kill()

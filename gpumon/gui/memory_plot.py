@@ -91,7 +91,7 @@ class MemoryPlot(Plot):
         self.raster.set_lines(spans, [line.colour for line in lines])
         if is_heavy:
             self._peaks = np.fmax.reduce(self.raster.highs, axis=1, initial=0).tolist()
-            return max(self._peaks)
+            return float(max(self._peaks))
         for line in lines:
             if line.name not in self.curves:
                 self.curves[line.name] = self.add(pg.PlotCurveItem(), z=-len(self.curves))

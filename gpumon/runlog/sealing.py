@@ -74,7 +74,6 @@ def _sync_folder(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.nice(10)
     try:
         Sealing(RunFolder.open(Path(sys.argv[1]))).seal()
     except OSError as error:

@@ -57,7 +57,7 @@ def open_window(path):
 def ours(path):
     from PySide6.QtCore import Qt
 
-    application, window, view = open_window(path)
+    application, _window, view = open_window(path)
     timeline, state, figures = view.timeline, view.model.state, {}
     spin(application, lambda: timeline.host.raster.isVisible() and timeline.times.crowd.isVisible())
     figures["shown_at"] = time.time()
@@ -139,8 +139,8 @@ def on_disk(folder, readings):
 
     samples, curves = size("segments/*.samples.parquet"), size("segments/*.curves")
     return (
-        f"{samples / readings:.2f} bytes a sample, and {(samples + curves) / readings:.2f} with the "
-        f"curves for zooming; the whole folder is {size('**/*.*') / MIB:.0f} MiB"
+        f"{samples / readings:.2f} bytes a sample, and {(samples + curves) / readings:.2f} with "
+        f"the curves for zooming; the whole folder is {size('**/*.*') / MIB:.0f} MiB"
     )
 
 
@@ -155,8 +155,8 @@ def run(folder):
             yield f"{name}: first picture {got['shown_at'] - began:.2f} s after the process starts"
             yield (
                 f"{name}: a frame takes {got['frame_ms']:.1f} ms (slowest "
-                f"{got['slowest_frame_ms']:.0f}), {peer_ms / got['frame_ms']:.1f} times faster than "
-                f"pyqtgraph's peak downsampling ({peer_ms:.0f} ms)"
+                f"{got['slowest_frame_ms']:.0f}), {peer_ms / got['frame_ms']:.1f} times faster "
+                f"than pyqtgraph's peak downsampling ({peer_ms:.0f} ms)"
             )
             yield (
                 f"{name}: the spike shows at {got['spikes']} zooms; raw samples reached: "
