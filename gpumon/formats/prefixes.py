@@ -1,11 +1,12 @@
 """What launchers, loggers and terminals add to a program's lines."""
 
+import functools
 import re
 from collections.abc import Sequence
 
 MAX_PREFIX = 300
 
-_COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)")
+COLOUR = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)")
 # Only what names a process counts, since the rest of a prefix changes from line to line.
 _WRITER = re.compile(
     r"""
@@ -38,9 +39,10 @@ _PREFIXED_SHARE = 0.9
 
 
 def strip_colours(text: str) -> str:
-    return _COLOUR.sub("", text)
+    return COLOUR.sub("", text) if "\x1b" in text else text
 
 
+@functools.lru_cache(maxsize=256)
 def writer_in(prefix: str) -> str:
     """The rank or process that it names, or ""."""
     return " ".join(_WRITER.findall(prefix))

@@ -121,6 +121,10 @@ class TextFile:
                 text = _as_windows_meant(text).replace("\ufeff", "")  # joined files hold many marks
             yield text
 
+    def utf8_blocks(self) -> Iterator[bytes]:
+        """The same, undecoded where that can be saved. They may hold bytes that are not UTF-8."""
+        return self._blocks() if self._encoding == "utf-8" else map(str.encode, self.chunks())
+
     def lines(self) -> Iterator[str]:
         """A table's lines, without their ends, colours or common prefix."""
         rest, count, self.ended = "", 0, True
@@ -166,7 +170,7 @@ class TextFile:
 
     def _cleaned(self, lines: list[str], before: int) -> Iterator[str]:
         for number, line in enumerate(lines, before + 1):
-            line = strip_colours(line) if "\x1b" in line else line
+            line = strip_colours(line)
             if self._prefix:
                 line = self._prefix.remove(line)
                 if len(self._prefix.writers) > 1:

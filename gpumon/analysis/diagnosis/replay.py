@@ -6,7 +6,7 @@ import msgspec
 
 from gpumon.analysis.diagnosis.judge import Judge
 from gpumon.analysis.diagnosis.outside import Outside
-from gpumon.protocol import Event, Found, Notice, Planned, Sample, Step, withdrawn
+from gpumon.protocol import Event, Found, Notice, Planned, Sample, Step, Trial, withdrawn
 from gpumon.records import FindingKind, Request
 
 _MIN_PAUSE_S = 0.4  # as in a backend
@@ -53,6 +53,9 @@ def with_findings(
     replay, next_look_s = _Replay(request, kinds), 0.0
     for event in events:
         yield event
+        if isinstance(event, Trial):  # they tell nothing without their processes, and are many
+            replay.judge.present.time_s = event.time_s
+            continue
         replay.judge.apply(event)
         if isinstance(event, Step) or (isinstance(event, Sample) and event.time_s >= next_look_s):
             next_look_s = event.time_s + _MIN_PAUSE_S

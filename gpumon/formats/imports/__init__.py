@@ -88,12 +88,20 @@ def _read_text(file: TextFile, reading: Reading) -> Iterator[Event]:
         raise InputError(
             f"{file.path} lists the processes on GPUs. gpumon reads nvidia-smi --query-gpu."
         )
+    is_table = _is_mostly_numbers(file)
+    if not is_table and (log := _as_tuner_log(file, reading)):
+        return log
     try:
         return _begun(memory.read_columns(file, reading))
     except InputError as error:
-        if log := _as_tuner_log(file, reading):
+        if is_table and (log := _as_tuner_log(file, reading)):
             return log
         raise _refusal(file, error) from None
+
+
+def _is_mostly_numbers(file: TextFile) -> bool:
+    lines = list(filter(str.strip, file.first_lines))
+    return 2 * sum(bool(_NUMBER_CELL.search(line)) for line in lines) >= len(lines)
 
 
 def _as_tuner_log(file: TextFile, reading: Reading) -> Iterator[Event] | None:
@@ -112,8 +120,7 @@ def _refusal(file: TextFile, as_table: InputError) -> InputError:
             f"{file.path} looks like nvidia-smi's CSV without its header. Leave out noheader, or "
             "add a first line that names the columns, such as: timestamp, index, memory.used"
         )
-    numbered = sum(bool(_NUMBER_CELL.search(line)) for line in lines)
-    if 2 * numbered >= len(lines) or (is_headed and len(lines) < _FEW_LINES):
+    if _is_mostly_numbers(file) or (is_headed and len(lines) < _FEW_LINES):
         return as_table
     return InputError(f"{file.path} holds nothing that gpumon knows.\n{_KNOWN}")
 

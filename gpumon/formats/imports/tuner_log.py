@@ -31,7 +31,7 @@ class NoTunerError(Exception):
 
 
 def starts_as_tuner_log(file: TextFile) -> bool:
-    return bool(LogReader().feed_text(file.head))
+    return bool(LogReader().feed(file.head.encode()))
 
 
 def read_tuner_log(file: TextFile, reading: Reading) -> Iterator[Event]:
@@ -58,13 +58,17 @@ def _heard(file: TextFile, reading: Reading) -> Iterator[_Heard]:
     heard: list[_Heard] = []
     reader = LogReader(lambda line, entries: heard.append((line, entries)))
     lines, unended = 0, 0
-    for chunk in file.chunks():
-        end = max(chunk.rfind("\n"), chunk.rfind("\r"))
-        unended = unended + len(chunk) if end < 0 else len(chunk[end + 1 :].strip("\0\x1a"))
+    for number, block in enumerate(file.utf8_blocks()):
+        end = max(block.rfind(b"\n"), block.rfind(b"\r"))
+        unended = unended + len(block) if end < 0 else len(block[end + 1 :].strip(b"\0\x1a"))
         if unended > MAX_LINE_BYTES:
             raise file.error(lines + 1, f"longer than {format_size(MAX_LINE_BYTES)}.")
-        lines += chunk.count("\n")
-        reader.feed_text(chunk)
+        lines += block.count(b"\n")
+        if number and not reader.wants_every_line:
+            from gpumon.formats.tuner_logs.skim import skimmed  # a short log never waits for Arrow
+
+            block = skimmed(block)
+        reader.feed(block)
         yield from heard
         heard.clear()
     reader.close()

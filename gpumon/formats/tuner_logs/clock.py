@@ -1,5 +1,6 @@
 """What a tuner's lines say of time: a logger's stamp before them, and durations in them."""
 
+import functools
 import re
 
 from gpumon.formats import cells
@@ -12,7 +13,7 @@ DAY_S = 86400
 _STAMP = re.compile(
     r"(?<![\d:])(?P<date>\d{4}[-/]\d\d[-/]\d\d[T ])?"
     r"(?P<hours>[012]\d):(?P<minutes>[0-5]\d):(?P<seconds>[0-6]\d(?:[.,]\d{1,9})?)"
-    r"(?:Z|[-+]\d\d:?\d\d)?(?![\d<])",  # a progress bar has 01:02:03<04:05:06
+    r"(?P<zone>Z|[-+]\d\d:?\d\d)?(?![\d<])",  # a progress bar has 01:02:03<04:05:06
     re.ASCII,
 )
 _TOOK = re.compile(
@@ -24,11 +25,21 @@ _INTO_SEARCH = re.compile(r"(\d{1,9}\.\d\d)s: ", re.ASCII)
 def stamp_of(line: Line) -> tuple[float, float | None] | None:
     """The second of the day, and the Unix time if there is a date with its year."""
     prefix = strip_colours(line.head) if line.head else line.text[:MAX_PREFIX]
+    if prefix.count(":") < 2:
+        return None
     if not (found := _STAMP.search(prefix)) or "it/s" in prefix or "s/it" in prefix:
         return None
+    of_day_s, unix_s = _minute(*found.group("date", "hours", "minutes", "zone"))
     seconds = float(found["seconds"].replace(",", "."))
-    of_day_s = 3600 * int(found["hours"]) + 60 * int(found["minutes"]) + seconds
-    return of_day_s, cells.to_unix_s(found[0]) if found["date"] else None
+    return of_day_s + seconds, unix_s and unix_s + seconds
+
+
+@functools.lru_cache(maxsize=16)
+def _minute(
+    date: str | None, hours: str, minutes: str, zone: str | None
+) -> tuple[int, float | None]:
+    unix_s = cells.to_unix_s(f"{date}{hours}:{minutes}{zone or ''}") if date else None
+    return 3600 * int(hours) + 60 * int(minutes), unix_s
 
 
 class Durations:

@@ -13,7 +13,8 @@ from gpumon.formats.tuner_logs.lines import Line
 MAX_LINE_CHARACTERS = 16_384  # longer lines are skipped
 
 # Each hint starts with a fixed and fairly rare character, which lets `re` skim for them all.
-_HINT = re.compile("|".join((*inductor.HINTS, *triton.HINTS, *tinygrad.HINTS)))
+HINTS = (*inductor.HINTS, *triton.HINTS, *tinygrad.HINTS)
+_HINT = re.compile("|".join(HINTS))
 
 
 class LogReader:
@@ -30,13 +31,15 @@ class LogReader:
         self._rest = ""  # since the last line feed or carriage return
         self._head: str | None = None  # of the line in hand, once it has had a carriage return
 
+    @property
+    def wants_every_line(self) -> bool:
+        return self._inductor.wants_every_line
+
     def feed(self, data: bytes) -> list[Entry]:
         """The entries of the lines that ``data`` completes."""
         # Dropping zeros closes a file's holes, and turns the ASCII of UTF-16 or UTF-32 into UTF-8.
-        return self.feed_text(self._decoder.decode(data.replace(b"\0", b"")))
-
-    def feed_text(self, text: str) -> list[Entry]:
-        text = text.replace("\0", "").replace("\ufeff", "").replace("\xa0", " ").replace("\t", " ")
+        text = self._decoder.decode(data.replace(b"\0", b""))
+        text = text.replace("\ufeff", "").replace("\xa0", " ").replace("\t", " ")
         end = max(text.rfind("\n"), text.rfind("\r")) + 1
         entries = []
         if end:
