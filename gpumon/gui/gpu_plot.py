@@ -3,19 +3,17 @@
 import numpy as np
 
 from gpumon import metrics
-from gpumon.analysis.present import worker_series
 from gpumon.analysis.series import Series, SeriesSet
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
-from gpumon.gui.memory_plot import Entry, Line, MemoryPlot
+from gpumon.gui.memory_plot import SEATS, Entry, Line, MemoryPlot
 from gpumon.gui.plot_items import Band
 from gpumon.gui.reduce import visible_curve
 from gpumon.gui.widgets import small_choice
-from gpumon.records import MAX_WORKERS
 from gpumon.units import MIB, format_size
 
 _ALL = ""
-_NAMED_UP_TO = 2
+_NAMED_UP_TO, _LISTED_UP_TO = 2, 16
 _DRIVER = "driver"
 _BANDS = {
     metrics.ALLOCATED: "Tensors",
@@ -65,7 +63,7 @@ class GpuPlot(MemoryPlot):
         note = self._note(state, key, has_data)
         self._notes = [(None, note)] if note else []
         self._update_legend()
-        self.view.setYRange(0, highest * 1.15, padding=0)
+        self._reach(highest * 1.08)
 
     def _line_of(self, state: RunState, uuid: str, count: int) -> Line:
         gpu, label = state.gpus[uuid], state.gpu_label(uuid)
@@ -79,14 +77,14 @@ class GpuPlot(MemoryPlot):
             theme.current().nth(list(state.gpus).index(uuid)),
             state.gpu_memory[uuid],
             total if count <= _NAMED_UP_TO else "",
+            f"{count} GPUs" if count > _LISTED_UP_TO else "",
         )
 
     def _offer_choices(self, state: RunState) -> None:
-        seats = [worker_series(number) for number in range(1, MAX_WORKERS + 1)]
-        unknown = [key for key in state.bands if key not in state.gpus and key not in seats]
+        unknown = [key for key in state.bands if key not in state.gpus and key not in SEATS]
         choices = {uuid: state.gpu_label(uuid) for uuid in (*state.gpus, *unknown)}
         choices = {_ALL: "All GPUs", **choices} if len(choices) > 1 else choices
-        choices |= {seat: seat for seat in seats if seat in state.bands}
+        choices |= {seat: seat for seat in SEATS if seat in state.bands}
         key = self.focus.currentData()
         if choices != self._choices:
             self._choices = choices
@@ -95,7 +93,7 @@ class GpuPlot(MemoryPlot):
                 self.focus.addItem(text, each)
             self.focus.setVisible(len(choices) > 1)
         if not self._is_chosen:  # a job on one GPU is best shown there, with its bands
-            used = [uuid for uuid in state.bands if uuid in choices and uuid not in seats]
+            used = [uuid for uuid in state.bands if uuid in choices and uuid not in SEATS]
             key = used[0] if len(used) == 1 else _ALL
         self.focus.setCurrentIndex(max(0, self.focus.findData(key)))
 
@@ -106,8 +104,10 @@ class GpuPlot(MemoryPlot):
     def _draw_bands(self, start_s: float, end_s: float) -> float:
         highest, pixels = 0.0, max(100, int(self.view.width()))
         for (top, band), colour in zip(self.bands.items(), theme.current().bands, strict=True):
-            series = self._tops.get(top, Series()) if len(self._tops) > 1 else Series()
-            times_s, values = visible_curve(series, start_s, end_s, pixels)
+            band.setVisible(len(self._tops) > 1)
+            if len(self._tops) == 1:
+                continue
+            times_s, values = visible_curve(self._tops.get(top, Series()), start_s, end_s, pixels)
             if len(values) > pixels:  # pairs of a pixel's least and greatest
                 times_s, values = times_s[1::2], values[1::2]
             band.set_data(times_s, values, colour)

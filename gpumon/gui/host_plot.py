@@ -4,16 +4,16 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
-from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, worker_series
+from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
-from gpumon.gui.memory_plot import Entry, Line, MemoryPlot
+from gpumon.gui.memory_plot import SEATS, Entry, Line, MemoryPlot
 from gpumon.gui.widgets import small_choice
-from gpumon.records import MAX_WORKERS
 from gpumon.units import MIB, format_size
 
 _MANY_WORKERS = 6
-_MAX_NAMED = 10
+_MAX_NAMED, _MAX_DRAWN = 10, 500
+_ROLES = (TOTAL, MAIN, WORKERS, HELPERS, COMPILERS, SPARE, OWN)
 
 
 class HostPlot(MemoryPlot):
@@ -31,34 +31,24 @@ class HostPlot(MemoryPlot):
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
         colours, limit_bytes = theme.current(), state.limit_bytes
-        numbers = [n for n in range(1, MAX_WORKERS + 1) if worker_series(n) in state.host]
-        group = f"{len(numbers)} workers" if len(numbers) > _MANY_WORKERS else ""
+        seats = [name for name in SEATS if name in state.host]
+        group = f"{len(seats)} workers" if len(seats) > _MANY_WORKERS else ""
         self.scope.setVisible(bool(group))  # beside their sum, many workers are a smear
-        lines = [
-            Line(worker_series(n), colours.worker(n), state.host[worker_series(n)], group=group)
-            for n in numbers
-        ]
-        whole = self.scope.currentIndex() == 0
-        if whole:
+        lines = [Line(n, colours.worker(SEATS[n]), state.host[n], group=group) for n in seats]
+        if whole := self.scope.currentIndex() == 0:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
-            others = {
-                MAIN: colours.main,
-                HELPERS: colours.muted,
-                COMPILERS: colours.warn,
-                SPARE: colours.outline,
-                OWN: colours.muted,
-            }
-            known = {TOTAL, *others, *(line.name for line in lines)}
-            named = [name for name in state.host if name not in known]  # hosts, or a log's columns
-            many = f"{len(named)} others" if len(named) > _MAX_NAMED else ""
             lines += [
-                Line(name, colours.nth(len(numbers) + index), state.host[name], group=many)
-                for index, name in enumerate(named)
+                Line(name, colours.process(name), state.host[name], of_limit * (name == TOTAL))
+                for name in _ROLES
+                if name in state.host
             ]
-            if TOTAL in state.host:
-                lines.insert(0, Line(TOTAL, colours.text, state.host[TOTAL], of_limit))
+            named = [name for name in state.host if name not in SEATS and name not in _ROLES]
+            many = f"{len(named):,} {'others' if lines else 'series'}"  # hosts, or a log's columns
             lines += [
-                Line(n, colour, state.host[n]) for n, colour in others.items() if n in state.host
+                Line(
+                    name, colours.nth(index), state.host[name], "", many * (len(named) > _MAX_NAMED)
+                )
+                for index, name in enumerate(named[:_MAX_DRAWN], len(seats))
             ]
             lines.sort(key=lambda line: line.name not in (TOTAL, MAIN))
         cap_bytes, swap_bytes = state.limits.max_rss_bytes, state.job_swap_bytes
@@ -79,8 +69,8 @@ class HostPlot(MemoryPlot):
             connect="finite",
             pen=pg.mkPen(colours.bad, style=Qt.PenStyle.DashLine),
         )
-        labels_share = min(0.3, 40 / max(self.view.height(), 1))
-        self.view.setYRange(0, highest / (1 - labels_share), padding=0)
+        labels_share = min(0.25, 36 / max(self.view.height(), 1))
+        self._reach(highest / (1 - labels_share))
 
     def _entries(self) -> list[Entry]:
         total, *rest = super()._entries() or [

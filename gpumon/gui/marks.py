@@ -5,8 +5,8 @@ from array import array
 from typing import Any, get_args
 
 import numpy as np
-from PySide6.QtCore import QLineF, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter
+from PySide6.QtCore import QLineF, QRectF, Qt
+from PySide6.QtGui import QColor, QImage, QPainter
 
 from gpumon.gui import theme
 from gpumon.gui.plot_items import FillsView
@@ -80,7 +80,7 @@ class Marks(FillsView):
             routine = np.frombuffer(self.marked.are_routine, bool)[span]
             chosen = chosen[~routine]
             if self._labelled:
-                self._paint_ticks(painter, xs[routine], area.top())
+                self._paint_ticks(painter, xs[routine], area)
         chosen = chosen[np.diff(xs[chosen], append=np.inf) > 0]
         marks = []
         for index in chosen[::-1].tolist():
@@ -95,17 +95,11 @@ class Marks(FillsView):
         if self._labelled:
             self._paint_labels(painter, area, marks[:_MAX_TRIED])
 
-    def _paint_ticks(self, painter: QPainter, xs: Any, top: float) -> None:
-        firsts = xs[np.diff(xs, prepend=-np.inf) > 1].tolist()
-        lasts = xs[np.diff(xs, append=np.inf) > 1].tolist()
-        painter.setPen(Qt.PenStyle.NoPen)
-        painter.setBrush(QColor(theme.current().outline))
-        painter.drawRects(
-            [
-                QRectF(QPointF(first, top), QPointF(last + 1, top + _TICK_PX))
-                for first, last in zip(firsts, lasts, strict=True)
-            ]
-        )
+    def _paint_ticks(self, painter: QPainter, xs: Any, area: QRectF) -> None:
+        row = np.zeros(int(area.width()) + 2, np.uint32)
+        row[(xs - area.left()).astype(np.intp)] = QColor(theme.current().outline).rgba()
+        image = QImage(row.data, len(row), 1, QImage.Format.Format_ARGB32_Premultiplied)
+        painter.drawImage(QRectF(area.left(), area.top(), len(row), _TICK_PX), image)
 
     def _paint_labels(
         self, painter: QPainter, area: QRectF, marks: list[tuple[float, Notice, QColor]]

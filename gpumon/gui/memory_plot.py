@@ -9,6 +9,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt
 
+from gpumon.analysis.present import worker_series
 from gpumon.analysis.series import Series
 from gpumon.analysis.state import RunState
 from gpumon.gui import theme
@@ -16,10 +17,13 @@ from gpumon.gui.plot import NEAR_PX, Plot
 from gpumon.gui.plot_items import Cone, SizeAxis
 from gpumon.gui.raster import LineRaster
 from gpumon.gui.reduce import column_spans, count_between, visible_curve
+from gpumon.records import MAX_WORKERS
 from gpumon.units import format_size
 
 Entry = tuple[str | None, str]
+SEATS = {worker_series(number): number for number in range(1, MAX_WORKERS + 1)}
 _MAX_SMOOTH_POINTS, _MAX_SMOOTH_LINES = 2400, 20
+_STEPS_A_DOUBLING = 6
 
 
 @dataclass(frozen=True)
@@ -119,19 +123,26 @@ class MemoryPlot(Plot):
         self.cone.show_for(chosen if state.is_live else None, state.time_s)
         return float(self.cone.height_at(end_s))
 
+    def _reach(self, top_bytes: float) -> None:
+        """In steps, so that the axis mostly holds still."""
+        top_bytes = 2 ** (math.ceil(_STEPS_A_DOUBLING * math.log2(top_bytes)) / _STEPS_A_DOUBLING)
+        if self.view.viewRange()[1] != [0, top_bytes]:
+            self.view.setYRange(0, top_bytes, padding=0)
+
     def _entries(self) -> list[Entry]:
         entries: dict[str, Entry] = {}
         groups: dict[str, list[float]] = {}
         for line, peak in zip(self._lines, self._peaks, strict=True):
             value = (peak or None) if self._shows_peaks else self.value_of(line.series)
             if line.group:
-                sizes = groups.setdefault(line.group, [])
-                sizes += [] if value is None else [value]
-                span = f"  {format_size(min(sizes))} to {format_size(max(sizes))}" if sizes else ""
-                entries[line.group] = (None, line.group + span)
+                groups.setdefault(line.group, []).extend([] if value is None else [value])
+                entries[line.group] = (None, line.group)
             else:
                 size = "" if value is None else f"  {format_size(value)}{line.suffix}"
                 entries[line.name] = (line.colour, line.name + size)
+        for group, sizes in groups.items():
+            span = f"  {format_size(min(sizes))} to {format_size(max(sizes))}" if sizes else ""
+            entries[group] = (None, group + span)
         return list(entries.values())
 
     def _update_legend(self) -> None:

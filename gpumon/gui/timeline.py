@@ -115,6 +115,7 @@ class Timeline(QFrame):
         for plot in self.plots:
             plot.view.setLimits(xMax=self._end_s)
             plot.draw(shown, *self.span_s)
+            plot.view.prepareForPaint()  # left to the painting, it would ask for a second one
         self._waiting.setVisible(self.detail.is_waiting)
         self.follow_button.setVisible(bool(self._chosen_s) and state.is_live)
         self.show_all_button.setVisible(bool(self._chosen_s))

@@ -23,7 +23,7 @@ _MAX_ROUND_DOTS = 1200
 _MAX_BEST_LINES = 10
 """Above each other. More would hide the dots."""
 _COLOURS = 8
-_CROSS_PX = 8
+_CROSS_PX, _ARM_PX = 8, 3
 _FAILURE_STRIP_PX = 16
 _TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
 
@@ -35,7 +35,7 @@ class TimesPlot(Plot):
         super().__init__("Kernel times", LogTimeAxis("left"))
         self.dots: list[Any] = []
         self.crowd = self.add(DotRaster(), z=1)
-        self.crosses = self.add(pg.ScatterPlotItem(symbol="x", size=_CROSS_PX, pen=None), z=2)
+        self.crosses = self.add(pg.PlotCurveItem(connect="pairs", antialias=True), z=2)
         self.ring = self.add(pg.ScatterPlotItem(size=13, brush=None), z=8)
         self.selected_trial: Trial | None = None
         self._best_curve = self.add(pg.PlotCurveItem(), z=3)
@@ -64,8 +64,7 @@ class TimesPlot(Plot):
         if len(failures_s) > (room := max(1, self.view.width() // _CROSS_PX)):
             cells = (failures_s - start_s) * room // (end_s - start_s)
             failures_s = failures_s[np.diff(cells, prepend=-1) > 0]
-        top = np.full(len(failures_s), self._failure_height)
-        self.crosses.setData(failures_s, top, brush=pg.mkBrush(colours.bad))
+        self._draw_crosses(failures_s, (end_s - start_s) / max(1, self.view.width()))
         lines = [s for s in state.best_so_far.values() if s[0][0] <= end_s and s[-1][0] >= start_s]
         covered_s = sum(min(end_s, line[-1][0]) - max(start_s, line[0][0]) for line in lines)
         lines = lines if covered_s <= _MAX_BEST_LINES * (end_s - start_s) else []
@@ -116,6 +115,17 @@ class TimesPlot(Plot):
                 colour.setAlpha(190)
                 dots.setData(times_s[mine], heights[mine], brush=pg.mkBrush(colour))
 
+    def _draw_crosses(self, times_s: Floats, s_per_px: float) -> None:
+        """As pairs of strokes, which cost a tenth of what symbols do."""
+        low, high = self.view.viewRange()[1]
+        across = np.array([-1, 1, -1, 1]) * _ARM_PX * s_per_px
+        down = np.array([-1, 1, 1, -1]) * _ARM_PX * (high - low) / max(1, self.view.height())
+        self.crosses.setData(
+            np.add.outer(times_s, across).ravel(),
+            np.tile(self._failure_height + down, len(times_s)),
+            pen=theme.current().bad,
+        )
+
     def _draw_ring(self) -> None:
         self.ring.setVisible(self.selected_trial is not None)
         if trial := self.selected_trial:
@@ -129,10 +139,11 @@ class TimesPlot(Plot):
     def _fit(self, heights: Floats) -> None:
         low, high = (float(heights.min()), float(heights.max())) if len(heights) else (-1.0, 1.0)
         margin = max(0.06 * (high - low), (0.5 - (high - low)) / 2)
-        low, high = low - margin, high + margin
+        low, high = math.floor(10 * (low - margin)) / 10, math.ceil(10 * (high + margin)) / 10
         strip = (high - low) * _FAILURE_STRIP_PX / max(self.view.height() - _FAILURE_STRIP_PX, 20)
         self._failure_height = high + strip / 2
-        self.view.setYRange(low, high + strip, padding=0)
+        if self.view.viewRange()[1] != [low, high + strip]:
+            self.view.setYRange(low, high + strip, padding=0)
 
     def _dot_near(self, point: QPointF) -> Floats | None:
         s_per_px, height_per_px = self.view.viewPixelSize()

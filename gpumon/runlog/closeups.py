@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gpumon.analysis import thinning
 from gpumon.analysis.dots import LEAST_MS, UNTIMED, Dots
@@ -14,7 +16,7 @@ from gpumon.analysis.present import Present
 from gpumon.analysis.series import Series
 from gpumon.analysis.state import BUCKETS, RunState
 from gpumon.runlog.damage import Damage
-from gpumon.runlog.overview import read_index
+from gpumon.runlog.overview import Index, read_index
 from gpumon.runlog.reader import LogReader
 from gpumon.runlog.sealed import read_table
 from gpumon.runlog.segments import Segment
@@ -68,12 +70,13 @@ def pack_curves(outset: PackedState, state: RunState) -> bytes:
 class Closeups:
     def __init__(self, run: Path, damage: Damage) -> None:
         self._run, self._damage = run, damage
+        self._index = Index([])
         self._raw = functools.lru_cache(_RAW_UP_TO_SEGMENTS + 1)(self._replay)
 
     def of(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
         touched = [
             each
-            for each in read_index(self._run).segments
+            for each in self._index_to(end_s).segments
             if each.start_s <= end_s and each.end_s >= start_s
         ]
         segments = [Segment(self._run, each.first, each.end) for each in touched]
@@ -99,6 +102,11 @@ class Closeups:
             dots, bucket_s = thinning.thinned_dots(dots, 4 * coarse_s), max(bucket_s, coarse_s)
         return Closeup(start_s, end_s, bucket_s, sets, dots)
 
+    def _index_to(self, time_s: float) -> Index:
+        if not self._index.segments or self._index.segments[-1].end_s < time_s:
+            self._index = read_index(self._run)
+        return self._index
+
     def _curves(self, segment: Segment) -> _Curves:
         return unpack(segment.curves.read_bytes(), _Curves)
 
@@ -113,12 +121,10 @@ class Closeups:
     def _dots(
         self, segments: list[Segment], start_s: float, end_s: float, kernels: list[str]
     ) -> Dots:
-        import pyarrow as pa
-        import pyarrow.compute as pc
-
         names = ("time_s", "time_ms", "compile_ms", "timing", "status", "kernel", "trial")
         table = pa.concat_tables(read_table(s, "trials", self._damage, names) for s in segments)
-        table = table.filter((pc.field("time_s") >= start_s) & (pc.field("time_s") <= end_s))
+        first, last = np.searchsorted(table["time_s"].to_numpy(), (start_s, end_s))
+        table = table.slice(first, last - first)
         compiled, is_ok = pc.equal(table["timing"], "compile_only"), pc.equal(table["status"], "ok")
         times_ms = pc.if_else(compiled, table["compile_ms"], table["time_ms"]).to_numpy()
         is_ok = is_ok.to_numpy()
