@@ -23,10 +23,16 @@ from gpumon.runlog.home import home
 _Keys = list[tuple[str, str]]
 _ELSEWHERE: dict[str, _Keys] = {
     "On a plot": [
-        ("Zoom", "Scroll"),
-        ("Pan", "Drag"),
+        ("Zoom", "+, -, or scroll"),
+        ("Pan", "Left, Right, or drag"),
         ("Select a stretch", "Shift+drag"),
-        ("Show all", "Double-click"),
+        ("Select what is in view", "Enter"),
+        ("Show all", "Home, or double-click"),
+        ("Follow the run", "End"),
+    ],
+    "In a table": [
+        ("Open a winner's trial", "Enter"),
+        ("Zoom to an event or finding", "Enter"),
     ],
     "On the start page": [
         ("Open a run", "Enter"),

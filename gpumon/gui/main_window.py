@@ -16,9 +16,10 @@ from gpumon.client.sources import open_sources
 from gpumon.gui import opening, settings
 from gpumon.gui.attach_dialog import AttachDialog
 from gpumon.gui.background import in_background
-from gpumon.gui.glance import Glance, host_of, takes_commands
+from gpumon.gui.glance import Glance, host_of
 from gpumon.gui.host_runs import HostRunsDialog
-from gpumon.gui.housekeeping import LabelDialog, ask_to_delete
+from gpumon.gui.housekeeping import BaselineDialog, LabelDialog, ask_to_delete
+from gpumon.gui.leaving import may_leave
 from gpumon.gui.menus import Menus
 from gpumon.gui.new_run import NewRunDialog
 from gpumon.gui.opening import OpeningPage
@@ -26,12 +27,12 @@ from gpumon.gui.run_model import RunModel
 from gpumon.gui.start_page import StartPage
 from gpumon.gui.tray import Tray
 from gpumon.gui.widgets import Tabs, Toast, dot_icon, menu_text, message_box, restyle, tooltip
-from gpumon.protocol import Stop
 from gpumon.records import Request
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.source import Origin, Source
 
 if TYPE_CHECKING:
+    from gpumon.gui.compare_view import CompareView
     from gpumon.gui.run_view import RunView
 
 _NAME_LENGTH = 40
@@ -42,6 +43,7 @@ class MainWindow(QMainWindow):
         super().__init__()
         self.views: list[RunView] = []
         self._glances: dict[QWidget, Glance] = {}
+        self._comparisons: dict[CompareView, list[Source]] = {}
         self._last_launch: tuple[Request | None, str] = (None, "")
         self.start_page = StartPage()
         self.tabs = Tabs("Open runs")
@@ -59,6 +61,7 @@ class MainWindow(QMainWindow):
         self.start_page.open.setMenu(self.menus.opening)
         self.start_page.open_asked.connect(self.open_as_one)
         self.start_page.each_asked.connect(self.open_each)
+        self.start_page.compare_asked.connect(lambda places: self.compare(places[:1], places[1:]))
         self.start_page.annotate_asked.connect(self._ask_label)
         self.start_page.delete_asked.connect(
             lambda runs: ask_to_delete(self, runs, self._on_deleted)
@@ -131,12 +134,17 @@ class MainWindow(QMainWindow):
     def open_run(self, folder: RunFolder) -> None:
         self.open_as_one([str(folder.path)])
 
+    def compare(self, before: list[str], after: list[str]) -> None:
+        """Each is opened afresh, so that the comparison outlives their tabs."""
+        page = self._wait_for([*after, *before], lambda: opening.open_all([before, after]))
+        page.opened.connect(lambda sources: self._show_comparison(sources, page))
+
     def show_launched(self, source: Source) -> None:
         if source.request.kind != "attached":
             self._last_launch = source.request, host_of(source)
         self.show_source(source)
 
-    def show_source(self, source: Source, instead_of: QWidget | None = None) -> None:
+    def show_source(self, source: Source, instead_of: OpeningPage | None = None) -> None:
         model = RunModel(source)  # first, so that it reads while pyqtgraph is imported
         from gpumon.gui.run_view import RunView
 
@@ -152,6 +160,8 @@ class MainWindow(QMainWindow):
         view.delete_asked.connect(
             lambda: ask_to_delete(self, [(model.name, place)], self._on_deleted)
         )
+        names = instead_of.names if instead_of else [place]
+        view.header.compare.clicked.connect(lambda: self._ask_baseline(model, names))
         self.views.append(view)
         if host_of(source):
             settings.add_recent([place])
@@ -172,8 +182,8 @@ class MainWindow(QMainWindow):
 
     def close_tab(self, index: int) -> None:
         page = self.tabs.widget(index)
-        views = [view for view in self.views if view is page]
-        if page and page is not self.start_page and self._may_leave(views):
+        models = [view.model for view in self.views if view is page]
+        if page and page is not self.start_page and may_leave(self, models):
             self._remove(page)
 
     def turn_tab(self, step: int) -> None:
@@ -187,18 +197,22 @@ class MainWindow(QMainWindow):
         self.start_page.list_recent()
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        event.setAccepted(self._may_leave(self.views))
+        event.setAccepted(may_leave(self, [view.model for view in self.views]))
         if event.isAccepted():
             settings.remember("geometry", self.saveGeometry())
             self.tray.hide()
             for view in self.views:
                 view.model.close()
+            for sources in self._comparisons.values():
+                opening.close_all(sources)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
         if event.type() == QEvent.Type.StyleChange:
             for view, glance in self._glances.items():
                 self._label_tab(view, glance)
+            for comparison in self._comparisons:
+                comparison.apply_theme()
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         if opening.dropped_names(event.mimeData()):
@@ -227,6 +241,18 @@ class MainWindow(QMainWindow):
         page.start()
         return page
 
+    def _ask_baseline(self, model: RunModel, names: list[str]) -> None:
+        dialog = BaselineDialog(self, model.name, model.source.origin.place)
+        dialog.chosen.connect(lambda name: self.compare([name], names))
+        dialog.open()
+
+    def _show_comparison(self, sources: list[Source], page: OpeningPage) -> None:
+        from gpumon.gui.compare_view import CompareView
+
+        self._comparisons[view := CompareView(*sources)] = sources
+        self.add_page(view, view.title, self.tabs.indexOf(page), self.tabs.currentWidget() is page)
+        self._remove(page)
+
     def _ask_label(self, place: str) -> None:
         dialog = LabelDialog(self, place)
         dialog.saved.connect(self._on_labelled)
@@ -250,9 +276,6 @@ class MainWindow(QMainWindow):
         return next((view for view in self.views if view.model.source.origin.place == place), None)
 
     def _on_opened(self, source: Source, page: OpeningPage) -> None:
-        if self.tabs.indexOf(page) < 0:
-            source.close()
-            return
         if len(page.names) > 1 or not (
             host_of(source) or (source.origin.is_listed and not source.is_copy)
         ):
@@ -270,8 +293,12 @@ class MainWindow(QMainWindow):
             self.views.remove(view)
             view.model.close()
             view.destroyed.connect(_collect_soon)
+        for comparison in [each for each in self._comparisons if each is page]:
+            close = functools.partial(opening.close_all, self._comparisons.pop(comparison))
+            in_background(self, close, lambda _: None, self.toast.say)
         self._glances.pop(page, None)
         self.tabs.removeTab(self.tabs.indexOf(page))
+        page.blockSignals(isinstance(page, OpeningPage))  # it may yet finish, before it is deleted
         page.deleteLater()
         self._update_tray()
 
@@ -318,49 +345,6 @@ class MainWindow(QMainWindow):
         QApplication.alert(self)
         if not (model.source.path and shutil.which("notify-send")):
             self.tray.announce(model.name, message)
-
-    def _may_leave(self, views: list["RunView"]) -> bool:
-        """Ask what is to become of any live runs. False if the user changes their mind."""
-        live = [
-            view.model
-            for view in views
-            if takes_commands(view.model) or (view.model.loading and _is_held(view.model))
-        ]
-        if not live:
-            return True
-        one = len(live) == 1
-        box = message_box(
-            self,
-            "Keep the run going?" if one else "Keep the runs going?",
-            f"{', '.join(model.name for model in live)} {'is' if one else 'are'} still running.\n\n"
-            "A run goes on without the window. You will find it on the start page."
-            + (
-                " A job that was attached to goes on either way."
-                if any(model.state.request.kind == "attached" for model in live)
-                else ""
-            ),
-        )
-        keep = box.addButton("&Keep running", QMessageBox.ButtonRole.AcceptRole)
-        only_watched = all(model.state.request.kind == "attached" for model in live)
-        stop = box.addButton(
-            "&Detach" if only_watched else "&Stop it" if one else "&Stop them",
-            QMessageBox.ButtonRole.DestructiveRole,
-        )
-        box.setEscapeButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
-        restyle(keep, "look", "primary")
-        box.setDefaultButton(keep)
-        chosen: list[object] = []
-        box.buttonClicked.connect(chosen.append)
-        box.exec()
-        if stop in chosen:
-            for model in live:
-                model.send(Stop(end_job=model.state.request.kind == "wrapped"))
-        return keep in chosen or stop in chosen
-
-
-def _is_held(model: RunModel) -> bool:
-    folder = model.source.own_folder
-    return folder is not None and folder.is_live()
 
 
 def _collect_soon() -> None:

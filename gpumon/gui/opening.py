@@ -1,5 +1,6 @@
 """From a choice of files, a folder or a host's run, to a tab that waits for it or says why not."""
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from gpumon.client.sources import open_sources
 from gpumon.gui import settings
 from gpumon.gui.background import in_background
 from gpumon.gui.widgets import button, label
@@ -33,6 +35,15 @@ def short_name(names: list[str]) -> str:
 def lasting(name: str) -> str:
     """A name that means the same from any folder."""
     return str(Path(name).absolute()) if os.path.lexists(name) else name
+
+
+def open_all(runs: list[list[str]]) -> list[Source]:
+    with contextlib.ExitStack() as on_failure:
+        sources = [
+            on_failure.enter_context(contextlib.closing(open_sources(each))) for each in runs
+        ]
+        on_failure.pop_all()
+    return sources
 
 
 def close_all(sources: list[Source]) -> None:

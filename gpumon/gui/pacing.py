@@ -49,7 +49,7 @@ class Redraws(QObject):
         self._began_s = 0.0
         self._rest = QTimer(self, singleShot=True, timerType=Qt.TimerType.PreciseTimer)
         self._rest.timeout.connect(self._redraw_if_stale)
-        self._painted = QTimer(self, singleShot=True, interval=20)
+        self._painted = QTimer(self, singleShot=True, interval=60)
         self._painted.timeout.connect(self._measure)
 
     def request(self, at_once: bool = False) -> None:

@@ -200,7 +200,7 @@ class Results(Tabs):
         for index, name in enumerate(self.pages):
             text = f"{name}  {counts[name]:,}" if name in counts else name
             if self.tabText(index) != text:
-                self.setTabText(index, text)
+                self.tabBar().setTabText(index, text)
             if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):
                 self.setTabVisible(index, is_wanted)
         if not self.isTabVisible(self.indexOf(was_current)):

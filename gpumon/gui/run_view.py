@@ -57,6 +57,7 @@ class RunView(QWidget):
         self._command_names: list[str] = []
         self.header = RunHeader(model)
         self.header.resume.clicked.connect(lambda: self.resume_asked.emit(False))
+        self.header.export.clicked.connect(self._ask_export)
         self.edit_button = button("Change settings…", self.edit_asked.emit)
         self.anyway_button = button("Resume anyway", lambda: self.resume_asked.emit(True))
         self.login_button = button("Log in", self._log_in, "primary")
@@ -181,6 +182,14 @@ class RunView(QWidget):
             (n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused)), -1
         )
         [*panes.values()][(now + 1) % len(panes)].setFocus(Qt.FocusReason.TabFocusReason)
+
+    def _ask_export(self) -> None:
+        from gpumon.gui.export_dialog import ExportDialog
+
+        model = self.model
+        dialog = ExportDialog(self, model.source, model.name, model.stretch, self.timeline)
+        dialog.exported.connect(model.answered)
+        dialog.open()
 
     def _log_in(self) -> None:
         log_in = cast("RemoteSource", self.model.source).log_in

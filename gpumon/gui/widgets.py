@@ -3,7 +3,7 @@
 import html
 from collections.abc import Callable
 
-from PySide6.QtCore import QPointF, QSize, Qt, QTimer
+from PySide6.QtCore import QEvent, QPointF, QSize, Qt, QTimer
 from PySide6.QtGui import (
     QAccessible,
     QAccessibleAnnouncementEvent,
@@ -227,12 +227,21 @@ class Toast(QLabel):
 
 
 class Tabs(QTabWidget):
-    """Names the buttons that Qt makes for it."""
-
     def __init__(self, name: str) -> None:
         super().__init__()
         self.setAccessibleName(name)
         self.tabBar().setAccessibleName(name)
+        self._laid_out_for: object = None
+
+    def event(self, event: QEvent) -> bool:
+        """Qt repaints all of a tab widget whenever a label anywhere in it changes its text."""
+        if event.type() == QEvent.Type.LayoutRequest:
+            corner = self.cornerWidget()
+            needs = self.minimumSizeHint(), self.tabBar().sizeHint(), corner and corner.sizeHint()
+            if needs == self._laid_out_for:
+                return True
+            self._laid_out_for = needs
+        return super().event(event)
 
     def tabInserted(self, index: int) -> None:
         for side in QTabBar.ButtonPosition:

@@ -28,6 +28,10 @@ _TREND_S = 60.0
 _BUSY_PERCENT = 5
 
 
+def is_busy(process: ProcessState) -> bool:
+    return (process.cpu_percent or 0) >= _BUSY_PERCENT if process.pool else bool(process.doing)
+
+
 def restart_button(model: RunModel, text: str, number: int | None) -> QToolButton:
     made = tool_button(text, lambda: model.send(RestartWorkers(number)))
     made.setAccessibleName(f"Restart worker {number}" if number else "Restart all workers")
@@ -131,7 +135,7 @@ class WorkerRow(QFrame):
         self.restart.setVisible(can_restart)
         self.end.setVisible(not can_restart)
         if process.pool:
-            status, what = "busy" if (process.cpu_percent or 0) >= _BUSY_PERCENT else "idle", ""
+            status, what = "busy" if is_busy(process) else "idle", ""
         elif doing is None:
             status, what = ("starting" if process.phase == "starting" else "idle"), "–"
         else:

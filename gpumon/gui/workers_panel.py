@@ -19,12 +19,13 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon.analysis import wording
+from gpumon.analysis.present import ProcessState
 from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size
 from gpumon.errors import InputError
 from gpumon.gui.glance import takes_commands
 from gpumon.gui.run_model import RunModel
-from gpumon.gui.widgets import label
-from gpumon.gui.worker_row import WorkerRow, restart_button
+from gpumon.gui.widgets import ElidedLabel, label, restyle
+from gpumon.gui.worker_row import WorkerRow, is_busy, restart_button
 from gpumon.protocol import SetLimits
 from gpumon.records import MAX_WORKERS
 from gpumon.units import format_size
@@ -74,7 +75,9 @@ class WorkersPanel(QFrame):
         self.restart_all = restart_button(model, "Restart all", None)
         top = QHBoxLayout()
         top.setContentsMargins(10, 0, 10, 0)
-        top.addWidget(label("Workers", "strong"), 1)
+        top.addWidget(label("Workers", "strong"))
+        self.tally = ElidedLabel("muted")
+        top.addWidget(self.tally, 1)
         top.addWidget(self.restart_all)
         content = QWidget()
         self._list = QVBoxLayout(content)
@@ -123,6 +126,7 @@ class WorkersPanel(QFrame):
         job = state.request.job
         self._most = max(self._most, len(workers)) if job else state.limits.workers or 0
         compact = self._most > _COMPACT_ABOVE
+        self._show_tally([*workers.values()] if compact else [])
         self.empty.setVisible(job is not None and not workers)
         self.held_back.setText(f"The guard allows {allowed} for now.")
         self.held_back.setVisible(allowed is not None)
@@ -143,6 +147,13 @@ class WorkersPanel(QFrame):
                 self.rows[number].refresh(process)
         if has_grown:
             self._order_tabs()
+
+    def _show_tally(self, workers: list[ProcessState]) -> None:
+        """Most rows of a large pool are out of view."""
+        leaking = sum(bool(each.verdict and each.verdict.bytes_per_s) for each in workers)
+        busy = f"{sum(map(is_busy, workers))} busy" if workers else ""
+        self.tally.setText(f"{leaking} leak{'s' * (leaking == 1)} · {busy}" if leaking else busy)
+        restyle(self.tally, "look", "error" if leaking else "muted")
 
     def _order_tabs(self) -> None:
         """A widget that is made late is last in the window's order, wherever it lies."""
