@@ -7,7 +7,7 @@ import click
 from gpumon.cli.report import warn_of_damage
 from gpumon.client.sources import open_source
 from gpumon.errors import GpumonError, InputError
-from gpumon.units import format_kernel
+from gpumon.units import format_kernel, printable
 
 
 def _parse_share(
@@ -47,6 +47,11 @@ def command(a: str, b: str, as_json: bool, fail_slower: float | None) -> None:
         print_comparison(comparison)
     if fail_slower is None:
         return
+    for each in comparison.changes:
+        if each.verdict == "same" and each.share and each.share > fail_slower:
+            name = printable(format_kernel(each.group.kernel, each.group.shape))
+            doubt = f"is {each.share:.1%} slower, but its noise is {each.noise or 0:.1%}"
+            click.echo(f"gpumon: {name} {doubt}, so that does not count.", err=True)
     if failed := [each for each in comparison.changes if each.fails(fail_slower)]:
         worst, more = failed[0], f", and {len(failed) - 1:,} more" if failed[1:] else ""
         how = "no longer works" if worst.share is None else f"is {worst.share:.1%} slower"

@@ -176,7 +176,7 @@ def _memory(
     alerts_s = [time_s for time_s in alerts_s if span[0] <= time_s <= span[1]]
     actions_s = [notice.time_s for notice in state.notices if notice.kind in _ACTIONS]
     legend: list[tuple[str | None, str]] = [
-        (colours[name], f"{name} {format_size(peaks[name])}") for name in names
+        (colours[name], f"{name}: {format_size(peaks[name])}") for name in names
     ]
     canvas = _Canvas(title, legend, span)
     high = 1.08 * max(highest, (limit_bytes or 0) * shows_limit)
@@ -184,7 +184,11 @@ def _memory(
     canvas.axes(0, high, range(0, int(high), step), lambda size: format_size(size) if size else "0")
     canvas.marks(actions_s, "muted")
     canvas.marks(alerts_s, "bad")
-    keys = ["peaks", *["grey marks: restarts"] * bool(actions_s), *["red: alerts"] * bool(alerts_s)]
+    keys = [
+        "sizes are peaks",
+        *["grey marks: restarts"] * bool(actions_s),
+        *["red: alerts"] * bool(alerts_s),
+    ]
     canvas.parts.append(_text(_RIGHT, 14, " · ".join(keys), more='text-anchor="end"'))
     is_crowded = len(names) > _MAX_LEGEND
     for name in reversed(names):
@@ -236,8 +240,9 @@ def _times(state: RunState, span: Stretch) -> Chart | None:
         canvas.parts.append(_dots(points, colour, 3 if is_dense else 5, 'stroke-opacity=".75"'))
     for staircase in steps:
         corners = (f"{canvas.x(time_s):.1f} {canvas.y(height):.1f}" for time_s, height in staircase)
-        canvas.parts.append(_path(f"M{' '.join(corners)}", "text"))
-    columns = {round(canvas.x(time_s) / 4) * 4 for time_s in times_s[failed]}
+        canvas.parts.append(_path(f"M{' '.join(corners)}", "text", 1 if len(steps) < 9 else 0.4))
+    grain = 1 if failed.sum() < 100 else 9
+    columns = {round(canvas.x(time_s) / grain) * grain for time_s in times_s[failed]}
     crosses = "".join(f"M{x - 3} {canvas.top + 1}l6 6m0 -6l-6 6" for x in sorted(columns))
     canvas.parts.append(_path(crosses, "bad", 1.4))
     return canvas.chart()

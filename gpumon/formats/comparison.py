@@ -29,6 +29,9 @@ LABELS: dict[Verdict, str] = {
 }
 """In the order of the table."""
 TONES: dict[Verdict, str] = {"broken": "bad", "slower": "bad", "faster": "good", "fixed": "good"}
+_ERRORS = 3
+_ERROR_PER_RANGE = 0.93
+"""A median's standard error, for one sample with an interquartile range of 1."""
 _NOISE_FLOOR = 0.02
 _NOISE_IF_UNKNOWN = 0.05
 _ALWAYS_DIFFERENT = ("command", "folder", "$SLURM_")
@@ -38,6 +41,13 @@ def _speed_ms(winner: Winner | None) -> float | None:
     """An interpreter's time says nothing of speed."""
     is_real = winner and winner.trial.timing in ("measured", "cached")
     return winner.time_ms if winner and is_real and (winner.time_ms or 0) > 0 else None
+
+
+def _error_ms(group: Group | None, winner: Winner) -> float:
+    finalists = group.final.finalists if group and group.final and winner.retimed else []
+    repeats = (each.repeats for each in finalists if each.id == winner.trial.candidate.id)
+    count = next(repeats, winner.trial.outcome.repeats)
+    return _ERROR_PER_RANGE * (winner.spread_ms or 0) / math.sqrt(max(1, count or 1))
 
 
 @dataclass(frozen=True)
@@ -60,15 +70,17 @@ class Change:
 
     @property
     def noise(self) -> float | None:
-        """The two interquartile ranges together, as a share of A's time.
+        """As a share of A's time: three standard errors, or the steadier run's spread.
 
-        A median's standard error would be too small: it knows nothing of drift between runs.
+        The errors alone shrink without end as samples are added, and drift between runs does not.
         """
         if not (self.a and self.b and self.a.time_ms) or self.share is None:
             return None
         if self.a.spread_ms is None or self.b.spread_ms is None:
             return _NOISE_IF_UNKNOWN
-        return max(_NOISE_FLOOR, math.hypot(self.a.spread_ms, self.b.spread_ms) / self.a.time_ms)
+        errors_ms = map(_error_ms, self.groups, (self.a, self.b))
+        noise_ms = max(_ERRORS * math.hypot(*errors_ms), min(self.a.spread_ms, self.b.spread_ms))
+        return max(_NOISE_FLOOR, noise_ms / self.a.time_ms)
 
     @property
     def verdict(self) -> Verdict:
@@ -212,7 +224,7 @@ class Comparison:
     def overview(self) -> Grid:
         def row(title: str, key: str, show: Callable[[Any], str]) -> list[str]:
             of_a, of_b = (figures[key] for figures in self._figures)
-            change = f"{of_b / of_a - 1:+.0%}" if of_a and of_b else ""
+            change = f"{of_b / of_a - 1:+.0%}" if of_a and of_b and of_a != of_b else ""
             return [title, show(of_a), show(of_b), change]
 
         sides = (self.a, self.b)

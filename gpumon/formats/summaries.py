@@ -32,7 +32,9 @@ class Grid:
 def winners(state: RunState) -> Grid:
     plan = state.plan
     is_timed = state.statuses["ok"] and not (plan and plan.timing == "compile_only")
-    rows = [wording.winner_cells(group, plan) for group in state.groups.values() if is_timed]
+    # Inductor's failures name no kernel.
+    groups = (each for each in state.groups.values() if each.ok or each.kernel != "unknown")
+    rows = [wording.winner_cells(group, plan) for group in groups if is_timed]
     return Grid(wording.WINNER_HEADERS, rows)
 
 

@@ -39,20 +39,21 @@ class Table:
 
 
 def _trials(excerpt: Excerpt, types: dict[str, str]) -> Iterator[Any]:
+    import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
 
     from gpumon.runlog.trial_table import SCHEMA
 
+    measured = pa.scalar("measured", pa.string())
     for table in excerpt.trial_tables():
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        seconds = pc.divide(table["time_ms"], 1000.0)
+        is_measured = pc.equal(table["timing"], measured).fill_null(False).to_numpy()
+        seconds = np.where(is_measured, table["time_ms"].to_numpy() / 1000, np.nan)
         for name, count, unit in (("tflops", "flops", 1e12), ("gb_per_s", "bytes", 1e9)):
-            rate = pc.divide(
-                pc.divide(table[count], pc.if_else(pc.equal(seconds, 0), None, seconds)), unit
-            )
-            is_known = pc.and_(pc.equal(table["timing"], "measured"), pc.not_equal(rate, 0))
-            columns[name] = pc.if_else(pc.and_(is_known, pc.is_finite(rate)), rate, None)
+            with np.errstate(all="ignore"):
+                rate = table[count].to_numpy() / seconds / unit
+            columns[name] = pa.array(rate, mask=~np.isfinite(rate) | (rate == 0))
         of_shards = [name for name in table.column_names if name not in SCHEMA.names]
         yield pa.table({name: columns[name] for name in (*types, *of_shards)})
 
