@@ -84,7 +84,7 @@ def open_window(source, title):
 
 def check_help():
     assert gpumon("--version").startswith("gpumon, version ")
-    assert "Examples:" in gpumon("--help")
+    assert "Examples:" in gpumon("tune", "--help")
 
 
 def check_sweep():

@@ -58,7 +58,7 @@ add_examples(gpumon, "")
 
 def main() -> None:
     if "_GPUMON_COMPLETE" in os.environ:
-        import_module("gpumon.cli.completion")  # which has its own way with bash
+        import_module("gpumon.cli.completion")  # which mends click's dealings with each shell
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII locale must not cost the result
     try:

@@ -55,11 +55,32 @@ complete -F %(complete_func)s %(prog_name)s
         return f"{item.type},{str(item.value).removeprefix(done)}"
 
 
+class _WholeWords(shell_completion.ShellComplete):
+    """Zsh and fish replace the whole of ``--device=in``, and click offers only the value."""
+
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
+        items = super().get_completions(args, incomplete)
+        option, equals, _ = incomplete.partition("=")
+        for item in items:
+            if equals and option.startswith("-") and item.type == "plain":
+                item.value = f"{option}={item.value}"
+        return items
+
+
+class _Zsh(_WholeWords, shell_completion.ZshComplete):
+    pass
+
+
+class _Fish(_WholeWords, shell_completion.FishComplete):
+    pass
+
+
 def _runs(states: Container[str] | None = None) -> _Offers:
+    from gpumon.runlog.about import label_of
     from gpumon.runlog.home import list_runs
 
     return {
-        folder.meta.id: f"{summary.name or folder.name}, {summary.state}"
+        folder.meta.id: f"{summary.state}: {label_of(folder).name or summary.name or folder.name}"
         for folder, summary in list_runs()
         if states is None or summary.state in states
     }
@@ -125,7 +146,8 @@ def add_values(command: click.Command) -> None:
                 break
 
 
-shell_completion.add_completion_class(_Bash)
+for _shell in (_Bash, _Zsh, _Fish):
+    shell_completion.add_completion_class(_shell)
 
 
 @click.command("completion")

@@ -49,9 +49,13 @@ def test_bash_completes_commands_options_ids_built_ins_and_files():
     assert dict(zip(expected, done.stdout.splitlines(), strict=True)) == expected, done.stderr
 
 
-@pytest.mark.parametrize(("shell", "position"), [("zsh", "2"), ("fish", "2026")])
-def test_other_shells_are_told_what_each_run_is(shell, position):
+@pytest.mark.parametrize("shell", ["zsh", "fish"])
+def test_other_shells_are_told_what_each_run_is_and_keep_an_options_name(shell):
+    def answer(command, word):
+        asked = {"COMP_WORDS": f"gpumon {command} {word}", "COMP_CWORD": "2" if shell == "zsh" else word}
+        return gpumon(env={**os.environ, **asked, "_GPUMON_COMPLETE": f"{shell}_complete"}).stdout
+
     assert f"_GPUMON_COMPLETE={shell}_complete" in gpumon("completion", shell).stdout
-    asked = {"COMP_WORDS": "gpumon open 2026", "COMP_CWORD": position}
-    answer = gpumon(env={**os.environ, **asked, "_GPUMON_COMPLETE": f"{shell}_complete"}).stdout
-    assert "2026-good" in answer and ", finished" in answer and "evil" not in answer
+    runs = answer("open", "2026")
+    assert "2026-good" in runs and "finished: sums" in runs and "evil" not in runs
+    assert "--device=interpreter" in answer("tune", "--device=in")
