@@ -16,7 +16,6 @@ import venv
 from pathlib import Path
 
 LOG = Path(__file__).resolve().parent / "data" / "logs" / "tinygrad-steps.log"
-EXPORTS = ["csv", "jsonl"]
 TELL = """\
 import json, os, sys
 
@@ -84,7 +83,7 @@ def open_window(source, title):
 
 def check_help():
     assert gpumon("--version").startswith("gpumon, version ")
-    assert "Examples:" in gpumon("tune", "--help")
+    assert "Examples:" in gpumon("--help")
 
 
 def check_sweep():
@@ -117,14 +116,20 @@ def check_attach():
 
 
 def check_exports():
-    for extension in EXPORTS:
-        gpumon("export", "sweep", "-o", f"sweep.{extension}")
-        assert b"total" in Path(f"sweep.{extension}").read_bytes() or extension == "gpumon"
+    for ending in ("csv", "html", "parquet", "trace.json", "png", "gpumon"):
+        gpumon("export", "sweep", "-o", f"sweep.{ending}")
+    for ending in ("csv", "html", "trace.json"):
+        assert "total" in Path(f"sweep.{ending}").read_text("utf-8")
+    assert Path("sweep.png").read_bytes().startswith(b"\x89PNG")
+    for ending in ("parquet", "gpumon"):
+        assert report(f"sweep.{ending}")["trials"]["ok"] == 2
+    assert "total" in gpumon("compare", "default", "sweep.gpumon")
     assert len(json.loads(gpumon("list", "--json"))) == 5
 
 
 def check_window():
-    open_window("sweep", "spec")
+    open_window("sweep.gpumon", "s[pw]e")
+    open_window(LOG, LOG.stem)
 
 
 def check_desktop():

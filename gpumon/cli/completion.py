@@ -117,7 +117,7 @@ _VALUES: dict[str, tuple[Callable[[], _Offers], str | None]] = {
     "ctl run": (_live_runs, "dir"),
     "resume run": (partial(_runs, ("stopped", "failed", "interrupted")), "dir"),
     "run command": (_programs, "file"),
-    **dict.fromkeys(("run", "runs", "source", "sources"), (_runs, "file")),
+    **dict.fromkeys(("run", "runs", "source", "sources", "a", "b"), (_runs, "file")),
     "spec": (kernels.BUILT_IN.copy, "file"),
     "pid": (_jobs, None),
     "python": (dict, "file"),

@@ -13,10 +13,10 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "tune": {
         "tune": "Tune the built-in suite for this machine.",
         "tune spec.py --workers 4 --max-rss 8G --out sweep": "Keep the run in ./sweep.",
-        "tune spec.py --python ~/envs/torch --budget 2h --gui": (
-            "Sample the space for two hours in another environment, and watch in the window."
-        ),
+        "tune spec.py --python ~/envs/torch --budget 2h --gui": "Search for two hours in another environment, and watch in the window.",
         "tune matmul --target cuda:90": "Only compile, which needs no GPU.",
+        "tune spec.py --slurm 8 --sbatch '--gpus=1 --time=2:00:00'": "Spread it over a cluster.",
+        "tune spec.py --shard 0/4 --out sweep": "Run the first of four shards yourself.",
     },
     "run": {
         "run -- python tune.py": "Record its memory and its tuner's timings.",
@@ -58,9 +58,11 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "list": {
         "list": "Show each run's id, state and progress.",
         "list --json": "The same, for a script.",
+        "list gpu-box:": "Show the runs on another host, over ssh.",
     },
     "open": {
         "open sweep": "Show a run, live or finished.",
+        "open gpu-box:sweep": "Watch a run on another host, over ssh.",
         "open before.gpumon memory.csv": "Show an archive and another tool's log.",
     },
     "report": {
@@ -70,6 +72,15 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "export": {
         "export sweep -o trials.csv": "Write a row for each candidate.",
+        "export sweep -o report.html": "Make one page, to attach to a bug report.",
+        "export sweep -o sweep.gpumon": "Pack the whole run, to open on another machine.",
+        "export sweep -o rss.parquet --table samples --from 10m --to 2h": (
+            "Write part of its memory readings, for pandas."
+        ),
+    },
+    "compare": {
+        "compare before after": "Show what got faster or slower, and how memory changed.",
+        "compare baseline.gpumon nightly --fail-slower 5": "Fail a CI job at 5% slower.",
     },
     "annotate": {
         "annotate sweep --name baseline --note 'Before the driver upgrade'": "Label a run.",
