@@ -9,7 +9,9 @@ import os
 import re
 import shlex
 import sys
+import traceback
 import types
+import warnings
 from pathlib import Path
 
 MODULES = [
@@ -85,6 +87,9 @@ def close_when_shown(application):
 if __name__ == "__main__":
     builtins.__import__ = import_for_gpumon
     sys.addaudithook(refuse_linux_files)
+    # Windows' default is not UTF-8.
+    warnings.filterwarnings("ignore", category=EncodingWarning)
+    warnings.filterwarnings("error", category=EncodingWarning, module="gpumon")
     from gpumon import cli
 
     for line in sys.argv[1:]:
@@ -97,3 +102,5 @@ if __name__ == "__main__":
             cli.main()
         except SystemExit as end:
             print(f"{line}: exit {end.code}")
+        except Exception:
+            traceback.print_exc()

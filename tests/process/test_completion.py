@@ -52,7 +52,10 @@ def test_bash_completes_commands_options_ids_built_ins_and_files():
 @pytest.mark.parametrize("shell", ["zsh", "fish"])
 def test_other_shells_are_told_what_each_run_is_and_keep_an_options_name(shell):
     def answer(command, word):
-        asked = {"COMP_WORDS": f"gpumon {command} {word}", "COMP_CWORD": "2" if shell == "zsh" else word}
+        asked = {
+            "COMP_WORDS": f"gpumon {command} {word}",
+            "COMP_CWORD": "2" if shell == "zsh" else word,
+        }
         return gpumon(env={**os.environ, **asked, "_GPUMON_COMPLETE": f"{shell}_complete"}).stdout
 
     assert f"_GPUMON_COMPLETE={shell}_complete" in gpumon("completion", shell).stdout

@@ -1,32 +1,43 @@
 import os
-import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+from support import LOGS
+
+from gpumon.runlog.home import home
+
 TESTS = Path(__file__).parent.parent
 
 
-def test_the_viewer_needs_nothing_that_only_linux_has(tmp_path):
-    stored = shlex.quote(str(TESTS / "data" / "format-1"))
+def test_the_viewer_needs_nothing_that_only_linux_has():
+    shutil.copytree(TESTS / "data" / "format-1", home() / "runs" / "sums")
+    shutil.copy(LOGS / "tinygrad-steps.log", "steps.log")
+    Path("memory.csv").write_text("seconds,rss (MiB)\n" + "".join(f"{n},{n}\n" for n in range(99)))
+    refused = ["tune", "run -- true", f"attach {os.getpid()}", "resume sums", "doctor", "desktop"]
     lines = [
+        "--help",
         "list",
-        f"report {stored}",
-        f"export {stored} -o trials.csv",
-        f"open {stored}",
+        "annotate sums --note µ",
+        *(f"export sums -o sums.{end}" for end in ("csv", "parquet", "html", "trace.json")),
+        "export sums -o sums.gpumon",
+        *(f"report {name}" for name in ("sums", "sums.gpumon", "sums.parquet", "steps.log")),
+        "report memory.csv --max-total 1G",
+        "compare sums sums.gpumon",
+        "delete sums --yes",
+        "open sums.gpumon",
     ]
-    refused = ["tune", "run -- true", f"attach {os.getpid()}", "doctor", "desktop"]
     done = subprocess.run(
-        [sys.executable, TESTS / "laptop.py", *refused, *lines],
+        [sys.executable, "-X", "warn_default_encoding", TESTS / "laptop.py", *refused, *lines],
         capture_output=True,
         text=True,
-        timeout=90,
+        timeout=120,
     )
     assert "Traceback" not in done.stderr, done.stderr
-    endings = [line for line in done.stdout.splitlines() if ": exit " in line]
-    assert endings == [
+    assert [line for line in done.stdout.splitlines() if ": exit " in line] == [
         *(f"{line}: exit 1" for line in refused),
         *(f"{line}: exit 0" for line in lines),
     ], done.stderr
-    assert done.stderr.count("only on Linux") + done.stderr.count("only for Linux") == len(refused)
-    assert "– gpumon" in done.stdout
+    assert done.stderr.count("Linux") == len(refused)
+    assert "sums – gpumon" in done.stdout
