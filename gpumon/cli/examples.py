@@ -13,7 +13,9 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "tune": {
         "tune": "Tune the built-in suite for this machine.",
         "tune spec.py --workers 4 --max-rss 8G --out sweep": "Keep the run in ./sweep.",
-        "tune spec.py --python ~/envs/torch --budget 2h --gui": "Search for two hours in another environment, and watch in the window.",
+        "tune spec.py --python ~/envs/torch --budget 2h --gui": (
+            "Search for two hours in another environment, and watch in the window."
+        ),
         "tune matmul --target cuda:90": "Only compile, which needs no GPU.",
         "tune spec.py --slurm 8 --sbatch '--gpus=1 --time=2:00:00'": "Spread it over a cluster.",
         "tune spec.py --shard 0/4 --out sweep": "Run the first of four shards yourself.",

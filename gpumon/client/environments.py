@@ -23,7 +23,7 @@ def likely_pythons() -> list[str]:
     if is_bundled() and (on_path := shutil.which("python3")):
         pythons.append(Path(on_path).absolute())
     with contextlib.suppress(OSError, RuntimeError, UnicodeDecodeError):
-        listed = (Path.home() / ".conda" / "environments.txt").read_text()
+        listed = (Path.home() / ".conda" / "environments.txt").read_text("utf-8")
         pythons += _pythons_of(*listed.splitlines())
     found: dict[Path, str] = {}
     for python in pythons:
