@@ -8,12 +8,15 @@ from typing import Any, Literal
 import msgspec
 
 MAX_WORKERS = 256
+MAX_SHARDS = 4096
 DEFAULT_TIMEOUT_S = 300.0
 PROBE_SOCKET, CONTROL_FILE, REPLAY_FILE = "probes", "control.json", "replay.jsonl"
 """In a wrapped job's scratch folder."""
 OOM_KILLER = "killed by the kernel's OOM killer"
 
 State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
+PartState = State | Literal["queued", "absent"]
+"""A part is ``absent`` if nothing has started it, and nothing is known to be about to."""
 Status = Literal[
     "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
 ]
@@ -97,6 +100,19 @@ class Request(Value, frozen=True):
     limits: Limits = Limits(timeout_s=DEFAULT_TIMEOUT_S)
     on_alert: str | None = None
     job: Job | None = None
+    parts: int | None = None
+    """How many shards a sweep is split into, or how many ranks a job has."""
+    part: int | None = None
+    """Which of them this is, from 0."""
+
+    @property
+    def is_parent(self) -> bool:
+        """Whether its folder holds a run folder for each part, and has no backend of its own."""
+        return self.parts is not None and self.part is None
+
+    @property
+    def part_kind(self) -> Literal["shard", "rank"]:
+        return "rank" if self.job else "shard"
 
     @property
     def kind(self) -> Literal["sweep", "attached", "wrapped"]:
@@ -184,6 +200,8 @@ class Gpu(Value, frozen=True):
     power_limit_w: float | None = None
     visible: bool | None = None
     """Whether the run's environment lets it use this GPU. None where that cannot be told."""
+    host: str | None = None
+    """Set where several machines are read as one run."""
 
 
 class Verdict(Value, frozen=True):

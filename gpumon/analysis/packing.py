@@ -14,6 +14,7 @@ from gpumon import protocol
 from gpumon.analysis.causes import Causes
 from gpumon.analysis.dots import Dots, Staircase
 from gpumon.analysis.findings import Finding, Findings
+from gpumon.analysis.parts import Part
 from gpumon.analysis.present import ProcessState
 from gpumon.analysis.progress import WorkClock
 from gpumon.analysis.series import Numbers, Series, SeriesSet
@@ -77,6 +78,9 @@ class PackedState(msgspec.Struct):
     notices: list[protocol.Notice]
     outputs: list[tuple[str, protocol.Output]]
     output_count: int
+    starts: list[protocol.Began] = []
+    first_device: str | None = None
+    parts: list[Part] = []
 
     @classmethod
     def of(cls, state: RunState) -> "PackedState":

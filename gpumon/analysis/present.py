@@ -53,6 +53,8 @@ class ProcessState:
     tasks: int = 0
     doing: TrialStarted | RetimeStarted | None = None
     last_began_s: float | None = None
+    part: str | None = None
+    """Whose it is, where several parts are read as one run."""
 
     @property
     def series(self) -> str:
@@ -64,7 +66,8 @@ class ProcessState:
 
     @property
     def label(self) -> str:
-        return f"worker {self.number}" if self.number else self.name
+        label = f"worker {self.number}" if self.number else self.name
+        return f"{self.part}, {label}" if self.part else label
 
     def note_rss(self, rss_bytes: int) -> None:
         self.rss_bytes = rss_bytes
@@ -251,4 +254,5 @@ class Present:
 
 def gpu_label(gpu: Gpu, mixed: bool) -> str:
     vendor = gpu.vendor.upper() if mixed else "GPU"
-    return f"{vendor} {gpu.index}" + ("" if gpu.slot is None else f".{gpu.slot}")
+    label = f"{vendor} {gpu.index}" + ("" if gpu.slot is None else f".{gpu.slot}")
+    return f"{gpu.host} {label}" if gpu.host else label

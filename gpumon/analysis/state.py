@@ -10,6 +10,7 @@ from gpumon import metrics, protocol
 from gpumon.analysis.causes import Causes
 from gpumon.analysis.dots import Dots, Staircase, descend
 from gpumon.analysis.findings import Findings
+from gpumon.analysis.parts import Part
 from gpumon.analysis.present import TOTAL, Figures, Present, ProcessState, summed, worker_series
 from gpumon.analysis.series import Series, SeriesSet
 from gpumon.analysis.winners import Groups, Winner, group_key
@@ -20,7 +21,7 @@ BACKEND_DIED = "The backend died. Everything that it recorded is kept."
 BUCKETS = 2048
 """The most in an overview: one or two for each pixel."""
 _KEPT_OUTPUTS = 2000
-_KEPT_EXAMPLES = 50
+KEPT_EXAMPLES = 50
 _STATE_NOTICES = {
     "running": ("continue", "Continued."),
     "paused": ("pause", "Paused."),
@@ -84,6 +85,31 @@ class RunState(Present):
         self.notices: list[Notice] = []
         self.outputs: deque[tuple[str, protocol.Output]] = deque(maxlen=_KEPT_OUTPUTS)
         self.output_count = 0
+        self.starts: list[Began] = []
+        self.first_device: str | None = None
+        self.parts: list[Part] = []
+        """Shards, ranks or other sources, if this state is merged from theirs."""
+
+    @property
+    def limit_bytes(self) -> int | None:
+        """Several parts have a limit each, and none together."""
+        if not self.parts:
+            return super().limit_bytes
+        limits = [part.limit_bytes for part in self.parts if part.peak_total_bytes]
+        return limits[0] if len(limits) == 1 else None
+
+    @property
+    def later_device(self) -> str | None:
+        """Set once a shard has been requeued to another model of GPU than it began on."""
+        device = self.plan.device_name if self.plan and self.request.parts else None
+        return None if device == self.first_device or self.request.job else device
+
+    def left_s(self) -> float | None:
+        if not self.parts:
+            return super().left_s()
+        if any(part.state in ("queued", "paused") for part in self.parts):
+            return None
+        return max((part.left_s for part in self.parts if part.left_s is not None), default=None)
 
     def winners(self) -> list[Winner]:
         return [winner for group in self.groups.values() if (winner := group.winner())]
@@ -142,10 +168,12 @@ class RunState(Present):
         if isinstance(event, Trial):
             self._add_trial(event)
         super().apply(event)
-        self.groups.apply(event)
+        self.groups.apply(event, self.later_device if self.request.parts else None)
         self.findings.apply(event)
         if notice := notice_of(event):
             self.notices.append(notice)
+        if isinstance(event, Began):
+            self.starts.append(event)
         match event:
             case Sample():
                 self._add_host_sample(event)
@@ -162,6 +190,8 @@ class RunState(Present):
                 if self.segment_began:  # the one before last has surely been sealed
                     self.forget(*self.segment_began)
                 self.segment_began = event.time_s, self.done
+            case protocol.Planned():
+                self.first_device = self.first_device or event.device_name
             case protocol.Step():
                 self.steps.append(event)
             case protocol.JobEnded():
@@ -213,14 +243,14 @@ class RunState(Present):
         self.trial_starts_s.append(trial.time_s if began_s is None else began_s)
         self.statuses[trial.outcome.status] += 1
         candidate, number = trial.candidate, self.done + 1
-        if trial.outcome.status != "ok" and len(self.failures) < _KEPT_EXAMPLES:
+        if trial.outcome.status != "ok" and len(self.failures) < KEPT_EXAMPLES:
             self.failures.append((number, trial))
         if trial.timing == "compile_only" and trial.outcome.resources:
             self.compiled_count += 1
-            if len(self.compiled) < _KEPT_EXAMPLES:
+            if len(self.compiled) < KEPT_EXAMPLES:
                 self.compiled.append((number, trial))
         kernel = self.kernels.setdefault(candidate.kernel, len(self.kernels))
         height = self.dots.add(trial, kernel, number)
         if trial.timing == "measured" and not math.isnan(height):
-            steps = self.best_so_far.setdefault(group_key(candidate.kernel, candidate.shape), [])
-            descend(steps, trial.time_s, height)
+            key = group_key(candidate.kernel, candidate.shape, self.later_device)
+            descend(self.best_so_far.setdefault(key, []), trial.time_s, height)

@@ -18,8 +18,9 @@ _CLOSE_TO_BEST = 1.15
 _KEPT = 32  # the finalists, and those who step up when one fails its second check
 
 
-def group_key(kernel: str, shape: dict[str, Any]) -> str:
-    return f"{kernel} {msgspec.json.encode(shape).decode()}"
+def group_key(kernel: str, shape: dict[str, Any], device: str | None = None) -> str:
+    key = f"{kernel} {msgspec.json.encode(shape).decode()}"
+    return f"{key} on {device}" if device else key
 
 
 def _per_second(count: float | None, time_ms: float | None, unit: float) -> float | None:
@@ -43,6 +44,7 @@ class Winner:
     retimed: bool = False
     reference_ms: float | None = None
     ties: list[Trial] = field(default_factory=list)
+    device: str | None = None
 
     @property
     def speedup(self) -> float | None:
@@ -83,6 +85,12 @@ class Group:
     fastest: list[Trial] = field(default_factory=list)
     final: Retimed | None = None
     untimed: Trial | None = None
+    device: str | None = None
+    """The GPU's model, where a run's times are of more than one."""
+
+    @property
+    def key(self) -> str:
+        return group_key(self.kernel, self.shape, self.device)
 
     @property
     def best_ms(self) -> float | None:
@@ -118,24 +126,24 @@ class Group:
         if self.final and timed:
             best, *others = sorted(timed, key=lambda each: each.time_ms or 0)
             ties = [trials[other.id] for other in others if within_noise(best, other)]
-            reference_ms = self.final.reference_ms
-            return Winner(
-                trials[best.id], best.time_ms or 0, best.spread_ms, True, reference_ms, ties
-            )
+            trial, reference_ms = trials[best.id], self.final.reference_ms
+            time_ms = best.time_ms or 0
+            return Winner(trial, time_ms, best.spread_ms, True, reference_ms, ties, self.device)
         if not self.fastest:
-            return Winner(self.untimed, None, None) if self.untimed else None
-        return Winner(self.fastest[0], self.best_ms or 0, self.fastest[0].outcome.spread_ms)
+            return Winner(self.untimed, None, None, device=self.device) if self.untimed else None
+        trial = self.fastest[0]
+        return Winner(trial, self.best_ms or 0, trial.outcome.spread_ms, device=self.device)
 
 
 class Groups(dict[str, Group]):
-    def of(self, member: Candidate | Retimed) -> Group:
-        key = group_key(member.kernel, member.shape)
+    def of(self, member: Candidate | Retimed, device: str | None = None) -> Group:
+        key = group_key(member.kernel, member.shape, device)
         if key not in self:
-            self[key] = Group(member.kernel, member.shape)
+            self[key] = Group(member.kernel, member.shape, device=device)
         return self[key]
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: Event, device: str | None = None) -> None:
         if isinstance(event, Trial):
-            self.of(event.candidate).add(event)
+            self.of(event.candidate, device).add(event)
         elif isinstance(event, Retimed):
-            self.of(event).settle(event)
+            self.of(event, device).settle(event)

@@ -1,10 +1,13 @@
 """Phrases about a run that the terminal and the window share."""
 
+from collections import Counter
+
+from gpumon.analysis.parts import Part
 from gpumon.analysis.state import RunState
 from gpumon.analysis.steps import TIMES, averages
 from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
 from gpumon.protocol import Found, Planned, Step, Trial
-from gpumon.records import PoolKind, Size, Verdict
+from gpumon.records import PartState, PoolKind, Size, Verdict
 from gpumon.units import (
     format_clock,
     format_duration,
@@ -30,6 +33,10 @@ WINNER_HEADERS = [
     "GB/s",
     "vs ref",
     "Verdict",
+]
+PART_HEADERS = [
+    *("Part", "State", "Host", "Trials", "Failed"),
+    *("Memory", "Peak", "Limit", "Device", "Detail"),
 ]
 ONLY_WRAPPED = "That is safe only from inside: start the job with `gpumon run`."
 END_WORKER_WARNINGS: dict[PoolKind, str] = {
@@ -99,6 +106,8 @@ def count_done(state: RunState) -> str:
         counts = ((state.done, "trial"), (len(state.steps), "step"))
         return ", ".join(f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in counts if n) or "no timings"
     if state.plan is None:
+        if state.parts and all(part.state != "running" for part in state.parts):
+            return "queued" if state.is_live else "no trials"
         return "loading the spec" if state.is_live else "no trials"
     return f"{state.done:,} / {'' if state.plan.exact else 'about '}{state.plan.total:,}"
 
@@ -106,6 +115,37 @@ def count_done(state: RunState) -> str:
 def count_statuses(state: RunState) -> str:
     counts = sorted(state.statuses.items(), key=lambda item: (item[0] != "ok", -item[1]))
     return ", ".join(f"{count:,} {status_label(status)}" for status, count in counts)
+
+
+def parts_title(state: RunState) -> str:
+    return f"{state.parts[0].kind.capitalize()}s" if state.parts else "Shards"
+
+
+def part_state(state: PartState) -> str:
+    return "not started" if state == "absent" else state
+
+
+def count_parts(state: RunState) -> str:
+    """``64 shards: 60 running, 3 queued, 1 failed``."""
+    parts = state.parts
+    counts = Counter(part_state(part.state) for part in parts).most_common()
+    listed = ", ".join(f"{count:,} {name}" for name, count in counts)
+    return f"{len(parts):,} {parts[0].kind}{'s' * (len(parts) > 1)}: {listed}" if parts else ""
+
+
+def part_cells(part: Part) -> list[str]:
+    """A row under ``PART_HEADERS``."""
+    progress = f"{part.done:,}" + (f" / {part.total:,}" if part.total else "")
+    return [
+        part.label,
+        part_state(part.state),
+        part.host or "",
+        progress if part.done or part.total else "",
+        f"{part.failed:,}" if part.failed else "",
+        *map(format_size, (part.total_bytes, part.peak_total_bytes, part.limit_bytes)),
+        part.device or "",
+        " ".join((part.reason or "").split()),
+    ]
 
 
 def outlook(state: RunState) -> str:
@@ -160,7 +200,8 @@ def tied_configs(winner: Winner) -> str:
 
 def winner_cells(group: Group, plan: Planned | None) -> list[str]:
     """A row under ``WINNER_HEADERS``."""
-    cells, winner = [group.kernel, format_values(group.shape)], group.winner()
+    kernel = f"{group.kernel} on {group.device}" if group.device else group.kernel
+    cells, winner = [kernel, format_values(group.shape)], group.winner()
     if winner is None:
         verdict = "the fastest all failed when run again" if group.ok else "no candidate worked"
         if plan and plan.timing == "compile_only":

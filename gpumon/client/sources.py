@@ -1,5 +1,6 @@
 """From what a user names, to the source that reads it."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 from gpumon.client import remote
 from gpumon.client.feed import Feed
 from gpumon.errors import InputError
-from gpumon.runlog.home import RUN_FILES, find_run
+from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.home import RUN_FILES, find_run, home
 from gpumon.runlog.source import Source
 
 
@@ -23,11 +25,44 @@ def open_source(name: str, limit_bytes: int | None = None) -> Source:
         return open_file(path, limit_bytes, open_source)
     if limit_bytes:
         raise InputError("--max-total is for another tool's log. A run has its own limit.")
-    return Feed(find_run(name))
+    if runs := _parts_in(path):
+        return open_sources(runs)
+    return open_folder(find_run(name))
+
+
+def open_folder(folder: RunFolder) -> Source:
+    if not folder.meta.request.is_parent:
+        return Feed(folder)
+    from gpumon.client.merged.source import Merged
+
+    return Merged([], [folder])
 
 
 def open_sources(names: Sequence[str], limit_bytes: int | None = None) -> Source:
-    """Several sources read as one run."""
-    if len(names) > 1:
-        raise InputError("Name one source.")
-    return open_source(names[0], limit_bytes)
+    """Several sources read as one run. One that is named twice counts once."""
+    if len(names) == 1:
+        return open_source(names[0], limit_bytes)
+    from gpumon.client.merged.source import Merged
+
+    opened: dict[str, Source] = {}
+    with contextlib.ExitStack() as failed:
+        for name in dict.fromkeys(names):
+            is_run = os.path.isdir(name) or (home() / "runs" / name[:200]).is_dir()  # noqa: PTH112
+            source = open_source(name, None if is_run else limit_bytes)
+            failed.callback(source.close)
+            if opened.setdefault(source.origin.place, source) is not source:
+                source.close()
+        failed.pop_all()
+    sources = list(opened.values())
+    return sources[0] if len(sources) == 1 else Merged.of(sources)
+
+
+def _parts_in(path: Path) -> list[str]:
+    """The shards or ranks in a plain folder, each of which was given an ``--out`` of its own."""
+    runs = []
+    with contextlib.suppress(OSError, ValueError):
+        if path.name and path.is_dir() and not (path / "meta.json").exists():
+            for meta in sorted(path.glob("*/meta.json")):
+                with contextlib.suppress(InputError):
+                    runs += [str(meta.parent)] if RunFolder.open(meta.parent).meta.request.parts else []
+    return runs

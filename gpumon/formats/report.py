@@ -7,6 +7,7 @@ import msgspec
 from gpumon import metrics
 from gpumon.analysis.causes import Cause
 from gpumon.analysis.findings import Finding
+from gpumon.analysis.parts import Part
 from gpumon.analysis.series import Series, SeriesSet
 from gpumon.analysis.state import RunState
 from gpumon.analysis.steps import averages
@@ -25,10 +26,11 @@ _GPU_FIELDS = (
     "visible",
     "total_bytes",
     "power_limit_w",
+    "host",
 )
 
 
-def winner_row(winner: Winner) -> dict[str, Any]:
+def winner_row(winner: Winner, device: str | None = None) -> dict[str, Any]:
     trial = winner.trial
     return {
         "kernel": trial.candidate.kernel,
@@ -43,6 +45,7 @@ def winner_row(winner: Winner) -> dict[str, Any]:
         "speedup": winner.speedup,
         "checked": trial.outcome.checked,
         "retimed": winner.retimed,
+        "device_name": winner.device or device,
         "ties": [tie.candidate.config for tie in winner.ties],
     }
 
@@ -50,13 +53,14 @@ def winner_row(winner: Winner) -> dict[str, Any]:
 def report(origin: Origin, state: RunState) -> dict[str, Any]:
     job, steps = state.request.job, averages(state.steps)
     plan, causes = state.plan, state.causes()
+    device = state.first_device if plan and not job else None
     return {
         "format": 1,
         "run": {
             "id": origin.id,
             "path": origin.place,
             "name": origin.name_in(state),
-            "kind": state.request.kind if origin.id else "file",
+            "kind": state.request.kind if origin.id or state.request.parts else "file",
             "command": (job and job.command) or None,
             "exit_code": state.exit_code,
             "state": state.state,
@@ -78,6 +82,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "peak_swap_bytes": state.peak_swap_bytes,
             "oom_kills": state.host_figures.get(metrics.OOM_KILLS),
         },
+        "shards": [_part_row(part) for part in state.parts],
         "gpus": [_gpu_row(state, gpu) for gpu in state.gpus.values()],
         "processes": [
             {
@@ -85,6 +90,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
                 "role": process.role,
                 "name": process.name,
                 "worker": process.number,
+                "part": process.part,
                 "alive": process.alive,
                 "rss_bytes": process.rss_bytes if process.alive else None,
                 "peak_rss_bytes": process.peak_rss_bytes,
@@ -94,7 +100,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             for process in state.processes.values()
         ],
         "trials": {"total": state.done, "ok": 0, **state.statuses},
-        "best": [winner_row(winner) for winner in state.winners()],
+        "best": [winner_row(winner, device) for winner in state.winners()],
         "steps": {
             "total": steps.steps,
             "compiling": steps.compile_steps,
@@ -110,6 +116,26 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "by_left": [_cause_row(cause) for cause in causes.ranked()[:_MAX_CAUSES]],
             "by_peak": [_cause_row(cause) for cause in causes.ranked(by_peak=True)[:_MAX_CAUSES]],
         },
+    }
+
+
+def _part_row(part: Part) -> dict[str, Any]:
+    return {
+        "shard": part.index,
+        "label": part.label,
+        "path": part.place,
+        "state": part.state,
+        "reason": part.reason,
+        "host": part.host,
+        "backend_pid": part.backend_pid,
+        "starts": part.starts,
+        "device_name": part.device,
+        "done": part.done,
+        "failed": part.failed,
+        "candidates": part.total,
+        "total_bytes": part.total_bytes,
+        "peak_total_bytes": part.peak_total_bytes,
+        "limit_bytes": part.limit_bytes,
     }
 
 

@@ -10,6 +10,7 @@ import msgspec
 
 from gpumon.errors import InputError
 from gpumon.records import LIVE_STATES, Request, State, Value
+from gpumon.runlog import heartbeat
 
 FORMAT = 2
 _MAX_FILE_BYTES = 1 << 20
@@ -114,6 +115,10 @@ class RunFolder:
 
     def summary(self) -> Summary:
         """The last status, corrected for a backend that died without a word."""
+        if self.meta.request.is_parent:
+            from gpumon.runlog.parts import summary_of
+
+            return summary_of(self)
         live = self.is_live()  # first: a backend writes its last status before it lets go
         try:
             summary = msgspec.json.decode(_read_small(self.path / "status.json"), type=Summary)
@@ -131,29 +136,29 @@ class RunFolder:
 
     def lock(self) -> int:
         """Take the writer's lock. It lasts until every copy of the descriptor is closed."""
-        import fcntl
-
+        taken = f"Run {self.meta.id} is still going, and a run has only one backend."
+        if self.meta.request.is_parent and self.is_live():
+            raise InputError(taken)
         try:
             descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
             raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
-        deadline = time.monotonic() + _LOCK_PATIENCE_S  # is_live() holds it for an instant
-        while True:
-            try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        try:
+            if heartbeat.claim(self.path.resolve(), is_locked=_flock(descriptor)):
                 return descriptor
-            except BlockingIOError:
-                if time.monotonic() < deadline:
-                    time.sleep(0.01)
-                    continue
-                problem = f"Run {self.meta.id} is still going, and a run has only one backend."
-            except OSError as error:
-                problem = f"Cannot lock {self.path}: {error.strerror}. Use another file system."
-            os.close(descriptor)
-            raise InputError(problem)
+            beat = heartbeat.read(self.path.resolve())
+            taken = taken.replace("going", f"going on {beat.host}") if beat else taken
+        except BlockingIOError:
+            pass
+        except OSError:  # a full disk: the backend will say so, and the lock holds on this node
+            return descriptor
+        os.close(descriptor)
+        raise InputError(taken)
 
     def is_live(self) -> bool:
         """Whether a backend holds this very folder. A copy of a live run is not live."""
+        if self.meta.request.is_parent:
+            return self.summary().state in LIVE_STATES
         try:
             import fcntl
 
@@ -163,7 +168,24 @@ class RunFolder:
             return True
         except (ImportError, OSError):
             pass
-        return False
+        return heartbeat.is_beating(self.path)
+
+
+def _flock(descriptor: int) -> bool:
+    """False where the file system has no locks. Raises BlockingIOError if it is held."""
+    deadline = time.monotonic() + _LOCK_PATIENCE_S  # is_live() holds it for an instant
+    while True:
+        try:
+            import fcntl
+
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return True
+        except BlockingIOError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+        except (ImportError, OSError):
+            return False
 
 
 def _read_small(path: Path) -> bytes:

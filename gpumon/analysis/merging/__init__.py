@@ -1,0 +1,1 @@
+"""Several runs' states as one."""

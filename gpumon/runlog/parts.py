@@ -1,0 +1,148 @@
+"""A parent folder: a run folder for each shard or rank, and how each of them stands."""
+
+import contextlib
+import os
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpumon.analysis.parts import state_of_all
+from gpumon.errors import InputError
+from gpumon.records import LIVE_STATES, MAX_SHARDS, PartState
+from gpumon.runlog import heartbeat, slurm_queue
+from gpumon.runlog.folder import RunFolder, Summary
+from gpumon.runlog.slurm_queue import Submission, Task
+
+_NAME = re.compile(r"(shard|rank|source)-(\d{1,6})(?:\.(\d{1,6}))?")
+
+
+@dataclass(frozen=True)
+class Standing:
+    index: int
+    restart: int
+    """A rank that its launcher starts again gets a new folder."""
+    state: PartState
+    folder: RunFolder | None = None
+    summary: Summary | None = None
+    reason: str | None = None
+    """What Slurm adds to the part's own account."""
+    host: str | None = None
+
+
+def part_path(parent: Path, kind: str, index: int, restart: int = 0) -> Path:
+    return parent / (f"{kind}-{index}.{restart}" if restart else f"{kind}-{index}")
+
+
+def log_path(parent: Path, index: int) -> Path:
+    return parent / f"slurm-{index}.log"
+
+
+def _paths(parent: Path) -> dict[tuple[int, int], Path]:
+    try:
+        names = os.listdir(parent)  # noqa: PTH208
+    except OSError:
+        return {}
+    found = filter(None, map(_NAME.fullmatch, names))
+    return dict(sorted(((int(m[2]), int(m[3] or 0)), parent / m[0]) for m in found))
+
+
+def part_folders(parent: RunFolder) -> list[RunFolder]:
+    folders = []
+    for path in _paths(parent.path).values():
+        with contextlib.suppress(InputError):
+            folders.append(_open_part(path))
+    return folders
+
+
+def _open_part(path: Path) -> RunFolder:
+    folder = RunFolder.open(path)
+    if folder.meta.request.is_parent:
+        raise InputError(f"{path} is not one part of a run.")
+    return folder
+
+
+def _own_standing(index: int, restart: int, path: Path) -> Standing:
+    try:
+        folder = _open_part(path)
+    except InputError as error:
+        with contextlib.suppress(OSError):
+            if not any(each.stat().st_size for each in path.iterdir()):  # it is being made
+                return Standing(index, restart, "absent")
+        return Standing(index, restart, "failed", reason=str(error))
+    summary = folder.summary()
+    return Standing(index, restart, summary.state, folder, summary)
+
+
+def standings(parent: RunFolder) -> list[Standing]:
+    """Of every part, in order. Slurm is asked only about those that are neither live nor done."""
+    count = min(parent.meta.request.parts or 0, MAX_SHARDS)
+    paths, submission = _paths(parent.path), slurm_queue.read_submission(parent.path)
+    for path in paths.values():
+        heartbeat.read(path)  # where several must be watched for a beat, all are watched at once
+    found = {key: _own_standing(*key, path) for key, path in paths.items()}
+    started = {index for index, _ in found}
+    found |= {(n, 0): Standing(n, 0, "absent") for n in range(count) if n not in started}
+    if submission:
+        found = {key: _by_slurm(parent.path, submission, each) for key, each in found.items()}
+    return [found[key] for key in sorted(found)]
+
+
+def _by_slurm(parent: Path, submission: Submission, own: Standing) -> Standing:
+    if own.state in (*LIVE_STATES, "finished") or (array := submission.array_of(own.index)) is None:
+        return own
+    if submission.path != str(parent):
+        return replace(own, state="interrupted") if own.state == "absent" else own
+    if (tasks := slurm_queue.tasks_of(parent, array)) is None:
+        if own.state != "absent":
+            return own
+        if submission.is_stopped:
+            return replace(own, state="stopped")
+        return replace(own, state="queued", reason="Slurm cannot be asked from here.")
+    task = tasks.get(own.index)
+    if task and not task.has_ended:
+        is_ending = own.state in ("stopped", "failed") and task.state != "PENDING"
+        if is_ending and (submission.is_stopped or array is submission.arrays[0]):
+            return own
+        state: PartState = "stopped" if submission.is_stopped else "queued"
+        return replace(own, state=state, reason=_waiting(task), host=task.host or None)
+    if (path := part_path(parent, "shard", own.index)).exists():  # it may have come and gone since
+        own = _own_standing(own.index, 0, path)
+    if submission.is_stopped and own.state in ("absent", "interrupted"):
+        return replace(own, state="stopped")
+    how = f" as {task.state}" if task else ""
+    if own.state == "absent":
+        if task and task.state == "CANCELLED":
+            return replace(own, state="interrupted", reason="It was cancelled in the queue.")
+        reason = f"Its job ended{how} before it began. See {log_path(parent, own.index)}"
+        return replace(own, state="failed", reason=reason)
+    is_news = own.state == "interrupted" and task
+    return replace(own, reason=f"Its job ended{how}.") if is_news else own
+
+
+def _waiting(task: Task) -> str:
+    if task.state == "RUNNING":
+        return "Its job is running, and it is about to begin."
+    why = "" if task.reason in ("", "None") else f" ({task.reason})"
+    return f"Its job is {task.state}{why}."
+
+
+def latest(found: list[Standing]) -> list[Standing]:
+    """Without the ranks that were started again."""
+    return list({each.index: each for each in found}.values())
+
+
+def summary_of(parent: RunFolder) -> Summary:
+    found = standings(parent)
+    summaries = [each.summary for each in found if each.summary]
+    totals = [each.total for each in summaries if each.total]
+    unknown = sum(
+        each.state not in ("absent", "finished") and not (each.summary and each.summary.total)
+        for each in found
+    )
+    return Summary(
+        state_of_all(each.state for each in latest(found)),
+        next((each.name for each in summaries if each.name), None),
+        sum(each.done for each in summaries),
+        sum(totals) + round(unknown * sum(totals) / len(totals)) if totals else None,
+        max((each.duration_s for each in summaries), default=0.0),
+    )
