@@ -111,6 +111,12 @@ class Request(Value, frozen=True):
         return self.parts is not None and self.part is None
 
     @property
+    def sample_seed(self) -> int | None:
+        """None where the whole grid is tried, in order."""
+        is_sampled = self.trials is not None or self.budget_s is not None
+        return 0 if self.seed is None and is_sampled else self.seed
+
+    @property
     def part_kind(self) -> Literal["shard", "rank"]:
         return "rank" if self.job else "shard"
 
@@ -200,6 +206,7 @@ class Gpu(Value, frozen=True):
     power_limit_w: float | None = None
     visible: bool | None = None
     """Whether the run's environment lets it use this GPU. None where that cannot be told."""
+    driver: str | None = None
     host: str | None = None
     """Set where several machines are read as one run."""
 

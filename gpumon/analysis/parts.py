@@ -1,4 +1,4 @@
-"""The parts of a run that has several: a sweep's shards, a job's ranks, or sources named together."""
+"""A run's parts: a sweep's shards, a job's ranks, or sources that were named together."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

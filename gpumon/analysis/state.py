@@ -99,6 +99,12 @@ class RunState(Present):
         return limits[0] if len(limits) == 1 else None
 
     @property
+    def beginnings(self) -> list[tuple[float, float]]:
+        """Pairs of the run's clock and the wall's, wherever the first started or went on."""
+        starts = self.starts or ([self.began] if self.began else [])
+        return [(each.time_s, each.unix_s) for each in starts if each.unix_s > 0]
+
+    @property
     def later_device(self) -> str | None:
         """Set once a shard has been requeued to another model of GPU than it began on."""
         device = self.plan.device_name if self.plan and self.request.parts else None

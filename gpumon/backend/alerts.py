@@ -13,8 +13,10 @@ from dataclasses import dataclass
 from gpumon.analysis.findings import Finding
 from gpumon.backend.children import Children
 from gpumon.backend.recorder import Recorder
+from gpumon.errors import InputError
 from gpumon.protocol import Found
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.home import alert_command
 from gpumon.units import format_duration, printable
 
 _PATIENCE_S = 60.0
@@ -35,6 +37,13 @@ class Alerts:
         self._folder, self._recorder, self._children = folder, recorder, children
         self._waiting: list[_Call] = []
         self._running: dict[subprocess.Popen[bytes], tuple[_Call, float]] = {}
+        self._command_line: str | None = None
+
+    def begin(self) -> None:
+        try:
+            self._command_line = alert_command(self._folder.meta.request)
+        except InputError as error:
+            self._recorder.notice("alert_failed", str(error))
 
     def send(self, found: Found) -> None:
         folder, text = self._folder, printable(f"{found.message} {found.advice}").strip()
@@ -45,7 +54,7 @@ class Alerts:
             title = f"{printable(folder.name)}: {found.kind.replace('_', ' ')}"
             command = [notifier, "--app-name=gpumon", "--icon=gpumon", "--", title, body]
             self._waiting.append(_Call("notification", command, {}))
-        if command_line := folder.meta.request.on_alert:
+        if command_line := self._command_line:
             limit_in_s = Finding(found.time_s, found).limit_in_s
             details = {
                 "KIND": found.kind,
@@ -92,6 +101,7 @@ class Alerts:
     def _start(self, call: _Call) -> None:
         cwd = self._folder.meta.request.cwd
         try:
+            self._folder.alerts_log.touch(0o600)
             with self._folder.alerts_log.open("ab") as log:
                 process = subprocess.Popen(
                     call.command,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from gpumon.analysis.findings import Findings
 from gpumon.analysis.progress import WorkClock
 from gpumon.backend.schedule import Schedule
+from gpumon.backend.shards import Shard
 from gpumon.protocol import Began, LimitsChanged, Planned, ProcessStarted, StateChanged
 from gpumon.records import LIVE_STATES, Limits, State
 from gpumon.runlog.folder import RunFolder
@@ -26,7 +27,10 @@ class History:
 
 def read_history(folder: RunFolder) -> History:
     request = folder.meta.request
-    history = History(Schedule(request.trials), request.limits, WorkClock(), Findings())
+    is_shard = request.parts is not None and request.part is not None
+    shard = Shard(request.part or 0, request.parts or 1) if is_shard else None
+    schedule = Schedule(request.trials, shard)
+    history = History(schedule, request.limits, WorkClock(), Findings())
     for event in LogReader(folder.path, samples=False).events():
         history.last_s = max(history.last_s, event.time_s)
         history.schedule.recall(event)

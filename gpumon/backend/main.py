@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 from gpumon import prctl
+from gpumon.backend.pulse import Pulse
 from gpumon.backend.run import Run
 from gpumon.backend.stage import Stage, Subject
 from gpumon.runlog.folder import RunFolder
@@ -47,13 +48,18 @@ def main() -> None:
     with contextlib.suppress(PermissionError):  # refused to a process that already leads one
         os.setsid()
     prctl.adopt_orphans()
+    folder = RunFolder.open(arguments.folder)
+    if folder.meta.request.is_parent:
+        sys.exit("A parent folder has no backend of its own.")
+    pulse = Pulse(folder.path)
 
     async def serve() -> None:
-        run = Run(RunFolder.open(arguments.folder), arguments.scratch)
+        run = Run(folder, arguments.scratch, pulse)
         await run.serve(
             socket.socket(fileno=arguments.viewer), lambda stage: _subject(stage, arguments)
         )
         sys.stderr.flush()
+        pulse.end()
         os.close(arguments.lock)  # before viewers see the stream end, so that they may resume
         os._exit(0)  # multiprocessing's exit handler would wait for a worker stuck in a driver
 

@@ -13,7 +13,7 @@ from gpumon.protocol import Planned
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.spec_file import read_spec
 
-_SPACE = "the search space"
+_SPACE, _DEVICE = "the search space", "the device"
 
 
 def differences(before: dict[str, str], now: dict[str, str]) -> list[str]:
@@ -37,8 +37,6 @@ class Plan:
         # Read once: editing the spec during a run must not change what its next worker runs.
         is_file = self.spec is not None and self.spec not in kernels.BUILT_IN
         self._source = read_spec(Path(self.spec or "")) if is_file else None
-        sampled = request.trials is not None or request.budget_s is not None
-        self._seed = 0 if request.seed is None and sampled else request.seed
         self.first: Ready | None = None
         """What the first worker found."""
         self.planned: Planned | None = None
@@ -57,7 +55,7 @@ class Plan:
             cwd=request.cwd,
             device=device,
             target=request.target,
-            seed=self._seed,
+            seed=request.sample_seed,
             pinned=bool(gpu),
             interval_s=request.interval_s,
         )
@@ -108,6 +106,18 @@ class Plan:
             ready.identity[_SPACE],
             ready.timing,
         )
+        is_moved = self._request.parts and not differences(
+            earlier.identity | {_DEVICE: ""}, ready.identity | {_DEVICE: ""}
+        )
+        if comparable and (is_moved or (self._allow_changes and self._request.parts)):
+            moved = {"device_name": ready.device_name, "identity": _with_device(ready)}
+            self._recorder.record(
+                msgspec.structs.replace(earlier, time_s=self._recorder.now(), **moved)
+            )
+        if comparable and is_moved:
+            message = f"This shard is now on {ready.device_name}, whose winners are kept apart."
+            self._recorder.notice("changed", message)
+            return
         if comparable and self._allow_changes:
             self._recorder.notice("changed", f"From here on, results differ in kind: {listed}.")
             return
@@ -120,8 +130,10 @@ class Plan:
         if self._source is not None:
             digest = self.first.identity["the spec"].partition(":")[2]
             with contextlib.suppress(OSError):  # the journal reports a full disk
-                (self._folder.path / f"spec-{digest}.py").write_bytes(self._source)
+                copy = self._folder.path / f"spec-{digest}.py"
+                copy.touch(0o600)
+                copy.write_bytes(self._source)
 
 
 def _with_device(ready: Ready) -> dict[str, str]:
-    return {**ready.identity, "the device": ready.device_name}
+    return {**ready.identity, _DEVICE: ready.device_name}

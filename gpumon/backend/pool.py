@@ -50,6 +50,11 @@ _TEARDOWN_PATIENCE_S = 20.0
 _QUIET = Ending("quiet", "no longer needed")
 
 
+def _has_failed(message: FromWorker | None) -> bool:
+    is_bad_trial = isinstance(message, Measured) and message.outcome.status != "ok"
+    return is_bad_trial or (isinstance(message, Compared) and message.failure is not None)
+
+
 class Pool:
     def __init__(
         self,
@@ -299,6 +304,8 @@ class Pool:
 
     def _on_message(self, worker: Worker, message: FromWorker | None) -> None:
         job = worker.job
+        if self._closed and _has_failed(message):  # Slurm's SIGTERM reaches its compiler too
+            return
         if isinstance(message, Allocators):
             worker.allocators = message.devices
             return

@@ -1,10 +1,14 @@
 """The run's clock, and the one way into its journal."""
 
+import os
 import time
 from collections.abc import Callable
 
-from gpumon.protocol import Event, Notice, Output, Sample
+from gpumon import redact
+from gpumon.protocol import Event, Notice, Output, ProcessStarted, Sample
 from gpumon.runlog.journal import JournalWriter
+from gpumon.runlog.privacy import without_secrets
+from gpumon.sensors.processes import read_arguments, read_environment
 
 
 class Recorder:
@@ -15,12 +19,17 @@ class Recorder:
         """Sees every event, even one that a full disk leaves out."""
         self.dropped = 0
         """Samples and output left out while the disk was full. Results are held instead."""
+        self._secrets = redact.Secrets()
+        self._secrets.learn_variables(os.environ)
         self._origin = time.monotonic() - start_s
 
     def now(self) -> float:
         return round(time.monotonic() - self._origin, 4)
 
     def record(self, event: Event) -> None:
+        if isinstance(event, ProcessStarted) and event.role == "main" and event.pid:
+            self._learn_secrets_of(event.pid)
+        event = without_secrets(event, self._secrets.hide)
         self.on_event(event)
         if self.journal.problem and isinstance(event, Sample | Output):
             self.dropped += 1
@@ -37,3 +46,8 @@ class Recorder:
         freed_bytes: int | None = None,
     ) -> None:
         self.record(Notice(self.now(), kind, message, reason, worker, freed_bytes))
+
+    def _learn_secrets_of(self, pid: int) -> None:
+        entries = (each.decode(errors="replace").partition("=") for each in read_environment(pid))
+        self._secrets.learn_variables({name: value for name, _, value in entries})
+        self._secrets.learn_arguments(read_arguments(pid))

@@ -19,6 +19,7 @@ from gpumon.backend.alerts import Alerts
 from gpumon.backend.board import Board
 from gpumon.backend.children import Children
 from gpumon.backend.history import read_history
+from gpumon.backend.pulse import Pulse
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sealer import Sealer
 from gpumon.backend.server import Server
@@ -26,8 +27,10 @@ from gpumon.backend.stage import Stage, Subject
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import VERSION, Began, Command, Hello, Reply, Sample, StateChanged
 from gpumon.records import State
+from gpumon.runlog import mailbox
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
+from gpumon.runlog.segments import SEGMENT_BYTES
 from gpumon.sensors import clocks, memory, processes
 from gpumon.units import format_duration
 
@@ -38,8 +41,8 @@ _IDLE_SUMMARY_EVERY_S = 5.0
 
 
 class Run:
-    def __init__(self, folder: RunFolder, scratch: Path | None) -> None:
-        self._folder, self._request = folder, folder.meta.request
+    def __init__(self, folder: RunFolder, scratch: Path | None, pulse: Pulse) -> None:
+        self._folder, self._request, self._pulse = folder, folder.meta.request, pulse
         self._history = read_history(folder)
         self._recorder = Recorder(JournalWriter(folder.journal), self._history.last_s)
         self._children = Children(scratch)
@@ -56,7 +59,7 @@ class Run:
         self._next_look: asyncio.TimerHandle | None = None
         self._clocks = clocks.Clocks.read()
         self._summary = Summary("running")
-        self._judged_s = 0.0
+        self._judged_s = self._mail_read_s = 0.0
 
     async def serve(self, parent: socket.socket, make_subject: Callable[[Stage], Subject]) -> None:
         recorder, journal, history = self._recorder, self._recorder.journal, self._history
@@ -76,6 +79,8 @@ class Run:
         recorder.record(began)
         for take_in in (history.clock.apply, history.schedule.recall, history.findings.apply):
             take_in(began)
+        self._alerts.begin()
+        mailbox.open_box(self._folder.path)
         self._subject = make_subject(
             Stage(
                 folder=self._folder,
@@ -100,8 +105,13 @@ class Run:
         self._subject.gpus.close()
         await self._alerts.finish()
         self._subject.monitor.close()
-        await self._sealer.finish()
+        is_pressed = ending.state == "interrupted"  # SIGKILL may follow, and sealing takes seconds
+        if not is_pressed:
+            await self._sealer.finish()
         self._set_state(ending.state, ending.reason, ending.bad_input)
+        if is_pressed:
+            await self._sealer.finish()
+        mailbox.close_box(self._folder.path)
         await server.flush(patience_s=1.0)
         journal.close()
 
@@ -158,7 +168,11 @@ class Run:
         self._mind_clocks()
         self._subject.look()
         self._alerts.tend()
-        self._sealer.tend()
+        # A viewer of many parts replays the unsealed end of each.
+        self._sealer.tend(SEGMENT_BYTES // 8 if self._request.parts else SEGMENT_BYTES)
+        if time.monotonic() - self._mail_read_s >= _IDLE_LOOK_S / 2:
+            self._mail_read_s = time.monotonic()
+            mailbox.answer(self._folder.path, self._obey)
         self._step()
         is_idle = self._summary.done == self._subject.done and self._summary.name
         age_s = self._recorder.now() - self._summary.duration_s
@@ -168,6 +182,8 @@ class Run:
     def _mind_clocks(self) -> None:
         before, self._clocks = self._clocks, clocks.Clocks.read()
         lapse, recorder = clocks.lapse(before, self._clocks, _IDLE_LOOK_S), self._recorder
+        if lapse.frozen_s or lapse.suspended_s:
+            self._pulse.beat()
         if lapse.frozen_s:
             self._subject.forgive(frozen_s := lapse.frozen_s + _IDLE_LOOK_S)
             recorder.record(Sample(recorder.now(), {metrics.RSS: {}}))
@@ -206,9 +222,10 @@ class Run:
             present.state, None, self._subject.done, None, self._recorder.now(), os.getpid()
         )
         if planned := present.plan or self._history.planned:
-            summary = msgspec.structs.replace(
-                summary, name=planned.name, total=planned.total or None
-            )
+            name, request = planned.name, self._request
+            if request.part is not None:
+                name += f" ({request.part_kind} {request.part}/{request.parts})"
+            summary = msgspec.structs.replace(summary, name=name, total=planned.total or None)
         if not self._ended.done():
             summary = msgspec.structs.replace(summary, socket=str(self._socket_path))
         self._summary = summary

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from gpumon.analysis.winners import Group, Groups
 from gpumon.backend.messages import Compare, Count, List, Listed, Measure, Task
-from gpumon.protocol import Began, Event, StateChanged, Trial, TrialStarted
+from gpumon.backend.shards import Shard
+from gpumon.protocol import Began, Event, Planned, StateChanged, Trial, TrialStarted
 from gpumon.records import LIVE_STATES, Candidate
 
 _BATCH = 256
@@ -34,7 +35,9 @@ class Job:
 class Schedule:
     """Count, then list and measure, then compare each kernel and shape's fastest candidates."""
 
-    def __init__(self, max_trials: int | None) -> None:
+    def __init__(self, max_trials: int | None, shard: Shard | None = None) -> None:
+        """``max_trials`` is of the whole sweep, so its shards together try the same sample."""
+        self.shard, self._is_shard = shard or Shard(), shard is not None
         self.done = 0
         self.ok = 0
         self.was_cut_short = False
@@ -47,6 +50,10 @@ class Schedule:
         self._position: int | None = 0
         self._listing = False
         self._accepted = 0
+        self.listed = 0
+        """How many the whole sweep has been found to have so far, other shards' too."""
+        self._first_device: str | None = None
+        self._later_device: str | None = None
         self._out: set[Job] = set()
         self._groups = Groups()
 
@@ -84,13 +91,20 @@ class Schedule:
             self._accepted += 1
         elif isinstance(event, StateChanged) and event.state not in LIVE_STATES:
             self._open_earlier.clear()
+        elif isinstance(event, Planned):
+            self.turn_to(event.device_name)
         elif isinstance(event, Began):
             self._backend_deaths.update(self._open_earlier)
             self._open_earlier.clear()
 
+    def turn_to(self, device: str) -> None:
+        """A requeued shard may get another model of GPU, on which its earlier times say nothing."""
+        self._first_device = self._first_device or device
+        self._later_device = device if self._is_shard and device != self._first_device else None
+
     def note(self, event: Event) -> None:
         """Take in a result."""
-        self._groups.apply(event)
+        self._groups.apply(event, self._later_device)
         if isinstance(event, Trial):
             self.done += 1
             self.ok += event.outcome.status == "ok"
@@ -122,12 +136,15 @@ class Schedule:
             return
         self._position = listed.position
         for candidate in listed.candidates:
+            if self.listed == self._max_trials:
+                break
             if candidate.id in self._finished_earlier:
                 self._finished_earlier.remove(candidate.id)
-            elif self._max_trials is None or self._accepted < self._max_trials:
+            elif self.shard.has(self.listed):
                 self._queue.append(candidate)
                 self._accepted += 1
-        if self._max_trials is not None and self._accepted >= self._max_trials:
+            self.listed += 1
+        if self.listed == self._max_trials:
             self._position = None
 
     def cut_short(self) -> None:
@@ -140,7 +157,7 @@ class Schedule:
     def _new_job(self) -> Job | None:
         if self._queue:
             candidate = self._queue.popleft()
-            measure = Measure(candidate, self._groups.of(candidate).best_ms)
+            measure = Measure(candidate, self._groups.of(candidate, self._later_device).best_ms)
             return Job(measure, backend_deaths=self._backend_deaths[candidate.id])
         if self._position is not None and not self._listing:
             self._listing = True
@@ -153,8 +170,11 @@ class Schedule:
 
     def _to_compare(self) -> Group | None:
         tasks = (job.task for job in (*self._out, *self._again))
+        device, groups = self._later_device, self._groups
         in_hand = [
-            self._groups.of(task.candidates[0]) for task in tasks if isinstance(task, Compare)
+            groups.of(task.candidates[0], device) for task in tasks if isinstance(task, Compare)
         ]
-        waiting = (group for group in self._groups.values() if group.needs_final)
+        waiting = (
+            group for group in groups.values() if group.needs_final and group.device == device
+        )
         return next((group for group in waiting if group not in in_hand), None)

@@ -43,6 +43,8 @@ class Sweep:
 
     def assign(self, worker: Worker) -> None:
         """Give an idle worker its next task, if any. A candidate is recorded before it starts."""
+        assert self._plan.first
+        self.schedule.turn_to(self._plan.first.device_name)
         while (job := self.schedule.take(worker_is_fresh=not worker.tasks)) and job.kills_backends:
             error = f"the backend or the machine went down {job.backend_deaths} times while it ran"
             self._record_trial(worker, job, Outcome("crashed", error=error))
@@ -65,7 +67,7 @@ class Sweep:
             total, exact = answer.total, answer.exact
             if self._max_trials is not None and total >= self._max_trials:
                 total, exact = self._max_trials, True
-            self._plan.set_total(total, exact)
+            self._plan.set_total(self.schedule.shard.share_of(total), exact)
         elif isinstance(answer, Listed):
             self.schedule.finish(job)
             self.schedule.add(answer)
@@ -81,7 +83,7 @@ class Sweep:
         total, planned = self.schedule.total, self._plan.planned
         if total is not None and planned:
             self._plan.set_total(total, exact=True)
-            if not total:
+            if not total and not self.schedule.listed:
                 tried = " tried within the budget" if self.schedule.was_cut_short else ""
                 raise InputError(f"{planned.spec}: `where` rules out every candidate{tried}.")
 

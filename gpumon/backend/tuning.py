@@ -50,7 +50,8 @@ class Tuning:
         self._mind_disk()
         self._mind_budget()
         if self._schedule.finished and not self._recorder.journal.problem:
-            self._stage.end("finished", None if self._schedule.ok else "No candidate worked.")
+            futile = "No candidate worked." if self.done else "This shard has no candidates."
+            self._stage.end("finished", None if self._schedule.ok else futile)
             return 0
         self._warden.look()
         self._pool.reconcile(working=self._stage.present.state == "running")

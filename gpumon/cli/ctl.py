@@ -1,5 +1,7 @@
 import contextlib
+import functools
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import click
@@ -7,8 +9,13 @@ import click
 from gpumon.cli import options
 from gpumon.client.connection import wait_until_ended
 from gpumon.client.sources import open_source
+from gpumon.errors import InputError
 from gpumon.protocol import Command, Continue, Pause, RestartJob, RestartWorkers, SetLimits, Stop
 from gpumon.records import MAX_WORKERS
+from gpumon.runlog.source import Source
+from gpumon.units import printable
+
+_Opener = Callable[[], Source]
 
 
 @click.group("ctl", subcommand_metavar="ACTION", no_args_is_help=False)
@@ -16,13 +23,29 @@ from gpumon.records import MAX_WORKERS
 @click.pass_context
 def command(context: click.Context, run: str) -> None:
     """Control a live run. RUN is its folder, or its id from `gpumon list`."""
-    context.obj = run
+
+    @functools.cache
+    def opened() -> Source:
+        return context.with_resource(contextlib.closing(open_source(run)))
+
+    context.obj = opened
+    context.meta[options.WHOLE_MEMORY] = lambda: _memory_of(opened())
 
 
-def _send(run: str, order: Command) -> None:
-    with contextlib.closing(open_source(run)) as source:
-        answer = source.send(order)
-    if isinstance(order, Stop) and source.own_folder:
+def _memory_of(source: Source) -> int | None:
+    """A percentage is of what the run has, which may be far from what this machine has."""
+    if source.request.is_parent:
+        raise InputError(
+            f"each {source.request.part_kind} has its own memory. Give a size, such as 8G."
+        )
+    began = source.snapshot().began
+    return began.memory_bytes if began else None
+
+
+def _send(run: _Opener, order: Command) -> None:
+    source = run()
+    answer = printable(source.send(order))
+    if isinstance(order, Stop) and source.own_folder and not source.request.is_parent:
         wait_until_ended(source.own_folder)
     click.echo(answer)
 
@@ -32,14 +55,14 @@ def _send(run: str, order: Command) -> None:
 @click.option("--now", is_flag=True, help="Do not wait: the candidate is tried again.")
 @click.option("--force", is_flag=True, help="Kill another program's worker, which may hang it.")
 @click.pass_obj
-def restart_workers(run: str, worker: int | None, now: bool, force: bool) -> None:
+def restart_workers(run: _Opener, worker: int | None, now: bool, force: bool) -> None:
     """Replace workers, each when its candidate ends."""
     _send(run, RestartWorkers(worker, now, force))
 
 
 @command.command("restart-job")
 @click.pass_obj
-def restart_job(run: str) -> None:
+def restart_job(run: _Opener) -> None:
     """Start a job under `gpumon run` again, without repeating finished candidates."""
     _send(run, RestartJob())
 
@@ -47,7 +70,7 @@ def restart_job(run: str) -> None:
 @command.command("set")
 @options.limit_options
 @click.pass_obj
-def set_limits(run: str, /, **given: Any) -> None:
+def set_limits(run: _Opener, /, **given: Any) -> None:
     """Change limits. `none` lifts one."""
     if (limits := options.chosen_limits(given)) == SetLimits():
         raise click.UsageError("Give a limit to set, such as --max-rss 8G.")
@@ -56,14 +79,14 @@ def set_limits(run: str, /, **given: Any) -> None:
 
 @command.command("pause")
 @click.pass_obj
-def pause(run: str) -> None:
+def pause(run: _Opener) -> None:
     """Start no new candidates, or stop every process of another program's job."""
     _send(run, Pause())
 
 
 @command.command("continue")
 @click.pass_obj
-def go_on(run: str) -> None:
+def go_on(run: _Opener) -> None:
     """Go on after a pause."""
     _send(run, Continue())
 
@@ -71,9 +94,9 @@ def go_on(run: str) -> None:
 @command.command("stop")
 @click.option("--yes", is_flag=True, help="End an attached job too, without asking.")
 @click.pass_obj
-def stop(run: str, yes: bool) -> None:
+def stop(run: _Opener, yes: bool) -> None:
     """End the run now. A sweep can be resumed. An attached job is ended only if you confirm it."""
-    request = open_source(run).request
+    request = run().request
     if request.job and request.kind == "attached" and not yes:
         question = f"End process {request.job.pid} and its children too?"
         yes = sys.stdin.isatty() and click.confirm(question, err=True)
@@ -84,8 +107,8 @@ def stop(run: str, yes: bool) -> None:
 
 @command.command("detach")
 @click.pass_obj
-def detach(run: str) -> None:
+def detach(run: _Opener) -> None:
     """Stop watching another program's job, and leave it going."""
-    if open_source(run).request.job is None:
+    if run().request.job is None:
         raise click.UsageError("A sweep cannot go on without gpumon. Use stop.")
     _send(run, Stop())

@@ -7,7 +7,13 @@ from typing import Any, TypeVar
 import click
 from msgspec import UNSET
 
-from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size, parse_time_limit
+from gpumon.client.limits import (
+    parse_count,
+    parse_gpu_size,
+    parse_host_size,
+    parse_size_of,
+    parse_time_limit,
+)
 from gpumon.errors import InputError
 from gpumon.protocol import SetLimits
 from gpumon.records import MAX_WORKERS
@@ -30,6 +36,21 @@ def parsed_by(parse: Callable[[str], Any], absent: Any = None) -> Callable[..., 
 
 
 duration = parsed_by(parse_duration)
+WHOLE_MEMORY = "gpumon.whole_memory"
+"""In a context's ``meta``: a function that gives what a percentage is of, if not this machine."""
+
+
+def _host_size(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    def parse(size: str) -> int | None:
+        if "%" in size and context.params.get("slurm"):
+            raise InputError(
+                "a shard's memory is not known until it runs. Give a size, such as 8G."
+            )
+        whole = context.meta.get(WHOLE_MEMORY)
+        return parse_size_of(size, whole()) if whole and "%" in size else parse_host_size(size)
+
+    return parsed_by(parse, UNSET)(context, option, text)
+
 
 _LIMITS = [
     click.option(
@@ -44,7 +65,7 @@ _LIMITS = [
     click.option(
         "--max-rss",
         metavar="SIZE",
-        callback=parsed_by(parse_host_size, UNSET),
+        callback=_host_size,
         help="Replace a worker over SIZE when its candidate ends; kill it at 1.5 times SIZE.",
     ),
     click.option(
@@ -56,7 +77,7 @@ _LIMITS = [
     click.option(
         "--max-total",
         metavar="SIZE",
-        callback=parsed_by(parse_host_size, UNSET),
+        callback=_host_size,
         help="Host memory for the whole job: what the machine or cgroup allows, unless set.",
     ),
     click.option(

@@ -1,7 +1,7 @@
 import click
 
 from gpumon.cli import options
-from gpumon.client import launch
+from gpumon.client import launch, remote
 from gpumon.runlog.home import find_run
 
 
@@ -15,7 +15,12 @@ from gpumon.runlog.home import find_run
 @options.viewer_options
 def command(run: str, allow_changes: bool, detach: bool, gui: bool) -> int:
     """Continue a sweep in its folder, without repeating a finished candidate."""
-    from gpumon.cli.watch import start_and_watch
+    from gpumon.cli.watch import follow, start_and_watch
+    from gpumon.client import resuming
 
+    if remote.is_remote(run):
+        return follow(lambda: remote.resume_remote(run, allow_changes), detach, gui)
     folder = find_run(run)
-    return start_and_watch(lambda: launch.resume_run(folder, allow_changes), detach, gui)
+    if (here := resuming.to_resume_here(folder)) is None:
+        return follow(lambda: resuming.resume(folder, allow_changes), detach, gui)
+    return start_and_watch(lambda: launch.resume_run(here, allow_changes), detach, gui)

@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 from gpumon.cli import options
-from gpumon.client import launch
+from gpumon.client import launch, parts
 from gpumon.records import Limits, Request
 
 
@@ -24,7 +24,8 @@ from gpumon.records import Limits, Request
 def command(command: tuple[str, ...], **given: Any) -> int:
     """Run and watch an unmodified job, as in: gpumon run -- python tune.py
 
-    Its streams, signals and exit code pass through.
+    Its streams, signals and exit code pass through. Under srun or torchrun, ranks that are given
+    one --out each get a folder in it, and read as one run.
     """
     from gpumon.client.jobs import describe_command
 
@@ -38,14 +39,16 @@ def command(command: tuple[str, ...], **given: Any) -> int:
         on_alert=given["on_alert"],
         job=describe_command(list(command), Path.cwd(), given["restarts"]),
     )
+    request = parts.as_rank(request)
+    out = parts.place_of(request, given["out"])
     if given["gui"]:
         from gpumon.cli.open_app import show_window
 
-        return show_window(start=lambda: launch.start_wrapped(request, list(command), given["out"]))
+        return show_window(start=lambda: launch.start_wrapped(request, list(command), out))
     if given["detach"]:
-        click.echo(launch.start_wrapped(request, list(command), given["out"]).folder.meta.id)
+        click.echo(parts.listed_id(launch.start_wrapped(request, list(command), out).folder))
         return 0
-    folder = launch.create_folder(request, given["out"])
+    folder = launch.create_folder(request, out)
     from gpumon.client.supervisor import Supervisor, say
 
     say(f"Watching it in {folder.path}")

@@ -5,8 +5,8 @@ import click
 
 from gpumon import kernels
 from gpumon.cli import options
-from gpumon.client import launch
-from gpumon.records import DEFAULT_TIMEOUT_S, Limits, Request
+from gpumon.client import launch, parts
+from gpumon.records import DEFAULT_TIMEOUT_S, MAX_SHARDS, Limits, Request
 
 
 @click.command("tune", epilog=f"Built-ins: {', '.join(kernels.BUILT_IN)}.")
@@ -17,13 +17,32 @@ from gpumon.records import DEFAULT_TIMEOUT_S, Limits, Request
 @click.option("--trials", type=click.IntRange(1, 10**15), metavar="N", help="Try a sample of N.")
 @click.option("--budget", metavar="DURATION", callback=options.duration, help="Sample this long.")
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The sample's seed.")
+@click.option(
+    "--shard",
+    metavar="I/N",
+    callback=options.parsed_by(parts.parse_shard),
+    help="Try only part I, from 0, of N. Shards that are given one --out read as one run.",
+)
+@click.option(
+    "--slurm",
+    type=click.IntRange(1, MAX_SHARDS),
+    metavar="N",
+    is_eager=True,
+    help="Submit it as a job array of N shards. Limits are then for each shard.",
+)
+@click.option("--sbatch", multiple=True, metavar="OPTIONS", help="With --slurm: passed to sbatch.")
 @options.limit_options
 @options.recording_options
 @options.viewer_options
 def command(spec: str | None, **given: Any) -> int:
     """Tune a spec file or a built-in; by default, the suite for this machine."""
-    from gpumon.cli.watch import start_and_watch
+    from gpumon.cli.watch import follow, start_and_watch
 
+    if given["slurm"] and given["shard"]:
+        raise click.UsageError("Choose --slurm or --shard, not both: --slurm starts every shard.")
+    if given["sbatch"] and not given["slurm"]:
+        raise click.UsageError("--sbatch needs --slurm N.")
+    part, count = given["shard"] or (None, given["slurm"])
     device, target = launch.check_device(given["device"], given["target"])
     request = Request(
         spec=launch.find_spec(spec),
@@ -37,7 +56,14 @@ def command(spec: str | None, **given: Any) -> int:
         on_alert=given["on_alert"],
         interval_s=given["interval"],
         limits=options.chosen_limits(given).applied_to(Limits(timeout_s=DEFAULT_TIMEOUT_S)),
+        parts=count,
+        part=part,
     )
-    return start_and_watch(
-        lambda: launch.start_run(request, given["out"]), given["detach"], given["gui"]
-    )
+    out, viewer = given["out"], (given["detach"], given["gui"])
+    if given["slurm"]:
+        from gpumon.client import slurm
+        from gpumon.client.sources import open_folder
+
+        words = slurm.split_options(given["sbatch"])
+        return follow(lambda: open_folder(slurm.start(request, out, words)), *viewer)
+    return start_and_watch(lambda: parts.start_sweep(request, out), *viewer)

@@ -1,6 +1,8 @@
 """Following a run that this command started, to its end."""
 
+import contextlib
 import signal
+import threading
 import time
 from collections.abc import Callable
 from types import FrameType
@@ -16,13 +18,18 @@ from gpumon.cli.open_app import show_window
 from gpumon.cli.options import check_viewer
 from gpumon.cli.tables import print_result
 from gpumon.client.launch import Launched
+from gpumon.client.parts import listed_id
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import Began, Event, Notice, Planned, StateChanged, Stop
+from gpumon.runlog.source import Origin, Source
 from gpumon.units import format_clock, format_size, printable
 
 _PLAIN_LINE_EVERY_S = 10.0
 _REDRAW_EVERY_S = 0.25
 _DETACH_PATIENCE_S = 15.0
+_UNSAID = ("start_failed", "retry")
+_ROUTINE = ("start", "finish", "stop", "restart", "retire")
+"""From many shards, these would bury the rest."""
 
 
 class _Display:
@@ -73,7 +80,7 @@ class _Display:
 
 
 def _news(event: Event, state: RunState) -> str | None:
-    if isinstance(event, Notice) and event.kind not in ("start_failed", "retry"):
+    if isinstance(event, Notice) and event.kind not in _UNSAID:
         finding = state.findings.get((event.kind, event.series or ""))
         return f"▲ {event.message} {finding.found.advice}" if finding else event.message
     if isinstance(event, StateChanged) and state.is_live:
@@ -131,19 +138,71 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
     if state.status.bad_input:
         raise InputError(state.status.reason)
     if detach and state.state in ("running", "paused", "finished"):
-        click.echo(folder.meta.id)
+        click.echo(listed_id(folder))
         return 0
+    return _conclude(launched.feed.origin, state)
+
+
+def follow(start: Callable[[], Source], detach: bool, gui: bool) -> int:
+    """For a sweep that runs elsewhere. Ctrl-C stops it, and any other end leaves it going."""
+    check_viewer(detach, gui)
+    if gui:
+        return show_window(start=start)
+    with contextlib.closing(start()) as source:
+        origin = source.origin
+        if detach:
+            click.echo(printable(origin.id if origin.id and origin.is_listed else origin.place))
+            return 0
+        state = _show_until_ended(source)
+    if state.status.bad_input:
+        raise InputError(state.status.reason)
+    return _conclude(origin, state)
+
+
+def _show_until_ended(source: Source) -> RunState:
+    interrupted = threading.Event()
+
+    def interrupt(number: int, _: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        interrupted.set()
+
+    signal.signal(signal.SIGINT, interrupt)
+    state, told, link, standing = RunState(source.request), None, None, ""
+    with _Display() as display:
+        display.say(f"Following {source.origin.place}. Ctrl-C stops the sweep.")
+        for batch in source.batches():
+            batch.apply_to(state)
+            if interrupted.is_set() and state.is_live:
+                interrupted.clear()
+                display.say(source.send(Stop()))
+            for notice in state.notices[told:] if told is not None else ():
+                if notice.kind not in _UNSAID and not (state.parts and notice.kind in _ROUTINE):
+                    display.say(f"{format_clock(notice.time_s)}  {notice.message}")
+            told = len(state.notices) if batch.current else None
+            if batch.link != link:
+                display.say((link := batch.link) or "Connected again.")
+            if (now := wording.count_parts(state)) != standing and state.is_live:
+                display.say(standing := now)
+            display.show(state)
+    state.lose_backend()
+    return state
+
+
+def _conclude(origin: Origin, state: RunState) -> int:
     if state.done or state.request.job:
-        print_result(launched.feed.origin, state)
+        print_result(origin, state)
     if state.request.job:
         if state.state not in ("finished", "stopped"):
             raise GpumonError(state.status.reason)
         return 0
-    advice = f"To continue it: gpumon resume {folder.meta.id}"
+    advice = f"To continue it: gpumon resume {origin.handle}"
     if state.state == "stopped":
         click.echo(f"Stopped. {advice}", err=True)
     elif state.state != "finished":
-        raise GpumonError(f"{state.status.reason}\n{advice}" if state.plan else state.status.reason)
+        reason = state.status.reason or f"It is {state.state}."
+        raise GpumonError(f"{reason}\n{advice}" if state.plan or state.parts else reason)
+    elif not state.done and state.request.part is not None:
+        click.echo(state.status.reason, err=True)
     elif not state.statuses["ok"]:
         raise GpumonError("No candidate worked.")
     return 0

@@ -20,6 +20,7 @@ from gpumon.protocol import (
     encode,
 )
 from gpumon.records import LIVE_STATES
+from gpumon.runlog import heartbeat, mailbox
 from gpumon.runlog.folder import RunFolder
 
 PATIENCE_S = 10.0
@@ -71,7 +72,7 @@ def check_hello(hello: Hello) -> None:
 def connect(folder: RunFolder, timeout_s: float) -> Connection | None:
     """Reach a run's backend. None if it is gone, on another host, another user's, or silent."""
     path = folder.summary().socket
-    if path is None:
+    if path is None or _is_out_of_reach(folder, path):
         return None
     stream = socket.socket(socket.AF_UNIX)
     connection = Connection(stream)
@@ -89,26 +90,41 @@ def connect(folder: RunFolder, timeout_s: float) -> Connection | None:
     return None
 
 
+def _is_out_of_reach(folder: RunFolder, socket_path: str) -> bool:
+    """It is on another host, or in a job that has a /tmp of its own."""
+    beat = heartbeat.read(folder.path)
+    return (beat is not None and not beat.is_here) or not os.path.exists(socket_path)  # noqa: PTH110
+
+
+def _answer(reply: Reply) -> str:
+    if not reply.ok:
+        raise InputError(reply.message)
+    return reply.message
+
+
 def send_command(folder: RunFolder, command: Command) -> str:
     """Have a live run carry out a command, and return what it answered."""
     deadline_s = time.monotonic() + PATIENCE_S
-    while (state := folder.summary().state) in LIVE_STATES and time.monotonic() < deadline_s:
+    while (summary := folder.summary()).state in LIVE_STATES and time.monotonic() < deadline_s:
+        if summary.socket and _is_out_of_reach(folder, summary.socket):
+            if reply := mailbox.ask(folder.path, command, 2 * PATIENCE_S):
+                return _answer(reply)
+            summary = folder.summary()
+            break
         connection = connect(folder, PATIENCE_S)
         if connection is None:  # it may be starting, or ending
             time.sleep(0.05)
             continue
         with contextlib.closing(connection), contextlib.suppress(EOFError):
             connection.send(command)
-            if isinstance(reply := connection.next_message(PATIENCE_S), Reply):
-                if not reply.ok:
-                    raise InputError(reply.message)
-                return reply.message
+            if isinstance(message := connection.next_message(PATIENCE_S), Reply):
+                return _answer(message)
         break
-    if state not in LIVE_STATES:
-        raise InputError(f"Run {folder.meta.id} is not live: its state is {state}.")
+    if summary.state not in LIVE_STATES:
+        raise InputError(f"Run {folder.meta.id} is not live: its state is {summary.state}.")
     raise GpumonError(
         f"The backend of run {folder.meta.id} does not answer. "
-        "A run is controlled from its own machine, by its own user."
+        "It may be suspended, or another user's."
     )
 
 

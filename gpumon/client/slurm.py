@@ -19,7 +19,9 @@ from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.parts import standings
 from gpumon.runlog.slurm_queue import SCRIPT, Array, Submission, call
 
-_OURS = re.compile(r"-a.*|-W|--(ar|arr|arra|array|wr|wra|wrap|wait|test-only|test)(=.*)?", re.DOTALL)
+_OURS = re.compile(
+    r"-a.*|-W|--(ar|arr|arra|array|wr|wra|wrap|wait|test-only|test)(=.*)?", re.DOTALL
+)
 
 
 def split_options(texts: Sequence[str]) -> list[str]:
@@ -30,7 +32,9 @@ def split_options(texts: Sequence[str]) -> list[str]:
         raise InputError(f"--sbatch: {error}.") from None
     for before, word in zip(["="] + words, words, strict=False):  # noqa: RUF005
         if _OURS.fullmatch(word):
-            raise InputError(f"--sbatch cannot have {word}: gpumon makes the array, and waits for it.")
+            raise InputError(
+                f"--sbatch cannot have {word}: gpumon makes the array, and waits for it."
+            )
         may_be_value = re.fullmatch(r"-[A-Za-z]|--[a-z-]+", before)
         if word in ("--", "-", ":") or not (word.startswith("-") or may_be_value):
             raise InputError(f"--sbatch takes only sbatch's options, and {word!r} is none.")
@@ -53,17 +57,29 @@ def start(request: Request, out: Path | None, options: list[str]) -> RunFolder:
     return parent
 
 
-def resubmit(parent: RunFolder, submission: Submission, allow_changes: bool) -> None:
+def resubmit(parent: RunFolder, allow_changes: bool) -> None:
     """Submit again the shards that are neither finished nor live."""
+    if (submission := slurm_queue.read_submission(parent.path)) is None:
+        raise InputError(f"Cannot read {parent.path / slurm_queue.FILE}.")
     for array in submission.arrays:
-        slurm_queue.tasks_of(parent.path, array, fresh=True)
+        if slurm_queue.tasks_of(parent.path, array, fresh=True) is None:
+            raise GpumonError(
+                "Slurm cannot be asked from here. Use a login node, or run one shard on this "
+                f"machine, as in: gpumon resume {parent.path / 'shard-0'}"
+            )
     found = standings(parent)
-    ended = [each.index for each in found if each.state in ("stopped", "failed", "interrupted", "absent")]
+    ended = [
+        each.index for each in found if each.state in ("stopped", "failed", "interrupted", "absent")
+    ]
     if not ended and any(each.state != "finished" for each in found):
         raise InputError(f"Run {parent.meta.id} is still going: every shard is live or finished.")
     if ended:
         again = msgspec.structs.replace(
-            submission, path=str(parent.path), allow_changes=allow_changes, is_stopped=False, is_paused=False
+            submission,
+            path=str(parent.path),
+            allow_changes=allow_changes,
+            is_stopped=False,
+            is_paused=False,
         )
         try:
             _submit(parent, again, ended)
@@ -91,7 +107,12 @@ def _submit(parent: RunFolder, submission: Submission, shards: list[int]) -> Non
     except OSError as error:
         raise InputError(f"Cannot write to {run}: {error.strerror}.") from None
     log = str(run).replace("%", "%%") + "/slurm-%a.log"
-    command = ["sbatch", "--parsable", f"--array={_ranges(shards)}", f"--job-name=gpumon-{parent.name}"]
+    command = [
+        "sbatch",
+        "--parsable",
+        f"--array={_ranges(shards)}",
+        f"--job-name=gpumon-{parent.name}",
+    ]
     command += [f"--output={log}", "--open-mode=append", "--requeue"]
     try:
         answer = call([*command, *submission.options, str(run / SCRIPT)], 300, launch.environment())
@@ -117,7 +138,9 @@ class Orders:
         after = before
         if isinstance(command, SetLimits):
             given = {k: v for k, v in msgspec.structs.asdict(command).items() if v is not UNSET}
-            after = msgspec.structs.replace(before, limits=msgspec.structs.replace(before.limits, **given))
+            after = msgspec.structs.replace(
+                before, limits=msgspec.structs.replace(before.limits, **given)
+            )
         elif isinstance(command, Pause | Continue):
             after = msgspec.structs.replace(before, is_paused=isinstance(command, Pause))
         elif isinstance(command, Stop):

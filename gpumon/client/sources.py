@@ -64,5 +64,7 @@ def _parts_in(path: Path) -> list[str]:
         if path.name and path.is_dir() and not (path / "meta.json").exists():
             for meta in sorted(path.glob("*/meta.json")):
                 with contextlib.suppress(InputError):
-                    runs += [str(meta.parent)] if RunFolder.open(meta.parent).meta.request.parts else []
+                    runs += (
+                        [str(meta.parent)] if RunFolder.open(meta.parent).meta.request.parts else []
+                    )
     return runs

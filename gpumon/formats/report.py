@@ -26,6 +26,7 @@ _GPU_FIELDS = (
     "visible",
     "total_bytes",
     "power_limit_w",
+    "driver",
     "host",
 )
 
@@ -60,6 +61,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "id": origin.id,
             "path": origin.place,
             "name": origin.name_in(state),
+            "note": origin.note,
             "kind": state.request.kind if origin.id or state.request.parts else "file",
             "command": (job and job.command) or None,
             "exit_code": state.exit_code,
@@ -74,6 +76,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "limits": _limits(state),
             "identity": plan.identity if plan else {},
         },
+        "provenance": origin.provenance,
         "host": {
             "limit_bytes": state.limit_bytes,
             "total_bytes": state.total_bytes,

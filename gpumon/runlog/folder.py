@@ -131,6 +131,7 @@ class RunFolder:
     def write_summary(self, summary: Summary) -> None:
         draft = self.path / "status.json.new"
         with contextlib.suppress(OSError):  # the journal reports a full disk, and holds the truth
+            draft.touch(0o600)
             draft.write_bytes(msgspec.json.encode(summary))
             draft.replace(self.path / "status.json")
 

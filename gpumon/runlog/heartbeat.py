@@ -39,9 +39,13 @@ class Beat(Value, frozen=True):
         return self.machine.partition(" ")[0]
 
     @property
+    def is_here(self) -> bool:
+        return self.machine == _machine()
+
+    @property
     def is_local(self) -> bool:
         """Whether the lock tells all."""
-        return self.is_locked and self.machine == _machine()
+        return self.is_locked and self.is_here
 
 
 _seen: dict[Path, tuple[Beat, float, bool]] = {}
@@ -118,7 +122,10 @@ def _write(descriptor: int, beat: Beat) -> None:
 def claim(run: Path, is_locked: bool) -> bool:
     """Write the first beat. False if a backend elsewhere lives, or claims it at the same time."""
     try:
-        descriptor, is_contested = os.open(run / FILE, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600), False
+        descriptor, is_contested = (
+            os.open(run / FILE, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600),
+            False,
+        )
     except FileExistsError:
         if is_beating(run):
             return False

@@ -67,7 +67,7 @@ def create_run(request: Request, out: Path | None = None) -> RunFolder:
         for name in RUN_FILES:
             (folder.path / name).chmod(0o600)
     provenance.store(folder.path, provenance.gather(request, meta.version))
-    if out is not None:
+    if out is not None and request.part is None:  # a part is listed through its parent
         with contextlib.suppress(OSError):  # a read-only home must not stop a run with --out
             listed.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             listed.symlink_to(folder.path)

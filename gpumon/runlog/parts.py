@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpumon.analysis.parts import state_of_all
 from gpumon.errors import InputError
-from gpumon.records import LIVE_STATES, MAX_SHARDS, PartState
+from gpumon.records import LIVE_STATES, MAX_SHARDS, PartState, Request
 from gpumon.runlog import heartbeat, slurm_queue
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.slurm_queue import Submission, Task
@@ -31,6 +31,12 @@ class Standing:
 
 def part_path(parent: Path, kind: str, index: int, restart: int = 0) -> Path:
     return parent / (f"{kind}-{index}.{restart}" if restart else f"{kind}-{index}")
+
+
+def sameness(request: Request) -> object:
+    """What the shards of one sweep, or the ranks of one job, have in common."""
+    name = request.job.name if request.job else Path(request.spec or "").name
+    return request.parts, name, request.sample_seed, request.trials
 
 
 def log_path(parent: Path, index: int) -> Path:
@@ -141,7 +147,7 @@ def summary_of(parent: RunFolder) -> Summary:
     )
     return Summary(
         state_of_all(each.state for each in latest(found)),
-        next((each.name for each in summaries if each.name), None),
+        None,
         sum(each.done for each in summaries),
         sum(totals) + round(unknown * sum(totals) / len(totals)) if totals else None,
         max((each.duration_s for each in summaries), default=0.0),

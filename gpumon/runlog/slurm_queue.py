@@ -39,7 +39,7 @@ class Submission(Value, frozen=True):
     path: str
     """Of the run. A copy of it is not in the queue."""
     options: list[str]
-    arrays: list[Array] = []
+    arrays: list[Array] = msgspec.field(default_factory=list)
     allow_changes: bool = False
     limits: SetLimits = SetLimits()
     is_paused: bool = False

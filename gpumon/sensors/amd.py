@@ -111,6 +111,7 @@ class _Device:
         )
         name = next((each for each in names if each and each != "N/A"), "AMD GPU")
         limit_uw = _number((self._ask("amdsmi_get_power_cap_info") or {}).get("power_cap"))
+        driver = (self._ask("amdsmi_get_gpu_driver_info") or {}).get("driver_version")
         hip_id = _number(order.get("hip_id"))
         self.gpu = Gpu(
             uuid=smi.amdsmi_get_gpu_device_uuid(handle),
@@ -120,6 +121,9 @@ class _Device:
             bus=bus,
             hip_id=known.hip_id if hip_id is None and known else hip_id,
             hip_uuid=order.get("hip_uuid") or (known.hip_uuid if known else None),
+            driver=printable(driver)
+            if isinstance(driver, str) and driver not in ("", "N/A")
+            else None,
             power_limit_w=limit_uw / 1e6 if limit_uw else None,
         )
 

@@ -99,6 +99,7 @@ class _Device:
             model_id=pci.pciDeviceId if pci else None,
             parent=parent.uuid if parent else None,
             slot=slot,
+            driver=_text(pynvml.nvmlSystemGetDriverVersion),
             power_limit_w=limit_mw / 1000 if limit_mw else None,
         )
 

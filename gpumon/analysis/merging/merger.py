@@ -167,7 +167,11 @@ class Merger:
         codes = [s.exit_code for p, s in started if s.exit_code is not None and not p.is_superseded]
         merged.exit_code = next(filter(None, codes), 0) if codes and not merged.is_live else None
         merged.steps = next(
-            ([replace(e, time_s=self._clock(p).of(e.time_s)) for e in s.steps] for p, s in started if s.steps),
+            (
+                [replace(e, time_s=self._clock(p).of(e.time_s)) for e in s.steps]
+                for p, s in started
+                if s.steps
+            ),
             [],
         )
 
@@ -337,7 +341,9 @@ def _plan(states: Sequence[RunState], parts: Sequence[Part], request: Request) -
     return replace(
         plans[0],
         name=" + ".join(dict.fromkeys(plan.name for plan in plans)),
-        device_name=f"{len(parts):,} {parts[0].kind}s" if request.job else " + ".join(sorted(devices)),
+        device_name=f"{len(parts):,} {parts[0].kind}s"
+        if request.job
+        else " + ".join(sorted(devices)),
         kernels=list(dict.fromkeys(kernel for plan in plans for kernel in plan.kernels)),
         total=total,
         exact=is_exact,

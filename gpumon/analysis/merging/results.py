@@ -39,7 +39,9 @@ def merged_group(groups: Sequence[Group], device: str | None) -> Group:
         else:
             entrants += [(t.outcome.time_ms or 0, t, None, None) for t in group.fastest[:3]]
     entrants.sort(key=lambda each: each[0])
-    configs, ids, finalists_kept = set(), set(), []
+    configs: set[bytes] = set()
+    ids: set[int] = set()
+    finalists_kept = []
     for _, trial, finalist, _ in entrants:
         if (config := msgspec.json.encode(trial.candidate.config)) in configs:
             continue  # ranks try the same ones, and none ties with itself

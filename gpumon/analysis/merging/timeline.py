@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from gpumon.analysis.state import RunState
 from gpumon.analysis.thinning import Floats
@@ -39,13 +40,13 @@ class Clock:
     def of(self, time_s: float) -> float:
         return round(time_s + self.stint_at(time_s).shift_s, 6)
 
-    def indices(self, times_s: Floats) -> "np.typing.NDArray[np.intp]":
+    def indices(self, times_s: Floats) -> NDArray[np.intp]:
         starts_s = [stint.start_s for stint in self.stints]
         return np.maximum(np.searchsorted(starts_s, times_s, side="right") - 1, 0)
 
     def of_all(self, times_s: Floats) -> Floats:
         shifts_s = np.array([stint.shift_s for stint in self.stints] or [0.0])
-        return times_s + (shifts_s[self.indices(times_s)] if len(shifts_s) > 1 else shifts_s[0])
+        return np.add(times_s, shifts_s[self.indices(times_s)] if len(shifts_s) > 1 else shifts_s)
 
     def back(self, merged_s: float) -> float:
         """A time between two stints is the start of the second."""

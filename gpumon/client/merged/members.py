@@ -142,7 +142,11 @@ class Members:
             if member.standing or member.follower is None:
                 return bool(member.standing and member.standing.state in LIVE_STATES)
             source = member.follower.source
-            return source.folder.is_live() if isinstance(source, Feed) else member.follower.state.is_live
+            return (
+                source.folder.is_live()
+                if isinstance(source, Feed)
+                else member.follower.state.is_live
+            )
 
         found = self._survey()
         queued = sum(bool(each.standing and each.standing.state == "queued") for each in found)

@@ -19,10 +19,10 @@ from gpumon.analysis.state import BUCKETS, RunState
 from gpumon.client.merged.events import merged_events
 from gpumon.client.merged.members import Member, Members
 from gpumon.protocol import Command, Event
-from gpumon.records import LIVE_STATES, Request
+from gpumon.records import LIVE_STATES
 from gpumon.runlog.about import origin_of
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
-from gpumon.runlog.parts import part_path
+from gpumon.runlog.parts import part_path, sameness
 from gpumon.runlog.source import Batch, Origin, Source
 from gpumon.runlog.writing import write_run
 
@@ -32,18 +32,12 @@ _IDLE_SHARE = 4
 _KEPT_TRIALS = 2000
 
 
-def _sameness(request: Request) -> object:
-    """What the shards of one sweep, or the ranks of one job, have in common."""
-    name = request.job.name if request.job else Path(request.spec or "").name
-    return request.parts, name, request.seed, request.trials, request.budget_s is None
-
-
 class Merged(Source):
     def __init__(self, sources: Sequence[Source], parents: Sequence[RunFolder]) -> None:
         requests = [each.meta.request for each in parents] + [each.request for each in sources]
         origins = [*map(origin_of, parents), *(each.origin for each in sources)]
         request = next((each for each in requests if each.job is None and each.python), requests[0])
-        is_one = all(each.parts and _sameness(each) == _sameness(request) for each in requests)
+        is_one = all(each.parts and sameness(each) == sameness(request) for each in requests)
         is_stored = any(next(each.path.glob("source-*"), None) for each in parents)
         self._kind: PartKind = request.part_kind if is_one and not is_stored else "source"
         parts = request.parts if self._kind != "source" else None
@@ -137,7 +131,11 @@ class Merged(Source):
                 self._merger.take_in([piece for piece, _ in self._pieces])
                 state, clock = piece.state, self._merger.timeline.clocks[piece.key]
                 assert state
-                own_kernels, until_s, own_bucket_s = list(state.kernels), state.thinned_until_s, state.bucket_s
+                own_kernels, until_s, own_bucket_s = (
+                    list(state.kernels),
+                    state.thinned_until_s,
+                    state.bucket_s,
+                )
             first_s, last_s = clock.back(start_s), clock.back(end_s)
             is_coarse = first_s < until_s and last_s > 0 and own_bucket_s > 8 * bucket_s
             finer = source.closeup(first_s, last_s, own_kernels) if is_coarse else None
@@ -151,7 +149,9 @@ class Merged(Source):
             if first_s < until_s and last_s > 0:
                 coarsest_s = max(coarsest_s, finer.bucket_s if finer else own_bucket_s)
         sets = curves.merged_sets(drawn, bucket_s, stretch)
-        return Closeup(start_s, end_s, coarsest_s, sets, curves.merged_dots(dots, bucket_s, stretch))
+        return Closeup(
+            start_s, end_s, coarsest_s, sets, curves.merged_dots(dots, bucket_s, stretch)
+        )
 
     def send(self, command: Command) -> str:
         from gpumon.client.merged.control import Broadcast
@@ -227,8 +227,14 @@ class Merged(Source):
         if standing:
             piece.is_superseded, piece.host = member.is_superseded, standing.host
             piece.reason = standing.reason or piece.reason
-            is_starting = standing.state in LIVE_STATES and standing.summary and not standing.summary.pid
-            if is_starting or not follower or standing.state != getattr(standing.summary, "state", None):
+            is_starting = (
+                standing.state in LIVE_STATES and standing.summary and not standing.summary.pid
+            )
+            if (
+                is_starting
+                or not follower
+                or standing.state != getattr(standing.summary, "state", None)
+            ):
                 piece.standing = standing.state
         return piece
 
@@ -239,8 +245,12 @@ class Merged(Source):
         plans = [(p, p.state.plan) for p, _ in self._pieces if p.state and p.state.plan]
         for _, plan in plans[1:] if self._kind == "shard" else ():
             first = plans[0][1].identity
-            if names := [n for n, v in plan.identity.items() if first.get(n) != v and n != "the device"]:
-                self.damage.note(f"the shards differ in {', '.join(names)}, so their results may not compare.")
+            if names := [
+                n for n, v in plan.identity.items() if first.get(n) != v and n != "the device"
+            ]:
+                self.damage.note(
+                    f"the shards differ in {', '.join(names)}, so their results may not compare."
+                )
 
 
 class _Together(Origin, frozen=True):
