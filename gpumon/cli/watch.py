@@ -167,7 +167,8 @@ def _show_until_ended(source: Source) -> RunState:
         interrupted.set()
 
     signal.signal(signal.SIGINT, interrupt)
-    state, told, link, standing = RunState(source.request), None, None, ""
+    state, link, standing = RunState(source.request), None, ""
+    told: int | None = None
     with _Display() as display:
         display.say(f"Following {source.origin.place}. Ctrl-C stops the sweep.")
         for batch in source.batches():
@@ -175,7 +176,7 @@ def _show_until_ended(source: Source) -> RunState:
             if interrupted.is_set() and state.is_live:
                 interrupted.clear()
                 display.say(source.send(Stop()))
-            for notice in state.notices[told:] if told is not None else ():
+            for notice in state.notices[told:] if told is not None else []:
                 if notice.kind not in _UNSAID and not (state.parts and notice.kind in _ROUTINE):
                     display.say(f"{format_clock(notice.time_s)}  {notice.message}")
             told = len(state.notices) if batch.current else None

@@ -98,7 +98,7 @@ class Task:
         return ending
 
     def _requeue(self) -> None:
-        """Slurm requeues after a node's failure, but not after a time limit or every pre-emption."""
+        """Slurm requeues after a node's failure, but not after a time limit."""
         job_id = "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
         restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
         job = call(["scontrol", "show", "job", job_id], _PATIENCE_S)
@@ -106,9 +106,7 @@ class Task:
             say(f"Requeueing it, since {reason}.")
             call(["scontrol", "requeue", job_id], _PATIENCE_S)
         elif "TimeLimit" in re.findall(r"Reason=(\S+)", job):
-            say(
-                "No candidate ended within the time limit, so it is not requeued. Give it more time."
-            )
+            say("No candidate ended within the time limit, so it is not requeued.")
 
 
 class _Ended(BaseException):

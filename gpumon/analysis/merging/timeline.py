@@ -46,7 +46,8 @@ class Clock:
 
     def of_all(self, times_s: Floats) -> Floats:
         shifts_s = np.array([stint.shift_s for stint in self.stints] or [0.0])
-        return np.add(times_s, shifts_s[self.indices(times_s)] if len(shifts_s) > 1 else shifts_s)
+        merged_s: Floats = times_s + shifts_s[self.indices(times_s) if len(shifts_s) > 1 else 0]
+        return merged_s
 
     def back(self, merged_s: float) -> float:
         """A time between two stints is the start of the second."""
