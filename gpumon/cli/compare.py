@@ -48,7 +48,7 @@ def command(a: str, b: str, as_json: bool, fail_slower: float | None) -> None:
     if fail_slower is None:
         return
     for each in comparison.changes:
-        if each.verdict == "same" and each.share and each.share > fail_slower:
+        if each.verdict in ("same", "noisy") and each.share and each.share > fail_slower:
             name = printable(format_kernel(each.group.kernel, each.group.shape))
             doubt = f"is {each.share:.1%} slower, but its noise is {each.noise or 0:.1%}"
             click.echo(f"gpumon: {name} {doubt}, so that does not count.", err=True)

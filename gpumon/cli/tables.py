@@ -31,9 +31,9 @@ if TYPE_CHECKING:
     from gpumon.formats.comparison import Comparison
 
 _MAX_FAILURES = 10
-_MAX_COMPILED = 40
+_MAX_COMPILED = _MAX_EVENTS = 40
 _UNLIMITED_WIDTH = 10_000
-_TONE_STYLES = {"bad": "red", "good": "green"}
+_TONE_STYLES = {"bad": "red", "good": "green", "warn": "yellow"}
 _CELL_WIDTH = 60
 _NOTE_WIDTH = 70
 _STATUS_STYLES = {
@@ -174,8 +174,9 @@ def print_result(origin: Origin, state: RunState) -> None:
             say(f"… and {more:,} more: gpumon export {origin.handle} -o trials.csv")
 
     job = state.request.job
+    on_device = plan and plan.device_name and (not job or origin.id is None)
     name = origin.title or origin.name
-    name = f"{origin.name_in(state)} on {plan.device_name}" if plan and not job else name
+    name = f"{origin.name_in(state)} on {plan.device_name}" if on_device and plan else name
     say(f"{name}: {state.state}, {format_duration(state.time_s)}", "bold")
     say(origin.note or None)
     counts = wording.count_statuses(state)
@@ -197,6 +198,8 @@ def print_result(origin: Origin, state: RunState) -> None:
     if state.failures and origin.id and not job:
         number = state.failures[0][0]
         say(f"To run one alone: gpumon reproduce {origin.handle} {number} -o trial.py", "dim")
+    if origin.id is None and not (state.done or state.steps or state.verdicts or state.gpus):
+        _print_grid(console, summaries.events(state, _MAX_EVENTS))
 
 
 def print_comparison(comparison: "Comparison") -> None:

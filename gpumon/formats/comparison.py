@@ -16,12 +16,15 @@ from gpumon.protocol import Found
 from gpumon.runlog.source import Origin, Source
 from gpumon.units import format_duration, format_ms, format_size, format_values
 
-Verdict = Literal["broken", "slower", "faster", "fixed", "same", "only_a", "only_b", "untimed"]
+Verdict = Literal[
+    "broken", "slower", "faster", "fixed", "noisy", "same", "only_a", "only_b", "untimed"
+]
 LABELS: dict[Verdict, str] = {
     "broken": "no longer works",
     "slower": "slower",
     "faster": "faster",
     "fixed": "now works",
+    "noisy": "too noisy to tell",
     "same": "within noise",
     "only_a": "only in A",
     "only_b": "only in B",
@@ -29,11 +32,13 @@ LABELS: dict[Verdict, str] = {
 }
 """In the order of the table."""
 TONES: dict[Verdict, str] = {"broken": "bad", "slower": "bad", "faster": "good", "fixed": "good"}
+TONES["noisy"] = "warn"
 _ERRORS = 3
 _ERROR_PER_RANGE = 0.93
 """A median's standard error, for one sample with an interquartile range of 1."""
 _NOISE_FLOOR = 0.02
 _NOISE_IF_UNKNOWN = 0.05
+_TOO_NOISY = 0.25
 _ALWAYS_DIFFERENT = ("command", "folder", "$SLURM_")
 
 
@@ -91,7 +96,9 @@ class Change:
             return "broken" if in_a.ok else "fixed"
         if self.share is None or self.noise is None:
             return "untimed"
-        return "same" if abs(self.share) <= self.noise else "slower" if self.share > 0 else "faster"
+        if abs(self.share) > self.noise:
+            return "slower" if self.share > 0 else "faster"
+        return "noisy" if self.noise > _TOO_NOISY else "same"
 
     def fails(self, slower_share: float) -> bool:
         is_slower = self.verdict == "slower" and (self.share or 0) > slower_share
@@ -207,9 +214,9 @@ class Comparison:
         counts = [
             f"{verdicts.count(key):,} {text}" for key, text in LABELS.items() if key in verdicts
         ]
-        mean = (
-            "" if self.mean_share is None else f" B's times are {self.mean_share:+.1%} on average."
-        )
+        mean = ""
+        if self.mean_share is not None and {"slower", "faster"} & set(verdicts):
+            mean = f" On average, B takes {1 + self.mean_share:.2f} times as long as A."
         return f"{', '.join(counts)}.{mean}" if counts else "Neither run has a trial."
 
     def differences(self) -> dict[str, tuple[str | None, str | None]]:

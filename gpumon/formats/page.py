@@ -109,7 +109,6 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
     )
     template = (resources.files("gpumon.resources") / "report.html.j2").read_text("utf-8")
     began_unix_s = origin.created_unix_s if 0 < (origin.created_unix_s or 0) < 1e11 else None
-    notices = [[format_clock(each.time_s), each.message] for each in state.notices]
     tied = [winner for winner in state.winners() if winner.ties]
     return jinja.from_string(template).render(
         name=origin.name_in(state),
@@ -140,7 +139,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         failed=state.done - state.statuses["ok"],
         verdicts=_verdicts(state),
         gpus=summaries.gpus(state),
-        events=Grid(["At", "Event"], notices[-_MAX_ROWS:]),
+        events=summaries.events(state, _MAX_ROWS),
         environment=environment(origin, state),
         wording=wording,
         numbers=summaries.NUMBERS,

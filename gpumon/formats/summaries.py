@@ -7,7 +7,7 @@ from gpumon.analysis import wording
 from gpumon.analysis.series import Series
 from gpumon.analysis.state import RunState
 from gpumon.protocol import Trial
-from gpumon.units import format_size, format_values
+from gpumon.units import format_clock, format_size, format_values
 
 _MAX_CAUSES = 5
 _CAUSE_SIZES = ("Left by a trial", "Peak", "GPU left", "GPU peak")
@@ -85,6 +85,14 @@ def gpus(state: RunState) -> Grid:
         if (peak := state.gpu_memory.get(uuid, Series()).peak) is not None
     ]
     return Grid(["GPU", "Name", "Peak", "Memory", "Verdict"], rows)
+
+
+def events(state: RunState, most: int) -> Grid:
+    rows = [
+        [format_clock(each.time_s), wording.status_label(each.kind), each.message]
+        for each in state.notices[-most:]
+    ]
+    return Grid(["At", "Event", "Message"], rows)
 
 
 def _identity_cells(number: int, trial: Trial) -> list[str]:

@@ -11,11 +11,13 @@ from gpumon.analysis.series import Series
 from gpumon.analysis.state import RunState, notice_of
 from gpumon.formats.stretch import Excerpt
 from gpumon.protocol import Step
+from gpumon.records import MAX_WORKERS
 from gpumon.units import MIB
 
 _Entry = dict[str, Any]
-_TRIALS, _HOST, _GPUS = 1_000_001, 1_000_002, 1_000_003
-"""The trace's processes, which are only headings. A thread with its process's number is special."""
+_TRIALS, _HOST, _GPUS = 1, 2, 3
+"""The trace's processes, which are only headings."""
+_FIRST_TID = 1001
 _ARGUMENTS = ("trial", "status", "timing", "time_ms", "compile_ms", "error", "pid", "gpu")
 
 
@@ -30,19 +32,20 @@ def _named(kind: str, pid: int, tid: int, name: str) -> _Entry:
 class _Tracks:
     """Slices on one track may not overlap, so each begins no sooner than the last one ended."""
 
-    def __init__(self) -> None:
-        self._tids: dict[str, int] = {}
+    def __init__(self, in_order: list[str]) -> None:
+        self._tids = {track: tid for tid, track in enumerate(in_order, _FIRST_TID)}
         self._ends_us: dict[str, int] = {}
 
     def add(self, track: str, began_s: float | None, end_s: float, entry: _Entry) -> list[_Entry]:
         entries = []
-        if track not in self._tids:
-            self._tids[track] = len(self._tids) + 1
+        if track not in self._ends_us:
+            self._ends_us[track] = 0
+            self._tids.setdefault(track, _FIRST_TID + len(self._tids))
             entries.append(_named("thread", _TRIALS, self._tids[track], track))
         entry |= {"pid": _TRIALS, "tid": self._tids[track]}
         if began_s is None:
             return [*entries, entry | {"ph": "i", "s": "t", "ts": _us(end_s)}]
-        start_us = max(_us(began_s), self._ends_us.get(track, 0))
+        start_us = max(_us(began_s), self._ends_us[track])
         self._ends_us[track] = end_us = max(start_us, _us(end_s))
         return [*entries, entry | {"ph": "X", "ts": start_us, "dur": end_us - start_us}]
 
@@ -107,7 +110,9 @@ def _counters(state: RunState) -> Iterator[_Entry]:
 
 
 def write_trace(file: BinaryIO, excerpt: Excerpt) -> None:
-    state, tracks, encoder = excerpt.curves(), _Tracks(), msgspec.json.Encoder()
+    state, encoder = excerpt.curves(), msgspec.json.Encoder()
+    seats = map(worker_series, range(1, MAX_WORKERS + 1))
+    tracks = _Tracks([name for name in seats if name in state.host])
     headings = {_TRIALS: excerpt.source.origin.name_in(state), _HOST: "Host memory"}
     headings |= {_GPUS: "GPU memory"} if state.gpu_memory or state.bands else {}
     names = (encoder.encode(_named("process", pid, 0, name)) for pid, name in headings.items())

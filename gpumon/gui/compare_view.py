@@ -66,7 +66,7 @@ class _Overlay(Plot):
                 if self._is_time
                 else format_size(value)
             )
-            word = "" if time_s is not None else "best " if self._is_time else "peak "
+            word = "" if time_s is not None else "lowest " if self._is_time else "peak "
             entries.append(
                 (theme.current().nth(index), f"{'AB'[index]}  {word * (value is not None)}{text}")
             )
@@ -112,7 +112,7 @@ def _change_columns() -> list[Column[Change]]:
 
 
 def _overview_column(index: int, header: str) -> Column[list[str]]:
-    return Column(header, lambda row: row[index])
+    return Column(header, lambda row: row[index], optional=header == "Change")
 
 
 class CompareView(QWidget):
@@ -125,10 +125,10 @@ class CompareView(QWidget):
         self._memory: tuple[dict[str, Series], dict[str, Series]] = ({}, {})
         self.headline, self._names = ElidedLabel("strong"), ElidedLabel("muted")
         self.problem = Banner()
-        self._buttons = [button("S&wap A and B", self.swap), button("&Read again", self.load)]
+        self._buttons = [button("S&wap A and B", self.swap), button("Read &again", self.load)]
         self.changes = Table("Best times", _change_columns(), "")
         self.changes.selectionModel().selectionChanged.connect(lambda: self._choose_curves())
-        columns = [_overview_column(*each) for each in enumerate(("", "A", "B", "Change"))]
+        columns = [_overview_column(*each) for each in ((0, ""), (3, "Change"), (1, "A"), (2, "B"))]
         self.overview = Table("Failures, memory and environment", columns, "")
         self.overview.setSortingEnabled(False)
         self.memory, self.times = _Overlay("Memory", False), _Overlay("Best so far", True)
@@ -146,7 +146,7 @@ class CompareView(QWidget):
         for each in self._buttons:
             each.setEnabled(False)
         sources = self._sources
-        in_background(self, lambda: Comparison(*sources), self._show, self._fail)
+        in_background(self, lambda: Comparison(*sources), self._show, self._fail, lambda _: None)
 
     def swap(self) -> None:
         self._sources = self._sources[::-1]

@@ -93,7 +93,7 @@ class ExportDialog(QDialog):
         self.file = QLineEdit(str(folder / stem))
         self.file.setAccessibleName("File")
         self._suffix = ""
-        self._about = label(look="muted", wrap=True)
+        self._about = label(look="muted")
         self._browse = button("&Browse…", self._choose_file)
         self._browse.setAutoDefault(False)
         self.problem = Banner()

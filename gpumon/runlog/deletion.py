@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 from gpumon.errors import InputError
@@ -23,7 +24,7 @@ def delete_run(folder: RunFolder) -> bool:
     check_deletable(folder)
     parts = parts_of(folder.path)
     with contextlib.ExitStack() as held:
-        for part in parts if os.name == "posix" else ():  # so that no resume begins meanwhile
+        for part in () if sys.platform == "win32" else parts:  # so that no resume begins meanwhile
             held.callback(os.close, RunFolder(part, folder.meta).lock())
         try:
             for part in reversed(parts):
