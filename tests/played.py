@@ -85,10 +85,10 @@ class Player:
         self._task.cancel()
 
 
-def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64):
+def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64, every_s=1):
     """Starts the backend, and returns its process and its folder."""
     folder = reference.store(path, [])
-    arguments = [folder.path, seconds, trials, recycled, per_s, segment_bytes, workers]
+    arguments = [folder.path, seconds, trials, recycled, per_s, segment_bytes, workers, every_s]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     process = subprocess.Popen([sys.executable, __file__, *map(str, arguments)], env=environment)
     while not folder.summary().socket:
@@ -97,11 +97,11 @@ def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64):
     return process, folder
 
 
-async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, workers):
+async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, workers, every_s):
     folder.lock()
     if segment_bytes:
         sealer.Sealer.tend.__defaults__, sealer._LAST_WAIT_S = (segment_bytes,), 200
-    events = reference.events(seconds, trials, recycled, workers, ends=False)
+    events = reference.events(seconds, trials, recycled, workers, ends=False, every_s=every_s)
     events = itertools.filterfalse(lambda each: isinstance(each, Began), events)
     if 0 < per_s < 10**6:
         events = list(events)  # drawing them must not be what holds the pace back

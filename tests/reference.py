@@ -62,7 +62,9 @@ def _trial(draw, number, kernel, shape, config):
     )
 
 
-def events(seconds, trials, recycled=0, workers=64, gpus=8, seed=0, host="node", ends=True):
+def events(
+    seconds, trials, recycled=0, workers=64, gpus=8, seed=0, host="node", ends=True, every_s=1
+):
     """With 64 workers and 8 GPUs, each second has 100 readings.
 
     A worker's RSS climbs until it is recycled, and in half of the samples it also moves by some
@@ -82,18 +84,10 @@ def events(seconds, trials, recycled=0, workers=64, gpus=8, seed=0, host="node",
         yield p.ProcessStarted(time_s, source, 1000 + int(source[1:]), "worker", "worker")
         yield p.WorkerChanged(time_s, source, "ready", index + 1, uuids[index % gpus])
 
-    yield p.Began(0, time.time() - seconds, 999, host, 512 * GIB)
-    yield p.GpusFound(0, [Gpu(uuid, n, "Test GPU", 80 * GIB) for n, uuid in enumerate(uuids)])
-    yield p.Planned(
-        0, "reference", "reference", "cuda", "Test GPU", "measured", [*KERNELS], trials, True, {}
-    )
-    for index in range(workers):
-        yield from seat(index, 0)
-    done = retired = 0
-    for second in range(seconds):
+    def sample(second):
         now_s = round(second + draw.random() / 500, 4)
-        rss += (noise.normal(60, 700, workers) * (noise.random(workers) < 0.5)).astype(np.int64)
-        used += noise.integers(-40, 41, gpus) * (noise.random(gpus) < 0.3)
+        rss[:] += (noise.normal(60, 700, workers) * (noise.random(workers) < 0.5)).astype(np.int64)
+        used[:] += noise.integers(-40, 41, gpus) * (noise.random(gpus) < 0.3)
         np.clip(used, 1000, 30000, out=used)
         sizes = (rss * PAGE).tolist()
         if second == spike_at(seconds):
@@ -119,6 +113,19 @@ def events(seconds, trials, recycled=0, workers=64, gpus=8, seed=0, host="node",
         yield p.Sample(
             now_s, {m: dict(zip(uuids, v.tolist(), strict=True)) for m, v in figures.items()}
         )
+        return sizes
+
+    yield p.Began(0, time.time() - seconds, 999, host, 512 * GIB)
+    yield p.GpusFound(0, [Gpu(uuid, n, "Test GPU", 80 * GIB) for n, uuid in enumerate(uuids)])
+    yield p.Planned(
+        0, "reference", "reference", "cuda", "Test GPU", "measured", [*KERNELS], trials, True, {}
+    )
+    for index in range(workers):
+        yield from seat(index, 0)
+    done = retired = 0
+    for second in range(seconds):
+        if second % every_s == 0:
+            sizes = yield from sample(second)
         due = (second + 1) * trials // seconds - done
         for nth in range(due):
             index, (kernel, shape) = done % workers, groups[done % len(groups)]

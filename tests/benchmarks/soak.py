@@ -1,4 +1,4 @@
-"""The reference week through a real backend and window, as fast as they go. Needs Xvfb."""
+"""The reference week, sampled every 10 s, through a real backend and window. Needs Xvfb."""
 
 import json
 import os
@@ -41,7 +41,7 @@ def watch(path):
 def run(folder):
     with virtual_screen():
         sizes = reference.WEEK_S, reference.TRIALS, reference.RECYCLED
-        backend, played = play(folder / "run", *sizes, per_s=10**9)
+        backend, played = play(folder / "run", *sizes, per_s=10**9, every_s=10)
         yield f"{int(in_own_process('soak', 'watch', played.path)):,} trials were shown"
         backend.wait()
     for name in ("backend", "window"):
