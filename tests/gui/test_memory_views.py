@@ -106,3 +106,17 @@ def test_many_workers_and_gpus_fit_the_window(tmp_path, start, drivers, user):
     user.wait(lambda: len(legends[1].entries) == 8 and len(view.workers.rows) == 16)
     assert len(legends[0].entries) <= 4 and all(row.compact for row in view.workers.rows.values())
     assert user.window.minimumSizeHint().height() < 690 and user.window.width() == 1280
+
+
+def test_a_zoomed_view_follows_a_live_run_until_it_is_moved_away(tmp_path, start, user):
+    view = user.open(start(grid_spec(tmp_path, 1, "wait_at('gate')"), "--interval", 0.1))
+    timeline, state = view.timeline, view.model.state
+    user.wait(lambda: timeline.span_s[1] >= 20)
+    timeline.show_span(0, 1)
+    timeline.follow()
+    user.wait(lambda: 1 < timeline.span_s[0] < state.time_s <= timeline.span_s[1])
+    for _ in range(4):
+        user.qtbot.keyClick(timeline, Qt.Key.Key_Left)
+    left_at = timeline.span_s
+    user.wait(lambda: state.time_s > left_at[1] + 1.5)
+    assert timeline.span_s == left_at and not timeline.follow_button.isChecked()
