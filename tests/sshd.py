@@ -1,15 +1,21 @@
 """A real sshd on loopback, with throw-away keys, behind a wire that can be cut or frozen."""
 
+import atexit
 import contextlib
+import functools
 import os
 import shlex
 import shutil
 import socket
 import subprocess
+import tempfile
 import threading
 from pathlib import Path
 
+import pytest
 from support import GPUMON, wait_for
+
+from gpumon.client.remote.host import Host
 
 SSHD = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin")
 SSH = shutil.which("ssh")
@@ -174,3 +180,31 @@ def write_hosts(far, before="", gpumon=GPUMON):
     variables = shlex.join([f"HOME={far}", f"GPUMON_HOME={home}", "CUDA_VISIBLE_DEVICES="])
     command = f"{before}cd {shlex.quote(str(far))} && exec env {variables} {shlex.join(gpumon)}"
     (home / "hosts").write_text(f"* {command}\n")
+
+
+@functools.cache
+def shared():
+    """One for all the tests of a process."""
+    folder = tempfile.mkdtemp(prefix="sshd-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    server = Sshd(folder)
+    atexit.register(server.close)
+    return server
+
+
+def reach(tmp_path, monkeypatch):
+    """For a fixture: the shared server, as it was new, with ``far`` as the hosts' folder."""
+    if MISSING:
+        pytest.skip(MISSING)
+    server = shared()
+    server.far = tmp_path / "far"
+    server.wire.is_down, server.wire.cut_at_bytes = False, None
+    server.wire.received_bytes = server.wire.connections = 0
+    server.forget_hosts()
+    (server.folder / "commands").write_text("")
+    write_hosts(server.far)
+    monkeypatch.setenv("PATH", str(server.bin), prepend=os.pathsep)
+    monkeypatch.setattr(Host, "prompts", "none")
+    for name in ("SSH_ASKPASS", "SSH_ASKPASS_REQUIRE", "SSH_AUTH_SOCK"):
+        monkeypatch.delenv(name, raising=False)
+    return server

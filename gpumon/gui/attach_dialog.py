@@ -169,7 +169,7 @@ class AttachDialog(QDialog):
         top.setVerticalSpacing(10)
         for row, (name, field) in enumerate((("&Host", self.picker), ("&Search", self.search))):
             caption = label(name)
-            caption.setBuddy(field)
+            caption.setBuddy(field.focusProxy() or field)
             top.addWidget(caption, row, 0)
             top.addWidget(field, row, 1)
         buttons = QHBoxLayout()

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from PySide6.QtCore import QEvent, QObject, QStringListModel, Qt, Signal
-from PySide6.QtGui import QKeyEvent
+from PySide6.QtCore import QEvent, QObject, QSignalBlocker, QStringListModel, Qt, Signal
+from PySide6.QtGui import QFocusEvent, QKeyEvent, QWheelEvent
 from PySide6.QtWidgets import (
     QComboBox,
     QCompleter,
@@ -27,20 +27,45 @@ _ENTER = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
 class _HostBox(QComboBox):
     """~/.ssh/config is read only once the user turns to it."""
 
-    def offer_hosts(self) -> None:
-        typed, were_blocked = self.currentText(), self.blockSignals(True)
-        self.addItems([name for name in hosts.known_hosts() if self.findText(name) < 0])
-        self.setEditText(typed)
-        self.blockSignals(were_blocked)
+    chosen = Signal()
+    """From the open list. Stepping past a host with an arrow must not log in to it."""
 
-    def showPopup(self) -> None:
-        self.offer_hosts()
-        super().showPopup()
+    def __init__(self, offers_here: bool) -> None:
+        super().__init__(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert)
+        self._is_stepping = False
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(12)
+        self.setCompleter(QCompleter(self.model(), self))
+        self.addItems([HERE] * offers_here)
+        self.clearEditText()
+        self.setAccessibleName("Host")
+        self.setToolTip("A name that ssh knows, or USER@NAME.")
+        if editor := self.lineEdit():
+            advice = "a name that ssh knows"
+            editor.setPlaceholderText(f"this machine, or {advice}" if offers_here else advice)
+        self.activated.connect(self._choose)
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        if new := [name for name in hosts.known_hosts() if self.findText(name) < 0]:
+            with QSignalBlocker(self):
+                typed = self.currentText()
+                self.addItems(new)
+                self.setEditText(typed)
+        super().focusInEvent(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        if self.count() <= 1:
-            self.offer_hosts()
+        self._is_stepping = event.key() not in _ENTER
         super().keyPressEvent(event)
+        self._is_stepping = False
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+    def _choose(self) -> None:
+        if self.currentText() == HERE:
+            self.clearEditText()
+        elif not self._is_stepping:
+            self.chosen.emit()
 
 
 class HostPicker(QWidget):
@@ -56,17 +81,7 @@ class HostPicker(QWidget):
         self._offers_here = offers_here
         self._pending: Machine | None = None
         self._waiting: Callable[[], object] | None = None
-        self.host = _HostBox(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert)
-        self.host.setSizeAdjustPolicy(
-            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
-        )
-        self.host.setMinimumContentsLength(12)
-        self.host.setCompleter(QCompleter(self.host.model(), self.host))
-        self.host.addItems([HERE] * offers_here)
-        self.host.setAccessibleName("Host")
-        self.host.setToolTip("A name that ssh knows, or USER@NAME.")
-        if editor := self.host.lineEdit():
-            editor.setPlaceholderText("a name that ssh knows")
+        self.host = _HostBox(offers_here)
         self.command = QLineEdit(placeholderText=hosts.DEFAULT_COMMAND)
         self.command.setAccessibleName("The command for gpumon there")
         self.command.setToolTip(
@@ -80,7 +95,7 @@ class HostPicker(QWidget):
         self.connect_button = button("Connect", self.reach)
         self.connect_button.setAutoDefault(False)
         self.connect_button.setMinimumWidth(
-            self.fontMetrics().horizontalAdvance("Connecting…") + 32
+            self.fontMetrics().horizontalAdvance("Connecting…") + 30
         )
         layout = QHBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -92,7 +107,7 @@ class HostPicker(QWidget):
         for field in (self.host, self.command, self.connect_button):
             field.installEventFilter(self)
         self.host.editTextChanged.connect(self._name_changed)
-        self.host.activated.connect(lambda: self.reach())
+        self.host.chosen.connect(self.reach)
         self.command.textEdited.connect(self._forget)
         dialog.finished.connect(self._let_go)
         self._name_changed()

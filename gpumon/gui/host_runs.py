@@ -53,7 +53,7 @@ class HostRunsDialog(QDialog):
         grid.setVerticalSpacing(10)
         for row, name, field in ((0, "&Host", self.picker), (2, "&Path", self.path)):
             caption = label(name)
-            caption.setBuddy(field)
+            caption.setBuddy(field.focusProxy() or field)
             grid.addWidget(caption, row, 0)
             grid.addWidget(field, row, 1)
             if not row:

@@ -1,7 +1,9 @@
 """What ssh asks, in a dialog. It is a process of its own, so the answer goes only to ssh."""
 
+import contextlib
 import os
 import sys
+from pathlib import Path
 
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QLineEdit, QVBoxLayout
 
@@ -16,6 +18,7 @@ class LoginPrompt(QDialog):
 
     def __init__(self, prompt: str, kind: str = "") -> None:
         super().__init__()
+        self.kind = kind
         self.setWindowTitle("ssh – gpumon")
         text = printable(prompt[-_MAX_PROMPT:]).strip() or "Password or passphrase:"
         self._is_question = kind == "confirm" or "(yes/no" in text
@@ -47,7 +50,7 @@ class LoginPrompt(QDialog):
         return "yes" if self._is_question else self.secret.text()
 
 
-def ask(prompt: str) -> int:
+def ask(prompt: str, cancelled: Path) -> int:
     from gpumon.gui.app import create_application
 
     application = create_application()
@@ -56,8 +59,11 @@ def ask(prompt: str) -> int:
     application.quit()
     if is_answered:
         sys.stdout.buffer.write(f"{dialog.answer}\n".encode())
+    elif dialog.kind != "none":
+        with contextlib.suppress(OSError):
+            cancelled.touch()
     return int(not is_answered)
 
 
 if __name__ == "__main__":
-    sys.exit(ask(" ".join(sys.argv[1:])))
+    sys.exit(ask(" ".join(sys.argv[2:]), Path(sys.argv[1])))

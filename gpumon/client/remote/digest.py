@@ -21,6 +21,8 @@ _STATES_BYTES_PER_S = 50_000
 """For a source that has only whole states to offer."""
 _LEAST_BUCKETS = 256
 _KEPT_TRIALS = 500
+_RAW_SHARE = 1 / 1000
+"""The end of a run stays as it is, for a viewer that follows it: ten minutes of a week."""
 _MAX_DOTS = 20_000
 _MANTISSA_BITS = 12
 _PATIENCE_S = 3.0
@@ -67,22 +69,23 @@ def fitted(state: RunState) -> bytes:
         return packed
     from gpumon.analysis import thinning
 
-    state.forget(state.time_s, max(0, state.done - _KEPT_TRIALS))
-    state.segment_began = state.time_s, state.forgotten  # the next thinning must not end sooner
+    until_s = max(state.thinned_until_s, state.time_s * (1 - _RAW_SHARE))
+    state.forget(until_s, max(0, state.done - _KEPT_TRIALS))
+    state.segment_began = until_s, state.forgotten  # the next thinning must not end sooner
     buckets = BUCKETS
     while True:
         for each in state.series_sets().values():
-            each |= {name: _rounded(one, state.bucket_s) for name, one in each.items()}
+            each |= {name: _rounded(one, state.bucket_s, until_s) for name, one in each.items()}
         packed = pack(PackedState.of(state))
         if len(packed) <= STATE_BYTES or (buckets := buckets // 2) < _LEAST_BUCKETS:
             return packed
         state.bucket_s *= 2
         for each in state.series_sets().values():
-            each |= {name: thinning.thinned(one, state.bucket_s) for name, one in each.items()}
-        state.dots = thinning.thinned_dots(state.dots, 4 * state.bucket_s)
+            each |= {name: thinning.thinned(each[name], state.bucket_s, until_s) for name in each}
+        state.dots = thinning.thinned_dots(state.dots, 4 * state.bucket_s, until_s)
 
 
-def _rounded(series: Series, bucket_s: float) -> Series:
+def _rounded(series: Series, bucket_s: float, until_s: float = math.inf) -> Series:
     """Digits that no plot shows are most of a thinned series' size. Its peak and end stay exact."""
     import numpy as np
 
@@ -93,10 +96,11 @@ def _rounded(series: Series, bucket_s: float) -> Series:
     times_s, values = np.array(series.times_s), np.array(series.values)
     fractions, exponents = np.frexp(values)
     rounded = np.ldexp(np.trunc(np.ldexp(fractions, _MANTISSA_BITS)), exponents - _MANTISSA_BITS)
-    is_exact = values == np.fmax.reduce(values)
+    is_exact = (values == np.fmax.reduce(values)) | (times_s > until_s)
     is_exact[-1] = True
     grain_s = bucket_for(bucket_s, 4)
-    times_s[1:-1] = np.maximum(times_s[1:-1] // grain_s * grain_s, times_s[0])
+    old = slice(0, min(len(times_s) - 1, int(np.searchsorted(times_s, until_s))))
+    times_s[old] = np.maximum(times_s[old] // grain_s * grain_s, times_s[0])
     return Series(numbers(times_s), numbers(np.where(is_exact, values, rounded)))
 
 

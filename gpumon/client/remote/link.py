@@ -134,7 +134,9 @@ class Link:
         try:
             while not self._settled.wait(0.25):
                 waited_s = time.monotonic() - began_s
-                if waited_s > patience_s:
+                if Path(self._scratch.name, ssh.CANCELLED).exists():
+                    self._end(ssh.Refused(f"The login to {self.host} was cancelled."))
+                elif waited_s > patience_s:
                     last = ssh.last_words(self._said.decode(errors="replace"))
                     self._end(
                         GpumonError(

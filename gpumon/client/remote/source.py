@@ -186,7 +186,7 @@ class RemoteSource(Source):
     def _follow(self, call: Call) -> Iterator[Batch | None]:
         """None is a moment with no news."""
         news = None
-        while True:
+        while not self._host.is_closed:
             try:
                 item = call.next(_QUIET_S)
             except TimeoutError:
@@ -200,6 +200,7 @@ class RemoteSource(Source):
                 link = one_line(news.link) if news.link else None
                 yield Batch(self._known(news.events), news.current, news.cursor, state, link)
                 news = None
+        raise Dropped
 
     def _state(self, item: bytes) -> RunState:
         try:

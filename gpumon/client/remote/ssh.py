@@ -16,6 +16,9 @@ from gpumon.units import printable
 Prompts = Literal["terminal", "window", "none"]
 """Where ssh asks for a password, or whether to trust a host's key."""
 
+CANCELLED = "cancelled"
+"""The dialog leaves this file, since ssh takes Cancel for a wrong password and asks again."""
+
 _OPTIONS = (
     "RemoteCommand=none",
     "ClearAllForwardings=yes",  # a port that the user forwards is likely to be taken
@@ -73,7 +76,7 @@ def start_ssh(host: str, command: str, prompts: Prompts, scratch: Path) -> subpr
 
 def _write_askpass(folder: Path) -> Path:
     """ssh runs a program with no arguments of ours, so a script supplies them."""
-    words = [sys.executable, "-m", "gpumon.gui.login_prompt"]
+    words = [sys.executable, "-m", "gpumon.gui.login_prompt", str(folder / CANCELLED)]
     if sys.platform == "win32":  # cmd would run what a server puts in its prompt
         path, text = folder / "askpass.cmd", f"@{subprocess.list2cmdline(words)}\n"
     else:

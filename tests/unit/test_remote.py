@@ -1,0 +1,205 @@
+"""Hosts' names, what crosses a link, and a far end that misbehaves."""
+
+import base64
+import contextlib
+import json
+import math
+import os
+import zlib
+
+import pyarrow as pa
+import pytest
+import reference
+import sshd
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpumon.analysis.packing import PackedState, pack, unpack
+from gpumon.analysis.present import TOTAL
+from gpumon.analysis.state import RunState
+from gpumon.client import remote
+from gpumon.client.feed import Feed
+from gpumon.client.remote import answers, digest, hosts, tables, wire
+from gpumon.errors import GpumonError, InputError
+from gpumon.protocol import SegmentBegan, encode
+from gpumon.runlog.source import Batch
+
+SECONDS = 3000
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        ("box:run", ("box", "run")),
+        ("me@box.example:/a/b:c", ("me@box.example", "/a/b:c")),
+        ("me@[::1]:", ("me@[::1]", "")),
+        ("./box:run", None),
+        ("/a/12:30.csv", None),
+        (":run", None),
+        ("20260101-000000-abcd", None),
+    ],
+)
+def test_a_colon_before_any_slash_names_a_host(name, parts):
+    assert remote.split_name(name) == parts
+
+
+def test_a_file_here_comes_before_a_host(tmp_path):
+    assert remote.is_remote("12:30.csv")
+    (tmp_path / "12:30.csv").touch()
+    assert not remote.is_remote("12:30.csv")
+
+
+@given(st.text("ab1-@[]:. \n;$`'\"%\\*é", max_size=8))
+def test_a_host_is_never_an_option_or_shell_code(host):
+    with contextlib.suppress(InputError):
+        name = hosts.destination(host)
+        assert name[0] != "-" and "@-" not in name and not set(name) & set(" \n;$`'\"\\*[]é")
+
+
+def test_the_hosts_file_gives_the_first_match_and_keeps_what_the_user_wrote():
+    path = hosts.hosts_file()
+    path.parent.mkdir()
+    path.write_bytes(
+        b"\xef\xbb\xbf# mine\r\ngpu1:\t~/a/gpumon\r\n\r\ngpu* srun -p 'x y' gpumon\r\n"
+    )
+    assert hosts.command_for("me@gpu1") == "~/a/gpumon"
+    assert hosts.command_for("gpu2") == "srun -p 'x y' gpumon"
+    assert hosts.command_for("other") == "gpumon"
+    hosts.remember("gpu1", "b")
+    hosts.remember("gpu2", "c")
+    hosts.remember("other", "gpumon")
+    assert path.read_text() == "gpu2 c\ngpu1 b\n# mine\n\ngpu* srun -p 'x y' gpumon\n"
+
+
+@pytest.fixture(scope="module")
+def unsealed(tmp_path_factory):
+    events = reference.events(SECONDS, 750, workers=2, gpus=1)
+    folder = reference.store(tmp_path_factory.mktemp("runs") / "run", [])
+    folder.journal.write_bytes(b"".join(map(encode, events)))
+    return folder
+
+
+def test_a_large_run_with_no_overview_is_thinned_and_zooms_to_its_samples(unsealed, monkeypatch):
+    source = Feed(unsealed)
+    whole = source.snapshot()
+    whole.causes()
+    monkeypatch.setattr(digest, "STATE_BYTES", most := len(pack(PackedState.of(whole))) * 3 // 4)
+    _, packed = filter(None, digest.news_of(source, None))
+    thin = unpack(packed, PackedState).state()
+    assert len(packed) <= most and thin.bucket_s and thin.thinned_until_s == SECONDS - 3
+    assert (thin.done, thin.winners()) == (750, whole.winners())
+    for name, series in whole.host.items():
+        assert thin.host[name].peak == series.peak and len(thin.host[name].values) < SECONDS
+        assert thin.host[name].values[-4:-1] == series.values[-4:-1]
+        assert list(thin.host[name].times_s) == sorted(thin.host[name].times_s)
+    thin.apply(SegmentBegan(SECONDS + 1, 0))
+    assert thin.thinned_until_s == SECONDS - 3
+
+    closeup = digest.Detail(source).closeup(100, 200, list(whole.kernels)[::-1])
+    assert closeup.bucket_s == 0
+    for name, series in whole.host.items():
+        assert closeup.series["host"][name].values == series.values[99:201]
+    assert closeup.dots.numbers == whole.dots.numbers[25:50]
+    assert [3 - each for each in closeup.dots.kernels] == list(whole.dots.kernels[25:50])
+
+
+def test_a_zoom_joins_what_is_sealed_to_what_is_not(tmp_path):
+    events = reference.events(300, 300, workers=2, gpus=1)
+    source = Feed(reference.store(tmp_path / "run", events, 200_000))
+    assert source.closeup(0, 300, []).end_s < 290
+    closeup = digest.Detail(source).closeup(0, 300, [])
+    series = closeup.series["host"][TOTAL]
+    read = [t for t, value in zip(series.times_s, series.values, strict=True) if value > 0]
+    assert list(map(math.floor, read)) == list(range(300))
+    assert list(closeup.dots.numbers) == list(range(1, 301))
+
+
+def test_of_a_flood_of_whole_states_only_the_first_and_last_are_sent(unsealed, monkeypatch):
+    def batches(cursor):
+        for done in range(100):
+            state = RunState(reference.REQUEST)
+            state.compiled_count = done
+            yield Batch([], True, 0, state)
+
+    source = Feed(unsealed)
+    source.batches = batches
+    monkeypatch.setattr(digest, "_STATES_BYTES_PER_S", 1)
+    sent = [each for each in digest.news_of(source, None) if isinstance(each, bytes)]
+    assert [unpack(each, PackedState).compiled_count for each in sent] == [0, 99]
+
+
+def test_a_read_goes_on_only_from_the_same_events_and_the_same_run(unsealed):
+    run, served = wire.Named(1, str(unsealed.path), id="run"), answers.Answers()
+    for question in (
+        wire.Events(run, False, False, wire.Had(2, 1234)),
+        wire.Tables(run, 1, None, wire.Had(2, 1234)),
+    ):
+        with pytest.raises(GpumonError, match="changed while the link was down"):
+            next(served.to(question))
+    with pytest.raises(InputError, match="now holds another run"):
+        next(served.to(wire.Batches(wire.Named(2, run.name, id="other"), 7)))
+
+
+def test_only_a_whole_table_of_trials_is_taken(unsealed):
+    table = next(Feed(unsealed).trial_tables()).slice(0, 2)
+    packed, status = tables.pack_table(table), table.schema.get_field_index("status")
+    assert tables.unpack_table(packed) == table
+    bad = [table.set_column(status, "status", [["ok", each]]) for each in ("\x1b[2J", None)]
+    bad += [table.drop(["pid"]), table.slice(0, 0), pa.concat_tables([table] * 10_001)]
+    for each in (b"", packed[:-9], *(tables.pack_table(one.combine_chunks()) for one in bad)):
+        with pytest.raises(ValueError):
+            tables.unpack_table(each)
+
+
+@pytest.fixture
+def says(tmp_path, monkeypatch):
+    """Has a stand-in for ssh answer the first question with these frames."""
+    greeting = json.dumps({"type": "serving", "versions": wire.VERSIONS, "release": "1"})
+    text = f"echo '{greeting.replace(' ', '')}'; read line; cat {tmp_path}/frames; exec cat >&2"
+    monkeypatch.setenv("PATH", str(sshd.script(tmp_path / "ssh", text).parent), prepend=os.pathsep)
+
+    def say(*frames):
+        lines = (json.dumps({"serial": n, "call": 1} | each) for n, each in enumerate(frames, 1))
+        (tmp_path / "frames").write_text("a shell's chatter\n" + "\n".join(lines) + "\n")
+
+    return say
+
+
+def part(data, last=True):
+    return {"type": "part", "data": base64.b64encode(data).decode(), "last": last, "deflated": True}
+
+
+@pytest.mark.parametrize(
+    ("frames", "message"),
+    [
+        ([{"type": "item", "value": [{"id": 1}]}], "cannot be read"),
+        ([{"type": "end"}], "cannot be read"),
+        ([{"type": "end", "error": "\x1b[2Jno\x07"}], "^box: no$"),
+        ([{"type": "beat", "serial": 2}], "wrote into the link"),
+        ([part(b"not zlib")], "damaged, or too large"),
+        ([part(zlib.compress(b" " * 2000 + b"[]"))], "damaged, or too large"),
+        ([part(b"x" * 600, last=False)] * 2, "more than a gpumon would"),
+    ],
+)
+def test_a_bad_answer_is_an_error(says, monkeypatch, frames, message):
+    monkeypatch.setattr(wire, "MAX_ITEM_BYTES", 1000)
+    says(*frames)
+    with pytest.raises(GpumonError, match=message):
+        remote.list_remote("box")
+
+
+def test_what_a_host_calls_a_run_stays_text(says):
+    origin = {"id": "../../x", "place": "/a\x1b]0;b\x07\nc", "name": "\x9bn", "is_listed": True}
+    request = {"spec": None, "python": "", "cwd": ""}
+    opened = {"origin": origin | {"created_unix_s": 1e300}, "request": request}
+    says({"type": "item", "value": opened | {"is_resumable": False}})
+    with contextlib.closing(remote.open_remote("box:run")) as source:
+        origin = source.origin
+    assert (origin.id, origin.name, origin.created_unix_s) == (None, "n", None)
+    assert origin.handle == "'box:/a]0;b c'"
+
+
+def test_a_missing_ssh_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(GpumonError, match="needs ssh, which is not on the PATH"):
+        remote.list_remote("box")
