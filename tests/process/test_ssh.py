@@ -147,7 +147,7 @@ def test_it_reads_as_the_folder_does_from_many_threads_with_one_login(box, store
     assert ours and not any(map(is_running, ours))
 
 
-def test_the_commands_take_a_run_on_a_host(box, stored, tmp_path):
+def test_the_commands_take_a_run_on_a_host(box, tmp_path):
     source, run = start_there(box, 6, "i == 3 and wait_at('gate')")  # it keeps the link open
     name = f"box:{run.folder.meta.id}"
     reached(box.far, "gate")
@@ -174,6 +174,9 @@ def test_the_commands_take_a_run_on_a_host(box, stored, tmp_path):
     command("export", name, "-o", "trials.csv")
     with (tmp_path / "trials.csv").open() as file:
         assert len(list(csv.DictReader(file))) == 6
+    command("export", name, "-o", "run.gpumon")
+    assert list(open_source("run.gpumon").events()) == list(Feed(run.folder).events())
+    assert command("compare", name, "run.gpumon", "--fail-slower", 1)
 
     (box.far / "memory.csv").write_text("seconds,rss (MiB)\n0,1\n1,2\nx,y\n2,3\n")
     with contextlib.closing(open_source("box:~/memory.csv")) as log:

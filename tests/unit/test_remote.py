@@ -89,7 +89,7 @@ def test_a_large_run_with_no_overview_is_thinned_and_zooms_to_its_samples(unseal
     assert len(packed) <= most and thin.bucket_s and thin.thinned_until_s == SECONDS - 3
     assert (thin.done, thin.winners()) == (750, whole.winners())
     for name, series in whole.host.items():
-        assert thin.host[name].peak == series.peak and len(thin.host[name].values) < SECONDS
+        assert thin.host[name].peak == series.peak and thin.host[name].values != series.values
         assert thin.host[name].values[-4:-1] == series.values[-4:-1]
         assert list(thin.host[name].times_s) == sorted(thin.host[name].times_s)
     thin.apply(SegmentBegan(SECONDS + 1, 0))

@@ -17,8 +17,8 @@ from gpumon.runlog.source import Batch, Source
 
 STATE_BYTES = 3_300_000
 """Base64 adds a third, which ssh's compression takes off again unless the user has a master."""
-_STATES_BYTES_PER_S = 50_000
-"""For a source that has only whole states to offer."""
+_LATER_STATE_BYTES, _STATES_BYTES_PER_S, _LEAST_PAUSE_S = 1_000_000, 100_000, 2.0
+"""For shards, which have only whole states to offer."""
 _LEAST_BUCKETS = 256
 _KEPT_TRIALS = 500
 _RAW_SHARE = 1 / 1000
@@ -49,23 +49,24 @@ def news_of(source: Source, cursor: int | None) -> Iterator[News | bytes | None]
         held = held or RunState(source.request)
         last.apply_to(held)
         if (current or not is_first) and now_s >= due_s:
-            packed, held, is_first = fitted(held), None, False
-            told, due_s = (current, last.link), now_s + len(packed) / _STATES_BYTES_PER_S
+            packed = fitted(held, STATE_BYTES if is_first else _LATER_STATE_BYTES)
+            held, is_first, told = None, False, (current, last.link)
+            due_s = now_s + max(_LEAST_PAUSE_S, len(packed) / _STATES_BYTES_PER_S)
             yield News(last.cursor, current, has_state=True, link=last.link)
             yield packed
         else:
             yield None
     if held is not None:
         yield News(last.cursor, last.current, has_state=True)
-        yield fitted(held)
+        yield fitted(held, STATE_BYTES)
 
 
-def fitted(state: RunState) -> bytes:
+def fitted(state: RunState, most_bytes: int) -> bytes:
     """Packed, and first thinned in place if it is too large. No spike is lost."""
     state.causes()
     points = sum(len(one.values) for each in state.series_sets().values() for one in each.values())
-    is_hopeless = points > STATE_BYTES // 4 or len(state.trials) > STATE_BYTES // 50
-    if not is_hopeless and len(packed := pack(PackedState.of(state))) <= STATE_BYTES:
+    is_hopeless = points > most_bytes // 4 or len(state.trials) > most_bytes // 50
+    if not is_hopeless and len(packed := pack(PackedState.of(state))) <= most_bytes:
         return packed
     from gpumon.analysis import thinning
 
@@ -77,7 +78,7 @@ def fitted(state: RunState) -> bytes:
         for each in state.series_sets().values():
             each |= {name: _rounded(one, state.bucket_s, until_s) for name, one in each.items()}
         packed = pack(PackedState.of(state))
-        if len(packed) <= STATE_BYTES or (buckets := buckets // 2) < _LEAST_BUCKETS:
+        if len(packed) <= most_bytes or (buckets := buckets // 2) < _LEAST_BUCKETS:
             return packed
         state.bucket_s *= 2
         for each in state.series_sets().values():
