@@ -27,7 +27,7 @@ class HostRunsDialog(QDialog):
 
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, modal=True)
-        self.setWindowTitle("Open on a host")
+        self.setWindowTitle("Open on another host")
         self.resize(820, 500)
         self._is_opening = False
         self.picker = HostPicker(self, offers_here=False)
