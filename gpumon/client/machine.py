@@ -11,7 +11,7 @@ from typing import Literal
 
 import msgspec
 
-from gpumon.client import jobs, launch
+from gpumon.client import jobs, launch, resuming
 from gpumon.client.environments import likely_pythons
 from gpumon.client.sources import open_source
 from gpumon.errors import GpumonError, InputError
@@ -51,10 +51,6 @@ class Attachment(Value, frozen=True):
     on_limit: Literal["alert", "pause", "stop"] = "alert"
 
 
-def memory_bytes() -> int | None:
-    return memory.host().read().limit_bytes
-
-
 def _expanded(path: str) -> str:
     return os.path.expanduser(path)  # noqa: PTH111 - Path's raises for an unknown user
 
@@ -65,7 +61,7 @@ class Machine:
     name = ""
 
     def facts(self) -> Facts:
-        return Facts(str(Path.cwd()), likely_pythons(), memory_bytes())
+        return Facts(str(Path.cwd()), likely_pythons(), memory.host().read().limit_bytes)
 
     def runs(self) -> list[Listed]:
         return listed_runs()
@@ -114,8 +110,11 @@ class Machine:
         return open_source(_expanded(name), limit_bytes)
 
     def resume(self, name: str, allow_changes: bool) -> Source:
-        """Returns once the new backend has begun."""
-        launched = launch.resume_run(find_run(_expanded(name)), allow_changes)
+        """Returns once the new backend has begun, or once Slurm has the shards."""
+        folder = find_run(_expanded(name))
+        if (here := resuming.to_resume_here(folder)) is None:
+            return resuming.resume(folder, allow_changes)
+        launched = launch.resume_run(here, allow_changes)
         for batch in launched.feed.batches():
             began = [batch.state.began] if batch.state else []
             if any(isinstance(e, Began) and e.pid == launched.pid for e in (*began, *batch.events)):

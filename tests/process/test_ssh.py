@@ -17,7 +17,7 @@ import pytest
 import reference
 import sshd
 from click.testing import CliRunner
-from support import GPUMON, Run, grid_spec, is_running, reached, wait_for
+from support import GPUMON, Run, gpumon, grid_spec, is_running, reached, wait_for
 
 from gpumon import cli
 from gpumon.analysis.state import RunState
@@ -188,6 +188,23 @@ def test_the_commands_take_a_run_on_a_host(box, tmp_path):
         open_source("box:inner:run")
     source.close()
     assert box.wire.connections == 1
+
+
+def test_shards_on_a_host_read_as_one_run_across_a_cut(box):
+    spec = grid_spec(box.far, 8, "i > 3 and wait_at('gate')")
+    for shard in ("0/2", "1/2"):
+        options = ("--shard", shard, "--workers", 1, "--out", box.far / "run", "--detach")
+        gpumon("tune", spec, *options)
+    with contextlib.closing(open_source("box:run")) as source:
+        viewer = Viewer(source)
+        wait_for(lambda: len(viewer.state.parts) == 2 and viewer.state.done)
+        box.wire.cut()
+        (box.far / "gate").touch()
+        wait_for(lambda: viewer.ended)
+        trials = pa.concat_tables(source.trial_tables())
+    assert (viewer.state.state, viewer.state.done, box.wire.connections) == ("finished", 8, 2)
+    assert sorted(json.loads(each)["i"] for each in trials["config"].to_pylist()) == [*range(8)]
+    assert set(trials["shard"].to_pylist()) == {0, 1}
 
 
 @pytest.mark.parametrize(

@@ -109,8 +109,9 @@ def _read(held: _Held, question: wire.Reading) -> Iterator[object]:
             yield pack(held.detail.closeup(question.start_s, question.end_s, question.kernels))
         case wire.Order():
             answer = source.send(question.command)
-            if isinstance(question.command, Stop) and source.own_folder:
-                wait_until_ended(source.own_folder)
+            folder = None if source.request.is_parent else source.own_folder
+            if folder and isinstance(question.command, Stop):
+                wait_until_ended(folder)
             yield answer
 
 

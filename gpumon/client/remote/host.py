@@ -107,11 +107,7 @@ class Host:
     def problem(self) -> str:
         """Why there is no link."""
         link = self._shared.link
-        return str(self._shared.failure or (link and link.problem) or self._lost)
-
-    @property
-    def _lost(self) -> str:
-        return f"The link to {self.name} dropped."
+        return str(self._shared.failure or (link and link.problem) or "Not connected.")
 
     def close(self) -> None:
         self._release()

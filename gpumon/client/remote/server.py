@@ -12,7 +12,6 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from gpumon.client.machine import memory_bytes
 from gpumon.client.remote import wire
 from gpumon.client.remote.answers import Answers
 from gpumon.errors import GpumonError, InputError
@@ -51,7 +50,7 @@ class Server:
         self._ended = threading.Event()
 
     def run(self) -> None:
-        greeting = wire.Serving(wire.VERSIONS, _release(), memory_bytes())
+        greeting = wire.Serving(wire.VERSIONS, _release())
         self._outgoing.write(b"\n" + encode(greeting))  # a shell's banner may not end its line
         self._outgoing.flush()
         threading.Thread(target=self._beat, daemon=True).start()

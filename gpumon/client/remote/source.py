@@ -57,15 +57,12 @@ class RemoteSource(Source):
     def __init__(self, host: Host, opening: wire.Opening) -> None:
         self._host = host
         try:
-            link = host.log_in()
-            opened = self._open(link.ask(opening), isinstance(opening, wire.Open))
+            opened = self._open(host.log_in().ask(opening), isinstance(opening, wire.Open))
         except BaseException:
             host.close()
             raise
         super().__init__(_seen_from_here(host.name, opened.origin), opened.request)
         self.host = host.name
-        self.memory_bytes = link.greeting.memory_bytes if link.greeting else None
-        """What a percentage in a limit is of."""
         self.is_resumable = opened.is_resumable
         self._run = msgspec.structs.replace(
             opening.run, name=opened.origin.place, id=opened.origin.id
@@ -99,8 +96,12 @@ class RemoteSource(Source):
                 break
             if time.monotonic() - shown_at_s > _QUIET_S:
                 shown_at_s = time.monotonic()
-                then = "" if self.needs_login else " Reconnecting. The run is not affected."
-                yield Batch([], current, cursor or 0, link=self._host.problem + then)
+                problem = (
+                    f"The link dropped, and the run is not affected. {self._host.problem}"
+                    if self.needs_login
+                    else f"{self._host.problem} Reconnecting. The run is not affected."
+                )
+                yield Batch([], current, cursor or 0, link=problem)
             time.sleep(_RETRY_S)
         raise GpumonError(f"The link to {self.host} was closed.")
 

@@ -31,7 +31,6 @@ class Serving(Message, frozen=True):
 
     versions: list[int]
     release: str
-    memory_bytes: int | None = None
 
 
 class Frame(Message, frozen=True):
