@@ -1,12 +1,15 @@
 """Which kernels and config values leave memory behind, and which need the most at once."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
 from gpumon.protocol import Trial
+from gpumon.records import Footprint
 from gpumon.units import format_kernel
 
+_Row = tuple[int, ...]
 _MAX_VALUES = 64
 """A parameter with more values than this is an index, and no cause."""
 
@@ -44,19 +47,29 @@ class Cause:
     def mean_peak_bytes(self) -> float:
         return self.peaks_bytes / self.trials
 
-    def add(self, trial: Trial) -> None:
-        footprint = trial.outcome.footprint
-        assert footprint
-        self.trials += 1
-        self.peak_bytes = max(self.peak_bytes, footprint.peak_bytes or 0)
-        self.peaks_bytes += (footprint.peak_bytes or 0) + (footprint.gpu_peak_bytes or 0)
-        if footprint.gpu_peak_bytes is not None:
-            self.gpu_peak_bytes = max(self.gpu_peak_bytes or 0, footprint.gpu_peak_bytes)
-        if footprint.left_bytes is not None and not footprint.first:
-            self.counted += 1
-            self.left_bytes += footprint.left_bytes
-            if footprint.gpu_left_bytes is not None:
-                self.gpu_left_bytes = (self.gpu_left_bytes or 0) + footprint.gpu_left_bytes
+    def add(self, rows: list[_Row]) -> None:
+        peaks, gpu_peaks, has_gpu_peak, counted, left, gpu_left, has_gpu_left = zip(
+            *rows, strict=True
+        )
+        self.trials += len(rows)
+        self.peak_bytes = max(self.peak_bytes, *peaks)
+        self.peaks_bytes += sum(peaks) + sum(gpu_peaks)
+        self.counted += sum(counted)
+        self.left_bytes += sum(left)
+        if any(has_gpu_peak):
+            self.gpu_peak_bytes = max(self.gpu_peak_bytes or 0, *gpu_peaks)
+        if any(has_gpu_left):
+            self.gpu_left_bytes = (self.gpu_left_bytes or 0) + sum(gpu_left)
+
+
+def _row(memory: Footprint) -> _Row:
+    """As numbers that add up, since a trial counts towards a cause for each of its parameters."""
+    counts = memory.left_bytes is not None and not memory.first
+    return (
+        *(memory.peak_bytes or 0, memory.gpu_peak_bytes or 0, memory.gpu_peak_bytes is not None),
+        *(counts, counts * (memory.left_bytes or 0), counts * (memory.gpu_left_bytes or 0)),
+        counts and memory.gpu_left_bytes is not None,
+    )
 
 
 @dataclass
@@ -66,19 +79,24 @@ class Causes:
     """By kernel, parameter and value."""
 
     def add(self, trials: Iterable[Trial]) -> "Causes":
+        of_kernels: defaultdict[str, list[_Row]] = defaultdict(list)
+        of_values: dict[tuple[str, str, str], tuple[Any, list[_Row]]] = {}
         for trial in trials:
             if trial.outcome.footprint is None:
                 continue
-            candidate, kernel = trial.candidate, trial.candidate.kernel
-            if kernel not in self.kernels:
-                self.kernels[kernel], self.parameters[kernel] = Cause(kernel, {}), {}
-            self.kernels[kernel].add(trial)
+            candidate, row = trial.candidate, _row(trial.outcome.footprint)
+            of_kernels[kernel := candidate.kernel].append(row)
             for name, value in (*candidate.config.items(), *candidate.shape.items()):
-                by_value = self.parameters[kernel].setdefault(name, {})
-                if len(by_value) <= _MAX_VALUES:
-                    if (key := repr(value)) not in by_value:
-                        by_value[key] = Cause(kernel, {name: value})
-                    by_value[key].add(trial)
+                if (key := (kernel, name, repr(value))) in of_values:
+                    of_values[key][1].append(row)
+                else:
+                    of_values[key] = value, [row]
+        for kernel, rows in of_kernels.items():
+            self.kernels.setdefault(kernel, Cause(kernel, {})).add(rows)
+        for (kernel, name, text), (value, rows) in of_values.items():
+            by_value = self.parameters.setdefault(kernel, {}).setdefault(name, {})
+            if len(by_value) <= _MAX_VALUES:
+                by_value.setdefault(text, Cause(kernel, {name: value})).add(rows)
         return self
 
     def ranked(self, by_peak: bool = False) -> list[Cause]:

@@ -157,7 +157,7 @@ class Plot(QWidget):
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         self.view.setXRange(start_s, end_s, padding=0)
-        self.time_axis.follow(getattr(state, "beginnings", []))
+        self.time_axis.follow(state.beginnings)
         self.marks.update()
 
     def pin(self, time_s: float | None) -> None:

@@ -18,6 +18,7 @@ from gpumon.runlog.source import Batch, Source
 _APPLY_BUDGET_S = 0.015
 _MAX_QUEUED_BATCHES = 16
 _KEPT_PROCESSES = 2000
+_UNCOUNTED_TRIALS = 500
 
 _Item = Batch | GpumonError | None
 
@@ -167,6 +168,8 @@ class RunModel(QObject):
         if not self._batches.empty():
             self._take_soon()
         if self.version != version:
+            if self.state.done - self.state.causes_counted > _UNCOUNTED_TRIALS:
+                self.state.causes()  # now, or forgetting a segment would hold the window up
             self._drop_old_processes()
             self.changed.emit()
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 Rows = NDArray[np.intp]
 _WORDS = ("kernel", "shape", "config", "status", "timing", "throttled", "error", "host")
-_EXACT = ("trial", "time_s")
+_EXACT = ("time_s", "trial")
 _NUMBERS: tuple[str, ...] = (
     *_EXACT,
     "took_s",
