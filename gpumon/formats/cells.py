@@ -58,6 +58,18 @@ _ISO = re.compile(
     r"(\d{4})[-/](\d\d?)[-/](\d\d?)(?:[Tt ]\s*(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?)?"
     r"\s*(?P<utc>[Zz]|UTC|GMT)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_TIME = r"(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d{1,9})?)?) ?(?P<half>[AP]M)?"
+_OTHER_DATES = [
+    re.compile(pattern, re.IGNORECASE | re.ASCII)
+    for pattern in (
+        rf"(?P<day>\d\d?)(?P<mark>[./-])(?P<month>\d\d?)(?P=mark)(?P<year>\d{{4}}),? {_TIME}",
+        rf"(?P<day>\d\d?)[ -](?P<month>[a-z]{{3,9}})[ -](?P<year>\d{{4}}),? {_TIME}",
+        # As `date` writes it.
+        rf"[a-z]{{3}} (?P<month>[a-z]{{3}}) {{1,2}}(?P<day>\d\d?) {_TIME} ?(?P<zone>[a-z]{{3,5}})? "
+        r"(?P<year>\d{4})",
+    )
+]
 _CLOCK = re.compile(r"(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)")
 
 
@@ -70,7 +82,7 @@ def split_row(line: str, delimiter: str) -> list[str]:
         row = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:
         row = [line]
-    return [cell.strip() for cell in row]
+    return [cell if "\n" in cell else cell.strip() for cell in row]  # a traceback keeps its indent
 
 
 def quoted(cell: str) -> str:
@@ -147,12 +159,33 @@ def doubt_about(cell: str) -> str:
     )
 
 
+def _iso(cell: str) -> re.Match[str] | None:
+    """Other spellings are taken where they have one meaning: 15/01/2026, but not 02/01/2026."""
+    if (iso := _ISO.fullmatch(cell)) or len(cell) > _LONGEST_NUMBER:
+        return iso
+    if not (found := next(filter(None, (each.fullmatch(cell) for each in _OTHER_DATES)), None)):
+        return None
+    parts = found.groupdict()
+    day, hour = int(parts["day"]), int(parts["hour"])
+    if not parts["month"].isdigit():
+        name = parts["month"][:3].lower()
+        month = _MONTHS.index(name) + 1 if name in _MONTHS else 0
+    elif (month := int(parts["month"])) > 12:
+        day, month = month, day
+    elif day <= 12 and day != month and parts.get("mark") != ".":
+        return None
+    if parts["half"]:
+        hour = hour % 12 + 12 * (parts["half"].upper() == "PM")
+    zone = "Z" if parts.get("zone") in ("UTC", "GMT") else ""
+    return _ISO.fullmatch(f"{parts['year']}-{month}-{day} {hour}{parts['rest']}{zone}")
+
+
 def to_moment(cell: str) -> timedelta | None:
-    """An ISO date and time, or ``H:MM:SS``, from an arbitrary origin. No zone means UTC."""
+    """A date and time, or ``H:MM:SS``, from an arbitrary origin. No zone means UTC."""
     if clock := _CLOCK.fullmatch(cell):
         hours, minutes, rest = (float(part.replace(",", ".")) for part in clock.groups())
         return timedelta(hours=hours, minutes=minutes, seconds=rest)
-    if not (iso := _ISO.fullmatch(cell)):
+    if not (iso := _iso(cell)):
         return None
     year, month, day, hour, minute = (int(part or 0) for part in iso.groups()[:5])
     try:
@@ -167,7 +200,7 @@ def to_moment(cell: str) -> timedelta | None:
 
 def to_unix_s(cell: str) -> float | None:
     """A date and time on the wall clock. Without a zone, it is taken as this machine's."""
-    if not (iso := _ISO.fullmatch(cell)) or (moment := to_moment(cell)) is None:
+    if not (iso := _iso(cell)) or (moment := to_moment(cell)) is None:
         return None
     if not timedelta(days=2) < moment < timedelta(days=365 * 200):
         return None

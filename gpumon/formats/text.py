@@ -41,7 +41,9 @@ _NOT_TEXT = {
     _GZIP: "packed twice. Unpack it first",
     b"PAR1": "a packed Parquet file. Unpack it first",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
+_ZEROS = re.compile("\0+")
+_LOST = "(lost)"
+_CONTROL = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
 _NEVER_PRINTED = re.compile(r"[\x01-\x06\x10-\x19\x1c-\x1f]")
 _BINARY_SHARE = 0.02
 _NOT_UTF8 = re.compile("[\udc80-\udcff]+")
@@ -133,13 +135,14 @@ class TextFile:
         for chunk in itertools.chain(self.chunks(), [None]):
             text = rest + (chunk or "")
             # A line's end may go on in the next chunk. A crash leaves zeros, and DOS a Ctrl-Z.
+            text = _ZEROS.sub("\0", text) if "\0" in text else text
             whole = text.rstrip("\0\x1a" if chunk is None else "\r\0\x1a")
             lines = _with_plain_ends(whole).split("\n")
             self._refuse_binary("\n".join(lines), count)
             if max(map(len, lines)) > MAX_LINE_CHARACTERS:
                 at = next(at for at, each in enumerate(lines, 1) if len(each) > MAX_LINE_CHARACTERS)
                 raise self.error(count + at, f"longer than {MAX_LINE_CHARACTERS:,} characters.")
-            rest = lines.pop() + text[len(whole) :][:_CHUNK_BYTES] * (chunk is not None)
+            rest = lines.pop() + ("" if chunk is None else text[len(whole) :][:_CHUNK_BYTES])
             yield from self._cleaned(lines, count)
             count += len(lines)
         if rest:
@@ -170,7 +173,9 @@ class TextFile:
 
     def _cleaned(self, lines: list[str], before: int) -> Iterator[str]:
         for number, line in enumerate(lines, before + 1):
-            line = strip_colours(line)
+            line = strip_colours(line).lstrip("\0")
+            if "\0" in line:  # a crash cut it, and the next line was joined to it
+                line = _LOST
             if self._prefix:
                 line = self._prefix.remove(line)
                 if len(self._prefix.writers) > 1:

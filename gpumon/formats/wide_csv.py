@@ -63,6 +63,10 @@ class NoHeaderError(InputError):
     """Nothing at the top of the file names a time and a series."""
 
 
+def _begins_data(cell: str) -> bool:
+    return cell[0].isdigit() or to_moment(cell) is not None
+
+
 def _time_column(row: list[str]) -> int | None:
     return next((at for at, name in enumerate(row) if names_time(name)), None)
 
@@ -116,7 +120,7 @@ class _Table:
             if len(row) > MAX_COLUMNS:
                 raise self._error(line, f"more than {MAX_COLUMNS:,} columns. Split the file.")
             filled = [cell for cell in row if cell]
-            if found and (_is_units_row(row) or (filled and filled[0][0].isdigit())):
+            if found and (_is_units_row(row) or (filled and _begins_data(filled[0]))):
                 break
             # `Date,2026-01-05` is a title.
             if len(filled) > 1 and _time_column(row) is not None and not to_moment(filled[1]):

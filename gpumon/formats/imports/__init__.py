@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumon.errors import InputError
-from gpumon.formats.imports import exported, helion, memory, nvidia_smi, table_files
+from gpumon.formats.imports import exported, exported_rows, helion, memory, nvidia_smi
 from gpumon.formats.imports.kernel_tuner import is_kernel_tuner, read_kernel_tuner
 from gpumon.formats.imports.reading import Reading
 from gpumon.formats.imports.rows import Rows, possible_headers
@@ -42,8 +42,8 @@ class Imported:
 def read_log(path: Path, limit_bytes: int | None) -> Imported:
     """Raises InputError, as may reading the events."""
     reading = Reading(path, limit_bytes)
-    if first_bytes(path, len(table_files.PARQUET)) == table_files.PARQUET:
-        table = table_files.from_parquet(reading)
+    if first_bytes(path, len(exported_rows.PARQUET)) == exported_rows.PARQUET:
+        table = exported_rows.from_parquet(reading)
         if not exported.is_exported(table.names):
             raise InputError(
                 f"{path} is a Parquet file, but none of the tables that gpumon exports."
@@ -64,12 +64,16 @@ def _read_text(file: TextFile, reading: Reading) -> Iterator[Event]:
     # These come first, since their cells may quote a tuner's lines.
     if is_kernel_tuner(file):
         return _begun(read_kernel_tuner(file, reading))
-    if (table := table_files.from_json_lines(file, reading)) and exported.is_exported(table.names):
+    if (table := exported_rows.from_json_lines(file, reading)) and exported.is_exported(
+        table.names
+    ):
         return _begun(exported.read_exported(table, reading))
     headers = possible_headers(file)
     for header in headers:
         if exported.is_exported(header.names):
-            table = table_files.from_csv(Rows(file, header, exported.is_exported, reading), reading)
+            table = exported_rows.from_csv(
+                Rows(file, header, exported.is_exported, reading), reading
+            )
             return _begun(exported.read_exported(table, reading))
         if helion.is_helion(header.names):
             return _begun(

@@ -8,9 +8,9 @@ import msgspec
 
 from gpumon.analysis.diagnosis.replay import with_findings
 from gpumon.formats import cells
+from gpumon.formats.imports.exported_rows import Kinds, TableFile, Values
 from gpumon.formats.imports.exported_samples import read_samples
 from gpumon.formats.imports.reading import DamagedError, Reading, in_order, time_of
-from gpumon.formats.imports.table_files import Kinds, TableFile, Values
 from gpumon.protocol import Event, Found, Notice, StateChanged, Step, Trial
 from gpumon.records import (
     LIVE_STATES,

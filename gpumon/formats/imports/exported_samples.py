@@ -12,8 +12,8 @@ import msgspec
 from gpumon import metrics
 from gpumon.analysis.diagnosis.replay import with_findings
 from gpumon.analysis.diagnosis.traces import judge_traces
+from gpumon.formats.imports.exported_rows import Kinds, TableFile, Values
 from gpumon.formats.imports.reading import DamagedError, Reading, in_order, merged, time_of
-from gpumon.formats.imports.table_files import Kinds, TableFile, Values
 from gpumon.protocol import Event, GpusFound, ProcessEnded, ProcessStarted, Sample, WorkerChanged
 from gpumon.records import MAX_WORKERS, FindingKind, Gpu, Role
 

@@ -26,7 +26,9 @@ from gpumon.records import Candidate, Outcome, Status
 
 MAX_ENTRY_CHARACTERS = 4_000_000
 
-_SIGN = re.compile(r'"(?:tune_params_keys|kernel_name)"\s*:')
+# If its keys were sorted, the results come first.
+_SIGN = re.compile(r'(?<!\\)"tune_params_keys"\s*:|\A\s*\{\s*"cache"\s*:\s*\{')
+_TITLE_LINES = 3
 _BETWEEN = re.compile(r"[\s,\0\x1a]*")
 _KEY = re.compile(r'"((?:[^"\\\n]|\\.){0,10000})"\s*:\s*')
 _NEXT_ENTRY = re.compile(r'[\r\n](?=\s{0,40}"[^"\n]{0,10000}"\s*:\s*\{)')
@@ -42,12 +44,8 @@ _OLD_FAILURE_MS = 1e20
 
 
 def is_kernel_tuner(file: TextFile) -> bool:
-    if not (text := "\n".join(file.first_lines).lstrip()).startswith("{"):
-        return False
-    has_cache = re.search(r'"cache"\s*:\s*\{', file.head)
-    return bool(_SIGN.search(text) or '"timestamp"' in text) and bool(
-        has_cache or '"tune_params_keys"' in text
-    )
+    first_lines = [line.lstrip() for line in file.first_lines if line.strip()][:_TITLE_LINES]
+    return any(line.startswith("{") for line in first_lines) and bool(_SIGN.search(file.head))
 
 
 class _Members:

@@ -16,7 +16,7 @@ from gpumon.units import MIB
 
 # Time, CPU, RSS, and the header of that as psrecord spells it: in its plain log, then in its CSV.
 _PSRECORD_COLUMNS = (
-    ("elapsed time", "cpu (%)", "real (mb)", "Real (MB)"),
+    ("elapsed_time", "cpu_(%)", "real_(mb)", "Real (MB)"),
     ("elapsed_time", "cpu", "mem_real", "mem_real"),
 )
 

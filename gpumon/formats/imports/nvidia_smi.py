@@ -53,7 +53,7 @@ _PAUSE_TIMES = 3
 @functools.lru_cache(maxsize=1024)
 def _field(name: str) -> str:
     """Drivers before 535 said "throttle" for "event"."""
-    return re.sub(r"^clocks_(?:event|throttle)_", "", name.partition("[")[0].strip())
+    return re.sub(r"^clocks_(?:event|throttle)_", "", name.partition("[")[0].strip("_"))
 
 
 def is_nvidia_smi(names: Sequence[str]) -> bool:

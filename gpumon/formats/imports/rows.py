@@ -25,18 +25,18 @@ Result = TypeVar("Result")
 class Header:
     line: int
     delimiter: str
-    names: list[str]  # in lower case
+    names: list[str]  # in lower case, with _ for a space
 
 
 def _names(line: str, delimiter: str) -> list[str]:
-    line = line.lstrip("# ")
+    line = line.replace("\xa0", " ").lstrip("# ")
     # A name may hold single spaces, but psrecord leaves only one after some.
     row = (
         re.split(r"\s{2,}|(?<=\))\s", line.strip())
         if delimiter == SPACES
         else cells.split_row(line, delimiter)
     )
-    return [" ".join(name.lstrip("# ").lower().split()) for name in row[:_MAX_NAMES]]
+    return ["_".join(name.lstrip("# ").lower().split()) for name in row[:_MAX_NAMES]]
 
 
 def possible_headers(file: TextFile) -> list[Header]:
@@ -44,7 +44,7 @@ def possible_headers(file: TextFile) -> list[Header]:
     for number, line in enumerate(file.first_lines[: cells.MAX_TITLE_LINES], 1):
         if sep := cells.SEP_LINE.fullmatch(line.strip(" ")):
             delimiters = sep[1]
-        elif line.lstrip('#",;\t| ')[:1].isalpha():
+        elif line.lstrip('#",;\t| \xa0')[:1].isalpha():
             splits = (Header(number, each, _names(line, each)) for each in delimiters)
             headers.append(max(splits, key=lambda header: len(header.names)))
     return headers
@@ -134,4 +134,4 @@ def _is_cut(line: str, row: list[str], width: int, lengths: deque[int]) -> bool:
     """Editors too leave a last line without its end, so it must lack cells or digits."""
     if len(row) < width or line.count('"') % 2:
         return True
-    return row[-1][-1:].isdigit() and len(row[-1]) < min(lengths, default=0)
+    return (not row[-1] or row[-1][-1].isdigit()) and len(row[-1]) < min(lengths, default=0)

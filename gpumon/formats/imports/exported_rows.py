@@ -22,6 +22,7 @@ MAX_PARQUET_PACKING = 2000  # beyond FREE_UNPACKED_BYTES
 
 _GUARDED = re.compile(r"'(?=\s*[-=+@]|[\t\r\n]|$)")  # what would begin a spreadsheet's formula
 _FLAGS = {"true": True, "false": False, "1": True, "0": False, "": None}
+_PLAIN_TYPE = re.compile(r"u?int\d+|float|double|bool|null|(?:large_)?string")
 _BATCH_ROWS = 20_000
 
 Values = dict[str, Any]
@@ -150,13 +151,17 @@ def from_parquet(reading: Reading) -> TableFile:
 
     def rows(kinds: Kinds) -> Iterator[Values]:
         wanted = [name for name in kinds if name in names]
+        for field in schema:
+            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            if field.name in wanted and not _PLAIN_TYPE.fullmatch(str(kind)):
+                raise InputError(f"{path}: the column {field.name} holds neither numbers nor text.")
         try:
             with path.open("rb") as handle:
                 # As dictionaries, one long text in many rows is held once.
                 file = pq.ParquetFile(handle, read_dictionary=wanted)
                 budget = _Budget(reading, file.metadata)
                 for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
-                    columns = [budget.values_of(batch[name], name) for name in wanted]
+                    columns = [budget.values_of(batch[name]) for name in wanted]
                     for row in zip(*columns, strict=True):
                         yield dict(zip(wanted, row, strict=True))
         except (*faults, KeyError, IndexError):
@@ -181,12 +186,12 @@ class _Budget:
             raise InputError(f"{self._path} has a row group of over {size}. Write smaller ones.")
         self._spend(sum(max(0, group.num_rows) * 32 + group.total_byte_size for group in groups))
 
-    def values_of(self, column: Any, name: str) -> list[Any]:
+    def values_of(self, column: Any) -> list[Any]:
         import pyarrow as pa
         import pyarrow.compute as pc
 
         kind = column.type
-        if pa.types.is_dictionary(kind) and not pa.types.is_nested(kind.value_type):
+        if pa.types.is_dictionary(kind):
             if "string" in str(kind.value_type):
                 lengths = pc.utf8_length(column.dictionary)
                 if (pc.max(lengths).as_py() or 0) > MAX_LINE_CHARACTERS:
@@ -195,10 +200,6 @@ class _Budget:
                 self._spend(pc.sum(lengths.take(column.indices)).as_py() or 0)
             words = column.dictionary.to_pylist()
             return [None if at is None else words[at] for at in column.indices.to_pylist()]
-        if not (pa.types.is_primitive(kind) or pa.types.is_null(kind) or "string" in str(kind)) or (
-            pa.types.is_nested(kind)
-        ):
-            raise InputError(f"{self._path}: the column {name} holds neither numbers nor text.")
         return list(column.to_pylist())
 
     def _spend(self, size_bytes: int) -> None:
