@@ -146,4 +146,7 @@ def main(vendor: str, parent_pid: int) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]))
+    try:
+        main(sys.argv[1], int(sys.argv[2]))
+    except BrokenPipeError:  # its backend was killed
+        os._exit(0)

@@ -1,0 +1,102 @@
+"""Two shards against one, under a real Slurm; and opening 64 recorded shards of an hour each."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from unittest import mock
+
+import cluster
+import reference
+from msgspec.structs import replace
+from support import gpumon, grid_spec
+
+from gpumon.client.sources import open_source
+from gpumon.records import Limits
+from gpumon.runlog.folder import FORMAT, Meta, RunFolder
+
+SHARDS, HOUR_S, TRIALS_EACH, WORKERS = 64, 3600, 3600, 4
+TASKS, TASK_S = 120, 0.25
+_OPEN = """
+import sys, time
+from PySide6.QtWidgets import QApplication
+from PySide6.QtCore import QTimer
+from gpumon.gui.app import run_app
+from gpumon.gui.run_view import RunView
+
+paint = RunView.paintEvent
+def report(view):
+    view.grab()
+    print(time.time(), view.model.state.done, flush=True)
+    import os; os._exit(0)
+def painted(view, event):
+    paint(view, event)
+    if view.model.state.done:
+        QTimer.singleShot(0, lambda: report(view))
+RunView.paintEvent = painted
+run_app(sys.argv[1:], None)
+"""
+
+
+def recorded(scratch):
+    """Eight nodes of eight shards, each with a GPU, four workers and a trial a second."""
+    path = Path(os.environ.get("GPUMON_BENCHMARK_CACHE") or scratch) / f"shards-{SHARDS}"
+    if not (path / "done").exists():
+        request = replace(reference.REQUEST, parts=SHARDS, limits=Limits(workers=WORKERS))
+        RunFolder.create(path, Meta(FORMAT, path.name, time.time(), "test", request))
+        began_s = time.time() - HOUR_S
+        for n in range(SHARDS):
+            events = reference.events(HOUR_S, TRIALS_EACH, 60, WORKERS, 1, n, f"node{n // 8}")
+            first = replace(next(events), unix_s=began_s + n / 4)
+            reference.store(path / f"shard-{n}", [first, *events], request=replace(request, part=n))
+        (path / "done").touch()
+    return path
+
+
+def _working_s(folder, name, count):
+    """From the first backend's start to the last one's end."""
+    spec = grid_spec(folder, TASKS, f"time.sleep({TASK_S})")
+    out = folder / name
+    gpumon("tune", spec, "--device", "cpu", "--workers", 1, "--slurm", count, "--out", out)
+    state = open_source(str(out)).snapshot()
+    assert state.statuses == {"ok": TASKS}
+    return state.time_s
+
+
+def _first_picture_s(path):
+    began_s = time.time()
+    variables = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
+    command = [sys.executable, "-c", _OPEN, str(path)]
+    done = subprocess.run(command, capture_output=True, text=True, env=variables, timeout=120)
+    shown_s, trials = done.stdout.split()
+    assert int(trials) == SHARDS * TRIALS_EACH
+    return float(shown_s) - began_s
+
+
+def _report_s(path):
+    began_s = time.monotonic()
+    report = json.loads(gpumon("report", path, "--json").stdout)
+    assert report["trials"]["total"] == SHARDS * TRIALS_EACH
+    return time.monotonic() - began_s
+
+
+def run(folder):
+    if missing := cluster.missing():
+        yield f"Two shards against one: skipped, without {', '.join(missing)}"
+    else:
+        with cluster.running() as slurm, mock.patch.dict(os.environ, slurm.variables):
+            one_s, two_s = _working_s(folder, "one", 1), _working_s(folder, "two", 2)
+        yield (
+            f"{TASKS} tasks that wait {TASK_S} s: one shard {one_s:.1f} s, two {two_s:.1f} s, "
+            f"{two_s / one_s:.2f} of the time"
+        )
+    path = recorded(folder)
+    for name, measure in (("first picture", _first_picture_s), ("report --json", _report_s)):
+        times_s = [measure(path) for _ in range(5)]
+        yield (
+            f"{SHARDS} shards of an hour, {name}: median {statistics.median(times_s):.2f} s, "
+            f"at most {max(times_s):.2f} s"
+        )
