@@ -17,7 +17,7 @@ from gpumon.protocol import Began, Pause, Retimed, SetLimits, StateChanged, Stop
 from gpumon.records import LIVE_STATES
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.parts import part_path
-from gpumon.runlog.slurm_queue import call, read_submission
+from gpumon.runlog.slurm_queue import Submission, call, read_submission
 
 _PATIENCE_S = 10.0
 _SIGNALLED = "The shard's job received SIGTERM."
@@ -64,7 +64,7 @@ class Task:
 
     def _tune(self) -> StateChanged:
         run, submission = self._parent.path, read_submission(self._parent.path)
-        if submission is None or submission.is_stopped:
+        if submission is None or submission.is_stopped or self._is_replaced(submission):
             return StateChanged(0, "stopped")
         place = part_path(run, "shard", self._index)
         if not (place / "meta.json").exists():
@@ -86,6 +86,11 @@ class Task:
         if orders.is_stopped:
             pipe.send(Stop())
         return self._follow(self._launched)
+
+    def _is_replaced(self, submission: Submission) -> bool:
+        """Whether its shard was stopped and submitted again while this task was on its way."""
+        earlier = [array.id for array in submission.arrays if self._index in array.shards][:-1]
+        return int(os.environ["SLURM_ARRAY_JOB_ID"]) in earlier
 
     def _follow(self, launched: Launched) -> StateChanged:
         ending, is_ours = StateChanged(0, "interrupted", "Its backend died."), False

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from gpumon.analysis.state import RunState
 from gpumon.client.feed import Feed
 from gpumon.errors import GpumonError
+from gpumon.protocol import Began
 from gpumon.records import LIVE_STATES
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.overview import read_overview
@@ -24,7 +25,7 @@ class Follower:
         self.source, self.state = source, RunState(source.request)
         self.link: str | None = None
         self.problem: str | None = None
-        self._lock, self._has_news = lock, True
+        self._lock, self._has_news, self._is_lost = lock, True, False
         self._reader: LogReader | None = None
         self._thread: threading.Thread | None = None
         self._is_current, self._closed = threading.Event(), threading.Event()
@@ -61,12 +62,17 @@ class Follower:
                 cursor = index.cursor
             self._reader = LogReader(folder.path, cursor, self.source.damage)
         for event in self._reader.events():
+            self._is_lost &= not isinstance(event, Began)
+            if self._is_lost:  # it was only silent, so its processes did not end
+                self.state, self._reader, self._is_lost = RunState(self.source.request), None, False
+                return self._read(folder, None)
             self.state.apply(event)
             self._has_news = True
-        if not is_live:
+        if not is_live and self.state.is_live and not folder.is_live():  # or just resumed
             self._reader.note_torn_end()
-            self._has_news |= self.state.is_live
+            self._has_news = self._is_lost = True
             self.state.lose_backend()
+        return None
 
     def _follow(self) -> None:
         try:
@@ -111,7 +117,7 @@ class Members:
     parents: list[RunFolder]
     lock: threading.RLock = field(default_factory=threading.RLock)
     """Held while any member's state is read or changed."""
-    found: list[Member] = field(default_factory=list)
+    _found: list[Member] = field(default_factory=list)
     _followers: dict[str, Follower] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -122,12 +128,11 @@ class Members:
     def followers(self) -> list[Follower]:
         return list(self._followers.values())
 
-    def poll(self) -> bool:
+    def read_on(self, found: list[Member]) -> bool:
         """Whether anything is new."""
-        found = self._survey()
         with self.lock:
-            before, self.found, has_news = self._digest(), found, False
-            for member in self.found:
+            before, self._found, has_news = self._digest(), found, False
+            for member in found:
                 summary = member.standing.summary if member.standing else None
                 if member.follower:
                     # A backend writes its ending before its summary says so.
@@ -148,11 +153,11 @@ class Members:
                 else member.follower.state.is_live
             )
 
-        found = self._survey()
+        found = self.survey()
         queued = sum(bool(each.standing and each.standing.state == "queued") for each in found)
         return list(filter(is_live, found)), queued
 
-    def _survey(self) -> list[Member]:
+    def survey(self) -> list[Member]:
         for follower in self.followers:
             follower.wait_for_the_past()
         surveyed = [standings(parent) for parent in self.parents]  # Slurm may be slow: no lock
@@ -179,5 +184,5 @@ class Members:
     def _digest(self) -> list[object]:
         return [
             (each.key, each.standing and (each.standing.state, each.standing.reason))
-            for each in self.found
+            for each in self._found
         ]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import shlex
+import threading
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -47,7 +48,7 @@ class Merged(Source):
         self._members = Members(list(sources), list(parents))
         self._merger = Merger(self.request)
         self._pieces: list[tuple[Piece, Member]] = []
-        self._version = 0
+        self._version, self._polling = 0, threading.Lock()
         self._holds: list[Source] = []
         """An archive's temporary folder lasts as long as the source that it was opened as."""
 
@@ -158,8 +159,9 @@ class Merged(Source):
 
         if self.is_copy:
             return super().send(command)
+        _, queued = self._members.reachable()
         broadcast = Broadcast(self._members.parents, command)
-        live, queued = self._members.reachable()
+        live, _ = self._members.reachable()
         labels = {member.key: piece.label for piece, member in self._name(list(live))}
         sources = {labels[each.key]: each.follower.source for each in live if each.follower}
         return broadcast.finish(sources, queued, self._kind)
@@ -183,11 +185,12 @@ class Merged(Source):
         return parent
 
     def _poll(self) -> None:
-        has_news = self._members.poll()
-        with self._members.lock:
-            self._pieces = self._name(self._members.found)
-            self._version += has_news
-            self._gather_damage()
+        with self._polling:
+            surveyed = self._members.survey()
+            with self._members.lock:
+                self._version += self._members.read_on(surveyed)
+                self._pieces = self._name(surveyed)
+                self._gather_damage()
 
     def _merge(self) -> RunState:
         return self._merger.merge([piece for piece, _ in self._pieces])
