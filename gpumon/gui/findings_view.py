@@ -49,7 +49,8 @@ class FindingsBanner(Banner):
             self.say(None)
             return
         found, remedy = retold(finding.found, model.is_live), self._remedy()
-        self.say(f"{found.message} {found.advice}".strip(), _gravity(finding, model.is_live))
+        gap = " " if model.is_live else "\n"  # options for next time must not be split
+        self.say(f"{found.message}{gap}{found.advice}".strip(), _gravity(finding, model.is_live))
         for each in (self.restart, self.cap):
             each.setEnabled(takes_commands(model))
         self.restart.setVisible(remedy.restart or remedy.restart_job)

@@ -131,9 +131,6 @@ class MainWindow(QMainWindow):
         page.opened.connect(lambda sources: self._on_opened(sources[0], page))
         return page
 
-    def open_run(self, folder: RunFolder) -> None:
-        self.open_as_one([str(folder.path)])
-
     def compare(self, before: list[str], after: list[str]) -> None:
         """Each is opened afresh, so that the comparison outlives their tabs."""
         page = self._wait_for([*after, *before], lambda: opening.open_all([before, after]))

@@ -21,11 +21,6 @@ from gpumon.gui.widgets import button, label
 from gpumon.runlog.source import Source
 from gpumon.units import format_duration
 
-OPENS = (
-    "gpumon opens run folders, .gpumon archives, its own exported tables, memory CSVs, and the "
-    "logs of tuners, nvidia-smi and psrecord."
-)
-
 
 def short_name(names: list[str]) -> str:
     first = Path(names[0]).name if Path(names[0]).is_absolute() else names[0]
@@ -124,7 +119,7 @@ class OpeningPage(QWidget):
         self._clock.stop()
         self.title.setText(f"Cannot open {short_name(self.names)}")
         self.problem.setText(problem[:1500])
-        self._hint.setText(OPENS if os.path.lexists(self.names[0]) else "")
+        self._hint.setText("")
         self.leave.setText("Close")
         self.problem.show()
         self.again.show()

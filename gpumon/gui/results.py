@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable
 from typing import Protocol, cast
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QWidget
 
 from gpumon.analysis import wording
@@ -232,20 +232,18 @@ class Results(Tabs):
             else:
                 self.processes.replace(process_rows(state), identity=lambda row: row.source)
 
-    def _show_event(self) -> None:
-        if notice := self.events.selected():
-            self.moment_chosen.emit(notice.time_s)
+    def _show_event(self, index: QModelIndex) -> None:
+        self.moment_chosen.emit(self.events.rows[index.row()].time_s)
 
-    def _show_finding(self) -> None:
-        if finding := self.findings.table.selected():
-            self.moment_chosen.emit(finding.first_alert_s)
+    def _show_finding(self, index: QModelIndex) -> None:
+        self.moment_chosen.emit(self.findings.table.rows[index.row()].first_alert_s)
 
-    def _show_winner(self) -> None:
-        if (row := self.best.selected()) and row[1]:
+    def _show_winner(self, index: QModelIndex) -> None:
+        if winner := self.best.rows[index.row()][1]:
             self.stretch_cleared.emit()
             self.trials.filter.clear()
             self.setCurrentWidget(self.trials)
-            self._model.select_like(row[1].trial)
+            self._model.select_like(winner.trial)
 
     def _copy_triton(self) -> None:
         QApplication.clipboard().setText(triton_configs(self._model.state.winners()) + "\n")

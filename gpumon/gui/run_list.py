@@ -70,8 +70,10 @@ class RunList(Table[Listed]):
             0 if self._is_outdated else round(1000 * min(15, max(_EVERY_S, cost_s / _SHARE)))
         )
         if runs != self._runs:
-            self._runs = runs
+            was_empty, self._runs = not self._runs, runs
             self.replace(runs, identity=lambda run: run.path)
+            if was_empty and runs:
+                self.select(self.rows[0])
             self.listed.emit()
 
     def _fail(self, problem: str) -> None:

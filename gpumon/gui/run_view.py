@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QVBoxLayout, QWidget
 
 from gpumon.analysis import wording
@@ -25,7 +25,7 @@ from gpumon.gui.results import Results
 from gpumon.gui.run_header import RunHeader
 from gpumon.gui.run_model import RunModel
 from gpumon.gui.timeline import Timeline
-from gpumon.gui.widgets import Banner, button, first_control
+from gpumon.gui.widgets import Banner, button, first_control, label
 from gpumon.gui.workers_panel import WorkersPanel
 
 if TYPE_CHECKING:
@@ -63,6 +63,8 @@ class RunView(QWidget):
         self.login_button = button("Log in", self._log_in, "primary")
         self.banner = Banner(self.login_button, self.edit_button, self.anyway_button)
         self.refusal = Banner(button("Dismiss", lambda: self.refusal.say(None)))
+        self.notes = Banner(button("Dismiss", self._dismiss_notes))
+        self._notes_text = self._dismissed_notes = ""
         self.findings = FindingsBanner(model)
         self.timeline = Timeline(model)
         self.timeline.set_clock_time(settings.text("axis") != "elapsed")
@@ -147,8 +149,13 @@ class RunView(QWidget):
         layout = QVBoxLayout(self)
         layout.setContentsMargins(12, 6, 12, 10)
         layout.setSpacing(6)
-        for widget in (self.header, self.banner, self.refusal, self.findings, down):
-            layout.addWidget(widget, int(widget is down))
+        for widget in (self.header, self.banner, self.notes, self.refusal, self.findings):
+            layout.addWidget(widget)
+        self._reading = label("Reading the run…", "muted")
+        self._reading.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        layout.addWidget(self._reading, 1)
+        layout.addWidget(down, 1)
+        down.hide()
 
     def _moved(self, name: str) -> None:
         self._unsaved.add(name)
@@ -191,6 +198,20 @@ class RunView(QWidget):
         dialog.exported.connect(model.answered)
         dialog.open()
 
+    def _dismiss_notes(self) -> None:
+        self._dismissed_notes = self._notes_text
+        self.notes.hide()
+
+    def _reveal(self) -> None:
+        """Empty plots would say that there is nothing, and drawing them would delay the run."""
+        self._reading.hide()
+        self._refresh_panels()
+        self._splitters["down"].show()
+        QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
+        if (focused := QApplication.focusWidget()) is None or self.isAncestorOf(focused):
+            self.timeline.setFocus()
+        self.setFocusProxy(self.timeline)
+
     def _log_in(self) -> None:
         log_in = cast("RemoteSource", self.model.source).log_in
         in_background(self, log_in, lambda _: None, self.refusal.say, discard=lambda _: None)
@@ -214,6 +235,12 @@ class RunView(QWidget):
             self._clock.stop()
             return
         model, state = self.model, self.model.state
+        if not self._reading.isHidden():
+            if model.loading and not state.time_s:
+                self.header.refresh()
+                self._refresh_banner()
+                return
+            self._reveal()
         outline = (
             standing(model),
             model.link,
@@ -252,16 +279,19 @@ class RunView(QWidget):
         is_grave = bool(reason) and state.state in ("failed", "interrupted")
         if is_snapshot(model):
             reason, is_grave = "This copy was made while the run was still going.", False
-        warnings = model.source.damage.warnings
-        lines = [
-            model.link if is_cut_off(model) else None,
-            model.read_error or reason,
-            None if is_log(model) else wording.caveat(state.plan),
-            *(warning[:1].upper() + warning[1:] for warning in warnings[:3]),
-            f"And {len(warnings) - 3:,} more: see About." if len(warnings) > 3 else None,
-        ]
+        lines = [model.link if is_cut_off(model) else None, model.read_error or reason]
         is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
         self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
+        warnings = model.source.damage.warnings
+        notes = [
+            None if is_log(model) else wording.caveat(state.plan),
+            *map(_sentence, warnings[:3]),
+            f"About lists {len(warnings) - 3:,} more." if len(warnings) > 3 else None,
+        ]
+        text = " ".join(filter(None, notes))
+        tone = "note" if is_log(model) else "warn"
+        self.notes.say(None if text == self._dismissed_notes else text, tone)
+        self._notes_text = text
         self.login_button.setVisible(
             is_cut_off(model) and getattr(model.source, "needs_login", False)
         )
@@ -271,3 +301,8 @@ class RunView(QWidget):
         self.anyway_button.setVisible(
             model.ended and can_resume(model) and "--allow-changes" in (reason or "")
         )
+
+
+def _sentence(warning: str) -> str:
+    """A warning reads on from ``gpumon: ``, and may begin with a file's name."""
+    return warning[:1].upper() + warning[1:] if warning.partition(" ")[0].isalpha() else warning

@@ -22,10 +22,11 @@ class User:
         self.windows = []
         self.open_app()
 
-    def open_app(self):
+    def open_app(self, resize=True):
         self.window = MainWindow()
         self.windows.append(self.window)
-        self.window.resize(1280, 700)
+        if resize:
+            self.window.resize(1280, 700)
         with self.qtbot.waitExposed(self.window):
             self.window.show()
 
@@ -69,7 +70,7 @@ class User:
         return self.start(self.new_run_dialog(spec))
 
     def open(self, run):
-        self.window.open_run(run.folder)
+        self.window.open_each([str(run.path)])
         return self.loaded()
 
     def loaded(self):
