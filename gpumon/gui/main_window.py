@@ -10,8 +10,7 @@ from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, QWidget
 
-from gpumon.client import remote
-from gpumon.client.launch import resume_run
+from gpumon.client import remote, resuming
 from gpumon.client.sources import open_sources
 from gpumon.gui import opening, settings
 from gpumon.gui.attach_dialog import AttachDialog
@@ -28,7 +27,6 @@ from gpumon.gui.start_page import StartPage
 from gpumon.gui.tray import Tray
 from gpumon.gui.widgets import Tabs, Toast, dot_icon, menu_text, message_box, restyle, tooltip
 from gpumon.records import Request
-from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.source import Origin, Source
 
 if TYPE_CHECKING:
@@ -152,6 +150,7 @@ class MainWindow(QMainWindow):
         view.commands_changed.connect(self.menus.update)
         view.findings.raised.connect(lambda message: self._announce(model, message))
         view.resume_asked.connect(lambda allow_changes: self._resume(view, allow_changes))
+        view.results.shards.opened.connect(lambda part: self.open_as_one([part]))
         view.edit_asked.connect(lambda: self.ask_new_run(source))
         view.annotate_asked.connect(lambda: self._ask_label(place))
         view.delete_asked.connect(
@@ -305,7 +304,7 @@ class MainWindow(QMainWindow):
         def resume() -> Source:
             if folder is None:
                 return remote.resume_remote(place, allow_changes)
-            return resume_run(folder, allow_changes).feed
+            return resuming.resume(folder, allow_changes)
 
         in_background(view, resume, self.show_launched, view.refusal.say)
 

@@ -15,7 +15,8 @@ from gpumon.gui.widgets import menu_text
 if TYPE_CHECKING:
     from gpumon.gui.main_window import MainWindow
 
-TABLES = (
+_TABLES = (
+    "Shards",
     "Best",
     "Trials",
     "Parameters",
@@ -24,7 +25,6 @@ TABLES = (
     "Causes",
     "Processes",
     "GPUs",
-    "Shards",
     "Events",
     "Output",
     "About",
@@ -103,6 +103,7 @@ class Menus(QObject):
         self._for_run(menu, "&Detach", "", "detach")
         self._for_run(menu, "&Stop", "Ctrl+.", "stop")
         self._for_run(menu, "&Resume", "F5", "resume")
+        self._for_run(menu, "Log &in to its host", "", "log_in")
         menu.addSeparator()
         self._for_run(menu, "Run &again…", "", "again")
         self._for_run(menu, "&Name and note…", "F2", "annotate")
@@ -123,7 +124,7 @@ class Menus(QObject):
         menu.addSeparator()
         self._for_run(menu, "&Filter", "Ctrl+F", "filter")
         self._tables = menu.addMenu("Ta&ble")
-        for name in TABLES:
+        for name in _TABLES:
             keys = f"Ctrl+{_TABLE_KEYS.index(name) + 1}" if name in _TABLE_KEYS else ""
             self._for_run(self._tables, name, keys, name)
         self._for_run(menu, "&Workers panel", "F9", "workers").setCheckable(True)

@@ -20,6 +20,7 @@ from gpumon.gui.gpu_table import gpu_table
 from gpumon.gui.memory_tabs import CausesTable, gpu_rows, process_rows, process_table
 from gpumon.gui.parameters_tab import ParametersTab
 from gpumon.gui.run_model import RunModel
+from gpumon.gui.shards_tab import ShardsTab
 from gpumon.gui.steps_tab import StepsTab
 from gpumon.gui.table import Column, Table
 from gpumon.gui.trials_tab import TrialsTab
@@ -85,10 +86,12 @@ class Results(Tabs):
         self.parameters.trial_clicked.connect(self.show_trial)
         self.processes = process_table()
         self.gpus = gpu_table(of_a_run=True, when_empty="")
+        self.shards = ShardsTab(model)
         self.events = EventsTab(model.state)
         self.output = OutputTab(model.state)
         self.about = AboutTab(model)
         self.pages: dict[str, QWidget] = {
+            "Shards": self.shards,
             "Best": self.best,
             "Trials": self.trials,
             "Parameters": self.parameters,
@@ -103,6 +106,8 @@ class Results(Tabs):
         }
         for name, page in self.pages.items():
             self.addTab(page, name)
+        self.setCurrentWidget(self.best)
+        self.setTabVisible(self.indexOf(self.shards), False)
         self.stretch_button = tool_button("", self.stretch_cleared.emit)
         self.stretch_button.setAccessibleName("Clear the selection")
         self.stretch_button.setToolTip("Only this stretch is listed. Press to list the whole run.")
@@ -193,12 +198,15 @@ class Results(Tabs):
             "Causes": not state.request.job and not is_log(model) and (state.done or may_come),
             "Processes": state.processes or may_come,
             "GPUs": state.gpus,
+            "Shards": state.parts,
             "Output": state.output_count or not is_log(model),
         }
         was_offered, was_current = self.offered(), self.currentWidget()
         self.blockSignals(True)
         for index, name in enumerate(self.pages):
             text = f"{name}  {counts[name]:,}" if name in counts else name
+            if name == "Shards" and state.parts:
+                text = f"{wording.parts_title(state)}  {len(state.parts):,}"
             if self.tabText(index) != text:
                 self.tabBar().setTabText(index, text)
             if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):
@@ -210,6 +218,8 @@ class Results(Tabs):
             self._has_shown_steps = True
             self.setCurrentWidget(self.steps)
             self.steps_began.emit()
+        if "Shards" not in was_offered and state.parts and model.is_live and not state.done:
+            self.setCurrentWidget(self.shards)
         if model.ended:
             self.best.when_empty = "No candidate was timed."
 
@@ -218,7 +228,7 @@ class Results(Tabs):
         rows = [(group, group.winner(), wording.winner_cells(group, plan)) for group in groups]
         if [row[2] for row in rows] != self._best_cells:
             self._best_cells = [row[2] for row in rows]
-            self.best.replace(rows, identity=lambda row: row[2][:2])
+            self.best.replace(rows, identity=lambda row: row[0].key)
         for copy_button in self.copy_buttons:
             copy_button.setEnabled(any(winner for _, winner, _ in rows))
 

@@ -103,6 +103,7 @@ class RunHeader(QWidget):
             elapsed,
             wording.count_done(state),
             wording.outlook(state),
+            wording.count_parts(state) if state.parts else "",
             plan.device_name if plan and state.request.kind != "wrapped" else "",
             self._job.command if self._job else "",
             "" if model.source.own_folder else model.source.origin.place,

@@ -36,6 +36,7 @@ _PANELS_SHARE = 0.01
 _FEW_WORKERS = 8
 _PROMPT_S = 0.16
 """With few workers, each timing is worth seeing as it comes."""
+_LOGGED_OUT = "The link to its host has closed. Zooming in and exporting need it."
 _MOMENT_S = 600
 _SIZES = {"across": [900, 330], "down": [680, 320]}
 
@@ -85,6 +86,7 @@ class RunView(QWidget):
         self.findings.all_asked.connect(lambda: self.results.show_page("Findings"))
         model.changed.connect(self._on_changed)
         model.failed.connect(self.refusal.say)
+        model.failed.connect(self._refresh_banner)
         model.answered.connect(self.refusal.hide)
 
     @property
@@ -123,6 +125,7 @@ class RunView(QWidget):
             "again": (self._can_run_again(), self.edit_asked.emit),
             "annotate": (model.source.own_folder, self.annotate_asked.emit),
             "delete": (model.source.own_folder and model.ended, self.delete_asked.emit),
+            "log_in": (host_of(model.source), self._log_in),
             "follow": (model.is_live, self.timeline.follow),
             "workers": (model.is_live, lambda: self._want_workers(not self._wants_workers)),
             "compare": (header.compare.isEnabled(), header.compare.click),
@@ -210,11 +213,12 @@ class RunView(QWidget):
         QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
         if (focused := QApplication.focusWidget()) is None or self.isAncestorOf(focused):
             self.timeline.setFocus()
-        self.setFocusProxy(self.timeline)
 
     def _log_in(self) -> None:
         log_in = cast("RemoteSource", self.model.source).log_in
-        in_background(self, log_in, lambda _: None, self.refusal.say, discard=lambda _: None)
+        in_background(
+            self, log_in, lambda _: self._refresh_banner(), self.refusal.say, discard=lambda _: None
+        )
 
     def _can_run_again(self) -> bool:
         source = self.model.source
@@ -249,7 +253,11 @@ class RunView(QWidget):
             len(state.findings),
         )
         at_once, self._outline = at_once or outline != self._outline, outline
-        is_prompt = model.is_live and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
+        is_prompt = (
+            model.is_live
+            and not state.parts
+            and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
+        )
         self._plots.rest_s = (0.08, _PROMPT_S if is_prompt else 2.0)
         self._panels.request(at_once)
         self._plots.request(at_once)
@@ -275,11 +283,14 @@ class RunView(QWidget):
 
     def _refresh_banner(self) -> None:
         model, state = self.model, self.model.state
-        reason = None if model.loading or state.state == "running" else state.status.reason
+        is_quiet = model.loading or (state.state == "running" and not state.parts)
+        reason = None if is_quiet else state.status.reason
         is_grave = bool(reason) and state.state in ("failed", "interrupted")
         if is_snapshot(model):
             reason, is_grave = "This copy was made while the run was still going.", False
-        lines = [model.link if is_cut_off(model) else None, model.read_error or reason]
+        needs_login = getattr(model.source, "needs_login", False)
+        link = model.link if is_cut_off(model) else _LOGGED_OUT if needs_login else None
+        lines = [link, model.read_error or reason]
         is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
         self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
         warnings = model.source.damage.warnings
@@ -292,9 +303,7 @@ class RunView(QWidget):
         tone = "note" if is_log(model) else "warn"
         self.notes.say(None if text == self._dismissed_notes else text, tone)
         self._notes_text = text
-        self.login_button.setVisible(
-            is_cut_off(model) and getattr(model.source, "needs_login", False)
-        )
+        self.login_button.setVisible(needs_login)
         self.edit_button.setVisible(
             model.ended and state.state == "failed" and self._can_run_again()
         )

@@ -93,7 +93,7 @@ LIGHT = Theme(
     spare="#8c94a4",
     helpers="#215657",
     series=("#2b6eb3", "#d08304", "#149a70", "#a33f8a", "#0099fa", "#c35c1d", "#5437d2", "#5d5702"),
-    bands=("#79b4dc", "#eeb45a", "#c5e3d6", "#dcdfe5"),
+    bands=("#6aa5dc", "#eeb45a", "#a5d8b4", "#e6e8ec"),
 )
 DARK = Theme(
     window="#14181f",
@@ -119,7 +119,7 @@ DARK = Theme(
     spare="#5f7281",
     helpers="#409683",
     series=("#29a4c9", "#f1a522", "#3fd19b", "#e46ba6", "#8371ff", "#ee4d14", "#c58bff", "#e7d83a"),
-    bands=("#2f6f9a", "#b47d26", "#2b5a4d", "#444d5a"),
+    bands=("#2f62a0", "#b47d26", "#3a8a6c", "#39414d"),
 )
 
 

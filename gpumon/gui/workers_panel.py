@@ -20,7 +20,7 @@ from PySide6.QtWidgets import (
 
 from gpumon.analysis import wording
 from gpumon.analysis.present import ProcessState
-from gpumon.client.limits import parse_count, parse_gpu_size, parse_host_size
+from gpumon.client.limits import parse_count, parse_gpu_size, parse_size_of
 from gpumon.errors import InputError
 from gpumon.gui.glance import takes_commands
 from gpumon.gui.run_model import RunModel
@@ -31,6 +31,9 @@ from gpumon.records import MAX_WORKERS
 from gpumon.units import format_size
 
 _COMPACT_ABOVE = 4
+_OF_PARTS = (
+    "These limits are for each part of the run. Open one, from its table below, to see its workers."
+)
 
 
 class WorkersPanel(QFrame):
@@ -45,13 +48,13 @@ class WorkersPanel(QFrame):
         self.count = QSpinBox(minimum=1, maximum=MAX_WORKERS)
         self.count.setKeyboardTracking(False)
         self.count.valueChanged.connect(lambda count: model.send(SetLimits(workers=count or UNSET)))
-        self.max_rss = self._limit_field("max_rss_bytes", parse_host_size)
+        self.max_rss = self._limit_field("max_rss_bytes", self._parse_size)
         self.max_rss.setToolTip("Replace a worker that is over this size, such as 8G. Press Enter.")
         self.max_tasks = self._limit_field("max_tasks", parse_count)
         self.max_tasks.setToolTip("Replace a worker after this many candidates. Press Enter.")
         self.max_gpu = self._limit_field("max_gpu_memory", parse_gpu_size)
         self.max_gpu.setToolTip("Replace a worker with more GPU memory, such as 80%. Press Enter.")
-        self.max_total = self._limit_field("max_total_bytes", parse_host_size)
+        self.max_total = self._limit_field("max_total_bytes", self._parse_size)
         self.max_total.setPlaceholderText("all")
         self.max_total.setToolTip("Host memory for the whole job, such as 64G. Press Enter.")
         self.guard = QCheckBox("Guard")
@@ -97,7 +100,7 @@ class WorkersPanel(QFrame):
         scroll.verticalScrollBar().valueChanged.connect(self.refresh)
         model.failed.connect(self._show_limits)
         kind = model.state.request.kind
-        self.empty = label("The job has no workers just now.", "muted")
+        self.empty = label("", "muted", wrap=True)
         self.empty.setContentsMargins(10, 4, 10, 4)
         self._list.addWidget(self.empty)
         self._list.addStretch(1)
@@ -122,12 +125,13 @@ class WorkersPanel(QFrame):
         self.setEnabled(takes_commands(self._model))
         if state.limits != self._limits_shown:
             self._show_limits()
-        workers, allowed = state.workers, state.allowed_workers
+        workers, allowed = {} if state.parts else state.workers, state.allowed_workers
         job = state.request.job
         self._most = max(self._most, len(workers)) if job else state.limits.workers or 0
         compact = self._most > _COMPACT_ABOVE
         self._show_tally([*workers.values()] if compact else [])
-        self.empty.setVisible(job is not None and not workers)
+        self.empty.setText(_OF_PARTS if state.parts else "The job has no workers just now.")
+        self.empty.setVisible(bool(state.parts) or (job is not None and not workers))
         self.held_back.setText(f"The guard allows {allowed} for now.")
         self.held_back.setVisible(allowed is not None)
         for number, row in list(self.rows.items()):
@@ -163,6 +167,11 @@ class WorkersPanel(QFrame):
             controls += [row.restart, row.end]
         for before, after in itertools.pairwise(controls):
             self.setTabOrder(before, after)
+
+    def _parse_size(self, text: str) -> int | None:
+        """A percentage is of the run's machine, which need not be this one."""
+        began = self._model.state.began
+        return parse_size_of(text, began.memory_bytes if began else None)
 
     def _limit_field(self, name: str, parse: Callable[[str], Any]) -> QLineEdit:
         field = QLineEdit(placeholderText="no limit")

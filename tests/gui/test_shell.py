@@ -2,13 +2,12 @@
 
 import copy
 import queue
-import subprocess
 import threading
 from pathlib import Path
 
 import pytest
 import reference
-from PySide6.QtCore import QMimeData, QPoint, QPointF, Qt, QUrl
+from PySide6.QtCore import QMimeData, QPointF, Qt, QUrl
 from PySide6.QtGui import QAccessible, QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import (
     QAbstractButton,
@@ -19,9 +18,10 @@ from PySide6.QtWidgets import (
     QHeaderView,
     QLabel,
     QLineEdit,
+    QMenuBar,
     QWidget,
 )
-from support import GPUMON, LOGS, gpumon
+from support import LOGS, gpumon
 
 from gpumon import protocol as p
 from gpumon.analysis.state import RunState
@@ -98,7 +98,10 @@ def drop(user, *paths):
     data.setUrls([QUrl.fromLocalFile(str(path)) for path in paths])
     how = (Qt.DropAction.MoveAction | Qt.DropAction.CopyAction, data)
     held = (Qt.MouseButton.LeftButton, Qt.KeyboardModifier.ShiftModifier)
-    for event in (QDragEnterEvent(QPoint(9, 9), *how, *held), QDropEvent(QPointF(9, 9), *how, *held)):
+    for event in (
+        QDragEnterEvent(QPointF(9, 9), *how, *held),
+        QDropEvent(QPointF(9, 9), *how, *held),
+    ):
         QApplication.sendEvent(user.window, event)
         assert event.isAccepted() and event.dropAction() == Qt.DropAction.CopyAction
 
@@ -190,7 +193,9 @@ def test_menus_follow_the_run_and_their_keys_work(user, live):
 
 def test_no_key_is_claimed_twice(user):
     def walk(menu):
-        letters = [a.text().partition("&")[2][:1].lower() for a in menu.actions() if "&" in a.text()]
+        letters = [
+            a.text().partition("&")[2][:1].lower() for a in menu.actions() if "&" in a.text()
+        ]
         assert len(letters) == len(set(letters)), menu.title()
         for action in menu.actions():
             yield from (keys.toString() for keys in action.shortcuts())
@@ -223,18 +228,21 @@ def test_a_finding_turns_to_history_when_its_run_ends(user, live):
 
 def test_events_and_output_follow_a_state_that_is_replaced(user, live):
     state = RunState(reference.REQUEST)
-    for event in (*past(), p.Output(30, "p9", "stdout", "one")):
+    for event in (*past(), p.Output(30, "p9", "one")):
         state.apply(event)
     for page in ("Events", "Output"):
         live.results.show_page(page)
         tell(user, live, state=copy.deepcopy(state))
         live.results.refresh()
     state.notices.insert(1, p.Notice(0.5, "crash", "From a part that was late."))
-    state.outputs.appendleft(("job", p.Output(1, "p9", "stdout", "zero")))
+    state.outputs.appendleft(("job", p.Output(1, "p9", "zero")))
     state.output_count += 1
     tell(user, live, state=state)
     live.results.refresh()
-    assert [line.split()[-1] for line in live.results.output.toPlainText().splitlines()] == ["zero", "one"]
+    assert [line.split()[-1] for line in live.results.output.toPlainText().splitlines()] == [
+        "zero",
+        "one",
+    ]
     live.results.show_page("Events")
     assert list(live.results.events.rows) == state.notices
 
@@ -250,7 +258,9 @@ def test_nothing_is_redrawn_out_of_sight(user, live):
         assert not live._clock.isActive()
         assert message not in user.cells(live.results.events, "What happened")
         show()
-        user.wait(lambda message=message: message in user.cells(live.results.events, "What happened"))
+        user.wait(
+            lambda message=message: message in user.cells(live.results.events, "What happened")
+        )
 
 
 def test_the_tray_lists_live_runs_and_is_told_of_findings(user, live, monkeypatch):
@@ -278,7 +288,7 @@ def test_tab_goes_through_a_run_from_the_top_down_and_comes_round(user, live):
     while not order or not live.header.pause.hasFocus():
         focused = QApplication.focusWidget()
         order += [n for n, pane in enumerate(panes) if pane.isAncestorOf(focused)]
-        assert len(order) < 60
+        assert len(order) < 60, focused
         user.press("Tab")
     assert order == sorted(order) and set(order) == {0, 1, 2, 3, 4}
     for pane in [*panes[1:], panes[0]]:
@@ -291,19 +301,21 @@ def unnamed(root):
     buddies = {each.buddy() for each in root.findChildren(QLabel)}
     for widget in root.findChildren(QWidget):
         parent = widget.parentWidget()
-        is_control = widget.focusPolicy() & Qt.FocusPolicy.TabFocus or isinstance(widget, QAbstractButton)
+        is_control = widget.focusPolicy() & Qt.FocusPolicy.TabFocus or isinstance(
+            widget, QAbstractButton
+        )
         is_part = (
-            isinstance(parent, QAbstractSpinBox | QComboBox | QLineEdit)
+            isinstance(parent, QAbstractSpinBox | QComboBox | QLineEdit | QMenuBar)
             or isinstance(parent.parentWidget(), QComboBox)
             or isinstance(widget, QHeaderView)
-            or widget.metaObject().className() in ("QTableCornerButton", "QMenuBarExtension")
+            or widget.metaObject().className() == "QTableCornerButton"
             or widget.focusProxy()
         )
         name = widget.accessibleName()
         if isinstance(widget, QAbstractButton):
             name = QAccessible.queryAccessibleInterface(widget).text(QAccessible.Text.Name)
         if is_control and not is_part and widget not in buddies and not any(map(str.isalpha, name)):
-            yield f"{type(widget).__name__} in {type(parent).__name__} of {type(widget.window()).__name__}"
+            yield " in ".join(type(each).__name__ for each in (widget, parent, widget.window()))
 
 
 def test_every_control_has_a_name(user, live):
@@ -358,7 +370,9 @@ def test_the_layout_is_remembered_and_fits_a_small_screen(user, live):
 
 def test_damaged_settings_are_ignored(user):
     home().mkdir(exist_ok=True)
-    (home() / "window.ini").write_bytes(b"[General]\ngeometry=@ByteArray(x)\nrecent=[[1\ntheme=a,b\n\xff")
+    (home() / "window.ini").write_bytes(
+        b"[General]\ngeometry=@ByteArray(x)\nrecent=[[1\ntheme=a,b\n\xff"
+    )
     user.open_app(resize=False)
     assert (settings.recent(), theme.chosen()) == ([], "system") and user.window.width() > 600
 
@@ -391,8 +405,8 @@ def test_runs_are_named_compared_and_deleted_from_the_start_page(user):
     user.click_row(page.runs, 0)
     user.click(page.buttons["delete"])
     assert "<i>after</i>" in user.answer("Delete")
-    user.wait(lambda: user.cells(page.runs, "Id") == ["a"])
-    assert first.path.exists() and not second.path.exists() and not user.window.views
+    user.wait(lambda: user.cells(page.runs, "Id") == ["a"] and not user.window.views)
+    assert first.path.exists() and not second.path.exists()
 
 
 def test_a_run_is_compared_and_its_selection_exported_from_its_tab(user):

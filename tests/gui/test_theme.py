@@ -25,7 +25,10 @@ def test_the_measures_agree_with_what_is_known():
 
 @both
 def test_text_meets_wcag_aa_on_whatever_it_is_drawn_on(colours):
-    inks, grounds = ("text", "muted", "good", "warn", "bad"), ("window", "surface", "stripe", "selection")
+    inks, grounds = (
+        ("text", "muted", "good", "warn", "bad"),
+        ("window", "surface", "stripe", "selection"),
+    )
     pairs = [*itertools.product(inks, grounds), ("on_accent", "accent"), ("accent", "window")]
     for tone in ("good", "warn", "bad"):
         pairs += [(tone, f"{tone}_tint"), ("text", f"{tone}_tint")]

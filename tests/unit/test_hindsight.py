@@ -1,10 +1,9 @@
 import pytest
 
-from gpumon.analysis.diagnosis.traces import judge_traces
 from gpumon.analysis.hindsight import retold
 from gpumon.protocol import Found, withdrawn
 from gpumon.records import Remedy
-from gpumon.units import GIB, MIB, parse_size
+from gpumon.units import MIB, parse_size
 
 LEAK = Found(
     0,
@@ -35,7 +34,10 @@ def test_an_ended_run_s_leak_is_history_and_its_remedy_is_options():
 @pytest.mark.parametrize("is_live", [True, False])
 def test_a_leak_that_is_over_has_no_forecast_or_remedy(is_live):
     told = retold(withdrawn(LEAK), is_live)
-    assert (told.message, told.advice) == ("Worker 2 leaked 12.1 GiB an hour (1.76 MiB a trial).", "")
+    assert (told.message, told.advice) == (
+        "Worker 2 leaked 12.1 GiB an hour (1.76 MiB a trial).",
+        "",
+    )
 
 
 @pytest.mark.parametrize(
@@ -48,15 +50,21 @@ def test_a_leak_that_is_over_has_no_forecast_or_remedy(is_live):
         ),
         (
             "allocator_gap",
-            "On GPU 0, freed blocks that wait for another stream hold 2 GiB, and grow by 9 GiB an hour.",
-            "On GPU 0, freed blocks that waited for another stream held 2 GiB, and grew by 9 GiB an hour.",
+            "On GPU 0, freed blocks that wait for another stream hold 2 GiB, "
+            "and grow by 9 GiB an hour.",
+            "On GPU 0, freed blocks that waited for another stream held 2 GiB, "
+            "and grew by 9 GiB an hour.",
         ),
         (
             "stall",
             "Worker 1 (PID 7) has been on k i=3 for 40 s, where one usually takes 1 s. It is idle.",
             "Worker 1 (PID 7) was on k i=3 for 40 s, where one usually took 1 s. It was idle.",
         ),
-        ("runaway", "k has taken 3.5 GiB so far, in worker 1.", "k had taken 3.5 GiB, in worker 1."),
+        (
+            "runaway",
+            "k has taken 3.5 GiB so far, in worker 1.",
+            "k had taken 3.5 GiB, in worker 1.",
+        ),
         ("throttled", "GPU 0 is slowed by: heat.", "GPU 0 was slowed by: heat."),
     ],
 )
