@@ -5,6 +5,9 @@ import contextlib
 import json
 import math
 import os
+import random
+import socket
+import threading
 import zlib
 
 import pyarrow as pa
@@ -13,6 +16,7 @@ import reference
 import sshd
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec import Raw
 
 from gpumon.analysis.packing import PackedState, pack, unpack
 from gpumon.analysis.present import TOTAL
@@ -20,6 +24,7 @@ from gpumon.analysis.state import RunState
 from gpumon.client import remote
 from gpumon.client.feed import Feed
 from gpumon.client.remote import answers, digest, hosts, tables, wire
+from gpumon.client.remote.server import Server
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import SegmentBegan, encode
 from gpumon.runlog.source import Batch
@@ -149,6 +154,41 @@ def test_only_a_whole_table_of_trials_is_taken(unsealed):
     for each in (b"", packed[:-9], *(tables.pack_table(one.combine_chunks()) for one in bad)):
         with pytest.raises(ValueError):
             tables.unpack_table(each)
+
+
+def test_the_server_ignores_junk_and_stays_a_window_ahead_of_its_reader(unsealed, monkeypatch):
+    monkeypatch.setattr(answers, "_STRETCH_BYTES", 0)
+    ours, theirs = socket.socketpair()
+    served = Server(theirs.fileno(), theirs.makefile("wb"))
+    thread = threading.Thread(target=served.run)
+    thread.start()
+    frames = (json.loads(line) for line in ours.makefile("rb") if line.strip())
+
+    def ask(call, question):
+        ours.sendall(encode(wire.Ask(call, Raw(encode(question).strip()))))
+
+    def until(call, kind):
+        return next(
+            f for f in frames if seen.append(f) or (f.get("call"), f["type"]) == (call, kind)
+        )
+
+    seen, draw = [], random.Random(0)
+    ours.sendall(b"\n".join(draw.randbytes(40) for _ in range(200)) + b"\n" + b"[" * 99999 + b"\n")
+    ask(1, wire.Events(wire.Named(1, str(unsealed.path), id="run"), True, True, wire.Had()))
+    for _ in range(wire.WINDOW):
+        until(1, "item")
+    ask(2, wire.More(1))
+    assert "cannot do that" in until(2, "end")["error"]
+    ask(3, wire.ListRuns())
+    assert until(3, "item")["value"] == []
+    ours.sendall(encode(wire.More(1)))
+    until(1, "item")
+    ours.sendall(encode(wire.Cancel(1)))
+    until(1, "end")
+    assert [each.get("call") for each in seen].count(1) == wire.WINDOW + 2
+    assert [each["serial"] for each in seen[1:]] == list(range(1, len(seen)))
+    ours.shutdown(socket.SHUT_WR)
+    thread.join()
 
 
 @pytest.fixture

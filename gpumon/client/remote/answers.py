@@ -18,6 +18,7 @@ from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Source
 
 _STRETCH_BYTES = 1 << 20
+_NO_END = 1 << 62
 _CHANGED = "The run changed while the link was down. Try again."
 
 
@@ -104,7 +105,7 @@ def _read(held: _Held, question: wire.Reading) -> Iterator[object]:
         case wire.Tables():
             yield from _tables(source, question)
         case wire.OneTrial():
-            yield source.trial(question.number)
+            yield source.trial(question.number) if question.number < _NO_END else None
         case wire.Zoom():
             yield pack(held.detail.closeup(question.start_s, question.end_s, question.kernels))
         case wire.Order():
@@ -137,7 +138,7 @@ def _tables(source: Source, question: wire.Tables) -> Iterator[bytes]:
 
     from gpumon.client.remote.tables import MAX_ROWS, checksum_of, pack_table
 
-    numbers = range(question.first, 1 << 62 if question.stop is None else question.stop)
+    numbers = range(question.first, _NO_END if question.stop is None else question.stop)
     wanted = (pc.field("trial") >= numbers.start) & (pc.field("trial") < numbers.stop)
     unskipped, checksum = question.had.count, 0
     for whole in source.trial_tables(numbers):
