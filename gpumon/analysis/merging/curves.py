@@ -1,7 +1,6 @@
 """Several parts' curves and dots, on one clock and no finer than a plot can show."""
 
 import bisect
-import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -182,9 +181,14 @@ def merged_dots(
 
 
 def lowest(staircases: Sequence[tuple[Staircase, Clock]]) -> Staircase:
-    points = sorted((clock.of(t), height) for steps, clock in staircases for t, height in steps)
-    steps: Staircase = []
-    for time_s, height in points:
-        if not math.isnan(height):
-            descend(steps, time_s, height)
-    return steps
+    times_s = np.concatenate([clock.of_all(np.array(steps)[:, 0]) for steps, clock in staircases])
+    order = np.argsort(times_s, kind="stable")
+    heights = np.array([height for steps, _ in staircases for _, height in steps])[order]
+    is_step = np.diff(np.fmin.accumulate(heights), prepend=np.inf) < 0
+    is_step[-1] = True
+    merged: Staircase = []
+    for time_s, height in zip(
+        times_s[order][is_step].tolist(), heights[is_step].tolist(), strict=True
+    ):
+        descend(merged, time_s, height)
+    return merged

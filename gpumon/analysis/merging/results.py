@@ -13,6 +13,8 @@ from gpumon.analysis.winners import Group
 from gpumon.protocol import Retimed, Trial
 from gpumon.records import Finalist
 
+_KEPT = 32
+
 
 def device_of(state: RunState, group: Group) -> str | None:
     if group.device:
@@ -42,7 +44,7 @@ def merged_group(groups: Sequence[Group], device: str | None) -> Group:
     configs: set[bytes] = set()
     ids: set[int] = set()
     finalists_kept = []
-    for _, trial, finalist, _ in entrants:
+    for _, trial, finalist, _ in entrants[:_KEPT]:
         if (config := msgspec.json.encode(trial.candidate.config)) in configs:
             continue  # ranks try the same ones, and none ties with itself
         configs.add(config)

@@ -31,9 +31,8 @@ class Clock:
     stints: tuple[Stint, ...] = ()
 
     def stint_at(self, time_s: float) -> Stint:
-        if not self.stints:
-            return Stint(0, 0, "")
-        # A backend takes up the clock where the last one left it, a moment before it says so.
+        if len(self.stints) < 2:
+            return self.stints[0] if self.stints else Stint(0, 0, "")
         after = bisect.bisect_right(self.stints, time_s, key=lambda stint: stint.start_s)
         return self.stints[max(0, after - 1)]
 
@@ -80,7 +79,6 @@ class Timeline:
 
     def _place(self, key: str, began: Began, states: Mapping[str, RunState]) -> None:
         stints = self.clocks[key].stints
-        # A part's first event may come some way into its own clock.
         earliest_s = began.time_s + (stints[-1].shift_s if stints else 0)
         start_s = earliest_s
         if self.starts:

@@ -5,7 +5,7 @@ import shlex
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +31,10 @@ _EVERY_S = 1.0
 _IDLE_SHARE = 4
 """Between two merges it rests this many times as long as one took."""
 _KEPT_TRIALS = 2000
+_FEW_PARTS = 4
+_CLOSEUP_PATIENCE_S = 3.0
+"""Parts that it has no time for are shown from their overviews."""
+_EventsOf = Callable[[Source, Callable[[float], float]], Iterable[Event]]
 
 
 class Merged(Source):
@@ -123,36 +127,31 @@ class Merged(Source):
         self._gather_damage()
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
-        if not (started := self._started()):
-            return None
+        with self._members.lock:
+            self._merger.take_in([piece for piece, _ in self._pieces])
+            started = self._started()
         stretch, bucket_s = (start_s, end_s), thinning.bucket_for(end_s - start_s, 2 * BUCKETS)
         drawn, dots, coarsest_s = [], [], bucket_s
+        deadline_s = time.monotonic() + _CLOSEUP_PATIENCE_S
         for piece, source in started:
-            with self._members.lock:
-                self._merger.take_in([piece for piece, _ in self._pieces])
-                state, clock = piece.state, self._merger.timeline.clocks[piece.key]
-                assert state
-                own_kernels, until_s, own_bucket_s = (
-                    list(state.kernels),
-                    state.thinned_until_s,
-                    state.bucket_s,
-                )
-            first_s, last_s = clock.back(start_s), clock.back(end_s)
-            is_coarse = first_s < until_s and last_s > 0 and own_bucket_s > 8 * bucket_s
-            finer = source.closeup(first_s, last_s, own_kernels) if is_coarse else None
+            state, clock = piece.state, self._merger.timeline.clocks[piece.key]
+            assert state
+            own, finer = (clock.back(start_s), clock.back(end_s)), None
+            if own[0] < state.thinned_until_s and own[1] > 0:
+                keeps_every_sample = state.bucket_s <= 2 * state.request.interval_s
+                is_wanted = len(started) <= _FEW_PARTS or not keeps_every_sample
+                if is_wanted and state.bucket_s > 4 * bucket_s and time.monotonic() < deadline_s:
+                    finer = source.closeup(*own, list(state.kernels))
+                coarsest_s = max(coarsest_s, finer.bucket_s if finer else state.bucket_s)
             with self._members.lock:
                 part = self._merger.drawn(piece, state)
                 sets, own_dots = curves.spliced(part.sets, state.dots, finer)
                 drawn.append(dataclasses.replace(part, sets=sets))
-                places = [kernels.index(each) if each in kernels else 0 for each in own_kernels]
+                places = [kernels.index(each) if each in kernels else 0 for each in state.kernels]
                 numbers = self._merger.numbering.of(piece.key)
                 dots.append(curves.renumbered(own_dots, clock, places, numbers))
-            if first_s < until_s and last_s > 0:
-                coarsest_s = max(coarsest_s, finer.bucket_s if finer else own_bucket_s)
         sets = curves.merged_sets(drawn, bucket_s, stretch)
-        return Closeup(
-            start_s, end_s, coarsest_s, sets, curves.merged_dots(dots, bucket_s, stretch)
-        )
+        return Closeup(*stretch, coarsest_s, sets, curves.merged_dots(dots, bucket_s, stretch))
 
     def send(self, command: Command) -> str:
         from gpumon.client.merged.control import Broadcast
@@ -170,9 +169,12 @@ class Merged(Source):
         for follower in self._members.followers:
             follower.close()
 
-    def store(self, path: Path) -> RunFolder:
-        """Write it whole into a new or empty folder, from which it reads as it does now."""
-        self._poll()
+    def store(self, path: Path, events_of: _EventsOf = lambda part, _: part.events()) -> RunFolder:
+        """Write it into a new or empty folder, from which it reads as it does now.
+
+        ``events_of`` is given a part, and what turns a merged time into that part's own.
+        """
+        self.snapshot()
         started, name = self._started(), self.origin.id or "merged"
         request = msgspec.structs.replace(self.request, parts=self.request.parts or len(started))
         parent = RunFolder.create(path, Meta(FORMAT, name, time.time(), "", request))
@@ -181,7 +183,8 @@ class Merged(Source):
             place = part_path(path, self._kind, piece.index, stored[piece.index])
             stored[piece.index] += 1
             meta = Meta(FORMAT, source.origin.id or piece.label, time.time(), "", source.request)
-            write_run(RunFolder.create(place, meta), source.events())
+            events = events_of(source, self._merger.timeline.clocks[piece.key].back)
+            write_run(RunFolder.create(place, meta), events)
         return parent
 
     def _poll(self) -> None:
