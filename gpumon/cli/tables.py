@@ -43,7 +43,7 @@ _STATUS_STYLES = {
     "problem": "red",
     "fatal": "red",
 }
-_MOVABLE = ("Note", "Error", "Best config", "Config", "Shape")
+_MOVABLE = ("Note", "Detail", "Error", "Best config", "Config", "Shape")
 
 
 def _console() -> Console:
@@ -181,10 +181,12 @@ def print_result(origin: Origin, state: RunState) -> None:
     say(origin.note or None)
     counts = wording.count_statuses(state)
     say(f"{wording.count_done(state)}{'' if job else ' candidates'}: {counts}" if counts else None)
+    say(wording.count_parts(state) or None)
     say(wording.step_averages(state.steps) if state.steps else None)
     say(state.status.reason)
     say(wording.caveat(plan), "yellow")
     _print_memory(console, origin, state)
+    _print_grid(console, summaries.parts(state))
     _print_grid(console, summaries.winners(state))
     tied = [winner for winner in state.winners() if winner.ties]
     say("\nWithin noise of the best, and how each differs from it:" if tied else None, "dim")
@@ -195,7 +197,7 @@ def print_result(origin: Origin, state: RunState) -> None:
     failed = state.done - state.statuses["ok"]
     print_trials(summaries.compiled(state.compiled[:_MAX_COMPILED]), state.compiled_count)
     print_trials(summaries.failures(state.failures[:_MAX_FAILURES]), failed)
-    if state.failures and origin.id and not job:
+    if state.failures and origin.id and not job and not (state.parts and state.is_live):
         number = state.failures[0][0]
         say(f"To run one alone: gpumon reproduce {origin.handle} {number} -o trial.py", "dim")
     if origin.id is None and not (state.done or state.steps or state.verdicts or state.gpus):

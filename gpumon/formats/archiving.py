@@ -6,14 +6,15 @@ import shutil
 import tempfile
 import time
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import IO, BinaryIO, Protocol, runtime_checkable
 
 import msgspec
 from msgspec.structs import replace
 
 from gpumon import protocol, redact
+from gpumon.errors import InputError
 from gpumon.formats.archive import MEDIA_TYPE, TYPE_ENTRY
 from gpumon.formats.stretch import Excerpt
 from gpumon.lines import LineSplitter
@@ -22,43 +23,63 @@ from gpumon.records import LIVE_STATES
 from gpumon.runlog import about, contents, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.journal import CHUNK_BYTES, first_cursor
-from gpumon.runlog.privacy import without_secrets
+from gpumon.runlog.parts import part_folders
+from gpumon.runlog.privacy import holds_alert, without_secrets
 from gpumon.runlog.segments import FOLDER, TABLES, Segment, list_segments
+from gpumon.runlog.source import Origin, Source
 from gpumon.runlog.writing import write_run
 from gpumon.units import format_clock
 
 _WHILE_LIVE = "This copy was taken while the run was still going."
 _MAX_TEXT_BYTES = 4 << 20
 _PACKED = (".parquet", ".curves", ".bin")
+_WITH_REQUEST = (".curves", ".bin")
+"""These only save time, and repeat what was asked for."""
 _ATTEMPTS = 3
 
 
-def write_archive(
-    file: BinaryIO, excerpt: Excerpt, progress: Callable[[float | None], None], beside: Path
-) -> None:
+_Progress = Callable[[float | None], None]
+_PartEvents = Callable[[Source, Callable[[float], float]], Iterable[Event]]
+
+
+@runtime_checkable
+class _OfParts(Protocol):
+    def store(self, path: Path, events_of: _PartEvents) -> RunFolder: ...
+
+
+def write_archive(file: BinaryIO, excerpt: Excerpt, progress: _Progress, beside: Path) -> None:
     """``beside`` is a folder with room for the run."""
     source = excerpt.source
     if source.path and not excerpt.stretch:
-        _pack(file, source.path, progress)
+        _pack(file, source.path, source.origin, progress)
     else:
         with tempfile.TemporaryDirectory(prefix=".gpumon-", suffix=".part", dir=beside) as scratch:
-            _store(excerpt, Path(scratch))
-            _pack(file, Path(scratch), lambda _: progress(1))
+            _store(excerpt, Path(scratch), progress)
+            _pack(file, Path(scratch), source.origin, lambda _: progress(None))
     file.flush()
     os.fsync(file.fileno())  # the run may well be deleted next
 
 
-def _store(excerpt: Excerpt, into: Path) -> None:
-    source, origin = excerpt.source, excerpt.source.origin
-    created_unix_s = origin.created_unix_s or time.time()
-    version = origin.provenance.get("gpumon", "")
-    meta = Meta(FORMAT, origin.id or origin.name, created_unix_s, version, source.request)
-    folder = RunFolder.create(into, meta)
-    write_run(folder, _ended(excerpt))
+def _store(excerpt: Excerpt, into: Path, progress: _Progress) -> None:
+    source, origin, stretch = excerpt.source, excerpt.source.origin, excerpt.stretch
+
+    def events_of(part: Source, own_time_s: Callable[[float], float]) -> Iterator[Event]:
+        own_stretch = stretch and (own_time_s(stretch[0]), own_time_s(stretch[1]))
+        return _ended(Excerpt(part, own_stretch, lambda _: progress(None)))
+
+    if isinstance(source, _OfParts):
+        folder = source.store(into, events_of)
+    elif source.path is None and source.snapshot().parts:  # its events do not tell them apart
+        raise InputError(f"{origin.place} has several parts. Make its archive on that host.")
+    else:
+        version = origin.provenance.get("gpumon", "")
+        folder = RunFolder.create(into, Meta(FORMAT, "", time.time(), version, source.request))
+        write_run(folder, _ended(excerpt))
     provenance.store(into, origin.provenance)
     about.annotate(folder, origin.title, origin.note)
     for spec in source.path.glob("spec-*.py") if source.path else ():
-        shutil.copyfile(spec, into / spec.name)
+        if not spec.is_symlink():
+            shutil.copyfile(spec, into / spec.name)
 
 
 def _ended(excerpt: Excerpt) -> Iterator[Event]:
@@ -69,14 +90,14 @@ def _ended(excerpt: Excerpt) -> Iterator[Event]:
         time_s = max(time_s, event.time_s)
         yield without_secrets(event, hide)
     if excerpt.stretch:
-        edges = (format_clock(min(edge_s, time_s)) for edge_s in excerpt.stretch)
+        edges = (format_clock(max(0, min(edge_s, time_s))) for edge_s in excerpt.stretch)
         reason = f"This is the stretch from {' to '.join(edges)} of a longer run."
         yield StateChanged(time_s, "stopped", reason)
     elif is_live:
         yield StateChanged(time_s, "interrupted", _WHILE_LIVE)
 
 
-def _pack(file: BinaryIO, run: Path, progress: Callable[[float | None], None]) -> None:
+def _pack(file: BinaryIO, run: Path, origin: Origin, progress: _Progress) -> None:
     total_bytes, done_bytes = max(1, contents.size_on_disk(run)), 0
 
     def advance(size_bytes: int) -> None:
@@ -86,9 +107,13 @@ def _pack(file: BinaryIO, run: Path, progress: Callable[[float | None], None]) -
 
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(TYPE_ENTRY), MEDIA_TYPE)
-        for part in contents.parts_of(run):
-            prefix = "" if part == run else f"{part.name}/"
-            _Packer(archive, RunFolder.open(part), prefix, advance).pack()
+        folder = RunFolder.open(run)
+        created_unix_s = origin.created_unix_s or folder.meta.created_unix_s
+        meta = replace(folder.meta, id=origin.id or "", created_unix_s=created_unix_s)
+        _Packer(archive, RunFolder(folder.path, meta), "", advance).pack()
+        for part in part_folders(folder) if meta.request.is_parent else ():
+            if part.path.parent == folder.path:
+                _Packer(archive, part, f"{part.path.name}/", advance).pack()
 
 
 class _Packer:
@@ -176,6 +201,8 @@ class _Packer:
                 self._copy(path, f"{FOLDER}/{path.name}")
 
     def _copy(self, path: Path, name: str) -> None:
+        if name.endswith(_WITH_REQUEST) and holds_alert(self._folder.meta.request):
+            return
         with path.open("rb") as file, self._entry(name) as packed:
             while chunk := file.read(CHUNK_BYTES):
                 packed.write(chunk)

@@ -107,7 +107,7 @@ class Change:
     def cells(self) -> list[str]:
         """A row under ``HEADERS``."""
         group = self.group
-        device = getattr(group, "device", None)
+        device = next((each.device for each in self.groups if each and each.device), None)
         return [
             group.kernel + (f" on {device}" if device else ""),
             format_values(group.shape),
@@ -177,9 +177,10 @@ class Side:
         return f"{format_size(leak.bytes_per_s * 3600)}/h{each}"
 
 
-def _groups(state: RunState) -> dict[tuple[str, str, str | None], Group]:
+def _groups(state: RunState, by_device: bool) -> dict[tuple[str, str, str | None], Group]:
+    device = state.first_device if by_device else None
     return {
-        (each.kernel, json.dumps(each.shape, sort_keys=True), getattr(each, "device", None)): each
+        (each.kernel, json.dumps(each.shape, sort_keys=True), each.device or device): each
         for each in state.groups.values()
     }
 
@@ -189,7 +190,9 @@ class Comparison:
 
     def __init__(self, a: Source, b: Source) -> None:
         self.a, self.b = (Side(source.origin, source.snapshot()) for source in (a, b))
-        of_a, of_b = _groups(self.a.state), _groups(self.b.state)
+        states = self.a.state, self.b.state
+        is_mixed = any(each.device for state in states for each in state.groups.values())
+        of_a, of_b = (_groups(state, is_mixed) for state in states)
         pairs = ((of_a.get(key), of_b.get(key)) for key in of_a | of_b)
         changes = (
             Change((x, y), x.winner() if x else None, y.winner() if y else None) for x, y in pairs

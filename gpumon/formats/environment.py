@@ -16,7 +16,7 @@ def environment(origin: Origin, state: RunState) -> dict[str, str]:
         gpu.name + (f" ({format_size(gpu.total_bytes)})" if gpu.total_bytes else "")
         for gpu in cards
     )
-    drivers = {driver for gpu in cards if (driver := getattr(gpu, "driver", None))}
+    drivers = {gpu.driver for gpu in cards if gpu.driver}
     chosen = {
         "--workers": limits.workers,
         "--max-tasks": limits.max_tasks,

@@ -135,6 +135,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
             for each in tied
         ],
         compiled=summaries.compiled(state.compiled),
+        parts=summaries.parts(state),
         failures=_failures(state),
         failed=state.done - state.statuses["ok"],
         verdicts=_verdicts(state),

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from gpumon import protocol
 from gpumon.analysis.present import TOTAL
 from gpumon.analysis.series import Series
 from gpumon.analysis.state import RunState
+from gpumon.analysis.winners import Groups
 from gpumon.protocol import Event
 from gpumon.runlog.reader import LogReader
 from gpumon.runlog.segments import list_segments
@@ -131,7 +134,9 @@ class Excerpt:
     def _recount_trials(self, state: RunState) -> None:
         from gpumon.runlog.trial_table import to_trials
 
-        fresh = RunState(state.request)
+        fresh, models = RunState(replace(state.request, parts=None)), Groups()
+        devices: dict[int | None, str | None] = {part.index: part.device for part in state.parts}
+        is_mixed = any(group.device for group in state.groups.values())
         fresh.plan, fresh.gpus = state.plan, state.gpus
         for table in self.trial_tables():
             if fresh.trials:
@@ -141,11 +146,17 @@ class Excerpt:
             except ValueError:
                 self.source.damage.note("skipped some damaged trials.")
                 continue
-            for number, trial in zip(table["trial"].to_pylist(), trials, strict=True):
+            shards = table["shard"].to_pylist() if is_mixed and state.parts else [None] * len(table)
+            for number, shard, trial in zip(
+                table["trial"].to_pylist(), shards, trials, strict=True
+            ):
                 fresh.apply(trial)
+                if is_mixed:
+                    models.apply(trial, devices.get(shard))
                 for examples in (fresh.failures, fresh.compiled):
                     if examples and examples[-1][1] is trial:
                         examples[-1] = (number, trial)
+        fresh.groups = models if is_mixed else fresh.groups
         for key, group in fresh.groups.items():
             whole = state.groups.get(key)
             if whole and whole.ok == group.ok and whole.final and self.holds(whole.final.time_s):

@@ -13,7 +13,7 @@ _MAX_CAUSES = 5
 _CAUSE_SIZES = ("Left by a trial", "Peak", "GPU left", "GPU peak")
 NUMBERS = {"Trial", "Time", "±", "TFLOPS", "GB/s", "vs ref", "Trials", "Duration", "Compile"}
 NUMBERS |= {"Registers", "Spills", "Shared", *_CAUSE_SIZES, "Memory", "Size", "Change", "At"}
-NUMBERS |= {"Time in A", "Time in B", "Noise"}
+NUMBERS |= {"Time in A", "Time in B", "Noise", "Failed", "Limit"}
 """The headers of columns that are aligned right."""
 
 
@@ -85,6 +85,10 @@ def gpus(state: RunState) -> Grid:
         if (peak := state.gpu_memory.get(uuid, Series()).peak) is not None
     ]
     return Grid(["GPU", "Name", "Peak", "Memory", "Verdict"], rows)
+
+
+def parts(state: RunState) -> Grid:
+    return Grid(wording.PART_HEADERS, [wording.part_cells(part) for part in state.parts])
 
 
 def events(state: RunState, most: int) -> Grid:

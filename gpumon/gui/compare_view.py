@@ -83,8 +83,7 @@ def _memory_curves(state: RunState) -> dict[str, Series]:
 
 def _best_so_far(state: RunState, change: Change, side: int) -> Series:
     series, group = Series(), change.groups[side]
-    key = next((key for key, each in state.groups.items() if each is group), "")
-    for time_s, height in state.best_so_far.get(key, ()):
+    for time_s, height in state.best_so_far.get(group.key, ()) if group else ():
         series.add(time_s, height)
     series.add(state.time_s, series.last)
     return series

@@ -56,7 +56,7 @@ def origin_of(folder: RunFolder) -> Origin:
     except (OSError, ValueError):  # an id that no file could be named
         is_listed = False
     return Origin(
-        meta.id,
+        meta.id or None,
         str(folder.path),
         folder.name,
         meta.created_unix_s,

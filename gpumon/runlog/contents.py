@@ -6,13 +6,15 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpumon.runlog import segments
+from gpumon.runlog import mailbox, segments
 
 _SHARED = re.compile(
     r"(?:meta|status|label|provenance)\.json|journal\.jsonl|overview\.bin|backend\.log"
     r"|spec-[0-9a-f]{1,64}\.py"
 )
-_LOCAL = re.compile(r"lock|output\.log|alerts\.log")
+_LOCAL = re.compile(r"lock|heartbeat|(?:output|alerts|slurm-\d+)\.log|slurm\.json|job\.sh")
+_PART = re.compile(r"(?:shard|rank|source)-\d{1,6}(?:\.\d{1,6})?")
+SUBFOLDERS = (segments.FOLDER, mailbox.FOLDER)
 _OF_SEGMENT = re.compile(r"\d{12}-\d{12}\.(?:jsonl|curves|(?:events|samples|trials)\.parquet)")
 _DRAFT = re.compile(r"\.(?:new|part)$")
 
@@ -26,6 +28,8 @@ def is_shared(folder: str, name: str) -> bool:
 
 def _is_own(folder: str, name: str) -> bool:
     name = _DRAFT.sub("", name)
+    if folder == mailbox.FOLDER and name.endswith((".command", ".reply")):
+        return True
     return is_shared(folder, name) or bool(_LOCAL.fullmatch(name))
 
 
@@ -43,14 +47,14 @@ def _entries(folder: Path) -> list[os.DirEntry[str]]:
 
 
 def parts_of(run: Path) -> list[Path]:
-    """The run's folder, and then those of its shards."""
-    shards = (each.parent for each in sorted(run.glob("shard*/meta.json")))
-    return [run, *(each for each in shards if not each.is_symlink())]
+    """The run's folder, and then those of its shards or ranks."""
+    entries = (each for each in _entries(run) if _PART.fullmatch(each.name))
+    return [run, *(Path(each.path) for each in entries if each.is_dir(follow_symlinks=False))]
 
 
 def own_files(part: Path) -> Iterator[os.DirEntry[str]]:
     """Those of one folder and its segments. Links are never followed."""
-    for folder in (part / segments.FOLDER, part):
+    for folder in (*(part / name for name in SUBFOLDERS), part):
         for entry in [] if folder != part and folder.is_symlink() else _entries(folder):
             if _is_own(folder.name, entry.name) and not entry.is_dir(follow_symlinks=False):
                 yield entry

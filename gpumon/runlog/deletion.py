@@ -2,50 +2,54 @@
 
 import contextlib
 import os
-import sys
 from pathlib import Path
 
 from gpumon.errors import InputError
-from gpumon.records import LIVE_STATES
-from gpumon.runlog import segments
-from gpumon.runlog.contents import own_files, parts_of
+from gpumon.runlog.contents import SUBFOLDERS, own_files, parts_of
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
+from gpumon.runlog.parts import part_folders
 from gpumon.runlog.privacy import alert_file
+
+_LOCK = "lock"
 
 
 def check_deletable(folder: RunFolder) -> None:
-    if folder.is_live() or folder.summary().state in LIVE_STATES:
+    if folder.is_live():
         raise InputError(f"Run {folder.meta.id} is still going. Stop it before you delete it.")
 
 
 def delete_run(folder: RunFolder) -> bool:
     """Returns whether the folder is gone too. It stays if the user keeps other files in it."""
     check_deletable(folder)
-    parts = parts_of(folder.path)
-    with contextlib.ExitStack() as held:
-        for part in () if sys.platform == "win32" else parts:  # so that no resume begins meanwhile
-            held.callback(os.close, RunFolder(part, folder.meta).lock())
-        try:
-            for part in reversed(parts):
-                _empty(part)
-        except OSError as error:
-            raise InputError(f"Cannot delete {error.filename}: {error.strerror}.") from None
-    for part in reversed(parts):  # NFS keeps a file that is open, so only now
-        for each in (part / segments.FOLDER, part):
+    inner = part_folders(folder) if folder.meta.request.is_parent else []
+    paths = parts_of(folder.path) if folder.meta.request.is_parent else [folder.path]
+    for path in reversed(paths):
+        with contextlib.ExitStack() as held:
+            for each in (each for each in (folder, *inner) if each.path == path):
+                held.callback(os.close, each.lock())  # so that no resume begins meanwhile
+            try:
+                _empty(path)
+            except OSError as error:
+                raise InputError(f"Cannot delete {error.filename}: {error.strerror}.") from None
+        # Only now, since NFS keeps a file that is open, and Windows will not delete one.
+        with contextlib.suppress(OSError):
+            (path / _LOCK).unlink()
+        for empty in (*(path / name for name in SUBFOLDERS), path):
             with contextlib.suppress(OSError):
-                each.rmdir()
-    _forget(folder)
+                empty.rmdir()
+    _forget(folder, inner)
     return not folder.path.exists()
 
 
 def _empty(part: Path) -> None:
     """``meta.json`` goes last, so that what a failure leaves is still a run to delete."""
     for entry in sorted(own_files(part), key=lambda each: each.name == "meta.json"):
-        Path(entry.path).unlink(missing_ok=True)
+        if entry.name != _LOCK:
+            Path(entry.path).unlink(missing_ok=True)
 
 
-def _forget(folder: RunFolder) -> None:
+def _forget(folder: RunFolder, parts: list[RunFolder]) -> None:
     """Its link in the home, and its alert command, unless this was only a copy of the run."""
     with contextlib.suppress(OSError, ValueError):
         listed = home() / "runs" / folder.meta.id
@@ -53,5 +57,6 @@ def _forget(folder: RunFolder) -> None:
             return
         if listed.is_symlink():
             listed.unlink()
-        if alert := alert_file(folder.meta.request, home()):
-            alert.unlink()
+        for each in (folder, *parts):
+            if alert := alert_file(each.meta.request, home()):
+                alert.unlink(missing_ok=True)

@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import platformdirs
+from msgspec.structs import replace
 
 from gpumon.errors import InputError
 from gpumon.records import LIVE_STATES, Request
@@ -60,8 +61,17 @@ def _claim_id(is_there: bool) -> tuple[str, Path]:
 def create_run(request: Request, out: Path | None = None) -> RunFolder:
     """Make a run's folder. One made elsewhere is linked from the home, so that it is listed."""
     run_id, listed = _claim_id(is_there=out is None)
-    meta = Meta(FORMAT, run_id, time.time(), _version(), request)
-    folder = RunFolder.create((out or listed).resolve(), meta)
+    if request.part is None:  # a run that is started again gets a file of its own
+        with contextlib.suppress(InputError):
+            request = replace(request, on_alert=alert_command(request))
+    stored = privacy.set_alert_aside(request, home())
+    meta = Meta(FORMAT, run_id, time.time(), _version(), stored)
+    try:
+        folder = RunFolder.create((out or listed).resolve(), meta)
+    except InputError:
+        if stored is not request and (alert := privacy.alert_file(stored, home())):
+            alert.unlink(missing_ok=True)
+        raise
     with contextlib.suppress(OSError):  # it may have been there, empty, and be another user's
         folder.path.chmod(folder.path.stat().st_mode & ~0o077)
         for name in RUN_FILES:

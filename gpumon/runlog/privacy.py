@@ -51,9 +51,14 @@ def alert_file(request: Request, home: Path) -> Path | None:
     return home / _FOLDER / reference[1] if reference else None
 
 
+def holds_alert(request: Request) -> bool:
+    """Whether it has the command itself, and no mere reference to it."""
+    return bool(request.on_alert and not _REFERENCE.fullmatch(request.on_alert))
+
+
 def set_alert_aside(request: Request, home: Path) -> Request:
     """Move ``--on-alert`` to a file outside the run: a hook's very address can be its password."""
-    if not request.on_alert or alert_file(request, home):
+    if not (request.on_alert and holds_alert(request)):
         return request
     path = home / _FOLDER / secrets.token_hex(8)
     with contextlib.suppress(OSError):  # with a read-only home, it stays in the private folder
