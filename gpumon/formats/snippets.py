@@ -23,6 +23,7 @@ def triton_configs(winners: list[Winner]) -> str:
         config = dict(candidate.config)
         options = [f"{name}={config.pop(name)!r}" for name in _LAUNCH_OPTIONS if name in config]
         note = format_kernel(candidate.kernel, candidate.shape)
+        note += f" on {winner.device}" if winner.device else ""
         note += f": {format_ms(winner.time_ms)}, {winner.verdict}"
         lines.append(f"triton.Config({', '.join([repr(config), *options])}),  {_comment(note)}")
     return "\n".join(lines)

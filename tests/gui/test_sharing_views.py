@@ -1,0 +1,79 @@
+"""The Export dialog and the Compare tab."""
+
+import csv
+import threading
+from pathlib import Path
+
+import reference
+from PySide6.QtGui import QImage
+from small_runs import stored, timed
+
+from gpumon import protocol as p
+from gpumon.client.feed import Feed
+from gpumon.gui.compare_view import CompareView
+from gpumon.gui.export_dialog import ExportDialog
+
+
+def dialog_for(user, source, stretch=None):
+    dialog = ExportDialog(user.window, source, "my/sweep", stretch, user.window)
+    messages = []
+    dialog.exported.connect(messages.append)
+    dialog.open()
+    return dialog, messages
+
+
+def test_a_selection_is_exported_and_a_mistake_can_be_mended(user, tmp_path):
+    source = Feed(stored(tmp_path / "run", *(timed(n, "k", 1.0) for n in range(1, 10))))
+    dialog, messages = dialog_for(user, source, (2.5, 5.5))
+    dialog.what.setCurrentText("Table of trials")
+    assert dialog.file.text() == str(tmp_path / "my-sweep-trials.csv")
+    user.type(dialog.file, "no/such/folder", enter=True)
+    user.wait(lambda: "Cannot write" in dialog.problem.message.text())
+    Path("out.csv").write_text("old")
+    user.type(dialog.file, "out", enter=True)
+    assert "already exists" in user.answer("Replace")
+    assert "Wrote 3 rows" in user.wait(lambda: messages)[0]
+    rows = csv.DictReader(Path("out.csv").read_text().splitlines())
+    assert [row["trial"] for row in rows] == ["3", "4", "5"]
+
+    dialog, messages = dialog_for(user, source)
+    dialog.what.setCurrentText("Picture of the plots")
+    user.click(dialog.save)
+    user.wait(lambda: messages)
+    assert QImage("my-sweep.png").width() >= user.window.width()
+
+
+def test_cancel_ends_an_export_and_leaves_no_file(user, tmp_path):
+    cancelled = threading.Event()
+
+    class Slow(Feed):
+        def trial_tables(self, numbers=None):
+            cancelled.wait(60)
+            yield from super().trial_tables(numbers)
+
+    dialog, messages = dialog_for(user, Slow(stored(tmp_path / "run", timed(1, "k", 1.0))))
+    dialog.what.setCurrentText("Table of trials")
+    user.click(dialog.save)
+    (draft,) = user.wait(lambda: list(tmp_path.glob(".*.part")))
+    assert dialog.bar.isVisible()
+    dialog.reject()
+    cancelled.set()
+    user.wait(lambda: not draft.exists())
+    assert (messages, list(tmp_path.glob("*.csv"))) == ([], [])
+
+
+def test_two_runs_are_compared_overlaid_and_swapped(user, tmp_path):
+    def run(name, time_ms, mib):
+        samples = [p.Sample(n, {"rss_bytes": {"p1": n * mib * reference.MIB}}) for n in (1, 2, 3)]
+        started = p.ProcessStarted(0, "p1", 11, "worker", "worker")
+        return Feed(stored(tmp_path / name, started, *samples, timed(3, "k", time_ms)))
+
+    view = CompareView(run("a", 1.0, 100), run("b", 10.0, 200))
+    user.window.add_page(view, view.title)
+    user.wait(lambda: view.comparison)
+    assert user.cells(view.changes, "Verdict") == ["slower"]
+    assert ["Peak host memory", "300 MiB", "600 MiB", "+100%"] in view.overview.rows
+    assert [max(each.getData()[1][:3]) / reference.MIB for each in view.memory.curves] == [300, 600]
+    assert [each.getData()[1][-1] for each in view.times.curves] == [0, 1]
+    view.swap()
+    user.wait(lambda: user.cells(view.changes, "Verdict") == ["faster"])
