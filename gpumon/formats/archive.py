@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from gpumon.errors import InputError
 from gpumon.runlog import overview, segments
 from gpumon.runlog.contents import is_shared
+from gpumon.runlog.folder import RunFolder
 from gpumon.units import GIB, MIB, format_size
 
 TYPE_ENTRY, MEDIA_TYPE = "mimetype", b"application/x-gpumon"
@@ -54,6 +55,10 @@ def unpack(path: Path, into: Path) -> None:
         ) from None
     except OSError as error:
         raise InputError(f"Cannot unpack {path}: {error.strerror or error}.") from None
+    try:
+        RunFolder.open(into)
+    except InputError as error:  # the user knows nothing of that folder
+        raise InputError(str(error).replace(str(into), str(path))) from None
 
 
 def _opened(path: Path) -> zipfile.ZipFile:

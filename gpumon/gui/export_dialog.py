@@ -210,4 +210,6 @@ class ExportDialog(QDialog):
 
     def _on_failed(self, message: str) -> None:
         self._set_busy(False)
+        self.file.setFocus()  # or Enter would press Cancel, which took the focus meanwhile
+        self.save.setDefault(True)
         self.problem.say(message)

@@ -30,7 +30,9 @@ def test_no_secret_of_a_job_reaches_its_run_or_archive(tmp_path, monkeypatch):
     Path("job.py").write_text(JOB)
     options = ["--out", "run", "--on-alert", "true SECRET-in-alert"]
     job = [sys.executable, "job.py", "--password", "SECRET-in-argument"]
-    with subprocess.Popen([*GPUMON, "run", *options, "--", *job], stdout=subprocess.PIPE) as wrapper:
+    with subprocess.Popen(
+        [*GPUMON, "run", *options, "--", *job], stdout=subprocess.PIPE
+    ) as wrapper:
         try:
             wrapper.stdout.readline()
             Run("run").until(lambda state: state.outputs)
@@ -63,7 +65,7 @@ def test_a_live_run_is_named_archived_and_drawn_but_not_deleted(tmp_path, start)
     assert min(struct.unpack(">II", head[16:])) > 500
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["int", "term"])
 def test_a_signal_cancels_an_export_and_leaves_no_file(tmp_path, number):
     run = reference.store(tmp_path / "run", reference.events(1, 1))
     journal = run.journal.read_bytes().splitlines(keepends=True)

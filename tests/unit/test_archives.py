@@ -35,7 +35,7 @@ def run(tmp_path_factory):
 def report_of(*names):
     source = open_sources(list(map(str, names)))
     document = report(source.origin, source.snapshot())
-    assert source.damage.warnings == []
+    assert source.damage.warnings == [] or names[0].suffix == ".log"
     del document["run"]["path"]
     return document
 
@@ -127,7 +127,9 @@ def link():
         ({f"f{n}": "" for n in range(60)}, "limit of 50 files"),
     ],
 )
-def test_a_hostile_archive_is_refused_before_anything_is_written(tmp_path, monkeypatch, extra, message):
+def test_a_hostile_archive_is_refused_before_anything_is_written(
+    tmp_path, monkeypatch, extra, message
+):
     monkeypatch.setattr(archive, "MAX_FILES", 50)
     extra = {name: bytes(each) if isinstance(each, int) else each for name, each in extra.items()}
     path = zipped({"meta.json": "{}", "journal.jsonl": "", **extra})

@@ -11,7 +11,10 @@ FAILED = Outcome("failed", error="no")
 
 
 def memory(mib):
-    return [p.ProcessStarted(0, "p1", 11, "worker", "w"), p.Sample(0, {"rss_bytes": {"p1": mib << 20}})]
+    return [
+        p.ProcessStarted(0, "p1", 11, "worker", "w"),
+        p.Sample(0, {"rss_bytes": {"p1": mib << 20}}),
+    ]
 
 
 def test_each_kernel_gets_its_verdict_and_memory_is_compared(tmp_path):
@@ -38,7 +41,9 @@ def test_each_kernel_gets_its_verdict_and_memory_is_compared(tmp_path):
     provenance.store(b.path, {"triton": "9"})
     found = json.loads(command("compare", a.path, b.path, "--json"))
     order = ["broken", "slower", "faster", "fixed", "noisy", "same", "only_a", "only_b", "untimed"]
-    assert [(each["kernel"], each["verdict"]) for each in found["kernels"]] == [(v, v) for v in order]
+    assert [(each["kernel"], each["verdict"]) for each in found["kernels"]] == [
+        (v, v) for v in order
+    ]
     assert found["kernels"][1]["change_percent"] == pytest.approx(10)
     keys = ("failures", "peak_host_bytes", "leak_bytes_per_s", "peak_gpu_bytes")
     assert [found["a"][key] for key in keys] == [1, 100 << 20, None, None]

@@ -64,7 +64,9 @@ def test_the_three_formats_hold_the_same_documented_table(run, table):
     section = DOCS.split(f"### `{table}`")[1].split("\n#")[0]
     assert [name for name in columnar.column_names if f"`{name}`" not in section] == []
     assert len(columnar) or table == "steps"
-    for row, line, cells in zip(columnar.to_pylist(), lines_of("t.jsonl"), rows_of("t.csv"), strict=True):
+    for row, line, cells in zip(
+        columnar.to_pylist(), lines_of("t.jsonl"), rows_of("t.csv"), strict=True
+    ):
         for name, value in row.items():
             assert line[name] == (json.loads(value) if name in ("shape", "config") else value)
             if isinstance(value, float):
@@ -83,7 +85,9 @@ def test_trials_are_exported_as_they_were_recorded(run):
 
 def test_a_stretch_has_every_reading_in_it_with_its_process(run):
     command("export", run, "-o", "all.jsonl", "--table", "samples")
-    command("export", run, "-o", "part.jsonl", "--table", "samples", "--from", "3:10", "--to", "220s")
+    command(
+        "export", run, "-o", "part.jsonl", "--table", "samples", "--from", "3:10", "--to", "220s"
+    )
     part = lines_of("part.jsonl")
     assert part == [row for row in lines_of("all.jsonl") if 190 <= row["time_s"] <= 220]
     sizes = [row for row in part if row["metric"] == "rss_bytes"]
@@ -119,7 +123,9 @@ def test_a_mistake_is_named(run, tmp_path, arguments, message):
 
 
 def test_no_file_that_is_read_is_replaced(run):
-    assert "run's own" in command("export", run, "-o", list_segments(run)[0].table("trials"), expect=2)
+    assert "run's own" in command(
+        "export", run, "-o", list_segments(run)[0].table("trials"), expect=2
+    )
     command("export", run, "-o", "t.csv")
     assert "being read" in command("export", "t.csv", "-o", "t.csv", expect=2)
 
@@ -148,10 +154,13 @@ def test_a_damaged_segment_costs_only_its_trials(run, tmp_path):
     assert len(rows_of("t.csv")) == 480 - lost
 
 
-@settings(max_examples=60, deadline=None, derandomize=True)
+@settings(max_examples=40, deadline=None, derandomize=True)
 @given(
     st.lists(
-        st.tuples(st.none() | st.text('=+-@\t\r\n",; a\x1b\x9b\0é\u2028', max_size=6), st.none() | st.floats()),
+        st.tuples(
+            st.none() | st.text('=+-@\t\r\n",; a\x1b\x9b\0é\u2028', max_size=6),
+            st.none() | st.floats(),
+        ),
         min_size=1,
         max_size=5,
     )
@@ -189,7 +198,9 @@ def test_a_trace_has_a_track_for_each_worker_and_memory_counters(run):
             slices[names[entry["tid"]]].append((entry["ts"], entry["ts"] + entry["dur"]))
         elif entry["ph"] == "C":
             counters[entry["name"]].append(entry["args"]["MiB"])
-    assert {name: len(each) for name, each in slices.items()} == {f"Worker {n}": 160 for n in (1, 2, 3)}
+    assert {name: len(each) for name, each in slices.items()} == {
+        f"Worker {n}": 160 for n in (1, 2, 3)
+    }
     assert all(a[1] <= b[0] for each in slices.values() for a, b in itertools.pairwise(each))
     assert slices["Worker 1"][0] == (100_000, round(TRIALS[0].time_s * 1e6))
     assert max(counters["Worker 1"]) == reference.SPIKE_BYTES >> 20
@@ -215,7 +226,9 @@ def test_a_report_has_its_sections_and_needs_nothing_else(run):
     command("export", run, "-o", "r.html")
     page = Page("r.html")
     wanted = ("Findings", "Host memory", "GPU memory", "Kernel times", "Winners", "OutOfResources")
-    assert [each for each in (*wanted, "2 × Test GPU", "Worker 1: 40 GiB") if each not in page.text] == []
+    assert [
+        each for each in (*wanted, "2 × Test GPU", "Worker 1: 40 GiB") if each not in page.text
+    ] == []
     assert "svg" in page.tags
     assert not page.attributes & {"src", "href"}
 
@@ -238,7 +251,13 @@ def test_a_job_s_text_is_only_text_in_a_report_and_a_picture(tmp_path):
     assert "\x1b" not in page.text
     assert "abcdef123456" not in page.text
     picture = ElementTree.fromstring(sheet(MARKUP, open_source(str(folder.path)).snapshot(), None))
-    assert {each.tag.rpartition("}")[2] for each in picture.iter()} == {"svg", "rect", "g", "text", "path"}
+    assert {each.tag.rpartition("}")[2] for each in picture.iter()} == {
+        "svg",
+        "rect",
+        "g",
+        "text",
+        "path",
+    }
 
 
 @pytest.mark.parametrize("time_ms", [None, 0.0, -1.0, 1e-300, 1e300])

@@ -111,7 +111,11 @@ def test_provenance_has_only_tuning_variables_and_the_job_s_libraries(tmp_path, 
     job = Job("x", "env BEAM=4 bin/python x.py")
     facts = provenance.gather(replace(REQUEST, job=job, cwd=str(tmp_path)), "1.0")
     assert facts["command"] == "gpumon run --on-alert *** -- x"
-    assert (facts["$TRITON_PRINT_AUTOTUNING"], facts["$BEAM"], facts["triton"]) == ("1", "4", "3.1.0")
+    assert (facts["$TRITON_PRINT_AUTOTUNING"], facts["$BEAM"], facts["triton"]) == (
+        "1",
+        "4",
+        "3.1.0",
+    )
     assert facts["$TORCHINDUCTOR_REDIS_URL"] == "redis://***@host"
     assert not facts.keys() & {"$MY_PROJECT", "$TRITON_REMOTE_TOKEN", "$PATH"}
 
