@@ -150,5 +150,19 @@ def summary_of(parent: RunFolder) -> Summary:
         None,
         sum(each.done for each in summaries),
         sum(totals) + round(unknown * sum(totals) / len(totals)) if totals else None,
-        max((each.duration_s for each in summaries), default=0.0),
+        _live_s(found),
     )
+
+
+def _live_s(found: list[Standing]) -> float:
+    """For how long any part was live, as far as that can be told without their journals."""
+    spans = sorted(
+        (each.folder.meta.created_unix_s, each.summary.duration_s)
+        for each in found
+        if each.folder and each.summary
+    )
+    live_s = end_s = 0.0
+    for start_s, duration_s in spans:
+        live_s += max(0.0, start_s + duration_s - max(start_s, end_s))
+        end_s = max(end_s, start_s + duration_s)
+    return round(live_s, 4)

@@ -3,8 +3,6 @@
 import json
 import os
 import statistics
-import subprocess
-import sys
 import time
 from pathlib import Path
 from unittest import mock
@@ -12,7 +10,9 @@ from unittest import mock
 import cluster
 import reference
 from msgspec.structs import replace
+from scale import open_window, spin
 from support import gpumon, grid_spec
+from window import in_own_process, virtual_screen
 
 from gpumon.client.sources import open_source
 from gpumon.records import Limits
@@ -20,25 +20,6 @@ from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 
 SHARDS, HOUR_S, TRIALS_EACH, WORKERS = 64, 3600, 3600, 4
 TASKS, TASK_S = 120, 0.25
-_OPEN = """
-import sys, time
-from PySide6.QtWidgets import QApplication
-from PySide6.QtCore import QTimer
-from gpumon.gui.app import run_app
-from gpumon.gui.run_view import RunView
-
-paint = RunView.paintEvent
-def report(view):
-    view.grab()
-    print(time.time(), view.model.state.done, flush=True)
-    import os; os._exit(0)
-def painted(view, event):
-    paint(view, event)
-    if view.model.state.done:
-        QTimer.singleShot(0, lambda: report(view))
-RunView.paintEvent = painted
-run_app(sys.argv[1:], None)
-"""
 
 
 def recorded(scratch):
@@ -66,14 +47,18 @@ def _working_s(folder, name, count):
     return state.time_s
 
 
+def shown(path):
+    application, window, view = open_window(path)
+    spin(application, lambda: view.model.state.done and view.timeline.times.crowd.isVisible())
+    window.grab()
+    assert view.model.state.done == SHARDS * TRIALS_EACH
+    print(json.dumps({"shown_at": time.time()}))
+
+
 def _first_picture_s(path):
-    began_s = time.time()
-    variables = os.environ | {"QT_QPA_PLATFORM": "offscreen"}
-    command = [sys.executable, "-c", _OPEN, str(path)]
-    done = subprocess.run(command, capture_output=True, text=True, env=variables, timeout=120)
-    shown_s, trials = done.stdout.split()
-    assert int(trials) == SHARDS * TRIALS_EACH
-    return float(shown_s) - began_s
+    with virtual_screen():
+        began_s = time.time()
+        return json.loads(in_own_process("shards", "shown", path))["shown_at"] - began_s
 
 
 def _report_s(path):

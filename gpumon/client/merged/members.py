@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from gpumon.analysis.state import RunState
@@ -16,6 +17,7 @@ from gpumon.runlog.reader import LogReader
 from gpumon.runlog.source import Source
 
 _FIRST_PATIENCE_S = 30.0
+_READERS = 4
 
 
 class Follower:
@@ -130,15 +132,16 @@ class Members:
 
     def read_on(self, found: list[Member]) -> bool:
         """Whether anything is new."""
-        with self.lock:
-            before, self._found, has_news = self._digest(), found, False
-            for member in found:
-                summary = member.standing.summary if member.standing else None
-                if member.follower:
-                    # A backend writes its ending before its summary says so.
-                    is_live = summary.state in LIVE_STATES if summary else None
-                    has_news |= member.follower.poll(is_live)
-            return has_news or before != self._digest()
+
+        def poll(member: Member) -> bool:
+            summary = member.standing.summary if member.standing else None
+            is_live = summary.state in LIVE_STATES if summary else None
+            return bool(member.follower and member.follower.poll(is_live))
+
+        # Threads wait for a shared file system together, and inflate overviews on every core.
+        with self.lock, ThreadPoolExecutor(_READERS) as pool:
+            before, self._found = self._digest(), found
+            return any(list(pool.map(poll, found))) or before != self._digest()
 
     def reachable(self) -> tuple[list[Member], int]:
         """Those that are live, and how many are in the queue. No journal is read."""
