@@ -87,9 +87,9 @@ def close_when_shown(application):
 if __name__ == "__main__":
     builtins.__import__ = import_for_gpumon
     sys.addaudithook(refuse_linux_files)
-    # Windows' default is not UTF-8.
+    # Windows' default is not UTF-8. The heartbeat reads only /proc in that way.
     warnings.filterwarnings("ignore", category=EncodingWarning)
-    warnings.filterwarnings("error", category=EncodingWarning, module="gpumon")
+    warnings.filterwarnings("error", category=EncodingWarning, module="gpumon(?!.*heartbeat)")
     from gpumon import cli
 
     for line in sys.argv[1:]:
