@@ -1,5 +1,6 @@
 """The New run dialog."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import TypeVar
@@ -30,6 +31,7 @@ from gpumon.gui.background import in_background
 from gpumon.gui.host_picker import HostPicker
 from gpumon.gui.widgets import Banner, button, label
 from gpumon.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Job, Limits, Request
+from gpumon.runlog.home import alert_command
 from gpumon.runlog.source import Source
 from gpumon.units import format_duration, format_size
 
@@ -258,7 +260,9 @@ class NewRunDialog(QDialog):
             format_size(limits.max_total_bytes) if limits.max_total_bytes else ""
         )
         self.guard.setChecked(limits.guard)
-        self.on_alert.setText(request.on_alert or "")
+        with contextlib.suppress(InputError):  # only a host can look up what it has set aside
+            on_alert = request.on_alert if self.picker.name else alert_command(request)
+            self.on_alert.setText(on_alert or "")
         self.trials.setText(str(request.trials or ""))
         self.budget.setText(format_duration(request.budget_s) if request.budget_s else "")
 
