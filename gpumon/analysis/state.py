@@ -1,10 +1,8 @@
 """A run as it stands after some number of its events. Live and finished runs are read alike."""
 
-import bisect
 import math
 from array import array
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable
 
 from gpumon import metrics, protocol
 from gpumon.analysis.causes import Causes
@@ -149,17 +147,11 @@ class RunState(Present):
             self.dots = thinning.thinned_dots(self.dots, 4 * self.bucket_s, until_s)
 
     def name_of(self, source: str) -> str:
-        """As exports name it: ``ROLE:PID`` for a process."""
+        """As exports name it: ``ROLE:PID`` for a process, after its part if the run has several."""
         process = self.processes.get(source)
-        return f"{process.role}:{process.pid}" if process and process.pid else source
-
-    def trials_during(self, stretch: tuple[float, float] | None, first: int = 0) -> Iterable[int]:
-        """The indices, from ``first`` on, of the trials that ran at any time in a stretch."""
-        if stretch is None:
-            return range(first, len(self.trials))
-        after = bisect.bisect_left(self.trials, stretch[0], key=lambda trial: trial.time_s)
-        later = range(max(first, after), len(self.trials))
-        return (index for index in later if self.trial_starts_s[index] <= stretch[1])
+        if process is None or not process.pid:
+            return source
+        return f"{process.part}/" * bool(process.part) + f"{process.role}:{process.pid}"
 
     def become(self, other: "RunState") -> None:
         """Take on another state, for those who hold this one."""

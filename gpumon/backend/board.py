@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import msgspec
 
+from gpumon.analysis.diagnosis.replay import announcement
 from gpumon.analysis.findings import Finding, Findings
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Found, Notice, withdrawn
+from gpumon.protocol import Found, withdrawn
 from gpumon.records import FindingKind
 
 _MIN_UPDATE_S = 2.0
@@ -28,10 +29,7 @@ class Board:
         self._findings.apply(found)
         self._recorder.record(found)
         if known is None:
-            reason = found.kind.replace("_", " ")
-            self._recorder.record(
-                Notice(found.time_s, found.kind, found.message, reason, series=found.series)
-            )
+            self._recorder.record(announcement(found))
             self._alert(found)
 
     def withdraw(self, kind: FindingKind, series: str) -> None:

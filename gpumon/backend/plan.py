@@ -106,15 +106,16 @@ class Plan:
             ready.identity[_SPACE],
             ready.timing,
         )
-        is_moved = self._request.parts and not differences(
-            earlier.identity | {_DEVICE: ""}, ready.identity | {_DEVICE: ""}
+        is_requeued_elsewhere = (
+            self._request.parts is not None
+            and earlier.device == ready.device
+            and earlier.identity | {_DEVICE: ready.device_name} == _with_device(ready)
         )
-        if comparable and (is_moved or (self._allow_changes and self._request.parts)):
-            moved = {"device_name": ready.device_name, "identity": _with_device(ready)}
-            self._recorder.record(
-                msgspec.structs.replace(earlier, time_s=self._recorder.now(), **moved)
-            )
-        if comparable and is_moved:
+        if comparable and self._request.parts and (is_requeued_elsewhere or self._allow_changes):
+            # At once, since trials may end before the candidates have been counted again.
+            now_s, name = self._recorder.now(), ready.device_name
+            self._recorder.record(msgspec.structs.replace(earlier, time_s=now_s, device_name=name))
+        if comparable and is_requeued_elsewhere:
             message = f"This shard is now on {ready.device_name}, whose winners are kept apart."
             self._recorder.notice("changed", message)
             return

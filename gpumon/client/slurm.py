@@ -1,5 +1,6 @@
 """Handing a sweep's shards to Slurm as a job array, and reaching those still in its queue."""
 
+import contextlib
 import re
 import shlex
 import shutil
@@ -16,6 +17,7 @@ from gpumon.protocol import Command, Continue, Pause, SetLimits, Stop
 from gpumon.records import Request
 from gpumon.runlog import slurm_queue
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.home import home
 from gpumon.runlog.parts import standings
 from gpumon.runlog.slurm_queue import SCRIPT, Array, Submission, call
 
@@ -51,6 +53,8 @@ def start(request: Request, out: Path | None, options: list[str]) -> RunFolder:
         _submit(parent, Submission(str(parent.path), options), list(range(request.parts or 0)))
     except InputError:
         shutil.rmtree(parent.path, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            (home() / "runs" / parent.meta.id).unlink()
         if existed:
             parent.path.mkdir()
         raise
@@ -79,7 +83,7 @@ def resubmit(parent: RunFolder, allow_changes: bool) -> None:
             path=str(parent.path),
             allow_changes=allow_changes,
             is_stopped=False,
-            is_paused=False,
+            is_paused=any(each.state == "paused" for each in found),
         )
         try:
             _submit(parent, again, ended)

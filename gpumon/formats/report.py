@@ -32,6 +32,7 @@ _GPU_FIELDS = (
 
 
 def winner_row(winner: Winner, device: str | None = None) -> dict[str, Any]:
+    """``device`` is the run's, for a winner that names none of its own."""
     trial = winner.trial
     return {
         "kernel": trial.candidate.kernel,

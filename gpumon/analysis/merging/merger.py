@@ -336,14 +336,13 @@ def _plan(states: Sequence[RunState], parts: Sequence[Part], request: Request) -
     total, is_exact = sum(plan.total for plan in plans), all(plan.exact for plan in plans)
     if request.parts and (unknown := _expected(parts) - len(plans)) > 0:
         total, is_exact = total + round(unknown * total / len(plans)), False
-    devices = {name for state in states for name in (state.first_device,) if name}
-    devices |= {plan.device_name for plan in plans}
+    devices = {state.first_device for state in states} | {plan.device_name for plan in plans}
+    device_name = " + ".join(sorted(filter(None, devices)))
+    names = [part.label for part in parts] if parts[0].kind == "source" else [plans[0].name]
     return replace(
         plans[0],
-        name=" + ".join(dict.fromkeys(plan.name for plan in plans)),
-        device_name=f"{len(parts):,} {parts[0].kind}s"
-        if request.job
-        else " + ".join(sorted(devices)),
+        name=" + ".join(names),
+        device_name=f"{len(parts):,} ranks" if parts[0].kind == "rank" else device_name,
         kernels=list(dict.fromkeys(kernel for plan in plans for kernel in plan.kernels)),
         total=total,
         exact=is_exact,

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import math
 import shutil
 import time
 from collections import Counter
@@ -15,7 +14,7 @@ import msgspec
 from gpumon.backend.job.messages import Compiling, End, Start
 from gpumon.backend.recorder import Recorder
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
-from gpumon.protocol import Step, Trial, TrialStarted
+from gpumon.protocol import Trial, TrialStarted
 from gpumon.records import Candidate, Outcome, Status, Timing
 
 _FREE_KERNEL_RUNS = 100
@@ -133,10 +132,7 @@ class Ledger:
 
     def add_logged(self, author: Author, entry: LoggedTrial | LoggedStep) -> None:
         if isinstance(entry, LoggedStep):
-            is_finite = entry.loss is None or math.isfinite(entry.loss)
-            fields = {name: getattr(entry, name) for name in entry.__dataclass_fields__}
-            fields["loss"] = entry.loss if is_finite else None
-            self._recorder.record(Step(self._recorder.now(), **fields, non_finite=not is_finite))
+            self._recorder.record(entry.at(self._recorder.now()))
         elif entry.is_candidate or self._is_worth_a_row(entry.kernel):
             candidate = Candidate(next(self._ids), entry.kernel, entry.shape, entry.config)
             outcome = Outcome(entry.status, entry.time_ms, error=entry.error)

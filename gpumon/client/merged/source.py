@@ -247,7 +247,9 @@ class Merged(Source):
     def _gather_damage(self) -> None:
         for piece, source in self._started():
             for warning in source.damage.warnings:
-                self.damage.note(f"in {piece.label}, {warning}")
+                self.damage.note(
+                    warning if piece.label in warning else f"in {piece.label}, {warning}"
+                )
         plans = [(p, p.state.plan) for p, _ in self._pieces if p.state and p.state.plan]
         for _, plan in plans[1:] if self._kind == "shard" else ():
             first = plans[0][1].identity
