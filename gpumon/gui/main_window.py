@@ -3,6 +3,7 @@
 import functools
 import gc
 import shutil
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
@@ -40,7 +41,7 @@ class MainWindow(QMainWindow):
     def __init__(self) -> None:
         super().__init__()
         self.views: list[RunView] = []
-        self._glances: dict[QWidget, Glance] = {}
+        self._glances: dict[RunView, Glance] = {}
         self._comparisons: dict[CompareView, list[Source]] = {}
         self._last_launch: tuple[Request | None, str] = (None, "")
         self.start_page = StartPage()
@@ -204,9 +205,8 @@ class MainWindow(QMainWindow):
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
-        if event.type() == QEvent.Type.StyleChange:
-            for view, glance in self._glances.items():
-                self._label_tab(view, glance)
+        if event.type() == QEvent.Type.StyleChange and self.centralWidget():
+            self._label_tabs()
             for comparison in self._comparisons:
                 comparison.apply_theme()
 
@@ -287,16 +287,16 @@ class MainWindow(QMainWindow):
     def _remove(self, page: QWidget) -> None:
         for view in [view for view in self.views if view is page]:
             self.views.remove(view)
+            self._glances.pop(view, None)
             view.model.close()
             view.destroyed.connect(_collect_soon)
         for comparison in [each for each in self._comparisons if each is page]:
             close = functools.partial(opening.close_all, self._comparisons.pop(comparison))
             in_background(self, close, lambda _: None, self.toast.say)
-        self._glances.pop(page, None)
         self.tabs.removeTab(self.tabs.indexOf(page))
         page.blockSignals(isinstance(page, OpeningPage))  # it may yet finish, before it is deleted
         page.deleteLater()
-        self._update_tray()
+        self._label_tabs()
 
     def _resume(self, view: "RunView", allow_changes: bool) -> None:
         folder, place = view.model.source.own_folder, view.model.source.origin.place
@@ -317,15 +317,20 @@ class MainWindow(QMainWindow):
     def _glance_at(self, view: "RunView") -> None:
         if view in self.views and (glance := Glance.of(view.model)) != self._glances.get(view):
             self._glances[view] = glance
-            self._label_tab(view, glance)
-            self._on_turned()
-            self._update_tray()
+            self._label_tabs()
 
-    def _label_tab(self, view: QWidget, glance: Glance) -> None:
-        index = self.tabs.indexOf(view)
-        self.tabs.setTabText(index, menu_text(glance.name[:_NAME_LENGTH]))
-        self.tabs.setTabIcon(index, QIcon() if glance.tone == "plain" else dot_icon(glance.tone))
-        self.tabs.setTabToolTip(index, tooltip(f"{glance.name}: {glance.words}"))
+    def _label_tabs(self) -> None:
+        names = Counter(glance.name for glance in self._glances.values())
+        for view, glance in self._glances.items():
+            index, place = self.tabs.indexOf(view), view.model.source.origin.place
+            which = f" · {opening.short_name([place])[-11:]}" if names[glance.name] > 1 else ""
+            self.tabs.setTabText(index, menu_text(glance.name[:_NAME_LENGTH] + which))
+            self.tabs.setTabIcon(
+                index, QIcon() if glance.tone == "plain" else dot_icon(glance.tone)
+            )
+            self.tabs.setTabToolTip(index, tooltip(f"{glance.name}: {glance.words}\n{place}"))
+        self._on_turned()
+        self._update_tray()
 
     def _update_tray(self) -> None:
         self.tray.list_runs(

@@ -102,7 +102,7 @@ class RunHeader(QWidget):
         return [
             elapsed,
             wording.count_done(state),
-            wording.outlook(state),
+            "" if model.loading else wording.outlook(state),
             wording.count_parts(state) if state.parts else "",
             plan.device_name if plan and state.request.kind != "wrapped" else "",
             self._job.command if self._job else "",

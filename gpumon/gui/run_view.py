@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, cast
 
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
-from PySide6.QtWidgets import QApplication, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QVBoxLayout, QWidget
 
 from gpumon.analysis import wording
 from gpumon.gui import settings
@@ -211,7 +211,7 @@ class RunView(QWidget):
         self._refresh_panels()
         self._splitters["down"].show()
         QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
-        if (focused := QApplication.focusWidget()) is None or self.isAncestorOf(focused):
+        if not isinstance(QApplication.focusWidget(), QTabBar):
             self.timeline.setFocus()
 
     def _log_in(self) -> None:
