@@ -14,6 +14,7 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
+from gpumon.client.remote import split_name
 from gpumon.client.sources import open_sources
 from gpumon.gui import settings
 from gpumon.gui.background import in_background
@@ -23,7 +24,8 @@ from gpumon.units import format_duration
 
 
 def short_name(names: list[str]) -> str:
-    first = Path(names[0]).name if Path(names[0]).is_absolute() else names[0]
+    host, place = split_name(names[0]) or ("", names[0])
+    first = (f"{host}:" if host else "") + (Path(place).name or place)
     return first + (f" and {len(names) - 1} more" if len(names) > 1 else "")
 
 

@@ -1,9 +1,10 @@
 """An icon in the desktop's tray for as long as a live run is open."""
 
+import functools
 import html
 from collections.abc import Callable
 
-from PySide6.QtCore import QPointF
+from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QIcon, QPainter, QPen
 from PySide6.QtWidgets import QApplication, QMenu, QSystemTrayIcon, QWidget
 
@@ -19,6 +20,7 @@ class Tray(QSystemTrayIcon):
         super().__init__(window)
         self._window = window
         self._tone = ""
+        self._shows: list[Callable[[], object]] = []
         self._menu = QMenu(window)
         self.setContextMenu(self._menu)
         self.activated.connect(self._on_activated)
@@ -26,14 +28,16 @@ class Tray(QSystemTrayIcon):
 
     def list_runs(self, runs: list[tuple[Glance, Callable[[], object]]]) -> None:
         """Each with what brings its tab to the front."""
-        self._menu.clear()
         lines = [f"{glance.name[:40]}: {glance.words}" for glance, _ in runs]
-        for line, (_, show) in zip(lines, runs, strict=True):
-            action = self._menu.addAction(menu_text(line))
-            action.triggered.connect(show)
-            action.triggered.connect(self._raise)
-        self._menu.addSeparator()
-        self._menu.addAction("Quit", self._quit)
+        self._shows = [show for _, show in runs]
+        if len(self._menu.actions()) != len(runs) + 2:  # an open menu must not lose its place
+            self._menu.clear()
+            for index in range(len(runs)):
+                self._menu.addAction("", functools.partial(self._show_run, index))
+            self._menu.addSeparator()
+            self._menu.addAction("Quit", self._quit)
+        for action, line in zip(self._menu.actions(), lines, strict=False):
+            action.setText(menu_text(line))
         self.setToolTip("\n".join(["gpumon", *lines]).replace("<", "("))  # some trays read markup
         tones = {glance.tone for glance, _ in runs}
         if (tone := next((each for each in _GRAVEST_FIRST if each in tones), "good")) != self._tone:
@@ -49,9 +53,13 @@ class Tray(QSystemTrayIcon):
         if reason == QSystemTrayIcon.ActivationReason.Trigger:
             self._raise()
 
+    def _show_run(self, index: int) -> None:
+        self._shows[index]()
+        self._raise()
+
     def _raise(self) -> None:
         window = self._window
-        window.setWindowState(window.windowState() & ~type(window.windowState()).WindowMinimized)
+        window.setWindowState(window.windowState() & ~Qt.WindowState.WindowMinimized)
         window.raise_()
         window.activateWindow()
 
