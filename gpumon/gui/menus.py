@@ -68,6 +68,8 @@ class Menus(QObject):
         is_paused = view is not None and view.model.state.state == "paused"
         self.of_run["pause"].setText("&Continue" if is_paused else "&Pause")
         self.of_run["workers"].setChecked(view is not None and view.shows_workers)
+        for part in ("plots", "tables"):
+            self.of_run[f"only_{part}"].setChecked(view is not None and view.alone == part)
         self._tables.setEnabled(view is not None)
         self._close.setEnabled(window.tabs.currentWidget() is not window.start_page)
 
@@ -127,6 +129,8 @@ class Menus(QObject):
         for name in _TABLES:
             keys = f"Ctrl+{_TABLE_KEYS.index(name) + 1}" if name in _TABLE_KEYS else ""
             self._for_run(self._tables, name, keys, name)
+        self._for_run(menu, "Plot&s only", "F7", "only_plots").setCheckable(True)
+        self._for_run(menu, "Tabl&es only", "F8", "only_tables").setCheckable(True)
         self._for_run(menu, "&Workers panel", "F9", "workers").setCheckable(True)
         self._for_run(menu, "Next &pane", "F6", "next_pane")
         self._for_run(menu, "&Reset the layout", "", "reset_layout")

@@ -66,6 +66,8 @@ def _best_column(index: int, header: str) -> Column[_BestRow]:
 
 class Results(Tabs):
     stretch_cleared = Signal()
+    wanted = Signal()
+    """The user has asked for a table, which may be hidden."""
     moment_chosen = Signal(float)
     steps_began = Signal()
     """The job prints steps and no trials, so Steps has come to the front."""
@@ -74,7 +76,7 @@ class Results(Tabs):
         super().__init__("Tables")
         self._model = model
         self._best_cells: list[list[str]] = []
-        self._has_stretch = self._has_shown_steps = False
+        self._has_stretch = False
         self._memory_shown: tuple[QWidget, float, bool] | None = None
         columns = [_best_column(n, header) for n, header in enumerate(wording.WINNER_HEADERS)]
         self.best = Table("Best", columns, "The best config of each kernel and shape will be here.")
@@ -106,6 +108,7 @@ class Results(Tabs):
         }
         for name, page in self.pages.items():
             self.addTab(page, name)
+        self._front: QWidget = self.best
         self.setCurrentWidget(self.best)
         self.setTabVisible(self.indexOf(self.shards), False)
         self.stretch_button = tool_button("", self.stretch_cleared.emit)
@@ -140,16 +143,19 @@ class Results(Tabs):
         return [name for index, name in enumerate(self.pages) if self.isTabVisible(index)]
 
     def show_page(self, name: str) -> None:
+        self.wanted.emit()
         self.setCurrentWidget(page := self.pages[name])
         (first_control(page) or page).setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def begin_filter(self) -> None:
+        self.wanted.emit()
         has_trials = "Trials" in self.offered() and self.currentWidget() is not self.events
         page = self.trials if has_trials else self.events
         self.setCurrentWidget(page)
         page.filter.setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def show_trial(self, number: int) -> None:
+        self.wanted.emit()
         self.stretch_cleared.emit()
         self.setCurrentWidget(self.trials)
         self.trials.select(number)
@@ -189,14 +195,14 @@ class Results(Tabs):
             "Findings": len(state.findings),
             "Events": len(state.notices),
         }
-        may_come = not is_log(model) and not model.ended
+        may_come = not (is_log(model) or model.ended or state.request.job)
         wanted = {
             "Best": state.done or may_come,
             "Trials": state.done or may_come,
             "Parameters": state.done,
             "Steps": state.steps,
             "Causes": not state.request.job and not is_log(model) and (state.done or may_come),
-            "Processes": state.processes or may_come,
+            "Processes": state.processes or not (is_log(model) or model.ended),
             "GPUs": state.gpus,
             "Shards": state.parts,
             "Output": state.output_count or not is_log(model),
@@ -211,17 +217,26 @@ class Results(Tabs):
                 self.tabBar().setTabText(index, text)
             if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):
                 self.setTabVisible(index, is_wanted)
-        if not self.isTabVisible(self.indexOf(was_current)):
-            self.setCurrentWidget(self.pages[self.offered()[0]])
+        front = self._front_page()
+        is_untouched = was_current is self._front or not self.isTabVisible(
+            self.indexOf(was_current)
+        )
+        if is_untouched and front is not was_current:
+            self.setCurrentWidget(front)
         self.blockSignals(False)
-        if state.steps and not state.done and not self._has_shown_steps:
-            self._has_shown_steps = True
-            self.setCurrentWidget(self.steps)
+        if is_untouched and front is self.steps and self._front is not front:
             self.steps_began.emit()
-        if "Shards" not in was_offered and state.parts and model.is_live and not state.done:
-            self.setCurrentWidget(self.shards)
+        self._front = front
         if model.ended:
             self.best.when_empty = "No candidate was timed."
+
+    def _front_page(self) -> QWidget:
+        """The one with most to say, until the user chooses."""
+        state, offered = self._model.state, self.offered()
+        if state.parts and state.is_live and not state.done:
+            return self.shards
+        ranked = ("Best", "Steps", "Findings" if is_log(self._model) else "Processes", "Events")
+        return self.pages[next(name for name in ranked if name in offered)]
 
     def _refresh_best(self) -> None:
         groups, plan = self._model.state.groups.values(), self._model.state.plan

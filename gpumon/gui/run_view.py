@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Literal, cast
 
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QVBoxLayout, QWidget
@@ -54,6 +54,7 @@ class RunView(QWidget):
         self.model = model
         model.setParent(self)
         self._wants_workers = settings.text("workers") != "hidden"
+        self.alone: Literal["plots", "tables"] | None = None
         self._outline: object = None
         self._command_names: list[str] = []
         self.header = RunHeader(model)
@@ -72,7 +73,7 @@ class RunView(QWidget):
         self.workers = WorkersPanel(model)
         self.results = Results(model)
         self._lay_out()
-        self._plots = Redraws(self, self.timeline.refresh, _PLOTS_SHARE)
+        self._plots = Redraws(self.timeline, self.timeline.refresh, _PLOTS_SHARE)
         self._panels = Redraws(self, self._refresh_panels, _PANELS_SHARE)
         self._panels.rest_s = (0.2, 2.0)
         self._clock = QTimer(self, interval=1000, timerType=Qt.TimerType.PreciseTimer)
@@ -82,6 +83,8 @@ class RunView(QWidget):
         self.timeline.stretch_chosen.connect(self._on_stretch)
         self.results.stretch_cleared.connect(self.timeline.clear_stretch)
         self.results.steps_began.connect(lambda: self._splitters["down"].setSizes([550, 450]))
+        self.results.wanted.connect(lambda: self._need(self.results))
+        self.results.tabBarDoubleClicked.connect(self._toggle_tables)
         self.results.moment_chosen.connect(self._show_moment)
         self.findings.all_asked.connect(lambda: self.results.show_page("Findings"))
         model.changed.connect(self._on_changed)
@@ -115,6 +118,8 @@ class RunView(QWidget):
             "zoom_in": self.timeline.zoom_in,
             "zoom_out": self.timeline.zoom_out,
             "filter": results.begin_filter,
+            "only_plots": lambda: self._show_only(None if self.alone == "plots" else "plots"),
+            "only_tables": self._toggle_tables,
             "next_pane": self._focus_next_pane,
             "reset_layout": self._reset_layout,
         }
@@ -170,10 +175,25 @@ class RunView(QWidget):
             settings.remember(name, self._splitters[name].saveState())
 
     def _reset_layout(self) -> None:
+        self._show_only(None)
         self._want_workers(True)
         for name, splitter in self._splitters.items():
             splitter.setSizes(_SIZES[name])
             settings.remember(name, "")
+
+    def _toggle_tables(self) -> None:
+        self._show_only(None if self.alone == "tables" else "tables")
+
+    def _show_only(self, part: Literal["plots", "tables"] | None) -> None:
+        self.alone = part
+        self._splitters["across"].setVisible(part != "tables")
+        self.results.setVisible(part != "plots")
+        self._on_changed(at_once=True)
+        self.commands_changed.emit()
+
+    def _need(self, part: QWidget) -> None:
+        if self.alone and not part.isVisible():
+            self._show_only(None)
 
     def _want_workers(self, wanted: bool) -> None:
         self._wants_workers = wanted
@@ -182,6 +202,7 @@ class RunView(QWidget):
 
     def _begin_cap(self) -> None:
         self._want_workers(True)
+        self._need(self.workers)
         self.workers.max_rss.setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def _focus_next_pane(self) -> None:
@@ -197,6 +218,7 @@ class RunView(QWidget):
         from gpumon.gui.export_dialog import ExportDialog
 
         model = self.model
+        self._need(self.timeline)
         dialog = ExportDialog(self, model.source, model.name, model.stretch, self.timeline)
         dialog.exported.connect(model.answered)
         dialog.open()
@@ -225,6 +247,7 @@ class RunView(QWidget):
         return bool(source.own_folder or host_of(source)) and source.request.kind != "attached"
 
     def _show_moment(self, time_s: float) -> None:
+        self._need(self.timeline)
         start_s, end_s = self.timeline.span_s
         half_s = min(end_s - start_s, max(10, self.model.state.time_s / 4), _MOMENT_S) / 2
         self.timeline.follow_button.setChecked(False)

@@ -41,7 +41,9 @@ STATE_TONES = {
 
 def tooltip(text: str) -> str:
     """Qt guesses whether a tooltip is HTML, so make it HTML that says just this."""
-    return f"<div style='white-space: pre-wrap'>{html.escape(text[:2000])}</div>" if text else ""
+    text = text[:2000]
+    spacing = "pre-wrap" if any(len(line) > 90 for line in text.splitlines()) else "pre"
+    return f"<div style='white-space: {spacing}'>{html.escape(text)}</div>" if text else ""
 
 
 def menu_text(text: str) -> str:

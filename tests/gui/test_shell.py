@@ -368,6 +368,20 @@ def test_the_layout_is_remembered_and_fits_a_small_screen(user, live):
     assert sizes[0] / sum(sizes) == pytest.approx(share, abs=0.02)
 
 
+def test_plots_or_tables_take_the_whole_tab_until_the_other_is_needed(user, live):
+    user.press("F8")
+    assert not live.timeline.isVisible() and user.window.menus.of_run["only_tables"].isChecked()
+    live.results.show_page("Events")
+    live.results.events.selectRow(2)
+    user.press("Return")
+    start_s, end_s = live.timeline.span_s
+    assert live.timeline.isVisible() and 0 < start_s < live.results.events.selected().time_s < end_s
+    user.press("F7")
+    assert not live.results.isVisible()
+    user.press("Ctrl+1")
+    assert live.results.best.isVisible() and live.timeline.isVisible()
+
+
 def test_damaged_settings_are_ignored(user):
     home().mkdir(exist_ok=True)
     (home() / "window.ini").write_bytes(

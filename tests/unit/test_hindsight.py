@@ -1,9 +1,10 @@
 import pytest
 
+from gpumon.analysis.diagnosis.traces import judge_traces
 from gpumon.analysis.hindsight import retold
 from gpumon.protocol import Found, withdrawn
 from gpumon.records import Remedy
-from gpumon.units import MIB, parse_size
+from gpumon.units import GIB, MIB, parse_size
 
 LEAK = Found(
     0,
@@ -70,3 +71,12 @@ def test_a_leak_that_is_over_has_no_forecast_or_remedy(is_live):
 )
 def test_released_sentences_are_retold(kind, then, now):
     assert retold(Found(0, kind, "s", then), is_live=False).message == now
+
+
+def test_what_the_judge_says_today_is_retold_too():
+    times_s = list(range(0, 7200, 10))
+    events = judge_traces(times_s, {"rss": [GIB + s * 100_000 for s in times_s]}, 4 * GIB)
+    *_, found = (each for each in events if isinstance(each, Found))
+    assert " leaks " in found.message
+    message = retold(found, is_live=False).message
+    assert " leaked " in message and "would have reached its limit of 4 GiB" in message
