@@ -158,6 +158,7 @@ if __name__ == "__main__":
         os.chdir(folder)
         venv.create("own", symlinks=True)
         PYTHON = str(Path("own/bin/python").absolute())
+        os.environ["VIRTUAL_ENV"] = f"{folder}/own"
         for name in ("PYTHONPATH", "QT_QPA_PLATFORM", "WAYLAND_DISPLAY"):
             os.environ.pop(name, None)
         for name, place in (

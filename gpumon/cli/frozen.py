@@ -4,20 +4,26 @@ It stands in for Python where gpumon starts a process of its own, and hides from
 processes that they were started from a bundle. No other module needs to know.
 """
 
+import contextlib
 import os
 import runpy
 import sys
 from multiprocessing import util
+from pathlib import Path
 
 
 def _restore_environment() -> None:
     """The loader has read its path already. The user's Python, jobs and ssh get their own."""
-    for name in [name for name in os.environ if name.startswith("_PYI_")]:
-        del os.environ[name]
     if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # PyInstaller's start-up has deleted VIRTUAL_ENV
+            for entry in Path("/proc/self/environ").read_bytes().split(b"\0"):
+                if entry.startswith(b"VIRTUAL_ENV="):
+                    os.environ["VIRTUAL_ENV"] = os.fsdecode(entry.partition(b"=")[2])
         os.environ.pop("LD_LIBRARY_PATH", None)
         if (original := os.environ.pop("LD_LIBRARY_PATH_ORIG", None)) is not None:
             os.environ["LD_LIBRARY_PATH"] = original
+    for name in [name for name in os.environ if name.startswith("_PYI_")]:
+        del os.environ[name]
 
 
 def _spawn_like_python() -> None:
