@@ -15,6 +15,7 @@ from gpumon.errors import InputError
 from gpumon.formats.archive import is_archive, unpack
 from gpumon.formats.imports import read_log
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
+from gpumon.runlog.segments import SEGMENT_BYTES
 from gpumon.runlog.source import Origin, Source
 from gpumon.runlog.writing import write_run
 
@@ -33,7 +34,9 @@ def open_file(path: Path, limit_bytes: int | None, open_folder: Callable[[str], 
         else:
             imported = read_log(path, limit_bytes)
             meta = Meta(FORMAT, scratch.name, time.time(), "", imported.request)
-            write_run(RunFolder.create(scratch, meta), imported.events)
+            write_run(
+                RunFolder.create(scratch, meta), imported.events, last_bytes=SEGMENT_BYTES
+            )  # it is read only once
             source = open_folder(str(scratch))
             source.origin = Origin(None, place, path.name)
             source.damage.notes += imported.warnings

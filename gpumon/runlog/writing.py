@@ -11,7 +11,10 @@ from gpumon.runlog.segments import LAST_SEGMENT_BYTES, SEGMENT_BYTES, Segment
 
 
 def write_run(
-    folder: RunFolder, events: Iterable[Event], segment_bytes: int = SEGMENT_BYTES
+    folder: RunFolder,
+    events: Iterable[Event],
+    segment_bytes: int = SEGMENT_BYTES,
+    last_bytes: int = LAST_SEGMENT_BYTES,
 ) -> None:
     """Fill a folder that was just created. It leaves what a backend would have."""
     lines: list[bytes] = []
@@ -24,7 +27,7 @@ def write_run(
                 lines.append(encode(event))
                 size_bytes, time_s = size_bytes + len(lines[-1]), max(time_s, event.time_s)
                 state = event.state if isinstance(event, StateChanged) else state
-            if size_bytes >= (segment_bytes if event else min(segment_bytes, LAST_SEGMENT_BYTES)):
+            if size_bytes >= (segment_bytes if event else min(segment_bytes, last_bytes)):
                 from gpumon.runlog.sealing import Sealing
 
                 segment = Segment(folder.path, first, first + len(lines))
