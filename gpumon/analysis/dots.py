@@ -1,6 +1,8 @@
 """Trials as they are plotted: a dot each, and the best so far of each kernel and shape."""
 
+import bisect
 import math
+import sys
 from array import array
 from dataclasses import dataclass, field
 
@@ -32,6 +34,15 @@ class Dots:
     @property
     def columns(self) -> tuple[Numbers, ...]:
         return self.times_s, self.heights, self.kernels, self.numbers
+
+    def numbers_around(self, start_s: float, end_s: float) -> range:
+        """Trial numbers that take in all those of a stretch, however many dots were thinned out."""
+        before, after = (
+            bisect.bisect_left(self.times_s, start_s),
+            bisect.bisect(self.times_s, end_s),
+        )
+        first = int(self.numbers[before - 1]) if before else 1
+        return range(first, int(self.numbers[after]) if after < len(self.numbers) else sys.maxsize)
 
     def add(self, trial: Trial, kernel: int, number: int) -> float:
         height = height_of(trial)

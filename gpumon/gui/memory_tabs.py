@@ -17,6 +17,7 @@ from gpumon.protocol import Trial
 from gpumon.units import format_size
 
 _MAX_ENDED = 500
+_LONGEST_TRIAL_S = 3600
 _NO_CAUSES = "What each kernel and value leaves behind will be here."
 
 
@@ -76,13 +77,13 @@ class CausesTable(Table[Cause]):
         def during(trial: Trial, began_s: float) -> bool:
             return stretch is not None and trial.time_s >= stretch[0] and began_s <= stretch[1]
 
-        def count() -> Causes:
+        def count(numbers: range | None) -> Causes:
             from gpumon.runlog.trial_table import ran_during, to_trials
 
             assert stretch
             causes = Causes()
             for table in itertools.takewhile(
-                lambda _: self._counted is wanted, source.trial_tables()
+                lambda _: self._counted is wanted, source.trial_tables(numbers)
             ):
                 causes.add(to_trials(ran_during(table, *stretch)))
             return causes
@@ -94,8 +95,16 @@ class CausesTable(Table[Cause]):
             self._list(Causes().add(pair[0] for pair in pairs if during(*pair)), wanted)
         else:
             self._list(Causes(), wanted, "Reading the trials of this stretch…")
+            # A trial that began in the stretch may end well after it.
+            numbers = self._run.numbers_around(
+                stretch[0], stretch[1] - stretch[0] + _LONGEST_TRIAL_S
+            )
             in_background(
-                self, count, lambda causes: self._list(causes, wanted), self._run.failed.emit
+                self,
+                lambda: count(numbers),
+                lambda causes: self._list(causes, wanted),
+                self._run.failed.emit,
+                lambda _: None,
             )
 
     def _list(self, causes: Causes, wanted: object, when_empty: str = _NO_CAUSES) -> None:

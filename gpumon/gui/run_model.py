@@ -124,16 +124,21 @@ class RunModel(QObject):
         """Select a trial that is known by its content, such as a winner."""
         from gpumon.runlog.trial_table import number_of
 
-        state, source = self.state, self.source
+        state, source, numbers = self.state, self.source, self.numbers_around(trial.time_s)
         if trial in state.trials:
             self.select_trial(state.forgotten + state.trials.index(trial) + 1)
         else:
             in_background(
                 self,
-                lambda: number_of(trial, source.trial_tables()),
+                lambda: number_of(trial, source.trial_tables(numbers)),
                 self.select_trial,
                 self.failed.emit,
             )
+
+    def numbers_around(self, start_s: float, length_s: float = 0) -> range | None:
+        """Which trials to read for a stretch. A merged run's are not numbered in order of time."""
+        state = self.state
+        return None if state.parts else state.dots.numbers_around(start_s, start_s + length_s)
 
     def close(self) -> None:
         """Stop watching. The run is not affected."""

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-Rows = NDArray[np.intp]
+Rows = NDArray[np.int32]
 _WORDS = ("kernel", "shape", "config", "status", "timing", "throttled", "error", "host")
 _EXACT = ("time_s", "trial")
 _NUMBERS: tuple[str, ...] = (
@@ -98,7 +98,7 @@ class Words:
     def entries(self, codes: NDArray[np.int32]) -> list[str]:
         return list(pa.chunked_array(self._pieces).take(codes).to_pylist())
 
-    def codes_of(self, text: str) -> Rows:
+    def codes_of(self, text: str) -> NDArray[np.intp]:
         return np.flatnonzero(pc.equal(pa.chunked_array(self._pieces), text).to_numpy())
 
     def __getitem__(self, row: int) -> str:
@@ -172,7 +172,7 @@ class TrialStore:
             for each in hits:
                 has_it = has_it if each is None else has_it | each
             chosen &= has_it
-        return np.flatnonzero(chosen)
+        return np.flatnonzero(chosen).astype(np.int32)
 
 
 def in_order(rows: Rows, keys: NDArray[Any], descending: bool) -> Rows:
@@ -180,9 +180,11 @@ def in_order(rows: Rows, keys: NDArray[Any], descending: bool) -> Rows:
 
     A key and its row are made one integer, since sorting is several times quicker than argsort.
     """
-    keys = keys[rows].astype(np.float32)
+    keys = keys[rows].astype(np.float32, copy=False)
     bits = ((-keys if descending else keys) + np.float32(0)).view(np.int32)  # -0 becomes 0
     ordered = np.where(np.isnan(keys), np.int32(2**31 - 1), bits ^ ((bits >> 31) & 0x7FFFFFFF))
-    both = ordered.astype(np.int64) << 32 | rows
+    both = ordered.astype(np.int64)
+    both <<= 32
+    both |= rows
     both.sort()
-    return (both & 0xFFFFFFFF).astype(np.intp)
+    return both.astype(np.int32)

@@ -13,9 +13,9 @@ from gpumon.analysis.state import RunState
 from gpumon.gui.background import in_background
 from gpumon.gui.run_model import RunModel
 
-_SETTLE_MS = 120
+_SETTLE_MS = 150
 _MARGIN = 0.2
-_COARSE_PX = 1.5
+_COARSE_PX = 3
 
 
 def _spliced(coarse: tuple[Numbers, ...], fine: tuple[Numbers, ...]) -> list[Numbers]:

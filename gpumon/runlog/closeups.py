@@ -25,17 +25,22 @@ _Sets = dict[str, dict[str, Series]]
 _SEGMENT_BUCKETS = 256
 _RAW_UP_TO_SEGMENTS = 4
 _MANTISSA_BITS = 10
+_SEGMENTS_AT_ONCE = 16
 _MAX_DOTS = 20_000
 
 
 @dataclass
 class _Curves:
-    """A segment's ``.curves`` file. Like the overview, it only saves time."""
+    bucket_s: float
+    series: _Sets
+
+
+@dataclass
+class _CurvesFile(_Curves):
+    """Like the overview, it only saves time."""
 
     outset: PackedState
     """Who was alive when the segment began, which its samples do not say."""
-    bucket_s: float
-    series: _Sets
 
 
 def outset_of(state: RunState) -> PackedState:
@@ -64,7 +69,41 @@ def pack_curves(outset: PackedState, state: RunState) -> bytes:
         group: {name: reduced(series) for name, series in each.items()}
         for group, each in state.series_sets().items()
     }
-    return pack(_Curves(outset, bucket_s, sets))
+    return pack(_CurvesFile(bucket_s, sets, outset))
+
+
+def _stored(segment: Segment) -> _Curves:
+    return unpack(segment.curves.read_bytes(), _Curves)
+
+
+def _add_series(closeup: Closeup, parts: list[_Curves]) -> None:
+    """Each lot is thinned as it comes, so that half a week needs no more room than an hour."""
+    span = closeup.start_s, closeup.end_s
+    coarse_s = max(closeup.end_s - closeup.start_s, 1e-3) / BUCKETS
+    closeup.bucket_s = max(closeup.bucket_s, *(part.bucket_s for part in parts))
+    stretches: dict[tuple[str, str], list[Series]] = {}
+    for part in parts:
+        for group, named in part.series.items():
+            for name, series in named.items():
+                stretches.setdefault((group, name), []).append(series)
+    for (group, name), each in stretches.items():
+        if not (new := thinning.joined(each, *span)).values:
+            continue
+        # Where there are over three points a bucket.
+        if len(new.values) > 3 * (1 + (new.times_s[-1] - new.times_s[0]) / coarse_s):
+            new, closeup.bucket_s = thinning.thinned(new, coarse_s), max(closeup.bucket_s, coarse_s)
+        whole = closeup.series.setdefault(group, {}).setdefault(name, Series())
+        whole.times_s += new.times_s
+        whole.values += new.values
+
+
+def _add_dots(closeup: Closeup, dots: Dots) -> None:
+    for column, more in zip(closeup.dots.columns, dots.columns, strict=True):
+        column += more
+    if len(closeup.dots.times_s) > _MAX_DOTS:
+        coarse_s = (closeup.end_s - closeup.start_s) / BUCKETS
+        closeup.dots = thinning.thinned_dots(closeup.dots, 4 * coarse_s)
+        closeup.bucket_s = max(closeup.bucket_s, coarse_s)
 
 
 class Closeups:
@@ -79,44 +118,32 @@ class Closeups:
             for each in self._index_to(end_s).segments
             if each.start_s <= end_s and each.end_s >= start_s
         ]
+        if not touched:
+            return None
         segments = [Segment(self._run, each.first, each.end) for each in touched]
+        closeup = Closeup(start_s, min(end_s, touched[-1].end_s), 0, {}, Dots())
         try:
-            if len(segments) <= _RAW_UP_TO_SEGMENTS:
-                parts = [(0.0, self._raw(segment)) for segment in segments]
-            else:
-                parts = [(each.bucket_s, each.series) for each in map(self._curves, segments)]
+            for first in range(0, len(segments), _SEGMENTS_AT_ONCE):
+                some = segments[first : first + _SEGMENTS_AT_ONCE]
+                is_raw = len(segments) <= _RAW_UP_TO_SEGMENTS
+                _add_series(closeup, [(self._raw if is_raw else _stored)(each) for each in some])
+                _add_dots(closeup, self._dots(some, start_s, end_s, kernels))
         except (OSError, ValueError):
             return None
-        if not parts:
-            return None
-        end_s, bucket_s = min(end_s, touched[-1].end_s), max(each for each, _ in parts)
-        coarse_s, sets = (end_s - start_s) / BUCKETS, _Sets()
-        for group, name in {(g, n) for _, part in parts for g in part for n in part[g]}:
-            stretches = [part[group][name] for _, part in parts if name in part.get(group, ())]
-            series = thinning.joined(stretches, start_s, end_s)
-            if len(series.values) > 2 * BUCKETS:
-                series, bucket_s = thinning.thinned(series, coarse_s), max(bucket_s, coarse_s)
-            sets.setdefault(group, {})[name] = series
-        dots = self._dots(segments, start_s, end_s, kernels)
-        if len(dots.times_s) > _MAX_DOTS:
-            dots, bucket_s = thinning.thinned_dots(dots, 4 * coarse_s), max(bucket_s, coarse_s)
-        return Closeup(start_s, end_s, bucket_s, sets, dots)
+        return closeup
 
     def _index_to(self, time_s: float) -> Index:
         if not self._index.segments or self._index.segments[-1].end_s < time_s:
             self._index = read_index(self._run)
         return self._index
 
-    def _curves(self, segment: Segment) -> _Curves:
-        return unpack(segment.curves.read_bytes(), _Curves)
-
-    def _replay(self, segment: Segment) -> _Sets:
-        state = self._curves(segment).outset.state()
+    def _replay(self, segment: Segment) -> _Curves:
+        state = unpack(segment.curves.read_bytes(), _CurvesFile).outset.state()
         reader = LogReader(self._run, segment.first, self._damage, trials=False)
         for events in reader.batches_of(segment):
             for event in events:
                 state.apply(event)
-        return {group: dict(each) for group, each in state.series_sets().items()}
+        return _Curves(0, {group: dict(each) for group, each in state.series_sets().items()})
 
     def _dots(
         self, segments: list[Segment], start_s: float, end_s: float, kernels: list[str]
