@@ -6,7 +6,7 @@ import itertools
 import re
 import stat
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -90,7 +90,7 @@ class TextFile:
         if first[257:262] == b"ustar":
             raise InputError(f"{path} is a tar archive. Unpack it first.")
         self._encoding = _encoding_of(first)
-        self.head = next(self.chunks(), "").strip("\0\x1a")[:_HEAD_CHARACTERS]
+        self.head = next(self._decoded([first])).strip("\0\x1a")[:_HEAD_CHARACTERS]
         if not self.head.strip() and len(first) < _CHUNK_BYTES:
             raise self._damaged() if self.is_incomplete else InputError(f"{path} is empty.")
         if len(_NEVER_PRINTED.findall(self.head)) > _BINARY_SHARE * len(self.head):
@@ -112,12 +112,15 @@ class TextFile:
 
     def chunks(self) -> Iterator[str]:
         """The text as it was written, in pieces that may end anywhere."""
+        return self._decoded(self._blocks())
+
+    def _decoded(self, blocks: Iterable[bytes]) -> Iterator[str]:
         is_utf8 = self._encoding == "utf-8"
         # Never finalised, so a character that was cut at the end is dropped.
         decoder = codecs.getincrementaldecoder(self._encoding)(
             "surrogateescape" if is_utf8 else "replace"
         )
-        for block in self._blocks():
+        for block in blocks:
             text = decoder.decode(block)
             if not text.isascii():
                 text = _as_windows_meant(text).replace("\ufeff", "")  # joined files hold many marks

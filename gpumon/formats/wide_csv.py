@@ -37,6 +37,7 @@ MAX_CELLS = 20_000_000
 
 RESTART = "time starts again here, as if a second run were appended. Split the file."
 
+_MAX_BYTES = 1e18
 _LEAST_RUN_ROWS = 10
 _UNIX_TIMES = (1e9, 4e9)  # the years 2001 to 2096
 _Row = tuple[int, list[str]]  # a line's number, and its trimmed cells
@@ -78,6 +79,9 @@ class _Column:
     unit_bytes: float
     values: "array[float]" = field(default_factory=lambda: array("d"))
     fault: InputError | None = None  # the first cell that is no size
+
+    def __post_init__(self) -> None:
+        self.safe_digits = int(math.log10(_MAX_BYTES / self.unit_bytes))
 
     @property
     def has_numbers(self) -> bool:
@@ -182,7 +186,7 @@ class _Table:
             self._row_lines.append(line)
             for column in self._columns:
                 cell = row[column.at]
-                if cell.isdecimal() and len(cell) < 20:
+                if cell.isdecimal() and len(cell) <= column.safe_digits:
                     column.values.append(float(cell) * column.unit_bytes)
                 else:
                     column.values.append(self._size(line, cell, column) if cell else math.nan)
@@ -235,7 +239,7 @@ class _Table:
 
     def _size(self, line: int, cell: str, column: _Column) -> float:
         value = to_bytes(cell, self._mark, column.unit_bytes)
-        if value is not None and 0 <= value < 1e30:
+        if value is not None and 0 <= value < _MAX_BYTES:
             return value
         if column.fault is None and not is_missing(cell):
             cause = f"{quoted(cell)} under {quoted(column.name)} is not a size."

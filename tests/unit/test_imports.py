@@ -208,6 +208,18 @@ def test_psrecord_s_leak_is_forecast_against_a_limit(path):
         Opened(path, (header + rows) * 2)
 
 
+@pytest.mark.parametrize(
+    "header",
+    [
+        "time_s,memory.used [MiB],b",
+        "timestamp,memory.used [GiB],b",
+        "timestamp,memory.used [MiB],rss (MiB)",
+    ],
+)
+def test_a_memory_csv_may_borrow_a_name_from_nvidia_smi(path, header):
+    assert list(Opened(path, f"{header}\n0,5,6\n").state.host) == header.split(",")[1:]
+
+
 def test_a_memory_csv_draws_each_column_under_its_header(path):
     path.write_text("time_s,Total (MiB),[b]x (MiB)\n5,1,2\n6,3,\n7,4,\n8,5,6\n")
     state = open_source(str(path)).snapshot()
@@ -307,6 +319,7 @@ def test_an_unfinished_or_torn_cache_keeps_every_whole_result(path):
             "line 3: '0:' and '1:' both",
         ),
         ('{"tune_params_keys": ["x"], "cache": {', "a Kernel Tuner cache with no results"),
+        ("time_s,a (GiB)\n0,99999999999\n", "line 2: '99999999999' under"),
         ("time_s,kind,message\n", "with no rows"),
         (b"PK\x03\x04abc", "a zip archive"),
         (b"PAR1abcdefghPAR1", "damaged or incomplete Parquet"),

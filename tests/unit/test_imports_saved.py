@@ -174,6 +174,7 @@ TOO_MUCH = {
         "line 4: a quoted",
     ),
     "long entry": (lambda: CACHE.format('"' + "x" * 3_000_000 + '"'), "an entry of over"),
+    "much damage": (lambda: CACHE.format("1}" + '\n"2": {x' * 1100), "line 3: it is cut short"),
     "deep row": (lambda: TRIAL.format(nested(33)), "nested more than 32 deep"),
     "deeper row": (lambda: TRIAL.format(nested(100_000)), "nested more than 32 deep"),
     "deep entry": (lambda: CACHE.format(nested(33)), "nested more than 32 deep"),
@@ -182,8 +183,8 @@ TOO_MUCH = {
     "much text": (lambda: events_table(100, "m" * 20_000), "10 times its size"),
     "nested column": (lambda: events_table(1, [["m"]]), "neither numbers nor text"),
     "many GPUs": (
-        lambda: "index, memory.used\n" + "".join(f"{n}, 1\n" for n in range(300)),
-        "256 GPUs",
+        lambda: "index, memory.used\n" + "".join(f"{n}, 1\n" for n in range(1100)),
+        "1,024 GPUs",
     ),
 }
 

@@ -62,7 +62,8 @@ _STEPS: Kinds = {
 _EVENTS: Kinds = {"time_s": float, "kind": str, "message": str, "reason": str}
 _EVENTS = {**_EVENTS, "worker": int, "freed_bytes": int}
 _STATUSES, _TIMINGS, _STATES, _FINDINGS = map(get_args, (Status, Timing, State, FindingKind))
-_MAX_MS = 1e15
+_AMOUNTS = ("_ms", "tflops", "gb_per_s")
+_MAX_AMOUNT = 1e10
 
 
 def _ordered(
@@ -71,7 +72,7 @@ def _ordered(
     def convert(row: Values) -> tuple[float, list[Any]]:
         check(row)
         for name, value in row.items():
-            if name.endswith("_ms") and value is not None and not 0 <= value < _MAX_MS:
+            if name.endswith(_AMOUNTS) and value is not None and not 0 <= value < _MAX_AMOUNT:
                 raise DamagedError(f"{value:g} is no {name}.")
         return time_of(row["time_s"]), list(row.values())
 

@@ -73,7 +73,7 @@ def from_csv(rows: Rows, reading: Reading) -> TableFile:
             return _checked(_FLAGS.get(cell.lower(), cell), bool, reading)
         if cell.isdecimal() and len(cell) < 19:
             return int(cell)
-        return _checked(rows.number(cell.removeprefix("'"), -MAX_WHOLE), kind, reading)
+        return _checked(rows.number(cell.removeprefix("'"), -MAX_WHOLE, MAX_WHOLE), kind, reading)
 
     def read(kinds: Kinds, convert: Convert[Result]) -> Iterator[Result]:
         def typed(row: Cells) -> Result:

@@ -13,7 +13,14 @@ from gpumon import metrics
 from gpumon.analysis.diagnosis.replay import with_findings
 from gpumon.analysis.diagnosis.traces import judge_traces
 from gpumon.formats.imports.exported_rows import Kinds, TableFile, Values
-from gpumon.formats.imports.reading import DamagedError, Reading, in_order, merged, time_of
+from gpumon.formats.imports.reading import (
+    MAX_GPUS,
+    DamagedError,
+    Reading,
+    in_order,
+    merged,
+    time_of,
+)
 from gpumon.protocol import Event, GpusFound, ProcessEnded, ProcessStarted, Sample, WorkerChanged
 from gpumon.records import MAX_WORKERS, FindingKind, Gpu, Role
 
@@ -114,6 +121,8 @@ def read_samples(file: TableFile, reading: Reading) -> Iterator[Event]:
     ordered = in_order(file.read(_COLUMNS, samples.convert))
     if (first := next(ordered, None)) is None:
         raise reading.nothing("one of gpumon's tables, with no rows")
+    if len(samples.gpus) > MAX_GPUS:
+        raise reading.too_many_gpus()
     # A job is judged as if from outside, where nothing is known of what it would let gpumon do.
     request = reading.request
     is_job = any(each.role == "main" for each in samples.processes.values())

@@ -25,6 +25,7 @@ from gpumon.protocol import Event, StateChanged, Trial
 from gpumon.records import Candidate, Outcome, Status
 
 MAX_ENTRY_CHARACTERS = 4_000_000
+MAX_DAMAGED = 1000
 
 # If its keys were sorted, the results come first.
 _SIGN = re.compile(r'(?<!\\)"tune_params_keys"\s*:|\A\s*\{\s*"cache"\s*:\s*\{')
@@ -99,6 +100,8 @@ class _Members:
                 f"over {MAX_ENTRY_CHARACTERS:,} characters."
             )
         self._reading.skip(self._lines, "it is cut short, or is not JSON.")
+        if self._reading.skipped > MAX_DAMAGED:  # each costs a search for its line
+            raise self._reading.nothing("not JSON")
         self._step_to(following.end() if following else len(self._text))
 
     def _step_to(self, at: int) -> None:

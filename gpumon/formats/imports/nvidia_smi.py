@@ -14,15 +14,12 @@ import msgspec
 
 from gpumon import metrics
 from gpumon.analysis.diagnosis.replay import with_findings
-from gpumon.errors import InputError
 from gpumon.formats import cells
-from gpumon.formats.imports.reading import DamagedError, Reading, began, in_order
+from gpumon.formats.imports.reading import MAX_GPUS, DamagedError, Reading, began, in_order
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.protocol import Event, GpusFound, Sample
 from gpumon.records import Gpu
 from gpumon.units import MIB
-
-MAX_GPUS = 256
 
 # The first field that a file has gives the metric.
 _FIELDS = {
@@ -41,7 +38,7 @@ _SLOWDOWNS = {
 }
 _READINGS = {"memory.used", "memory.free", *itertools.chain(*_FIELDS.values())}
 _IDENTITIES = ("uuid", "pci.bus_id", "index", "serial")
-_UNIT = re.compile(r"\s*(?:mib|%|w|mhz)$", re.IGNORECASE)
+_UNIT = re.compile(r"\s?(?:mib|%|w|mhz)$", re.IGNORECASE)
 _UNKNOWN = re.compile(r"\[[^\]]*\]|ERR!|N/A|")  # also [Not Supported] and [GPU is lost]
 _BITS = re.compile(r"0x[0-9a-f]{1,16}", re.IGNORECASE)
 _NO_HEADER = re.compile(r"(?:^|, )\d+ MiB(?:,|$)")
@@ -58,9 +55,14 @@ def _field(name: str) -> str:
 
 def is_nvidia_smi(names: Sequence[str]) -> bool:
     fields = set(map(_field, names))
-    # With another clock than its own, it is somebody's table that borrows a name.
-    has_other_clock = any(map(cells.names_time, fields - {"timestamp"}))
-    return bool(fields & _READINGS) and ("timestamp" in fields or not has_other_clock)
+    # With another clock or other sizes than its own, it is somebody's table that borrows a name.
+    has_other_clock = "timestamp" not in fields and any(map(cells.names_time, fields))
+    sizes = [name for name in names if cells.SIZE_UNITS.keys() & cells.words_of(name)]
+    has_other_units = any(
+        name.startswith("memory.") and "mib" not in name.replace("_", "") for name in sizes
+    )
+    has_other_sizes = any("." not in name for name in sizes) and fields.isdisjoint(_IDENTITIES)
+    return bool(fields & _READINGS) and not (has_other_clock or has_other_units or has_other_sizes)
 
 
 def lacks_header(lines: Sequence[str]) -> bool:
@@ -185,7 +187,7 @@ class _Gpus:
                 self._reading.skip(self._rows.line, "it names no GPU.")
                 continue
             if identity not in self._gpus and len(self._gpus) == MAX_GPUS:
-                raise InputError(f"{self._reading.path} has more than {MAX_GPUS} GPUs. Split it.")
+                raise self._reading.too_many_gpus()
             known = self._gpus.setdefault(identity, {})
             if len(known) < len(row):
                 known |= {name: cell for name, cell in row.items() if cell}

@@ -16,6 +16,7 @@ from gpumon.protocol import Began, Event, Planned
 from gpumon.records import Job, Limits, Request, Timing
 
 MAX_NESTING = 32
+MAX_GPUS = 1024
 MAX_TIME_S = 1e11
 MAX_WHOLE = 2**63 - 1
 
@@ -30,7 +31,7 @@ class Reading:
     limit_bytes: int | None
     warnings: list[str] = field(default_factory=list)
     unit: str = "line"
-    _skipped: int = 0
+    skipped: int = 0
     _first_fault: str = ""
 
     @property
@@ -47,7 +48,7 @@ class Reading:
         return Planned(0, self.name, "", "job", device_name, timing, [], 0, False, identity)
 
     def skip(self, line: int, cause: object) -> None:
-        self._skipped += 1
+        self.skipped += 1
         self._first_fault = self._first_fault or f"{self.unit} {line}: {cause}"
 
     def lacks_a_clock(self) -> None:
@@ -64,6 +65,9 @@ class Reading:
     def too_deep(self) -> InputError:
         return InputError(f"{self.path} has JSON that is nested more than {MAX_NESTING} deep.")
 
+    def too_many_gpus(self) -> InputError:
+        return InputError(f"{self.path} has more than {MAX_GPUS:,} GPUs. Split it.")
+
     def plain(self, value: Any, depth: int = 0) -> Any:
         """A JSON value that can be stored. A number that JSON lacks becomes text."""
         if isinstance(value, dict | list | tuple):
@@ -79,8 +83,8 @@ class Reading:
         return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
     def finish(self) -> None:
-        if self._skipped:
-            skipped = f"skipped {self._skipped:,} damaged {self.unit}(s) of {self.name}."
+        if self.skipped:
+            skipped = f"skipped {self.skipped:,} damaged {self.unit}(s) of {self.name}."
             self.warnings.append(f"{skipped} The first is {self._first_fault}")
 
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from gpumon.formats import cells
-from gpumon.formats.imports.reading import MAX_WHOLE, DamagedError, Reading
+from gpumon.formats.imports.reading import DamagedError, Reading
 from gpumon.formats.text import MAX_LINE_CHARACTERS, TextFile
 
 SPACES = " "
 """As a delimiter: any run of them."""
 _RECENT_ROWS = 16
 _MAX_NAMES = 500
+_MAX_READING = 1e12  # so that its MiB, as bytes, fit 64 bits
 
 Cells = dict[str, str]
 Accepts = Callable[[Sequence[str]], bool]
@@ -86,7 +87,7 @@ class Rows:
             else:
                 yield result
 
-    def number(self, cell: str, least: float = 0) -> float | None:
+    def number(self, cell: str, least: float = 0, most: float = _MAX_READING) -> float | None:
         """None for a cell that is empty, or says that it is."""
         if self._mark is None and ("." in cell or "," in cell):
             mark, doubtful = cells.decimal_marks([cell])
@@ -96,7 +97,7 @@ class Rows:
         value = cells.to_number(cell, self._mark or ".")
         if value is None and cells.is_missing(cell):
             return None
-        if value is None or not least <= value < MAX_WHOLE:
+        if value is None or not least <= value < most:
             raise DamagedError(f"{cells.quoted(cell)} is not a reading.")
         return value
 
