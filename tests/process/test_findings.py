@@ -160,7 +160,7 @@ def test_a_memory_csv_gets_the_same_verdicts():
     assert main["bytes_per_s"] == pytest.approx(MIB, rel=0.02) and main["first_alert_s"] < 135
     assert main["limit_in_s"] == pytest.approx(849, rel=0.05) and "cannot cure" in main["advice"]
     assert [each["shape"] for each in report["verdicts"]] == ["leak", "steady", "leak"]
-    assert "[red]worker leaks 3.52 GiB an hour" in gpumon("report", "memory.csv").stdout
+    assert "[red]worker leaked 3.52 GiB an hour" in gpumon("report", "memory.csv").stdout
     Path("bare.csv").write_text("time_s,rss\n0,300\n1,538\n")
     assert "name the unit" in gpumon("report", "bare.csv", expect=2).stderr
     assert "absent.csv" in gpumon("report", "absent.csv", expect=2).stderr
