@@ -18,11 +18,9 @@ class Pulse:
     def beat(self) -> None:
         """A backend that was silent for so long that it was replaced must write nothing more."""
         with self._writing:
-            if (
-                self._beat
-                and not self._ended.is_set()
-                and not heartbeat.renew(self._run, self._beat)
-            ):
+            if self._beat is None or self._ended.is_set():
+                return
+            if not (self._beat.is_here and heartbeat.renew(self._run, self._beat)):
                 print("Another backend has taken this run over.", file=sys.stderr, flush=True)
                 os._exit(1)
 

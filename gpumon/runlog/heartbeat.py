@@ -116,7 +116,7 @@ def _age_s(run: Path, beat: Beat) -> float:
 
 def _write(descriptor: int, beat: Beat) -> None:
     content = msgspec.json.encode(msgspec.structs.replace(beat, unix_s=time.time()))
-    os.pwrite(descriptor, content.ljust(max(len(content), os.fstat(descriptor).st_size)), 0)
+    os.write(descriptor, content.ljust(os.fstat(descriptor).st_size))  # over all of the last
 
 
 def claim(run: Path, is_locked: bool) -> bool:

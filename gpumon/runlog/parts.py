@@ -107,10 +107,11 @@ def _by_slurm(parent: Path, submission: Submission, own: Standing) -> Standing:
     task = tasks.get(own.index)
     if task and not task.has_ended:
         is_ending = own.state in ("stopped", "failed") and task.state != "PENDING"
-        if is_ending and (submission.is_stopped or array is submission.arrays[0]):
+        if is_ending and array is submission.arrays[0]:
             return own
-        state: PartState = "stopped" if submission.is_stopped else "queued"
-        return replace(own, state=state, reason=_waiting(task), host=task.host or None)
+        if submission.is_stopped:
+            return replace(own, state="stopped")
+        return replace(own, state="queued", reason=_waiting(task), host=task.host or None)
     if (path := part_path(parent, "shard", own.index)).exists():  # it may have come and gone since
         own = _own_standing(own.index, 0, path)
     if submission.is_stopped and own.state in ("absent", "interrupted"):

@@ -19,7 +19,7 @@ from gpumon.records import Limits
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 
 SHARDS, HOUR_S, TRIALS_EACH, WORKERS = 64, 3600, 3600, 4
-TASKS, TASK_S = 120, 0.25
+TASKS, TASK_S = 120, 0.5
 
 
 def recorded(scratch):
