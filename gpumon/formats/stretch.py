@@ -60,7 +60,13 @@ class Excerpt:
             if event.time_s > end_s + _LATE_S:
                 return
             is_before = event.time_s < start_s and isinstance(event, _MOMENTARY)
-            if event.time_s <= end_s and not is_before:
+            if event.time_s > end_s or is_before:
+                continue
+            if isinstance(event, protocol.Retimed) and start_s > 0:
+                # Its winner may have been cut off. Those that it rejected are still out.
+                if rejected := [each for each in event.finalists if each.time_ms is None]:
+                    yield replace(event, finalists=rejected)
+            else:
                 yield event
 
     def trial_tables(self) -> Iterator[Any]:
@@ -161,6 +167,14 @@ class Excerpt:
             whole = state.groups.get(key)
             if whole and whole.ok == group.ok and whole.final and self.holds(whole.final.time_s):
                 fresh.groups[key] = whole
+            elif whole and whole.fastest:  # one that the run dropped had failed when run again
+                kept = [each.candidate for each in whole.fastest]
+                slowest_ms = whole.fastest[-1].outcome.time_ms or 0
+                group.fastest = [
+                    each
+                    for each in group.fastest
+                    if each.candidate in kept or (each.outcome.time_ms or 0) >= slowest_ms
+                ]
         vars(state).update({name: getattr(fresh, name) for name in _OF_TRIALS})
 
 

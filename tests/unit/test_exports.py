@@ -28,7 +28,7 @@ from gpumon.formats.charts import sheet
 from gpumon.formats.export import export
 from gpumon.formats.stretch import Excerpt
 from gpumon.formats.tables import TABLES
-from gpumon.records import Outcome
+from gpumon.records import Finalist, Outcome
 from gpumon.runlog.about import annotate
 from gpumon.runlog.segments import list_segments
 from gpumon.units import printable
@@ -105,6 +105,19 @@ def test_a_stretch_has_its_own_winners_and_peaks_and_the_run_s_numbers(run):
     assert before.failures == [pair for pair in inside if pair[1].outcome.status != "ok"]
     fastest = min(each.outcome.time_ms or 9e9 for _, each in inside)
     assert (before.done, min(w.time_ms for w in before.winners())) == (len(inside), fastest)
+
+
+def test_a_stretch_s_winner_is_none_that_failed_when_run_again(tmp_path):
+    finals = [
+        p.Retimed(5, "k", {}, "p1", [each]) for each in (Finalist(2, error="x"), Finalist(1, 1.5))
+    ]
+    run = stored(
+        tmp_path / "run", *(timed(n, "k", ms) for n, ms in ((1, 2), (2, 1), (3, 3))), *finals
+    )
+    command("export", run.path, "-o", "x.gpumon", "--from", 1.5)
+    cut = Excerpt(open_source(str(run.path)), (1.5, 9)).state()
+    for state in (cut, open_source("x.gpumon").snapshot()):
+        assert [each.time_ms for each in state.winners()] == [3]
 
 
 @pytest.mark.parametrize(
