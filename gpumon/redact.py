@@ -1,5 +1,6 @@
 """Commands and text as they may be stored and shown: without tokens and passwords."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -101,8 +102,9 @@ class Secrets:
         self._known: list[str] = []
 
     def learn_variables(self, environment: Mapping[str, str]) -> None:
+        """A path, as in ``SSH_KEY=/home/me/key``, only says where a secret is."""
         values = (value for name, value in environment.items() if names_a_secret(name))
-        self._learn(each for each in values if not each.startswith("/"))  # only names a file
+        self._learn(each for each in values if not (each[:1] == "/" and os.path.lexists(each)))
 
     def learn_arguments(self, arguments: Sequence[str]) -> None:
         self._learn(_cleaned(arguments)[1])

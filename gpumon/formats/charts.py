@@ -14,7 +14,7 @@ import numpy as np
 
 from gpumon.analysis import thinning
 from gpumon.analysis.dots import Dots
-from gpumon.analysis.present import MAIN, OWN, TOTAL
+from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL
 from gpumon.analysis.series import Series
 from gpumon.analysis.state import RunState
 from gpumon.analysis.steps import TIMES
@@ -22,19 +22,23 @@ from gpumon.formats.stretch import Stretch
 from gpumon.units import format_clock, format_ms, format_size, printable
 
 _SERIES = (
-    *(("#0072b2", "#56b4e9"), ("#d98a00", "#f0a830"), ("#009e73", "#2fc79b")),
-    *(("#c0609a", "#e08fc0"), ("#3aa5de", "#6f8cff"), ("#c85200", "#f07b3f")),
-    *(("#7a5fd0", "#b39bf5"), ("#8a8a00", "#e3d94f")),
+    *(("#2b6eb3", "#29a4c9"), ("#d08304", "#f1a522"), ("#149a70", "#3fd19b")),
+    *(("#a33f8a", "#e46ba6"), ("#0099fa", "#8371ff"), ("#c35c1d", "#ee4d14")),
+    *(("#5437d2", "#c58bff"), ("#5d5702", "#e7d83a")),
 )
 COLOURS = {
     "text": ("#1b2330", "#e4e8ee"),
     "muted": ("#626d7e", "#96a1b2"),
     "grid": ("#e3e7ed", "#2d3541"),
     "bad": ("#b92525", "#ff8d85"),
-    "main": ("#8e2fb0", "#d9a1ff"),
+    "main": ("#7e1ca3", "#b74ed5"),
+    "compilers": ("#5a3a0b", "#9a814f"),
+    "backend": ("#6c6e5c", "#97a471"),
+    "spare": ("#8c94a4", "#5f7281"),
+    "helpers": ("#215657", "#409683"),
     **{f"n{index}": pair for index, pair in enumerate(_SERIES)},
 }
-"""Light, and dark."""
+"""Light, and dark. A process has the same one as in the window."""
 _WIDTH, _LEFT, _RIGHT, _AREA_HEIGHT, _ROW = 1000, 68, 976, 170, 18
 _CHARACTER_PX = 6.9
 _MAX_LEGEND = 12
@@ -43,6 +47,7 @@ _MAX_MARKS = 60
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _ACTIONS = ("restart", "restart_job", "retire", "kill", "crash", "resume")
 _WORKER = re.compile(r"Worker (\d+)$")
+_NAMED = {TOTAL: "text", **{name: name.lower() for name in (MAIN, COMPILERS, OWN, SPARE, HELPERS)}}
 _TIME_TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
 _FONT = 'font-family="DejaVu Sans, Helvetica, Arial, sans-serif" font-size="12"'
 
@@ -148,10 +153,10 @@ class _Canvas:
         return Chart(self._title, self.bottom + 26, "".join(self.parts))
 
 
-def _colour_of(name: str, index: int) -> str:
+def colour_of(name: str, index: int) -> str:
     if worker := _WORKER.search(name):
         return _nth(int(worker[1][:9]) - 1)
-    return {TOTAL: "text", MAIN: "main", OWN: "muted"}.get(name) or _nth(index)
+    return _NAMED.get(name) or _nth(index)
 
 
 def _memory(
@@ -168,7 +173,7 @@ def _memory(
     names = sorted(peaks, key=lambda name: -peaks[name])[:_MAX_LINES]
     others = itertools.count(sum(bool(_WORKER.search(name)) for name in lines))
     colours = {
-        n: _colour_of(n, 0 if _WORKER.search(n) or n == TOTAL else next(others)) for n in lines
+        n: colour_of(n, 0 if _WORKER.search(n) or n in _NAMED else next(others)) for n in lines
     }
     highest, (limit_name, limit_bytes) = max(max(peaks.values()), 1024), limit
     shows_limit = limit_bytes is not None and 0 < limit_bytes < 1.6 * highest

@@ -63,9 +63,11 @@ def _failures(state: RunState) -> list[_Failure]:
 
 def _tiles(state: RunState) -> list[tuple[str, str, str]]:
     """Each has a heading, a figure and a remark."""
-    tiles = [("Duration", format_duration(state.time_s), wording.outlook(state))]
+    tiles = [("Run time", format_duration(state.time_s), wording.outlook(state))]
     if state.done:
         tiles.append(("Trials", f"{state.done:,}", wording.count_statuses(state)))
+    if state.steps:
+        tiles.append(("Steps", f"{len(state.steps):,}", ""))
     if state.peak_total_bytes:
         of_limit = f"of {format_size(state.limit_bytes)}" if state.limit_bytes else ""
         tiles.append(("Peak host memory", format_size(state.peak_total_bytes), of_limit))

@@ -81,15 +81,21 @@ def _column(values: tuple[Any, ...], kind: str) -> Any:
         return pa.array([None if each and abs(each) > 2**53 else each for each in values], kind)
 
 
+def _name(source: str, role: str, pid: int | None) -> str:
+    """With its shard or rank, since two hosts can share a PID."""
+    part, slash, _ = source.rpartition("/")
+    return f"{part}{slash}{role}:{pid}"
+
+
 def _samples(excerpt: Excerpt) -> Iterator[Row]:
     processes: dict[str, tuple[int | None, str, int | None]] = {}
     ended: list[str] = []
     for event in excerpt.events(trials=False):
         if isinstance(event, ProcessStarted):
-            processes[event.source] = (event.pid, f"{event.role}:{event.pid}", None)
+            processes[event.source] = (event.pid, _name(event.source, event.role, event.pid), None)
         elif isinstance(event, WorkerChanged) and event.number and event.source in processes:
             number = processes[event.source][0]
-            processes[event.source] = (number, f"worker:{number}", event.number)
+            processes[event.source] = (number, _name(event.source, "worker", number), event.number)
         elif isinstance(event, ProcessEnded):
             ended.append(event.source)
             if len(ended) > _ROWS:  # not at once: a GPU's reading of a process can come late

@@ -10,6 +10,8 @@ from small_runs import stored, timed
 
 from gpumon import protocol as p
 from gpumon.client.feed import Feed
+from gpumon.formats.charts import COLOURS, colour_of
+from gpumon.gui import theme
 from gpumon.gui.compare_view import CompareView
 from gpumon.gui.export_dialog import ExportDialog
 
@@ -77,3 +79,9 @@ def test_two_runs_are_compared_overlaid_and_swapped(user, tmp_path):
     assert [each.getData()[1][-1] for each in view.times.curves] == [0, 1]
     view.swap()
     user.wait(lambda: user.cells(view.changes, "Verdict") == ["faster"])
+
+
+def test_a_process_has_one_colour_in_the_window_and_the_report():
+    names = ["Total", "Main", "Compilers", "Backend", "Spare", "Helpers"]
+    for name in (*names, *(f"Worker {n}" for n in range(1, 10))):
+        assert COLOURS[colour_of(name, 0)] == (theme.LIGHT.process(name), theme.DARK.process(name))
