@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 
 from gpumon.errors import InputError
@@ -24,9 +25,10 @@ def delete_run(folder: RunFolder) -> bool:
     check_deletable(folder)
     inner = part_folders(folder) if folder.meta.request.is_parent else []
     paths = parts_of(folder.path) if folder.meta.request.is_parent else [folder.path]
+    lockable = [] if sys.platform == "win32" else [folder, *inner]  # no backend runs there
     for path in reversed(paths):
         with contextlib.ExitStack() as held:
-            for each in (each for each in (folder, *inner) if each.path == path):
+            for each in (each for each in lockable if each.path == path):
                 held.callback(os.close, each.lock())  # so that no resume begins meanwhile
             try:
                 _empty(path)
