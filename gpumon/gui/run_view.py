@@ -154,7 +154,7 @@ class RunView(QWidget):
         self._unsaved: set[str] = set()
         self._saver = QTimer(self, singleShot=True, interval=300)
         self._saver.timeout.connect(self._save_layout)
-        layout = QVBoxLayout(self)
+        self._column = layout = QVBoxLayout(self)
         layout.setContentsMargins(12, 6, 12, 10)
         layout.setSpacing(6)
         for widget in (self.header, self.banner, self.notes, self.refusal, self.findings):
@@ -266,6 +266,7 @@ class RunView(QWidget):
             if model.loading and not state.time_s:
                 self.header.refresh()
                 self._refresh_banner()
+                self._column.activate()  # Qt puts this off for what appears while a tab is shown
                 return
             self._reveal()
         outline = (
