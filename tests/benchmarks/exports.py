@@ -1,10 +1,6 @@
-"""The time and memory that `gpumon export` takes for a table of trials.
+"""The time and memory that `gpumon export` takes for a table of trials."""
 
-$GPUMON_BENCHMARK_TRIALS chooses the sizes, as in 100000,1000000,10000000.
-"""
-
-import functools
-import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -13,7 +9,8 @@ import time
 import reference
 from support import GPUMON, MIB
 
-TRIALS_A_SECOND = 1000
+from gpumon.runlog.segments import TABLES, Segment, list_segments
+
 REPEATS = 3
 # A child's peak begins at its parent's, so a small parent stands between.
 MEASURE = """
@@ -34,15 +31,33 @@ def export(run_path, output):
     return elapsed_s, int(done.stdout) * 1024, size_bytes, done.stderr
 
 
+def repeated(week, path, times):
+    """The week's segments, end to end. Writing ten weeks would take hours."""
+    segments = list_segments(week.path)
+    (path / "segments").mkdir(parents=True)
+    for name in ("meta.json", "status.json"):
+        shutil.copy(week.path / name, path)
+    (path / "journal.jsonl").touch()
+    for shift in range(0, times * segments[-1].end, segments[-1].end):
+        for each in segments:
+            copy = Segment(path, each.first + shift, each.end + shift)
+            for table in TABLES:
+                copy.table(table).symlink_to(each.table(table))
+    return path
+
+
 def run(folder):
-    for trials in map(int, os.environ.get("GPUMON_BENCHMARK_TRIALS", "100000,1000000").split(",")):
-        events = functools.partial(reference.events, max(1, trials // TRIALS_A_SECOND), trials)
-        stored = reference.cached(f"trials-{trials}", events, folder)
+    tenth, week = reference.week(folder, 0.1), reference.week(folder, 1)
+    sizes = {10**5: tenth.path, 10**6: week.path, 10**7: repeated(week, folder / "ten", 10)}
+    for trials, path in sizes.items():
         for ending in ("csv", "jsonl", "parquet"):
-            runs = [export(stored.path, folder / f"trials.{ending}") for _ in range(REPEATS)]
-            times_s, peaks, sizes, messages = zip(*runs, strict=True)
+            runs = [
+                export(path, folder / f"trials.{ending}")
+                for _ in range(1 if trials > 10**6 else REPEATS)
+            ]
+            times_s, peaks, files, messages = zip(*runs, strict=True)
             assert all(f"Wrote {trials:,} rows" in message for message in messages)
             yield (
                 f"{trials:,} trials to .{ending}: {statistics.median(times_s):.1f} s, "
-                f"at most {max(peaks) / MIB:.0f} MiB of memory, a file of {sizes[0] / MIB:,.0f} MiB"
+                f"at most {max(peaks) / MIB:.0f} MiB of memory, a file of {files[0] / MIB:,.0f} MiB"
             )
