@@ -22,6 +22,7 @@ from gpumon.records import (
     Outcome,
     Phase,
     PoolKind,
+    Real,
     Remedy,
     Role,
     Size,
@@ -29,6 +30,7 @@ from gpumon.records import (
     Timing,
     Value,
     Verdict,
+    Whole,
 )
 
 VERSION = 1
@@ -45,7 +47,7 @@ class Message(Value, frozen=True, tag_field="type", tag=_snake_case):
 class Timed(Message, frozen=True):
     """A line of the journal. ``time_s`` counts the seconds for which the run has been live."""
 
-    time_s: float
+    time_s: Real
 
 
 class Began(Timed, frozen=True):
@@ -54,10 +56,10 @@ class Began(Timed, frozen=True):
     Here and in other events, a ``pid`` is None where another tool's file does not give it.
     """
 
-    unix_s: float
-    pid: int | None
+    unix_s: Real
+    pid: Whole | None
     host: str
-    memory_bytes: int | None = None
+    memory_bytes: Whole | None = None
 
 
 class Planned(Timed, frozen=True):
@@ -69,7 +71,7 @@ class Planned(Timed, frozen=True):
     device_name: str
     timing: Timing
     kernels: list[str]
-    total: int
+    total: Whole
     exact: bool
     identity: dict[str, str]
 
@@ -82,7 +84,7 @@ class StateChanged(Timed, frozen=True):
 
 class LimitsChanged(Timed, frozen=True):
     limits: Limits
-    allowed_workers: int | None = None
+    allowed_workers: Whole | None = None
     """Set while the guard holds the pool below the count that was asked for."""
 
 
@@ -90,7 +92,7 @@ class ProcessStarted(Timed, frozen=True):
     """``source`` names the process for the whole run, since PIDs are reused."""
 
     source: str
-    pid: int | None
+    pid: Whole | None
     role: Role
     name: str
     owner: str | None = None
@@ -106,7 +108,7 @@ class WorkerChanged(Timed, frozen=True):
 
     source: str
     phase: Phase
-    number: int | None = None
+    number: Whole | None = None
     gpu: str | None = None
     pool: PoolKind | None = None
     """Set for the worker of another program's pool."""
@@ -124,13 +126,13 @@ class GpusFound(Timed, frozen=True):
 class Sample(Timed, frozen=True):
     """Readings by metric, then by source, as named in ``gpumon.metrics``. None is unknown."""
 
-    values: dict[str, dict[str, int | float | None]]
+    values: dict[str, dict[str, Whole | Real | None]]
 
 
 class TrialStarted(Timed, frozen=True):
     candidate: Candidate
     source: str
-    rss_bytes: int | None = None
+    rss_bytes: Whole | None = None
 
 
 class Trial(Timed, frozen=True):
@@ -140,10 +142,10 @@ class Trial(Timed, frozen=True):
     outcome: Outcome
     timing: Timing
     source: str
-    pid: int | None
-    worker: int | None = None
+    pid: Whole | None
+    worker: Whole | None = None
     gpu: str | None = None
-    rss_bytes: int | None = None
+    rss_bytes: Whole | None = None
     throttled: str | None = None
 
 
@@ -160,7 +162,7 @@ class Retimed(Timed, frozen=True):
     shape: dict[str, Any]
     source: str
     finalists: list[Finalist]
-    reference_ms: float | None = None
+    reference_ms: Real | None = None
 
 
 class Notice(Timed, frozen=True):
@@ -169,8 +171,8 @@ class Notice(Timed, frozen=True):
     kind: str
     message: str
     reason: str | None = None
-    worker: int | None = None
-    freed_bytes: int | None = None
+    worker: Whole | None = None
+    freed_bytes: Whole | None = None
     series: str | None = None
     """Set where it announces a finding."""
 
@@ -184,8 +186,8 @@ class Found(Timed, frozen=True):
     advice: str = ""
     active: bool = True
     evidence: Evidence = msgspec.field(default_factory=dict)
-    bytes_per_s: float | None = None
-    bytes_per_trial: float | None = None
+    bytes_per_s: Real | None = None
+    bytes_per_trial: Real | None = None
     forecast: Forecast | None = None
     remedy: Remedy | None = None
 
@@ -197,22 +199,22 @@ def withdrawn(found: Found) -> Found:
 class Step(Timed, frozen=True):
     """A training step. A loss that is NaN or infinite is None, with ``non_finite``."""
 
-    step: int
-    run_ms: float | None = None
-    python_ms: float | None = None
-    fetch_ms: float | None = None
-    device_ms: float | None = None
-    devices: int | None = None
+    step: Whole
+    run_ms: Real | None = None
+    python_ms: Real | None = None
+    fetch_ms: Real | None = None
+    device_ms: Real | None = None
+    devices: Whole | None = None
     loss: float | None = None
-    used_bytes: int | None = None
-    gflops: float | None = None
+    used_bytes: Whole | None = None
+    gflops: Real | None = None
     non_finite: bool = False
 
 
 class JobEnded(Timed, frozen=True):
     """A wrapped job's command ended, by a signal if ``exit_code`` is negative."""
 
-    exit_code: int
+    exit_code: Whole
     again: bool
 
 
@@ -230,7 +232,7 @@ class Output(Timed, frozen=True):
 class SegmentBegan(Timed, frozen=True):
     """The first line of a journal whose earlier lines, ``cursor`` of them, were set aside."""
 
-    cursor: int
+    cursor: Whole
 
 
 Event = (

@@ -3,7 +3,7 @@
 Stored runs hold them, so a field may be added, with a default, but never renamed or removed.
 """
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -39,7 +39,10 @@ FindingKind = Literal[
     "non_finite_loss",
     "warning",
 ]
-Evidence = dict[str, int | float | str | None]
+# A line may come from anywhere. One with a number that no sum could take is damaged.
+Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Real = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]
+Evidence = dict[str, Whole | Real | str | None]
 
 LIVE_STATES: tuple[State, ...] = ("running", "paused")
 
@@ -51,8 +54,8 @@ class Value(msgspec.Struct, frozen=True, omit_defaults=True):
 class Size(Value, frozen=True):
     """Bytes, or a share of something whose size only the backend knows."""
 
-    bytes: int | None = None
-    share: float | None = None
+    bytes: Whole | None = None
+    share: Real | None = None
 
     def of(self, whole_bytes: int | None) -> int | None:
         return round(self.share * whole_bytes) if self.share and whole_bytes else self.bytes
@@ -63,10 +66,10 @@ class Limits(Value, frozen=True):
 
     workers: int | None = None
     max_tasks: int | None = None
-    max_rss_bytes: int | None = None
-    timeout_s: float | None = None
+    max_rss_bytes: Whole | None = None
+    timeout_s: Real | None = None
     max_gpu_memory: Size | None = None
-    max_total_bytes: int | None = None
+    max_total_bytes: Whole | None = None
     guard: bool = True
 
 
@@ -128,7 +131,7 @@ class Request(Value, frozen=True):
 class Candidate(Value, frozen=True):
     """One config of one kernel on one shape. ``id`` is its position in the search order."""
 
-    id: int
+    id: Whole
     kernel: str
     shape: dict[str, Any]
     config: dict[str, Any]
@@ -137,9 +140,9 @@ class Candidate(Value, frozen=True):
 class Resources(Value, frozen=True):
     """What a compiled Triton kernel needs."""
 
-    registers: int | None = None
-    spill_bytes: int | None = None
-    shared_bytes: int | None = None
+    registers: Whole | None = None
+    spill_bytes: Whole | None = None
+    shared_bytes: Whole | None = None
 
 
 class Footprint(Value, frozen=True):
@@ -149,10 +152,10 @@ class Footprint(Value, frozen=True):
     whatever is imported or compiled only once.
     """
 
-    left_bytes: int | None = None
-    peak_bytes: int | None = None
-    gpu_left_bytes: int | None = None
-    gpu_peak_bytes: int | None = None
+    left_bytes: Whole | None = None
+    peak_bytes: Whole | None = None
+    gpu_left_bytes: Whole | None = None
+    gpu_peak_bytes: Whole | None = None
     gpu_peak_exact: bool | None = None
     first: bool = False
 
@@ -161,14 +164,14 @@ class Outcome(Value, frozen=True):
     """How a candidate ended. ``time_ms`` is a median and ``spread_ms`` an interquartile range."""
 
     status: Status
-    time_ms: float | None = None
-    spread_ms: float | None = None
-    repeats: int | None = None
+    time_ms: Real | None = None
+    spread_ms: Real | None = None
+    repeats: Whole | None = None
     cut_short: bool = False
     checked: bool = False
-    compile_ms: float | None = None
-    flops: float | None = None
-    bytes: float | None = None
+    compile_ms: Real | None = None
+    flops: Real | None = None
+    bytes: Real | None = None
     resources: Resources | None = None
     error: str | None = None
     signal: str | None = None
@@ -180,10 +183,10 @@ class Outcome(Value, frozen=True):
 class Finalist(Value, frozen=True):
     """A candidate's second timing, or the error that took it out of the running."""
 
-    id: int
-    time_ms: float | None = None
-    spread_ms: float | None = None
-    repeats: int | None = None
+    id: Whole
+    time_ms: Real | None = None
+    spread_ms: Real | None = None
+    repeats: Whole | None = None
     error: str | None = None
 
 
@@ -191,19 +194,19 @@ class Gpu(Value, frozen=True):
     """A card, or a MIG slice of one. ``index`` is the card's, as its vendor's own tool counts."""
 
     uuid: str
-    index: int
+    index: Whole
     name: str
-    total_bytes: int | None = None
+    total_bytes: Whole | None = None
     vendor: Literal["nvidia", "amd"] = "nvidia"
     bus: str | None = None
-    model_id: int | None = None
-    hip_id: int | None = None
+    model_id: Whole | None = None
+    hip_id: Whole | None = None
     hip_uuid: str | None = None
     parent: str | None = None
-    slot: int | None = None
+    slot: Whole | None = None
     unified: bool = False
     """It has no memory of its own, and uses the host's."""
-    power_limit_w: float | None = None
+    power_limit_w: Real | None = None
     visible: bool | None = None
     """Whether the run's environment lets it use this GPU. None where that cannot be told."""
     driver: str | None = None
@@ -215,29 +218,29 @@ class Verdict(Value, frozen=True):
     """What one memory series looks like."""
 
     shape: str
-    bytes_per_s: float | None = None
+    bytes_per_s: Real | None = None
 
 
 class Forecast(Value, frozen=True):
     """Where a plotted curve is heading: the job's total, or a GPU's if ``gpu`` names one."""
 
-    level_bytes: float
-    bytes_per_s: float
-    low_bytes_per_s: float
-    high_bytes_per_s: float
-    limit_bytes: float
+    level_bytes: Real
+    bytes_per_s: Real
+    low_bytes_per_s: Real
+    high_bytes_per_s: Real
+    limit_bytes: Real
     gpu: str | None = None
 
     def reached_in_s(self, bytes_per_s: float) -> float:
-        return max(0.0, self.limit_bytes - self.level_bytes) / bytes_per_s
+        return max(0.0, self.limit_bytes - self.level_bytes) / max(bytes_per_s, 1e-9)
 
 
 class Remedy(Value, frozen=True):
     """What a finding offers to do: restart workers (one, if it is named), and set limits."""
 
     restart: bool = False
-    worker: int | None = None
+    worker: Whole | None = None
     workers: int | None = None
-    max_rss_bytes: int | None = None
-    max_gpu_bytes: int | None = None
+    max_rss_bytes: Whole | None = None
+    max_gpu_bytes: Whole | None = None
     restart_job: bool = False

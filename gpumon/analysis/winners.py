@@ -24,7 +24,7 @@ def group_key(kernel: str, shape: dict[str, Any], device: str | None = None) -> 
 
 
 def _per_second(count: float | None, time_ms: float | None, unit: float) -> float | None:
-    return count / (time_ms / 1000) / unit if count and time_ms else None
+    return count / max(time_ms / 1000, 1e-15) / unit if count and time_ms else None
 
 
 def tflops(trial: Trial, time_ms: float | None) -> float | None:
@@ -49,7 +49,9 @@ class Winner:
     @property
     def speedup(self) -> float | None:
         """How many times faster than the reference."""
-        return self.reference_ms / self.time_ms if self.reference_ms and self.time_ms else None
+        if not (self.reference_ms and self.time_ms):
+            return None
+        return self.reference_ms / max(self.time_ms, 1e-12)
 
     @property
     def verdict(self) -> str:
@@ -119,6 +121,8 @@ class Group:
         rejected = {each.id for each in final.finalists if each.time_ms is None}
         self.fastest = [trial for trial in self.fastest if trial.candidate.id not in rejected]
         self.final = None if rejected else final
+        if self.final:  # none need step up now, and they would be most of a shard's overview
+            del self.fastest[_MAX_FINALISTS:]
 
     def winner(self) -> Winner | None:
         trials = {trial.candidate.id: trial for trial in self.fastest}

@@ -14,25 +14,41 @@ from scale import open_window, spin
 from support import gpumon, grid_spec
 from window import in_own_process, virtual_screen
 
+from gpumon.analysis.winners import Groups
 from gpumon.client.sources import open_source
-from gpumon.records import Limits
+from gpumon.protocol import Retimed, StateChanged
+from gpumon.records import Finalist, Limits
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 
 SHARDS, HOUR_S, TRIALS_EACH, WORKERS = 64, 3600, 3600, 4
 TASKS, TASK_S = 120, 0.5
 
 
+def _events(shard, began_s):
+    """As a shard's do, they end with its finalists timed again."""
+    node = f"node{shard // 8}"
+    events = reference.events(HOUR_S, TRIALS_EACH, 60, WORKERS, 1, shard, node, ends=False)
+    groups = Groups()
+    yield replace(next(events), unix_s=began_s)
+    for event in events:
+        groups.apply(event)
+        yield event
+    for group in groups.values():
+        finalists = [Finalist(t.candidate.id, t.outcome.time_ms) for t in group.finalists()]
+        yield Retimed(HOUR_S, group.kernel, group.shape, "p1", finalists)
+    yield StateChanged(HOUR_S, "finished")
+
+
 def recorded(scratch):
     """Eight nodes of eight shards, each with a GPU, four workers and a trial a second."""
-    path = Path(os.environ.get("GPUMON_BENCHMARK_CACHE") or scratch) / f"shards-{SHARDS}"
+    path = Path(os.environ.get("GPUMON_BENCHMARK_CACHE") or scratch) / f"sweep-of-{SHARDS}"
     if not (path / "done").exists():
         request = replace(reference.REQUEST, parts=SHARDS, limits=Limits(workers=WORKERS))
         RunFolder.create(path, Meta(FORMAT, path.name, time.time(), "test", request))
         began_s = time.time() - HOUR_S
         for n in range(SHARDS):
-            events = reference.events(HOUR_S, TRIALS_EACH, 60, WORKERS, 1, n, f"node{n // 8}")
-            first = replace(next(events), unix_s=began_s + n / 4)
-            reference.store(path / f"shard-{n}", [first, *events], request=replace(request, part=n))
+            events = _events(n, began_s + n / 4)
+            reference.store(path / f"shard-{n}", events, request=replace(request, part=n))
         (path / "done").touch()
     return path
 

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from gpumon import protocol
 from gpumon.lines import LineSplitter
 from gpumon.protocol import Notice, Sample, SetLimits, Trial
-from gpumon.records import Candidate, Limits, Outcome
+from gpumon.records import Candidate, Forecast, Limits, Outcome
 
 times = st.floats(0, 1e9)
 json_values = st.recursive(
@@ -13,11 +13,13 @@ json_values = st.recursive(
     max_leaves=5,
 )
 values = st.dictionaries(st.text(), json_values, max_size=3)
-candidates = st.builds(Candidate, st.integers(0), st.text(), values, values)
+candidates = st.builds(Candidate, st.integers(0, 2**62), st.text(), values, values)
 outcomes = st.builds(Outcome, st.sampled_from(["ok", "wrong"]), st.none() | times, error=st.text())
-readings = st.dictionaries(st.text(), st.none() | st.integers(0), max_size=3)
+readings = st.dictionaries(st.text(), st.none() | st.integers(0, 2**62), max_size=3)
 events = (
-    st.builds(Trial, times, candidates, outcomes, st.just("measured"), st.text(), st.integers(1))
+    st.builds(
+        Trial, times, candidates, outcomes, st.just("measured"), st.text(), st.integers(1, 2**22)
+    )
     | st.builds(Notice, times, st.text(), st.text())
     | st.builds(Sample, times, st.dictionaries(st.text(), readings, max_size=2))
 )
@@ -56,3 +58,18 @@ def test_an_overlong_line_costs_only_itself(lengths, piece):
 def test_a_limit_left_out_stays_and_null_lifts_it():
     command = protocol.decode_from_viewer(protocol.encode(SetLimits(workers=3, max_tasks=None)))
     assert command.applied_to(Limits(1, 5, 100, 2.0)) == Limits(3, None, 100, 2.0)
+
+
+@given(st.sampled_from(["9" * 19 + "0", "9" * 400, "1e308", "-1e300"]))
+def test_a_number_too_large_to_add_up_is_damage(number):
+    for line in (
+        '{"type": "sample", "time_s": 1, "values": {"bytes": {"a": N}}}',
+        '{"type": "step", "time_s": 1, "step": 1, "used_bytes": N}',
+        '{"type": "limits_changed", "time_s": 1, "limits": {"max_total_bytes": N}}',
+    ):
+        assert protocol.decode_event(line.replace("N", "7").encode()) is not None
+        assert protocol.decode_event(line.replace("N", number).encode()) is None
+
+
+def test_a_forecast_with_no_rate_is_far_off():
+    assert Forecast(1, 0, 0, 0, 9).reached_in_s(0) > 1e9
