@@ -44,12 +44,14 @@ class Legend(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         painter, x, row = QPainter(self), 0.0, 0
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        row_px = self.height() / self._rows
+        fit_one_row = sum(self._width_px(*each) for each in self.entries) - _GAP_PX <= self.width()
+        rows = 1 if fit_one_row else self._rows
+        row_px = self.height() / rows
         for index, (colour, text) in enumerate(self.entries):
             left, width_px = len(self.entries) - index, self._width_px(colour, text)
-            if x and x + width_px - _GAP_PX > self.width() and row + 1 < self._rows:
+            if x and x + width_px - _GAP_PX > self.width() and row + 1 < rows:
                 x, row = 0.0, row + 1
-            must_leave = left > 1 and row + 1 == self._rows
+            must_leave = left > 1 and row + 1 == rows
             spare_px = self._width_px(None, "+00 more") if must_leave else 0
             fits = not x or x + width_px + spare_px - _GAP_PX <= self.width()
             box = QRectF(x, row * row_px, self.width() - x, row_px)
