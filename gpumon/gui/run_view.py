@@ -35,7 +35,6 @@ _PLOTS_SHARE = 0.02
 _PANELS_SHARE = 0.01
 _FEW_WORKERS = 8
 _PROMPT_S = 0.16
-"""With few workers, each timing is worth seeing as it comes."""
 _LOGGED_OUT = "The link to its host has closed. Zooming in and exporting need it."
 _MOMENT_S = 600
 _SIZES = {"across": [900, 330], "down": [680, 320]}
@@ -55,6 +54,7 @@ class RunView(QWidget):
         model.setParent(self)
         self._wants_workers = settings.text("workers") != "hidden"
         self.alone: Literal["plots", "tables"] | None = None
+        self._was_active = False
         self._outline: object = None
         self._command_names: list[str] = []
         self.header = RunHeader(model)
@@ -277,18 +277,20 @@ class RunView(QWidget):
             len(state.findings),
         )
         at_once, self._outline = at_once or outline != self._outline, outline
-        is_prompt = (
-            model.is_live
-            and not state.parts
-            and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
-        )
-        self._plots.rest_s = (0.08, _PROMPT_S if is_prompt else 2.0)
+        self._plots.rest_s = (0.08, _PROMPT_S if self._is_prompt() else 2.0)
         self._panels.request(at_once)
         self._plots.request(at_once)
         if not takes_commands(model):
             self._clock.stop()
         elif not self._clock.isActive():
             self._clock.start()
+
+    def _is_prompt(self) -> bool:
+        """Whether each timing is drawn as it comes: with few workers, while the user is here."""
+        state, is_active = self.model.state, self.isActiveWindow()
+        self._was_active |= is_active  # with no window manager, it never is
+        is_small = not state.parts and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
+        return self.model.is_live and is_small and is_active == self._was_active
 
     def _tick(self) -> None:
         self.header.refresh()
