@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, Q
 
 from gpumon.client import remote, resuming
 from gpumon.client.sources import open_sources
-from gpumon.gui import opening, settings
+from gpumon.gui import opening, settings, theme
 from gpumon.gui.attach_dialog import AttachDialog
 from gpumon.gui.background import in_background
 from gpumon.gui.glance import Glance, host_of
@@ -324,10 +324,12 @@ class MainWindow(QMainWindow):
         for view, glance in self._glances.items():
             index, place = self.tabs.indexOf(view), view.model.source.origin.place
             which = f" · {opening.short_name([place])[-11:]}" if names[glance.name] > 1 else ""
-            self.tabs.setTabText(index, menu_text(glance.name[:_NAME_LENGTH] + which))
-            self.tabs.setTabIcon(
-                index, QIcon() if glance.tone == "plain" else dot_icon(glance.tone)
-            )
+            text, tone = menu_text(glance.name[:_NAME_LENGTH] + which), glance.tone
+            look = f"{text} {tone} {theme.current().window}"
+            if self.tabs.tabBar().tabData(index) != look:  # setting either repaints the window
+                self.tabs.tabBar().setTabData(index, look)
+                self.tabs.setTabText(index, text)
+                self.tabs.setTabIcon(index, QIcon() if tone == "plain" else dot_icon(tone))
             self.tabs.setTabToolTip(index, tooltip(f"{glance.name}: {glance.words}\n{place}"))
         self._on_turned()
         self._update_tray()
