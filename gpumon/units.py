@@ -76,6 +76,11 @@ def format_size(size_bytes: float | None) -> str:
     return f"{size_bytes:.0f} B"
 
 
+def typed_size(size_bytes: int) -> str:
+    """As an option takes it: ``8G`` or ``768M``."""
+    return f"{size_bytes // GIB}G" if size_bytes % GIB == 0 else f"{max(1, size_bytes // MIB)}M"
+
+
 def format_duration(seconds: float) -> str:
     """``45 s``, ``3 min 20 s`` or ``2 h 14 min``."""
     if 0 < seconds < 10:

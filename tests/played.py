@@ -90,7 +90,9 @@ def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64, ev
     folder = reference.store(path, [])
     arguments = [folder.path, seconds, trials, recycled, per_s, segment_bytes, workers, every_s]
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    process = subprocess.Popen([sys.executable, __file__, *map(str, arguments)], env=environment)
+    process = subprocess.Popen(
+        [sys.executable, __file__, *map(str, arguments)], env=environment, start_new_session=True
+    )
     while not folder.summary().socket:
         assert process.poll() is None
         time.sleep(0.02)

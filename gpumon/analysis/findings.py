@@ -6,6 +6,7 @@ from gpumon.protocol import Began, Event, Found, withdrawn
 
 _GRAVEST_FIRST = ("oom_kill", "runaway", "stall", "leak", "pressure", "allocator_gap", "sensor")
 _SOON_S = 6 * 3600
+_ENDING_S = 5.0
 
 
 @dataclass
@@ -29,6 +30,11 @@ class Finding:
             return None
         rates = (forecast.high_bytes_per_s, forecast.low_bytes_per_s)
         return forecast.reached_in_s(rates[0]), forecast.reached_in_s(rates[1])
+
+    def matters(self, now_s: float, is_live: bool) -> bool:
+        """It holds, or is a leak that ended only because its job did, and will be back with it."""
+        lasted = self.found.kind == "leak" and now_s - self.found.time_s <= _ENDING_S
+        return self.found.active or (lasted and not is_live)
 
     @property
     def is_grave(self) -> bool:

@@ -9,7 +9,7 @@ import msgspec
 
 from gpumon.protocol import Found
 from gpumon.records import FindingKind, Remedy
-from gpumon.units import GIB, MIB
+from gpumon.units import typed_size
 
 _Rules = tuple[tuple[str, str], ...]
 
@@ -82,14 +82,10 @@ def _rewrite(text: str, rules: _Rules) -> str:
 
 def _options(found: Found, remedy: Remedy) -> str:
     if remedy.max_gpu_bytes:
-        return f"--max-gpu-memory {_typed(remedy.max_gpu_bytes)}"
+        return f"--max-gpu-memory {typed_size(remedy.max_gpu_bytes)}"
     if remedy.max_rss_bytes:
         workers = f"--workers {remedy.workers} " if remedy.workers else ""
-        return f"{workers}--max-rss {_typed(remedy.max_rss_bytes)}"
+        return f"{workers}--max-rss {typed_size(remedy.max_rss_bytes)}"
     if remedy.restart_job:
         return "--restarts N --max-total SIZE"
     return "--max-tasks N" if remedy.restart and found.kind == "leak" else ""
-
-
-def _typed(size_bytes: int) -> str:
-    return f"{size_bytes // GIB}G" if size_bytes % GIB == 0 else f"{max(1, size_bytes // MIB)}M"

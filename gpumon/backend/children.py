@@ -22,7 +22,9 @@ class Children:
         self.mark = secrets.token_hex(16)
         self.scratch = scratch or make_scratch()
         self._janitor = subprocess.Popen(
-            [sys.executable, "-m", "gpumon.backend.janitor"], stdin=subprocess.PIPE, bufsize=0
+            [sys.executable, "-m", "gpumon.backend.janitor", str(os.getpid())],
+            stdin=subprocess.PIPE,
+            bufsize=0,
         )
         self.names[self._janitor.pid] = "janitor"
         assert self._janitor.stdin

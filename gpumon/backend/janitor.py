@@ -3,8 +3,9 @@
 Workers die with the backend by themselves. Their compilers do not. A process belongs to the run if
 it is in the backend's session, whose id cannot be reused while the janitor is in it too, or if it
 left the session but carries the run's secret mark in its environment, or if the backend saw it in
-its tree. Standard input brings the mark and the scratch folder, then "+PID TICKS" for a process to
-end, "~PID TICKS" for another program's that is paused and must go on, and "-PID TICKS" for neither.
+its tree. Its argument is the backend's PID. Standard input brings the mark and the scratch folder,
+then "+PID TICKS" for a process to end, "~PID TICKS" for another program's that is paused and must
+go on, and "-PID TICKS" for neither.
 """
 
 import os
@@ -20,7 +21,9 @@ MARK_VARIABLE = "GPUMON_WORKER"
 _PATIENCE_S = 5.0
 
 
-def _leftovers(mark: bytes, seen: set[tuple[int, int]], myself: Process) -> list[Process]:
+def _leftovers(
+    mark: bytes, seen: set[tuple[int, int]], myself: Process, session: int | None
+) -> list[Process]:
     return [
         process
         for process in all_processes()
@@ -28,7 +31,7 @@ def _leftovers(mark: bytes, seen: set[tuple[int, int]], myself: Process) -> list
         and not process.zombie
         and process.start_ticks >= myself.start_ticks
         and (
-            process.session == myself.session
+            process.session == session
             or (process.pid, process.start_ticks) in seen
             or mark in read_environment(process.pid)
         )
@@ -50,9 +53,11 @@ def main() -> None:
     myself = read_process(os.getpid())
     if not scratch or myself is None:
         return
+    # A backend that was started by hand may be in a shell's session, whose processes are not ours.
+    session = myself.session if sys.argv[1:] == [str(myself.session)] else None
     deadline = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline:
-        leftovers = _leftovers(f"{MARK_VARIABLE}=".encode() + mark, seen, myself)
+        leftovers = _leftovers(f"{MARK_VARIABLE}=".encode() + mark, seen, myself, session)
         if not leftovers:
             break
         for process in leftovers:

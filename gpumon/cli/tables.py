@@ -153,7 +153,9 @@ def _print_memory(console: Console, origin: Origin, state: RunState) -> None:
         style = ("red" if finding.is_grave else "yellow") if found.active else "dim"
         line = Text(f"{wording.status_label(found.kind)} ({when}): ", style)
         console.print(line + Text(printable(found.message)), soft_wrap=True)
-        if found.advice and (found.active or found.kind == "runaway"):
+        if found.advice and (
+            finding.matters(state.time_s, state.is_live) or found.kind == "runaway"
+        ):
             console.print(Text(f"    {printable(found.advice)}", "cyan"), soft_wrap=True)
     _print_grid(console, summaries.causes(state))
     _print_grid(console, summaries.verdicts(state, of_processes=origin.id is None))

@@ -42,7 +42,10 @@ class FindingsBanner(Banner):
             each
             for each in ([] if model.loading else state.findings.by_urgency())
             if (each.key, each.is_grave) not in self._dismissed  # it returns if it turns grave
-            and (each.found.active or (model.is_live and self._is_fresh_incident(each)))
+            and (
+                each.matters(state.time_s, state.is_live)
+                or (model.is_live and self._is_fresh_incident(each))
+            )
         ]
         self._shown = finding = current[0] if current else None
         if finding is None:

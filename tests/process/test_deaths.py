@@ -221,3 +221,18 @@ def test_the_oom_killer_costs_only_its_candidate(tmp_path, small_cgroup):
     assert run.state.began.memory_bytes == 250 * MIB
     found = run.state.findings["oom_kill", "Host"].found
     assert found.evidence["kills"] >= 2 and "worker 1" in found.message
+
+
+def test_a_janitor_spares_a_session_that_is_not_its_backend_s(tmp_path):
+    shell = """
+import subprocess, sys
+command = [sys.executable, "-m", "gpumon.backend.janitor", "1"]
+janitor = subprocess.Popen(command, stdin=subprocess.PIPE)
+bystander = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+janitor.communicate(b"mark " + sys.argv[1].encode())
+bystander.communicate()
+sys.exit(bystander.returncode)
+"""
+    (scratch := tmp_path / "scratch").mkdir()
+    subprocess.run([sys.executable, "-c", shell, scratch], start_new_session=True, check=True)
+    assert not scratch.exists()

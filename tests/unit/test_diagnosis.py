@@ -12,6 +12,7 @@ from gpumon.analysis.causes import Causes
 from gpumon.analysis.diagnosis.advice import fitting_cap
 from gpumon.analysis.diagnosis.judge import Judge
 from gpumon.analysis.diagnosis.outside import Outside
+from gpumon.analysis.findings import Finding
 from gpumon.records import Candidate, Footprint, Gpu, Job, Limits, Outcome, Request
 
 LIMIT = 64 * GIB
@@ -20,9 +21,9 @@ LIMIT = 64 * GIB
 class Script:
     """A run with a backend and some workers, a second at a time."""
 
-    def __init__(self, workers=1, **limits):
+    def __init__(self, workers=1, job=None, **limits):
         self.judge = Judge(
-            Request(None, "", "", limits=Limits(workers, **limits)),
+            Request(None, "", "", limits=Limits(workers, **limits), job=job),
             Outside("cc {}".format, self.busy_s),
         )
         self.time_s, self.serials, self.rss, self.seats = 0, itertools.count(), {}, {}
@@ -291,3 +292,16 @@ def test_causes_are_ranked_by_what_is_left_and_by_peak():
     assert (first.label, first.left_bytes_per_trial) == ("k block=128", 8 * MIB)
     assert len(causes.ranked()) == 6, "neither an index nor a constant is a cause"
     assert causes.ranked(by_peak=True)[0].label == "k warps=1"
+
+
+def test_an_attached_job_is_told_which_cap_to_start_with_even_after_it_ends():
+    script = Script(2, Job("tune.py", "python tune.py", pid=1))
+    for _ in range(300):
+        for source in script.seats.values():
+            script.rss[source] += MIB
+        script.tick()
+    found = script.found["leak", "Workers"]
+    assert found.advice == "To hold it, start the job with: gpumon run --max-rss 22G"
+    over = Finding(60, p.withdrawn(found))
+    assert over.matters(301, is_live=False)
+    assert not over.matters(301, is_live=True) and not over.matters(400, is_live=False)

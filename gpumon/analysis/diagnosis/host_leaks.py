@@ -25,7 +25,7 @@ from gpumon.analysis.present import (
 )
 from gpumon.protocol import Event, Found, ProcessEnded, Sample, Trial
 from gpumon.records import Evidence, Footprint, Forecast, Remedy
-from gpumon.units import format_size
+from gpumon.units import format_size, typed_size
 
 _RECENT_TRIALS = 64
 _MIN_JOB_LIFE_S = 6
@@ -244,8 +244,11 @@ class HostLeaks:
         kind, is_parent = self._present.request.kind, cause.series in (MAIN, HELPERS)
         parent = "Restarting workers cannot cure their parent. " if is_parent else ""
         willing = any(each.cooperative for each in self._present.workers.values())
+        wanted, ceiling_bytes = self._worker_count(), self._present.ceiling_bytes
+        fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
         if kind == "attached":
-            how = "--restarts N --max-total SIZE" if is_parent else "--max-rss SIZE"
+            size = typed_size(fit[1]) if fit and fit[0] == wanted else "SIZE"
+            how = "--restarts N --max-total SIZE" if is_parent else f"--max-rss {size}"
             return f"{parent}To hold it, start the job with: gpumon run {how}", None
         if kind == "wrapped" and (cause.series != WORKERS or not willing):
             advice = "Restarting the job frees it, and its finished candidates are not run again."
@@ -255,8 +258,6 @@ class HostLeaks:
         if cause.series == TOTAL:
             advice = "No one process explains it. Restarting the workers ends what they started."
             return advice, Remedy(restart=True)
-        wanted, ceiling_bytes = self._worker_count(), self._present.ceiling_bytes
-        fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
         advice = "A restart frees it" + (" with its worker." if cause.series == COMPILERS else ".")
         if fit is None or (self._is_job and fit[0] < wanted):
             return advice, Remedy(restart=True, worker=cause.worker)
