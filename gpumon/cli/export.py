@@ -12,7 +12,14 @@ import click
 from gpumon.cli.report import warn_of_damage
 from gpumon.client.sources import open_sources
 from gpumon.errors import GpumonError, InputError
-from gpumon.formats.export import PICTURE, TABLE_ENDINGS, Progress, ending_of, export, outcome
+from gpumon.formats.exports.export import (
+    PICTURE,
+    TABLE_ENDINGS,
+    Progress,
+    ending_of,
+    export,
+    outcome,
+)
 from gpumon.formats.tables import TABLES
 from gpumon.units import parse_duration, printable
 

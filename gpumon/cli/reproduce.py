@@ -4,7 +4,7 @@ import click
 
 from gpumon.client.sources import open_source
 from gpumon.errors import InputError
-from gpumon.formats.export import write_text
+from gpumon.formats.exports.export import write_text
 
 
 @click.command("reproduce")

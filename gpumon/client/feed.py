@@ -14,7 +14,7 @@ from gpumon.runlog.source import Batch, Source
 
 if TYPE_CHECKING:
     from gpumon.analysis.packing import Closeup
-    from gpumon.runlog.closeups import Closeups
+    from gpumon.runlog.past.closeups import Closeups
 
 _POLL_S, _FAR_POLL_S = 0.1, 0.5
 """A backend that has a socket, but does not answer, is across a network file system."""
@@ -71,8 +71,8 @@ class Feed(Source):
         return self._events_from(0, samples, trials)
 
     def trial_tables(self, numbers: range | None = None) -> Iterator[Any]:
-        from gpumon.runlog.sealed import read_table
-        from gpumon.runlog.trial_table import SCHEMA, tables_of
+        from gpumon.runlog.past.sealed import read_table
+        from gpumon.runlog.past.trial_table import SCHEMA, tables_of
 
         cursor = last = 0
         for segment in list_segments(self.folder.path):
@@ -88,7 +88,7 @@ class Feed(Source):
         yield from tables_of(self._events_from(cursor, samples=False, trials=True), last + 1)
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> "Closeup | None":
-        from gpumon.runlog.closeups import Closeups
+        from gpumon.runlog.past.closeups import Closeups
 
         self._closeups = self._closeups or Closeups(self.folder.path, self.damage)
         return self._closeups.of(start_s, end_s, kernels)
@@ -106,7 +106,7 @@ class Feed(Source):
     def _from_overview(self, is_starting: bool) -> Generator[Batch, None, int]:
         if not list_segments(self.folder.path):
             return 0
-        from gpumon.runlog.overview import read_overview
+        from gpumon.runlog.past.overview import read_overview
 
         if (found := read_overview(self.folder.path)) is None:
             return 0

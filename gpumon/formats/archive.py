@@ -11,9 +11,10 @@ import zlib
 from pathlib import Path, PurePosixPath
 
 from gpumon.errors import InputError
-from gpumon.runlog import overview, segments
+from gpumon.runlog import segments
 from gpumon.runlog.contents import is_shared
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.past import overview
 from gpumon.units import GIB, MIB, format_size
 
 TYPE_ENTRY, MEDIA_TYPE = "mimetype", b"application/x-gpumon"

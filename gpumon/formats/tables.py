@@ -9,7 +9,7 @@ import msgspec
 
 from gpumon import metrics
 from gpumon.analysis.state import notice_of
-from gpumon.formats.stretch import Excerpt
+from gpumon.formats.exports.stretch import Excerpt
 from gpumon.protocol import ProcessEnded, ProcessStarted, Sample, Step, WorkerChanged
 
 Row = tuple[Any, ...]
@@ -43,7 +43,7 @@ def _trials(excerpt: Excerpt, types: dict[str, str]) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    from gpumon.runlog.trial_table import SCHEMA
+    from gpumon.runlog.past.trial_table import SCHEMA
 
     measured = pa.scalar("measured", pa.string())
     for table in excerpt.trial_tables():

@@ -13,7 +13,7 @@ from PySide6.QtWidgets import QApplication
 
 from gpumon.client import remote
 from gpumon.errors import InputError
-from gpumon.gui import theme
+from gpumon.gui.kit import theme
 from gpumon.gui.main_window import MainWindow
 from gpumon.gui.preflight import explain_failure
 from gpumon.runlog.source import Source

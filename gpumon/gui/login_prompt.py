@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QDialog, QHBoxLayout, QLineEdit, QVBoxLayout
 
-from gpumon.gui.widgets import button, label
+from gpumon.gui.kit.widgets import button, label
 from gpumon.units import printable
 
 _MAX_PROMPT = 2000

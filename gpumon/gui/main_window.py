@@ -13,26 +13,27 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, Q
 
 from gpumon.client import remote, resuming
 from gpumon.client.sources import open_sources
-from gpumon.gui import opening, settings, theme
-from gpumon.gui.attach_dialog import AttachDialog
-from gpumon.gui.background import in_background
-from gpumon.gui.glance import Glance, host_of
-from gpumon.gui.host_runs import HostRunsDialog
-from gpumon.gui.housekeeping import BaselineDialog, LabelDialog, ask_to_delete
-from gpumon.gui.leaving import may_leave
+from gpumon.gui import opening
+from gpumon.gui.dialogs.attach_dialog import AttachDialog
+from gpumon.gui.dialogs.host_runs import HostRunsDialog
+from gpumon.gui.dialogs.housekeeping import BaselineDialog, LabelDialog, ask_to_delete
+from gpumon.gui.dialogs.leaving import may_leave
+from gpumon.gui.dialogs.new_run import NewRunDialog
+from gpumon.gui.kit import settings, theme
+from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.widgets import Tabs, Toast, dot_icon, menu_text, message_box, restyle, tooltip
 from gpumon.gui.menus import Menus
-from gpumon.gui.new_run import NewRunDialog
+from gpumon.gui.model.glance import Glance, host_of
+from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.opening import OpeningPage
-from gpumon.gui.run_model import RunModel
-from gpumon.gui.start_page import StartPage
+from gpumon.gui.start.start_page import StartPage
 from gpumon.gui.tray import Tray
-from gpumon.gui.widgets import Tabs, Toast, dot_icon, menu_text, message_box, restyle, tooltip
 from gpumon.records import Request
 from gpumon.runlog.source import Origin, Source
 
 if TYPE_CHECKING:
-    from gpumon.gui.compare_view import CompareView
-    from gpumon.gui.run_view import RunView
+    from gpumon.gui.run.compare_view import CompareView
+    from gpumon.gui.run.run_view import RunView
 
 _NAME_LENGTH = 40
 
@@ -142,7 +143,7 @@ class MainWindow(QMainWindow):
 
     def show_source(self, source: Source, instead_of: OpeningPage | None = None) -> None:
         model = RunModel(source)  # first, so that it reads while pyqtgraph is imported
-        from gpumon.gui.run_view import RunView
+        from gpumon.gui.run.run_view import RunView
 
         older = self._view_of(place := source.origin.place)
         view = RunView(model)
@@ -243,7 +244,7 @@ class MainWindow(QMainWindow):
         dialog.open()
 
     def _show_comparison(self, sources: list[Source], page: OpeningPage) -> None:
-        from gpumon.gui.compare_view import CompareView
+        from gpumon.gui.run.compare_view import CompareView
 
         self._comparisons[view := CompareView(*sources)] = sources
         self.add_page(view, view.title, self.tabs.indexOf(page), self.tabs.currentWidget() is page)

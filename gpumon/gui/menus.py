@@ -8,9 +8,9 @@ from PySide6.QtCore import QObject
 from PySide6.QtGui import QAction, QActionGroup, QKeySequence
 from PySide6.QtWidgets import QMenu
 
-from gpumon.gui import settings, theme
-from gpumon.gui.help_dialogs import ShortcutsDialog, about_box
-from gpumon.gui.widgets import menu_text
+from gpumon.gui.dialogs.help_dialogs import ShortcutsDialog, about_box
+from gpumon.gui.kit import settings, theme
+from gpumon.gui.kit.widgets import menu_text
 
 if TYPE_CHECKING:
     from gpumon.gui.main_window import MainWindow

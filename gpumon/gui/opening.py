@@ -16,9 +16,9 @@ from PySide6.QtWidgets import (
 
 from gpumon.client.remote import split_name
 from gpumon.client.sources import open_sources
-from gpumon.gui import settings
-from gpumon.gui.background import in_background
-from gpumon.gui.widgets import button, label
+from gpumon.gui.kit import settings
+from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.widgets import button, label
 from gpumon.runlog.source import Source
 from gpumon.units import format_duration
 

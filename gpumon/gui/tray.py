@@ -8,9 +8,9 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QIcon, QPainter, QPen
 from PySide6.QtWidgets import QApplication, QMenu, QSystemTrayIcon, QWidget
 
-from gpumon.gui import theme
-from gpumon.gui.glance import Glance
-from gpumon.gui.widgets import menu_text
+from gpumon.gui.kit import theme
+from gpumon.gui.kit.widgets import menu_text
+from gpumon.gui.model.glance import Glance
 
 _GRAVEST_FIRST = ("bad", "warn", "good")
 

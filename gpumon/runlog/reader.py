@@ -61,7 +61,7 @@ class LogReader:
         try:
             file = segment.lines.open("rb")
         except FileNotFoundError:
-            from gpumon.runlog.sealed import read_sealed  # a short run never waits for pyarrow
+            from gpumon.runlog.past.sealed import read_sealed  # a short run never waits for pyarrow
 
             lines, events = read_sealed(
                 segment, self.cursor, self.damage, self._samples, self._trials

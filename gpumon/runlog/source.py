@@ -99,7 +99,7 @@ class Source(ABC):
 
         Given ``numbers``, tables that have none of those trials may be left out.
         """
-        from gpumon.runlog.trial_table import tables_of
+        from gpumon.runlog.past.trial_table import tables_of
 
         return tables_of(self.events(samples=False))
 
@@ -117,7 +117,7 @@ class Source(ABC):
     def trial(self, number: int) -> Trial | None:
         import pyarrow.compute as pc
 
-        from gpumon.runlog.trial_table import to_trials
+        from gpumon.runlog.past.trial_table import to_trials
 
         for table in self.trial_tables(range(number, number + 1)):
             if len(row := table.filter(pc.field("trial") == number)):

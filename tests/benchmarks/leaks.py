@@ -9,7 +9,7 @@ from leak_scores import Verdict, judge, score, stored
 from traces import HARDER, KNOWN, MIB, generate
 
 from gpumon.analysis.leaks import LeakDetector
-from gpumon.formats.wide_csv import read_wide_csv
+from gpumon.formats.imports.wide_csv import read_wide_csv
 
 # The detector's constants were chosen on seeds below 1,000.
 HELD_OUT = range(9000, 9060)

@@ -5,8 +5,8 @@ from PySide6.QtWidgets import QApplication, QMessageBox
 from support import wait_for
 
 from gpumon.gui import app
+from gpumon.gui.dialogs.new_run import NewRunDialog
 from gpumon.gui.main_window import MainWindow
-from gpumon.gui.new_run import NewRunDialog
 
 
 @pytest.fixture(scope="session")

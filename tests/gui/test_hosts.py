@@ -11,10 +11,10 @@ from PySide6.QtWidgets import QWidget
 from support import grid_spec
 
 from gpumon.client.remote import hosts
-from gpumon.gui.attach_dialog import AttachDialog
-from gpumon.gui.host_runs import HostRunsDialog
+from gpumon.gui.dialogs.attach_dialog import AttachDialog
+from gpumon.gui.dialogs.host_runs import HostRunsDialog
+from gpumon.gui.dialogs.new_run import NewRunDialog
 from gpumon.gui.login_prompt import LoginPrompt
-from gpumon.gui.new_run import NewRunDialog
 from gpumon.protocol import Stop
 
 

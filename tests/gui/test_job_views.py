@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import LOGS
 
-from gpumon.gui.attach_dialog import AttachDialog
+from gpumon.gui.dialogs.attach_dialog import AttachDialog
 
 POOL = """
 import multiprocessing, os, sys, time

@@ -8,7 +8,7 @@ import pytest
 import reference
 from PySide6.QtCore import QPointF, Qt
 
-from gpumon.gui.raster import line_pixels
+from gpumon.gui.plots.raster import line_pixels
 from gpumon.protocol import Trial
 
 SECONDS, TRIALS = 9000, 3000

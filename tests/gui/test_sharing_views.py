@@ -10,10 +10,10 @@ from small_runs import stored, timed
 
 from gpumon import protocol as p
 from gpumon.client.feed import Feed
-from gpumon.formats.charts import COLOURS, colour_of
-from gpumon.gui import theme
-from gpumon.gui.compare_view import CompareView
-from gpumon.gui.export_dialog import ExportDialog
+from gpumon.formats.exports.charts import COLOURS, colour_of
+from gpumon.gui.dialogs.export_dialog import ExportDialog
+from gpumon.gui.kit import theme
+from gpumon.gui.run.compare_view import CompareView
 
 
 def dialog_for(user, source, stretch=None):

@@ -26,12 +26,13 @@ from support import LOGS, gpumon
 from gpumon import protocol as p
 from gpumon.analysis.state import RunState
 from gpumon.client.sources import open_source
-from gpumon.formats.export import export
-from gpumon.gui import opening, settings, theme
-from gpumon.gui.compare_view import CompareView
-from gpumon.gui.export_dialog import ExportDialog
-from gpumon.gui.help_dialogs import ShortcutsDialog
-from gpumon.gui.housekeeping import BaselineDialog, LabelDialog
+from gpumon.formats.exports.export import export
+from gpumon.gui import opening
+from gpumon.gui.dialogs.export_dialog import ExportDialog
+from gpumon.gui.dialogs.help_dialogs import ShortcutsDialog
+from gpumon.gui.dialogs.housekeeping import BaselineDialog, LabelDialog
+from gpumon.gui.kit import settings, theme
+from gpumon.gui.run.compare_view import CompareView
 from gpumon.records import Forecast, Remedy
 from gpumon.runlog.home import home
 from gpumon.runlog.source import Batch, Origin, Source

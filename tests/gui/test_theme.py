@@ -7,7 +7,7 @@ from colour_vision import VISIONS, contrast, difference
 from PySide6.QtCore import Qt
 
 from gpumon.analysis import present
-from gpumon.gui import theme
+from gpumon.gui.kit import theme
 
 both = pytest.mark.parametrize("colours", [theme.LIGHT, theme.DARK], ids=["light", "dark"])
 PROCESSES = [

@@ -9,9 +9,9 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtWidgets import QApplication, QLabel
 from support import MIB, Run, grid_spec, reached, write_spec
 
-from gpumon.gui import theme
-from gpumon.gui.marks import mark_label
-from gpumon.gui.new_run import NewRunDialog
+from gpumon.gui.dialogs.new_run import NewRunDialog
+from gpumon.gui.kit import theme
+from gpumon.gui.plots.marks import mark_label
 
 
 def drawn(plot, name):

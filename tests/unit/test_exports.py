@@ -23,10 +23,10 @@ from gpumon import protocol as p
 from gpumon.analysis.winners import tflops
 from gpumon.client.sources import open_source
 from gpumon.errors import GpumonError
-from gpumon.formats import table_files
-from gpumon.formats.charts import sheet
-from gpumon.formats.export import export
-from gpumon.formats.stretch import Excerpt
+from gpumon.formats.exports import table_files
+from gpumon.formats.exports.charts import sheet
+from gpumon.formats.exports.export import export
+from gpumon.formats.exports.stretch import Excerpt
 from gpumon.formats.tables import TABLES
 from gpumon.records import Finalist, Outcome
 from gpumon.runlog.about import annotate

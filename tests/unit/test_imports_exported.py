@@ -11,7 +11,7 @@ from gpumon import metrics
 from gpumon.analysis.diagnosis.judge import KINDS
 from gpumon.analysis.diagnosis.replay import with_findings
 from gpumon.client.sources import open_source
-from gpumon.formats.export import export
+from gpumon.formats.exports.export import export
 from gpumon.formats.tables import TABLES
 from gpumon.protocol import Notice, ProcessStarted, Sample, StateChanged, Trial, WorkerChanged
 from gpumon.records import Candidate, Outcome

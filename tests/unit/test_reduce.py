@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon.analysis.series import Series
-from gpumon.gui.reduce import column_spans, visible_curve
-from gpumon.gui.trial_store import in_order
+from gpumon.gui.model.trial_store import in_order
+from gpumon.gui.plots.reduce import column_spans, visible_curve
 
 
 @given(st.integers(0, 4999), st.integers(10, 3000))

@@ -15,11 +15,11 @@ from gpumon.analysis.state import RunState
 from gpumon.client.feed import Feed
 from gpumon.formats.report import report
 from gpumon.protocol import Notice, Sample, SegmentBegan, Trial, encode
-from gpumon.runlog import sample_table, trial_table
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalWriter
+from gpumon.runlog.past import sample_table, trial_table
+from gpumon.runlog.past.sealing import Sealing
 from gpumon.runlog.reader import LogReader
-from gpumon.runlog.sealing import Sealing
 from gpumon.runlog.segments import list_segments
 from gpumon.runlog.source import Origin
 

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from leak_scores import DATA
 
 from gpumon.errors import InputError
-from gpumon.formats import text, wide_csv
-from gpumon.formats.wide_csv import read_wide_csv
+from gpumon.formats import text
+from gpumon.formats.imports import wide_csv
+from gpumon.formats.imports.wide_csv import read_wide_csv
 from gpumon.units import GIB, KIB, MIB
 
 HEADER = "time_s,größe,b\n"

@@ -11,8 +11,8 @@ from gpumon.errors import GpumonError
 from gpumon.protocol import Began
 from gpumon.records import LIVE_STATES
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.overview import read_overview
 from gpumon.runlog.parts import Standing, latest, standings
+from gpumon.runlog.past.overview import read_overview
 from gpumon.runlog.reader import LogReader
 from gpumon.runlog.source import Source
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from gpumon.analysis.merging.merger import Piece
 from gpumon.analysis.merging.timeline import Clock
 from gpumon.protocol import Trial
+from gpumon.runlog.past.trial_table import SCHEMA, to_table
 from gpumon.runlog.source import Source
-from gpumon.runlog.trial_table import SCHEMA, to_table
 
 
 @dataclass(frozen=True)

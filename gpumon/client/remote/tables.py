@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpumon.records import Status
-from gpumon.runlog.trial_table import SCHEMA
+from gpumon.runlog.past.trial_table import SCHEMA
 
 MAX_ROWS = 20_000
 _MAX_UNPACKED_BYTES = 1 << 30

@@ -13,8 +13,8 @@ from gpumon.formats.imports.kernel_tuner import is_kernel_tuner, read_kernel_tun
 from gpumon.formats.imports.reading import Reading
 from gpumon.formats.imports.rows import Rows, possible_headers
 from gpumon.formats.imports.tuner_log import NoTunerError, read_tuner_log, starts_as_tuner_log
+from gpumon.formats.imports.wide_csv import NoHeaderError
 from gpumon.formats.text import TextFile, first_bytes
-from gpumon.formats.wide_csv import NoHeaderError
 from gpumon.protocol import Event, StateChanged
 from gpumon.records import Request
 

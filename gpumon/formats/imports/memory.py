@@ -9,8 +9,8 @@ from gpumon.analysis.diagnosis.traces import judge_traces
 from gpumon.errors import InputError
 from gpumon.formats.imports.reading import Reading, began, merged, time_of
 from gpumon.formats.imports.rows import Cells, Rows
+from gpumon.formats.imports.wide_csv import RESTART, Traces, read_traces, restart_of
 from gpumon.formats.text import TextFile
-from gpumon.formats.wide_csv import RESTART, Traces, read_traces, restart_of
 from gpumon.protocol import Event, ProcessStarted, Sample
 from gpumon.units import MIB
 

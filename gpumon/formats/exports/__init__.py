@@ -1,0 +1,1 @@
+"""Writing a run as a table, an archive, a trace or a page."""

@@ -1,0 +1,238 @@
+"""The row of a dialog that chooses a machine: this one, or one that ssh reaches."""
+
+from collections.abc import Callable
+
+from PySide6.QtCore import QEvent, QObject, QSignalBlocker, QStringListModel, Qt, Signal
+from PySide6.QtGui import QFocusEvent, QKeyEvent, QWheelEvent
+from PySide6.QtWidgets import (
+    QComboBox,
+    QCompleter,
+    QDialog,
+    QHBoxLayout,
+    QLineEdit,
+    QPushButton,
+    QWidget,
+)
+
+from gpumon.client.machine import Facts, Machine
+from gpumon.client.remote import hosts
+from gpumon.errors import GpumonError
+from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.widgets import button, label, tooltip
+
+HERE = "This machine"
+_ENTER = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
+
+
+class _HostBox(QComboBox):
+    """~/.ssh/config is read only once the user turns to it."""
+
+    chosen = Signal()
+    """From the open list. Stepping past a host with an arrow must not log in to it."""
+
+    def __init__(self, offers_here: bool) -> None:
+        super().__init__(editable=True, insertPolicy=QComboBox.InsertPolicy.NoInsert)
+        self._is_stepping = False
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(12)
+        self.setCompleter(QCompleter(self.model(), self))
+        self.addItems([HERE] * offers_here)
+        self.clearEditText()
+        self.setAccessibleName("Host")
+        self.setToolTip("A name that ssh knows, or USER@NAME.")
+        if editor := self.lineEdit():
+            advice = "a name that ssh knows"
+            editor.setPlaceholderText(f"this machine, or {advice}" if offers_here else advice)
+        self.activated.connect(self._choose)
+
+    def focusInEvent(self, event: QFocusEvent) -> None:
+        if new := [name for name in hosts.known_hosts() if self.findText(name) < 0]:
+            with QSignalBlocker(self):
+                typed = self.currentText()
+                self.addItems(new)
+                self.setEditText(typed)
+        super().focusInEvent(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        self._is_stepping = event.key() not in _ENTER
+        super().keyPressEvent(event)
+        self._is_stepping = False
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+    def _choose(self) -> None:
+        if self.currentText() == HERE:
+            self.clearEditText()
+        elif not self._is_stepping:
+            self.chosen.emit()
+
+
+class HostPicker(QWidget):
+    changed = Signal()
+    """``machine`` is another, or none."""
+    failed = Signal(str)
+
+    def __init__(self, dialog: QDialog, offers_here: bool = True) -> None:
+        super().__init__(dialog)
+        self.machine: Machine | None = None
+        """None from when a host is named until it has answered."""
+        self.facts: Facts | None = None
+        self._offers_here = offers_here
+        self._pending: Machine | None = None
+        self._waiting: Callable[[], object] | None = None
+        self.host = _HostBox(offers_here)
+        self.command = QLineEdit(placeholderText=hosts.DEFAULT_COMMAND)
+        self.command.setAccessibleName("The command for gpumon there")
+        self.command.setToolTip(
+            tooltip(
+                "What runs gpumon on that host, such as ~/venv/bin/gpumon or "
+                f"docker exec -i NAME gpumon. Once it works, it is kept in {hosts.hosts_file()}."
+            )
+        )
+        self._caption = label("gpumon there")
+        self._caption.setBuddy(self.command)
+        self.connect_button = button("Connect", self.reach)
+        self.connect_button.setAutoDefault(False)
+        self.connect_button.setMinimumWidth(
+            self.fontMetrics().horizontalAdvance("Connecting…") + 30
+        )
+        layout = QHBoxLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.host, 2)
+        layout.addWidget(self._caption)
+        layout.addWidget(self.command, 3)
+        layout.addWidget(self.connect_button)
+        self.setFocusProxy(self.host)
+        for field in (self.host, self.command, self.connect_button):
+            field.installEventFilter(self)
+        self.host.editTextChanged.connect(self._name_changed)
+        self.host.chosen.connect(self.reach)
+        self.command.textEdited.connect(self._forget)
+        dialog.finished.connect(self._let_go)
+        self._name_changed()
+
+    @property
+    def name(self) -> str:
+        """Empty for this machine."""
+        text = self.host.currentText().strip().removesuffix(":")
+        return "" if text == HERE else text
+
+    @property
+    def advice(self) -> str:
+        """For a list that is empty because there is no ``machine``."""
+        if self._pending:
+            return f"Connecting to {self.name}…"
+        return f"Connect to {self.name} to see it." if self.name else "Name a host."
+
+    def when_reached(self, action: Callable[[], object]) -> None:
+        """At once, or else after connecting, if that works."""
+        if self.machine:
+            action()
+        else:
+            self._waiting = action
+            self.reach()
+
+    def reach(self) -> None:
+        from gpumon.client.remote.machine import RemoteMachine
+
+        if self.machine or self._pending:
+            return
+        name, command = self.name, self.command.text().strip() or hosts.DEFAULT_COMMAND
+        try:
+            self._pending = machine = RemoteMachine(name, command)
+        except GpumonError as error:
+            self._waiting = None
+            self.failed.emit(str(error) if name else "Name a host.")
+            return
+
+        def log_in() -> Facts:
+            facts = machine.facts()
+            hosts.remember(name, command)
+            return facts
+
+        def arrive(facts: Facts) -> None:
+            if machine is self._pending:
+                self.machine, self.facts, self._pending = machine, facts, None
+                action, self._waiting = self._waiting, None
+                self._show()
+                if action:
+                    action()
+
+        def fail(problem: str) -> None:
+            if machine is self._pending:
+                self._forget()
+                if hosts.REMEDY in problem:
+                    problem = problem.split(hosts.REMEDY)[0] + "say above what runs it there."
+                    self.command.setFocus()
+                self.failed.emit(problem)
+
+        in_background(self, log_in, arrive, fail, discard=lambda _: None)
+        self._show()
+
+    def serve_paths(self, field: QLineEdit, browse: QPushButton | None = None) -> None:
+        """A file dialog shows only this machine, so another's paths are completed as typed."""
+        paths = QStringListModel(field)
+        completer = QCompleter(paths, field)
+
+        def offer(typed: str, found: list[str]) -> None:
+            if field.text() == typed and field.hasFocus():
+                paths.setStringList([each for each in found if each != typed])
+                completer.setCompletionPrefix(typed)
+                completer.complete()
+
+        def ask(typed: str) -> None:
+            if (machine := self.machine) and machine.name and typed:
+                field.setCompleter(completer)
+                work, done = lambda: machine.paths_like(typed), lambda found: offer(typed, found)
+                in_background(self, work, done, lambda _: None, discard=lambda _: None)
+
+        def show() -> None:
+            paths.setStringList([])
+            if browse:
+                browse.setEnabled(not self.name)
+                browse.setToolTip("Type the host's path, and it is completed." if self.name else "")
+
+        field.textEdited.connect(ask)
+        self.changed.connect(show)
+        show()
+
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """Enter here connects, and must not also start something."""
+        is_enter = isinstance(event, QKeyEvent) and event.key() in _ENTER
+        if is_enter and event.type() == QEvent.Type.KeyPress and self.name:
+            self.reach()
+            return True
+        return False
+
+    def _name_changed(self) -> None:
+        try:
+            command = hosts.command_for(self.name) if self.name else ""
+        except GpumonError as error:
+            command = ""
+            self.failed.emit(str(error))
+        self.command.setText("" if command == hosts.DEFAULT_COMMAND else command)
+        self.command.setCursorPosition(0)
+        self._forget()
+
+    def _forget(self) -> None:
+        self._let_go()
+        if self._offers_here and not self.name:
+            self.machine = Machine()
+            self.facts = self.machine.facts()
+        self._show()
+
+    def _let_go(self) -> None:
+        for machine in filter(None, (self.machine, self._pending)):
+            machine.close()
+        self.machine = self.facts = self._pending = self._waiting = None
+
+    def _show(self) -> None:
+        for widget in (self._caption, self.command, self.connect_button):
+            widget.setVisible(bool(self.name) or not self._offers_here)
+        is_due = self.machine is None and self._pending is None
+        self.connect_button.setText(
+            "Connect" if is_due else "Connected" if self.machine else "Connecting…"
+        )
+        self.connect_button.setEnabled(is_due)
+        self.changed.emit()

@@ -1,0 +1,168 @@
+"""Naming a run, noting something about it, deleting it, and choosing one to compare it with."""
+
+from collections.abc import Callable, Sequence
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import (
+    QDialog,
+    QFormLayout,
+    QHBoxLayout,
+    QLineEdit,
+    QPlainTextEdit,
+    QPushButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from gpumon.errors import InputError
+from gpumon.gui import opening
+from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.widgets import Banner, button, confirm, label, message_box
+from gpumon.gui.start.run_list import RunList
+from gpumon.runlog import about
+from gpumon.runlog.contents import size_on_disk
+from gpumon.runlog.deletion import check_deletable, delete_run
+from gpumon.runlog.home import find_run
+from gpumon.runlog.source import Origin
+from gpumon.units import format_size
+
+
+def _button_row(dialog: QDialog, verb: QPushButton) -> QHBoxLayout:
+    row = QHBoxLayout()
+    row.addStretch()
+    row.addWidget(button("Cancel", dialog.reject))
+    row.addWidget(verb)
+    return row
+
+
+class LabelDialog(QDialog):
+    saved = Signal(object)
+    """Carries the run's new origin."""
+
+    def __init__(self, parent: QWidget, place: str) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Name and note")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.resize(520, 260)
+        self._place = place
+        self.name = QLineEdit(maxLength=about.MAX_NAME, placeholderText="its spec's or script's")
+        self.note = QPlainTextEdit(tabChangesFocus=True, placeholderText="what this run was for")
+        self.problem = Banner()
+        self.save = button("Save", self._save, "primary")
+        self.save.setEnabled(False)
+        form = QFormLayout()
+        form.addRow("&Name", self.name)
+        form.addRow("No&te", self.note)
+        layout = QVBoxLayout(self)
+        layout.addLayout(form)
+        layout.addWidget(self.problem)
+        layout.addLayout(_button_row(self, self.save))
+        self.save.setDefault(True)
+        in_background(self, lambda: about.label_of(find_run(place)), self._fill, self.problem.say)
+
+    def _fill(self, was: about.Label) -> None:
+        self.name.setText(self.name.text() or was.name)
+        self.name.selectAll()
+        self.note.setPlainText(was.note)
+        self.save.setEnabled(True)
+
+    def _save(self) -> None:
+        place, name, note = self._place, self.name.text(), self.note.toPlainText()
+
+        def save() -> Origin:
+            about.annotate(folder := find_run(place), name, note)
+            return about.origin_of(folder)
+
+        def finish(origin: Origin) -> None:
+            self.saved.emit(origin)
+            self.accept()
+
+        in_background(self, save, finish, self.problem.say)
+
+
+def ask_to_delete(
+    parent: QWidget, runs: Sequence[tuple[str, str]], on_deleted: Callable[[list[str], str], object]
+) -> None:
+    """Each run is a name and a place. ``on_deleted`` gets the places that went, and a sentence."""
+    what = f"“{runs[0][0]}”" if len(runs) == 1 else f"these {len(runs)} runs"
+
+    def measure() -> int:
+        folders = [find_run(place) for _, place in runs]
+        for folder in folders:
+            check_deletable(folder)
+        return sum(size_on_disk(folder.path) for folder in folders)
+
+    def delete() -> tuple[list[str], list[str]]:
+        gone, remarks = [], []
+        for _, place in runs:
+            try:
+                if not delete_run(find_run(place)):
+                    remarks.append(f"{place} holds other files of yours, which stay.")
+                gone.append(place)
+            except InputError as error:
+                remarks.append(str(error))
+        return gone, remarks
+
+    def finish(outcome: tuple[list[str], list[str]]) -> None:
+        gone, remarks = outcome
+        on_deleted(gone, f"Deleted {len(gone)} run{'s' * (len(gone) != 1)}.")
+        if remarks:
+            complain("\n".join(remarks[:10]))
+
+    def complain(problem: str) -> None:
+        message_box(parent, "Delete", problem).open()
+
+    def ask(size_bytes: int) -> None:
+        text = f"Delete {what}? That frees {format_size(size_bytes)}, and cannot be undone."
+        confirm(
+            parent,
+            "Delete",
+            text,
+            "Delete",
+            lambda: in_background(parent, delete, finish, complain),
+        )
+
+    in_background(parent, measure, ask, complain)
+
+
+class BaselineDialog(QDialog):
+    chosen = Signal(str)
+
+    def __init__(self, parent: QWidget, name: str, place: str) -> None:
+        super().__init__(parent)
+        self.setWindowTitle("Compare")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.resize(860, 440)
+        self.runs = RunList("There is no other run on this machine.", leave_out=place)
+        self.other = QLineEdit(placeholderText="or a file, a run's folder or HOST:RUN")
+        self.other.setAccessibleName("Another file, folder or host's run")
+        self.compare = button("Compare", self._choose, "primary")
+        row = QHBoxLayout()
+        row.addWidget(self.other, 1)
+        row.addWidget(button("File…", self._browse))
+        layout = QVBoxLayout(self)
+        layout.addWidget(label(f"Compare {name[:60]} with:", "strong"))
+        layout.addWidget(self.runs, 1)
+        layout.addLayout(row)
+        layout.addLayout(_button_row(self, self.compare))
+        self.compare.setDefault(True)
+        self.runs.doubleClicked.connect(self._choose)
+        self.runs.clicked.connect(self.other.clear)
+        self.runs.selectionModel().selectionChanged.connect(self._enable)
+        self.other.textChanged.connect(self._enable)
+        self._enable()
+
+    def _name(self) -> str:
+        return self.other.text().strip() or next((run.path for run in self.runs.all_selected()), "")
+
+    def _enable(self) -> None:
+        self.compare.setEnabled(bool(self._name()))
+
+    def _browse(self) -> None:
+        if names := opening.ask_files(self):
+            self.other.setText(names[0])
+
+    def _choose(self) -> None:
+        if name := self._name():
+            self.chosen.emit(name)
+            self.accept()

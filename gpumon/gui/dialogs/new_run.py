@@ -1,0 +1,369 @@
+"""The New run dialog."""
+
+import contextlib
+import functools
+from collections.abc import Callable
+from typing import TypeVar
+
+import msgspec
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import (
+    QCheckBox,
+    QComboBox,
+    QDialog,
+    QFileDialog,
+    QGridLayout,
+    QHBoxLayout,
+    QLineEdit,
+    QSpinBox,
+    QVBoxLayout,
+    QWidget,
+)
+
+from gpumon import kernels
+from gpumon.analysis import wording
+from gpumon.client import launch
+from gpumon.client.jobs import split_command
+from gpumon.client.limits import parse_count, parse_gpu_size, parse_size_of, parse_time_limit
+from gpumon.client.machine import Facts
+from gpumon.errors import InputError
+from gpumon.gui.dialogs.host_picker import HostPicker
+from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.widgets import Banner, button, label
+from gpumon.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Job, Limits, Request
+from gpumon.runlog.home import alert_command
+from gpumon.runlog.source import Source
+from gpumon.units import format_duration, format_size
+
+_Value = TypeVar("_Value")
+_FILE, _COMMAND = "file", "command"
+_DEVICES = {
+    "auto": ("Automatic: every GPU, or else the CPU", ""),
+    "cpu": ("CPU", ""),
+    "cuda": ("GPUs", "all, or such as 0,1"),
+    "interpreter": ("Triton's interpreter: checks results, needs no GPU", ""),
+    "target": ("Compile only: needs no GPU", "cuda:90"),
+}
+
+
+def _row(*widgets: QWidget) -> QWidget:
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    for widget in widgets:
+        layout.addWidget(widget, int(widget is widgets[0]))
+    return made
+
+
+def _read(field: QLineEdit, parse: Callable[[str], _Value]) -> _Value:
+    try:
+        return parse(field.text())
+    except InputError as error:
+        field.setFocus()
+        raise InputError(f"{field.accessibleName()}: {error}") from None
+
+
+class NewRunDialog(QDialog):
+    launched = Signal(object)
+    """Carries the source of the run."""
+
+    def __init__(self, parent: QWidget, previous: Request | None = None, host: str = "") -> None:
+        """The paths in ``previous`` are those of ``host``."""
+        super().__init__(parent, modal=True)
+        self.setWindowTitle("New run")
+        self.setMinimumWidth(720)
+        self.picker = HostPicker(self)
+        self._suggested = Facts("", [], None)
+        self.kernels = QComboBox()
+        self.kernels.addItem("The default for the machine", None)
+        self.kernels.addItem("My own spec file", _FILE)
+        self.kernels.addItem("My own command: an unmodified script", _COMMAND)
+        for name, description in kernels.BUILT_IN.items():
+            self.kernels.addItem(f"{name}: {description}", name)
+        self._hint = label(
+            "A Triton matmul if PyTorch sees a GPU, or else a few minutes of CPU kernels.", "muted"
+        )
+        self.spec = QLineEdit(placeholderText="A Python file with @gpumon.kernel functions")
+        self._spec_row = self._with_browse(self.spec, self.spec, "a spec", self._browse_spec)
+        self.spec.setAccessibleName("Spec file")
+        self.command = QLineEdit(placeholderText="such as: env BEAM=2 python train.py")
+        self.folder = QLineEdit()
+        self.restarts = QSpinBox(maximum=10**6)
+        self.restarts.setToolTip(
+            "Start it again when it crashes, passes the timeout or passes Max total. "
+            "Finished candidates are not run again."
+        )
+        self._of_sweeps: list[QWidget] = []
+        self._of_jobs: list[QWidget] = []
+        self.device = QComboBox()
+        for value, (text, _) in _DEVICES.items():
+            self.device.addItem(text, value)
+        self.device_detail = QLineEdit()
+        self.device_detail.setAccessibleName("Which GPUs, or which target")
+        self.python = QComboBox(editable=True, minimumContentsLength=20)
+        self.python.setSizeAdjustPolicy(
+            QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
+        )
+        if editor := self.python.lineEdit():
+            editor.setPlaceholderText("gpumon's own")
+        self.python.setToolTip(
+            "Workers run in this Python or environment. It need not have gpumon."
+        )
+        self.workers = QSpinBox(maximum=MAX_WORKERS)
+        self.workers.setSpecialValueText("automatic")
+        self.max_rss = QLineEdit(placeholderText="no limit, or such as 8G")
+        self.max_tasks = QLineEdit(placeholderText="no limit")
+        self.timeout = QLineEdit(format_duration(DEFAULT_TIMEOUT_S), placeholderText="no limit")
+        self.max_gpu = QLineEdit(placeholderText="no limit, or such as 80%")
+        self.max_gpu.setToolTip(
+            "A worker with more GPU memory is replaced when its candidate ends."
+        )
+        self.max_total = QLineEdit(placeholderText="what the machine allows")
+        self.max_total.setToolTip("Host memory for the whole job.")
+        self.guard = QCheckBox("&Guard: recycle workers and shrink the pool near Max total")
+        self.guard.setChecked(True)
+        self.on_alert = QLineEdit(placeholderText="a shell command, run once for each finding")
+        self.on_alert.setToolTip("Its details are in GPUMON_KIND, GPUMON_MESSAGE and others.")
+        self.trials = QLineEdit(placeholderText="the whole grid")
+        self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
+        self.max_rss.setToolTip("A worker over this size is replaced when its candidate ends.")
+        self.max_tasks.setToolTip("A worker is replaced after this many candidates.")
+        self.timeout.setToolTip("The time allowed for one candidate.")
+        self.trials.setToolTip("Try a random sample of this many candidates.")
+        self.budget.setToolTip("Try random candidates for this long.")
+        self.problem = Banner()
+        self.start = button("Start", self._start, "primary")
+        self._lay_out()
+        self.kernels.currentIndexChanged.connect(self._show_details)
+        self.kernels.activated.connect(self._suit_timeout)
+        self.device.currentIndexChanged.connect(self._show_details)
+        self.device.currentIndexChanged.connect(self.device_detail.clear)
+        self.picker.changed.connect(self._change_machine)
+        self.picker.failed.connect(self._refuse)
+        if host:
+            self.picker.host.setEditText(host)
+        self._change_machine()
+        if previous:
+            self._fill(previous)
+        self._show_details()
+        self.start.setDefault(True)
+        self.kernels.setFocus()
+
+    def _with_browse(
+        self, field: QWidget, editor: QLineEdit | None, what: str, browse: Callable[[], None]
+    ) -> QWidget:
+        assert editor
+        made = button("Browse…", browse)
+        made.setAccessibleName(f"Browse for {what}")
+        self.picker.serve_paths(editor, made)
+        return _row(field, made)
+
+    def _change_machine(self) -> None:
+        """What was suggested for one machine is withdrawn. What the user typed stays."""
+        old, new = self._suggested, self.picker.facts or Facts("", [], None)
+        self._suggested, python = new, self.python.currentText()
+        if self.folder.text() in ("", old.cwd):
+            self.folder.setText(new.cwd)
+        self.python.clear()
+        self.python.addItems(new.pythons)
+        if python not in ("", *old.pythons[:1]):
+            self.python.setCurrentText(python)
+        self.problem.say(None)
+
+    def _lay_out(self) -> None:
+        grid = QGridLayout()
+        grid.setHorizontalSpacing(12)
+        grid.setVerticalSpacing(8)
+
+        def add(
+            row: int, column: int, name: str, field: QWidget, holder: QWidget | None = None
+        ) -> None:
+            caption = label(name)
+            caption.setBuddy(field)
+            field.setAccessibleName(name.replace("&", ""))
+            grid.addWidget(caption, row, column)
+            grid.addWidget(holder or field, row, column + 1, 1, 3 if holder else 1)
+            if any(field is each for each in (self.device, self.python, self.trials, self.budget)):
+                self._of_sweeps += (caption, holder or field)
+            elif any(field is each for each in (self.command, self.folder, self.restarts)):
+                self._of_jobs += (caption, holder or field)
+
+        python_row = self._with_browse(
+            self.python, self.python.lineEdit(), "a Python", self._browse_python
+        )
+        folder_row = self._with_browse(self.folder, self.folder, "a folder", self._browse_folder)
+        add(0, 0, "&Host", self.picker.host, self.picker)
+        add(1, 0, "Ru&n", self.kernels, _row(self.kernels))
+        grid.addWidget(self._hint, 2, 1, 1, 3)
+        grid.addWidget(self._spec_row, 3, 1, 1, 3)
+        add(4, 0, "&Device", self.device, _row(self.device, self.device_detail))
+        add(5, 0, "&Python", self.python, python_row)
+        add(6, 0, "&Command", self.command, _row(self.command))
+        add(7, 0, "&Folder", self.folder, folder_row)
+        grid.setRowMinimumHeight(8, 6)
+        grid.addWidget(label("Limits", "strong"), 9, 0)
+        grid.addWidget(label("These can be changed while the run is going.", "muted"), 9, 1, 1, 3)
+        add(10, 0, "&Workers", self.workers)
+        add(10, 2, "Max &RSS", self.max_rss)
+        add(11, 0, "&Max tasks", self.max_tasks)
+        add(11, 2, "Time&out", self.timeout)
+        add(12, 0, "Max GP&U", self.max_gpu)
+        add(12, 2, "Ma&x total", self.max_total)
+        grid.addWidget(self.guard, 13, 1, 1, 3)
+        grid.setRowMinimumHeight(14, 6)
+        self._of_sweeps += (
+            label("Search", "strong"),
+            label("With either, a random sample is tried.", "muted"),
+        )
+        grid.addWidget(self._of_sweeps[-2], 15, 0)
+        grid.addWidget(self._of_sweeps[-1], 15, 1, 1, 3)
+        add(16, 0, "R&estarts", self.restarts)
+        add(17, 0, "&Trials", self.trials)
+        add(17, 2, "&Budget", self.budget)
+        grid.setRowMinimumHeight(18, 6)
+        add(19, 0, "On &alert", self.on_alert, _row(self.on_alert))
+        grid.setColumnStretch(1, 1)
+        grid.setColumnStretch(3, 1)
+        buttons = QHBoxLayout()
+        buttons.addStretch()
+        buttons.addWidget(button("Cancel", self.reject))
+        buttons.addWidget(self.start)
+        layout = QVBoxLayout(self)
+        layout.setContentsMargins(20, 20, 20, 16)
+        layout.setSpacing(14)
+        layout.addLayout(grid)
+        layout.addWidget(self.problem)
+        layout.addStretch()
+        layout.addLayout(buttons)
+
+    def _fill(self, request: Request) -> None:
+        if request.job:
+            self.kernels.setCurrentIndex(self.kernels.findData(_COMMAND))
+            self.command.setText("" if "***" in request.job.command else request.job.command)
+            self.folder.setText(request.cwd)
+            self.restarts.setValue(request.job.restarts)
+        if request.spec is not None:
+            built_in = request.spec in kernels.BUILT_IN
+            self.kernels.setCurrentIndex(self.kernels.findData(request.spec if built_in else _FILE))
+            self.spec.setText("" if built_in else request.spec)
+        device, _, ordinals = request.device.partition(":")
+        self.device.setCurrentIndex(self.device.findData("target" if request.target else device))
+        self.device_detail.setText(request.target or ordinals)
+        self.python.setCurrentText(request.python or self.python.currentText())
+        limits = request.limits
+        self.workers.setValue(limits.workers or 0)
+        self.max_rss.setText(format_size(limits.max_rss_bytes) if limits.max_rss_bytes else "")
+        self.max_tasks.setText(str(limits.max_tasks or ""))
+        self.timeout.setText(format_duration(limits.timeout_s) if limits.timeout_s else "")
+        self.max_gpu.setText(wording.size(limits.max_gpu_memory) if limits.max_gpu_memory else "")
+        self.max_total.setText(
+            format_size(limits.max_total_bytes) if limits.max_total_bytes else ""
+        )
+        self.guard.setChecked(limits.guard)
+        with contextlib.suppress(InputError):  # only a host can look up what it has set aside
+            on_alert = request.on_alert if self.picker.name else alert_command(request)
+            self.on_alert.setText(on_alert or "")
+        self.trials.setText(str(request.trials or ""))
+        self.budget.setText(format_duration(request.budget_s) if request.budget_s else "")
+
+    def _show_details(self) -> None:
+        self._hint.setVisible(self.kernels.currentData() is None)
+        self._spec_row.setVisible(self.kernels.currentData() == _FILE)
+        is_job = self.kernels.currentData() == _COMMAND
+        for widget in (*self._of_sweeps, *self._of_jobs):
+            widget.setVisible(is_job == any(widget is each for each in self._of_jobs))
+        placeholder = _DEVICES[self.device.currentData()][1]
+        self.device_detail.setPlaceholderText(placeholder)
+        self.device_detail.setVisible(bool(placeholder))
+
+    def _suit_timeout(self) -> None:
+        """A sweep has one by default, and a job has none."""
+        if not self.timeout.isModified():
+            is_job = self.kernels.currentData() == _COMMAND
+            self.timeout.setText("" if is_job else format_duration(DEFAULT_TIMEOUT_S))
+
+    def _browse_spec(self) -> None:
+        name, _ = QFileDialog.getOpenFileName(
+            self, "Choose a spec", self.spec.text(), "Python (*.py)"
+        )
+        if name:
+            self.spec.setText(name)
+
+    def _browse_python(self) -> None:
+        # A folder, since a file dialog follows a virtual environment's link out of it.
+        if name := QFileDialog.getExistingDirectory(self, "Choose a Python environment"):
+            self.python.setCurrentText(name)
+
+    def _browse_folder(self) -> None:
+        if name := QFileDialog.getExistingDirectory(
+            self, "Choose where it runs", self.folder.text()
+        ):
+            self.folder.setText(name)
+
+    def _request(self, command: list[str]) -> Request:
+        """Fields are checked from the top down."""
+        machine, whole_bytes = self.picker.machine, self._suggested.memory_bytes
+        assert machine
+        request = self._job() if self.kernels.currentData() == _COMMAND else self._sweep()
+        request = machine.check(request, command)
+        parse_host_size = functools.partial(parse_size_of, whole_bytes=whole_bytes)
+        limits = Limits(
+            self.workers.value() or None,
+            _read(self.max_tasks, parse_count),
+            _read(self.max_rss, parse_host_size),
+            _read(self.timeout, parse_time_limit),
+            _read(self.max_gpu, parse_gpu_size),
+            _read(self.max_total, parse_host_size),
+            self.guard.isChecked(),
+        )
+        on_alert = self.on_alert.text().strip() or None
+        return msgspec.structs.replace(request, limits=limits, on_alert=on_alert)
+
+    def _job(self) -> Request:
+        job = Job("", "", restarts=self.restarts.value())
+        return Request(None, "", self.folder.text().strip(), job=job)
+
+    def _sweep(self) -> Request:
+        spec = self.kernels.currentData()
+        if spec == _FILE and not (spec := self.spec.text().strip()):
+            self.spec.setFocus()
+            raise InputError("Choose a spec file.")
+        device, detail, target = self.device.currentData(), self.device_detail.text().strip(), None
+        if device == "target":
+            device, target = "auto", detail or self.device_detail.placeholderText()
+        elif device == "cuda" and detail not in ("", "all"):
+            device = f"cuda:{detail}"
+        device, target = launch.check_device(device, target)
+        return Request(
+            spec=spec,
+            python=self.python.currentText().strip(),
+            cwd="",
+            device=device,
+            target=target,
+            trials=_read(self.trials, parse_count),
+            budget_s=_read(self.budget, parse_time_limit),
+        )
+
+    def _start(self) -> None:
+        self.picker.when_reached(self._start_there)
+
+    def _start_there(self) -> None:
+        machine, is_job = self.picker.machine, self.kernels.currentData() == _COMMAND
+        assert machine
+        try:
+            command = split_command(self.command.text()) if is_job else []
+            request = self._request(command)
+        except InputError as error:
+            self._refuse(str(error))
+            return
+        self.start.setEnabled(False)
+        in_background(self, lambda: machine.start(request, command), self._finish, self._refuse)
+
+    def _refuse(self, problem: str) -> None:
+        self.start.setEnabled(True)
+        self.problem.say(problem)
+        self.resize(self.width(), self.heightForWidth(self.width()))
+
+    def _finish(self, source: Source) -> None:
+        self.launched.emit(source)
+        self.accept()

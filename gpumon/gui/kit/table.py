@@ -1,0 +1,295 @@
+"""A sortable table over any list of rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from PySide6.QtCore import (
+    QAbstractTableModel,
+    QItemSelectionModel,
+    QModelIndex,
+    QPersistentModelIndex,
+    Qt,
+)
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPixmap, QResizeEvent
+from PySide6.QtWidgets import QStyledItemDelegate, QTableView
+
+from gpumon.gui.kit import theme
+from gpumon.gui.kit.widgets import tooltip
+
+Row = TypeVar("Row")
+_Index = QModelIndex | QPersistentModelIndex
+_ROOT = QModelIndex()
+_MAX_COLUMN_PX = 460
+_MEASURED_ROWS = 12
+_SWATCH_PX = 9
+_Select = QItemSelectionModel.SelectionFlag
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    """With ``number``, a column is aligned right and sorts by that. An ``optional`` one is hidden
+    until a row has something in it. ``tone`` names a colour of the theme. ``bar`` is the share of
+    the cell to fill, and ``swatch`` the colour of a dot before the text."""
+
+    header: str
+    text: Callable[[Row], str]
+    number: Callable[[Row], float | None] | None = None
+    tone: Callable[[Row], str | None] | None = None
+    optional: bool = False
+    help: str = ""
+    bar: Callable[[Row], float | None] | None = None
+    swatch: Callable[[Row], str | None] | None = None
+
+
+def _swatch(colour: str | None) -> QPixmap:
+    """With no colour it is blank, so that texts stay in line."""
+    pixmap = QPixmap(3 * _SWATCH_PX, 3 * _SWATCH_PX)
+    pixmap.fill(Qt.GlobalColor.transparent)
+    if colour:
+        with QPainter(pixmap) as painter:
+            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+            painter.setPen(Qt.PenStyle.NoPen)
+            painter.setBrush(QColor(colour))
+            painter.drawEllipse(pixmap.rect())
+    pixmap.setDevicePixelRatio(3)
+    return pixmap
+
+
+class _Model(QAbstractTableModel, Generic[Row]):
+    def __init__(self, columns: list[Column[Row]]) -> None:
+        super().__init__()
+        self.columns = columns
+        self.rows: Sequence[Row] = []
+
+    def rowCount(self, parent: _Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self.rows)
+
+    def columnCount(self, parent: _Index = _ROOT) -> int:
+        return 0 if parent.isValid() else len(self.columns)
+
+    def headerData(self, section: int, orientation: Qt.Orientation, role: int = 0) -> Any:
+        if orientation != _HORIZONTAL:
+            return None
+        column = self.columns[section]
+        if role == _DISPLAY:
+            return column.header
+        if role == _TOOLTIP:
+            return column.help or None
+        return _alignment(column) if role == _ALIGNMENT else None
+
+    def data(self, index: _Index, role: int = 0) -> Any:
+        if role not in _ROLES:
+            return None
+        row, column = self.rows[index.row()], self.columns[index.column()]
+        if role == _DISPLAY:
+            return column.text(row)
+        if role == _ALIGNMENT:
+            return _alignment(column)
+        if role == _FOREGROUND and column.tone and (tone := column.tone(row)):
+            return QColor(getattr(theme.current(), tone))
+        if role == _DECORATION and column.swatch:
+            return _swatch(column.swatch(row))
+        if role == _TOOLTIP and len(text := column.text(row)) > 24:
+            return tooltip(text)
+        return None
+
+    def show(self, rows: Sequence[Row]) -> None:
+        """Never a reset, which would lose the keyboard's place and lay out every row again."""
+        before, after = len(self.rows), len(rows)
+        if after > before:
+            self.beginInsertRows(_ROOT, before, after - 1)
+        elif after < before:
+            self.beginRemoveRows(_ROOT, after, before - 1)
+        self.rows = rows
+        if after > before:
+            self.endInsertRows()
+        elif after < before:
+            self.endRemoveRows()
+
+
+# Looked up once: data() runs for every role of every visible cell.
+_HORIZONTAL = Qt.Orientation.Horizontal
+_DISPLAY = Qt.ItemDataRole.DisplayRole.value
+_ALIGNMENT = Qt.ItemDataRole.TextAlignmentRole.value
+_FOREGROUND = Qt.ItemDataRole.ForegroundRole.value
+_DECORATION = Qt.ItemDataRole.DecorationRole.value
+_TOOLTIP = Qt.ItemDataRole.ToolTipRole.value
+_ROLES = {_DISPLAY, _ALIGNMENT, _FOREGROUND, _DECORATION, _TOOLTIP}
+_LEFT = (Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter).value
+_RIGHT = (Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter).value
+
+
+def _alignment(column: Column[Any]) -> int:
+    return int(_RIGHT if column.number else _LEFT)
+
+
+class _BarDelegate(QStyledItemDelegate):
+    def paint(self, painter: QPainter, option: Any, index: _Index) -> None:
+        super().paint(painter, option, index)
+        model = index.model()
+        assert isinstance(model, _Model)
+        bar = model.columns[index.column()].bar
+        share = bar(model.rows[index.row()]) if bar else None
+        if share and share > 0:
+            box, colour = option.rect.adjusted(4, 3, -2, -3), QColor(theme.current().accent)
+            box.setWidth(max(2, round(box.width() * min(1, share))))
+            colour.setAlpha(55)
+            painter.fillRect(box, colour)
+
+
+class Table(QTableView, Generic[Row]):
+    """A subclass with very many rows replaces ``sorted_rows``, ``position_of``, ``example_in``."""
+
+    def __init__(self, name: str, columns: list[Column[Row]], when_empty: str) -> None:
+        super().__init__()
+        self.when_empty, self.columns = when_empty, columns
+        self._model = _Model(columns)
+        self._unsorted: Sequence[Row] = []
+        self._identity: Callable[[Row], object] = id
+        self._wanted_px = [0] * len(columns)
+        self.setModel(self._model)
+        self.setAccessibleName(name)
+        self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
+        self.setSelectionMode(QTableView.SelectionMode.SingleSelection)
+        self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
+        self.setAlternatingRowColors(True)
+        self.setShowGrid(False)
+        self.setWordWrap(False)
+        self.setTabKeyNavigation(False)
+        self.verticalHeader().hide()
+        self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 8)
+        header = self.horizontalHeader()
+        header.setStretchLastSection(True)
+        header.setHighlightSections(False)
+        header.setSortIndicator(-1, Qt.SortOrder.AscendingOrder)
+        self.setSortingEnabled(True)
+        header.sortIndicatorChanged.connect(lambda: self._show(self._unsorted))
+        for index, column in enumerate(columns):
+            if column.bar:
+                self.setItemDelegateForColumn(index, _BarDelegate(self))
+        self._fit_columns([])
+
+    @property
+    def rows(self) -> Sequence[Row]:
+        return self._model.rows
+
+    def selected(self) -> Row | None:
+        return next(iter(self.all_selected()), None)
+
+    def all_selected(self) -> list[Row]:
+        return [self.rows[index.row()] for index in self.selectionModel().selectedRows()]
+
+    def select(self, row: Row | None, scroll: bool = True) -> None:
+        position = None if row is None else self.position_of(row)
+        self._select_positions([] if position is None else [position])
+        if position is not None and scroll:
+            self.scrollTo(self._model.index(position, max(0, self.columnAt(0))))
+
+    def append(self, rows: Sequence[Row]) -> None:
+        if rows:
+            self.grow_to([*self._unsorted, *rows])
+
+    def grow_to(self, rows: Sequence[Row], follow: bool = True) -> None:
+        """Stays scrolled to the newest row, unless the user has sorted, scrolled or selected."""
+        bar = self.verticalScrollBar()
+        unsorted = self.horizontalHeader().sortIndicatorSection() < 0
+        following = follow and unsorted and bar.value() == bar.maximum() and self.selected() is None
+        self._show(rows)
+        self._fit_columns(rows)
+        if following:
+            self.scrollToBottom()
+
+    def replace(self, rows: Sequence[Row], identity: Callable[[Row], object]) -> None:
+        """Keeps the selection and the scroll position."""
+        self._identity = identity
+        self._show(list(rows))
+        self._fit_columns(rows)
+
+    def sorted_rows(self, rows: Sequence[Row], column: int, descending: bool) -> Sequence[Row]:
+        keys: list[Any] = list(map(self.columns[column].number or self.columns[column].text, rows))
+        known = (n for n, key in enumerate(keys) if key is not None)
+        order = sorted(known, key=keys.__getitem__, reverse=descending)
+        order += (n for n, key in enumerate(keys) if key is None)  # last, in either direction
+        return [rows[n] for n in order]
+
+    def position_of(self, row: Row) -> int | None:
+        wanted = self._identity(row)
+        return next((n for n, each in enumerate(self.rows) if self._identity(each) == wanted), None)
+
+    def example_in(self, column: int, rows: Sequence[Row]) -> str | None:
+        """The text of a cell that is not empty."""
+        return next(
+            (text for text in map(self.columns[column].text, rows) if text not in "–"), None
+        )
+
+    def fit_height(self, rows: int) -> None:
+        """Be exactly as high as this many rows."""
+        bar, header = self.horizontalScrollBar(), self.horizontalHeader()
+        around_px = header.sizeHint().height() + 2 * self.frameWidth()
+        around_px += bar.sizeHint().height() if header.length() > self.width() else 0
+        self.setFixedHeight(around_px + rows * self.verticalHeader().defaultSectionSize())
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if not len(self.rows):
+            painter = QPainter(self.viewport())
+            painter.setPen(QColor(theme.current().muted))
+            painter.drawText(self.viewport().rect(), Qt.AlignmentFlag.AlignCenter, self.when_empty)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        bar = self.verticalScrollBar()
+        at_end = 0 < bar.maximum() == bar.value()
+        super().resizeEvent(event)
+        if at_end and self.selected() is None:
+            self.scrollToBottom()
+
+    def _show(self, rows: Sequence[Row]) -> None:
+        header, chosen, selection = (
+            self.horizontalHeader(),
+            self.all_selected(),
+            self.selectionModel(),
+        )
+        self._unsorted = rows
+        if (column := header.sortIndicatorSection()) >= 0:
+            descending = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
+            rows = self.sorted_rows(rows, column, descending)
+        selection.blockSignals(True)  # the same rows stay selected, wherever they now are
+        if len(rows) < len(self.rows):
+            selection.clear()
+        self._model.show(rows)
+        positions = [at for at in map(self.position_of, chosen) if at is not None]
+        if chosen:
+            self._select_positions(positions)
+        selection.blockSignals(False)
+        if len(positions) < len(chosen):
+            selection.selectionChanged.emit(selection.selection(), selection.selection())
+        self.viewport().update()
+
+    def _select_positions(self, positions: list[int]) -> None:
+        selection, was_automatic = self.selectionModel(), self.hasAutoScroll()
+        self.setAutoScroll(False)
+        if not positions:
+            selection.clearSelection()
+        for nth, position in enumerate(positions):
+            how = _Select.Rows | (_Select.Select if nth else _Select.ClearAndSelect)
+            selection.setCurrentIndex(self._model.index(position, 0), how)
+        self.setAutoScroll(was_automatic)
+
+    def _fit_columns(self, rows: Sequence[Row]) -> None:
+        """Columns only widen, so that they stay still while rows arrive."""
+        measure = self.fontMetrics().horizontalAdvance
+        sample = [*rows[:: len(rows) // _MEASURED_ROWS + 1], *rows[-2:]]
+        for index, column in enumerate(self.columns):
+            texts = [column.header]
+            if column.optional and not self._wanted_px[index]:
+                example = self.example_in(index, rows)
+                self.setColumnHidden(index, example is None)
+                if example is None:
+                    continue
+                texts.append(example)
+            widest_px = max(map(measure, {*texts, *map(column.text, sample)}))
+            wanted_px = min(_MAX_COLUMN_PX, widest_px + 24 + 2 * _SWATCH_PX * bool(column.swatch))
+            if wanted_px > self._wanted_px[index]:
+                self._wanted_px[index] = wanted_px
+                self.setColumnWidth(index, wanted_px)

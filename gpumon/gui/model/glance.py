@@ -1,0 +1,85 @@
+"""A run in a word and a colour, for its header, its tab and the tray."""
+
+from dataclasses import dataclass
+
+from gpumon.analysis.state import BACKEND_DIED
+from gpumon.gui.kit.widgets import STATE_TONES
+from gpumon.gui.model.run_model import RunModel
+from gpumon.runlog.source import Source
+
+_TONES = {**STATE_TONES, "disconnected": "bad", "unreadable": "bad"}
+
+
+def is_log(model: RunModel) -> bool:
+    return model.source.origin.id is None
+
+
+def is_snapshot(model: RunModel) -> bool:
+    """An archive of a run that was still going."""
+    return model.source.is_copy and model.state.status.reason == BACKEND_DIED
+
+
+def is_cut_off(model: RunModel) -> bool:
+    return model.link is not None and not model.ended
+
+
+def takes_commands(model: RunModel) -> bool:
+    return model.is_live and not is_cut_off(model)
+
+
+def host_of(source: Source) -> str:
+    """Empty for this machine."""
+    return getattr(source, "host", "")
+
+
+def can_resume(model: RunModel) -> bool:
+    source = model.source
+    is_ours = source.own_folder is not None or getattr(source, "is_resumable", False)
+    is_unfinished = model.ended and model.state.state != "finished" and not model.read_error
+    return is_ours and is_unfinished and source.request.job is None
+
+
+def standing(model: RunModel) -> str:
+    if is_cut_off(model):
+        return "disconnected"
+    if model.loading:
+        return "loading"
+    if model.read_error and model.state.is_live:
+        return "unreadable"
+    return "log" if is_log(model) else "snapshot" if is_snapshot(model) else model.state.state
+
+
+@dataclass(frozen=True)
+class Glance:
+    name: str
+    standing: str
+    is_live: bool
+    percent: int | None
+    findings: int
+    alarm: str | None
+    """The tone of the gravest finding that holds."""
+
+    @classmethod
+    def of(cls, model: RunModel) -> "Glance":
+        state, is_live = model.state, model.is_live
+        holding = [each for each in state.findings.values() if each.found.active and is_live]
+        alarm = "bad" if any(each.is_grave for each in holding) else "warn" if holding else None
+        percent = int(100 * state.share_done()) if state.plan and not state.request.job else None
+        return cls(model.name, standing(model), is_live, percent, len(state.findings), alarm)
+
+    @property
+    def tone(self) -> str:
+        return (
+            tone_of(self.standing)
+            if self.standing == "disconnected" or not self.alarm
+            else self.alarm
+        )
+
+    @property
+    def words(self) -> str:
+        done = f", {self.percent}%" if self.is_live and self.percent is not None else ""
+        return f"{self.standing}{done}{', with a finding' if self.alarm else ''}"
+
+
+def tone_of(shown: str) -> str:
+    return _TONES.get(shown, "plain")

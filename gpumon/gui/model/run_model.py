@@ -1,0 +1,190 @@
+"""One run for the window: its state kept current, its selection, and its commands sent."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+from PySide6.QtCore import QObject, Qt, QTimer, Signal
+
+from gpumon.analysis.state import RunState
+from gpumon.errors import GpumonError
+from gpumon.gui.kit.background import in_background
+from gpumon.gui.model.trial_loader import TrialLoader
+from gpumon.protocol import Command, Trial
+from gpumon.runlog.source import Batch, Source
+
+_APPLY_BUDGET_S = 0.015
+_MAX_QUEUED_BATCHES = 16
+_KEPT_PROCESSES = 2000
+_UNCOUNTED_TRIALS = 500
+
+_Item = Batch | GpumonError | None
+
+
+def _read(
+    source: Source, batches: queue.Queue[_Item], closed: threading.Event, wake: Callable[[], None]
+) -> None:
+    def put(item: _Item) -> None:
+        while not closed.is_set():
+            with contextlib.suppress(queue.Full):
+                batches.put(item, timeout=0.1)
+                return wake()
+        return None
+
+    news = None
+    try:
+        for batch in source.batches():
+            if batch.events or batch.state or news != (batch.current, batch.link):
+                put(batch)
+            news = batch.current, batch.link
+            if closed.is_set():
+                return
+    except GpumonError as error:
+        put(error)
+    put(None)
+
+
+class RunModel(QObject):
+    changed = Signal()
+    answered = Signal(str)
+    failed = Signal(str)
+    trial_selected = Signal()
+    _arrived = Signal()
+
+    def __init__(self, source: Source) -> None:
+        super().__init__()
+        self.source = source
+        self.state = RunState(source.request)
+        self.version = 0
+        """It counts the state's changes."""
+        self.link: str | None = None
+        """What is wrong with the link to a run on another host."""
+        self.loading = True
+        self.ended = False
+        """No more events will come."""
+        self.read_error: str | None = None
+        self.stretch: tuple[float, float] | None = None
+        self.selected_number: int | None = None
+        self.selected_trial: Trial | None = None
+        """It follows its number, once it has been read."""
+        self._last_event_s = time.monotonic()
+        self._tidied_until_s = 0.0
+        self._batches: queue.Queue[_Item] = queue.Queue(_MAX_QUEUED_BATCHES)
+        self._closed = threading.Event()
+        self.trials = TrialLoader(source, self.state, self._closed)
+        self.trials.setParent(self)
+        self.trials.failed.connect(self.failed)
+        self._soon = QTimer(self, singleShot=True)
+        self._soon.timeout.connect(self._take_batches)
+        self._arrived.connect(self._take_soon, Qt.ConnectionType.QueuedConnection)
+        arguments = (source, self._batches, self._closed, self._wake)
+        threading.Thread(target=_read, args=arguments, daemon=True).start()
+
+    @property
+    def name(self) -> str:
+        return self.source.origin.name_in(self.state)
+
+    @property
+    def is_live(self) -> bool:
+        return not self.loading and not self.ended and self.state.is_live
+
+    @property
+    def now_s(self) -> float:
+        """The run's clock, which goes on between its events."""
+        is_heard = self.is_live and self.link is None
+        return self.state.time_s + (time.monotonic() - self._last_event_s if is_heard else 0)
+
+    def send(self, command: Command) -> None:
+        source = self.source
+        in_background(self, lambda: source.send(command), self.answered.emit, self.failed.emit)
+
+    def select_trial(self, number: int | None) -> None:
+        if number == self.selected_number:
+            return
+        index, source = (number or 0) - self.state.forgotten - 1, self.source
+        is_at_hand = number is not None and 0 <= index < len(self.state.trials)
+        self.selected_number = number
+        self.selected_trial = self.state.trials[index] if is_at_hand else None
+        self.trial_selected.emit()
+
+        def take(trial: Trial | None) -> None:
+            if number == self.selected_number:
+                self.selected_trial = trial
+                self.trial_selected.emit()
+
+        def read() -> Trial | None:  # a held arrow key asks for many that nobody waits for
+            return source.trial(number) if number and number == self.selected_number else None
+
+        if number is not None and not is_at_hand:
+            QTimer.singleShot(50, self, lambda: in_background(self, read, take, self.failed.emit))
+
+    def select_like(self, trial: Trial) -> None:
+        """Select a trial that is known by its content, such as a winner."""
+        from gpumon.runlog.past.trial_table import number_of
+
+        state, source, numbers = self.state, self.source, self.numbers_around(trial.time_s)
+        if trial in state.trials:
+            self.select_trial(state.forgotten + state.trials.index(trial) + 1)
+        else:
+            in_background(
+                self,
+                lambda: number_of(trial, source.trial_tables(numbers)),
+                self.select_trial,
+                self.failed.emit,
+            )
+
+    def numbers_around(self, start_s: float, length_s: float = 0) -> range | None:
+        """Which trials to read for a stretch. A merged run's are not numbered in order of time."""
+        state = self.state
+        return None if state.parts else state.dots.numbers_around(start_s, start_s + length_s)
+
+    def close(self) -> None:
+        """Stop watching. The run is not affected."""
+        self._closed.set()
+        self._soon.stop()
+        threading.Thread(target=self.source.close, daemon=True).start()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(RuntimeError):  # the window is gone
+            self._arrived.emit()
+
+    def _take_soon(self) -> None:
+        if not self._soon.isActive() and not self._closed.is_set():
+            self._soon.start(0)
+
+    def _take_batches(self) -> None:
+        deadline_s, version = time.monotonic() + _APPLY_BUDGET_S, self.version
+        while not self._batches.empty() and time.monotonic() < deadline_s:
+            item, self.version = self._batches.get(), self.version + 1
+            if isinstance(item, Batch):
+                item.apply_to(self.state)
+                if item.events or item.state:
+                    self._last_event_s = time.monotonic()
+                self.link = item.link
+                self.loading &= not item.current
+            elif item is not None:
+                self.read_error = str(item)
+            else:
+                if self.read_error is None:
+                    self.state.lose_backend()
+                self.loading, self.ended = False, True
+        if not self._batches.empty():
+            self._take_soon()
+        if self.version != version:
+            if self.state.done - self.state.causes_counted > _UNCOUNTED_TRIALS:
+                self.state.causes()  # now, or forgetting a segment would hold the window up
+            self._drop_old_processes()
+            self.changed.emit()
+
+    def _drop_old_processes(self) -> None:
+        """The window lists only the last of them, and a week recycles tens of thousands."""
+        state = self.state
+        if self._tidied_until_s != state.thinned_until_s:
+            self._tidied_until_s = state.thinned_until_s
+            old = set(list(state.processes)[:-_KEPT_PROCESSES]) - state.alive.keys()
+            state.processes = {key: each for key, each in state.processes.items() if key not in old}
+            state.verdicts = {
+                key: each for key, each in state.verdicts.items() if key[1] not in old
+            }

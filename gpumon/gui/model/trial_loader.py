@@ -1,0 +1,86 @@
+"""Keeping a store of every trial current, but only while something shows it."""
+
+import threading
+import time
+from typing import TYPE_CHECKING
+
+from PySide6.QtCore import QObject, QTimer, Signal
+
+from gpumon.analysis.state import RunState
+from gpumon.gui.kit.background import in_background
+from gpumon.runlog.source import Source
+
+if TYPE_CHECKING:
+    from gpumon.gui.model.trial_store import TrialStore
+
+_REST_TIMES = 10
+
+
+def _load(source: Source, expected: int, closed: threading.Event) -> "TrialStore":
+    from gpumon.gui.model.trial_store import TrialStore
+
+    store = TrialStore(expected)
+    for table in source.trial_tables():
+        if closed.is_set():
+            break
+        store.extend(table)
+    store.words["config"].ranks()  # the one sort that could take long
+    return store
+
+
+class TrialLoader(QObject):
+    loaded = Signal()
+    failed = Signal(str)
+
+    def __init__(self, source: Source, state: RunState, closed: threading.Event) -> None:
+        super().__init__()
+        self._source, self._state, self._closed = source, state, closed
+        self._store: TrialStore | None = None
+        self._covered = 0
+        self.is_loading = False
+        self._rest = QTimer(self, singleShot=True)
+        self._rest.timeout.connect(self.loaded)
+
+    def current(self) -> "TrialStore":
+        """What is at hand. If more must be read first, ``loaded`` follows."""
+        from gpumon.gui.model.trial_store import (
+            TrialStore,
+        )  # pyarrow, which the first picture can spare
+        from gpumon.runlog.past.trial_table import to_table
+
+        state = self._state
+        self._store = self._store or TrialStore()
+        if self._covered < state.forgotten:
+            if not self.is_loading and not self._rest.isActive():
+                self._start()
+        elif self._covered < state.done:
+            new = slice(self._covered - state.forgotten, None)
+            table = to_table(state.trials[new], self._covered + 1, state.trial_starts_s[new])
+            self._store.extend(table)
+            self._covered = state.done
+        return self._store
+
+    def _start(self) -> None:
+        source, closed, done, began_s = (
+            self._source,
+            self._closed,
+            self._state.done,
+            time.monotonic(),
+        )
+        self.is_loading = True
+
+        def take(store: "TrialStore") -> None:
+            self._store, self._covered = store, max(done, store.last_number)
+            rest(_REST_TIMES * (time.monotonic() - began_s))
+            self.loaded.emit()
+
+        def fail(problem: str) -> None:
+            rest(_REST_TIMES)
+            self.failed.emit(problem)
+
+        def rest(seconds: float) -> None:
+            """A merged run has only to gain one trial to be read again."""
+            self.is_loading = False
+            self._rest.start(round(1000 * seconds))
+
+        in_background(self, lambda: _load(source, done, closed), take, fail, lambda _: None)

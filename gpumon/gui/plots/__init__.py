@@ -1,0 +1,1 @@
+"""Memory and kernel times, on one time axis."""

@@ -1,0 +1,150 @@
+"""What the host and GPU plots share: curves, their legend, a limit and a forecast."""
+
+import bisect
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, Qt
+
+from gpumon.analysis.present import worker_series
+from gpumon.analysis.series import Series
+from gpumon.analysis.state import RunState
+from gpumon.gui.kit import theme
+from gpumon.gui.plots.plot import NEAR_PX, Plot
+from gpumon.gui.plots.plot_items import Cone, SizeAxis
+from gpumon.gui.plots.raster import LineRaster
+from gpumon.gui.plots.reduce import column_spans, count_between, visible_curve
+from gpumon.records import MAX_WORKERS
+from gpumon.units import format_size
+
+Entry = tuple[str | None, str]
+SEATS = {worker_series(number): number for number in range(1, MAX_WORKERS + 1)}
+_MAX_SMOOTH_POINTS, _MAX_SMOOTH_LINES = 2400, 20
+_STEPS_A_DOUBLING = 6
+
+
+@dataclass(frozen=True)
+class Line:
+    """Lines of one ``group`` share an entry in the legend."""
+
+    name: str
+    colour: str
+    series: Series
+    suffix: str = ""
+    group: str = ""
+
+
+class MemoryPlot(Plot):
+    def __init__(self, title: str, labelled_marks: bool) -> None:
+        super().__init__(title, SizeAxis("left"), labelled_marks)
+        self.curves: dict[str, Any] = {}
+        self.raster = self.add(LineRaster())
+        self.cone = self.add(Cone(), z=3)
+        self._limit = self.add(pg.InfiniteLine(angle=0), z=2)
+        self._lines: list[Line] = []
+        self._peaks: list[float] = []
+        """Of each line, in view."""
+        self._is_live = True
+        self._pointer_s: float | None = None
+
+    def draw(self, state: RunState, start_s: float, end_s: float) -> None:
+        super().draw(state, start_s, end_s)
+        self._is_live = state.is_live
+
+    @property
+    def _shows_peaks(self) -> bool:
+        """A run that has ended has no latest value."""
+        return self._pointer_s is None and not self._is_live
+
+    def point_at(self, time_s: float | None) -> None:
+        super().point_at(time_s)
+        self._pointer_s = time_s
+        self._update_legend()
+
+    def value_of(self, series: Series) -> float | None:
+        """The value under the pointer, or else the latest."""
+        if self._pointer_s is None:
+            return series.last
+        index = bisect.bisect_right(series.times_s, self._pointer_s) - 1
+        return None if index < 0 or math.isnan(series.values[index]) else series.values[index]
+
+    def describe(self, point: QPointF) -> str:
+        """The line nearest to the pointer, and a spike at its full height."""
+        s_per_px, bytes_per_px = self.view.viewPixelSize()
+        edges_s = point.x() + np.array([-2, 2]) * s_per_px
+        nearest: tuple[float, str] = (NEAR_PX * bytes_per_px, "")
+        for line in self._lines:
+            (low,), (high,) = column_spans(line.series, edges_s)
+            if (apart := max(low - point.y(), point.y() - high, 0)) < nearest[0]:
+                sizes = dict.fromkeys(map(format_size, (low, high)))
+                nearest = apart, f"{line.name}  {' to '.join(sizes)}"
+        return "\n".join(filter(None, (nearest[1], super().describe(point))))
+
+    def _draw_lines(self, lines: list[Line], start_s: float, end_s: float) -> float:
+        """Returns the highest value in view."""
+        self._lines, self._peaks, pixels = lines, [], max(100, int(self.view.width()))
+        points = sum(count_between(line.series, start_s, end_s) for line in lines)
+        is_heavy = points > _MAX_SMOOTH_POINTS or len(lines) > _MAX_SMOOTH_LINES
+        for name in self.curves.keys() - {line.name for line in lines if not is_heavy}:
+            self.view.removeItem(self.curves.pop(name))
+        edges_s = np.linspace(start_s, end_s, round(pixels * self.devicePixelRatioF()) + 1)
+        spans = [column_spans(line.series, edges_s) for line in lines if is_heavy]
+        self.raster.set_lines(spans, [line.colour for line in lines])
+        if is_heavy:
+            self._peaks = np.fmax.reduce(self.raster.highs, axis=1, initial=0).tolist()
+            return float(max(self._peaks))
+        for line in lines:
+            if line.name not in self.curves:
+                self.curves[line.name] = self.add(pg.PlotCurveItem(), z=-len(self.curves))
+            times_s, values = visible_curve(line.series, start_s, end_s, pixels)
+            self._peaks.append(float(np.fmax.reduce(values, initial=0)))
+            is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
+            pen = pg.mkPen(line.colour, width=1.6 if is_light and not line.group else 1)
+            self.curves[line.name].setData(
+                times_s, values, connect="finite", pen=pen, antialias=True
+            )
+        return max(self._peaks, default=0)
+
+    def _draw_outlook(
+        self, state: RunState, gpus: list[str | None], limit_bytes: int | None, end_s: float
+    ) -> float:
+        """The limit, and the most urgent forecast for these GPUs (None is the host).
+
+        Returns the height that the forecast reaches in view.
+        """
+        self._limit.setVisible(limit_bytes is not None)
+        self._limit.setValue(limit_bytes or 0)
+        self._limit.setPen(pg.mkPen(theme.current().bad, style=Qt.PenStyle.SolidLine))
+        found = (each.found for each in state.findings.by_urgency() if each.found.active)
+        chosen = next((f for f in found if f.forecast and f.forecast.gpu in gpus), None)
+        self.cone.show_for(chosen if state.is_live else None, state.time_s)
+        return float(self.cone.height_at(end_s))
+
+    def _reach(self, top_bytes: float) -> None:
+        """In steps, so that the axis mostly holds still."""
+        top_bytes = 2 ** (math.ceil(_STEPS_A_DOUBLING * math.log2(top_bytes)) / _STEPS_A_DOUBLING)
+        if self.view.viewRange()[1] != [0, top_bytes]:
+            self.view.setYRange(0, top_bytes, padding=0)
+
+    def _entries(self) -> list[Entry]:
+        entries: dict[str, Entry] = {}
+        groups: dict[str, list[float]] = {}
+        for line, peak in zip(self._lines, self._peaks, strict=True):
+            value = (peak or None) if self._shows_peaks else self.value_of(line.series)
+            if line.group:
+                groups.setdefault(line.group, []).extend([] if value is None else [value])
+                entries[line.group] = (None, line.group)
+            else:
+                size = "" if value is None else f"  {format_size(value)}{line.suffix}"
+                entries[line.name] = (line.colour, line.name + size)
+        for group, sizes in groups.items():
+            span = f"  {format_size(min(sizes))} to {format_size(max(sizes))}" if sizes else ""
+            entries[group] = (None, group + span)
+        return list(entries.values())
+
+    def _update_legend(self) -> None:
+        heading: list[Entry] = [(None, "Peaks:")] if self._shows_peaks and any(self._peaks) else []
+        self.legend.set_entries(heading + self._entries())

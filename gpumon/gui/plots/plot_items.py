@@ -1,0 +1,193 @@
+"""The pyqtgraph items that the plots are made of: axes, bands and forecasts."""
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
+
+from gpumon.analysis.diagnosis.advice import roughly
+from gpumon.gui.kit import theme
+from gpumon.gui.plots.reduce import Floats
+from gpumon.protocol import Found
+from gpumon.units import format_clock, format_duration, format_ms, format_size
+
+Ticks = list[tuple[float, list[float]]]
+_TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
+_MANTISSAS = ((125, (1, 1.5, 2, 3, 5, 7)), (55, (1, 2, 5)), (34, (1, 3)), (0, (1,)))
+"""The ticks in a decade, by the pixels that a decade has."""
+_MIN_ROW_PX = 22
+_DAY_S = 86400
+_CLOCK_FORMS = ((_DAY_S, "%a %d %b"), (3600, "%a %H:%M"), (60, "%H:%M"), (0, "%H:%M:%S"))
+
+
+def _multiples(step: float, low: float, high: float) -> Ticks:
+    return [(step, [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)])]
+
+
+class TimeAxis(pg.AxisItem):
+    """The time into a run, or the time of day."""
+
+    def __init__(self, side: str) -> None:
+        super().__init__(side)
+        self.shows_clock = False
+        self.beginnings: list[tuple[float, float]] = []
+        self._drawn: object = None
+
+    def follow(self, beginnings: list[tuple[float, float]]) -> None:
+        self.beginnings = beginnings
+        if self._drawn != (wanted := (self.shows_clock, len(beginnings))):
+            self._drawn, self.picture = wanted, None
+            self.update()
+
+    def moment(self, time_s: float) -> time.struct_time | None:
+        """The run's clock stands still between an interruption and a resume."""
+        if not self.beginnings:
+            return None
+        since = [each for each in self.beginnings if each[0] <= time_s] or self.beginnings[:1]
+        try:
+            return time.localtime(round(since[-1][1] + time_s - since[-1][0]))
+        except (OverflowError, OSError, ValueError):
+            return None
+
+    def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
+        least = (high - low) * 90 / max(pixels, 1)
+        step = next((s for s in _TIME_STEPS_S if s >= least), math.ceil(least / _DAY_S) * _DAY_S)
+        low, shift_s = max(low, 0), 0
+        if self.shows_clock and (moment := self.moment(whole := math.floor(low))):
+            shift_s = moment.tm_hour * 3600 + moment.tm_min * 60 + moment.tm_sec - whole
+        values = _multiples(step, low + shift_s, high + shift_s)[0][1]
+        return [(step, [value - shift_s for value in values])]
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        moments = [each for each in map(self.moment, values) if each] if self.shows_clock else []
+        if moments and len(moments) == len(values):
+            form = next(form for least_s, form in _CLOCK_FORMS if spacing >= least_s)
+            return [time.strftime(form, each) for each in moments]
+        return [
+            format_duration(value) if spacing >= 3600 and value else format_clock(value)
+            for value in values
+        ]
+
+
+class SizeAxis(pg.AxisItem):
+    def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
+        least = max(1.0, (high - low) * _MIN_ROW_PX / max(pixels, 1))
+        return _multiples(2 ** math.ceil(math.log2(least)), max(low, 0), high)
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [format_size(value) if value else "0" for value in values]
+
+
+class NumberAxis(pg.AxisItem):
+    def __init__(self, show: Callable[[float], str], side: str = "left") -> None:
+        super().__init__(side)
+        self._show, self._least_px = show, _MIN_ROW_PX if side == "left" else 70
+        self._least = 1e-12 if side == "left" else 1
+
+    def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
+        least = max(self._least, (high - low) * self._least_px / max(pixels, 1))
+        decade = 10.0 ** math.floor(math.log10(least))
+        return _multiples(next(n * decade for n in (1, 2, 5, 10) if n * decade >= least), low, high)
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [self._show(value) if value else "0" for value in values]
+
+
+def log_ticks(low: float, high: float, pixels: float) -> list[float]:
+    decade_px = max(pixels, 1) / max(high - low, 1e-9)
+    mantissas = next(each for room_px, each in _MANTISSAS if decade_px >= room_px)
+    stride = math.ceil(_MIN_ROW_PX / decade_px)
+    decades = range(math.floor(low / stride) * stride, math.ceil(high) + 1, stride)
+    values = (decade + math.log10(mantissa) for decade in decades for mantissa in mantissas)
+    return [value for value in values if low <= value <= high]
+
+
+class LogTimeAxis(pg.AxisItem):
+    """For values that are the base-10 logarithm of milliseconds."""
+
+    def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
+        return [(1, log_ticks(low, high, pixels))]
+
+    def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
+        return [format_ms(10**value) for value in values]
+
+
+class FillsView(pg.GraphicsObject):
+    def boundingRect(self) -> QRectF:
+        return QRectF(self.viewRect() or QRectF())
+
+    def viewRangeChanged(self) -> None:
+        self.prepareGeometryChange()
+
+
+class Band(FillsView):
+    """The area under a curve, left open at its gaps."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.path, self._colour = QPainterPath(), QColor()
+
+    def set_data(self, times_s: Floats, values: Floats, colour: str) -> None:
+        self.path, self._colour = QPainterPath(), QColor(colour)
+        known = np.pad(~np.isnan(values), 1)
+        for start, end in np.flatnonzero(known[1:] != known[:-1]).reshape(-1, 2):
+            x = np.pad(times_s[start:end], 1, mode="edge")
+            self.path.addPath(pg.arrayToQPath(x, np.pad(values[start:end], 1)))
+        self.update()
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        painter.fillPath(self.path, self._colour)
+
+
+class Cone(FillsView):
+    """A forecast: the likely course, its range, and when it meets the limit."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.found: Found | None = None
+        self._now_s = 0.0
+
+    def show_for(self, found: Found | None, now_s: float) -> None:
+        self.found, self._now_s = found, now_s
+        self.update()
+
+    def height_at(self, time_s: float) -> float:
+        if not self.found or not (forecast := self.found.forecast) or time_s < self._now_s:
+            return 0
+        rise_bytes = forecast.high_bytes_per_s * (time_s - self.found.time_s)
+        return min(forecast.limit_bytes, forecast.level_bytes + rise_bytes)
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        view, transform = self.boundingRect(), painter.transform()
+        if not self.found or not (forecast := self.found.forecast) or view.right() < self._now_s:
+            return
+        from_s = self.found.time_s
+
+        def tip(bytes_per_s: float) -> QPointF:
+            span_s = min(view.right() - from_s, forecast.reached_in_s(bytes_per_s))
+            point = QPointF(from_s + span_s, forecast.level_bytes + bytes_per_s * span_s)
+            return QPointF(transform.map(point))
+
+        start, likely = tip(1e-9), tip(forecast.bytes_per_s)
+        start.setX(transform.map(QPointF(from_s, 0)).x())
+        high, low = tip(forecast.high_bytes_per_s), tip(forecast.low_bytes_per_s)
+        area, colour = transform.mapRect(view), QColor(theme.current().bad)
+        faint = QColor(colour.red(), colour.green(), colour.blue(), 40)
+        painter.resetTransform()
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(faint)
+        painter.drawPolygon(QPolygonF([start, high, QPointF(low.x(), high.y()), low]))
+        painter.setPen(QPen(colour, 1.5, Qt.PenStyle.DashLine))
+        painter.drawLine(start, likely)
+        left_s = forecast.reached_in_s(forecast.bytes_per_s) - (self._now_s - from_s)
+        text = f"{format_size(forecast.limit_bytes)} in {roughly(left_s)}"
+        metrics = painter.fontMetrics()
+        x = min(likely.x(), area.right() - metrics.horizontalAdvance(text) - 4)
+        y = min(area.bottom() - 4, max(start.y(), low.y()) + metrics.height())
+        painter.drawText(QPointF(x, y), text)

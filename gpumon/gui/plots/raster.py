@@ -1,0 +1,115 @@
+"""Drawing many lines or dots straight into an image. A frame costs the same however noisy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PySide6.QtCore import QRect
+from PySide6.QtGui import QColor, QImage, QPainter
+
+from gpumon.gui.plots.plot_items import FillsView
+from gpumon.gui.plots.reduce import Floats
+
+_Pixels = NDArray[np.uint32]
+_LINES_AT_ONCE = 32
+
+
+def _palette(colours: Sequence[str]) -> _Pixels:
+    return np.array([QColor(colour).rgba() for colour in colours], np.uint32)
+
+
+def line_pixels(tops: Floats, bottoms: Floats, colours: Sequence[str], height: int) -> _Pixels:
+    """Each line fills each column from its top row to its bottom one. The first is in front.
+
+    A line has one bit, which is flipped at both ends of each span and carried down the column.
+    """
+    width, palette = tops.shape[1], _palette(colours)
+    unseen = ~((bottoms >= 0) & (tops < height))
+    ends = [np.where(unseen, height, np.clip(y, 0, height)) for y in (tops, bottoms + 1)]
+    cells = np.concatenate([y.astype(np.int32) * width + np.arange(width) for y in ends], axis=1)
+    pixels = np.zeros((height, width), np.uint32)
+    for first in reversed(range(0, len(tops), _LINES_AT_ONCE)):
+        chosen = slice(first, first + _LINES_AT_ONCE)
+        bits = np.zeros((height + 1, width), np.uint32)
+        for place, flips in enumerate(cells[chosen]):
+            bits.ravel()[flips] ^= np.uint32(1 << place)
+        bits = np.bitwise_xor.accumulate(bits[:height], axis=0)
+        covered = np.flatnonzero(bits)
+        lines = bits.ravel()[covered]
+        lowest = (lines & (~lines + np.uint32(1))).astype(np.float32)
+        pixels.ravel()[covered] = palette[chosen][(lowest.view(np.int32) >> 23) - 127]
+    return pixels
+
+
+class _Raster(FillsView):
+    def __init__(self) -> None:
+        super().__init__()
+        self._image: tuple[object, QImage, _Pixels] | None = None
+
+    def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
+        raise NotImplementedError
+
+    def _changed(self, is_shown: bool) -> None:
+        self._image = None
+        self.setVisible(is_shown)
+        self.update()
+
+    def _rows(self, values: Floats, height: int) -> Floats:
+        view = self.boundingRect()
+        return np.floor((view.bottom() - values) * (height / view.height()))
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        area: QRect = painter.transform().mapRect(self.boundingRect()).toRect()
+        ratio = painter.device().devicePixelRatioF()
+        key = (area, ratio, self.boundingRect())
+        if area.isEmpty():
+            return
+        if self._image is None or self._image[0] != key:
+            pixels = self._pixels(round(area.width() * ratio), round(area.height() * ratio), ratio)
+            shape = (pixels.shape[1], pixels.shape[0], QImage.Format.Format_ARGB32_Premultiplied)
+            self._image = key, QImage(pixels.data, *shape), pixels  # the image only borrows them
+        painter.resetTransform()
+        painter.drawImage(area, self._image[1])
+
+
+class LineRaster(_Raster):
+    def __init__(self) -> None:
+        super().__init__()
+        self.lows = self.highs = np.empty((0, 0))
+        self._colours: Sequence[str] = ()
+
+    def set_lines(self, spans: Sequence[tuple[Floats, Floats]], colours: Sequence[str]) -> None:
+        """For each line, its least and greatest value in each column of the view."""
+        if spans:
+            self.lows, self.highs = (np.array(each) for each in zip(*spans, strict=True))
+            self._colours = colours
+        self._changed(bool(spans))
+
+    def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
+        tops, bottoms = self._rows(self.highs, height), self._rows(self.lows, height)
+        return line_pixels(tops, bottoms + round(ratio) - 1, self._colours, height)
+
+
+class DotRaster(_Raster):
+    def __init__(self) -> None:
+        super().__init__()
+        self.times_s = self._heights = np.empty(0)
+        self._colours: _Pixels = np.empty(0, np.uint32)
+
+    def set_dots(
+        self, times_s: Floats, heights: Floats, kinds: NDArray[np.intp], colours: Sequence[str]
+    ) -> None:
+        self.times_s, self._heights, self._colours = times_s, heights, _palette(colours)[kinds]
+        self._changed(bool(len(times_s)))
+
+    def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
+        view, size = self.boundingRect(), round(2.4 * ratio)
+        columns = (self.times_s - view.left()) * (width / view.width()) - size // 2
+        rows = self._rows(self._heights, height) - size // 2
+        cells = np.clip(rows, 0, height - size).astype(np.intp) * width
+        cells += np.clip(columns, 0, width - size).astype(np.intp)
+        pixels = np.zeros((height, width), np.uint32)
+        for down, across in np.ndindex(size, size) if min(width, height) >= size else ():
+            pixels.ravel()[cells + (down * width + across)] = self._colours
+        return pixels

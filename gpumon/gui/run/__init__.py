@@ -1,0 +1,1 @@
+"""The page of one run, and of two that are compared."""

@@ -1,0 +1,343 @@
+"""One run's tab."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, cast
+
+from PySide6.QtCore import QEvent, Qt, QTimer, Signal
+from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QVBoxLayout, QWidget
+
+from gpumon.analysis import wording
+from gpumon.gui.kit import settings
+from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.pacing import Redraws, Sight, is_seen
+from gpumon.gui.kit.widgets import Banner, button, first_control, label
+from gpumon.gui.model.glance import (
+    can_resume,
+    host_of,
+    is_cut_off,
+    is_log,
+    is_snapshot,
+    standing,
+    takes_commands,
+)
+from gpumon.gui.model.run_model import RunModel
+from gpumon.gui.plots.timeline import Timeline
+from gpumon.gui.run.run_header import RunHeader
+from gpumon.gui.run.workers_panel import WorkersPanel
+from gpumon.gui.tabs.findings_view import FindingsBanner
+from gpumon.gui.tabs.results import Results
+
+if TYPE_CHECKING:
+    from gpumon.client.remote.source import RemoteSource
+
+_PLOTS_SHARE = 0.02
+_PANELS_SHARE = 0.01
+_FEW_WORKERS = 8
+_PROMPT_S = 0.16
+_LOGGED_OUT = "The link to its host has closed. Zooming in and exporting need it."
+_MOMENT_S = 600
+_SIZES = {"across": [900, 330], "down": [680, 320]}
+
+
+class RunView(QWidget):
+    resume_asked = Signal(bool)
+    """Carries whether changes to the spec, device or libraries are allowed."""
+    edit_asked = Signal()
+    annotate_asked = Signal()
+    delete_asked = Signal()
+    commands_changed = Signal()
+
+    def __init__(self, model: RunModel) -> None:
+        super().__init__()
+        self.model = model
+        model.setParent(self)
+        self._wants_workers = settings.text("workers") != "hidden"
+        self.alone: Literal["plots", "tables"] | None = None
+        self._was_active = False
+        self._outline: object = None
+        self._command_names: list[str] = []
+        self.header = RunHeader(model)
+        self.header.resume.clicked.connect(lambda: self.resume_asked.emit(False))
+        self.header.export.clicked.connect(self._ask_export)
+        self.edit_button = button("Change settings…", self.edit_asked.emit)
+        self.anyway_button = button("Resume anyway", lambda: self.resume_asked.emit(True))
+        self.login_button = button("Log in", self._log_in, "primary")
+        self.banner = Banner(self.login_button, self.edit_button, self.anyway_button)
+        self.refusal = Banner(button("Dismiss", lambda: self.refusal.say(None)))
+        self.notes = Banner(button("Dismiss", self._dismiss_notes))
+        self._notes_text = self._dismissed_notes = ""
+        self.findings = FindingsBanner(model)
+        self.timeline = Timeline(model)
+        self.timeline.set_clock_time(settings.text("axis") != "elapsed")
+        self.workers = WorkersPanel(model)
+        self.results = Results(model)
+        self._lay_out()
+        self._plots = Redraws(self.timeline, self.timeline.refresh, _PLOTS_SHARE)
+        self._panels = Redraws(self, self._refresh_panels, _PANELS_SHARE)
+        self._panels.rest_s = (0.2, 2.0)
+        self._clock = QTimer(self, interval=1000, timerType=Qt.TimerType.PreciseTimer)
+        self._clock.timeout.connect(self._tick)
+        Sight(self, lambda _: self._on_changed(at_once=True))
+        self.timeline.times.trial_clicked.connect(self.results.show_trial)
+        self.timeline.stretch_chosen.connect(self._on_stretch)
+        self.results.stretch_cleared.connect(self.timeline.clear_stretch)
+        self.results.steps_began.connect(lambda: self._splitters["down"].setSizes([550, 450]))
+        self.results.wanted.connect(lambda: self._need(self.results))
+        self.results.tabBarDoubleClicked.connect(self._toggle_tables)
+        self.results.moment_chosen.connect(self._show_moment)
+        self.findings.all_asked.connect(lambda: self.results.show_page("Findings"))
+        model.changed.connect(self._on_changed)
+        model.failed.connect(self.refusal.say)
+        model.failed.connect(self._refresh_banner)
+        model.answered.connect(self.refusal.hide)
+
+    @property
+    def shows_workers(self) -> bool:
+        return self.model.is_live and self._wants_workers
+
+    def commands(self) -> dict[str, Callable[[], object]]:
+        """What the menus may do just now."""
+        model, header, results = self.model, self.header, self.results
+        buttons = {
+            "pause": header.pause,
+            "restart_job": header.restart_job,
+            "detach": header.detach,
+            "stop": header.stop,
+            "resume": header.resume,
+            "export": header.export,
+        }
+        found: dict[str, Callable[[], object]] = {
+            name: each.click
+            for name, each in buttons.items()
+            if each.isEnabled() and not each.isHidden()
+        }
+        found |= {name: functools.partial(results.show_page, name) for name in results.offered()}
+        found |= {
+            "show_all": self.timeline.show_all,
+            "zoom_in": self.timeline.zoom_in,
+            "zoom_out": self.timeline.zoom_out,
+            "filter": results.begin_filter,
+            "only_plots": lambda: self._show_only(None if self.alone == "plots" else "plots"),
+            "only_tables": self._toggle_tables,
+            "next_pane": self._focus_next_pane,
+            "reset_layout": self._reset_layout,
+        }
+        is_steered = takes_commands(model) and model.state.request.kind != "attached"
+        sometimes: dict[str, tuple[object, Callable[[], object]]] = {
+            "restart_workers": (is_steered, self.workers.restart_all.click),
+            "cap": (is_steered, self._begin_cap),
+            "again": (self._can_run_again(), self.edit_asked.emit),
+            "annotate": (model.source.own_folder, self.annotate_asked.emit),
+            "delete": (model.source.own_folder and model.ended, self.delete_asked.emit),
+            "log_in": (host_of(model.source), self._log_in),
+            "follow": (model.is_live, self.timeline.follow),
+            "workers": (model.is_live, lambda: self._want_workers(not self._wants_workers)),
+            "compare": (header.compare.isEnabled(), header.compare.click),
+            "clear_stretch": (model.stretch, self.timeline.clear_stretch),
+        }
+        return found | {name: command for name, (can, command) in sometimes.items() if can}
+
+    def _lay_out(self) -> None:
+        across = QSplitter(childrenCollapsible=False, handleWidth=8)
+        across.addWidget(self.timeline)
+        across.addWidget(self.workers)
+        across.setStretchFactor(0, 1)
+        down = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=6)
+        down.addWidget(across)
+        down.addWidget(self.results)
+        self._splitters = {"across": across, "down": down}
+        for name, splitter in self._splitters.items():
+            if not splitter.restoreState(settings.layout(name)):
+                splitter.setSizes(_SIZES[name])
+            splitter.splitterMoved.connect(lambda *_, name=name: self._moved(name))
+        self._unsaved: set[str] = set()
+        self._saver = QTimer(self, singleShot=True, interval=300)
+        self._saver.timeout.connect(self._save_layout)
+        self._column = layout = QVBoxLayout(self)
+        layout.setContentsMargins(12, 6, 12, 10)
+        layout.setSpacing(6)
+        for widget in (self.header, self.banner, self.notes, self.refusal, self.findings):
+            layout.addWidget(widget)
+        self._reading = label("Reading the run…", "muted")
+        self._reading.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        layout.addWidget(self._reading, 1)
+        layout.addWidget(down, 1)
+        down.hide()
+
+    def _moved(self, name: str) -> None:
+        self._unsaved.add(name)
+        self._saver.start()
+
+    def _save_layout(self) -> None:
+        while self._unsaved:
+            name = self._unsaved.pop()
+            settings.remember(name, self._splitters[name].saveState())
+
+    def _reset_layout(self) -> None:
+        self._show_only(None)
+        self._want_workers(True)
+        for name, splitter in self._splitters.items():
+            splitter.setSizes(_SIZES[name])
+            settings.remember(name, "")
+
+    def _toggle_tables(self) -> None:
+        self._show_only(None if self.alone == "tables" else "tables")
+
+    def _show_only(self, part: Literal["plots", "tables"] | None) -> None:
+        self.alone = part
+        self._splitters["across"].setVisible(part != "tables")
+        self.results.setVisible(part != "plots")
+        self._on_changed(at_once=True)
+        self.commands_changed.emit()
+
+    def _need(self, part: QWidget) -> None:
+        if self.alone and not part.isVisible():
+            self._show_only(None)
+
+    def _want_workers(self, wanted: bool) -> None:
+        self._wants_workers = wanted
+        settings.remember("workers", "shown" if wanted else "hidden")
+        self._refresh_panels()
+
+    def _begin_cap(self) -> None:
+        self._want_workers(True)
+        self._need(self.workers)
+        self.workers.max_rss.setFocus(Qt.FocusReason.ShortcutFocusReason)
+
+    def _focus_next_pane(self) -> None:
+        parts = (self.header, self.findings, self.timeline, self.workers, self.results)
+        panes = {pane: control for pane in parts if (control := first_control(pane))}
+        focused = QApplication.focusWidget()
+        now = next(
+            (n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused)), -1
+        )
+        [*panes.values()][(now + 1) % len(panes)].setFocus(Qt.FocusReason.TabFocusReason)
+
+    def _ask_export(self) -> None:
+        from gpumon.gui.dialogs.export_dialog import ExportDialog
+
+        model = self.model
+        self._need(self.timeline)
+        dialog = ExportDialog(self, model.source, model.name, model.stretch, self.timeline)
+        dialog.exported.connect(model.answered)
+        dialog.open()
+
+    def _dismiss_notes(self) -> None:
+        self._dismissed_notes = self._notes_text
+        self.notes.hide()
+
+    def _reveal(self) -> None:
+        """Empty plots would say that there is nothing, and drawing them would delay the run."""
+        self._reading.hide()
+        self._refresh_panels()
+        self._splitters["down"].show()
+        QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
+        if not isinstance(QApplication.focusWidget(), QTabBar):
+            self.timeline.setFocus()
+
+    def _log_in(self) -> None:
+        log_in = cast("RemoteSource", self.model.source).log_in
+        in_background(
+            self, log_in, lambda _: self._refresh_banner(), self.refusal.say, discard=lambda _: None
+        )
+
+    def _can_run_again(self) -> bool:
+        source = self.model.source
+        return bool(source.own_folder or host_of(source)) and source.request.kind != "attached"
+
+    def _show_moment(self, time_s: float) -> None:
+        self._need(self.timeline)
+        start_s, end_s = self.timeline.span_s
+        half_s = min(end_s - start_s, max(10, self.model.state.time_s / 4), _MOMENT_S) / 2
+        self.timeline.follow_button.setChecked(False)
+        self.timeline.show_span(time_s - half_s, time_s + half_s)
+
+    def _on_stretch(self, stretch: tuple[float, float] | None) -> None:
+        self.results.show_stretch(stretch)
+        self.commands_changed.emit()
+
+    def _on_changed(self, at_once: bool = False) -> None:
+        if not is_seen(self):
+            self._clock.stop()
+            return
+        model, state = self.model, self.model.state
+        if not self._reading.isHidden():
+            if model.loading and not state.time_s:
+                self.header.refresh()
+                self._refresh_banner()
+                self._column.activate()  # Qt puts this off for what appears while a tab is shown
+                return
+            self._reveal()
+        outline = (
+            standing(model),
+            model.link,
+            model.source.origin,
+            state.limits,
+            len(state.findings),
+        )
+        at_once, self._outline = at_once or outline != self._outline, outline
+        self._plots.rest_s = (0.08, _PROMPT_S if self._is_prompt() else 2.0)
+        self._panels.request(at_once)
+        self._plots.request(at_once)
+        if not takes_commands(model):
+            self._clock.stop()
+        elif not self._clock.isActive():
+            self._clock.start()
+
+    def _is_prompt(self) -> bool:
+        """Whether each timing is drawn as it comes: with few workers, while the user is here."""
+        state, is_active = self.model.state, self.isActiveWindow()
+        self._was_active |= is_active  # with no window manager, it never is
+        is_small = not state.parts and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
+        return self.model.is_live and is_small and is_active == self._was_active
+
+    def _tick(self) -> None:
+        self.header.refresh()
+        self._panels.request()
+
+    def _refresh_panels(self) -> None:
+        self._refresh_banner()
+        self.workers.setVisible(self.shows_workers)
+        for part in (self.header, self.findings, self.results):
+            part.refresh()
+        if self.shows_workers:
+            self.workers.refresh()
+        if (names := [*self.commands()]) != self._command_names:
+            self._command_names = names
+            self.commands_changed.emit()
+
+    def _refresh_banner(self) -> None:
+        model, state = self.model, self.model.state
+        is_quiet = model.loading or (state.state == "running" and not state.parts)
+        reason = None if is_quiet else state.status.reason
+        is_grave = bool(reason) and state.state in ("failed", "interrupted")
+        if is_snapshot(model):
+            reason, is_grave = "This copy was made while the run was still going.", False
+        needs_login = getattr(model.source, "needs_login", False)
+        link = model.link if is_cut_off(model) else _LOGGED_OUT if needs_login else None
+        lines = [link, model.read_error or reason]
+        is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
+        self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
+        warnings = model.source.damage.warnings
+        notes = [
+            None if is_log(model) else wording.caveat(state.plan),
+            *map(_sentence, warnings[:3]),
+            f"About lists {len(warnings) - 3:,} more." if len(warnings) > 3 else None,
+        ]
+        text = " ".join(filter(None, notes))
+        tone = "note" if is_log(model) else "warn"
+        self.notes.say(None if text == self._dismissed_notes else text, tone)
+        self._notes_text = text
+        self.login_button.setVisible(needs_login)
+        self.edit_button.setVisible(
+            model.ended and state.state == "failed" and self._can_run_again()
+        )
+        self.anyway_button.setVisible(
+            model.ended and can_resume(model) and "--allow-changes" in (reason or "")
+        )
+
+
+def _sentence(warning: str) -> str:
+    """A warning reads on from ``gpumon: ``, and may begin with a file's name."""
+    return warning[:1].upper() + warning[1:] if warning.partition(" ")[0].isalpha() else warning

@@ -1,0 +1,188 @@
+"""One worker in the panel: three lines of detail, or one where there are many."""
+
+import bisect
+import math
+
+from PySide6.QtCore import QPointF, Qt
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import (
+    QFrame,
+    QHBoxLayout,
+    QMenu,
+    QToolButton,
+    QVBoxLayout,
+    QWidget,
+)
+
+from gpumon.analysis import wording
+from gpumon.analysis.present import ProcessState, worker_series
+from gpumon.analysis.series import Series
+from gpumon.analysis.state import RunState
+from gpumon.gui.kit import theme
+from gpumon.gui.kit.widgets import ElidedLabel, confirm, label, restyle, tool_button, tooltip
+from gpumon.gui.model.run_model import RunModel
+from gpumon.protocol import RestartWorkers, TrialStarted
+from gpumon.units import format_duration, format_kernel, format_size
+
+_TREND_S = 60.0
+_BUSY_PERCENT = 5
+
+
+def is_busy(process: ProcessState) -> bool:
+    return (process.cpu_percent or 0) >= _BUSY_PERCENT if process.pool else bool(process.doing)
+
+
+def restart_button(model: RunModel, text: str, number: int | None) -> QToolButton:
+    made = tool_button(text, lambda: model.send(RestartWorkers(number)))
+    made.setAccessibleName(f"Restart worker {number}" if number else "Restart all workers")
+    if model.state.request.job:
+        made.setToolTip("Restart between two tasks.")
+        return made
+    made.setToolTip("Restart when the candidate in hand ends. The arrow offers to restart now.")
+    menu = QMenu(made)
+    menu.addAction("After the candidate", lambda: model.send(RestartWorkers(number)))
+    menu.addAction(
+        "Now, and try its candidate again", lambda: model.send(RestartWorkers(number, True))
+    )
+    made.setMenu(menu)
+    made.setPopupMode(QToolButton.ToolButtonPopupMode.MenuButtonPopup)
+    return made
+
+
+class _Trend(QWidget):
+    """A worker's RSS over the last minute, in its colour on the plot."""
+
+    def __init__(self, state: RunState, number: int) -> None:
+        super().__init__()
+        self._state, self._number = state, number
+        self.setFixedSize(72, 18)
+        self.setToolTip("RSS over the last minute")
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        series = self._state.host.get(worker_series(self._number), Series())
+        start_s = self._state.time_s - _TREND_S
+        first = bisect.bisect_left(series.times_s, start_s)
+        samples = zip(series.times_s[first:], series.values[first:], strict=True)
+        known = [(time_s, value) for time_s, value in samples if not math.isnan(value)]
+        if not known:
+            return
+        high = max(value for _, value in known)
+        span = max(high - min(value for _, value in known), 0.1 * high)
+        painter = QPainter(self)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(QPen(QColor(theme.current().worker(self._number)), 1.5))
+        painter.drawPolyline(
+            [
+                QPointF(
+                    (time_s - start_s) / _TREND_S * (self.width() - 1),
+                    1 + (high - value) / span * (self.height() - 2),
+                )
+                for time_s, value in known
+            ]
+        )
+
+
+class _Swatch(QWidget):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self._number = number
+        self.setFixedSize(9, 9)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        painter = QPainter(self)
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        painter.setPen(Qt.PenStyle.NoPen)
+        painter.setBrush(QColor(theme.current().worker(self._number)))
+        painter.drawEllipse(self.rect())
+
+
+class WorkerRow(QFrame):
+    def __init__(self, model: RunModel, number: int, compact: bool) -> None:
+        super().__init__()
+        self._model, self.compact = model, compact
+        self.setProperty("look", "row")
+        self.name = label(worker_series(number), "strong")
+        self.status, self.candidate = ElidedLabel("muted"), ElidedLabel("muted")
+        self.figures = ElidedLabel()
+        self.restart = restart_button(model, "↻" if compact else "Restart", number)
+        self.end = tool_button("End…", self._ask_to_end)
+        self.end.setAccessibleName(f"End worker {number}")
+        self.end.setToolTip("gpumon cannot restart this worker safely, only kill it.")
+        self.end.hide()
+        self._process: ProcessState | None = None
+        self._trend = _Trend(model.state, number)
+        top, bottom, layout = QHBoxLayout(), QHBoxLayout(), QVBoxLayout(self)
+        top.setSpacing(6)
+        middle = self.figures if compact else self.status
+        for widget in (_Swatch(number), self.name, middle, self.restart, self.end):
+            top.addWidget(widget, int(widget is middle))
+        layout.setContentsMargins(10, *((2, 6, 2) if compact else (5, 10, 5)))
+        layout.setSpacing(2)
+        layout.addLayout(top)
+        if compact:
+            self.name.setText(str(number))
+            self.name.setMinimumWidth(self.fontMetrics().horizontalAdvance("000"))
+        else:
+            bottom.addWidget(self.figures, 1)
+            bottom.addWidget(self._trend)
+            layout.addWidget(self.candidate)
+            self.candidate.setVisible(model.state.request.job is None)
+            layout.addLayout(bottom)
+
+    def refresh(self, process: ProcessState) -> None:
+        state, doing = self._model.state, process.doing
+        self._process, can_restart = process, process.pool is None or process.cooperative
+        self.restart.setVisible(can_restart)
+        self.end.setVisible(not can_restart)
+        if process.pool:
+            status, what = "busy" if is_busy(process) else "idle", ""
+        elif doing is None:
+            status, what = ("starting" if process.phase == "starting" else "idle"), "–"
+        else:
+            verb = "restart pending" if process.phase == "retiring" else "busy"
+            status = f"{verb} · {format_duration(max(0, round(self._model.now_s - doing.time_s)))}"
+            if isinstance(doing, TrialStarted):
+                candidate = doing.candidate
+                what = format_kernel(candidate.kernel, {**candidate.config, **candidate.shape})
+            else:
+                what = f"finalists of {format_kernel(doing.kernel, doing.shape)}"
+        figures = [("" if self.compact else "RSS ") + format_size(process.rss_bytes)]
+        if process.gpu or process.gpu_bytes:
+            where = (
+                state.gpu_label(process.gpu) if process.gpu and process.gpu in state.gpus else "GPU"
+            )
+            figures.append(
+                f"{where}{'' if where == 'GPU' else ':'} {format_size(process.gpu_bytes)}"
+            )
+        tasks = f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}"
+        tasks = f"PID {process.pid}" if process.pool else tasks
+        leaks = bool(process.verdict and process.verdict.bytes_per_s)
+        status = wording.trend(process.verdict) if leaks and process.phase == "ready" else status
+        if self.compact:
+            figures += [status] if len(figures) == 1 else ["leaks"] * leaks
+        elif len(figures) == 1:
+            figures.append(tasks)
+        else:
+            status += f" · {tasks}"
+        self.status.setText(status)
+        restyle(self.status, "look", "error" if leaks else "muted")
+        self.candidate.setText(what)
+        self.figures.setText(" · ".join(figures))
+        restyle(self.figures, "look", "error" if leaks and self.compact else "")
+        cpu = "" if process.cpu_percent is None else f", CPU {process.cpu_percent:.0f}%"
+        about = f"PID {process.pid}{cpu}, {wording.trend(process.verdict)}"
+        self.name.setToolTip(about)
+        self.figures.setToolTip(tooltip(f"{about}\n{what}"))
+        self._trend.update()
+
+    def _ask_to_end(self) -> None:
+        process, model = self._process, self._model
+        if process is None or process.pool is None:
+            return
+
+        def end() -> None:
+            if process.alive:  # its number may have gone to another while the question was open
+                model.send(RestartWorkers(process.number, now=True, force=True))
+
+        text = wording.END_WORKER_WARNINGS[process.pool]
+        confirm(self.window(), f"End worker {process.number}?", text, "End it anyway", end)

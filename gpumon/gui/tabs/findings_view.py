@@ -1,0 +1,159 @@
+"""Findings: the most urgent as a banner with its remedies, and all of them in a tab."""
+
+from msgspec import UNSET
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QSplitter
+
+from gpumon.analysis import wording
+from gpumon.analysis.findings import Finding
+from gpumon.analysis.hindsight import retold
+from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.widgets import Banner, button, text_view
+from gpumon.gui.model.glance import takes_commands
+from gpumon.gui.model.run_model import RunModel
+from gpumon.protocol import RestartJob, RestartWorkers, SetLimits
+from gpumon.records import Remedy, Size
+from gpumon.units import format_clock, format_size
+
+_INCIDENT_SHOWN_S = 60.0
+
+
+class FindingsBanner(Banner):
+    all_asked = Signal()
+    raised = Signal(str)
+    """Carries the message of a finding that is new since the run was opened."""
+
+    def __init__(self, model: RunModel) -> None:
+        self.restart = button("Restart", self._restart)
+        self.cap = button("Cap", self._cap, "primary")
+        self.more = button("Details")
+        self.dismiss = button("Dismiss", self._dismiss)
+        super().__init__(self.cap, self.restart, self.more, self.dismiss)
+        self.more.clicked.connect(self.all_asked)
+        self._model = model
+        self._shown: Finding | None = None
+        self._dismissed: set[tuple[tuple[str, str], bool]] = set()
+        self._announced: set[tuple[str, str]] | None = None
+        model.changed.connect(self._announce)
+
+    def refresh(self) -> None:
+        model, state = self._model, self._model.state
+        current = [
+            each
+            for each in ([] if model.loading else state.findings.by_urgency())
+            if (each.key, each.is_grave) not in self._dismissed  # it returns if it turns grave
+            and (
+                each.matters(state.time_s, state.is_live)
+                or (model.is_live and self._is_fresh_incident(each))
+            )
+        ]
+        self._shown = finding = current[0] if current else None
+        if finding is None:
+            self.say(None)
+            return
+        found, remedy = retold(finding.found, model.is_live), self._remedy()
+        gap = " " if model.is_live else "\n"  # options for next time must not be split
+        self.say(f"{found.message}{gap}{found.advice}".strip(), _gravity(finding, model.is_live))
+        for each in (self.restart, self.cap):
+            each.setEnabled(takes_commands(model))
+        self.restart.setVisible(remedy.restart or remedy.restart_job)
+        what = " job" if remedy.restart_job else f" worker {remedy.worker}" if remedy.worker else ""
+        self.restart.setText(f"Restart{what}")
+        cap_bytes = remedy.max_rss_bytes or remedy.max_gpu_bytes
+        fewer = remedy.workers and remedy.workers != state.limits.workers
+        self.cap.setVisible(bool(cap_bytes))
+        self.cap.setText(f"Cap {f'{remedy.workers} ' if fewer else ''}at {format_size(cap_bytes)}")
+        self.more.setText(f"{len(current) - 1} more" if len(current) > 1 else "Details")
+
+    def _is_fresh_incident(self, finding: Finding) -> bool:
+        recent = self._model.state.time_s - finding.first_alert_s < _INCIDENT_SHOWN_S
+        return recent and finding.found.kind == "runaway"
+
+    def _remedy(self) -> Remedy:
+        return (self._model.is_live and self._shown and self._shown.found.remedy) or Remedy()
+
+    def _restart(self) -> None:
+        remedy = self._remedy()
+        self._model.send(RestartJob() if remedy.restart_job else RestartWorkers(remedy.worker))
+
+    def _cap(self) -> None:
+        remedy = self._remedy()
+        if remedy.max_gpu_bytes:
+            self._model.send(SetLimits(max_gpu_memory=Size(remedy.max_gpu_bytes)))
+        elif remedy.max_rss_bytes:
+            self._model.send(
+                SetLimits(workers=remedy.workers or UNSET, max_rss_bytes=remedy.max_rss_bytes)
+            )
+
+    def _dismiss(self) -> None:
+        if self._shown:
+            self._dismissed |= {(self._shown.key, self._shown.is_grave), (self._shown.key, False)}
+            self.refresh()
+
+    def _announce(self) -> None:
+        findings = self._model.state.findings
+        if self._model.loading or len(findings) == len(self._announced or ()):
+            self._announced = None if self._model.loading else set(findings)
+            return
+        new = [] if self._announced is None else findings.keys() - self._announced
+        self._announced = set(findings)
+        for key in new:
+            if self._model.is_live:
+                self.raised.emit(findings[key].found.message)
+
+
+def _gravity(finding: Finding, is_live: bool) -> str:
+    """A forecast is no cause for alarm once the run is over."""
+    return "bad" if finding.is_grave and (is_live or not finding.found.forecast) else "warn"
+
+
+def _columns(model: RunModel) -> list[Column[Finding]]:
+    def tone(finding: Finding) -> str:
+        return _gravity(finding, model.is_live) if finding.found.active else "muted"
+
+    def lasted(finding: Finding) -> str:
+        return ("holds" if model.is_live else "to the end") if finding.found.active else "over"
+
+    return [
+        Column(
+            "Since", lambda each: format_clock(each.first_alert_s), lambda each: each.first_alert_s
+        ),
+        Column("Kind", lambda each: wording.status_label(each.found.kind), tone=tone),
+        Column("State", lasted, tone=tone),
+        Column("Finding", lambda each: retold(each.found, model.is_live).message),
+    ]
+
+
+class FindingsTab(QSplitter):
+    def __init__(self, model: RunModel) -> None:
+        super().__init__(childrenCollapsible=False)
+        self._model = model
+        self._shown: list[object] = []
+        self.table = Table(
+            "Findings", _columns(model), "Nothing found: no leak, stall or other trouble."
+        )
+        self.details = text_view(name="The selected finding")
+        self.details.setFont(self.font())
+        self.details.hide()
+        self.addWidget(self.table)
+        self.addWidget(self.details)
+        self.setSizes([550, 450])
+        self.table.selectionModel().selectionChanged.connect(self._show_details)
+
+    def refresh(self) -> None:
+        findings = self._model.state.findings.by_urgency()
+        if (shown := [self._model.is_live, *(each.found for each in findings)]) != self._shown:
+            self._shown = shown
+            self.table.replace(findings, identity=lambda each: each.key)
+            if findings and self.table.selected() is None:
+                self.table.selectRow(0)
+            self._show_details()
+
+    def _show_details(self) -> None:
+        if finding := self.table.selected():
+            found = retold(finding.found, self._model.is_live)
+            position = self.details.verticalScrollBar().value()
+            parts = (found.message, found.advice, " · ".join(wording.evidence(found)))
+            self.details.setPlainText("\n\n".join(filter(None, parts)))
+            self.details.verticalScrollBar().setValue(position)
+            self.details.show()

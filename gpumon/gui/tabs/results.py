@@ -1,0 +1,280 @@
+"""The tabs under the plots: results, findings, memory, events and output."""
+
+import itertools
+import json
+from collections.abc import Callable
+from typing import Protocol, cast
+
+from PySide6.QtCore import QModelIndex, Qt, Signal
+from PySide6.QtWidgets import QApplication, QHBoxLayout, QWidget
+
+from gpumon.analysis import wording
+from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
+from gpumon.formats.report import winner_row
+from gpumon.formats.snippets import triton_configs
+from gpumon.gui.kit.gpu_table import gpu_table
+from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.widgets import Tabs, first_control, tool_button
+from gpumon.gui.model.glance import is_log
+from gpumon.gui.model.run_model import RunModel
+from gpumon.gui.tabs.about_tab import AboutTab
+from gpumon.gui.tabs.event_tabs import EventsTab, OutputTab
+from gpumon.gui.tabs.findings_view import FindingsTab
+from gpumon.gui.tabs.memory_tabs import CausesTable, gpu_rows, process_rows, process_table
+from gpumon.gui.tabs.parameters_tab import ParametersTab
+from gpumon.gui.tabs.shards_tab import ShardsTab
+from gpumon.gui.tabs.steps_tab import StepsTab
+from gpumon.gui.tabs.trials_tab import TrialsTab
+from gpumon.units import format_clock
+
+_BestRow = tuple[Group, Winner | None, list[str]]
+_WINNER_NUMBERS: dict[str, Callable[[Winner], float | None]] = {
+    "Time": lambda winner: winner.time_ms,
+    "±": lambda winner: wording.spread(winner.spread_ms, winner.time_ms),
+    "TFLOPS": lambda winner: tflops(winner.trial, winner.time_ms),
+    "GB/s": lambda winner: gb_per_s(winner.trial, winner.time_ms),
+    "vs ref": lambda winner: winner.speedup,
+}
+_WINNER_HELP = {
+    "Time": "The median time of one call",
+    "±": "Half the interquartile range",
+    "vs ref": "How many times faster than the spec's reference",
+    "Verdict": "At the end of a sweep, its fastest candidates are timed again, in turns",
+}
+
+
+class _Page(Protocol):
+    def refresh(self) -> None: ...
+
+
+def _best_column(index: int, header: str) -> Column[_BestRow]:
+    number = _WINNER_NUMBERS.get(header)
+
+    def text(row: _BestRow) -> str:
+        _, winner, cells = row
+        others = wording.tied_configs(winner) if winner and header == "Verdict" else ""
+        return f"{cells[index]}: {others}" if others else cells[index]
+
+    return Column(
+        header,
+        text,
+        number=(lambda row: number(row[1]) if row[1] else None) if number else None,
+        optional=header in ("Shape", "TFLOPS", "GB/s", "vs ref"),
+        help=_WINNER_HELP.get(header, ""),
+    )
+
+
+class Results(Tabs):
+    stretch_cleared = Signal()
+    wanted = Signal()
+    """The user has asked for a table, which may be hidden."""
+    moment_chosen = Signal(float)
+    steps_began = Signal()
+    """The job prints steps and no trials, so Steps has come to the front."""
+
+    def __init__(self, model: RunModel) -> None:
+        super().__init__("Tables")
+        self._model = model
+        self._best_cells: list[list[str]] = []
+        self._has_stretch = False
+        self._memory_shown: tuple[QWidget, float, bool] | None = None
+        columns = [_best_column(n, header) for n, header in enumerate(wording.WINNER_HEADERS)]
+        self.best = Table("Best", columns, "The best config of each kernel and shape will be here.")
+        self.trials = TrialsTab(model)
+        self.steps = StepsTab(model.state)
+        self.findings = FindingsTab(model)
+        self.causes = CausesTable(model)
+        self.parameters = ParametersTab(model)
+        self.parameters.trial_clicked.connect(self.show_trial)
+        self.processes = process_table()
+        self.gpus = gpu_table(of_a_run=True, when_empty="")
+        self.shards = ShardsTab(model)
+        self.events = EventsTab(model.state)
+        self.output = OutputTab(model.state)
+        self.about = AboutTab(model)
+        self.pages: dict[str, QWidget] = {
+            "Shards": self.shards,
+            "Best": self.best,
+            "Trials": self.trials,
+            "Parameters": self.parameters,
+            "Steps": self.steps,
+            "Findings": self.findings,
+            "Causes": self.causes,
+            "Processes": self.processes,
+            "GPUs": self.gpus,
+            "Events": self.events,
+            "Output": self.output,
+            "About": self.about,
+        }
+        for name, page in self.pages.items():
+            self.addTab(page, name)
+        self._front: QWidget = self.best
+        self.setCurrentWidget(self.best)
+        self.setTabVisible(self.indexOf(self.shards), False)
+        self.stretch_button = tool_button("", self.stretch_cleared.emit)
+        self.stretch_button.setAccessibleName("Clear the selection")
+        self.stretch_button.setToolTip("Only this stretch is listed. Press to list the whole run.")
+        self.copy_buttons = [
+            tool_button("Copy as triton.Config", self._copy_triton),
+            tool_button("Copy as JSON", self._copy_json),
+        ]
+        self._tools: dict[QWidget, QWidget] = {
+            **dict.fromkeys(self.copy_buttons, self.best),
+            self.trials.filter: self.trials,
+            self.events.filter: self.events,
+            tool_button("Copy", self.about.copy): self.about,
+        }
+        """Each with the page that it is shown for."""
+        corner = QWidget()
+        layout = QHBoxLayout(corner)
+        layout.setContentsMargins(0, 0, 0, 3)
+        for widget in (self.stretch_button, *self._tools):
+            layout.addWidget(widget)
+            widget.hide()
+        self.setCornerWidget(corner, Qt.Corner.TopRightCorner)
+        for before, after in itertools.pairwise([self.tabBar(), self.stretch_button, *self._tools]):
+            self.setTabOrder(before, after)
+        self.currentChanged.connect(self.refresh)
+        self.events.activated.connect(self._show_event)
+        self.findings.table.activated.connect(self._show_finding)
+        self.best.activated.connect(self._show_winner)
+
+    def offered(self) -> list[str]:
+        return [name for index, name in enumerate(self.pages) if self.isTabVisible(index)]
+
+    def show_page(self, name: str) -> None:
+        self.wanted.emit()
+        self.setCurrentWidget(page := self.pages[name])
+        (first_control(page) or page).setFocus(Qt.FocusReason.ShortcutFocusReason)
+
+    def begin_filter(self) -> None:
+        self.wanted.emit()
+        has_trials = "Trials" in self.offered() and self.currentWidget() is not self.events
+        page = self.trials if has_trials else self.events
+        self.setCurrentWidget(page)
+        page.filter.setFocus(Qt.FocusReason.ShortcutFocusReason)
+
+    def show_trial(self, number: int) -> None:
+        self.wanted.emit()
+        self.stretch_cleared.emit()
+        self.setCurrentWidget(self.trials)
+        self.trials.select(number)
+
+    def show_stretch(self, stretch: tuple[float, float] | None) -> None:
+        if stretch or self._has_stretch:
+            self._has_stretch = stretch is not None
+            for page in (self.trials, self.causes, self.events):
+                page.choose(stretch)
+        if stretch:
+            self.stretch_button.setText(f"{' to '.join(map(format_clock, stretch))}  ×")
+            if self.currentWidget() not in self._narrowed():
+                self.setCurrentWidget(self.trials if self._model.state.done else self.events)
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Only the tab in view is brought up to date."""
+        self._refresh_tabs()
+        page = self.currentWidget()
+        self.stretch_button.setVisible(self._has_stretch and page in self._narrowed())
+        for tool, its_page in self._tools.items():
+            tool.setVisible(page is its_page)
+        if page is self.best:
+            self._refresh_best()
+        elif page in (self.processes, self.gpus):
+            self._refresh_memory(page)
+        else:
+            cast("_Page", page).refresh()
+
+    def _narrowed(self) -> tuple[TrialsTab, ParametersTab, CausesTable, EventsTab]:
+        return self.trials, self.parameters, self.causes, self.events
+
+    def _refresh_tabs(self) -> None:
+        model, state = self._model, self._model.state
+        counts = {
+            "Trials": state.done,
+            "Findings": len(state.findings),
+            "Events": len(state.notices),
+        }
+        may_come = not (is_log(model) or model.ended or state.request.job)
+        wanted = {
+            "Best": state.done or may_come,
+            "Trials": state.done or may_come,
+            "Parameters": state.done,
+            "Steps": state.steps,
+            "Causes": not state.request.job and not is_log(model) and (state.done or may_come),
+            "Processes": state.processes or not (is_log(model) or model.ended),
+            "GPUs": state.gpus,
+            "Shards": state.parts,
+            "Output": state.output_count or not is_log(model),
+        }
+        was_offered, was_current = self.offered(), self.currentWidget()
+        self.blockSignals(True)
+        for index, name in enumerate(self.pages):
+            text = f"{name}  {counts[name]:,}" if name in counts else name
+            if name == "Shards" and state.parts:
+                text = f"{wording.parts_title(state)}  {len(state.parts):,}"
+            if self.tabText(index) != text:
+                self.tabBar().setTabText(index, text)
+            if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):
+                self.setTabVisible(index, is_wanted)
+        front = self._front_page()
+        is_untouched = was_current is self._front or not self.isTabVisible(
+            self.indexOf(was_current)
+        )
+        if is_untouched and front is not was_current:
+            self.setCurrentWidget(front)
+        self.blockSignals(False)
+        if is_untouched and front is self.steps and self._front is not front:
+            self.steps_began.emit()
+        self._front = front
+        if model.ended:
+            self.best.when_empty = "No candidate was timed."
+
+    def _front_page(self) -> QWidget:
+        """The one with most to say, until the user chooses."""
+        state, offered = self._model.state, self.offered()
+        if state.parts and state.is_live and not state.done:
+            return self.shards
+        ranked = ("Best", "Steps", "Findings" if is_log(self._model) else "Processes", "Events")
+        return self.pages[next(name for name in ranked if name in offered)]
+
+    def _refresh_best(self) -> None:
+        groups, plan = self._model.state.groups.values(), self._model.state.plan
+        rows = [(group, group.winner(), wording.winner_cells(group, plan)) for group in groups]
+        if [row[2] for row in rows] != self._best_cells:
+            self._best_cells = [row[2] for row in rows]
+            self.best.replace(rows, identity=lambda row: row[0].key)
+        for copy_button in self.copy_buttons:
+            copy_button.setEnabled(any(winner for _, winner, _ in rows))
+
+    def _refresh_memory(self, page: QWidget) -> None:
+        state = self._model.state
+        shown = (page, state.time_s // 0.5, self._model.is_live)
+        if shown != self._memory_shown:
+            self._memory_shown = shown
+            if page is self.gpus:
+                self.gpus.replace(gpu_rows(state), identity=lambda row: row.gpu.uuid)
+            else:
+                self.processes.replace(process_rows(state), identity=lambda row: row.source)
+
+    def _show_event(self, index: QModelIndex) -> None:
+        self.moment_chosen.emit(self.events.rows[index.row()].time_s)
+
+    def _show_finding(self, index: QModelIndex) -> None:
+        self.moment_chosen.emit(self.findings.table.rows[index.row()].first_alert_s)
+
+    def _show_winner(self, index: QModelIndex) -> None:
+        if winner := self.best.rows[index.row()][1]:
+            self.stretch_cleared.emit()
+            self.trials.filter.clear()
+            self.setCurrentWidget(self.trials)
+            self._model.select_like(winner.trial)
+
+    def _copy_triton(self) -> None:
+        QApplication.clipboard().setText(triton_configs(self._model.state.winners()) + "\n")
+        self._model.answered.emit("Copied the winners.")
+
+    def _copy_json(self) -> None:
+        rows = [winner_row(winner) for winner in self._model.state.winners()]
+        QApplication.clipboard().setText(json.dumps(rows, indent=2))
+        self._model.answered.emit("Copied the winners.")

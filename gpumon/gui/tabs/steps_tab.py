@@ -1,0 +1,95 @@
+"""Training steps: their times, memory, GFLOPS and loss, by step."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout
+
+from gpumon.analysis import wording
+from gpumon.analysis.series import Series
+from gpumon.analysis.state import RunState
+from gpumon.analysis.steps import TIMES, compile_steps
+from gpumon.gui.kit import theme
+from gpumon.gui.kit.widgets import ElidedLabel, label
+from gpumon.gui.plots.plot import Legend, style_canvas
+from gpumon.gui.plots.plot_items import NumberAxis, SizeAxis
+from gpumon.gui.plots.reduce import visible_curve
+from gpumon.units import format_ms, format_rate
+
+_PLOTS = {"Time": list(TIMES), "Memory": ["used_bytes"], "GFLOPS": ["gflops"], "Loss": ["loss"]}
+_DOTS_UP_TO = 60
+
+
+class StepsTab(QFrame):
+    def __init__(self, state: RunState) -> None:
+        super().__init__()
+        self.setProperty("look", "card")
+        self._state, self._shown = state, (0, theme.current())
+        self._series = {name: Series() for names in _PLOTS.values() for name in names}
+        self._last_x = -1
+        self.summary = ElidedLabel("muted")
+        self._legend = Legend()
+        self.curves: dict[str, Any] = {}
+        self._canvases: dict[str, Any] = {}
+        axes = {"Time": NumberAxis(format_ms), "Memory": SizeAxis("left")}
+        grid = QGridLayout(self)
+        grid.setContentsMargins(8, 4, 8, 2)
+        grid.setVerticalSpacing(2)
+        grid.addWidget(self.summary, 0, 0, 1, len(_PLOTS))
+        for column, (title, names) in enumerate(_PLOTS.items()):
+            left = axes.get(title) or NumberAxis(format_rate)
+            bottom = NumberAxis("{:,.0f}".format, "bottom")
+            canvas = pg.PlotWidget(axisItems={"left": left, "bottom": bottom}, enableMenu=False)
+            canvas.setAccessibleName(f"{title} by step")
+            canvas.setMinimumHeight(50)
+            canvas.setMouseEnabled(x=False, y=False)
+            canvas.hideButtons()
+            self.curves |= {name: canvas.plot() for name in names}
+            self._canvases[title] = canvas
+            header = QHBoxLayout()
+            header.setSpacing(14)
+            header.addWidget(label(title, "strong"))
+            if len(names) > 1:
+                header.addWidget(self._legend, 1)
+            grid.addLayout(header, 1, column)
+            grid.addWidget(canvas, 2, column)
+            grid.setColumnStretch(column, 3 if len(names) > 1 else 2)
+        grid.setRowStretch(2, 1)
+
+    def refresh(self) -> None:
+        steps, colours = self._state.steps, theme.current()
+        if self._shown == (len(steps), colours):
+            return
+        for step in steps[self._shown[0] :]:
+            self._last_x = max(step.step, self._last_x + 1)  # a restart may count from 0 again
+            for name, series in self._series.items():
+                series.add(self._last_x, getattr(step, name))
+        self._shown = len(steps), colours
+        self.summary.setText(wording.step_averages(steps))
+        self._legend.set_entries(
+            [
+                (colours.nth(n), text)
+                for n, (name, text) in enumerate(TIMES.items())
+                if self._series[name].values
+            ]
+        )
+        first, skipped = steps[0].step, compile_steps(steps)
+        for title, canvas in self._canvases.items():
+            style_canvas(canvas)
+            steady = []
+            for index, name in enumerate(_PLOTS[title]):
+                x, y = visible_curve(self._series[name], first, self._last_x + 1, 400)
+                dots = {"symbol": "o" if len(steps) <= _DOTS_UP_TO else None, "symbolSize": 4}
+                colour = colours.nth(index)
+                self.curves[name].setData(
+                    x, y, connect="finite", pen=colour, symbolPen=None, symbolBrush=colour, **dots
+                )
+                # Steps that compiled would flatten all the others.
+                steady += list(
+                    y[x >= first + skipped] if title == "Time" and skipped < len(steps) else y
+                )
+            known = np.array([value for value in steady if not math.isnan(value)] or [1])
+            canvas.setXRange(first, max(first + 1, self._last_x), padding=0.04)
+            canvas.setYRange(min(0, known.min()), 1.1 * max(known.max(), 1e-9), padding=0)

@@ -1,0 +1,1 @@
+"""A long run's sealed past: its Parquet files, its overview, and detail on demand."""
