@@ -14,6 +14,7 @@ import psutil
 import reference
 
 from gpumon.backend import sealer
+from gpumon.backend.pulse import Pulse
 from gpumon.backend.run import Run
 from gpumon.protocol import Began, Reply, Stop
 from gpumon.runlog.folder import RunFolder
@@ -101,6 +102,7 @@ def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64, ev
 
 async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, workers, every_s):
     folder.lock()
+    pulse = Pulse(folder.path)
     if segment_bytes:
         sealer.Sealer.tend.__defaults__, sealer._LAST_WAIT_S = (segment_bytes,), 200
     events = reference.events(seconds, trials, recycled, workers, ends=False, every_s=every_s)
@@ -108,7 +110,8 @@ async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, worker
     if 0 < per_s < 10**6:
         events = list(events)  # drawing them must not be what holds the pace back
     parent, _ = socket.socketpair()
-    await Run(folder, None).serve(parent, lambda stage: Player(stage, events, per_s))
+    await Run(folder, None, pulse).serve(parent, lambda stage: Player(stage, events, per_s))
+    pulse.end()
     os._exit(0)
 
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from collections.abc import Callable, Sequence
 
@@ -12,6 +13,7 @@ from gpumon.runlog.source import Source
 def show_window(names: Sequence[str] = (), start: Callable[[], Source] | None = None) -> int:
     from gpumon.gui.preflight import require_display
 
+    gc.disable()  # imports make no garbage, and the window collects by a timer of its own
     try:
         require_display()
     except GpumonError:

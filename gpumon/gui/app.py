@@ -4,10 +4,9 @@ import gc
 import os
 import signal
 import sys
-import time
 from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import QEventLoop, QObject, Qt, QTimer, QtMsgType, qInstallMessageHandler
+from PySide6.QtCore import QObject, Qt, QTimer, QtMsgType, qInstallMessageHandler
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication
 
@@ -18,8 +17,6 @@ from gpumon.gui.main_window import MainWindow
 from gpumon.gui.preflight import explain_failure
 from gpumon.runlog.source import Source
 from gpumon.units import printable
-
-_UP_PATIENCE_S = 0.3
 
 
 def _exit_if_fatal(kind: QtMsgType, _context: object, _message: str) -> None:
@@ -59,14 +56,6 @@ def _collect_garbage_on_this_thread(owner: QObject) -> None:
     timer.start()
 
 
-def _wait_until_up(window: MainWindow) -> None:
-    """A run that opens at once would have its plots imported before the window is on screen."""
-    deadline_s = time.monotonic() + _UP_PATIENCE_S
-    while not window.windowHandle().isExposed() and time.monotonic() < deadline_s:
-        QApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
-        time.sleep(0.002)
-
-
 def run_app(names: Sequence[str], start: Callable[[], Source] | None) -> int:
     """The exit code is that of bad input if one of ``names`` could not be opened."""
     application = create_application()
@@ -82,10 +71,7 @@ def run_app(names: Sequence[str], start: Callable[[], Source] | None) -> int:
 
     if start:
         window.show_launched(start())
-    window.show()
-    if names:
-        _wait_until_up(window)
-    for name in names:
+    for name in names:  # first, so that the start page never begins to look for GPUs
         window.open_as_one([name]).failed.connect(complain, Qt.ConnectionType.SingleShotConnection)
-    window.repaint()
+    window.show()
     return application.exec() or (InputError.exit_code if problems else 0)

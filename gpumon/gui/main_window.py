@@ -14,11 +14,7 @@ from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, Q
 from gpumon.client import remote, resuming
 from gpumon.client.sources import open_sources
 from gpumon.gui import opening
-from gpumon.gui.dialogs.attach_dialog import AttachDialog
-from gpumon.gui.dialogs.host_runs import HostRunsDialog
-from gpumon.gui.dialogs.housekeeping import BaselineDialog, LabelDialog, ask_to_delete
 from gpumon.gui.dialogs.leaving import may_leave
-from gpumon.gui.dialogs.new_run import NewRunDialog
 from gpumon.gui.kit import settings, theme
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.widgets import Tabs, Toast, dot_icon, menu_text, message_box, restyle, tooltip
@@ -26,12 +22,15 @@ from gpumon.gui.menus import Menus
 from gpumon.gui.model.glance import Glance, host_of
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.opening import OpeningPage
+from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog, ask_to_delete
 from gpumon.gui.start.start_page import StartPage
 from gpumon.gui.tray import Tray
 from gpumon.records import Request
 from gpumon.runlog.source import Origin, Source
 
 if TYPE_CHECKING:
+    from gpumon.gui.dialogs.attach_dialog import AttachDialog
+    from gpumon.gui.dialogs.host_runs import HostRunsDialog
     from gpumon.gui.run.compare_view import CompareView
     from gpumon.gui.run.run_view import RunView
 
@@ -84,6 +83,8 @@ class MainWindow(QMainWindow):
         return self.start_page.commands() if self.tabs.currentWidget() is self.start_page else {}
 
     def ask_new_run(self, like: Source | None = None) -> None:
+        from gpumon.gui.dialogs.new_run import NewRunDialog
+
         request, host = (like.request, host_of(like)) if like else self._last_launch
         dialog = NewRunDialog(self, request, host)
         dialog.launched.connect(self.show_launched)
@@ -91,6 +92,8 @@ class MainWindow(QMainWindow):
         dialog.show()
 
     def ask_attach(self) -> None:
+        from gpumon.gui.dialogs.attach_dialog import AttachDialog
+
         self._ask_source(AttachDialog(self))
 
     def ask_files(self) -> None:
@@ -100,6 +103,8 @@ class MainWindow(QMainWindow):
         self.open_several(opening.ask_folder(self))
 
     def ask_host(self) -> None:
+        from gpumon.gui.dialogs.host_runs import HostRunsDialog
+
         self._ask_source(HostRunsDialog(self))
 
     def open_several(self, names: list[str]) -> None:
@@ -146,7 +151,7 @@ class MainWindow(QMainWindow):
         from gpumon.gui.run.run_view import RunView
 
         older = self._view_of(place := source.origin.place)
-        view = RunView(model)
+        view = RunView(model, self.start_page.parentWidget())
         model.changed.connect(functools.partial(self._glance_at, view))
         model.answered.connect(self.toast.say)
         view.commands_changed.connect(self.menus.update)
@@ -226,7 +231,7 @@ class MainWindow(QMainWindow):
         self.toast.hide()
         self.open_several(opening.dropped_names(event.mimeData()))
 
-    def _ask_source(self, dialog: AttachDialog | HostRunsDialog) -> None:
+    def _ask_source(self, dialog: "AttachDialog | HostRunsDialog") -> None:
         dialog.launched.connect(self.show_source)
         dialog.finished.connect(dialog.deleteLater)
         dialog.show()

@@ -32,7 +32,7 @@ def make_scratch() -> Path:
     return Path(tempfile.mkdtemp(prefix="gpumon-", dir=None if short else "/tmp"))
 
 
-def _version() -> str:
+def own_version() -> str:
     from importlib import metadata
 
     try:
@@ -65,7 +65,7 @@ def create_run(request: Request, out: Path | None = None) -> RunFolder:
         with contextlib.suppress(InputError):
             request = replace(request, on_alert=alert_command(request))
     stored = privacy.set_alert_aside(request, home())
-    meta = Meta(FORMAT, run_id, time.time(), _version(), stored)
+    meta = Meta(FORMAT, run_id, time.time(), own_version(), stored)
     try:
         folder = RunFolder.create((out or listed).resolve(), meta)
     except InputError:

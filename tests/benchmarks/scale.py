@@ -8,7 +8,7 @@ import time
 import numpy as np
 import reference
 from support import MIB
-from window import in_own_process, virtual_screen
+from window import first_picture_s, in_own_process, virtual_screen
 
 FRAMES = 40
 FILTERS = ("attention num_warps=8", "out_of_resources", "block_m=128 m=4096 softmax", "nothing")
@@ -60,7 +60,6 @@ def ours(path):
     application, _window, view = open_window(path)
     timeline, state, figures = view.timeline, view.model.state, {}
     spin(application, lambda: timeline.host.raster.isVisible() and timeline.times.crowd.isVisible())
-    figures["shown_at"] = time.time()
     spin(application, lambda: view.model.ended)
     frames = [
         timed_ms(application, lambda s=s: timeline.show_span(*s)) for s in moves(state.time_s)
@@ -145,14 +144,14 @@ def on_disk(folder, readings):
 
 
 def run(folder):
-    with virtual_screen():
-        for share in (0.1, 1):
-            week, name = reference.week(folder, share), "a week" if share == 1 else "a tenth"
+    for share in (0.1, 1):
+        week, name = reference.week(folder, share), "a week" if share == 1 else "a tenth"
+        times_s = first_picture_s(week.path, folder)
+        yield f"{name}: first picture {statistics.median(times_s):.2f} s (max {max(times_s):.2f})"
+        with virtual_screen():
             yield f"{name}: {on_disk(week, reference.WEEK_S * share * 100)}"
-            began = time.time()
             got = json.loads(in_own_process("scale", "ours", week.path))
             peer_ms = json.loads(in_own_process("scale", "theirs", week.path))
-            yield f"{name}: first picture {got['shown_at'] - began:.2f} s after the process starts"
             yield (
                 f"{name}: a frame takes {got['frame_ms']:.1f} ms (slowest "
                 f"{got['slowest_frame_ms']:.0f}), {peer_ms / got['frame_ms']:.1f} times faster "

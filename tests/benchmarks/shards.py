@@ -10,9 +10,8 @@ from unittest import mock
 import cluster
 import reference
 from msgspec.structs import replace
-from scale import open_window, spin
 from support import gpumon, grid_spec
-from window import in_own_process, virtual_screen
+from window import first_picture_s
 
 from gpumon.analysis.winners import Groups
 from gpumon.client.sources import open_source
@@ -63,20 +62,6 @@ def _working_s(folder, name, count):
     return state.time_s
 
 
-def shown(path):
-    application, window, view = open_window(path)
-    spin(application, lambda: view.model.state.done and view.timeline.times.crowd.isVisible())
-    window.grab()
-    assert view.model.state.done == SHARDS * TRIALS_EACH
-    print(json.dumps({"shown_at": time.time()}))
-
-
-def _first_picture_s(path):
-    with virtual_screen():
-        began_s = time.time()
-        return json.loads(in_own_process("shards", "shown", path))["shown_at"] - began_s
-
-
 def _report_s(path):
     began_s = time.monotonic()
     report = json.loads(gpumon("report", path, "--json").stdout)
@@ -95,8 +80,11 @@ def run(folder):
             f"{two_s / one_s:.2f} of the time"
         )
     path = recorded(folder)
-    for name, measure in (("first picture", _first_picture_s), ("report --json", _report_s)):
-        times_s = [measure(path) for _ in range(5)]
+    reports_s = [_report_s(path) for _ in range(5)]
+    for name, times_s in (
+        ("first picture", first_picture_s(path, folder)),
+        ("report --json", reports_s),
+    ):
         yield (
             f"{SHARDS} shards of an hour, {name}: median {statistics.median(times_s):.2f} s, "
             f"at most {max(times_s):.2f} s"

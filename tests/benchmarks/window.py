@@ -8,6 +8,7 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 from support import GPUMON, write_spec
 
 BARE_PLOT = "import pyqtgraph as pg; plot = pg.plot([1, 2], title='bare plot'); pg.exec()"
@@ -29,8 +30,9 @@ TIMINGS = 600
 
 
 @contextlib.contextmanager
-def virtual_screen():
+def virtual_screen(pixels_in=None):
     command = ["Xvfb", "-noreset", "-displayfd", "1", "-screen", "0", "1440x900x24"]
+    command += ["-fbdir", pixels_in] if pixels_in else []
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
         os.environ.update(DISPLAY=f":{int(server.stdout.readline())}", QT_QPA_PLATFORM="xcb")
         try:
@@ -46,6 +48,24 @@ def in_own_process(module, function, *arguments):
     return subprocess.check_output(
         [sys.executable, "-c", code, *map(str, arguments)], env=environment
     )
+
+
+def first_picture_s(path, scratch):
+    """Five times, from the start of `gpumon open` until the screen has the first kernel's dots."""
+    from gpumon.gui.kit.theme import LIGHT
+
+    times_s = []
+    for _ in range(5):
+        with virtual_screen(scratch):
+            screen = np.memmap(Path(scratch, "Xvfb_screen0"), np.uint32, "r")[-1440 * 500 :: 7]
+            began = time.monotonic()
+            with subprocess.Popen([*GPUMON, "open", path]) as process:
+                while np.count_nonzero(screen & 0xFFFFFF == int(LIGHT.nth(2)[1:], 16)) < 300:
+                    assert process.poll() is None and time.monotonic() < began + 60
+                    time.sleep(0.02)
+                times_s.append(time.monotonic() - began)
+                process.terminate()
+    return times_s
 
 
 def seconds_until_shown(command, title):

@@ -30,9 +30,9 @@ from gpumon.formats.exports.export import export
 from gpumon.gui import opening
 from gpumon.gui.dialogs.export_dialog import ExportDialog
 from gpumon.gui.dialogs.help_dialogs import ShortcutsDialog
-from gpumon.gui.dialogs.housekeeping import BaselineDialog, LabelDialog
 from gpumon.gui.kit import settings, theme
 from gpumon.gui.run.compare_view import CompareView
+from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog
 from gpumon.records import Forecast, Remedy
 from gpumon.runlog.home import home
 from gpumon.runlog.source import Batch, Origin, Source

@@ -18,6 +18,7 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.lines import LineSplitter
 from gpumon.protocol import decode, encode
 from gpumon.runlog.damage import Damage
+from gpumon.runlog.home import own_version
 
 _INLINE_BYTES = 4 << 10
 _MAX_CALLS = 256
@@ -50,7 +51,7 @@ class Server:
         self._ended = threading.Event()
 
     def run(self) -> None:
-        greeting = wire.Serving(wire.VERSIONS, _release())
+        greeting = wire.Serving(wire.VERSIONS, own_version())
         self._outgoing.write(b"\n" + encode(greeting))  # a shell's banner may not end its line
         self._outgoing.flush()
         threading.Thread(target=self._beat, daemon=True).start()
@@ -135,15 +136,6 @@ class Server:
     def _beat(self) -> None:
         while not self._ended.wait(wire.BEAT_S):
             self._send(wire.Beat)
-
-
-def _release() -> str:
-    from importlib import metadata
-
-    try:
-        return metadata.version("gpumon")
-    except metadata.PackageNotFoundError:
-        return "from a checkout"
 
 
 def serve() -> None:

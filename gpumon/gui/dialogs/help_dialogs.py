@@ -1,7 +1,6 @@
 """About, and the list of shortcuts."""
 
 import platform
-from importlib import metadata
 
 from PySide6.QtCore import Qt, qVersion
 from PySide6.QtGui import QKeySequence
@@ -18,7 +17,7 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon.gui.kit.widgets import label, message_box
-from gpumon.runlog.home import home
+from gpumon.runlog.home import home, own_version
 
 _Keys = list[tuple[str, str]]
 _ELSEWHERE: dict[str, _Keys] = {
@@ -45,10 +44,7 @@ _COLUMNS = (("File", "Run", "Help"), ("View",), tuple(_ELSEWHERE))
 
 
 def about_box(parent: QWidget) -> QMessageBox:
-    try:
-        version = metadata.version("gpumon")
-    except metadata.PackageNotFoundError:
-        version = ""
+    version = own_version()
     box = message_box(parent, "About gpumon", f"gpumon {version}".strip())
     box.setInformativeText(
         "Tunes GPU kernels in isolated workers, and watches and caps their memory.\n\n"

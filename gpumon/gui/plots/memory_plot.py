@@ -102,7 +102,10 @@ class MemoryPlot(Plot):
             times_s, values = visible_curve(line.series, start_s, end_s, pixels)
             self._peaks.append(float(np.fmax.reduce(values, initial=0)))
             is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
-            pen = pg.mkPen(line.colour, width=1.6 if is_light and not line.group else 1)
+            pen = pg.mkPen(
+                line.colour,
+                width=1.6 * self.devicePixelRatioF() if is_light and not line.group else 1,
+            )
             self.curves[line.name].setData(
                 times_s, values, connect="finite", pen=pen, antialias=True
             )

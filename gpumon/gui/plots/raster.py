@@ -13,6 +13,8 @@ from gpumon.gui.plots.reduce import Floats
 
 _Pixels = NDArray[np.uint32]
 _LINES_AT_ONCE = 32
+_DOT_SIZES = ((1500, 4.6), (6000, 3.6), (np.inf, 2.4))
+"""In pixels, by how many dots there are."""
 
 
 def _palette(colours: Sequence[str]) -> _Pixels:
@@ -104,12 +106,17 @@ class DotRaster(_Raster):
         self._changed(bool(len(times_s)))
 
     def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
-        view, size = self.boundingRect(), round(2.4 * ratio)
+        view, size = (
+            self.boundingRect(),
+            round(ratio * next(px for most, px in _DOT_SIZES if len(self.times_s) <= most)),
+        )
         columns = (self.times_s - view.left()) * (width / view.width()) - size // 2
         rows = self._rows(self._heights, height) - size // 2
         cells = np.clip(rows, 0, height - size).astype(np.intp) * width
         cells += np.clip(columns, 0, width - size).astype(np.intp)
         pixels = np.zeros((height, width), np.uint32)
-        for down, across in np.ndindex(size, size) if min(width, height) >= size else ():
-            pixels.ravel()[cells + (down * width + across)] = self._colours
+        offsets = np.arange(size) - (size - 1) / 2
+        disc = np.argwhere(np.hypot(*np.meshgrid(offsets, offsets)) <= size / 2)
+        if min(width, height) >= size:
+            pixels.ravel()[np.add.outer(cells, disc @ (width, 1))] = self._colours[:, None]
         return pixels

@@ -37,6 +37,7 @@ class Timeline(QFrame):
         self._marked = MarkedNotices()
         self._shown: list[Plot] = []
         self._drawn: tuple[object, float, float] = (None, 0.0, 0.0)
+        self._memory: object = None
         self._redraw = QTimer(self, singleShot=True)
         self._redraw.timeout.connect(self.draw)
         self.detail = ZoomDetail(model, self)
@@ -90,13 +91,16 @@ class Timeline(QFrame):
         pixel_s = (end_s - start_s) / max(self.host.view.width(), 1)
         is_slight = state.time_s - drawn_until_s < pixel_s and pixel_s > 1
         wait_s = drawn_at_s + min(pixel_s, _MAX_LAG_S) - time.monotonic()
-        if not is_slight or wait_s <= 0 or outline != self._outline():
+        if outline != self._outline():
             self.draw()
+        elif not is_slight or wait_s <= 0:
+            self.draw(only_news=True)
         elif not self._redraw.isActive():
             self._redraw.start(round(wait_s * 1000))
 
-    def draw(self) -> None:
+    def draw(self, only_news: bool = False) -> None:
         state = self._state
+        only_news &= not self._redraw.isActive()
         self._redraw.stop()
         if self.window().isMinimized():
             return
@@ -112,7 +116,10 @@ class Timeline(QFrame):
             end_s = max(width_s, state.time_s + 0.02 * width_s)
             self._chosen_s, self._end_s = (end_s - width_s, end_s), max(self._end_s, end_s)
         shown = self.detail.state_for(*self.span_s, max(self.host.view.width(), 100))
-        for plot in self.plots:
+        series = (one for each in state.series_sets().values() for one in each.values())
+        memory = (self.span_s, len(state.notices), sum(len(one.values) for one in series))
+        is_only_trials, self._memory = only_news and memory == self._memory, memory
+        for plot in [self.times] if is_only_trials else self.plots:
             plot.view.setLimits(xMax=self._end_s)
             plot.draw(shown, *self.span_s)
             plot.view.prepareForPaint()  # left to the painting, it would ask for a second one

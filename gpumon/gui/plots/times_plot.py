@@ -19,7 +19,7 @@ from gpumon.gui.plots.reduce import Floats
 from gpumon.protocol import Trial
 from gpumon.units import format_kernel, format_ms, format_values
 
-_MAX_ROUND_DOTS = 1200
+_MAX_ROUND_DOTS = 200
 _MAX_BEST_LINES = 10
 """Above each other. More would hide the dots."""
 _COLOURS = 8

@@ -48,8 +48,8 @@ class RunView(QWidget):
     delete_asked = Signal()
     commands_changed = Signal()
 
-    def __init__(self, model: RunModel) -> None:
-        super().__init__()
+    def __init__(self, model: RunModel, parent: QWidget | None) -> None:
+        super().__init__(parent)
         self.model = model
         model.setParent(self)
         self._wants_workers = settings.text("workers") != "hidden"
@@ -139,12 +139,12 @@ class RunView(QWidget):
         return found | {name: command for name, (can, command) in sometimes.items() if can}
 
     def _lay_out(self) -> None:
-        across = QSplitter(childrenCollapsible=False, handleWidth=8)
+        # From the outside in: each new parent has the style sheet applied to all below it again.
+        down = QSplitter(Qt.Orientation.Vertical, self, childrenCollapsible=False, handleWidth=6)
+        across = QSplitter(down, childrenCollapsible=False, handleWidth=8)
         across.addWidget(self.timeline)
         across.addWidget(self.workers)
         across.setStretchFactor(0, 1)
-        down = QSplitter(Qt.Orientation.Vertical, childrenCollapsible=False, handleWidth=6)
-        down.addWidget(across)
         down.addWidget(self.results)
         self._splitters = {"across": across, "down": down}
         for name, splitter in self._splitters.items():

@@ -33,6 +33,9 @@ class StepsTab(QFrame):
         self._legend = Legend()
         self.curves: dict[str, Any] = {}
         self._canvases: dict[str, Any] = {}
+
+    def _build(self) -> None:
+        """Only once there are steps: most runs have none, and open sooner without these plots."""
         axes = {"Time": NumberAxis(format_ms), "Memory": SizeAxis("left")}
         grid = QGridLayout(self)
         grid.setContentsMargins(8, 4, 8, 2)
@@ -60,8 +63,10 @@ class StepsTab(QFrame):
 
     def refresh(self) -> None:
         steps, colours = self._state.steps, theme.current()
-        if self._shown == (len(steps), colours):
+        if not steps or self._shown == (len(steps), colours):
             return
+        if not self._canvases:
+            self._build()
         for step in steps[self._shown[0] :]:
             self._last_x = max(step.step, self._last_x + 1)  # a restart may count from 0 again
             for name, series in self._series.items():
