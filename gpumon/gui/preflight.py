@@ -1,5 +1,6 @@
 """Saying why a window cannot open, in place of Qt's abort. This module does not import Qt."""
 
+import builtins
 import ctypes
 import os
 import shutil
@@ -89,3 +90,6 @@ def require_display() -> None:
         import PySide6.QtWidgets  # noqa: F401
     except ImportError as error:
         raise GpumonError(explain_failure(str(error))) from None
+    # PySide6 (6.12 at least) reads the source of each module that is imported after it, looking for
+    # `from __feature__`, which nothing here uses. That is a tenth of the window's start.
+    builtins.__import__ = getattr(builtins, "__orig_import__", builtins.__import__)
