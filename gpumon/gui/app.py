@@ -40,6 +40,7 @@ def prepare(application: QApplication) -> None:
     application.setStyle("Fusion")
     theme.follow_choice(application)
     _collect_garbage_on_this_thread(application)
+    sys.setswitchinterval(0.0005)  # a frame waits for the lock many times while a thread reads
 
 
 def _collect_garbage_on_this_thread(owner: QObject) -> None:

@@ -29,7 +29,9 @@ def _with_hidden(part: _Part, hide: Callable[[str], str], *names: str) -> _Part:
 def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
     """The same object, if none of its free text has any."""
     match event:
-        case protocol.Trial():
+        case protocol.TrialStarted() | protocol.Sample():  # most events, so they leave first
+            return event
+        case protocol.Trial(outcome=outcome) if outcome.error or outcome.stack or outcome.stderr:
             outcome = _with_hidden(event.outcome, hide, "error", "stack", "stderr")
             return event if outcome is event.outcome else replace(event, outcome=outcome)
         case protocol.Output():

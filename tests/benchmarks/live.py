@@ -8,6 +8,7 @@ from pathlib import Path
 import reference
 from played import play
 from scale import open_window
+from support import gpumon, grid_spec
 from window import in_own_process, virtual_screen
 
 from gpumon.client.feed import Feed
@@ -70,6 +71,11 @@ def run(folder):
         Feed(played).send(Stop())
         backend.wait()
         yield f"a live window takes {shown:.1%} of a core, and {minimised:.1%} when minimised"
+        spec = grid_spec(folder, 10**6, "time.sleep(0.25)")
+        gpumon("tune", spec, "--workers", 2, "--out", small := folder / "small" / "run", "--detach")
+        shown, minimised = json.loads(in_own_process("live", "rest", small))
+        gpumon("ctl", small, "stop")
+        yield f"with two workers, each timing drawn as it comes: {shown:.1%}, and {minimised:.1%}"
         trials = FLOOD_PER_S * FLOOD_S // 2
         backend, played = play(folder / "flood" / "run", FLOOD_S, trials, 0, FLOOD_PER_S)
         seen, usual_s, longest_s, lag_s = json.loads(in_own_process("live", "flood", played.path))

@@ -85,7 +85,8 @@ class Incidents:
             and trial.rss_bytes is None
             and not self._present.request.job
         )
-        if was_killed or peak_bytes >= self._too_much_bytes():
+        is_usual = self._peaks_bytes and peak_bytes < _RUNAWAY_TIMES * self._peaks_bytes[-1]
+        if was_killed or (not is_usual and peak_bytes >= self._too_much_bytes()):
             self._runaways[trial.candidate.kernel] += 1
             how = f"was ended: {outcome.error}" if was_killed else f"took {format_size(peak_bytes)}"
             found = self._runaway(trial.candidate, how, peak_bytes, trial.pid or 0, active=False)

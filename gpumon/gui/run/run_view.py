@@ -31,8 +31,8 @@ from gpumon.gui.tabs.results import Results
 if TYPE_CHECKING:
     from gpumon.client.remote.source import RemoteSource
 
-_PLOTS_SHARE = 0.02
-_PANELS_SHARE = 0.01
+_PLOTS_SHARE = 0.012
+_PANELS_SHARE = 0.007
 _FEW_WORKERS = 8
 _PROMPT_S = 0.16
 _LOGGED_OUT = "The link to its host has closed. Zooming in and exporting need it."
@@ -75,7 +75,7 @@ class RunView(QWidget):
         self._lay_out()
         self._plots = Redraws(self.timeline, self.timeline.refresh, _PLOTS_SHARE)
         self._panels = Redraws(self, self._refresh_panels, _PANELS_SHARE)
-        self._panels.rest_s = (0.2, 2.0)
+        self._panels.rest_s = (0.2, 3.0)
         self._clock = QTimer(self, interval=1000, timerType=Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
         Sight(self, lambda _: self._on_changed(at_once=True))
@@ -277,7 +277,7 @@ class RunView(QWidget):
             len(state.findings),
         )
         at_once, self._outline = at_once or outline != self._outline, outline
-        self._plots.rest_s = (0.08, _PROMPT_S if self._is_prompt() else 2.0)
+        self._plots.rest_s = (0.08, _PROMPT_S if self._is_prompt() else 3.0)
         self._panels.request(at_once)
         self._plots.request(at_once)
         if not takes_commands(model):
