@@ -72,6 +72,11 @@ class Limits(Value, frozen=True):
     max_total_bytes: Whole | None = None
     guard: bool = True
 
+    @property
+    def for_probes(self) -> dict[str, int | None]:
+        """As the control file has them."""
+        return {"max_rss_bytes": self.max_rss_bytes, "max_tasks": self.max_tasks}
+
 
 class Job(Value, frozen=True):
     """Another program's job: attached to if it has a ``pid``, else wrapped.

@@ -25,7 +25,6 @@ _SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 class _Stream:
     def __init__(self, argument: str) -> None:
         self.source, self._target, self.copy = map(int, argument.split(":"))
-        self._is_terminal = os.isatty(self.source)
         self.is_open = self._has_backend = True
         self.held = bytearray()
         os.set_blocking(self.source, False)

@@ -92,10 +92,8 @@ class Supervisor:
     def _launch_backend(self) -> None:
         # The job does not wait for the backend. Meanwhile its workers read these caps, and its
         # probes queue at this socket.
-        limits = self._request.limits
-        caps = {"max_rss_bytes": limits.max_rss_bytes, "max_tasks": limits.max_tasks}
         with contextlib.suppress(OSError):
-            (self._scratch / CONTROL_FILE).write_text(json.dumps(caps))
+            (self._scratch / CONTROL_FILE).write_text(json.dumps(self._request.limits.for_probes))
         with socket.socket(socket.AF_UNIX) as probes:
             probes.bind(str(self._scratch / PROBE_SOCKET))
             probes.listen(4096)

@@ -1,6 +1,5 @@
 """What a run folder says of itself: the user's name and note for it, and where it came from."""
 
-import os
 from pathlib import Path
 from typing import TypeVar
 
@@ -8,6 +7,7 @@ import msgspec
 
 from gpumon.errors import InputError
 from gpumon.records import Value
+from gpumon.runlog.files import write_whole
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
 from gpumon.runlog.provenance import FILE as PROVENANCE_FILE
@@ -74,12 +74,8 @@ def annotate(folder: RunFolder, name: str | None = None, note: str | None = None
     for what, text, most in (("name", label.name, MAX_NAME), ("note", label.note, MAX_NOTE)):
         if len(text) > most:
             raise InputError(f"That {what} has {len(text):,} characters. The limit is {most:,}.")
-    draft = folder.path / f"{_LABEL_FILE}.new"
     try:
-        draft.unlink(missing_ok=True)
-        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(msgspec.json.encode(label) + b"\n")
-        draft.replace(folder.path / _LABEL_FILE)
+        write_whole(folder.path / _LABEL_FILE, msgspec.json.encode(label) + b"\n")
     except OSError as error:
         raise InputError(f"Cannot write to {folder.path}: {error.strerror}.") from None
     return label

@@ -16,7 +16,6 @@ _LOCAL = re.compile(r"lock|heartbeat|(?:output|alerts|slurm-\d+)\.log|slurm\.jso
 _PART = re.compile(r"(?:shard|rank|source)-\d{1,6}(?:\.\d{1,6})?")
 SUBFOLDERS = (segments.FOLDER, mailbox.FOLDER)
 _OF_SEGMENT = re.compile(r"\d{12}-\d{12}\.(?:jsonl|curves|(?:events|samples|trials)\.parquet)")
-_DRAFT = re.compile(r"\.(?:new|part)$")
 
 
 def is_shared(folder: str, name: str) -> bool:
@@ -27,7 +26,7 @@ def is_shared(folder: str, name: str) -> bool:
 
 
 def _is_own(folder: str, name: str) -> bool:
-    name = _DRAFT.sub("", name)
+    name = name.removesuffix(".new")
     if folder == mailbox.FOLDER and name.endswith((".command", ".reply")):
         return True
     return is_shared(folder, name) or bool(_LOCAL.fullmatch(name))

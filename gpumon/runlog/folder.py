@@ -11,6 +11,7 @@ import msgspec
 from gpumon.errors import InputError
 from gpumon.records import LIVE_STATES, Request, State, Value
 from gpumon.runlog import heartbeat
+from gpumon.runlog.files import write_whole
 
 FORMAT = 2
 _MAX_FILE_BYTES = 1 << 20
@@ -129,11 +130,8 @@ class RunFolder:
         return summary
 
     def write_summary(self, summary: Summary) -> None:
-        draft = self.path / "status.json.new"
         with contextlib.suppress(OSError):  # the journal reports a full disk, and holds the truth
-            draft.touch(0o600)
-            draft.write_bytes(msgspec.json.encode(summary))
-            draft.replace(self.path / "status.json")
+            write_whole(self.path / "status.json", msgspec.json.encode(summary))
 
     def lock(self) -> int:
         """Take the writer's lock. It lasts until every copy of the descriptor is closed."""

@@ -16,6 +16,7 @@ from gpumon.protocol import (
     decode_from_viewer,
     encode,
 )
+from gpumon.runlog.files import write_whole
 
 FOLDER = "commands"
 _MAX_BYTES = 1 << 16
@@ -27,12 +28,6 @@ def _names(box: Path) -> list[str]:
         return sorted(os.listdir(box))  # noqa: PTH208
     except OSError:
         return []
-
-
-def _post(path: Path, content: bytes) -> None:
-    draft = path.with_name(f"{path.name}.new")
-    draft.write_bytes(content)
-    draft.replace(path)
 
 
 def open_box(run: Path) -> None:
@@ -67,7 +62,7 @@ def answer(run: Path, obey: Callable[[Command], Reply]) -> None:
         else:
             reply = obey(command)
         with contextlib.suppress(OSError):
-            _post(path.with_suffix(".reply"), encode(reply))
+            write_whole(path.with_suffix(".reply"), encode(reply))
 
 
 def ask(run: Path, command: Command, patience_s: float) -> Reply | None:
@@ -75,7 +70,7 @@ def ask(run: Path, command: Command, patience_s: float) -> Reply | None:
     path = run / FOLDER / f"{time.time_ns()}-{secrets.token_hex(4)}.command"
     reply, deadline_s = path.with_suffix(".reply"), time.monotonic() + patience_s
     try:
-        _post(path, encode(command))
+        write_whole(path, encode(command))
         while reply.name not in (names := _names(path.parent)):
             if time.monotonic() > deadline_s:
                 if path.name not in names or not patience_s:

@@ -9,7 +9,8 @@ from leak_scores import Verdict, judge, score, stored
 from traces import HARDER, KNOWN, MIB, generate
 
 from gpumon.analysis.leaks import LeakDetector
-from gpumon.formats.imports.wide_csv import read_wide_csv
+from gpumon.formats.imports.wide_csv import read_traces
+from gpumon.formats.text import TextFile
 
 # The detector's constants were chosen on seeds below 1,000.
 HELD_OUT = range(9000, 9060)
@@ -112,7 +113,7 @@ def _file(folder):
     path.write_text("\n".join(lines) + "\n")
 
     start_s = time.perf_counter()
-    table = read_wide_csv(path)
+    table = read_traces(TextFile(path))
     read_s = time.perf_counter() - start_s
     for values in table.columns.values():
         detector = LeakDetector()

@@ -11,7 +11,8 @@ from leak_scores import DATA
 from gpumon.errors import InputError
 from gpumon.formats import text
 from gpumon.formats.imports import wide_csv
-from gpumon.formats.imports.wide_csv import read_wide_csv
+from gpumon.formats.imports.wide_csv import read_traces
+from gpumon.formats.text import TextFile
 from gpumon.units import GIB, KIB, MIB
 
 HEADER = "time_s,größe,b\n"
@@ -27,7 +28,7 @@ def path(tmp_path_factory):
 
 def read(path, content):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_wide_csv(path)
+    return read_traces(TextFile(path))
 
 
 def plain(traces):
@@ -142,7 +143,7 @@ def test_what_is_not_a_file_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, message in ((".", "is a folder"), ("pipe", "is a pipe"), ("gone", "No such file")):
         with pytest.raises(InputError, match=message):
-            read_wide_csv(tmp_path / name)
+            read_traces(TextFile(tmp_path / name))
 
 
 @pytest.mark.parametrize(
@@ -169,7 +170,7 @@ def test_limits_give_a_refusal(path, monkeypatch, module, limit, value, content,
 
 
 def test_a_real_recording_is_read():
-    traces = read_wide_csv(DATA / "real" / "tinygrad_beam2.csv.gz")
+    traces = read_traces(TextFile(DATA / "real" / "tinygrad_beam2.csv.gz"))
     assert len(traces.columns) == 14
     assert traces.columns["main_1_bytes"][0] == 6115328
     assert math.isnan(traces.columns["spawn_worker_1_bytes"][0])
@@ -190,4 +191,4 @@ def test_two_runs_in_one_file_are_refused_where_time_starts_again(tmp_path):
     rows = "".join(f"{second},1000000\n" for second in range(30))
     (tmp_path / "two.csv").write_text(f"time_s,rss\n{rows}{rows}")
     with pytest.raises(InputError, match=r"32.*time starts again"):
-        read_wide_csv(tmp_path / "two.csv")
+        read_traces(TextFile(tmp_path / "two.csv"))

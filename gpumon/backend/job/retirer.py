@@ -39,8 +39,7 @@ class Retirer:
             pid: each for pid, each in self._asked.items() if pid in self._monitor.tree.members
         }
         orders = {
-            "max_rss_bytes": limits.max_rss_bytes,
-            "max_tasks": limits.max_tasks,
+            **limits.for_probes,
             "retire": {pid: asked_s for pid, (asked_s, _) in self._asked.items()},
             "retire_all_before": self._all_before_s,
         }

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import msgspec
 
 from gpumon.analysis.diagnosis.replay import with_findings
-from gpumon.formats.exports import cells
+from gpumon.formats.imports import cells
 from gpumon.formats.imports.exported_rows import Kinds, TableFile, Values
 from gpumon.formats.imports.exported_samples import read_samples
 from gpumon.formats.imports.reading import DamagedError, Reading, in_order, time_of

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.formats.exports import cells
+from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import MAX_WHOLE, DamagedError, Reading
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.formats.text import FREE_UNPACKED_BYTES, MAX_LINE_CHARACTERS, TextFile

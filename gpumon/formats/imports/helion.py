@@ -16,7 +16,7 @@ import msgspec
 
 from gpumon import protocol
 from gpumon.errors import InputError
-from gpumon.formats.exports import cells
+from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import MAX_TIME_S, DamagedError, Reading
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.formats.text import TextFile

@@ -18,7 +18,7 @@ from typing import Any
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.formats.exports import cells
+from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import DamagedError, Reading, began, in_order
 from gpumon.formats.text import TextFile
 from gpumon.protocol import Event, StateChanged, Trial

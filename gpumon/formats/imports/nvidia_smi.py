@@ -14,7 +14,7 @@ import msgspec
 
 from gpumon import metrics
 from gpumon.analysis.diagnosis.replay import with_findings
-from gpumon.formats.exports import cells
+from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import MAX_GPUS, DamagedError, Reading, began, in_order
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.protocol import Event, GpusFound, Sample

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from gpumon.formats.exports import cells
+from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import DamagedError, Reading
 from gpumon.formats.text import MAX_LINE_CHARACTERS, TextFile
 

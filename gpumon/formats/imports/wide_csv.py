@@ -8,10 +8,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import pairwise, zip_longest
-from pathlib import Path
 
 from gpumon.errors import InputError
-from gpumon.formats.exports.cells import (
+from gpumon.formats.imports.cells import (
     DELIMITERS,
     MAX_TITLE_LINES,
     SEP_LINE,
@@ -51,12 +50,8 @@ class Traces:
     start_unix_s: float | None = None  # of time 0, if the file has a wall clock
 
 
-def read_wide_csv(path: Path) -> Traces:
-    """Read a table as programs and spreadsheets save it, or raise InputError with the cause."""
-    return read_traces(TextFile(path))
-
-
 def read_traces(file: TextFile) -> Traces:
+    """Read a table as programs and spreadsheets save it, or raise InputError with the cause."""
     return _Table(file).read()
 
 

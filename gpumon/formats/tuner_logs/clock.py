@@ -3,7 +3,7 @@
 import functools
 import re
 
-from gpumon.formats.exports import cells
+from gpumon.formats.imports import cells
 from gpumon.formats.prefixes import MAX_PREFIX, strip_colours
 from gpumon.formats.tuner_logs.entries import Entry, LoggedStep
 from gpumon.formats.tuner_logs.lines import Line, PerWriter

@@ -6,8 +6,6 @@ from collections.abc import Callable
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer
 from PySide6.QtWidgets import QWidget
 
-_REST_TIMES = 30
-_FREE_S = 0.004
 _SIGHT_EVENTS = (QEvent.Type.Show, QEvent.Type.Hide, QEvent.Type.WindowStateChange)
 
 
@@ -70,25 +68,3 @@ class Redraws(QObject):
         cost_s, (least_s, most_s) = time.thread_time() - self._began_s, self.rest_s
         rest_s = least_s if self._is_urgent else min(most_s, max(least_s, cost_s / self._share))
         self._rest.start(round(1000 * rest_s) - self._painted.interval())
-
-
-class Paced(QObject):
-    """The first call is carried out at once, and the last is never dropped."""
-
-    def __init__(self, parent: QObject, job: Callable[[], object]) -> None:
-        super().__init__(parent)
-        self._job, self._is_owed = job, False
-        self._rest = QTimer(self, singleShot=True)
-        self._rest.timeout.connect(self._pay)
-
-    def call(self, at_once: bool = False) -> None:
-        self._is_owed = True
-        if at_once or not self._rest.isActive():
-            self._pay()
-
-    def _pay(self) -> None:
-        if self._is_owed:
-            self._is_owed, began_s = False, time.thread_time()
-            self._job()
-            if (cost_s := time.thread_time() - began_s) > _FREE_S:
-                self._rest.start(round(1000 * min(5, _REST_TIMES * cost_s)))

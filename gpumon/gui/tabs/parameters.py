@@ -49,7 +49,8 @@ def groups(store: "TrialStore") -> tuple[NDArray[np.int64], dict[tuple[str, str]
     return keys, {(kernels[row], shapes[row]): int(keys[row]) for row in firsts.tolist()}
 
 
-def _config(text: str) -> dict[str, Any]:
+def values_in(text: str) -> dict[str, Any]:
+    """A stored shape or config."""
     try:
         config = json.loads(text)
     except (ValueError, RecursionError):
@@ -65,7 +66,7 @@ def parameters(store: "TrialStore", rows: "Rows", column: str = "time_ms") -> li
     """Those that vary among these rows, the one that matters most first."""
     words, statuses = store.words["config"], store.words["status"]
     codes, config_of = np.unique(words.codes[rows], return_inverse=True)
-    configs = [_config(text) for text in words.entries(codes)]
+    configs = [values_in(text) for text in words.entries(codes)]
     is_ok = np.isin(statuses.codes[rows], statuses.codes_of("ok"))
     times_ms = np.where(is_ok & (store[column][rows] > 0), store[column][rows], np.nan)
     found = []

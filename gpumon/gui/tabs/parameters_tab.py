@@ -1,6 +1,5 @@
 """Time against each config parameter, for one kernel and shape."""
 
-import json
 import math
 
 import numpy as np
@@ -18,11 +17,11 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QFrame, QHBoxLayout, QScrollArea, QToolTip, QVBoxLayout, QWidget
 
 from gpumon.gui.kit import theme
-from gpumon.gui.kit.pacing import Paced
+from gpumon.gui.kit.pacing import Redraws
 from gpumon.gui.kit.widgets import ElidedLabel, small_choice, tooltip
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.plots.plot_items import log_ticks
-from gpumon.gui.tabs.parameters import Level, Parameter, groups, parameters
+from gpumon.gui.tabs.parameters import Level, Parameter, groups, parameters, values_in
 from gpumon.units import format_kernel, format_ms
 
 _AXIS_PX, _GAP_PX, _LEVEL_PX, _BOX_PX = 62, 16, 24, 14
@@ -180,7 +179,8 @@ class ParametersTab(QFrame):
         super().__init__()
         self._model = model
         self._shown: object = None
-        self._paced = Paced(self, self._work_out)
+        self._redraws = Redraws(self, self._work_out, share=0.02)
+        self._redraws.rest_s = (0.08, 5.0)
         self.group = small_choice("Kernel and shape", self._work_out)
         self.group.setMaximumWidth(420)
         hint = ElidedLabel("muted")
@@ -203,7 +203,7 @@ class ParametersTab(QFrame):
         model.trials.loaded.connect(self._work_out)
 
     def refresh(self) -> None:
-        self._paced.call(at_once=not self._model.is_live)
+        self._redraws.request(at_once=not self._model.is_live)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._work_out()
@@ -220,7 +220,7 @@ class ParametersTab(QFrame):
             return
         keys, named = groups(store)
         for kernel, shape in list(named)[self.group.count() : _MAX_GROUPS]:
-            self.group.addItem(format_kernel(kernel, json.loads(shape)))
+            self.group.addItem(format_kernel(kernel, values_in(shape)))
         self._shown = id(store), store.count, model.stretch, self.group.currentIndex()
         rows = store.matching([], model.stretch)
         rows = rows[keys[rows] == list(named.values())[self.group.currentIndex()]]

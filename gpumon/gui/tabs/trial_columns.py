@@ -1,6 +1,5 @@
 """The table of trials. A row is an index into the store, and a cell is made only to be painted."""
 
-import json
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from gpumon.analysis import wording
 from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.tabs.parameters import values_in
 from gpumon.units import format_clock, format_ms, format_rate, format_size, format_values
 
 if TYPE_CHECKING:
@@ -18,10 +18,7 @@ _Keys = Callable[["TrialStore"], NDArray[Any]]
 
 
 def _values(text: str) -> str:
-    try:
-        return format_values(json.loads(text))
-    except (ValueError, AttributeError, RecursionError):
-        return text
+    return format_values(values_in(text))
 
 
 class TrialTable(Table[int]):

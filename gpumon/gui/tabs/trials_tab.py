@@ -5,7 +5,7 @@ from typing import Any
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QLineEdit, QSplitter
 
-from gpumon.gui.kit.pacing import Paced
+from gpumon.gui.kit.pacing import Redraws
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.trial_columns import TrialTable
 from gpumon.gui.tabs.trial_details import TrialDetails
@@ -17,7 +17,8 @@ class TrialsTab(QSplitter):
         self._model = model
         self._listed: object = None
         self._is_listing = False
-        self._paced = Paced(self, self._list)
+        self._redraws = Redraws(self, self._list, share=0.02)
+        self._redraws.rest_s = (0.08, 5.0)
         self.table = TrialTable()
         self.filter = QLineEdit(placeholderText="Filter trials", clearButtonEnabled=True)
         self.filter.setAccessibleName("Filter trials")
@@ -35,7 +36,7 @@ class TrialsTab(QSplitter):
         model.trials.loaded.connect(self._list)
 
     def refresh(self) -> None:
-        self._paced.call(at_once=not self._model.is_live)
+        self._redraws.request(at_once=not self._model.is_live)
 
     def showEvent(self, event: QShowEvent) -> None:
         self._list()

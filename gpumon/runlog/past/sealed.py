@@ -1,7 +1,6 @@
 """A sealed segment's three Parquet files. Damage to one costs only what that one holds."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import pyarrow.parquet as pq
 
 from gpumon.protocol import Event, Sample, Trial, decode_event
 from gpumon.runlog.damage import Damage
+from gpumon.runlog.files import write_whole
 from gpumon.runlog.past import sample_table, trial_table
 from gpumon.runlog.segments import FOLDER, Segment
 
@@ -31,16 +31,6 @@ _MAX_UNPACKED_BYTES = 1 << 30
 
 Line = tuple[int, bytes, Event | None]
 """A line of the journal: its number, its text, and its event unless it is damaged."""
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    draft = path.with_name(f"{path.name}.part")
-    draft.touch(0o600)
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def write_sealed(
@@ -69,7 +59,7 @@ def write_sealed(
     }
     files = {segment.table(name): _packed(table) for name, table in tables.items()}
     for path, content in files.items():
-        write_whole(path, content)
+        write_whole(path, content, sync=True)
     return files
 
 

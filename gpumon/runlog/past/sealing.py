@@ -9,11 +9,12 @@ from gpumon.analysis.packing import PackedState, pack
 from gpumon.analysis.state import RunState
 from gpumon.lines import LineSplitter
 from gpumon.protocol import decode_event
+from gpumon.runlog.files import write_whole
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.past import overview
 from gpumon.runlog.past.closeups import outset_of, pack_curves
 from gpumon.runlog.past.overview import Index, Overview, Sealed
-from gpumon.runlog.past.sealed import write_sealed, write_whole
+from gpumon.runlog.past.sealed import write_sealed
 from gpumon.runlog.reader import LogReader
 from gpumon.runlog.segments import TABLES, Segment, list_segments
 
@@ -33,7 +34,7 @@ class Sealing:
             segment.lines.unlink(missing_ok=True)
         if keep_overview:
             whole = Overview(self._index.segments, PackedState.of(self._state))
-            write_whole(self._run / overview.FILE, pack(whole))
+            write_whole(self._run / overview.FILE, pack(whole), sync=True)
 
     def _take_in(self, segment: Segment) -> None:
         state, outset = self._state, outset_of(self._state)
