@@ -23,7 +23,7 @@ from gpumon.analysis.winners import Group, Groups
 from gpumon.records import Gpu, Limits, Request, Verdict
 
 VERSION = 1
-"""Raise it when a state's meaning changes. What was packed before is then worked out afresh."""
+"""Stored runs hold states, so give a new field a default. Raising this has them replayed whole."""
 _MAX_UNPACKED_BYTES = 512 << 20
 _WIDTH = array("d").itemsize
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from support import Run, gpumon
 
+from gpumon.client.sources import open_source
 from gpumon.protocol import Notice, encode
 from gpumon.runlog.journal import JournalReader
 
@@ -47,6 +48,36 @@ def test_a_format_1_job_opens_whole(tmp_path):
     assert (report["trials"], report["steps"]["total"]) == ({"total": 6, "ok": 4, "crashed": 2}, 5)
     assert [each["kind"] for each in report["findings"]] == ["non_finite_loss", "host_bound"]
     assert report["host"]["peak_total_bytes"]
+
+
+@pytest.mark.parametrize("overview", [True, False])
+def test_format_2_opens_whole(tmp_path, overview):
+    path = shutil.copytree(STORED.with_name("format-2"), tmp_path / "run")
+    if not overview:
+        (path / "overview.bin").unlink()
+    source = open_source(str(path))
+    state = source.snapshot()
+    assert (source.origin.title, source.origin.provenance["host"]) == ("Strided sums", "vm")
+    assert (state.state, state.peak_total_bytes) == ("finished", 99310592)
+    assert state.statuses == {"ok": 996, "failed": 2, "crashed": 2}
+    assert [each.trial.candidate.config for each in state.winners()] == [
+        {"step": 500},
+        {"step": 466},
+    ]
+    assert len(list(source.events())) == 2096
+    assert sum(map(len, source.trial_tables())) == 1000
+    if overview:
+        assert state.forgotten == 1000
+        assert len(source.closeup(0, state.time_s, ["strided_sum"]).dots.numbers) == 1000
+    assert not source.damage.warnings
+
+
+def test_a_format_2_archive_of_shards_opens_whole():
+    source = open_source(str(STORED.with_name("format-2-shards.gpumon")))
+    state = source.snapshot()
+    assert (source.origin.title, source.origin.note) == ("Two shards", "Six of the sums")
+    assert [(part.state, part.done) for part in state.parts] == [("finished", 3)] * 2
+    assert not source.damage.warnings
 
 
 @pytest.mark.parametrize(
