@@ -73,7 +73,7 @@ def close_when_shown(application):
 
     def look():
         for window in application.topLevelWidgets():
-            if window.isVisible() and window.windowTitle().endswith(" gpumon"):
+            if window.isVisible() and getattr(window, "view", None) and window.view.model.ended:
                 window.grab()
                 print(window.windowTitle())
                 application.exit(0)

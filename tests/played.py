@@ -13,9 +13,8 @@ from unittest import mock
 import psutil
 import reference
 
-from gpumon.backend import sealer
+from gpumon.backend import run, sealer
 from gpumon.backend.pulse import Pulse
-from gpumon.backend.run import Run
 from gpumon.protocol import Began, Reply, Stop
 from gpumon.runlog.folder import RunFolder
 
@@ -104,13 +103,13 @@ async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, worker
     folder.lock()
     pulse = Pulse(folder.path)
     if segment_bytes:
-        sealer.Sealer.tend.__defaults__, sealer._LAST_WAIT_S = (segment_bytes,), 200
+        run.SEGMENT_BYTES, sealer._LAST_WAIT_S = segment_bytes, 200
     events = reference.events(seconds, trials, recycled, workers, ends=False, every_s=every_s)
     events = itertools.filterfalse(lambda each: isinstance(each, Began), events)
     if 0 < per_s < 10**6:
         events = list(events)  # drawing them must not be what holds the pace back
     parent, _ = socket.socketpair()
-    await Run(folder, None, pulse).serve(parent, lambda stage: Player(stage, events, per_s))
+    await run.Run(folder, None, pulse).serve(parent, lambda stage: Player(stage, events, per_s))
     pulse.end()
     os._exit(0)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from gpumon.client.feed import Feed
+from gpumon.protocol import Trial
 from gpumon.runlog.folder import RunFolder
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -127,7 +128,7 @@ class Run:
         return [notice for notice in self.state.notices if notice.kind in kinds]
 
     def outcomes(self, parameter):
-        trials = self.state.trials
+        trials = self.events(Trial)
         by_value = {trial.candidate.config[parameter]: trial.outcome for trial in trials}
         assert len(by_value) == len(trials), "a candidate has two rows"
         return by_value

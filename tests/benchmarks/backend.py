@@ -22,7 +22,7 @@ def run(folder):
         bare = psutil.Process(python.pid).memory_info().rss
         python.communicate(b"\n")
     yield (
-        f"peak RSS {peak / MIB:.1f} MiB over {len(state.trials):,} candidates: "
+        f"peak RSS {peak / MIB:.1f} MiB over {state.done:,} candidates: "
         f"{peak / bare:.1f} times an idle Python ({bare / MIB:.1f} MiB)"
     )
     yield f"summed with its helper processes: {with_helpers / MIB:.1f} MiB"

@@ -79,7 +79,7 @@ def wrapped(folder, name, script):
     """What a script prints under the real `gpumon run`, and how many trials that recorded."""
     command = [sys.executable, "-c", "import os, time\n" + textwrap.dedent(script)]
     printed = gpumon("run", "--out", folder / name, "--", *command).stdout
-    return printed, len(Run(folder / name).state.trials), command
+    return printed, Run(folder / name).state.done, command
 
 
 def run(folder):

@@ -2,6 +2,8 @@
 
 from support import MIB, Run, gpumon
 
+from gpumon.protocol import Trial
+
 TRIALS = 700
 
 
@@ -9,8 +11,8 @@ def run(folder):
     options = ["--target", "cuda:90", "--trials", TRIALS, "--workers", 1]
     gpumon("tune", "matmul", *options, "--out", folder / "run", timeout=1500)
     run = Run(folder / "run")
-    sizes = [trial.rss_bytes for trial in run.state.trials]
-    configs = {str(trial.candidate.config) for trial in run.state.trials}  # shapes share a compile
+    sizes = [trial.rss_bytes for trial in run.events(Trial)]
+    configs = {str(trial.candidate.config) for trial in run.events(Trial)}  # shapes share a compile
     grown_mib = (sizes[-1] - sizes[0]) / MIB
     yield f"{len(sizes):,} trials: {grown_mib / (len(sizes) - 1):.3f} MiB each"
     yield f"{len(configs):,} configs: {grown_mib / (len(configs) - 1):.3f} MiB each"

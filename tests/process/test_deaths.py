@@ -9,6 +9,9 @@ import psutil
 import pytest
 from support import MIB, Run, gpumon, grid_spec, is_running, reached, wait_for, write_spec
 
+from gpumon.client.feed import Feed
+from gpumon.protocol import encode
+
 DEATHS = """
 def abort():
     print("last words", file=sys.stderr)
@@ -129,7 +132,7 @@ def test_what_a_worker_prints_is_bounded_and_cannot_corrupt_the_pipe(tmp_path, t
     """
     run = tune(grid_spec(tmp_path, 3, setup), "--workers", 1)
     run.assert_each_once(3)
-    assert run.folder.journal.stat().st_size < 4 * MIB
+    assert sum(len(encode(each)) for each in Feed(run.folder).events()) < 4 * MIB
     printed = "".join(output.text for _, output in run.state.outputs)
     assert "the end" in printed
     assert "bytes left out" in printed

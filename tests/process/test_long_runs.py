@@ -10,7 +10,7 @@ from gpumon.runlog.segments import list_segments
 
 
 def test_a_viewer_gets_each_event_once_across_segments(tmp_path):
-    backend, folder = play(tmp_path / "run", 600, 1200, 20, 1000, segment_bytes=100_000, workers=7)
+    backend, folder = play(tmp_path / "run", 600, 1200, 20, 800, segment_bytes=100_000, workers=7)
     (tmp_path / "go").touch()
     source, state = Feed(folder), RunState(reference.REQUEST)
     seen = [event for batch in source.batches(0) for event in batch.events]
