@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from support import GPUMON, write_spec
@@ -34,9 +35,10 @@ def virtual_screen(pixels_in=None):
     command = ["Xvfb", "-noreset", "-displayfd", "1", "-screen", "0", "1440x900x24"]
     command += ["-fbdir", pixels_in] if pixels_in else []
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as server:
-        os.environ.update(DISPLAY=f":{int(server.stdout.readline())}", QT_QPA_PLATFORM="xcb")
+        screen = {"DISPLAY": f":{int(server.stdout.readline())}", "QT_QPA_PLATFORM": "xcb"}
         try:
-            yield
+            with mock.patch.dict(os.environ, screen):
+                yield
         finally:
             server.terminate()
 

@@ -1,7 +1,6 @@
 """Making one state of several. Each that it makes is new, and shares nothing that will change."""
 
 import copy
-import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -203,8 +202,8 @@ class Merger:
             ended = self._taken[piece.key].ended
             for source, process in state.processes.items():
                 if (copied := ended.get(source)) is None:
-                    copied = dataclasses.replace(
-                        process,
+                    copied = copy.copy(process)  # a quarter of the cost of dataclasses.replace
+                    vars(copied).update(
                         source=piece.source(source),
                         owner=process.owner and piece.source(process.owner),
                         allocators=dict(process.allocators),
