@@ -20,7 +20,7 @@ from gpumon.records import Finalist, Limits
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 
 SHARDS, HOUR_S, TRIALS_EACH, WORKERS = 64, 3600, 3600, 4
-TASKS, TASK_S = 120, 0.5
+TASKS, TASK_S = 500, 0.1
 
 
 def _events(shard, began_s):
@@ -53,13 +53,15 @@ def recorded(scratch):
 
 
 def _working_s(folder, name, count):
-    """From the first backend's start to the last one's end."""
+    """How long the slowest shard ran, and how long after the first one the last one started."""
     spec = grid_spec(folder, TASKS, f"time.sleep({TASK_S})")
     out = folder / name
     gpumon("tune", spec, "--device", "cpu", "--workers", 1, "--slurm", count, "--out", out)
     state = open_source(str(out)).snapshot()
     assert state.statuses == {"ok": TASKS}
-    return state.time_s
+    shards = [open_source(part.place).snapshot() for part in state.parts]
+    starts_s = [each.began.unix_s for each in shards]
+    return max(each.time_s for each in shards), max(starts_s) - min(starts_s)
 
 
 def _report_s(path):
@@ -74,10 +76,11 @@ def run(folder):
         yield f"Two shards against one: skipped, without {', '.join(missing)}"
     else:
         with cluster.running() as slurm, mock.patch.dict(os.environ, slurm.variables):
-            one_s, two_s = _working_s(folder, "one", 1), _working_s(folder, "two", 2)
+            one_s, _ = _working_s(folder, "one", 1)
+            two_s, queued_s = _working_s(folder, "two", 2)
         yield (
             f"{TASKS} tasks that wait {TASK_S} s: one shard {one_s:.1f} s, two {two_s:.1f} s, "
-            f"{two_s / one_s:.2f} of the time"
+            f"{two_s / one_s:.2f} of the time; the second was queued for {queued_s:.1f} s longer"
         )
     path = recorded(folder)
     reports_s = [_report_s(path) for _ in range(5)]
