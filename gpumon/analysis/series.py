@@ -1,7 +1,9 @@
 """The curves that samples make: one for each seat in the pool, kind of helper, and GPU."""
 
+import bisect
 import math
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -33,6 +35,15 @@ class Series:
     @property
     def peak(self) -> int | None:
         return max((int(value) for value in self.values if not math.isnan(value)), default=None)
+
+
+def splice(own: Sequence[Numbers], detail: Sequence[Numbers] | None) -> list[Numbers]:
+    """Copies of some columns, with a stretch of them replaced. The first of each is its times."""
+    if not detail or not detail[0]:
+        return [column[:] for column in own]
+    first = bisect.bisect_left(own[0], detail[0][0])
+    last = bisect.bisect_right(own[0], detail[0][-1])
+    return [old[:first] + new + old[last:] for old, new in zip(own, detail, strict=True)]
 
 
 class SeriesSet(dict[str, Series]):

@@ -1,6 +1,5 @@
 """Several parts' curves and dots, on one clock and no finer than a plot can show."""
 
-import bisect
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from gpumon.analysis.merging.timeline import Clock
 from gpumon.analysis.packing import Closeup
 from gpumon.analysis.parts import PartKind
 from gpumon.analysis.present import TOTAL
-from gpumon.analysis.series import Numbers, Series
+from gpumon.analysis.series import Series, splice
 from gpumon.analysis.thinning import Floats
 
 Sets = dict[str, dict[str, Series]]
@@ -134,14 +133,6 @@ def spliced(
     sets: Mapping[str, Mapping[str, Series]], dots: Dots, finer: Closeup | None
 ) -> tuple[Sets, Dots]:
     """A copy of a part's curves and dots, with a stretch of them in finer detail."""
-
-    def splice(own: Sequence[Numbers], detail: Sequence[Numbers] | None) -> list[Numbers]:
-        if not detail or not detail[0]:
-            return [column[:] for column in own]
-        first = bisect.bisect_left(own[0], detail[0][0])
-        last = bisect.bisect_right(own[0], detail[0][-1])
-        return [old[:first] + new + old[last:] for old, new in zip(own, detail, strict=True)]
-
     copied: Sets = {}
     for group, each in sets.items():
         for name, series in each.items():

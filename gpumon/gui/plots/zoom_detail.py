@@ -1,6 +1,5 @@
 """Fetching what a long run's state has thinned out, for the stretch that is in view."""
 
-import bisect
 import copy
 from collections import defaultdict
 
@@ -8,7 +7,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 
 from gpumon.analysis.dots import Dots
 from gpumon.analysis.packing import Closeup
-from gpumon.analysis.series import Numbers, Series, SeriesSet
+from gpumon.analysis.series import Series, SeriesSet, splice
 from gpumon.analysis.state import RunState
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.model.run_model import RunModel
@@ -16,15 +15,6 @@ from gpumon.gui.model.run_model import RunModel
 _SETTLE_MS = 150
 _MARGIN = 0.2
 _COARSE_PX = 3
-
-
-def _spliced(coarse: tuple[Numbers, ...], fine: tuple[Numbers, ...]) -> list[Numbers]:
-    """The first column of each is its times."""
-    if not fine[0]:
-        return list(coarse)
-    before = bisect.bisect_left(coarse[0], fine[0][0])
-    after = bisect.bisect_right(coarse[0], fine[0][-1])
-    return [old[:before] + new + old[after:] for old, new in zip(coarse, fine, strict=True)]
 
 
 def with_closeup(state: RunState, closeup: Closeup) -> RunState:
@@ -36,8 +26,8 @@ def with_closeup(state: RunState, closeup: Closeup) -> RunState:
         for name, fine in closeup.series.get(group, {}).items():
             if coarse := named.get(name):
                 columns = (coarse.times_s, coarse.values), (fine.times_s, fine.values)
-                named[name] = Series(*_spliced(*columns))
-    shown.dots = Dots(*_spliced(state.dots.columns, closeup.dots.columns))
+                named[name] = Series(*splice(*columns))
+    shown.dots = Dots(*splice(state.dots.columns, closeup.dots.columns))
     return shown
 
 
