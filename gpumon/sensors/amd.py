@@ -1,11 +1,11 @@
-"""AMD readings through amdsmi, or else sysfs. Only a sampler's process makes these calls."""
+"""AMD readings through amdsmi, or else sysfs. Only a sampler's main thread makes these calls."""
 
 import ctypes
 import functools
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,13 +20,17 @@ from gpumon.units import printable
 _UNSUPPORTED, _NO_PERMISSION, _NO_DRIVER = 2, 10, 34
 _LIBRARY_OF_ROCM = {(6, 0): 23, (6, 1): 24, (6, 2): 24, (6, 3): 24, (6, 4): 25, (7, 0): 26}
 """PyPI's bindings carry ROCm's version. ROCm's own carry the library's."""
-_VIOLATIONS = {
-    "active_ppt_pwr": metrics.POWER_CAP,
-    "active_socket_thrm": metrics.HEAT,
-    "active_vr_thrm": metrics.HEAT,
-    "active_hbm_thrm": metrics.HEAT,
-    "active_prochot_thrm": metrics.HARDWARE_HEAT,
+_POOLS = ("vram_mem", "gtt_mem", "cpu_mem")
+_TABLE_FORMAT = "common_header.format_revision"
+_TICKS = "accumulation_counter"
+_SLOWED_TICKS = {
+    "socket_thm_residency_acc": metrics.HEAT,
+    "vr_thm_residency_acc": metrics.HEAT,
+    "hbm_thm_residency_acc": metrics.HEAT,
+    "prochot_residency_acc": metrics.HARDWARE_HEAT,
 }
+"""Ticks spent at each limit. The power limit is left out: a busy GPU is normally at it."""
+_SLOWED_SHARE = 0.01
 
 
 def open_devices() -> Opened:
@@ -41,6 +45,9 @@ def open_devices() -> Opened:
 
 
 def _import_smi() -> Any:
+    # By default the library locks each card with a mutex that all of its users share. A sampler
+    # that hung or was killed while it held one would block them.
+    os.environ["RSMI_MUTEX_THREAD_ONLY"] = "1"
     rocm = os.environ.get("ROCM_HOME") or os.environ.get("ROCM_PATH") or "/opt/rocm"
     sys.path.insert(0, str(Path(rocm, "share", "amd_smi")))  # these match ROCm's library
     try:
@@ -95,6 +102,29 @@ def _number(value: Any) -> int | None:
     return value if type(value) is int and value not in (0xFFFF, 0xFFFFFFFF) else None
 
 
+class _Slowdowns:
+    """Why a GPU was slowed since its last reading, from the counters in its table of metrics.
+
+    ``amdsmi_get_violation_status`` compares the same counters, but sleeps 100 ms to do so.
+    """
+
+    def __init__(self) -> None:
+        self._before: dict[str, int] = {}
+        self._bits: int | None = None
+
+    def read(self, table: Mapping[str, Any]) -> int | None:
+        names = (_TICKS, *_SLOWED_TICKS)
+        now = {name: table[name] for name in names if type(table.get(name)) is int}
+        if _TICKS not in now:  # there is only a flag, which the power limit raises too
+            return 0 if table.get("throttle_status") is False else None
+        passed = {name: now[name] - self._before.get(name, now[name]) for name in now}
+        if (ticks := passed.pop(_TICKS)) > 0:
+            reached = (name for name in passed if passed[name] >= _SLOWED_SHARE * ticks)
+            self._bits = sum({_SLOWED_TICKS[name] for name in reached})
+        self._before = now
+        return self._bits
+
+
 class _Device:
     def __init__(
         self, smi: Any, handle: Any, index: int, cards: dict[str | None, amd_sysfs.Card]
@@ -102,6 +132,18 @@ class _Device:
         self._smi, self._handle = smi, handle
         bus = str(smi.amdsmi_get_gpu_device_bdf(handle)).lower()
         self._card = cards.get(bus)
+        self._slowdowns = _Slowdowns()
+        table = self._ask("amdsmi_get_gpu_metrics_info") or {}
+        self._slowdowns.read(table)
+        sizes = (
+            self._ask("amdsmi_get_gpu_memory_total", pool)
+            for pool in (smi.AmdSmiMemoryType.VRAM, smi.AmdSmiMemoryType.GTT)
+        )
+        self._is_apu = (
+            self._card.is_apu
+            if self._card
+            else amd_sysfs.is_apu(next(sizes), next(sizes), table.get(_TABLE_FORMAT))
+        )
         order = self._ask("amdsmi_get_gpu_enumeration_info") or {}
         known = self._card.gpu if self._card else None
         names = (
@@ -128,15 +170,12 @@ class _Device:
         )
 
     def read(self) -> GpuReading:
-        smi = self._smi
         try:
-            used_bytes = self._memory(smi.amdsmi_get_gpu_memory_usage)
-            if self.gpu.total_bytes is None:
-                total_bytes = self._memory(smi.amdsmi_get_gpu_memory_total) or None
-                self.gpu = msgspec.structs.replace(self.gpu, total_bytes=total_bytes)
-        except smi.AmdSmiException as error:  # no status means "lost", so any other may
+            used_bytes, total_bytes = self._memory()
+        except self._smi.AmdSmiException as error:  # no status means "lost", so any other may
             problem = f"AMD GPU {self.gpu.index} cannot be read: {_why(error)}"
             return GpuReading(self.gpu, problem=problem)
+        self.gpu = msgspec.structs.replace(self.gpu, total_bytes=total_bytes or None)
         by_pid = self._processes()
         return GpuReading(self.gpu, {metrics.GPU_USED: used_bytes, **self._health()}, by_pid)
 
@@ -148,9 +187,20 @@ class _Device:
         except (self._smi.AmdSmiException, ValueError):  # ValueError: a name that is not UTF-8
             return None
 
-    def _memory(self, function: Callable[..., int]) -> int | None:
+    def _memory(self) -> tuple[int | None, int | None]:
+        """Used and total."""
+        if self._is_apu and self._card:  # the library may pass GTT off as VRAM, as on MI300A
+            return self._card.used_bytes(), self._card.gpu.total_bytes
+        return (
+            self._add_pools(self._smi.amdsmi_get_gpu_memory_usage),
+            self.gpu.total_bytes or self._add_pools(self._smi.amdsmi_get_gpu_memory_total),
+        )
+
+    def _add_pools(self, function: Callable[..., int]) -> int | None:
+        kinds = self._smi.AmdSmiMemoryType
+        pools = (kinds.VRAM, kinds.GTT) if self._is_apu else (kinds.VRAM,)
         try:
-            return function(self._handle, self._smi.AmdSmiMemoryType.VRAM)
+            return sum(function(self._handle, pool) for pool in pools)
         except self._smi.AmdSmiException as error:
             if _code(error) in (_UNSUPPORTED, _NO_PERMISSION):
                 return None
@@ -170,22 +220,15 @@ class _Device:
             return _number(clocks.get("clk", clocks.get("cur_clk")))
 
         activity = self._ask("amdsmi_get_gpu_activity") or {}
+        table = self._ask("amdsmi_get_gpu_metrics_info") or {}
         return {
             metrics.GPU_BUSY: _number(activity.get("gfx_activity")),
             metrics.GPU_TEMPERATURE: _number(temperature),
             metrics.GPU_POWER: next(filter(None, watts), None),
             metrics.GPU_CLOCK: clock(smi.AmdSmiClkType.GFX),
             metrics.GPU_MEMORY_CLOCK: clock(smi.AmdSmiClkType.MEM),
-            metrics.GPU_THROTTLE: self._throttle(),
+            metrics.GPU_THROTTLE: self._slowdowns.read(table),
         }
-
-    def _throttle(self) -> int | None:
-        violations = self._ask("amdsmi_get_violation_status") or {}
-        known = {name: violations.get(name, "N/A") for name in _VIOLATIONS}
-        if any(value != "N/A" for value in known.values()):
-            return sum({_VIOLATIONS[name] for name, value in known.items() if value == 1})
-        status = (self._ask("amdsmi_get_gpu_metrics_info") or {}).get("throttle_status")
-        return metrics.HARDWARE * status if isinstance(status, bool) else None
 
     def _processes(self) -> dict[int, int | None] | None:
         try:
@@ -197,12 +240,14 @@ class _Device:
         # Before ROCm 6.1.2 these are handles, and bindings that misread them give PID 0.
         if records is None or not all(isinstance(each, dict) and each["pid"] for each in records):
             return self._card.processes() if self._card else None
-        by_pid: dict[int, int | None] = {}
-        for record in records:
-            # In ROCm 6.2, `mem` also counts buffers in host memory.
-            vram = _number(record["memory_usage"]["vram_mem"]) or _number(record["mem"])
-            by_pid[record["pid"]] = vram or None
+        by_pid = {record["pid"]: self._held_bytes(record) for record in records}
         return by_pid or (self._card.processes() if self._card else None) or {}
+
+    def _held_bytes(self, record: Mapping[str, Any]) -> int | None:
+        vram, gtt, cpu = (_number(record["memory_usage"].get(pool)) or 0 for pool in _POOLS)
+        # `mem` is what the process asked the compute driver for. In ROCm 6.2 it is all three pools.
+        asked = 0 if record["mem"] == vram + gtt + cpu else _number(record["mem"]) or 0
+        return (max(vram + gtt, asked) if self._is_apu else vram or asked) or None
 
     def _raw_processes(self) -> list[dict[str, Any]] | None:
         wrapper, count = self._smi.amdsmi_wrapper, ctypes.c_uint32(1024)
@@ -210,7 +255,10 @@ class _Device:
         if wrapper.amdsmi_get_gpu_process_list(self._handle, ctypes.byref(count), records):
             return None
         return [
-            {"pid": each.pid, "mem": each.mem, "memory_usage": {"vram_mem": usage.vram_mem}}
+            {
+                "pid": each.pid,
+                "mem": each.mem,
+                "memory_usage": {pool: getattr(each.memory_usage, pool) for pool in _POOLS},
+            }
             for each in records[: count.value]
-            for usage in (each.memory_usage,)
         ]

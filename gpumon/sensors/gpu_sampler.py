@@ -5,6 +5,7 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
 from importlib import import_module
 
 import msgspec
@@ -14,27 +15,43 @@ from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opener, Uno
 
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD"}
 _MODULES = {"nvidia": "nvml", "amd": "amd"}
+_THREAD_SAFE = {"nvidia"}
+"""Any other library is called from the main thread alone, so a hung call silences the sampler."""
 _WAIT_S = 0.5
 _HUNG_AFTER_S = 3.0
 _STALE_AFTER_S = 10.0
 
 
-class _Openers:
-    """Opens the cards on threads. One that is slow joins in when it is ready."""
+def _start_thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
 
-    def __init__(self, vendor: str, openers: list[Opener]) -> None:
+
+def _read(device: Device) -> GpuReading:
+    try:
+        return device.read()
+    except Exception as error:  # bindings raise anything when a driver surprises them
+        problem = f"{VENDORS[device.gpu.vendor]} GPU {device.gpu.index} cannot be read"
+        return GpuReading(device.gpu, problem=f"{problem}: {error!r}")
+
+
+class _Openers:
+    """Opens the cards. On threads, one that is slow joins in when it is ready."""
+
+    def __init__(self, vendor: str, openers: list[Opener], on_threads: bool) -> None:
         self._vendor, self._began_s = vendor, time.monotonic()
         self._results: dict[int, list[Device] | Exception | None] = dict.fromkeys(
             range(len(openers))
         )
         self.problems: list[str] = []
         self.notes: list[str] = []
-        threads = [
-            threading.Thread(target=self._open, args=each, daemon=True)
-            for each in enumerate(openers)
-        ]
-        for thread in threads:
-            thread.start()
+        threads = []
+        for index, opener in enumerate(openers):
+            if on_threads:
+                threads.append(_start_thread(self._open, index, opener))
+            else:
+                self._open(index, opener)
         for thread in threads:
             thread.join(max(0, self._began_s + 2 * _WAIT_S - time.monotonic()))
 
@@ -66,8 +83,8 @@ class _Openers:
 class _Readers:
     """Reads the GPUs on threads, so that one that hangs costs only its own readings."""
 
-    def __init__(self) -> None:
-        self.devices: list[Device] = []
+    def __init__(self, devices: list[Device]) -> None:
+        self._devices = devices
         self._asked_s: dict[int, float] = {}
         self._waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._answers: dict[int, GpuReading] = {}
@@ -77,7 +94,7 @@ class _Readers:
 
     def read(self) -> tuple[list[GpuReading], list[str]]:
         """The readings that are in, and the GPUs that are still being read."""
-        self._awaited = {n for n in range(len(self.devices)) if n not in self._asked_s}
+        self._awaited = {n for n in range(len(self._devices)) if n not in self._asked_s}
         self._settled.clear()
         for index in sorted(self._awaited):
             self._asked_s[index] = time.monotonic()
@@ -87,11 +104,11 @@ class _Readers:
         while self._awaited and time.monotonic() < deadline_s:
             if self._threads and self._settled.wait(_WAIT_S / 25):
                 break
-            if not self._waiting.empty() and self._threads < len(self.devices):
+            if not self._waiting.empty() and self._threads < len(self._devices):
                 self._threads += 1
-                threading.Thread(target=self._serve, daemon=True).start()
+                _start_thread(self._serve)
         readings, pending = [], []
-        for index, gpu in enumerate(device.gpu for device in self.devices):
+        for index, gpu in enumerate(device.gpu for device in self._devices):
             waited_s = time.monotonic() - self._asked_s[index]
             if answer := self._answers.pop(index, None):
                 del self._asked_s[index]
@@ -107,12 +124,7 @@ class _Readers:
     def _serve(self) -> None:
         while True:
             index = self._waiting.get()
-            device = self.devices[index]
-            try:
-                self._answers[index] = device.read()
-            except Exception as error:  # bindings raise anything when a driver surprises them
-                problem = f"{VENDORS[device.gpu.vendor]} GPU {device.gpu.index} cannot be read"
-                self._answers[index] = GpuReading(device.gpu, problem=f"{problem}: {error!r}")
+            self._answers[index] = _read(self._devices[index])
             self._awaited.discard(index)
             if not self._awaited:
                 self._settled.set()
@@ -129,10 +141,12 @@ def main(vendor: str, parent_pid: int) -> None:
                 [],
                 GpuReadings(problem=f"{VENDORS[vendor]}'s bindings fail: {error!r}"),
             )
-        openers, readers = _Openers(VENDORS[vendor], cards), _Readers()
+        on_threads = vendor in _THREAD_SAFE
+        devices: list[Device] = []
+        openers, readers = _Openers(VENDORS[vendor], cards, on_threads), _Readers(devices)
         for _ in sys.stdin.buffer:
-            readers.devices += openers.take()
-            readings, pending = readers.read()
+            devices += openers.take()
+            readings, pending = readers.read() if on_threads else (list(map(_read, devices)), [])
             hung = (f"{name} does not answer" for name in openers.waiting(hung=True))
             answer = GpuReadings(
                 readings=readings,

@@ -7,10 +7,11 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import GIB, GPUMON, Run, gpumon, grid_spec, reached, wait_for
+from support import GIB, GPUMON, MIB, Run, gpumon, grid_spec, reached, wait_for
 
 from gpumon import metrics
 from gpumon.protocol import Sample
+from gpumon.sensors import amd_sysfs
 from gpumon.sensors.gpu_source import GpuSource
 
 NVIDIA, AMD = "gpu 0 uuid=GPU-n used=1G", "gpu 1 vendor=amd uuid=a used=2G"
@@ -47,7 +48,7 @@ def read(vendor):
 def test_both_vendors_give_every_reading(drivers, waiting):
     health = "util=97 temp=71 power=612 clock=1410 mem_clock=2619"
     cards = [
-        f'gpu 0 name="Big" uuid=GPU-n total=80G used=9G reserved=512M {health} throttle=37',
+        f'gpu 0 name="Big" uuid=GPU-n total=80G used=9G reserved=512M {health} throttle=33',
         f'gpu 1 vendor=amd name="Red" uuid=a total=192G used=9G {health} throttle=36',
     ]
     drivers(*cards)
@@ -65,7 +66,7 @@ def test_both_vendors_give_every_reading(drivers, waiting):
         "power_limit_w": 300,
         "clock_mhz": 1410,
         "memory_clock_mhz": 2619,
-        "throttle": "heat, power cap",
+        "throttle": "heat",
     }
     gpus = run.report()["gpus"]
     assert [{key: gpu[key] for key in expected} for gpu in gpus] == [expected, expected]
@@ -103,10 +104,10 @@ def test_an_old_nvidia_driver_is_read_through_its_older_calls(drivers):
         *("nvmlDeviceGetTemperatureV", "nvmlDeviceGetCurrentClocksEventReasons"),
     )
     faults = [f"fault 0 call={name} error=function_not_found" for name in newer]
-    drivers("gpu 0 used=1G reserved=1G temp=50 throttle=4", "proc 0 pid=7 mem=1G", *faults)
+    drivers("gpu 0 used=1G reserved=1G temp=50 throttle=8", "proc 0 pid=7 mem=1G", *faults)
     (reading,) = read("nvidia").readings
     figures = [reading.values[m] for m in ("gpu_used_bytes", "gpu_temperature_c", "gpu_throttle")]
-    assert (figures, reading.by_pid) == ([2 * GIB, 50, 4], {7: GIB})
+    assert (figures, reading.by_pid) == ([2 * GIB, 50, 8], {7: GIB})
 
 
 def test_an_amd_card_with_no_edge_sensor_gives_its_hotspot(drivers):
@@ -238,8 +239,127 @@ def test_a_sampler_that_segfaults_is_replaced(drivers, waiting):
     assert used(state) == {"GPU-n": GIB}
 
 
+def amd_calls(log):
+    """Each is a PID, a thread, a symbol, and whether the library's mutex is shared."""
+    return [line.split() for line in log.read_text().splitlines()]
+
+
+@pytest.fixture
+def amd_log(tmp_path, monkeypatch):
+    monkeypatch.setenv("STANDIN_AMDSMI_LOG", str(tmp_path / "amd.log"))
+    monkeypatch.delenv("RSMI_MUTEX_THREAD_ONLY", raising=False)
+    return tmp_path / "amd.log"
+
+
+def test_eight_amd_cards_are_read_from_one_thread_that_never_sleeps(drivers, amd_log):
+    cards = [f"gpu {n} vendor=amd used={n}G throttle={n % 2 * 32}" for n in range(8)]
+    drivers(*cards, "fault 0 call=memory hang=0.1")  # a slow card is what would call for threads
+    figures = [
+        (r.values[metrics.GPU_USED], r.values[metrics.GPU_THROTTLE]) for r in read("amd").readings
+    ]
+    assert figures == [(n * GIB, n % 2 * metrics.HEAT) for n in range(8)]
+    _, threads, symbols, mutexes = map(set, zip(*amd_calls(amd_log), strict=True))
+    assert (len(threads), mutexes) == (1, {"private"})
+    assert "amdsmi_init" in symbols and "amdsmi_get_violation_status" not in symbols
+
+
+def test_a_hung_amd_call_is_a_gap_and_a_finding_and_its_sampler_is_replaced(
+    drivers, waiting, amd_log
+):
+    drivers(NVIDIA, AMD)
+    run, worker = waiting()
+    run.until(lambda state: used(state) == {"GPU-n": GIB, "a": 2 * GIB})
+    drivers(NVIDIA, AMD, "fault 1 call=memory hang=600")
+    run.until(lambda state: used(state) == {"GPU-n": GIB, "a": None} and sensors(state).get("AMD"))
+    drivers(NVIDIA, AMD)
+    run.until(lambda state: used(state)["a"] == 2 * GIB and sensors(state) == {"AMD": False})
+    callers = {(pid, thread, mutex) for pid, thread, _, mutex in amd_calls(amd_log)}
+    assert len(callers) == len({pid for pid, _, mutex in callers if mutex == "private"}) >= 2
+    assert b"RSMI_MUTEX" not in Path(f"/proc/{worker}/environ").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("card", "bits"),
+    [
+        ("throttle=4", 0),
+        ("throttle=36", metrics.HEAT),
+        ("throttle=64", metrics.HARDWARE_HEAT),
+        ("throttle=0 counters=0", 0),
+        ("throttle=4 counters=0", None),
+    ],
+)
+def test_amd_s_power_limit_is_no_slowdown(drivers, card, bits):
+    drivers(f"gpu 0 vendor=amd {card}")
+    assert read("amd").readings[0].values[metrics.GPU_THROTTLE] == bits
+
+
+def memory_of(answer):
+    (reading,) = answer.readings
+    return reading.values[metrics.GPU_USED] / MIB, reading.gpu.total_bytes / MIB
+
+
+@pytest.mark.parametrize(
+    ("vram_mib", "table_format", "is_apu"),
+    [(512, 1, True), (65536, 3, True), (4096, 2, True), (2048, 1, False), (16384, 1, False)],
+)
+@pytest.mark.parametrize("path", ["amdsmi", "sysfs", "both"])
+def test_gtt_counts_on_an_apu_alone(request, drivers, path, vram_mib, table_format, is_apu):
+    if path != "amdsmi":
+        request.getfixturevalue("sysfs")(
+            mem_info_vram_total=vram_mib * MIB,
+            mem_info_vram_used=300 * MIB,
+            mem_info_gtt_total=120_000 * MIB,
+            mem_info_gtt_used=9000 * MIB,
+            gpu_metrics=f"\x78\x00{table_format:c}\x01",
+        )
+    if path != "sysfs":
+        sizes = f"total={vram_mib}M used=300M gtt_total=120000M gtt_used=9000M"
+        drivers(
+            f"gpu 0 vendor=amd bus=0000:c1:00.0 {sizes} table_format={table_format}",
+            "proc 0 pid=7 mem=8100M vram_mem=100M gtt_mem=8000M",
+            "proc 0 pid=8 mem=50M vram_mem=0 gtt_mem=50M",
+        )
+    answer = read("amd")
+    assert memory_of(answer) == ((9300, vram_mib + 120_000) if is_apu else (300, vram_mib))
+    if path != "sysfs":
+        held = {7: 8100 * MIB, 8: 50 * MIB} if is_apu else {7: 100 * MIB, 8: None}
+        assert answer.readings[0].by_pid == held
+
+
+@pytest.mark.parametrize("through_amdsmi", [False, True])
+def test_an_apu_with_no_vram_counts_its_gtt_once(sysfs, drivers, tmp_path, through_amdsmi):
+    sysfs(
+        mem_info_vram_total=None,
+        mem_info_vram_used=None,
+        mem_info_gtt_total=512 * GIB,
+        mem_info_gtt_used=9 * GIB,
+    )
+    (bank := tmp_path / "sys/class/kfd/kfd/topology/nodes/1/mem_banks/0").mkdir(parents=True)
+    (bank / "properties").write_text(f"heap_type 1\nsize_in_bytes {128 * GIB}\n")
+    if through_amdsmi:
+        drivers("gpu 0 vendor=amd bus=0000:c1:00.0 total=128G used=9G gtt_total=512G gtt_used=9G")
+    assert memory_of(read("amd")) == (9 * 1024, 128 * 1024)
+
+
+@pytest.mark.parametrize(("second_voltage", "held_gib"), [("vddnb", [2, 5]), (None, [2])])
+def test_sysfs_gives_a_process_s_gtt_on_an_apu(
+    sysfs, tmp_path, monkeypatch, second_voltage, held_gib
+):
+    sysfs(mem_info_gtt_total=8 * GIB, **{"hwmon/hwmon3/in1_label": second_voltage})
+    monkeypatch.setattr(amd_sysfs, "_PROC", tmp_path / "proc")
+    (folder := tmp_path / "proc/8/fdinfo").mkdir(parents=True)
+    sizes = "drm-memory-vram:\t1048576 KiB\n"
+    sizes += "drm-memory-gtt: \t4194304 KiB\ndrm-resident-gtt:\t4096 MiB\n"
+    for descriptor, bus, client in ((3, "c1", 1), (4, "c1", 1), (5, "03", 2)):
+        about = f"drm-client-id:\t{client}\ndrm-pdev:\t0000:{bus}:00.0\n"
+        (folder / str(descriptor)).write_text(about + sizes)
+    (card,) = amd_sysfs.open_cards()
+    assert card.processes() == {pid: gib * GIB for pid, gib in enumerate(held_gib, 7)}
+
+
 @pytest.fixture
 def sysfs(tmp_path, drivers):
+    """A discrete card. Call it to replace files of the card's, or with None to remove them."""
     card, node = "devices/0000:c1:00.0", "class/kfd/kfd/topology/nodes"
     files = {
         f"{card}/vendor": "0x1002",
@@ -265,6 +385,14 @@ def sysfs(tmp_path, drivers):
     for name, device in (("card0", "0000:00:02.0"), ("card1", "0000:c1:00.0")):
         (tmp_path / "sys/class/drm" / name).mkdir(parents=True)
         (tmp_path / "sys/class/drm" / name / "device").symlink_to(tmp_path / "sys/devices" / device)
+
+    def change(**contents):
+        for name, content in contents.items():
+            (path := tmp_path / "sys" / card / name).unlink(missing_ok=True)
+            if content is not None:
+                path.write_text(f"{content}\n")
+
+    return change
 
 
 @pytest.mark.parametrize("why", ["not installed", "does not match"])

@@ -1,6 +1,8 @@
 /* Stand-in for libamd_smi.so (ROCm 7.0 layouts), driven by the file named in STANDIN_GPUS.
  * See README.md. */
 #include "state.h"
+#include <pthread.h>
+#include <unistd.h>
 
 enum { OK, INVALID, NOT_SUPPORTED, OUT_OF_ROOM = 15, NOT_FOUND = 31, NOT_INIT = 32, TOO_SMALL = 41 };
 enum { NA16 = 0xffff, STR = 256 };
@@ -25,10 +27,24 @@ _Static_assert(offsetof(Asic, serial) == 532 && offsetof(Asic, gfx_target) == 80
 
 /* Two large, sparsely filled records: total size and the byte offsets in use. */
 enum { METRICS_SIZE = 4544, AT_EDGE = 4, AT_HOTSPOT = 6, AT_GFX_BUSY = 16, AT_MEM_BUSY = 18,
-       AT_GFX_CLOCK = 54, AT_MEM_CLOCK = 58, AT_THROTTLE = 68, AT_POWER = 120 };
+       AT_GFX_CLOCK = 54, AT_MEM_CLOCK = 58, AT_THROTTLE = 68, AT_POWER = 120,
+       AT_TABLE_FORMAT = 2, AT_COUNTERS = 424 };
 enum { VIOLATION_SIZE = 6016, AT_POWER_LIMITED = 121, AT_HEAT_LIMITED = 122 };
 
 static atomic_int ready;
+
+/* Appends "PID THREAD SYMBOL MUTEX" to the file named by STANDIN_AMDSMI_LOG. */
+static void log_call(const char *symbol)
+{
+    const char *path = getenv("STANDIN_AMDSMI_LOG"), *only = getenv("RSMI_MUTEX_THREAD_ONLY");
+    FILE *file = path ? fopen(path, "ae") : NULL;
+    if (!file) return;
+    fprintf(file, "%d %lu %s %s\n", (int)getpid(), (unsigned long)pthread_self(), symbol,
+            only && atoi(only) == 1 ? "private" : "shared");
+    fclose(file);
+}
+#define begin_call(s, vendor, id, group, symbol) \
+    (log_call(symbol), begin_call(s, vendor, id, group, symbol))
 
 static u32 open_device(State *s, const void *handle, const char *group, const char *symbol,
                        const Gpu **g)
@@ -209,17 +225,18 @@ u32 amdsmi_get_gpu_memory_partition(void *h, char *out, u32 size)
 
 /* ---- readings ---- */
 
-/* Memory kinds: 0 VRAM, 1 CPU-visible VRAM, 2 GTT (not modelled). */
+/* Memory kinds: 0 VRAM, 1 CPU-visible VRAM, 2 GTT. */
 u32 amdsmi_get_gpu_memory_total(void *h, u32 kind, u64 *out)
 {
     DEVICE("memory", out && kind < 3);
-    return put_number(kind == 2 ? NA : g->total, out);
+    return put_number(kind == 2 ? g->gtt_total : g->total, out);
 }
 
 u32 amdsmi_get_gpu_memory_usage(void *h, u32 kind, u64 *out)
 {
     DEVICE("memory", out && kind < 3);
-    return put_number(kind == 2 || g->total == NA ? NA : g->used, out);
+    if (kind == 2) return put_number(g->gtt_total == NA ? NA : g->gtt_used, out);
+    return put_number(g->total == NA ? NA : g->used, out);
 }
 
 u32 amdsmi_get_gpu_vram_usage(void *h, u32 out[2])
@@ -289,13 +306,21 @@ u32 amdsmi_get_gpu_metrics_info(void *h, char *out)
     for (size_t i = 0; i < LEN(fields); i++)
         memcpy(out + fields[i][0], &(uint16_t){(uint16_t)fields[i][1]}, 2);
     memcpy(out + AT_THROTTLE, &(u32){(u32)g->throttle}, 4);
+    out[AT_TABLE_FORMAT] = (char)g->table_format;
+    if (!g->counters || g->throttle == NA) return OK;
+    /* All ticks, then those spent at each limit: PROCHOT, power, and three kinds of heat. */
+    static u64 ticks[MAX_GPUS][6];
+    const u64 limits[] = {0x40, 0x04, 0x20, 0, 0};
+    ticks[g->id][0] += 1000;
+    for (size_t i = 0; i < LEN(limits); i++) ticks[g->id][i + 1] += g->throttle & limits[i] ? 1000 : 0;
+    memcpy(out + AT_COUNTERS, ticks[g->id], sizeof *ticks);
     return OK;
 }
 
 u32 amdsmi_get_violation_status(void *h, char *out)
 {
     DEVICE("throttle", out);
-    if (g->throttle == NA) return NOT_SUPPORTED;
+    if (!g->counters || g->throttle == NA) return NOT_SUPPORTED;
     nanosleep(&(struct timespec){.tv_nsec = 100000000}, NULL); /* the real call waits too */
     memset(out, 0xff, VIOLATION_SIZE);
     out[AT_POWER_LIMITED] = (g->throttle & 0x04) != 0;
@@ -313,7 +338,7 @@ u32 amdsmi_get_gpu_process_list(void *h, u32 *count, Process *out)
         if (p->gpu != g->id || !strchr(p->type, 'C')) continue;
         if (n < room) {
             u64 mem = p->mem == NA ? 0 : p->mem;
-            out[n] = (Process){.pid = (u32)p->pid, .mem = mem,
+            out[n] = (Process){.pid = (u32)p->pid, .mem = mem, .gtt = p->gtt_mem,
                                .vram = p->vram_mem == NA ? mem : p->vram_mem};
             strcpy(out[n].name, p->name);
         }
