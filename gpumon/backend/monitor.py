@@ -5,12 +5,20 @@ import time
 from abc import ABC, abstractmethod
 
 from gpumon import metrics
+from gpumon.backend.board import Board
 from gpumon.backend.recorder import Recorder
 from gpumon.protocol import Found, ProcessEnded, ProcessStarted, Sample
 from gpumon.records import Role
+from gpumon.sensors import gvisor
 from gpumon.sensors.memory import HostMemory, Room
 from gpumon.sensors.pss import Total
+from gpumon.sensors.sandbox_total import SandboxTotal
 from gpumon.sensors.tree import Member, Tree
+from gpumon.units import printable
+
+_UNREAD = "Process memory"
+_UNREAD_AFTER_S = 3.0  # a process has no memory for a moment as it starts and as it ends
+_UNREAD_ADVICE = "Some sandboxes hide the memory of PID 1. Start the job from a shell there."
 
 
 class Monitor(ABC):
@@ -18,12 +26,13 @@ class Monitor(ABC):
         self._recorder, self._host = recorder, host
         self._serials = itertools.count(processes_so_far + 1)
         self.tree = Tree()
-        self.total = Total(self.tree.members)
+        self.total = (SandboxTotal if gvisor.IS_HERE else Total)(self.tree.members)
         self.room = Room()
         self.total_bytes = 0
         self.read_at_s = 0.0
         """When ``room`` and ``total_bytes`` were last brought up to date."""
         self._sources: dict[Member, str] = {}
+        self._unread_since_s: dict[Member, float] = {}
         self._oom_kills_before = host.oom_kills()
 
     @abstractmethod
@@ -68,6 +77,23 @@ class Monitor(ABC):
             },
         }
         self._recorder.record(Sample(self._recorder.now(), values))
+
+    def post_unread(self, board: Board) -> None:
+        """Say which live processes' memory reads as 0."""
+        now_s = self.read_at_s
+        self._unread_since_s = since_s = {
+            member: self._unread_since_s.get(member, now_s)
+            for member in self.tree.members.values()
+            if member.rss_bytes is None and not member.process.is_ending
+        }
+        unread = [each.process for each in since_s if now_s - since_s[each] >= _UNREAD_AFTER_S]
+        if not unread:
+            board.withdraw("sensor", _UNREAD)
+            return
+        more = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
+        who = f"{printable(unread[0].name)} (PID {unread[0].pid}){more}"
+        message = f"The memory of {who} reads as 0, so totals, caps and the guard cannot see it."
+        board.post(Found(0, "sensor", _UNREAD, message, _UNREAD_ADVICE))
 
     def close(self) -> None:
         while self._sources:

@@ -25,9 +25,11 @@ def _describe(members: list[Member]) -> tuple[str, Evidence]:
         "pid": largest.pid,
         "command": read_command(largest.pid)[:200],
         "processes": len(members),
-        "rss_bytes": held_bytes,
     }
-    what = f"{largest.process.name} (PID {largest.pid}){more}, with {format_size(held_bytes)}"
+    what = f"{largest.process.name} (PID {largest.pid}){more}"
+    if held_bytes:
+        evidence["rss_bytes"] = held_bytes
+        what += f", with {format_size(held_bytes)}"
     return what, evidence
 
 

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpumon.sensors import gvisor
 from gpumon.sensors.files import field, read_bytes, read_number, read_text
 
 
@@ -40,6 +41,7 @@ class Room:
 class HostMemory:
     def __init__(self, root: Path = Path("/"), pid: int | str = "self") -> None:
         self._meminfo, self._vmstat = str(root / "proc/meminfo"), str(root / "proc/vmstat")
+        self._is_gvisor = gvisor.is_at(root)
         entries = [
             line.split(":", 2) for line in read_text(root / f"proc/{pid}/cgroup").splitlines()
         ]
@@ -58,6 +60,8 @@ class HostMemory:
         total, available = field(meminfo, b"MemTotal:"), field(meminfo, b"MemAvailable:")
         if total is None:
             return Room()
+        if self._is_gvisor:  # its own figure takes every mapped file for memory in use
+            available = max(0, total - (field(meminfo, b"AnonPages:") or 0))
         limit_bytes = total
         for group in self._groups:
             limit = read_number(f"{group}/{files.limit}")

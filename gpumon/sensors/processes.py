@@ -1,13 +1,14 @@
 """Linux processes, read from /proc. Any of them may vanish between two reads."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpumon import redact
+from gpumon.sensors import gvisor
 from gpumon.sensors.files import field, read_bytes
 
-_FORKED_WITHOUT_EXEC = 0x40
+_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
 _FIRST_PID_NAMESPACE = 0xEFFFFFFC
 
 
@@ -26,19 +27,26 @@ class Process:
     is_thread: bool
     code_address: int
     """It changes when the process runs another program, and not when it is only renamed."""
+    is_exiting: bool = False
+    """It has given its memory up, though a driver may keep it from ending for a long time."""
 
     @property
     def zombie(self) -> bool:
         return self.state in "ZX"
 
+    @property
+    def is_ending(self) -> bool:
+        return self.zombie or self.is_exiting
 
-def parse_stat(stat: bytes) -> Process | None:
+
+def parse_stat(stat: bytes, before: Process | None = None) -> Process | None:
+    """``before`` is the last reading of the same process."""
     head, _, tail = stat.rpartition(b")")  # the name may hold spaces and brackets
     pid, _, name = head.partition(b" (")
     fields = tail.split()
     if len(fields) < 20:
         return None
-    return Process(
+    process = Process(
         pid=int(pid),
         start_ticks=int(fields[19]),
         parent_pid=int(fields[1]),
@@ -47,18 +55,38 @@ def parse_stat(stat: bytes) -> Process | None:
         state=fields[0].decode(errors="replace"),
         forked=bool(int(fields[6]) & _FORKED_WITHOUT_EXEC),
         code_address=int(fields[23]) if len(fields) > 23 else 0,
-        is_thread=fields[35:36] == [b"-1"],  # a thread sends no signal at its end
+        is_thread=False,
+        is_exiting=bool(int(fields[6]) & _EXITING),
     )
+    return _with_program(process, before) if gvisor.IS_HERE else process
+
+
+def _with_program(process: Process, before: Process | None) -> Process:
+    """gVisor leaves the flags and the address of the code at 0."""
+    program = gvisor.read_program(process.pid)
+    if before and program in (0, before.code_address):
+        return replace(process, forked=before.forked, code_address=before.code_address)
+    forked = bool(program) and program == gvisor.read_program(process.parent_pid)
+    return replace(process, forked=forked, code_address=program)
 
 
 def read_process(pid: int) -> Process | None:
-    return parse_stat(read_bytes(f"/proc/{pid}/stat"))
+    process = parse_stat(read_bytes(f"/proc/{pid}/stat"))
+    if process is None or (owner := _process_of(pid)) is None:
+        return None
+    return process if owner == pid else replace(process, is_thread=True)
+
+
+def _process_of(pid: int) -> int | None:
+    """/proc answers for a thread's id as for a PID, with the memory of its whole process."""
+    return field(read_bytes(f"/proc/{pid}/status"), b"Tgid:")
 
 
 def read_rss_bytes(pid: int) -> int | None:
-    """Resident memory, or None for a process that has ended."""
+    """Resident memory, or None for a process that has ended or whose memory reads as 0."""
     fields = read_bytes(f"/proc/{pid}/statm").split()
-    return int(fields[1]) * os.sysconf("SC_PAGE_SIZE") or None if fields else None
+    rss_bytes = int(fields[1]) * os.sysconf("SC_PAGE_SIZE") if fields else 0
+    return (gvisor.Mappings(pid).without_files(rss_bytes) if gvisor.IS_HERE else rss_bytes) or None
 
 
 def read_file_bytes(pid: int) -> int:
@@ -98,9 +126,13 @@ def in_container() -> bool:
         return False
 
 
+def listed_pids() -> set[int]:
+    return {int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()}
+
+
 def all_processes() -> list[Process]:
-    pids = (int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit())
-    return [process for pid in pids if (process := read_process(pid))]
+    found = map(read_process, sorted(listed_pids()))
+    return [process for process in found if process and not process.is_thread]
 
 
 _KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
@@ -113,4 +145,5 @@ def child_pids(pid: int) -> list[int]:
         threads = [entry.path for entry in os.scandir(f"/proc/{pid}/task")]
     except OSError:
         return []
-    return [int(child) for thread in threads for child in read_bytes(f"{thread}/children").split()]
+    listed = (int(child) for each in threads for child in read_bytes(f"{each}/children").split())
+    return [child for child in listed if _process_of(child) == child]  # gVisor lists threads too

@@ -13,10 +13,10 @@ def send(pid: int, start_ticks: int, number: int) -> bool:
         try:
             handle = os.pidfd_open(pid)  # pins the identity that is checked next
             stack.callback(os.close, handle)
-        except (AttributeError, OSError):  # before Linux 5.3
+        except (AttributeError, OSError):  # before Linux 5.3, and under gVisor
             handle = None
         now = read_process(pid)
-        if now is None or now.start_ticks != start_ticks:
+        if now is None or now.is_thread or now.start_ticks != start_ticks:
             return False
         if handle is None:
             os.kill(pid, number)

@@ -5,8 +5,9 @@ import os
 import time
 from collections.abc import Iterable
 
+from gpumon.sensors import gvisor
 from gpumon.sensors.files import read_bytes
-from gpumon.sensors.processes import Process, child_pids, parse_stat, read_process
+from gpumon.sensors.processes import Process, child_pids, listed_pids, parse_stat, read_process
 
 PAGE_BYTES = mmap.PAGESIZE
 _MAX_NEW_PIDS = 64
@@ -26,6 +27,7 @@ class Member:
         self.rss_bytes: int | None = None
         self.file_bytes = 0
         """The part of its RSS that is files or shared memory."""
+        self.mappings = gvisor.Mappings(self.pid) if gvisor.IS_HERE else None
         self.cpu_percent: float | None = None
         self.faults = 0
         self._cpu: tuple[float, int] | None = None
@@ -38,18 +40,28 @@ class Member:
             self.close()
 
     def read_memory(self) -> int | None:
+        """None if it has ended, or if its memory reads as 0."""
         fields = self._read("statm").split(None, 3)
+        rss_bytes = 0
         if fields:
-            self.rss_bytes = int(fields[1]) * PAGE_BYTES or None
-            self.file_bytes = int(fields[2]) * PAGE_BYTES
-        else:
-            self.rss_bytes = None
+            rss_bytes, self.file_bytes = int(fields[1]) * PAGE_BYTES, int(fields[2]) * PAGE_BYTES
+        if self.mappings:
+            rss_bytes = self.mappings.without_files(rss_bytes)
+        self.rss_bytes = rss_bytes or None
         return self.rss_bytes
+
+    def is_ending(self) -> bool:
+        """As it is now, not as it was last read."""
+        if self.read_memory():
+            return False
+        now = parse_stat(self._read("stat"))
+        return now is None or now.is_ending
 
     def read(self, now_s: float, ticks_per_s: int) -> bool:
         """Returns whether it is still alive."""
         stat = self._read("stat")
-        if stat == self._stat and self.cpu_percent == 0 and self._cpu:  # not even a page fault
+        is_still = stat == self._stat and self.cpu_percent == 0  # not even a page fault
+        if is_still and self._cpu and self.rss_bytes:
             self._cpu = now_s, self._cpu[1]
             return True
         self._stat = stat
@@ -57,10 +69,9 @@ class Member:
         fields = tail.split(None, 24)
         if len(fields) < 20 or int(fields[19]) != self.process.start_ticks:
             return False
-        if (
-            head := name + fields[0] + fields[1] + fields[6] + b"".join(fields[23:24])
-        ) != self._head:
-            self._head, self.process = head, parse_stat(stat) or self.process
+        head = name + fields[0] + fields[1] + fields[6] + b"".join(fields[23:24])
+        if head != self._head or gvisor.IS_HERE:  # there, a new program changes none of these
+            self._head, self.process = head, parse_stat(stat, self.process) or self.process
         if self.process.zombie and int(fields[17]) <= 1:  # with threads, only its first has ended
             return False
         self.faults = int(fields[7])
@@ -97,12 +108,15 @@ class Tree:
         self._max_kept_open = os.sysconf("SC_OPEN_MAX") // 8
         self._last_pid: int | None = None
         self._not_seen_yet: list[int] = []
+        self._listed: set[int] = set()
         self._walk_at_s = 0.0
 
     def add_root(self, pid: int, start_ticks: int | None = None) -> Member | None:
         """None if that very process has ended."""
         root = read_process(pid)
-        if root is None or root.zombie or start_ticks not in (None, root.start_ticks):
+        if root is None or root.zombie or root.is_thread:
+            return None
+        if start_ticks not in (None, root.start_ticks):
             return None
         if known := self.members.get(pid):
             if not known.branch and known.process.start_ticks == root.start_ticks:
@@ -113,8 +127,9 @@ class Tree:
 
     def add_stray(self, process: Process) -> None:
         """One that is known to belong, though its parent is no member."""
-        self._walk_at_s = 0.0
-        self._add(process, process.pid)
+        if not process.is_thread:
+            self._walk_at_s = 0.0
+            self._add(process, process.pid)
 
     def read(self) -> None:
         now_s = time.monotonic()
@@ -134,17 +149,9 @@ class Tree:
                 del self._branches[member.branch]
 
     def discover(self) -> list[Member]:
-        """PIDs are handed out in order, so as a rule only those since the last look are new."""
-        last = read_bytes("/proc/loadavg").rpartition(b" ")[2].strip()
-        before, self._last_pid = self._last_pid, int(last) if last.isdigit() else None
-        now_s = time.monotonic()
-        count = self._last_pid - before if before and self._last_pid else -1
-        late = self._not_seen_yet
-        # A PID is taken a moment before /proc shows it, so the newest get a second look.
-        newest = (self._last_pid or 0) + 1
-        self._not_seen_yet = list(range(newest - min(count, 4), newest))
-        if 0 <= count <= _MAX_NEW_PIDS and now_s < self._walk_at_s:
-            return self._adopt([*late, *range(newest - count, newest)])
+        now_s, new = time.monotonic(), self._new_pids()
+        if new is not None and now_s < self._walk_at_s:
+            return self._adopt(new)
         self._walk_at_s = now_s + _WALK_EVERY_S
         known = list(self.members.values())
         walked = list(known)
@@ -155,6 +162,19 @@ class Tree:
     def close(self) -> None:
         for member in list(self.members.values()):
             self.remove(member)
+
+    def _new_pids(self) -> list[int] | None:
+        """Those that were handed out since the last look, or None if there are too many."""
+        last = read_bytes("/proc/loadavg").rpartition(b" ")[2].strip()
+        before, self._last_pid = self._last_pid, int(last) if last.isdigit() else None
+        if not self._last_pid:  # gVisor, whose /proc is only the sandbox's, and so is short
+            known, self._listed = self._listed, listed_pids()
+            return sorted(self._listed - known)
+        count = self._last_pid - before if before else -1
+        # A PID is taken a moment before /proc shows it, so the newest get a second look.
+        late, newest = self._not_seen_yet, self._last_pid + 1
+        self._not_seen_yet = list(range(newest - min(count, 4), newest))
+        return [*late, *range(newest - count, newest)] if 0 <= count <= _MAX_NEW_PIDS else None
 
     def _read_each(self, members: list[Member], now_s: float) -> None:
         for member in members:

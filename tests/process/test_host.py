@@ -9,8 +9,10 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import MIB, grid_spec, reached, wait_for
+from support import GPUMON, MIB, Run, grid_spec, reached, wait_for, write_spec
 
+from gpumon import metrics
+from gpumon.protocol import Sample
 from gpumon.sensors import processes, pss, tree
 from gpumon.sensors.tree import Tree
 
@@ -158,6 +160,59 @@ def test_a_run_records_cpu_and_a_total_that_counts_forks_once(tmp_path, start):
     assert 170 * MIB < state.peak_total_bytes < 300 * MIB
     host = run.report()["host"]
     assert host["oom_kills"] == 0 and host["available_bytes"] < host["limit_bytes"]
+
+
+@pytest.mark.parametrize("how", ["tune", "run", "attach"])
+def test_memory_that_reads_as_0_is_unknown_and_a_finding_for_that_long(tmp_path, how):
+    """A file is mounted over one process's statm, where only the backend sees it."""
+    (statm := tmp_path / "statm").write_text("0 0 0 0 0 0 0\n")
+    trial = ["unshare", "--mount", "mount", "--bind", statm, f"/proc/{os.getpid()}/statm"]
+    if subprocess.run(trial, capture_output=True, check=False).returncode:
+        pytest.skip("this user cannot mount")
+    setup = """
+    wait_at("begin")
+    KEPT.append(subprocess.Popen("true"))  # it stays a zombie
+    KEPT.append(subprocess.Popen("cat", stdin=subprocess.PIPE))
+    note("cat.reached", KEPT[-1].pid)
+    wait_at("end")
+    """
+    script = write_spec(tmp_path, setup, "job.py")
+    with contextlib.ExitStack() as stack:
+        if how == "attach":
+            subject = [str(stack.enter_context(subprocess.Popen([sys.executable, script])).pid)]
+        elif how == "run":
+            subject = ["--", sys.executable, script]
+        else:
+            subject = [grid_spec(tmp_path, 1, setup), "--workers=1"]
+        for gate in ("begin", "end"):
+            stack.callback((tmp_path / gate).touch)
+        options = ["--detach", "--interval=0.1", "--out=run"]
+        subprocess.run(["unshare", "--mount", *GPUMON, how, *options, *subject], check=True)
+        reached(tmp_path, "begin")
+        backend = (run := Run("run")).backend
+        backend.suspend()  # or it would open the real file first, and keep it
+        try:
+            (tmp_path / "begin").touch()
+            cat = reached(tmp_path, "cat")
+            mount = ["mount", "--bind", statm, f"/proc/{cat}/statm"]
+            subprocess.run(["nsenter", f"--target={backend.pid}", "--mount", *mount], check=True)
+        finally:
+            backend.resume()
+
+        key = "sensor", "Process memory"
+        state = run.until(lambda state: key in state.findings)
+        assert state.findings[key].found.message == (
+            f"The memory of cat (PID {cat}) reads as 0, "
+            "so totals, caps and the guard cannot see it."
+        )
+        (source,) = [each.source for each in state.alive.values() if each.pid == cat]
+        samples = (each.values.get(metrics.RSS, {}) for each in run.events(Sample))
+        assert {each[source] for each in samples if source in each} == {None}
+        statm.write_text("900 256 0 0 0 0 0\n")
+        state = run.until(lambda state: not state.findings[key].found.active)
+        assert state.alive[source].rss_bytes == 256 * tree.PAGE_BYTES
+        assert len([each for each in run.notices("sensor") if "reads as 0" in each.message]) == 1
+    run.finish()
 
 
 def test_time_for_which_the_whole_job_was_frozen_is_no_timeout(tmp_path, start):

@@ -1,10 +1,17 @@
+import os
+import subprocess
+import sys
+import threading
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumon import metrics
 from gpumon.records import Gpu
-from gpumon.sensors import attribution, memory, processes, visible
+from gpumon.sensors import amd, attribution, gvisor, memory, processes, signals, visible
 from gpumon.sensors.clocks import Clocks, Lapse, lapse
+from gpumon.sensors.tree import Tree
 
 
 @given(st.binary(max_size=15))
@@ -18,10 +25,85 @@ def test_a_process_may_have_any_name(name):
     )
 
 
+@pytest.fixture
+def thread_id():
+    thread = threading.Thread(target=(done := threading.Event()).wait)
+    thread.start()
+    yield thread.native_id
+    done.set()
+    thread.join()
+
+
+def test_a_thread_is_no_process_wherever_it_is_listed(thread_id, monkeypatch):
+    def as_in_gvisor(path, real=processes.read_bytes):
+        if path.endswith("/children"):
+            return real(path) + b" %d" % thread_id
+        return real(path).replace(b" -1 ", b" 0 ") if path.endswith("/stat") else real(path)
+
+    monkeypatch.setattr(processes, "read_bytes", as_in_gvisor)
+    monkeypatch.setattr(processes, "listed_pids", lambda: {os.getpid(), thread_id})
+    assert thread_id not in processes.child_pids(os.getpid())
+    assert [each.pid for each in processes.all_processes()] == [os.getpid()]
+    thread, tree = processes.read_process(thread_id), Tree()
+    tree.add_stray(thread)
+    assert thread.is_thread and tree.add_root(thread_id) is None and not tree.members
+    assert not signals.send(thread_id, thread.start_ticks, 0)
+
+
+def test_a_program_s_number_is_inherited_by_a_fork_and_changed_by_exec():
+    script = """
+import os, subprocess
+from gpumon.sensors.gvisor import read_program
+if not (fork := os.fork()):
+    os._exit(read_program(os.getpid()) == read_program(os.getppid()))
+with subprocess.Popen("cat", stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as cat:
+    cat.stdin.write(b"x"), cat.stdout.read(1)
+    assert read_program(cat.pid) not in (0, read_program(os.getpid()))
+assert os.waitpid(fork, 0)[1]
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_gvisor_s_rss_leaves_mapped_files_out_as_soon_as_they_appear(monkeypatch):
+    smaps = []
+
+    def map_in(mode, name, mib, anonymous=False):
+        smaps.append(
+            f"1000-2000 {mode} 00000000 00:0a {len(smaps)} {name}\nSize: 9 kB\n"
+            f"Rss: {mib << 10} kB\nPss: 9 kB\nAnonymous: {anonymous * mib << 10} kB\n"
+        )
+
+    monkeypatch.setattr(gvisor, "read_bytes", lambda _: "".join(smaps).encode())
+    mappings = gvisor.Mappings(1)
+    map_in("rw-p", "", 100, anonymous=True)
+    map_in("rw-s", "/dev/shm/batch (deleted)", 30)
+    assert mappings.without_files(130 << 20) == 130 << 20
+    map_in("r-xp", "/lib/libtorch.so", 2000)
+    map_in("r--s", "/data/tokens.bin", 500)
+    assert mappings.without_files(2630 << 20) == 130 << 20
+    assert mappings.without_files(0) == 0
+
+
+def test_amd_s_slowdowns_hold_until_its_counters_move():
+    slowdowns = amd._Slowdowns()
+    readings = [(0, 500), (1000, 900), (1000, 900), (2000, 905), (10, 0), (1010, 0)]
+    tables = [{"accumulation_counter": n, "hbm_thm_residency_acc": hot} for n, hot in readings]
+    assert list(map(slowdowns.read, tables)) == [None, metrics.HEAT, metrics.HEAT, 0, 0, 0]
+
+
 @pytest.mark.parametrize(
     ("files", "limit", "available"),
     [
         ({}, 8192, 4096),
+        (
+            {
+                "proc/version": "Linux version 4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016\n",
+                "proc/meminfo": "MemTotal: 8 kB\nMemAvailable: 0 kB\nAnonPages: 3 kB\n"
+                "Mapped: 5 kB\nShmem: 1 kB\n",
+            },
+            8192,
+            5120,
+        ),
         (
             {
                 "proc/self/cgroup": "0::/job/step\n",

@@ -62,7 +62,7 @@ class JobMonitor(Monitor):
     def sweep_the_dead(self) -> None:
         """So that a successor takes its predecessor's number."""
         for member in list(self.workers.values()):
-            if member.read_memory() is None and member in self._sources:
+            if member.is_ending() and member in self._sources:
                 self._forget(member, self._sources.pop(member))
                 if self.tree.members.get(member.pid) is member:
                     self.tree.remove(member)
