@@ -45,7 +45,8 @@ JUDGED = (RSS, PSS, GPU_USED, GPU_JOB, PROCESS_GPU)
 
 # The bits of GPU_THROTTLE. They are NVML's, and AMD's reasons are mapped to them.
 POWER_CAP, HARDWARE, HEAT, HARDWARE_HEAT, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80
-SLOWDOWNS = POWER_CAP | HARDWARE | HEAT | HARDWARE_HEAT | POWER_BRAKE
+SLOWDOWNS = HARDWARE | HEAT | HARDWARE_HEAT | POWER_BRAKE
+"""The power cap is no slowdown: it is how a busy GPU normally runs."""
 _REASONS = {
     HEAT | HARDWARE_HEAT: "heat",
     POWER_CAP: "power cap",
@@ -58,3 +59,8 @@ Readings = dict[str, dict[str, int | float | None]]
 
 def throttle_reasons(bits: int) -> str:
     return ", ".join(reason for mask, reason in _REASONS.items() if bits & mask)
+
+
+def is_noisy(time_ms: float | None, spread_ms: float | None) -> bool:
+    """Whether the middle half of a timing's samples spans half of its median, or more."""
+    return bool(spread_ms) and 2 * (spread_ms or 0) >= (time_ms or 0)

@@ -85,7 +85,7 @@ class StateChanged(Timed, frozen=True):
 class LimitsChanged(Timed, frozen=True):
     limits: Limits
     allowed_workers: Whole | None = None
-    """Set while the guard holds the pool below the count that was asked for."""
+    """Set while the guard, or the GPUs, hold the pool below the count that was asked for."""
 
 
 class ProcessStarted(Timed, frozen=True):
@@ -147,6 +147,8 @@ class Trial(Timed, frozen=True):
     gpu: str | None = None
     rss_bytes: Whole | None = None
     throttled: str | None = None
+    contended: bool | None = None
+    """Whether another program used the GPU while it was timed. None where that is not known."""
 
 
 class RetimeStarted(Timed, frozen=True):
@@ -163,6 +165,7 @@ class Retimed(Timed, frozen=True):
     source: str
     finalists: list[Finalist]
     reference_ms: Real | None = None
+    contended: bool | None = None
 
 
 class Notice(Timed, frozen=True):
@@ -175,6 +178,8 @@ class Notice(Timed, frozen=True):
     freed_bytes: Whole | None = None
     series: str | None = None
     """Set where it announces a finding."""
+    freed_gpu_bytes: Whole | None = None
+    """The part of ``freed_bytes`` that was on a GPU."""
 
 
 class Found(Timed, frozen=True):
@@ -190,6 +195,8 @@ class Found(Timed, frozen=True):
     bytes_per_trial: Real | None = None
     forecast: Forecast | None = None
     remedy: Remedy | None = None
+    pid: Whole | None = None
+    """The process that leaks most."""
 
 
 def withdrawn(found: Found) -> Found:

@@ -21,6 +21,7 @@ Status = Literal[
     "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
 ]
 Timing = Literal["measured", "interpreted", "cached", "compile_only"]
+TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
 PoolKind = Literal["multiprocessing", "fork", "inductor", "inductor_tuning", "other"]
 Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
@@ -32,6 +33,7 @@ FindingKind = Literal[
     "allocator_gap",
     "fragmentation",
     "throttled",
+    "gpu_refused",
     "oom_kill",
     "orphan",
     "sensor",
@@ -153,8 +155,8 @@ class Resources(Value, frozen=True):
 class Footprint(Value, frozen=True):
     """A candidate's memory, above what its worker held before it.
 
-    The GPU figures are of PyTorch's live tensors. A worker's ``first`` candidate also pays for
-    whatever is imported or compiled only once.
+    The GPU figures are of PyTorch's live tensors, but for what is left in its cache and outside it.
+    A worker's ``first`` candidate also pays for whatever is imported or compiled only once.
     """
 
     left_bytes: Whole | None = None
@@ -163,6 +165,8 @@ class Footprint(Value, frozen=True):
     gpu_peak_bytes: Whole | None = None
     gpu_peak_exact: bool | None = None
     first: bool = False
+    gpu_cache_left_bytes: Whole | None = None
+    gpu_outside_left_bytes: Whole | None = None
 
 
 class Outcome(Value, frozen=True):
@@ -183,6 +187,7 @@ class Outcome(Value, frozen=True):
     stack: str | None = None
     stderr: str | None = None
     footprint: Footprint | None = None
+    timed_by: TimedBy | None = None
 
 
 class Finalist(Value, frozen=True):
@@ -193,6 +198,7 @@ class Finalist(Value, frozen=True):
     spread_ms: Real | None = None
     repeats: Whole | None = None
     error: str | None = None
+    timed_by: TimedBy | None = None
 
 
 class Gpu(Value, frozen=True):

@@ -8,11 +8,12 @@ from typing import Any
 from gpumon import kernels
 from gpumon.errors import InputError
 from gpumon.units import format_ms
+from gpumon.worker import startup
 from gpumon.worker.bench import Bench
+from gpumon.worker.devices import Cuda
 from gpumon.worker.loader import Spec
 from gpumon.worker.names import Names
 from gpumon.worker.search import Point
-from gpumon.worker.startup import start
 
 __all__ = ["reproduce"]
 
@@ -36,11 +37,14 @@ def reproduce(
             spec = str(Path(spec).absolute())
             if not Path(spec).is_file():
                 raise InputError(f"{spec}: no such file.")
-        _, loaded, chosen = start(spec, None, device, target, before_using_gpu=lambda: None)
+        loaded = startup.load(spec, None, device, target)
+        chosen = startup.device_for(spec, loaded, device, target)
         point = _find(loaded, kernel, shape, config)
     except InputError as error:
         print(error, file=sys.stderr)
         return error.exit_code
+    if isinstance(chosen, Cuda):
+        chosen.open()
     outcome = Bench(chosen, lambda access: None).measure(point, None)
     if outcome["status"] != "ok":
         print(

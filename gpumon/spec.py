@@ -11,6 +11,11 @@ Values = dict[str, Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 MAX_LISTED = 1_000_000
+_FUNCTIONS = {
+    "reference": "lambda: a @ b",
+    "timer": "triton.testing.do_bench",
+    "reset": "out.zero_",
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,8 @@ class Case:
 
     ``run`` is what gets timed. If ``reference`` is given, the value that ``run`` returns is checked
     against it, within ``rtol`` and ``atol``. ``flops`` and ``bytes`` count the work of one call.
+    ``reset`` is called before each call, untimed. ``timer`` is given ``run``, and returns its time
+    in milliseconds, in place of gpumon's own timing.
     """
 
     run: Callable[[], Any]
@@ -28,12 +35,15 @@ class Case:
     bytes: float | None = None
     rtol: float | None = None
     atol: float | None = None
+    timer: Callable[[Callable[[], Any]], float] | None = None
+    reset: Callable[[], Any] | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.run):
             raise TypeError("Case needs a function to time: pass run, not run()")
-        if self.reference is not None and not callable(self.reference):
-            raise TypeError("reference must be a function, such as lambda: a @ b")
+        for name, example in _FUNCTIONS.items():
+            if (value := getattr(self, name)) is not None and not callable(value):
+                raise TypeError(f"{name} must be a function, such as {example}")
         for name in ("flops", "bytes", "rtol", "atol"):
             value = getattr(self, name)
             if value is not None and (isinstance(value, str) or not 0 <= value < math.inf):

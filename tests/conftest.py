@@ -2,6 +2,8 @@ import contextlib
 import importlib.util
 import itertools
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import psutil
@@ -9,7 +11,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import MIB, STANDIN, Run, build_drivers, gpumon, wait_for  # noqa: E402
+from support import MIB, Run, build_cuda, build_drivers, gpumon, wait_for  # noqa: E402
 
 from gpumon.runlog.home import list_runs  # noqa: E402
 
@@ -17,15 +19,23 @@ os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
 
 # pytest-qt stops pytest from starting where Qt does not load, and the GPU tests must run there.
+pytest_plugins = []
 with contextlib.suppress(ImportError):
     import PySide6.QtWidgets  # noqa: F401
 
     pytest_plugins = ["pytestqt.plugin"] if importlib.util.find_spec("pytestqt") else []
 
 
+def pytest_terminal_summary(terminalreporter):
+    if not pytest_plugins:
+        terminalreporter.write_line("The window was not tested: Qt does not load. Run install.sh.")
+
+
 def pytest_ignore_collect(collection_path, config):
+    if collection_path.name == "gui" and not pytest_plugins:
+        return True
     only_gpu = config.getoption("markexpr") == "gpu"
-    return (only_gpu and collection_path.name in ("gui", "process", "unit")) or None
+    return (only_gpu and collection_path.name in ("cuda", "gui", "process", "unit")) or None
 
 
 @pytest.fixture(autouse=True)
@@ -95,14 +105,55 @@ def drivers(driver_libraries, tmp_path, monkeypatch):
     return describe
 
 
+@pytest.fixture(scope="session")
+def cuda_libraries(tmp_path_factory):
+    return build_cuda(tmp_path_factory.mktemp("cuda")) or pytest.skip("PyTorch is no CUDA build")
+
+
+class Cards:
+    """Made-up GPUs under the real PyTorch, Triton and pynvml. Call it to say what they are."""
+
+    def __init__(self, describe, claims):
+        self._describe, self._claims, self.others = describe, claims, []
+
+    def __call__(self, *lines):
+        self._describe(*lines)
+
+    def claims(self):
+        """Each allocation's GPU and PID, and how full it left that GPU."""
+        lines = self._claims.read_text().splitlines() if self._claims.exists() else []
+        return [(int(gpu), int(pid), float(share)) for gpu, pid, share in map(str.split, lines)]
+
+    def fullest(self):
+        return max(share for *_, share in self.claims())
+
+    def other_program(self, gpu, mib=0):
+        """It holds a context, and this much more, until it is killed."""
+        code = (
+            "import ctypes as c, sys; cuda = c.CDLL('libcuda.so.1')\n"
+            f"assert not cuda.cudaSetDevice({gpu})\n"
+            f"assert not cuda.cudaMalloc(c.byref(c.c_void_p()), c.c_size_t({mib} << 20))\n"
+            "print(flush=True); sys.stdin.read()"
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self.others.append(process := subprocess.Popen([sys.executable, "-c", code], **pipes))
+        assert process.stdout.readline()
+        return process
+
+
 @pytest.fixture
-def cuda(tmp_path, monkeypatch):
-    """Gives workers two stand-in GPUs. Returns the log of their use."""
-    monkeypatch.setenv("PYTHONPATH", str(STANDIN / "cuda"), prepend=os.pathsep)
-    monkeypatch.setenv("STANDIN_CUDA", "Stand-in,Stand-in")
-    monkeypatch.setenv("STANDIN_CUDA_LOG", str(tmp_path / "cuda.log"))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    return tmp_path / "cuda.log"
+def cuda(cuda_libraries, drivers, tmp_path, monkeypatch):
+    """Gives every process that the test starts two GPUs of 8 GiB."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(cuda_libraries), prepend=os.pathsep)
+    monkeypatch.setenv("LD_PRELOAD", str(cuda_libraries / "libcuda.so.1"))
+    monkeypatch.setenv("TRITON_LIBCUDA_PATH", str(cuda_libraries))
+    monkeypatch.setenv("TORCH_CUDNN_SDPA_DEPRIORITIZED", "1")
+    monkeypatch.setenv("STANDIN_CLAIMS", str(tmp_path / "claims"))
+    cards = Cards(drivers, tmp_path / "claims")
+    cards("gpu 0 name=H100 total=8G", "gpu 1 name=H100 total=8G")
+    yield cards
+    for process in cards.others:
+        process.communicate()
 
 
 @pytest.fixture

@@ -27,7 +27,9 @@ class Player:
     def __init__(self, stage, events, per_s):
         self._stage, self._events, self._per_s = stage, events, per_s
         self.monitor, self.gpus = mock.Mock(), mock.Mock()
-        self.monitor.sample_host = self.gpus.sample = lambda *_: None  # a mock keeps its calls
+        # A mock would keep its calls.
+        self.monitor.sample_host = self.monitor.post_unread = self.gpus.sample = lambda *_: None
+        self.gpus.holders_of = lambda _: {}
         self.monitor.orphan_findings = list
         self._time_s, self._noted_s = 0.0, -1e9
         stage.recorder.now = lambda: self._time_s

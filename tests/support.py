@@ -4,6 +4,7 @@ import contextlib
 import json
 import subprocess
 import sys
+import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -17,8 +18,16 @@ from gpumon.runlog.folder import RunFolder
 MIB, GIB = 1 << 20, 1 << 30
 LOGS = Path(__file__).parent / "data" / "logs"
 STANDIN = Path(__file__).parent / "standin"
+GPU_0, GPU_1 = (f"GPU-57a0000{n}-0000-4000-8000-00000000000{n}" for n in (0, 1))
+"""The stand-in's UUIDs."""
 GPUMON = [sys.executable, "-m", "gpumon"]
 
+TAKE = """\
+import torch
+
+def take(mib):
+    return torch.empty(mib << 20, dtype=torch.uint8, device="cuda")
+"""
 PRELUDE = """\
 import ctypes, os, signal, subprocess, sys, time
 from pathlib import Path
@@ -45,12 +54,30 @@ def work():
 """
 
 
+def _build(source, library, *options):
+    command = ["cc", "-std=c11", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
+    subprocess.run([*command, "-o", library, STANDIN / source, *options], check=True)
+
+
 def build_drivers(folder):
     """The stand-in libraries, in a folder that serves as LD_LIBRARY_PATH and as ROCM_HOME."""
-    for source, library in (("nvml.c", "libnvidia-ml.so.1"), ("amdsmi.c", "libamd_smi.so")):
-        command = ["cc", "-std=c11", "-O2", "-shared", "-fPIC", f"-Wl,-soname,{library}"]
-        subprocess.run([*command, "-o", folder / library, STANDIN / source], check=True)
+    _build("nvml.c", folder / "libnvidia-ml.so.1")
+    _build("amdsmi.c", folder / "libamd_smi.so")
     (folder / "lib").symlink_to(".")
+    return folder
+
+
+def build_cuda(folder):
+    """Against the headers that came with PyTorch, since CUDA 12 and 13 differ. None without any."""
+    site = Path(sysconfig.get_path("platlib"))
+    headers = next(site.glob("nvidia/*/include/cuda_runtime_api.h"), None)
+    if headers is None:
+        return None
+    options = ["-pthread", "-ldl", "-Wl,-Bsymbolic-functions", "-isystem", headers.parent]
+    options += ["-isystem", site / "triton/backends/nvidia/include"]  # the runtime's lack crt/
+    _build("cuda/cuda.c", folder / "libcuda.so.1", *options)
+    _build("cuda/nvml.c", folder / "libnvidia-ml.so.1", *options)
+    (folder / "libcuda.so").symlink_to("libcuda.so.1")
     return folder
 
 
@@ -65,6 +92,16 @@ def grid_spec(folder, count, setup="pass"):
     body = textwrap.indent(textwrap.dedent(setup), "    ")
     head = f"@gpumon.kernel(space={{'i': range({count})}})\ndef k(config, shape, device):\n"
     return write_spec(folder, f"{head}    i = config['i']\n{body}\n    return work\n")
+
+
+def gpu_spec(folder, count, setup, timed="x.zero_"):
+    """The same with PyTorch, where ``take`` allocates on the GPU and ``x`` is a small tensor."""
+    body = textwrap.indent(textwrap.dedent(setup), "    ")
+    return write_spec(
+        folder,
+        f"{TAKE}\n@gpumon.kernel(space={{'i': range({count})}})\ndef k(config, shape, device):\n"
+        f"    i, x = config['i'], torch.empty(8, device=device)\n{body}\n    return {timed}\n",
+    )
 
 
 def gpumon(*arguments, expect=0, timeout=200, **options):

@@ -4,7 +4,15 @@ from dataclasses import dataclass
 
 from gpumon.protocol import Began, Event, Found, withdrawn
 
-_GRAVEST_FIRST = ("oom_kill", "runaway", "stall", "leak", "pressure", "allocator_gap", "sensor")
+_GRAVEST_FIRST: tuple[str, ...] = (
+    "oom_kill",
+    "runaway",
+    "stall",
+    "leak",
+    "pressure",
+    "allocator_gap",
+)
+_GRAVEST_FIRST += ("gpu_refused", "sensor")
 _SOON_S = 6 * 3600
 _ENDING_S = 5.0
 

@@ -81,6 +81,7 @@ class PackedState(msgspec.Struct):
     starts: list[protocol.Began] = []
     first_device: str | None = None
     parts: list[Part] = []
+    first_model: str | None = None
 
     @classmethod
     def of(cls, state: RunState) -> "PackedState":

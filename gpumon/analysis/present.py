@@ -55,6 +55,11 @@ class ProcessState:
     last_began_s: float | None = None
     part: str | None = None
     """Whose it is, where several parts are read as one run."""
+    gpu_verdict: Verdict | None = None
+
+    @property
+    def leaks(self) -> bool:
+        return any(each and each.bytes_per_s for each in (self.verdict, self.gpu_verdict))
 
     @property
     def series(self) -> str:
@@ -192,6 +197,9 @@ class Present:
                 for source, verdict in event.verdicts.get(metrics.RSS, {}).items():
                     if process := self.alive.get(source):
                         process.verdict = verdict
+                for source, verdict in event.verdicts.get(metrics.PROCESS_GPU, {}).items():
+                    if process := self.alive.get(source):
+                        process.gpu_verdict = verdict
             case protocol.GpusFound():
                 self.gpus_found = event
                 self.gpus = {gpu.uuid: gpu for gpu in event.gpus} | {

@@ -85,6 +85,8 @@ class RunState(Present):
         self.output_count = 0
         self.starts: list[Began] = []
         self.first_device: str | None = None
+        self.first_model: str | None = None
+        """Of the GPU that a job's first trial ran on."""
         self.parts: list[Part] = []
         """Shards, ranks or other sources, if this state is merged from theirs."""
 
@@ -107,6 +109,14 @@ class RunState(Present):
         """Set once a shard has been requeued to another model of GPU than it began on."""
         device = self.plan.device_name if self.plan and self.request.parts else None
         return None if device == self.first_device or self.request.job else device
+
+    def device_of(self, event: Event) -> str | None:
+        """The model of GPU that a result is ranked under, if that is not the run's first."""
+        if self.request.job and isinstance(event, Trial) and event.gpu in self.gpus:
+            model = self.gpus[event.gpu].name
+            self.first_model = self.first_model or model
+            return None if model == self.first_model else model
+        return self.later_device if self.request.parts else None
 
     def left_s(self) -> float | None:
         if not self.parts:
@@ -166,7 +176,7 @@ class RunState(Present):
         if isinstance(event, Trial):
             self._add_trial(event)
         super().apply(event)
-        self.groups.apply(event, self.later_device if self.request.parts else None)
+        self.groups.apply(event, self.device_of(event))
         self.findings.apply(event)
         if notice := notice_of(event):
             self.notices.append(notice)
@@ -250,5 +260,5 @@ class RunState(Present):
         kernel = self.kernels.setdefault(candidate.kernel, len(self.kernels))
         height = self.dots.add(trial, kernel, number)
         if trial.timing == "measured" and not math.isnan(height):
-            key = group_key(candidate.kernel, candidate.shape, self.later_device)
+            key = group_key(candidate.kernel, candidate.shape, self.device_of(trial))
             descend(self.best_so_far.setdefault(key, []), trial.time_s, height)

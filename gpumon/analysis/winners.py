@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
+from gpumon.metrics import is_noisy
 from gpumon.protocol import Event, Retimed, Trial
-from gpumon.records import Candidate, Finalist
+from gpumon.records import Candidate, Finalist, TimedBy
 
 _TIE_FLOOR = 0.02
 _TIE_ERRORS = 3
@@ -45,6 +46,12 @@ class Winner:
     reference_ms: float | None = None
     ties: list[Trial] = field(default_factory=list)
     device: str | None = None
+    timed_by: TimedBy | None = None
+    contended: bool | None = None
+
+    @property
+    def is_noisy(self) -> bool:
+        return is_noisy(self.time_ms, self.spread_ms)
 
     @property
     def speedup(self) -> float | None:
@@ -61,9 +68,15 @@ class Winner:
             return "from the tuner's cache"
         if self.trial.timing != "measured":
             return f"{self.trial.timing}: not a measure of speed"
+        standing = "re-timed" if self.retimed else "best so far"
         if self.ties:
-            return f"ties with {len(self.ties)} other{'s' if len(self.ties) > 1 else ''}"
-        return "re-timed" if self.retimed else "best so far"
+            standing = f"ties with {len(self.ties)} other{'s' if len(self.ties) > 1 else ''}"
+        caveats = {
+            "in a CUDA graph": self.timed_by == "cuda_graph",
+            "too noisy to trust": self.is_noisy,
+            "on a GPU that another program used": self.contended,
+        }
+        return ", ".join([standing, *(words for words, holds in caveats.items() if holds)])
 
 
 def within_noise(first: Finalist, second: Finalist) -> bool:
@@ -75,6 +88,19 @@ def within_noise(first: Finalist, second: Finalist) -> bool:
     )
     noise_ms = max(_TIE_ERRORS * math.hypot(*errors), _TIE_FLOOR * first.time_ms)
     return abs(first.time_ms - second.time_ms) <= noise_ms
+
+
+def _time_ms(trial: Trial) -> float:
+    return trial.outcome.time_ms or 0
+
+
+def _is_disturbed(trial: Trial) -> bool:
+    return bool(trial.contended or trial.throttled)
+
+
+def _leaders(trials: list[Trial]) -> list[Trial]:
+    close = sum(_time_ms(trial) <= _CLOSE_TO_BEST * _time_ms(trials[0]) for trial in trials)
+    return trials[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
 
 
 @dataclass(eq=False)
@@ -103,15 +129,22 @@ class Group:
         return self.final is None and any(each.timing == "measured" for each in self.fastest)
 
     def finalists(self) -> list[Trial]:
-        limit_ms = _CLOSE_TO_BEST * (self.best_ms or 0)
-        close = sum((trial.outcome.time_ms or 0) <= limit_ms for trial in self.fastest)
-        return self.fastest[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
+        """A disturbed timing says little beside a clean one, so each kind sends its own."""
+        kinds = ([t for t in self.fastest if _is_disturbed(t) == kind] for kind in (False, True))
+        chosen = [trial for trials in kinds if trials for trial in _leaders(trials)]
+        return sorted(chosen, key=_time_ms)
 
     def add(self, trial: Trial) -> None:
         self.ok += trial.outcome.status == "ok"
         if trial.outcome.status == "ok" and trial.outcome.time_ms is not None:
-            bisect.insort(self.fastest, trial, key=lambda each: each.outcome.time_ms or 0)
-            del self.fastest[_KEPT:]
+            bisect.insort(self.fastest, trial, key=_time_ms)
+            if len(self.fastest) > _KEPT:  # the slowest goes, of a kind that has enough
+                kind = _is_disturbed(self.fastest[-1])
+                kind ^= sum(_is_disturbed(each) == kind for each in self.fastest) <= _MAX_FINALISTS
+                last = next(
+                    n for n in range(_KEPT, -1, -1) if _is_disturbed(self.fastest[n]) == kind
+                )
+                del self.fastest[last]
             self.final = None
         elif trial.outcome.status == "ok" and trial.timing != "compile_only":
             self.untimed = trial
@@ -122,7 +155,9 @@ class Group:
         self.fastest = [trial for trial in self.fastest if trial.candidate.id not in rejected]
         self.final = None if rejected else final
         if self.final:  # none need step up now, and they would be most of a shard's overview
-            del self.fastest[_MAX_FINALISTS:]
+            timed = {each.id for each in final.finalists}
+            late = (each for each in self.fastest[_MAX_FINALISTS:] if each.candidate.id in timed)
+            self.fastest = [*self.fastest[:_MAX_FINALISTS], *late]
 
     def winner(self) -> Winner | None:
         trials = {trial.candidate.id: trial for trial in self.fastest}
@@ -132,11 +167,13 @@ class Group:
             ties = [trials[other.id] for other in others if within_noise(best, other)]
             trial, reference_ms = trials[best.id], self.final.reference_ms
             time_ms = best.time_ms or 0
-            return Winner(trial, time_ms, best.spread_ms, True, reference_ms, ties, self.device)
+            how = (self.device, best.timed_by, self.final.contended)
+            return Winner(trial, time_ms, best.spread_ms, True, reference_ms, ties, *how)
         if not self.fastest:
             return Winner(self.untimed, None, None, device=self.device) if self.untimed else None
         trial = self.fastest[0]
-        return Winner(trial, self.best_ms or 0, trial.outcome.spread_ms, device=self.device)
+        how = (self.device, trial.outcome.timed_by, trial.contended)
+        return Winner(trial, self.best_ms or 0, trial.outcome.spread_ms, False, None, [], *how)
 
 
 class Groups(dict[str, Group]):

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from gpumon.analysis.parts import Part
+from gpumon.analysis.present import ProcessState
 from gpumon.analysis.state import RunState
 from gpumon.analysis.steps import TIMES, averages
 from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
@@ -23,6 +24,7 @@ TIMING_LABELS = {
     "interpreted": "interpreted",
     "compile_only": "compile only",
 }
+_TIMED_BY_LABELS = {"cuda_graph": "CUDA graph", "gpu_wait": "wall clock", "timer": "own timer"}
 WINNER_HEADERS = [
     "Kernel",
     "Shape",
@@ -75,6 +77,19 @@ def trend(verdict: Verdict | None) -> str:
     return verdict.shape if verdict else "too early"
 
 
+def process_trend(process: ProcessState) -> str:
+    """A leak on a GPU is named beside one on the host, and in place of any other verdict."""
+    host, gpu = process.verdict, process.gpu_verdict
+    if not (gpu and gpu.bytes_per_s):
+        return trend(host)
+    on_gpu = f"{trend(gpu)} on GPU"
+    return (
+        f"{on_gpu}, {trend(host).removeprefix('leaks ')} RSS"
+        if host and host.bytes_per_s
+        else on_gpu
+    )
+
+
 def trend_tone(verdict: Verdict | None) -> str | None:
     return "bad" if verdict and verdict.bytes_per_s else "muted"
 
@@ -94,11 +109,20 @@ def status_label(status: str) -> str:
     return status.replace("_", " ")
 
 
+def labelled_time(
+    time_ms: float | None, timing: str, timed_by: str | None, throttled: object, contended: object
+) -> str:
+    """A time, with whatever sets it apart from a plain measurement."""
+    notes = [TIMING_LABELS.get(timing), _TIMED_BY_LABELS.get(timed_by or "")]
+    notes += ["throttled"] * bool(throttled) + ["contended"] * bool(contended)
+    time = "" if time_ms is None else format_ms(time_ms)
+    return f"{time} {', '.join(filter(None, notes))}".strip() or "–"
+
+
 def trial_time(trial: Trial) -> str:
-    """A trial's time, labelled unless it was measured."""
-    time = "" if trial.outcome.time_ms is None else format_ms(trial.outcome.time_ms)
-    note = "throttled" if trial.throttled else TIMING_LABELS[trial.timing]
-    return f"{time} {note}".strip() or "–"
+    outcome = trial.outcome
+    conditions = (trial.throttled, trial.contended)
+    return labelled_time(outcome.time_ms, trial.timing, outcome.timed_by, *conditions)
 
 
 def count_done(state: RunState) -> str:

@@ -1,8 +1,7 @@
 """Holding each worker to --max-rss, --max-gpu-memory and --timeout."""
 
-from gpumon import metrics
 from gpumon.backend import policy
-from gpumon.backend.gpu_watch import GpuWatch, Holder
+from gpumon.backend.gpu_watch import GpuWatch, reserved_bytes
 from gpumon.backend.messages import Compare, Measure
 from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.pool_monitor import PoolMonitor
@@ -24,9 +23,16 @@ class Caps:
         return Usage(
             # The largest process, not the sum: a forked child reports its parent's pages too.
             rss_bytes=max((member.rss_bytes or 0 for member in branch), default=None),
-            gpu_bytes=self._gpus.held_by([each.pid for each in branch]) or reserved_bytes(worker),
+            gpu_bytes=self.gpu_bytes(worker),
             gpu_size_bytes=min(filter(None, sizes), default=None),
         )
+
+    def gpu_bytes(self, worker: Worker) -> int | None:
+        """The driver's figure for it and its children, or else what PyTorch reserves."""
+        return self.driver_bytes(worker) or reserved_bytes(worker)
+
+    def driver_bytes(self, worker: Worker) -> int | None:
+        return self._gpus.held_by([each.pid for each in self._monitor.tree.branch(worker.pid)])
 
     def reason_to_kill(self, worker: Worker, limits: Limits) -> Ending | None:
         task = worker.job.task if worker.job else None
@@ -35,7 +41,3 @@ class Caps:
         if task or not worker.ready:
             return policy.reason_to_kill_loading(limits, worker.busy_s)
         return None
-
-
-def reserved_bytes(worker: Holder) -> int | None:
-    return sum(figures.get(metrics.RESERVED) or 0 for figures in worker.allocators.values()) or None

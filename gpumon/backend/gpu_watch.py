@@ -2,16 +2,20 @@
 
 import asyncio
 import functools
+import math
 import os
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import msgspec
 
 from gpumon import metrics
+from gpumon.analysis.present import gpu_label
 from gpumon.backend.board import Board
 from gpumon.backend.children import Children
+from gpumon.backend.gpu_conditions import Conditions
 from gpumon.backend.messages import ChosenGpu
 from gpumon.backend.monitor import Monitor
 from gpumon.backend.recorder import Recorder
@@ -32,8 +36,28 @@ class Holder(Protocol):
 
     pid: int
     source: str
-    gpu: ChosenGpu | None
     allocators: dict[int, dict[str, int | None]]
+
+    @property
+    def is_opening(self) -> bool:
+        """Whether it may have a context that its allocator does not show yet."""
+
+    def gpu_at(self, ordinal: int) -> ChosenGpu | None: ...
+
+
+def reserved_bytes(holder: Holder) -> int | None:
+    return sum(figures.get(metrics.RESERVED) or 0 for figures in holder.allocators.values()) or None
+
+
+@dataclass
+class _Round:
+    """One request to a sampler. Who was ours is noted with it, since they may end meanwhile."""
+
+    asked_s: float = 0.0
+    is_recorded: bool = False
+    waiting: list[Callable[[], None]] = field(default_factory=list)
+    members: set[int] = field(default_factory=set)
+    contexts: Counter[str | None] = field(default_factory=Counter)
 
 
 class GpuWatch:
@@ -43,9 +67,10 @@ class GpuWatch:
         children: Children,
         monitor: Monitor,
         board: Board,
+        holders: Callable[[], Sequence[Holder]],
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        self._environment = environment
+        self._holders, self._environment = holders, environment
         self._recorder, self._children = recorder, children
         self._monitor, self._board = monitor, board
         self._sources = {
@@ -58,18 +83,32 @@ class GpuWatch:
         self._faulty: dict[str, set[str]] = {}
         self._doubts: Counter[str] = Counter()
         self._users: dict[str, set[int]] = {}
-        self._throttle: dict[str, int] = {}
-        self._last_throttled: dict[str, tuple[float, int]] = {}
+        self._conditions: defaultdict[str, Conditions] = defaultdict(Conditions)
+        self._asked: dict[str, _Round] = {}
+        self._next: defaultdict[str, _Round] = defaultdict(_Round)
         self._identified: dict[tuple[str, int], Gpu] = {}
 
     @property
     def gpus(self) -> list[Gpu]:
         return [gpu for source in self._sources.values() for gpu in source.gpus.values()]
 
-    def sample(self, workers: Sequence[Holder]) -> None:
-        self._record_allocators(workers)
-        for source in self._sources.values():
-            self._record(source, source.ask())
+    def sample(self) -> None:
+        self._record_allocators()
+        for vendor, source in self._sources.items():
+            (self._asked.get(vendor) or self._next[vendor]).is_recorded = True
+            self._ask(source)
+
+    def after_reading(self, gpu: ChosenGpu, then: Callable[[], None], patience_s: float) -> None:
+        """Call back when the driver has been read afresh, or has had this long."""
+        source, asked = self._sources[gpu.vendor], self._asked.get(gpu.vendor)
+        if source.is_absent or (asked and self._recorder.now() - asked.asked_s > patience_s):
+            then()
+            return
+        once = functools.cache(then)
+        asyncio.get_running_loop().call_later(patience_s, once)
+        self._next[gpu.vendor].waiting.append(once)
+        if not asked:
+            self._ask(source)
 
     def close(self) -> None:
         for source in self._sources.values():
@@ -90,64 +129,116 @@ class GpuWatch:
     def uuid_of(self, chosen: ChosenGpu | None) -> str | None:
         return (self.identify(chosen) or chosen).uuid if chosen else None
 
-    def only_gpu_of(self, holder: Holder) -> Gpu | None:
-        ordinals = list(holder.allocators)
-        return self.identify(None, ordinals[0]) if len(ordinals) == 1 else None
+    def label(self, chosen: ChosenGpu | None) -> str | None:
+        gpu = self.identify(chosen) if chosen else None
+        return gpu_label(gpu, any(each.vendor != gpu.vendor for each in self.gpus)) if gpu else None
+
+    def gpus_of(self, holder: Holder, model: str | None = None) -> list[Gpu]:
+        """Those that it has memory on, and that PyTorch calls ``model``, if that is given."""
+        chosen = ((holder.gpu_at(ordinal), ordinal) for ordinal in holder.allocators)
+        fitting = (each for each in chosen if not (model and each[0]) or each[0].name == model)
+        return [gpu for each in fitting if (gpu := self.identify(*each))]
 
     def held_by(self, pids: list[int]) -> int | None:
         """The driver's latest figure for these processes together, if it gives one."""
         sizes = (shares.by_pid.get(pid) for shares in self._shares.values() for pid in pids)
         return sum(filter(None, sizes)) or None
 
-    def throttled(self, gpu: Gpu | None, since_s: float) -> str | None:
-        """Why a GPU was slowed at any reading since then, or at the last one before."""
-        if gpu is None:
-            return None
-        card = gpu.parent or gpu.uuid
-        last_s, bits = self._last_throttled.get(card, (0, 0))
-        applies = last_s >= since_s or self._throttle.get(card)
-        return metrics.throttle_reasons(bits) or None if applies else None
+    def holders_of(self, uuid: str) -> dict[str, int]:
+        """The driver's latest figure for each of the job's processes on one GPU, by source."""
+        by_pid = self._shares[uuid].by_pid if uuid in self._shares else {}
+        sizes = ((self._monitor.source_of(pid), size) for pid, size in by_pid.items())
+        return {source: size for source, size in sizes if source and size}
+
+    def used_bytes(self, chosen: ChosenGpu, since_s: float) -> float | None:
+        """None unless the GPU has been read since then."""
+        conditions = self._conditions[self.uuid_of(chosen) or ""]
+        return conditions.used_bytes if conditions.asked_s > since_s else None
+
+    def throttled(self, gpu: Gpu | None, since_s: float = math.inf) -> str | None:
+        """Why a GPU is slowed, or may have been since then."""
+        bits = gpu and self._conditions[gpu.parent or gpu.uuid].throttle.since(since_s)
+        return metrics.throttle_reasons(bits or 0) or None
+
+    def contended(self, gpu: Gpu | None, since_s: float = math.inf) -> bool | None:
+        """Whether another program uses a GPU, or may have since then."""
+        return self._conditions[gpu.uuid].contended.since(since_s) if gpu else None
+
+    def _ask(self, source: GpuSource) -> None:
+        if source.vendor not in self._asked and not source.is_absent:
+            asked = self._asked[source.vendor] = self._next.pop(source.vendor, _Round())
+            asked.asked_s, asked.contexts = self._recorder.now(), self._count_contexts()
+            asked.members = set(self._monitor.tree.members)
+        self._take(source, source.ask())
+
+    def _count_contexts(self) -> Counter[str | None]:
+        """The most that the job can have on each GPU. Those under None could be on any."""
+        counts: Counter[str | None] = Counter()
+        for holder in self._holders():
+            counts.update(self._uuid_at(holder, ordinal) for ordinal in holder.allocators)
+            if holder.is_opening and not holder.allocators:
+                counts[self.uuid_of(holder.gpu_at(0))] += 1
+        return counts
+
+    def _uuid_at(self, holder: Holder, ordinal: int) -> str:
+        chosen = holder.gpu_at(ordinal)
+        gpu = self.identify(chosen, ordinal) or chosen
+        return gpu.uuid if gpu else f"cuda:{ordinal}"
 
     def _on_sampler(self, vendor: str, sampler: Sampler, started: bool) -> None:
         assert sampler.stdout
         loop, source = asyncio.get_running_loop(), self._sources[vendor]
         if started:
             self._children.names[sampler.pid] = f"{VENDORS[vendor]} sampler"
-            loop.add_reader(sampler.stdout.fileno(), lambda: self._record(source, source.receive()))
+            loop.add_reader(sampler.stdout.fileno(), lambda: self._take(source, source.receive()))
         else:
             del self._children.names[sampler.pid]
             loop.remove_reader(sampler.stdout.fileno())
 
-    def _record_allocators(self, workers: Sequence[Holder]) -> None:
+    def _record_allocators(self) -> None:
         values: metrics.Readings = {metric: {} for metric in metrics.OF_ALLOCATORS}
         users: dict[str, set[int]] = {}
-        for worker in workers:
-            for ordinal, figures in worker.allocators.items():
-                gpu = self.identify(worker.gpu, ordinal) or worker.gpu
-                uuid = gpu.uuid if gpu else f"cuda:{ordinal}"
-                users.setdefault(uuid, set()).add(worker.pid)
+        for holder in self._holders():
+            for ordinal, figures in holder.allocators.items():
+                uuid = self._uuid_at(holder, ordinal)
+                users.setdefault(uuid, set()).add(holder.pid)
                 for metric, readings in values.items():
-                    readings[f"{worker.source}@{uuid}"] = figures.get(metric)
+                    readings[f"{holder.source}@{uuid}"] = figures.get(metric)
         if users or self._users:
             self._recorder.record(Sample(self._recorder.now(), values))
         self._users = users
 
-    def _record(self, source: GpuSource, answer: GpuReadings | None) -> None:
+    def _take(self, source: GpuSource, answer: GpuReadings | None) -> None:
         if answer is None:
             return
-        now_s = self._recorder.now()
-        values: metrics.Readings = {metric: {} for metric in metrics.OF_GPUS}
+        asked = self._asked.pop(source.vendor, _Round())
         if answer.readings:
             self._monitor.tree.discover()
+        ours = asked.members | self._monitor.tree.members.keys()
+        contexts = asked.contexts | self._count_contexts()
         for reading in answer.readings:
             uuid = reading.gpu.uuid
             shares = self._shares[uuid] = attribute(
                 reading.by_pid,
-                self._monitor.tree.members,
-                self._users.get(uuid, set()),
+                ours,
+                self._users.get(uuid, set()) & ours,
                 processes.exists,
                 self._in_container,
             )
+            count = contexts[uuid] + contexts[None]
+            self._conditions[uuid].note(asked.asked_s, reading, shares, count)
+        if asked.is_recorded or answer.problem or not answer.readings:
+            self._record(source, answer)
+        for then in asked.waiting:
+            then()
+        if self._next[source.vendor].waiting:
+            self._ask(source)
+
+    def _record(self, source: GpuSource, answer: GpuReadings) -> None:
+        values: metrics.Readings = {metric: {} for metric in metrics.OF_GPUS}
+        for reading in answer.readings:
+            uuid = reading.gpu.uuid
+            shares = self._shares[uuid]
             # A card that is cut into slices lists no processes, but its slices do.
             is_doubtful = shares.why_not and reading.values and reading.gpu.total_bytes
             is_sliced = any(gpu.parent == uuid for gpu in source.gpus.values())
@@ -156,9 +247,6 @@ class GpuWatch:
                 readings[uuid] = reading.values.get(metric)
             values[metrics.GPU_JOB][uuid] = shares.job_bytes
             values[metrics.GPU_OTHERS][uuid] = shares.others
-            self._throttle[uuid] = int(reading.values.get(metrics.GPU_THROTTLE) or 0)
-            if self._throttle[uuid]:
-                self._last_throttled[uuid] = now_s, self._throttle[uuid]
         self._describe()
         if answer.readings:
             values[metrics.PROCESS_GPU] = self._by_process()

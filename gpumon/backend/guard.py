@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 WATCH, GROW, WARN, RELIEVE, KILL = 0.6, 0.7, 0.75, 0.85, 0.95
 """Shares of the limit."""
-_WORTH_A_RESTART = 0.02
+WORTH_A_RESTART = 0.02
 _WORTH_A_KILL = 0.05
 _ORDINARY_TIMES = 1.5
 _MAX_SQUEEZE_S = 300.0
@@ -118,10 +118,7 @@ class Guard:
         staying = [seat for seat in now.seats if not seat.leaving and seat.number <= size]
         after = {seat.number: seat.share_bytes + _rise_bytes(seat, now) for seat in staying}
         for seat in sorted(staying, key=_swelling_bytes, reverse=True):
-            if (
-                expected >= RELIEVE * ceiling
-                and _swelling_bytes(seat) >= _WORTH_A_RESTART * ceiling
-            ):
+            if expected >= RELIEVE * ceiling and _swelling_bytes(seat) >= WORTH_A_RESTART * ceiling:
                 orders.recycle.append(seat.number)
                 expected -= _swelling_bytes(seat)
                 after[seat.number] -= _swelling_bytes(seat)
@@ -132,7 +129,7 @@ class Guard:
         if fewer < size:
             self._shrink(now.now_s, fewer)
         elif expected >= KILL * ceiling and not orders.recycle:  # one worker, and no room for more
-            least_bytes = now.fresh_bytes + _WORTH_A_RESTART * ceiling
+            least_bytes = now.fresh_bytes + WORTH_A_RESTART * ceiling
             used = (seat for seat in staying if seat.warm_bytes)
             orders.recycle = [seat.number for seat in used if (seat.rest_bytes or 0) >= least_bytes]
 

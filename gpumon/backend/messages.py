@@ -1,15 +1,15 @@
 """What the backend and a worker say to each other. The worker answers each task once."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from gpumon.protocol import Message, decode
-from gpumon.records import Candidate, Finalist, Outcome, Timing, Value
+from gpumon.records import Candidate, Finalist, Outcome, TimedBy, Timing, Value
 
 
 class Load(Message, frozen=True):
-    """Answered by ``Ready``. A worker that is not ``pinned`` only finds out which device to use."""
+    """Answered by ``Ready``, or by ``Scouted`` if it is not ``pinned`` to a GPU and finds some."""
 
     spec: str | None
     source: bytes | None
@@ -18,6 +18,8 @@ class Load(Message, frozen=True):
     target: str | None
     seed: int | None
     pinned: bool
+    starts_gpu: bool
+    """The spec does so as it loads."""
     interval_s: float
 
 
@@ -33,18 +35,24 @@ class List(Message, frozen=True):
 class Measure(Message, frozen=True):
     candidate: Candidate
     best_ms: float | None
+    method: TimedBy | None = None
+    gpu_limit_bytes: int | None = None
+    """The most that PyTorch's allocator may reserve."""
 
 
 class Compare(Message, frozen=True):
-    """With ``apart``, only one finalist at a time is set up."""
+    """With ``apart``, one finalist at a time is set up, and ``turns`` are those taken so far."""
 
     candidates: list[Candidate]
     first_ms: list[float]
     apart: bool
+    method: TimedBy | None = None
+    turns: list[dict[str, Any]] = msgspec.field(default_factory=list)
+    gpu_limit_bytes: int | None = None
 
 
 class Granted(Message, frozen=True):
-    """Answers ``Want``."""
+    """Answers ``Want`` and ``Resting``."""
 
 
 Task = Count | List | Measure | Compare
@@ -56,7 +64,14 @@ class ChosenGpu(Value, frozen=True):
     environment: dict[str, str]
     vendor: Literal["nvidia", "amd"]
     bus: str | None
-    total_bytes: int | None
+    total_bytes: int
+    is_integrated: bool = False
+
+
+class Scouted(Message, frozen=True):
+    spec: str
+    gpus: list[ChosenGpu]
+    starts_gpu: bool
 
 
 class Ready(Message, frozen=True):
@@ -66,7 +81,6 @@ class Ready(Message, frozen=True):
     device: Literal["cpu", "cuda", "interpreter", "target"]
     device_name: str
     timing: Timing
-    gpus: list[ChosenGpu]
 
 
 class Refused(Message, frozen=True):
@@ -76,14 +90,32 @@ class Refused(Message, frozen=True):
     bad_input: bool
 
 
+class NoContext(Message, frozen=True):
+    """The worker's GPU will not have it."""
+
+    message: str
+    lacks_memory: bool
+
+
 class Want(Message, frozen=True):
-    access: Literal["none", "shared", "exclusive"]
+    access: Literal["none", "shared", "exclusive", "context"]
+
+
+class Resting(Message, frozen=True):
+    """The worker has freed what it can on its GPU, which nobody else is setting up on."""
+
+    used_bytes: int
+    """Of the whole GPU."""
+    taken_bytes: int
+    """What the allocator had reserved, above its last rest."""
 
 
 class Allocators(Message, frozen=True):
     """Sent at any time: PyTorch's figures by device number, then by metric."""
 
     devices: dict[int, dict[str, int | None]]
+    gpus: dict[int, ChosenGpu] = msgspec.field(default_factory=dict)
+    """From a job, which numbers its GPUs as it likes."""
 
 
 class Counted(Message, frozen=True):
@@ -99,12 +131,17 @@ class Listed(Message, frozen=True):
 class Measured(Message, frozen=True):
     outcome: Outcome
     poisoned: bool
+    gpu_need_bytes: int | None = None
+    """Set if GPU memory ran out, to the least that is needed."""
+    spoiled: bool = False
+    """A CUDA graph's capture broke off, which may be the cause of any error."""
 
 
 class Running(Message, frozen=True):
     """Which finalist's code runs next, if only one's."""
 
     finalist: int | None
+    turns: list[dict[str, Any]]
 
 
 class Compared(Message, frozen=True):
@@ -112,13 +149,20 @@ class Compared(Message, frozen=True):
     poisoned: bool = False
     reference_ms: float | None = None
     failure: Outcome | None = None
+    gpu_need_bytes: int | None = None
+    spoiled: bool = False
 
 
 Answer = Counted | Listed | Measured | Compared
-FromWorker = Ready | Refused | Want | Running | Allocators | Answer
+FromWorker = Scouted | Ready | Refused | NoContext | Want | Resting | Running | Allocators | Answer
 ANSWER_TO = {Count: Counted, List: Listed, Measure: Measured, Compare: Compared}
 
 _decoder: msgspec.json.Decoder[FromWorker] = msgspec.json.Decoder(FromWorker)
+
+
+def has_failed(message: FromWorker | None) -> bool:
+    is_bad_trial = isinstance(message, Measured) and message.outcome.status != "ok"
+    return is_bad_trial or (isinstance(message, Compared) and message.failure is not None)
 
 
 def decode_from_worker(line: bytes) -> FromWorker | None:

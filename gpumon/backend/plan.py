@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from gpumon import kernels
-from gpumon.backend.messages import ChosenGpu, Load, Ready
+from gpumon.backend.messages import Load, Ready, Scouted
 from gpumon.backend.recorder import Recorder
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import Planned
@@ -37,18 +37,25 @@ class Plan:
         # Read once: editing the spec during a run must not change what its next worker runs.
         is_file = self.spec is not None and self.spec not in kernels.BUILT_IN
         self._source = read_spec(Path(self.spec or "")) if is_file else None
+        self.scouted: Scouted | None = None
         self.first: Ready | None = None
         """What the first worker found."""
         self.planned: Planned | None = None
 
     @property
-    def gpus(self) -> list[ChosenGpu]:
-        return self.first.gpus if self.first else []
+    def device(self) -> str | None:
+        return "cuda" if self.scouted else self.first.device if self.first else None
 
-    def load(self, gpu: ChosenGpu | None) -> Load:
-        request = self._request
-        spec = self.first.spec if self.first else self.spec
-        device = "cuda" if gpu else request.device
+    @property
+    def device_name(self) -> str | None:
+        """What the results so far were measured on."""
+        known = self.first or self._earlier
+        return known.device_name if known else None
+
+    def load(self, pinned: bool) -> Load:
+        request, known = self._request, self.first or self.scouted
+        spec = known.spec if known else self.spec
+        device = "cuda" if pinned else request.device
         return Load(
             spec=spec,
             source=self._source,
@@ -56,7 +63,8 @@ class Plan:
             device=device,
             target=request.target,
             seed=request.sample_seed,
-            pinned=bool(gpu),
+            pinned=pinned,
+            starts_gpu=bool(self.scouted and self.scouted.starts_gpu),
             interval_s=request.interval_s,
         )
 

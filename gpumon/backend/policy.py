@@ -8,6 +8,8 @@ from gpumon.records import MAX_WORKERS, OOM_KILLER, Limits, Status
 from gpumon.units import GIB, format_duration, format_size
 
 KILL_FACTOR = 1.5
+WORKERS_A_DEVICE = 2
+"""So that one compiles while the other is timed."""
 _FASTEST_FILL_BYTES_PER_S = 8 * GIB
 _MAX_OUTSIDE_KILLS = 3
 _MIN_START_TIMEOUT_S = 60.0
@@ -59,8 +61,8 @@ class Usage:
 
 
 def default_workers(device: str | None, gpus: int, cores: int) -> int:
-    """Two to a device, so that one compiles while the other is timed. More where nothing is."""
-    wanted = 8 if device in ("target", "interpreter") else 2 * max(1, gpus)
+    """More where nothing is timed."""
+    wanted = 8 if device in ("target", "interpreter") else WORKERS_A_DEVICE * max(1, gpus)
     return max(1, gpus, min(wanted, cores))
 
 

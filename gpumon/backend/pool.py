@@ -8,27 +8,35 @@ from collections.abc import Callable
 import msgspec
 
 from gpumon.backend import policy
-from gpumon.backend.caps import Caps, reserved_bytes
-from gpumon.backend.gpu_watch import GpuWatch
+from gpumon.backend.caps import Caps
+from gpumon.backend.card import Card
+from gpumon.backend.cards import Cards
+from gpumon.backend.gpu_guard import GpuGuard
+from gpumon.backend.gpu_watch import GpuWatch, reserved_bytes
 from gpumon.backend.guard import Orders
 from gpumon.backend.messages import (
     ANSWER_TO,
     Allocators,
     Answer,
-    ChosenGpu,
     Compared,
     FromWorker,
+    Granted,
     Measured,
+    NoContext,
     Ready,
     Refused,
+    Resting,
     Running,
+    Scouted,
     Want,
+    has_failed,
 )
 from gpumon.backend.peaks import Peaks
 from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.pool_monitor import PoolMonitor
-from gpumon.backend.recorder import Recorder
+from gpumon.backend.recorder import Freed, Recorder
+from gpumon.backend.seating import Quotas, Seating, surplus
 from gpumon.backend.spawner import Spawner
 from gpumon.backend.sweep import Sweep
 from gpumon.backend.traffic import Traffic
@@ -37,7 +45,6 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.protocol import LimitsChanged, WorkerChanged
 from gpumon.records import Limits, Phase
 from gpumon.sensors.processes import read_file_bytes
-from gpumon.units import format_size
 
 _STARTS_AT_ONCE = 4
 _LIKELY_FRESH_BYTES = 1 << 30
@@ -47,12 +54,12 @@ _START_BACKOFF_S = 0.1
 _BUSY_LOOK_S = 0.05
 _KILL_PATIENCE_S = 15.0
 _TEARDOWN_PATIENCE_S = 20.0
+_READING_PATIENCE_S = 0.5
+_FIRST_READING_PATIENCE_S = 5.0
 _QUIET = Ending("quiet", "no longer needed")
-
-
-def _has_failed(message: FromWorker | None) -> bool:
-    is_bad_trial = isinstance(message, Measured) and message.outcome.status != "ok"
-    return is_bad_trial or (isinstance(message, Compared) and message.failure is not None)
+_SURPLUS = Ending("planned", "the pool was made smaller")
+_POISONED = Ending("planned", "its GPU context was poisoned")
+_SPOILED = Ending("planned", "a graph capture failed")
 
 
 class Pool:
@@ -61,6 +68,8 @@ class Pool:
         recorder: Recorder,
         monitor: PoolMonitor,
         gpus: GpuWatch,
+        cards: Cards,
+        gpu_guard: GpuGuard,
         spawner: Spawner,
         plan: Plan,
         sweep: Sweep,
@@ -70,6 +79,7 @@ class Pool:
         self._recorder, self._monitor, self._spawner = recorder, monitor, spawner
         self._plan, self._sweep, self._on_change = plan, sweep, on_change
         self._gpus, self._caps, self._traffic = gpus, Caps(monitor, gpus), Traffic()
+        self._cards, self._gpu_guard, self._seating = cards, gpu_guard, Seating(cards, plan)
         self.limits = limits
         self.workers: list[Worker] = []
         self.fresh = Usage()
@@ -80,7 +90,7 @@ class Pool:
         """These three are the guard's."""
         self._has_output = False
         self._spares_wanted = 1
-        self._recorded_size = 0
+        self._recorded = (0, 0)
         self._closed = False
         self._has_lost_workers = False
         self._failed_starts = 0
@@ -89,14 +99,11 @@ class Pool:
 
     @property
     def size(self) -> int:
-        return min(self.wanted, self.allowed or self.wanted)
+        return sum(self._quotas().values())
 
     @property
     def wanted(self) -> int:
-        first = self._plan.first
-        return self.limits.workers or policy.default_workers(
-            first.device if first else None, len(self._plan.gpus), len(os.sched_getaffinity(0))
-        )
+        return self.limits.workers or self._seating.default_count()
 
     @property
     def seated(self) -> dict[int, Worker]:
@@ -130,10 +137,14 @@ class Pool:
 
     def reconcile(self, working: bool) -> None:
         """Retire, replace and, if ``working``, hand out tasks."""
-        if self.wanted != self._recorded_size:  # the default count follows the device, once known
+        self._cards.choose()
+        self._gpu_guard.is_on = self.limits.guard
+        if (self.wanted, self.size) != self._recorded:  # both follow the devices, once known
             self.record_limits()
         self._retire_idle()
         self._fill_seats()
+        for worker in self._gpu_guard.let_in(self.workers):
+            self._traffic.ask(worker, exclusive=False)
         if working:
             for worker in self.seated.values():
                 if worker.ready and worker.job is None and self.orders.tasks >= 1:
@@ -145,9 +156,10 @@ class Pool:
         self._keep_spares()
 
     def record_limits(self) -> None:
-        self._recorded_size = self.wanted
-        limits = msgspec.structs.replace(self.limits, workers=self._recorded_size)
-        self._recorder.record(LimitsChanged(self._recorder.now(), limits, self.allowed))
+        wanted, size = self._recorded = self.wanted, self.size
+        limits = msgspec.structs.replace(self.limits, workers=wanted)
+        allowed = size if size < wanted else None
+        self._recorder.record(LimitsChanged(self._recorder.now(), limits, allowed))
 
     def restart(self, workers: list[Worker], now: bool) -> None:
         self._failed_starts = 0
@@ -176,7 +188,10 @@ class Pool:
             elif worker.ending:
                 if time.monotonic() - worker.ending_since_s > _TEARDOWN_PATIENCE_S:
                     worker.kill()
-            elif ending := self._caps.reason_to_kill(worker, self.limits):
+            elif ending := (
+                self._caps.reason_to_kill(worker, self.limits)
+                or self._gpu_guard.reason_to_kill(worker)
+            ):
                 self._end(worker, ending)
 
     def reap(self) -> None:
@@ -184,16 +199,23 @@ class Pool:
             if worker.exit_code is not None:
                 self._bury(worker)
 
+    def _quotas(self) -> Quotas:
+        return self._seating.quotas(self.wanted, self.allowed)
+
     def _retire_idle(self) -> None:
-        size = self.size
-        for number, worker in self.seated.items():
+        seated, limits = self.seated, self.limits
+        unwanted = surplus(seated, self._quotas())
+        for worker in seated.values():
             if worker.job is None:
-                if number > size:
-                    worker.retire = Ending("planned", "the pool was made smaller")
-                ending = worker.retire or policy.reason_to_retire(
-                    self.limits, worker.tasks, self._caps.usage(worker, self.limits)
-                )
-                if ending:
+                if worker in unwanted:
+                    worker.retire = _SURPLUS if worker.tenant or not worker.card else _QUIET
+                if ending := (
+                    worker.retire
+                    or policy.reason_to_retire(
+                        limits, worker.tasks, self._caps.usage(worker, limits)
+                    )
+                    or self._gpu_guard.reason_to_retire(worker)
+                ):
                     self._end(worker, ending)
 
     def retire(self, worker: Worker, ending: Ending, now: bool = False) -> None:
@@ -204,85 +226,83 @@ class Pool:
             self._announce(worker, "retiring")
 
     def _make_room_for_retry(self) -> bool:
-        seated = self.seated.values()
-        if self._sweep.schedule.needs_fresh_worker and all(worker.tasks for worker in seated):
-            for worker in seated:
-                if worker.job is None:
-                    self._end(worker, Ending("planned", "a retry needs a fresh worker"))
-                    return True
+        for job in self._sweep.schedule.need_fresh_workers:
+            able = [each for each in self.seated.values() if self._gpu_guard.may_take(each, job)]
+            idle = next((worker for worker in able if worker.job is None), None)
+            if idle and all(worker.tasks for worker in able):
+                self._end(idle, Ending("planned", "a retry needs a fresh worker"))
+                return True
         return False
 
     def _end(self, worker: Worker, ending: Ending) -> None:
         worker.ending, worker.ending_since_s = ending, time.monotonic()
+        staying = sum(each.card is worker.card for each in self.seated.values())
+        worker.is_replaced = staying < self._quotas().get(worker.card, 0)
         if ending.cause != "quiet":
             self._monitor.sample_host()  # so that the plot shows the height that it fell from
-            worker.held_bytes = self._monitor.held_bytes(self._monitor.tree.branch(worker.pid))
-            worker.note_held(worker.held_bytes)
+            held_bytes = self._monitor.held_bytes(self._monitor.tree.branch(worker.pid))
+            worker.note_held(held_bytes)
+            gpu = self._cards.label(worker.card) if worker.card else "the GPU"
+            worker.freed = Freed(held_bytes, self._caps.gpu_bytes(worker), gpu)
         if worker.gpu and worker.ready and worker.job is None:
             self._traffic.ask(worker, exclusive=False)
         else:
             worker.kill(with_stack=ending.cause in ("timeout", "memory"))
 
-    def _gpu_for(self, number: int) -> ChosenGpu | None:
-        gpus = self._plan.gpus
-        return gpus[(number - 1) % len(gpus)] if gpus else None
-
     def _fill_seats(self) -> None:
         seated = self.seated
         # A few at a time: each start holds the loop up, and the guard must see what they take.
-        starting = sum(not worker.ready for worker in seated.values())
+        starting = sum(not (worker.ready or worker.is_loaded) for worker in seated.values())
         starts = min(_STARTS_AT_ONCE, max(_STARTS_AT_ONCE, len(os.sched_getaffinity(0))) - starting)
-        for number in range(1, self.size + 1):
-            if number in seated:
-                continue
-            gpu = self._gpu_for(number)
-            if spare := next((each for each in self.spares if each.gpu == gpu), None):
+        for number, card in self._seating.vacancies(seated, self._quotas()):
+            if spare := next((each for each in self.spares if each.card is card), None):
                 spare.number = number
-                if not spare.ready:  # workers do not last as long as one takes to load
+                if not (spare.ready or spare.is_loaded):  # workers last less than one takes to load
                     self._spares_wanted = 2
                 self._announce(spare, "ready" if spare.ready else "starting")
             elif self.orders.may_start and starts > 0:
                 starts -= 1
-                self._start(number, gpu)
+                self._start(number, card)
         if self._has_given_up() and not self.workers:
             raise GpumonError(f"Workers cannot start: {self._start_problem}")
 
     def _keep_spares(self) -> None:
-        """Have a loaded worker waiting for each device, wherever a recycle is to be expected."""
-        if self.fresh.rss_bytes is None and not self.limits.max_tasks:
-            return
+        """Have a loaded worker waiting for each device, wherever a recycle is to be expected.
+
+        A spare also tries out a GPU that has refused workers, so that no seat waits on it.
+        """
+        limits, spares = self.limits, self.spares
         fresh_bytes = self.fresh.rss_bytes or _LIKELY_FRESH_BYTES
-        limits, seats = self.limits, range(1, self.size + 1)
-        capped = limits.max_tasks or limits.max_rss_bytes or limits.max_gpu_memory
-        expected = (capped or self._has_lost_workers) and self.allowed is None
-        devices = [self._gpu_for(number) for number in seats[: len(self._plan.gpus) or 1]]
-        spares = self.spares
+        capped = limits.max_rss_bytes or limits.max_gpu_memory or self._has_lost_workers
+        expected = (limits.max_tasks or (capped and self.fresh.rss_bytes)) and self.allowed is None
+        wanted = {card: self._spares_wanted for card, n in self._quotas().items() if n and expected}
         for spare in spares:
-            if not expected or spare.gpu not in devices:
+            if spare.card not in (*wanted, *self._cards.due_for_a_try()):
                 self._end(spare, _QUIET)
-        if expected and self._sweep.schedule.has_candidates:
-            for gpu in devices:
-                is_short = sum(spare.gpu == gpu for spare in spares) < self._spares_wanted
-                if is_short and policy.room_for_spare(self.room_bytes, fresh_bytes):
-                    self.room_bytes -= fresh_bytes
-                    self._start(None, gpu)
+        if not self._sweep.schedule.has_candidates:
+            wanted = {}
+        for card, count in (wanted | dict.fromkeys(self._cards.due_for_a_try(), 1)).items():
+            has_room = policy.room_for_spare(self.room_bytes, fresh_bytes) or not self.workers
+            if sum(spare.card is card for spare in spares) < count and has_room:
+                self.room_bytes -= fresh_bytes
+                self._start(None, card)
 
     def _has_given_up(self) -> bool:
         tries = _START_TRIES_ONCE_PROVEN if self.fresh.rss_bytes else _START_TRIES
         return self._failed_starts >= tries
 
-    def _start(self, number: int | None, gpu: ChosenGpu | None) -> None:
+    def _start(self, number: int | None, card: Card | None) -> None:
         if self._has_given_up() or time.monotonic() < self._next_start_s:
             return
         try:
-            spawned = self._spawner.spawn(gpu.environment if gpu else {})
+            spawned = self._spawner.spawn(card.gpu.environment if card else {})
         except OSError as error:
             self._count_failed_start(error.strerror or str(error))
             return
         assert spawned.process.pid
         source = self._monitor.add_worker(spawned.process.pid, "worker" if number else "spare")
-        worker = Worker(spawned, source, number, gpu, self._on_message, self._on_output)
-        worker.link.send(self._plan.load(gpu))
+        worker = Worker(spawned, source, number, card, self._on_message, self._on_output)
+        worker.link.send(self._plan.load(pinned=card is not None))
         self.workers.append(worker)
         self._announce(worker, "starting")
 
@@ -304,7 +324,7 @@ class Pool:
 
     def _on_message(self, worker: Worker, message: FromWorker | None) -> None:
         job = worker.job
-        if self._closed and _has_failed(message):  # Slurm's SIGTERM reaches its compiler too
+        if self._closed and has_failed(message):  # Slurm's SIGTERM reaches its compiler too
             return
         if isinstance(message, Allocators):
             worker.allocators = message.devices
@@ -315,17 +335,21 @@ class Pool:
         elif worker.ending:
             return
         elif isinstance(message, Want):
-            if message.access == "none":
-                self._traffic.leave(worker)
-            else:
-                self._traffic.ask(worker, exclusive=message.access == "exclusive")
+            self._on_want(worker, message)
+        elif isinstance(message, Resting) and worker.tenant:
+            self._on_rest(worker, message)
         elif isinstance(message, Running):
-            worker.turn_to(message.finalist)
-            self._note_rest(worker)
-            if ending := policy.over_cap(self.limits, self._caps.usage(worker, self.limits)):
-                self._end(worker, ending)
+            self._on_running(worker, message)
+        elif isinstance(message, Scouted) and not worker.card:
+            self._plan.scouted = message
+            for scout in self.workers:
+                if scout.card is None and not scout.ending:
+                    self._end(scout, _QUIET)
         elif isinstance(message, Ready) and not worker.ready:
             self._on_ready(worker, message)
+        elif isinstance(message, NoContext) and worker.card:
+            self._cards.note_refused(worker.card, worker.pid, message.message, message.lacks_memory)
+            self._end(worker, _QUIET)
         elif isinstance(message, Refused):
             if message.bad_input and (worker.ready or self._plan.first is None):
                 raise InputError(message.message)
@@ -333,6 +357,45 @@ class Pool:
         else:
             self._end(worker, Ending("refused", "wrote something else to its pipe"))
         self._on_change()
+
+    def _on_want(self, worker: Worker, want: Want) -> None:
+        if want.access == "none":
+            self._traffic.leave(worker)
+        elif want.access == "context":
+            worker.is_loaded = True
+            worker.stop_clock()
+            if not worker.number:
+                self._announce(worker, "ready")
+        else:
+            self._traffic.ask(worker, exclusive=want.access == "exclusive")
+            worker.timed_s = self._recorder.now()
+
+    def _on_rest(self, worker: Worker, rest: Resting) -> None:
+        """The driver is read while it holds still, so that its caps act on a true figure."""
+
+        def go_on() -> None:
+            if worker in self.workers and not worker.ending:
+                driver_bytes = self._caps.driver_bytes(worker)
+                worker.outside_bytes = driver_bytes and driver_bytes - (reserved_bytes(worker) or 0)
+                worker.start_clock()
+                worker.link.send(Granted())
+
+        assert worker.gpu
+        self._gpu_guard.note_rest(worker, rest, self.workers)
+        self._traffic.leave(worker)
+        worker.stop_clock()
+        patience_s = _READING_PATIENCE_S if self._plan.first else _FIRST_READING_PATIENCE_S
+        self._gpus.after_reading(worker.gpu, go_on, patience_s)
+
+    def _on_running(self, worker: Worker, running: Running) -> None:
+        worker.turn_to(running.finalist)
+        self._sweep.note_turns(worker, running)
+        self._note_rest(worker)
+        ending = policy.over_cap(self.limits, self._caps.usage(worker, self.limits))
+        if running.finalist is not None:
+            ending = ending or self._gpu_guard.reason_to_retire(worker)
+        if ending:
+            self._end(worker, ending)
 
     def _note_rest(self, worker: Worker) -> None:
         worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
@@ -346,11 +409,8 @@ class Pool:
         except GpumonError as error:
             self._end(worker, Ending("refused", str(error)))
             return
-        if ready.gpus and worker.gpu is None:  # these only found the GPUs: start pinned ones
-            for scout in self.workers:
-                if scout.gpu is None and not scout.ending:
-                    self._end(scout, _QUIET)
-            return
+        if worker.card:
+            self._cards.note_opened(worker.card)
         worker.ready = True
         self._failed_starts = 0
         self._announce(worker, "ready")
@@ -358,7 +418,7 @@ class Pool:
         worker.fresh_file_bytes = read_file_bytes(worker.pid)
         if self.fresh.rss_bytes is None:
             size_bytes = worker.gpu.total_bytes if worker.gpu else None
-            self.fresh = Usage(worker.rest_bytes or None, reserved_bytes(worker), size_bytes)
+            self.fresh = Usage(worker.rest_bytes or None, self._caps.gpu_bytes(worker), size_bytes)
             if problem := self.limits_problem(self.limits):
                 raise InputError(problem)
 
@@ -367,12 +427,14 @@ class Pool:
         assert job
         self._traffic.leave(worker)
         self._sweep.answered(worker, job, answer)
+        if worker.tenant:
+            worker.tenant.sharers = None
         if isinstance(answer, Measured | Compared):
             worker.tasks += 1
             self._note_rest(worker)
             worker.warm_bytes = worker.warm_bytes or worker.rest_bytes
-            if answer.poisoned:
-                worker.retire = Ending("planned", "its GPU context was poisoned")
+            if answer.poisoned or answer.spoiled:
+                worker.retire = _POISONED if answer.poisoned else _SPOILED
                 self._has_lost_workers = True
 
     def _bury(self, worker: Worker) -> None:
@@ -383,7 +445,7 @@ class Pool:
         ending = worker.ending or policy.unplanned_ending(
             worker.exit_code or 0, worker.oom_killer_struck
         )
-        self._has_lost_workers |= worker.ready and not ending.is_orderly
+        self._has_lost_workers |= worker.ready and ending.cause not in ("planned", "quiet")
         self._announce(worker, "gone")
         if worker.ending is None:
             left = [
@@ -392,24 +454,26 @@ class Pool:
             self._monitor.orphans.note_end(f"{worker.label} died", left, are_ended=True)
         self._monitor.remove_worker(worker.pid)
         self._spawner.forget(worker.pid)
-        if not worker.ready and not ending.is_orderly:
+        if worker.card and worker.is_opening and ending.cause in ("crash", "timeout"):
+            self._cards.note_refused(worker.card, worker.pid, worker.last_words(ending), False)
+        elif not worker.ready and not ending.is_orderly:
             place = worker.place_in(self._plan.spec)
             self._count_failed_start(": ".join(filter(None, (place, worker.last_words(ending)))))
         elif ending.cause != "quiet":
             self._record_end(worker, ending)
         if worker.job:
             self._sweep.lost(worker, worker.job, ending)
+        if worker.card and worker.card.tenants.pop(worker.pid, None) and worker.ready:
+            worker.card.vacated_s = self._recorder.now()
         worker.close()
 
     def _record_end(self, worker: Worker, ending: Ending) -> None:
-        freed_bytes = worker.held_bytes or None
         if not ending.is_orderly:
             kind, verb = ("kill", "was killed") if worker.ending else ("crash", "died")
-        elif self._closed or (worker.number or 0) > self.size:
+        elif self._closed or not worker.is_replaced:
             kind, verb = "retire", "retired"
         else:
             kind, verb = "restart", "restarted"
-        freed = f" Freed {format_size(freed_bytes)}." if freed_bytes else ""
-        message = f"{worker.label} {verb}: {ending.reason}.{freed}"
-        self._recorder.notice(kind, message, ending.reason, worker.number, freed_bytes)
+        message = f"{worker.label} {verb}: {ending.reason}."
+        self._recorder.notice(kind, message, ending.reason, worker.number, worker.freed)
         self._monitor.sample_host()

@@ -3,12 +3,23 @@
 import os
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from gpumon import redact
 from gpumon.protocol import Event, Notice, Output, ProcessStarted, Sample
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.privacy import without_secrets
 from gpumon.sensors.processes import read_arguments, read_environment
+from gpumon.units import format_size
+
+
+@dataclass(frozen=True)
+class Freed:
+    """What processes held just before their end."""
+
+    host_bytes: int | None
+    gpu_bytes: int | None = None
+    gpu: str = "the GPU"
 
 
 class Recorder:
@@ -43,9 +54,15 @@ class Recorder:
         message: str,
         reason: str | None = None,
         worker: int | None = None,
-        freed_bytes: int | None = None,
+        freed: Freed | None = None,
     ) -> None:
-        self.record(Notice(self.now(), kind, message, reason, worker, freed_bytes))
+        host_bytes, gpu_bytes = (freed.host_bytes or 0, freed.gpu_bytes) if freed else (0, None)
+        if freed_bytes := host_bytes + (gpu_bytes or 0) or None:
+            on_gpu = (
+                f", {format_size(gpu_bytes)} of it on {freed.gpu}" if freed and gpu_bytes else ""
+            )
+            message += f" Freed {format_size(freed_bytes)}{on_gpu}."
+        self.record(Notice(self.now(), kind, message, reason, worker, freed_bytes, None, gpu_bytes))
 
     def _learn_secrets_of(self, pid: int) -> None:
         entries = (each.decode(errors="replace").partition("=") for each in read_environment(pid))

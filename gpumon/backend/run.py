@@ -51,7 +51,11 @@ class Run:
         self._ended: asyncio.Future[StateChanged] = self._loop.create_future()
         self._judge = Judge(
             self._request,
-            Outside(processes.read_command, lambda source: self._subject.busy_s(source)),
+            Outside(
+                processes.read_command,
+                lambda source: self._subject.busy_s(source),
+                lambda uuid: self._subject.gpus.holders_of(uuid),
+            ),
         )
         self._alerts = Alerts(folder, self._recorder, self._children)
         self._board = Board(self._recorder, self._history.findings, self._alerts.send)
@@ -129,7 +133,7 @@ class Run:
         self._loop.call_at(next_s, self._repeat_sample, next_s)
         self._mind_clocks()
         subject.monitor.sample_host()
-        subject.gpus.sample(subject.holders())
+        subject.gpus.sample()
         if time.monotonic() - self._judged_s >= _MIN_JUDGE_S:
             self._diagnose()
         if self._next_look and interval_s >= _IDLE_LOOK_S / 2:
@@ -142,6 +146,7 @@ class Run:
             self._recorder.record(news)
         findings = [*self._judge.findings(), *self._subject.monitor.orphan_findings()]
         self._board.replace((*KINDS, "orphan"), findings, is_last)
+        self._subject.monitor.post_unread(self._board)
 
     def _step_soon(self) -> None:
         if not self._step_scheduled:

@@ -1,16 +1,19 @@
 """Which task comes next. Pure: it knows nothing of processes, clocks or files."""
 
 from collections import Counter, deque
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from gpumon.analysis.winners import Group, Groups
+from gpumon.backend.card import Card
 from gpumon.backend.messages import Compare, Count, List, Listed, Measure, Task
 from gpumon.backend.shards import Shard
 from gpumon.protocol import Began, Event, Planned, StateChanged, Trial, TrialStarted
-from gpumon.records import LIVE_STATES, Candidate
+from gpumon.records import LIVE_STATES, Candidate, TimedBy
 
 _BATCH = 256
 _RUN_ALONE_AFTER = 2
+_METHODS: tuple[TimedBy, ...] = ("cuda_graph", "events")
 
 
 @dataclass(eq=False)
@@ -21,6 +24,14 @@ class Job:
     setbacks: int = 0
     backend_deaths: int = 0
     needs_room: bool = False
+    card: Card | None = None
+    """The GPU that it is to run on, while that has workers."""
+    tried: set[Card] = field(default_factory=set)
+    """Those that were too small for it."""
+    not_before_s: float = 0.0
+    first_began_s: float = 0.0
+    """When the earliest of the finalists' turns did."""
+    disturbances: int = 0
 
     @property
     def runs_alone(self) -> bool:
@@ -67,8 +78,8 @@ class Schedule:
         return self._swept and not self._out and not self._again and not self._to_compare()
 
     @property
-    def needs_fresh_worker(self) -> bool:
-        return any(job.setbacks for job in self._again)
+    def need_fresh_workers(self) -> list[Job]:
+        return [job for job in self._again if job.setbacks]
 
     @property
     def has_candidates(self) -> bool:
@@ -109,15 +120,18 @@ class Schedule:
             self.done += 1
             self.ok += event.outcome.status == "ok"
 
-    def take(self, worker_is_fresh: bool) -> Job | None:
+    def take(
+        self, worker_is_fresh: bool, suits: Callable[[Job], bool] = lambda job: True
+    ) -> Job | None:
         if any(job.runs_alone for job in self._out):
             return None
-        job = next((job for job in self._again if worker_is_fresh or not job.setbacks), None)
+        suitable = (job for job in self._again if worker_is_fresh or not job.setbacks)
+        job = next(filter(suits, suitable), None)
         if job:
             self._again.remove(job)
         elif not (job := self._new_job()):
             return None
-        if job.runs_alone and self._out:
+        if (job.runs_alone and self._out) or not suits(job):
             self._again.appendleft(job)
             return None
         self._out.add(job)
@@ -165,7 +179,10 @@ class Schedule:
         if self._swept and (group := self._to_compare()):
             trials = group.finalists()
             first_ms = [trial.outcome.time_ms or 0 for trial in trials]
-            return Job(Compare([trial.candidate for trial in trials], first_ms, apart=False))
+            # A graph's times and the events' differ in kind, so all are to be taken one way.
+            used = {trial.outcome.timed_by for trial in trials}
+            method = next((each for each in _METHODS if each in used), None)
+            return Job(Compare([trial.candidate for trial in trials], first_ms, False, method))
         return None
 
     def _to_compare(self) -> Group | None:

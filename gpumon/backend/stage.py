@@ -1,13 +1,13 @@
 """What every kind of run is given by its backend, and what the backend asks of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
 from gpumon.analysis.present import Present
 from gpumon.backend.board import Board
 from gpumon.backend.children import Children
-from gpumon.backend.gpu_watch import GpuWatch, Holder
+from gpumon.backend.gpu_watch import GpuWatch
 from gpumon.backend.history import History
 from gpumon.backend.monitor import Monitor
 from gpumon.backend.recorder import Recorder
@@ -50,8 +50,6 @@ class Subject(Protocol):
         """Check on what no message would announce. A step follows."""
 
     def reap(self) -> None: ...
-
-    def holders(self) -> Sequence[Holder]: ...
 
     def busy_s(self, source: str) -> float | None: ...
 

@@ -1,11 +1,24 @@
 """Turns what workers answer, and how they die, into the run's record."""
 
+import functools
+
 import msgspec
 
 from gpumon.backend import policy
 from gpumon.backend.capture import MAX_OUTPUT_BYTES
+from gpumon.backend.gpu_guard import GpuGuard
 from gpumon.backend.gpu_watch import GpuWatch
-from gpumon.backend.messages import Answer, Compare, Compared, Counted, Listed, Measure, Measured
+from gpumon.backend.messages import (
+    Answer,
+    Compare,
+    Compared,
+    Counted,
+    Listed,
+    Measure,
+    Measured,
+    Running,
+    has_failed,
+)
 from gpumon.backend.peaks import Peaks
 from gpumon.backend.plan import Plan
 from gpumon.backend.policy import Ending
@@ -20,6 +33,7 @@ from gpumon.units import format_kernel, format_size
 
 _MAX_STDERR_LINES = 20
 _MAX_LISTING_DEATHS = 5
+_MAX_DISTURBANCES = 2
 
 
 def _describe(candidate: Candidate) -> str:
@@ -31,13 +45,14 @@ class Sweep:
         self,
         recorder: Recorder,
         gpus: GpuWatch,
+        gpu_guard: GpuGuard,
         plan: Plan,
         schedule: Schedule,
         max_trials: int | None,
     ) -> None:
         self._recorder, self._plan, self._max_trials = recorder, plan, max_trials
         self.schedule = schedule
-        self._gpus = gpus
+        self._gpus, self._gpu_guard = gpus, gpu_guard
         self._output_bytes = 0
         self.peaks = Peaks()
 
@@ -45,11 +60,13 @@ class Sweep:
         """Give an idle worker its next task, if any. A candidate is recorded before it starts."""
         assert self._plan.first
         self.schedule.turn_to(self._plan.first.device_name)
-        while (job := self.schedule.take(worker_is_fresh=not worker.tasks)) and job.kills_backends:
+        suits = functools.partial(self._gpu_guard.may_take, worker)
+        while (job := self.schedule.take(not worker.tasks, suits)) and job.kills_backends:
             error = f"the backend or the machine went down {job.backend_deaths} times while it ran"
             self._record_trial(worker, job, Outcome("crashed", error=error))
         if job is None:
             return
+        self._gpu_guard.fit(worker, job)
         task, now_s = job.task, self._recorder.now()
         if isinstance(task, Measure):
             self._recorder.record(
@@ -57,8 +74,9 @@ class Sweep:
             )
         elif isinstance(task, Compare):
             first = task.candidates[0]
+            job.first_began_s = job.first_began_s if task.turns else now_s
             self._recorder.record(RetimeStarted(now_s, first.kernel, first.shape, worker.source))
-        worker.began_s = now_s
+        worker.began_s = worker.timed_s = now_s
         worker.begin(job)
 
     def answered(self, worker: Worker, job: Job, answer: Answer) -> None:
@@ -71,13 +89,26 @@ class Sweep:
         elif isinstance(answer, Listed):
             self.schedule.finish(job)
             self.schedule.add(answer)
+        elif answer.spoiled and has_failed(answer):
+            assert isinstance(job.task, Measure | Compare)
+            job.task = msgspec.structs.replace(job.task, method="events")
+            self._try_again(worker, job, "it cannot be captured in a CUDA graph", setback=False)
+        elif self._finds_room(worker, job, answer):
+            self._try_again(worker, job, "ran short of GPU memory", setback=False)
         elif isinstance(answer, Measured):
-            self._measured(worker, job, answer.outcome)
+            self._measured(worker, job, answer)
         elif answer.failure:
-            self._final_failed(worker, job, answer.failure)
+            self._final_failed(worker, job, answer.failure, answer.gpu_need_bytes is not None)
         else:
-            self._record_final(worker, job, answer)
+            self._compared(worker, job, answer)
         self.settle_total()
+
+    def note_turns(self, worker: Worker, running: Running) -> None:
+        """Finalists' turns outlast their worker, which has then done work like any other."""
+        job = worker.job
+        if job and isinstance(job.task, Compare) and len(running.turns) > len(job.task.turns):
+            job.task = msgspec.structs.replace(job.task, turns=running.turns, apart=True)
+            worker.tasks += 1
 
     def settle_total(self) -> None:
         total, planned = self.schedule.total, self._plan.planned
@@ -138,15 +169,34 @@ class Sweep:
             message = f"{_describe(job.task.candidate)} will be tried again{where}."
             self._recorder.notice("retry", message, reason, worker.number)
 
-    def _measured(self, worker: Worker, job: Job, outcome: Outcome) -> None:
-        if outcome.status == "out_of_memory" and worker.tasks:  # earlier candidates may hold it
+    def _finds_room(self, worker: Worker, job: Job, answer: Measured | Compared) -> bool:
+        need_bytes, task = answer.gpu_need_bytes, job.task
+        outcome = answer.outcome if isinstance(answer, Measured) else answer.failure
+        if need_bytes is None:
+            return False
+        if isinstance(task, Compare) and not task.apart and outcome:
+            job.task = msgspec.structs.replace(task, apart=True)
+            return True
+        is_fatal = outcome is not None and outcome.status == "out_of_memory"
+        return self._gpu_guard.find_room(worker, job, need_bytes, is_fatal)
+
+    def _measured(self, worker: Worker, job: Job, answer: Measured) -> None:
+        outcome, replace = answer.outcome, msgspec.structs.replace
+        if outcome.status == "out_of_memory" and answer.gpu_need_bytes is not None:
+            outcome = replace(
+                outcome, error=f"{self._gpu_guard.others_note(worker)}{outcome.error}"
+            )
+        elif outcome.status == "out_of_memory" and worker.tasks:  # earlier candidates may hold it
             worker.retire = Ending("planned", "ran out of memory")
             self._try_again(worker, job, worker.retire.reason)
             return
         if footprint := outcome.footprint:
             if worker.grown_bytes > (footprint.peak_bytes or 0):  # in its children
-                footprint = msgspec.structs.replace(footprint, peak_bytes=worker.grown_bytes)
-                outcome = msgspec.structs.replace(outcome, footprint=footprint)
+                footprint = replace(footprint, peak_bytes=worker.grown_bytes)
+            if worker.outside_bytes is not None and worker.outside_before_bytes is not None:
+                left_bytes = worker.outside_bytes - worker.outside_before_bytes
+                footprint = replace(footprint, gpu_outside_left_bytes=left_bytes)
+            outcome = replace(outcome, footprint=footprint)
             self.peaks.add(footprint)
         worker.has_raised |= outcome.status == "failed"
         if outcome.status != "ok":
@@ -155,6 +205,7 @@ class Sweep:
 
     def _record_trial(self, worker: Worker, job: Job, outcome: Outcome) -> None:
         assert isinstance(job.task, Measure) and self._plan.first
+        timed_on = self._gpus.identify(worker.gpu) if worker.gpu and outcome.time_ms else None
         trial = Trial(
             time_s=self._recorder.now(),
             candidate=job.task.candidate,
@@ -164,21 +215,35 @@ class Sweep:
             pid=worker.pid,
             worker=worker.number,
             gpu=self._gpus.uuid_of(worker.gpu),
-            throttled=self._gpus.throttled(
-                self._gpus.identify(worker.gpu) if worker.gpu else None, worker.began_s
-            )
-            if outcome.time_ms
-            else None,
+            throttled=self._gpus.throttled(timed_on, worker.timed_s),
+            contended=self._gpus.contended(timed_on, worker.timed_s),
             rss_bytes=read_rss_bytes(worker.pid) if worker.exit_code is None else None,
         )
         self._conclude(job, trial)
 
-    def _final_failed(self, worker: Worker, job: Job, failure: Outcome) -> None:
+    def _compared(self, worker: Worker, job: Job, result: Compared) -> None:
+        """Finalists that another program disturbed are timed again, if a GPU is free of others."""
+        assert isinstance(job.task, Compare)
+        gpu = self._gpus.identify(worker.gpu) if worker.gpu else None
+        contended = self._gpus.contended(gpu, job.first_began_s)
+        if contended and job.disturbances < _MAX_DISTURBANCES and self._gpu_guard.has_quiet_gpu():
+            job.task, job.card = msgspec.structs.replace(job.task, turns=[]), None
+            job.disturbances += 1
+            self._try_again(worker, job, None, setback=False)
+        else:
+            self._record_final(worker, job, result, contended)
+
+    def _final_failed(
+        self, worker: Worker, job: Job, failure: Outcome, had_all_room: bool = False
+    ) -> None:
         """Narrow a failure down to one finalist, alone in a fresh worker, before blaming it."""
         task = job.task
         assert isinstance(task, Compare)
         culprit = next((each for each in task.candidates if each.id == worker.finalist), None)
-        if failure.status != "wrong" and (worker.tasks or not task.apart):
+        is_proven = failure.status == "wrong" or (
+            had_all_room and failure.status == "out_of_memory"
+        )
+        if not is_proven and (worker.tasks or not task.apart):
             if not worker.tasks:
                 job.task = msgspec.structs.replace(task, apart=True)
             self._try_again(worker, job, None)
@@ -192,11 +257,15 @@ class Sweep:
             message = f"The finalists of {who} keep their first timings: {failure.error}"
             self._recorder.notice("finalists", message)
 
-    def _record_final(self, worker: Worker, job: Job, result: Compared) -> None:
+    def _record_final(
+        self, worker: Worker, job: Job, result: Compared, contended: bool | None = None
+    ) -> None:
         assert isinstance(job.task, Compare)
         first, now_s = job.task.candidates[0], self._recorder.now()
         finalists, reference_ms = result.finalists, result.reference_ms
-        final = Retimed(now_s, first.kernel, first.shape, worker.source, finalists, reference_ms)
+        final = Retimed(
+            now_s, first.kernel, first.shape, worker.source, finalists, reference_ms, contended
+        )
         self._conclude(job, final)
 
     def _conclude(self, job: Job, result: Trial | Retimed) -> None:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Sequence
 
 from gpumon.backend import control
+from gpumon.backend.cards import Cards
+from gpumon.backend.gpu_guard import GpuGuard
 from gpumon.backend.gpu_watch import GpuWatch, Holder
 from gpumon.backend.plan import Plan
 from gpumon.backend.pool import Pool
@@ -23,7 +25,9 @@ class Tuning:
         self._stage, self._allow_changes = stage, allow_changes
         self._recorder, self._schedule = stage.recorder, stage.history.schedule
         self.monitor = PoolMonitor(stage.recorder, stage.children, stage.history.processes)
-        self.gpus = GpuWatch(stage.recorder, stage.children, self.monitor, stage.board)
+        self.gpus = GpuWatch(
+            stage.recorder, stage.children, self.monitor, stage.board, self.holders
+        )
         self._pool: Pool | None = None
         self._paused_for_disk = False
 
@@ -38,10 +42,21 @@ class Tuning:
             message = f"Resumed, with {self.done:,} candidates already done."
             recorder.notice("resume", message, "resumed")
         self._plan = plan = Plan(stage.folder, recorder, history.planned, self._allow_changes)
-        self._sweep = sweep = Sweep(recorder, self.gpus, plan, self._schedule, request.trials)
+        cards = Cards(recorder, stage.board, self.gpus, plan, is_auto=request.device == "auto")
+        gpu_guard = GpuGuard(recorder, self.gpus, cards)
+        self._sweep = Sweep(recorder, self.gpus, gpu_guard, plan, self._schedule, request.trials)
         spawner = Spawner(request.python, stage.children)
         self._pool = Pool(
-            recorder, self.monitor, self.gpus, spawner, plan, sweep, history.limits, stage.step_soon
+            recorder,
+            self.monitor,
+            self.gpus,
+            cards,
+            gpu_guard,
+            spawner,
+            plan,
+            self._sweep,
+            history.limits,
+            stage.step_soon,
         )
         self._warden = Warden(recorder, self.monitor, stage.board, self._pool)
 

@@ -61,13 +61,15 @@ class Warden:
             pool.orders = Orders()
             self._resize(total_bytes, ceiling_bytes)
             return
+        ranked = sorted(pool.seated.values(), key=lambda each: each.number or 0)
+        ranks = {worker: rank for rank, worker in enumerate(ranked, 1)}
         seated = (each for each in pool.workers if each.number or each.ending)
         is_full = total_bytes >= guard.KILL * ceiling_bytes
         now = Situation(
             now_s=time.monotonic(),
             total_bytes=total_bytes,
             ceiling_bytes=ceiling_bytes,
-            seats=[self._seat(each, unseen_bytes * (each is suspect)) for each in seated],
+            seats=[self._seat(w, ranks.get(w, 0), unseen_bytes * (w is suspect)) for w in seated],
             wanted=pool.wanted,
             fresh_bytes=fresh_bytes,
             peak_bytes=usual.bytes,
@@ -75,7 +77,7 @@ class Warden:
             reclaimable_bytes=self._reclaimable_bytes() if is_full else 0,
             is_squeezed=is_squeezed(reachable_bytes, room.limit_bytes, limits.max_total_bytes),
         )
-        self._obey(self._guard.decide(now), now)
+        self._obey(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
 
     def _unseen(self) -> tuple[Worker | None, int]:
         """What the cgroup has lost since a worker's first task, as to a memfd, which no RSS shows.
@@ -94,10 +96,10 @@ class Warden:
         busy = (worker for worker in self._pool.workers if worker.job)
         return sum(max(0, read_file_bytes(each.pid) - each.fresh_file_bytes) for each in busy)
 
-    def _seat(self, worker: Worker, unseen_bytes: int) -> Seat:
+    def _seat(self, worker: Worker, rank: int, unseen_bytes: int) -> Seat:
         branch = self._monitor.tree.branch(worker.pid)
         return Seat(
-            number=worker.number or 0,
+            number=rank,
             share_bytes=sum(map(self._monitor.total.own_bytes, branch)) + unseen_bytes,
             held_bytes=self._monitor.held_bytes(branch) + unseen_bytes,
             rest_bytes=worker.rest_bytes and worker.rest_bytes + unseen_bytes,
@@ -107,8 +109,8 @@ class Warden:
             dying=worker.ending is not None,
         )
 
-    def _obey(self, orders: Orders, now: Situation) -> None:
-        pool, workers = self._pool, self._pool.seated
+    def _obey(self, orders: Orders, now: Situation, workers: dict[int, Worker]) -> None:
+        pool = self._pool
         if orders.is_waiting and not pool.orders.is_waiting:
             message = "Other programs leave no room for a candidate. Waiting up to 5 min for some."
             self._recorder.notice("waiting", message, "waiting for memory")

@@ -9,9 +9,11 @@ import time
 from collections.abc import Callable
 
 from gpumon.backend.capture import Capture
+from gpumon.backend.card import Card, Tenant
 from gpumon.backend.link import Link
 from gpumon.backend.messages import ChosenGpu, Compare, FromWorker, decode_from_worker
 from gpumon.backend.policy import Ending
+from gpumon.backend.recorder import Freed
 from gpumon.backend.schedule import Job
 from gpumon.backend.spawner import Spawned
 from gpumon.sensors import memory
@@ -27,7 +29,7 @@ class Worker:
         spawned: Spawned,
         source: str,
         number: int | None,
-        gpu: ChosenGpu | None,
+        card: Card | None,
         on_message: Callable[["Worker", FromWorker | None], None],
         on_output: Callable[[bytes], None],
     ) -> None:
@@ -37,13 +39,21 @@ class Worker:
         self.source = source
         self.number = number
         """Its seat in the pool. A spare has none."""
-        self.gpu = gpu
+        self.card = card
+        self.is_loaded = False
+        """Whether it has come as far as it can with no context on its GPU."""
         self.ready = False
         self.tasks = 0
         self.has_raised = False
         self.allocators: dict[int, dict[str, int | None]] = {}
         self.began_s = 0.0
         """When its task began, on the run's clock."""
+        self.timed_s = 0.0
+        """The same, for when it last asked to have its device to itself."""
+        self.outside_bytes: int | None = None
+        """The driver's figure less what PyTorch reserves, at its last rest."""
+        self.outside_before_bytes: int | None = None
+        """The same, when its task began."""
         self.rest_bytes: int | None = None
         """What it and its children held when it last had no task."""
         self.warm_bytes: int | None = None
@@ -60,8 +70,9 @@ class Worker:
         """Why it is being ended now."""
         self.ending_since_s = 0.0
         self.killed_at_s: float | None = None
-        self.held_bytes: int | None = None
+        self.freed: Freed | None = None
         """What it and its children held when its end was decided."""
+        self.is_replaced = True
         self.link = Link(spawned.pipe, lambda line: on_message(self, decode_from_worker(line)))
         self.stdout, self.stderr = (
             Capture(spawned.stdout, on_output),
@@ -76,6 +87,21 @@ class Worker:
     @property
     def label(self) -> str:
         return f"Worker {self.number}" if self.number else "The spare worker"
+
+    @property
+    def gpu(self) -> ChosenGpu | None:
+        return self.card.gpu if self.card else None
+
+    @property
+    def tenant(self) -> Tenant | None:
+        return self.card.tenants.get(self.pid) if self.card else None
+
+    @property
+    def is_opening(self) -> bool:
+        return not self.ready and (self.card is None or self.tenant is not None)
+
+    def gpu_at(self, ordinal: int) -> ChosenGpu | None:
+        return self.gpu
 
     @property
     def exit_code(self) -> int | None:
@@ -113,7 +139,7 @@ class Worker:
             self._busy_since_s = min(time.monotonic(), self._busy_since_s + seconds)
 
     def begin(self, job: Job) -> None:
-        self.job = job
+        self.job, self.outside_before_bytes = job, self.outside_bytes
         self.turn_to(None)
         self.link.send(job.task)
 

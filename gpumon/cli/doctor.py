@@ -1,13 +1,16 @@
 import dataclasses
 import json
+import platform
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib import metadata
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
 from gpumon.client import launch
+from gpumon.records import Gpu
 
 if TYPE_CHECKING:
     from gpumon.client.checkup import Check
@@ -35,22 +38,46 @@ def _check_qt() -> "Check":
     return Check("Qt", "absent" if "no display" in problem else "problem", problem, remedy)
 
 
-@click.command("doctor")
-@click.option("--json", "as_json", is_flag=True, help="Print the checks and the GPUs as JSON.")
-@click.option("--python", metavar="PATH", help="Check this Python or environment for workers.")
-def command(as_json: bool, python: str | None) -> int:
-    """Check what works on this machine, with a remedy for what does not."""
-    launch.require_linux()
+def _check_machine(python: str) -> tuple[list["Check"], list[Gpu]]:
     from gpumon.client import checkup
 
-    python = launch.find_python(python)
     with ThreadPoolExecutor(4) as threads:
         spawn, qt = threads.submit(checkup.check_spawn, python), threads.submit(_check_qt)
         checks, gpus = checkup.check_gpus()
         triton = threads.submit(checkup.check_triton, python, gpus)
         checks += [checkup.check_torch(python, gpus), triton.result(), spawn.result()]
         checks += [checkup.check_shared_memory(), *checkup.check_limits(), checkup.check_home()]
-        checks.append(qt.result())
+        return [*checks, qt.result()], gpus
+
+
+def _check_gpu(python: str) -> tuple[list["Check"], list[Gpu]]:
+    """The versions that a bug report needs, and then the proofs."""
+    from gpumon.client import checkup, gpu_checkup
+
+    system = (
+        f"{metadata.version('gpumon')} on Python {platform.python_version()}, {platform.platform()}"
+    )
+    with ThreadPoolExecutor(2) as threads:
+        drivers, gpus = checkup.check_gpus()
+        libraries = threads.map(
+            lambda check: check(python, gpus), (checkup.check_torch, checkup.check_triton)
+        )
+        checks = [checkup.Check("gpumon", "ok", system)]
+        checks += [check for check in (*drivers, *libraries) if check.status != "absent"]
+    return [*checks, *gpu_checkup.check_on_gpus(python)], gpus
+
+
+@click.command("doctor")
+@click.option("--json", "as_json", is_flag=True, help="Print the checks and the GPUs as JSON.")
+@click.option("--python", metavar="PATH", help="Check this Python or environment for workers.")
+@click.option(
+    "--gpu", "on_gpu", is_flag=True, help="Prove timing, memory readings and recovery on a GPU."
+)
+def command(as_json: bool, python: str | None, on_gpu: bool) -> int:
+    """Check what works on this machine, with a remedy for what does not."""
+    launch.require_linux()
+    python = launch.find_python(python)
+    checks, gpus = _check_gpu(python) if on_gpu else _check_machine(python)
     if as_json:
         document = {
             "checks": [dataclasses.asdict(check) for check in checks],
@@ -61,4 +88,5 @@ def command(as_json: bool, python: str | None) -> int:
         from gpumon.cli.tables import print_checks
 
         print_checks(checks, gpus)
-    return int(any(check.status == "fatal" for check in checks))
+    failing = ("fatal", "problem") if on_gpu else ("fatal",)
+    return int(any(check.status in failing for check in checks))

@@ -97,6 +97,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "doctor": {
         "doctor": "Check the drivers, PyTorch, Triton, limits and Qt.",
+        "doctor --gpu": "Prove on a GPU that timings and readings are right, for a bug report.",
         "doctor --python ~/envs/torch": "Check the environment that your workers will use.",
     },
     "desktop": {

@@ -126,7 +126,7 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
                     news := _news(event, state)
                 ):
                     display.say(f"{format_clock(event.time_s)}  {news}")
-                elif is_ours and isinstance(event, Notice) and event.kind == "changed":
+                elif is_ours and isinstance(event, Notice) and event.kind in ("changed", "gpu"):
                     display.say(event.message)
             if detach and state.is_live and (announced or time.monotonic() > detach_by_s):
                 break

@@ -47,6 +47,9 @@ def winner_row(winner: Winner, device: str | None = None) -> dict[str, Any]:
         "speedup": winner.speedup,
         "checked": trial.outcome.checked,
         "retimed": winner.retimed,
+        "timed_by": winner.timed_by,
+        "noisy": winner.is_noisy,
+        "contended": winner.contended,
         "device_name": winner.device or device,
         "ties": [tie.candidate.config for tie in winner.ties],
     }
@@ -170,6 +173,7 @@ def _finding_row(finding: Finding) -> dict[str, Any]:
         "kind": found.kind,
         "series": found.series,
         "active": found.active,
+        "pid": found.pid,
         "first_alert_s": finding.first_alert_s,
         "message": found.message,
         "advice": found.advice,

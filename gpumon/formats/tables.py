@@ -120,7 +120,8 @@ def _steps(excerpt: Excerpt) -> Iterator[Row]:
 def _events(excerpt: Excerpt) -> Iterator[Row]:
     for each in filter(None, map(notice_of, excerpt.events(samples=False, trials=False))):
         if excerpt.holds(each.time_s):
-            yield each.time_s, each.kind, each.message, each.reason, each.worker, each.freed_bytes
+            freed = each.freed_bytes, each.freed_gpu_bytes
+            yield each.time_s, each.kind, each.message, each.reason, each.worker, *freed
 
 
 def _typed(*groups: tuple[str, str]) -> dict[str, str]:
@@ -137,7 +138,8 @@ TABLES = {
             (_WHOLE, "registers spill_bytes shared_bytes rss_bytes"),
             (_TEXT, "signal stack stderr"),
             (_WHOLE, "left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes"),
-            *((_FLAG, "gpu_peak_exact"), (_TEXT, "throttled")),
+            *((_FLAG, "gpu_peak_exact"), (_TEXT, "throttled"), (_FLAG, "contended")),
+            (_TEXT, "timed_by"),
         ),
         _trials,
     ),
@@ -157,7 +159,11 @@ TABLES = {
         _of_rows(_steps),
     ),
     "events": Table(
-        _typed((_REAL, "time_s"), (_TEXT, "kind message reason"), (_WHOLE, "worker freed_bytes")),
+        _typed(
+            (_REAL, "time_s"),
+            (_TEXT, "kind message reason"),
+            (_WHOLE, "worker freed_bytes freed_gpu_bytes"),
+        ),
         _of_rows(_events),
     ),
 }

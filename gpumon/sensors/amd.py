@@ -176,8 +176,10 @@ class _Device:
             problem = f"AMD GPU {self.gpu.index} cannot be read: {_why(error)}"
             return GpuReading(self.gpu, problem=problem)
         self.gpu = msgspec.structs.replace(self.gpu, total_bytes=total_bytes or None)
-        by_pid = self._processes()
-        return GpuReading(self.gpu, {metrics.GPU_USED: used_bytes, **self._health()}, by_pid)
+        by_pid, values = self._processes(), {metrics.GPU_USED: used_bytes, **self._health()}
+        computing = self._card.processes() if self._card else None  # amdsmi lists a desktop too
+        displays = [] if computing is None else sorted((by_pid or {}).keys() - computing.keys())
+        return GpuReading(self.gpu, values, by_pid, displays=displays)
 
     def _ask(self, name: str, *arguments: Any) -> Any:
         """None for a call that fails, or that these bindings lack."""

@@ -3,8 +3,13 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
+from gpumon import metrics
+from gpumon.sensors.readings import GpuReading
+from gpumon.units import GIB
+
 FOREIGN_PIDS = "The driver's PIDs are not this container's, so it cannot say whose GPU memory it is"
 NO_FIGURES = "The driver does not say how much GPU memory each process has"
+_NEGLIGIBLE_SHARE = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,3 +41,24 @@ def attribute(
     if None in mine.values() or (users and not mine):
         return Shares(mine, why_not=NO_FIGURES, others=len(others))
     return Shares(mine, sum(size or 0 for size in mine.values()), others=len(others))
+
+
+def lists_another(reading: GpuReading, shares: Shares, contexts: int) -> bool | None:
+    """Whether another program computes on the GPU. One that only draws a screen does not.
+
+    ``contexts`` is the most that the job can have there. None if the driver does not list ours.
+    """
+    listed = {pid for pid in reading.by_pid or () if pid} - set(reading.displays)
+    if shares.by_pid or shares.job_bytes is not None:
+        return bool(listed - shares.by_pid.keys())
+    return len(listed) > contexts if listed else None
+
+
+def hides_another(reading: GpuReading, shares: Shares, contexts: int) -> bool:
+    """Whether much is in use that is neither the job's nor a screen's, as a container sees it."""
+    used_bytes, job_bytes = reading.values.get(metrics.GPU_USED), shares.job_bytes
+    if used_bytes is None or (job_bytes is None and contexts):
+        return False
+    drawn_bytes = sum((reading.by_pid or {}).get(pid) or 0 for pid in reading.displays)
+    least_bytes = max(GIB, _NEGLIGIBLE_SHARE * (reading.gpu.total_bytes or 0))
+    return used_bytes - (job_bytes or 0) - drawn_bytes > least_bytes

@@ -117,13 +117,13 @@ class _Device:
     def read(self) -> GpuReading:
         try:
             values = {metrics.GPU_USED: self._used_bytes(), **self._health()}
-            by_pid = None if self._is_sliced else self._processes()  # its slices list them
+            by_pid, displays = (None, []) if self._is_sliced else self._processes()
         except pynvml.NVMLError_GpuIsLost:
             return GpuReading(self.gpu, problem=f"NVIDIA GPU {self.gpu.index} is lost")
         except _FAILED as error:
             problem = f"NVIDIA GPU {self.gpu.index} cannot be read: {error}"
             return GpuReading(self.gpu, problem=problem)
-        return GpuReading(self.gpu, values, by_pid)
+        return GpuReading(self.gpu, values, by_pid, displays=displays)
 
     def _used_bytes(self) -> int | None:
         # Version 2 leaves out what the driver reserves, as nvidia-smi does. The two differ by up to
@@ -170,15 +170,19 @@ class _Device:
             metrics.GPU_THROTTLE: None if reasons is None else reasons & metrics.SLOWDOWNS,
         }
 
-    def _processes(self) -> dict[int, int | None] | None:
+    def _processes(self) -> tuple[dict[int, int | None] | None, list[int]]:
+        """Each one's memory, and those that only draw. A sliced card's are listed by its slices."""
         by_pid: dict[int, int | None] = {}
+        computing = set()
         for kind in ("Compute", "Graphics", "MPSCompute"):
             name = f"nvmlDeviceGet{kind}RunningProcesses"
             processes = _newest([f"{name}_v3", f"{name}_v2"], self._handle)
             if processes is None and kind == "Compute":
-                return None
+                return None, []
             for process in processes or ():
                 # Each list repeats a process's whole memory. 0 is what a container gets instead.
                 known = max(process.usedGpuMemory or 0, by_pid.get(process.pid) or 0)
                 by_pid[process.pid] = known or None
-        return by_pid
+                if kind != "Graphics":
+                    computing.add(process.pid)
+        return by_pid, sorted(by_pid.keys() - computing)

@@ -15,6 +15,8 @@ class GpuReading(Value, frozen=True):
     values: dict[str, int | float | None] = field(default_factory=dict)
     by_pid: dict[int, int | None] | None = None
     problem: str | None = None
+    displays: list[int] = field(default_factory=list)
+    """Those of the processes that only draw."""
 
 
 class GpuReadings(Value, frozen=True):

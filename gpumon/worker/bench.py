@@ -1,6 +1,7 @@
 """Taking a candidate through set-up, checking and timing, a turn on the device at a time."""
 
 import contextlib
+import dataclasses
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -9,12 +10,25 @@ from gpumon.spec import Case
 from gpumon.worker import timing
 from gpumon.worker.channel import Access, Json
 from gpumon.worker.check import Wrong, check
-from gpumon.worker.devices import CompileTarget, Device
-from gpumon.worker.failures import describe, outcome_of, poisons_context
+from gpumon.worker.devices import CompileTarget, Cuda, Device
+from gpumon.worker.failures import (
+    describe,
+    lacks_gpu_memory,
+    outcome_of,
+    poisons_context,
+    requested_bytes,
+)
 from gpumon.worker.resources import require_fit, resources_of
 from gpumon.worker.search import Point
-from gpumon.worker.timing import Run, Timing
+from gpumon.worker.stopwatches import Stopwatch, by_timer, in_order
+from gpumon.worker.timing import Timing
 from gpumon.worker.triton_hooks import TritonWatch
+
+
+def _with_reset(case: Case) -> Case:
+    """For checking, which times nothing."""
+    run, reference = in_order(case.reset, case.run), in_order(case.reset, case.reference)
+    return dataclasses.replace(case, run=run, reference=reference)
 
 
 class Bench:
@@ -30,14 +44,16 @@ class Bench:
         self._triton = TritonWatch(self._off_device)
         self.poisoned = False
         """Set once the GPU's context is unusable. The worker must then be replaced."""
+        self.gpu_need_bytes: int | None = None
+        """Set when a candidate runs out of GPU memory, to the least that it needs."""
 
-    def measure(self, point: Point, best_ms: float | None) -> Json:
+    def measure(self, point: Point, best_ms: float | None, method: str | None = None) -> Json:
         """One candidate's outcome. Whatever it raises is a result, not an error."""
         outcome: Json = {"status": "ok"}
         try:
             case = self.prepare(point, outcome)
             if self._device.timing == "measured":
-                measured = self.time(case.run, best_ms)
+                measured = self.time(case, best_ms, method)
                 outcome.update(measured.fields(), cut_short=measured.cut_short)
         except BaseException as error:
             outcome.update(self.failure(error), time_ms=None)
@@ -55,6 +71,8 @@ class Bench:
                 outcome[count] = float(getattr(case, count) or 0) or None
 
             def first_call() -> Any:
+                if case.reset:
+                    case.reset()
                 began = time.perf_counter()
                 output = case.run()
                 if device.timing == "interpreted":  # too slow to repeat, and no measure of speed
@@ -65,7 +83,7 @@ class Bench:
             if case.reference is None or isinstance(device, CompileTarget):
                 first_call()
             else:
-                check(case, first_call, lambda: self._set_up(point))
+                check(_with_reset(case), first_call, lambda: _with_reset(self._set_up(point)))
                 outcome["checked"] = True
         device.synchronize()
         if isinstance(device, CompileTarget):
@@ -75,13 +93,22 @@ class Bench:
                 require_fit(kernel, device.target)
         return case
 
-    def time(self, run: Run, best_ms: float | None = None) -> Timing:
+    def time(self, case: Case, best_ms: float | None = None, method: str | None = None) -> Timing:
         self._request("exclusive")
-        return timing.measure(run, self._device.stopwatch, best_ms)
+        return timing.measure(self._stopwatch(case, method), best_ms)
 
-    def time_in_turns(self, runs: list[Run]) -> list[Timing]:
+    def time_in_turns(self, cases: list[Case], method: str | None) -> list[Timing]:
         self._request("exclusive")
-        return timing.measure_in_turns(runs, self._device.stopwatch)
+        return timing.measure_in_turns([self._stopwatch(case, method) for case in cases])
+
+    def reference_of(self, case: Case) -> Case | None:
+        """The reference, to be timed as ``run`` is. None if the timer ignores its argument."""
+        reference, calls = case.reference, []
+        if reference and case.timer:
+            self._request("exclusive")
+            by_timer(case.timer, in_order(lambda: calls.append(1), reference), case.reset).take(1)
+        is_timed = reference and (calls or not case.timer)
+        return dataclasses.replace(case, run=reference) if reference and is_timed else None
 
     def failure(self, error: BaseException) -> Json:
         """The outcome that an exception stands for."""
@@ -92,9 +119,16 @@ class Bench:
             self.poisoned = True
             if isinstance(error, Wrong):
                 return {"status": "failed", "error": describe(later)}
+        if isinstance(self._device, Cuda) and lacks_gpu_memory(error):
+            self.gpu_need_bytes = self._device.taken_bytes() + requested_bytes(error)
         if isinstance(error, Wrong):
             return {"status": "wrong", "error": str(error), "checked": True}
         return outcome_of(error)
+
+    def _stopwatch(self, case: Case, method: str | None) -> Stopwatch:
+        if case.timer:
+            return by_timer(case.timer, case.run, case.reset)
+        return self._device.stopwatch(case.run, case.reset, method)
 
     def _set_up(self, point: Point) -> Case:
         case = point.kernel.function(dict(point.config), dict(point.shape), self._device.torch_name)

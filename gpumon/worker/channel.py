@@ -7,7 +7,8 @@ import threading
 from typing import Any, Literal
 
 Json = dict[str, Any]
-Access = Literal["none", "shared", "exclusive"]
+Access = Literal["none", "shared", "exclusive", "context"]
+"""A turn on the device. "context" is a shared one, once there is room for another process."""
 
 
 def _valid_unicode(value: Any) -> Any:
@@ -26,6 +27,7 @@ class Channel:
         self._lines = self._socket.makefile("rb")
         self._pid = os.getpid()
         self._sending = threading.Lock()
+        self.access: Access = "none"
 
     def send(self, kind: str, **fields: Any) -> None:
         if os.getpid() != self._pid:  # a candidate forked, and its child came back here
@@ -46,3 +48,10 @@ class Channel:
         self.send("want", access=access)
         if access != "none":
             self.receive()
+        self.access = access
+
+    def rest(self, **figures: Any) -> None:
+        """Give up the turn, and hold still while the driver is read."""
+        self.send("resting", **figures)
+        self.receive()
+        self.access = "none"

@@ -1,20 +1,17 @@
 """Where a candidate runs: the CPU, a GPU, Triton's interpreter, or nowhere (compile only)."""
 
 import contextlib
-import math
+import gc
 import os
 import platform
 import sys
-import time
 from pathlib import Path
 from typing import Any
 
 from gpumon.errors import InputError
 from gpumon.worker.channel import Json
-from gpumon.worker.timing import Run
-
-_MIN_SAMPLE_S = 10e-6  # a hundred times the cost of reading the clock
-_MIN_FLUSH_BYTES = 256 << 20
+from gpumon.worker.cuda_stopwatches import CudaStopwatches
+from gpumon.worker.stopwatches import Run, Stopwatch, by_clock, gpu_wait
 
 
 class Cpu:
@@ -29,25 +26,17 @@ class Cpu:
                     return " ".join(line.partition(":")[2].split())
         return f"{platform.machine()} CPU"
 
-    def gpus(self) -> list[Json]:
-        return []
+    @property
+    def is_spoiled(self) -> bool:
+        """Whether a CUDA graph's capture broke off, so that later errors prove nothing."""
+        return False
 
     def synchronize(self) -> None:
-        pass
+        if wait := gpu_wait():
+            wait()
 
-    def stopwatch(self, run: Run, count: int) -> list[float]:
-        samples: list[float] = []
-        calls = 1
-        while len(samples) < count:
-            began = time.perf_counter()
-            for _ in range(calls):
-                run()
-            elapsed_s = time.perf_counter() - began
-            if elapsed_s < _MIN_SAMPLE_S:
-                calls = math.ceil(1.3 * calls * _MIN_SAMPLE_S / max(elapsed_s, _MIN_SAMPLE_S / 100))
-            else:
-                samples.append(elapsed_s * 1000 / calls)
-        return samples
+    def stopwatch(self, run: Run, reset: Run | None = None, method: str | None = None) -> Stopwatch:
+        return by_clock(run, reset, gpu_wait())
 
 
 class Interpreter(Cpu):
@@ -75,11 +64,14 @@ class Cuda(Cpu):
     kind = "cuda"
     torch_name = "cuda"
 
-    def __init__(self, ordinals: list[int]) -> None:
+    def __init__(self, asked: str) -> None:
+        """It only looks at the GPUs, until it is opened."""
         import torch
 
         self._torch = torch
-        self._flush_buffer: Any = None
+        self._stopwatches: CudaStopwatches | None = None
+        self._own_share = 1.0
+        self._allocated_bytes = self._reserved_bytes = 0
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if not count:
             built = torch.version.cuda or torch.version.hip
@@ -88,59 +80,102 @@ class Cuda(Cpu):
                 f"--device cuda needs a GPU, but PyTorch {torch.__version__} in {sys.executable} "
                 f"{why}. Use --device cpu, --device interpreter or --target cuda:90."
             )
+        ordinals = [int(ordinal) for ordinal in asked.partition(":")[2].split(",") if ordinal]
         if missing := [ordinal for ordinal in ordinals if ordinal >= count]:
             raise InputError(f"There is no cuda:{missing[0]}: PyTorch sees {count}, from cuda:0.")
         self._ordinals = ordinals or list(range(count))
+        models = {self._properties(ordinal).name: ordinal for ordinal in reversed(ordinals)}
+        if len(models) > 1:
+            listed = " and ".join(f"cuda:{n} is {name}" for name, n in reversed(models.items()))
+            raise InputError(
+                f"{listed}. Times from unlike GPUs cannot be ranked together: run a sweep for each "
+                "model, and then `gpumon compare` them."
+            )
 
     def name(self) -> str:
-        return " + ".join(sorted({gpu["name"] for gpu in self.gpus()}))
+        return str(self._properties(self._ordinals[0]).name)
 
     def gpus(self) -> list[Json]:
         """Each chosen GPU, with the environment in which a worker sees that one alone."""
-        variable = "CUDA_VISIBLE_DEVICES"
-        if self._torch.version.hip and "HIP_VISIBLE_DEVICES" in os.environ:
-            variable = "HIP_VISIBLE_DEVICES"
-        visible = [entry.strip() for entry in os.environ.get(variable, "").split(",") if entry]
-        found = []
+        is_amd, found = bool(self._torch.version.hip), []
         for ordinal in self._ordinals:
-            properties = self._torch.cuda.get_device_properties(ordinal)
-            entry = visible[ordinal] if ordinal < len(visible) else str(ordinal)
+            properties, environment = self._properties(ordinal), pinned_to(ordinal, is_amd)
             uuid = getattr(properties, "uuid", None)  # from PyTorch 2.5
             place: list[Any] = [
                 getattr(properties, f"pci_{p}_id", None) for p in ("domain", "bus", "device")
             ]
             found.append(
                 {
-                    "uuid": f"GPU-{uuid}" if uuid else f"cuda:{entry}",
-                    "vendor": "amd" if self._torch.version.hip else "nvidia",
+                    "uuid": f"GPU-{uuid}" if uuid else f"cuda:{ordinal}",
+                    "vendor": "amd" if is_amd else "nvidia",
                     "bus": None if None in place else "{:04x}:{:02x}:{:02x}".format(*place),
                     "total_bytes": properties.total_memory,
                     "name": properties.name,
-                    "environment": {variable: entry},
+                    "environment": environment,
+                    "is_integrated": bool(getattr(properties, "is_integrated", False)),
                 }
             )
         return found
 
+    def open(self) -> None:
+        """Create the context."""
+        self._stopwatches = CudaStopwatches(self._torch)
+        self.synchronize()
+        with contextlib.suppress(AttributeError):  # from PyTorch 2.6
+            self._own_share = self._torch.cuda.get_per_process_memory_fraction()
+        self._allocated_bytes = self._torch.cuda.memory_allocated()
+        self._reserved_bytes = self._torch.cuda.memory_reserved()
+        gc.freeze()  # or each collection in `release` would walk all of PyTorch
+
+    def limit(self, reserved_bytes: int | None) -> None:
+        """Make the allocator raise, where it would otherwise reserve more than this."""
+        share = 1 if reserved_bytes is None else reserved_bytes / self._properties(0).total_memory
+        self._torch.cuda.set_per_process_memory_fraction(max(0.0, min(self._own_share, share)))
+
+    def release(self) -> Json:
+        """Give back what the last candidate has finished with, and say what is then in use."""
+        cuda = self._torch.cuda
+        taken_bytes = cuda.memory_reserved() - self._reserved_bytes
+        if cuda.memory_allocated() > self._allocated_bytes:  # a cycle may be all that holds it
+            gc.collect()
+        self.synchronize()
+        cuda.empty_cache()
+        self._allocated_bytes, self._reserved_bytes = (
+            cuda.memory_allocated(),
+            cuda.memory_reserved(),
+        )
+        free_bytes, total_bytes = cuda.mem_get_info()
+        return {"used_bytes": total_bytes - free_bytes, "taken_bytes": max(0, taken_bytes)}
+
+    def taken_bytes(self) -> int:
+        """The live tensors of the candidate in hand."""
+        return max(0, int(self._torch.cuda.memory_allocated()) - self._allocated_bytes)
+
+    @property
+    def is_spoiled(self) -> bool:
+        return self._stopwatches is not None and self._stopwatches.is_spoiled
+
     def synchronize(self) -> None:
         self._torch.cuda.synchronize()
+        super().synchronize()
 
-    def prepare(self) -> None:
-        """Create the context, and a buffer that is larger than the L2 cache."""
-        cache_bytes = getattr(self._torch.cuda.get_device_properties(0), "L2_cache_size", 0)
-        words = max(_MIN_FLUSH_BYTES, 2 * cache_bytes) // 4
-        self._flush_buffer = self._torch.empty(words, dtype=self._torch.int32, device="cuda")
-        self.synchronize()
+    def stopwatch(self, run: Run, reset: Run | None = None, method: str | None = None) -> Stopwatch:
+        assert self._stopwatches
+        return self._stopwatches.choose(run, reset, method)
 
-    def stopwatch(self, run: Run, count: int) -> list[float]:
-        event = self._torch.cuda.Event
-        pairs = [(event(enable_timing=True), event(enable_timing=True)) for _ in range(count)]
-        for start, end in pairs:
-            self._flush_buffer.zero_()  # also keeps the GPU busy while Python launches the kernel
-            start.record()
-            run()
-            end.record()
-        self.synchronize()
-        return [start.elapsed_time(end) for start, end in pairs]
+    def _properties(self, ordinal: int) -> Any:
+        return self._torch.cuda.get_device_properties(ordinal)
+
+
+def pinned_to(ordinal: int, is_amd: bool) -> dict[str, str]:
+    """The variables under which a process sees only what this one calls ``cuda:ordinal``.
+
+    On ROCm, both number what ROCR_VISIBLE_DEVICES leaves. PyTorch reads only HIP's beside that.
+    """
+    names = ["HIP_VISIBLE_DEVICES"] * is_amd + ["CUDA_VISIBLE_DEVICES"]
+    listed = next((os.environ[name] for name in names if os.environ.get(name)), "")
+    visible = [entry.strip() for entry in listed.split(",") if entry]
+    return dict.fromkeys(names, visible[ordinal] if ordinal < len(visible) else str(ordinal))
 
 
 Device = Cpu
@@ -159,8 +194,8 @@ def choose_device(asked: str, target: str | None, uses_torch: bool) -> Device:
     if asked == "interpreter" or ("triton" in sys.modules and _is_interpreting()):
         return Interpreter()
     if asked.startswith("cuda"):
-        return Cuda([int(ordinal) for ordinal in asked[5:].split(",") if ordinal])
-    return Cuda([]) if asked == "auto" and uses_torch and has_gpu() else Cpu()
+        return Cuda(asked)
+    return Cuda(asked) if asked == "auto" and uses_torch and has_gpu() else Cpu()
 
 
 def _is_interpreting() -> bool:

@@ -3,9 +3,11 @@
 import ctypes
 import faulthandler
 import os
+import re
 import signal
 import sys
 import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,6 +23,13 @@ _POISON = (
     "unspecified launch failure",
     "device-side assert",
 )
+# As PyTorch, Triton, the drivers, and cuBLAS, cuDNN and their kin spell it.
+_NO_GPU_MEMORY = re.compile(
+    r"(?i:cuda|hip|gpu).*(out of memory|OUT_OF_MEMORY|OutOfMemory|MemoryAllocation)"
+    r"|_ALLOC(ATION)?_FAILED|^OutOfMemoryError"
+)
+_REQUEST = re.compile(r"Tried to allocate ([\d.]+) (bytes|[KMG]iB)")
+_UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 
 
 def record_stack_at_death(descriptor: int) -> None:
@@ -86,7 +95,7 @@ def outcome_of(error: BaseException) -> Json:
     text = missing_module_advice(error) or describe(error)
     if "OutOfResources" in names:
         status = "out_of_resources"
-    elif names & {"MemoryError", "OutOfMemoryError"} or "can't allocate memory" in text:
+    elif "MemoryError" in names or "can't allocate memory" in text or lacks_gpu_memory(error):
         status = "out_of_memory"
     else:
         status = "failed"
@@ -96,6 +105,30 @@ def outcome_of(error: BaseException) -> Json:
     own = [frame for frame in frames if not frame.filename.startswith(_WORKER_FOLDER)]
     stack = shorten("".join(traceback.format_list(own)))
     return {"status": status, "error": text, "stack": stack or None}
+
+
+def _causes(error: BaseException | None) -> Iterator[str]:
+    """The first line of an error, and of those that it was raised from."""
+    for _ in range(10):
+        if error is None:
+            return
+        yield describe(error).partition("\n")[0]
+        error = error.__cause__
+
+
+def lacks_gpu_memory(error: BaseException) -> bool:
+    return any(map(_NO_GPU_MEMORY.search, _causes(error)))
+
+
+def requested_bytes(error: BaseException) -> int:
+    """The least that the allocation which failed can have been."""
+    found = next(filter(None, map(_REQUEST.search, _causes(error))), None)
+    return int(0.99 * float(found[1]) * _UNITS[found[2]]) if found else 0
+
+
+def is_refused_context(error: BaseException) -> bool:
+    """Whether the GPU has no room for this process, or is another's alone."""
+    return lacks_gpu_memory(error) or any("busy or unavailable" in each for each in _causes(error))
 
 
 def poisons_context(error: BaseException) -> bool:

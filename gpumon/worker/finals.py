@@ -26,12 +26,23 @@ def _distance(one_ms: float, other_ms: float) -> float:
 
 
 class Final:
-    """``announce`` is told whose code is about to run, so that a death can be blamed on it."""
+    """``announce`` is told whose code is about to run, so that a death can be blamed on it.
+
+    All are timed by ``method``, where they can be. ``turns`` has what finalists that are set up one
+    at a time have been timed at so far. It is passed on, so that another worker can carry on.
+    """
 
     def __init__(
-        self, bench: Bench, contenders: list[Contender], announce: Callable[[int | None], None]
+        self,
+        bench: Bench,
+        contenders: list[Contender],
+        method: str | None,
+        turns: list[Json],
+        announce: Callable[[int | None, list[Json]], None],
     ) -> None:
-        self._bench, self._contenders, self._announce = bench, contenders, announce
+        self._bench, self._contenders, self._method = bench, contenders, method
+        self._turns = turns
+        self._announce: Callable[[int | None], None] = lambda who: announce(who, turns)
 
     def run(self, apart: bool) -> Json:
         try:
@@ -46,13 +57,14 @@ class Final:
 
     def _together(self) -> list[Timing] | None:
         """Set all up once, and interleave them finely. None if their set-ups affect each other."""
-        bench, cases = self._bench, []
+        bench, method, cases = self._bench, self._method, []
         for contender in self._contenders:
             self._announce(contender.id)
             cases.append(bench.prepare(contender.point, {}))
         self._announce(None)
-        references = [case.reference for case in cases if case.reference][:1]
-        timings = bench.time_in_turns([case.run for case in cases] + references)
+        checked = next((case for case in cases if case.reference), None)
+        reference = checked and bench.reference_of(checked)
+        timings = bench.time_in_turns([*cases, *filter(None, [reference])], method)
         # A set-up may choose a thread count, TF32 or a global, and then the last one decided for
         # all. Where a time has moved, see whether running its own set-up again moves it back.
         moved = [
@@ -64,23 +76,32 @@ class Final:
         for distance, index in sorted(moved, reverse=True)[:_PROBES]:
             if distance > _DIFFERENT:
                 self._announce(self._contenders[index].id)
-                before = bench.time(cases[index].run)
+                before = bench.time(cases[index], None, method)
                 bench.prepare(self._contenders[index].point, {})
-                if _distance(before.median_ms, bench.time(cases[index].run).median_ms) > _DIFFERENT:
+                after = bench.time(cases[index], None, method)
+                if _distance(before.median_ms, after.median_ms) > _DIFFERENT:
                     return None
         return timings
 
     def _apart(self) -> list[Timing]:
         """Set each up afresh for every turn, and hold only one at a time."""
-        samples: list[list[float]] = [[] for _ in self._contenders]
-        reference: list[float] = []
-        for _ in range(_ROUNDS_APART):
-            for index, contender in enumerate(self._contenders):
-                self._announce(contender.id)
-                case = self._bench.prepare(contender.point, {})
-                samples[index].append(self._bench.time(case.run).median_ms)
-                if index == 0 and case.reference:
-                    self._announce(None)
-                    reference.append(self._bench.time(case.reference).median_ms)
-                del case
-        return [Timing(each) for each in (*samples, reference) if each]
+        turns, count = self._turns, len(self._contenders)
+        while len(turns) < _ROUNDS_APART * count:
+            contender = self._contenders[len(turns) % count]
+            self._announce(contender.id)
+            turns.append(self._take_turn(contender, with_reference=len(turns) % count == 0))
+        timings = [
+            Timing([turn["time_ms"] for turn in turns[index::count]], turns[index]["timed_by"])
+            for index in range(count)
+        ]
+        reference = [turn["reference_ms"] for turn in turns if "reference_ms" in turn]
+        return [*timings, Timing(reference, "")] if reference else timings
+
+    def _take_turn(self, contender: Contender, with_reference: bool) -> Json:
+        case = self._bench.prepare(contender.point, {})
+        turn = self._bench.time(case, None, self._method).fields()
+        if with_reference and case.reference:
+            self._announce(None)
+            if reference := self._bench.reference_of(case):
+                turn["reference_ms"] = self._bench.time(reference, None, self._method).median_ms
+        return turn

@@ -1,8 +1,7 @@
-"""A worker's life: load the spec, then do what the backend asks until it is killed."""
+"""A worker's life: load the spec, open its device, then do tasks until it is killed."""
 
 import base64
 import contextlib
-import functools
 import io
 import os
 import signal
@@ -13,13 +12,17 @@ from typing import Any
 
 from gpumon import prctl
 from gpumon.errors import InputError
-from gpumon.worker.bench import Bench
+from gpumon.worker import startup
 from gpumon.worker.channel import Channel, Json
-from gpumon.worker.failures import describe, record_stack_at_death
-from gpumon.worker.finals import Contender, Final
-from gpumon.worker.memory import MemoryWatch
-from gpumon.worker.search import Point, Search
-from gpumon.worker.startup import start
+from gpumon.worker.devices import Cuda, Device
+from gpumon.worker.failures import (
+    describe,
+    is_refused_context,
+    lacks_gpu_memory,
+    record_stack_at_death,
+)
+from gpumon.worker.loader import Spec
+from gpumon.worker.tasks import Tasks
 
 
 def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_pid: int) -> None:
@@ -37,7 +40,11 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
     channel = Channel(os.dup(pipe.fileno()))
     pipe.close()
     try:
-        _serve(channel)
+        load = channel.receive()
+        os.chdir(load["cwd"])
+        name = load["spec"] or startup.default_spec(load["device"], load["target"])
+        if loaded := (_load_on_gpu if load["pinned"] else _load)(channel, name, load):
+            Tasks(channel, load, *loaded).serve(name)
     except InputError as error:
         channel.send("refused", message=str(error), bad_input=True)
     except Exception as error:
@@ -45,61 +52,50 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
     channel.receive()
 
 
-def _serve(channel: Channel) -> None:
-    load = channel.receive()
-    os.chdir(load["cwd"])
-    name, spec, device = start(
-        load["spec"],
-        None if load["source"] is None else base64.b64decode(load["source"]),
-        load["device"],
-        load["target"],
-        functools.partial(channel.request, "shared") if load["pinned"] else None,
-    )
-    search = Search(spec, load["seed"])
-    memory = MemoryWatch(lambda each: channel.send("allocators", devices=each), load["interval_s"])
-    bench = Bench(device, channel.request, memory.look)
-    memory.look()
-    channel.send(
-        "ready",
-        spec=name,
-        kernels=[kernel.name for kernel in spec.kernels],
-        identity={**spec.identity(), "the search space": search.fingerprint()},
-        device=device.kind,
-        device_name=device.name(),
-        timing=device.timing,
-        gpus=device.gpus(),
-    )
-
-    def point(candidate: Json) -> Point:
-        found = search.point(candidate["id"])
-        assert found is not None
-        return found
-
-    while True:
-        task = channel.receive()
-        if task["type"] == "count":
-            total, exact = search.count()
-            channel.send("counted", total=total, exact=exact)
-        elif task["type"] == "list":
-            candidates, position = search.batch(task["position"], task["count"])
-            channel.send("listed", candidates=candidates, position=position)
-        elif task["type"] == "measure":
-            memory.begin()
-            outcome = bench.measure(point(task["candidate"]), task["best_ms"])
-            outcome["footprint"] = memory.end()
-            _flush_output()
-            channel.send("measured", outcome=outcome, poisoned=bench.poisoned)
-        else:
-            pairs = zip(task["candidates"], task["first_ms"], strict=True)
-            contenders = [Contender(each["id"], point(each), first_ms) for each, first_ms in pairs]
-            final = Final(bench, contenders, lambda who: channel.send("running", finalist=who))
-            result = final.run(task["apart"])
-            memory.look()
-            _flush_output()
-            channel.send("compared", **result, poisoned=bench.poisoned)
+def _spec(name: str, load: Json) -> Spec:
+    source = None if load["source"] is None else base64.b64decode(load["source"])
+    return startup.load(name, source, load["device"], load["target"])
 
 
-def _flush_output() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):  # a candidate may have closed or replaced it
-            stream.flush()
+def _load(channel: Channel, name: str, load: Json) -> tuple[Spec, Device] | None:
+    """A worker that finds GPUs only names them. Its successors see one each."""
+    device: Device
+    try:
+        spec = _spec(name, load)
+    except InputError as error:
+        is_for_gpus = load["device"] == "auto" or load["device"].startswith("cuda")
+        if not (is_for_gpus and is_refused_context(error)):
+            raise
+        device, starts_gpu = Cuda(load["device"]), True  # cuda:0 refused it, and others may not
+    else:
+        starts_gpu = startup.has_started_gpu()
+        device = startup.device_for(name, spec, load["device"], load["target"])
+        if not isinstance(device, Cuda):
+            return spec, device
+    channel.send("scouted", spec=name, gpus=device.gpus(), starts_gpu=starts_gpu)
+    return None
+
+
+def _load_on_gpu(channel: Channel, name: str, load: Json) -> tuple[Spec, Device] | None:
+    """As much as can be is done before the context is made, so that a spare holds none."""
+    import torch  # noqa: F401
+
+    pins = {key: value for key, value in os.environ.items() if key.endswith("_VISIBLE_DEVICES")}
+    if load["starts_gpu"]:
+        channel.request("context")
+    spec = None
+    try:
+        spec = _spec(name, load)
+        os.environ.update(pins)  # the spec may have chosen GPUs, of which this worker has one
+        if not load["starts_gpu"]:
+            channel.request("context")
+        device = Cuda("cuda")
+        device.open()
+    except Exception as error:
+        if spec is None and not is_refused_context(error):
+            raise
+        cause = error.__cause__ or error
+        message = describe(cause).partition("\n")[0]
+        channel.send("no_context", message=message, lacks_memory=lacks_gpu_memory(error))
+        return None
+    return spec, device

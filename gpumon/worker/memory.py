@@ -48,6 +48,11 @@ def _read_status() -> dict[str, int]:
     return {}
 
 
+def count_ooms() -> int:
+    """How often the allocator has raised, whoever caught that."""
+    return sum(figures[metrics.OOMS] or 0 for figures in read_allocators().values())
+
+
 def _total(allocators: dict[int, Json], name: str) -> int:
     return sum(figures[name] for figures in allocators.values())
 
@@ -94,9 +99,9 @@ class MemoryWatch:
         status, after = _read_status(), self.look()
         footprint: Json = {"first": self._is_first}
         self._is_first = False
-        if self._rss_before and len(status) == 2:
+        if self._rss_before and "VmRSS" in status:
             footprint["left_bytes"] = status["VmRSS"] - self._rss_before
-            if self._knows_peak:
+            if self._knows_peak and "VmHWM" in status:
                 footprint["peak_bytes"] = max(0, status["VmHWM"] - self._rss_before)
         if after:
             held_bytes = _total(self._before, metrics.ALLOCATED)
@@ -105,7 +110,11 @@ class MemoryWatch:
             peak_bytes = _total(after, _PEAK)
             exact = peak_bytes > _total(self._before, _PEAK) or self._most_seen_bytes == peak_bytes
             most_bytes = peak_bytes if exact else self._most_seen_bytes
-            footprint["gpu_left_bytes"] = _total(after, metrics.ALLOCATED) - held_bytes
+            footprint["gpu_left_bytes"] = left_bytes = _total(after, metrics.ALLOCATED) - held_bytes
+            reserved_bytes = _total(after, metrics.RESERVED) - _total(
+                self._before, metrics.RESERVED
+            )
+            footprint["gpu_cache_left_bytes"] = reserved_bytes - left_bytes
             footprint["gpu_peak_bytes"] = max(0, most_bytes - held_bytes)
             footprint["gpu_peak_exact"] = exact and len(after) == 1
         return footprint

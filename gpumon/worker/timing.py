@@ -5,13 +5,10 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
+from gpumon.metrics import is_noisy
 from gpumon.worker.channel import Json
-
-Run = Callable[[], Any]
-Stopwatch = Callable[[Run, int], list[float]]
-"""Takes that many samples of a function, each in milliseconds a call."""
+from gpumon.worker.stopwatches import Stopwatch
 
 _WARM_UP_MS = 25.0
 _MAX_WARM_UP_CALLS = 200
@@ -31,11 +28,13 @@ _AMPLE_ROUNDS = 12
 _MAX_ROUNDS = 30
 _FINAL_PRECISION = 0.003
 _FINAL_MS = 1000.0
+_FINAL_TRIES = 3
 
 
 @dataclass(frozen=True)
 class Timing:
     samples_ms: list[float]
+    method: str
     cut_short: bool = False
 
     @property
@@ -54,61 +53,83 @@ class Timing:
         """Whether the median's standard error is at most this share of it."""
         return (self.spread_ms or 0) / math.sqrt(len(self.samples_ms)) <= share * self.median_ms
 
+    @property
+    def is_noisy(self) -> bool:
+        return is_noisy(self.median_ms, self.spread_ms)
+
     def fields(self) -> Json:
-        repeats = len(self.samples_ms)
-        return {"time_ms": self.median_ms, "spread_ms": self.spread_ms, "repeats": repeats}
+        return {
+            "time_ms": self.median_ms,
+            "spread_ms": self.spread_ms,
+            "repeats": len(self.samples_ms),
+            "timed_by": self.method,
+        }
 
 
 def _now_ms() -> float:
     return time.perf_counter() * 1000
 
 
-def _warm_up(run: Run, stopwatch: Stopwatch, now_ms: Callable[[], float]) -> int:
+def _warm_up(stopwatch: Stopwatch, now_ms: Callable[[], float]) -> int:
     """Run for a moment, and return how many samples to take at a time."""
     began, calls = now_ms(), 0
     while calls == 0 or (now_ms() - began < _WARM_UP_MS and calls < _MAX_WARM_UP_CALLS):
-        stopwatch(run, 1)
+        stopwatch.take(1)
         calls += 1
     return max(1, min(_MAX_BATCH, int(_BATCH_MS * calls / max(now_ms() - began, 1e-3))))
 
 
 def measure(
-    run: Run, stopwatch: Stopwatch, best_ms: float | None, now_ms: Callable[[], float] = _now_ms
+    stopwatch: Stopwatch, best_ms: float | None, now_ms: Callable[[], float] = _now_ms
 ) -> Timing:
     """Repeat until the median is precise, time is up, or the candidate clearly cannot win."""
-    batch = _warm_up(run, stopwatch, now_ms)
+    batch = _warm_up(stopwatch, now_ms)
     samples: list[float] = []
     began = now_ms()
     while True:
-        samples += stopwatch(run, batch)
-        timing, spent_ms, fastest = Timing(samples), now_ms() - began, min(samples)
+        samples += stopwatch.take(batch)
+        timing, spent_ms, fastest = (
+            Timing(samples, stopwatch.method),
+            now_ms() - began,
+            min(samples),
+        )
         if len(samples) >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
             enough = spent_ms >= _MIN_MS or len(samples) >= _AMPLE_REPEATS
             precise = enough and timing.is_precise(_PRECISION)
             if precise or spent_ms >= _MAX_MS or len(samples) >= _MAX_REPEATS:
                 return timing
         if best_ms and fastest > best_ms * (_CLEARLY_SLOWER if len(samples) >= 3 else _HOPELESS):
-            return Timing(samples, cut_short=True)
+            return Timing(samples, stopwatch.method, cut_short=True)
 
 
 def measure_in_turns(
-    runs: list[Run], stopwatch: Stopwatch, now_ms: Callable[[], float] = _now_ms
+    stopwatches: list[Stopwatch], now_ms: Callable[[], float] = _now_ms
 ) -> list[Timing]:
     """Time several functions round by round, so that any drift in the machine hits all alike.
 
-    Each result has one sample a round, so its spread includes that drift.
+    Each result has one sample a round, so its spread includes that drift. If one comes out too
+    noisy to believe, all are timed again.
     """
-    batches = [_warm_up(run, stopwatch, now_ms) for run in runs]
-    samples: list[list[float]] = [[] for _ in runs]
+    batches = [_warm_up(stopwatch, now_ms) for stopwatch in stopwatches]
+    for _ in range(_FINAL_TRIES):
+        timings = _take_turns(stopwatches, batches, now_ms)
+        if not any(timing.is_noisy for timing in timings):
+            break
+    return timings
+
+
+def _take_turns(
+    stopwatches: list[Stopwatch], batches: list[int], now_ms: Callable[[], float]
+) -> list[Timing]:
+    timings = [Timing([], stopwatch.method) for stopwatch in stopwatches]
     began = now_ms()
     for round_number in range(_MAX_ROUNDS):
         if round_number >= _MIN_ROUNDS and now_ms() - began >= _FINAL_MS:
             break
-        if round_number >= _AMPLE_ROUNDS and all(
-            Timing(each).is_precise(_FINAL_PRECISION) for each in samples
-        ):
+        if round_number >= _AMPLE_ROUNDS and all(t.is_precise(_FINAL_PRECISION) for t in timings):
             break
-        for turn in range(len(runs)):
-            index = (round_number + turn) % len(runs)  # each gets to go first
-            samples[index].append(statistics.median(stopwatch(runs[index], batches[index])))
-    return [Timing(each) for each in samples]
+        for turn in range(len(timings)):
+            index = (round_number + turn) % len(timings)  # each gets to go first
+            samples = stopwatches[index].take(batches[index])
+            timings[index].samples_ms.append(statistics.median(samples))
+    return timings

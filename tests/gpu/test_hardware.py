@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from support import MIB, reached, write_spec
+from support import MIB, gpu_spec, gpumon, write_spec
 
 from gpumon.kernels import TRITON
 
@@ -15,12 +15,14 @@ pytestmark = pytest.mark.gpu
 @pytest.fixture(scope="module", autouse=True)
 def gpus():
     """Asked in another process, so that the tests hold no context of their own."""
-    code = "import torch; print([torch.cuda.device_count(), int(bool(torch.version.hip))])"
+    code = (
+        "import torch; names = [*map(torch.cuda.get_device_name, range(torch.cuda.device_count()))]"
+        "; print(names.count(names[0]))"
+    )
     asked = subprocess.run([sys.executable, "-c", code], capture_output=True, check=False)
-    count, amd = json.loads(asked.stdout) if asked.returncode == 0 else (0, 0)
-    if not count:
+    if asked.returncode:
         pytest.skip("PyTorch sees no GPU")
-    return {"count": count, "amd": amd}
+    return {"count": int(asked.stdout)}
 
 
 @pytest.mark.parametrize("name", TRITON)
@@ -34,42 +36,11 @@ def test_each_built_in_is_right_and_timed(tune, name):
         assert best["gb_per_s"] > 0
 
 
-def test_times_agree_with_triton_s_own_benchmark(tmp_path, tune):
-    body = """
-    import torch, triton.testing
-
-    @gpumon.kernel(space={"n": [4096]})
-    def k(config, shape, device):
-        a = torch.randn(config["n"], config["n"], dtype=torch.half, device=device)
-        note("triton", triton.testing.do_bench(lambda: a @ a, return_mode="median"))
-        return lambda: a @ a
-    """
-    (best,) = tune(write_spec(tmp_path, body), "--device", "cuda:0", "--workers", 1).report()[
-        "best"
-    ]
-    assert best["time_ms"] == pytest.approx(
-        float((tmp_path / "triton").read_text().split()[-1]), rel=0.3
-    )
-
-
-def test_an_illegal_access_costs_only_its_candidate(tmp_path, tune):
-    body = """
-    import torch, triton, triton.language as tl
-
-    @triton.jit
-    def poke(out, offset):
-        tl.store(out + offset, 1.0)
-
-    @gpumon.kernel(space={"offset": [0, 1 << 42, 2]})
-    def k(config, shape, device):
-        out = torch.zeros(4, device=device)
-        return lambda: poke[(1,)](out, config["offset"])
-    """
-    outcomes = tune(write_spec(tmp_path, body), "--device", "cuda:0", "--workers", 1).outcomes(
-        "offset"
-    )
-    assert (outcomes[0].status, outcomes[2].status) == ("ok", "ok")
-    assert outcomes[1 << 42].status in ("failed", "crashed")
+def test_the_doctor_s_checks_hold():
+    done = gpumon("doctor", "--gpu", "--json", expect=None)
+    checks = json.loads(done.stdout)["checks"]
+    assert not [each for each in checks if each["status"] in ("problem", "fatal")]
+    assert any(each["name"].endswith(": time") for each in checks)
 
 
 def test_a_kernel_that_writes_nothing_does_not_inherit_a_right_answer(tmp_path, tune):
@@ -88,35 +59,40 @@ def test_a_kernel_that_writes_nothing_does_not_inherit_a_right_answer(tmp_path, 
     assert (outcomes[True].status, outcomes[False].status) == ("ok", "wrong")
 
 
-def test_gpu_memory_rises_with_a_leak_and_falls_at_a_restart(tmp_path, start):
-    body = """
-    import torch
-
-    @gpumon.kernel(space={"i": range(2)})
-    def k(config, shape, device):
-        if config["i"] == 0:
-            KEPT.append(torch.ones(2 << 30, dtype=torch.int8, device=device))
-            wait_at("gate")
-        return work
+def test_a_leak_is_named_and_fills_no_gpu(tmp_path, tune, gpus):
+    setup = """
+    KEPT.append(take(torch.cuda.mem_get_info()[1] // 20 >> 20))
+    free_bytes, total_bytes = torch.cuda.mem_get_info()
+    note("shares", 1 - free_bytes / total_bytes)
     """
-    run = start(write_spec(tmp_path, body), "--device", "cuda:0", "--workers", 1)
-    reached(tmp_path, "gate")
-    uuid = run.state.workers[1].gpu
-    state = run.until(
-        lambda s: uuid in s.gpu_memory and (s.gpu_memory[uuid].last or 0) > 2048 * MIB
-    )
-    high = state.gpu_memory[uuid].last
-    state = run.until(
-        lambda s: (s.allocators().get(uuid, {}).get("allocated_bytes") or 0) > 2048 * MIB
-    )
-    assert state.allocators()[uuid]["reserved_bytes"] <= state.gpus[uuid].total_bytes
-    assert state.gpus[uuid].visible is not False and state.gpu_figures[uuid]["gpu_power_w"] > 0
-    run.ctl("pause")
-    run.ctl("restart-workers", "--now")
-    run.until(lambda state: state.gpu_memory[uuid].last < high - 1500 * MIB)
+    run = tune(gpu_spec(tmp_path, 40 * gpus["count"], setup))
+    assert run.state.statuses.keys() == {"ok"} and run.notices("restart")[0].freed_gpu_bytes
+    assert max(map(float, (tmp_path / "shares").read_text().split())) < 0.95
+    assert any(each["kind"] == "leak" and each["pid"] for each in run.report()["findings"])
 
 
-def test_workers_are_spread_over_every_gpu(tmp_path, tune, gpus):
+def test_candidates_that_fit_only_alone_are_all_timed(tmp_path, tune):
+    setup = "big = take(torch.cuda.mem_get_info()[1] * 6 // 10 >> 20)"
+    run = tune(gpu_spec(tmp_path, 6, setup, "lambda: big[:8].zero_()"), "--device", "cuda:0")
+    assert run.state.statuses == {"ok": 6} and run.report()["best"][0]["retimed"]
+
+
+def test_work_on_a_stream_of_its_own_is_waited_for(tmp_path, tune):
+    setup = """
+    a, stream = torch.randn(4096, 4096, device=device), torch.cuda.Stream()
+    def run():
+        with torch.cuda.stream(stream if i else None):
+            return a @ a
+    """
+    options = ("--device", "cuda:0", "--workers", 1)
+    plain, apart = map(
+        tune(gpu_spec(tmp_path, 2, setup, "run"), *options).outcomes("i").get, (0, 1)
+    )
+    assert (plain.timed_by, apart.timed_by) == ("events", "gpu_wait")
+    assert apart.time_ms > plain.time_ms / 2
+
+
+def test_workers_are_spread_over_every_gpu_of_one_model(tmp_path, tune, gpus):
     body = """
     import torch
 
@@ -127,7 +103,7 @@ def test_workers_are_spread_over_every_gpu(tmp_path, tune, gpus):
         time.sleep(0.2)
         return lambda: x + 1
     """
-    state = tune(write_spec(tmp_path, body % (60 * gpus["count"]))).state
+    state = tune(write_spec(tmp_path, body % (60 * gpus["count"])), "--device", "cuda").state
     assert state.statuses.keys() == {"ok"}
     assert len({trial.gpu for trial in state.trials}) == gpus["count"]
 

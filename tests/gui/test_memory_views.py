@@ -1,7 +1,7 @@
 """GPUs, findings and their remedies in the real window."""
 
 from PySide6.QtCore import QPoint, QPointF, Qt
-from support import GIB, MIB, grid_spec, reached, write_spec
+from support import GIB, GPU_0, GPU_1, MIB, gpu_spec, grid_spec
 
 from gpumon import metrics
 
@@ -72,30 +72,53 @@ def test_a_selected_stretch_lists_the_trials_that_ran_in_it(tmp_path, tune, user
     assert len(results.trials.table.rows) == 5 and not plot.stretch.isVisible()
 
 
-def test_the_allocator_is_drawn_as_bands_under_the_driver_s_figure(
-    tmp_path, start, cuda, drivers, user
-):
-    cards = ("gpu 0 uuid=GPU-standin-0 used=12G", "gpu 1 uuid=GPU-standin-1")
-    drivers(*cards)
-    body = """
-    import torch, sitecustomize
-
-    @gpumon.kernel(space={"i": [0]})
-    def k(config, shape, device):
-        sitecustomize.hold(allocated=768 << 20, waiting=2 << 30, cached=3 << 30)
-        wait_at("gate")
+def test_the_allocator_is_drawn_as_bands_under_the_driver_s_figure(tmp_path, start, cuda, user):
+    cuda("gpu 0 name=H100 total=16G used=2G", "gpu 1 name=H100 total=16G")
+    setup = """
+    del x
+    torch.cuda.empty_cache()
+    kept, waiting, cached = take(768), take(2048), take(3072)
+    waiting.record_stream(torch.cuda.Stream())
+    del waiting, cached
+    wait_at("gate")
     """
-    run = start(write_spec(tmp_path, body), "--device", "cuda:0", "--workers", 1)
-    drivers(*cards, f"proc 0 pid={reached(tmp_path, 'gate')} mem=10G")
-    view = user.open(run)
+    view = user.open(start(gpu_spec(tmp_path, 1, setup), "--device", "cuda:0", "--workers", 1))
     plot = view.timeline.gpu
-    expected = ["Tensors  1 GiB", "Waiting  2 GiB", "Cache  3 GiB", "Outside  4 GiB"]
+    expected = ["Tensors  1 GiB", "Waiting  2 GiB", "Cache  3 GiB", "Outside  400 MiB"]
     user.wait(lambda: [text for _, text in plot.legend.entries[1:5]] == expected)
     assert plot.focus.currentText() == "GPU 0"
     assert plot.bands[metrics.RESERVED].path.boundingRect().height() == 6 * GIB
     view.results.setCurrentWidget(view.results.gpus)
-    assert user.cells(view.results.gpus, "This job") == ["10 GiB", "0 B"]
+    assert user.cells(view.results.gpus, "This job") == ["6.39 GiB", "0 B"]
     assert user.cells(view.results.gpus, "Others")[0] == "2 GiB"
+
+
+def test_a_sweep_that_leaks_gpu_memory_is_named_in_the_window_and_held(tmp_path, cuda, user):
+    setup = """
+    KEPT.append(take(300))
+    os.environ["STANDIN_KERNEL_US"] = str(20 + 10 * i)
+    time.sleep(0.05 if (HERE / "seen").exists() else 0.7)
+    """
+    dialog = user.new_run_dialog(gpu_spec(tmp_path, 70, setup))
+    dialog.workers.setValue(0)
+    view = user.start(dialog)
+    state, rows = view.model.state, view.workers.rows
+    for gpu in (GPU_0, GPU_1):
+        user.wait(
+            lambda gpu=gpu: any(
+                worker.gpu == gpu and number in rows and "/h on GPU" in rows[number].status.text()
+                for number, worker in state.workers.items()
+            )
+        )
+    (tmp_path / "seen").touch()
+    user.wait(lambda: state.done > 35)
+    user.wait(lambda: not state.is_live)
+    assert (state.state, state.statuses) == ("finished", {"ok": 70}) and cuda.fullest() < 0.95
+    assert any(notice.freed_gpu_bytes for notice in state.notices)
+    for gpu, label in ((GPU_0, "GPU 0"), (GPU_1, "GPU 1")):
+        found = state.findings["leak", label].found
+        assert found.pid in {trial.pid for trial in state.trials if trial.gpu == gpu}
+        assert found.message.startswith("Worker") and found.advice.startswith("Live tensors")
 
 
 def test_many_workers_and_gpus_fit_the_window(tmp_path, start, drivers, user):

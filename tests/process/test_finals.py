@@ -70,5 +70,11 @@ def test_the_cap_holds_while_leaky_finalists_are_compared(tmp_path, tune):
     run = tune(grid_spec(tmp_path, 4, "leak(30)"), "--workers", 1, "--max-rss", "100M")
     run.assert_each_once(4)
     assert max(each["peak_rss_bytes"] or 0 for each in run.report()["processes"]) < 135 * MIB
+    assert run.report()["best"][0]["retimed"], "their turns go on from worker to worker"
+
+
+def test_finalists_keep_their_first_timings_if_not_even_one_turn_fits(tmp_path, tune):
+    setup = "(HERE / f'{i}').exists() and (leak(160), time.sleep(600)), note(f'{i}', '')"
+    run = tune(grid_spec(tmp_path, 2, setup), "--workers", 1, "--max-rss", "100M")
     assert "keep their first timings" in run.notices("finalists")[0].message
     assert not run.report()["best"][0]["retimed"]

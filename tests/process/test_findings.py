@@ -8,6 +8,8 @@ import psutil
 import pytest
 from support import MIB, Run, gpumon, grid_spec, is_running, reached, wait_for, write_spec
 
+from gpumon.protocol import Found
+
 ALERT = "env | grep ^GPUMON_ > alert-$GPUMON_KIND; echo $GPUMON_KIND >> alerts"
 
 
@@ -58,7 +60,7 @@ def test_only_the_candidate_that_cannot_fit_alone_is_blamed(tmp_path, tune):
     run = tune(grid_spec(tmp_path, 8, setup), "--workers", 2, "--max-total", "300M")
     statuses = {i: outcome.status for i, outcome in run.outcomes("i").items()}
     assert statuses == dict.fromkeys(range(8), "ok") | {3: "out_of_memory"}
-    assert "i=3" in run.state.findings["runaway", "k"].found.message
+    assert any("i=3 was ended" in found.message for found in run.events(Found))
 
 
 def test_a_total_that_one_worker_cannot_meet_is_refused(tmp_path, tune):

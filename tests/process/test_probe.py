@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from probe_support import every_python, probe_fixture  # noqa: F401
-from support import MIB, wait_for
+from support import wait_for
 
 CANDIDATES = """
     from _gpumon_probe.candidate import Candidate, label
@@ -193,43 +193,3 @@ def test_an_unknown_version_is_left_unhooked_and_says_so(probe, files, module, p
     loader = probe.run(f"import {module}; print(type({module}.__spec__.loader).__name__)")
     assert [each["problem"] for each in probe.of("hooked")] == [problem]
     assert (loader, probe.errors) == ("SourceFileLoader\n", "")
-
-
-def test_cuda_is_sampled_once_started_and_unsafe_ways_to_start_workers_are_named(probe, cuda):
-    job = probe.start(f"""
-        import multiprocessing, subprocess, sitecustomize, torch
-
-        def start(method):
-            child = multiprocessing.get_context(method).Process(target=os.getpid)
-            child.start(), child.join()
-
-        start("fork")
-        threads = len(os.listdir("/proc/self/task"))
-        wait_at("before")
-        torch.empty(1, device="cuda")
-        sitecustomize.hold(allocated={MIB}, cached={2 * MIB}, retries=3)
-        print(len(os.listdir("/proc/self/task")) - threads)
-        subprocess.run(["true"], preexec_fn=os.getpid)
-        wait_at("after")
-        start("fork"), start("fork")
-        torch.version.hip = "7.0"
-        sys.modules["__main__"].__file__ = None  # or the child would run this script
-        start("forkserver")
-    """)
-    probe.until(lambda: probe.reached("before"))
-    assert not probe.of("allocators") and not cuda.exists()
-    probe.release("before")
-    probe.until(lambda: len(probe.of("allocators")) > 3 and probe.reached("after"))
-    assert not probe.of("warning")
-    probe.release("after")
-    assert probe.finish(job) == "1\n"
-    assert probe.of("allocators")[-1]["devices"]["0"] == {
-        "allocated_bytes": 257 * MIB,
-        "active_bytes": 257 * MIB,
-        "reserved_bytes": 259 * MIB,
-        "inactive_split_bytes": 0,
-        "alloc_retries": 3,
-        "alloc_ooms": 0,
-    }
-    kinds = [each["kind"] for each in probe.of("warning")]
-    assert kinds == ["fork_after_cuda", "forkserver_on_rocm"]

@@ -134,23 +134,26 @@ def test_a_worker_that_could_not_be_replaced_is_kept(probe, initializer):
     assert [each["kind"] for each in probe.of("warning")] == ["worker_kept"]
 
 
-def test_a_gpu_worker_is_kept_once_its_parent_has_started_cuda(probe):
+def test_a_gpu_worker_is_kept_once_its_parent_has_started_cuda(probe, cuda):
     probe.control(max_tasks=1)
-    (probe.folder / "torch.py").write_text(
-        "class cuda:\n"
-        "    calls, started = [], []\n"
-        "    _lazy_call, is_initialized = calls.append, started.__len__\n"
-        "def start():\n"
-        "    cuda.started.append(1), [call() for call in cuda.calls]\n"
-    )
     body = """
         import torch
-        with multiprocessing.get_context("fork").Pool(1, torch.start) as pool:
-            torch.start()
+        with multiprocessing.get_context("fork").Pool(1, torch.cuda.init) as pool:
+            torch.cuda.init()
             print(len(set(pool.map(pid, range(4), 1))))
     """
     assert probe.run(job(body)) == "1\n"
     assert "has since started CUDA" in probe.of("warning")[0]["message"]
+
+
+def test_a_compile_pool_that_cannot_be_capped_is_named(probe):
+    folder = probe.folder / "torch/_inductor/compile_worker"
+    folder.mkdir(parents=True)
+    (probe.folder / "torch/__init__.py").write_text("__version__ = '2.8.0'")
+    (folder / "subproc_pool.py").write_text("class SubprocMain: pass")
+    probe.run("import torch._inductor.compile_worker.subproc_pool")
+    (hooked,) = probe.of("hooked")
+    assert (hooked["tuner"], hooked["version"]) == ("inductor_pool", "2.8.0") and hooked["problem"]
 
 
 def test_inductor_s_compile_workers_are_capped_within_a_burst_and_restarted_when_idle(probe):

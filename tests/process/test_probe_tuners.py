@@ -119,7 +119,7 @@ def test_triton_s_disk_cache_is_reported_and_never_holds_a_skip(probe, cuda, tmp
     found = probe.candidates()
     assert [each["timing"] for each in found] == ["measured"] * 2 + ["cached"] * 2
     assert [each["key"] for each in found[:2]] == [each["key"] for each in found[2:]]
-    assert found[0]["key"] and (found[3]["device"], found[3]["shape"]) == ("Stand-in", {"n": 8})
+    assert found[0]["key"] and (found[3]["device"], found[3]["shape"]) == ("H100", {"n": 8})
     probe.remember(skip=found[::2])
     assert probe.run(script, tmp_path / "b") == "2\n"
     assert list(tmp_path.glob("a/*/*.json")) and not list(tmp_path.glob("b/*/*.json"))

@@ -108,3 +108,10 @@ def test_what_forks_share_counts_once_and_what_they_copy_again(tmp_path, sandbox
     assert 580 < max(totals_mib(run)) < 700
     assert len({each.source for each in run.events(WorkerChanged) if each.pool == "fork"}) == 3
     assert not run.state.findings
+
+
+def test_a_probe_is_known_by_its_own_pid(tmp_path, sandboxed):
+    write_spec(tmp_path, THREADS_AND_A_FILE + UNTIL_SAMPLED + FORKS, "job.py")
+    run = sandboxed("{GPUMON} run --interval=0.1 --out=run -- {PYTHON} job.py")
+    assert [each.name for each in run.events(ProcessStarted)] == ["job.py", *["worker"] * 3]
+    assert len({each.source for each in run.events(WorkerChanged) if each.cooperative}) == 3

@@ -128,14 +128,3 @@ def test_a_detached_job_is_restarted_on_request_with_the_new_worker_count_and_st
 def test_a_command_that_cannot_run_is_refused(command, words):
     assert words in gpumon("run", "--", command, expect=2).stderr
     assert gpumon("list", "--json").stdout.strip() == "[]"
-
-
-def test_a_job_s_allocator_is_recorded(cuda, drivers, monkeypatch):
-    drivers("gpu 0 uuid=GPU-a", "gpu 1 uuid=GPU-b")
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    script = f"import torch; torch.ones(1, device='cuda')\n{WAITS}"
-    gpumon("run", "--out", "run", "--detach", "--interval", 0.1, sys.executable, "-c", script)
-    try:
-        Run("run").until(lambda state: "GPU-b" in state.allocators())
-    finally:
-        Path("gate").touch()

@@ -196,8 +196,23 @@ def test_a_gpu_s_growth_is_traced_to_its_band(grows, kind, words):
     assert list(run.ever) == [(kind, "GPU 0")]
     found = run.found[kind, "GPU 0"]
     assert words in found.advice
+    assert found.pid == (101 if kind == "leak" and len(grows) > 1 else None)
     assert found.bytes_per_s == pytest.approx(10 * MIB, rel=0.05)
     assert found.forecast.reached_in_s(found.bytes_per_s) == pytest.approx(7690, rel=0.05)
+
+
+def test_tensors_are_never_called_outside_however_late_their_own_verdict_comes():
+    run = Script()
+    for step in range(120):
+        held = 2 * GIB + step * 10 * MIB
+        names = ("allocated", "active", "reserved") if step >= 12 else ()
+        run.tick(
+            gpu_job_bytes=held + GIB,
+            gpu_used_bytes=held + GIB,
+            **{f"{n}_bytes": held for n in names},
+        )
+        assert not any("outside" in found.advice for found in run.found.values())
+    assert "Live tensors" in run.found["leak", "GPU 0"].advice
 
 
 def test_a_small_gap_does_not_hide_a_large_leak():

@@ -6,7 +6,7 @@ import pytest
 
 from gpumon.analysis.winners import within_noise
 from gpumon.records import Finalist
-from gpumon.worker.devices import Cpu
+from gpumon.worker.stopwatches import Stopwatch, by_clock
 from gpumon.worker.timing import measure, measure_in_turns
 
 
@@ -16,15 +16,18 @@ class Machine:
     def __init__(self):
         self.now_ms = 0.0
 
-    def stopwatch(self, run, count):
-        samples = []
-        for _ in range(count):
-            samples.append(run())
-            self.now_ms += samples[-1]
-        return samples
+    def stopwatch(self, run):
+        def take(count):
+            samples = []
+            for _ in range(count):
+                samples.append(run())
+                self.now_ms += samples[-1]
+            return samples
+
+        return Stopwatch("clock", take)
 
     def measure(self, times_ms, best_ms=None):
-        return measure(iter(times_ms).__next__, self.stopwatch, best_ms, lambda: self.now_ms)
+        return measure(self.stopwatch(iter(times_ms).__next__), best_ms, lambda: self.now_ms)
 
 
 def test_warm_up_calls_are_not_counted():
@@ -55,8 +58,15 @@ def test_timing_stops_early_only_when_clearly_slower_than_the_best(time_ms, repe
 def test_a_machine_that_slows_down_does_not_change_the_order_of_finalists():
     machine = Machine()
     runs = [lambda ms=ms: ms * (1 + machine.now_ms / 500) for ms in (11, 10)]
-    slower, faster = measure_in_turns(runs, machine.stopwatch, lambda: machine.now_ms)
+    slower, faster = measure_in_turns([*map(machine.stopwatch, runs)], lambda: machine.now_ms)
     assert slower.median_ms / faster.median_ms == pytest.approx(1.1, abs=0.03)
+
+
+def test_finalists_whose_spread_rivals_their_time_are_timed_again():
+    machine, wild = Machine(), itertools.cycle([30, 30, 4000])
+    stopwatch = machine.stopwatch(lambda: next(wild) if machine.now_ms < 8000 else 30)
+    (timing,) = measure_in_turns([stopwatch], lambda: machine.now_ms)
+    assert (timing.median_ms, timing.spread_ms) == (30, 0)
 
 
 @pytest.mark.parametrize(
@@ -68,5 +78,5 @@ def test_a_tie_is_a_difference_within_the_noise(other_ms, spread_ms, tie):
 
 def test_a_call_too_short_for_the_clock_is_timed_in_a_loop():
     calls = []
-    assert len(Cpu().stopwatch(lambda: calls.append(1), 50)) == 50
+    assert len(by_clock(lambda: calls.append(1)).take(50)) == 50
     assert len(calls) > 50

@@ -2,6 +2,7 @@
 
 import math
 
+from gpumon.analysis.present import ProcessState
 from gpumon.records import Forecast
 from gpumon.units import GIB, MIB, format_duration, format_size
 
@@ -13,6 +14,22 @@ _NEVER_S = 365 * 86400
 def rate_in_words(bytes_per_s: float, bytes_per_trial: float | None) -> str:
     per_trial = f" ({format_size(bytes_per_trial)} a trial)" if bytes_per_trial else ""
     return f"{format_size(bytes_per_s * 3600)} an hour{per_trial}"
+
+
+def who_leaks(processes: list[ProcessState]) -> str:
+    """``Workers 1 and 3 leak``, or ``python (PID 8) leaks``."""
+    first, count = processes[0], len(processes)
+    numbers = [str(number) for number in sorted(each.number or 0 for each in processes)]
+    if all(each.role in ("worker", "spare") for each in processes):
+        if count > 4 or (count > 1 and "0" in numbers):
+            return f"{count} workers leak"
+        listed = f"Workers {', '.join(numbers[:-1])} and {numbers[-1]} leak"
+        return listed if count > 1 else f"{first.series} leaks"
+    if count > 1:
+        return f"{count} processes, such as {first.name} (PID {first.pid}), leak"
+    return (
+        "The backend leaks" if first.role == "backend" else f"{first.name} (PID {first.pid}) leaks"
+    )
 
 
 def roughly(seconds: float) -> str:

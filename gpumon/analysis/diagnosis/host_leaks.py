@@ -9,7 +9,13 @@ from collections import deque
 from dataclasses import dataclass
 
 from gpumon import metrics
-from gpumon.analysis.diagnosis.advice import fitting_cap, forecast_in_words, rate_in_words, roughly
+from gpumon.analysis.diagnosis.advice import (
+    fitting_cap,
+    forecast_in_words,
+    rate_in_words,
+    roughly,
+    who_leaks,
+)
 from gpumon.analysis.diagnosis.lives import Lives
 from gpumon.analysis.diagnosis.verdicts import Verdicts
 from gpumon.analysis.leaks import Leak
@@ -38,6 +44,7 @@ _MAX_PATIENCE_S = 1200.0
 class _Cause:
     series: str
     who: str
+    """With its verb."""
     rates: tuple[float, float, float]
     """Bytes a second: likely, low and high."""
     bytes_per_trial: float | None
@@ -46,6 +53,7 @@ class _Cause:
     """How far its peaks reach above what it holds now."""
     worker: int | None = None
     contained_by: str | None = None
+    pid: int | None = None
 
 
 def _rates(leaks: list[Leak]) -> tuple[float, float, float]:
@@ -116,7 +124,7 @@ class HostLeaks:
         if now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
             return None
         evidence: Evidence = {"since_s": total.since_s, "processes": len(self._present.alive)}
-        return _Cause(TOTAL, "The job as a whole", _rates([total]), None, evidence)
+        return _Cause(TOTAL, "The job as a whole leaks", _rates([total]), None, evidence)
 
     def _trials_per_s(self) -> float | None:
         span_s = self._present.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
@@ -124,22 +132,13 @@ class HostLeaks:
 
     def _of_processes(self, series: str, members: list[tuple[ProcessState, Leak]]) -> _Cause:
         members.sort(key=lambda member: member[0].number or 0)
-        first, leaks = members[0][0], [leak for _, leak in members]
+        leaks = [leak for _, leak in members]
         rates, pace = _rates(leaks), self._trials_per_s()
         per_trial = rates[0] / pace if pace else None
-        if series == WORKERS:
-            if not self._is_job:  # from the trials themselves, whose pace may have changed
-                lives = ((self._lives.alive.get(each.source), leak) for each, leak in members)
-                slopes = (life.bytes_per_trial(leak.since_s) for life, leak in lives if life)
-                per_trial = statistics.fmean([*filter(None, slopes)] or [0]) or None
-            numbers = [str(process.number) for process, _ in members if process.number]
-            listed = f"Workers {', '.join(numbers[:-1])} and {''.join(numbers[-1:])}"
-            who = first.series if len(members) == 1 else listed
-            who = f"{len(members)} workers" if len(members) > 4 else who
-        elif len(members) > 1:
-            who = f"{len(members)} processes, such as {first.name} (PID {first.pid}),"
-        else:
-            who = "The backend" if first.role == "backend" else f"{first.name} (PID {first.pid})"
+        if series == WORKERS and not self._is_job:  # by the trials, whose pace may have changed
+            lives = ((self._lives.alive.get(each.source), leak) for each, leak in members)
+            slopes = (life.bytes_per_trial(leak.since_s) for life, leak in lives if life)
+            per_trial = statistics.fmean([*filter(None, slopes)] or [0]) or None
         evidence: Evidence = {
             "since_s": min(leak.since_s for leak in leaks),
             "rss_bytes": sum(process.rss_bytes or 0 for process, _ in members),
@@ -148,12 +147,13 @@ class HostLeaks:
         owners = {(self._present.alive.get(p.owner or "") or p).number for p, _ in members}
         return _Cause(
             series,
-            who,
+            who_leaks([process for process, _ in members]),
             rates,
             per_trial,
             evidence,
             above_bytes=max(leak.peak_bytes - (p.rss_bytes or 0) for p, leak in members),
             worker=owners.pop() if len(owners) == 1 else None,
+            pid=max(members, key=lambda member: member[1].bytes_per_s)[0].pid,
         )
 
     def _of_short_lives(self) -> _Cause | None:
@@ -166,11 +166,13 @@ class HostLeaks:
         rates = (each[0] * speed, each[1] * speed, each[2] * speed)
         cause = _Cause(
             WORKERS,
-            "Workers",
+            "Workers leak",
             rates,
             rates[0] / pace if pace else None,
             {"workers_compared": pooled.lives},
         )
+        workers = self._present.workers.values()
+        cause.pid = max(workers, key=lambda each: each.rss_bytes or 0).pid if workers else None
         cause.contained_by = "The job's own recycling" if self._is_job else None
         return cause
 
@@ -218,9 +220,8 @@ class HostLeaks:
         return Forecast(level_bytes, likely, low, high, ceiling_bytes)
 
     def _found(self, cause: _Cause, forecast: Forecast | None) -> Found:
-        plural = cause.who.startswith("Workers") or cause.who[0].isdigit()
         rate = rate_in_words(cause.rates[0], cause.bytes_per_trial)
-        message = f"{cause.who} leak{'' if plural else 's'} {rate}."
+        message = f"{cause.who} {rate}."
         advice, remedy = self._advise(cause)
         left_s = self._present.left_s()
         if forecast and left_s and left_s < forecast.reached_in_s(forecast.high_bytes_per_s) / 2:
@@ -236,6 +237,7 @@ class HostLeaks:
             bytes_per_trial=cause.bytes_per_trial,
             forecast=forecast,
             remedy=remedy,
+            pid=cause.pid,
         )
 
     def _advise(self, cause: _Cause) -> tuple[str, Remedy | None]:

@@ -24,7 +24,7 @@ class Judge:
         self._verdicts = Verdicts(present)
         self._parts = (
             HostLeaks(present, self._verdicts),
-            GpuFindings(present, self._verdicts),
+            GpuFindings(present, self._verdicts, outside),
             Incidents(present, outside),
             JobFindings(present, outside),
         )

@@ -16,6 +16,11 @@ class _Watched:
         self.detector = LeakDetector()
         self.first_s = self.next_look_s = first_s
         self.told = Verdict("too early")
+        self.named: Verdict | None = None
+
+    @property
+    def leaks(self) -> bool:
+        return bool(self.named or self.detector.leak)
 
 
 def verdict_of(detector: LeakDetector) -> Verdict:
@@ -38,6 +43,14 @@ class Verdicts:
     def shape(self, metric: str, source: str) -> str | None:
         watched = self._watched.get(metric, {}).get(source)
         return watched.told.shape if watched else None
+
+    def name_leaks(self, metric: str, rates: dict[str, float]) -> None:
+        """These leak by other evidence than their own curves, and no others do."""
+        by_source = self._watched.setdefault(metric, {})
+        for source in rates.keys() - by_source.keys():
+            by_source[source] = _Watched(self._present.time_s)
+        for source, watched in by_source.items():
+            watched.named = Verdict("leak", round(rates[source], 1)) if source in rates else None
 
     def apply(self, event: Event) -> None:
         if isinstance(event, ProcessEnded):
@@ -63,12 +76,12 @@ class Verdicts:
         for metric, by_source in self._watched.items():
             for source, watched in by_source.items():
                 told = watched.told
-                flipped = (watched.detector.leak is None) != (told.bytes_per_s is None)
+                flipped = watched.leaks == (told.bytes_per_s is None)
                 if not (flipped or is_last) and now_s < watched.next_look_s:
                     continue
                 pause_s = min(_MAX_PAUSE_S, max(_MIN_PAUSE_S, (now_s - watched.first_s) / 4))
                 watched.next_look_s = now_s + pause_s
-                verdict, rate = verdict_of(watched.detector), told.bytes_per_s or 0
+                verdict, rate = watched.named or verdict_of(watched.detector), told.bytes_per_s or 0
                 moved = abs((verdict.bytes_per_s or 0) - rate) > _RATE_MOVED * rate
                 if moved or verdict.shape != told.shape:
                     watched.told = changes.setdefault(metric, {})[source] = verdict

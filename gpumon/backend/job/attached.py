@@ -18,6 +18,7 @@ from gpumon.backend.job.hands import Hands
 from gpumon.backend.job.ledger import Author, Ledger
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.pressure import Pressure
+from gpumon.backend.recorder import Freed
 from gpumon.backend.stage import Stage
 from gpumon.errors import InputError
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
@@ -58,7 +59,9 @@ class Attached:
             stage.recorder, memory.HostMemory(pid=pid) if pid else memory.host()
         )
         environment = _environment_of(pid) if pid else os.environ
-        self.gpus = GpuWatch(stage.recorder, stage.children, self.monitor, stage.board, environment)
+        self.gpus = GpuWatch(
+            stage.recorder, stage.children, self.monitor, stage.board, self.holders, environment
+        )
         self._hands = Hands(self.monitor.tree, stage.children)
         self._ledger = Ledger(stage.recorder, replay)
         self._pressure = Pressure(stage.board)
@@ -277,10 +280,10 @@ class Attached:
         if not command.force:
             warning = wording.END_WORKER_WARNINGS[self.monitor.pool_of(workers[number])]
             return Reply(False, f"{warning} To end it anyway, add --force.")
-        freed_bytes = workers[number].rss_bytes
+        freed = Freed(workers[number].rss_bytes, self.gpus.held_by([workers[number].pid]))
         self._hands.kill([workers[number]])
-        message = f"Worker {number} was killed on request. Freed {format_size(freed_bytes)}."
-        self._recorder.notice("kill", message, "on request", number, freed_bytes)
+        message = f"Worker {number} was killed on request."
+        self._recorder.notice("kill", message, "on request", number, freed)
         return Reply(True, f"Ended worker {number}.")
 
 

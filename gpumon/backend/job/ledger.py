@@ -32,6 +32,7 @@ class Author:
     rss_bytes: int | None = None
     gpu: str | None = None
     throttled: str | None = None
+    contended: bool | None = None
     in_pool: bool = False
 
 
@@ -169,5 +170,6 @@ class Ledger:
                 gpu=author.gpu,
                 rss_bytes=author.rss_bytes,
                 throttled=author.throttled if outcome.time_ms else None,
+                contended=author.contended if outcome.time_ms else None,
             )
         )

@@ -12,6 +12,7 @@ from gpumon.records import PoolKind, Status, Timing, Value
 
 class Hello(Message, frozen=True):
     python: str
+    pid: int | None = None
 
 
 class Hooked(Message, frozen=True):
@@ -27,6 +28,7 @@ class Start(Message, frozen=True):
     config: dict[str, Any]
     key: str | None = None
     """It stands for the kernel's source, its tuning key, the config and the device."""
+    device: str | None = None
 
 
 class End(Message, frozen=True):

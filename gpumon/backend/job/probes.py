@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpumon.backend.job.messages import FromProbe, decode_from_probe
+from gpumon.backend.job.messages import FromProbe, Hello, decode_from_probe
 from gpumon.backend.link import Link
 from gpumon.backend.messages import ChosenGpu
 
@@ -19,10 +19,16 @@ _MAX_DRAIN_READS = 64
 class Probe:
     pid: int
     source: str = ""
-    gpu: ChosenGpu | None = None
+    gpus: dict[int, ChosenGpu] = field(default_factory=dict)
     allocators: dict[int, dict[str, int | None]] = field(default_factory=dict)
     is_worker: bool = False
     first_rss_bytes: int | None = None
+    is_opening: bool = False
+    device: str | None = None
+    """The name of the one that its latest candidate runs on."""
+
+    def gpu_at(self, ordinal: int) -> ChosenGpu | None:
+        return self.gpus.get(ordinal)
 
 
 class Probes:
@@ -66,6 +72,9 @@ class Probes:
 
             def on_line(line: bytes, probe: Probe = probe) -> None:
                 if message := decode_from_probe(line):
+                    # gVisor gives the PID of whoever asks for the peer's.
+                    if isinstance(message, Hello) and probe.pid == os.getpid():
+                        probe.pid = message.pid or probe.pid
                     self._on_message(probe, message)
 
             self._links[probe] = Link(connection, on_line, line_limit_bytes=_MAX_LINE_BYTES)

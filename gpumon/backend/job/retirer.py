@@ -6,11 +6,11 @@ import time
 import msgspec
 
 from gpumon.backend import control, guard, policy
-from gpumon.backend.caps import reserved_bytes
-from gpumon.backend.gpu_watch import GpuWatch
+from gpumon.backend.gpu_watch import GpuWatch, reserved_bytes
 from gpumon.backend.job.messages import Retired
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
+from gpumon.backend.recorder import Freed
 from gpumon.backend.stage import Stage
 from gpumon.protocol import Reply, RestartWorkers
 from gpumon.records import CONTROL_FILE, Limits
@@ -78,9 +78,8 @@ class Retirer:
                 continue
             probe.first_rss_bytes = probe.first_rss_bytes or member.rss_bytes
             swelling[probe.pid] = member.rss_bytes - probe.first_rss_bytes
-            gpu = self._gpus.only_gpu_of(probe)
-            gpu_bytes = self._gpus.held_by([probe.pid]) or reserved_bytes(probe)
-            usage = policy.Usage(None, gpu_bytes, gpu.total_bytes if gpu else None)
+            sizes = filter(None, (gpu.total_bytes for gpu in self._gpus.gpus_of(probe)))
+            usage = policy.Usage(None, self._gpu_bytes(probe.pid), min(sizes, default=None))
             if probe.pid not in self._asked and (ending := policy.over_cap(limits, usage)):
                 self._ask(probe.pid, ending.reason)
         relief_bytes = sum(size for pid, size in swelling.items() if pid in self._asked)
@@ -96,9 +95,13 @@ class Retirer:
             "max_tasks": f"reached max tasks ({limits.max_tasks or 0:,})",
         }.get(retired.reason) or self._asked.get(retired.pid, (0, "on request"))[1]
         number = self._monitor.number_of(retired.pid)
-        freed = f" Freed {format_size(retired.rss_bytes)}." if retired.rss_bytes else ""
-        message = f"{f'Worker {number}' if number else 'A worker'} restarted: {reason}.{freed}"
-        self._recorder.notice("restart", message, reason, number, retired.rss_bytes)
+        freed = Freed(retired.rss_bytes, self._gpu_bytes(retired.pid))
+        message = f"{f'Worker {number}' if number else 'A worker'} restarted: {reason}."
+        self._recorder.notice("restart", message, reason, number, freed)
+
+    def _gpu_bytes(self, pid: int) -> int | None:
+        own = (reserved_bytes(probe) for probe in self._probes.connected if probe.pid == pid)
+        return self._gpus.held_by([pid]) or next(own, None)
 
     def _willing(self) -> list[Probe]:
         return [probe for probe in self._probes.connected if probe.is_worker]

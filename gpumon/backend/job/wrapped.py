@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpumon.backend import guard, policy
-from gpumon.backend.gpu_watch import Holder
+from gpumon.backend.gpu_watch import Holder, reserved_bytes
 from gpumon.backend.job import endings, messages
 from gpumon.backend.job.attached import Attached
 from gpumon.backend.job.ledger import Author
@@ -19,6 +19,7 @@ from gpumon.backend.job.output import JobOutput
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.job.retirer import Retirer
 from gpumon.backend.messages import Allocators
+from gpumon.backend.recorder import Freed
 from gpumon.backend.stage import Stage
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
 from gpumon.protocol import (
@@ -42,6 +43,12 @@ _TERM_PATIENCE_S = 3.0
 _PROBE = "Probe"
 _DIED = "its process died"
 _FROM_LOGS = "Timings come from the job's output instead, and nothing can be replayed."
+_NO_CAPS = "Caps and restart-workers do nothing to those workers. --restarts N still works."
+_UNHOOKED = {
+    "inductor_pool": ("the compile pool of PyTorch", _NO_CAPS),
+    "pool": ("this multiprocessing.Pool", _NO_CAPS),
+    "cuda": ("the CUDA allocator of PyTorch", "Its tensors and cache are not shown."),
+}
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,8 @@ class Wrapped(Attached):
         self._exited: JobExited | None = None
         self._wanted_s = 0.0
         """When a restart was last asked for, which outweighs any signal before it."""
-        self._replayed = self._dropped = self._freed_bytes = 0
+        self._replayed = self._dropped = 0
+        self._freed: Freed | None = None
         self._warned: set[str] = set()
 
     def begin(self) -> None:
@@ -146,19 +154,23 @@ class Wrapped(Attached):
     def _author(self, probe: Probe) -> Author:
         member = self.monitor.tree.members.get(probe.pid)
         probe.source = self.monitor.name(probe.pid, probe.is_worker)
-        gpu = self.gpus.only_gpu_of(probe)
+        gpus = self.gpus.gpus_of(probe)
+        gpus = gpus if len(gpus) == 1 else self.gpus.gpus_of(probe, probe.device)
+        gpu = gpus[0] if len(gpus) == 1 else None
         return Author(
             probe.source,
             probe.pid,
             self.monitor.number_of(probe.pid),
             member.read_memory() if member else None,
             gpu.uuid if gpu else None,
-            self.gpus.throttled(gpu, self._recorder.now()),
+            self.gpus.throttled(gpu),
+            self.gpus.contended(gpu),
             probe.is_worker,
         )
 
     def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
         if isinstance(message, messages.Start):
+            probe.device = message.device
             self._ledger.start(self._author(probe), message)
         elif isinstance(message, messages.End) and (message.status == "ok" or not self._kill_at_s):
             self._ledger.end(self._author(probe), message)
@@ -170,6 +182,7 @@ class Wrapped(Attached):
             self._on_hooked(message)
         elif isinstance(message, Allocators):
             probe.allocators, probe.source = message.devices, self.monitor.name(probe.pid)
+            probe.gpus |= message.gpus
         elif isinstance(message, messages.Worker):
             probe.is_worker = True
             self.monitor.enlist(probe.pid, message.pool)
@@ -207,10 +220,10 @@ class Wrapped(Attached):
         if hooked.problem is None:
             self._hooked.add(hooked.tuner)
             return
-        message = f"The probe does not know {hooked.tuner} {hooked.version}: {hooked.problem}."
-        self._stage.board.post(
-            Found(0, "sensor", f"{_PROBE} in {hooked.tuner}", message, _FROM_LOGS)
-        )
+        name, advice = _UNHOOKED.get(hooked.tuner, (hooked.tuner, _FROM_LOGS))
+        known_as = f"{name} {hooked.version or ''}".strip()
+        message = f"The probe does not know {known_as}: {hooked.problem}."
+        self._stage.board.post(Found(0, "sensor", f"{_PROBE} in {name}", message, advice))
 
     def _mind_hello(self) -> None:
         if not self._has_hello:
@@ -277,7 +290,9 @@ class Wrapped(Attached):
     def _end_for_restart(self, why: str, asked: bool) -> None:
         self._restart = why, time.monotonic() if asked else None
         self.monitor.sample_host()
-        self._freed_bytes = self.monitor.total_bytes
+        gpu_bytes = self.gpus.held_by(list(self.monitor.tree.members))
+        reserved = sum(reserved_bytes(each) or 0 for each in self.holders())
+        self._freed = Freed(self.monitor.total_bytes, gpu_bytes or reserved or None)
         self._kill_at_s = time.monotonic() + _TERM_PATIENCE_S
         self._hands.ask_to_end(self._hands.everyone())
         self._continue()
@@ -307,7 +322,7 @@ class Wrapped(Attached):
         self._continue()
         if again:
             own = f"it {endings.in_words(code)}" if code else "a candidate killed its Python"
-            self._begin_again(why or own, asked_s is not None, self._freed_bytes if why else None)
+            self._begin_again(why or own, asked_s is not None, self._freed if why else None)
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
         if not again:
             self._mind_hello()
@@ -328,9 +343,9 @@ class Wrapped(Attached):
             lost_main |= not opened.in_worker
         return lost_main
 
-    def _begin_again(self, why: str, asked: bool, freed_bytes: int | None) -> None:
+    def _begin_again(self, why: str, asked: bool, freed: Freed | None) -> None:
         self._restarts_left -= not asked
         self._ledger.write_replay()
         count = f" ({self._job.restarts - self._restarts_left} of {self._job.restarts})"
         message = f"Starting the job again{'' if asked else count}: {why}."
-        self._recorder.notice("restart_job", message, f"job restarted: {why}", None, freed_bytes)
+        self._recorder.notice("restart_job", message, f"job restarted: {why}", None, freed)

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpumon.records import Status
-from gpumon.runlog.past.trial_table import SCHEMA
+from gpumon.runlog.past.trial_table import SCHEMA, read_columns
 
 MAX_ROWS = 20_000
 _MAX_UNPACKED_BYTES = 1 << 30
@@ -44,10 +44,8 @@ def unpack_table(packed: bytes) -> Any:
         rows = sum(each.num_rows for each in groups)
         if rows > MAX_ROWS or sum(each.total_byte_size for each in groups) > _MAX_UNPACKED_BYTES:
             raise ValueError("the table is too large")
-        fields = list(file.schema_arrow)
-        if fields[: len(SCHEMA)] != list(SCHEMA) or fields[len(SCHEMA) :] not in ([], _OF_SHARDS):
-            raise ValueError("these are not the columns of trials")
-        table = file.read(use_threads=False)
+        of_shards = _OF_SHARDS if "shard" in file.schema_arrow.names else []
+        table = read_columns(file, pa.schema([*SCHEMA, *of_shards]))
         table.validate(full=True)
     except (OSError, pa.ArrowException) as error:
         raise ValueError(str(error)) from None

@@ -158,7 +158,7 @@ class Excerpt:
             ):
                 fresh.apply(trial)
                 if is_mixed:
-                    models.apply(trial, devices.get(shard))
+                    models.apply(trial, devices.get(shard) or state.device_of(trial))
                 for examples in (fresh.failures, fresh.compiled):
                     if examples and examples[-1][1] is trial:
                         examples[-1] = (number, trial)

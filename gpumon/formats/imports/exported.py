@@ -21,6 +21,7 @@ from gpumon.records import (
     Resources,
     State,
     Status,
+    TimedBy,
     Timing,
 )
 
@@ -31,10 +32,10 @@ _FOOTPRINT: Kinds = {
 }
 _OUTCOME: Kinds = {
     **dict.fromkeys(("time_ms", "spread_ms", "compile_ms"), float),
-    **dict.fromkeys(("error", "signal", "stack", "stderr"), str),
+    **dict.fromkeys(("error", "signal", "stack", "stderr", "timed_by"), str),
     "repeats": int,
 }
-_TRIAL: Kinds = {"worker": int, "gpu": str, "rss_bytes": int, "throttled": str}
+_TRIAL: Kinds = {"worker": int, "gpu": str, "rss_bytes": int, "throttled": str, "contended": bool}
 _TRIALS: Kinds = {
     "time_s": float,
     "kernel": str,
@@ -60,7 +61,7 @@ _STEPS: Kinds = {
     "non_finite": bool,
 }
 _EVENTS: Kinds = {"time_s": float, "kind": str, "message": str, "reason": str}
-_EVENTS = {**_EVENTS, "worker": int, "freed_bytes": int}
+_EVENTS = {**_EVENTS, "worker": int, "freed_bytes": int, "freed_gpu_bytes": int}
 _STATUSES, _TIMINGS, _STATES, _FINDINGS = map(get_args, (Status, Timing, State, FindingKind))
 _AMOUNTS = ("_ms", "tflops", "gb_per_s")
 _MAX_AMOUNT = 1e10
@@ -92,6 +93,8 @@ def _check_trial(row: Values) -> None:
         raise DamagedError(f"{cells.quoted(row['status'])} is not a trial's status.")
     if row["timing"] and row["timing"] not in _TIMINGS:
         raise DamagedError(f"{cells.quoted(row['timing'])} is not a kind of timing.")
+    if row["timed_by"] not in (None, *get_args(TimedBy)):
+        raise DamagedError(f"{cells.quoted(row['timed_by'])} is not a way of timing.")
 
 
 def _read_trials(file: TableFile, reading: Reading) -> Iterator[Event]:

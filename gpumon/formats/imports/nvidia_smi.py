@@ -30,7 +30,6 @@ _FIELDS = {
     metrics.GPU_MEMORY_CLOCK: ("clocks.current.memory",),
 }
 _SLOWDOWNS = {
-    "reasons.sw_power_cap": metrics.POWER_CAP,
     "reasons.hw_slowdown": metrics.HARDWARE,
     "reasons.sw_thermal_slowdown": metrics.HEAT,
     "reasons.hw_thermal_slowdown": metrics.HARDWARE_HEAT,

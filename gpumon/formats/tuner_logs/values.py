@@ -46,6 +46,6 @@ def status_of(error: str) -> Status:
     # Inductor reports too much shared memory as "OutOfMemoryError: out of resource".
     if "out of resource" in words or "outofresources" in words:
         return "out_of_resources"
-    if "out of memory" in words or "outofmemory" in words:
+    if re.search(r"out[ _]?of[ _]?memory|_alloc(ation)?_failed", words):
         return "out_of_memory"
     return "failed"

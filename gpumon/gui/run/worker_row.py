@@ -156,13 +156,13 @@ class WorkerRow(QFrame):
             )
         tasks = f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}"
         tasks = f"PID {process.pid}" if process.pool else tasks
-        leaks = bool(process.verdict and process.verdict.bytes_per_s)
-        status = wording.trend(process.verdict) if leaks and process.phase == "ready" else status
+        leaks, trend = process.leaks, wording.process_trend(process)
+        status = trend if leaks and process.phase == "ready" else status
         if self.compact:
             figures += [status] if len(figures) == 1 else ["leaks"] * leaks
         elif len(figures) == 1:
             figures.append(tasks)
-        else:
+        elif not leaks:
             status += f" · {tasks}"
         self.status.setText(status)
         restyle(self.status, "look", "error" if leaks else "muted")
@@ -170,7 +170,7 @@ class WorkerRow(QFrame):
         self.figures.setText(" · ".join(figures))
         restyle(self.figures, "look", "error" if leaks and self.compact else "")
         cpu = "" if process.cpu_percent is None else f", CPU {process.cpu_percent:.0f}%"
-        about = f"PID {process.pid}{cpu}, {wording.trend(process.verdict)}"
+        about = f"PID {process.pid}{cpu}, {trend}"
         self.name.setToolTip(about)
         self.figures.setToolTip(tooltip(f"{about}\n{what}"))
         self._trend.update()

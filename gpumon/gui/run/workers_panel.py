@@ -132,11 +132,12 @@ class WorkersPanel(QFrame):
         self._show_tally([*workers.values()] if compact else [])
         self.empty.setText(_OF_PARTS if state.parts else "The job has no workers just now.")
         self.empty.setVisible(bool(state.parts) or (job is not None and not workers))
-        self.held_back.setText(f"The guard allows {allowed} for now.")
+        self.held_back.setText(f"There is room for {allowed} just now.")
         self.held_back.setVisible(allowed is not None)
         for number, row in list(self.rows.items()):
             # An empty seat within the pool's size is only between two processes.
-            is_gone = number not in workers and number > (0 if job else allowed or self._most)
+            size = 0 if job else self._most if allowed is None else allowed
+            is_gone = number not in workers and (number > size or len(workers) >= size)
             if is_gone or row.compact != compact:
                 self._list.removeWidget(self.rows.pop(number))
                 row.deleteLater()
@@ -154,7 +155,7 @@ class WorkersPanel(QFrame):
 
     def _show_tally(self, workers: list[ProcessState]) -> None:
         """Most rows of a large pool are out of view."""
-        leaking = sum(bool(each.verdict and each.verdict.bytes_per_s) for each in workers)
+        leaking = sum(each.leaks for each in workers)
         busy = f"{sum(map(is_busy, workers))} busy" if workers else ""
         self.tally.setText(f"{leaking} leak{'s' * (leaking == 1)} · {busy}" if leaking else busy)
         restyle(self.tally, "look", "error" if leaking else "muted")

@@ -157,8 +157,8 @@ def process_table() -> Table[ProcessState]:
         _allocator("OOMs", metrics.OOMS),
         Column(
             "Trend",
-            lambda each: wording.trend(each.verdict),
-            tone=lambda each: wording.trend_tone(each.verdict),
+            wording.process_trend,
+            tone=lambda each: "bad" if each.leaks else "muted",
         ),
     ]
     return Table("Processes", columns, "No processes.")

@@ -127,14 +127,9 @@ class TrialTable(Table[int]):
         return self._add(column, name, lambda store: store.words[name].ranks())
 
     def _time(self, row: int) -> str:
-        words = self._store.words
-        time_ms = self._store.number("time_ms", row)
-        note = (
-            "throttled"
-            if words["throttled"][row]
-            else wording.TIMING_LABELS.get(words["timing"][row])
-        )
-        return f"{'' if time_ms is None else format_ms(time_ms)} {note or ''}".strip() or "–"
+        words, number = self._store.words, self._store.number
+        how = (words["timing"][row], words["timed_by"][row], words["throttled"][row])
+        return wording.labelled_time(number("time_ms", row), *how, number("contended", row))
 
     def _gpu_peak(self, row: int) -> str:
         if (peak_bytes := self._store.number("gpu_peak_bytes", row)) is None:

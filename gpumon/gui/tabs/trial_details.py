@@ -23,7 +23,8 @@ def _listed(*parts: tuple[object, str]) -> str:
 
 
 def _against_best(trial: Trial, state: RunState) -> str | None:
-    group = state.groups.get(group_key(trial.candidate.kernel, trial.candidate.shape))
+    device = state.device_of(trial) if state.request.job else None
+    group = state.groups.get(group_key(trial.candidate.kernel, trial.candidate.shape, device))
     winner, time_ms = group and group.winner(), trial.outcome.time_ms
     if not winner or not winner.time_ms or not time_ms or trial.timing != "measured":
         return None
@@ -68,6 +69,7 @@ def describe(trial: Trial, state: RunState) -> str:
         "Worker": trial.pid and f"{trial.worker or 'main'} (PID {trial.pid})",
         "GPU": trial.gpu,
         "Slowed": trial.throttled,
+        "Shared": trial.contended and "another program used the GPU while it was timed",
     }
     parts = ["\n".join(f"{name + ':':9}{value}" for name, value in facts.items() if value)]
     for title, text in (("Python stack", outcome.stack), ("Last lines on stderr", outcome.stderr)):

@@ -99,9 +99,7 @@ def read_table(
         unpacked_bytes = sum(group.total_byte_size for group in groups)
         if file.metadata.num_rows > _MAX_ROWS or unpacked_bytes > _MAX_UNPACKED_BYTES:
             raise ValueError("no segment is that large")
-        table = file.read(schema.names, use_threads=False)
-        if not table.schema.equals(schema):
-            raise ValueError("these are not its columns")
+        table = trial_table.read_columns(file, schema)
         if any(table[each].null_count for each in _NEVER_NULL.intersection(schema.names)):
             raise ValueError("a value is missing")
         table.validate(full=True)

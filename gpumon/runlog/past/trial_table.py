@@ -12,11 +12,12 @@ from gpumon.records import Footprint, Resources
 
 _TEXT, _REAL, _WHOLE, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
 _OF_TRIAL = {"time_s": _REAL, "timing": _TEXT, "source": _TEXT, "pid": _WHOLE, "worker": _WHOLE}
-_OF_TRIAL |= {"gpu": _TEXT, "rss_bytes": _WHOLE, "throttled": _TEXT}
+_OF_TRIAL |= {"gpu": _TEXT, "rss_bytes": _WHOLE, "throttled": _TEXT, "contended": _FLAG}
 _OF_CANDIDATE = {"id": _WHOLE, "kernel": _TEXT, "shape": _TEXT, "config": _TEXT}
 _OF_OUTCOME = {"status": _TEXT, "time_ms": _REAL, "spread_ms": _REAL, "repeats": _WHOLE}
 _OF_OUTCOME |= {"cut_short": _FLAG, "checked": _FLAG, "compile_ms": _REAL, "flops": _REAL}
 _OF_OUTCOME |= {"bytes": _REAL, **dict.fromkeys(("error", "signal", "stack", "stderr"), _TEXT)}
+_OF_OUTCOME |= {"timed_by": _TEXT}
 _OF_RESOURCES = dict.fromkeys(Resources.__struct_fields__, _WHOLE)
 _OF_FOOTPRINT = dict.fromkeys(Footprint.__struct_fields__, _WHOLE)
 _OF_FOOTPRINT |= {"gpu_peak_exact": _FLAG, "first": _FLAG}
@@ -26,6 +27,16 @@ SCHEMA = pa.schema(
 )
 """``shape`` and ``config`` are JSON. ``first`` is null for a trial with no footprint."""
 _ROWS = 20_000
+
+
+def read_columns(file: Any, schema: Any) -> Any:
+    """From a Parquet file of any release: a column that it lacks is null."""
+    table = file.read([n for n in schema.names if n in file.schema_arrow.names], use_threads=False)
+    found = dict(zip(table.column_names, table.columns, strict=True))
+    columns = [found.get(each.name, pa.nulls(len(table), each.type)) for each in schema]
+    if not found or [column.type for column in columns] != schema.types:
+        raise ValueError("these are not its columns")
+    return pa.table(columns, schema=schema)
 
 
 def _column(values: list[Any], kind: Any) -> Any:

@@ -27,7 +27,7 @@ _BUFFER_BYTES = 1 << 20
 _BACKLOG_BYTES = 1 << 20
 _BATCH_BYTES = 8192  # Linux takes a write this small whole, or not at all
 _FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
-_HELLO = b'{"type":"hello","python":"%d.%d.%d"}\n' % sys.version_info[:3]
+_HELLO = b'{"type":"hello","python":"%d.%d.%d","pid":%%d}\n' % sys.version_info[:3]
 
 
 class _Socket(_socket.socket):
@@ -159,7 +159,7 @@ class _Connection:
             link.close()
             self._is_over = not isinstance(error, BlockingIOError)  # gpumon's queue is full
             raise
-        self._socket, self._unfinished = link, _HELLO
+        self._socket, self._unfinished = link, _HELLO % os.getpid()
         return link
 
     def _allow(self, link: _Socket, share: float) -> None:

@@ -30,7 +30,11 @@ def _read() -> Json:
 
 def _rss_bytes(pid: int) -> int:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
-        return int(file.read(200).split()[1]) * _PAGE_BYTES
+        _, resident, of_files = map(int, file.read(200).split()[:3])
+        if of_files or not resident:
+            return resident * _PAGE_BYTES
+        with open(f"/proc/{pid}/smaps", "rb") as smaps:  # gVisor's RSS has whole libraries in it
+            return sum(int(line.split()[1]) for line in smaps if line[:10] == b"Anonymous:") << 10
     return 0
 
 

@@ -20,6 +20,7 @@ from .values import Json
 
 _BYTES = ("allocated_bytes", "active_bytes", "reserved_bytes", "inactive_split_bytes")
 _COUNTS = {"alloc_retries": "num_alloc_retries", "alloc_ooms": "num_ooms"}
+_CHOOSERS = ("CUDA_DEVICE_ORDER", *(f"{each}_VISIBLE_DEVICES" for each in ("CUDA", "HIP", "ROCR")))
 _SHORTEST_INTERVAL_S = 0.01
 
 when_started: list[Callable[[], None]] = []
@@ -31,7 +32,7 @@ def hook(torch: Any) -> None:
     global _torch
     if _torch is None and hasattr(torch, "cuda"):
         _torch = torch
-        os.register_at_fork(before=_warn_of_fork)
+        os.register_at_fork(after_in_child=_watch_fork)
         torch.cuda._lazy_call(_start_sampling)  # torch calls it while initialising CUDA
 
 
@@ -50,7 +51,8 @@ def notice() -> None:
 
 @functools.cache
 def device_name(ordinal: int) -> str:
-    """Only for a GPU that the job is about to use."""
+    """Only for a GPU that the job is about to use, which gpumon should know of before it does."""
+    _report()
     return values.text(_torch.cuda.get_device_properties(ordinal).name)
 
 
@@ -83,6 +85,7 @@ def _sample(interval_s: float, reading: _thread.LockType) -> None:
 
 def _report() -> None:
     devices: Json = {}
+    gpus: Json = {}
     with contextlib.suppress(Exception):  # a poisoned context
         cuda = _torch.cuda
         for ordinal in range(cuda.device_count() if cuda.is_initialized() else 0):
@@ -94,19 +97,59 @@ def _report() -> None:
             if cuda.get_allocator_backend() != "native":  # it leaves these at 0
                 figures |= dict.fromkeys(("inactive_split_bytes", *_COUNTS))
             devices[str(ordinal)] = figures
+            gpus[str(ordinal)] = _identity(ordinal)
     if devices:
-        channel.send("allocators", devices=devices)
+        channel.send("allocators", devices=devices, gpus=gpus)
+
+
+@functools.cache
+def _identity(ordinal: int) -> Json:
+    """Which GPU this is. The job may have chosen its GPUs since it started, or in a launcher."""
+    about = _torch.cuda.get_device_properties(ordinal)
+    place: list[Any] = [
+        getattr(about, f"pci_{part}_id", None) for part in ("domain", "bus", "device")
+    ]
+    uuid = getattr(about, "uuid", None)  # from PyTorch 2.5
+    return {
+        "uuid": f"GPU-{uuid}" if uuid else f"cuda:{ordinal}",
+        "name": values.text(about.name),
+        "environment": {name: os.environ[name] for name in _CHOOSERS if name in os.environ},
+        "vendor": "amd" if _torch.version.hip else "nvidia",
+        "bus": None if None in place else "{:04x}:{:02x}:{:02x}".format(*place),
+        "total_bytes": about.total_memory,
+    }
+
+
+def _watch_fork() -> None:
+    """Most forks, such as a DataLoader's or Inductor's, never want the GPU that they cannot have.
+
+    One that does is refused by ``_lazy_init``, which asks this first, or else by the driver.
+    """
+    is_in_bad_fork = getattr(_torch.cuda, "_is_in_bad_fork", None)
+    if is_in_bad_fork is None or hasattr(is_in_bad_fork, "__wrapped__") or not is_in_bad_fork():
+        return
+
+    @functools.wraps(is_in_bad_fork)
+    def warn_and_answer() -> Any:
+        if sys._getframe(1).f_code.co_name == "_lazy_init":
+            _warn_of_fork()
+        return is_in_bad_fork()
+
+    def warn_and_init(error: RuntimeError, *args: object) -> None:
+        _warn_of_fork()
+        RuntimeError.__init__(error, *args)
+
+    _torch.cuda._is_in_bad_fork = warn_and_answer
+    with contextlib.suppress(AttributeError, TypeError):  # it has a class from PyTorch 2.8
+        _torch.AcceleratorError.__init__ = warn_and_init
 
 
 def _warn_of_fork() -> None:
-    caller = sys._getframe().f_back
-    # subprocess forks this way when it has a preexec_fn, and then replaces the child at once.
-    if is_started() and not (caller and caller.f_globals.get("__name__") == "subprocess"):
-        channel.warn(
-            "fork_after_cuda",
-            "The job forked after it had started CUDA, so the child cannot use the GPU. Start "
-            'workers with multiprocessing.get_context("spawn"), or before the first CUDA call.',
-        )
+    channel.warn(
+        "fork_after_cuda",
+        "A child of the job tried to use the GPU, and cannot: it was forked after CUDA began. "
+        'Start workers with multiprocessing.get_context("spawn"), or before the first CUDA call.',
+    )
 
 
 def hook_forkserver(module: Any) -> None:

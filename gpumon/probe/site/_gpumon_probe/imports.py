@@ -5,6 +5,8 @@ from __future__ import annotations
 import _thread
 import sys
 
+from . import channel
+
 TYPE_CHECKING = False  # importing typing would slow every Python's start
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -16,8 +18,10 @@ def _call(hook: tuple[str, str], module: ModuleType) -> None:
     file, function = hook
     try:
         getattr(__import__(file, globals(), level=1), function)(module)
-    except Exception:
-        pass  # the job's import must succeed; a tuner's hook reports its own problems
+    except Exception as error:  # the job's import must succeed
+        library = sys.modules.get(module.__name__.partition(".")[0])
+        version, problem = str(getattr(library, "__version__", "")), repr(error)
+        channel.send("hooked", tuner=file, version=version, problem=problem)
 
 
 class _Loader:

@@ -12,6 +12,7 @@ import collections
 import functools
 import os
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -21,6 +22,7 @@ from . import channel, control, wrapping
 
 _IDLE_CHECK_S = 0.25
 _EXIT_WAIT_S = 5.0
+_NO_POOL = "its compile workers are kept another way"
 
 _announced_pid: int | None = None
 
@@ -111,17 +113,27 @@ def _announce() -> None:
 
 
 def hook(module: Any) -> None:
+    version = getattr(sys.modules.get("torch"), "__version__", "")
+    with wrapping.announcing("inductor_pool", str(version)):
+        _hook(module)
+
+
+def _hook(module: Any) -> None:
+    if not hasattr(module, "MsgHeader"):  # before PyTorch 2.9
+        raise wrapping.Unfamiliar("its compile workers cannot be told to leave")
     sidecar_class, orders = module.SubprocMain, module.MsgHeader
     main = wrapping.find(sidecar_class, "main", "self")
-    do_job = wrapping.find(sidecar_class, "do_job", "pickler", "data")
+    do_job = wrapping.find(sidecar_class, "do_job")  # its arguments are only passed on
     receive = wrapping.find(module, "_recv_msg", "read_pipe")
     send = wrapping.find(module, "_send_msg", "write_pipe", "msg_header", "job_id", "data")
     if not {"_recv_msg", "JOB", "WAKEUP", "QUIESCE"} <= set(main.__code__.co_names):
-        return
+        raise wrapping.Unfamiliar("its compile workers take other orders")
 
     @functools.wraps(main)
     def main_behind_gate(self: Any) -> Any:
         if not all(hasattr(self, name) for name in ("pool", "nprocs", "read_pipe")):
+            version = str(sys.modules["torch"].__version__)
+            channel.send("hooked", tuner="inductor_pool", version=version, problem=_NO_POOL)
             return main(self)
         gate, pid = _Gate(self, orders, receive), os.getpid()
 

@@ -9,6 +9,7 @@ from typing import Any
 Json = dict[str, Any]
 
 _MAX_TEXT = 4000
+_NO_MEMORY = ("can't allocate memory", "out of memory", " alloc failed", " allocation failed")
 _POISON = (
     "illegal memory access",
     "misaligned address",
@@ -65,7 +66,8 @@ def status_of(error: BaseException, description: str) -> str:
     names = {kind.__name__ for kind in type(error).__mro__}
     if "OutOfResources" in names or "out of resource" in description:
         return "out_of_resources"
-    if names & {"MemoryError", "OutOfMemoryError"} or "can't allocate memory" in description:
+    said = description.partition("\n")[0].lower().replace("_", " ")
+    if names & {"MemoryError", "OutOfMemoryError"} or any(words in said for words in _NO_MEMORY):
         return "out_of_memory"
     return "timeout" if names & {"TimeoutError", "TimeoutException"} else "failed"
 

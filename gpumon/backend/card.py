@@ -1,0 +1,126 @@
+"""How a sweep's workers share one GPU's memory. Pure: it knows nothing of processes.
+
+Memory on a GPU is taken in an instant, so no sampling could catch a rise in time. Instead each
+worker's allocator is given an equal share of what others leave, and raises rather than pass it.
+A worker that has grown is replaced before a usual candidate would meet that limit, and candidates
+that need more than a share make the workers fewer.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+from gpumon.backend.guard import GROW, KILL, RELIEVE, WORTH_A_RESTART
+from gpumon.backend.messages import ChosenGpu
+from gpumon.units import MIB
+
+_SHARED = 0.9
+"""The workers' limits add up to this much of the GPU. The rest is for what libraries allocate."""
+_CONTEXT_BYTES = 512 * MIB  # a guess, whose error is measured as part of `others_bytes`
+_FRESH_BYTES = 256 * MIB
+_RECENT_TRIALS = 16
+
+
+@dataclass
+class Tenant:
+    """A worker that has a context on the GPU."""
+
+    reserved_bytes: int = 0
+    least_others_bytes: float = math.inf
+    rests: int = 0
+    sharers: int | None = None
+    """Among how many the GPU was divided for its task in hand."""
+
+
+class Card:
+    def __init__(self, gpu: ChosenGpu, ordinal: int) -> None:
+        self.gpu, self.ordinal, self.total_bytes = gpu, ordinal, gpu.total_bytes
+        self.tenants: dict[int, Tenant] = {}
+        """By PID."""
+        self.quota = 0
+        """How many workers it is to have."""
+        self.fit: int | None = None
+        """How many there is memory for."""
+        self.max_contexts: int | None = None
+        self.vacated_s = -math.inf
+        """When a tenant last left, on the run's clock."""
+        self.others_bytes = 0
+        """All but the workers' allocators and contexts: other programs, and other libraries."""
+        self._fresh_bytes: int | None = None
+        self._warm_bytes = _FRESH_BYTES
+        """What a worker keeps once it has run a candidate."""
+        self._needs: deque[int] = deque(maxlen=_RECENT_TRIALS)
+        self._last_tenants: set[int] = set()
+
+    @property
+    def places(self) -> float:
+        return min(self.fit or math.inf, self.max_contexts or math.inf)
+
+    @property
+    def need_bytes(self) -> int:
+        """The most that a recent candidate took."""
+        return max(self._needs, default=0)
+
+    @property
+    def most_bytes(self) -> int:
+        """What a candidate could have at most, were the GPU empty."""
+        return self.total_bytes - (self._fresh_bytes or 0)
+
+    @property
+    def has_vacancy(self) -> bool:
+        count = len(self.tenants)
+        is_promised = any((each.sharers or math.inf) <= count for each in self.tenants.values())
+        return count < max(1, self.quota) and not is_promised
+
+    def note_rest(self, pid: int, used_bytes: int, taken_bytes: int) -> None:
+        """Call with each tenant's ``reserved_bytes`` up to date."""
+        tenants = self.tenants.values()
+        others_bytes = used_bytes - sum(each.reserved_bytes + _CONTEXT_BYTES for each in tenants)
+        if self._last_tenants == self.tenants.keys():  # what it took outside the allocator counts
+            taken_bytes += max(0, others_bytes - self.others_bytes)
+        tenant = self.tenants[pid]
+        tenant.rests += 1
+        if self._fresh_bytes is None:
+            self._fresh_bytes = self._warm_bytes = tenant.reserved_bytes
+        elif tenant.rests == 2:  # what its first candidate kept may serve all the later ones
+            self._warm_bytes = tenant.reserved_bytes
+            taken_bytes = max(0, taken_bytes - tenant.reserved_bytes + self._fresh_bytes)
+        self.others_bytes, self._last_tenants = others_bytes, set(self.tenants)
+        for each in tenants:
+            each.least_others_bytes = min(each.least_others_bytes, others_bytes)
+        self.note_need(taken_bytes)
+
+    def note_need(self, need_bytes: int) -> None:
+        self._needs.append(need_bytes)
+        # What has grown in the workers' time is met by replacing them, not by having fewer.
+        others_bytes = min(
+            self.others_bytes, *(t.least_others_bytes for t in self.tenants.values())
+        )
+        each_bytes = _CONTEXT_BYTES + self._warm_bytes + self.need_bytes
+        most, safe = (
+            max(1, int((share * self.total_bytes - others_bytes) / each_bytes))
+            for share in (RELIEVE, GROW)
+        )
+        self.fit = min(most, max(safe, self.fit or most))
+
+    def share_bytes(self, of_whole: float = _SHARED) -> int:
+        left_bytes = of_whole * self.total_bytes - self.others_bytes
+        return int(left_bytes / max(1, self.quota)) - _CONTEXT_BYTES
+
+    def limit_bytes(self, pid: int, is_shared: bool) -> int | None:
+        """What a worker's allocator may reserve. ``is_shared`` is with another program."""
+        if self.quota > 1 or self.is_swollen(pid):
+            return self.share_bytes()
+        # Alone, a candidate that fits at all must be given the room, but never another's last.
+        return max(self.share_bytes(KILL), self.share_bytes(1) // 2) if is_shared else None
+
+    def is_swollen(self, pid: int) -> bool:
+        """Whether replacing it would free much. Growth outside the allocators may be anyone's."""
+        tenant = self.tenants[pid]
+        grown_bytes = tenant.reserved_bytes - (self._fresh_bytes or 0)
+        outside_bytes = max(0, self.others_bytes - tenant.least_others_bytes)
+        return grown_bytes + outside_bytes >= WORTH_A_RESTART * self.total_bytes
+
+    def has_room(self, pid: int, candidates: int = 1) -> bool:
+        wanted_bytes = self.tenants[pid].reserved_bytes + candidates * self.need_bytes
+        return wanted_bytes <= self.share_bytes(RELIEVE)

@@ -1,0 +1,113 @@
+"""Doing what the backend asks of a worker that has loaded its spec."""
+
+import contextlib
+import sys
+
+from gpumon.worker.bench import Bench
+from gpumon.worker.channel import Access, Channel, Json
+from gpumon.worker.devices import Cuda, Device
+from gpumon.worker.finals import Contender, Final
+from gpumon.worker.loader import Spec
+from gpumon.worker.memory import MemoryWatch, count_ooms
+from gpumon.worker.search import Point, Search
+
+
+class Tasks:
+    def __init__(self, channel: Channel, load: Json, spec: Spec, device: Device) -> None:
+        self._channel, self._spec, self._device = channel, spec, device
+        self._search = Search(spec, load["seed"])
+        self._memory = MemoryWatch(
+            lambda each: channel.send("allocators", devices=each), load["interval_s"]
+        )
+        self._bench = Bench(device, self._request, self._memory.look)
+
+    def serve(self, name: str) -> None:
+        channel, spec, device, search = self._channel, self._spec, self._device, self._search
+        self._rest()
+        channel.send(
+            "ready",
+            spec=name,
+            kernels=[kernel.name for kernel in spec.kernels],
+            identity={**spec.identity(), "the search space": search.fingerprint()},
+            device=device.kind,
+            device_name=device.name(),
+            timing=device.timing,
+        )
+        while True:
+            task = channel.receive()
+            if task["type"] == "count":
+                total, exact = search.count()
+                channel.send("counted", total=total, exact=exact)
+            elif task["type"] == "list":
+                candidates, position = search.batch(task["position"], task["count"])
+                channel.send("listed", candidates=candidates, position=position)
+            else:
+                self._run(task)
+
+    def _run(self, task: Json) -> None:
+        bench, device, ooms = self._bench, self._device, count_ooms()
+        bench.gpu_need_bytes = None
+        if isinstance(device, Cuda):
+            device.limit(task.get("gpu_limit_bytes"))
+        is_trial = task["type"] == "measure"
+        answer = self._measure(task) if is_trial else self._compare(task)
+        if isinstance(device, Cuda) and count_ooms() > ooms:  # it may have caught that, and made do
+            bench.gpu_need_bytes = bench.gpu_need_bytes or 0
+        _flush_output()
+        self._channel.send(
+            "measured" if is_trial else "compared",
+            **answer,
+            poisoned=bench.poisoned,
+            spoiled=device.is_spoiled,
+            gpu_need_bytes=bench.gpu_need_bytes,
+        )
+
+    def _measure(self, task: Json) -> Json:
+        self._memory.begin()
+        outcome = self._bench.measure(
+            self._point(task["candidate"]), task["best_ms"], task.get("method")
+        )
+        self._rest()
+        return {"outcome": {**outcome, "footprint": self._memory.end()}}
+
+    def _compare(self, task: Json) -> Json:
+        def announce(finalist: int | None, turns: list[Json]) -> None:
+            if finalist is not None:
+                self._rest()
+            self._channel.send("running", finalist=finalist, turns=turns)
+
+        pairs = zip(task["candidates"], task["first_ms"], strict=True)
+        contenders = [Contender(each["id"], self._point(each), ms) for each, ms in pairs]
+        final = Final(self._bench, contenders, task.get("method"), task.get("turns", []), announce)
+        result = final.run(task["apart"])
+        self._rest()
+        return result
+
+    def _point(self, candidate: Json) -> Point:
+        found = self._search.point(candidate["id"])
+        assert found is not None
+        return found
+
+    def _request(self, access: Access) -> None:
+        self._memory.look()  # others' use of the GPU is what is left when workers' is taken off
+        self._channel.request(access)
+
+    def _rest(self) -> None:
+        """Free what can be freed on the GPU, and have it measured while nobody else uses it."""
+        if isinstance(self._device, Cuda) and not self._bench.poisoned:
+            if self._channel.access != "exclusive":
+                self._request("exclusive")
+            try:
+                figures = self._device.release()
+            except Exception:
+                self._bench.poisoned = True
+            else:
+                self._memory.look()
+                self._channel.rest(**figures)
+        self._memory.look()
+
+
+def _flush_output() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):  # a candidate may have closed or replaced it
+            stream.flush()
