@@ -82,12 +82,8 @@ def process_trend(process: ProcessState) -> str:
     host, gpu = process.verdict, process.gpu_verdict
     if not (gpu and gpu.bytes_per_s):
         return trend(host)
-    on_gpu = f"{trend(gpu)} on GPU"
-    return (
-        f"{on_gpu}, {trend(host).removeprefix('leaks ')} RSS"
-        if host and host.bytes_per_s
-        else on_gpu
-    )
+    on_gpu = f"GPU leak {format_size(gpu.bytes_per_s * 3600)}/h"
+    return f"{on_gpu}, RSS {trend(host)}" if host and host.bytes_per_s else on_gpu
 
 
 def trend_tone(verdict: Verdict | None) -> str | None:

@@ -106,7 +106,7 @@ def test_a_sweep_that_leaks_gpu_memory_is_named_in_the_window_and_held(tmp_path,
     for gpu in (GPU_0, GPU_1):
         user.wait(
             lambda gpu=gpu: any(
-                worker.gpu == gpu and number in rows and "/h on GPU" in rows[number].status.text()
+                worker.gpu == gpu and number in rows and "GPU leak" in rows[number].status.text()
                 for number, worker in state.workers.items()
             )
         )

@@ -26,6 +26,9 @@ _MAX_LABELS, _MAX_TRIED = 12, 40
 def mark_label(notice: Notice) -> str:
     who = f"Worker {notice.worker}: " if notice.worker else ""
     freed = f", freed {format_size(notice.freed_bytes)}" if notice.freed_bytes else ""
+    if gpu_bytes := notice.freed_gpu_bytes:
+        host_bytes = (notice.freed_bytes or 0) - gpu_bytes
+        freed = f", freed {format_size(gpu_bytes)} GPU + {format_size(host_bytes)} RSS"
     action = "restart " if notice.kind == "restart" and notice.reason == "on request" else ""
     return f"{who}{action}{notice.reason or notice.kind}"[:70] + freed
 

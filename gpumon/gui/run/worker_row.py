@@ -50,16 +50,24 @@ def restart_button(model: RunModel, text: str, number: int | None) -> QToolButto
 
 
 class _Trend(QWidget):
-    """A worker's RSS over the last minute, in its colour on the plot."""
+    """A worker's RSS over the last minute, or its GPU memory if that leaks, in its colour."""
 
     def __init__(self, state: RunState, number: int) -> None:
         super().__init__()
         self._state, self._number = state, number
         self.setFixedSize(72, 18)
-        self.setToolTip("RSS over the last minute")
+        self._is_of_gpu = False
+
+    def refresh(self, process: ProcessState) -> None:
+        self._is_of_gpu = bool(
+            process.gpu_bytes and process.gpu_verdict and process.gpu_verdict.bytes_per_s
+        )
+        self.setToolTip(f"{'GPU memory' if self._is_of_gpu else 'RSS'} over the last minute")
+        self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        series = self._state.host.get(worker_series(self._number), Series())
+        curves = self._state.job_gpu_memory if self._is_of_gpu else self._state.host
+        series = curves.get(worker_series(self._number), Series())
         start_s = self._state.time_s - _TREND_S
         first = bisect.bisect_left(series.times_s, start_s)
         samples = zip(series.times_s[first:], series.values[first:], strict=True)
@@ -173,7 +181,7 @@ class WorkerRow(QFrame):
         about = f"PID {process.pid}{cpu}, {trend}"
         self.name.setToolTip(about)
         self.figures.setToolTip(tooltip(f"{about}\n{what}"))
-        self._trend.update()
+        self._trend.refresh(process)
 
     def _ask_to_end(self) -> None:
         process, model = self._process, self._model
