@@ -24,7 +24,7 @@ TIMING_LABELS = {
     "interpreted": "interpreted",
     "compile_only": "compile only",
 }
-_TIMED_BY_LABELS = {"cuda_graph": "CUDA graph", "gpu_wait": "wall clock", "timer": "own timer"}
+TIMED_BY_LABELS = {"cuda_graph": "CUDA graph", "gpu_wait": "wall clock", "timer": "own timer"}
 WINNER_HEADERS = [
     "Kernel",
     "Shape",
@@ -109,7 +109,7 @@ def labelled_time(
     time_ms: float | None, timing: str, timed_by: str | None, throttled: object, contended: object
 ) -> str:
     """A time, with whatever sets it apart from a plain measurement."""
-    notes = [TIMING_LABELS.get(timing), _TIMED_BY_LABELS.get(timed_by or "")]
+    notes = [TIMING_LABELS.get(timing), TIMED_BY_LABELS.get(timed_by or "")]
     notes += ["throttled"] * bool(throttled) + ["contended"] * bool(contended)
     time = "" if time_ms is None else format_ms(time_ms)
     return f"{time} {', '.join(filter(None, notes))}".strip() or "–"

@@ -4,6 +4,7 @@ import functools
 
 import msgspec
 
+from gpumon.analysis.winners import group_key
 from gpumon.backend import policy
 from gpumon.backend.capture import MAX_OUTPUT_BYTES
 from gpumon.backend.gpu_guard import GpuGuard
@@ -40,6 +41,11 @@ def _describe(candidate: Candidate) -> str:
     return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})
 
 
+def _group_of(task: Measure | Compare) -> str:
+    candidate = task.candidate if isinstance(task, Measure) else task.candidates[0]
+    return group_key(candidate.kernel, candidate.shape)
+
+
 class Sweep:
     def __init__(
         self,
@@ -54,6 +60,8 @@ class Sweep:
         self.schedule = schedule
         self._gpus, self._gpu_guard = gpus, gpu_guard
         self._output_bytes = 0
+        self._uncapturable: set[str] = set()
+        """Kernels and shapes whose capture in a CUDA graph has cost a worker."""
         self.peaks = Peaks()
 
     def assign(self, worker: Worker) -> None:
@@ -66,6 +74,8 @@ class Sweep:
             self._record_trial(worker, job, Outcome("crashed", error=error))
         if job is None:
             return
+        if isinstance(job.task, Measure | Compare) and _group_of(job.task) in self._uncapturable:
+            job.task = msgspec.structs.replace(job.task, method="events")
         self._gpu_guard.fit(worker, job)
         task, now_s = job.task, self._recorder.now()
         if isinstance(task, Measure):
@@ -80,6 +90,8 @@ class Sweep:
         worker.begin(job)
 
     def answered(self, worker: Worker, job: Job, answer: Answer) -> None:
+        if isinstance(job.task, Measure | Compare) and getattr(answer, "spoiled", False):
+            self._uncapturable.add(_group_of(job.task))
         if isinstance(answer, Counted):
             self.schedule.finish(job)
             total, exact = answer.total, answer.exact
@@ -90,8 +102,6 @@ class Sweep:
             self.schedule.finish(job)
             self.schedule.add(answer)
         elif answer.spoiled and has_failed(answer):
-            assert isinstance(job.task, Measure | Compare)
-            job.task = msgspec.structs.replace(job.task, method="events")
             self._try_again(worker, job, "it cannot be captured in a CUDA graph", setback=False)
         elif self._finds_room(worker, job, answer):
             self._try_again(worker, job, "ran short of GPU memory", setback=False)

@@ -1,10 +1,10 @@
 """Timing on a GPU through PyTorch: between events, or in a graph where launches would dominate."""
 
 import contextlib
+import math
 import statistics
 import time
 import warnings
-from collections.abc import Iterator
 from typing import Any
 
 from gpumon.worker.stopwatches import Run, Stopwatch, by_clock, gpu_wait, in_order
@@ -13,9 +13,17 @@ _MIN_FLUSH_BYTES = 256 << 20
 _PROBES = 3
 _TINY_MS = 0.01  # a pair of events adds a few microseconds of its own
 _SHORT_MS = 1.0
-_ESCAPED_MS = 0.05  # waiting for an idle GPU takes about a fifth of this
-_GRAPH_CALLS = 100
-_EMPTY_MS = 0.00025  # no kernel is this quick
+_ESCAPED_MS = 0.03
+_CAPTURE_MS = 5.0
+_MIN_GRAPH_CALLS, _MAX_GRAPH_CALLS = 30, 100
+_NO_KERNEL_MS = 0.0005  # none is this quick
+_MAX_QUEUED = 900  # the driver's queue holds about a thousand launches
+
+
+def _wall_ms(run: Run) -> float:
+    began = time.perf_counter()
+    run()
+    return (time.perf_counter() - began) * 1000
 
 
 class CudaStopwatches:
@@ -26,6 +34,7 @@ class CudaStopwatches:
         cache_bytes = getattr(self._cuda.get_device_properties(0), "L2_cache_size", 0)
         words = max(_MIN_FLUSH_BYTES, 2 * cache_bytes) // 4
         self._flush: Run = torch.empty(words, dtype=torch.int32, device="cuda").zero_
+        self._flush_ms = min(self._by_events(self._flush, self._flush).take(_PROBES))
         self._capture_stream = self._cuda.Stream()
         self.is_spoiled = False
         """A capture broke off, which can leave PyTorch's allocator and generator in it for good."""
@@ -33,10 +42,9 @@ class CudaStopwatches:
     def choose(self, run: Run, reset: Run | None, method: str | None) -> Stopwatch:
         """By ``method`` if that can time this function, so that several are timed alike."""
         before, wait = in_order(reset, self._flush), in_order(self._cuda.synchronize, gpu_wait())
-        waited = by_clock(run, before, wait)
-        if method == waited.method or self._escapes(in_order(reset, wait, run), wait):
+        events, waited = self._by_events(run, before), by_clock(run, before, wait)
+        if self._escapes(in_order(reset, wait, run), wait):
             return waited
-        events = self._by_events(run, before)
         if reset or method == events.method:  # a graph cannot leave `reset` out of its time
             return events
         time_ms, is_starved = self._probe(run)
@@ -45,7 +53,7 @@ class CudaStopwatches:
         if graph is None:
             return events
         graph_ms = min(graph.take(_PROBES))
-        if graph_ms < _EMPTY_MS:  # it launches nothing on PyTorch's stream
+        if graph_ms < _NO_KERNEL_MS:  # whatever it launches is on a stream of its own
             return waited
         return graph if is_forced or graph_ms < time_ms / 2 else events
 
@@ -57,9 +65,7 @@ class CudaStopwatches:
         for _ in range(_PROBES):  # once could be the scheduler
             run()
             self._cuda.current_stream().synchronize()
-            began = time.perf_counter()
-            wait()
-            if (time.perf_counter() - began) * 1000 < _ESCAPED_MS:
+            if _wall_ms(wait) - _wall_ms(wait) < _ESCAPED_MS:
                 return False
         return True
 
@@ -92,39 +98,59 @@ class CudaStopwatches:
         return Stopwatch("events", take)
 
     def _by_graph(self, run: Run) -> Stopwatch | None:
-        """None for a function that cannot be captured, such as one that waits for the GPU."""
-        graph = self._cuda.CUDAGraph()
-        self._cuda.synchronize()
+        """None unless all of the function's work can be captured.
+
+        A launch that names the default stream, as many extensions' do, runs at once and is missing
+        from the graph. So that stream is kept busy during the capture, and timed for any more work.
+        """
+        if (launch_ms := self._rehearse(run)) is None:
+            return None
+        calls = max(_MIN_GRAPH_CALLS, min(_MAX_GRAPH_CALLS, int(_CAPTURE_MS / launch_ms)))
+        for attempt in range(1, _PROBES + 1):
+            graph, start, end = self._cuda.CUDAGraph(), self._event(), self._event()
+            self._cuda.empty_cache()  # a graph allocates from a pool of its own
+            busy_ms = attempt * (_CAPTURE_MS + 2 * calls * launch_ms)
+            for _ in range(min(_MAX_QUEUED, math.ceil(busy_ms / self._flush_ms))):
+                self._flush()
+            start.record()
+            is_captured = self._capture(graph, run, calls)
+            end.record()
+            was_kept_busy = not start.query()
+            self._cuda.synchronize()
+            if is_captured and start.elapsed_time(end) < calls * _NO_KERNEL_MS:
+                return self._by_replays(graph, calls)
+            if was_kept_busy or not is_captured:
+                break
+        return None
+
+    def _by_replays(self, graph: Any, calls: int) -> Stopwatch:
+        replays = self._by_events(graph.replay, self._flush)
+        return Stopwatch("cuda_graph", lambda count: [ms / calls for ms in replays.take(count)])
+
+    def _rehearse(self, run: Run) -> float | None:
+        """How long its launches take. None if it waits for the GPU, which would spoil a capture."""
+        mode = self._cuda.get_sync_debug_mode()
         with self._cuda.stream(self._capture_stream), warnings.catch_warnings(record=True) as said:
             warnings.simplefilter("always")
-            with self._warning_of_waits():  # it also sets up what each stream needs once
-                run()
-            waits = any("called a synchronizing" in str(each.message) for each in said)
-            is_captured = not waits and self._capture(graph, run)
-        self._cuda.synchronize()
-        if not is_captured:
-            return None
-        replays = self._by_events(graph.replay, self._flush)
-        return Stopwatch("cuda_graph", lambda n: [ms / _GRAPH_CALLS for ms in replays.take(n)])
-
-    def _capture(self, graph: Any, run: Run) -> bool:
-        try:
-            graph.capture_begin(capture_error_mode="thread_local")
-            try:
-                for _ in range(_GRAPH_CALLS):
-                    run()
+            self._cuda.set_sync_debug_mode("warn")
+            try:  # the first call also sets up what each stream needs once
+                launch_ms = min(_wall_ms(run), _wall_ms(run))
             finally:
-                graph.capture_end()
-        except Exception:
-            self.is_spoiled = True
-            return False
-        return True
+                self._cuda.set_sync_debug_mode(mode)
+        self._cuda.synchronize()
+        return None if any("called a synchronizing" in str(e.message) for e in said) else launch_ms
 
-    @contextlib.contextmanager
-    def _warning_of_waits(self) -> Iterator[None]:
-        mode = self._cuda.get_sync_debug_mode()
-        self._cuda.set_sync_debug_mode("warn")
-        try:
-            yield
-        finally:
-            self._cuda.set_sync_debug_mode(mode)
+    def _capture(self, graph: Any, run: Run, calls: int) -> bool:
+        is_whole = False
+        with self._cuda.stream(self._capture_stream), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # that the graph is empty
+            try:
+                graph.capture_begin(capture_error_mode="thread_local")
+                with contextlib.suppress(Exception):
+                    for _ in range(calls):
+                        run()
+                    is_whole = True
+                graph.capture_end()
+            except Exception:
+                self.is_spoiled, is_whole = True, False
+        return is_whole

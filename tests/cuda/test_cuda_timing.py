@@ -14,7 +14,7 @@ KINDS = (
     TAKE
     + DRIVER
     + """
-@gpumon.kernel(space={"i": [0]}, shapes=[{"kind": kind} for kind in os.environ["KINDS"].split()])
+@gpumon.kernel(space={"i": [0, 1]}, shapes=[{"kind": kind} for kind in os.environ["KINDS"].split()])
 def k(config, shape, device):
     x, own, kind = torch.empty(8, device=device), ctypes.c_void_p(), shape["kind"]
     cuda.cuStreamCreate(ctypes.byref(own), 1)
@@ -27,6 +27,7 @@ def k(config, shape, device):
         "spoils": lambda: (torch.randn(8, device=device), cuda.cuCtxSynchronize()),
         "own_stream": lambda: launch(own),
         "tiny_own_stream": lambda: launch(own),
+        "default_stream": lambda: (x.zero_(), launch()),
         "reset": gpumon.Case(x.zero_, reset=lambda: [x.zero_() for _ in range(3)]),
         "random": lambda: torch.randn(8, device=device),
     }[kind]
@@ -39,6 +40,7 @@ EXPECTED = {
     "waits": ("events", 0.003, 1),
     "own_stream": ("gpu_wait", 1, 20),
     "tiny_own_stream": ("gpu_wait", 0.003, 20),
+    "default_stream": ("events", 0.006, 1),
     "reset": ("events", 1, 1.5),
     "spoils": ("events", 0.003, 1),
     "random": ("cuda_graph", 0.003, 0.0033),

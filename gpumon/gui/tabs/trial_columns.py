@@ -21,6 +21,13 @@ def _values(text: str) -> str:
     return format_values(values_in(text))
 
 
+def _method_keys(store: "TrialStore") -> NDArray[Any]:
+    """The usual methods are unknown keys, so that a run with no other has no such column."""
+    words = store.words["timed_by"]
+    notable = np.concatenate([words.codes_of(method) for method in wording.TIMED_BY_LABELS])
+    return np.where(np.isin(words.codes, notable), words.ranks(), np.nan)
+
+
 class TrialTable(Table[int]):
     def __init__(self) -> None:
         self.store: TrialStore | None = None
@@ -34,6 +41,7 @@ class TrialTable(Table[int]):
             self._text("Status", "status", wording.status_label),
             self._add(Column("Time", self._time, lambda row: None), "time_ms"),
             self._ratio("±", "spread_ms", 0.5, "{:.1%}".format),
+            self._add(Column("Timed by", self._timed_by, optional=True), "timed_by", _method_keys),
             self._text("Shape", "shape", _values, optional=True),
             self._text("Config", "config", _values),
             self._ratio("TFLOPS", "flops", 1e-9, format_rate),
@@ -128,8 +136,11 @@ class TrialTable(Table[int]):
 
     def _time(self, row: int) -> str:
         words, number = self._store.words, self._store.number
-        how = (words["timing"][row], words["timed_by"][row], words["throttled"][row])
+        how = (words["timing"][row], None, words["throttled"][row])
         return wording.labelled_time(number("time_ms", row), *how, number("contended", row))
+
+    def _timed_by(self, row: int) -> str:
+        return wording.TIMED_BY_LABELS.get(self._store.words["timed_by"][row], "")
 
     def _gpu_peak(self, row: int) -> str:
         if (peak_bytes := self._store.number("gpu_peak_bytes", row)) is None:
