@@ -10,12 +10,13 @@ import math
 from collections import deque
 from dataclasses import dataclass
 
-from gpumon.backend.guard import GROW, KILL, RELIEVE, WORTH_A_RESTART
+from gpumon.backend.guard import GROW, RELIEVE, WORTH_A_RESTART
 from gpumon.backend.messages import ChosenGpu
 from gpumon.units import MIB
 
 _SHARED = 0.9
 """The workers' limits add up to this much of the GPU. The rest is for what libraries allocate."""
+_ALONE, _LAST_RESORT = 0.92, 0.94
 _CONTEXT_BYTES = 512 * MIB  # a guess, whose error is measured as part of `others_bytes`
 _FRESH_BYTES = 256 * MIB
 _RECENT_TRIALS = 16
@@ -27,6 +28,9 @@ class Tenant:
 
     reserved_bytes: int = 0
     least_others_bytes: float = math.inf
+    outside_bytes: int | None = None
+    """The driver's figure for it less what PyTorch reserves, at its last rest."""
+    least_outside_bytes: float = math.inf
     rests: int = 0
     sharers: int | None = None
     """Among how many the GPU was divided for its task in hand."""
@@ -46,6 +50,10 @@ class Card:
         """When a tenant last left, on the run's clock."""
         self.others_bytes = 0
         """All but the workers' allocators and contexts: other programs, and other libraries."""
+        self.step_bytes: int | None = None
+        """How much that grew since the rest before, once growth there is known to be workers'."""
+        self._is_growth_ours = False
+        self._used_bytes = 0
         self._fresh_bytes: int | None = None
         self._warm_bytes = _FRESH_BYTES
         """What a worker keeps once it has run a candidate."""
@@ -76,8 +84,12 @@ class Card:
         """Call with each tenant's ``reserved_bytes`` up to date."""
         tenants = self.tenants.values()
         others_bytes = used_bytes - sum(each.reserved_bytes + _CONTEXT_BYTES for each in tenants)
+        step_bytes, self.step_bytes = others_bytes - self.others_bytes, None
         if self._last_tenants == self.tenants.keys():  # what it took outside the allocator counts
-            taken_bytes += max(0, others_bytes - self.others_bytes)
+            taken_bytes += max(0, step_bytes)
+            self.step_bytes = step_bytes if self._is_growth_ours else None
+        elif self._last_tenants - self.tenants.keys():  # it went with a worker
+            self._is_growth_ours |= -step_bytes > 2 * _CONTEXT_BYTES
         tenant = self.tenants[pid]
         tenant.rests += 1
         if self._fresh_bytes is None:
@@ -86,6 +98,7 @@ class Card:
             self._warm_bytes = tenant.reserved_bytes
             taken_bytes = max(0, taken_bytes - tenant.reserved_bytes + self._fresh_bytes)
         self.others_bytes, self._last_tenants = others_bytes, set(self.tenants)
+        self._used_bytes = used_bytes
         for each in tenants:
             each.least_others_bytes = min(each.least_others_bytes, others_bytes)
         self.note_need(taken_bytes)
@@ -93,15 +106,26 @@ class Card:
     def note_need(self, need_bytes: int) -> None:
         self._needs.append(need_bytes)
         # What has grown in the workers' time is met by replacing them, not by having fewer.
-        others_bytes = min(
-            self.others_bytes, *(t.least_others_bytes for t in self.tenants.values())
-        )
+        grown = [self._grown_outside_bytes(each) for each in self.tenants.values()]
+        is_known = all(each.outside_bytes is not None for each in self.tenants.values())
+        others_bytes = self.others_bytes - (sum(grown) if is_known else max(grown))
         each_bytes = _CONTEXT_BYTES + self._warm_bytes + self.need_bytes
         most, safe = (
             max(1, int((share * self.total_bytes - others_bytes) / each_bytes))
             for share in (RELIEVE, GROW)
         )
         self.fit = min(most, max(safe, self.fit or most))
+
+    def note_outside(self, pid: int, outside_bytes: int | None) -> None:
+        tenant = self.tenants[pid]
+        tenant.outside_bytes = outside_bytes
+        if outside_bytes is not None:
+            tenant.least_outside_bytes = min(tenant.least_outside_bytes, outside_bytes)
+
+    @property
+    def full_bytes(self) -> float:
+        """Where a worker is killed. Later, on a GPU that others have all but filled already."""
+        return max(_LAST_RESORT * self.total_bytes, (2 * self.total_bytes + self._used_bytes) / 3)
 
     def share_bytes(self, of_whole: float = _SHARED) -> int:
         left_bytes = of_whole * self.total_bytes - self.others_bytes
@@ -112,14 +136,19 @@ class Card:
         if self.quota > 1 or self.is_swollen(pid):
             return self.share_bytes()
         # Alone, a candidate that fits at all must be given the room, but never another's last.
-        return max(self.share_bytes(KILL), self.share_bytes(1) // 2) if is_shared else None
+        return max(self.share_bytes(_ALONE), self.share_bytes(1) // 2) if is_shared else None
 
     def is_swollen(self, pid: int) -> bool:
-        """Whether replacing it would free much. Growth outside the allocators may be anyone's."""
+        """Whether replacing it would free much."""
         tenant = self.tenants[pid]
         grown_bytes = tenant.reserved_bytes - (self._fresh_bytes or 0)
-        outside_bytes = max(0, self.others_bytes - tenant.least_others_bytes)
-        return grown_bytes + outside_bytes >= WORTH_A_RESTART * self.total_bytes
+        return grown_bytes + self._grown_outside_bytes(tenant) >= WORTH_A_RESTART * self.total_bytes
+
+    def _grown_outside_bytes(self, tenant: Tenant) -> float:
+        """Where the driver does not say whose it is, any growth in its time may be its own."""
+        if tenant.outside_bytes is None:
+            return max(0, self.others_bytes - tenant.least_others_bytes)
+        return tenant.outside_bytes - tenant.least_outside_bytes
 
     def has_room(self, pid: int, candidates: int = 1) -> bool:
         wanted_bytes = self.tenants[pid].reserved_bytes + candidates * self.need_bytes

@@ -20,8 +20,8 @@ _MAX_PAUSE_S = 600.0
 _TEARDOWN_S = 3.0
 _IN_USE = "another program is using it"
 _REFUSED_ADVICE = (
-    "The other GPUs go on, and this one is tried again now and then. `nvidia-smi` or `amd-smi` "
-    "shows its compute mode, and who holds it."
+    "It is tried again now and then, and the sweep fails only if no GPU takes a worker. "
+    "`nvidia-smi` or `amd-smi` shows its compute mode, and who holds it."
 )
 
 
@@ -54,7 +54,9 @@ class Cards:
 
     def is_in_use(self, card: Card) -> bool:
         """By another program."""
-        return bool(self._gpus.contended(self._gpus.identify(card.gpu)))
+        known = self._gpus.contended(self._gpus.identify(card.gpu))
+        # With no reading, a GPU that was left out stays so.
+        return self._standings[card].left_out == _IN_USE if known is None else known
 
     def choose(self) -> None:
         """Bring ``usable`` up to date, and say what has changed."""
@@ -116,9 +118,10 @@ class Cards:
             takes = f"{label} takes only {count} worker{'s' * (count > 1)} at a time"
             self._recorder.notice("gpu", f"{takes}. One more got: {why}", takes)
         elif now_s - card.vacated_s > _TEARDOWN_S:  # else the last context may linger
+            why = why.rstrip(".") + ", and another program is using it" * self.is_in_use(card)
             standing.refusal, standing.pause_s = why, min(2 * standing.pause_s, _MAX_PAUSE_S)
             standing.away_until_s = now_s + standing.pause_s
-            message = f"{label} refused a worker, and was set aside: {why.rstrip('.')}."
+            message = f"{label} refused a worker, and was set aside: {why}."
             evidence = {"gpu": self._gpus.uuid_of(card.gpu), "name": card.gpu.name}
             found = Found(0, "gpu_refused", label, message, _REFUSED_ADVICE, evidence={**evidence})
             self._board.post(found)
@@ -144,5 +147,5 @@ class Cards:
             not self._plan.first or now_s - self._all_refused_s > PATIENCE_S
         ):
             refusals = ((self.label(card), each.refusal) for card, each in self._standings.items())
-            listed = " ".join(f"{label}: {why.rstrip('.')}." for label, why in refusals if why)
+            listed = " ".join(f"{label}: {why}." for label, why in refusals if why)
             raise GpumonError(f"No GPU accepts a worker. {listed}")

@@ -54,6 +54,26 @@ class GpuGuard:
             card.note_rest(worker.pid, rest.used_bytes, rest.taken_bytes)
             self._announce_fewer(card, places)
 
+    def note_driver(self, worker: Worker, driver_bytes: int | None) -> None:
+        """Call with the driver's figure for a worker at rest, if there is one."""
+        card, tenant = worker.card, worker.tenant
+        assert card and tenant
+        before_bytes = tenant.outside_bytes
+        card.note_outside(worker.pid, driver_bytes and driver_bytes - tenant.reserved_bytes)
+        worker.outside_left_bytes = card.step_bytes
+        if tenant.outside_bytes is not None and before_bytes is not None:
+            worker.outside_left_bytes = tenant.outside_bytes - before_bytes
+
+    def near_full(self) -> list[Card]:
+        """Those with a task in hand that are worth reading more often than each sample."""
+        return [
+            card
+            for card in self._cards.alike
+            if self._holds(card)
+            and any(tenant.sharers for tenant in card.tenants.values())
+            and (self._gpus.used_bytes(card.gpu) or 0) > guard.GROW * card.total_bytes
+        ]
+
     def may_take(self, worker: Worker, job: Job) -> bool:
         card, cards = worker.card, self._cards
         if card is None:
@@ -94,20 +114,25 @@ class GpuGuard:
         return None
 
     def reason_to_kill(self, worker: Worker) -> Ending | None:
-        """The last resort, for what is allocated behind PyTorch's back. A lone worker is spared."""
+        """The last resort, for what is allocated behind PyTorch's back, where that harms anyone."""
         card, tenant = worker.card, worker.tenant
-        if not (card and tenant and tenant.sharers and self._holds(card)):
+        if not (card and tenant and tenant.sharers and worker.job and self._holds(card)):
             return None
         used_bytes = self._gpus.used_bytes(card.gpu, max(worker.began_s, card.vacated_s))
-        if used_bytes is None or used_bytes < guard.KILL * card.total_bytes:
+        if used_bytes is None or used_bytes < card.full_bytes:
             return None
         if max(card.tenants, key=lambda pid: self._gpus.held_by([pid]) or 0) != worker.pid:
             return None
-        if not (worker.tasks and card.is_swollen(worker.pid)):
-            if tenant.sharers == 1:
-                return None
+        if worker.tasks and card.is_swollen(worker.pid):
+            return self._nearly_full(card, "guard")
+        if tenant.sharers > 1:
             self._make_room(card, 2 * card.share_bytes())
-        return self._nearly_full(card, "guard")
+            return self._nearly_full(card, "guard")
+        if not self._cards.is_in_use(card):
+            return None
+        return self._nearly_full(
+            card, "guard" if self._wait_for_others(card, worker.job) else "memory"
+        )
 
     def find_room(self, worker: Worker, job: Job, need_bytes: int, is_fatal: bool) -> bool:
         """Arrange a better try for a task that ran short of GPU memory, if one can be had.
@@ -138,9 +163,9 @@ class GpuGuard:
         job.card = next((each for each in roomier if each not in job.tried), None)
         return job.card is not None or self._wait_for_others(card, job)
 
-    def others_note(self, worker: Worker) -> str:
-        """What to add to an error, for a candidate that did not have the whole GPU."""
-        if worker.card and self._cards.is_in_use(worker.card):
+    def others_note(self, worker: Worker, job: Job) -> str:
+        """What to add to an error, for a candidate that waited for room in vain."""
+        if worker.card and job.not_before_s:
             return f"Another program kept part of {self._cards.label(worker.card)}. "
         return ""
 
@@ -171,7 +196,8 @@ class GpuGuard:
         if card.places < min(places_before, card.quota):
             fewer = f"{self._cards.label(card)} has room for {card.places} worker"
             fewer += "s" * (card.places > 1)
-            message = f"{fewer}, given what candidates take of its {format_size(card.total_bytes)}."
+            takers = "candidates" + " and other programs" * self._cards.is_in_use(card)
+            message = f"{fewer}, given what {takers} take of its {format_size(card.total_bytes)}."
             self._recorder.notice("shrink", message, fewer)
 
     def _nearly_full(self, card: Card, cause: Cause) -> Ending:

@@ -28,6 +28,8 @@ from gpumon.sensors.gpu_source import GpuSource, Sampler
 from gpumon.sensors.readings import GpuReadings
 
 _READINGS_BEFORE_NOTE = 5  # a process that is starting or ending confuses one or two
+_MIN_PAUSE_S = 0.1
+_NEW_PEAK = 1.02
 _ADVICE = "Its readings have a gap, and return by themselves. `gpumon doctor` looks for the cause."
 
 
@@ -84,6 +86,7 @@ class GpuWatch:
         self._doubts: Counter[str] = Counter()
         self._users: dict[str, set[int]] = {}
         self._conditions: defaultdict[str, Conditions] = defaultdict(Conditions)
+        self._peaks: dict[str, float] = {}
         self._asked: dict[str, _Round] = {}
         self._next: defaultdict[str, _Round] = defaultdict(_Round)
         self._identified: dict[tuple[str, int], Gpu] = {}
@@ -109,6 +112,11 @@ class GpuWatch:
         self._next[gpu.vendor].waiting.append(once)
         if not asked:
             self._ask(source)
+
+    def refresh(self, gpu: ChosenGpu) -> None:
+        """Read the driver between two samples, unless it has only just been read."""
+        if self.used_bytes(gpu, self._recorder.now() - _MIN_PAUSE_S) is None:
+            self._ask(self._sources[gpu.vendor])
 
     def close(self) -> None:
         for source in self._sources.values():
@@ -150,7 +158,7 @@ class GpuWatch:
         sizes = ((self._monitor.source_of(pid), size) for pid, size in by_pid.items())
         return {source: size for source, size in sizes if source and size}
 
-    def used_bytes(self, chosen: ChosenGpu, since_s: float) -> float | None:
+    def used_bytes(self, chosen: ChosenGpu, since_s: float = -math.inf) -> float | None:
         """None unless the GPU has been read since then."""
         conditions = self._conditions[self.uuid_of(chosen) or ""]
         return conditions.used_bytes if conditions.asked_s > since_s else None
@@ -215,7 +223,7 @@ class GpuWatch:
         if answer.readings:
             self._monitor.tree.discover()
         ours = asked.members | self._monitor.tree.members.keys()
-        contexts = asked.contexts | self._count_contexts()
+        contexts, is_peak = asked.contexts | self._count_contexts(), False
         for reading in answer.readings:
             uuid = reading.gpu.uuid
             shares = self._shares[uuid] = attribute(
@@ -227,7 +235,12 @@ class GpuWatch:
             )
             count = contexts[uuid] + contexts[None]
             self._conditions[uuid].note(asked.asked_s, reading, shares, count)
-        if asked.is_recorded or answer.problem or not answer.readings:
+            used_bytes = reading.values.get(metrics.GPU_USED) or 0
+            if used_bytes > _NEW_PEAK * self._peaks.get(uuid, 0):
+                self._peaks[uuid], is_peak = used_bytes, True
+        if is_peak and not asked.is_recorded:  # the samples may never see this height
+            self._record_allocators()
+        if asked.is_recorded or is_peak or answer.problem or not answer.readings:
             self._record(source, answer)
         for then in asked.waiting:
             then()

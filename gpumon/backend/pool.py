@@ -12,7 +12,7 @@ from gpumon.backend.caps import Caps
 from gpumon.backend.card import Card
 from gpumon.backend.cards import Cards
 from gpumon.backend.gpu_guard import GpuGuard
-from gpumon.backend.gpu_watch import GpuWatch, reserved_bytes
+from gpumon.backend.gpu_watch import GpuWatch
 from gpumon.backend.guard import Orders
 from gpumon.backend.messages import (
     ANSWER_TO,
@@ -125,7 +125,7 @@ class Pool:
         """How long the pool can be left alone, if no worker says anything."""
         limits = self.limits
         unsettled = len(self.seated) < self.size or any(each.ending for each in self.workers)
-        if unsettled or self._has_output or self._traffic.needs_time:
+        if unsettled or self._has_output or self._traffic.needs_time or self._gpu_guard.near_full():
             return _BUSY_LOOK_S
         # A worker starts a candidate under its cap, and is killed at half as much again.
         cap_s = policy.next_look_s((limits.max_rss_bytes or math.inf) / 8, _BUSY_LOOK_S)
@@ -179,6 +179,8 @@ class Pool:
     def watch(self) -> None:
         """Enforce the timeout and the cap on busy workers, and collect their output."""
         self._has_output = False
+        for card in self._gpu_guard.near_full():
+            self._gpus.refresh(card.gpu)
         for worker in list(self.workers):
             self._sweep.record_output(worker)
             worker.note_held(self._monitor.held_bytes(self._monitor.tree.branch(worker.pid)))
@@ -375,8 +377,7 @@ class Pool:
 
         def go_on() -> None:
             if worker in self.workers and not worker.ending:
-                driver_bytes = self._caps.driver_bytes(worker)
-                worker.outside_bytes = driver_bytes and driver_bytes - (reserved_bytes(worker) or 0)
+                self._gpu_guard.note_driver(worker, self._caps.driver_bytes(worker))
                 worker.start_clock()
                 worker.link.send(Granted())
 

@@ -194,7 +194,7 @@ class Sweep:
         outcome, replace = answer.outcome, msgspec.structs.replace
         if outcome.status == "out_of_memory" and answer.gpu_need_bytes is not None:
             outcome = replace(
-                outcome, error=f"{self._gpu_guard.others_note(worker)}{outcome.error}"
+                outcome, error=f"{self._gpu_guard.others_note(worker, job)}{outcome.error}"
             )
         elif outcome.status == "out_of_memory" and worker.tasks:  # earlier candidates may hold it
             worker.retire = Ending("planned", "ran out of memory")
@@ -203,9 +203,7 @@ class Sweep:
         if footprint := outcome.footprint:
             if worker.grown_bytes > (footprint.peak_bytes or 0):  # in its children
                 footprint = replace(footprint, peak_bytes=worker.grown_bytes)
-            if worker.outside_bytes is not None and worker.outside_before_bytes is not None:
-                left_bytes = worker.outside_bytes - worker.outside_before_bytes
-                footprint = replace(footprint, gpu_outside_left_bytes=left_bytes)
+            footprint = replace(footprint, gpu_outside_left_bytes=worker.outside_left_bytes)
             outcome = replace(outcome, footprint=footprint)
             self.peaks.add(footprint)
         worker.has_raised |= outcome.status == "failed"

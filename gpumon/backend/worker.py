@@ -50,10 +50,8 @@ class Worker:
         """When its task began, on the run's clock."""
         self.timed_s = 0.0
         """The same, for when it last asked to have its device to itself."""
-        self.outside_bytes: int | None = None
-        """The driver's figure less what PyTorch reserves, at its last rest."""
-        self.outside_before_bytes: int | None = None
-        """The same, when its task began."""
+        self.outside_left_bytes: int | None = None
+        """What it left on its GPU, outside PyTorch's allocator, between its last two rests."""
         self.rest_bytes: int | None = None
         """What it and its children held when it last had no task."""
         self.warm_bytes: int | None = None
@@ -139,7 +137,7 @@ class Worker:
             self._busy_since_s = min(time.monotonic(), self._busy_since_s + seconds)
 
     def begin(self, job: Job) -> None:
-        self.job, self.outside_before_bytes = job, self.outside_bytes
+        self.job, self.outside_left_bytes = job, None
         self.turn_to(None)
         self.link.send(job.task)
 

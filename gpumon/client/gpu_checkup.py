@@ -59,7 +59,10 @@ def _check(python: str, model: str, device: str) -> list[Check]:
             for check in _Sweep(feed, Path(folder)).checks():
                 checks.append(check)  # those that came before a failure still count
         except GpumonError as error:
-            checks.append(Check("sweep", "problem", str(error), _REPORT))
+            refusals = (each.found for each in feed.snapshot().findings.values())
+            is_refused = any(found.kind == "gpu_refused" for found in refusals)
+            remedy = "Free the GPU, or change its compute mode." if is_refused else _REPORT
+            checks.append(Check("sweep", "problem", str(error), remedy))
         finally:
             with contextlib.suppress(GpumonError):
                 feed.send(Stop())

@@ -114,9 +114,16 @@ class Change:
             *(format_ms(_speed_ms(winner)) for winner in (self.a, self.b)),
             "" if self.share is None else f"{self.share:+.1%}",
             "" if self.noise is None else f"±{self.noise:.1%}",
-            LABELS[self.verdict],
+            ", ".join([LABELS[self.verdict], *self._caveats()]),
             self._config_change(),
         ]
+
+    def _caveats(self) -> list[str]:
+        """What may explain a change, other than the kernel."""
+        sides = {name: each for name, each in zip("AB", (self.a, self.b), strict=True) if each}
+        caveats = [f"{name} was contended" for name, each in sides.items() if each.contended]
+        graphed = [name for name, each in sides.items() if each.timed_by == "cuda_graph"]
+        return caveats + [f"only {n} in a CUDA graph" for n in graphed if len(sides) > len(graphed)]
 
     def _config_change(self) -> str:
         if not (self.a and self.b):

@@ -51,7 +51,8 @@ def lists_another(reading: GpuReading, shares: Shares, contexts: int) -> bool | 
     listed = {pid for pid in reading.by_pid or () if pid} - set(reading.displays)
     if shares.by_pid or shares.job_bytes is not None:
         return bool(listed - shares.by_pid.keys())
-    return len(listed) > contexts if listed else None
+    is_told = listed or (not contexts and reading.values.get(metrics.GPU_USED) is not None)
+    return len(listed) > contexts if is_told else None
 
 
 def hides_another(reading: GpuReading, shares: Shares, contexts: int) -> bool:

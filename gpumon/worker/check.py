@@ -10,6 +10,7 @@ from typing import Any
 from gpumon.spec import Case
 from gpumon.worker.compare import compare, default_rtol, is_array, is_tensor
 
+_ROOM_FOR_COPIES = 3
 _INTEGER_POISON = 113
 _PATTERN = (69, -115, 23, -46, 115, 2, -92)  # which sorting, clamping or scaling would change
 
@@ -18,9 +19,19 @@ class Wrong(Exception):
     """The output is not the reference's."""
 
 
+def _is_tight(tensor: Any) -> bool:
+    """Whether a copy on its GPU could be why the candidate does not fit."""
+    if not tensor.is_cuda:
+        return False
+    cuda, device = sys.modules["torch"].cuda, tensor.device
+    cached_bytes = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+    size_bytes = tensor.numel() * tensor.element_size()
+    return bool(cuda.mem_get_info(device)[0] + cached_bytes < _ROOM_FOR_COPIES * size_bytes)
+
+
 def _snapshot(value: Any) -> Any:
     if is_tensor(value):
-        return value.detach().clone()
+        return value.detach().cpu() if _is_tight(value) else value.detach().clone()
     if isinstance(value, Mapping):
         return {key: _snapshot(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -76,8 +76,7 @@ def _compare_arrays(actual: Any, expected: Any, case: Case, where: str) -> str |
         if tensor is None:
             actual, expected = library.asarray(actual), library.asarray(expected)
         else:
-            actual = library.as_tensor(actual, device=tensor.device).detach()
-            expected = library.as_tensor(expected, device=tensor.device).detach()
+            actual, expected = (library.as_tensor(each).detach() for each in (actual, expected))
     except (TypeError, ValueError):
         return f"{where} is a {type(actual).__name__}, not a {type(expected).__name__}"
     if tuple(actual.shape) != tuple(expected.shape):
@@ -89,6 +88,8 @@ def _compare_arrays(actual: Any, expected: Any, case: Case, where: str) -> str |
     count, example = 0, ""
     for start in range(0, len(expected), _CHUNK):
         mine, theirs = actual[start : start + _CHUNK], expected[start : start + _CHUNK]
+        if tensor is not None:
+            mine, theirs = mine.to(tensor.device), theirs.to(tensor.device)
         if type_rtol or rtol or atol:
             mine, theirs = _widen(mine, library), _widen(theirs, library)
             with _quietly(library):

@@ -13,6 +13,7 @@ _MIN_FLUSH_BYTES = 256 << 20
 _PROBES = 3
 _TINY_MS = 0.01  # a pair of events adds a few microseconds of its own
 _SHORT_MS = 1.0
+_WARM_GAIN = 5  # the most that a warm L2 cache explains
 _ESCAPED_MS = 0.03
 _CAPTURE_MS = 5.0
 _MIN_GRAPH_CALLS, _MAX_GRAPH_CALLS = 30, 100
@@ -55,6 +56,8 @@ class CudaStopwatches:
         graph_ms = min(graph.take(_PROBES))
         if graph_ms < _NO_KERNEL_MS:  # whatever it launches is on a stream of its own
             return waited
+        if not is_starved and graph_ms < (time_ms - _TINY_MS) / _WARM_GAIN:  # it lacks some work
+            return events
         return graph if is_forced or graph_ms < time_ms / 2 else events
 
     def _event(self) -> Any:

@@ -1,7 +1,9 @@
 """Where a candidate runs: the CPU, a GPU, Triton's interpreter, or nowhere (compile only)."""
 
 import contextlib
+import dataclasses
 import gc
+import math
 import os
 import platform
 import sys
@@ -11,7 +13,11 @@ from typing import Any
 from gpumon.errors import InputError
 from gpumon.worker.channel import Json
 from gpumon.worker.cuda_stopwatches import CudaStopwatches
-from gpumon.worker.stopwatches import Run, Stopwatch, by_clock, gpu_wait
+from gpumon.worker.stopwatches import Run, Stopwatch, by_clock, gpu_wait, in_order
+
+_LEAKED_SHARE = 0.08
+"""Of the GPU: the most that the timing of a function that leaks may leave behind."""
+_AMPLE_CALLS = 400
 
 
 class Cpu:
@@ -161,7 +167,26 @@ class Cuda(Cpu):
 
     def stopwatch(self, run: Run, reset: Run | None = None, method: str | None = None) -> Stopwatch:
         assert self._stopwatches
-        return self._stopwatches.choose(run, reset, method)
+        call = in_order(reset, run)
+        leak_bytes = (first := self._kept_by(call)) and min(first, self._kept_by(call))
+        most = (
+            _LEAKED_SHARE * self._properties(0).total_memory / leak_bytes
+            if leak_bytes
+            else math.inf
+        )
+        chosen = self._stopwatches.choose(run, reset, method if most > _AMPLE_CALLS else "events")
+        return dataclasses.replace(chosen, most=most)
+
+    def _kept_by(self, call: Run) -> int:
+        """What one call leaves on the GPU, in tensors or outside the allocator."""
+        cuda = self._torch.cuda
+
+        def held() -> tuple[int, int]:
+            return cuda.memory_allocated(), -cuda.mem_get_info()[0] - cuda.memory_reserved()
+
+        before = held()
+        call()
+        return max(0, *(now - was for now, was in zip(held(), before, strict=True)))
 
     def _properties(self, ordinal: int) -> Any:
         return self._torch.cuda.get_device_properties(ordinal)

@@ -23,6 +23,8 @@ class Stopwatch:
 
     method: str
     take: Callable[[int], list[float]]
+    most: float = math.inf
+    """How many samples there is memory for, where each call leaks."""
 
 
 def in_order(*steps: Run | None) -> Run:

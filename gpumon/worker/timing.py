@@ -72,11 +72,12 @@ def _now_ms() -> float:
 
 def _warm_up(stopwatch: Stopwatch, now_ms: Callable[[], float]) -> int:
     """Run for a moment, and return how many samples to take at a time."""
-    began, calls = now_ms(), 0
-    while calls == 0 or (now_ms() - began < _WARM_UP_MS and calls < _MAX_WARM_UP_CALLS):
+    began, calls, most = now_ms(), 0, min(_MAX_WARM_UP_CALLS, stopwatch.most / 4)
+    while calls == 0 or (now_ms() - began < _WARM_UP_MS and calls < most):
         stopwatch.take(1)
         calls += 1
-    return max(1, min(_MAX_BATCH, int(_BATCH_MS * calls / max(now_ms() - began, 1e-3))))
+    batch = _BATCH_MS * calls / max(now_ms() - began, 1e-3)
+    return max(1, int(min(_MAX_BATCH, batch, stopwatch.most / _MAX_ROUNDS)))
 
 
 def measure(
@@ -96,7 +97,7 @@ def measure(
         if len(samples) >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
             enough = spent_ms >= _MIN_MS or len(samples) >= _AMPLE_REPEATS
             precise = enough and timing.is_precise(_PRECISION)
-            if precise or spent_ms >= _MAX_MS or len(samples) >= _MAX_REPEATS:
+            if precise or spent_ms >= _MAX_MS or len(samples) >= min(_MAX_REPEATS, stopwatch.most):
                 return timing
         if best_ms and fastest > best_ms * (_CLEARLY_SLOWER if len(samples) >= 3 else _HOPELESS):
             return Timing(samples, stopwatch.method, cut_short=True)
@@ -111,7 +112,8 @@ def measure_in_turns(
     noisy to believe, all are timed again.
     """
     batches = [_warm_up(stopwatch, now_ms) for stopwatch in stopwatches]
-    for _ in range(_FINAL_TRIES):
+    is_rationed = any(each.most < math.inf for each in stopwatches)
+    for _ in range(1 if is_rationed else _FINAL_TRIES):
         timings = _take_turns(stopwatches, batches, now_ms)
         if not any(timing.is_noisy for timing in timings):
             break
@@ -123,7 +125,8 @@ def _take_turns(
 ) -> list[Timing]:
     timings = [Timing([], stopwatch.method) for stopwatch in stopwatches]
     began = now_ms()
-    for round_number in range(_MAX_ROUNDS):
+    most = min(_MAX_ROUNDS, *(stopwatch.most for stopwatch in stopwatches))
+    for round_number in range(max(_MIN_ROUNDS, int(most))):
         if round_number >= _MIN_ROUNDS and now_ms() - began >= _FINAL_MS:
             break
         if round_number >= _AMPLE_ROUNDS and all(t.is_precise(_FINAL_PRECISION) for t in timings):

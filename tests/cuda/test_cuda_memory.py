@@ -142,6 +142,39 @@ def test_a_leak_is_named_and_held_and_its_finalists_are_timed_again(
     assert "of it on GPU 0" in restart.message
 
 
+def test_a_function_that_leaks_with_each_call_is_timed_and_named(tmp_path, tune, cuda):
+    setup = "os.environ['STANDIN_KERNEL_US'] = str(2 * 2**i)"
+    run = tune(gpu_spec(tmp_path, 8, setup, "lambda: KEPT.append(take(32).zero_())"), *ONE)
+    run.assert_each_once(8)
+    assert cuda.fullest() < 0.95 and run.report()["best"][0]["retimed"]
+    assert [each["kind"] for each in run.report()["findings"]] == ["leak"]
+    assert (
+        run.report()["gpus"][0]["peak_used_bytes"] > 0.9 * run.notices("restart")[0].freed_gpu_bytes
+    )
+
+
+def test_a_lone_worker_is_stopped_before_it_takes_another_program_s_room(tmp_path, start, cuda):
+    cuda("gpu 0 total=8G")
+    other = cuda.other_program(0, 5000)
+    setup = f"""
+    if not (HERE / "gate").exists():
+        {OUTSIDE % 1700}
+        wait_at("gate")
+    """
+    run = start(gpu_spec(tmp_path, 1, setup), "--workers", 1)
+    run.until(lambda _: run.notices("kill") and run.notices("waiting"))
+    (tmp_path / "gate").touch()
+    other.kill()
+    run.finish()
+    run.assert_each_once(1)
+
+
+def test_checking_needs_no_more_room_than_the_output_and_its_reference(tmp_path, tune, cuda):
+    cuda("gpu 0 total=2G")
+    case = "gpumon.Case(lambda: big * 2, lambda: big + big)"
+    tune(gpu_spec(tmp_path, 1, "big = take(400)", case), "--workers", 1).assert_each_once(1)
+
+
 def test_a_leak_leaves_another_program_its_room(tmp_path, tune, cuda):
     cuda("gpu 0 total=8G")
     cuda.other_program(0, 4096)

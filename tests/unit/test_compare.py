@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 from small_runs import command, stored, timed, trial
 
 from gpumon import protocol as p
@@ -51,6 +52,12 @@ def test_each_kernel_gets_its_verdict_and_memory_is_compared(tmp_path):
     assert found["environment"]["triton"] == {"a": None, "b": "9"}
     printed = command("compare", a.path, b.path)
     assert all(each in printed for each in ("+10.0%", "no longer works", "+50%", "3.52 MiB/h"))
+
+
+def test_what_else_may_explain_a_change_is_said_beside_it(tmp_path):
+    a = stored(tmp_path / "a", replace(timed(1, "k", 0.012), contended=True))
+    b = stored(tmp_path / "b", trial(1, Outcome("ok", 0.002, 0.0, 100, timed_by="cuda_graph")))
+    assert "faster, A was contended, only B in a CUDA graph" in command("compare", a.path, b.path)
 
 
 @pytest.mark.parametrize(

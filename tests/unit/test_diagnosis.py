@@ -61,13 +61,13 @@ class Script:
             p.TrialStarted(self.time_s, Candidate(0, "k", {}, {"n": 1}), source, self.rss[source])
         )
 
-    def trial(self, number, left, **footprint):
+    def trial(self, number, left, shape=None, **footprint):
         source = self.seats[number]
         if not self.judge.present.alive[source].doing:
             self.begin(number)
         self.rss[source] += left
         outcome = Outcome("ok", 1, footprint=Footprint(left, max(0, left), **footprint))
-        candidate = Candidate(0, "k", {}, {})
+        candidate = Candidate(0, "k", shape or {}, {})
         self.apply(
             p.Trial(
                 self.time_s,
@@ -213,6 +213,35 @@ def test_tensors_are_never_called_outside_however_late_their_own_verdict_comes()
         )
         assert not any("outside" in found.advice for found in run.found.values())
     assert "Live tensors" in run.found["leak", "GPU 0"].advice
+
+
+def test_inputs_that_are_kept_for_each_shape_are_no_leak():
+    run = Script()
+    for step in range(40):
+        run.trial(1, 0, {"n": step // 4}, gpu_left_bytes=4 * GIB * (step % 4 == 0), first=not step)
+        run.tick()
+    assert not run.ever
+
+
+def test_a_leak_so_large_that_workers_last_two_trials_is_named():
+    run = Script()
+    for step in range(4):
+        run.trial(1, 0, gpu_left_bytes=30 * GIB, first=step % 2 == 0)
+        run.tick()
+        if step == 1:
+            run.seat(1)
+    assert run.found["leak", "GPU 0"].message.startswith("Worker 1 leaks")
+
+
+def test_a_gpu_leak_ends_with_its_process_and_is_never_left_nameless():
+    run = Script()
+    for step in range(100):
+        names = ("allocated", "active", "reserved", "gpu_job", "gpu_used")
+        run.tick(**{f"{name}_bytes": 2 * GIB + step * 10 * MIB for name in names})
+    assert run.found["leak", "GPU 0"].pid == 101
+    run.seat(1)
+    run.tick()
+    assert not run.found
 
 
 def test_a_small_gap_does_not_hide_a_large_leak():

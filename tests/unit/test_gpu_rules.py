@@ -58,6 +58,31 @@ def test_workers_that_all_take_their_limit_never_fill_the_gpu(
     assert done > 100
 
 
+def leaking_card(is_listed):
+    """Worker 1 has leaked 3 GiB outside its allocator, and worker 2 nothing."""
+    card = Card(ChosenGpu("", "", {}, "nvidia", None, TOTAL), 0)
+    card.tenants = {1: Tenant(FLUSH), 2: Tenant(FLUSH)}
+    for leaked in range(4):
+        for pid in (1, 2):
+            card.note_rest(pid, (2 + leaked) * GIB, 0)
+            card.note_outside(pid, 768 * MIB + leaked * GIB * (pid == 1) if is_listed else None)
+    return card
+
+
+def test_only_the_worker_that_grew_is_swollen_where_the_driver_says_which():
+    assert [*map(leaking_card(is_listed=True).is_swollen, (1, 2))] == [True, False]
+    assert [*map(leaking_card(is_listed=False).is_swollen, (1, 2))] == [True, True]
+
+
+def test_growth_that_nobody_lists_is_the_workers_once_a_restart_has_freed_it():
+    card = leaking_card(is_listed=False)
+    assert card.step_bytes is None
+    card.tenants[3] = Tenant(card.tenants.pop(1).reserved_bytes)
+    card.note_rest(3, 2 * GIB, 0)
+    card.note_rest(3, 3 * GIB, 0)
+    assert card.step_bytes == GIB
+
+
 def contended(listed, *, displays=(), used=0, ours=(), in_container=False, readings=3):
     reading = GpuReading(
         Gpu("G", 0, "", TOTAL), {"gpu_used_bytes": used}, listed, None, [*displays]

@@ -1,16 +1,19 @@
 """Whose memory grows on one GPU, and in which band: by the trial, or by the clock."""
 
+import math
 import statistics
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
 from gpumon.analysis.diagnosis.lives import Lives
+from gpumon.analysis.winners import group_key
 from gpumon.protocol import Trial
 
 _RECENT_TRIALS = 64
 _MIN_TRIALS = 6
 _MIN_RISES = 4
 _MIN_SHARE = 0.1
+_GLARING_SHARE = 0.4
 _KEEPS_UP = 0.6
 _MAX_POINTS = 128
 _MIN_POINTS = 4
@@ -47,6 +50,8 @@ class Step:
     tensors: int
     cache: int
     outside: int
+    is_repeat: bool
+    """Its worker had run that kernel on that shape before, so has any inputs that it keeps."""
 
     @property
     def bytes(self) -> int:
@@ -63,12 +68,18 @@ class ByTrial:
         self.steps: deque[Step] = deque(maxlen=_RECENT_TRIALS)
         self._lives = Lives()
         self._held_bytes: Counter[str] = Counter()
+        self._seen: defaultdict[str, set[str]] = defaultdict(set)
 
     def add(self, trial: Trial) -> None:
         left = trial.outcome.footprint
         if left and left.gpu_left_bytes is not None:
             others = (left.gpu_cache_left_bytes or 0, left.gpu_outside_left_bytes or 0)
-            step = Step(trial, left.gpu_left_bytes, *others)
+            key, seen = (
+                group_key(trial.candidate.kernel, trial.candidate.shape),
+                self._seen[trial.source],
+            )
+            step = Step(trial, left.gpu_left_bytes, *others, is_repeat=key in seen)
+            seen.add(key)
             self._held_bytes[trial.source] += step.bytes
             self._lives.add(trial.source, trial.time_s, self._held_bytes[trial.source])
             if not left.first:  # which pays for what is loaded once
@@ -77,20 +88,21 @@ class ByTrial:
     def end(self, source: str) -> None:
         self._lives.end(source)
         self._held_bytes.pop(source, None)
+        self._seen.pop(source, None)
 
     def growth(self, total_bytes: int | None) -> Growth | None:
         """Set if it has taken a good part of the GPU and goes on, or many short lives agree."""
         steps, sizes = self.steps, [step.bytes for step in self.steps]
         half = len(sizes) // 2
         early, late = sum(sizes[:half]), sum(sizes[len(sizes) - half :])
-        is_plain = (
-            len(sizes) >= _MIN_TRIALS
-            and sum(size > 0 for size in sizes) >= _MIN_RISES
-            and sum(sizes) >= _MIN_SHARE * (total_bytes or float("inf"))
-            and late >= _KEEPS_UP * early > 0
-        )
+        rises, share = sum(size > 0 for size in sizes), sum(sizes) / (total_bytes or math.inf)
+        is_ample = len(sizes) >= _MIN_TRIALS and rises >= _MIN_RISES and share >= _MIN_SHARE
+        is_plain = (is_ample or share >= _GLARING_SHARE) and late >= _KEEPS_UP * early > 0
         if not (is_plain or (sum(sizes) > 0 and self._lives.pooled())):
             return None
+        repeats = [step.bytes for step in steps if step.is_repeat]
+        if repeats and statistics.fmean(repeats) < _NOTABLE * statistics.fmean(sizes):
+            return None  # it grows only with each new shape
         by_source: dict[str, float] = {}
         for step in steps:
             by_source[step.trial.source] = by_source.get(step.trial.source, 0) + step.bytes / len(

@@ -1,6 +1,7 @@
 """Who leaks on one GPU, in which band, when that fills it, and what would cure it."""
 
 from collections import deque
+from collections.abc import Set
 
 from msgspec.structs import replace
 
@@ -32,6 +33,7 @@ class GpuLeaks:
         self._trials_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
         self._peak_bytes = 0
         self._figures: Figures = {}
+        self._named: Set[str] = set()
         self.leaking: dict[str, float] = {}
         """Bytes a second, for each live process that the last findings name."""
 
@@ -98,12 +100,16 @@ class GpuLeaks:
         own = (self._verdicts.leak(metrics.PROCESS_GPU, source) for source in mostly_here)
         leaks = (self._leak_of(metrics.GPU_JOB), tensors, self._leak_of(metrics.RESERVED), *own)
         if (leak := next(filter(None, leaks), None)) is None:
+            self._named = set()
             return self._of_nobody()
         if waiting and waiting.bytes_per_s >= _EXPLAINED * leak.bytes_per_s and not tensors:
             return None  # the allocator's gap is the finding that names this cause
         growth, pace = self._by_clock.growth(leak.bytes_per_s, leak.since_s), self._trials_per_s()
         if tensors:  # the detector sees under spikes that hide a trend from a plain slope
             growth.tensors = max(growth.tensors or 0, tensors.bytes_per_s)
+        self._named = growth.by_source.keys() or self._named
+        if self._named and alive.keys().isdisjoint(self._named):
+            return None  # the leak has gone with them, before the curve can show it
         self.leaking = growth.by_source
         leakers = [alive[source] for source in growth.by_source]
         return self._of_processes(leakers, growth, leak, pace and leak.bytes_per_s / pace)

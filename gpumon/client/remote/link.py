@@ -264,7 +264,7 @@ class Link:
         greeting = decode(_greetings, line) if line.startswith(_GREETING) else None
         if greeting is None:
             return
-        if greeting.versions != wire.VERSIONS:
+        if greeting.versions not in wire.UNDERSTOOD:
             theirs, ours = (".".join(map(str, v[:3])) for v in (greeting.versions, wire.VERSIONS))
             raise ssh.Refused(
                 f"gpumon {printable(greeting.release[:40])} on {self.host} speaks protocol "

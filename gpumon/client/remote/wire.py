@@ -16,8 +16,10 @@ from gpumon.records import Request, Value
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
 
-VERSIONS = [1, protocol.VERSION, packing.VERSION]
-"""Of these messages, of events and commands, and of a packed state. All three must agree."""
+VERSIONS = [2, protocol.VERSION, packing.VERSION]
+"""Of these messages, of events and commands, and of a packed state."""
+UNDERSTOOD = [VERSIONS, [1, 1, 1]]
+"""A host's trials may lack columns. A viewer of version 1 cannot take any that it does not know."""
 WINDOW = 8
 BEAT_S = 2.0
 PART_BYTES = 48 << 10
