@@ -17,6 +17,7 @@ from gpumon.units import MIB
 _SHARED = 0.9
 """The workers' limits add up to this much of the GPU. The rest is for what libraries allocate."""
 _ALONE, _LAST_RESORT = 0.92, 0.94
+_OF_FREE = 0.6  # a little over the half that a lone worker may reserve
 _CONTEXT_BYTES = 512 * MIB  # a guess, whose error is measured as part of `others_bytes`
 _FRESH_BYTES = 256 * MIB
 _RECENT_TRIALS = 16
@@ -125,7 +126,8 @@ class Card:
     @property
     def full_bytes(self) -> float:
         """Where a worker is killed. Later, on a GPU that others have all but filled already."""
-        return max(_LAST_RESORT * self.total_bytes, (2 * self.total_bytes + self._used_bytes) / 3)
+        free_bytes = self.total_bytes - self._used_bytes
+        return max(_LAST_RESORT * self.total_bytes, self._used_bytes + _OF_FREE * free_bytes)
 
     def share_bytes(self, of_whole: float = _SHARED) -> int:
         left_bytes = of_whole * self.total_bytes - self.others_bytes

@@ -83,7 +83,7 @@ _LIMITS = [
     click.option(
         "--guard/--no-guard",
         default=None,
-        help="Recycle workers and shrink the pool near that total: on unless set.",
+        help="Recycle workers and shrink the pool near that total, or a full GPU: on unless set.",
     ),
     click.option(
         "--timeout",

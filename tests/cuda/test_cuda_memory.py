@@ -143,9 +143,9 @@ def test_a_leak_is_named_and_held_and_its_finalists_are_timed_again(
 
 
 def test_a_function_that_leaks_with_each_call_is_timed_and_named(tmp_path, tune, cuda):
-    setup = "os.environ['STANDIN_KERNEL_US'] = str(2 * 2**i)"
-    run = tune(gpu_spec(tmp_path, 8, setup, "lambda: KEPT.append(take(32).zero_())"), *ONE)
-    run.assert_each_once(8)
+    setup = "os.environ['STANDIN_KERNEL_US'] = str(100 + 20 * i)"
+    run = tune(gpu_spec(tmp_path, 12, setup, "lambda: KEPT.append(take(32).zero_())"), *ONE)
+    run.assert_each_once(12)
     assert cuda.fullest() < 0.95 and run.report()["best"][0]["retimed"]
     assert [each["kind"] for each in run.report()["findings"]] == ["leak"]
     assert (

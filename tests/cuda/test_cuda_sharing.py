@@ -99,9 +99,10 @@ def test_a_gpu_that_refuses_a_context_is_set_aside_until_it_accepts_one(tmp_path
     assert list(state.findings) == [("gpu_refused", "GPU 0")] and gpus_of(run) == {GPU_1}
     assert "busy or unavailable" in state.findings["gpu_refused", "GPU 0"].found.message
     cuda("gpu 0 name=H100", "gpu 1 name=H100")
-    run.until(lambda state: GPU_0 in {w.gpu for w in state.workers.values() if w.phase == "ready"})
+    run.until(lambda state: not state.findings["gpu_refused", "GPU 0"].found.active)
     (tmp_path / "gate").touch()
-    assert not run.finish().findings["gpu_refused", "GPU 0"].found.active
+    run.finish()
+    assert 0 in {gpu for gpu, *_ in cuda.claims()}
     run.assert_each_once(4)
 
 

@@ -220,7 +220,7 @@ def test_shards_on_a_host_read_as_one_run_across_a_cut(box):
         (
             "box",
             """echo '{"type":"serving","versions":[9,1,1],"release":"9.0"}'; cat; :""",
-            "gpumon 9.0 on box speaks protocol 9.1.1, and this one speaks 1",
+            "gpumon 9.0 on box speaks protocol 9.1.1, and this one speaks 2",
         ),
     ],
 )

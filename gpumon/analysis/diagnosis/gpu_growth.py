@@ -97,7 +97,11 @@ class ByTrial:
         early, late = sum(sizes[:half]), sum(sizes[len(sizes) - half :])
         rises, share = sum(size > 0 for size in sizes), sum(sizes) / (total_bytes or math.inf)
         is_ample = len(sizes) >= _MIN_TRIALS and rises >= _MIN_RISES and share >= _MIN_SHARE
-        is_plain = (is_ample or share >= _GLARING_SHARE) and late >= _KEEPS_UP * early > 0
+        # Candidates that are cut short leak less, so where every one leaks, the pace may vary.
+        goes_on = late >= _KEEPS_UP * early > 0 or (
+            rises == len(sizes) and late >= _NOTABLE * early > 0
+        )
+        is_plain = (is_ample or share >= _GLARING_SHARE) and goes_on
         if not (is_plain or (sum(sizes) > 0 and self._lives.pooled())):
             return None
         repeats = [step.bytes for step in steps if step.is_repeat]

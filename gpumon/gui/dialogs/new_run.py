@@ -38,7 +38,7 @@ from gpumon.units import format_duration, format_size
 _Value = TypeVar("_Value")
 _FILE, _COMMAND = "file", "command"
 _DEVICES = {
-    "auto": ("Automatic: every GPU, or else the CPU", ""),
+    "auto": ("Automatic: the free GPUs, or else the CPU", ""),
     "cpu": ("CPU", ""),
     "cuda": ("GPUs", "all, or such as 0,1"),
     "interpreter": ("Triton's interpreter: checks results, needs no GPU", ""),
@@ -120,7 +120,9 @@ class NewRunDialog(QDialog):
         )
         self.max_total = QLineEdit(placeholderText="what the machine allows")
         self.max_total.setToolTip("Host memory for the whole job.")
-        self.guard = QCheckBox("&Guard: recycle workers and shrink the pool near Max total")
+        self.guard = QCheckBox(
+            "&Guard: recycle workers and shrink the pool near Max total, or a full GPU"
+        )
         self.guard.setChecked(True)
         self.on_alert = QLineEdit(placeholderText="a shell command, run once for each finding")
         self.on_alert.setToolTip("Its details are in GPUMON_KIND, GPUMON_MESSAGE and others.")

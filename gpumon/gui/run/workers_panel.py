@@ -58,7 +58,7 @@ class WorkersPanel(QFrame):
         self.max_total.setPlaceholderText("all")
         self.max_total.setToolTip("Host memory for the whole job, such as 64G. Press Enter.")
         self.guard = QCheckBox("Guard")
-        self.guard.setToolTip("Recycle workers and shrink the pool as the job nears Max total.")
+        self.guard.setToolTip("Recycle workers and shrink the pool near Max total, or a full GPU.")
         self.guard.clicked.connect(lambda on: model.send(SetLimits(guard=on)))
         self.held_back = label("", "error", wrap=True)
         self.held_back.setContentsMargins(10, 0, 10, 0)
