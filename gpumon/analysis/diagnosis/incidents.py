@@ -42,6 +42,8 @@ class Incidents:
         """By worker: the most that its candidate has been seen to take."""
         self._runaways: Counter[str] = Counter()
         self._passed: dict[str, Found] = {}
+        self._killed: dict[str, Found] = {}
+        """A kernel has one finding, in which these come before any that only took much."""
         self._children: dict[str, list[ProcessState]] = {}
         self._oom_kills = 0
         self._oom_victim: str | None = None
@@ -71,6 +73,7 @@ class Incidents:
         for process in busy:
             if found := self._running_away(process):
                 runaways[found.series] = found
+        runaways, self._killed = runaways | self._killed, {}
         return [*runaways.values(), *filter(None, (self._stall(busy), self._oom_kill()))]
 
     def _family(self, worker: ProcessState) -> list[ProcessState]:
@@ -90,7 +93,7 @@ class Incidents:
             self._runaways[trial.candidate.kernel] += 1
             how = f"was ended: {outcome.error}" if was_killed else f"took {format_size(peak_bytes)}"
             found = self._runaway(trial.candidate, how, peak_bytes, trial.pid or 0, active=False)
-            self._passed[found.series] = found
+            (self._killed if was_killed else self._passed)[found.series] = found
         if worker and worker.last_began_s is not None and outcome.status != "timeout":
             self._durations_s.append(trial.time_s - worker.last_began_s)
         if outcome.status == "ok":
