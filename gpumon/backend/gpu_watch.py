@@ -5,7 +5,7 @@ import functools
 import math
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -151,6 +151,10 @@ class GpuWatch:
         """The driver's latest figure for these processes together, if it gives one."""
         sizes = (shares.by_pid.get(pid) for shares in self._shares.values() for pid in pids)
         return sum(filter(None, sizes)) or None
+
+    def held_or_reserved(self, pids: list[int], holders: Iterable[Holder]) -> int | None:
+        """The driver's figure for these processes, or else what PyTorch reserves in them."""
+        return self.held_by(pids) or sum(reserved_bytes(each) or 0 for each in holders) or None
 
     def holders_of(self, uuid: str) -> dict[str, int]:
         """The driver's latest figure for each of the job's processes on one GPU, by source."""

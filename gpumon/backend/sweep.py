@@ -74,7 +74,11 @@ class Sweep:
             self._record_trial(worker, job, Outcome("crashed", error=error))
         if job is None:
             return
-        if isinstance(job.task, Measure | Compare) and _group_of(job.task) in self._uncapturable:
+        if (
+            self._uncapturable
+            and isinstance(job.task, Measure | Compare)
+            and _group_of(job.task) in self._uncapturable
+        ):
             job.task = msgspec.structs.replace(job.task, method="events")
         self._gpu_guard.fit(worker, job)
         task, now_s = job.task, self._recorder.now()

@@ -6,7 +6,7 @@ import time
 import msgspec
 
 from gpumon.backend import control, guard, policy
-from gpumon.backend.gpu_watch import GpuWatch, reserved_bytes
+from gpumon.backend.gpu_watch import GpuWatch
 from gpumon.backend.job.messages import Retired
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
@@ -100,8 +100,8 @@ class Retirer:
         self._recorder.notice("restart", message, reason, number, freed)
 
     def _gpu_bytes(self, pid: int) -> int | None:
-        own = (reserved_bytes(probe) for probe in self._probes.connected if probe.pid == pid)
-        return self._gpus.held_by([pid]) or next(own, None)
+        own = (probe for probe in self._probes.connected if probe.pid == pid)
+        return self._gpus.held_or_reserved([pid], own)
 
     def _willing(self) -> list[Probe]:
         return [probe for probe in self._probes.connected if probe.is_worker]

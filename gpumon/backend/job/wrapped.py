@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpumon.backend import guard, policy
-from gpumon.backend.gpu_watch import Holder, reserved_bytes
+from gpumon.backend.gpu_watch import Holder
 from gpumon.backend.job import endings, messages
 from gpumon.backend.job.attached import Attached
 from gpumon.backend.job.ledger import Author
@@ -290,9 +290,8 @@ class Wrapped(Attached):
     def _end_for_restart(self, why: str, asked: bool) -> None:
         self._restart = why, time.monotonic() if asked else None
         self.monitor.sample_host()
-        gpu_bytes = self.gpus.held_by(list(self.monitor.tree.members))
-        reserved = sum(reserved_bytes(each) or 0 for each in self.holders())
-        self._freed = Freed(self.monitor.total_bytes, gpu_bytes or reserved or None)
+        gpu_bytes = self.gpus.held_or_reserved(list(self.monitor.tree.members), self.holders())
+        self._freed = Freed(self.monitor.total_bytes, gpu_bytes)
         self._kill_at_s = time.monotonic() + _TERM_PATIENCE_S
         self._hands.ask_to_end(self._hands.everyone())
         self._continue()
