@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import psutil
 from support import Run, gpumon, grid_spec, is_running, wait_for
 
-from gpumon.protocol import Trial, TrialStarted
-from gpumon.runlog.reader import LogReader
+from gpumon.protocol.events import Trial, TrialStarted
+from gpumon.runlog.reader import EventReader
 
 
 @dataclass
@@ -37,7 +37,7 @@ def run_chaos(folder, candidates, worker_kills, backend_kills, seed):
     generator.shuffle(victims)
     moments = sorted(generator.randrange(candidates * 9 // 10) for _ in victims)
     journal, done, seen, kills, slowest_s = (
-        LogReader(run.path),
+        EventReader(run.path),
         0,
         set(),
         Counter(),
@@ -67,7 +67,7 @@ def run_chaos(folder, candidates, worker_kills, backend_kills, seed):
     with contextlib.suppress(AssertionError):
         wait_for(lambda: not any(map(is_running, seen)), timeout_s=2)
     rows, repeats = Counter(), 0
-    for event in LogReader(run.path).events():
+    for event in EventReader(run.path).events():
         if isinstance(event, Trial):
             rows[event.candidate.config["i"]] += 1
         elif isinstance(event, TrialStarted):

@@ -2,11 +2,11 @@
 
 import math
 
-from gpumon import protocol
-from gpumon.analysis.state import RunState
 from gpumon.formats.imports import read_log
-from gpumon.formats.report import report
+from gpumon.protocol.events import Planned, StateChanged, decode_event, encode
 from gpumon.runlog.source import Origin
+from gpumon.state.run import RunState
+from gpumon.views.report import report
 
 
 class Opened:
@@ -19,15 +19,15 @@ class Opened:
         assert times_s == sorted(times_s) and all(map(math.isfinite, times_s))
         self.state = RunState(imported.request)
         for event in self.events:
-            assert protocol.decode_event(protocol.encode(event)) == event
+            assert decode_event(encode(event)) == event
             self.state.apply(event)
-        assert isinstance(self.events[-1], protocol.StateChanged) and not self.state.is_live
+        assert isinstance(self.events[-1], StateChanged) and not self.state.is_live
         self.report = report(Origin(None, str(path), path.name), self.state)
 
     @property
     def content(self):
         """Without the file's name."""
-        return [event for event in self.events if not isinstance(event, protocol.Planned)]
+        return [event for event in self.events if not isinstance(event, Planned)]
 
     @property
     def findings(self):

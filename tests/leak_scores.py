@@ -9,7 +9,7 @@ from statistics import median
 
 from traces import Trace
 
-from gpumon.analysis.leaks import LeakDetector
+from gpumon.leaks.detector import LeakDetector
 
 DATA = Path(__file__).parent / "data" / "leaks"
 

@@ -14,8 +14,9 @@ import psutil
 import reference
 
 from gpumon.backend import run, sealer
-from gpumon.backend.pulse import Pulse
-from gpumon.protocol import Began, Reply, Stop
+from gpumon.backend.heartbeat_thread import HeartbeatThread
+from gpumon.protocol.commands import Reply, Stop
+from gpumon.protocol.events import Began
 from gpumon.runlog.folder import RunFolder
 
 _SLICE_S = 0.01
@@ -24,25 +25,25 @@ _SLICE_S = 0.01
 class Player:
     """``per_s`` events a second, or in real time if that is 0. It starts once ``go`` exists."""
 
-    def __init__(self, stage, events, per_s):
-        self._stage, self._events, self._per_s = stage, events, per_s
+    def __init__(self, context, events, per_s):
+        self._context, self._events, self._per_s = context, events, per_s
         self.monitor, self.gpus = mock.Mock(), mock.Mock()
         # A mock would keep its calls.
         self.monitor.sample_host = self.monitor.post_unread = self.gpus.sample = lambda *_: None
         self.gpus.holders_of = lambda _: {}
         self.monitor.orphan_findings = list
         self._time_s, self._noted_s = 0.0, -1e9
-        stage.recorder.now = lambda: self._time_s
+        context.recorder.now = lambda: self._time_s
 
     @property
     def done(self):
-        return self._stage.present.done
+        return self._context.present.done
 
     def begin(self):
         self._task = asyncio.ensure_future(self._play())
 
     async def _play(self):
-        beside = self._stage.folder.path.parent
+        beside = self._context.folder.path.parent
         while not (beside / "go").exists():
             await asyncio.sleep(0.01)
         began = breathed = time.monotonic()
@@ -54,7 +55,7 @@ class Player:
                     await asyncio.sleep(max(0, due - now))
                     breathed = time.monotonic()
                 self._time_s = event.time_s
-                self._stage.recorder.record(event)
+                self._context.recorder.record(event)
                 if event.time_s - self._noted_s >= 300:
                     self._noted_s = event.time_s
                     print(
@@ -65,11 +66,11 @@ class Player:
                         flush=True,
                     )
         (beside / "rate").write_text(str(count / (time.monotonic() - began)))
-        self._stage.end("finished", None)
+        self._context.end("finished", None)
 
-    def obey(self, command):
+    def handle_command(self, command):
         if isinstance(command, Stop):
-            self._stage.end("stopped", None)
+            self._context.end("stopped", None)
         return Reply(True, "Done.")
 
     def step(self):
@@ -81,7 +82,7 @@ class Player:
     def _nothing(self, *_):
         return None
 
-    look = reap = busy_s = forgive = _nothing
+    look = reap = busy_s = extend_deadlines = _nothing
 
     async def close(self):
         self._task.cancel()
@@ -103,7 +104,7 @@ def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64, ev
 
 async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, workers, every_s):
     folder.lock()
-    pulse = Pulse(folder.path)
+    heartbeat = HeartbeatThread(folder.path)
     if segment_bytes:
         run.SEGMENT_BYTES, sealer._LAST_WAIT_S = segment_bytes, 200
     events = reference.events(seconds, trials, recycled, workers, ends=False, every_s=every_s)
@@ -111,8 +112,10 @@ async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, worker
     if 0 < per_s < 10**6:
         events = list(events)  # drawing them must not be what holds the pace back
     parent, _ = socket.socketpair()
-    await run.Run(folder, None, pulse).serve(parent, lambda stage: Player(stage, events, per_s))
-    pulse.end()
+    await run.Run(folder, None, heartbeat).serve(
+        parent, lambda context: Player(context, events, per_s)
+    )
+    heartbeat.end()
     os._exit(0)
 
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
-from gpumon import metrics
-from gpumon import protocol as p
-from gpumon.records import Candidate, Footprint, Gpu, Limits, Outcome, Request, Resources
+from gpumon.protocol import events as p
+from gpumon.protocol import metrics
+from gpumon.protocol.records import Candidate, Footprint, Gpu, Limits, Outcome, Request, Resources
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 from gpumon.runlog.segments import SEGMENT_BYTES
 from gpumon.runlog.writing import write_run

@@ -3,10 +3,10 @@
 import reference
 from click.testing import CliRunner
 
-from gpumon import protocol as p
 from gpumon.cli import gpumon as commands
 from gpumon.errors import GpumonError
-from gpumon.records import Candidate, Outcome
+from gpumon.protocol import events as p
+from gpumon.protocol.records import Candidate, Outcome
 
 
 def trial(time_s, outcome, kernel="k", shape=None, config=None, timing="measured"):

@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from support import GPUMON, wait_for
 
-from gpumon.client.remote.host import Host
+from gpumon.sources.remote.host import Host
 
 SSHD = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/local/sbin")
 SSH = shutil.which("ssh")

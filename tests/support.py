@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 
-from gpumon.client.feed import Feed
-from gpumon.protocol import Trial
+from gpumon.protocol.events import Trial
 from gpumon.runlog.folder import RunFolder
+from gpumon.sources.folder import FolderSource
 
 MIB, GIB = 1 << 20, 1 << 30
 LOGS = Path(__file__).parent / "data" / "logs"
@@ -135,7 +135,7 @@ class Run:
 
     @property
     def state(self):
-        return Feed(self.folder).snapshot()
+        return FolderSource(self.folder).snapshot()
 
     @property
     def backend(self):
@@ -159,7 +159,7 @@ class Run:
         return json.loads(gpumon("report", self.path, "--json").stdout)
 
     def events(self, kind):
-        return [each for each in Feed(self.folder).events() if type(each) is kind]
+        return [each for each in FolderSource(self.folder).events() if type(each) is kind]
 
     def notices(self, *kinds):
         return [notice for notice in self.state.notices if notice.kind in kinds]

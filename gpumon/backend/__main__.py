@@ -1,4 +1,4 @@
-"""Started by ``gpumon.client.launch``. Spawn imports this module again in every worker."""
+"""Started by ``gpumon.launch.starting``. Spawn imports this module again in every worker."""
 
 if __name__ == "__main__":
     from gpumon.backend.main import main

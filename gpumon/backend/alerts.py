@@ -10,13 +10,13 @@ import subprocess
 import time
 from dataclasses import dataclass
 
-from gpumon.analysis.findings import Finding
 from gpumon.backend.children import Children
 from gpumon.backend.recorder import Recorder
 from gpumon.errors import InputError
-from gpumon.protocol import Found
+from gpumon.protocol.events import Found
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import alert_command
+from gpumon.state.findings import Finding
 from gpumon.units import format_duration, printable
 
 _PATIENCE_S = 60.0
@@ -25,7 +25,7 @@ _LAST_WAIT_S = 2.0
 
 
 @dataclass
-class _Call:
+class _Delivery:
     name: str
     command: list[str]
     environment: dict[str, str]
@@ -35,8 +35,8 @@ class _Call:
 class Alerts:
     def __init__(self, folder: RunFolder, recorder: Recorder, children: Children) -> None:
         self._folder, self._recorder, self._children = folder, recorder, children
-        self._waiting: list[_Call] = []
-        self._running: dict[subprocess.Popen[bytes], tuple[_Call, float]] = {}
+        self._waiting: list[_Delivery] = []
+        self._running: dict[subprocess.Popen[bytes], tuple[_Delivery, float]] = {}
         self._command_line: str | None = None
 
     def begin(self) -> None:
@@ -53,7 +53,7 @@ class Alerts:
             body = html.escape(text, quote=False).replace("\\", "\\\\")
             title = f"{printable(folder.name)}: {found.kind.replace('_', ' ')}"
             command = [notifier, "--app-name=gpumon", "--icon=gpumon", "--", title, body]
-            self._waiting.append(_Call("notification", command, {}))
+            self._waiting.append(_Delivery("notification", command, {}))
         if command_line := self._command_line:
             limit_in_s = Finding(found.time_s, found).limit_in_s
             details = {
@@ -71,7 +71,9 @@ class Alerts:
                 f"GPUMON_{name}": "" if value is None else printable(str(value))
                 for name, value in details.items()
             }
-            self._waiting.append(_Call("alert", ["/bin/sh", "-c", command_line], environment, True))
+            self._waiting.append(
+                _Delivery("alert", ["/bin/sh", "-c", command_line], environment, True)
+            )
         self.tend()
 
     def tend(self) -> None:
@@ -98,7 +100,7 @@ class Alerts:
             await asyncio.sleep(0.01)
             self.tend()
 
-    def _start(self, call: _Call) -> None:
+    def _start(self, call: _Delivery) -> None:
         cwd = self._folder.meta.request.cwd
         try:
             self._folder.alerts_log.touch(0o600)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import msgspec
 
-from gpumon.analysis.diagnosis.replay import announcement
-from gpumon.analysis.findings import Finding, Findings
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Found, withdrawn
-from gpumon.records import FindingKind
+from gpumon.findings.replay import announcement
+from gpumon.protocol.events import Found, withdrawn
+from gpumon.protocol.records import FindingKind
+from gpumon.state.findings import Finding, Findings
 
 _MIN_UPDATE_S = 2.0
 _MAX_UPDATE_S = 30.0

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from gpumon.analysis import wording
-from gpumon.backend.pool import Pool
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Reply, RestartWorkers, SetLimits
-from gpumon.records import Limits
+from gpumon.backend.sweep.pool import Pool
+from gpumon.protocol.commands import Reply, RestartWorkers, SetLimits
+from gpumon.protocol.records import Limits
 from gpumon.units import format_duration, format_size
+from gpumon.views import wording
 
 
 def restart_workers(pool: Pool, command: RestartWorkers) -> Reply:

@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass
 
-from gpumon.analysis.findings import Findings
-from gpumon.analysis.progress import WorkClock
-from gpumon.backend.schedule import Schedule
-from gpumon.backend.shards import Shard
-from gpumon.protocol import Began, LimitsChanged, Planned, ProcessStarted, StateChanged
-from gpumon.records import LIVE_STATES, Limits, State
+from gpumon.backend.sweep.schedule import Schedule
+from gpumon.backend.sweep.shards import Shard
+from gpumon.protocol.events import Began, LimitsChanged, Planned, ProcessStarted, StateChanged
+from gpumon.protocol.records import LIVE_STATES, Limits, State
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.reader import LogReader
+from gpumon.runlog.reader import EventReader
+from gpumon.state.findings import Findings
+from gpumon.state.progress import WorkClock
 
 
 @dataclass
@@ -31,7 +31,7 @@ def read_history(folder: RunFolder) -> History:
     shard = Shard(request.part or 0, request.parts or 1) if is_shard else None
     schedule = Schedule(request.trials, shard)
     history = History(schedule, request.limits, WorkClock(), Findings())
-    for event in LogReader(folder.path, samples=False).events():
+    for event in EventReader(folder.path, samples=False).events():
         history.last_s = max(history.last_s, event.time_s)
         history.schedule.recall(event)
         history.clock.apply(event)

@@ -9,24 +9,26 @@ import sys
 from pathlib import Path
 
 from gpumon import prctl
-from gpumon.backend.pulse import Pulse
+from gpumon.backend.context import RunContext, Subject
+from gpumon.backend.heartbeat_thread import HeartbeatThread
 from gpumon.backend.run import Run
-from gpumon.backend.stage import Stage, Subject
 from gpumon.runlog.folder import RunFolder
 
 
-def _subject(stage: Stage, arguments: argparse.Namespace) -> Subject:
+def _subject(context: RunContext, arguments: argparse.Namespace) -> Subject:
     if arguments.supervisor:
-        from gpumon.backend.job.wrapped import Handover, Wrapped
+        from gpumon.backend.job.wrapped import Handover, WrappedJob
 
-        return Wrapped(stage, Handover(arguments.supervisor, arguments.probes, arguments.output))
-    if stage.folder.meta.request.job:
-        from gpumon.backend.job.attached import Attached
+        return WrappedJob(
+            context, Handover(arguments.supervisor, arguments.probes, arguments.output)
+        )
+    if context.folder.meta.request.job:
+        from gpumon.backend.job.attached import AttachedJob
 
-        return Attached(stage)
-    from gpumon.backend.tuning import Tuning
+        return AttachedJob(context)
+    from gpumon.backend.sweep.tuning import Tuning
 
-    return Tuning(stage, arguments.allow_changes)
+    return Tuning(context, arguments.allow_changes)
 
 
 def main() -> None:
@@ -51,15 +53,15 @@ def main() -> None:
     folder = RunFolder.open(arguments.folder)
     if folder.meta.request.is_parent:
         sys.exit("A parent folder has no backend of its own.")
-    pulse = Pulse(folder.path)
+    heartbeat = HeartbeatThread(folder.path)
 
     async def serve() -> None:
-        run = Run(folder, arguments.scratch, pulse)
+        run = Run(folder, arguments.scratch, heartbeat)
         await run.serve(
-            socket.socket(fileno=arguments.viewer), lambda stage: _subject(stage, arguments)
+            socket.socket(fileno=arguments.viewer), lambda context: _subject(context, arguments)
         )
         sys.stderr.flush()
-        pulse.end()
+        heartbeat.end()
         os.close(arguments.lock)  # before viewers see the stream end, so that they may resume
         os._exit(0)  # multiprocessing's exit handler would wait for a worker stuck in a driver
 

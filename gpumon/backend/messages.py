@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from gpumon.protocol import Message, decode
-from gpumon.records import Candidate, Finalist, Outcome, TimedBy, Timing, Value
+from gpumon.protocol.events import Message, decode
+from gpumon.protocol.records import Candidate, Finalist, Outcome, TimedBy, Timing, Value
 
 
 class Load(Message, frozen=True):

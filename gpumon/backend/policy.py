@@ -4,7 +4,7 @@ import signal
 from dataclasses import dataclass
 from typing import Literal
 
-from gpumon.records import MAX_WORKERS, OOM_KILLER, Limits, Status
+from gpumon.protocol.records import MAX_WORKERS, OOM_KILLER, Limits, Status
 from gpumon.units import GIB, format_duration, format_size
 
 KILL_FACTOR = 1.5

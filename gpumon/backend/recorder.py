@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gpumon import redact
-from gpumon.protocol import Event, Notice, Output, ProcessStarted, Sample
+from gpumon.protocol.events import Event, Notice, Output, ProcessStarted, Sample
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.privacy import without_secrets
 from gpumon.sensors.processes import read_arguments, read_environment

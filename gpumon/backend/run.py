@@ -1,4 +1,4 @@
-"""One run's life in its backend, whatever its subject: begin, sample, judge, obey, and end."""
+"""A run's life in its backend, whatever its subject: begin, sample, judge, take commands, end."""
 
 import asyncio
 import os
@@ -12,21 +12,22 @@ from typing import Any
 
 import msgspec
 
-from gpumon import metrics
-from gpumon.analysis.diagnosis.judge import KINDS, Judge
-from gpumon.analysis.diagnosis.outside import Outside
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.board import Board
 from gpumon.backend.children import Children
+from gpumon.backend.context import RunContext, Subject
+from gpumon.backend.heartbeat_thread import HeartbeatThread
 from gpumon.backend.history import read_history
-from gpumon.backend.pulse import Pulse
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sealer import Sealer
-from gpumon.backend.server import Server
-from gpumon.backend.stage import Stage, Subject
+from gpumon.backend.server import ViewerServer
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import VERSION, Began, Command, Hello, Reply, Sample, StateChanged
-from gpumon.records import State
+from gpumon.findings.judge import KINDS, Judge
+from gpumon.findings.lookups import Lookups
+from gpumon.protocol import metrics
+from gpumon.protocol.commands import VERSION, Command, Hello, Reply
+from gpumon.protocol.events import Began, Sample, StateChanged
+from gpumon.protocol.records import State
 from gpumon.runlog import mailbox
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
@@ -41,8 +42,8 @@ _IDLE_SUMMARY_EVERY_S = 5.0
 
 
 class Run:
-    def __init__(self, folder: RunFolder, scratch: Path | None, pulse: Pulse) -> None:
-        self._folder, self._request, self._pulse = folder, folder.meta.request, pulse
+    def __init__(self, folder: RunFolder, scratch: Path | None, heartbeat: HeartbeatThread) -> None:
+        self._folder, self._request, self._heartbeat = folder, folder.meta.request, heartbeat
         self._history = read_history(folder)
         self._recorder = Recorder(JournalWriter(folder.journal), self._history.last_s)
         self._children = Children(scratch)
@@ -51,7 +52,7 @@ class Run:
         self._ended: asyncio.Future[StateChanged] = self._loop.create_future()
         self._judge = Judge(
             self._request,
-            Outside(
+            Lookups(
                 processes.read_command,
                 lambda source: self._subject.busy_s(source),
                 lambda uuid: self._subject.gpus.holders_of(uuid),
@@ -65,7 +66,9 @@ class Run:
         self._summary = Summary("running")
         self._judged_s = self._mail_read_s = 0.0
 
-    async def serve(self, parent: socket.socket, make_subject: Callable[[Stage], Subject]) -> None:
+    async def serve(
+        self, parent: socket.socket, make_subject: Callable[[RunContext], Subject]
+    ) -> None:
         recorder, journal, history = self._recorder, self._recorder.journal, self._history
         self._loop.set_exception_handler(lambda _, context: self._fail(context))
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
@@ -74,7 +77,7 @@ class Run:
             reason = f"The backend received {number.name}."
             self._loop.add_signal_handler(number, self._end, "interrupted", reason)
         hello = Hello(VERSION, self._folder.meta.id, os.getpid())
-        server = Server(self._socket_path, hello, journal, self._obey)
+        server = ViewerServer(self._socket_path, hello, journal, self._obey)
         server.add(parent)
         self._sealer = Sealer(self._folder, recorder, self._children, server.journal_was_set_aside)
         recorder.on_recorded, recorder.on_event = server.wake, self._judge.apply
@@ -86,7 +89,7 @@ class Run:
         self._alerts.begin()
         mailbox.open_box(self._folder.path)
         self._subject = make_subject(
-            Stage(
+            RunContext(
                 folder=self._folder,
                 history=history,
                 present=self._judge.present,
@@ -188,9 +191,9 @@ class Run:
         before, self._clocks = self._clocks, clocks.Clocks.read()
         lapse, recorder = clocks.lapse(before, self._clocks, _IDLE_LOOK_S), self._recorder
         if lapse.frozen_s or lapse.suspended_s:
-            self._pulse.beat()
+            self._heartbeat.beat()
         if lapse.frozen_s:
-            self._subject.forgive(frozen_s := lapse.frozen_s + _IDLE_LOOK_S)
+            self._subject.extend_deadlines(frozen_s := lapse.frozen_s + _IDLE_LOOK_S)
             recorder.record(Sample(recorder.now(), {metrics.RSS: {}}))
             message = f"The backend was held still for {format_duration(frozen_s)}."
             recorder.notice("frozen", f"{message} That counts towards no timeout.", "held still")
@@ -213,7 +216,7 @@ class Run:
         if self._ended.done() or not self._has_begun:
             return Reply(False, "The run is ending.")
         self._step_soon()
-        return self._subject.obey(command)
+        return self._subject.handle_command(command)
 
     def _set_state(self, state: State, reason: str | None = None, bad_input: bool = False) -> None:
         event = StateChanged(self._recorder.now(), state, reason, bad_input)

@@ -8,8 +8,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpumon.backend.link import Link
-from gpumon.protocol import Behind, CaughtUp, Command, Follow, Hello, Reply, decode_from_viewer
+from gpumon.backend.line_socket import LineSocket
+from gpumon.protocol.commands import (
+    Behind,
+    CaughtUp,
+    Command,
+    Follow,
+    Hello,
+    Reply,
+    decode_from_viewer,
+)
 from gpumon.runlog.journal import JournalWriter
 
 _MAX_VIEWERS = 64
@@ -21,15 +29,18 @@ class _Viewer:
     """Holds a place in the journal, not a queue, so a slow viewer costs the run nothing."""
 
     def __init__(
-        self, connection: socket.socket, journal: JournalWriter, obey: Callable[[Command], Reply]
+        self,
+        connection: socket.socket,
+        journal: JournalWriter,
+        handle_command: Callable[[Command], Reply],
     ) -> None:
-        self._journal, self._obey = journal, obey
+        self._journal, self._obey = journal, handle_command
         self._offset: int | None = None
         self._lines_to_skip = 0
         self._partial = b""
         self._caught_up_at: int | None = None
         self._scheduled = False
-        self.link = Link(connection, self._on_line, self.wake, _MAX_COMMAND_BYTES)
+        self.link = LineSocket(connection, self._on_line, self.wake, _MAX_COMMAND_BYTES)
 
     @property
     def behind(self) -> bool:
@@ -83,11 +94,15 @@ class _Viewer:
             self.wake()
 
 
-class Server:
+class ViewerServer:
     def __init__(
-        self, path: Path, hello: Hello, journal: JournalWriter, obey: Callable[[Command], Reply]
+        self,
+        path: Path,
+        hello: Hello,
+        journal: JournalWriter,
+        handle_command: Callable[[Command], Reply],
     ) -> None:
-        self._hello, self._journal, self._obey = hello, journal, obey
+        self._hello, self._journal, self._obey = hello, journal, handle_command
         self._viewers: list[_Viewer] = []
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(path))

@@ -16,6 +16,7 @@ _MODULES = {
     **{name: name for name in ("resume", "run", "tune", "compare", "annotate", "delete", "serve")},
     **{name: name for name in ("completion", "desktop")},
     "list": "list_runs",
+    "slurm-task": "slurm_task",
     "open": "open_app",
 }
 

@@ -1,10 +1,10 @@
 import click
 
-from gpumon.client import remote
 from gpumon.errors import InputError
 from gpumon.runlog.about import annotate, label_of
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
+from gpumon.sources import remote
 from gpumon.units import printable
 
 

@@ -5,9 +5,9 @@ import click
 import msgspec
 
 from gpumon.cli import options
-from gpumon.client import launch
-from gpumon.client.limits import parse_host_size
-from gpumon.records import Limits, Request
+from gpumon.launch import starting
+from gpumon.launch.limits import parse_host_size
+from gpumon.protocol.records import Limits, Request
 
 
 @click.command("attach")
@@ -37,9 +37,9 @@ from gpumon.records import Limits, Request
 def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
     """Watch a job that is already running, until it ends. Ctrl-C detaches, and leaves it be."""
     from gpumon.cli.watch import start_and_watch
-    from gpumon.client.jobs import describe_process
+    from gpumon.launch.jobs import describe_process
 
-    launch.require_linux()
+    starting.require_linux()
     if given["on_limit"] != "alert" and not given["max_total"]:
         raise click.UsageError("--on-limit needs --max-total.")
     job = describe_process(pid, None, list(logs))
@@ -53,5 +53,5 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
         job=msgspec.structs.replace(job, on_limit=given["on_limit"]),
     )
     return start_and_watch(
-        lambda: launch.start_run(request, given["out"]), given["detach"], given["gui"]
+        lambda: starting.start_run(request, given["out"]), given["detach"], given["gui"]
     )

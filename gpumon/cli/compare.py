@@ -5,8 +5,8 @@ import re
 import click
 
 from gpumon.cli.report import warn_of_damage
-from gpumon.client.sources import open_source
 from gpumon.errors import GpumonError, InputError
+from gpumon.sources.opening import open_source
 from gpumon.units import format_kernel, printable
 
 
@@ -33,7 +33,7 @@ def _parse_share(
 )
 def command(a: str, b: str, as_json: bool, fail_slower: float | None) -> None:
     """Compare run B with run A: best times, failures, memory and environment."""
-    from gpumon.formats.comparison import Comparison
+    from gpumon.views.comparison import Comparison
 
     with contextlib.closing(open_source(a)) as first, contextlib.closing(open_source(b)) as second:
         comparison = Comparison(first, second)

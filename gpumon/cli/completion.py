@@ -87,7 +87,7 @@ def _runs(states: Container[str] | None = None) -> _Offers:
 
 
 def _live_runs() -> _Offers:
-    from gpumon.records import LIVE_STATES
+    from gpumon.protocol.records import LIVE_STATES
 
     return _runs(LIVE_STATES)
 
@@ -95,7 +95,7 @@ def _live_runs() -> _Offers:
 def _jobs() -> _Offers:
     if sys.platform != "linux":
         return {}
-    from gpumon.client.jobs import attachable
+    from gpumon.launch.jobs import attachable
 
     return {str(job.pid): job.command for job in attachable() if job.hint}
 

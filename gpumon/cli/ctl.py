@@ -7,12 +7,20 @@ from typing import Any
 import click
 
 from gpumon.cli import options
-from gpumon.client.connection import wait_until_ended
-from gpumon.client.sources import open_source
 from gpumon.errors import InputError
-from gpumon.protocol import Command, Continue, Pause, RestartJob, RestartWorkers, SetLimits, Stop
-from gpumon.records import MAX_WORKERS
+from gpumon.protocol.commands import (
+    Command,
+    Continue,
+    Pause,
+    RestartJob,
+    RestartWorkers,
+    SetLimits,
+    Stop,
+)
+from gpumon.protocol.records import MAX_WORKERS
 from gpumon.runlog.source import Source
+from gpumon.sources.connection import wait_until_ended
+from gpumon.sources.opening import open_source
 from gpumon.units import printable
 
 _Opener = Callable[[], Source]

@@ -1,6 +1,6 @@
 import click
 
-from gpumon.client import desktop
+from gpumon.launch import desktop
 from gpumon.units import printable
 
 

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from gpumon.client import launch
-from gpumon.records import Gpu
+from gpumon.launch import starting
+from gpumon.protocol.records import Gpu
 
 if TYPE_CHECKING:
-    from gpumon.client.checkup import Check
+    from gpumon.doctor.checkup import Check
 
 _OPEN_QT = """
 from gpumon.errors import GpumonError
@@ -29,7 +29,7 @@ answer = f"PySide6 {PySide6.__version__}, on {create_application().platformName(
 
 
 def _check_qt() -> "Check":
-    from gpumon.client.checkup import Check, ask_python
+    from gpumon.doctor.checkup import Check, ask_python
 
     answer, said = ask_python(sys.executable, _OPEN_QT)
     if answer:
@@ -39,7 +39,7 @@ def _check_qt() -> "Check":
 
 
 def _check_machine(python: str) -> tuple[list["Check"], list[Gpu]]:
-    from gpumon.client import checkup
+    from gpumon.doctor import checkup
 
     with ThreadPoolExecutor(4) as threads:
         spawn, qt = threads.submit(checkup.check_spawn, python), threads.submit(_check_qt)
@@ -52,7 +52,7 @@ def _check_machine(python: str) -> tuple[list["Check"], list[Gpu]]:
 
 def _check_gpu(python: str) -> tuple[list["Check"], list[Gpu]]:
     """The versions that a bug report needs, and then the proofs."""
-    from gpumon.client import checkup, gpu_checkup
+    from gpumon.doctor import checkup, gpu_checkup
 
     system = (
         f"{metadata.version('gpumon')} on Python {platform.python_version()}, {platform.platform()}"
@@ -75,8 +75,8 @@ def _check_gpu(python: str) -> tuple[list["Check"], list[Gpu]]:
 )
 def command(as_json: bool, python: str | None, on_gpu: bool) -> int:
     """Check what works on this machine, with a remedy for what does not."""
-    launch.require_linux()
-    python = launch.find_python(python)
+    starting.require_linux()
+    python = starting.find_python(python)
     checks, gpus = _check_gpu(python) if on_gpu else _check_machine(python)
     if as_json:
         document = {

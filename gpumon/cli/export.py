@@ -10,7 +10,6 @@ from pathlib import Path
 import click
 
 from gpumon.cli.report import warn_of_damage
-from gpumon.client.sources import open_sources
 from gpumon.errors import GpumonError, InputError
 from gpumon.formats.exports.export import (
     PICTURE,
@@ -20,7 +19,8 @@ from gpumon.formats.exports.export import (
     export,
     outcome,
 )
-from gpumon.formats.tables import TABLES
+from gpumon.formats.exports.tables import TABLES
+from gpumon.sources.opening import open_sources
 from gpumon.units import parse_duration, printable
 
 _CLOCK = re.compile(r"(?:([0-9]{1,6}):)?([0-9]{1,6}):([0-5][0-9](?:\.[0-9]*)?)")

@@ -3,7 +3,6 @@ import json
 import click
 import msgspec
 
-from gpumon.client import remote
 from gpumon.runlog.listing import listed_runs
 
 
@@ -12,7 +11,12 @@ from gpumon.runlog.listing import listed_runs
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def command(host: str | None, as_json: bool) -> None:
     """List live and recent runs, here or on another host, with their size on disk."""
-    runs = listed_runs() if host is None else remote.list_remote(host)
+    if host is None:
+        runs = listed_runs()
+    else:
+        from gpumon.launch.remote_machine import list_remote
+
+        runs = list_remote(host)
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(runs), indent=2))
     elif runs:

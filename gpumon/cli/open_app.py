@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from gpumon.client.remote import is_remote
-from gpumon.client.sources import open_source
 from gpumon.errors import GpumonError
 from gpumon.runlog.source import Source
+from gpumon.sources.opening import open_source
+from gpumon.sources.remote import is_remote
 
 
 def show_window(names: Sequence[str] = (), start: Callable[[], Source] | None = None) -> int:

@@ -7,16 +7,16 @@ from typing import Any, TypeVar
 import click
 from msgspec import UNSET
 
-from gpumon.client.limits import (
+from gpumon.errors import InputError
+from gpumon.launch.limits import (
     parse_count,
     parse_gpu_size,
     parse_host_size,
     parse_size_of,
     parse_time_limit,
 )
-from gpumon.errors import InputError
-from gpumon.protocol import SetLimits
-from gpumon.records import MAX_WORKERS
+from gpumon.protocol.commands import SetLimits
+from gpumon.protocol.records import MAX_WORKERS
 from gpumon.units import parse_duration
 
 _MIN_INTERVAL_S = 0.01

@@ -3,9 +3,9 @@ import json
 import click
 
 from gpumon.cli import options
-from gpumon.client.limits import parse_host_size
-from gpumon.client.sources import open_sources
+from gpumon.launch.limits import parse_host_size
 from gpumon.runlog.source import Source
+from gpumon.sources.opening import open_sources
 from gpumon.units import printable
 
 
@@ -32,11 +32,11 @@ def command(sources: tuple[str, ...], as_json: bool, triton: bool, max_total: in
     state = source.snapshot()
     warn_of_damage(source)
     if as_json:
-        from gpumon.formats.report import report
+        from gpumon.views.report import report
 
         click.echo(json.dumps(report(source.origin, state), indent=2))
     elif triton:
-        from gpumon.formats.snippets import triton_configs
+        from gpumon.views.snippets import triton_configs
 
         click.echo(triton_configs(state.winners()) or "# No candidate has been timed.")
     else:

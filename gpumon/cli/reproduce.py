@@ -2,9 +2,9 @@ from pathlib import Path
 
 import click
 
-from gpumon.client.sources import open_source
 from gpumon.errors import InputError
 from gpumon.formats.exports.export import write_text
+from gpumon.sources.opening import open_source
 
 
 @click.command("reproduce")
@@ -18,7 +18,7 @@ from gpumon.formats.exports.export import write_text
 )
 def command(run: str, trial: int, output: Path | None) -> None:
     """Make a script that runs only one trial, by its number in a report or an export."""
-    from gpumon.formats.snippets import reproducer
+    from gpumon.views.snippets import reproducer
 
     source = open_source(run)
     state = source.snapshot()

@@ -1,8 +1,9 @@
 import click
 
 from gpumon.cli import options
-from gpumon.client import launch, remote
+from gpumon.launch import starting
 from gpumon.runlog.home import find_run
+from gpumon.sources import remote
 
 
 @click.command("resume")
@@ -16,11 +17,12 @@ from gpumon.runlog.home import find_run
 def command(run: str, allow_changes: bool, detach: bool, gui: bool) -> int:
     """Continue a sweep in its folder, without repeating a finished candidate."""
     from gpumon.cli.watch import follow, start_and_watch
-    from gpumon.client import resuming
+    from gpumon.launch import resuming
+    from gpumon.launch.remote_machine import resume_remote
 
     if remote.is_remote(run):
-        return follow(lambda: remote.resume_remote(run, allow_changes), detach, gui)
+        return follow(lambda: resume_remote(run, allow_changes), detach, gui)
     folder = find_run(run)
     if (here := resuming.to_resume_here(folder)) is None:
         return follow(lambda: resuming.resume(folder, allow_changes), detach, gui)
-    return start_and_watch(lambda: launch.resume_run(here, allow_changes), detach, gui)
+    return start_and_watch(lambda: starting.resume_run(here, allow_changes), detach, gui)

@@ -4,8 +4,8 @@ from typing import Any
 import click
 
 from gpumon.cli import options
-from gpumon.client import launch, parts
-from gpumon.records import Limits, Request
+from gpumon.launch import parts, starting
+from gpumon.protocol.records import Limits, Request
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -27,7 +27,7 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     Its streams, signals and exit code pass through. Under srun or torchrun, ranks that are given
     one --out each get a folder in it, and read as one run.
     """
-    from gpumon.client.jobs import describe_command
+    from gpumon.launch.jobs import describe_command
 
     options.check_viewer(given["detach"], given["gui"])
     request = Request(
@@ -44,12 +44,12 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     if given["gui"]:
         from gpumon.cli.open_app import show_window
 
-        return show_window(start=lambda: launch.start_wrapped(request, list(command), out))
+        return show_window(start=lambda: starting.start_wrapped(request, list(command), out))
     if given["detach"]:
-        click.echo(parts.listed_id(launch.start_wrapped(request, list(command), out).folder))
+        click.echo(parts.listed_id(starting.start_wrapped(request, list(command), out).folder))
         return 0
-    folder = launch.create_folder(request, out)
-    from gpumon.client.supervisor import Supervisor, say
+    folder = starting.create_folder(request, out)
+    from gpumon.launch.supervisor import Supervisor, say
 
     say(f"Watching it in {folder.path}")
     return Supervisor(folder, list(command)).run()

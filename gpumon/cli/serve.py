@@ -4,6 +4,6 @@ import click
 @click.command("serve", hidden=True)
 def command() -> None:
     """Answer a gpumon on another machine, on stdin and stdout. ssh runs this."""
-    from gpumon.client.remote.server import serve
+    from gpumon.launch.serve.server import serve
 
     serve()

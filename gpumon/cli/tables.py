@@ -8,15 +8,11 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from gpumon.analysis import wording
-from gpumon.analysis.hindsight import retold
-from gpumon.analysis.present import gpu_label
-from gpumon.analysis.state import RunState
-from gpumon.formats import summaries
-from gpumon.formats.summaries import Grid
-from gpumon.records import Gpu
-from gpumon.runlog.listing import Listed
+from gpumon.protocol.records import Gpu
+from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Origin
+from gpumon.state.present import gpu_label
+from gpumon.state.run import RunState
 from gpumon.units import (
     format_clock,
     format_date,
@@ -25,10 +21,13 @@ from gpumon.units import (
     format_size,
     printable,
 )
+from gpumon.views import summaries, wording
+from gpumon.views.hindsight import retold
+from gpumon.views.summaries import Grid
 
 if TYPE_CHECKING:
-    from gpumon.client.checkup import Check
-    from gpumon.formats.comparison import Comparison
+    from gpumon.doctor.checkup import Check
+    from gpumon.views.comparison import Comparison
 
 _MAX_FAILURES = 10
 _MAX_COMPILED = _MAX_EVENTS = 40
@@ -88,7 +87,7 @@ def _print_table(
             console.print(Text(f"    {record[header]}", "cyan"), soft_wrap=True)
 
 
-def print_runs(runs: list[Listed], prefix: str = "") -> None:
+def print_runs(runs: list[ListedRun], prefix: str = "") -> None:
     rows = (
         [
             prefix + run.id,
@@ -207,7 +206,7 @@ def print_result(origin: Origin, state: RunState) -> None:
 
 
 def print_comparison(comparison: "Comparison") -> None:
-    from gpumon.formats.comparison import HEADERS, TONES
+    from gpumon.views.comparison import HEADERS, TONES
 
     console = _console()
     for letter, side in (("A", comparison.a), ("B", comparison.b)):

@@ -5,8 +5,8 @@ import click
 
 from gpumon import kernels
 from gpumon.cli import options
-from gpumon.client import launch, parts
-from gpumon.records import DEFAULT_TIMEOUT_S, MAX_SHARDS, Limits, Request
+from gpumon.launch import parts, starting
+from gpumon.protocol.records import DEFAULT_TIMEOUT_S, MAX_SHARDS, Limits, Request
 
 
 @click.command("tune", epilog=f"Built-ins: {', '.join(kernels.BUILT_IN)}.")
@@ -43,10 +43,10 @@ def command(spec: str | None, **given: Any) -> int:
     if given["sbatch"] and not given["slurm"]:
         raise click.UsageError("--sbatch needs --slurm N.")
     part, count = given["shard"] or (None, given["slurm"])
-    device, target = launch.check_device(given["device"], given["target"])
+    device, target = starting.check_device(given["device"], given["target"])
     request = Request(
-        spec=launch.find_spec(spec),
-        python=launch.find_python(given["python"]),
+        spec=starting.find_spec(spec),
+        python=starting.find_python(given["python"]),
         cwd=str(Path.cwd()),
         device=device,
         target=target,
@@ -61,8 +61,8 @@ def command(spec: str | None, **given: Any) -> int:
     )
     out, viewer = given["out"], (given["detach"], given["gui"])
     if given["slurm"]:
-        from gpumon.client import slurm
-        from gpumon.client.sources import open_folder
+        from gpumon.launch import slurm
+        from gpumon.sources.opening import open_folder
 
         words = slurm.split_options(given["sbatch"])
         return follow(lambda: open_folder(slurm.start(request, out, words)), *viewer)

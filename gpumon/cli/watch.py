@@ -12,17 +12,18 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
-from gpumon.analysis import wording
-from gpumon.analysis.state import RunState
 from gpumon.cli.open_app import show_window
 from gpumon.cli.options import check_viewer
 from gpumon.cli.tables import print_result
-from gpumon.client.launch import Launched
-from gpumon.client.parts import listed_id
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import Began, Event, Notice, Planned, StateChanged, Stop
+from gpumon.launch.parts import listed_id
+from gpumon.launch.starting import Launched
+from gpumon.protocol.commands import Stop
+from gpumon.protocol.events import Began, Event, Notice, Planned, StateChanged
 from gpumon.runlog.source import Origin, Source
+from gpumon.state.run import RunState
 from gpumon.units import format_clock, format_size, printable
+from gpumon.views import wording
 
 _PLAIN_LINE_EVERY_S = 10.0
 _REDRAW_EVERY_S = 0.25

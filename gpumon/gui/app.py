@@ -10,12 +10,12 @@ from PySide6.QtCore import QObject, Qt, QTimer, QtMsgType, qInstallMessageHandle
 from PySide6.QtGui import QIcon
 from PySide6.QtWidgets import QApplication
 
-from gpumon.client import remote
 from gpumon.errors import InputError
 from gpumon.gui.kit import theme
 from gpumon.gui.main_window import MainWindow
 from gpumon.gui.preflight import explain_failure
 from gpumon.runlog.source import Source
+from gpumon.sources import remote
 from gpumon.units import printable
 
 

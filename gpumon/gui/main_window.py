@@ -11,8 +11,6 @@ from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
 from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, QWidget
 
-from gpumon.client import remote, resuming
-from gpumon.client.sources import open_sources
 from gpumon.gui import opening
 from gpumon.gui.dialogs.leaving import may_leave
 from gpumon.gui.kit import settings, theme
@@ -25,8 +23,10 @@ from gpumon.gui.opening import OpeningPage
 from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog, ask_to_delete
 from gpumon.gui.start.start_page import StartPage
 from gpumon.gui.tray import Tray
-from gpumon.records import Request
+from gpumon.launch import resuming
+from gpumon.protocol.records import Request
 from gpumon.runlog.source import Origin, Source
+from gpumon.sources.opening import open_sources
 
 if TYPE_CHECKING:
     from gpumon.gui.dialogs.attach_dialog import AttachDialog
@@ -309,7 +309,9 @@ class MainWindow(QMainWindow):
 
         def resume() -> Source:
             if folder is None:
-                return remote.resume_remote(place, allow_changes)
+                from gpumon.launch.remote_machine import resume_remote
+
+                return resume_remote(place, allow_changes)
             return resuming.resume(folder, allow_changes)
 
         in_background(view, resume, self.show_launched, view.refusal.say)

@@ -14,12 +14,12 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from gpumon.client.remote import split_name
-from gpumon.client.sources import open_sources
 from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.widgets import button, label
 from gpumon.runlog.source import Source
+from gpumon.sources.opening import open_sources
+from gpumon.sources.remote import split_name
 from gpumon.units import format_duration
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpumon.records import Value
+from gpumon.protocol.records import Value
 
 FILE = "heartbeat"
 EVERY_S = 2.0
@@ -25,7 +25,7 @@ _WATCH_S = 2.5 * EVERY_S
 _WIDTH = 8192
 
 
-class Beat(Value, frozen=True):
+class Heartbeat(Value, frozen=True):
     token: str
     """Of one backend."""
     machine: str
@@ -48,7 +48,7 @@ class Beat(Value, frozen=True):
         return self.is_locked and self.is_here
 
 
-_seen: dict[Path, tuple[Beat, float, bool]] = {}
+_seen: dict[Path, tuple[Heartbeat, float, bool]] = {}
 """Each folder's last beat, when this process first saw it, and whether it saw another before."""
 
 
@@ -61,11 +61,13 @@ def _machine() -> str:
     return f"{socket.gethostname()} {boot}"
 
 
-def _read(run: Path) -> tuple[Beat, os.stat_result] | None:
+def _read(run: Path) -> tuple[Heartbeat, os.stat_result] | None:
     for _ in range(3):  # it is rewritten in place, since NFS clients cache names but not contents
         try:
             with (run / FILE).open("rb") as file:
-                return msgspec.json.decode(file.read(_WIDTH), type=Beat), os.fstat(file.fileno())
+                return msgspec.json.decode(file.read(_WIDTH), type=Heartbeat), os.fstat(
+                    file.fileno()
+                )
         except OSError:
             return None
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -73,7 +75,7 @@ def _read(run: Path) -> tuple[Beat, os.stat_result] | None:
     return None
 
 
-def read(run: Path) -> Beat | None:
+def read(run: Path) -> Heartbeat | None:
     """The last beat in this very folder. One that was copied here is not its own."""
     if (found := _read(run)) is None:
         return None
@@ -102,7 +104,7 @@ def is_beating(run: Path) -> bool:
     return False
 
 
-def _age_s(run: Path, beat: Beat) -> float:
+def _age_s(run: Path, beat: Heartbeat) -> float:
     """The least that any pair of clocks makes it: the writer's, this machine's, the server's."""
     age_s = time.time() - beat.unix_s
     with contextlib.suppress(OSError):
@@ -114,7 +116,7 @@ def _age_s(run: Path, beat: Beat) -> float:
     return age_s
 
 
-def _write(descriptor: int, beat: Beat) -> None:
+def _write(descriptor: int, beat: Heartbeat) -> None:
     content = msgspec.json.encode(msgspec.structs.replace(beat, unix_s=time.time()))
     os.write(descriptor, content.ljust(os.fstat(descriptor).st_size))  # over all of the last
 
@@ -134,7 +136,7 @@ def claim(run: Path, is_locked: bool) -> bool:
         is_contested = not (last and last.is_local)
     try:
         inode = os.fstat(descriptor).st_ino
-        beat = Beat(secrets.token_hex(8), _machine(), str(run), inode, is_locked, 0)
+        beat = Heartbeat(secrets.token_hex(8), _machine(), str(run), inode, is_locked, 0)
         _write(descriptor, beat)
     finally:
         os.close(descriptor)
@@ -143,7 +145,7 @@ def claim(run: Path, is_locked: bool) -> bool:
     return (last := read(run)) is not None and last.token == beat.token
 
 
-def renew(run: Path, beat: Beat) -> bool:
+def renew(run: Path, beat: Heartbeat) -> bool:
     """False if another backend has taken the folder over."""
     if (found := _read(run)) and found[0].token != beat.token:
         return False

@@ -10,7 +10,7 @@ import platformdirs
 from msgspec.structs import replace
 
 from gpumon.errors import InputError
-from gpumon.records import LIVE_STATES, Request
+from gpumon.protocol.records import LIVE_STATES, Request
 from gpumon.runlog import privacy, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 

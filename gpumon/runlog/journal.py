@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 from gpumon.errors import InputError
 from gpumon.lines import LineSplitter
-from gpumon.protocol import Began, Event, SegmentBegan, decode_event, encode
+from gpumon.protocol.events import Began, Event, SegmentBegan, decode_event, encode
 from gpumon.runlog.segments import Segment, list_segments
 
 CHUNK_BYTES = 1 << 18

@@ -2,13 +2,13 @@
 
 import msgspec
 
-from gpumon.records import State
+from gpumon.protocol.records import State
 from gpumon.runlog.about import label_of
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.home import list_runs
 
 
-class Listed(msgspec.Struct, frozen=True):
+class ListedRun(msgspec.Struct, frozen=True):
     """Its fields are the keys of ``list --json``. ``path`` opens it."""
 
     id: str
@@ -28,9 +28,9 @@ class Listed(msgspec.Struct, frozen=True):
         return f"{self.done:,}" + (f" / {self.candidates:,}" if self.candidates else "")
 
 
-def listed_runs(sizes: bool = True) -> list[Listed]:
+def listed_runs(sizes: bool = True) -> list[ListedRun]:
     return [
-        Listed(
+        ListedRun(
             folder.meta.id,
             (label := label_of(folder)).name or summary.name or folder.name,
             summary.state,

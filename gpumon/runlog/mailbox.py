@@ -8,14 +8,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpumon.protocol import (
-    Command,
-    Follow,
-    Reply,
-    decode_from_backend,
-    decode_from_viewer,
-    encode,
-)
+from gpumon.protocol.commands import Command, Follow, Reply, decode_from_backend, decode_from_viewer
+from gpumon.protocol.events import encode
 from gpumon.runlog.files import write_whole
 
 FOLDER = "commands"

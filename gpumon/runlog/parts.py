@@ -6,12 +6,12 @@ import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gpumon.analysis.parts import state_of_all
 from gpumon.errors import InputError
-from gpumon.records import LIVE_STATES, MAX_SHARDS, PartState, Request
+from gpumon.protocol.records import LIVE_STATES, MAX_SHARDS, PartState, Request
 from gpumon.runlog import heartbeat, slurm_queue
 from gpumon.runlog.folder import RunFolder, Summary
-from gpumon.runlog.slurm_queue import Submission, Task
+from gpumon.runlog.slurm_queue import ArrayTask, Submission
+from gpumon.state.parts import state_of_all
 
 _NAME = re.compile(r"(shard|rank|source)-(\d{1,6})(?:\.(\d{1,6}))?")
 
@@ -126,7 +126,7 @@ def _by_slurm(parent: Path, submission: Submission, own: Standing) -> Standing:
     return replace(own, reason=f"Its job ended{how}.") if is_news else own
 
 
-def _waiting(task: Task) -> str:
+def _waiting(task: ArrayTask) -> str:
     if task.state == "RUNNING":
         return "Its job is running, and it is about to begin."
     why = "" if task.reason in ("", "None") else f" ({task.reason})"

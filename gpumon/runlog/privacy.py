@@ -10,9 +10,18 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gpumon import protocol
-from gpumon.protocol import Event
-from gpumon.records import Request, Value
+from gpumon.protocol.events import (
+    Event,
+    Found,
+    Notice,
+    Output,
+    Retimed,
+    Sample,
+    StateChanged,
+    Trial,
+    TrialStarted,
+)
+from gpumon.protocol.records import Request, Value
 
 _FOLDER = "alerts"
 _REFERENCE = re.compile(r"\(private: ([0-9a-f]{16})\)")
@@ -29,20 +38,20 @@ def _with_hidden(part: _Part, hide: Callable[[str], str], *names: str) -> _Part:
 def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
     """The same object, if none of its free text has any."""
     match event:
-        case protocol.TrialStarted() | protocol.Sample():  # most events, so they leave first
+        case TrialStarted() | Sample():  # most events, so they leave first
             return event
-        case protocol.Trial(outcome=outcome) if outcome.error or outcome.stack or outcome.stderr:
+        case Trial(outcome=outcome) if outcome.error or outcome.stack or outcome.stderr:
             outcome = _with_hidden(event.outcome, hide, "error", "stack", "stderr")
             return event if outcome is event.outcome else replace(event, outcome=outcome)
-        case protocol.Output():
+        case Output():
             return _with_hidden(event, hide, "text")
-        case protocol.Notice():
+        case Notice():
             return _with_hidden(event, hide, "message", "reason")
-        case protocol.StateChanged():
+        case StateChanged():
             return _with_hidden(event, hide, "reason")
-        case protocol.Found():
+        case Found():
             return _with_hidden(event, hide, "message", "advice")
-        case protocol.Retimed():
+        case Retimed():
             finalists = [_with_hidden(each, hide, "error") for each in event.finalists]
             return event if finalists == event.finalists else replace(event, finalists=finalists)
     return event

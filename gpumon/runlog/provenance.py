@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from gpumon import redact
-from gpumon.records import Job, Request
+from gpumon.protocol.records import Job, Request
 
 FILE = "provenance.json"
 _MAX_VALUE = 500

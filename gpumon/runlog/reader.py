@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from gpumon.errors import InputError
-from gpumon.protocol import Event, Sample, Trial, TrialStarted
+from gpumon.protocol.events import Event, Sample, Trial, TrialStarted
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.journal import JournalReader, first_cursor
 from gpumon.runlog.segments import Segment, list_segments
@@ -16,7 +16,7 @@ _HEAD_BYTES = 4096
 _BATCH_EVENTS = 500
 
 
-class LogReader:
+class EventReader:
     """Reads on from where it left off, while a backend may be writing, moving and sealing."""
 
     def __init__(

@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import SetLimits
-from gpumon.records import Value
+from gpumon.protocol.commands import SetLimits
+from gpumon.protocol.records import Value
 
 FILE, SCRIPT = "slurm.json", "job.sh"
 _ASK_EVERY_S = 5.0
@@ -50,7 +50,7 @@ class Submission(Value, frozen=True):
 
 
 @dataclass(frozen=True)
-class Task:
+class ArrayTask:
     state: str
     reason: str
     host: str
@@ -60,7 +60,7 @@ class Task:
         return self.state in _ENDED
 
 
-_answers: dict[tuple[Path, int], tuple[float, dict[int, Task] | None]] = {}
+_answers: dict[tuple[Path, int], tuple[float, dict[int, ArrayTask] | None]] = {}
 
 
 def read_submission(run: Path) -> Submission | None:
@@ -109,7 +109,7 @@ def call(
     return os.fsdecode(done.stdout)
 
 
-def tasks_of(run: Path, array: Array, *, fresh: bool = False) -> dict[int, Task] | None:
+def tasks_of(run: Path, array: Array, *, fresh: bool = False) -> dict[int, ArrayTask] | None:
     """By shard, those that Slurm still knows. None if it cannot be asked."""
     asked_s, tasks = _answers.get((run, array.id), (-_ASK_EVERY_S, None))
     if fresh or (time.monotonic() - asked_s >= _ASK_EVERY_S and tasks != {}):
@@ -118,7 +118,7 @@ def tasks_of(run: Path, array: Array, *, fresh: bool = False) -> dict[int, Task]
     return tasks
 
 
-def _ask(run: Path, array: Array) -> dict[int, Task] | None:
+def _ask(run: Path, array: Array) -> dict[int, ArrayTask] | None:
     command = ["squeue", *array.where, "--noheader", "--array", "--states=all"]
     try:
         listed = call([*command, f"--jobs={array.id}", "--format=%K|%T|%r|%N|%o"], _PATIENCE_S)
@@ -127,4 +127,4 @@ def _ask(run: Path, array: Array) -> dict[int, Task] | None:
     # Ids are reused, and differ between clusters: only a job with this run's script is its own.
     script = re.escape(str(run / SCRIPT))
     rows = re.findall(rf"^(\d+)\|(\w+)\|([^|]*)\|([^|]*)\|{script} ?$", listed, re.MULTILINE)
-    return {int(shard): Task(state, reason, host) for shard, state, reason, host in rows}
+    return {int(shard): ArrayTask(state, reason, host) for shard, state, reason, host in rows}

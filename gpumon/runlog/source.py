@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.protocol import Command, Event, Trial
-from gpumon.records import Request, Value
+from gpumon.protocol.commands import Command
+from gpumon.protocol.events import Event, Trial
+from gpumon.protocol.records import Request, Value
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.folder import RunFolder
 
 if TYPE_CHECKING:
-    from gpumon.analysis.packing import Closeup
-    from gpumon.analysis.state import RunState
+    from gpumon.state.packing import Closeup
+    from gpumon.state.run import RunState
 
 _SNAPSHOT_PATIENCE_S = 3.0
 
@@ -129,7 +130,7 @@ class Source(ABC):
 
     def snapshot(self) -> "RunState":
         """The run as it stands now."""
-        from gpumon.analysis.state import RunState  # a wrapped job must not wait for it
+        from gpumon.state.run import RunState  # a wrapped job must not wait for it
 
         state, quiet_since_s = RunState(self.request), time.monotonic()
         for batch in self.batches():

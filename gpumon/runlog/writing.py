@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Iterable
 
 from gpumon.errors import InputError
-from gpumon.protocol import Event, SegmentBegan, StateChanged, encode
-from gpumon.records import State
+from gpumon.protocol.events import Event, SegmentBegan, StateChanged, encode
+from gpumon.protocol.records import State
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.segments import LAST_SEGMENT_BYTES, SEGMENT_BYTES, Segment
 

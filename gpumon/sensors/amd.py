@@ -11,8 +11,8 @@ from typing import Any
 
 import msgspec
 
-from gpumon import metrics
-from gpumon.records import Gpu
+from gpumon.protocol import metrics
+from gpumon.protocol.records import Gpu
 from gpumon.sensors import amd_sysfs
 from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened, Unopened
 from gpumon.units import printable
@@ -89,7 +89,7 @@ def _open_smi(smi: Any) -> Opened:
 
     def open_one(index: int) -> list[Device]:
         try:
-            return [_Device(smi, handles[index], index, cards)]
+            return [_AmdDevice(smi, handles[index], index, cards)]
         except smi.AmdSmiException as error:
             raise Unopened(f"AMD GPU {index} cannot be opened: {_why(error)}") from None
 
@@ -125,9 +125,9 @@ class _Slowdowns:
         return self._bits
 
 
-class _Device:
+class _AmdDevice:
     def __init__(
-        self, smi: Any, handle: Any, index: int, cards: dict[str | None, amd_sysfs.Card]
+        self, smi: Any, handle: Any, index: int, cards: dict[str | None, amd_sysfs.SysfsCard]
     ) -> None:
         self._smi, self._handle = smi, handle
         bus = str(smi.amdsmi_get_gpu_device_bdf(handle)).lower()

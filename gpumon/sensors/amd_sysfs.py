@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpumon import metrics
-from gpumon.records import Gpu
+from gpumon.protocol import metrics
+from gpumon.protocol.records import Gpu
 from gpumon.sensors.files import field, read_bytes, read_number, read_text
 from gpumon.sensors.readings import GpuReading
 from gpumon.units import printable
@@ -46,7 +46,7 @@ def _classes() -> Path:
     return Path(os.environ.get("GPUMON_SYSFS", "/sys"), "class")
 
 
-def open_cards() -> list["Card"]:
+def open_cards() -> list["SysfsCard"]:
     folders = {
         (card / "device").resolve()
         for card in _classes().glob("drm/card*")
@@ -54,7 +54,7 @@ def open_cards() -> list["Card"]:
     }
     ours = sorted((f for f in folders if any(f.glob("mem_info_*_total"))), key=lambda f: f.name)
     nodes = _compute_nodes()
-    return [Card(folder, index, nodes) for index, folder in enumerate(ours)]
+    return [SysfsCard(folder, index, nodes) for index, folder in enumerate(ours)]
 
 
 def _compute_nodes() -> list[_Node]:
@@ -70,7 +70,7 @@ def _compute_nodes() -> list[_Node]:
     return found
 
 
-class Card:
+class SysfsCard:
     def __init__(self, folder: Path, index: int, nodes: list[_Node]) -> None:
         self._folder = folder
         self._sensors = next(folder.glob("hwmon/hwmon*"), folder)

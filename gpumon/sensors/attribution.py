@@ -3,7 +3,7 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from gpumon import metrics
+from gpumon.protocol import metrics
 from gpumon.sensors.readings import GpuReading
 from gpumon.units import GIB
 

@@ -14,8 +14,8 @@ from collections.abc import Callable, Mapping
 import msgspec
 
 from gpumon.lines import LineSplitter
-from gpumon.protocol import decode
-from gpumon.records import Gpu
+from gpumon.protocol.events import decode
+from gpumon.protocol.records import Gpu
 from gpumon.sensors import visible
 from gpumon.sensors.gpu_sampler import VENDORS
 from gpumon.sensors.readings import GpuReading, GpuReadings

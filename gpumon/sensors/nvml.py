@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 import pynvml
 
-from gpumon import metrics
-from gpumon.records import Gpu
+from gpumon.protocol import metrics
+from gpumon.protocol.records import Gpu
 from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opened, Unopened
 from gpumon.units import printable
 
@@ -74,7 +74,7 @@ def open_devices() -> Opened:
 
 def _open(index: int) -> list[Device]:
     try:
-        card = _Device(pynvml.nvmlDeviceGetHandleByIndex(index), index)
+        card = _NvidiaDevice(pynvml.nvmlDeviceGetHandleByIndex(index), index)
         return [card, *card.slices()]
     except pynvml.NVMLError_NoPermission:
         raise Unopened(f"This user may not read NVIDIA GPU {index}", faulty=False) from None
@@ -82,7 +82,7 @@ def _open(index: int) -> list[Device]:
         raise Unopened(f"NVIDIA GPU {index} cannot be opened: {error}") from None
 
 
-class _Device:
+class _NvidiaDevice:
     def __init__(
         self, handle: Any, index: int, parent: Gpu | None = None, slot: int | None = None
     ) -> None:
@@ -103,7 +103,7 @@ class _Device:
             power_limit_w=limit_mw / 1000 if limit_mw else None,
         )
 
-    def slices(self) -> list["_Device"]:
+    def slices(self) -> list["_NvidiaDevice"]:
         mode = _ask(pynvml.nvmlDeviceGetMigMode, self._handle)
         self._is_sliced = bool(mode) and mode[0] == pynvml.NVML_DEVICE_MIG_ENABLE
         slots = _ask(pynvml.nvmlDeviceGetMaxMigDeviceCount, self._handle) if self._is_sliced else 0
@@ -111,7 +111,7 @@ class _Device:
         for slot in range(slots or 0):
             with contextlib.suppress(*_FAILED):  # an empty slot, or another user's
                 handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(self._handle, slot)
-                found.append(_Device(handle, self.gpu.index, self.gpu, slot))
+                found.append(_NvidiaDevice(handle, self.gpu.index, self.gpu, slot))
         return found
 
     def read(self) -> GpuReading:

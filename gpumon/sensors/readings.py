@@ -5,7 +5,7 @@ from typing import Protocol
 
 from msgspec import field
 
-from gpumon.records import Gpu, Value
+from gpumon.protocol.records import Gpu, Value
 
 
 class GpuReading(Value, frozen=True):

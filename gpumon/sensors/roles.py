@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from gpumon.records import PoolKind, Role
+from gpumon.protocol.records import PoolKind, Role
 from gpumon.sensors.processes import Process
 
 _COMPILER = re.compile(
@@ -16,7 +16,7 @@ _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[a-z]?")
 
 
 @dataclass(frozen=True)
-class Part:
+class GuessedRole:
     role: Role
     name: str
     pool: PoolKind | None = None
@@ -43,28 +43,30 @@ def name_of(fallback: str, arguments: list[str], python: bool) -> str:
     return fallback
 
 
-def classify(process: Process, arguments: list[str], executable: str, parent: Part | None) -> Part:
+def classify(
+    process: Process, arguments: list[str], executable: str, parent: GuessedRole | None
+) -> GuessedRole:
     python, line = is_python(arguments, executable), " ".join(arguments)
     name = name_of(process.name, arguments, python)
     if parent is None:
-        return Part("main", name, is_python=python)
+        return GuessedRole("main", name, is_python=python)
     program = PurePath(arguments[0]).name if arguments else process.name
     if parent.role == "compiler" or _COMPILER.fullmatch(program):
-        return Part("compiler", process.name)
+        return GuessedRole("compiler", process.name)
     if process.forked and parent.is_python:  # it still shows its parent's command line
-        return Part("worker", "worker", parent.forks or "fork", is_python=True)
+        return GuessedRole("worker", "worker", parent.forks or "fork", is_python=True)
     if not python:
-        return Part("helper", name)
+        return GuessedRole("helper", name)
     if "multiprocessing.resource_tracker" in line:
-        return Part("helper", "resource tracker", is_python=True)
+        return GuessedRole("helper", "resource tracker", is_python=True)
     if "multiprocessing.forkserver" in line:
-        return Part("helper", "fork server", is_python=True, forks="multiprocessing")
+        return GuessedRole("helper", "fork server", is_python=True, forks="multiprocessing")
     if "_inductor/compile_worker" in line:
-        return Part("helper", "compile pool", is_python=True, forks="inductor")
+        return GuessedRole("helper", "compile pool", is_python=True, forks="inductor")
     if "__autotune_main__" in line:
-        return Part("worker", "worker", "inductor_tuning", is_python=True)
+        return GuessedRole("worker", "worker", "inductor_tuning", is_python=True)
     if "--multiprocessing-fork" in arguments:
-        return Part("worker", "worker", parent.forks or "multiprocessing", is_python=True)
+        return GuessedRole("worker", "worker", parent.forks or "multiprocessing", is_python=True)
     if parent.is_python:
-        return Part("worker", "worker", "other", is_python=True)
-    return Part("main", name, is_python=True)  # started by a shell, srun or the like
+        return GuessedRole("worker", "worker", "other", is_python=True)
+    return GuessedRole("main", name, is_python=True)  # started by a shell, srun or the like

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import msgspec
 
-from gpumon.records import Gpu
+from gpumon.protocol.records import Gpu
 
 
 def in_order(gpus: list[Gpu], environment: Mapping[str, str]) -> list[Gpu] | None:

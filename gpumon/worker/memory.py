@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpumon import metrics
+from gpumon.protocol import metrics
 from gpumon.worker.channel import Json
 
 _BYTES = {

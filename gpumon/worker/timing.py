@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpumon.metrics import is_noisy
+from gpumon.protocol.metrics import is_noisy
 from gpumon.worker.channel import Json
 from gpumon.worker.stopwatches import Stopwatch
 

@@ -6,7 +6,7 @@ import sys
 import psutil
 from support import MIB, Run, gpumon, grid_spec
 
-from gpumon.analysis.present import OWN
+from gpumon.state.present import OWN
 
 CANDIDATES = 3000
 

@@ -8,9 +8,9 @@ import numpy as np
 from leak_scores import Verdict, judge, score, stored
 from traces import HARDER, KNOWN, MIB, generate
 
-from gpumon.analysis.leaks import LeakDetector
 from gpumon.formats.imports.wide_csv import read_traces
 from gpumon.formats.text import TextFile
+from gpumon.leaks.detector import LeakDetector
 
 # The detector's constants were chosen on seeds below 1,000.
 HELD_OUT = range(9000, 9060)

@@ -11,8 +11,8 @@ from scale import open_window
 from support import gpumon, grid_spec
 from window import in_own_process, virtual_screen
 
-from gpumon.client.feed import Feed
-from gpumon.protocol import Stop
+from gpumon.protocol.commands import Stop
+from gpumon.sources.folder import FolderSource
 
 FLOOD_PER_S, FLOOD_S, REST_S = 20_000, 10, 40
 
@@ -68,7 +68,7 @@ def run(folder):
         sizes = 3600, round(reference.TRIALS * share), round(reference.RECYCLED * share)
         backend, played = play(folder / "rest" / "run", *sizes, per_s=0)
         shown, minimised = json.loads(in_own_process("live", "rest", played.path))
-        Feed(played).send(Stop())
+        FolderSource(played).send(Stop())
         backend.wait()
         yield f"a live window takes {shown:.1%} of a core, and {minimised:.1%} when minimised"
         spec = grid_spec(folder, 10**6, "time.sleep(0.25)")
@@ -80,7 +80,7 @@ def run(folder):
         backend, played = play(folder / "flood" / "run", FLOOD_S, trials, 0, FLOOD_PER_S)
         seen, usual_s, longest_s, lag_s = json.loads(in_own_process("live", "flood", played.path))
         backend.wait()
-        stored = sum(map(len, Feed(played).trial_tables()))
+        stored = sum(map(len, FolderSource(played).trial_tables()))
         yield (
             f"at {float((folder / 'flood' / 'rate').read_text()):,.0f} events a second, of "
             f"{trials:,} trials {stored:,} are stored and {seen:,} shown, at most {lag_s:.1f} s "

@@ -6,9 +6,9 @@ import shutil
 import time
 from pathlib import Path
 
-from gpumon.client.sources import open_source
 from gpumon.formats.imports import read_log
-from gpumon.protocol import Step, Trial
+from gpumon.protocol.events import Step, Trial
+from gpumon.sources.opening import open_source
 
 SAMPLES = Path(__file__).parent.parent / "data" / "logs"
 SIZE_BYTES = 256_000_000

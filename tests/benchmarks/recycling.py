@@ -7,7 +7,7 @@ import time
 
 from support import GPUMON, Run
 
-from gpumon.protocol import Trial, TrialStarted, WorkerChanged
+from gpumon.protocol.events import Trial, TrialStarted, WorkerChanged
 
 ROUNDS = 3
 TASK = """

@@ -7,7 +7,7 @@ import reference
 import sshd
 from support import wait_for
 
-from gpumon.client.sources import open_source
+from gpumon.sources.opening import open_source
 
 MB = 1e6
 

@@ -43,9 +43,9 @@ def moves(seconds):
 
 
 def open_window(path):
-    from gpumon.client.sources import open_source
     from gpumon.gui.app import create_application
     from gpumon.gui.main_window import MainWindow
+    from gpumon.sources.opening import open_source
 
     application, window = create_application(), MainWindow()
     window.resize(1280, 720)
@@ -106,9 +106,9 @@ def theirs(path):
     """The same 73 memory curves, every sample, with pyqtgraph's peak downsampling and clipping."""
     import pyqtgraph as pg
 
-    from gpumon.analysis.state import RunState
-    from gpumon.client.sources import open_source
-    from gpumon.protocol import SegmentBegan
+    from gpumon.protocol.events import SegmentBegan
+    from gpumon.sources.opening import open_source
+    from gpumon.state.run import RunState
 
     state = RunState(reference.REQUEST)
     for event in open_source(path).events(trials=False):

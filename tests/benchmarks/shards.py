@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from support import gpumon, grid_spec
 from window import first_picture_s
 
-from gpumon.analysis.winners import Groups
-from gpumon.client.sources import open_source
-from gpumon.protocol import Retimed, StateChanged
-from gpumon.records import Finalist, Limits
+from gpumon.protocol.events import Retimed, StateChanged
+from gpumon.protocol.records import Finalist, Limits
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
+from gpumon.sources.opening import open_source
+from gpumon.state.winners import Groups
 
 SHARDS, HOUR_S, TRIALS_EACH, WORKERS = 64, 3600, 3600, 4
 TASKS, TASK_S = 500, 0.1

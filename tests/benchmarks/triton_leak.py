@@ -2,7 +2,7 @@
 
 from support import MIB, Run, gpumon
 
-from gpumon.protocol import Trial
+from gpumon.protocol.events import Trial
 
 TRIALS = 700
 

@@ -86,12 +86,12 @@ def print_delays(folder):
     """From a candidate's last timed call, in its worker, to the end of the frame with its dot."""
     from PySide6.QtCore import QEvent, QObject, QTimer
 
-    from gpumon.client.connection import send_command, wait_until_ended
-    from gpumon.client.launch import start_run
     from gpumon.gui.app import create_application
     from gpumon.gui.main_window import MainWindow
-    from gpumon.protocol import Stop
-    from gpumon.records import Request
+    from gpumon.launch.starting import start_run
+    from gpumon.protocol.commands import Stop
+    from gpumon.protocol.records import Request
+    from gpumon.sources.connection import send_command, wait_until_ended
 
     application, window = create_application(), MainWindow()
     window.show()

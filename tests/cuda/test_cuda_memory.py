@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support import GIB, GPU_0, GPU_1, MIB, TAKE, Run, gpu_spec, gpumon, reached, write_spec
 
-from gpumon import metrics
+from gpumon.protocol import metrics
 
 FLUSH, CONTEXT = 256 * MIB, 400 * MIB
 ONE = ("--device", "cuda:0", "--workers", 1)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support import GPU_0, GPU_1, TAKE, gpu_spec, gpumon, reached, write_spec
 
-from gpumon.protocol import Retimed
+from gpumon.protocol.events import Retimed
 
 TWO_ON_ONE = ("--device", "cuda:0", "--workers", 2)
 SLOWER_EACH = "os.environ['STANDIN_KERNEL_US'] = str(20 * 2**i)"

@@ -10,12 +10,12 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QWidget
 from support import grid_spec
 
-from gpumon.client.remote import hosts
 from gpumon.gui.dialogs.attach_dialog import AttachDialog
 from gpumon.gui.dialogs.host_runs import HostRunsDialog
 from gpumon.gui.dialogs.new_run import NewRunDialog
 from gpumon.gui.login_prompt import LoginPrompt
-from gpumon.protocol import Stop
+from gpumon.protocol.commands import Stop
+from gpumon.sources.remote import hosts
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import reference
 from PySide6.QtCore import QPointF, Qt
 
 from gpumon.gui.plots.raster import line_pixels
-from gpumon.protocol import Trial
+from gpumon.protocol.events import Trial
 
 SECONDS, TRIALS = 9000, 3000
 EVENTS = list(reference.events(SECONDS, TRIALS, 300, workers=7, gpus=1))

@@ -3,7 +3,7 @@
 from PySide6.QtCore import QPoint, QPointF, Qt
 from support import GIB, GPU_0, GPU_1, MIB, gpu_spec, grid_spec
 
-from gpumon import metrics
+from gpumon.protocol import metrics
 
 
 def test_the_start_page_shows_this_machine_s_gpus_live(drivers, user):

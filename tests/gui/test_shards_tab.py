@@ -2,8 +2,8 @@ import reference
 from msgspec.structs import replace
 from PySide6.QtCore import Qt
 
-from gpumon.client.sources import open_source
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
+from gpumon.sources.opening import open_source
 
 
 def test_each_shard_has_a_row_and_opens_alone(user, tmp_path):

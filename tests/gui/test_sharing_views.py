@@ -8,12 +8,12 @@ import reference
 from PySide6.QtGui import QImage
 from small_runs import stored, timed
 
-from gpumon import protocol as p
-from gpumon.client.feed import Feed
 from gpumon.formats.exports.charts import COLOURS, colour_of
 from gpumon.gui.dialogs.export_dialog import ExportDialog
 from gpumon.gui.kit import theme
 from gpumon.gui.run.compare_view import CompareView
+from gpumon.protocol import events as p
+from gpumon.sources.folder import FolderSource
 
 
 def dialog_for(user, source, stretch=None):
@@ -25,7 +25,7 @@ def dialog_for(user, source, stretch=None):
 
 
 def test_a_selection_is_exported_and_a_mistake_can_be_mended(user, tmp_path):
-    source = Feed(stored(tmp_path / "run", *(timed(n, "k", 1.0) for n in range(1, 10))))
+    source = FolderSource(stored(tmp_path / "run", *(timed(n, "k", 1.0) for n in range(1, 10))))
     dialog, messages = dialog_for(user, source, (2.5, 5.5))
     dialog.what.setCurrentText("Table of trials")
     assert dialog.file.text() == str(tmp_path / "my-sweep-trials.csv")
@@ -48,7 +48,7 @@ def test_a_selection_is_exported_and_a_mistake_can_be_mended(user, tmp_path):
 def test_cancel_ends_an_export_and_leaves_no_file(user, tmp_path):
     cancelled = threading.Event()
 
-    class Slow(Feed):
+    class Slow(FolderSource):
         def trial_tables(self, numbers=None):
             cancelled.wait(60)
             yield from super().trial_tables(numbers)
@@ -68,7 +68,7 @@ def test_two_runs_are_compared_overlaid_and_swapped(user, tmp_path):
     def run(name, time_ms, mib):
         samples = [p.Sample(n, {"rss_bytes": {"p1": n * mib * reference.MIB}}) for n in (1, 2, 3)]
         started = p.ProcessStarted(0, "p1", 11, "worker", "worker")
-        return Feed(stored(tmp_path / name, started, *samples, timed(3, "k", time_ms)))
+        return FolderSource(stored(tmp_path / name, started, *samples, timed(3, "k", time_ms)))
 
     view = CompareView(run("a", 1.0, 100), run("b", 10.0, 200))
     user.window.add_page(view, view.title)

@@ -23,9 +23,6 @@ from PySide6.QtWidgets import (
 )
 from support import LOGS, gpumon
 
-from gpumon import protocol as p
-from gpumon.analysis.state import RunState
-from gpumon.client.sources import open_source
 from gpumon.formats.exports.export import export
 from gpumon.gui import opening
 from gpumon.gui.dialogs.export_dialog import ExportDialog
@@ -33,9 +30,13 @@ from gpumon.gui.dialogs.help_dialogs import ShortcutsDialog
 from gpumon.gui.kit import settings, theme
 from gpumon.gui.run.compare_view import CompareView
 from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog
-from gpumon.records import Forecast, Remedy
+from gpumon.protocol import events as p
+from gpumon.protocol.commands import Pause
+from gpumon.protocol.records import Forecast, Remedy
 from gpumon.runlog.home import home
 from gpumon.runlog.source import Batch, Origin, Source
+from gpumon.sources.opening import open_source
+from gpumon.state.run import RunState
 
 LEAK = p.Found(
     20,
@@ -173,7 +174,7 @@ def test_menus_follow_the_run_and_their_keys_work(user, live):
     steering = {"pause", "stop", "restart_workers", "cap"}
     assert steering <= enabled(user) and not enabled(user) & {"resume", "restart_job", "detach"}
     user.press("Ctrl+P")
-    assert user.wait(lambda: live.model.source.sent) == [p.Pause()]
+    assert user.wait(lambda: live.model.source.sent) == [Pause()]
     tell(user, live, p.StateChanged(30, "paused"))
     user.wait(lambda: user.window.menus.of_run["pause"].text() == "&Continue")
     user.press("Ctrl+7")

@@ -6,8 +6,8 @@ import pytest
 from colour_vision import VISIONS, contrast, difference
 from PySide6.QtCore import Qt
 
-from gpumon.analysis import present
 from gpumon.gui.kit import theme
+from gpumon.state import present
 
 both = pytest.mark.parametrize("colours", [theme.LIGHT, theme.DARK], ids=["light", "dark"])
 PROCESSES = [

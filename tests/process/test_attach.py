@@ -13,8 +13,8 @@ import psutil
 import pytest
 from support import GIB, GPUMON, LOGS, MIB, Run, gpumon, is_running, wait_for
 
-from gpumon.client import jobs
 from gpumon.errors import InputError
+from gpumon.launch import jobs
 
 POOL = """
 import multiprocessing, subprocess, sys

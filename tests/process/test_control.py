@@ -8,8 +8,9 @@ from pathlib import Path
 import psutil
 from support import MIB, grid_spec, is_running, reached, wait_for
 
-from gpumon.client.connection import Connection, connect
-from gpumon.protocol import Follow, Reply, TrialStarted, WorkerChanged
+from gpumon.protocol.commands import Follow, Reply
+from gpumon.protocol.events import TrialStarted, WorkerChanged
+from gpumon.sources.connection import Connection, connect
 
 HELD_AT_2 = "note('began', i); leak(20)\nif i == 2: wait_at('gate')"
 

@@ -9,8 +9,8 @@ import psutil
 import pytest
 from support import MIB, Run, gpumon, grid_spec, is_running, reached, wait_for, write_spec
 
-from gpumon.client.feed import Feed
-from gpumon.protocol import encode
+from gpumon.protocol.events import encode
+from gpumon.sources.folder import FolderSource
 
 DEATHS = """
 def abort():
@@ -132,7 +132,7 @@ def test_what_a_worker_prints_is_bounded_and_cannot_corrupt_the_pipe(tmp_path, t
     """
     run = tune(grid_spec(tmp_path, 3, setup), "--workers", 1)
     run.assert_each_once(3)
-    assert sum(len(encode(each)) for each in Feed(run.folder).events()) < 4 * MIB
+    assert sum(len(encode(each)) for each in FolderSource(run.folder).events()) < 4 * MIB
     printed = "".join(output.text for _, output in run.state.outputs)
     assert "the end" in printed
     assert "bytes left out" in printed

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import gpumon, wait_for
 
-from gpumon.client import desktop
+from gpumon.launch import desktop
 
 PACKAGING = Path(__file__).parent.parent.parent / "packaging"
 TOOLS = ("desktop-file-validate", "appstreamcli", "update-mime-database", "gio")

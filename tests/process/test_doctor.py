@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import gpumon
 
-from gpumon.client import checkup
+from gpumon.doctor import checkup
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from support import MIB, Run, gpumon, grid_spec, is_running, reached, wait_for, write_spec
 
-from gpumon.protocol import Found
+from gpumon.protocol.events import Found
 
 ALERT = "env | grep ^GPUMON_ > alert-$GPUMON_KIND; echo $GPUMON_KIND >> alerts"
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 from support import GIB, GPUMON, MIB, Run, gpumon, grid_spec, reached, wait_for
 
-from gpumon import metrics
-from gpumon.protocol import Sample
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Sample
 from gpumon.sensors import amd_sysfs
 from gpumon.sensors.gpu_source import GpuSource
 

@@ -11,8 +11,8 @@ import psutil
 import pytest
 from support import GPUMON, MIB, Run, grid_spec, reached, wait_for, write_spec
 
-from gpumon import metrics
-from gpumon.protocol import Sample
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Sample
 from gpumon.sensors import processes, pss, tree
 from gpumon.sensors.tree import Tree
 

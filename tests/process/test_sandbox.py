@@ -9,8 +9,8 @@ import sys
 import pytest
 from support import GPUMON, MIB, Run, grid_spec, write_spec
 
-from gpumon import metrics
-from gpumon.protocol import ProcessStarted, Sample, Trial, WorkerChanged
+from gpumon.protocol import metrics
+from gpumon.protocol.events import ProcessStarted, Sample, Trial, WorkerChanged
 
 # Each process has threads, and maps a file that is large but costs nothing.
 THREADS_AND_A_FILE = """

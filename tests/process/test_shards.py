@@ -9,11 +9,11 @@ import msgspec
 import pytest
 from support import GPUMON, Run, gpumon, grid_spec, is_running, wait_for
 
-from gpumon.client.sources import open_source, open_sources
 from gpumon.errors import InputError
-from gpumon.protocol import Pause
+from gpumon.protocol.commands import Pause
 from gpumon.runlog import heartbeat
 from gpumon.runlog.listing import listed_runs
+from gpumon.sources.opening import open_source, open_sources
 
 
 def together(commands):

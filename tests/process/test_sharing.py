@@ -13,7 +13,7 @@ import reference
 from small_runs import command
 from support import GPUMON, Run, gpumon, grid_spec, reached, wait_for
 
-from gpumon.client.sources import open_source
+from gpumon.sources.opening import open_source
 
 JOB = """
 import os, sys, time

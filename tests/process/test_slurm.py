@@ -9,12 +9,13 @@ import cluster
 import pytest
 from support import GIB, GPUMON, Run, gpumon, grid_spec, wait_for
 
-from gpumon.client import resuming
-from gpumon.client.sources import open_source
-from gpumon.protocol import RestartWorkers, SetLimits, StateChanged, Stop
+from gpumon.launch import resuming
+from gpumon.protocol.commands import RestartWorkers, SetLimits, Stop
+from gpumon.protocol.events import StateChanged
 from gpumon.runlog import slurm_queue
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.listing import listed_runs
+from gpumon.sources.opening import open_source
 
 TWO_THEN_WAIT = """
 KEPT.append(i)

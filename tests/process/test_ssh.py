@@ -20,16 +20,16 @@ from click.testing import CliRunner
 from support import GPUMON, Run, gpumon, grid_spec, is_running, reached, wait_for
 
 from gpumon import cli
-from gpumon.analysis.state import RunState
-from gpumon.client import remote
-from gpumon.client.feed import Feed
-from gpumon.client.remote import hosts, link
-from gpumon.client.remote.host import Host
-from gpumon.client.remote.machine import RemoteMachine
-from gpumon.client.sources import open_source
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import Pause, RestartWorkers, Trial
-from gpumon.records import Limits, Request
+from gpumon.launch.remote_machine import RemoteMachine, list_remote
+from gpumon.protocol.commands import Pause, RestartWorkers
+from gpumon.protocol.events import Trial
+from gpumon.protocol.records import Limits, Request
+from gpumon.sources.folder import FolderSource
+from gpumon.sources.opening import open_source
+from gpumon.sources.remote import hosts, link
+from gpumon.sources.remote.host import Host
+from gpumon.state.run import RunState
 
 AWKWARD = "-a run; touch pwned $(touch pwned) 'é"
 
@@ -103,7 +103,7 @@ def test_a_cut_or_silent_link_loses_and_doubles_nothing(box, monkeypatch):
     wait_for(lambda: viewer.ended)
     source.close()
 
-    assert viewer.events == list(Feed(run.folder).events())
+    assert viewer.events == list(FolderSource(run.folder).events())
     assert viewer.state.state == "finished" and not run.notices("restart", "pause")
     run.assert_each_once(30)
 
@@ -112,7 +112,7 @@ def test_it_reads_as_the_folder_does_from_many_threads_with_one_login(box, store
     (box.far / AWKWARD).symlink_to(stored.path)
     banners = "echo Welcome; printf '{\"type\": no newline'; (sleep 0.1; echo late) & "
     sshd.write_hosts(box.far, before=banners)
-    local, source = Feed(stored), open_source(f"inner:{AWKWARD}")
+    local, source = FolderSource(stored), open_source(f"inner:{AWKWARD}")
     assert source.origin.place == f"inner:{stored.path}" and source.own_folder is None
     stalled = source.events()
     next(stalled)
@@ -175,7 +175,7 @@ def test_the_commands_take_a_run_on_a_host(box, tmp_path):
     with (tmp_path / "trials.csv").open() as file:
         assert len(list(csv.DictReader(file))) == 6
     command("export", name, "-o", "run.gpumon")
-    assert list(open_source("run.gpumon").events()) == list(Feed(run.folder).events())
+    assert list(open_source("run.gpumon").events()) == list(FolderSource(run.folder).events())
     assert command("compare", name, "run.gpumon", "--fail-slower", 1)
 
     (box.far / "memory.csv").write_text("seconds,rss (MiB)\n0,1\n1,2\nx,y\n2,3\n")
@@ -227,7 +227,7 @@ def test_shards_on_a_host_read_as_one_run_across_a_cut(box):
 def test_each_failure_is_named(box, host, there, message):
     hosts.remember(host, there or "gpumon")
     with pytest.raises(GpumonError, match=message):
-        remote.list_remote(host)
+        list_remote(host)
 
 
 def test_gpumon_is_found_where_pipx_puts_it(box):
@@ -235,7 +235,7 @@ def test_gpumon_is_found_where_pipx_puts_it(box):
     text = f'GPUMON_HOME={box.far} exec {" ".join(GPUMON)} "$@"'
     installed = sshd.script(box.folder / ".local" / "bin" / "gpumon", text)
     try:
-        assert remote.list_remote("box:") == []
+        assert list_remote("box:") == []
     finally:
         installed.unlink()
 

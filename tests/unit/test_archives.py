@@ -11,14 +11,14 @@ import reference
 from msgspec.structs import replace
 from small_runs import command, stored, timed
 
-from gpumon import protocol as p
-from gpumon.client.sources import open_source, open_sources
 from gpumon.errors import InputError
 from gpumon.formats import archive
-from gpumon.formats.report import report
+from gpumon.protocol import events as p
 from gpumon.runlog import provenance
 from gpumon.runlog.about import annotate
 from gpumon.runlog.folder import Summary
+from gpumon.sources.opening import open_source, open_sources
+from gpumon.views.report import report
 
 DATA = Path(__file__).parent.parent / "data"
 EVENTS = list(reference.events(100, 200, 4, workers=2, gpus=1))

@@ -2,9 +2,9 @@
 
 from types import SimpleNamespace
 
-from gpumon.analysis.findings import Findings
 from gpumon.backend.board import Board
-from gpumon.protocol import Found
+from gpumon.protocol.events import Found
+from gpumon.state.findings import Findings
 
 
 def test_a_change_waits_its_turn_but_not_past_the_end_of_the_run():

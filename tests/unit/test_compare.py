@@ -4,8 +4,8 @@ import pytest
 from msgspec.structs import replace
 from small_runs import command, stored, timed, trial
 
-from gpumon import protocol as p
-from gpumon.records import Outcome
+from gpumon.protocol import events as p
+from gpumon.protocol.records import Outcome
 from gpumon.runlog import provenance
 
 FAILED = Outcome("failed", error="no")

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import GIB, MIB
 
-from gpumon import protocol as p
-from gpumon.analysis.causes import Causes
-from gpumon.analysis.diagnosis.advice import fitting_cap
-from gpumon.analysis.diagnosis.judge import Judge
-from gpumon.analysis.diagnosis.outside import Outside
-from gpumon.analysis.findings import Finding
-from gpumon.records import Candidate, Footprint, Gpu, Job, Limits, Outcome, Request
+from gpumon.findings.advice import fitting_cap
+from gpumon.findings.judge import Judge
+from gpumon.findings.lookups import Lookups
+from gpumon.protocol import events as p
+from gpumon.protocol.records import Candidate, Footprint, Gpu, Job, Limits, Outcome, Request
+from gpumon.state.causes import Causes
+from gpumon.state.findings import Finding
 
 LIMIT = 64 * GIB
 
@@ -24,7 +24,7 @@ class Script:
     def __init__(self, workers=1, job=None, **limits):
         self.judge = Judge(
             Request(None, "", "", limits=Limits(workers, **limits), job=job),
-            Outside("cc {}".format, self.busy_s),
+            Lookups("cc {}".format, self.busy_s),
         )
         self.time_s, self.serials, self.rss, self.seats = 0, itertools.count(), {}, {}
         self.ever = {}
@@ -312,7 +312,7 @@ def test_a_suggested_cap_fits_and_kills_no_usual_candidate(limit, fresh, peak, w
 
 
 def test_a_pool_that_hung_before_gpumon_came_is_a_stall():
-    judge = Judge(Request(None, "", "", job=Job("x", "x", 7)), Outside())
+    judge = Judge(Request(None, "", "", job=Job("x", "x", 7)), Lookups())
     judge.apply(p.ProcessStarted(0, "p1", 7, "main", "x"))
     judge.apply(p.ProcessStarted(0, "p2", 8, "worker", "worker"))
     judge.apply(p.WorkerChanged(0, "p2", "ready", 1))

@@ -19,18 +19,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from small_runs import command, stored, timed, trial
 
-from gpumon import protocol as p
-from gpumon.analysis.winners import tflops
-from gpumon.client.sources import open_source
 from gpumon.errors import GpumonError
 from gpumon.formats.exports import table_files
 from gpumon.formats.exports.charts import sheet
 from gpumon.formats.exports.export import export
 from gpumon.formats.exports.stretch import Excerpt
-from gpumon.formats.tables import TABLES
-from gpumon.records import Finalist, Outcome
+from gpumon.formats.exports.tables import TABLES
+from gpumon.protocol import events as p
+from gpumon.protocol.records import Finalist, Outcome
 from gpumon.runlog.about import annotate
 from gpumon.runlog.segments import list_segments
+from gpumon.sources.opening import open_source
+from gpumon.state.winners import tflops
 from gpumon.units import printable
 
 DOCS = (Path(__file__).parents[2] / "docs" / "sharing.md").read_text()

@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import GIB, MIB
 
-from gpumon.analysis.winners import Group
-from gpumon.backend.card import Card, Tenant
-from gpumon.backend.gpu_conditions import Conditions
 from gpumon.backend.messages import ChosenGpu
-from gpumon.protocol import Retimed, Trial
-from gpumon.records import Candidate, Finalist, Gpu, Outcome
+from gpumon.backend.sampling.gpu_conditions import Conditions
+from gpumon.backend.sweep.card import Card, Tenant
+from gpumon.protocol.events import Retimed, Trial
+from gpumon.protocol.records import Candidate, Finalist, Gpu, Outcome
 from gpumon.sensors.attribution import attribute
 from gpumon.sensors.readings import GpuReading
+from gpumon.state.winners import Group
 from gpumon.worker.failures import outcome_of
 
 TOTAL, FLUSH = 16 * GIB, 256 * MIB

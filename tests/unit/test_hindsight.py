@@ -1,10 +1,10 @@
 import pytest
 
-from gpumon.analysis.diagnosis.traces import judge_traces
-from gpumon.analysis.hindsight import retold
-from gpumon.protocol import Found, withdrawn
-from gpumon.records import Remedy
+from gpumon.findings.traces import judge_traces
+from gpumon.protocol.events import Found, withdrawn
+from gpumon.protocol.records import Remedy
 from gpumon.units import GIB, MIB, parse_size
+from gpumon.views.hindsight import retold
 
 LEAK = Found(
     0,

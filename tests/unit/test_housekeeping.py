@@ -12,7 +12,7 @@ from small_runs import command
 
 from gpumon import redact
 from gpumon.errors import InputError
-from gpumon.records import Job
+from gpumon.protocol.records import Job
 from gpumon.runlog import provenance
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import alert_command, create_run, home

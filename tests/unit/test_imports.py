@@ -10,12 +10,12 @@ import pytest
 from imports_support import Opened
 from support import LOGS, MIB
 
-from gpumon import metrics
-from gpumon.client.sources import open_source
 from gpumon.errors import InputError
-from gpumon.formats.tuner_logs.reader import LogReader
+from gpumon.formats.tuner_logs.reader import TunerLogParser
 from gpumon.formats.tuner_logs.skim import skimmed
-from gpumon.protocol import Began, Sample
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Began, Sample
+from gpumon.sources.opening import open_source
 
 TUNER_LOGS = sorted(LOGS.glob("*.log"))
 NOON = datetime(2026, 3, 2, 12)
@@ -88,7 +88,9 @@ def test_skimming_loses_nothing(sample):
     text = b"other\n" + sample.read_bytes() + b"other\n" * 300
     coloured = re.sub(rb"(?<= )(\d+\.\d+|ms|AUTOTUNE)", b"\x1b[1m\\1\x1b[0m", text)
     for data in (text, coloured, text.replace(b" ", "\xa0".encode())):
-        assert repr(LogReader().feed(skimmed(data))) == repr(LogReader().feed(data)) != "[]"
+        assert (
+            repr(TunerLogParser().feed(skimmed(data))) == repr(TunerLogParser().feed(data)) != "[]"
+        )
         assert len(skimmed(data)) < len(data)
 
 

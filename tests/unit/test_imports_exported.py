@@ -7,14 +7,21 @@ import reference
 from imports_support import Opened
 from support import LOGS, MIB
 
-from gpumon import metrics
-from gpumon.analysis.diagnosis.judge import KINDS
-from gpumon.analysis.diagnosis.replay import with_findings
-from gpumon.client.sources import open_source
+from gpumon.findings.judge import KINDS
+from gpumon.findings.replay import with_findings
 from gpumon.formats.exports.export import export
-from gpumon.formats.tables import TABLES
-from gpumon.protocol import Notice, ProcessStarted, Sample, StateChanged, Trial, WorkerChanged
-from gpumon.records import Candidate, Outcome
+from gpumon.formats.exports.tables import TABLES
+from gpumon.protocol import metrics
+from gpumon.protocol.events import (
+    Notice,
+    ProcessStarted,
+    Sample,
+    StateChanged,
+    Trial,
+    WorkerChanged,
+)
+from gpumon.protocol.records import Candidate, Outcome
+from gpumon.sources.opening import open_source
 
 ENDINGS = ["csv", "jsonl", "parquet"]
 ERROR = '=HYPERLINK("x"), said\n\n"line" 3\nAUTOTUNE mm(1x1, 1x1)\n  mm 0.0265 ms 100.0%'

@@ -3,14 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpumon import redact
-from gpumon.analysis.steps import compile_steps
 from gpumon.backend.job.messages import decode_from_probe
-from gpumon.protocol import Step
+from gpumon.protocol.events import Step
 from gpumon.sensors import roles
 from gpumon.sensors.processes import Process
+from gpumon.state.steps import compile_steps
 
-MAIN = roles.Part("main", "x.py", is_python=True)
-SHELL = roles.Part("main", "sh")
+MAIN = roles.GuessedRole("main", "x.py", is_python=True)
+SHELL = roles.GuessedRole("main", "sh")
 SIDECAR = "python /env/torch/_inductor/compile_worker/__main__.py --parent=1"
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.protocol import Notice, encode
+from gpumon.protocol.events import Notice, encode
 from gpumon.runlog.journal import JournalReader, JournalWriter
 
 EVENTS = [Notice(n, "k", "é") for n in range(3)]

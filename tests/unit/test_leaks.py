@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from leak_scores import Verdict, judge, score, stored
 from traces import HARDER, KNOWN, MIB, Trace, generate
 
-from gpumon.analysis.leaks import LeakDetector, Shape
+from gpumon.leaks.detector import LeakDetector, Shape
 
 DAY_S = 86400
 

@@ -8,16 +8,17 @@ import pytest
 import reference
 from msgspec.structs import replace
 
-from gpumon import metrics
-from gpumon import protocol as p
-from gpumon.analysis.packing import PackedState, pack, unpack
-from gpumon.analysis.state import RunState
-from gpumon.client.sources import open_source, open_sources
 from gpumon.errors import InputError
-from gpumon.formats.report import report
-from gpumon.records import Candidate, Finalist, Gpu, Job, Outcome, Request
+from gpumon.protocol import events as p
+from gpumon.protocol import metrics
+from gpumon.protocol.commands import Pause
+from gpumon.protocol.records import Candidate, Finalist, Gpu, Job, Outcome, Request
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
+from gpumon.sources.opening import open_source, open_sources
+from gpumon.state.packing import PackedState, pack, unpack
+from gpumon.state.run import RunState
+from gpumon.views.report import report
 
 NOON = 1_700_000_000.0
 
@@ -216,7 +217,7 @@ def test_files_of_one_job_lie_side_by_side(tmp_path):
     stored = open_source(str(source.store(tmp_path / "stored").path)).snapshot()
     assert stored.host.keys() == state.host.keys()
     with pytest.raises(InputError, match="live"):
-        source.send(p.Pause())
+        source.send(Pause())
 
 
 def test_shards_that_do_not_belong_together_are_warned_of(tmp_path):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from gpumon.backend import policy
 from gpumon.backend.messages import Compare, List, Listed, Measure
 from gpumon.backend.policy import Usage
-from gpumon.backend.schedule import Schedule
-from gpumon.backend.turns import Turns
-from gpumon.protocol import Retimed, Trial
-from gpumon.records import Candidate, Limits, Outcome
+from gpumon.backend.sweep.schedule import Schedule
+from gpumon.backend.sweep.turns import Turns
+from gpumon.protocol.events import Retimed, Trial
+from gpumon.protocol.records import Candidate, Limits, Outcome
 
 CAUSES = ["cap", "memory", "timeout", "oom_killer", "outside", "crash"]
 

@@ -1,10 +1,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon import protocol
 from gpumon.lines import LineSplitter
-from gpumon.protocol import Notice, Sample, SetLimits, Trial
-from gpumon.records import Candidate, Forecast, Limits, Outcome
+from gpumon.protocol.commands import SetLimits, decode_from_backend, decode_from_viewer
+from gpumon.protocol.events import Notice, Sample, Trial, decode_event, encode
+from gpumon.protocol.records import Candidate, Forecast, Limits, Outcome
 
 times = st.floats(0, 1e9)
 json_values = st.recursive(
@@ -27,23 +27,23 @@ events = (
 
 @given(st.lists(events, max_size=5), st.integers(1, 200))
 def test_events_survive_a_stream_cut_anywhere(sent, piece):
-    data, splitter = b"".join(map(protocol.encode, sent)), LineSplitter()
+    data, splitter = b"".join(map(encode, sent)), LineSplitter()
     lines = [
         line for n in range(0, len(data), piece) for line in splitter.feed(data[n : n + piece])
     ]
-    assert list(map(protocol.decode_event, lines)) == sent
+    assert list(map(decode_event, lines)) == sent
 
 
 @given(events, st.data())
 def test_a_cut_line_is_no_event(event, data):
-    line = protocol.encode(event).rstrip()
-    assert protocol.decode_event(line[: data.draw(st.integers(0, len(line) - 1))]) is None
+    line = encode(event).rstrip()
+    assert decode_event(line[: data.draw(st.integers(0, len(line) - 1))]) is None
 
 
 @given(st.binary())
 def test_noise_is_no_message(line):
-    assert protocol.decode_from_backend(line) is None
-    assert protocol.decode_from_viewer(line) is None
+    assert decode_from_backend(line) is None
+    assert decode_from_viewer(line) is None
 
 
 @given(st.lists(st.integers(0, 30), max_size=8), st.integers(1, 40))
@@ -56,7 +56,7 @@ def test_an_overlong_line_costs_only_itself(lengths, piece):
 
 
 def test_a_limit_left_out_stays_and_null_lifts_it():
-    command = protocol.decode_from_viewer(protocol.encode(SetLimits(workers=3, max_tasks=None)))
+    command = decode_from_viewer(encode(SetLimits(workers=3, max_tasks=None)))
     assert command.applied_to(Limits(1, 5, 100, 2.0)) == Limits(3, None, 100, 2.0)
 
 
@@ -67,8 +67,8 @@ def test_a_number_too_large_to_add_up_is_damage(number):
         '{"type": "step", "time_s": 1, "step": 1, "used_bytes": N}',
         '{"type": "limits_changed", "time_s": 1, "limits": {"max_total_bytes": N}}',
     ):
-        assert protocol.decode_event(line.replace("N", "7").encode()) is not None
-        assert protocol.decode_event(line.replace("N", number).encode()) is None
+        assert decode_event(line.replace("N", "7").encode()) is not None
+        assert decode_event(line.replace("N", number).encode()) is None
 
 
 def test_a_forecast_with_no_rate_is_far_off():

@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.analysis.series import Series
 from gpumon.gui.model.trial_store import in_order
 from gpumon.gui.plots.reduce import column_spans, visible_curve
+from gpumon.state.series import Series
 
 
 @given(st.integers(0, 4999), st.integers(10, 3000))

@@ -18,16 +18,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec import Raw
 
-from gpumon.analysis.packing import PackedState, pack, unpack
-from gpumon.analysis.present import TOTAL
-from gpumon.analysis.state import RunState
-from gpumon.client import remote
-from gpumon.client.feed import Feed
-from gpumon.client.remote import answers, digest, hosts, tables, wire
-from gpumon.client.remote.server import Server
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol import SegmentBegan, encode
+from gpumon.launch.remote_machine import list_remote
+from gpumon.launch.serve import answers, digest
+from gpumon.launch.serve.server import Server
+from gpumon.protocol.events import SegmentBegan, encode
 from gpumon.runlog.source import Batch
+from gpumon.sources import remote
+from gpumon.sources.folder import FolderSource
+from gpumon.sources.remote import hosts, tables, wire
+from gpumon.state.packing import PackedState, pack, unpack
+from gpumon.state.present import TOTAL
+from gpumon.state.run import RunState
 
 SECONDS = 3000
 
@@ -85,7 +87,7 @@ def unsealed(tmp_path_factory):
 
 
 def test_a_large_run_with_no_overview_is_thinned_and_zooms_to_its_samples(unsealed, monkeypatch):
-    source = Feed(unsealed)
+    source = FolderSource(unsealed)
     whole = source.snapshot()
     whole.causes()
     monkeypatch.setattr(digest, "STATE_BYTES", most := len(pack(PackedState.of(whole))) * 3 // 4)
@@ -110,7 +112,7 @@ def test_a_large_run_with_no_overview_is_thinned_and_zooms_to_its_samples(unseal
 
 def test_a_zoom_joins_what_is_sealed_to_what_is_not(tmp_path):
     events = reference.events(300, 300, workers=2, gpus=1)
-    source = Feed(reference.store(tmp_path / "run", events, 200_000))
+    source = FolderSource(reference.store(tmp_path / "run", events, 200_000))
     assert source.closeup(0, 300, []).end_s < 290
     closeup = digest.Detail(source).closeup(0, 300, [])
     series = closeup.series["host"][TOTAL]
@@ -126,7 +128,7 @@ def test_of_a_flood_of_whole_states_only_the_first_and_last_are_sent(unsealed, m
             state.compiled_count = done
             yield Batch([], True, 0, state)
 
-    source = Feed(unsealed)
+    source = FolderSource(unsealed)
     source.batches = batches
     monkeypatch.setattr(digest, "_STATES_BYTES_PER_S", 1)
     sent = [each for each in digest.news_of(source, None) if isinstance(each, bytes)]
@@ -146,7 +148,7 @@ def test_a_read_goes_on_only_from_the_same_events_and_the_same_run(unsealed):
 
 
 def test_only_a_whole_table_of_trials_is_taken(unsealed):
-    table = next(Feed(unsealed).trial_tables()).slice(0, 2)
+    table = next(FolderSource(unsealed).trial_tables()).slice(0, 2)
     packed, status = tables.pack_table(table), table.schema.get_field_index("status")
     assert tables.unpack_table(packed) == table
     older = tables.unpack_table(
@@ -229,7 +231,7 @@ def test_a_bad_answer_is_an_error(says, monkeypatch, frames, message):
     monkeypatch.setattr(wire, "MAX_ITEM_BYTES", 1000)
     says(*frames)
     with pytest.raises(GpumonError, match=message):
-        remote.list_remote("box")
+        list_remote("box")
 
 
 def test_what_a_host_calls_a_run_stays_text(says):
@@ -246,4 +248,4 @@ def test_what_a_host_calls_a_run_stays_text(says):
 def test_a_missing_ssh_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(GpumonError, match="needs ssh, which is not on the PATH"):
-        remote.list_remote("box")
+        list_remote("box")

@@ -9,19 +9,19 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.analysis import thinning
-from gpumon.analysis.packing import PackedState, pack, unpack
-from gpumon.analysis.state import RunState
-from gpumon.client.feed import Feed
-from gpumon.formats.report import report
-from gpumon.protocol import Notice, Sample, SegmentBegan, Trial, encode
+from gpumon.protocol.events import Notice, Sample, SegmentBegan, Trial, encode
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.past import sample_table, trial_table
 from gpumon.runlog.past.sealing import Sealing
-from gpumon.runlog.reader import LogReader
+from gpumon.runlog.reader import EventReader
 from gpumon.runlog.segments import list_segments
 from gpumon.runlog.source import Origin
+from gpumon.sources.folder import FolderSource
+from gpumon.state import thinning
+from gpumon.state.packing import PackedState, pack, unpack
+from gpumon.state.run import RunState
+from gpumon.views.report import report
 
 SECONDS = 6000
 EVENTS = list(reference.events(SECONDS, 900, 30, workers=7, gpus=1))
@@ -45,7 +45,7 @@ def original(tmp_path_factory):
 
 @pytest.fixture
 def run(original, tmp_path):
-    return Feed(RunFolder.open(shutil.copytree(original.path, tmp_path / "run")))
+    return FolderSource(RunFolder.open(shutil.copytree(original.path, tmp_path / "run")))
 
 
 def test_sealed_segments_give_back_every_event(run):
@@ -58,7 +58,7 @@ def test_sealed_segments_give_back_every_event(run):
 def test_any_cursor_continues_with_no_gap_and_no_repeat(run):
     everything, second = list(run.events()), list_segments(run.folder.path)[1]
     for cursor in (second.first - 1, second.first, second.first + 777, len(everything)):
-        assert list(LogReader(run.folder.path, cursor).events()) == everything[cursor:]
+        assert list(EventReader(run.folder.path, cursor).events()) == everything[cursor:]
 
 
 @pytest.mark.parametrize("overview", ["whole", "missing", "cut", "of another release"])
@@ -101,7 +101,7 @@ def test_a_damaged_file_costs_only_itself_and_is_named(run, table, harm):
     path.write_bytes(content[: len(content) // 2] if harm == "cut" else content)
     if harm == "deleted":
         path.unlink()
-    glance = Feed(run.folder)
+    glance = FolderSource(run.folder)
     assert glance.snapshot().done == 900
     assert list(run.events()) == expected
     for source in (run, glance):
@@ -143,7 +143,7 @@ def test_a_spike_shows_at_every_zoom_and_the_closest_is_raw(run):
 
 def test_a_follower_keeps_its_place_while_the_journal_is_set_aside_and_sealed(tmp_path):
     folder = reference.store(tmp_path / "run", [])
-    writer, follower, seen = JournalWriter(folder.journal), LogReader(folder.path), []
+    writer, follower, seen = JournalWriter(folder.journal), EventReader(folder.path), []
     for number, event in enumerate(EVENTS[:400]):
         writer.append(event)
         if number % 90 == 89:
@@ -166,11 +166,11 @@ def test_a_crash_or_a_copy_in_the_middle_of_setting_aside_loses_nothing(tmp_path
     folder.journal.write_bytes(before if left == "the old journal" else b"")
     if left == "no journal":
         folder.journal.unlink()
-    assert story(Feed(folder).events()) == EVENTS[:50]
+    assert story(FolderSource(folder).events()) == EVENTS[:50]
     writer = JournalWriter(folder.journal)
     writer.append(later := Notice(99, "k", "after a resume"))
     writer.close()
-    assert story(Feed(folder).events()) == [*EVENTS[:50], later]
+    assert story(FolderSource(folder).events()) == [*EVENTS[:50], later]
 
 
 def test_a_damaged_line_is_still_counted_once_it_is_sealed(tmp_path):
@@ -182,7 +182,7 @@ def test_a_damaged_line_is_still_counted_once_it_is_sealed(tmp_path):
     writer.set_aside(9)
     writer.close()
     Sealing(folder).seal()
-    source = Feed(folder)
+    source = FolderSource(folder)
     source.snapshot()
     assert story(source.events()) == EVENTS[:51]
     assert source.damage.warnings == ["skipped 1 damaged line(s) of the journal."]

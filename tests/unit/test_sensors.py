@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon import metrics
-from gpumon.records import Gpu
+from gpumon.protocol import metrics
+from gpumon.protocol.records import Gpu
 from gpumon.sensors import amd, attribution, gvisor, memory, processes, signals, visible
 from gpumon.sensors.clocks import Clocks, Lapse, lapse
 from gpumon.sensors.tree import Tree

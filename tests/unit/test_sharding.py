@@ -15,14 +15,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpumon.backend.messages import List, Listed, Measure
-from gpumon.backend.schedule import Schedule
-from gpumon.backend.shards import Shard
-from gpumon.client.parts import as_rank, parse_shard
-from gpumon.client.slurm import split_options
-from gpumon.client.slurm_task import reason_to_requeue
+from gpumon.backend.sweep.schedule import Schedule
+from gpumon.backend.sweep.shards import Shard
 from gpumon.errors import InputError
-from gpumon.protocol import Began, Pause, Reply, Trial
-from gpumon.records import Candidate, Outcome
+from gpumon.launch.parts import as_rank, parse_shard
+from gpumon.launch.slurm import split_options
+from gpumon.launch.slurm_task import reason_to_requeue
+from gpumon.protocol.commands import Pause, Reply
+from gpumon.protocol.events import Began, Trial
+from gpumon.protocol.records import Candidate, Outcome
 from gpumon.runlog import heartbeat, mailbox
 
 
@@ -121,7 +122,7 @@ def beat_elsewhere(folder, age_s, written_s=None):
     """``age_s`` is by the writer's clock, and ``written_s`` by the file system's."""
     path = folder.path / "heartbeat"
     (folder.path / "lock").touch()
-    beat = heartbeat.Beat("t", "node7 boot", str(folder.path), 0, True, time.time() - age_s)
+    beat = heartbeat.Heartbeat("t", "node7 boot", str(folder.path), 0, True, time.time() - age_s)
     path.write_bytes(msgspec.json.encode(beat))
     os.utime(path, (time.time() - (age_s if written_s is None else written_s),) * 2)
 

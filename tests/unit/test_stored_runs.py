@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from support import Run, gpumon
 
-from gpumon.client.sources import open_source
-from gpumon.protocol import Notice, encode
+from gpumon.protocol.events import Notice, encode
 from gpumon.runlog.journal import JournalReader
+from gpumon.sources.opening import open_source
 
 STORED = Path(__file__).parent.parent / "data" / "format-1"
 

@@ -4,8 +4,8 @@ import itertools
 
 import pytest
 
-from gpumon.analysis.winners import within_noise
-from gpumon.records import Finalist
+from gpumon.protocol.records import Finalist
+from gpumon.state.winners import within_noise
 from gpumon.worker.stopwatches import Stopwatch, by_clock
 from gpumon.worker.timing import measure, measure_in_turns
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
-from gpumon.formats.tuner_logs.reader import LogReader
+from gpumon.formats.tuner_logs.reader import TunerLogParser
 
 LOGS = {path.stem: path.read_bytes() for path in Path(__file__).parents[1].glob("data/logs/*.log")}
 BEAM = LOGS["tinygrad-0.14-beam-debug2"]
@@ -18,7 +18,7 @@ each_log = pytest.mark.parametrize("log", [LOGS[name] for name in sorted(LOGS)],
 
 
 def read(*chunks):
-    reader = LogReader()
+    reader = TunerLogParser()
     chunks = [chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks]
     return [entry for chunk in chunks for entry in reader.feed(chunk)] + reader.close()
 
@@ -215,7 +215,7 @@ def test_ranks_may_interleave(name, tag):
 
 
 def test_an_entry_comes_as_soon_as_its_line_is_whole():
-    reader = LogReader()
+    reader = TunerLogParser()
     assert reader.feed(b"AUTOTUNE mm(8x8, 8x8)\n  mm 0.0100 ms 100.0% ") == []
     assert len(reader.feed(b"\n")) == 1
     assert reader.close() == []
@@ -273,7 +273,7 @@ def test_odd_lines_are_not_slow(filler):
 
 
 def test_memory_is_bounded():
-    reader = LogReader()
+    reader = TunerLogParser()
     tracemalloc.start()
     try:
         for rank in range(3000):

@@ -10,34 +10,33 @@ from pathlib import Path
 
 import msgspec
 
-from gpumon.analysis import wording
-from gpumon.analysis.present import ceiling_of
 from gpumon.backend import control, policy
-from gpumon.backend.gpu_watch import GpuWatch, Holder
-from gpumon.backend.job.hands import Hands
+from gpumon.backend.context import RunContext
 from gpumon.backend.job.ledger import Author, Ledger
 from gpumon.backend.job.monitor import JobMonitor
-from gpumon.backend.pressure import Pressure
+from gpumon.backend.job.signaller import Signaller
 from gpumon.backend.recorder import Freed
-from gpumon.backend.stage import Stage
+from gpumon.backend.sampling.gpu_watch import GpuWatch, Holder
+from gpumon.backend.sampling.pressure import Pressure
 from gpumon.errors import InputError
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
 from gpumon.formats.tuner_logs.follow import LogFollower
-from gpumon.protocol import (
+from gpumon.protocol.commands import (
     Command,
     Continue,
-    LimitsChanged,
     Pause,
-    Planned,
     Reply,
     RestartWorkers,
     SetLimits,
     Stop,
 )
-from gpumon.records import State
+from gpumon.protocol.events import LimitsChanged, Planned
+from gpumon.protocol.records import State
 from gpumon.sensors import memory, processes
 from gpumon.sensors.tree import Member
+from gpumon.state.present import ceiling_of
 from gpumon.units import format_size
+from gpumon.views import wording
 
 _KILL_AFTER_S = 10.0
 _STRAGGLERS_S = 2.0
@@ -45,26 +44,31 @@ _BUSY_LOOK_S = 0.05
 _MAX_LAST_READS = 1024
 
 
-class Attached:
-    def __init__(self, stage: Stage, replay: Path | None = None) -> None:
-        assert stage.folder.meta.request.job
-        self._stage, self._recorder, self._job = (
-            stage,
-            stage.recorder,
-            stage.folder.meta.request.job,
+class AttachedJob:
+    def __init__(self, context: RunContext, replay: Path | None = None) -> None:
+        assert context.folder.meta.request.job
+        self._context, self._recorder, self._job = (
+            context,
+            context.recorder,
+            context.folder.meta.request.job,
         )
-        self._limits = stage.folder.meta.request.limits
+        self._limits = context.folder.meta.request.limits
         pid = self._job.pid
         self.monitor = JobMonitor(
-            stage.recorder, memory.HostMemory(pid=pid) if pid else memory.host()
+            context.recorder, memory.HostMemory(pid=pid) if pid else memory.host()
         )
         environment = _environment_of(pid) if pid else os.environ
         self.gpus = GpuWatch(
-            stage.recorder, stage.children, self.monitor, stage.board, self.holders, environment
+            context.recorder,
+            context.children,
+            self.monitor,
+            context.board,
+            self.holders,
+            environment,
         )
-        self._hands = Hands(self.monitor.tree, stage.children)
-        self._ledger = Ledger(stage.recorder, replay)
-        self._pressure = Pressure(stage.board)
+        self._signaller = Signaller(self.monitor.tree, context.children)
+        self._ledger = Ledger(context.recorder, replay)
+        self._pressure = Pressure(context.board)
         self._root: Member | None = None
         self._logger = Author("", 0)
         """Whom the lines of a log are put down to."""
@@ -97,7 +101,7 @@ class Attached:
     def step(self) -> float:
         self._mind_total()
         if self._kill_at_s is not None and time.monotonic() > self._kill_at_s:
-            self._hands.kill(self._hands.everyone())
+            self._signaller.kill(self._signaller.everyone())
         if any(follower.is_behind for follower in self._followers):
             return 0
         if self._is_root_gone():
@@ -123,15 +127,15 @@ class Attached:
         return []
 
     def busy_s(self, source: str) -> float | None:
-        now_s = self._paused_s if self._stage.present.state == "paused" else time.monotonic()
+        now_s = self._paused_s if self._context.present.state == "paused" else time.monotonic()
         opened = (each for each in self._ledger.open.values() if each.source == source)
         return max((now_s - each.began_s for each in opened), default=None)
 
-    def forgive(self, seconds: float) -> None:
+    def extend_deadlines(self, seconds: float) -> None:
         for opened in self._ledger.open.values():
             opened.began_s += seconds
 
-    def obey(self, command: Command) -> Reply:
+    def handle_command(self, command: Command) -> Reply:
         if isinstance(command, Pause):
             self._pause(None)
             return Reply(True, "Paused: every process of the job is stopped.")
@@ -147,7 +151,7 @@ class Attached:
         return Reply(False, wording.ONLY_WRAPPED)
 
     async def close(self) -> None:
-        self._hands.release()
+        self._signaller.release()
 
     def _plan(self, where: str) -> None:
         job, now_s = self._job, self._recorder.now()
@@ -181,7 +185,7 @@ class Attached:
             self._ledger.add_logged(self._logger, entry)
 
     def _mind_end(self) -> None:
-        now_s, left = time.monotonic(), self._hands.everyone()
+        now_s, left = time.monotonic(), self._signaller.everyone()
         self._root_ended_s = self._root_ended_s or now_s
         if not left or (now_s - self._root_ended_s > _STRAGGLERS_S and not self._is_stopping):
             self.monitor.orphans.note_end("The job ended", left, are_ended=False)
@@ -195,7 +199,7 @@ class Attached:
                     break
             self._add_logged(follower.close())
         self._followers.clear()
-        self._stage.end(state, reason)
+        self._context.end(state, reason)
 
     def _acting_limit_bytes(self) -> float | None:
         """The total at which gpumon is to do more than tell."""
@@ -235,23 +239,23 @@ class Attached:
             self._stop(Stop(end_job=True))
 
     def _pause(self, reason: str | None) -> None:
-        self._hands.pause()
-        if self._stage.present.state != "paused":
+        self._signaller.pause()
+        if self._context.present.state != "paused":
             self._paused_s = time.monotonic()
-            self._stage.set_state("paused", reason)
+            self._context.set_state("paused", reason)
 
     def _continue(self) -> None:
-        self._hands.release()
-        if self._stage.present.state == "paused":
-            self.forgive(time.monotonic() - self._paused_s)
-            self._stage.set_state("running", None)
+        self._signaller.release()
+        if self._context.present.state == "paused":
+            self.extend_deadlines(time.monotonic() - self._paused_s)
+            self._context.set_state("running", None)
 
     def _stop(self, command: Stop) -> Reply:
         if not command.end_job:
             self._finish("stopped", "gpumon detached, and the job was left as it was.")
             return Reply(True, "Detached. The job goes on.")
         self._is_stopping, self._kill_at_s = True, time.monotonic() + _KILL_AFTER_S
-        self._hands.ask_to_end(self._hands.everyone())
+        self._signaller.ask_to_end(self._signaller.everyone())
         self._continue()
         return Reply(True, "Stopping the job.")
 
@@ -281,7 +285,7 @@ class Attached:
             warning = wording.END_WORKER_WARNINGS[self.monitor.pool_of(workers[number])]
             return Reply(False, f"{warning} To end it anyway, add --force.")
         freed = Freed(workers[number].rss_bytes, self.gpus.held_by([workers[number].pid]))
-        self._hands.kill([workers[number]])
+        self._signaller.kill([workers[number]])
         message = f"Worker {number} was killed on request."
         self._recorder.notice("kill", message, "on request", number, freed)
         return Reply(True, f"Ended worker {number}.")

@@ -3,7 +3,7 @@
 import signal
 
 from gpumon.backend import policy
-from gpumon.protocol import JobExited
+from gpumon.protocol.commands import JobExited
 
 _MEANT = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)
 _OUTLIVED_S = 300.0

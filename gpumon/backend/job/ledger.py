@@ -11,11 +11,11 @@ from typing import Any
 
 import msgspec
 
-from gpumon.backend.job.messages import Compiling, End, Start
+from gpumon.backend.job.messages import CandidateEnded, CandidateStarted, Compiling
 from gpumon.backend.recorder import Recorder
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
-from gpumon.protocol import Trial, TrialStarted
-from gpumon.records import Candidate, Outcome, Status, Timing
+from gpumon.protocol.events import Trial, TrialStarted
+from gpumon.protocol.records import Candidate, Outcome, Status, Timing
 
 _FREE_KERNEL_RUNS = 100
 _MAX_KERNELS = 10_000
@@ -37,7 +37,7 @@ class Author:
 
 
 @dataclass
-class Open:
+class OpenTrial:
     candidate: Candidate
     key: str | None
     source: str
@@ -53,15 +53,15 @@ class Ledger:
         self._answers = replay.with_suffix(".new").open("w+b") if replay else None
         self._ids = itertools.count()
         self.done = 0
-        self.open: dict[tuple[int, int], Open] = {}
+        self.open: dict[tuple[int, int], OpenTrial] = {}
         """By PID and the probe's own id."""
         self._fatal: dict[int, str] = {}
         self._strikes: Counter[str] = Counter()
         self._kernel_runs: dict[str, tuple[int, float]] = {}
 
-    def start(self, author: Author, start: Start) -> None:
+    def start(self, author: Author, start: CandidateStarted) -> None:
         candidate = Candidate(next(self._ids), start.kernel, start.shape, start.config)
-        self.open[author.pid, start.id] = Open(
+        self.open[author.pid, start.id] = OpenTrial(
             candidate,
             start.key,
             author.source,
@@ -80,11 +80,11 @@ class Ledger:
             candidate = Candidate(
                 next(self._ids), compiling.kernel, compiling.shape, compiling.config
             )
-            self.open[author.pid, _COMPILE] = Open(
+            self.open[author.pid, _COMPILE] = OpenTrial(
                 candidate, compiling.key, author.source, time.monotonic(), True, True
             )
 
-    def end(self, author: Author, end: End) -> None:
+    def end(self, author: Author, end: CandidateEnded) -> None:
         if (opened := self.open.pop((author.pid, end.id), None)) is None:
             return
         time_ms = end.time_ms if end.status == "ok" else None

@@ -6,11 +6,11 @@ import msgspec
 from msgspec import UNSET
 
 from gpumon.backend.messages import Allocators
-from gpumon.protocol import Message, decode
-from gpumon.records import PoolKind, Status, Timing, Value
+from gpumon.protocol.events import Message, decode
+from gpumon.protocol.records import PoolKind, Status, Timing, Value
 
 
-class Hello(Message, frozen=True):
+class ProbeHello(Message, frozen=True, tag="hello"):
     python: str
     pid: int | None = None
 
@@ -21,7 +21,7 @@ class Hooked(Message, frozen=True):
     problem: str | None = None
 
 
-class Start(Message, frozen=True):
+class CandidateStarted(Message, frozen=True, tag="start"):
     id: int
     kernel: str
     shape: dict[str, Any]
@@ -31,7 +31,7 @@ class Start(Message, frozen=True):
     device: str | None = None
 
 
-class End(Message, frozen=True):
+class CandidateEnded(Message, frozen=True, tag="end"):
     id: int
     status: Status
     timing: Timing = "measured"
@@ -47,7 +47,7 @@ class Replayed(Message, frozen=True):
     pass
 
 
-class Worker(Message, frozen=True):
+class PoolWorker(Message, frozen=True, tag="worker"):
     pool: PoolKind
 
 
@@ -58,7 +58,7 @@ class Compiling(Value, frozen=True):
     key: str | None = None
 
 
-class Task(Message, frozen=True):
+class PoolTask(Message, frozen=True, tag="task"):
     busy: bool
     compiling: Compiling | None = None
     """The candidate that a pool's worker is on, which its parent has not started yet."""
@@ -75,22 +75,22 @@ class Warned(Message, frozen=True, tag="warning"):
     message: str
 
 
-class Dropped(Message, frozen=True):
+class MessagesDropped(Message, frozen=True, tag="dropped"):
     count: int
 
 
 FromProbe = (
-    Hello
+    ProbeHello
     | Hooked
-    | Start
-    | End
+    | CandidateStarted
+    | CandidateEnded
     | Replayed
-    | Worker
-    | Task
+    | PoolWorker
+    | PoolTask
     | Retired
     | Allocators
     | Warned
-    | Dropped
+    | MessagesDropped
 )
 _decoder: msgspec.json.Decoder[FromProbe] = msgspec.json.Decoder(FromProbe)
 

@@ -3,11 +3,11 @@
 import itertools
 import os
 
-from gpumon.backend.monitor import Monitor
-from gpumon.backend.orphans import Orphans, is_adopted
 from gpumon.backend.recorder import Recorder
-from gpumon.protocol import Found, ProcessEnded, WorkerChanged
-from gpumon.records import MAX_WORKERS, PoolKind, Role
+from gpumon.backend.sampling.monitor import Monitor
+from gpumon.backend.sampling.orphans import Orphans, is_adopted
+from gpumon.protocol.events import Found, ProcessEnded, WorkerChanged
+from gpumon.protocol.records import MAX_WORKERS, PoolKind, Role
 from gpumon.sensors import processes, roles
 from gpumon.sensors.memory import HostMemory
 from gpumon.sensors.tree import Member
@@ -19,7 +19,7 @@ class JobMonitor(Monitor):
         self.tree.ignored = {os.getpid(), os.getppid()}  # a job may attach gpumon to itself
         self.orphans = Orphans()
         self.workers: dict[int, Member] = {}
-        self._parts: dict[Member, tuple[roles.Part, int, str]] = {}
+        self._parts: dict[Member, tuple[roles.GuessedRole, int, str]] = {}
         """Its part, the program that this was told from, and whom its children belong to."""
         self._ghosts: dict[int, str] = {}
 
@@ -53,7 +53,7 @@ class JobMonitor(Monitor):
             self.sweep_the_dead()
             source = self._source_of(member)
             self._parts[member] = (
-                roles.Part("worker", "worker", pool, True),
+                roles.GuessedRole("worker", "worker", pool, True),
                 _program(member),
                 source,
             )
@@ -88,7 +88,7 @@ class JobMonitor(Monitor):
             self._source_of(parent)
         parent_part, _, owner = self._parts[parent] if parent else (None, None, None)
         if member.branch and parent is None:
-            parent_part = roles.Part("main", "", is_python=member.process.forked)
+            parent_part = roles.GuessedRole("main", "", is_python=member.process.forked)
         arguments, executable = (
             processes.read_arguments(member.pid),
             processes.read_executable(member.pid),

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from gpumon.backend.capture import MAX_OUTPUT_BYTES, Capture
 from gpumon.backend.recorder import Recorder
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
-from gpumon.formats.tuner_logs.reader import LogReader
-from gpumon.protocol import Output
+from gpumon.formats.tuner_logs.reader import TunerLogParser
+from gpumon.protocol.events import Output
 
 _LAST_LINES = 20
 
@@ -38,7 +38,7 @@ class JobOutput:
             recorder.record(Output(recorder.now(), source, text))
 
     def _capture(self, descriptor: int) -> Capture:
-        reader = LogReader()
+        reader = TunerLogParser()
 
         def on_data(data: bytes) -> None:
             self._on_entries(reader.feed(data) if data else reader.close())

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpumon.backend.job.messages import FromProbe, Hello, decode_from_probe
-from gpumon.backend.link import Link
+from gpumon.backend.job.messages import FromProbe, ProbeHello, decode_from_probe
+from gpumon.backend.line_socket import LineSocket
 from gpumon.backend.messages import ChosenGpu
 
 _MAX_LINE_BYTES = 1 << 20
@@ -36,7 +36,7 @@ class Probes:
         self._listener = socket.socket(fileno=descriptor)
         self._listener.setblocking(False)
         self._on_message = on_message
-        self._links: dict[Probe, Link] = {}
+        self._links: dict[Probe, LineSocket] = {}
         asyncio.get_running_loop().add_reader(descriptor, self._accept)
 
     @property
@@ -73,8 +73,8 @@ class Probes:
             def on_line(line: bytes, probe: Probe = probe) -> None:
                 if message := decode_from_probe(line):
                     # gVisor gives the PID of whoever asks for the peer's.
-                    if isinstance(message, Hello) and probe.pid == os.getpid():
+                    if isinstance(message, ProbeHello) and probe.pid == os.getpid():
                         probe.pid = message.pid or probe.pid
                     self._on_message(probe, message)
 
-            self._links[probe] = Link(connection, on_line, line_limit_bytes=_MAX_LINE_BYTES)
+            self._links[probe] = LineSocket(connection, on_line, line_limit_bytes=_MAX_LINE_BYTES)

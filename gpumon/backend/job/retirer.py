@@ -6,28 +6,30 @@ import time
 import msgspec
 
 from gpumon.backend import control, guard, policy
-from gpumon.backend.gpu_watch import GpuWatch
+from gpumon.backend.context import RunContext
 from gpumon.backend.job.messages import Retired
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.recorder import Freed
-from gpumon.backend.stage import Stage
-from gpumon.protocol import Reply, RestartWorkers
-from gpumon.records import CONTROL_FILE, Limits
+from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.protocol.commands import Reply, RestartWorkers
+from gpumon.protocol.records import CONTROL_FILE, Limits
 from gpumon.units import format_size
 
 _WORTH_A_RESTART = 0.05
 
 
 class Retirer:
-    def __init__(self, stage: Stage, monitor: JobMonitor, gpus: GpuWatch, probes: Probes) -> None:
+    def __init__(
+        self, context: RunContext, monitor: JobMonitor, gpus: GpuWatch, probes: Probes
+    ) -> None:
         self._recorder, self._monitor, self._gpus, self._probes = (
-            stage.recorder,
+            context.recorder,
             monitor,
             gpus,
             probes,
         )
-        self._path = stage.children.scratch / CONTROL_FILE
+        self._path = context.children.scratch / CONTROL_FILE
         self._limits = Limits()
         self._asked: dict[int, tuple[float, str]] = {}
         """By PID: when, and why."""

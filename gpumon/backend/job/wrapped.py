@@ -11,21 +11,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpumon.backend import guard, policy
-from gpumon.backend.gpu_watch import Holder
+from gpumon.backend.context import RunContext
 from gpumon.backend.job import endings, messages
-from gpumon.backend.job.attached import Attached
+from gpumon.backend.job.attached import AttachedJob
 from gpumon.backend.job.ledger import Author
 from gpumon.backend.job.output import JobOutput
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.job.retirer import Retirer
 from gpumon.backend.messages import Allocators
 from gpumon.backend.recorder import Freed
-from gpumon.backend.stage import Stage
+from gpumon.backend.sampling.gpu_watch import Holder
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
-from gpumon.protocol import (
+from gpumon.protocol.commands import (
     Command,
-    Found,
-    JobEnded,
     JobExited,
     JobStarted,
     Reply,
@@ -33,7 +31,8 @@ from gpumon.protocol import (
     RestartWorkers,
     SetLimits,
 )
-from gpumon.records import PROBE_SOCKET, REPLAY_FILE, State
+from gpumon.protocol.events import Found, JobEnded
+from gpumon.protocol.records import PROBE_SOCKET, REPLAY_FILE, State
 from gpumon.sensors import processes
 from gpumon.units import format_duration
 
@@ -60,9 +59,9 @@ class Handover:
     outputs: list[int]
 
 
-class Wrapped(Attached):
-    def __init__(self, stage: Stage, handover: Handover) -> None:
-        super().__init__(stage, stage.children.scratch / REPLAY_FILE)
+class WrappedJob(AttachedJob):
+    def __init__(self, context: RunContext, handover: Handover) -> None:
+        super().__init__(context, context.children.scratch / REPLAY_FILE)
         self._handover = handover
         self._restarts_left = self._job.restarts
         self._restart: tuple[str, float | None] | None = None
@@ -82,8 +81,8 @@ class Wrapped(Attached):
     def begin(self) -> None:
         self._plan("wrapped")
         self._probes = Probes(self._handover.probe_socket, self._on_message)
-        self._output = JobOutput(self._handover.outputs, self._add_logged, self._stage.step_soon)
-        self._retirer = Retirer(self._stage, self.monitor, self.gpus, self._probes)
+        self._output = JobOutput(self._handover.outputs, self._add_logged, self._context.step_soon)
+        self._retirer = Retirer(self._context, self.monitor, self.gpus, self._probes)
         self._retirer.publish(self._limits)
 
     def step(self) -> float:
@@ -108,7 +107,7 @@ class Wrapped(Attached):
     def holders(self) -> Sequence[Holder]:
         return [probe for probe in self._probes.connected if probe.allocators]
 
-    def obey(self, command: Command) -> Reply:
+    def handle_command(self, command: Command) -> Reply:
         if isinstance(command, JobStarted):
             self._started_s, self._is_over_limit = time.monotonic(), False
             self._take_root(command.pid, command.start_ticks)
@@ -124,7 +123,7 @@ class Wrapped(Attached):
             return Reply(True, "Restarting the job. Finished candidates will not be run again.")
         if isinstance(command, RestartWorkers) and (reply := self._retirer.restart(command)):
             return reply
-        reply = super().obey(command)
+        reply = super().handle_command(command)
         if isinstance(command, SetLimits) and reply.ok:
             self._retirer.publish(self._limits)
             if isinstance(command.workers, int):
@@ -132,7 +131,7 @@ class Wrapped(Attached):
         return reply
 
     def _is_lingering(self, until_s: float) -> bool:
-        return time.monotonic() < until_s and bool(self._hands.everyone())
+        return time.monotonic() < until_s and bool(self._signaller.everyone())
 
     def _has_supervisor(self) -> bool:
         return os.getppid() == self._handover.supervisor_pid
@@ -169,24 +168,26 @@ class Wrapped(Attached):
         )
 
     def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
-        if isinstance(message, messages.Start):
+        if isinstance(message, messages.CandidateStarted):
             probe.device = message.device
             self._ledger.start(self._author(probe), message)
-        elif isinstance(message, messages.End) and (message.status == "ok" or not self._kill_at_s):
+        elif isinstance(message, messages.CandidateEnded) and (
+            message.status == "ok" or not self._kill_at_s
+        ):
             self._ledger.end(self._author(probe), message)
-        elif isinstance(message, messages.Hello):
+        elif isinstance(message, messages.ProbeHello):
             self._has_hello = True
-            self._stage.board.withdraw("sensor", _PROBE)
+            self._context.board.withdraw("sensor", _PROBE)
             self._adopt(probe.pid)
         elif isinstance(message, messages.Hooked):
             self._on_hooked(message)
         elif isinstance(message, Allocators):
             probe.allocators, probe.source = message.devices, self.monitor.name(probe.pid)
             probe.gpus |= message.gpus
-        elif isinstance(message, messages.Worker):
+        elif isinstance(message, messages.PoolWorker):
             probe.is_worker = True
             self.monitor.enlist(probe.pid, message.pool)
-        elif isinstance(message, messages.Task):
+        elif isinstance(message, messages.PoolTask):
             self._ledger.compile(
                 Author(self.monitor.name(probe.pid, True), probe.pid), message.compiling
             )
@@ -194,10 +195,10 @@ class Wrapped(Attached):
             self._retirer.note_retired(message, self._limits)
         elif isinstance(message, messages.Warned) and message.kind not in self._warned:
             self._warned.add(message.kind)
-            self._stage.board.post(Found(0, "warning", message.kind, message.message))
+            self._context.board.post(Found(0, "warning", message.kind, message.message))
         elif isinstance(message, messages.Replayed):
             self._replayed += 1
-        elif isinstance(message, messages.Dropped):
+        elif isinstance(message, messages.MessagesDropped):
             self._dropped += message.count
 
     def _adopt(self, pid: int) -> None:
@@ -212,7 +213,7 @@ class Wrapped(Attached):
         if pid not in tree.members:
             tree.discover()
         process = None if pid in tree.members else processes.read_process(pid)
-        mark = b"GPUMON_PROBE=" + os.fsencode(self._stage.children.scratch / PROBE_SOCKET)
+        mark = b"GPUMON_PROBE=" + os.fsencode(self._context.children.scratch / PROBE_SOCKET)
         if process and mark in processes.read_environment(pid):
             tree.add_stray(process)
 
@@ -223,12 +224,12 @@ class Wrapped(Attached):
         name, advice = _UNHOOKED.get(hooked.tuner, (hooked.tuner, _FROM_LOGS))
         known_as = f"{name} {hooked.version or ''}".strip()
         message = f"The probe does not know {known_as}: {hooked.problem}."
-        self._stage.board.post(Found(0, "sensor", f"{_PROBE} in {name}", message, advice))
+        self._context.board.post(Found(0, "sensor", f"{_PROBE} in {name}", message, advice))
 
     def _mind_hello(self) -> None:
         if not self._has_hello:
             message = "No probe has said hello: the job is no Python, or runs with -I, -E or -S."
-            self._stage.board.post(Found(0, "sensor", _PROBE, message, _FROM_LOGS))
+            self._context.board.post(Found(0, "sensor", _PROBE, message, _FROM_LOGS))
 
     def _report_counts(self, now: bool) -> None:
         if self._replayed and (now or self._ledger.open):
@@ -248,7 +249,7 @@ class Wrapped(Attached):
         for probe in self._probes.take_gone():
             self.monitor.let_go(probe.pid)
         elapsed_s, self._looked_s = now_s - self._looked_s, now_s
-        if self._kill_at_s or self._stage.present.state != "running":
+        if self._kill_at_s or self._context.present.state != "running":
             return
         self._probes.drain()
         timeout_s, gone_s, self._gone_s = self._limits.timeout_s or math.inf, self._gone_s, {}
@@ -293,7 +294,7 @@ class Wrapped(Attached):
         gpu_bytes = self.gpus.held_or_reserved(list(self.monitor.tree.members), self.holders())
         self._freed = Freed(self.monitor.total_bytes, gpu_bytes)
         self._kill_at_s = time.monotonic() + _TERM_PATIENCE_S
-        self._hands.ask_to_end(self._hands.everyone())
+        self._signaller.ask_to_end(self._signaller.everyone())
         self._continue()
 
     def _mind_end(self) -> None:
@@ -309,14 +310,14 @@ class Wrapped(Attached):
         code, (why, asked_s) = exited.exit_code, self._restart or ("", None)
         since_s = self._wanted_s = asked_s or self._wanted_s
         self._is_stopping |= endings.was_meant(exited, since_s, bool(why), time.monotonic())
-        left, is_own_end = self._hands.everyone(), not why and not self._is_stopping
+        left, is_own_end = self._signaller.everyone(), not why and not self._is_stopping
         lost_main = is_own_end and self._blame_the_dead(code, {each.pid for each in left})
         self._ledger.settle(has_crashed=is_own_end and code != 0)
         self._report_counts(now=True)
         is_wanted = bool(code or why or lost_main) and not self._is_stopping
         again = is_wanted and (asked_s is not None or self._restarts_left > 0)
         if again or self._kill_at_s:
-            self._hands.kill(left)
+            self._signaller.kill(left)
         self._restart = self._kill_at_s = None
         self._continue()
         if again:

@@ -13,13 +13,13 @@ from typing import IO, BinaryIO, Protocol, runtime_checkable
 import msgspec
 from msgspec.structs import replace
 
-from gpumon import protocol, redact
+from gpumon import redact
 from gpumon.errors import InputError
 from gpumon.formats.archive import MEDIA_TYPE, TYPE_ENTRY
 from gpumon.formats.exports.stretch import Excerpt
 from gpumon.lines import LineSplitter
-from gpumon.protocol import Event, StateChanged
-from gpumon.records import LIVE_STATES
+from gpumon.protocol.events import Began, Event, StateChanged, decode_event, encode
+from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog import about, contents, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.journal import CHUNK_BYTES, first_cursor
@@ -85,8 +85,8 @@ def _store(excerpt: Excerpt, into: Path, progress: _Progress) -> None:
 def _ended(excerpt: Excerpt) -> Iterator[Event]:
     is_live, time_s, hide = True, 0.0, redact.Secrets().hide
     for event in excerpt.events():
-        if isinstance(event, StateChanged | protocol.Began):
-            is_live = isinstance(event, protocol.Began) or event.state in LIVE_STATES
+        if isinstance(event, StateChanged | Began):
+            is_live = isinstance(event, Began) or event.state in LIVE_STATES
         time_s = max(time_s, event.time_s)
         yield without_secrets(event, hide)
     if excerpt.stretch:
@@ -141,7 +141,7 @@ class _Packer:
                 self._copy_lines(journal, packed, whole_only=summary.state in LIVE_STATES)
                 if summary.state in LIVE_STATES and self._time_s and not self._has_ended:
                     ending = StateChanged(self._time_s, "interrupted", _WHILE_LIVE)
-                    packed.write(protocol.encode(ending))
+                    packed.write(encode(ending))
 
     def _pack_small_files(self, summary: Summary) -> None:
         meta = self._folder.meta
@@ -218,14 +218,14 @@ class _Packer:
             packed.write(self._cleaned(splitter.partial))
 
     def _cleaned(self, line: bytes) -> bytes:
-        event = protocol.decode_event(line)
+        event = decode_event(line)
         if event is None:
             return b"damaged\n" if line.strip() else b"\n"
         self._time_s = max(self._time_s, event.time_s)
-        if isinstance(event, StateChanged | protocol.Began):
+        if isinstance(event, StateChanged | Began):
             self._has_ended = isinstance(event, StateChanged) and event.state not in LIVE_STATES
         cleaned = without_secrets(event, self._hide)
-        return line + b"\n" if cleaned is event else protocol.encode(cleaned)
+        return line + b"\n" if cleaned is event else encode(cleaned)
 
     def _entry(self, name: str) -> IO[bytes]:
         entry = zipfile.ZipInfo(self._prefix + name, time.localtime()[:6])

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpumon.analysis import thinning
-from gpumon.analysis.dots import Dots
-from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState
-from gpumon.analysis.steps import TIMES
 from gpumon.formats.exports.stretch import Stretch
+from gpumon.state import thinning
+from gpumon.state.dots import Dots
+from gpumon.state.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL
+from gpumon.state.run import RunState
+from gpumon.state.series import Series
+from gpumon.state.steps import TIMES
 from gpumon.units import format_clock, format_ms, format_size, printable
 
 _SERIES = (

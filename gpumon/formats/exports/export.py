@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 
 from gpumon.errors import InputError
 from gpumon.formats.exports.stretch import Excerpt, Stretch
-from gpumon.formats.tables import TABLES
+from gpumon.formats.exports.tables import TABLES
 from gpumon.runlog.contents import is_own
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.source import Source

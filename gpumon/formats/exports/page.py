@@ -10,18 +10,17 @@ import jinja2
 from markupsafe import Markup
 
 from gpumon import redact
-from gpumon.analysis import wording
-from gpumon.analysis.hindsight import retold
-from gpumon.analysis.state import RunState
-from gpumon.formats import summaries
-from gpumon.formats.environment import environment
 from gpumon.formats.exports.charts import COLOURS, charts
 from gpumon.formats.exports.stretch import Stretch
-from gpumon.formats.summaries import Grid
-from gpumon.protocol import Trial
+from gpumon.protocol.events import Trial
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
+from gpumon.state.run import RunState
 from gpumon.units import format_clock, format_duration, format_kernel, format_size, printable
+from gpumon.views import summaries, wording
+from gpumon.views.environment import environment
+from gpumon.views.hindsight import retold
+from gpumon.views.summaries import Grid
 
 _MAX_ROWS = 200
 _MAX_FINDINGS = 30

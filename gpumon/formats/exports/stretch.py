@@ -9,26 +9,35 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from gpumon import protocol
-from gpumon.analysis.present import TOTAL
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState
-from gpumon.analysis.winners import Groups
-from gpumon.protocol import Event
-from gpumon.runlog.reader import LogReader
+from gpumon.protocol.events import (
+    Event,
+    Notice,
+    Output,
+    Retimed,
+    RetimeStarted,
+    Sample,
+    Step,
+    Trial,
+    TrialStarted,
+)
+from gpumon.runlog.reader import EventReader
 from gpumon.runlog.segments import list_segments
 from gpumon.runlog.source import Source
+from gpumon.state.present import TOTAL
+from gpumon.state.run import RunState
+from gpumon.state.series import Series
+from gpumon.state.winners import Groups
 
 if TYPE_CHECKING:
-    from gpumon.analysis.packing import Closeup
+    from gpumon.state.packing import Closeup
 
 Stretch = tuple[float, float]
 _LATE_S = 60.0
 """How far out of order an event may be recorded."""
 _TELL_EVERY = 500
 _MOMENTARY = (
-    *(protocol.Sample, protocol.Trial, protocol.TrialStarted, protocol.Retimed),
-    *(protocol.RetimeStarted, protocol.Step, protocol.Notice, protocol.Output),
+    *(Sample, Trial, TrialStarted, Retimed),
+    *(RetimeStarted, Step, Notice, Output),
 )
 _OF_TRIALS = (
     *("done", "statuses", "groups", "failures", "compiled", "compiled_count", "kernels", "dots"),
@@ -62,7 +71,7 @@ class Excerpt:
             is_before = event.time_s < start_s and isinstance(event, _MOMENTARY)
             if event.time_s > end_s or is_before:
                 continue
-            if isinstance(event, protocol.Retimed) and start_s > 0:
+            if isinstance(event, Retimed) and start_s > 0:
                 # Its winner may have been cut off. Those that it rejected are still out.
                 if rejected := [each for each in event.finalists if each.time_ms is None]:
                     yield replace(event, finalists=rejected)
@@ -115,11 +124,13 @@ class Excerpt:
         if not skipped_until or not source.path:
             yield from source.events(samples=samples, trials=trials)
             return
-        reader = LogReader(source.path, 0, source.damage, samples=False, trials=False)
+        reader = EventReader(source.path, 0, source.damage, samples=False, trials=False)
         for segment in list_segments(source.path):
             if segment.end <= skipped_until:
                 yield from itertools.chain.from_iterable(reader.batches_of(segment))
-        rest = LogReader(source.path, skipped_until, source.damage, samples=samples, trials=trials)
+        rest = EventReader(
+            source.path, skipped_until, source.damage, samples=samples, trials=trials
+        )
         yield from rest.events()
 
     def _cut_curves(self, state: RunState) -> None:

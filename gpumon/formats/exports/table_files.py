@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpumon.formats.tables import JSON_COLUMNS
+from gpumon.formats.exports.tables import JSON_COLUMNS
 from gpumon.units import printable
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t")

@@ -6,12 +6,12 @@ from typing import Any, BinaryIO
 
 import msgspec
 
-from gpumon.analysis.present import worker_series
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState, notice_of
 from gpumon.formats.exports.stretch import Excerpt
-from gpumon.protocol import Step
-from gpumon.records import MAX_WORKERS
+from gpumon.protocol.events import Step
+from gpumon.protocol.records import MAX_WORKERS
+from gpumon.state.present import worker_series
+from gpumon.state.run import RunState, notice_of
+from gpumon.state.series import Series
 from gpumon.units import MIB
 
 _Entry = dict[str, Any]

@@ -15,8 +15,8 @@ from gpumon.formats.imports.rows import Rows, possible_headers
 from gpumon.formats.imports.tuner_log import NoTunerError, read_tuner_log, starts_as_tuner_log
 from gpumon.formats.imports.wide_csv import NoHeaderError
 from gpumon.formats.text import TextFile, first_bytes
-from gpumon.protocol import Event, StateChanged
-from gpumon.records import Request
+from gpumon.protocol.events import Event, StateChanged
+from gpumon.protocol.records import Request
 
 _RECORDERS = (
     (nvidia_smi.is_nvidia_smi, nvidia_smi.read_nvidia_smi),

@@ -6,13 +6,13 @@ from typing import Any, get_args
 
 import msgspec
 
-from gpumon.analysis.diagnosis.replay import with_findings
+from gpumon.findings.replay import with_findings
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.exported_rows import Kinds, TableFile, Values
 from gpumon.formats.imports.exported_samples import read_samples
 from gpumon.formats.imports.reading import DamagedError, Reading, in_order, time_of
-from gpumon.protocol import Event, Found, Notice, StateChanged, Step, Trial
-from gpumon.records import (
+from gpumon.protocol.events import Event, Found, Notice, StateChanged, Step, Trial
+from gpumon.protocol.records import (
     LIVE_STATES,
     Candidate,
     FindingKind,

@@ -9,9 +9,8 @@ from typing import Any, get_args
 
 import msgspec
 
-from gpumon import metrics
-from gpumon.analysis.diagnosis.replay import with_findings
-from gpumon.analysis.diagnosis.traces import judge_traces
+from gpumon.findings.replay import with_findings
+from gpumon.findings.traces import judge_traces
 from gpumon.formats.imports.exported_rows import Kinds, TableFile, Values
 from gpumon.formats.imports.reading import (
     MAX_GPUS,
@@ -21,8 +20,16 @@ from gpumon.formats.imports.reading import (
     merged,
     time_of,
 )
-from gpumon.protocol import Event, GpusFound, ProcessEnded, ProcessStarted, Sample, WorkerChanged
-from gpumon.records import MAX_WORKERS, FindingKind, Gpu, Role
+from gpumon.protocol import metrics
+from gpumon.protocol.events import (
+    Event,
+    GpusFound,
+    ProcessEnded,
+    ProcessStarted,
+    Sample,
+    WorkerChanged,
+)
+from gpumon.protocol.records import MAX_WORKERS, FindingKind, Gpu, Role
 
 _COLUMNS: Kinds = {"time_s": float, "source": str, "metric": str, "value": float}
 _COLUMNS = {**_COLUMNS, "pid": int, "worker": int, "gpu": str}

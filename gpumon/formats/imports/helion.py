@@ -14,7 +14,6 @@ from typing import Any
 
 import msgspec
 
-from gpumon import protocol
 from gpumon.errors import InputError
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import MAX_TIME_S, DamagedError, Reading
@@ -22,7 +21,8 @@ from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.formats.text import TextFile
 from gpumon.formats.tuner_logs.values import parse_config
 from gpumon.lines import LineSplitter
-from gpumon.records import Candidate, Outcome, Status
+from gpumon.protocol.events import Event, StateChanged, Trial, decode
+from gpumon.protocol.records import Candidate, Outcome, Status
 
 _MAX_LITERAL = 2000
 _SEARCH_GAP_S = 1.0
@@ -37,7 +37,7 @@ _FAILURES: dict[str, tuple[Status, str]] = {
 }
 
 
-class _Search(msgspec.Struct):
+class _SearchMeta(msgspec.Struct):
     """A line of BASE.meta.jsonl, which Helion may write beside BASE.csv."""
 
     run_id: str
@@ -51,7 +51,7 @@ def is_helion(names: Sequence[str]) -> bool:
     return {"timestamp_s", "status", "perf_ms", "config"} <= set(names)
 
 
-def read_helion(rows: Rows, reading: Reading) -> Iterator[protocol.Event]:
+def read_helion(rows: Rows, reading: Reading) -> Iterator[Event]:
     def convert(row: Cells) -> tuple[Cells, float | None, Outcome | None]:
         time_s = rows.number(row["timestamp_s"])
         if not row["config"].endswith(")") or not row["status"] or (time_s or 0) > MAX_TIME_S:
@@ -79,14 +79,14 @@ def read_helion(rows: Rows, reading: Reading) -> Iterator[protocol.Event]:
         kernel, shape = _kernel_of(run_id, searches)
         candidate = Candidate(next(ids), kernel, shape, reading.plain(_config(row["config"])))
         timing: Any = "cached" if row["status"].lower() == "deduplicated" else "measured"
-        yield protocol.Trial(round(now_s, 6), candidate, outcome, timing, "log", None)
+        yield Trial(round(now_s, 6), candidate, outcome, timing, "log", None)
     if count > 1:
         reading.warnings.append(f"the {count:,} searches in {reading.name} are laid end to end.")
     if started:
         reason = f"{len(started):,} config(s) were started, and have no result."
-        yield protocol.StateChanged(round(now_s, 6), "interrupted", reason)
+        yield StateChanged(round(now_s, 6), "interrupted", reason)
     else:
-        yield protocol.StateChanged(round(now_s, 6), "finished")
+        yield StateChanged(round(now_s, 6), "finished")
 
 
 def _outcome(row: Cells, rows: Rows) -> Outcome | None:
@@ -115,7 +115,7 @@ def _config(text: str) -> dict[str, Any]:
     return config
 
 
-def _kernel_of(run_id: str, searches: dict[str, _Search]) -> tuple[str, dict[str, Any]]:
+def _kernel_of(run_id: str, searches: dict[str, _SearchMeta]) -> tuple[str, dict[str, Any]]:
     """The CSV has only a hash of the kernel, its inputs and the hardware."""
     if search := searches.get(run_id):
         dtypes = search.dtypes.replace("torch.", "")
@@ -123,12 +123,12 @@ def _kernel_of(run_id: str, searches: dict[str, _Search]) -> tuple[str, dict[str
     return "helion", {"run_id": run_id[:12]} if run_id else {}
 
 
-def _searches_beside(reading: Reading) -> dict[str, _Search]:
+def _searches_beside(reading: Reading) -> dict[str, _SearchMeta]:
     base = reading.path.name.removesuffix(".gz").removesuffix(".csv")
-    searches, splitter, decoder = {}, LineSplitter(), msgspec.json.Decoder(_Search)
+    searches, splitter, decoder = {}, LineSplitter(), msgspec.json.Decoder(_SearchMeta)
     with contextlib.suppress(InputError):
         for chunk in TextFile(reading.path.with_name(f"{base}.meta.jsonl")).chunks():
             for line in splitter.feed(chunk.encode()):
-                if search := protocol.decode(decoder, line):
+                if search := decode(decoder, line):
                     searches[search.run_id] = search
     return searches

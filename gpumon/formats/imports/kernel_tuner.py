@@ -21,8 +21,8 @@ from gpumon.errors import InputError
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import DamagedError, Reading, began, in_order
 from gpumon.formats.text import TextFile
-from gpumon.protocol import Event, StateChanged, Trial
-from gpumon.records import Candidate, Outcome, Status
+from gpumon.protocol.events import Event, StateChanged, Trial
+from gpumon.protocol.records import Candidate, Outcome, Status
 
 MAX_ENTRY_CHARACTERS = 4_000_000
 MAX_DAMAGED = 1000

@@ -4,14 +4,14 @@ import math
 from array import array
 from collections.abc import Iterator, Sequence
 
-from gpumon import metrics
-from gpumon.analysis.diagnosis.traces import judge_traces
 from gpumon.errors import InputError
+from gpumon.findings.traces import judge_traces
 from gpumon.formats.imports.reading import Reading, began, merged, time_of
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.formats.imports.wide_csv import RESTART, Traces, read_traces, restart_of
 from gpumon.formats.text import TextFile
-from gpumon.protocol import Event, ProcessStarted, Sample
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Event, ProcessStarted, Sample
 from gpumon.units import MIB
 
 # Time, CPU, RSS, and the header of that as psrecord spells it: in its plain log, then in its CSV.

@@ -12,13 +12,13 @@ from typing import Any
 
 import msgspec
 
-from gpumon import metrics
-from gpumon.analysis.diagnosis.replay import with_findings
+from gpumon.findings.replay import with_findings
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import MAX_GPUS, DamagedError, Reading, began, in_order
 from gpumon.formats.imports.rows import Cells, Rows
-from gpumon.protocol import Event, GpusFound, Sample
-from gpumon.records import Gpu
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Event, GpusFound, Sample
+from gpumon.protocol.records import Gpu
 from gpumon.units import MIB
 
 # The first field that a file has gives the metric.

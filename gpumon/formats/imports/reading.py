@@ -12,8 +12,8 @@ from typing import Any
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.protocol import Began, Event, Planned
-from gpumon.records import Job, Limits, Request, Timing
+from gpumon.protocol.events import Began, Event, Planned
+from gpumon.protocol.records import Job, Limits, Request, Timing
 
 MAX_NESTING = 32
 MAX_GPUS = 1024

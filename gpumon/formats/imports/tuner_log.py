@@ -5,16 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from gpumon.analysis.diagnosis.replay import with_findings
+from gpumon.findings.replay import with_findings
 from gpumon.formats.imports.reading import Reading, began
 from gpumon.formats.text import TextFile
 from gpumon.formats.tuner_logs.clock import DAY_S, Durations, stamp_of
 from gpumon.formats.tuner_logs.entries import Entry, LoggedStep, LoggedTrial
 from gpumon.formats.tuner_logs.lines import Line
-from gpumon.formats.tuner_logs.reader import LogReader
+from gpumon.formats.tuner_logs.reader import TunerLogParser
 from gpumon.lines import MAX_LINE_BYTES
-from gpumon.protocol import Event, StateChanged, Trial
-from gpumon.records import Candidate, Outcome
+from gpumon.protocol.events import Event, StateChanged, Trial
+from gpumon.protocol.records import Candidate, Outcome
 from gpumon.units import format_size
 
 _FIRST_LINES = 1000  # of a tuner's, by which the clock is chosen
@@ -31,7 +31,7 @@ class NoTunerError(Exception):
 
 
 def starts_as_tuner_log(file: TextFile) -> bool:
-    return bool(LogReader().feed(file.head.encode()))
+    return bool(TunerLogParser().feed(file.head.encode()))
 
 
 def read_tuner_log(file: TextFile, reading: Reading) -> Iterator[Event]:
@@ -56,7 +56,7 @@ def read_tuner_log(file: TextFile, reading: Reading) -> Iterator[Event]:
 
 def _heard(file: TextFile, reading: Reading) -> Iterator[_Heard]:
     heard: list[_Heard] = []
-    reader = LogReader(lambda line, entries: heard.append((line, entries)))
+    reader = TunerLogParser(lambda line, entries: heard.append((line, entries)))
     lines, unended = 0, 0
     for number, block in enumerate(file.utf8_blocks()):
         end = max(block.rfind(b"\n"), block.rfind(b"\r"))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from gpumon.protocol import Step
+from gpumon.protocol.events import Step
 
 UNKNOWN_KERNEL = "unknown"
 

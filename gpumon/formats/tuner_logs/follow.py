@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpumon.errors import InputError
 from gpumon.formats.tuner_logs.entries import Entry
-from gpumon.formats.tuner_logs.reader import LogReader
+from gpumon.formats.tuner_logs.reader import TunerLogParser
 from gpumon.units import MIB
 
 MAX_READ_BYTES = MIB
@@ -29,7 +29,7 @@ class _File:
         self._file = open(path, "rb", 0, opener=lambda name, mode: os.open(name, mode | flags))  # noqa: SIM115
         status = self.status()
         self.identity = (status.st_dev, status.st_ino)
-        self.reader: LogReader | None = None
+        self.reader: TunerLogParser | None = None
         self._offset = 0
         self._first = self._last = b""  # of the bytes that were read
         self._was_emptied = False
@@ -38,7 +38,7 @@ class _File:
     def status(self) -> os.stat_result:
         return os.fstat(self._file.fileno())
 
-    def read(self, reader: LogReader, limit: int) -> tuple[list[Entry], int]:
+    def read(self, reader: TunerLogParser, limit: int) -> tuple[list[Entry], int]:
         """New entries, and how many bytes they cost: ``limit`` if more may be waiting."""
         if not self.status().st_size:
             self._was_emptied = self._offset > 0
@@ -128,7 +128,7 @@ class LogFollower:
             self.problem = str(error)
         entries: list[Entry] = []
         budget = MAX_READ_BYTES
-        previous = LogReader()
+        previous = TunerLogParser()
         for file in list(self._files):
             try:
                 status = file.status()

@@ -51,7 +51,7 @@ _NO_DIGITS = str.maketrans("123456789", "0" * 9)
 
 
 @dataclass
-class _Table:
+class _Choices:
     kernel: str
     shape: dict[str, Any]
     has_rows: bool = False
@@ -59,7 +59,7 @@ class _Table:
 
 class InductorLines:
     def __init__(self) -> None:
-        self._tables: PerWriter[_Table] = PerWriter()
+        self._tables: PerWriter[_Choices] = PerWriter()
         self._error_prefixes: PerWriter[str] = PerWriter()
         self._open_errors = 0
         self._wait_lines = 0
@@ -77,7 +77,7 @@ class InductorLines:
         if found := _ROW.search(text):
             return self._read_row(line, found)
         if found := _HEADER.search(text):
-            self._tables.put(line.writer(found.start()), _Table(found[1], {"inputs": found[2]}))
+            self._tables.put(line.writer(found.start()), _Choices(found[1], {"inputs": found[2]}))
         elif found := _FOOTER.search(text):
             self._tables.pop(line.writer(found.start()))
         elif found := _DETAIL.search(text):
@@ -100,7 +100,7 @@ class InductorLines:
             # Profilers print rows like these too, so only the name can vouch for this one.
             if not _KNOWN_CHOICE.match(choice):
                 return []
-            table = _Table(UNKNOWN_KERNEL, {}, has_rows=True)
+            table = _Choices(UNKNOWN_KERNEL, {}, has_rows=True)
         is_first, table.has_rows = not table.has_rows, True
         shape, config = dict(table.shape), {"choice": choice, **parse_config(settings, "=")}
         if row[1] == "inf":

@@ -17,7 +17,7 @@ HINTS = (*inductor.HINTS, *triton.HINTS, *tinygrad.HINTS)
 _HINT = re.compile("|".join(HINTS))
 
 
-class LogReader:
+class TunerLogParser:
     """Reads one stream. Unknown lines are skipped; ``on_line`` hears of each of the others."""
 
     def __init__(self, on_line: Callable[[Line, list[Entry]], None] | None = None) -> None:
@@ -56,7 +56,7 @@ class LogReader:
         self._decoder.reset()
         return entries
 
-    def fork(self) -> "LogReader":
+    def fork(self) -> "TunerLogParser":
         """A reader for a file that continues this one, perhaps in the middle of a table."""
         other = copy.deepcopy(self)
         other.close()

@@ -64,14 +64,14 @@ _DEVICE = re.compile(r"ms [A-Z][A-Z0-9:_]{0,20}(?: \* ([0-9]{1,6}))?")
 
 
 @dataclass
-class _Search:
+class _Beam:
     shape: dict[str, Any] = field(default_factory=dict)
     best_ms: float = math.inf
 
 
 class TinygradLines:
     def __init__(self) -> None:
-        self._searches: PerWriter[_Search] = PerWriter()
+        self._searches: PerWriter[_Beam] = PerWriter()
 
     def read(self, line: Line) -> list[Entry]:
         if "ms run," in line.text:
@@ -99,9 +99,9 @@ class TinygradLines:
                 return self._timed(line, found, {"axes": _axes(line, found)})
         elif found := _START.search(text):
             shape = {"axes": "x".join(text[found.end() :].split())}
-            self._searches.put(line.writer(found.start()), _Search(shape))
+            self._searches.put(line.writer(found.start()), _Beam(shape))
         elif found := _BEGIN.search(text.rstrip()):
-            self._searches.put(line.writer(found.start()), _Search())
+            self._searches.put(line.writer(found.start()), _Beam())
         # The rest repeat the best so far, which is news only if its own line is missing.
         elif found := _ROUND.search(text):
             if line.ended and _time_ms(found) < self._search(line, found).best_ms:
@@ -115,10 +115,10 @@ class TinygradLines:
             return self._timed(line, found, _opts(text[found.end() :]), is_winner=True)
         return []
 
-    def _search(self, line: Line, found: re.Match[str]) -> _Search:
+    def _search(self, line: Line, found: re.Match[str]) -> _Beam:
         writer = line.writer(found.start())
         if (search := self._searches.get(writer)) is None:
-            self._searches.put(writer, search := _Search())
+            self._searches.put(writer, search := _Beam())
         return search
 
     def _timed(

@@ -19,15 +19,16 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from gpumon.client import jobs
-from gpumon.client.limits import parse_size_of
-from gpumon.client.machine import Attachment, Machine, Survey
 from gpumon.errors import GpumonError, InputError
 from gpumon.gui.dialogs.host_picker import HostPicker
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.kit.widgets import Banner, button, label
-from gpumon.runlog.listing import Listed
+from gpumon.launch import jobs
+from gpumon.launch.limits import parse_size_of
+from gpumon.launch.machine import Machine, Survey
+from gpumon.protocol.records import Attachment
+from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Source
 from gpumon.units import format_size
 
@@ -45,7 +46,7 @@ class _Row:
     rss_bytes: int | None
     gpu_bytes: int | None
     command: str
-    target: Listed | jobs.Attachable
+    target: ListedRun | jobs.Attachable
 
 
 _COLUMNS: list[Column[_Row]] = [
@@ -270,7 +271,7 @@ class AttachDialog(QDialog):
         on_limit = self.on_limit.currentData()
 
         def start() -> Source:
-            if isinstance(target, Listed):
+            if isinstance(target, ListedRun):
                 return machine.open(target.path)
             size_bytes = parse_size_of(size, facts.memory_bytes)
             if on_limit != "alert" and not size_bytes:

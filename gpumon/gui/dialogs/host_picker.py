@@ -14,11 +14,11 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from gpumon.client.machine import Facts, Machine
-from gpumon.client.remote import hosts
 from gpumon.errors import GpumonError
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.widgets import button, label, tooltip
+from gpumon.launch.machine import Facts, Machine
+from gpumon.sources.remote import hosts
 
 HERE = "This machine"
 _ENTER = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
@@ -134,7 +134,7 @@ class HostPicker(QWidget):
             self.reach()
 
     def reach(self) -> None:
-        from gpumon.client.remote.machine import RemoteMachine
+        from gpumon.launch.remote_machine import RemoteMachine
 
         if self.machine or self._pending:
             return

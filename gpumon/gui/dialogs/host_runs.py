@@ -7,11 +7,11 @@ from gpumon.gui.dialogs.host_picker import HostPicker
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.kit.widgets import STATE_TONES, Banner, button, label
-from gpumon.runlog.listing import Listed
+from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Source
 from gpumon.units import format_date, format_duration
 
-_COLUMNS: list[Column[Listed]] = [
+_COLUMNS: list[Column[ListedRun]] = [
     Column("Name", lambda run: run.name[:40]),
     Column("State", lambda run: run.state, tone=lambda run: STATE_TONES.get(run.state)),
     Column("Trials", lambda run: run.progress, lambda run: run.done),
@@ -72,7 +72,7 @@ class HostRunsDialog(QDialog):
     def _list(self) -> None:
         machine = self.picker.machine
 
-        def take(runs: list[Listed]) -> None:
+        def take(runs: list[ListedRun]) -> None:
             if machine is self.picker.machine:
                 self._fill(runs, f"{self.picker.name} has no runs yet.")
                 if runs and not self.path.text():
@@ -84,7 +84,7 @@ class HostRunsDialog(QDialog):
         if machine:
             in_background(self, machine.runs, take, self.problem.say, discard=lambda _: None)
 
-    def _fill(self, runs: list[Listed], when_empty: str) -> None:
+    def _fill(self, runs: list[ListedRun], when_empty: str) -> None:
         self.table.when_empty = when_empty
         self.table.replace(runs, identity=lambda run: run.path)
         self._show_choice()

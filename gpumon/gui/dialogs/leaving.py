@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QMessageBox, QWidget
 from gpumon.gui.kit.widgets import message_box, restyle
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol import Stop
+from gpumon.protocol.commands import Stop
 
 
 def may_leave(parent: QWidget, models: list[RunModel]) -> bool:

@@ -21,19 +21,19 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon import kernels
-from gpumon.analysis import wording
-from gpumon.client import launch
-from gpumon.client.jobs import split_command
-from gpumon.client.limits import parse_count, parse_gpu_size, parse_size_of, parse_time_limit
-from gpumon.client.machine import Facts
 from gpumon.errors import InputError
 from gpumon.gui.dialogs.host_picker import HostPicker
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.widgets import Banner, button, label
-from gpumon.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Job, Limits, Request
+from gpumon.launch import starting
+from gpumon.launch.jobs import split_command
+from gpumon.launch.limits import parse_count, parse_gpu_size, parse_size_of, parse_time_limit
+from gpumon.launch.machine import Facts
+from gpumon.protocol.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Job, Limits, Request
 from gpumon.runlog.home import alert_command
 from gpumon.runlog.source import Source
 from gpumon.units import format_duration, format_size
+from gpumon.views import wording
 
 _Value = TypeVar("_Value")
 _FILE, _COMMAND = "file", "command"
@@ -335,7 +335,7 @@ class NewRunDialog(QDialog):
             device, target = "auto", detail or self.device_detail.placeholderText()
         elif device == "cuda" and detail not in ("", "all"):
             device = f"cuda:{detail}"
-        device, target = launch.check_device(device, target)
+        device, target = starting.check_device(device, target)
         return Request(
             spec=spec,
             python=self.python.currentText().strip(),

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpumon import metrics
-from gpumon.analysis import wording
-from gpumon.analysis.present import Figures
 from gpumon.gui.kit.table import Column, Table
-from gpumon.records import Gpu, Verdict
+from gpumon.protocol import metrics
+from gpumon.protocol.records import Gpu, Verdict
+from gpumon.state.present import Figures
 from gpumon.units import format_size
+from gpumon.views import wording
 
 
 @dataclass(frozen=True)

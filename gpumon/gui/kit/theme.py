@@ -10,8 +10,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication
 
-from gpumon.analysis import present
 from gpumon.gui.kit import settings
+from gpumon.state import present
 
 RESOURCES = Path(str(import_module("gpumon.resources").__file__)).parent
 

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from gpumon.analysis.state import BACKEND_DIED
 from gpumon.gui.kit.widgets import STATE_TONES
 from gpumon.gui.model.run_model import RunModel
 from gpumon.runlog.source import Source
+from gpumon.state.run import BACKEND_DIED
 
 _TONES = {**STATE_TONES, "disconnected": "bad", "unreadable": "bad"}
 

@@ -8,12 +8,13 @@ from collections.abc import Callable
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from gpumon.analysis.state import RunState
 from gpumon.errors import GpumonError
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.model.trial_loader import TrialLoader
-from gpumon.protocol import Command, Trial
+from gpumon.protocol.commands import Command
+from gpumon.protocol.events import Trial
 from gpumon.runlog.source import Batch, Source
+from gpumon.state.run import RunState
 
 _APPLY_BUDGET_S = 0.015
 _MAX_QUEUED_BATCHES = 16

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit.background import in_background
 from gpumon.runlog.source import Source
+from gpumon.state.run import RunState
 
 if TYPE_CHECKING:
     from gpumon.gui.model.trial_store import TrialStore

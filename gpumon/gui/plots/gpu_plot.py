@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from gpumon import metrics
-from gpumon.analysis.series import Series, SeriesSet
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
-from gpumon.gui.plots.memory_plot import SEATS, Entry, Line, MemoryPlot
+from gpumon.gui.plots.memory_plot import SEATS, Entry, MemoryPlot, PlotLine
 from gpumon.gui.plots.plot_items import Band
 from gpumon.gui.plots.reduce import visible_curve
+from gpumon.protocol import metrics
+from gpumon.state.run import RunState
+from gpumon.state.series import Series, SeriesSet
 from gpumon.units import MIB, format_size
 
 _ALL = ""
@@ -53,7 +53,7 @@ class GpuPlot(MemoryPlot):
         job = state.job_gpu_memory.get(key, Series())
         if job.values and (key not in state.gpus or any(job.values)):
             name = "This job" if key in state.gpus else key
-            lines.append(Line(name, theme.current().text, job))
+            lines.append(PlotLine(name, theme.current().text, job))
         self._tops = {**state.bands.get(key, SeriesSet()), _DRIVER: job}
         highest = max(self._draw_lines(lines, start_s, end_s), self._draw_bands(start_s, end_s))
         total_bytes = state.gpus[key].total_bytes if key in state.gpus else None
@@ -65,14 +65,14 @@ class GpuPlot(MemoryPlot):
         self._update_legend()
         self._reach(highest * 1.08)
 
-    def _line_of(self, state: RunState, uuid: str, count: int) -> Line:
+    def _line_of(self, state: RunState, uuid: str, count: int) -> PlotLine:
         gpu, label = state.gpus[uuid], state.gpu_label(uuid)
         total = f" of {format_size(gpu.total_bytes)}" if gpu.total_bytes else ""
         if count == 1 and uuid in state.bands:  # the selector names it, and the bands need the room
             label = "Used"
         elif count <= _NAMED_UP_TO:
             label += f": {gpu.name}"
-        return Line(
+        return PlotLine(
             label,
             theme.current().nth(list(state.gpus).index(uuid)),
             state.gpu_memory[uuid],

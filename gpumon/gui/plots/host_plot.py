@@ -4,11 +4,11 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
-from gpumon.analysis.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
-from gpumon.gui.plots.memory_plot import SEATS, Entry, Line, MemoryPlot
+from gpumon.gui.plots.memory_plot import SEATS, Entry, MemoryPlot, PlotLine
+from gpumon.state.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
+from gpumon.state.run import RunState
 from gpumon.units import MIB, format_size
 
 _MANY_WORKERS = 6
@@ -34,18 +34,18 @@ class HostPlot(MemoryPlot):
         seats = [name for name in SEATS if name in state.host]
         group = f"{len(seats)} workers" if len(seats) > _MANY_WORKERS else ""
         self.scope.setVisible(bool(group))  # beside their sum, many workers are a smear
-        lines = [Line(n, colours.worker(SEATS[n]), state.host[n], group=group) for n in seats]
+        lines = [PlotLine(n, colours.worker(SEATS[n]), state.host[n], group=group) for n in seats]
         if whole := self.scope.currentIndex() == 0:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
             lines += [
-                Line(name, colours.process(name), state.host[name], of_limit * (name == TOTAL))
+                PlotLine(name, colours.process(name), state.host[name], of_limit * (name == TOTAL))
                 for name in _ROLES
                 if name in state.host
             ]
             named = [name for name in state.host if name not in SEATS and name not in _ROLES]
             many = f"{len(named):,} {'others' if lines else 'series'}"  # hosts, or a log's columns
             lines += [
-                Line(
+                PlotLine(
                     name, colours.nth(index), state.host[name], "", many * (len(named) > _MAX_NAMED)
                 )
                 for index, name in enumerate(named[:_MAX_DRAWN], len(seats))

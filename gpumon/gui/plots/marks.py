@@ -10,8 +10,8 @@ from PySide6.QtGui import QColor, QImage, QPainter
 
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.plot_items import FillsView
-from gpumon.protocol import Notice
-from gpumon.records import FindingKind
+from gpumon.protocol.events import Notice
+from gpumon.protocol.records import FindingKind
 from gpumon.units import format_size
 
 _ALARMING = frozenset(("kill", "crash", "fail", "interrupt", *get_args(FindingKind)))

@@ -9,15 +9,15 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt
 
-from gpumon.analysis.present import worker_series
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.plot import NEAR_PX, Plot
 from gpumon.gui.plots.plot_items import Cone, SizeAxis
 from gpumon.gui.plots.raster import LineRaster
 from gpumon.gui.plots.reduce import column_spans, count_between, visible_curve
-from gpumon.records import MAX_WORKERS
+from gpumon.protocol.records import MAX_WORKERS
+from gpumon.state.present import worker_series
+from gpumon.state.run import RunState
+from gpumon.state.series import Series
 from gpumon.units import format_size
 
 Entry = tuple[str | None, str]
@@ -27,7 +27,7 @@ _STEPS_A_DOUBLING = 6
 
 
 @dataclass(frozen=True)
-class Line:
+class PlotLine:
     """Lines of one ``group`` share an entry in the legend."""
 
     name: str
@@ -44,7 +44,7 @@ class MemoryPlot(Plot):
         self.raster = self.add(LineRaster())
         self.cone = self.add(Cone(), z=3)
         self._limit = self.add(pg.InfiniteLine(angle=0), z=2)
-        self._lines: list[Line] = []
+        self._lines: list[PlotLine] = []
         self._peaks: list[float] = []
         """Of each line, in view."""
         self._is_live = True
@@ -83,7 +83,7 @@ class MemoryPlot(Plot):
                 nearest = apart, f"{line.name}  {' to '.join(sizes)}"
         return "\n".join(filter(None, (nearest[1], super().describe(point))))
 
-    def _draw_lines(self, lines: list[Line], start_s: float, end_s: float) -> float:
+    def _draw_lines(self, lines: list[PlotLine], start_s: float, end_s: float) -> float:
         """Returns the highest value in view."""
         self._lines, self._peaks, pixels = lines, [], max(100, int(self.view.width()))
         points = sum(count_between(line.series, start_s, end_s) for line in lines)

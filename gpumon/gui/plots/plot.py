@@ -8,11 +8,11 @@ from PySide6.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
 from PySide6.QtWidgets import QHBoxLayout, QToolTip, QVBoxLayout, QWidget
 
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import label, tooltip
 from gpumon.gui.plots.marks import Marks
 from gpumon.gui.plots.plot_items import TimeAxis
+from gpumon.state.run import RunState
 from gpumon.units import format_clock
 
 NEAR_PX = 6

@@ -10,10 +10,10 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
 
-from gpumon.analysis.diagnosis.advice import roughly
+from gpumon.findings.advice import roughly
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.reduce import Floats
-from gpumon.protocol import Found
+from gpumon.protocol.events import Found
 from gpumon.units import format_clock, format_duration, format_ms, format_size
 
 Ticks = list[tuple[float, list[float]]]

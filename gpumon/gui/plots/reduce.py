@@ -4,8 +4,8 @@ import bisect
 
 import numpy as np
 
-from gpumon.analysis.series import Series
-from gpumon.analysis.thinning import Floats as Floats
+from gpumon.state.series import Series
+from gpumon.state.thinning import Floats as Floats
 
 
 def visible_curve(

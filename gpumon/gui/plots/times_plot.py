@@ -8,16 +8,16 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Signal
 from PySide6.QtGui import QColor
 
-from gpumon.analysis import wording
-from gpumon.analysis.dots import height_of
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.plot import NEAR_PX, Plot
 from gpumon.gui.plots.plot_items import LogTimeAxis
 from gpumon.gui.plots.raster import DotRaster
 from gpumon.gui.plots.reduce import Floats
-from gpumon.protocol import Trial
+from gpumon.protocol.events import Trial
+from gpumon.state.dots import height_of
+from gpumon.state.run import RunState
 from gpumon.units import format_kernel, format_ms, format_values
+from gpumon.views import wording
 
 _MAX_ROUND_DOTS = 200
 _MAX_BEST_LINES = 10

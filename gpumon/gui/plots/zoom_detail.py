@@ -5,12 +5,12 @@ from collections import defaultdict
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
-from gpumon.analysis.dots import Dots
-from gpumon.analysis.packing import Closeup
-from gpumon.analysis.series import Series, SeriesSet, splice
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.model.run_model import RunModel
+from gpumon.state.dots import Dots
+from gpumon.state.packing import Closeup
+from gpumon.state.run import RunState
+from gpumon.state.series import Series, SeriesSet, splice
 
 _SETTLE_MS = 150
 _MARGIN = 0.2

@@ -10,10 +10,6 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHBoxLayout, QSplitter, QVBoxLayout, QWidget
 
-from gpumon.analysis.present import TOTAL
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState
-from gpumon.formats.comparison import HEADERS, TONES, Change, Comparison
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.table import Column, Table
@@ -22,7 +18,11 @@ from gpumon.gui.plots.plot import Plot
 from gpumon.gui.plots.plot_items import LogTimeAxis, SizeAxis
 from gpumon.gui.plots.reduce import visible_curve
 from gpumon.runlog.source import Source
+from gpumon.state.present import TOTAL
+from gpumon.state.run import RunState
+from gpumon.state.series import Series
 from gpumon.units import format_kernel, format_ms, format_size
+from gpumon.views.comparison import HEADERS, TONES, Change, Comparison
 
 _Pair = tuple[Series, Series]
 

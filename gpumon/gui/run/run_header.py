@@ -2,7 +2,6 @@
 
 from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
 
-from gpumon.analysis import wording
 from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, label, restyle
 from gpumon.gui.model.glance import (
     can_resume,
@@ -13,8 +12,9 @@ from gpumon.gui.model.glance import (
     tone_of,
 )
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol import Continue, Pause, RestartJob, Stop
+from gpumon.protocol.commands import Continue, Pause, RestartJob, Stop
 from gpumon.units import format_duration
+from gpumon.views import wording
 
 _STEPS = 1000
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Literal, cast
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QVBoxLayout, QWidget
 
-from gpumon.analysis import wording
 from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.pacing import Redraws, Sight, is_seen
@@ -27,9 +26,10 @@ from gpumon.gui.run.run_header import RunHeader
 from gpumon.gui.run.workers_panel import WorkersPanel
 from gpumon.gui.tabs.findings_view import FindingsBanner
 from gpumon.gui.tabs.results import Results
+from gpumon.views import wording
 
 if TYPE_CHECKING:
-    from gpumon.client.remote.source import RemoteSource
+    from gpumon.sources.remote.source import RemoteSource
 
 _PLOTS_SHARE = 0.012
 _PANELS_SHARE = 0.007

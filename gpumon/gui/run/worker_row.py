@@ -14,15 +14,16 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from gpumon.analysis import wording
-from gpumon.analysis.present import ProcessState, worker_series
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import ElidedLabel, confirm, label, restyle, tool_button, tooltip
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol import RestartWorkers, TrialStarted
+from gpumon.protocol.commands import RestartWorkers
+from gpumon.protocol.events import TrialStarted
+from gpumon.state.present import ProcessState, worker_series
+from gpumon.state.run import RunState
+from gpumon.state.series import Series
 from gpumon.units import format_duration, format_kernel, format_size
+from gpumon.views import wording
 
 _TREND_S = 60.0
 _BUSY_PERCENT = 5

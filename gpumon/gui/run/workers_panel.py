@@ -18,17 +18,17 @@ from PySide6.QtWidgets import (
     QWidget,
 )
 
-from gpumon.analysis import wording
-from gpumon.analysis.present import ProcessState
-from gpumon.client.limits import parse_count, parse_gpu_size, parse_size_of
 from gpumon.errors import InputError
 from gpumon.gui.kit.widgets import ElidedLabel, label, restyle
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.run.worker_row import WorkerRow, is_busy, restart_button
-from gpumon.protocol import SetLimits
-from gpumon.records import MAX_WORKERS
+from gpumon.launch.limits import parse_count, parse_gpu_size, parse_size_of
+from gpumon.protocol.commands import SetLimits
+from gpumon.protocol.records import MAX_WORKERS
+from gpumon.state.present import ProcessState
 from gpumon.units import format_size
+from gpumon.views import wording
 
 _COMPACT_ABOVE = 4
 _OF_PARTS = (

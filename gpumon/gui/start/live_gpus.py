@@ -2,10 +2,10 @@
 
 from PySide6.QtWidgets import QVBoxLayout, QWidget
 
-from gpumon.analysis.present import gpu_label
 from gpumon.gui.kit.gpu_table import GpuRow, gpu_table
 from gpumon.gui.kit.widgets import label, restyle
 from gpumon.gui.start.gpu_poller import GpuPoller
+from gpumon.state.present import gpu_label
 
 _MAX_ROWS = 8
 _LOOKING = "Looking for GPUs…"

@@ -11,13 +11,13 @@ from gpumon.gui.kit.pacing import Sight, is_seen
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.kit.widgets import STATE_TONES
 from gpumon.runlog.contents import size_on_disk
-from gpumon.runlog.listing import Listed, listed_runs
+from gpumon.runlog.listing import ListedRun, listed_runs
 from gpumon.units import format_date, format_duration, format_size
 
 _EVERY_S = 1.0
 _SHARE = 0.01
 """Of the time, however many runs there are and however slow their file system is."""
-_COLUMNS: list[Column[Listed]] = [
+_COLUMNS: list[Column[ListedRun]] = [
     Column("Name", lambda run: run.name),
     Column("State", lambda run: run.state, tone=lambda run: STATE_TONES.get(run.state)),
     Column("Trials", lambda run: run.progress, lambda run: run.done),
@@ -31,15 +31,15 @@ _COLUMNS: list[Column[Listed]] = [
 ]
 
 
-class RunList(Table[Listed]):
+class RunList(Table[ListedRun]):
     listed = Signal()
 
     def __init__(self, when_none: str, leave_out: str = "") -> None:
         super().__init__("Runs", _COLUMNS, "Looking…")
         self._when_none, self._leave_out = when_none, leave_out
         self._is_listing = self._is_outdated = False
-        self._runs: list[Listed] | None = None
-        self._sized: dict[Listed, Listed] = {}
+        self._runs: list[ListedRun] | None = None
+        self._sized: dict[ListedRun, ListedRun] = {}
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 14)
         self._next = QTimer(self, singleShot=True)
         self._next.timeout.connect(self.list_again)
@@ -51,7 +51,7 @@ class RunList(Table[Listed]):
             self._is_listing = True
             in_background(self, self._list, self._take, self._fail, discard=lambda _: None)
 
-    def _list(self) -> tuple[list[Listed], float]:
+    def _list(self) -> tuple[list[ListedRun], float]:
         """On a thread. A run is sized again only when its row changes."""
         began_s = time.monotonic()
         runs = [run for run in listed_runs(sizes=False) if run.path != self._leave_out]
@@ -63,7 +63,7 @@ class RunList(Table[Listed]):
         }
         return [*self._sized.values()], cost_s
 
-    def _take(self, listing: tuple[list[Listed], float]) -> None:
+    def _take(self, listing: tuple[list[ListedRun], float]) -> None:
         runs, cost_s = listing
         self._is_listing, self.when_empty = False, self._when_none
         self._next.start(

@@ -12,7 +12,7 @@ from gpumon.gui.kit.widgets import ElidedLabel, button, label, menu_text, tool_b
 from gpumon.gui.opening import short_name
 from gpumon.gui.start.live_gpus import LiveGpus
 from gpumon.gui.start.run_list import RunList
-from gpumon.records import LIVE_STATES
+from gpumon.protocol.records import LIVE_STATES
 from gpumon.units import format_size
 
 _RECENT_SHOWN = 4

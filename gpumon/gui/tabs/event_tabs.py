@@ -4,13 +4,13 @@ import itertools
 
 from PySide6.QtWidgets import QLineEdit, QPlainTextEdit
 
-from gpumon.analysis import wording
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.kit.widgets import set_up_text_view
-from gpumon.protocol import Notice, Output
+from gpumon.protocol.events import Notice, Output
+from gpumon.state.run import RunState
 from gpumon.units import format_clock
+from gpumon.views import wording
 
 _BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
 _MAX_OUTPUT_LINES = 10_000

@@ -4,16 +4,16 @@ from msgspec import UNSET
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSplitter
 
-from gpumon.analysis import wording
-from gpumon.analysis.findings import Finding
-from gpumon.analysis.hindsight import retold
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.kit.widgets import Banner, button, text_view
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol import RestartJob, RestartWorkers, SetLimits
-from gpumon.records import Remedy, Size
+from gpumon.protocol.commands import RestartJob, RestartWorkers, SetLimits
+from gpumon.protocol.records import Remedy, Size
+from gpumon.state.findings import Finding
 from gpumon.units import format_clock, format_size
+from gpumon.views import wording
+from gpumon.views.hindsight import retold
 
 _INCIDENT_SHOWN_S = 60.0
 

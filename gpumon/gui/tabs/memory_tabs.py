@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Callable
 
-from gpumon import metrics
-from gpumon.analysis import wording
-from gpumon.analysis.causes import Cause, Causes
-from gpumon.analysis.present import TOTAL, ProcessState, summed
-from gpumon.analysis.state import RunState
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.gpu_table import GpuRow
 from gpumon.gui.kit.table import Column, Row, Table
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol import Trial
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Trial
+from gpumon.state.causes import Cause, Causes
+from gpumon.state.present import TOTAL, ProcessState, summed
+from gpumon.state.run import RunState
 from gpumon.units import format_size
+from gpumon.views import wording
 
 _MAX_ENDED = 500
 _LONGEST_TRIAL_S = 3600

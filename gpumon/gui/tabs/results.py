@@ -8,10 +8,6 @@ from typing import Protocol, cast
 from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QWidget
 
-from gpumon.analysis import wording
-from gpumon.analysis.winners import Group, Winner, gb_per_s, tflops
-from gpumon.formats.report import winner_row
-from gpumon.formats.snippets import triton_configs
 from gpumon.gui.kit.gpu_table import gpu_table
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.kit.widgets import Tabs, first_control, tool_button
@@ -25,7 +21,11 @@ from gpumon.gui.tabs.parameters_tab import ParametersTab
 from gpumon.gui.tabs.shards_tab import ShardsTab
 from gpumon.gui.tabs.steps_tab import StepsTab
 from gpumon.gui.tabs.trials_tab import TrialsTab
+from gpumon.state.winners import Group, Winner, gb_per_s, tflops
 from gpumon.units import format_clock
+from gpumon.views import wording
+from gpumon.views.report import winner_row
+from gpumon.views.snippets import triton_configs
 
 _BestRow = tuple[Group, Winner | None, list[str]]
 _WINNER_NUMBERS: dict[str, Callable[[Winner], float | None]] = {

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from PySide6.QtCore import Signal
 
-from gpumon.analysis import wording
-from gpumon.analysis.parts import Part
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.model.run_model import RunModel
+from gpumon.state.parts import Part
 from gpumon.units import format_duration
+from gpumon.views import wording
 
 _TONES = {
     "failed": "bad",

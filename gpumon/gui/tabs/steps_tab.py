@@ -7,16 +7,16 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout
 
-from gpumon.analysis import wording
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import RunState
-from gpumon.analysis.steps import TIMES, compile_steps
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import ElidedLabel, label
 from gpumon.gui.plots.plot import Legend, style_canvas
 from gpumon.gui.plots.plot_items import NumberAxis, SizeAxis
 from gpumon.gui.plots.reduce import visible_curve
+from gpumon.state.run import RunState
+from gpumon.state.series import Series
+from gpumon.state.steps import TIMES, compile_steps
 from gpumon.units import format_ms, format_rate
+from gpumon.views import wording
 
 _PLOTS = {"Time": list(TIMES), "Memory": ["used_bytes"], "GFLOPS": ["gflops"], "Loss": ["loss"]}
 _DOTS_UP_TO = 60

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumon.analysis import wording
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.tabs.parameters import values_in
 from gpumon.units import format_clock, format_ms, format_rate, format_size, format_values
+from gpumon.views import wording
 
 if TYPE_CHECKING:
     from gpumon.gui.model.trial_store import TrialStore

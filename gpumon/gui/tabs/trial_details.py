@@ -4,17 +4,17 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QApplication, QFileDialog, QHBoxLayout, QVBoxLayout, QWidget
 
-from gpumon.analysis import wording
-from gpumon.analysis.state import RunState
-from gpumon.analysis.winners import gb_per_s, group_key, tflops
 from gpumon.formats.exports.export import write_text
-from gpumon.formats.snippets import reproducer
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.widgets import label, text_view, tool_button
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol import Trial
-from gpumon.records import Footprint, Resources
+from gpumon.protocol.events import Trial
+from gpumon.protocol.records import Footprint, Resources
+from gpumon.state.run import RunState
+from gpumon.state.winners import gb_per_s, group_key, tflops
 from gpumon.units import format_kernel, format_ms, format_rate, format_size, format_values
+from gpumon.views import wording
+from gpumon.views.snippets import reproducer
 
 
 def _listed(*parts: tuple[object, str]) -> str:

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpumon.analysis import thinning
-from gpumon.analysis.dots import LEAST_MS, UNTIMED, Dots
-from gpumon.analysis.packing import Closeup, PackedState, pack, unpack
-from gpumon.analysis.present import Present
-from gpumon.analysis.series import Series
-from gpumon.analysis.state import BUCKETS, RunState
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.past.overview import Index, read_index
 from gpumon.runlog.past.sealed import read_table
-from gpumon.runlog.reader import LogReader
+from gpumon.runlog.reader import EventReader
 from gpumon.runlog.segments import Segment
+from gpumon.state import thinning
+from gpumon.state.dots import LEAST_MS, UNTIMED, Dots
+from gpumon.state.packing import Closeup, PackedState, pack, unpack
+from gpumon.state.present import Present
+from gpumon.state.run import BUCKETS, RunState
+from gpumon.state.series import Series
 
 _Sets = dict[str, dict[str, Series]]
 _SEGMENT_BUCKETS = 256
@@ -139,7 +139,7 @@ class Closeups:
 
     def _replay(self, segment: Segment) -> _Curves:
         state = unpack(segment.curves.read_bytes(), _CurvesFile).outset.state()
-        reader = LogReader(self._run, segment.first, self._damage, trials=False)
+        reader = EventReader(self._run, segment.first, self._damage, trials=False)
         for events in reader.batches_of(segment):
             for event in events:
                 state.apply(event)

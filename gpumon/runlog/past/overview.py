@@ -7,10 +7,10 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpumon.analysis.packing import PackedState, unpack
-from gpumon.analysis.state import RunState
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.segments import FOLDER, TABLES, Segment
+from gpumon.state.packing import PackedState, unpack
+from gpumon.state.run import RunState
 
 FILE = "overview.bin"
 

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gpumon.metrics import Readings
-from gpumon.protocol import Sample
+from gpumon.protocol.events import Sample
+from gpumon.protocol.metrics import Readings
 
 SCHEMA = pa.schema(
     {"metric": pa.string(), "source": pa.string(), "sample": pa.int32(), "count": pa.int64()}

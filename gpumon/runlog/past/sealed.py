@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpumon.protocol import Event, Sample, Trial, decode_event
+from gpumon.protocol.events import Event, Sample, Trial, decode_event
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.past import sample_table, trial_table

@@ -5,18 +5,18 @@ import sys
 import zlib
 from pathlib import Path
 
-from gpumon.analysis.packing import PackedState, pack
-from gpumon.analysis.state import RunState
 from gpumon.lines import LineSplitter
-from gpumon.protocol import decode_event
+from gpumon.protocol.events import decode_event
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.past import overview
 from gpumon.runlog.past.closeups import outset_of, pack_curves
 from gpumon.runlog.past.overview import Index, Overview, Sealed
 from gpumon.runlog.past.sealed import write_sealed
-from gpumon.runlog.reader import LogReader
+from gpumon.runlog.reader import EventReader
 from gpumon.runlog.segments import TABLES, Segment, list_segments
+from gpumon.state.packing import PackedState, pack
+from gpumon.state.run import RunState
 
 
 class Sealing:
@@ -47,7 +47,7 @@ class Sealing:
             files = write_sealed(segment, lines, outset.done + 1, state.trial_starts_s)
             damaged = sum(event is None and bool(text.strip()) for _, text, event in lines)
         else:  # sealed already, but the overview was lost
-            reader = LogReader(self._run, segment.first)
+            reader = EventReader(self._run, segment.first)
             for events in reader.batches_of(segment):
                 for event in events:
                     state.apply(event)

@@ -7,8 +7,8 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpumon.protocol import Event, Trial, TrialStarted
-from gpumon.records import Footprint, Resources
+from gpumon.protocol.events import Event, Trial, TrialStarted
+from gpumon.protocol.records import Footprint, Resources
 
 _TEXT, _REAL, _WHOLE, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
 _OF_TRIAL = {"time_s": _REAL, "timing": _TEXT, "source": _TEXT, "pid": _WHOLE, "worker": _WHOLE}

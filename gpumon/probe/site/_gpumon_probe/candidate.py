@@ -25,7 +25,7 @@ def label(tuner: str, key: str | None, kernel: str, shape: Json, config: Json, d
     }
 
 
-class Candidate:
+class RunningCandidate:
     """Making one reports its start. Exactly one of its methods then reports its end."""
 
     def __init__(self, about: Json, timing: str = "measured", *, is_over: bool = False) -> None:

@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from . import inductor_tuner, replay, values, wrapping
-from .candidate import Candidate, label
+from .candidate import RunningCandidate, label
 from .values import Json
 
 
@@ -35,7 +35,7 @@ def hook(module: Any) -> None:
         answer = replay.answer(about["key"])
         if answer is not None:
             return math.inf if answer is replay.SKIP else answer
-        candidate = Candidate(about)
+        candidate = RunningCandidate(about)
         try:
             timing = bench(self, launcher, *args, **kwargs)
         except BaseException as error:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import cuda, replay, values, wrapping
-from .candidate import Candidate, label
+from .candidate import RunningCandidate, label
 from .values import Json
 
 _SETTING = re.compile(r"(\w+)=('[^']*'|[^,\s]+)")
@@ -87,7 +87,7 @@ def _describe(choice: Any, operation: str, inputs: str, hint: object) -> Json:
 
 
 @wrapping.or_none
-def report(candidate: Candidate, timing: Any) -> None:
+def report(candidate: RunningCandidate, timing: Any) -> None:
     time_ms = values.finite(timing)
     if time_ms is None:  # with no reason known, it may be no fault of this choice
         candidate.failed("Inductor gave it no time", None)
@@ -120,7 +120,7 @@ def _looking_up(lookup: Callable[..., Any]) -> Callable[..., Any]:
         if timings is None:
             for choice, about in zip(choices, abouts):
                 if about and choice in found:
-                    report(Candidate(about, "cached", is_over=True), found[choice])
+                    report(RunningCandidate(about, "cached", is_over=True), found[choice])
         return found
 
     return look_up
@@ -144,7 +144,7 @@ def _timing(benchmark: Callable[..., Any]) -> Callable[..., Any]:
             return math.inf
         if answer is not None:
             return answer
-        candidate = Candidate(about)
+        candidate = RunningCandidate(about)
         try:
             timing = benchmark(owner, choice, *args, **kwargs)
         except BaseException as error:
@@ -179,7 +179,7 @@ def _report_uncompiled(failures: Any) -> None:
     for choice, error in failures:
         if about := _described.get(choice):
             # Not for replay: one dead worker fails every compile that was waiting.
-            Candidate(about, is_over=True).failed(error, None)
+            RunningCandidate(about, is_over=True).failed(error, None)
 
 
 def _reporting_uncompiled(log: Callable[..., Any]) -> Callable[..., Any]:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import channel, replay, values, wrapping
-from .candidate import Candidate, label
+from .candidate import RunningCandidate, label
 from .values import Json
 
 _TAG = "_gpumon_about"  # on a candidate, which carries it to the worker
@@ -162,8 +162,8 @@ def _compiling(try_compile: Callable[..., Any]) -> Callable[..., Any]:
     return _try_compile
 
 
-def _uncompiled(about: Json, began_s: float) -> Candidate:
-    candidate = Candidate(about, is_over=True)
+def _uncompiled(about: Json, began_s: float) -> RunningCandidate:
+    candidate = RunningCandidate(about, is_over=True)
     candidate.compile_ms = (time.perf_counter() - began_s) * 1000
     return candidate
 
@@ -176,7 +176,7 @@ def _describe_program(search: _Search, program: Any, kwargs: Json) -> Json:
 
 
 @wrapping.or_none
-def _report(candidate: Candidate, times_s: Any) -> None:
+def _report(candidate: RunningCandidate, times_s: Any) -> None:
     time_ms = values.finite(min(times_s), 1000)
     if time_ms is None:
         candidate.failed("It could not be launched", times_s)
@@ -196,7 +196,7 @@ def _timing(time_program: Callable[..., Any]) -> Callable[..., Any]:
             raise RuntimeError("gpumon skipped this candidate, which failed in an earlier attempt")
         if answer is not None:
             return answer
-        candidate = Candidate(about)
+        candidate = RunningCandidate(about)
         candidate.compile_ms = values.finite(sys._getframe(1).f_locals.get("compile_et"), 1000)
         try:
             times_s = time_program(prg, *args, **kwargs)

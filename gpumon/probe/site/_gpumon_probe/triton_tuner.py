@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from . import cuda, replay, triton_source, values, wrapping
-from .candidate import Candidate, label
+from .candidate import RunningCandidate, label
 from .values import Json
 
 
@@ -117,7 +117,7 @@ def _describe(tuner: Any, config: Any, kwargs: Json) -> Json:
 
 
 @wrapping.or_none
-def _report(candidate: Candidate, timing: Any, error: BaseException | None) -> None:
+def _report(candidate: RunningCandidate, timing: Any, error: BaseException | None) -> None:
     times = timing if isinstance(timing, (list, tuple)) else [timing]
     time_ms = values.finite(times[0]) if times else None
     if time_ms is None:
@@ -159,7 +159,7 @@ def _reporting(bench: Callable[..., Any]) -> Callable[..., Any]:
             return answer
         errors: list[BaseException] = []
         do_bench = _listen(self, errors)
-        candidate = Candidate(about, _kernels[self].timing)
+        candidate = RunningCandidate(about, _kernels[self].timing)
         try:
             timing = bench(self, *args, config=config, **kwargs)
         except BaseException as error:
@@ -184,7 +184,7 @@ def _count_skips(tuner: Any) -> int:
 def _report_cached(tuner: Any, kwargs: Json) -> None:
     for config, timing in tuner.configs_timings.items():
         if about := _describe(tuner, config, kwargs):
-            _report(Candidate(about, "cached", is_over=True), timing, None)
+            _report(RunningCandidate(about, "cached", is_over=True), timing, None)
 
 
 def _guarding_cache(check: Callable[..., Any]) -> Callable[..., Any]:

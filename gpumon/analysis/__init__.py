@@ -1,1 +1,0 @@
-"""What a run's events add up to. Nothing here touches a file, a process or a clock."""

@@ -1,0 +1,1 @@
+"""Sampling the host, the processes and the GPUs."""

@@ -1,0 +1,145 @@
+"""Watches the job's total against its limit, and carries out the guard's orders on the pool."""
+
+import time
+
+from gpumon.backend import guard
+from gpumon.backend.board import Board
+from gpumon.backend.guard import Guard, Orders, Seat, Situation
+from gpumon.backend.policy import Ending, next_look_s
+from gpumon.backend.recorder import Recorder
+from gpumon.backend.sampling.pressure import Pressure, is_squeezed
+from gpumon.backend.sweep.pool import Pool
+from gpumon.backend.sweep.pool_monitor import PoolMonitor
+from gpumon.backend.sweep.worker import Worker
+from gpumon.sensors.processes import read_file_bytes
+from gpumon.state.present import ceiling_of
+from gpumon.units import format_size
+
+_MIN_LOOK_S = 0.01
+_ADVICE = {
+    True: "The guard recycles workers and shrinks the pool as needed. Fewer workers would help.",
+    False: "The guard is off. Restart or cap the workers, or use fewer.",
+}
+
+
+class MemorySupervisor:
+    def __init__(self, recorder: Recorder, monitor: PoolMonitor, board: Board, pool: Pool) -> None:
+        self._recorder, self._monitor, self._pool = recorder, monitor, pool
+        self._pressure = Pressure(board)
+        self._guard = Guard()
+        self._is_near = False
+        self._reachable_bytes = 0
+        """The ceiling, but for --max-total."""
+        self._reachable_at_first: dict[Worker, int] = {}
+        self.next_look_s = 0.0
+        """How long the job needs, at the least, to fill what is left."""
+
+    def look(self) -> None:
+        """Call before any task is handed out."""
+        monitor, pool = self._monitor, self._pool
+        if self._is_near or time.monotonic() - monitor.read_at_s >= self.next_look_s:
+            monitor.read_total()
+        room, limits = monitor.room, pool.limits
+        reachable_bytes = ceiling_of(monitor.total_bytes, room.available_bytes, room.limit_bytes)
+        if reachable_bytes is None:
+            return
+        if any(worker.killed_at_s for worker in pool.workers):  # its RSS goes before its pages do
+            reachable_bytes = max(reachable_bytes, self._reachable_bytes)
+        self._reachable_bytes = reachable_bytes
+        suspect, unseen_bytes = self._unseen() if room.by_cgroup else (None, 0)
+        total_bytes = monitor.total_bytes + unseen_bytes
+        ceiling_bytes = min(reachable_bytes + unseen_bytes, limits.max_total_bytes or 1 << 62)
+        self._pressure.mind(monitor, limits.max_total_bytes, _ADVICE[limits.guard], reachable_bytes)
+        pool.room_bytes = int(guard.GROW * ceiling_bytes) - total_bytes
+        fresh_bytes, usual, first = pool.fresh.rss_bytes or 0, pool.peaks.usual, pool.peaks.first
+        to_come = pool.wanted * max(usual.bytes, first.bytes) + pool.vacancies * fresh_bytes
+        self._is_near = limits.guard and total_bytes + to_come >= guard.WATCH * ceiling_bytes
+        self.next_look_s = next_look_s(guard.KILL * ceiling_bytes - total_bytes, _MIN_LOOK_S)
+        if not limits.guard:
+            self._guard, self.next_look_s = Guard(), 1.0
+        if not self._is_near and not self._guard.allowed:
+            pool.orders = Orders()
+            self._resize(total_bytes, ceiling_bytes)
+            return
+        ranked = sorted(pool.seated.values(), key=lambda each: each.number or 0)
+        ranks = {worker: rank for rank, worker in enumerate(ranked, 1)}
+        seated = (each for each in pool.workers if each.number or each.ending)
+        is_full = total_bytes >= guard.KILL * ceiling_bytes
+        now = Situation(
+            now_s=time.monotonic(),
+            total_bytes=total_bytes,
+            ceiling_bytes=ceiling_bytes,
+            seats=[self._seat(w, ranks.get(w, 0), unseen_bytes * (w is suspect)) for w in seated],
+            wanted=pool.wanted,
+            fresh_bytes=fresh_bytes,
+            peak_bytes=usual.bytes,
+            first_peak_bytes=first.bytes,
+            reclaimable_bytes=self._reclaimable_bytes() if is_full else 0,
+            is_squeezed=is_squeezed(reachable_bytes, room.limit_bytes, limits.max_total_bytes),
+        )
+        self._obey(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
+
+    def _unseen(self) -> tuple[Worker | None, int]:
+        """What the cgroup has lost since a worker's first task, as to a memfd, which no RSS shows.
+
+        It is put down to that worker. If its restart brings nothing back, the count starts anew.
+        """
+        self._reachable_at_first = firsts = {
+            worker: self._reachable_at_first.get(worker, self._reachable_bytes)
+            for worker in self._pool.workers
+            if worker.warm_bytes
+        }
+        worker = max(firsts, key=firsts.__getitem__, default=None)
+        return worker, max(0, firsts[worker] - self._reachable_bytes) if worker else 0
+
+    def _reclaimable_bytes(self) -> int:
+        busy = (worker for worker in self._pool.workers if worker.job)
+        return sum(max(0, read_file_bytes(each.pid) - each.fresh_file_bytes) for each in busy)
+
+    def _seat(self, worker: Worker, rank: int, unseen_bytes: int) -> Seat:
+        branch = self._monitor.tree.branch(worker.pid)
+        return Seat(
+            number=rank,
+            share_bytes=sum(map(self._monitor.total.own_bytes, branch)) + unseen_bytes,
+            held_bytes=self._monitor.held_bytes(branch) + unseen_bytes,
+            rest_bytes=worker.rest_bytes and worker.rest_bytes + unseen_bytes,
+            warm_bytes=worker.warm_bytes,
+            busy=worker.job is not None and not worker.ending,
+            leaving=bool(worker.retire or worker.ending),
+            dying=worker.ending is not None,
+        )
+
+    def _obey(self, orders: Orders, now: Situation, workers: dict[int, Worker]) -> None:
+        pool = self._pool
+        if orders.is_waiting and not pool.orders.is_waiting:
+            message = "Other programs leave no room for a candidate. Waiting up to 5 min for some."
+            self._recorder.notice("waiting", message, "waiting for memory")
+        pool.orders = orders
+        why = f"the job neared its limit of {format_size(now.ceiling_bytes)}"
+        if now.total_bytes >= guard.WARN * now.ceiling_bytes or self._guard.allowed:
+            pool.drop_spares()
+        self._resize(now.total_bytes, now.ceiling_bytes)
+        if orders.kill is not None:
+            cause = Ending("memory" if orders.is_to_blame else "guard", why)
+            pool.retire(workers[orders.kill], cause, now=True)
+        elif orders.is_overfull:  # finalists are set up one after another, and it can end between
+            comparing = [
+                each for each in workers.values() if each.job and each.finalist is not None
+            ]
+            if comparing:
+                largest = max(comparing, key=lambda each: each.rest_bytes or 0)
+                pool.retire(largest, Ending("cap", why), now=True)
+        for number in (*orders.dismiss, *orders.recycle):
+            pool.retire(workers[number], Ending("planned", why))
+
+    def _resize(self, total_bytes: int, ceiling_bytes: int) -> None:
+        pool, before = self._pool, self._pool.size
+        if pool.allowed != self._guard.allowed:
+            pool.allowed = self._guard.allowed
+            pool.record_limits()
+        if pool.size != before:
+            kind, verb = ("shrink", "shrank") if pool.size < before else ("grow", "grew")
+            reason = f"the pool {verb} to {pool.size}"
+            held = f"{format_size(total_bytes)} of {format_size(ceiling_bytes)}"
+            message = f"The guard {verb} the pool to {pool.size} of {pool.wanted}, at {held}."
+            self._recorder.notice(kind, message, reason)

@@ -1,0 +1,148 @@
+"""What workers are told to load, and the proof that they all loaded the same thing."""
+
+import contextlib
+from pathlib import Path
+
+import msgspec
+
+from gpumon import kernels
+from gpumon.backend.messages import Load, Ready, Scouted
+from gpumon.backend.recorder import Recorder
+from gpumon.errors import GpumonError, InputError
+from gpumon.protocol.events import Planned
+from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.spec_file import read_spec
+
+_SPACE, _DEVICE = "the search space", "the device"
+
+
+def differences(before: dict[str, str], now: dict[str, str]) -> list[str]:
+    return [
+        f"{name} has changed"
+        if "sha256:" in before.get(name, "") + now.get(name, "")
+        else f"{name} was {before.get(name, 'absent')} and is now {now.get(name, 'absent')}"
+        for name in {**before, **now}
+        if before.get(name) != now.get(name)
+    ]
+
+
+class Plan:
+    def __init__(
+        self, folder: RunFolder, recorder: Recorder, earlier: Planned | None, allow_changes: bool
+    ) -> None:
+        self._folder, self._recorder = folder, recorder
+        self._earlier, self._allow_changes = earlier, allow_changes
+        self._request = request = folder.meta.request
+        self.spec = earlier.spec if earlier else request.spec
+        # Read once: editing the spec during a run must not change what its next worker runs.
+        is_file = self.spec is not None and self.spec not in kernels.BUILT_IN
+        self._source = read_spec(Path(self.spec or "")) if is_file else None
+        self.scouted: Scouted | None = None
+        self.first: Ready | None = None
+        """What the first worker found."""
+        self.planned: Planned | None = None
+
+    @property
+    def device(self) -> str | None:
+        return "cuda" if self.scouted else self.first.device if self.first else None
+
+    @property
+    def device_name(self) -> str | None:
+        """What the results so far were measured on."""
+        known = self.first or self._earlier
+        return known.device_name if known else None
+
+    def load(self, pinned: bool) -> Load:
+        request, known = self._request, self.first or self.scouted
+        spec = known.spec if known else self.spec
+        device = "cuda" if pinned else request.device
+        return Load(
+            spec=spec,
+            source=self._source,
+            cwd=request.cwd,
+            device=device,
+            target=request.target,
+            seed=request.sample_seed,
+            pinned=pinned,
+            starts_gpu=bool(self.scouted and self.scouted.starts_gpu),
+            interval_s=request.interval_s,
+        )
+
+    def admit(self, ready: Ready) -> None:
+        """Raise, naming what changed, unless this worker's results can go with the others."""
+        if self.first is None:
+            self._check_against_earlier(ready)
+            self.first = ready
+            self._keep_copy()
+        elif changes := differences(self.first.identity, ready.identity):
+            if changes == [f"{_SPACE} has changed"]:
+                raise InputError(
+                    f"{ready.spec}: the search space differs from one worker to the next. "
+                    "Build it without clocks or unseeded random numbers."
+                )
+            raise GpumonError(f"since the run began, {'; '.join(changes)}")
+
+    def set_total(self, total: int, exact: bool) -> None:
+        assert self.first
+        first, planned = self.first, self.planned
+        if planned and (planned.exact, planned.total) == (exact, total):
+            return
+        now_s = self._recorder.now()
+        if planned:
+            self.planned = msgspec.structs.replace(planned, time_s=now_s, total=total, exact=exact)
+        else:
+            self.planned = Planned(
+                time_s=now_s,
+                name=Path(first.spec).stem,
+                spec=first.spec,
+                device=first.device,
+                device_name=first.device_name,
+                timing=first.timing,
+                kernels=first.kernels,
+                total=total,
+                exact=exact,
+                identity=_with_device(first),
+            )
+        self._recorder.record(self.planned)
+
+    def _check_against_earlier(self, ready: Ready) -> None:
+        earlier = self._earlier
+        if not earlier or not (changes := differences(earlier.identity, _with_device(ready))):
+            return
+        listed = "; ".join(changes)
+        comparable = (earlier.identity.get(_SPACE), earlier.timing) == (
+            ready.identity[_SPACE],
+            ready.timing,
+        )
+        is_requeued_elsewhere = (
+            self._request.parts is not None
+            and earlier.device == ready.device
+            and earlier.identity | {_DEVICE: ready.device_name} == _with_device(ready)
+        )
+        if comparable and self._request.parts and (is_requeued_elsewhere or self._allow_changes):
+            # At once, since trials may end before the candidates have been counted again.
+            now_s, name = self._recorder.now(), ready.device_name
+            self._recorder.record(msgspec.structs.replace(earlier, time_s=now_s, device_name=name))
+        if comparable and is_requeued_elsewhere:
+            message = f"This shard is now on {ready.device_name}, whose winners are kept apart."
+            self._recorder.notice("changed", message)
+            return
+        if comparable and self._allow_changes:
+            self._recorder.notice("changed", f"From here on, results differ in kind: {listed}.")
+            return
+        remedy = "mix old and new results with --allow-changes" if comparable else "start a new run"
+        copy = f" The spec as it was is in {self._folder.path}." if self._source else ""
+        raise InputError(f"Cannot resume: {listed}. Undo that, or {remedy}.{copy}")
+
+    def _keep_copy(self) -> None:
+        assert self.first
+        if self._source is not None:
+            digest = self.first.identity["the spec"].partition(":")[2]
+            with contextlib.suppress(OSError):  # the journal reports a full disk
+                copy = self._folder.path / f"spec-{digest}.py"
+                copy.touch(0o600)
+                copy.write_bytes(self._source)
+
+
+def _with_device(ready: Ready) -> dict[str, str]:
+    return {**ready.identity, _DEVICE: ready.device_name}

@@ -1,0 +1,291 @@
+"""Turns what workers answer, and how they die, into the run's record."""
+
+import functools
+
+import msgspec
+
+from gpumon.backend import policy
+from gpumon.backend.capture import MAX_OUTPUT_BYTES
+from gpumon.backend.messages import (
+    Answer,
+    Compare,
+    Compared,
+    Counted,
+    Listed,
+    Measure,
+    Measured,
+    Running,
+    has_failed,
+)
+from gpumon.backend.policy import Ending
+from gpumon.backend.recorder import Recorder
+from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.backend.sweep.gpu_guard import GpuGuard
+from gpumon.backend.sweep.peaks import Peaks
+from gpumon.backend.sweep.plan import Plan
+from gpumon.backend.sweep.schedule import Assignment, Schedule
+from gpumon.backend.sweep.worker import Worker
+from gpumon.errors import GpumonError, InputError
+from gpumon.protocol.events import Output, Retimed, RetimeStarted, Trial, TrialStarted
+from gpumon.protocol.records import Candidate, Finalist, Footprint, Outcome
+from gpumon.sensors.processes import read_rss_bytes
+from gpumon.state.winners import group_key
+from gpumon.units import format_kernel, format_size
+
+_MAX_STDERR_LINES = 20
+_MAX_LISTING_DEATHS = 5
+_MAX_DISTURBANCES = 2
+
+
+def _describe(candidate: Candidate) -> str:
+    return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})
+
+
+def _group_of(task: Measure | Compare) -> str:
+    candidate = task.candidate if isinstance(task, Measure) else task.candidates[0]
+    return group_key(candidate.kernel, candidate.shape)
+
+
+class Sweep:
+    def __init__(
+        self,
+        recorder: Recorder,
+        gpus: GpuWatch,
+        gpu_guard: GpuGuard,
+        plan: Plan,
+        schedule: Schedule,
+        max_trials: int | None,
+    ) -> None:
+        self._recorder, self._plan, self._max_trials = recorder, plan, max_trials
+        self.schedule = schedule
+        self._gpus, self._gpu_guard = gpus, gpu_guard
+        self._output_bytes = 0
+        self._uncapturable: set[str] = set()
+        """Kernels and shapes whose capture in a CUDA graph has cost a worker."""
+        self.peaks = Peaks()
+
+    def assign(self, worker: Worker) -> None:
+        """Give an idle worker its next task, if any. A candidate is recorded before it starts."""
+        assert self._plan.first
+        self.schedule.turn_to(self._plan.first.device_name)
+        suits = functools.partial(self._gpu_guard.may_take, worker)
+        while (job := self.schedule.take(not worker.tasks, suits)) and job.kills_backends:
+            error = f"the backend or the machine went down {job.backend_deaths} times while it ran"
+            self._record_trial(worker, job, Outcome("crashed", error=error))
+        if job is None:
+            return
+        if (
+            self._uncapturable
+            and isinstance(job.task, Measure | Compare)
+            and _group_of(job.task) in self._uncapturable
+        ):
+            job.task = msgspec.structs.replace(job.task, method="events")
+        self._gpu_guard.fit(worker, job)
+        task, now_s = job.task, self._recorder.now()
+        if isinstance(task, Measure):
+            self._recorder.record(
+                TrialStarted(now_s, task.candidate, worker.source, worker.rest_bytes)
+            )
+        elif isinstance(task, Compare):
+            first = task.candidates[0]
+            job.first_began_s = job.first_began_s if task.turns else now_s
+            self._recorder.record(RetimeStarted(now_s, first.kernel, first.shape, worker.source))
+        worker.began_s = worker.timed_s = now_s
+        worker.begin(job)
+
+    def answered(self, worker: Worker, job: Assignment, answer: Answer) -> None:
+        if isinstance(job.task, Measure | Compare) and getattr(answer, "spoiled", False):
+            self._uncapturable.add(_group_of(job.task))
+        if isinstance(answer, Counted):
+            self.schedule.finish(job)
+            total, exact = answer.total, answer.exact
+            if self._max_trials is not None and total >= self._max_trials:
+                total, exact = self._max_trials, True
+            self._plan.set_total(self.schedule.shard.share_of(total), exact)
+        elif isinstance(answer, Listed):
+            self.schedule.finish(job)
+            self.schedule.add(answer)
+        elif answer.spoiled and has_failed(answer):
+            self._try_again(worker, job, "it cannot be captured in a CUDA graph", setback=False)
+        elif self._finds_room(worker, job, answer):
+            self._try_again(worker, job, "ran short of GPU memory", setback=False)
+        elif isinstance(answer, Measured):
+            self._measured(worker, job, answer)
+        elif answer.failure:
+            self._final_failed(worker, job, answer.failure, answer.gpu_need_bytes is not None)
+        else:
+            self._compared(worker, job, answer)
+        self.settle_total()
+
+    def note_turns(self, worker: Worker, running: Running) -> None:
+        """Finalists' turns outlast their worker, which has then done work like any other."""
+        job = worker.job
+        if job and isinstance(job.task, Compare) and len(running.turns) > len(job.task.turns):
+            job.task = msgspec.structs.replace(job.task, turns=running.turns, apart=True)
+            worker.tasks += 1
+
+    def settle_total(self) -> None:
+        total, planned = self.schedule.total, self._plan.planned
+        if total is not None and planned:
+            self._plan.set_total(total, exact=True)
+            if not total and not self.schedule.listed:
+                tried = " tried within the budget" if self.schedule.was_cut_short else ""
+                raise InputError(f"{planned.spec}: `where` rules out every candidate{tried}.")
+
+    def lost(self, worker: Worker, job: Assignment, ending: Ending) -> None:
+        """The worker ended before it answered."""
+        task, error = job.task, worker.last_words(ending)
+        if ending.cause in ("planned", "quiet"):
+            self._try_again(
+                worker, job, ending.reason if ending.cause == "planned" else None, False
+            )
+        elif not isinstance(task, Measure | Compare):
+            if job.setbacks + 1 >= _MAX_LISTING_DEATHS or ending.cause == "timeout":
+                raise GpumonError(f"Workers cannot list the candidates: {error}")
+            self._try_again(worker, job, ending.reason)
+        elif not (
+            status := policy.verdict(ending.cause, worker.tasks, worker.has_raised, job.setbacks)
+        ):
+            if ending.cause in ("guard", "memory") and isinstance(task, Measure) and worker.tasks:
+                self.peaks.add(Footprint(peak_bytes=worker.grown_bytes))
+            job.needs_room |= ending.cause == "guard" and not worker.tasks
+            self._try_again(worker, job, ending.reason, setback=ending.cause != "guard")
+        elif isinstance(task, Compare):
+            self._final_failed(worker, job, Outcome(status, error=error))
+        else:
+            signal = None if worker.ending else policy.signal_name(worker.exit_code)
+            stack, stderr = worker.stack(), _last_lines(worker)
+            footprint = Footprint(peak_bytes=worker.grown_bytes) if worker.grown_bytes else None
+            outcome = Outcome(
+                status, error=error, signal=signal, stack=stack, stderr=stderr, footprint=footprint
+            )
+            self._record_trial(worker, job, outcome)
+
+    def record_output(self, worker: Worker) -> None:
+        text = worker.stdout.take() + worker.stderr.take()
+        if text and self._output_bytes < MAX_OUTPUT_BYTES:
+            self._recorder.record(Output(self._recorder.now(), worker.source, text))
+            self._output_bytes += len(text)
+            if self._output_bytes >= MAX_OUTPUT_BYTES:
+                self._recorder.notice(
+                    "output",
+                    f"Workers have printed {format_size(MAX_OUTPUT_BYTES)}. From here on, only "
+                    "the last lines of each failed candidate are kept.",
+                )
+
+    def _try_again(
+        self, worker: Worker, job: Assignment, reason: str | None, setback: bool = True
+    ) -> None:
+        job.setbacks += setback
+        self.schedule.give_back(job)
+        if reason and isinstance(job.task, Measure):
+            where = " in a fresh worker" if setback else ""
+            message = f"{_describe(job.task.candidate)} will be tried again{where}."
+            self._recorder.notice("retry", message, reason, worker.number)
+
+    def _finds_room(self, worker: Worker, job: Assignment, answer: Measured | Compared) -> bool:
+        need_bytes, task = answer.gpu_need_bytes, job.task
+        outcome = answer.outcome if isinstance(answer, Measured) else answer.failure
+        if need_bytes is None:
+            return False
+        if isinstance(task, Compare) and not task.apart and outcome:
+            job.task = msgspec.structs.replace(task, apart=True)
+            return True
+        is_fatal = outcome is not None and outcome.status == "out_of_memory"
+        return self._gpu_guard.find_room(worker, job, need_bytes, is_fatal)
+
+    def _measured(self, worker: Worker, job: Assignment, answer: Measured) -> None:
+        outcome, replace = answer.outcome, msgspec.structs.replace
+        if outcome.status == "out_of_memory" and answer.gpu_need_bytes is not None:
+            outcome = replace(
+                outcome, error=f"{self._gpu_guard.others_note(worker, job)}{outcome.error}"
+            )
+        elif outcome.status == "out_of_memory" and worker.tasks:  # earlier candidates may hold it
+            worker.retire = Ending("planned", "ran out of memory")
+            self._try_again(worker, job, worker.retire.reason)
+            return
+        if footprint := outcome.footprint:
+            if worker.grown_bytes > (footprint.peak_bytes or 0):  # in its children
+                footprint = replace(footprint, peak_bytes=worker.grown_bytes)
+            footprint = replace(footprint, gpu_outside_left_bytes=worker.outside_left_bytes)
+            outcome = replace(outcome, footprint=footprint)
+            self.peaks.add(footprint)
+        worker.has_raised |= outcome.status == "failed"
+        if outcome.status != "ok":
+            outcome = msgspec.structs.replace(outcome, stderr=_last_lines(worker))
+        self._record_trial(worker, job, outcome)
+
+    def _record_trial(self, worker: Worker, job: Assignment, outcome: Outcome) -> None:
+        assert isinstance(job.task, Measure) and self._plan.first
+        timed_on = self._gpus.identify(worker.gpu) if worker.gpu and outcome.time_ms else None
+        trial = Trial(
+            time_s=self._recorder.now(),
+            candidate=job.task.candidate,
+            outcome=outcome,
+            timing=self._plan.first.timing,
+            source=worker.source,
+            pid=worker.pid,
+            worker=worker.number,
+            gpu=self._gpus.uuid_of(worker.gpu),
+            throttled=self._gpus.throttled(timed_on, worker.timed_s),
+            contended=self._gpus.contended(timed_on, worker.timed_s),
+            rss_bytes=read_rss_bytes(worker.pid) if worker.exit_code is None else None,
+        )
+        self._conclude(job, trial)
+
+    def _compared(self, worker: Worker, job: Assignment, result: Compared) -> None:
+        """Finalists that another program disturbed are timed again, if a GPU is free of others."""
+        assert isinstance(job.task, Compare)
+        gpu = self._gpus.identify(worker.gpu) if worker.gpu else None
+        contended = self._gpus.contended(gpu, job.first_began_s)
+        if contended and job.disturbances < _MAX_DISTURBANCES and self._gpu_guard.has_quiet_gpu():
+            job.task, job.card = msgspec.structs.replace(job.task, turns=[]), None
+            job.disturbances += 1
+            self._try_again(worker, job, None, setback=False)
+        else:
+            self._record_final(worker, job, result, contended)
+
+    def _final_failed(
+        self, worker: Worker, job: Assignment, failure: Outcome, had_all_room: bool = False
+    ) -> None:
+        """Narrow a failure down to one finalist, alone in a fresh worker, before blaming it."""
+        task = job.task
+        assert isinstance(task, Compare)
+        culprit = next((each for each in task.candidates if each.id == worker.finalist), None)
+        is_proven = failure.status == "wrong" or (
+            had_all_room and failure.status == "out_of_memory"
+        )
+        if not is_proven and (worker.tasks or not task.apart):
+            if not worker.tasks:
+                job.task = msgspec.structs.replace(task, apart=True)
+            self._try_again(worker, job, None)
+        elif culprit and failure.status != "out_of_memory":
+            self._record_final(worker, job, Compared([Finalist(culprit.id, error=failure.error)]))
+            message = f"{_describe(culprit)} cannot win: it failed when it was run again."
+            self._recorder.notice("finalists", f"{message} {failure.error}")
+        else:
+            self._record_final(worker, job, Compared([]))
+            who = format_kernel(task.candidates[0].kernel, task.candidates[0].shape)
+            message = f"The finalists of {who} keep their first timings: {failure.error}"
+            self._recorder.notice("finalists", message)
+
+    def _record_final(
+        self, worker: Worker, job: Assignment, result: Compared, contended: bool | None = None
+    ) -> None:
+        assert isinstance(job.task, Compare)
+        first, now_s = job.task.candidates[0], self._recorder.now()
+        finalists, reference_ms = result.finalists, result.reference_ms
+        final = Retimed(
+            now_s, first.kernel, first.shape, worker.source, finalists, reference_ms, contended
+        )
+        self._conclude(job, final)
+
+    def _conclude(self, job: Assignment, result: Trial | Retimed) -> None:
+        self._recorder.record(result)
+        self.schedule.note(result)
+        self.schedule.finish(job)
+
+
+def _last_lines(worker: Worker) -> str | None:
+    worker.stderr.drain()
+    return "\n".join(worker.stderr.tail().splitlines()[-_MAX_STDERR_LINES:]) or None

@@ -1,0 +1,199 @@
+"""Which task comes next. Pure: it knows nothing of processes, clocks or files."""
+
+from collections import Counter, deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gpumon.backend.messages import Compare, Count, List, Listed, Measure, Task
+from gpumon.backend.sweep.card import Card
+from gpumon.backend.sweep.shards import Shard
+from gpumon.protocol.events import Began, Event, Planned, StateChanged, Trial, TrialStarted
+from gpumon.protocol.records import LIVE_STATES, Candidate, TimedBy
+from gpumon.state.winners import Group, Groups
+
+_BATCH = 256
+_RUN_ALONE_AFTER = 2
+_METHODS: tuple[TimedBy, ...] = ("cuda_graph", "events")
+
+
+@dataclass(eq=False)
+class Assignment:
+    """A task, and what has happened under it. After a setback it needs a fresh worker."""
+
+    task: Task
+    setbacks: int = 0
+    backend_deaths: int = 0
+    needs_room: bool = False
+    card: Card | None = None
+    """The GPU that it is to run on, while that has workers."""
+    tried: set[Card] = field(default_factory=set)
+    """Those that were too small for it."""
+    not_before_s: float = 0.0
+    first_began_s: float = 0.0
+    """When the earliest of the finalists' turns did."""
+    disturbances: int = 0
+
+    @property
+    def runs_alone(self) -> bool:
+        """So that if it fills the memory or takes the backend down again, it surely did."""
+        return self.needs_room or self.backend_deaths >= _RUN_ALONE_AFTER
+
+    @property
+    def kills_backends(self) -> bool:
+        return self.backend_deaths > _RUN_ALONE_AFTER
+
+
+class Schedule:
+    """Count, then list and measure, then compare each kernel and shape's fastest candidates."""
+
+    def __init__(self, max_trials: int | None, shard: Shard | None = None) -> None:
+        """``max_trials`` is of the whole sweep, so its shards together try the same sample."""
+        self.shard, self._is_shard = shard or Shard(), shard is not None
+        self.done = 0
+        self.ok = 0
+        self.was_cut_short = False
+        self._max_trials = max_trials
+        self._finished_earlier: set[int] = set()
+        self._open_earlier: set[int] = set()
+        self._backend_deaths: Counter[int] = Counter()
+        self._again: deque[Assignment] = deque([Assignment(Count())])
+        self._queue: deque[Candidate] = deque()
+        self._position: int | None = 0
+        self._listing = False
+        self._accepted = 0
+        self.listed = 0
+        """How many the whole sweep has been found to have so far, other shards' too."""
+        self._first_device: str | None = None
+        self._later_device: str | None = None
+        self._out: set[Assignment] = set()
+        self._groups = Groups()
+
+    @property
+    def total(self) -> int | None:
+        """How many candidates the run has in all, once that is certain."""
+        return self._accepted if self._position is None else None
+
+    @property
+    def finished(self) -> bool:
+        return self._swept and not self._out and not self._again and not self._to_compare()
+
+    @property
+    def need_fresh_workers(self) -> list[Assignment]:
+        return [job for job in self._again if job.setbacks]
+
+    @property
+    def has_candidates(self) -> bool:
+        """Whether any are yet to be handed out."""
+        return self._position is not None or bool(self._queue)
+
+    @property
+    def _swept(self) -> bool:
+        busy = any(not isinstance(job.task, Compare) for job in (*self._out, *self._again))
+        return not self.has_candidates and not busy
+
+    def recall(self, event: Event) -> None:
+        """Take in what an earlier backend recorded, and then this backend's ``Began``."""
+        self.note(event)
+        if isinstance(event, TrialStarted):
+            self._open_earlier.add(event.candidate.id)
+        elif isinstance(event, Trial):
+            self._open_earlier.discard(event.candidate.id)
+            self._finished_earlier.add(event.candidate.id)
+            self._accepted += 1
+        elif isinstance(event, StateChanged) and event.state not in LIVE_STATES:
+            self._open_earlier.clear()
+        elif isinstance(event, Planned):
+            self.turn_to(event.device_name)
+        elif isinstance(event, Began):
+            self._backend_deaths.update(self._open_earlier)
+            self._open_earlier.clear()
+
+    def turn_to(self, device: str) -> None:
+        """A requeued shard may get another model of GPU, on which its earlier times say nothing."""
+        self._first_device = self._first_device or device
+        self._later_device = device if self._is_shard and device != self._first_device else None
+
+    def note(self, event: Event) -> None:
+        """Take in a result."""
+        self._groups.apply(event, self._later_device)
+        if isinstance(event, Trial):
+            self.done += 1
+            self.ok += event.outcome.status == "ok"
+
+    def take(
+        self, worker_is_fresh: bool, suits: Callable[[Assignment], bool] = lambda job: True
+    ) -> Assignment | None:
+        if any(job.runs_alone for job in self._out):
+            return None
+        suitable = (job for job in self._again if worker_is_fresh or not job.setbacks)
+        job = next(filter(suits, suitable), None)
+        if job:
+            self._again.remove(job)
+        elif not (job := self._new_job()):
+            return None
+        if (job.runs_alone and self._out) or not suits(job):
+            self._again.appendleft(job)
+            return None
+        self._out.add(job)
+        return job
+
+    def finish(self, job: Assignment) -> None:
+        self._out.remove(job)
+
+    def give_back(self, job: Assignment) -> None:
+        self._out.remove(job)
+        self._again.append(job)
+
+    def add(self, listed: Listed) -> None:
+        self._listing = False
+        if self._position is None:  # the budget ran out meanwhile
+            return
+        self._position = listed.position
+        for candidate in listed.candidates:
+            if self.listed == self._max_trials:
+                break
+            if candidate.id in self._finished_earlier:
+                self._finished_earlier.remove(candidate.id)
+            elif self.shard.has(self.listed):
+                self._queue.append(candidate)
+                self._accepted += 1
+            self.listed += 1
+        if self.listed == self._max_trials:
+            self._position = None
+
+    def cut_short(self) -> None:
+        """Start no more candidates. Those in hand still end, and the finalists are compared."""
+        self.was_cut_short = True
+        self._accepted -= len(self._queue)
+        self._queue.clear()
+        self._position = None
+
+    def _new_job(self) -> Assignment | None:
+        if self._queue:
+            candidate = self._queue.popleft()
+            measure = Measure(candidate, self._groups.of(candidate, self._later_device).best_ms)
+            return Assignment(measure, backend_deaths=self._backend_deaths[candidate.id])
+        if self._position is not None and not self._listing:
+            self._listing = True
+            return Assignment(List(self._position, _BATCH))
+        if self._swept and (group := self._to_compare()):
+            trials = group.finalists()
+            first_ms = [trial.outcome.time_ms or 0 for trial in trials]
+            # A graph's times and the events' differ in kind, so all are to be taken one way.
+            used = {trial.outcome.timed_by for trial in trials}
+            method = next((each for each in _METHODS if each in used), None)
+            return Assignment(
+                Compare([trial.candidate for trial in trials], first_ms, False, method)
+            )
+        return None
+
+    def _to_compare(self) -> Group | None:
+        tasks = (job.task for job in (*self._out, *self._again))
+        device, groups = self._later_device, self._groups
+        in_hand = [
+            groups.of(task.candidates[0], device) for task in tasks if isinstance(task, Compare)
+        ]
+        waiting = (
+            group for group in groups.values() if group.needs_final and group.device == device
+        )
+        return next((group for group in waiting if group not in in_hand), None)

@@ -1,0 +1,210 @@
+"""The backend's handle on one worker process."""
+
+import asyncio
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Callable
+
+from gpumon.backend.capture import Capture
+from gpumon.backend.line_socket import LineSocket
+from gpumon.backend.messages import ChosenGpu, Compare, FromWorker, decode_from_worker
+from gpumon.backend.policy import Ending
+from gpumon.backend.recorder import Freed
+from gpumon.backend.sweep.card import Card, Tenant
+from gpumon.backend.sweep.schedule import Assignment
+from gpumon.backend.sweep.spawner import Spawned
+from gpumon.sensors import memory
+from gpumon.worker import LAST_STACK_SIGNAL
+
+_STACK_PATIENCE_S = 1.0
+_TASKS_IN_A_FINAL = 12
+
+
+class Worker:
+    def __init__(
+        self,
+        spawned: Spawned,
+        source: str,
+        number: int | None,
+        card: Card | None,
+        on_message: Callable[["Worker", FromWorker | None], None],
+        on_output: Callable[[bytes], None],
+    ) -> None:
+        assert spawned.process.pid
+        self._process = spawned.process
+        self.pid = spawned.process.pid
+        self.source = source
+        self.number = number
+        """Its seat in the pool. A spare has none."""
+        self.card = card
+        self.is_loaded = False
+        """Whether it has come as far as it can with no context on its GPU."""
+        self.ready = False
+        self.tasks = 0
+        self.has_raised = False
+        self.allocators: dict[int, dict[str, int | None]] = {}
+        self.began_s = 0.0
+        """When its task began, on the run's clock."""
+        self.timed_s = 0.0
+        """The same, for when it last asked to have its device to itself."""
+        self.outside_left_bytes: int | None = None
+        """What it left on its GPU, outside PyTorch's allocator, between its last two rests."""
+        self.rest_bytes: int | None = None
+        """What it and its children held when it last had no task."""
+        self.warm_bytes: int | None = None
+        """The same, after its first task."""
+        self.grown_bytes = 0
+        """The most above that which the task in hand has been seen to take."""
+        self.fresh_file_bytes = 0
+        self.job: Assignment | None = None
+        self.finalist: int | None = None
+        """Whose code is running, during a comparison."""
+        self.retire: Ending | None = None
+        """Why it is to end when its task does."""
+        self.ending: Ending | None = None
+        """Why it is being ended now."""
+        self.ending_since_s = 0.0
+        self.killed_at_s: float | None = None
+        self.freed: Freed | None = None
+        """What it and its children held when its end was decided."""
+        self.is_replaced = True
+        self.link = LineSocket(
+            spawned.pipe, lambda line: on_message(self, decode_from_worker(line))
+        )
+        self.stdout, self.stderr = (
+            Capture(spawned.stdout, on_output),
+            Capture(spawned.stderr, on_output),
+        )
+        self.stacks = Capture(spawned.stacks, on_output, keep_start=True)
+        self._oom_kills = memory.host().oom_kills() or 0
+        self._fallback: asyncio.TimerHandle | None = None
+        self._busy_before_s = 0.0
+        self._busy_since_s: float | None = time.monotonic()
+
+    @property
+    def label(self) -> str:
+        return f"Worker {self.number}" if self.number else "The spare worker"
+
+    @property
+    def gpu(self) -> ChosenGpu | None:
+        return self.card.gpu if self.card else None
+
+    @property
+    def tenant(self) -> Tenant | None:
+        return self.card.tenants.get(self.pid) if self.card else None
+
+    @property
+    def is_opening(self) -> bool:
+        return not self.ready and (self.card is None or self.tenant is not None)
+
+    def gpu_at(self, ordinal: int) -> ChosenGpu | None:
+        return self.gpu
+
+    @property
+    def exit_code(self) -> int | None:
+        return self._process.exitcode
+
+    @property
+    def oom_killer_struck(self) -> bool:
+        return (memory.host().oom_kills() or 0) > self._oom_kills
+
+    @property
+    def busy_s(self) -> float:
+        """Time on the task in hand, or on starting. Waiting for a turn does not count."""
+        since_s = self._busy_since_s
+        return self._busy_before_s + (0 if since_s is None else time.monotonic() - since_s)
+
+    @property
+    def task_s(self) -> float:
+        """The same, but timing all the finalists in turns counts as that many tasks."""
+        in_turns = self.job and isinstance(self.job.task, Compare) and self.finalist is None
+        return self.busy_s / (_TASKS_IN_A_FINAL if in_turns else 1)
+
+    def stop_clock(self) -> None:
+        self._busy_before_s, self._busy_since_s = self.busy_s, None
+
+    def start_clock(self) -> None:
+        self._busy_since_s = time.monotonic()
+
+    def note_held(self, held_bytes: int) -> None:
+        if self.job and self.rest_bytes:
+            self.grown_bytes = max(self.grown_bytes, held_bytes - self.rest_bytes)
+
+    def extend_deadlines(self, seconds: float) -> None:
+        """The whole job stood still for this long."""
+        if self._busy_since_s is not None:
+            self._busy_since_s = min(time.monotonic(), self._busy_since_s + seconds)
+
+    def begin(self, job: Assignment) -> None:
+        self.job, self.outside_left_bytes = job, None
+        self.turn_to(None)
+        self.link.send(job.task)
+
+    def turn_to(self, finalist: int | None) -> None:
+        """What went before is no evidence about what comes next."""
+        self.finalist, self.grown_bytes = finalist, 0
+        self.stderr.forget()
+        self.stacks.forget()
+        self._oom_kills = memory.host().oom_kills() or 0
+        self._busy_before_s = 0.0
+        self.start_clock()
+
+    def kill(self, with_stack: bool = False) -> None:
+        if self.killed_at_s is not None:
+            return
+        self.killed_at_s = time.monotonic()
+        if self.exit_code is not None:
+            return
+        # Still our unreaped child, so neither its PID nor its group can be another process's.
+        if with_stack:
+            os.kill(self.pid, LAST_STACK_SIGNAL)
+            self._fallback = asyncio.get_running_loop().call_later(_STACK_PATIENCE_S, self._sigkill)
+        else:
+            self._sigkill()
+
+    def _sigkill(self) -> None:
+        if self.exit_code is None:
+            with contextlib.suppress(OSError):  # it has no group until it has started
+                os.killpg(self.pid, signal.SIGKILL)
+            os.kill(self.pid, signal.SIGKILL)
+
+    def read_last_words(self) -> None:
+        """A result that was sent just before the end still counts."""
+        for _ in range(64):  # bounded, since a grandchild may hold the pipe and keep writing
+            if not self.link.receive():
+                break
+        self.link.close()
+        for capture in (self.stdout, self.stderr, self.stacks):
+            capture.drain()
+            capture.close()
+
+    def close(self) -> None:
+        if self._fallback:
+            self._fallback.cancel()
+        with contextlib.suppress(ValueError):  # raised for a process that would not die
+            self._process.close()
+
+    def last_words(self, ending: Ending) -> str:
+        """How it ended, with its last line on stderr if it ended by itself."""
+        said = self.stderr.tail().rpartition("\n")[2][:300] if ending.cause == "crash" else ""
+        return f"{ending.reason}: {said}" if said else ending.reason
+
+    def place_in(self, path: str | None) -> str | None:
+        """``file:line``, if its last stack went through this file."""
+        match = re.search(rf'File "{re.escape(path or "")}", line (\d+)', self.stack() or "")
+        return f"{path}:{match[1]}" if match else None
+
+    def stack(self) -> str | None:
+        """Its Python stack at the end, without gpumon's own frames."""
+        lines = self.stacks.tail().partition("\nExtension modules:")[0].splitlines()
+        own = ("/gpumon/worker/", "/multiprocessing/", 'File "<string>"')
+        kept = [line for line in lines if not any(part in line for part in own)]
+        threads = [each for each in "\n".join(kept).split("\n\n") if not _is_bare_thread(each)]
+        return "\n\n".join(threads).strip() if any("File " in line for line in kept) else None
+
+
+def _is_bare_thread(text: str) -> bool:
+    return text.strip().startswith("Thread ") and "File " not in text

@@ -1,1 +1,0 @@
-"""Starting runs, following them and sending them commands."""

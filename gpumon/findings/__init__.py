@@ -1,0 +1,1 @@
+"""Findings: facts about a run, drawn from its state."""

@@ -1,0 +1,120 @@
+"""What is wrong on each of the job's GPUs: growth, fragments, or slow clocks."""
+
+from dataclasses import dataclass
+
+from gpumon.findings.gpu_leaks import GpuLeaks
+from gpumon.findings.lookups import Lookups
+from gpumon.findings.verdicts import Verdicts
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Event, Found, ProcessEnded, Trial
+from gpumon.protocol.records import Remedy
+from gpumon.state.present import Figures, Present
+from gpumon.units import MIB, format_size
+
+_FRAGMENTED, _MENDED, _FRAGMENTED_IF_RETRYING = 0.3, 0.15, 0.1
+_MIN_FRAGMENTS_BYTES = 256 * MIB
+_FRAGMENTED_FOR_S = 5.0
+_THROTTLE_LINGERS_S = 3.0
+
+
+@dataclass
+class _Record:
+    """What has happened on one GPU."""
+
+    leaks: GpuLeaks
+    throttled_trials: int = 0
+    throttled_s: float | None = None
+    throttle: int = 0
+    fragmented_since_s: float | None = None
+
+
+class GpuFindings:
+    def __init__(self, present: Present, verdicts: Verdicts, lookups: Lookups) -> None:
+        self._present, self._verdicts, self._lookups = present, verdicts, lookups
+        self._records: dict[str, _Record] = {}
+        self._used: set[str] = set()
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Trial) and event.gpu:
+            record = self._record(event.gpu)
+            record.throttled_trials += bool(event.throttled)
+            record.leaks.add(event)
+        elif isinstance(event, ProcessEnded):
+            for record in self._records.values():
+                record.leaks.end(event.source)
+
+    def findings(self) -> list[Found]:
+        present = self._present
+        if present.plan is None:  # it is not yet known which GPUs are the job's
+            return []
+        allocators, in_use = present.allocators(), self._used
+        in_use |= present.gpus_in_use()
+        in_use |= {
+            gpu.parent for uuid, gpu in present.gpus.items() if uuid in in_use and gpu.parent
+        }
+        found: list[Found | None] = []
+        leaking: dict[str, float] = {}
+        for uuid in {**present.gpus, **allocators}:
+            gpu, figures = present.gpus.get(uuid), present.gpu_figures.get(uuid, {})
+            # A job need not hear of a GPU that is known not to be its own.
+            is_foreign = in_use or figures.get(metrics.GPU_OTHERS) or (gpu and gpu.visible is False)
+            if uuid in in_use or not is_foreign:
+                record, allocator = self._record(uuid), allocators.get(uuid, {})
+                found += (
+                    *record.leaks.findings(figures, allocator),
+                    self._fragmentation(uuid, record, allocator),
+                    self._throttled(uuid, record, figures),
+                )
+                for source, bytes_per_s in record.leaks.leaking.items():
+                    leaking[source] = leaking.get(source, 0) + bytes_per_s
+        self._verdicts.name_leaks(metrics.PROCESS_GPU, leaking)
+        return list(filter(None, found))
+
+    def _record(self, uuid: str) -> _Record:
+        if uuid not in self._records:
+            leaks = GpuLeaks(uuid, self._present, self._verdicts, self._lookups)
+            self._records[uuid] = _Record(leaks)
+        return self._records[uuid]
+
+    def _fragmentation(self, uuid: str, record: _Record, pool: Figures) -> Found | None:
+        split, reserved = pool.get(metrics.INACTIVE_SPLIT) or 0, pool.get(metrics.RESERVED) or 0
+        retries, now_s = int(pool.get(metrics.RETRIES) or 0), self._present.time_s
+        share = _FRAGMENTED if record.fragmented_since_s is None else _MENDED
+        share = _FRAGMENTED_IF_RETRYING if retries else share
+        if split < max(_MIN_FRAGMENTS_BYTES, share * reserved):
+            record.fragmented_since_s = None
+            return None
+        if record.fragmented_since_s is None:
+            record.fragmented_since_s = now_s
+        if now_s - record.fragmented_since_s < _FRAGMENTED_FOR_S and not retries:
+            return None
+        label = self._present.gpu_label(uuid)
+        retried = f" {retries:,} allocation(s) had to be retried." if retries else ""
+        return Found(
+            now_s,
+            "fragmentation",
+            label,
+            f"On {label}, {format_size(split)} of the {format_size(reserved)} that PyTorch "
+            f"reserves is in fragments that it cannot return.{retried}",
+            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or restart the workers.",
+            evidence={"gpu": uuid, **pool},
+            remedy=Remedy(restart=True),
+        )
+
+    def _throttled(self, uuid: str, record: _Record, figures: Figures) -> Found | None:
+        now_s = self._present.time_s
+        if bits := int(figures.get(metrics.GPU_THROTTLE) or 0):
+            record.throttled_s, record.throttle = now_s, bits
+        if record.throttled_s is None or now_s - record.throttled_s > _THROTTLE_LINGERS_S:
+            return None
+        label, count = self._present.gpu_label(uuid), record.throttled_trials
+        flagged = f" {count:,} trial(s) were timed under it, and are flagged." if count else ""
+        health = (metrics.GPU_TEMPERATURE, metrics.GPU_POWER, metrics.GPU_CLOCK)
+        return Found(
+            now_s,
+            "throttled",
+            label,
+            f"{label} is slowed by: {metrics.throttle_reasons(record.throttle)}.{flagged}",
+            "Times taken now may be too slow. Lock its clocks lower, or cool it, to compare them.",
+            evidence={"gpu": uuid, "trials": count, **{name: figures.get(name) for name in health}},
+        )

@@ -1,0 +1,211 @@
+"""Who leaks on one GPU, in which band, when that fills it, and what would cure it."""
+
+from collections import deque
+from collections.abc import Set
+
+from msgspec.structs import replace
+
+from gpumon.findings.advice import fitting_cap, forecast_in_words, rate_in_words, who_leaks
+from gpumon.findings.gpu_growth import ByClock, ByTrial, GpuGrowth
+from gpumon.findings.lookups import Lookups
+from gpumon.findings.verdicts import Verdicts
+from gpumon.leaks.detector import Leak
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Found, Trial
+from gpumon.protocol.records import Evidence, FindingKind, Forecast, Remedy
+from gpumon.state.present import Figures, Present, ProcessState
+from gpumon.units import GIB, format_size
+
+_EXPLAINED = 0.5
+_RECENT_TRIALS = 64
+_SIZES = (metrics.GPU_USED, metrics.GPU_JOB, metrics.ALLOCATED, metrics.ACTIVE, metrics.RESERVED)
+
+
+class GpuLeaks:
+    def __init__(self, uuid: str, present: Present, verdicts: Verdicts, lookups: Lookups) -> None:
+        self._uuid, self._present, self._verdicts, self._lookups = uuid, present, verdicts, lookups
+        self._by_trial, self._by_clock = ByTrial(), ByClock()
+        self._trials_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
+        self._peak_bytes = 0
+        self._figures: Figures = {}
+        self._named: Set[str] = set()
+        self.leaking: dict[str, float] = {}
+        """Bytes a second, for each live process that the last findings name."""
+
+    def add(self, trial: Trial) -> None:
+        self._trials_s.append(trial.time_s)
+        self._by_trial.add(trial)
+        if footprint := trial.outcome.footprint:
+            self._peak_bytes = max(self._peak_bytes, footprint.gpu_peak_bytes or 0)
+
+    def end(self, source: str) -> None:
+        self._by_trial.end(source)
+        self._by_clock.end(source)
+
+    def findings(self, figures: Figures, allocator: Figures) -> list[Found | None]:
+        self._figures, self.leaking = {**figures, **allocator}, {}
+        listed = self._lookups.gpu_holders_of(self._uuid)
+        users = [s for s, each in self._present.alive.items() if self._uuid in each.allocators]
+        if not listed and len(users) == 1 and (job_bytes := figures.get(metrics.GPU_JOB)):
+            listed = {users[0]: int(job_bytes)}  # as in a file, which has only the sums
+        for source, process in self._present.alive.items():
+            own = process.allocators.get(self._uuid, {})
+            allocated, reserved = own.get(metrics.ALLOCATED), own.get(metrics.RESERVED)
+            if held_bytes := listed.get(source) or reserved:
+                self._by_clock.add(source, (self._present.time_s, held_bytes, allocated, reserved))
+        waiting = self._verdicts.leak(metrics.WAITING, self._uuid) if allocator else None
+        leak = self._between_trials() or self._over_time(listed, waiting)
+        return [leak, self._gap(waiting) if waiting else None]
+
+    @property
+    def _label(self) -> str:
+        return self._present.gpu_label(self._uuid)
+
+    def _leak_of(self, metric: str) -> Leak | None:
+        is_read = self._figures.get(metric) is not None
+        return self._verdicts.leak(metric, self._uuid) if is_read else None
+
+    def _trials_per_s(self) -> float | None:
+        span_s = self._present.time_s - self._trials_s[0] if len(self._trials_s) > 2 else 0
+        return (len(self._trials_s) - 1) / span_s if span_s > 0 else None
+
+    def _between_trials(self) -> Found | None:
+        gpu, limits = self._present.gpus.get(self._uuid), self._present.limits
+        per_trial = self._by_trial.growth(gpu.total_bytes if gpu else None)
+        pace = self._trials_per_s()
+        if per_trial is None or pace is None:
+            return None
+        growth, trials = per_trial.times(pace), [step.trial for step in self._by_trial.steps]
+        latest = {each.worker: each for each in trials if each.source in growth.by_source}
+        leakers = [ProcessState(t.source, t.pid, "worker", "", number=n) for n, t in latest.items()]
+        self.leaking = {each.source: growth.total / len(leakers) for each in leakers}
+        rate = growth.total
+        leak = Leak(trials[0].time_s, rate, rate, rate, 0, 0)
+        held_by = "The guard restarts a worker before the GPU fills." if limits.guard else None
+        if limits.max_tasks:
+            held_by = held_by or "Each restart frees it."
+        return self._of_processes(leakers, growth, leak, per_trial.total, held_by)
+
+    def _over_time(self, listed: dict[str, int], waiting: Leak | None) -> Found | None:
+        alive, tensors = self._present.alive, self._leak_of(metrics.ALLOCATED)
+        # A process's own verdict is on all of its GPUs together.
+        mostly_here = (
+            s for s in listed.keys() & alive if 2 * listed[s] > (alive[s].gpu_bytes or 0)
+        )
+        own = (self._verdicts.leak(metrics.PROCESS_GPU, source) for source in mostly_here)
+        leaks = (self._leak_of(metrics.GPU_JOB), tensors, self._leak_of(metrics.RESERVED), *own)
+        if (leak := next(filter(None, leaks), None)) is None:
+            self._named = set()
+            return self._of_nobody()
+        if waiting and waiting.bytes_per_s >= _EXPLAINED * leak.bytes_per_s and not tensors:
+            return None  # the allocator's gap is the finding that names this cause
+        growth, pace = self._by_clock.growth(leak.bytes_per_s, leak.since_s), self._trials_per_s()
+        if tensors:  # the detector sees under spikes that hide a trend from a plain slope
+            growth.tensors = max(growth.tensors or 0, tensors.bytes_per_s)
+        self._named = growth.by_source.keys() or self._named
+        if self._named and alive.keys().isdisjoint(self._named):
+            return None  # the leak has gone with them, before the curve can show it
+        self.leaking = growth.by_source
+        leakers = [alive[source] for source in growth.by_source]
+        return self._of_processes(leakers, growth, leak, pace and leak.bytes_per_s / pace)
+
+    def _of_processes(
+        self,
+        leakers: list[ProcessState],
+        growth: GpuGrowth,
+        leak: Leak,
+        bytes_per_trial: float | None,
+        held_by: str | None = None,
+    ) -> Found:
+        self.leaking = {s: rate for s, rate in self.leaking.items() if s in self._present.alive}
+        who, (advice, remedy) = who_leaks(leakers) if leakers else "The job leaks", self._remedy()
+        message = f"{who} {rate_in_words(leak.bytes_per_s, bytes_per_trial)} on {self._label}."
+        advice = f"{_where(growth)} {held_by or advice}".strip()
+        found = self._found("leak", message, advice, leak, remedy, fills=not held_by)
+        worst = max(leakers, key=lambda each: growth.by_source[each.source], default=None)
+        pids = " ".join(str(each.pid) for each in leakers[:16]) or None
+        evidence = {**found.evidence, "pids": pids}
+        return replace(
+            found, evidence=evidence, bytes_per_trial=bytes_per_trial, pid=worst and worst.pid
+        )
+
+    def _of_nobody(self) -> Found | None:
+        if (leak := self._leak_of(metrics.GPU_USED)) is None:
+            return None
+        advice = "The driver does not say whose it is."
+        if self._figures.get(metrics.GPU_JOB) is not None:
+            advice = "It is not listed under this job, so restarting its workers may not help."
+        message = f"{self._label}'s memory leaks {rate_in_words(leak.bytes_per_s, None)}."
+        return self._found("leak", message, advice, leak, None)
+
+    def _gap(self, leak: Leak) -> Found:
+        figures = self._figures
+        waiting_bytes = (figures[metrics.ACTIVE] or 0) - (figures[metrics.ALLOCATED] or 0)
+        used = self._leak_of(metrics.GPU_USED) or leak
+        return self._found(
+            "allocator_gap",
+            f"On {self._label}, freed blocks that wait for another stream hold "
+            f"{format_size(waiting_bytes)}, and grow by {rate_in_words(leak.bytes_per_s, None)}.",
+            "They were used with record_stream(). Synchronise that stream and call "
+            "torch.cuda.empty_cache(), or restart the workers.",
+            leak,
+            Remedy(restart=True),
+            fills=leak.bytes_per_s >= _EXPLAINED * used.bytes_per_s,
+        )
+
+    def _found(
+        self,
+        kind: FindingKind,
+        message: str,
+        advice: str,
+        leak: Leak,
+        remedy: Remedy | None,
+        fills: bool = True,
+    ) -> Found:
+        forecast, figures = self._forecast(leak) if fills else None, self._figures
+        evidence: Evidence = {"since_s": leak.since_s, "gpu": self._uuid}
+        evidence |= {name: figures[name] for name in _SIZES if figures.get(name) is not None}
+        return Found(
+            self._present.time_s,
+            kind,
+            self._label,
+            message + forecast_in_words(forecast, self._label),
+            advice,
+            evidence=evidence,
+            bytes_per_s=leak.bytes_per_s,
+            forecast=forecast,
+            remedy=remedy,
+        )
+
+    def _forecast(self, leak: Leak) -> Forecast | None:
+        gpu, used_bytes = self._present.gpus.get(self._uuid), self._figures.get(metrics.GPU_USED)
+        if gpu is None or not gpu.total_bytes or used_bytes is None:
+            return None
+        leak = self._leak_of(metrics.GPU_USED) or leak  # whoever's it is, it fills
+        rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
+        return Forecast(max(used_bytes, leak.peak_bytes), *rates, gpu.total_bytes, self._uuid)
+
+    def _remedy(self) -> tuple[str, Remedy]:
+        present, gpu = self._present, self._present.gpus.get(self._uuid)
+        workers = sum(each.gpu == self._uuid for each in present.workers.values())
+        used, job = self._figures.get(metrics.GPU_USED) or 0, self._figures.get(metrics.GPU_JOB)
+        fit = None
+        if gpu and gpu.total_bytes and workers and not present.limits.max_gpu_memory:
+            others = 0 if job is None else max(0, used - job)
+            fit = fitting_cap(gpu.total_bytes, others, GIB, self._peak_bytes, workers)
+        if fit is None or fit[0] < workers:
+            return "A restart frees it.", Remedy(restart=True)
+        advice = f"A restart frees it. A cap of {format_size(fit[1])} a worker fits this GPU."
+        return advice, Remedy(restart=True, max_gpu_bytes=fit[1])
+
+
+def _where(growth: GpuGrowth) -> str:
+    """Only a band that was seen to grow is named."""
+    outside = "outside PyTorch's allocator, as compiled kernels and libraries are."
+    if growth.is_notable(growth.tensors):
+        inside = "Live tensors grow: look for a list or a cache that keeps them."
+    elif growth.is_notable(growth.cache):
+        inside = "PyTorch's cache grows, not its tensors: torch.cuda.empty_cache() may help."
+    else:
+        return f"It is {outside}" if growth.is_notable(growth.outside) else ""
+    return f"{inside} More is taken {outside}" if growth.is_notable(growth.outside) else inside

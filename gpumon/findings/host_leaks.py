@@ -1,0 +1,263 @@
+"""Who leaks host memory, when that meets the limit, and what would cure it.
+
+One cause is one finding: workers run the same code, so they share one, and the total has its own
+only when no process explains it.
+"""
+
+import statistics
+from collections import deque
+from dataclasses import dataclass
+
+from gpumon.findings.advice import fitting_cap, forecast_in_words, rate_in_words, roughly, who_leaks
+from gpumon.findings.lives import Lives
+from gpumon.findings.verdicts import Verdicts
+from gpumon.leaks.detector import Leak
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial
+from gpumon.protocol.records import Evidence, Footprint, Forecast, Remedy
+from gpumon.state.present import (
+    COMPILERS,
+    HELPERS,
+    MAIN,
+    OWN,
+    TOTAL,
+    WORKERS,
+    Present,
+    ProcessState,
+)
+from gpumon.units import format_size, typed_size
+
+_RECENT_TRIALS = 64
+_MIN_JOB_LIFE_S = 6
+_EXPLAINED = 0.5
+_MIN_PATIENCE_S = 15.0
+_MAX_PATIENCE_S = 1200.0
+
+
+@dataclass
+class _Cause:
+    series: str
+    who: str
+    """With its verb."""
+    rates: tuple[float, float, float]
+    """Bytes a second: likely, low and high."""
+    bytes_per_trial: float | None
+    evidence: Evidence
+    above_bytes: float = 0
+    """How far its peaks reach above what it holds now."""
+    worker: int | None = None
+    contained_by: str | None = None
+    pid: int | None = None
+
+
+def _rates(leaks: list[Leak]) -> tuple[float, float, float]:
+    return (
+        sum(leak.bytes_per_s for leak in leaks),
+        sum(leak.low_bytes_per_s for leak in leaks),
+        sum(leak.high_bytes_per_s for leak in leaks),
+    )
+
+
+class HostLeaks:
+    def __init__(self, present: Present, verdicts: Verdicts) -> None:
+        self._present, self._verdicts = present, verdicts
+        self._is_job = present.request.job is not None
+        self._lives = Lives(_MIN_JOB_LIFE_S) if self._is_job else Lives()
+        self._lived_s = 0.0
+        self._recent: deque[tuple[float, int, int]] = deque(maxlen=_RECENT_TRIALS)
+        """The time of each recent trial, its peak, and what it left behind."""
+        self._warm_bytes: deque[int] = deque(maxlen=8)
+        self._unexplained_s: float | None = None
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, Trial):
+            footprint = (event.rss_bytes and event.outcome.footprint) or Footprint()
+            left_bytes = 0 if footprint.first else footprint.left_bytes or 0
+            self._recent.append((event.time_s, footprint.peak_bytes or 0, left_bytes))
+            if event.rss_bytes and event.source in self._present.alive and not self._is_job:
+                self._lives.add(event.source, event.time_s, event.rss_bytes)
+                if footprint.first:
+                    self._warm_bytes.append(event.rss_bytes)
+        elif isinstance(event, Sample) and self._is_job and metrics.RSS in event.values:
+            # Another program's workers time nothing, so their lives are counted in seconds.
+            if event.time_s - self._lived_s >= 0.95:
+                self._lived_s = event.time_s
+                for process in self._present.workers.values():
+                    if rss_bytes := event.values[metrics.RSS].get(process.source):
+                        self._lives.add(process.source, event.time_s, rss_bytes)
+        elif isinstance(event, ProcessEnded):
+            self._lives.end(event.source)
+
+    def findings(self) -> list[Found]:
+        present = self._present
+        groups: dict[str, list[tuple[ProcessState, Leak]]] = {}
+        for source, leak in self._verdicts.leaks(metrics.RSS).items():
+            if process := present.alive.get(source):
+                series = WORKERS if process.role in ("worker", "spare") else process.series
+                groups.setdefault(series, []).append((process, leak))
+        causes = [self._of_processes(series, members) for series, members in groups.items()]
+        if WORKERS not in groups and (pooled := self._of_short_lives()):
+            causes.append(pooled)
+        if unexplained := self._of_total(sum(cause.rates[0] for cause in causes)):
+            causes.append(unexplained)
+        for cause in causes:
+            cause.contained_by = self._container_of(cause) or cause.contained_by
+        loose = [cause for cause in causes if not cause.contained_by]
+        forecast = self._forecast([each for each in loose if each.series == TOTAL] or loose)
+        return [self._found(cause, None if cause.contained_by else forecast) for cause in causes]
+
+    def _of_total(self, explained_bytes_per_s: float) -> _Cause | None:
+        total, now_s = self._verdicts.leak(metrics.PSS, metrics.JOB), self._present.time_s
+        if total is None or explained_bytes_per_s >= _EXPLAINED * total.bytes_per_s:
+            self._unexplained_s = None
+            return None
+        if self._unexplained_s is None:
+            self._unexplained_s = now_s
+        # The total can show a leak before its owner does, and for a while after it is restarted.
+        patience_s = min(_MAX_PATIENCE_S, self._unexplained_s - total.since_s)
+        if now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
+            return None
+        evidence: Evidence = {"since_s": total.since_s, "processes": len(self._present.alive)}
+        return _Cause(TOTAL, "The job as a whole leaks", _rates([total]), None, evidence)
+
+    def _trials_per_s(self) -> float | None:
+        span_s = self._present.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
+        return (len(self._recent) - 1) / span_s if span_s > 0 else None
+
+    def _of_processes(self, series: str, members: list[tuple[ProcessState, Leak]]) -> _Cause:
+        members.sort(key=lambda member: member[0].number or 0)
+        leaks = [leak for _, leak in members]
+        rates, pace = _rates(leaks), self._trials_per_s()
+        per_trial = rates[0] / pace if pace else None
+        if series == WORKERS and not self._is_job:  # by the trials, whose pace may have changed
+            lives = ((self._lives.alive.get(each.source), leak) for each, leak in members)
+            slopes = (life.bytes_per_trial(leak.since_s) for life, leak in lives if life)
+            per_trial = statistics.fmean([*filter(None, slopes)] or [0]) or None
+        evidence: Evidence = {
+            "since_s": min(leak.since_s for leak in leaks),
+            "rss_bytes": sum(process.rss_bytes or 0 for process, _ in members),
+            "pids": " ".join(str(process.pid) for process, _ in members[:16]),
+        }
+        owners = {(self._present.alive.get(p.owner or "") or p).number for p, _ in members}
+        return _Cause(
+            series,
+            who_leaks([process for process, _ in members]),
+            rates,
+            per_trial,
+            evidence,
+            above_bytes=max(leak.peak_bytes - (p.rss_bytes or 0) for p, leak in members),
+            worker=owners.pop() if len(owners) == 1 else None,
+            pid=max(members, key=lambda member: member[1].bytes_per_s)[0].pid,
+        )
+
+    def _of_short_lives(self) -> _Cause | None:
+        pooled, pace = self._lives.pooled(), self._trials_per_s()
+        each_s = max(1, self._present.request.interval_s)
+        speed = len(self._present.workers) / each_s if self._is_job else pace
+        if pooled is None or not speed:
+            return None
+        each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
+        rates = (each[0] * speed, each[1] * speed, each[2] * speed)
+        cause = _Cause(
+            WORKERS,
+            "Workers leak",
+            rates,
+            rates[0] / pace if pace else None,
+            {"workers_compared": pooled.lives},
+        )
+        workers = self._present.workers.values()
+        cause.pid = max(workers, key=lambda each: each.rss_bytes or 0).pid if workers else None
+        cause.contained_by = "The job's own recycling" if self._is_job else None
+        return cause
+
+    def _worker_count(self) -> int:
+        present = self._present
+        return (len(present.workers) if self._is_job else present.limits.workers) or 1
+
+    def _sizes(self) -> tuple[float, float, float]:
+        """All but the workers; a worker after its first trial; and a candidate's peak."""
+        present = self._present
+        others = (
+            each.rss_bytes or 0
+            for each in present.alive.values()
+            if each.series in (OWN, MAIN, HELPERS)
+        )
+        now = [each.rss_bytes or 0 for each in present.workers.values()]
+        warm = statistics.median(self._warm_bytes) if self._warm_bytes else min(now, default=0)
+        return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)
+
+    def _container_of(self, cause: _Cause) -> str | None:
+        """The limit that already keeps this leak from filling the memory."""
+        limits, ceiling_bytes = self._present.limits, self._present.ceiling_bytes
+        if cause.series not in (WORKERS, COMPILERS) or ceiling_bytes is None:
+            return None
+        others, warm, peak = self._sizes()
+        room = (ceiling_bytes - others) / self._worker_count() - peak
+        if limits.max_rss_bytes and limits.max_rss_bytes < room:
+            return f"The {format_size(limits.max_rss_bytes)} cap"
+        per_trial = cause.bytes_per_trial
+        if limits.max_tasks and per_trial and warm + limits.max_tasks * per_trial < room:
+            return f"Recycling after {limits.max_tasks:,} tasks"
+        return None
+
+    def _forecast(self, causes: list[_Cause]) -> Forecast | None:
+        total_bytes, ceiling_bytes = self._present.total_bytes, self._present.ceiling_bytes
+        if not causes or total_bytes is None or ceiling_bytes is None:
+            return None
+        likely, low, high = (sum(cause.rates[n] for cause in causes) for n in range(3))
+        if len(self._present.workers) > 1 and any(cause.series == WORKERS for cause in causes):
+            # The first workers to be found out are seldom the only ones.
+            of_all = statistics.fmean([left for *_, left in self._recent] or [0])
+            if (of_all := of_all * (self._trials_per_s() or 0)) > high:
+                likely, high = of_all, of_all * high / likely
+        level_bytes = total_bytes + max(0, *(cause.above_bytes for cause in causes))
+        return Forecast(level_bytes, likely, low, high, ceiling_bytes)
+
+    def _found(self, cause: _Cause, forecast: Forecast | None) -> Found:
+        rate = rate_in_words(cause.rates[0], cause.bytes_per_trial)
+        message = f"{cause.who} {rate}."
+        advice, remedy = self._advise(cause)
+        left_s = self._present.left_s()
+        if forecast and left_s and left_s < forecast.reached_in_s(forecast.high_bytes_per_s) / 2:
+            advice += f" The sweep should end first, in {roughly(left_s)}."
+        return Found(
+            self._present.time_s,
+            "leak",
+            cause.series,
+            message + forecast_in_words(forecast, "host memory"),
+            advice,
+            evidence=cause.evidence,
+            bytes_per_s=cause.rates[0],
+            bytes_per_trial=cause.bytes_per_trial,
+            forecast=forecast,
+            remedy=remedy,
+            pid=cause.pid,
+        )
+
+    def _advise(self, cause: _Cause) -> tuple[str, Remedy | None]:
+        if cause.contained_by:
+            return f"{cause.contained_by} holds it, so nothing needs doing.", None
+        kind, is_parent = self._present.request.kind, cause.series in (MAIN, HELPERS)
+        parent = "Restarting workers cannot cure their parent. " if is_parent else ""
+        willing = any(each.cooperative for each in self._present.workers.values())
+        wanted, ceiling_bytes = self._worker_count(), self._present.ceiling_bytes
+        fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
+        if kind == "attached":
+            size = typed_size(fit[1]) if fit and fit[0] == wanted else "SIZE"
+            how = "--restarts N --max-total SIZE" if is_parent else f"--max-rss {size}"
+            return f"{parent}To hold it, start the job with: gpumon run {how}", None
+        if kind == "wrapped" and (cause.series != WORKERS or not willing):
+            advice = "Restarting the job frees it, and its finished candidates are not run again."
+            return parent + advice, Remedy(restart_job=True)
+        if cause.series == OWN:
+            return "Restarting workers cannot cure their parent. Stop the run, and resume it.", None
+        if cause.series == TOTAL:
+            advice = "No one process explains it. Restarting the workers ends what they started."
+            return advice, Remedy(restart=True)
+        advice = "A restart frees it" + (" with its worker." if cause.series == COMPILERS else ".")
+        if fit is None or (self._is_job and fit[0] < wanted):
+            return advice, Remedy(restart=True, worker=cause.worker)
+        count, cap_bytes = fit
+        workers = f"{count} workers" if count > 1 else "1 worker"
+        advice += f" A cap of {format_size(cap_bytes)} on {workers} fits this machine."
+        return advice, Remedy(True, cause.worker, None if self._is_job else count, cap_bytes)

@@ -1,0 +1,200 @@
+"""Trouble with one candidate or process: a runaway, a stall, or the kernel's OOM killer."""
+
+import math
+import statistics
+from collections import Counter, deque
+
+from gpumon.findings.lookups import Lookups
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Event, Found, Notice, ProcessEnded, Sample, Trial, TrialStarted
+from gpumon.protocol.records import OOM_KILLER, Candidate, Evidence
+from gpumon.state.present import Present, ProcessState
+from gpumon.units import GIB, format_duration, format_kernel, format_size
+
+_RECENT_TRIALS = 64
+_RUNAWAY_BYTES = GIB
+_RUNAWAY_SHARE = 0.25
+_RUNAWAY_TIMES = 4
+_MIN_STALL_S = 30.0
+_FIRST_STALL_S = 60.0
+_STALL_TIMES = 10
+_BUSY_PERCENT = 20
+
+
+def _name(candidate: Candidate) -> str:
+    return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})[:200]
+
+
+class Incidents:
+    def __init__(self, present: Present, lookups: Lookups) -> None:
+        self._present, self._lookups = present, lookups
+        self._durations_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
+        self._peaks_bytes: deque[int] = deque(maxlen=_RECENT_TRIALS)
+        self._most_bytes: dict[str, int] = {}
+        """By worker: the most that its candidate has been seen to take."""
+        self._runaways: Counter[str] = Counter()
+        self._passed: dict[str, Found] = {}
+        self._killed: dict[str, Found] = {}
+        """A kernel has one finding, in which these come before any that only took much."""
+        self._children: dict[str, list[ProcessState]] = {}
+        self._oom_kills = 0
+        self._oom_victim: str | None = None
+
+    def apply(self, event: Event) -> None:
+        process = self._present.alive.get(getattr(event, "source", ""))
+        if isinstance(event, Trial):
+            self._take_trial(event, process)
+        elif isinstance(event, TrialStarted) and process:
+            self._most_bytes[event.source] = 0
+        elif isinstance(event, ProcessEnded):
+            self._most_bytes.pop(event.source, None)
+        elif isinstance(event, Notice) and event.reason == OOM_KILLER and event.kind == "crash":
+            self._oom_victim = f"worker {event.worker}" if event.worker else "the spare worker"
+        elif isinstance(event, Sample):
+            self._oom_kills = int(
+                event.values.get(metrics.OOM_KILLS, {}).get(metrics.HOST) or self._oom_kills
+            )
+
+    def findings(self) -> list[Found]:
+        runaways, self._passed = self._passed, {}
+        busy = [each for each in self._present.alive.values() if each.doing]
+        self._children = {}
+        for process in self._present.alive.values():
+            if process.owner:
+                self._children.setdefault(process.owner, []).append(process)
+        for process in busy:
+            if found := self._running_away(process):
+                runaways[found.series] = found
+        runaways, self._killed = runaways | self._killed, {}
+        return [*runaways.values(), *filter(None, (self._stall(busy), self._oom_kill()))]
+
+    def _family(self, worker: ProcessState) -> list[ProcessState]:
+        return [worker, *self._children.get(worker.source, ())]
+
+    def _take_trial(self, trial: Trial, worker: ProcessState | None) -> None:
+        outcome = trial.outcome
+        own_peak = outcome.footprint.peak_bytes if outcome.footprint else None
+        peak_bytes = max(own_peak or 0, self._most_bytes.get(trial.source, 0))
+        was_killed = (
+            outcome.status == "out_of_memory"
+            and trial.rss_bytes is None
+            and not self._present.request.job
+        )
+        is_usual = self._peaks_bytes and peak_bytes < _RUNAWAY_TIMES * self._peaks_bytes[-1]
+        if was_killed or (not is_usual and peak_bytes >= self._too_much_bytes()):
+            self._runaways[trial.candidate.kernel] += 1
+            how = f"was ended: {outcome.error}" if was_killed else f"took {format_size(peak_bytes)}"
+            found = self._runaway(trial.candidate, how, peak_bytes, trial.pid or 0, active=False)
+            (self._killed if was_killed else self._passed)[found.series] = found
+        if worker and worker.last_began_s is not None and outcome.status != "timeout":
+            self._durations_s.append(trial.time_s - worker.last_began_s)
+        if outcome.status == "ok":
+            self._peaks_bytes.append(peak_bytes)
+
+    def _too_much_bytes(self) -> float:
+        share_bytes = _RUNAWAY_SHARE * (self._present.limit_bytes or math.inf)
+        if not self._peaks_bytes:  # with nothing to compare with, only the limit tells
+            return 2 * share_bytes
+        return max(min(_RUNAWAY_BYTES, share_bytes), _RUNAWAY_TIMES * max(self._peaks_bytes))
+
+    def _running_away(self, worker: ProcessState) -> Found | None:
+        if not isinstance(worker.doing, TrialStarted) or not worker.doing.rss_bytes:
+            return None
+        # The largest process, not the sum: a forked child repeats its parent's pages.
+        largest = max(self._family(worker), key=lambda each: each.rss_bytes or 0)
+        grown_bytes = (largest.rss_bytes or 0) - worker.doing.rss_bytes
+        self._most_bytes[worker.source] = max(grown_bytes, self._most_bytes[worker.source])
+        if grown_bytes < self._too_much_bytes():
+            return None
+        where = worker.label if largest is worker else f"{largest.name}, under {worker.label}"
+        how = f"has taken {format_size(grown_bytes)} so far, in {where}"
+        return self._runaway(
+            worker.doing.candidate, how, grown_bytes, largest.pid or 0, active=True
+        )
+
+    def _runaway(
+        self, candidate: Candidate, how: str, peak_bytes: int, pid: int, active: bool
+    ) -> Found:
+        usual = max(self._peaks_bytes, default=None)
+        others = f" Recent candidates took {format_size(usual)} at most." if usual else ""
+        evidence: Evidence = {
+            "candidate": _name(candidate),
+            "peak_bytes": peak_bytes or None,
+            "usual_peak_bytes": usual,
+            "pid": pid,
+            "candidates": self._runaways[candidate.kernel] + active,
+        }
+        return Found(
+            self._present.time_s,
+            "runaway",
+            candidate.kernel,
+            f"{_name(candidate)} {how}.{others}",
+            "Take such configs out of the search."
+            if self._present.request.job
+            else "Rule such configs out with `where`, or set --max-rss so that they end early.",
+            active,
+            evidence,
+        )
+
+    def _stall(self, busy: list[ProcessState]) -> Found | None:
+        present, timeout_s = self._present, self._present.limits.timeout_s
+        job, busy_s_of = present.request.job, self._lookups.busy_s_of
+        worker = max(busy, key=lambda each: busy_s_of(each.source) or 0, default=None)
+        if worker is None or (doing := worker.doing) is None:
+            return None
+        waited_s = busy_s_of(worker.source) or 0
+        if isinstance(doing, TrialStarted):
+            kernel, task = doing.candidate.kernel, _name(doing.candidate)
+        else:
+            kernel, task = doing.kernel, f"a finalist of {format_kernel(doing.kernel, doing.shape)}"
+        usual_s = statistics.median(self._durations_s) if self._durations_s else None
+        least_s = min(
+            _FIRST_STALL_S if usual_s is None else _MIN_STALL_S, (timeout_s or math.inf) / 2
+        )
+        if waited_s < max(least_s, _STALL_TIMES * (usual_s or 0)):
+            return None
+        advice = "With --timeout, it would cost only itself."
+        if job:
+            advice = "With --timeout, and a restart left, it costs only itself."
+        elif timeout_s:
+            advice = f"The timeout ends it after {format_duration(timeout_s)}, and tuning goes on."
+        child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)
+        cpu = child.cpu_percent or 0
+        state = f"busy, at {cpu:.0f}% of a core" if cpu >= _BUSY_PERCENT else "idle"
+        command = self._lookups.command_of(child.pid or 0).strip()[:200] or child.name
+        what = "It" if child is worker else f"Its child {child.pid}, `{command}`,"
+        usually = f", where one usually takes {format_duration(usual_s)}" if usual_s else ""
+        evidence: Evidence = {
+            "candidate": task,
+            "pid": child.pid,
+            "command": None if child is worker else command,
+            "cpu_percent": child.cpu_percent,
+            "waited_s": round(waited_s),
+        }
+        return Found(
+            present.time_s,
+            "stall",
+            kernel,
+            f"{worker.series} (PID {worker.pid}) has been on {task} for "
+            f"{format_duration(round(waited_s))}{usually}. {what} is {state}.",
+            advice,
+            evidence=evidence,
+        )
+
+    def _oom_kill(self) -> Found | None:
+        count = max(self._oom_kills, bool(self._oom_victim))
+        if not count:
+            return None
+        what = "a process" if count == 1 else f"{count:,} processes"
+        who = f"{what} in this cgroup or machine"  # perhaps a worker that is not yet reaped
+        if self._oom_victim:
+            who = f"{what}, among them {self._oom_victim}" if count > 1 else self._oom_victim
+        guard_is_on = self._present.limits.guard or self._present.request.job
+        return Found(
+            self._present.time_s,
+            "oom_kill",
+            "Host",
+            f"The kernel's OOM killer has ended {who}.",
+            "Use fewer workers, or set --max-rss." + ("" if guard_is_on else " The guard is off."),
+            evidence={"kills": count, "limit_bytes": self._present.limit_bytes},
+        )

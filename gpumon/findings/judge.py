@@ -1,0 +1,46 @@
+"""Everything that can be concluded from a run's events, as they come."""
+
+import msgspec
+
+from gpumon.findings.gpu_findings import GpuFindings
+from gpumon.findings.host_leaks import HostLeaks
+from gpumon.findings.incidents import Incidents
+from gpumon.findings.job_findings import JobFindings
+from gpumon.findings.lookups import Lookups
+from gpumon.findings.verdicts import Verdicts
+from gpumon.protocol.events import Event, Found, Judged
+from gpumon.protocol.records import FindingKind, Request
+from gpumon.state.present import Present
+
+KINDS: tuple[FindingKind, ...] = (
+    *("leak", "runaway", "stall", "oom_kill"),
+    *("allocator_gap", "fragmentation", "throttled", "host_bound", "non_finite_loss"),
+)
+
+
+class Judge:
+    def __init__(self, request: Request, lookups: Lookups) -> None:
+        self.present = present = Present(request)
+        self._verdicts = Verdicts(present)
+        self._parts = (
+            HostLeaks(present, self._verdicts),
+            GpuFindings(present, self._verdicts, lookups),
+            Incidents(present, lookups),
+            JobFindings(present, lookups),
+        )
+
+    def apply(self, event: Event) -> None:
+        for part in self._parts:  # first, while a process that ends is still known
+            part.apply(event)
+        self.present.apply(event)
+        self._verdicts.apply(event)
+
+    def news(self, is_last: bool = False) -> Judged | None:
+        return self._verdicts.news(is_last)
+
+    def findings(self) -> list[Found]:
+        """Those that hold now, and incidents that came and went since the last call."""
+        findings = [found for part in self._parts for found in part.findings()]
+        if self.present.request.kind == "attached":  # no remedy is safe from outside
+            return [msgspec.structs.replace(found, remedy=None) for found in findings]
+        return findings

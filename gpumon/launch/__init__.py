@@ -1,0 +1,1 @@
+"""Starting runs, on this machine or another, and supervising a wrapped job."""

@@ -1,0 +1,173 @@
+"""Other programs' jobs: describing a command to wrap, and finding a process to attach to."""
+
+import os
+import re
+import shlex
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpumon import redact
+from gpumon.errors import InputError
+from gpumon.protocol.records import Job
+from gpumon.sensors import processes, roles
+from gpumon.sensors.files import field, read_bytes
+from gpumon.sensors.processes import Process
+from gpumon.units import printable
+
+_TUNER_WORDS = re.compile(r"triton|tinygrad|inductor|autotun|\btune|torchrun|\bbeam", re.IGNORECASE)
+_TUNER_VARIABLES = (b"BEAM=", b"JITBEAM=", b"TRITON_", b"TORCHINDUCTOR_")
+_TUNER_LIBRARIES = {b"libtriton": "Triton", b"libtorch": "PyTorch"}
+_OURS = re.compile(r"gpumon(\.[a-z_.]+)?$")
+
+
+@dataclass(frozen=True)
+class Attachable:
+    """``hint`` says why it is likely to be a tuner."""
+
+    pid: int
+    start_ticks: int
+    name: str
+    command: str
+    role: str
+    hint: str
+    rss_bytes: int
+    """Of it and its descendants, summed."""
+    family: tuple[int, ...]
+
+
+def _job_name(arguments: list[str], fallback: str) -> str:
+    if arguments and Path(arguments[0]).name == "env":
+        rest = [each for each in arguments[1:] if "=" not in each]
+        arguments, fallback = rest, Path(rest[0]).name if rest else fallback
+    name = roles.name_of(fallback, arguments, roles.is_python(arguments, ""))
+    return printable(name.encode(errors="replace").decode())
+
+
+def split_command(text: str) -> list[str]:
+    """As a shell would, but no shell runs. Leading variables are set by env."""
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"Command: {error}.") from None
+    if operator := next((each for each in words if each in ("|", ">", ">>", "<", "&&", ";")), None):
+        raise InputError(f"Command: no shell runs it. For {operator}, write: sh -c '…'")
+    return ["env", *words] if words and "=" in words[0] else words
+
+
+def describe_command(command: list[str], cwd: Path, restarts: int) -> Job:
+    if not command or not command[0]:
+        raise InputError("Give a command to run, as in: gpumon run -- python tune.py")
+    program = command[0]
+    if shutil.which(cwd / program if os.sep in program else program) is None:
+        is_script = program.endswith(".py") or (cwd / program).is_file()
+        remedy = f" Try: python {program}" if is_script else ""
+        remedy = " To set a variable, begin with `env`." if "=" in program else remedy
+        raise InputError(
+            f"Cannot run {program}: there is no such program, or it is not executable.{remedy}"
+        )
+    return Job(_job_name(command, Path(program).name), redact.shown(command), restarts=restarts)
+
+
+def _is_mine(status: bytes) -> bool:
+    mine = {os.getuid(), *([int(uid)] if (uid := os.environ.get("SUDO_UID", "")).isdigit() else [])}
+    return field(status, b"Uid:") in mine
+
+
+def describe_process(pid: int, start_ticks: int | None, logs: list[Path]) -> Job:
+    """With ``start_ticks``, only the process that was listed will do."""
+    process, status = processes.read_process(pid), read_bytes(f"/proc/{pid}/status")
+    if process is None:
+        raise InputError(
+            f"There is no process {pid}. It may have ended, or be in another container."
+        )
+    if start_ticks not in (None, process.start_ticks):
+        raise InputError(f"Process {pid} has ended, and its PID now belongs to {process.name}.")
+    if process.zombie:
+        raise InputError(f"Process {pid} has ended: it is a zombie.")
+    if process.is_thread:
+        raise InputError(f"{pid} is a thread. Attach to its process, {field(status, b'Tgid:')}.")
+    if not _is_mine(status):
+        raise InputError(
+            f"Process {pid} belongs to another user ({_user_name(field(status, b'Uid:'))}). "
+            "gpumon attaches only to your own."
+        )
+    if not (arguments := processes.read_arguments(pid)) and processes.read_rss_bytes(pid) is None:
+        raise InputError(f"Process {pid} is part of the kernel.")
+    from gpumon.formats.tuner_logs.follow import LogFollower  # a wrapped job must not wait for it
+
+    for path in logs:
+        if not path.exists():
+            raise InputError(f"{path}: there is no such log.")
+        follower = LogFollower(path)
+        follower.close()
+    paths = tuple(str(path.absolute()) for path in logs)
+    name = _job_name(arguments, process.name)
+    return Job(name, redact.shown(arguments), pid, process.start_ticks, paths)
+
+
+def _user_name(uid: int | None) -> str:
+    import pwd
+
+    try:
+        return pwd.getpwuid(-1 if uid is None else uid).pw_name
+    except KeyError:
+        return f"uid {uid}"
+
+
+def _hint(pid: int, command: str) -> str:
+    maps = read_bytes(f"/proc/{pid}/maps")
+    if library := next((name for part, name in _TUNER_LIBRARIES.items() if part in maps), None):
+        return library
+    has_variable = any(
+        each.startswith(_TUNER_VARIABLES) for each in processes.read_environment(pid)
+    )
+    return "tuner" if has_variable or _TUNER_WORDS.search(command) else "Python"
+
+
+def attachable() -> list[Attachable]:
+    """The user's own processes, but for gpumon's."""
+    mine = [
+        process
+        for process in sorted(
+            processes.all_processes(), key=lambda each: (each.start_ticks, each.pid)
+        )
+        if not process.zombie and _is_mine(read_bytes(f"/proc/{process.pid}/status"))
+    ]
+    parts: dict[int, roles.GuessedRole] = {}
+    ours, listed = set(), []
+    for process in mine:
+        arguments = processes.read_arguments(process.pid)
+        if process.parent_pid in ours or any(_OURS.match(Path(a).name) for a in arguments[:3]):
+            ours.add(process.pid)
+        elif arguments and process.pid != os.getpid():
+            listed.append((process, arguments, _part(process, arguments, parts)))
+    sizes = {process.pid: processes.read_rss_bytes(process.pid) or 0 for process, *_ in listed}
+    families = {pid: [pid] for pid in sizes}
+    for process, _, part in reversed(listed):
+        if part.role != "main" and process.parent_pid in families:
+            families[process.parent_pid] += families[process.pid]
+    return [
+        Attachable(
+            process.pid,
+            process.start_ticks,
+            printable(part.name),
+            command := redact.shown(arguments),
+            part.role,
+            _hint(process.pid, command) if part.is_python and part.role == "main" else "",
+            sum(sizes[pid] for pid in families[process.pid]),
+            tuple(families[process.pid]),
+        )
+        for process, arguments, part in listed
+    ]
+
+
+def _part(
+    process: Process, arguments: list[str], parts: dict[int, roles.GuessedRole]
+) -> roles.GuessedRole:
+    """Only a Python's descendants are a job's parts: a shell's children are jobs of their own."""
+    parent = parts.get(process.parent_pid)
+    part = roles.classify(process, arguments, processes.read_executable(process.pid), parent)
+    if part.is_python or parent:
+        parts[process.pid] = part
+    return part

@@ -1,0 +1,1 @@
+"""``gpumon serve``: the far end of an ssh link."""

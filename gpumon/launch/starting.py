@@ -1,0 +1,173 @@
+"""Checking a request, and starting a backend for it as a child of this process."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from gpumon import kernels
+from gpumon.errors import GpumonError, InputError
+from gpumon.launch.environments import likely_pythons
+from gpumon.protocol.records import Request
+from gpumon.runlog.folder import RunFolder, Summary
+from gpumon.runlog.home import create_run
+from gpumon.runlog.spec_file import read_spec
+from gpumon.sources.connection import Connection
+from gpumon.sources.folder import FolderSource
+
+_DEVICE = re.compile(r"auto|cpu|interpreter|cuda(:[0-9]{1,3}(,[0-9]{1,3})*)?")
+_TARGET = re.compile(r"cuda:[0-9]{2,3}|hip:gfx[0-9a-f]{3,4}")
+
+
+@dataclass(frozen=True)
+class Launched:
+    feed: FolderSource
+    pipe: Connection
+    pid: int
+
+
+def find_spec(name: str | None) -> str | None:
+    """A built-in's name, or the absolute path of a spec file that can be read."""
+    if name is None or name in kernels.BUILT_IN:
+        return name
+    path = Path(name).expanduser().absolute()
+    if path.suffix == "" and os.sep not in name and not os.path.lexists(path):
+        raise InputError(
+            f"{name}: no such file or built-in. The built-ins are {', '.join(kernels.BUILT_IN)}."
+        )
+    read_spec(path)
+    return str(path)
+
+
+def find_python(name: str | None) -> str:
+    """A Python, given as a path, a command, or an environment's folder. Links are kept."""
+    if not name:
+        if pythons := likely_pythons():
+            return pythons[0]
+        raise InputError("Workers need a Python, and none was found. Name one with --python.")
+    path = Path(name).expanduser()
+    found = shutil.which(path / "bin" / "python" if os.path.isdir(path) else path)  # noqa: PTH112
+    if found is None:
+        raise InputError(
+            f"{name} is neither a Python that can be run, nor an environment's folder."
+        )
+    return str(Path(found).absolute())
+
+
+def check_device(device: str, target: str | None) -> tuple[str, str | None]:
+    device = device.replace(" ", "").lower()
+    if not _DEVICE.fullmatch(device):
+        raise InputError(
+            f"{device!r} is not a device. Use auto, cpu, cuda, cuda:0,1 or interpreter."
+        )
+    if len(set(ordinals := [int(n) for n in re.findall("[0-9]+", device)])) < len(ordinals):
+        raise InputError(f"{device} names a GPU twice.")
+    if target is not None:
+        target = target.strip().lower()
+        if not _TARGET.fullmatch(target):
+            raise InputError(f"{target!r} is not a target. Write it like cuda:90 or hip:gfx942.")
+        if device != "auto":
+            raise InputError("--target only compiles, so it cannot be used with --device.")
+    return device, target
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise GpumonError("gpumon records runs only on Linux. From here, watch one as HOST:RUN.")
+
+
+def create_folder(request: Request, out: Path | None) -> RunFolder:
+    require_linux()
+    logs = request.job.logs if request.job else ()
+    for path in (request.spec or "", request.python, request.cwd, str(out or ""), *logs):
+        if re.search("[\ud800-\udfff]", path):
+            raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
+    if re.search("[\ud800-\udfff]", request.on_alert or ""):
+        raise InputError("The alert command is not UTF-8.")
+    return create_run(request, out)
+
+
+def start_run(request: Request, out: Path | None = None) -> Launched:
+    """A sweep, or the watching of a job that is already running."""
+    return start_backend(create_folder(request, out), [])
+
+
+def start_wrapped(request: Request, command: list[str], out: Path | None = None) -> FolderSource:
+    """A job with no terminal. What it prints goes to its run's folder."""
+    folder = create_folder(request, out)
+    try:
+        with _open_log(folder.job_output) as output:
+            supervisor = subprocess.Popen(
+                [sys.executable, "-m", "gpumon.launch.supervisor", str(folder.path), *command],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd="/",
+                env=environment(),
+                start_new_session=True,
+            )
+    except (OSError, ValueError) as error:
+        raise GpumonError(f"Cannot start the job: {error}.") from None
+    while not folder.journal.stat().st_size and supervisor.poll() is None:
+        time.sleep(0.01)
+    threading.Thread(target=supervisor.wait, daemon=True).start()  # leave no zombie
+    if not folder.journal.stat().st_size:
+        raise GpumonError(f"The job could not be watched. See {folder.job_output}")
+    return FolderSource(folder)
+
+
+def resume_run(folder: RunFolder, allow_changes: bool = False) -> Launched:
+    require_linux()
+    if folder.meta.request.job:
+        raise InputError("Only a sweep can be resumed. Run the job, or attach to it, again.")
+    return start_backend(folder, ["--allow-changes"] if allow_changes else [])
+
+
+def start_backend(folder: RunFolder, options: list[str], handed: Sequence[int] = ()) -> Launched:
+    lock = folder.lock()  # taken here and handed down, so the run is never seen without it
+    ours, theirs = socket.socketpair()
+    command = [sys.executable, "-m", "gpumon.backend", str(folder.path), *options]
+    command += ["--lock", str(lock), "--viewer", str(theirs.fileno())]
+    try:
+        folder.write_summary(Summary("running"))
+        with _open_log(folder.backend_log) as log:
+            backend = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",  # `-m` imports from here, and the user's folder may hold a random.py
+                env=environment(),
+                pass_fds=(lock, theirs.fileno(), *handed),
+                start_new_session=True,
+            )
+    except OSError as error:
+        ours.close()
+        raise GpumonError(f"Cannot start the backend: {error}.") from None
+    finally:
+        os.close(lock)
+        theirs.close()
+    threading.Thread(target=backend.wait, daemon=True).start()  # leave no zombie
+    pipe = Connection(ours)
+    return Launched(FolderSource(folder, pipe), pipe, backend.pid)
+
+
+def environment() -> dict[str, str]:
+    """This process's, for a child that starts in another folder."""
+    variables = dict(os.environ)
+    if paths := variables.get("PYTHONPATH"):
+        absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
+        variables["PYTHONPATH"] = os.pathsep.join(absolute)
+    return variables
+
+
+def _open_log(path: Path) -> BinaryIO:
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab")

@@ -1,0 +1,115 @@
+"""What a viewer and a backend say to each other, besides events.
+
+A backend opens a stream with ``Hello``. A viewer sends ``Follow`` with the number of journal lines
+that it already has, and gets the rest as they are written.
+"""
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from gpumon.protocol.events import Event, Message, decode
+from gpumon.protocol.records import Limits, Size
+
+VERSION = 1
+
+
+class Hello(Message, frozen=True):
+    protocol: int
+    run_id: str
+    pid: int
+
+
+class CaughtUp(Message, frozen=True):
+    """Everything that was in the journal when ``Follow`` arrived has been sent."""
+
+
+class Behind(Message, frozen=True):
+    """The viewer's next lines were set aside. It reads them from the folder, and follows again."""
+
+
+class Reply(Message, frozen=True):
+    """The answer to a command. Commands are answered in order."""
+
+    ok: bool
+    message: str
+
+
+class Follow(Message, frozen=True):
+    cursor: int
+
+
+class RestartWorkers(Message, frozen=True):
+    worker: int | None = None
+    now: bool = False
+    force: bool = False
+    """Kill another program's worker, whatever that does to its pool."""
+
+
+class SetLimits(Message, frozen=True):
+    """A limit that is left out stays as it is, and null lifts it."""
+
+    workers: int | UnsetType = UNSET
+    max_tasks: int | UnsetType | None = UNSET
+    max_rss_bytes: int | UnsetType | None = UNSET
+    timeout_s: float | UnsetType | None = UNSET
+    max_gpu_memory: Size | UnsetType | None = UNSET
+    max_total_bytes: int | UnsetType | None = UNSET
+    guard: bool | UnsetType = UNSET
+
+    def applied_to(self, limits: Limits) -> Limits:
+        changes = msgspec.structs.asdict(self)
+        return msgspec.structs.replace(
+            limits, **{name: value for name, value in changes.items() if value is not UNSET}
+        )
+
+
+class Pause(Message, frozen=True):
+    pass
+
+
+class Continue(Message, frozen=True):
+    pass
+
+
+class Stop(Message, frozen=True):
+    """With ``interrupted_by``, the run ends as interrupted: nobody chose to stop it.
+
+    Another program's job goes on, unless ``end_job`` is set.
+    """
+
+    interrupted_by: str | None = None
+    end_job: bool = False
+
+
+class RestartJob(Message, frozen=True):
+    pass
+
+
+class JobStarted(Message, frozen=True):
+    """From a wrapped job's supervisor, as is ``JobExited``."""
+
+    pid: int
+    start_ticks: int
+
+
+class JobExited(Message, frozen=True):
+    exit_code: int
+    interrupted_at_s: float | None
+    """On the monotonic clock: when the user last signalled it to end, or stopped reading it."""
+
+
+Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob | JobStarted | JobExited
+FromBackend = Event | Hello | CaughtUp | Behind | Reply
+
+_from_backend: msgspec.json.Decoder[FromBackend] = msgspec.json.Decoder(FromBackend)
+_from_viewer: msgspec.json.Decoder[Command | Follow] = msgspec.json.Decoder(Command | Follow)
+
+
+def decode_from_backend(line: bytes) -> FromBackend | None:
+    message: FromBackend | None = decode(_from_backend, line)
+    return message
+
+
+def decode_from_viewer(line: bytes) -> Command | Follow | None:
+    message: Command | Follow | None = decode(_from_viewer, line)
+    return message

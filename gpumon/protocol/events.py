@@ -1,0 +1,281 @@
+"""Events: one JSON object a line, in the journal and on every pipe and socket.
+
+Stored runs hold them, so a field may be added, with a default, but never renamed or removed.
+"""
+
+import re
+from typing import Any
+
+import msgspec
+
+from gpumon.protocol.records import (
+    Candidate,
+    Evidence,
+    Finalist,
+    FindingKind,
+    Forecast,
+    Gpu,
+    Limits,
+    Outcome,
+    Phase,
+    PoolKind,
+    Real,
+    Remedy,
+    Role,
+    State,
+    Timing,
+    Value,
+    Verdict,
+    Whole,
+)
+
+
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<!^)(?=[A-Z])", "_", name).lower()
+
+
+class Message(Value, frozen=True, tag_field="type", tag=_snake_case):
+    """A line on a stream."""
+
+
+class Timed(Message, frozen=True):
+    """A line of the journal. ``time_s`` counts the seconds for which the run has been live."""
+
+    time_s: Real
+
+
+class Began(Timed, frozen=True):
+    """A backend took the run up, at its start or on a resume.
+
+    Here and in other events, a ``pid`` is None where another tool's file does not give it.
+    """
+
+    unix_s: Real
+    pid: Whole | None
+    host: str
+    memory_bytes: Whole | None = None
+
+
+class Planned(Timed, frozen=True):
+    """What is being searched. ``identity`` holds all that must not change under the results."""
+
+    name: str
+    spec: str
+    device: str
+    device_name: str
+    timing: Timing
+    kernels: list[str]
+    total: Whole
+    exact: bool
+    identity: dict[str, str]
+
+
+class StateChanged(Timed, frozen=True):
+    state: State
+    reason: str | None = None
+    bad_input: bool = False
+
+
+class LimitsChanged(Timed, frozen=True):
+    limits: Limits
+    allowed_workers: Whole | None = None
+    """Set while the guard, or the GPUs, hold the pool below the count that was asked for."""
+
+
+class ProcessStarted(Timed, frozen=True):
+    """``source`` names the process for the whole run, since PIDs are reused."""
+
+    source: str
+    pid: Whole | None
+    role: Role
+    name: str
+    owner: str | None = None
+    """The source of the worker that it descends from."""
+
+
+class ProcessEnded(Timed, frozen=True):
+    source: str
+
+
+class WorkerChanged(Timed, frozen=True):
+    """``number`` is the seat in the pool, from 1, that the process holds. A spare has none."""
+
+    source: str
+    phase: Phase
+    number: Whole | None = None
+    gpu: str | None = None
+    pool: PoolKind | None = None
+    """Set for the worker of another program's pool."""
+    cooperative: bool = False
+    """Whether such a worker can be asked to retire."""
+
+
+class GpusFound(Timed, frozen=True):
+    gpus: list[Gpu]
+    problem: str | None = None
+    note: str | None = None
+    """Something that this machine cannot report, though nothing is wrong."""
+
+
+class Sample(Timed, frozen=True):
+    """Readings by metric, then by source, as named in ``metrics``. None is unknown."""
+
+    values: dict[str, dict[str, Whole | Real | None]]
+
+
+class TrialStarted(Timed, frozen=True):
+    candidate: Candidate
+    source: str
+    rss_bytes: Whole | None = None
+
+
+class Trial(Timed, frozen=True):
+    """A candidate's final outcome. Each candidate has exactly one."""
+
+    candidate: Candidate
+    outcome: Outcome
+    timing: Timing
+    source: str
+    pid: Whole | None
+    worker: Whole | None = None
+    gpu: str | None = None
+    rss_bytes: Whole | None = None
+    throttled: str | None = None
+    contended: bool | None = None
+    """Whether another program used the GPU while it was timed. None where that is not known."""
+
+
+class RetimeStarted(Timed, frozen=True):
+    kernel: str
+    shape: dict[str, Any]
+    source: str
+
+
+class Retimed(Timed, frozen=True):
+    """The fastest candidates of one kernel and shape, timed again in turns."""
+
+    kernel: str
+    shape: dict[str, Any]
+    source: str
+    finalists: list[Finalist]
+    reference_ms: Real | None = None
+    contended: bool | None = None
+
+
+class Notice(Timed, frozen=True):
+    """An action or incident. ``message`` is a whole sentence; ``reason`` is a few words."""
+
+    kind: str
+    message: str
+    reason: str | None = None
+    worker: Whole | None = None
+    freed_bytes: Whole | None = None
+    series: str | None = None
+    """Set where it announces a finding."""
+    freed_gpu_bytes: Whole | None = None
+    """The part of ``freed_bytes`` that was on a GPU."""
+
+
+class Found(Timed, frozen=True):
+    """A finding as it stands now. ``kind`` and ``series`` identify it for the whole run."""
+
+    kind: FindingKind
+    series: str
+    message: str
+    advice: str = ""
+    active: bool = True
+    evidence: Evidence = msgspec.field(default_factory=dict)
+    bytes_per_s: Real | None = None
+    bytes_per_trial: Real | None = None
+    forecast: Forecast | None = None
+    remedy: Remedy | None = None
+    pid: Whole | None = None
+    """The process that leaks most."""
+
+
+def withdrawn(found: Found) -> Found:
+    return msgspec.structs.replace(found, active=False)
+
+
+class Step(Timed, frozen=True):
+    """A training step. A loss that is NaN or infinite is None, with ``non_finite``."""
+
+    step: Whole
+    run_ms: Real | None = None
+    python_ms: Real | None = None
+    fetch_ms: Real | None = None
+    device_ms: Real | None = None
+    devices: Whole | None = None
+    loss: float | None = None
+    used_bytes: Whole | None = None
+    gflops: Real | None = None
+    non_finite: bool = False
+
+
+class JobEnded(Timed, frozen=True):
+    """A wrapped job's command ended, by a signal if ``exit_code`` is negative."""
+
+    exit_code: Whole
+    again: bool
+
+
+class Judged(Timed, frozen=True):
+    """The verdicts that have changed, by metric, then by source."""
+
+    verdicts: dict[str, dict[str, Verdict]]
+
+
+class Output(Timed, frozen=True):
+    source: str
+    text: str
+
+
+class SegmentBegan(Timed, frozen=True):
+    """The first line of a journal whose earlier lines, ``cursor`` of them, were set aside."""
+
+    cursor: Whole
+
+
+Event = (
+    Began
+    | SegmentBegan
+    | Planned
+    | StateChanged
+    | LimitsChanged
+    | ProcessStarted
+    | ProcessEnded
+    | WorkerChanged
+    | GpusFound
+    | Sample
+    | TrialStarted
+    | Trial
+    | RetimeStarted
+    | Retimed
+    | Notice
+    | Found
+    | Judged
+    | Step
+    | JobEnded
+    | Output
+)
+
+
+_encoder = msgspec.json.Encoder()
+_events: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
+
+def encode(message: Value) -> bytes:
+    return _encoder.encode(message) + b"\n"
+
+
+def decode(decoder: "msgspec.json.Decoder[Any]", line: bytes) -> Any:
+    """The message on a line, or None if the line is not one that ``decoder`` knows."""
+    try:
+        return decoder.decode(line)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        return None
+
+
+def decode_event(line: bytes) -> Event | None:
+    event: Event | None = decode(_events, line.removeprefix(b"\xef\xbb\xbf"))
+    return event

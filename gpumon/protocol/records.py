@@ -1,0 +1,267 @@
+"""The values that events and commands are made of.
+
+Stored runs hold them, so a field may be added, with a default, but never renamed or removed.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+MAX_WORKERS = 256
+MAX_SHARDS = 4096
+DEFAULT_TIMEOUT_S = 300.0
+PROBE_SOCKET, CONTROL_FILE, REPLAY_FILE = "probes", "control.json", "replay.jsonl"
+"""In a wrapped job's scratch folder."""
+OOM_KILLER = "killed by the kernel's OOM killer"
+
+State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
+PartState = State | Literal["queued", "absent"]
+"""A part is ``absent`` if nothing has started it, and nothing is known to be about to."""
+Status = Literal[
+    "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
+]
+Timing = Literal["measured", "interpreted", "cached", "compile_only"]
+TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
+PoolKind = Literal["multiprocessing", "fork", "inductor", "inductor_tuning", "other"]
+Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
+Phase = Literal["starting", "ready", "retiring", "gone"]
+FindingKind = Literal[
+    "leak",
+    "pressure",
+    "runaway",
+    "stall",
+    "allocator_gap",
+    "fragmentation",
+    "throttled",
+    "gpu_refused",
+    "oom_kill",
+    "orphan",
+    "sensor",
+    "host_bound",
+    "non_finite_loss",
+    "warning",
+]
+# A line may come from anywhere. One with a number that no sum could take is damaged.
+Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Real = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]
+Evidence = dict[str, Whole | Real | str | None]
+
+LIVE_STATES: tuple[State, ...] = ("running", "paused")
+
+
+class Value(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A part of a message."""
+
+
+class Size(Value, frozen=True):
+    """Bytes, or a share of something whose size only the backend knows."""
+
+    bytes: Whole | None = None
+    share: Real | None = None
+
+    def of(self, whole_bytes: int | None) -> int | None:
+        return round(self.share * whole_bytes) if self.share and whole_bytes else self.bytes
+
+
+class Limits(Value, frozen=True):
+    """What a user can change while a run is live. None is no limit, or the default count."""
+
+    workers: int | None = None
+    max_tasks: int | None = None
+    max_rss_bytes: Whole | None = None
+    timeout_s: Real | None = None
+    max_gpu_memory: Size | None = None
+    max_total_bytes: Whole | None = None
+    guard: bool = True
+
+    @property
+    def for_probes(self) -> dict[str, int | None]:
+        """As the control file has them."""
+        return {"max_rss_bytes": self.max_rss_bytes, "max_tasks": self.max_tasks}
+
+
+class Job(Value, frozen=True):
+    """Another program's job: attached to if it has a ``pid``, else wrapped.
+
+    ``command`` is for reading, with secrets hidden. It is never run.
+    """
+
+    name: str
+    command: str
+    pid: int | None = None
+    start_ticks: int | None = None
+    logs: tuple[str, ...] = ()
+    on_limit: Literal["alert", "pause", "stop"] = "alert"
+    restarts: int = 0
+
+
+class Attachment(Value, frozen=True):
+    """A process to attach to, as the user chose it."""
+
+    pid: int
+    start_ticks: int
+    log: str = ""
+    max_total_bytes: int | None = None
+    on_limit: Literal["alert", "pause", "stop"] = "alert"
+
+
+class Request(Value, frozen=True):
+    """A sweep or a job, as it was asked for. ``spec`` is an absolute path or a built-in's name."""
+
+    spec: str | None
+    python: str
+    cwd: str
+    device: str = "auto"
+    target: str | None = None
+    trials: int | None = None
+    budget_s: float | None = None
+    seed: int | None = None
+    interval_s: float = 1.0
+    limits: Limits = Limits(timeout_s=DEFAULT_TIMEOUT_S)
+    on_alert: str | None = None
+    job: Job | None = None
+    parts: int | None = None
+    """How many shards a sweep is split into, or how many ranks a job has."""
+    part: int | None = None
+    """Which of them this is, from 0."""
+
+    @property
+    def is_parent(self) -> bool:
+        """Whether its folder holds a run folder for each part, and has no backend of its own."""
+        return self.parts is not None and self.part is None
+
+    @property
+    def sample_seed(self) -> int | None:
+        """None where the whole grid is tried, in order."""
+        is_sampled = self.trials is not None or self.budget_s is not None
+        return 0 if self.seed is None and is_sampled else self.seed
+
+    @property
+    def part_kind(self) -> Literal["shard", "rank"]:
+        return "rank" if self.job else "shard"
+
+    @property
+    def kind(self) -> Literal["sweep", "attached", "wrapped"]:
+        return "sweep" if self.job is None else "attached" if self.job.pid else "wrapped"
+
+
+class Candidate(Value, frozen=True):
+    """One config of one kernel on one shape. ``id`` is its position in the search order."""
+
+    id: Whole
+    kernel: str
+    shape: dict[str, Any]
+    config: dict[str, Any]
+
+
+class Resources(Value, frozen=True):
+    """What a compiled Triton kernel needs."""
+
+    registers: Whole | None = None
+    spill_bytes: Whole | None = None
+    shared_bytes: Whole | None = None
+
+
+class Footprint(Value, frozen=True):
+    """A candidate's memory, above what its worker held before it.
+
+    The GPU figures are of PyTorch's live tensors, but for what is left in its cache and outside it.
+    A worker's ``first`` candidate also pays for whatever is imported or compiled only once.
+    """
+
+    left_bytes: Whole | None = None
+    peak_bytes: Whole | None = None
+    gpu_left_bytes: Whole | None = None
+    gpu_peak_bytes: Whole | None = None
+    gpu_peak_exact: bool | None = None
+    first: bool = False
+    gpu_cache_left_bytes: Whole | None = None
+    gpu_outside_left_bytes: Whole | None = None
+
+
+class Outcome(Value, frozen=True):
+    """How a candidate ended. ``time_ms`` is a median and ``spread_ms`` an interquartile range."""
+
+    status: Status
+    time_ms: Real | None = None
+    spread_ms: Real | None = None
+    repeats: Whole | None = None
+    cut_short: bool = False
+    checked: bool = False
+    compile_ms: Real | None = None
+    flops: Real | None = None
+    bytes: Real | None = None
+    resources: Resources | None = None
+    error: str | None = None
+    signal: str | None = None
+    stack: str | None = None
+    stderr: str | None = None
+    footprint: Footprint | None = None
+    timed_by: TimedBy | None = None
+
+
+class Finalist(Value, frozen=True):
+    """A candidate's second timing, or the error that took it out of the running."""
+
+    id: Whole
+    time_ms: Real | None = None
+    spread_ms: Real | None = None
+    repeats: Whole | None = None
+    error: str | None = None
+    timed_by: TimedBy | None = None
+
+
+class Gpu(Value, frozen=True):
+    """A card, or a MIG slice of one. ``index`` is the card's, as its vendor's own tool counts."""
+
+    uuid: str
+    index: Whole
+    name: str
+    total_bytes: Whole | None = None
+    vendor: Literal["nvidia", "amd"] = "nvidia"
+    bus: str | None = None
+    model_id: Whole | None = None
+    hip_id: Whole | None = None
+    hip_uuid: str | None = None
+    parent: str | None = None
+    slot: Whole | None = None
+    unified: bool = False
+    """It has no memory of its own, and uses the host's."""
+    power_limit_w: Real | None = None
+    visible: bool | None = None
+    """Whether the run's environment lets it use this GPU. None where that cannot be told."""
+    driver: str | None = None
+    host: str | None = None
+    """Set where several machines are read as one run."""
+
+
+class Verdict(Value, frozen=True):
+    """What one memory series looks like."""
+
+    shape: str
+    bytes_per_s: Real | None = None
+
+
+class Forecast(Value, frozen=True):
+    """Where a plotted curve is heading: the job's total, or a GPU's if ``gpu`` names one."""
+
+    level_bytes: Real
+    bytes_per_s: Real
+    low_bytes_per_s: Real
+    high_bytes_per_s: Real
+    limit_bytes: Real
+    gpu: str | None = None
+
+    def reached_in_s(self, bytes_per_s: float) -> float:
+        return max(0.0, self.limit_bytes - self.level_bytes) / max(bytes_per_s, 1e-9)
+
+
+class Remedy(Value, frozen=True):
+    """What a finding offers to do: restart workers (one, if it is named), and set limits."""
+
+    restart: bool = False
+    worker: Whole | None = None
+    workers: int | None = None
+    max_rss_bytes: Whole | None = None
+    max_gpu_bytes: Whole | None = None
+    restart_job: bool = False

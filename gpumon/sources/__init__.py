@@ -1,0 +1,1 @@
+"""Opening a folder, a file, shards or another host as one ``Source``."""

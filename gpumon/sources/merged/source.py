@@ -1,0 +1,276 @@
+"""The source that several make together. It gives whole states, never events, as news."""
+
+import dataclasses
+import shlex
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gpumon.protocol.commands import Command
+from gpumon.protocol.events import Event
+from gpumon.protocol.records import LIVE_STATES
+from gpumon.runlog.about import origin_of
+from gpumon.runlog.folder import FORMAT, Meta, RunFolder
+from gpumon.runlog.parts import part_path, sameness
+from gpumon.runlog.source import Batch, Origin, Source
+from gpumon.runlog.writing import write_run
+from gpumon.sources.merged.events import merged_events
+from gpumon.sources.merged.members import Members, PartReader
+from gpumon.state import thinning
+from gpumon.state.merging import curves
+from gpumon.state.merging.merger import Merger, Piece
+from gpumon.state.packing import Closeup
+from gpumon.state.parts import PartKind
+from gpumon.state.run import BUCKETS, RunState
+
+_EVERY_S = 1.0
+_IDLE_SHARE = 4
+"""Between two merges it rests this many times as long as one took."""
+_KEPT_TRIALS = 2000
+_FEW_PARTS = 4
+_CLOSEUP_PATIENCE_S = 3.0
+"""Parts that it has no time for are shown from their overviews."""
+_EventsOf = Callable[[Source, Callable[[float], float]], Iterable[Event]]
+
+
+class MergedSource(Source):
+    def __init__(self, sources: Sequence[Source], parents: Sequence[RunFolder]) -> None:
+        requests = [each.meta.request for each in parents] + [each.request for each in sources]
+        origins = [*map(origin_of, parents), *(each.origin for each in sources)]
+        request = next((each for each in requests if each.job is None and each.python), requests[0])
+        is_one = all(each.parts and sameness(each) == sameness(request) for each in requests)
+        is_stored = any(next(each.path.glob("source-*"), None) for each in parents)
+        self._kind: PartKind = request.part_kind if is_one and not is_stored else "source"
+        parts = request.parts if self._kind != "source" else None
+        self._parent = parents[0] if len(origins) == 1 and parents else None
+        super().__init__(origins[0], msgspec.structs.replace(request, parts=parts, part=None))
+        self.path = self._parent.path if self._parent else None
+        self._members = Members(list(sources), list(parents))
+        self._merger = Merger(self.request)
+        self._pieces: list[tuple[Piece, PartReader]] = []
+        self._version, self._polling = 0, threading.Lock()
+        self._holds: list[Source] = []
+        """An archive's temporary folder lasts as long as the source that it was opened as."""
+
+    @classmethod
+    def of(cls, opened: Sequence[Source]) -> "MergedSource":
+        """The parts of one that is merged already are taken one by one."""
+        inner = [each for each in opened if isinstance(each, MergedSource)]
+        sources = [each for each in opened if not isinstance(each, MergedSource)]
+        sources += [source for each in inner for source in each._members.sources]
+        merged = cls(sources, [parent for each in inner for parent in each._members.parents])
+        origins = [each.origin for each in opened]
+        names = " + ".join(dict.fromkeys(origin.title or origin.name for origin in origins))
+        merged.origin, merged._holds = _Together.of(names, origins), list(opened)
+        merged.is_copy = all(each.is_copy for each in opened)
+        return merged
+
+    @property
+    def own_folder(self) -> RunFolder | None:
+        return None if self.is_copy else self._parent
+
+    def batches(self, cursor: int | None = None) -> Iterator[Batch]:
+        version = -1
+        while True:
+            began_s, state = time.monotonic(), None
+            self._poll()
+            with self._members.lock:
+                if version != self._version:
+                    version, state = self._version, self._merge()
+                link = next(filter(None, (each.link for each in self._members.followers)), None)
+            is_live = state is None or state.is_live
+            rest_s = _IDLE_SHARE * (time.monotonic() - began_s)
+            yield Batch([], True, 0, state, link)
+            if not is_live:
+                return
+            time.sleep(_EVERY_S)
+            while (rest_s := min(rest_s, 10) - _EVERY_S) > 0:
+                yield Batch([], True, 0, None, link)
+                time.sleep(_EVERY_S)
+
+    def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[Event]:
+        state = self.snapshot()
+        clocks = self._merger.timeline.clocks
+        streams = [
+            (piece, clocks[piece.key], source.events(samples=samples, trials=trials))
+            for piece, source in self._started()
+        ]
+        yield from merged_events(state, streams)
+        self._gather_damage()
+
+    def trial_tables(self, numbers: range | None = None) -> Iterator[Any]:
+        from gpumon.sources.merged.trials import Share, merged_tables
+
+        numbering = self._merger.numbering
+        if numbers is None or numbers.stop > numbering.count + 1:
+            self._poll()
+        with self._members.lock:
+            self._merger.take_in([piece for piece, _ in self._pieces])
+            shares = [
+                Share(
+                    piece,
+                    source,
+                    self._merger.timeline.clocks[piece.key],
+                    numbering.of(piece.key),
+                    (numbering.at_outset or {}).get(piece.key, 0),
+                    piece.state.trials[-_KEPT_TRIALS:],
+                    piece.state.trial_starts_s[-_KEPT_TRIALS:],
+                )
+                for piece, source in self._started()
+                if piece.state
+            ]
+        yield from merged_tables(shares, numbers)
+        self._gather_damage()
+
+    def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
+        with self._members.lock:
+            self._merger.take_in([piece for piece, _ in self._pieces])
+            started = self._started()
+        stretch, bucket_s = (start_s, end_s), thinning.bucket_for(end_s - start_s, 2 * BUCKETS)
+        drawn, dots, coarsest_s = [], [], bucket_s
+        deadline_s = time.monotonic() + _CLOSEUP_PATIENCE_S
+        for piece, source in started:
+            state, clock = piece.state, self._merger.timeline.clocks[piece.key]
+            assert state
+            own, finer = (clock.back(start_s), clock.back(end_s)), None
+            if own[0] < state.thinned_until_s and own[1] > 0:
+                keeps_every_sample = state.bucket_s <= 2 * state.request.interval_s
+                is_wanted = len(started) <= _FEW_PARTS or not keeps_every_sample
+                if is_wanted and state.bucket_s > 4 * bucket_s and time.monotonic() < deadline_s:
+                    finer = source.closeup(*own, list(state.kernels))
+                coarsest_s = max(coarsest_s, finer.bucket_s if finer else state.bucket_s)
+            with self._members.lock:
+                part = self._merger.drawn(piece, state)
+                sets, own_dots = curves.spliced(part.sets, state.dots, finer)
+                drawn.append(dataclasses.replace(part, sets=sets))
+                places = [kernels.index(each) if each in kernels else 0 for each in state.kernels]
+                numbers = self._merger.numbering.of(piece.key)
+                dots.append(curves.renumbered(own_dots, clock, places, numbers))
+        sets = curves.merged_sets(drawn, bucket_s, stretch)
+        return Closeup(*stretch, coarsest_s, sets, curves.merged_dots(dots, bucket_s, stretch))
+
+    def send(self, command: Command) -> str:
+        from gpumon.sources.merged.control import Broadcast
+
+        if self.is_copy:
+            return super().send(command)
+        _, queued = self._members.reachable()
+        broadcast = Broadcast(self._members.parents, command)
+        live, _ = self._members.reachable()
+        labels = {member.key: piece.label for piece, member in self._name(list(live))}
+        sources = {labels[each.key]: each.follower.source for each in live if each.follower}
+        return broadcast.finish(sources, queued, self._kind)
+
+    def close(self) -> None:
+        for follower in self._members.followers:
+            follower.close()
+
+    def store(self, path: Path, events_of: _EventsOf = lambda part, _: part.events()) -> RunFolder:
+        """Write it into a new or empty folder, from which it reads as it does now.
+
+        ``events_of`` is given a part, and what turns a merged time into that part's own.
+        """
+        self.snapshot()
+        started, name = self._started(), self.origin.id or "merged"
+        request = msgspec.structs.replace(self.request, parts=self.request.parts or len(started))
+        parent = RunFolder.create(path, Meta(FORMAT, name, time.time(), "", request))
+        stored: Counter[int] = Counter()
+        for piece, source in started:
+            place = part_path(path, self._kind, piece.index, stored[piece.index])
+            stored[piece.index] += 1
+            meta = Meta(FORMAT, source.origin.id or piece.label, time.time(), "", source.request)
+            events = events_of(source, self._merger.timeline.clocks[piece.key].back)
+            write_run(RunFolder.create(place, meta), events)
+        return parent
+
+    def _poll(self) -> None:
+        with self._polling:
+            surveyed = self._members.survey()
+            with self._members.lock:
+                self._version += self._members.read_on(surveyed)
+                self._pieces = self._name(surveyed)
+                self._gather_damage()
+
+    def _merge(self) -> RunState:
+        return self._merger.merge([piece for piece, _ in self._pieces])
+
+    def _started(self) -> list[tuple[Piece, Source]]:
+        return [(p, each.follower.source) for p, each in self._pieces if each.follower]
+
+    def _name(self, members: list[PartReader]) -> list[tuple[Piece, PartReader]]:
+        named = [(self._piece(member, n), member) for n, member in enumerate(members)]
+        if self._kind != "source":  # several parents each lack the others' shards
+            present = {piece.index for piece, _ in named if piece.standing != "absent"}
+            absent = {p.index: (p, m) for p, m in named if p.index not in present}
+            named = [(p, m) for p, m in named if p.standing != "absent"] + list(absent.values())
+            named.sort(key=lambda each: each[0].index)
+        else:
+            named = [(piece, member) for piece, member in named if piece.standing != "absent"]
+        seen: Counter[str] = Counter()
+        for piece, _ in named:
+            seen[label := piece.label] += 1
+            piece.label += f" ({seen[label]})" if seen[label] > 1 else ""
+            if seen[label] > 1 and self._kind == "shard":
+                self.damage.note(f"{label} is there twice, so its candidates are counted twice.")
+        return named
+
+    def _piece(self, member: PartReader, position: int) -> Piece:
+        standing, follower = member.standing, member.follower
+        own = follower.source.request.part if follower else None
+        index = standing.index if standing else own if own is not None else position
+        piece = Piece(member.key, self._kind, index, f"{self._kind} {index}")
+        if follower:
+            origin = follower.source.origin
+            piece.state, piece.reason = follower.state, follower.problem
+            piece.place = None if self.is_copy else origin.place
+            if self._kind == "source":
+                piece.index, piece.label = position, origin.title or origin.name
+                piece.label += "" if own is None else f" {follower.source.request.part_kind} {own}"
+        if standing:
+            piece.is_superseded, piece.host = member.is_superseded, standing.host
+            piece.reason = standing.reason or piece.reason
+            is_starting = (
+                standing.state in LIVE_STATES and standing.summary and not standing.summary.pid
+            )
+            if (
+                is_starting
+                or not follower
+                or standing.state != getattr(standing.summary, "state", None)
+            ):
+                piece.standing = standing.state
+        return piece
+
+    def _gather_damage(self) -> None:
+        for piece, source in self._started():
+            for warning in source.damage.warnings:
+                self.damage.note(
+                    warning if piece.label in warning else f"in {piece.label}, {warning}"
+                )
+        plans = [(p, p.state.plan) for p, _ in self._pieces if p.state and p.state.plan]
+        for _, plan in plans[1:] if self._kind == "shard" else ():
+            first = plans[0][1].identity
+            if names := [
+                n for n, v in plan.identity.items() if first.get(n) != v and n != "the device"
+            ]:
+                self.damage.note(
+                    f"the shards differ in {', '.join(names)}, so their results may not compare."
+                )
+
+
+class _Together(Origin, frozen=True):
+    """Of sources that were named one by one. ``place`` holds them all, quoted as for a shell."""
+
+    @classmethod
+    def of(cls, name: str, origins: Sequence[Origin]) -> "_Together":
+        created = [each.created_unix_s for each in origins if each.created_unix_s]
+        place = shlex.join(each.place for each in origins)
+        return cls(None, place, name, min(created, default=None), provenance=origins[0].provenance)
+
+    @property
+    def handle(self) -> str:
+        return self.place

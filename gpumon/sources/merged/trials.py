@@ -1,0 +1,71 @@
+"""Several parts' trials as one table, with ``shard`` and ``host`` columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from gpumon.protocol.events import Trial
+from gpumon.runlog.past.trial_table import SCHEMA, to_table
+from gpumon.runlog.source import Source
+from gpumon.state.merging.merger import Piece
+from gpumon.state.merging.timeline import Clock
+
+
+@dataclass(frozen=True)
+class Share:
+    """A part's trials, as of one moment."""
+
+    piece: Piece
+    source: Source
+    clock: Clock
+    numbers: NDArray[np.int64]
+    at_outset: int
+    latest: list[Trial]
+    """Its last few, which need not be read again."""
+    starts_s: Sequence[float]
+
+    def tables(self, first: int, stop: int) -> Iterator[Any]:
+        """By its own numbers."""
+        if first >= stop:
+            return
+        forgotten = len(self.numbers) - len(self.latest)
+        if first > forgotten:
+            span = slice(first - 1 - forgotten, stop - 1 - forgotten)
+            yield self._relabelled(to_table(self.latest[span], first, self.starts_s[span]))
+            return
+        for table in self.source.trial_tables(range(first, stop)):
+            table = table.filter((pc.field("trial") >= first) & (pc.field("trial") < stop))
+            if len(table):
+                yield self._relabelled(table.select(SCHEMA.names))
+
+    def _relabelled(self, table: Any) -> Any:
+        times_s, clock = table["time_s"].to_numpy(), self.clock
+        merged_s = clock.of_all(times_s)
+        hosts = pa.array([stint.host or None for stint in clock.stints] or [None], pa.string())
+        changed = {
+            "trial": pa.array(self.numbers[table["trial"].to_numpy() - 1]),
+            "time_s": pa.array(merged_s.round(6)),
+            "began_s": pa.array((table["began_s"].to_numpy() + merged_s - times_s).round(6)),
+            "source": pc.binary_join_element_wise(self.piece.source(""), table["source"], ""),
+            "shard": pa.array(np.full(len(table), self.piece.index, np.int64)),
+            "host": hosts.take(clock.indices(times_s)),
+        }
+        return pa.table({name: table[name] for name in table.column_names} | changed)
+
+
+def merged_tables(shares: Sequence[Share], numbers: range | None) -> Iterator[Any]:
+    """In order of number. Only what came since the run was opened is held at once."""
+    later = []
+    for share in shares:
+        first, stop = 1, len(share.numbers) + 1
+        if numbers is not None:
+            first, stop = np.searchsorted(share.numbers, (numbers.start, numbers.stop)) + 1
+        yield from share.tables(int(first), min(int(stop), share.at_outset + 1))
+        later.append(share.tables(max(int(first), share.at_outset + 1), int(stop)))
+    if tables := [table for each in later for table in each]:
+        yield pa.concat_tables(tables).sort_by("trial")

@@ -1,0 +1,67 @@
+"""Trials as they are plotted: a dot each, and the best so far of each kernel and shape."""
+
+import bisect
+import math
+import sys
+from array import array
+from dataclasses import dataclass, field
+
+from gpumon.protocol.events import Trial
+from gpumon.state.series import Numbers
+
+UNTIMED = -1
+"""In place of a kernel: the trial worked, but its log gives no time."""
+LEAST_MS = 1e-7
+
+
+def height_of(trial: Trial) -> float:
+    outcome = trial.outcome
+    time_ms = outcome.compile_ms if trial.timing == "compile_only" else outcome.time_ms
+    is_timed = outcome.status == "ok" and time_ms is not None
+    return math.log10(max(time_ms or 0, LEAST_MS)) if is_timed else math.nan
+
+
+@dataclass
+class Dots:
+    """In order of time. A height is log10 of the milliseconds, or NaN for a failure."""
+
+    times_s: Numbers = field(default_factory=lambda: array("d"))
+    heights: Numbers = field(default_factory=lambda: array("d"))
+    kernels: Numbers = field(default_factory=lambda: array("d"))
+    """Indices of ``RunState.kernels``."""
+    numbers: Numbers = field(default_factory=lambda: array("d"))
+
+    @property
+    def columns(self) -> tuple[Numbers, ...]:
+        return self.times_s, self.heights, self.kernels, self.numbers
+
+    def numbers_around(self, start_s: float, end_s: float) -> range:
+        """Trial numbers that take in all those of a stretch, however many dots were thinned out."""
+        before, after = (
+            bisect.bisect_left(self.times_s, start_s),
+            bisect.bisect(self.times_s, end_s),
+        )
+        first = int(self.numbers[before - 1]) if before else 1
+        return range(first, int(self.numbers[after]) if after < len(self.numbers) else sys.maxsize)
+
+    def add(self, trial: Trial, kernel: int, number: int) -> float:
+        height = height_of(trial)
+        self.times_s.append(trial.time_s)
+        self.heights.append(height)
+        self.kernels.append(
+            UNTIMED if math.isnan(height) and trial.outcome.status == "ok" else kernel
+        )
+        self.numbers.append(number)
+        return height
+
+
+Staircase = list[tuple[float, float]]
+
+
+def descend(steps: Staircase, time_s: float, height: float) -> None:
+    """Extend a best-so-far line to a new trial."""
+    here = (time_s, height)
+    if steps:
+        steps[-1] = (time_s, steps[-1][1])
+    if not steps or height < steps[-1][1]:
+        steps += (here, here)

@@ -1,0 +1,199 @@
+"""The document that ``report --json`` prints."""
+
+from typing import Any
+
+import msgspec
+
+from gpumon.protocol import metrics
+from gpumon.protocol.records import Gpu
+from gpumon.runlog.source import Origin
+from gpumon.state.causes import Cause
+from gpumon.state.findings import Finding
+from gpumon.state.parts import Part
+from gpumon.state.run import RunState
+from gpumon.state.series import Series, SeriesSet
+from gpumon.state.steps import averages
+from gpumon.state.winners import Winner, gb_per_s, tflops
+
+_MAX_CAUSES = 20
+_GPU_FIELDS = (
+    "uuid",
+    "name",
+    "vendor",
+    "index",
+    "parent",
+    "unified",
+    "visible",
+    "total_bytes",
+    "power_limit_w",
+    "driver",
+    "host",
+)
+
+
+def winner_row(winner: Winner, device: str | None = None) -> dict[str, Any]:
+    """``device`` is the run's, for a winner that names none of its own."""
+    trial = winner.trial
+    return {
+        "kernel": trial.candidate.kernel,
+        "shape": trial.candidate.shape,
+        "config": trial.candidate.config,
+        "time_ms": winner.time_ms,
+        "spread_ms": winner.spread_ms,
+        "timing": trial.timing,
+        "tflops": tflops(trial, winner.time_ms),
+        "gb_per_s": gb_per_s(trial, winner.time_ms),
+        "reference_ms": winner.reference_ms,
+        "speedup": winner.speedup,
+        "checked": trial.outcome.checked,
+        "retimed": winner.retimed,
+        "timed_by": winner.timed_by,
+        "noisy": winner.is_noisy,
+        "contended": winner.contended,
+        "device_name": winner.device or device,
+        "ties": [tie.candidate.config for tie in winner.ties],
+    }
+
+
+def report(origin: Origin, state: RunState) -> dict[str, Any]:
+    job, steps = state.request.job, averages(state.steps)
+    plan, causes = state.plan, state.causes()
+    device = state.first_device if plan and not job else None
+    return {
+        "format": 1,
+        "run": {
+            "id": origin.id,
+            "path": origin.place,
+            "name": origin.name_in(state),
+            "note": origin.note,
+            "kind": state.request.kind if origin.id or state.request.parts else "file",
+            "command": (job and job.command) or None,
+            "exit_code": state.exit_code,
+            "state": state.state,
+            "reason": state.status.reason,
+            "backend_pid": state.began.pid if state.began else None,
+            "duration_s": state.time_s,
+            "device": plan.device if plan else None,
+            "device_name": plan.device_name if plan else None,
+            "timing": plan.timing if plan else None,
+            "candidates": plan.total if plan and not job else None,
+            "limits": _limits(state),
+            "identity": plan.identity if plan else {},
+        },
+        "provenance": origin.provenance,
+        "host": {
+            "limit_bytes": state.limit_bytes,
+            "total_bytes": state.total_bytes,
+            "peak_total_bytes": state.peak_total_bytes,
+            "available_bytes": state.host_figures.get(metrics.AVAILABLE),
+            "peak_swap_bytes": state.peak_swap_bytes,
+            "oom_kills": state.host_figures.get(metrics.OOM_KILLS),
+        },
+        "shards": [_part_row(part) for part in state.parts],
+        "gpus": [_gpu_row(state, gpu) for gpu in state.gpus.values()],
+        "processes": [
+            {
+                "pid": process.pid,
+                "role": process.role,
+                "name": process.name,
+                "worker": process.number,
+                "part": process.part,
+                "alive": process.alive,
+                "rss_bytes": process.rss_bytes if process.alive else None,
+                "peak_rss_bytes": process.peak_rss_bytes,
+                "cpu_percent": process.cpu_percent if process.alive else None,
+                "gpu_bytes": process.gpu_bytes if process.alive else None,
+            }
+            for process in state.processes.values()
+        ],
+        "trials": {"total": state.done, "ok": 0, **state.statuses},
+        "best": [winner_row(winner, device) for winner in state.winners()],
+        "steps": {
+            "total": steps.steps,
+            "compiling": steps.compile_steps,
+            "devices": steps.devices,
+            **steps.means,
+        },
+        "findings": [_finding_row(finding) for finding in state.findings.by_urgency()],
+        "verdicts": [
+            {"series": state.name_of(source), "metric": metric, **msgspec.structs.asdict(verdict)}
+            for (metric, source), verdict in state.verdicts.items()
+        ],
+        "causes": {
+            "by_left": [_cause_row(cause) for cause in causes.ranked()[:_MAX_CAUSES]],
+            "by_peak": [_cause_row(cause) for cause in causes.ranked(by_peak=True)[:_MAX_CAUSES]],
+        },
+    }
+
+
+def _part_row(part: Part) -> dict[str, Any]:
+    return {
+        "shard": part.index,
+        "label": part.label,
+        "path": part.place,
+        "state": part.state,
+        "reason": part.reason,
+        "host": part.host,
+        "backend_pid": part.backend_pid,
+        "starts": part.starts,
+        "device_name": part.device,
+        "done": part.done,
+        "failed": part.failed,
+        "candidates": part.total,
+        "total_bytes": part.total_bytes,
+        "peak_total_bytes": part.peak_total_bytes,
+        "limit_bytes": part.limit_bytes,
+    }
+
+
+def _limits(state: RunState) -> dict[str, Any]:
+    limits = msgspec.structs.asdict(state.limits)
+    gpu = limits.pop("max_gpu_memory")
+    return {**limits, "max_gpu_bytes": gpu and gpu.bytes, "max_gpu_share": gpu and gpu.share}
+
+
+def _gpu_row(state: RunState, gpu: Gpu) -> dict[str, Any]:
+    figures, bits = state.gpu_figures.get(gpu.uuid, {}), None
+    if (throttle := figures.get(metrics.GPU_THROTTLE)) is not None:
+        bits = metrics.throttle_reasons(int(throttle))
+    bands = state.bands.get(gpu.uuid, SeriesSet())
+    return {
+        **{name: getattr(gpu, name) for name in _GPU_FIELDS},
+        "peak_used_bytes": state.gpu_memory.get(gpu.uuid, Series()).peak,
+        "peak_job_bytes": state.job_gpu_memory.get(gpu.uuid, Series()).peak,
+        **{metric.removeprefix("gpu_"): figures.get(metric) for metric in metrics.OF_GPUS},
+        "throttle": bits,
+        "allocator_peaks": {metric: series.peak for metric, series in bands.items()} or None,
+    }
+
+
+def _finding_row(finding: Finding) -> dict[str, Any]:
+    found = finding.found
+    return {
+        "kind": found.kind,
+        "series": found.series,
+        "active": found.active,
+        "pid": found.pid,
+        "first_alert_s": finding.first_alert_s,
+        "message": found.message,
+        "advice": found.advice,
+        "bytes_per_s": found.bytes_per_s,
+        "bytes_per_trial": found.bytes_per_trial,
+        "limit_in_s": finding.limit_in_s,
+        "limit_range_s": finding.limit_range_s,
+        "evidence": found.evidence,
+        "remedy": found.remedy and msgspec.structs.asdict(found.remedy),
+    }
+
+
+def _cause_row(cause: Cause) -> dict[str, Any]:
+    return {
+        "kernel": cause.kernel,
+        "values": cause.values,
+        "trials": cause.trials,
+        "left_bytes_per_trial": cause.left_bytes_per_trial,
+        "mean_peak_bytes": cause.mean_peak_bytes,
+        "peak_bytes": cause.peak_bytes,
+        "gpu_left_bytes_per_trial": cause.gpu_left_bytes_per_trial,
+        "gpu_peak_bytes": cause.gpu_peak_bytes,
+    }
