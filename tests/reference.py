@@ -13,7 +13,8 @@ import numpy as np
 
 from gpumon.protocol import events as p
 from gpumon.protocol import metrics
-from gpumon.protocol.records import Candidate, Footprint, Gpu, Limits, Outcome, Request, Resources
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Candidate, Footprint, Gpu, Outcome, Request, Resources
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 from gpumon.runlog.segments import SEGMENT_BYTES
 from gpumon.runlog.writing import write_run

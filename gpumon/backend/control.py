@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sweep.pool import Pool
 from gpumon.protocol.commands import Reply, RestartWorkers, SetLimits
-from gpumon.protocol.records import Limits
+from gpumon.protocol.limits import Limits
 from gpumon.units import format_duration, format_size
 from gpumon.views import wording
 

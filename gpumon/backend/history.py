@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.shards import Shard
 from gpumon.protocol.events import Began, LimitsChanged, Planned, ProcessStarted, StateChanged
-from gpumon.protocol.records import LIVE_STATES, Limits, State
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import LIVE_STATES, State
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.reader import EventReader
 from gpumon.state.findings import Findings

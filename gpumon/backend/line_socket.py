@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from gpumon.lines import MAX_LINE_BYTES, LineSplitter
 from gpumon.protocol.events import encode
-from gpumon.protocol.records import Value
+from gpumon.protocol.values import Value
 
 
 class LineSocket:

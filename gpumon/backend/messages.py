@@ -5,7 +5,8 @@ from typing import Any, Literal
 import msgspec
 
 from gpumon.protocol.events import Message, decode
-from gpumon.protocol.records import Candidate, Finalist, Outcome, TimedBy, Timing, Value
+from gpumon.protocol.records import Candidate, Finalist, Outcome, TimedBy, Timing
+from gpumon.protocol.values import Value
 
 
 class Load(Message, frozen=True):

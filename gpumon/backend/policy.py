@@ -4,7 +4,8 @@ import signal
 from dataclasses import dataclass
 from typing import Literal
 
-from gpumon.protocol.records import MAX_WORKERS, OOM_KILLER, Limits, Status
+from gpumon.protocol.limits import MAX_WORKERS, Limits
+from gpumon.protocol.records import OOM_KILLER, Status
 from gpumon.units import GIB, format_duration, format_size
 
 KILL_FACTOR = 1.5

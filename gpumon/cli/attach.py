@@ -7,7 +7,8 @@ import msgspec
 from gpumon.cli import options
 from gpumon.launch import starting
 from gpumon.launch.limits import parse_host_size
-from gpumon.protocol.records import Limits, Request
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Request
 
 
 @click.command("attach")

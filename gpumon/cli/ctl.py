@@ -17,7 +17,7 @@ from gpumon.protocol.commands import (
     SetLimits,
     Stop,
 )
-from gpumon.protocol.records import MAX_WORKERS
+from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.runlog.source import Source
 from gpumon.sources.connection import wait_until_ended
 from gpumon.sources.opening import open_source

@@ -16,7 +16,7 @@ from gpumon.launch.limits import (
     parse_time_limit,
 )
 from gpumon.protocol.commands import SetLimits
-from gpumon.protocol.records import MAX_WORKERS
+from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.units import parse_duration
 
 _MIN_INTERVAL_S = 0.01

@@ -5,7 +5,8 @@ import click
 
 from gpumon.cli import options
 from gpumon.launch import parts, starting
-from gpumon.protocol.records import Limits, Request
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Request
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})

@@ -6,7 +6,8 @@ import click
 from gpumon import kernels
 from gpumon.cli import options
 from gpumon.launch import parts, starting
-from gpumon.protocol.records import DEFAULT_TIMEOUT_S, MAX_SHARDS, Limits, Request
+from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
+from gpumon.protocol.records import MAX_SHARDS, Request
 
 
 @click.command("tune", epilog=f"Built-ins: {', '.join(kernels.BUILT_IN)}.")

@@ -15,7 +15,8 @@ from gpumon.launch import starting
 from gpumon.protocol import metrics
 from gpumon.protocol.commands import RestartWorkers, Stop
 from gpumon.protocol.events import Trial
-from gpumon.protocol.records import Limits, Request
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Request
 from gpumon.sources.connection import wait_until_ended
 from gpumon.sources.folder import FolderSource
 from gpumon.state.run import RunState

@@ -1,7 +1,7 @@
 """Limits as they are typed, in a terminal or a dialog. ``none`` lifts one."""
 
 from gpumon.errors import InputError
-from gpumon.protocol.records import Size
+from gpumon.protocol.limits import Size
 from gpumon.sensors import memory
 from gpumon.units import MIB, parse_duration, parse_size
 

@@ -14,7 +14,9 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.launch import jobs, resuming, starting
 from gpumon.launch.environments import likely_pythons
 from gpumon.protocol.events import Began
-from gpumon.protocol.records import LIVE_STATES, Attachment, Limits, Request, Value
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import LIVE_STATES, Attachment, Request
+from gpumon.protocol.values import Value
 from gpumon.runlog.home import find_run
 from gpumon.runlog.listing import ListedRun, listed_runs
 from gpumon.runlog.source import Source

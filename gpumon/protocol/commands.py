@@ -7,8 +7,8 @@ that it already has, and gets the rest as they are written.
 import msgspec
 from msgspec import UNSET, UnsetType
 
-from gpumon.protocol.events import Event, Message, decode
-from gpumon.protocol.records import Limits, Size
+from gpumon.protocol.events import Event, Message, decode, decode_event
+from gpumon.protocol.limits import Limits, Size
 
 VERSION = 1
 
@@ -107,7 +107,7 @@ _from_viewer: msgspec.json.Decoder[Command | Follow] = msgspec.json.Decoder(Comm
 
 def decode_from_backend(line: bytes) -> FromBackend | None:
     message: FromBackend | None = decode(_from_backend, line)
-    return message
+    return message or decode_event(line)
 
 
 def decode_from_viewer(line: bytes) -> Command | Follow | None:

@@ -4,10 +4,11 @@ Stored runs hold them, so a field may be added, with a default, but never rename
 """
 
 import re
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
+from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import (
     Candidate,
     Evidence,
@@ -15,19 +16,16 @@ from gpumon.protocol.records import (
     FindingKind,
     Forecast,
     Gpu,
-    Limits,
     Outcome,
     Phase,
     PoolKind,
-    Real,
     Remedy,
     Role,
     State,
     Timing,
-    Value,
     Verdict,
-    Whole,
 )
+from gpumon.protocol.values import Real, Value, Whole
 
 
 def _snake_case(name: str) -> str:
@@ -236,6 +234,12 @@ class SegmentBegan(Timed, frozen=True):
     cursor: Whole
 
 
+class LaterEvent(Timed, frozen=True):
+    """An event of a type that a later release added. It is carried, and is not damage."""
+
+    fields: dict[str, Any]
+
+
 Event = (
     Began
     | SegmentBegan
@@ -257,14 +261,19 @@ Event = (
     | Step
     | JobEnded
     | Output
+    | LaterEvent
 )
 
 
 _encoder = msgspec.json.Encoder()
 _events: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+_objects = msgspec.json.Decoder(dict[str, Any])
+_TYPES = {each.__struct_config__.tag for each in get_args(Event)}
 
 
 def encode(message: Value) -> bytes:
+    if isinstance(message, LaterEvent):
+        return _encoder.encode(message.fields | {"time_s": message.time_s}) + b"\n"
     return _encoder.encode(message) + b"\n"
 
 
@@ -277,5 +286,11 @@ def decode(decoder: "msgspec.json.Decoder[Any]", line: bytes) -> Any:
 
 
 def decode_event(line: bytes) -> Event | None:
-    event: Event | None = decode(_events, line.removeprefix(b"\xef\xbb\xbf"))
+    line = line.removeprefix(b"\xef\xbb\xbf")
+    event: Event | None = decode(_events, line)
+    if event is None:
+        match decode(_objects, line):
+            case {"type": str(name), "time_s": int() | float() as time_s} as fields:
+                if name not in _TYPES and abs(time_s) < 1e30:
+                    return LaterEvent(time_s, fields)
     return event

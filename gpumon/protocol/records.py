@@ -3,13 +3,12 @@
 Stored runs hold them, so a field may be added, with a default, but never renamed or removed.
 """
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-import msgspec
+from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
+from gpumon.protocol.values import Real, Value, Whole
 
-MAX_WORKERS = 256
 MAX_SHARDS = 4096
-DEFAULT_TIMEOUT_S = 300.0
 PROBE_SOCKET, CONTROL_FILE, REPLAY_FILE = "probes", "control.json", "replay.jsonl"
 """In a wrapped job's scratch folder."""
 OOM_KILLER = "killed by the kernel's OOM killer"
@@ -41,43 +40,9 @@ FindingKind = Literal[
     "non_finite_loss",
     "warning",
 ]
-# A line may come from anywhere. One with a number that no sum could take is damaged.
-Whole = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
-Real = Annotated[float, msgspec.Meta(gt=-1e30, lt=1e30)]
 Evidence = dict[str, Whole | Real | str | None]
 
 LIVE_STATES: tuple[State, ...] = ("running", "paused")
-
-
-class Value(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A part of a message."""
-
-
-class Size(Value, frozen=True):
-    """Bytes, or a share of something whose size only the backend knows."""
-
-    bytes: Whole | None = None
-    share: Real | None = None
-
-    def of(self, whole_bytes: int | None) -> int | None:
-        return round(self.share * whole_bytes) if self.share and whole_bytes else self.bytes
-
-
-class Limits(Value, frozen=True):
-    """What a user can change while a run is live. None is no limit, or the default count."""
-
-    workers: int | None = None
-    max_tasks: int | None = None
-    max_rss_bytes: Whole | None = None
-    timeout_s: Real | None = None
-    max_gpu_memory: Size | None = None
-    max_total_bytes: Whole | None = None
-    guard: bool = True
-
-    @property
-    def for_probes(self) -> dict[str, int | None]:
-        """As the control file has them."""
-        return {"max_rss_bytes": self.max_rss_bytes, "max_tasks": self.max_tasks}
 
 
 class Job(Value, frozen=True):

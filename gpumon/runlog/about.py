@@ -6,7 +6,7 @@ from typing import TypeVar
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.protocol.records import Value
+from gpumon.protocol.values import Value
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home

@@ -9,7 +9,8 @@ from pathlib import Path
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.protocol.records import LIVE_STATES, Request, State, Value
+from gpumon.protocol.records import LIVE_STATES, Request, State
+from gpumon.protocol.values import Value
 from gpumon.runlog import heartbeat
 from gpumon.runlog.files import write_whole
 

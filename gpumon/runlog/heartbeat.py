@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpumon.protocol.records import Value
+from gpumon.protocol.values import Value
 
 FILE = "heartbeat"
 EVERY_S = 2.0

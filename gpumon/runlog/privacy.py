@@ -21,7 +21,8 @@ from gpumon.protocol.events import (
     Trial,
     TrialStarted,
 )
-from gpumon.protocol.records import Request, Value
+from gpumon.protocol.records import Request
+from gpumon.protocol.values import Value
 
 _FOLDER = "alerts"
 _REFERENCE = re.compile(r"\(private: ([0-9a-f]{16})\)")

@@ -12,7 +12,7 @@ import msgspec
 
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.commands import SetLimits
-from gpumon.protocol.records import Value
+from gpumon.protocol.values import Value
 
 FILE, SCRIPT = "slurm.json", "job.sh"
 _ASK_EVERY_S = 5.0

@@ -13,7 +13,8 @@ import msgspec
 from gpumon.errors import InputError
 from gpumon.protocol.commands import Command
 from gpumon.protocol.events import Event, Trial
-from gpumon.protocol.records import Request, Value
+from gpumon.protocol.records import Request
+from gpumon.protocol.values import Value
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.folder import RunFolder
 

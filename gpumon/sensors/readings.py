@@ -5,7 +5,8 @@ from typing import Protocol
 
 from msgspec import field
 
-from gpumon.protocol.records import Gpu, Value
+from gpumon.protocol.records import Gpu
+from gpumon.protocol.values import Value
 
 
 class GpuReading(Value, frozen=True):

@@ -20,7 +20,8 @@ from gpumon.protocol.events import (
     Step,
     Trial,
 )
-from gpumon.protocol.records import Gpu, Limits, Request, Verdict
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Gpu, Request, Verdict
 from gpumon.state.causes import Causes
 from gpumon.state.dots import Dots, Staircase
 from gpumon.state.findings import Finding, Findings

@@ -3,7 +3,8 @@
 from collections import Counter
 
 from gpumon.protocol.events import Found, Planned, Step, Trial
-from gpumon.protocol.records import PartState, PoolKind, Size, Verdict
+from gpumon.protocol.limits import Size
+from gpumon.protocol.records import PartState, PoolKind, Verdict
 from gpumon.state.parts import Part
 from gpumon.state.present import ProcessState
 from gpumon.state.run import RunState

@@ -14,7 +14,8 @@ from support import gpumon, grid_spec
 from window import first_picture_s
 
 from gpumon.protocol.events import Retimed, StateChanged
-from gpumon.protocol.records import Finalist, Limits
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Finalist
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 from gpumon.sources.opening import open_source
 from gpumon.state.winners import Groups

@@ -24,7 +24,8 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.launch.remote_machine import RemoteMachine, list_remote
 from gpumon.protocol.commands import Pause, RestartWorkers
 from gpumon.protocol.events import Trial
-from gpumon.protocol.records import Limits, Request
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Request
 from gpumon.sources.folder import FolderSource
 from gpumon.sources.opening import open_source
 from gpumon.sources.remote import hosts, link

@@ -11,7 +11,8 @@ from gpumon.findings.advice import fitting_cap
 from gpumon.findings.judge import Judge
 from gpumon.findings.lookups import Lookups
 from gpumon.protocol import events as p
-from gpumon.protocol.records import Candidate, Footprint, Gpu, Job, Limits, Outcome, Request
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Candidate, Footprint, Gpu, Job, Outcome, Request
 from gpumon.state.causes import Causes
 from gpumon.state.findings import Finding
 

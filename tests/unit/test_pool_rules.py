@@ -11,7 +11,8 @@ from gpumon.backend.policy import Usage
 from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.turns import Turns
 from gpumon.protocol.events import Retimed, Trial
-from gpumon.protocol.records import Candidate, Limits, Outcome
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Candidate, Outcome
 
 CAUSES = ["cap", "memory", "timeout", "oom_killer", "outside", "crash"]
 

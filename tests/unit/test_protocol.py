@@ -4,7 +4,8 @@ from hypothesis import strategies as st
 from gpumon.lines import LineSplitter
 from gpumon.protocol.commands import SetLimits, decode_from_backend, decode_from_viewer
 from gpumon.protocol.events import Notice, Sample, Trial, decode_event, encode
-from gpumon.protocol.records import Candidate, Forecast, Limits, Outcome
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Candidate, Forecast, Outcome
 
 times = st.floats(0, 1e9)
 json_values = st.recursive(
@@ -73,3 +74,10 @@ def test_a_number_too_large_to_add_up_is_damage(number):
 
 def test_a_forecast_with_no_rate_is_far_off():
     assert Forecast(1, 0, 0, 0, 9).reached_in_s(0) > 1e9
+
+
+def test_an_event_of_a_later_release_is_carried_and_a_damaged_one_is_not():
+    line = b'{"type":"inspected","time_s":2.5,"sites":[{"line":212}]}\n'
+    assert encode(decode_event(line)) == encode(decode_from_backend(line)) == line
+    assert decode_event(b'{"type":"trial","time_s":2.5}') is None
+    assert decode_event(b'{"type":"inspected"}') is None

@@ -7,7 +7,8 @@ from msgspec import UNSET
 
 from gpumon.backend.messages import Allocators
 from gpumon.protocol.events import Message, decode
-from gpumon.protocol.records import PoolKind, Status, Timing, Value
+from gpumon.protocol.records import PoolKind, Status, Timing
+from gpumon.protocol.values import Value
 
 
 class ProbeHello(Message, frozen=True, tag="hello"):

@@ -7,7 +7,8 @@ from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.backend.sampling.orphans import Orphans, is_adopted
 from gpumon.protocol.events import Found, ProcessEnded, WorkerChanged
-from gpumon.protocol.records import MAX_WORKERS, PoolKind, Role
+from gpumon.protocol.limits import MAX_WORKERS
+from gpumon.protocol.records import PoolKind, Role
 from gpumon.sensors import processes, roles
 from gpumon.sensors.memory import HostMemory
 from gpumon.sensors.tree import Member

@@ -13,7 +13,8 @@ from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.protocol.commands import Reply, RestartWorkers
-from gpumon.protocol.records import CONTROL_FILE, Limits
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import CONTROL_FILE
 from gpumon.units import format_size
 
 _WORTH_A_RESTART = 0.05

@@ -6,7 +6,7 @@ from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.sampling.gpu_watch import GpuWatch, reserved_bytes
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.worker import Worker
-from gpumon.protocol.records import Limits
+from gpumon.protocol.limits import Limits
 
 
 class Caps:

@@ -43,7 +43,8 @@ from gpumon.backend.sweep.spawner import Spawner
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.events import LimitsChanged, WorkerChanged
-from gpumon.protocol.records import Limits, Phase
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Phase
 from gpumon.sensors.processes import read_file_bytes
 
 _STARTS_AT_ONCE = 4

@@ -8,7 +8,7 @@ import msgspec
 
 from gpumon.formats.exports.stretch import Excerpt
 from gpumon.protocol.events import Step
-from gpumon.protocol.records import MAX_WORKERS
+from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.state.present import worker_series
 from gpumon.state.run import RunState, notice_of
 from gpumon.state.series import Series

@@ -29,7 +29,8 @@ from gpumon.protocol.events import (
     Sample,
     WorkerChanged,
 )
-from gpumon.protocol.records import MAX_WORKERS, FindingKind, Gpu, Role
+from gpumon.protocol.limits import MAX_WORKERS
+from gpumon.protocol.records import FindingKind, Gpu, Role
 
 _COLUMNS: Kinds = {"time_s": float, "source": str, "metric": str, "value": float}
 _COLUMNS = {**_COLUMNS, "pid": int, "worker": int, "gpu": str}

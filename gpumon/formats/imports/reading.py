@@ -13,7 +13,8 @@ import msgspec
 
 from gpumon.errors import InputError
 from gpumon.protocol.events import Began, Event, Planned
-from gpumon.protocol.records import Job, Limits, Request, Timing
+from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Job, Request, Timing
 
 MAX_NESTING = 32
 MAX_GPUS = 1024

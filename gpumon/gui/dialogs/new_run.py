@@ -29,7 +29,8 @@ from gpumon.launch import starting
 from gpumon.launch.jobs import split_command
 from gpumon.launch.limits import parse_count, parse_gpu_size, parse_size_of, parse_time_limit
 from gpumon.launch.machine import Facts
-from gpumon.protocol.records import DEFAULT_TIMEOUT_S, MAX_WORKERS, Job, Limits, Request
+from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, MAX_WORKERS, Limits
+from gpumon.protocol.records import Job, Request
 from gpumon.runlog.home import alert_command
 from gpumon.runlog.source import Source
 from gpumon.units import format_duration, format_size

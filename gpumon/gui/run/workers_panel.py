@@ -25,7 +25,7 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.run.worker_row import WorkerRow, is_busy, restart_button
 from gpumon.launch.limits import parse_count, parse_gpu_size, parse_size_of
 from gpumon.protocol.commands import SetLimits
-from gpumon.protocol.records import MAX_WORKERS
+from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.state.present import ProcessState
 from gpumon.units import format_size
 from gpumon.views import wording

@@ -9,7 +9,8 @@ from gpumon.gui.kit.widgets import Banner, button, text_view
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.commands import RestartJob, RestartWorkers, SetLimits
-from gpumon.protocol.records import Remedy, Size
+from gpumon.protocol.limits import Size
+from gpumon.protocol.records import Remedy
 from gpumon.state.findings import Finding
 from gpumon.units import format_clock, format_size
 from gpumon.views import wording

@@ -10,7 +10,8 @@ from msgspec import Raw
 
 from gpumon.protocol.commands import VERSION, Command
 from gpumon.protocol.events import Message
-from gpumon.protocol.records import Attachment, Request, Value
+from gpumon.protocol.records import Attachment, Request
+from gpumon.protocol.values import Value
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
 from gpumon.state import packing
