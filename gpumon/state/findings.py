@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from gpumon.protocol.events import Began, Event, Found, withdrawn
+from msgspec.structs import replace
+
+from gpumon.protocol.events import Began, Event, Found, Notice, withdrawn
 
 _GRAVEST_FIRST: tuple[str, ...] = (
     "oom_kill",
@@ -15,6 +17,16 @@ _GRAVEST_FIRST: tuple[str, ...] = (
 _GRAVEST_FIRST += ("gpu_refused", "sensor")
 _SOON_S = 6 * 3600
 _ENDING_S = 5.0
+
+
+def of_part(found: Found, title: str) -> Found:
+    """A shard's or rank's finding, as the whole run has it."""
+    remedy = found.remedy and replace(found.remedy, worker=None)  # every shard has that seat
+    return replace(found, message=f"{title}: {found.message}", remedy=remedy)
+
+
+def notice_of_part(notice: Notice, title: str) -> Notice:
+    return replace(notice, message=f"{title}: {notice.message}")
 
 
 @dataclass

@@ -13,6 +13,7 @@ from gpumon.protocol.events import (
     GpusFound,
     JobEnded,
     Judged,
+    LaterEvent,
     LimitsChanged,
     Notice,
     Planned,
@@ -24,6 +25,7 @@ from gpumon.protocol.events import (
     Step,
 )
 from gpumon.protocol.records import LIVE_STATES
+from gpumon.state.findings import notice_of_part
 from gpumon.state.merging.merger import Piece, retold
 from gpumon.state.merging.timeline import Clock
 from gpumon.state.run import RunState, notice_of
@@ -89,8 +91,8 @@ class _Retelling:
                     yield from (ProcessEnded(event.time_s, each) for each in self._alive)
                     self._alive = {}
                 if notice := notice_of(event):
-                    yield replace(notice, message=piece.told(notice.message))
-            case Step() | LimitsChanged() | JobEnded():
+                    yield notice_of_part(notice, piece.title)
+            case Step() | LimitsChanged() | JobEnded() | LaterEvent():
                 yield event
             case Planned() | GpusFound() | SegmentBegan():
                 pass

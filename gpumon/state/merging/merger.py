@@ -11,7 +11,7 @@ from gpumon.protocol.events import Found, GpusFound, Notice, Output, Planned, St
 from gpumon.protocol.records import LIVE_STATES, Gpu, PartState, Request
 from gpumon.state import thinning
 from gpumon.state.dots import Staircase
-from gpumon.state.findings import Finding
+from gpumon.state.findings import Finding, notice_of_part, of_part
 from gpumon.state.merging import curves, results
 from gpumon.state.merging.numbering import Numbering
 from gpumon.state.merging.timeline import Alignment, Clock
@@ -39,9 +39,9 @@ class Piece:
     is_superseded: bool = False
     """A rank that was started again."""
 
-    def told(self, text: str) -> str:
-        label = self.label if self.kind == "source" else self.label.capitalize()
-        return f"{label}: {text}"
+    @property
+    def title(self) -> str:
+        return self.label if self.kind == "source" else self.label.capitalize()
 
     def source(self, name: str) -> str:
         return f"{self.label}/{name}"
@@ -89,13 +89,8 @@ def shifted(trial: Trial, piece: Piece, clock: Clock) -> Trial:
 
 
 def retold(found: Found, piece: Piece, clock: Clock, keeps_series: bool) -> Found:
-    return replace(
-        found,
-        time_s=clock.of(found.time_s),
-        series=found.series if keeps_series else f"{piece.label}: {found.series}",
-        message=piece.told(found.message),
-        remedy=found.remedy and replace(found.remedy, worker=None),  # every shard has that seat
-    )
+    series = found.series if keeps_series else f"{piece.label}: {found.series}"
+    return of_part(replace(found, time_s=clock.of(found.time_s), series=series), piece.title)
 
 
 def visible_gpus(state: RunState) -> list[Gpu]:
@@ -181,7 +176,7 @@ class Merger:
         for piece, state in started:
             taken, clock = self._taken[piece.key], self._clock(piece)
             notices += [
-                replace(each, time_s=clock.of(each.time_s), message=piece.told(each.message))
+                notice_of_part(replace(each, time_s=clock.of(each.time_s)), piece.title)
                 for each in state.notices[taken.notices :]
             ]
             if (new := state.output_count - taken.outputs) > 0:
