@@ -1,4 +1,5 @@
 import dataclasses
+import itertools
 import json
 import math
 import random
@@ -11,6 +12,7 @@ import pytest
 
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
 from gpumon.formats.tuner_logs.reader import TunerLogParser
+from gpumon.formats.tuner_logs.recorder import LogRecorder
 
 LOGS = {path.stem: path.read_bytes() for path in Path(__file__).parents[1].glob("data/logs/*.log")}
 BEAM = LOGS["tinygrad-0.14-beam-debug2"]
@@ -41,16 +43,13 @@ def test_real_inductor_tables():
     trials = read(LOGS["inductor-2.13-cpu"])
     assert len(trials) == 12
     assert len({trial.shape["inputs"] for trial in trials}) == 6
-    assert [trial.is_winner for trial in trials] == [True, False] * 6
     shape = {
         "inputs": "64x256, 1459233x1, 512x256",
         "strides": "[256, 1], [1, 0], [256, 1]",
         "dtypes": "float32, float32, float32",
     }
     config = {"choice": "cpp_CppMicroGemmFP32Vec_0"}
-    assert trials[0] == LoggedTrial(
-        "inductor", "packed_linear", shape, config, "ok", 0.1737, is_winner=True
-    )
+    assert trials[0] == LoggedTrial("inductor", "packed_linear", shape, config, "ok", 0.1737)
 
 
 def test_inductor_forms_of_every_age():
@@ -120,11 +119,11 @@ def test_rows_whose_header_is_missing_are_not_given_to_another_table():
 def test_triton_names_winners_and_failures_but_no_times():
     norm, failure, gemm = read(LOGS["triton-forms"])
     config = {"BLOCK": 2048, "num_warps": 8, "num_ctas": 1, "num_stages": 2, "maxnreg": None}
-    assert norm == LoggedTrial("triton", "rms_norm", {}, config, "ok", None, is_winner=True)
+    assert norm == LoggedTrial("triton", "rms_norm", {}, config, "ok", None)
     assert (failure.kernel, failure.status) == ("gemm", "out_of_resources")
-    assert (failure.config["BM"], failure.is_winner) == (256, False)
+    assert (failure.config["BM"], failure.shape) == (256, gemm.shape)
     assert (gemm.kernel, gemm.shape) == ("gemm", {"key": "2048, 2048, 'torch.float16'"})
-    assert (gemm.config["policy"], gemm.time_ms, gemm.is_winner) == ("", None, True)
+    assert (gemm.config["policy"], gemm.time_ms) == ("", None)
 
 
 def test_each_beam_progress_line_is_one_candidate():
@@ -171,7 +170,6 @@ def test_beam_timeouts_failures_and_debug_forms():
         ("failed", None, {"opts": "LOCAL(1, 8)"}),
         ("ok", 0.095, {"opts": "UPCAST(0, 4)"}),
     ]
-    assert trials[-1].is_winner
 
 
 def test_steps():
@@ -236,6 +234,8 @@ def test_a_cut_line_never_gives_a_wrong_value(log):
             if isinstance(entry, LoggedTrial):
                 assert entry.config.items() <= right.config.items()
                 entry = dataclasses.replace(entry, config=right.config, error=right.error)
+                if entry.tuner == "triton" and entry.error and not entry.shape:
+                    right = dataclasses.replace(right, shape={})  # its key comes after the cut
             assert same(entry, right)
 
 
@@ -283,3 +283,10 @@ def test_memory_is_bounded():
         assert tracemalloc.get_traced_memory()[0] < 500_000
     finally:
         tracemalloc.stop()
+
+
+def test_ten_times_as_many_runs_of_a_kernel_add_only_ninety_trials():
+    recorder = LogRecorder(itertools.count())
+    run = LoggedTrial("tinygrad", "r_16", {}, {}, "ok", 1.0, is_candidate=False)
+    kept = [bool(recorder.event(run, 0)) for _ in range(100_000)]
+    assert [sum(kept[:count]) for count in (100, 1000, 10_000, 100_000)] == [100, 109, 199, 289]

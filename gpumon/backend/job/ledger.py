@@ -13,12 +13,11 @@ import msgspec
 
 from gpumon.backend.job.messages import CandidateEnded, CandidateStarted, Compiling
 from gpumon.backend.recorder import Recorder
-from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.entries import Entry
+from gpumon.formats.tuner_logs.recorder import LogRecorder
 from gpumon.protocol.events import Trial, TrialStarted
 from gpumon.protocol.records import Candidate, Outcome, Status, Timing
 
-_FREE_KERNEL_RUNS = 100
-_MAX_KERNELS = 10_000
 _COMPILE = -1
 
 
@@ -57,7 +56,7 @@ class Ledger:
         """By PID and the probe's own id."""
         self._fatal: dict[int, str] = {}
         self._strikes: Counter[str] = Counter()
-        self._kernel_runs: dict[str, tuple[int, float]] = {}
+        self._log = LogRecorder(self._ids)
 
     def start(self, author: Author, start: CandidateStarted) -> None:
         candidate = Candidate(next(self._ids), start.kernel, start.shape, start.config)
@@ -131,23 +130,10 @@ class Ledger:
                 self._answers.seek(0)
                 shutil.copyfileobj(self._answers, file)
 
-    def add_logged(self, author: Author, entry: LoggedTrial | LoggedStep) -> None:
-        if isinstance(entry, LoggedStep):
-            self._recorder.record(entry.at(self._recorder.now()))
-        elif entry.is_candidate or self._is_worth_a_row(entry.kernel):
-            candidate = Candidate(next(self._ids), entry.kernel, entry.shape, entry.config)
-            outcome = Outcome(entry.status, entry.time_ms, error=entry.error)
-            self._record(author, candidate, outcome, "measured")
-
-    def _is_worth_a_row(self, kernel: str) -> bool:
-        """A training loop runs the same kernels millions of times."""
-        if len(self._kernel_runs) >= _MAX_KERNELS:
-            del self._kernel_runs[next(iter(self._kernel_runs))]
-        count, last_s = self._kernel_runs.get(kernel, (0, 0.0))
-        if count >= _FREE_KERNEL_RUNS and time.monotonic() - last_s < count / 10:
-            return False
-        self._kernel_runs[kernel] = count + 1, time.monotonic()
-        return True
+    def add_logged(self, author: Author, entry: Entry) -> None:
+        if event := self._log.event(entry, self._recorder.now(), author.source, author.pid):
+            self.done += isinstance(event, Trial)
+            self._recorder.record(event)
 
     def _keep(self, **answer: Any) -> None:
         if self._answers:

@@ -2,26 +2,22 @@
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Iterator
 
 from gpumon.findings.replay import with_findings
 from gpumon.formats.imports.reading import Reading, began
 from gpumon.formats.text import TextFile
 from gpumon.formats.tuner_logs.clock import DAY_S, Durations, stamp_of
-from gpumon.formats.tuner_logs.entries import Entry, LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.lines import Line
 from gpumon.formats.tuner_logs.reader import TunerLogParser
+from gpumon.formats.tuner_logs.recorder import KEPT_RUNS, LogRecorder
 from gpumon.lines import MAX_LINE_BYTES
-from gpumon.protocol.events import Event, StateChanged, Trial
-from gpumon.protocol.records import Candidate, Outcome
+from gpumon.protocol.events import Event, StateChanged
 from gpumon.units import format_size
 
 _FIRST_LINES = 1000  # of a tuner's, by which the clock is chosen
-_MAX_HELD_LINES = 5000
-_FREE_KERNEL_RUNS = 100
-_SOURCE = "log"
-_GOES_ON = re.compile(r"  [^\d\s]|strides: |dtypes: |with key as |finished after |best config ")
+_GOES_ON = re.compile(r"  [^\d\s]|strides: |dtypes: |with key as |finished after |best config |$")
 
 _Heard = tuple[Line, list[Entry]]
 
@@ -49,7 +45,7 @@ def read_tuner_log(file: TextFile, reading: Reading) -> Iterator[Event]:
         reading.lacks_a_clock()
     yield from began(clock.start_unix_s)
     yield reading.plan("")
-    events = _events(_with_keys(itertools.chain(first, heard)), clock, reading)
+    events = _events(itertools.chain(first, heard), clock, reading)
     yield from with_findings(events, reading.request, ("host_bound", "non_finite_loss"))
     yield StateChanged(clock.time_s, "finished")
 
@@ -75,25 +71,6 @@ def _heard(file: TextFile, reading: Reading) -> Iterator[_Heard]:
     yield from heard
     if (skipped := lines + bool(unended) - reader.lines_read) > 0:
         reading.warnings.append(f"skipped {skipped:,} line(s) of other output in {reading.name}.")
-
-
-def _with_keys(heard: Iterator[_Heard]) -> Iterator[_Heard]:
-    """Triton names a key only with its winner, after the configs that failed on it."""
-    held: list[_Heard] = []
-    waiting: dict[str, list[LoggedTrial]] = {}
-    for each in heard:
-        held.append(each)
-        for entry in each[1]:
-            if isinstance(entry, LoggedTrial) and entry.tuner == "triton":
-                if entry.is_winner:
-                    for failure in waiting.pop(entry.kernel, ()):
-                        failure.shape.update(entry.shape)
-                else:
-                    waiting.setdefault(entry.kernel, []).append(entry)
-        if not waiting or len(held) > _MAX_HELD_LINES:
-            yield from held
-            held, waiting = [], {}
-    yield from held
 
 
 class _Clock:
@@ -129,37 +106,14 @@ class _Clock:
 
 
 def _events(heard: Iterator[_Heard], clock: _Clock, reading: Reading) -> Iterator[Event]:
-    runs, ids = _KernelRuns(), itertools.count()
+    recorder = LogRecorder(itertools.count())
     for line, entries in heard:
         time_s = clock.advance(line, entries)
         for entry in entries:
-            if isinstance(entry, LoggedStep):
-                yield entry.at(time_s)
-            elif entry.is_candidate or runs.keeps(entry):
-                candidate = Candidate(next(ids), entry.kernel, entry.shape, entry.config)
-                outcome = Outcome(entry.status, entry.time_ms, error=entry.error)
-                yield Trial(time_s, candidate, outcome, "measured", _SOURCE, None)
-    if runs.left_out:
+            if event := recorder.event(entry, time_s):
+                yield event
+    if recorder.left_out:
         reading.warnings.append(
-            f"left out {runs.left_out:,} run(s) of kernels that {reading.name} repeats. Kept: each "
-            f"kernel's first {_FREE_KERNEL_RUNS}, one in {_FREE_KERNEL_RUNS}, and each new best."
+            f"left out {recorder.left_out:,} run(s) of kernels that {reading.name} repeats. "
+            f"Kept: {KEPT_RUNS}."
         )
-
-
-class _KernelRuns:
-    """A training loop runs the same kernels millions of times."""
-
-    def __init__(self) -> None:
-        self.left_out = 0
-        self._counts: Counter[str] = Counter()
-        self._best_ms: dict[str, float] = {}
-
-    def keeps(self, run: LoggedTrial) -> bool:
-        kernel = f"{run.kernel} {run.shape}"
-        count = self._counts[kernel] = self._counts[kernel] + 1
-        if run.time_ms and run.time_ms < self._best_ms.get(kernel, float("inf")):
-            self._best_ms[kernel] = run.time_ms
-        elif count > _FREE_KERNEL_RUNS and count % _FREE_KERNEL_RUNS:
-            self.left_out += 1
-            return False
-        return True

@@ -20,7 +20,6 @@ class LoggedTrial:
     status: Status
     time_ms: float | None  # None where the tuner prints none; never inf or NaN
     error: str | None = None
-    is_winner: bool = False  # the tuner named it best
     is_candidate: bool = True  # False for a plain run of a kernel
 
 

@@ -101,16 +101,12 @@ class InductorLines:
             if not _KNOWN_CHOICE.match(choice):
                 return []
             table = _Choices(UNKNOWN_KERNEL, {}, has_rows=True)
-        is_first, table.has_rows = not table.has_rows, True
+        table.has_rows = True
         shape, config = dict(table.shape), {"choice": choice, **parse_config(settings, "=")}
         if row[1] == "inf":
             error = "Inductor could not time this choice"
             return [LoggedTrial("inductor", table.kernel, shape, config, "failed", None, error)]
-        is_winner = is_first and row[2] in ("100.0", None)
-        time_ms = float(row[1]) or None
-        return [
-            LoggedTrial("inductor", table.kernel, shape, config, "ok", time_ms, None, is_winner)
-        ]
+        return [LoggedTrial("inductor", table.kernel, shape, config, "ok", float(row[1]) or None)]
 
     def _read_failure(self, line: Line, text: str) -> list[Entry]:
         if found := _ERROR.search(text):

@@ -49,12 +49,14 @@ class TunerLogParser:
         return entries
 
     def close(self) -> list[Entry]:
-        """The last line, if it has no end and is plainly whole. Feeding may go on, after a gap."""
+        """What was waiting, and a last line with no end that is plainly whole. More may be fed."""
         entries = self._read_line(self._rest, self._head or "", ended=False)
         self.lines_read += bool(entries) and self._head is None
         self._rest, self._head = "", None
         self._decoder.reset()
-        return entries
+        if (waiting := self._triton.release()) and self._on_line:
+            self._on_line(Line("", "", "", ended=False), waiting)
+        return entries + waiting
 
     def fork(self) -> "TunerLogParser":
         """A reader for a file that continues this one, perhaps in the middle of a table."""

@@ -39,7 +39,6 @@ _FAILED = re.compile(r"BEAM failed for opts: ")
 _TIMEOUT = re.compile(r"\*\*\* BEAM COMPILE TIMEOUT")
 _OPT = re.compile(r"Opt\(op=OptOps\.(\w{1,20}), axis=(\w{1,9}), (?:arg|amt)=")
 _ERASE = "\x1b[K"
-_GREEN = "\x1b[32m"
 _AXIS = re.compile(r"\x1b\[(\d\d)m {0,4}([^\x1b]{1,200})\x1b\[0m")
 # Only its colour tells what an axis is for. The letters are the ones that tinygrad uses elsewhere.
 _AXIS_LETTERS = {
@@ -105,14 +104,13 @@ class TinygradLines:
         # The rest repeat the best so far, which is news only if its own line is missing.
         elif found := _ROUND.search(text):
             if line.ended and _time_ms(found) < self._search(line, found).best_ms:
-                is_last = _GREEN in line.raw.partition(" actions")[0][-60:]
-                return self._timed(line, found, {"axes": _axes(line, found)}, is_last)
+                return self._timed(line, found, {"axes": _axes(line, found)})
         elif (
             (found := _FINAL.search(text))
             and text.rstrip().endswith("]")
             and _time_ms(found) < self._search(line, found).best_ms
         ):
-            return self._timed(line, found, _opts(text[found.end() :]), is_winner=True)
+            return self._timed(line, found, _opts(text[found.end() :]))
         return []
 
     def _search(self, line: Line, found: re.Match[str]) -> _Beam:
@@ -121,17 +119,14 @@ class TinygradLines:
             self._searches.put(writer, search := _Beam())
         return search
 
-    def _timed(
-        self, line: Line, found: re.Match[str], config: dict[str, Any], is_winner: bool = False
-    ) -> list[Entry]:
+    def _timed(self, line: Line, found: re.Match[str], config: dict[str, Any]) -> list[Entry]:
         search, time_ms = self._search(line, found), _time_ms(found)
         search.best_ms = min(search.best_ms, time_ms)
         shape = dict(search.shape)
         if math.isinf(time_ms):
             error = "tinygrad could not time this candidate"
             return [LoggedTrial("tinygrad", BEAM_KERNEL, shape, config, "failed", None, error)]
-        time = time_ms or None
-        return [LoggedTrial("tinygrad", BEAM_KERNEL, shape, config, "ok", time, None, is_winner)]
+        return [LoggedTrial("tinygrad", BEAM_KERNEL, shape, config, "ok", time_ms or None)]
 
 
 def _time_ms(found: re.Match[str]) -> float:

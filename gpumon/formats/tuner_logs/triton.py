@@ -7,10 +7,12 @@
     finished after 3.10s,
     best config selected: BM: 128, num_warps: 4;
 
-Older versions put the last four on one line, with no key.
+Older versions put the last four on one line, with no key. A key is named only with its winner, so
+the configs that failed on that key wait for the winner's line.
 """
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial
@@ -25,12 +27,19 @@ _FUNCTION = re.compile(r"Triton autotuning for function ([^\s,]{1,300})")
 _KEY = re.compile(r"with key as \(")
 _BEST = re.compile(r"best config selected: ")
 _POSITION = re.compile(r"at \d+:\d+:")
+_MAX_WAITING = 1000
 
 
 class TritonLines:
     def __init__(self) -> None:
         self._trying: PerWriter[tuple[str, str]] = PerWriter()  # kernel, config
         self._finished: PerWriter[tuple[str, dict[str, Any]]] = PerWriter()  # kernel, shape
+        self._failures: list[LoggedTrial] = []
+
+    def release(self) -> list[Entry]:
+        """The failures whose search has named no key yet."""
+        failures, self._failures = self._failures, []
+        return list(failures)
 
     def read(self, line: Line) -> list[Entry]:
         text = line.text.rstrip()
@@ -40,7 +49,11 @@ class TritonLines:
         if found := _FAILED.search(text):
             if not (line.ended or text.endswith(".")):
                 return []
-            return [self._failure(line.writer(found.start()), text[found.end() :])]
+            failure = self._failure(line.writer(found.start()), text[found.end() :])
+            if failure.kernel == UNKNOWN_KERNEL:
+                return [failure]
+            self._failures.append(failure)
+            return self.release() if len(self._failures) >= _MAX_WAITING else []
 
         function, key, best = _FUNCTION.search(text), _KEY.search(text), _BEST.search(text)
         if not (first := function or key or best):
@@ -56,8 +69,10 @@ class TritonLines:
         settings, end, _ = text[best.end() :].rpartition(";")
         if not end:
             return []
-        config = parse_config(settings, ":")
-        return [LoggedTrial("triton", kernel, shape, config, "ok", None, is_winner=True)]
+        failures = [replace(each, shape=shape) for each in self._failures if each.kernel == kernel]
+        self._failures = [each for each in self._failures if each.kernel != kernel]
+        winner = LoggedTrial("triton", kernel, shape, parse_config(settings, ":"), "ok", None)
+        return [*failures, winner]
 
     def _failure(self, writer: str, error: str) -> LoggedTrial:
         kernel, settings = self._trying.pop(writer) or (UNKNOWN_KERNEL, "")
