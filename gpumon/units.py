@@ -27,6 +27,11 @@ _ESCAPE_SEQUENCE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
+def is_none(text: str) -> bool:
+    """Whether the user means no limit."""
+    return text.strip().lower() in ("", "none", "off")
+
+
 def parse_size(text: str, whole_bytes: int | None = None) -> int:
     """Read ``512M``, ``1.5 GiB`` or ``80%`` (of ``whole_bytes``). Every unit is binary."""
     match = _SIZE.fullmatch(text.strip().lower())
@@ -44,6 +49,19 @@ def parse_size(text: str, whole_bytes: int | None = None) -> int:
     if not 0 < size < 1 << 60:
         raise InputError(f"{text!r} is out of range: a size is above 0 and below 1 EiB.")
     return size
+
+
+def parse_memory(text: str, whole_bytes: int | None = None) -> int:
+    """A size of memory. One that is tiny was most likely typed without its unit."""
+    if (size_bytes := parse_size(text, whole_bytes)) < MIB:
+        raise InputError(f"{text!r} is under 1 MiB. Give a unit, as in 512M or 8G.")
+    return size_bytes
+
+
+def parse_count(text: str) -> int:
+    if not (re.fullmatch(r"[0-9]{1,15}", text.strip()) and int(text.strip())):
+        raise InputError(f"{text!r} is not a count. Give a whole number, 1 or more.")
+    return int(text.strip())
 
 
 def parse_duration(text: str) -> float:

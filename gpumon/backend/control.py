@@ -6,8 +6,6 @@ from gpumon.backend.recorder import Recorder
 from gpumon.backend.sweep.pool import Pool
 from gpumon.protocol.commands import Reply, RestartWorkers, SetLimits
 from gpumon.protocol.limits import Limits
-from gpumon.units import format_duration, format_size
-from gpumon.views import wording
 
 
 def restart_workers(pool: Pool, command: RestartWorkers) -> Reply:
@@ -39,23 +37,10 @@ def set_limits(pool: Pool, recorder: Recorder, command: SetLimits) -> Reply:
 
 def announce_limits(recorder: Recorder, before: Limits, limits: Limits) -> Reply:
     changes = [
-        now for now, was in zip(_phrases(limits), _phrases(before), strict=True) if now != was
+        now for now, was in zip(limits.phrases(), before.phrases(), strict=True) if now != was
     ]
     if limits == before:
         return Reply(True, "The limits are already set that way.")
-    reason = ", ".join(changes or _phrases(limits))
+    reason = ", ".join(changes or limits.phrases())
     recorder.notice("limits", f"Limits changed: {reason}.", reason)
     return Reply(True, f"Set {reason}.")
-
-
-def _phrases(limits: Limits) -> list[str]:
-    gpu, total = limits.max_gpu_memory, limits.max_total_bytes
-    return [
-        f"{limits.workers} worker{'' if limits.workers == 1 else 's'}",
-        f"max tasks {limits.max_tasks:,}" if limits.max_tasks else "no max tasks",
-        f"max RSS {format_size(limits.max_rss_bytes)}" if limits.max_rss_bytes else "no max RSS",
-        f"timeout {format_duration(limits.timeout_s)}" if limits.timeout_s else "no timeout",
-        f"max GPU memory {wording.size(gpu)}" if gpu else "no max GPU memory",
-        f"max total {format_size(total)}" if total else "no max total",
-        "the guard on" if limits.guard else "the guard off",
-    ]

@@ -6,7 +6,6 @@ import msgspec
 
 from gpumon.cli import options
 from gpumon.launch import starting
-from gpumon.launch.limits import parse_host_size
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Request
 
@@ -21,12 +20,7 @@ from gpumon.protocol.records import Request
     metavar="FILE",
     help="Read timings here, not from the file that the job's output goes to.",
 )
-@click.option(
-    "--max-total",
-    metavar="SIZE",
-    callback=options.parsed_by(parse_host_size),
-    help="Alert as the whole job nears SIZE.",
-)
+@options.limit_options("attached")
 @click.option(
     "--on-limit",
     type=click.Choice(["alert", "pause", "stop"]),
@@ -41,7 +35,8 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
     from gpumon.launch.jobs import describe_process
 
     starting.require_linux()
-    if given["on_limit"] != "alert" and not given["max_total"]:
+    limits = options.chosen_limits(given).applied_to(Limits())
+    if given["on_limit"] != "alert" and not limits.max_total_bytes:
         raise click.UsageError("--on-limit needs --max-total.")
     job = describe_process(pid, None, list(logs))
     request = Request(
@@ -49,7 +44,7 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
         python="",
         cwd=str(Path.cwd()),
         interval_s=given["interval"],
-        limits=Limits(max_total_bytes=given["max_total"]),
+        limits=limits,
         on_alert=given["on_alert"],
         job=msgspec.structs.replace(job, on_limit=given["on_limit"]),
     )

@@ -37,7 +37,7 @@ def command(context: click.Context, run: str) -> None:
         return context.with_resource(contextlib.closing(open_source(run)))
 
     context.obj = opened
-    context.meta[options.WHOLE_MEMORY] = lambda: _memory_of(opened())
+    context.meta[options.RUN_MEMORY] = lambda: _memory_of(opened())
 
 
 def _memory_of(source: Source) -> int | None:
@@ -76,7 +76,7 @@ def restart_job(run: _Opener) -> None:
 
 
 @command.command("set")
-@options.limit_options
+@options.limit_options(None)
 @click.pass_obj
 def set_limits(run: _Opener, /, **given: Any) -> None:
     """Change limits. `none` lifts one."""

@@ -1,6 +1,7 @@
 """Option types and options that several commands share."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -8,19 +9,23 @@ import click
 from msgspec import UNSET
 
 from gpumon.errors import InputError
-from gpumon.launch.limits import (
-    parse_count,
-    parse_gpu_size,
-    parse_host_size,
-    parse_size_of,
-    parse_time_limit,
-)
 from gpumon.protocol.commands import SetLimits
-from gpumon.protocol.limits import MAX_WORKERS
+from gpumon.protocol.limits import (
+    LIMITS,
+    MAX_WORKERS,
+    Limit,
+    RunKind,
+    Switch,
+    WorkerCount,
+    limits_of,
+)
+from gpumon.sensors import memory
 from gpumon.units import parse_duration
 
 _MIN_INTERVAL_S = 0.01
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+RUN_MEMORY = "gpumon.run_memory"
+"""In a context's ``meta``: a function that gives the run's memory, if not this machine's."""
 
 
 def parsed_by(parse: Callable[[str], Any], absent: Any = None) -> Callable[..., Any]:
@@ -35,81 +40,38 @@ def parsed_by(parse: Callable[[str], Any], absent: Any = None) -> Callable[..., 
     return callback
 
 
-duration = parsed_by(parse_duration)
-WHOLE_MEMORY = "gpumon.whole_memory"
-"""In a context's ``meta``: a function that gives what a percentage is of, if not this machine."""
+def run_memory() -> int | None:
+    """What a percentage is a share of."""
+    context = click.get_current_context()
+    if context.params.get("slurm"):
+        raise InputError("a shard's memory is not known until it runs. Give a size, such as 8G.")
+    read = context.meta.get(RUN_MEMORY)
+    return read() if read else memory.host().read().limit_bytes
 
 
-def _host_size(context: click.Context, option: click.Parameter, text: str | None) -> Any:
-    def parse(size: str) -> int | None:
-        if "%" in size and context.params.get("slurm"):
-            raise InputError(
-                "a shard's memory is not known until it runs. Give a size, such as 8G."
-            )
-        whole = context.meta.get(WHOLE_MEMORY)
-        return parse_size_of(size, whole()) if whole and "%" in size else parse_host_size(size)
-
-    return parsed_by(parse, UNSET)(context, option, text)
+def _limit_option(name: str, limit: Limit, kind: RunKind | None) -> Callable[..., Any]:
+    option = partial(click.option, help=limit.help(kind), callback=parsed_by(lambda x: x, UNSET))
+    if isinstance(limit, Switch):
+        return option(f"{limit.option}/--no{limit.option[1:]}", name, default=None)
+    if isinstance(limit, WorkerCount):
+        return option(limit.option, name, metavar="N", type=click.IntRange(1, MAX_WORKERS))
+    parse = partial(limit.parse, memory=run_memory)
+    return option(limit.option, name, metavar=limit.metavar, callback=parsed_by(parse, UNSET))
 
 
-_LIMITS = [
-    click.option(
-        "--workers", type=click.IntRange(1, MAX_WORKERS), metavar="N", help="How many workers."
-    ),
-    click.option(
-        "--max-tasks",
-        metavar="N",
-        callback=parsed_by(parse_count, UNSET),
-        help="Replace a worker after N candidates.",
-    ),
-    click.option(
-        "--max-rss",
-        metavar="SIZE",
-        callback=_host_size,
-        help="Replace a worker over SIZE when its candidate ends; kill it at 1.5 times SIZE.",
-    ),
-    click.option(
-        "--max-gpu-memory",
-        metavar="SIZE",
-        callback=parsed_by(parse_gpu_size, UNSET),
-        help="The same for a worker's GPU memory. A percentage is of its GPU.",
-    ),
-    click.option(
-        "--max-total",
-        metavar="SIZE",
-        callback=_host_size,
-        help="Host memory for the whole job: what the machine or cgroup allows, unless set.",
-    ),
-    click.option(
-        "--guard/--no-guard",
-        default=None,
-        help="Recycle workers and shrink the pool near that total, or a full GPU: on unless set.",
-    ),
-    click.option(
-        "--timeout",
-        metavar="DURATION",
-        callback=parsed_by(parse_time_limit, UNSET),
-        help="The time allowed for one candidate: for a sweep, 5m unless set.",
-    ),
-]
+def limit_options(kind: RunKind | None) -> Callable[[_Function], _Function]:
+    """An option for each limit that this kind of run takes; with None, for every limit."""
+
+    def decorate(function: _Function) -> _Function:
+        for name, limit in reversed((limits_of(kind) if kind else LIMITS).items()):
+            function = _limit_option(name, limit, kind)(function)
+        return function
+
+    return decorate
 
 
-def limit_options(function: _Function) -> _Function:
-    for option in reversed(_LIMITS):
-        function = option(function)
-    return function
-
-
-def chosen_limits(options: dict[str, Any]) -> SetLimits:
-    return SetLimits(
-        workers=options["workers"] or UNSET,
-        max_tasks=options["max_tasks"],
-        max_rss_bytes=options["max_rss"],
-        timeout_s=options["timeout"],
-        max_gpu_memory=options["max_gpu_memory"],
-        max_total_bytes=options["max_total"],
-        guard=UNSET if options["guard"] is None else options["guard"],
-    )
+def chosen_limits(given: dict[str, Any]) -> SetLimits:
+    return SetLimits(**{name: given.get(name, UNSET) for name in LIMITS})
 
 
 def _interval(text: str) -> float:

@@ -1,9 +1,10 @@
 import json
+from functools import partial
 
 import click
 
 from gpumon.cli import options
-from gpumon.launch.limits import parse_host_size
+from gpumon.protocol.limits import LIMITS
 from gpumon.runlog.source import Source
 from gpumon.sources.opening import open_sources
 from gpumon.units import printable
@@ -21,7 +22,7 @@ def warn_of_damage(source: Source) -> None:
 @click.option(
     "--max-total",
     metavar="SIZE",
-    callback=options.parsed_by(parse_host_size),
+    callback=options.parsed_by(partial(LIMITS["max_total_bytes"].parse, memory=options.run_memory)),
     help="For another tool's log: forecast when each leak reaches SIZE.",
 )
 def command(sources: tuple[str, ...], as_json: bool, triton: bool, max_total: int | None) -> None:

@@ -19,7 +19,7 @@ from gpumon.protocol.records import Request
     help="Start it again up to N times when it crashes, passes --timeout on a candidate, or "
     "passes --max-total. Finished candidates are not run again.",
 )
-@options.limit_options
+@options.limit_options("wrapped")
 @options.recording_options
 @options.viewer_options
 def command(command: tuple[str, ...], **given: Any) -> int:

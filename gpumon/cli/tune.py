@@ -8,6 +8,7 @@ from gpumon.cli import options
 from gpumon.launch import parts, starting
 from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
 from gpumon.protocol.records import MAX_SHARDS, Request
+from gpumon.units import parse_duration
 
 
 @click.command("tune", epilog=f"Built-ins: {', '.join(kernels.BUILT_IN)}.")
@@ -16,7 +17,12 @@ from gpumon.protocol.records import MAX_SHARDS, Request
 @click.option("--target", help="Only compile, for a GPU such as cuda:90 or hip:gfx942.")
 @click.option("--python", metavar="PATH", help="The workers' Python or environment folder.")
 @click.option("--trials", type=click.IntRange(1, 10**15), metavar="N", help="Try a sample of N.")
-@click.option("--budget", metavar="DURATION", callback=options.duration, help="Sample this long.")
+@click.option(
+    "--budget",
+    metavar="DURATION",
+    callback=options.parsed_by(parse_duration),
+    help="Sample this long.",
+)
 @click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The sample's seed.")
 @click.option(
     "--shard",
@@ -32,7 +38,7 @@ from gpumon.protocol.records import MAX_SHARDS, Request
     help="Submit it as a job array of N shards. Limits are then for each shard.",
 )
 @click.option("--sbatch", multiple=True, metavar="OPTIONS", help="With --slurm: passed to sbatch.")
-@options.limit_options
+@options.limit_options("sweep")
 @options.recording_options
 @options.viewer_options
 def command(spec: str | None, **given: Any) -> int:

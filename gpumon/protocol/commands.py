@@ -4,11 +4,13 @@ A backend opens a stream with ``Hello``. A viewer sends ``Follow`` with the numb
 that it already has, and gets the rest as they are written.
 """
 
+from typing import Any
+
 import msgspec
 from msgspec import UNSET, UnsetType
 
 from gpumon.protocol.events import Event, Message, decode, decode_event
-from gpumon.protocol.limits import Limits, Size
+from gpumon.protocol.limits import VALUE_TYPES, Limits
 
 VERSION = 1
 
@@ -45,22 +47,24 @@ class RestartWorkers(Message, frozen=True):
     """Kill another program's worker, whatever that does to its pool."""
 
 
-class SetLimits(Message, frozen=True):
-    """A limit that is left out stays as it is, and null lifts it."""
+# The worker count can be changed, but not lifted.
+_OptionalLimits: Any = msgspec.defstruct(
+    "_OptionalLimits",
+    [(name, hint | UnsetType, UNSET) for name, hint in (VALUE_TYPES | {"workers": int}).items()],
+    bases=(Message,),
+)
 
-    workers: int | UnsetType = UNSET
-    max_tasks: int | UnsetType | None = UNSET
-    max_rss_bytes: int | UnsetType | None = UNSET
-    timeout_s: float | UnsetType | None = UNSET
-    max_gpu_memory: Size | UnsetType | None = UNSET
-    max_total_bytes: int | UnsetType | None = UNSET
-    guard: bool | UnsetType = UNSET
+
+class SetLimits(_OptionalLimits):  # type: ignore[misc]
+    """Has the fields of ``Limits``. A limit that is left out stays as it is, and null lifts it."""
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        fields = msgspec.structs.asdict(self)
+        return {name: value for name, value in fields.items() if value is not UNSET}
 
     def applied_to(self, limits: Limits) -> Limits:
-        changes = msgspec.structs.asdict(self)
-        return msgspec.structs.replace(
-            limits, **{name: value for name, value in changes.items() if value is not UNSET}
-        )
+        return msgspec.structs.replace(limits, **self.changes)
 
 
 class Pause(Message, frozen=True):

@@ -58,7 +58,7 @@ class User:
         if spec:
             dialog.kernels.setCurrentText("My own spec file")
             self.type(dialog.spec, spec)
-            dialog.workers.setValue(1)
+            dialog.limits.fields["workers"].setValue(1)
         return dialog
 
     def start(self, dialog):

@@ -45,7 +45,7 @@ def test_a_host_starts_wraps_attaches_and_lists_with_its_own_paths(user, box):
 
     dialog = shown(user, NewRunDialog, sources)
     dialog.kernels.setCurrentText("My own spec file")
-    dialog.workers.setValue(1)
+    dialog.limits.fields["workers"].setValue(1)
     user.type(dialog.spec, "absent.py")
     user.qtbot.keyClicks(dialog.picker.host, "box")
     user.click(dialog.start)

@@ -32,7 +32,7 @@ def test_the_start_page_shows_this_machine_s_gpus_live(drivers, user):
 
 def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
     dialog = user.new_run_dialog(grid_spec(tmp_path, 10**6, "leak(1); time.sleep(0.05)"))
-    user.type(dialog.max_total, "4G")
+    user.type(dialog.limits.fields["max_total_bytes"], "4G")
     view = user.start(dialog)
     banner, state = view.findings, view.model.state
     user.wait(lambda: banner.isVisible() and view.timeline.host.cone.found)
@@ -100,7 +100,7 @@ def test_a_sweep_that_leaks_gpu_memory_is_named_in_the_window_and_held(tmp_path,
     time.sleep(0.05 if (HERE / "seen").exists() else 0.7)
     """
     dialog = user.new_run_dialog(gpu_spec(tmp_path, 70, setup))
-    dialog.workers.setValue(0)
+    dialog.limits.fields["workers"].setValue(0)
     view = user.start(dialog)
     state, rows = view.model.state, view.workers.rows
     for gpu in (GPU_0, GPU_1):

@@ -64,7 +64,7 @@ def test_the_workers_panel_resizes_the_pool_and_restarts_now(user, tmp_path):
     view = user.run(grid_spec(tmp_path, 9, "wait_at('gate')"))
     panel = view.workers
     user.wait(lambda: panel.rows and panel.rows[1].candidate.text() == "k i=0")
-    user.qtbot.keyClick(panel.count, Qt.Key.Key_Up)
+    user.qtbot.keyClick(panel.limits.fields["workers"], Qt.Key.Key_Up)
     user.wait(lambda: 2 in panel.rows and panel.rows[2].candidate.text() == "k i=1")
     old = {process.pid for process in view.model.state.workers.values()}
     panel.restart_all.menu().actions()[1].trigger()
@@ -126,13 +126,17 @@ def test_when_the_backend_dies_the_window_keeps_what_it_has_and_can_resume(user,
 
 def test_the_dialog_names_bad_input_and_keeps_what_was_typed(user, tmp_path):
     dialog = user.new_run_dialog(tmp_path / "missing.py")
-    user.type(dialog.max_rss, "8 gigs")
+    user.type(dialog.limits.fields["max_rss_bytes"], "8 gigs")
     user.click(dialog.start)
     assert "missing.py: No such file" in dialog.problem.message.text()
     user.type(dialog.spec, grid_spec(tmp_path, 50))
     user.click(dialog.start)
     assert dialog.problem.message.text().startswith("Max RSS: '8 gigs' is not a size")
-    for field, text in ((dialog.max_rss, "8G"), (dialog.max_tasks, 2), (dialog.trials, 3)):
+    for field, text in (
+        (dialog.limits.fields["max_rss_bytes"], "8G"),
+        (dialog.limits.fields["max_tasks"], 2),
+        (dialog.trials, 3),
+    ):
         user.type(field, text)
     model = user.start(dialog).model
     user.wait(lambda: model.ended)

@@ -58,7 +58,7 @@ def test_an_overlong_line_costs_only_itself(lengths, piece):
 
 def test_a_limit_left_out_stays_and_null_lifts_it():
     command = decode_from_viewer(encode(SetLimits(workers=3, max_tasks=None)))
-    assert command.applied_to(Limits(1, 5, 100, 2.0)) == Limits(3, None, 100, 2.0)
+    assert command.applied_to(Limits(1, 100, 5, 2.0)) == Limits(3, 100, None, 2.0)
 
 
 @given(st.sampled_from(["9" * 19 + "0", "9" * 400, "1e308", "-1e300"]))

@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,11 +23,12 @@ from PySide6.QtWidgets import (
 from gpumon.errors import GpumonError, InputError
 from gpumon.gui.dialogs.host_picker import HostPicker
 from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.limit_fields import LimitFields
 from gpumon.gui.kit.table import Column, Table
-from gpumon.gui.kit.widgets import Banner, button, label
+from gpumon.gui.kit.widgets import Banner, add_field, button, label, stretched
 from gpumon.launch import jobs
-from gpumon.launch.limits import parse_size_of
 from gpumon.launch.machine import Machine, Survey
+from gpumon.protocol.limits import limits_of
 from gpumon.protocol.records import Attachment
 from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Source
@@ -109,10 +111,9 @@ class AttachDialog(QDialog):
         self._surveyor: _Surveyor | None = None
         self.picker = HostPicker(self)
         self.search = QLineEdit(placeholderText="by name, command or PID", clearButtonEnabled=True)
-        self.search.setAccessibleName("Search")
         self.table = Table("Runs and processes", _COLUMNS, "Looking…")
         self.log = QLineEdit(placeholderText="the file that the job's output goes to")
-        self.max_total = QLineEdit(placeholderText="what the machine allows")
+        self.limits = LimitFields(limits_of("attached"), "attached", self._host_memory)
         self.on_limit = QComboBox()
         for value, text in (
             ("alert", "only alert"),
@@ -153,26 +154,13 @@ class AttachDialog(QDialog):
     def _lay_out(self) -> None:
         grid = QGridLayout(self._options)
         grid.setContentsMargins(0, 0, 0, 0)
-        fields: list[tuple[int, int, str, QWidget]] = [
-            (0, 0, "&Log", self.log),
-            (1, 0, "&Max total", self.max_total),
-            (1, 2, "At &that limit", self.on_limit),
-        ]
-        for row, column, name, field in fields:
-            caption = label(name)
-            caption.setBuddy(field)
-            field.setAccessibleName(name.replace("&", ""))
-            grid.addWidget(caption, row, column)
-            grid.addWidget(field, row, column + 1, 1, 1 if row else 2)
-            if not row:
-                grid.addWidget(self._browse_button, 0, 3)
+        add_field(grid, 0, 0, "&Log", self.log, stretched(self.log, self._browse_button))
+        self.limits.add_to(grid)
+        add_field(grid, 1, 2, "At &that limit", self.on_limit)
         top = QGridLayout()
         top.setVerticalSpacing(10)
-        for row, (name, field) in enumerate((("&Host", self.picker), ("&Search", self.search))):
-            caption = label(name)
-            caption.setBuddy(field.focusProxy() or field)
-            top.addWidget(caption, row, 0)
-            top.addWidget(field, row, 1)
+        add_field(top, 0, 0, "&Host", self.picker.host, self.picker)
+        add_field(top, 1, 0, "&Search", self.search)
         buttons = QHBoxLayout()
         buttons.addWidget(
             label("Attaching only reads. The job is not restarted or changed.", "muted"), 1
@@ -186,6 +174,9 @@ class AttachDialog(QDialog):
         for widget in (self.table, self._options, self.problem):
             layout.addWidget(widget, int(widget is self.table))
         layout.addLayout(buttons)
+
+    def _host_memory(self) -> int | None:
+        return self.picker.facts.memory_bytes if self.picker.facts else None
 
     def _browse(self) -> None:
         if name := QFileDialog.getOpenFileName(self, "Choose the job's log", self.log.text())[0]:
@@ -267,22 +258,27 @@ class AttachDialog(QDialog):
         row, machine, facts = self.table.selected(), self.picker.machine, self.picker.facts
         if row is None or machine is None or facts is None or self._is_starting:
             return
-        target, log, size = row.target, self.log.text().strip(), self.max_total.text()
-        on_limit = self.on_limit.currentData()
-
-        def start() -> Source:
-            if isinstance(target, ListedRun):
-                return machine.open(target.path)
-            size_bytes = parse_size_of(size, facts.memory_bytes)
-            if on_limit != "alert" and not size_bytes:
-                raise InputError("Give a Max total at which to act.")
-            return machine.attach(
-                Attachment(target.pid, target.start_ticks, log, size_bytes, on_limit)
-            )
-
+        try:
+            start = self._starter(machine, row.target)
+        except InputError as error:
+            self._refuse(str(error))
+            return
         self._is_starting = True
         self._show_choice()
         in_background(self, start, self._finish, self._refuse)
+
+    def _starter(
+        self, machine: Machine, target: ListedRun | jobs.Attachable
+    ) -> Callable[[], Source]:
+        if isinstance(target, ListedRun):
+            return lambda: machine.open(target.path)
+        log, on_limit = self.log.text().strip(), self.on_limit.currentData()
+        chosen = Attachment(
+            target.pid, target.start_ticks, log, on_limit=on_limit, **self.limits.values()
+        )
+        if on_limit != "alert" and not chosen.max_total_bytes:
+            raise InputError("Give a Max total at which to act.")
+        return lambda: machine.attach(chosen)
 
     def _refuse(self, problem: str) -> None:
         self._is_starting = False

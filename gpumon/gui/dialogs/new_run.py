@@ -3,12 +3,11 @@
 import contextlib
 import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 import msgspec
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import (
-    QCheckBox,
     QComboBox,
     QDialog,
     QFileDialog,
@@ -24,19 +23,17 @@ from gpumon import kernels
 from gpumon.errors import InputError
 from gpumon.gui.dialogs.host_picker import HostPicker
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.widgets import Banner, button, label
+from gpumon.gui.kit.limit_fields import LimitFields, blaming
+from gpumon.gui.kit.widgets import Banner, add_field, button, label, stretched
 from gpumon.launch import starting
 from gpumon.launch.jobs import split_command
-from gpumon.launch.limits import parse_count, parse_gpu_size, parse_size_of, parse_time_limit
 from gpumon.launch.machine import Facts
-from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, MAX_WORKERS, Limits
+from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, LIMITS, Limits
 from gpumon.protocol.records import Job, Request
 from gpumon.runlog.home import alert_command
 from gpumon.runlog.source import Source
-from gpumon.units import format_duration, format_size
-from gpumon.views import wording
+from gpumon.units import format_duration, is_none, parse_count, parse_duration
 
-_Value = TypeVar("_Value")
 _FILE, _COMMAND = "file", "command"
 _DEVICES = {
     "auto": ("Automatic: the free GPUs, or else the CPU", ""),
@@ -47,21 +44,17 @@ _DEVICES = {
 }
 
 
-def _row(*widgets: QWidget) -> QWidget:
-    made = QWidget()
-    layout = QHBoxLayout(made)
-    layout.setContentsMargins(0, 0, 0, 0)
-    for widget in widgets:
-        layout.addWidget(widget, int(widget is widgets[0]))
-    return made
+def _add_heading(grid: QGridLayout, title: str, note: str) -> list[QWidget]:
+    row, heading, remark = grid.rowCount(), label(title, "strong"), label(note, "muted")
+    grid.setRowMinimumHeight(row, 6)
+    grid.addWidget(heading, row + 1, 0)
+    grid.addWidget(remark, row + 1, 1, 1, 3)
+    return [heading, remark]
 
 
-def _read(field: QLineEdit, parse: Callable[[str], _Value]) -> _Value:
-    try:
-        return parse(field.text())
-    except InputError as error:
-        field.setFocus()
-        raise InputError(f"{field.accessibleName()}: {error}") from None
+def _read_optional(field: QLineEdit, parse: Callable[[str], Any]) -> Any:
+    with blaming(field):
+        return None if is_none(field.text()) else parse(field.text())
 
 
 class NewRunDialog(QDialog):
@@ -94,8 +87,6 @@ class NewRunDialog(QDialog):
             "Start it again when it crashes, passes the timeout or passes Max total. "
             "Finished candidates are not run again."
         )
-        self._of_sweeps: list[QWidget] = []
-        self._of_jobs: list[QWidget] = []
         self.device = QComboBox()
         for value, (text, _) in _DEVICES.items():
             self.device.addItem(text, value)
@@ -110,28 +101,12 @@ class NewRunDialog(QDialog):
         self.python.setToolTip(
             "Workers run in this Python or environment. It need not have gpumon."
         )
-        self.workers = QSpinBox(maximum=MAX_WORKERS)
-        self.workers.setSpecialValueText("automatic")
-        self.max_rss = QLineEdit(placeholderText="no limit, or such as 8G")
-        self.max_tasks = QLineEdit(placeholderText="no limit")
-        self.timeout = QLineEdit(format_duration(DEFAULT_TIMEOUT_S), placeholderText="no limit")
-        self.max_gpu = QLineEdit(placeholderText="no limit, or such as 80%")
-        self.max_gpu.setToolTip(
-            "A worker with more GPU memory is replaced when its candidate ends."
-        )
-        self.max_total = QLineEdit(placeholderText="what the machine allows")
-        self.max_total.setToolTip("Host memory for the whole job.")
-        self.guard = QCheckBox(
-            "&Guard: recycle workers and shrink the pool near Max total, or a full GPU"
-        )
-        self.guard.setChecked(True)
+        self.limits = LimitFields(LIMITS, "sweep", lambda: self._suggested.memory_bytes)
+        self.limits.show(Limits(timeout_s=DEFAULT_TIMEOUT_S))
         self.on_alert = QLineEdit(placeholderText="a shell command, run once for each finding")
         self.on_alert.setToolTip("Its details are in GPUMON_KIND, GPUMON_MESSAGE and others.")
         self.trials = QLineEdit(placeholderText="the whole grid")
         self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
-        self.max_rss.setToolTip("A worker over this size is replaced when its candidate ends.")
-        self.max_tasks.setToolTip("A worker is replaced after this many candidates.")
-        self.timeout.setToolTip("The time allowed for one candidate.")
         self.trials.setToolTip("Try a random sample of this many candidates.")
         self.budget.setToolTip("Try random candidates for this long.")
         self.problem = Banner()
@@ -159,7 +134,7 @@ class NewRunDialog(QDialog):
         made = button("Browse…", browse)
         made.setAccessibleName(f"Browse for {what}")
         self.picker.serve_paths(editor, made)
-        return _row(field, made)
+        return stretched(field, made)
 
     def _change_machine(self) -> None:
         """What was suggested for one machine is withdrawn. What the user typed stays."""
@@ -177,54 +152,30 @@ class NewRunDialog(QDialog):
         grid = QGridLayout()
         grid.setHorizontalSpacing(12)
         grid.setVerticalSpacing(8)
-
-        def add(
-            row: int, column: int, name: str, field: QWidget, holder: QWidget | None = None
-        ) -> None:
-            caption = label(name)
-            caption.setBuddy(field)
-            field.setAccessibleName(name.replace("&", ""))
-            grid.addWidget(caption, row, column)
-            grid.addWidget(holder or field, row, column + 1, 1, 3 if holder else 1)
-            if any(field is each for each in (self.device, self.python, self.trials, self.budget)):
-                self._of_sweeps += (caption, holder or field)
-            elif any(field is each for each in (self.command, self.folder, self.restarts)):
-                self._of_jobs += (caption, holder or field)
-
         python_row = self._with_browse(
             self.python, self.python.lineEdit(), "a Python", self._browse_python
         )
         folder_row = self._with_browse(self.folder, self.folder, "a folder", self._browse_folder)
+        add = functools.partial(add_field, grid)
         add(0, 0, "&Host", self.picker.host, self.picker)
-        add(1, 0, "Ru&n", self.kernels, _row(self.kernels))
+        add(1, 0, "Ru&n", self.kernels, self.kernels)
         grid.addWidget(self._hint, 2, 1, 1, 3)
         grid.addWidget(self._spec_row, 3, 1, 1, 3)
-        add(4, 0, "&Device", self.device, _row(self.device, self.device_detail))
-        add(5, 0, "&Python", self.python, python_row)
-        add(6, 0, "&Command", self.command, _row(self.command))
-        add(7, 0, "&Folder", self.folder, folder_row)
-        grid.setRowMinimumHeight(8, 6)
-        grid.addWidget(label("Limits", "strong"), 9, 0)
-        grid.addWidget(label("These can be changed while the run is going.", "muted"), 9, 1, 1, 3)
-        add(10, 0, "&Workers", self.workers)
-        add(10, 2, "Max &RSS", self.max_rss)
-        add(11, 0, "&Max tasks", self.max_tasks)
-        add(11, 2, "Time&out", self.timeout)
-        add(12, 0, "Max GP&U", self.max_gpu)
-        add(12, 2, "Ma&x total", self.max_total)
-        grid.addWidget(self.guard, 13, 1, 1, 3)
-        grid.setRowMinimumHeight(14, 6)
-        self._of_sweeps += (
-            label("Search", "strong"),
-            label("With either, a random sample is tried.", "muted"),
+        self._of_sweeps = add(
+            4, 0, "&Device", self.device, stretched(self.device, self.device_detail)
         )
-        grid.addWidget(self._of_sweeps[-2], 15, 0)
-        grid.addWidget(self._of_sweeps[-1], 15, 1, 1, 3)
-        add(16, 0, "R&estarts", self.restarts)
-        add(17, 0, "&Trials", self.trials)
-        add(17, 2, "&Budget", self.budget)
-        grid.setRowMinimumHeight(18, 6)
-        add(19, 0, "On &alert", self.on_alert, _row(self.on_alert))
+        self._of_sweeps += add(5, 0, "&Python", self.python, python_row)
+        self._of_jobs = add(6, 0, "&Command", self.command, self.command)
+        self._of_jobs += add(7, 0, "&Folder", self.folder, folder_row)
+        _add_heading(grid, "Limits", "These can be changed while the run is going.")
+        self.limits.add_to(grid)
+        self._of_sweeps += _add_heading(grid, "Search", "With either, a random sample is tried.")
+        row = grid.rowCount()
+        self._of_jobs += add(row, 0, "R&estarts", self.restarts)
+        self._of_sweeps += add(row + 1, 0, "&Trials", self.trials)
+        self._of_sweeps += add(row + 1, 2, "&Budget", self.budget)
+        grid.setRowMinimumHeight(row + 2, 6)
+        add(row + 3, 0, "On &alert", self.on_alert, self.on_alert)
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
         buttons = QHBoxLayout()
@@ -253,16 +204,7 @@ class NewRunDialog(QDialog):
         self.device.setCurrentIndex(self.device.findData("target" if request.target else device))
         self.device_detail.setText(request.target or ordinals)
         self.python.setCurrentText(request.python or self.python.currentText())
-        limits = request.limits
-        self.workers.setValue(limits.workers or 0)
-        self.max_rss.setText(format_size(limits.max_rss_bytes) if limits.max_rss_bytes else "")
-        self.max_tasks.setText(str(limits.max_tasks or ""))
-        self.timeout.setText(format_duration(limits.timeout_s) if limits.timeout_s else "")
-        self.max_gpu.setText(wording.size(limits.max_gpu_memory) if limits.max_gpu_memory else "")
-        self.max_total.setText(
-            format_size(limits.max_total_bytes) if limits.max_total_bytes else ""
-        )
-        self.guard.setChecked(limits.guard)
+        self.limits.show(request.limits)
         with contextlib.suppress(InputError):  # only a host can look up what it has set aside
             on_alert = request.on_alert if self.picker.name else alert_command(request)
             self.on_alert.setText(on_alert or "")
@@ -274,16 +216,16 @@ class NewRunDialog(QDialog):
         self._spec_row.setVisible(self.kernels.currentData() == _FILE)
         is_job = self.kernels.currentData() == _COMMAND
         for widget in (*self._of_sweeps, *self._of_jobs):
-            widget.setVisible(is_job == any(widget is each for each in self._of_jobs))
+            widget.setVisible(is_job == (widget in self._of_jobs))
+        self.limits.suit("wrapped" if is_job else "sweep")
         placeholder = _DEVICES[self.device.currentData()][1]
         self.device_detail.setPlaceholderText(placeholder)
         self.device_detail.setVisible(bool(placeholder))
 
     def _suit_timeout(self) -> None:
         """A sweep has one by default, and a job has none."""
-        if not self.timeout.isModified():
-            is_job = self.kernels.currentData() == _COMMAND
-            self.timeout.setText("" if is_job else format_duration(DEFAULT_TIMEOUT_S))
+        is_job = self.kernels.currentData() == _COMMAND
+        self.limits.fields["timeout_s"].show_value(None if is_job else DEFAULT_TIMEOUT_S)
 
     def _browse_spec(self) -> None:
         name, _ = QFileDialog.getOpenFileName(
@@ -305,20 +247,11 @@ class NewRunDialog(QDialog):
 
     def _request(self, command: list[str]) -> Request:
         """Fields are checked from the top down."""
-        machine, whole_bytes = self.picker.machine, self._suggested.memory_bytes
+        machine = self.picker.machine
         assert machine
         request = self._job() if self.kernels.currentData() == _COMMAND else self._sweep()
         request = machine.check(request, command)
-        parse_host_size = functools.partial(parse_size_of, whole_bytes=whole_bytes)
-        limits = Limits(
-            self.workers.value() or None,
-            _read(self.max_tasks, parse_count),
-            _read(self.max_rss, parse_host_size),
-            _read(self.timeout, parse_time_limit),
-            _read(self.max_gpu, parse_gpu_size),
-            _read(self.max_total, parse_host_size),
-            self.guard.isChecked(),
-        )
+        limits = Limits(**self.limits.values())
         on_alert = self.on_alert.text().strip() or None
         return msgspec.structs.replace(request, limits=limits, on_alert=on_alert)
 
@@ -343,8 +276,8 @@ class NewRunDialog(QDialog):
             cwd="",
             device=device,
             target=target,
-            trials=_read(self.trials, parse_count),
-            budget_s=_read(self.budget, parse_time_limit),
+            trials=_read_optional(self.trials, parse_count),
+            budget_s=_read_optional(self.budget, parse_duration),
         )
 
     def _start(self) -> None:

@@ -17,6 +17,7 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import (
     QComboBox,
     QFrame,
+    QGridLayout,
     QHBoxLayout,
     QLabel,
     QMessageBox,
@@ -95,6 +96,33 @@ def label(text: str = "", look: str = "", wrap: bool = False) -> QLabel:
     made = QLabel(text, textFormat=Qt.TextFormat.PlainText, wordWrap=wrap)
     made.setProperty("look", look)
     return made
+
+
+def stretched(field: QWidget, beside: QWidget) -> QWidget:
+    """A row in which the field takes the room that the other widget leaves."""
+    made = QWidget()
+    layout = QHBoxLayout(made)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.addWidget(field, 1)
+    layout.addWidget(beside)
+    return made
+
+
+def add_field(
+    grid: QGridLayout,
+    row: int,
+    column: int,
+    name: str,
+    field: QWidget,
+    holder: QWidget | None = None,
+) -> list[QWidget]:
+    """Put a field beside its caption, and return both. A holder of the field spans the grid."""
+    caption = label(name)
+    caption.setBuddy(field)
+    field.setAccessibleName(name.replace("&", ""))
+    grid.addWidget(caption, row, column)
+    grid.addWidget(holder or field, row, column + 1, 1, -1 if holder else 1)
+    return [caption, holder or field]
 
 
 def button(text: str, on_click: Callable[[], object] | None = None, look: str = "") -> QPushButton:

@@ -1,33 +1,20 @@
 """The live limits, and a row for each worker."""
 
+import functools
 import itertools
-from collections.abc import Callable
-from typing import Any
 
-from msgspec import UNSET
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import (
-    QCheckBox,
-    QFrame,
-    QGridLayout,
-    QHBoxLayout,
-    QLineEdit,
-    QScrollArea,
-    QSpinBox,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
 
 from gpumon.errors import InputError
+from gpumon.gui.kit.limit_fields import CountField, LimitFields, SwitchField, TextField
 from gpumon.gui.kit.widgets import ElidedLabel, label, restyle
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.run.worker_row import WorkerRow, is_busy, restart_button
-from gpumon.launch.limits import parse_count, parse_gpu_size, parse_size_of
 from gpumon.protocol.commands import SetLimits
-from gpumon.protocol.limits import MAX_WORKERS
+from gpumon.protocol.limits import LIMITS, RunKind
 from gpumon.state.present import ProcessState
-from gpumon.units import format_size
 from gpumon.views import wording
 
 _COMPACT_ABOVE = 4
@@ -45,36 +32,12 @@ class WorkersPanel(QFrame):
         self.rows: dict[int, WorkerRow] = {}
         self._limits_shown: object = None
         self._most = 0
-        self.count = QSpinBox(minimum=1, maximum=MAX_WORKERS)
-        self.count.setKeyboardTracking(False)
-        self.count.valueChanged.connect(lambda count: model.send(SetLimits(workers=count or UNSET)))
-        self.max_rss = self._limit_field("max_rss_bytes", self._parse_size)
-        self.max_rss.setToolTip("Replace a worker that is over this size, such as 8G. Press Enter.")
-        self.max_tasks = self._limit_field("max_tasks", parse_count)
-        self.max_tasks.setToolTip("Replace a worker after this many candidates. Press Enter.")
-        self.max_gpu = self._limit_field("max_gpu_memory", parse_gpu_size)
-        self.max_gpu.setToolTip("Replace a worker with more GPU memory, such as 80%. Press Enter.")
-        self.max_total = self._limit_field("max_total_bytes", self._parse_size)
-        self.max_total.setPlaceholderText("all")
-        self.max_total.setToolTip("Host memory for the whole job, such as 64G. Press Enter.")
-        self.guard = QCheckBox("Guard")
-        self.guard.setToolTip("Recycle workers and shrink the pool near Max total, or a full GPU.")
-        self.guard.clicked.connect(lambda on: model.send(SetLimits(guard=on)))
+        kind = model.state.request.kind
+        offered = {name: limit for name, limit in LIMITS.items() if limit.panel_hint}
+        self.limits = LimitFields(offered, kind, self._host_memory)
+        self.max_rss = self.limits.fields["max_rss_bytes"]
         self.held_back = label("", "error", wrap=True)
         self.held_back.setContentsMargins(10, 0, 10, 0)
-        limits = QGridLayout()
-        limits.setContentsMargins(10, 0, 10, 4)
-        limits.setVerticalSpacing(2)
-        fields = {"Count": self.count, "Max RSS": self.max_rss, "Max tasks": self.max_tasks}
-        fields |= {"Max GPU": self.max_gpu, "Max total": self.max_total}
-        for index, (name, field) in enumerate(fields.items()):
-            row, column = divmod(index, 3)
-            field.setAccessibleName(name)
-            field.setProperty("look", "small")
-            limits.addWidget(label(name, "muted"), 2 * row, column)
-            limits.addWidget(field, 2 * row + 1, column)
-            limits.setColumnStretch(column, 1)
-        limits.addWidget(self.guard, 3, 2)
         self.restart_all = restart_button(model, "Restart all", None)
         top = QHBoxLayout()
         top.setContentsMargins(10, 0, 10, 0)
@@ -94,31 +57,44 @@ class WorkersPanel(QFrame):
         layout.setContentsMargins(0, 6, 0, 2)
         layout.setSpacing(4)
         layout.addLayout(top)
-        layout.addLayout(limits)
+        layout.addLayout(self._lay_out_limits(kind))
         layout.addWidget(self.held_back)
         layout.addWidget(scroll, 1)
         scroll.verticalScrollBar().valueChanged.connect(self.refresh)
         model.failed.connect(self._show_limits)
-        kind = model.state.request.kind
         self.empty = label("", "muted", wrap=True)
         self.empty.setContentsMargins(10, 4, 10, 4)
         self._list.addWidget(self.empty)
         self._list.addStretch(1)
-        if kind != "sweep":
-            self.count.setMinimum(0)
-            self.count.setSpecialValueText("its own")
-            self.count.setToolTip("For tinygrad and Inductor, from the next Restart job.")
-        for widget in (
-            self.count,
-            self.max_rss,
-            self.max_tasks,
-            self.max_gpu,
-            self.guard,
-            self.restart_all,
-        ):
-            if kind == "attached":
-                widget.setEnabled(False)
-                widget.setToolTip(wording.ONLY_WRAPPED)
+        if kind == "attached":
+            self.restart_all.setEnabled(False)
+            self.restart_all.setToolTip(wording.ONLY_WRAPPED)
+
+    def _lay_out_limits(self, kind: RunKind) -> QGridLayout:
+        """Three fields to a row, each under its caption."""
+        grid = QGridLayout()
+        grid.setContentsMargins(10, 0, 10, 4)
+        grid.setVerticalSpacing(2)
+        for index, (name, field) in enumerate(self.limits.fields.items()):
+            row, column = divmod(index, 3)
+            caption, hint = LIMITS[name].label.replace("&", ""), LIMITS[name].panel_hint or ""
+            if isinstance(field, CountField):  # a live sweep always has a count
+                caption = "Count"
+                field.setKeyboardTracking(False)
+                field.setMinimum(1 if kind == "sweep" else 0)
+                field.setSpecialValueText("" if kind == "sweep" else hint)
+            elif isinstance(field, TextField):
+                field.setPlaceholderText(hint)
+            if isinstance(field, SwitchField):
+                field.setText(caption)
+            else:
+                field.setAccessibleName(caption)
+                field.setProperty("look", "small")
+                grid.addWidget(label(caption, "muted"), 2 * row, column)
+            field.edited.connect(functools.partial(self._send_limit, name))
+            grid.addWidget(field, 2 * row + 1, column)
+            grid.setColumnStretch(column, 1)
+        return grid
 
     def refresh(self) -> None:
         state = self._model.state
@@ -162,46 +138,27 @@ class WorkersPanel(QFrame):
 
     def _order_tabs(self) -> None:
         """A widget that is made late is last in the window's order, wherever it lies."""
-        controls: list[QWidget] = [self.restart_all, self.count, self.max_rss, self.max_tasks]
-        controls += [self.max_gpu, self.max_total, self.guard]
+        controls: list[QWidget] = [self.restart_all, *self.limits.fields.values()]
         for _, row in sorted(self.rows.items()):
             controls += [row.restart, row.end]
         for before, after in itertools.pairwise(controls):
             self.setTabOrder(before, after)
 
-    def _parse_size(self, text: str) -> int | None:
+    def _host_memory(self) -> int | None:
         """A percentage is of the run's machine, which need not be this one."""
         began = self._model.state.began
-        return parse_size_of(text, began.memory_bytes if began else None)
+        return began.memory_bytes if began else None
 
-    def _limit_field(self, name: str, parse: Callable[[str], Any]) -> QLineEdit:
-        field = QLineEdit(placeholderText="no limit")
-
-        def apply() -> None:
-            if not field.isModified():
-                return
+    def _send_limit(self, name: str) -> None:
+        field = self.limits.fields[name]
+        if isinstance(field, TextField):
             field.setModified(False)
-            try:
-                self._model.send(SetLimits(**{name: parse(field.text())}))
-            except InputError as error:
-                self._model.failed.emit(str(error))
-
-        field.editingFinished.connect(apply)
-        return field
+        try:
+            if field.read() or not isinstance(field, CountField):  # a count cannot be lifted
+                self._model.send(SetLimits(**{name: field.read()}))
+        except InputError as error:
+            self._model.failed.emit(str(error))
 
     def _show_limits(self) -> None:
-        """What is in force, except in a field that the user is in the middle of."""
-        limits = self._limits_shown = self._model.state.limits
-        if self.count.value() != limits.workers:
-            self.count.blockSignals(True)
-            self.count.setValue(limits.workers or 0)
-            self.count.blockSignals(False)
-        self.guard.setChecked(limits.guard and self._model.state.request.kind != "attached")
-        for field, text in (
-            (self.max_rss, format_size(limits.max_rss_bytes) if limits.max_rss_bytes else ""),
-            (self.max_tasks, str(limits.max_tasks or "")),
-            (self.max_gpu, wording.size(limits.max_gpu_memory) if limits.max_gpu_memory else ""),
-            (self.max_total, format_size(limits.max_total_bytes) if limits.max_total_bytes else ""),
-        ):
-            if not field.isModified():
-                field.setText(text)
+        self._limits_shown = self._model.state.limits
+        self.limits.show(self._model.state.limits)

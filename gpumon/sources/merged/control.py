@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
-from msgspec import UNSET
 
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.commands import Command, Continue, Pause, RestartWorkers, SetLimits, Stop
@@ -85,10 +84,8 @@ class QueuedCommand:
             return
         after = before
         if isinstance(command, SetLimits):
-            given = {k: v for k, v in msgspec.structs.asdict(command).items() if v is not UNSET}
-            after = msgspec.structs.replace(
-                before, limits=msgspec.structs.replace(before.limits, **given)
-            )
+            limits = SetLimits(**before.limits.changes | command.changes)
+            after = msgspec.structs.replace(before, limits=limits)
         elif isinstance(command, Pause | Continue):
             after = msgspec.structs.replace(before, is_paused=isinstance(command, Pause))
         elif isinstance(command, Stop):
