@@ -44,6 +44,7 @@ class MainWindow(QMainWindow):
         self._glances: dict[RunView, Glance] = {}
         self._comparisons: dict[CompareView, list[Source]] = {}
         self._last_launch: tuple[Request | None, str] = (None, "")
+        self._shows_clock_time = settings.text("axis") != "elapsed"
         self.start_page = StartPage()
         self.tabs = Tabs("Open runs")
         self.tabs.setTabsClosable(True)
@@ -55,6 +56,8 @@ class MainWindow(QMainWindow):
         self.toast = Toast(self)
         self.tray = Tray(self)
         self.menus = Menus(self)
+        self.menus.chosen.connect(self._perform)
+        self.menus.recent_chosen.connect(self.open_as_one)
         self.start_page.new_run.clicked.connect(lambda: self.ask_new_run())
         self.start_page.attach.clicked.connect(self.ask_attach)
         self.start_page.open.setMenu(self.menus.opening)
@@ -65,7 +68,7 @@ class MainWindow(QMainWindow):
         self.start_page.delete_asked.connect(
             lambda runs: ask_to_delete(self, runs, self._on_deleted)
         )
-        self.start_page.selection_changed.connect(self.menus.update)
+        self.start_page.selection_changed.connect(self._update_menus)
         self.tabs.tabCloseRequested.connect(self.close_tab)
         self.tabs.currentChanged.connect(self._on_turned)
         self.setAcceptDrops(True)
@@ -79,8 +82,25 @@ class MainWindow(QMainWindow):
         """The run in front."""
         return next((view for view in self.views if view is self.tabs.currentWidget()), None)
 
-    def start_commands(self) -> dict[str, Callable[[], object]]:
-        return self.start_page.commands() if self.tabs.currentWidget() is self.start_page else {}
+    def commands(self) -> dict[str, Callable[[], object]]:
+        """What the menus may do just now: the window's own commands, and those of its page."""
+        own: dict[str, Callable[[], object]] = {
+            "new_run": self.ask_new_run,
+            "attach": self.ask_attach,
+            "open_file": lambda: self.open_several(opening.ask_files(self)),
+            "open_folder": lambda: self.open_several(opening.ask_folder(self)),
+            "open_host": self.ask_host,
+            "forget_recent": self._forget_recent,
+            "quit": self.close,
+            "clock_time": self._toggle_clock_time,
+            "next_tab": lambda: self.turn_tab(1),
+            "previous_tab": lambda: self.turn_tab(-1),
+            "full_screen": self._toggle_full_screen,
+        }
+        if self.tabs.currentWidget() is self.start_page:
+            return own | self.start_page.commands()
+        own["close_tab"] = lambda: self.close_tab(self.tabs.currentIndex())
+        return own | (self.view.commands() if self.view else {})
 
     def ask_new_run(self, like: Source | None = None) -> None:
         from gpumon.gui.dialogs.new_run import NewRunDialog
@@ -95,12 +115,6 @@ class MainWindow(QMainWindow):
         from gpumon.gui.dialogs.attach_dialog import AttachDialog
 
         self._ask_source(AttachDialog(self))
-
-    def ask_files(self) -> None:
-        self.open_several(opening.ask_files(self))
-
-    def ask_folder(self) -> None:
-        self.open_several(opening.ask_folder(self))
 
     def ask_host(self) -> None:
         from gpumon.gui.dialogs.host_runs import HostRunsDialog
@@ -154,7 +168,7 @@ class MainWindow(QMainWindow):
         view = RunView(model, self.start_page.parentWidget())
         model.changed.connect(functools.partial(self._glance_at, view))
         model.answered.connect(self.toast.say)
-        view.commands_changed.connect(self.menus.update)
+        view.commands_changed.connect(self._update_menus)
         view.findings.raised.connect(lambda message: self._announce(model, message))
         view.resume_asked.connect(lambda allow_changes: self._resume(view, allow_changes))
         view.results.shards.opened.connect(lambda part: self.open_as_one([part]))
@@ -192,13 +206,6 @@ class MainWindow(QMainWindow):
     def turn_tab(self, step: int) -> None:
         self.tabs.setCurrentIndex((self.tabs.currentIndex() + step) % self.tabs.count())
 
-    def toggle_full_screen(self) -> None:
-        self.setWindowState(self.windowState() ^ Qt.WindowState.WindowFullScreen)
-
-    def forget_recent(self) -> None:
-        settings.set_recent([])
-        self.start_page.list_recent()
-
     def closeEvent(self, event: QCloseEvent) -> None:
         event.setAccepted(may_leave(self, [view.model for view in self.views]))
         if event.isAccepted():
@@ -230,6 +237,31 @@ class MainWindow(QMainWindow):
         event.accept()
         self.toast.hide()
         self.open_several(opening.dropped_names(event.mimeData()))
+
+    def _perform(self, name: str) -> None:
+        if command := self.commands().get(name):
+            command()
+        self._update_menus()
+
+    def _update_menus(self) -> None:
+        checked = ["clock_time"] if self._shows_clock_time else []
+        if view := self.view:
+            checked += [f"only_{view.alone}", "workers" if view.shows_workers else ""]
+        is_paused = view is not None and view.model.state.state == "paused"
+        self.menus.update(self.commands(), checked, is_paused)
+
+    def _toggle_clock_time(self) -> None:
+        self._shows_clock_time = is_on = not self._shows_clock_time
+        settings.remember("axis", "clock" if is_on else "elapsed")
+        for view in self.views:
+            view.timeline.set_clock_time(is_on)
+
+    def _toggle_full_screen(self) -> None:
+        self.setWindowState(self.windowState() ^ Qt.WindowState.WindowFullScreen)
+
+    def _forget_recent(self) -> None:
+        settings.set_recent([])
+        self.start_page.list_recent()
 
     def _ask_source(self, dialog: "AttachDialog | HostRunsDialog") -> None:
         dialog.launched.connect(self.show_source)
@@ -320,7 +352,7 @@ class MainWindow(QMainWindow):
         page = self.tabs.currentWidget()
         name = self.tabs.tabText(self.tabs.currentIndex()).replace("&&", "&")
         self.setWindowTitle("gpumon" if page is self.start_page else f"{name} – gpumon")
-        self.menus.update()
+        self._update_menus()
 
     def _glance_at(self, view: "RunView") -> None:
         if view in self.views and (glance := Glance.of(view.model)) != self._glances.get(view):

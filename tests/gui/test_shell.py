@@ -91,8 +91,14 @@ def tell(user, view, *events, **more):
     user.wait(lambda: view.model.version > version)
 
 
+WINDOW_COMMANDS = {
+    *("new_run", "attach", "open_file", "open_folder", "open_host", "quit"),
+    *("clock_time", "next_tab", "previous_tab", "full_screen"),
+}
+
+
 def enabled(user):
-    return {name for name, action in user.window.menus.of_run.items() if action.isEnabled()}
+    return {name for name, action in user.window.menus.items.items() if action.isEnabled()}
 
 
 def drop(user, *paths):
@@ -176,7 +182,7 @@ def test_menus_follow_the_run_and_their_keys_work(user, live):
     user.press("Ctrl+P")
     assert user.wait(lambda: live.model.source.sent) == [Pause()]
     tell(user, live, p.StateChanged(30, "paused"))
-    user.wait(lambda: user.window.menus.of_run["pause"].text() == "&Continue")
+    user.wait(lambda: user.window.menus.items["pause"].text() == "&Continue")
     user.press("Ctrl+7")
     user.press("Ctrl+F")
     user.qtbot.keyClicks(QApplication.focusWidget(), "retired")
@@ -184,7 +190,7 @@ def test_menus_follow_the_run_and_their_keys_work(user, live):
     user.press("Ctrl++")
     assert live.timeline.span_s[0] > 0
     user.press("Ctrl+PgUp")
-    assert enabled(user) == set()
+    assert enabled(user) == WINDOW_COMMANDS
     user.press("Ctrl+PgDown")
     tell(user, live, p.StateChanged(31, "finished"))
     user.wait(lambda: not steering & enabled(user))
@@ -372,7 +378,7 @@ def test_the_layout_is_remembered_and_fits_a_small_screen(user, live):
 
 def test_plots_or_tables_take_the_whole_tab_until_the_other_is_needed(user, live):
     user.press("F8")
-    assert not live.timeline.isVisible() and user.window.menus.of_run["only_tables"].isChecked()
+    assert not live.timeline.isVisible() and user.window.menus.items["only_tables"].isChecked()
     live.results.show_page("Events")
     live.results.events.selectRow(2)
     user.press("Return")
