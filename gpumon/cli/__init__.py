@@ -6,7 +6,9 @@ import sys
 from importlib import import_module
 
 import click
+from click.shell_completion import add_completion_class
 
+from gpumon.cli import completion
 from gpumon.cli.examples import add_examples
 from gpumon.errors import GpumonError
 from gpumon.units import printable
@@ -30,8 +32,6 @@ class _Commands(click.Group):
             return None
         command: click.Command = import_module(f"gpumon.cli.{_MODULES[name]}").command
         add_examples(command, name)
-        if context.resilient_parsing:  # a shell is asking what may follow
-            import_module("gpumon.cli.completion").add_values(command)
         return command
 
 
@@ -58,10 +58,9 @@ add_examples(gpumon, "")
 
 
 def main() -> None:
-    if "_GPUMON_COMPLETE" in os.environ:
-        import_module("gpumon.cli.completion")  # which mends click's dealings with each shell
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # an ASCII locale must not cost the result
+    add_completion_class(completion.Bash)
     try:
         code = gpumon.main(prog_name="gpumon", standalone_mode=False) or 0
         if sys.stdout:  # it may have been closed before we began

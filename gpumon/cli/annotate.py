@@ -1,5 +1,6 @@
 import click
 
+from gpumon.cli import completion
 from gpumon.errors import InputError
 from gpumon.runlog.about import annotate, label_of
 from gpumon.runlog.folder import RunFolder
@@ -15,11 +16,16 @@ def local_run(name: str) -> RunFolder:
 
 
 @click.command("annotate")
-@click.argument("run")
-@click.option("--name", metavar="TEXT", help="What to call it in lists, reports and the app.")
-@click.option("--note", metavar="TEXT", help="What to remember about it. An empty text clears it.")
+@click.argument("run", shell_complete=completion.sources)
+@click.option("--name", metavar="TEXT", help="What to call the run in lists, reports and the app.")
+@click.option(
+    "--note", metavar="TEXT", help="A note to keep with the run. An empty text clears the note."
+)
 def command(run: str, name: str | None, note: str | None) -> None:
-    """Give a live or finished run a name and a note. With neither, show them."""
+    """Give a live or finished run a name and a note.
+
+    With neither option, this shows the run's name and note.
+    """
     folder = local_run(run)
     label = label_of(folder) if name is None and note is None else annotate(folder, name, note)
     click.echo(printable(f"Name: {label.name or folder.summary().name or folder.name}"))

@@ -4,33 +4,36 @@ from typing import Any
 import click
 import msgspec
 
-from gpumon.cli import options
+from gpumon.cli import completion, options
 from gpumon.launch import starting
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Request
 
 
 @click.command("attach")
-@click.argument("pid", type=click.IntRange(1, 2**31 - 1))
+@click.argument("pid", type=click.IntRange(1, 2**31 - 1), shell_complete=completion.jobs)
 @click.option(
     "--log",
     "logs",
     multiple=True,
     type=click.Path(path_type=Path),
     metavar="FILE",
-    help="Read timings here, not from the file that the job's output goes to.",
+    help="Read timings from this file. The default is the file that the job's output goes to.",
 )
 @options.limit_options("attached")
 @click.option(
     "--on-limit",
     type=click.Choice(["alert", "pause", "stop"]),
     default="alert",
-    help="What to do to the job when it passes --max-total: only alert, unless set.",
+    help="What to do when the job passes --max-total. The default is only to alert.",
 )
 @options.recording_options
 @options.viewer_options
 def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
-    """Watch a job that is already running, until it ends. Ctrl-C detaches, and leaves it be."""
+    """Watch a job that is already running.
+
+    gpumon records the job until it ends. Ctrl-C ends the recording, and leaves the job running.
+    """
     from gpumon.cli.watch import start_and_watch
     from gpumon.launch.jobs import describe_process
 

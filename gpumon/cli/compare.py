@@ -4,35 +4,34 @@ import re
 
 import click
 
+from gpumon.cli import completion, options
 from gpumon.cli.report import warn_of_damage
 from gpumon.errors import GpumonError, InputError
 from gpumon.sources.opening import open_source
 from gpumon.units import format_kernel, printable
 
 
-def _parse_share(
-    _context: click.Context, _option: click.Parameter, text: str | None
-) -> float | None:
-    if text is None:
-        return None
+def _parse_share(text: str) -> float:
     if not (match := re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]*)?|\.[0-9]+)\s*%?", text.strip())):
-        raise click.BadParameter(f"{text!r} is not a percentage. Write it like 5 or 2.5%.")
+        raise InputError(f"{text!r} is not a percentage. Write it like 5 or 2.5%.")
     return float(match[1]) / 100
 
 
 @click.command("compare")
-@click.argument("a")
-@click.argument("b")
+@click.argument("a", shell_complete=completion.sources)
+@click.argument("b", shell_complete=completion.sources)
 @click.option("--json", "as_json", is_flag=True, help="Print the comparison as JSON.")
 @click.option(
     "--fail-slower",
-    metavar="PERCENT",
-    callback=_parse_share,
-    help="Exit with 1 if a kernel in B is slower by more than this and than noise, or no longer "
-    "works.",
+    type=options.Parsed("PERCENT", _parse_share),
+    help="Exit with 1 if a kernel no longer works in B, or if it is slower in B by more than "
+    "this percentage and by more than its noise.",
 )
 def command(a: str, b: str, as_json: bool, fail_slower: float | None) -> None:
-    """Compare run B with run A: best times, failures, memory and environment."""
+    """Compare run B with run A.
+
+    This shows how their best times, failures, memory and environments differ.
+    """
     from gpumon.views.comparison import Comparison
 
     with contextlib.closing(open_source(a)) as first, contextlib.closing(open_source(b)) as second:

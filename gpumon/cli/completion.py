@@ -1,26 +1,25 @@
-"""Tab completion. Click knows the commands and options, and this adds their values."""
+"""Tab completion. Click does the work; a parameter names what it offers in ``shell_complete``."""
 
-import contextlib
 import os
+import re
 import sys
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from functools import partial
-from pathlib import Path
 
 import click
 from click import shell_completion
 from click.shell_completion import CompletionItem
 
-from gpumon import kernels
 from gpumon.units import printable
 
-_VARIABLE = "_GPUMON_COMPLETE"
-_Offers = dict[str, str]
-"""Values, and what to show beside each."""
+_Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]
 
 
-class _Bash(shell_completion.ShellComplete):
-    """Click's own script offers values or files, never both, and fails after ``=`` or ``:``."""
+class Bash(shell_completion.ShellComplete):
+    """Click's own script offers values or files, never both, and fails after ``=`` or ``:``.
+
+    Users have saved this script in a file, so the variables that it sets must still be read.
+    """
 
     name = "bash"
     source_template = """\
@@ -55,27 +54,26 @@ complete -F %(complete_func)s %(prog_name)s
         return f"{item.type},{str(item.value).removeprefix(done)}"
 
 
-class _WholeWords(shell_completion.ShellComplete):
-    """Zsh and fish replace the whole of ``--device=in``, and click offers only the value."""
+def offer(values: Callable[[], Mapping[str, str]], path: str | None = None) -> _Completer:
+    """Values, each with what to show beside it, and paths of a kind: ``file`` or ``dir``."""
 
-    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
-        items = super().get_completions(args, incomplete)
-        option, equals, _ = incomplete.partition("=")
-        for item in items:
-            if equals and option.startswith("-") and item.type == "plain":
-                item.value = f"{option}={item.value}"
-        return items
+    def complete(context: click.Context, _: click.Parameter, typed: str) -> list[CompletionItem]:
+        items = [
+            CompletionItem(value, help=" ".join(printable(about).split())[:80] or None)
+            for value, about in values().items()
+            # An id is read from a folder that may be a stranger's, and goes on a command line.
+            if value.startswith(typed) and re.fullmatch(r"[\w+.:-]+", value)
+        ]
+        return [*items, CompletionItem(typed, type=path)] if path else items
 
-
-class _Zsh(_WholeWords, shell_completion.ZshComplete):
-    pass
-
-
-class _Fish(_WholeWords, shell_completion.FishComplete):
-    pass
+    return complete
 
 
-def _runs(states: Container[str] | None = None) -> _Offers:
+def words(*values: str) -> _Completer:
+    return offer(lambda: dict.fromkeys(values, ""))
+
+
+def _runs(states: Container[str] | None = None) -> dict[str, str]:
     from gpumon.runlog.about import label_of
     from gpumon.runlog.home import list_runs
 
@@ -86,68 +84,18 @@ def _runs(states: Container[str] | None = None) -> _Offers:
     }
 
 
-def _live_runs() -> _Offers:
-    from gpumon.protocol.records import LIVE_STATES
-
-    return _runs(LIVE_STATES)
+def runs_that_are(states: Container[str]) -> _Completer:
+    return offer(partial(_runs, states), "dir")
 
 
-def _jobs() -> _Offers:
-    if sys.platform != "linux":
-        return {}
+def _jobs() -> dict[str, str]:
     from gpumon.launch.jobs import attachable
 
-    return {str(job.pid): job.command for job in attachable() if job.hint}
+    found = attachable() if sys.platform == "linux" else []
+    return {str(job.pid): job.command for job in found if job.hint}
 
 
-def _programs() -> _Offers:
-    names: list[str] = []
-    for folder in os.get_exec_path():
-        with contextlib.suppress(OSError):
-            names += (path.name for path in Path(folder).iterdir())
-    return dict.fromkeys(sorted(names), "")
-
-
-def _words(text: str) -> Callable[[], _Offers]:
-    return lambda: dict.fromkeys(text.split(), "")
-
-
-# By "COMMAND PARAMETER", or by a parameter alone: its values, and the kind of path that serves too.
-_VALUES: dict[str, tuple[Callable[[], _Offers], str | None]] = {
-    "ctl run": (_live_runs, "dir"),
-    "resume run": (partial(_runs, ("stopped", "failed", "interrupted")), "dir"),
-    "run command": (_programs, "file"),
-    **dict.fromkeys(("run", "runs", "source", "sources", "a", "b"), (_runs, "file")),
-    "spec": (kernels.BUILT_IN.copy, "file"),
-    "pid": (_jobs, None),
-    "python": (dict, "file"),
-    "device": (_words("auto cpu cuda interpreter"), None),
-    "target": (_words("cuda:80 cuda:86 cuda:89 cuda:90 cuda:100 hip:gfx90a hip:gfx942"), None),
-}
-
-
-def _offer(key: str, context: click.Context, typed: str) -> list[CompletionItem]:
-    values, path = _VALUES[key]
-    wants_path_only = key == "run command" and (context.params.get("command") or not typed)
-    items = [
-        CompletionItem(value, help=" ".join(printable(about).split())[:80] or None)
-        for value, about in ({} if wants_path_only else values()).items()
-        # An id is read from a run's folder, which may be a stranger's, and goes on a command line.
-        if value.startswith(typed) and all(each.isalnum() or each in "+-.:_" for each in value)
-    ]
-    return [*items, CompletionItem(typed, type=path)] if path else items
-
-
-def add_values(command: click.Command) -> None:
-    for parameter in command.params:
-        for key in (f"{command.name} {parameter.name}", str(parameter.name)):
-            if key in _VALUES:
-                vars(parameter)["shell_complete"] = partial(_offer, key)
-                break
-
-
-for _shell in (_Bash, _Zsh, _Fish):
-    shell_completion.add_completion_class(_shell)
+files, sources, jobs = offer(dict, "file"), offer(_runs, "file"), offer(_jobs)
 
 
 @click.command("completion")
@@ -156,4 +104,4 @@ for _shell in (_Bash, _Zsh, _Fish):
 def command(context: click.Context, shell: str) -> None:
     """Print the script that gives a shell tab completion."""
     root = context.find_root().command
-    shell_completion.shell_complete(root, {}, "gpumon", _VARIABLE, f"{shell}_source")
+    shell_completion.shell_complete(root, {}, "gpumon", "_GPUMON_COMPLETE", f"{shell}_source")

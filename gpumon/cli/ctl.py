@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gpumon.cli import options
+from gpumon.cli import completion, options
 from gpumon.errors import InputError
 from gpumon.protocol.commands import (
     Command,
@@ -18,6 +18,7 @@ from gpumon.protocol.commands import (
     Stop,
 )
 from gpumon.protocol.limits import MAX_WORKERS
+from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog.source import Source
 from gpumon.sources.connection import wait_until_ended
 from gpumon.sources.opening import open_source
@@ -27,10 +28,13 @@ _Opener = Callable[[], Source]
 
 
 @click.group("ctl", subcommand_metavar="ACTION", no_args_is_help=False)
-@click.argument("run")
+@click.argument("run", shell_complete=completion.runs_that_are(LIVE_STATES))
 @click.pass_context
 def command(context: click.Context, run: str) -> None:
-    """Control a live run. RUN is its folder, or its id from `gpumon list`."""
+    """Control a live run.
+
+    RUN is the run's folder, its id from `gpumon list`, or HOST:RUN for a run on another host.
+    """
 
     @functools.cache
     def opened() -> Source:
@@ -59,19 +63,28 @@ def _send(run: _Opener, order: Command) -> None:
 
 
 @command.command("restart-workers")
-@click.option("--worker", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="Only this one.")
-@click.option("--now", is_flag=True, help="Do not wait: the candidate is tried again.")
-@click.option("--force", is_flag=True, help="Kill another program's worker, which may hang it.")
+@click.option(
+    "--worker", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="Restart only worker N."
+)
+@click.option(
+    "--now", is_flag=True, help="In a sweep, do not wait. The worker's candidate is tried again."
+)
+@click.option(
+    "--force", is_flag=True, help="Kill worker N of a job. The job may then hang or fail."
+)
 @click.pass_obj
 def restart_workers(run: _Opener, worker: int | None, now: bool, force: bool) -> None:
-    """Replace workers, each when its candidate ends."""
+    """Replace each worker when its task ends."""
     _send(run, RestartWorkers(worker, now, force))
 
 
 @command.command("restart-job")
 @click.pass_obj
 def restart_job(run: _Opener) -> None:
-    """Start a job under `gpumon run` again, without repeating finished candidates."""
+    """Restart a job that `gpumon run` started.
+
+    The whole script runs again, but its finished candidates are answered from the run's log.
+    """
     _send(run, RestartJob())
 
 
@@ -79,7 +92,11 @@ def restart_job(run: _Opener) -> None:
 @options.limit_options(None)
 @click.pass_obj
 def set_limits(run: _Opener, /, **given: Any) -> None:
-    """Change limits. `none` lifts one."""
+    """Change the run's limits.
+
+    The value `none` lifts any limit except --workers. The help of `tune`, `run` and `attach` says
+    which limits each kind of run takes, and what they do there.
+    """
     if (limits := options.chosen_limits(given)) == SetLimits():
         raise click.UsageError("Give a limit to set, such as --max-rss 8G.")
     _send(run, limits)
@@ -88,14 +105,18 @@ def set_limits(run: _Opener, /, **given: Any) -> None:
 @command.command("pause")
 @click.pass_obj
 def pause(run: _Opener) -> None:
-    """Start no new candidates, or stop every process of another program's job."""
+    """Pause the run.
+
+    A sweep finishes the candidates that it has begun, and starts no more. Every process of a job
+    is suspended with SIGSTOP.
+    """
     _send(run, Pause())
 
 
 @command.command("continue")
 @click.pass_obj
 def go_on(run: _Opener) -> None:
-    """Go on after a pause."""
+    """Continue after a pause."""
     _send(run, Continue())
 
 
@@ -103,7 +124,11 @@ def go_on(run: _Opener) -> None:
 @click.option("--yes", is_flag=True, help="End an attached job too, without asking.")
 @click.pass_obj
 def stop(run: _Opener, yes: bool) -> None:
-    """End the run now. A sweep can be resumed. An attached job is ended only if you confirm it."""
+    """End the run now.
+
+    A sweep can be resumed later. A job that `gpumon run` started is ended. An attached job is
+    ended only if you confirm it; otherwise gpumon only stops watching it.
+    """
     request = run().request
     if request.job and request.kind == "attached" and not yes:
         question = f"End process {request.job.pid} and its children too?"
@@ -116,7 +141,7 @@ def stop(run: _Opener, yes: bool) -> None:
 @command.command("detach")
 @click.pass_obj
 def detach(run: _Opener) -> None:
-    """Stop watching another program's job, and leave it going."""
+    """Stop watching a job, and leave it running."""
     if run().request.job is None:
         raise click.UsageError("A sweep cannot go on without gpumon. Use stop.")
     _send(run, Stop())

@@ -2,6 +2,7 @@ import sys
 
 import click
 
+from gpumon.cli import completion
 from gpumon.cli.annotate import local_run
 from gpumon.errors import InputError
 from gpumon.runlog.about import label_of
@@ -11,7 +12,9 @@ from gpumon.units import format_size, printable
 
 
 @click.command("delete")
-@click.argument("runs", metavar="RUN...", nargs=-1, required=True)
+@click.argument(
+    "runs", metavar="RUN...", nargs=-1, required=True, shell_complete=completion.sources
+)
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 def command(runs: tuple[str, ...], yes: bool) -> None:
     """Delete runs that have ended. Files of your own in their folders are left."""

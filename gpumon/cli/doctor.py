@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
+from gpumon.cli import options
 from gpumon.launch import starting
 from gpumon.protocol.records import Gpu
 
@@ -69,12 +70,18 @@ def _check_gpu(python: str) -> tuple[list["Check"], list[Gpu]]:
 
 @click.command("doctor")
 @click.option("--json", "as_json", is_flag=True, help="Print the checks and the GPUs as JSON.")
-@click.option("--python", metavar="PATH", help="Check this Python or environment for workers.")
+@options.python_option
 @click.option(
-    "--gpu", "on_gpu", is_flag=True, help="Prove timing, memory readings and recovery on a GPU."
+    "--gpu",
+    "on_gpu",
+    is_flag=True,
+    help="Run kernels on a GPU, to check timings, memory readings and recovery from crashes.",
 )
 def command(as_json: bool, python: str | None, on_gpu: bool) -> int:
-    """Check what works on this machine, with a remedy for what does not."""
+    """Check what works on this machine.
+
+    Each check that fails comes with a remedy.
+    """
     starting.require_linux()
     python = starting.find_python(python)
     checks, gpus = _check_gpu(python) if on_gpu else _check_machine(python)

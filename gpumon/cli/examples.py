@@ -5,7 +5,7 @@ import click
 EXAMPLES: dict[str, dict[str, str]] = {
     "": {
         "tune spec.py --max-rss 8G": "Tune your own kernel, and replace any worker over 8 GiB.",
-        "run --restarts 10 -- python tune.py": "Watch your own script, and outlive bad configs.",
+        "run --restarts 10 -- python tune.py": "Watch your script, and restart it if it crashes.",
         "attach 4242": "Watch a job that is already running.",
         "export sweep -o report.html": "Make a report to send to a colleague.",
         "tune --help": "Show a command's options and examples.",
@@ -17,41 +17,41 @@ EXAMPLES: dict[str, dict[str, str]] = {
             "Search for two hours in another environment, and watch in the window."
         ),
         "tune matmul --target cuda:90": "Only compile, which needs no GPU.",
-        "tune spec.py --slurm 8 --sbatch '--gpus=1 --time=2:00:00'": "Spread it over a cluster.",
+        "tune spec.py --slurm 8 --sbatch '--gpus=1 --time=2:00:00'": "Run on 8 GPUs of a cluster.",
         "tune spec.py --shard 0/4 --out sweep": "Run the first of four shards yourself.",
     },
     "run": {
-        "run -- python tune.py": "Record its memory and its tuner's timings.",
+        "run -- python tune.py": "Record the script's memory and its tuner's timings.",
         "run --max-rss 4G --restarts 10 -- python tune.py": (
-            "Cap its workers, and start it again after a config that crashes it."
+            "Cap the script's workers, and restart it if a config crashes it."
         ),
         "run --gui -- env BEAM=2 python train.py": "Watch a tinygrad search in the window.",
     },
     "attach": {
         "attach 4242 --gui": "Watch process 4242 and its children in the window.",
         "attach 4242 --log search.log --detach": "Record in the background, with a log's timings.",
-        "attach 4242 --max-total 48G --on-limit pause": "Pause it before it fills the machine.",
+        "attach 4242 --max-total 48G --on-limit pause": "Pause the job if it passes 48 GiB.",
     },
     "resume": {
         "resume sweep": "Continue the sweep in ./sweep, after a stop or a reboot.",
-        "resume sweep --allow-changes": "Continue it although the spec has been edited.",
+        "resume sweep --allow-changes": "Continue the sweep although its spec was edited.",
     },
     "ctl": {
         "ctl sweep restart-workers": "Free what the workers have leaked.",
-        "ctl sweep set --workers 4 --max-rss 8G": "Change limits while it runs.",
-        "ctl sweep stop": "End it now, and resume it later.",
+        "ctl sweep set --workers 4 --max-rss 8G": "Change the limits of a live sweep.",
+        "ctl sweep stop": "End the sweep now. It can be resumed later.",
     },
     "ctl restart-workers": {
-        "ctl sweep restart-workers": "Replace them all, and lose no candidate.",
-        "ctl sweep restart-workers --worker 2 --now": "Replace one that is stuck.",
+        "ctl sweep restart-workers": "Replace every worker, and lose no candidate.",
+        "ctl sweep restart-workers --worker 2 --now": "Replace a worker that is stuck.",
     },
     "ctl restart-job": {"ctl search restart-job": "Free all that the job has leaked."},
     "ctl set": {
-        "ctl sweep set --max-tasks 50 --timeout 90s": "Recycle workers, and give up sooner.",
+        "ctl sweep set --max-tasks 50 --timeout 90s": "Set two limits at once.",
         "ctl sweep set --max-rss none": "Lift a limit.",
     },
-    "ctl pause": {"ctl sweep pause": "Let the candidates in flight finish, then wait."},
-    "ctl continue": {"ctl sweep continue": "End the wait."},
+    "ctl pause": {"ctl sweep pause": "Let the running candidates finish, then wait."},
+    "ctl continue": {"ctl sweep continue": "Start candidates again."},
     "ctl stop": {
         "ctl sweep stop": "Stop a sweep.",
         "ctl search stop --yes": "End an attached job and its children.",
@@ -59,7 +59,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "ctl detach": {"ctl search detach": "End the recording, and not the job."},
     "list": {
         "list": "Show each run's id, state and progress.",
-        "list --json": "The same, for a script.",
+        "list --json": "Print the list as JSON, for a script.",
         "list gpu-box:": "Show the runs on another host, over ssh.",
     },
     "open": {
@@ -70,26 +70,26 @@ EXAMPLES: dict[str, dict[str, str]] = {
     "report": {
         "report sweep": "Print the findings, winners and failures.",
         "report sweep --triton": "Print the winners, ready to paste into @triton.autotune.",
-        "report memory.csv --max-total 64G": "Judge a log, and forecast when it reaches 64 GiB.",
+        "report memory.csv --max-total 64G": "Find a log's leaks, and when they reach 64 GiB.",
     },
     "export": {
         "export sweep -o trials.csv": "Write a row for each candidate.",
         "export sweep -o report.html": "Make one page, to attach to a bug report.",
         "export sweep -o sweep.gpumon": "Pack the whole run, to open on another machine.",
         "export sweep -o rss.parquet --table samples --from 10m --to 2h": (
-            "Write part of its memory readings, for pandas."
+            "Write the memory readings from 10 min to 2 h, for pandas."
         ),
     },
     "compare": {
         "compare before after": "Show what got faster or slower, and how memory changed.",
-        "compare baseline.gpumon nightly --fail-slower 5": "Fail a CI job at 5% slower.",
+        "compare baseline.gpumon nightly --fail-slower 5": "Fail CI if a kernel is 5% slower.",
     },
     "annotate": {
         "annotate sweep --name baseline --note 'Before the driver upgrade'": "Label a run.",
-        "annotate sweep": "Show its name and note.",
+        "annotate sweep": "Show the run's name and note.",
     },
     "delete": {
-        "delete sweep": "Show its size, and ask before deleting it.",
+        "delete sweep": "Show the run's size, and ask before deleting it.",
         "delete --yes first second": "Delete two runs from a script.",
     },
     "reproduce": {
@@ -102,12 +102,12 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "desktop": {
         "desktop": "Add the launcher, the icon and the file type.",
-        "desktop --remove": "Take them away again.",
+        "desktop --remove": "Remove the launcher, the icon and the file type.",
     },
     "completion": {
         "completion bash > ~/.gpumon.bash": "Then, in ~/.bashrc: source ~/.gpumon.bash",
         "completion zsh > ~/.gpumon.zsh": "Then, after compinit in ~/.zshrc: source ~/.gpumon.zsh",
-        "completion fish > ~/.config/fish/completions/gpumon.fish": "Fish finds it there.",
+        "completion fish > ~/.config/fish/completions/gpumon.fish": "Fish loads it by itself.",
     },
 }
 """By a command's words after ``gpumon``: each line to type, and what it does."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import click
 
+from gpumon.cli import completion
 from gpumon.errors import GpumonError
 from gpumon.runlog.source import Source
 from gpumon.sources.opening import open_source
@@ -26,9 +27,12 @@ def show_window(names: Sequence[str] = (), start: Callable[[], Source] | None = 
 
 
 @click.command("open")
-@click.argument("sources", nargs=-1)
+@click.argument("sources", nargs=-1, shell_complete=completion.sources)
 def command(sources: tuple[str, ...]) -> int:
-    """Open the app on runs, archives, other tools' logs or HOST:RUN, each in a tab."""
+    """Open runs in the app, each in a tab.
+
+    A source is a run, an archive, another tool's log, or HOST:RUN for a run on another host.
+    """
     for name in sources:
         if not os.path.lexists(name) and not is_remote(name):
             open_source(name).close()  # quick: it is a run's id, or nothing

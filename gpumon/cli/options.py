@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import click
-from msgspec import UNSET
+from click.core import ParameterSource
 
+from gpumon.cli import completion
 from gpumon.errors import InputError
 from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.limits import (
@@ -20,7 +21,7 @@ from gpumon.protocol.limits import (
     limits_of,
 )
 from gpumon.sensors import memory
-from gpumon.units import parse_duration
+from gpumon.units import parse_count, parse_duration
 
 _MIN_INTERVAL_S = 0.01
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -28,19 +29,29 @@ RUN_MEMORY = "gpumon.run_memory"
 """In a context's ``meta``: a function that gives the run's memory, if not this machine's."""
 
 
-def parsed_by(parse: Callable[[str], Any], absent: Any = None) -> Callable[..., Any]:
-    """An option's callback, so that an error names the option."""
+class Parsed(click.ParamType):  # type: ignore[type-arg]  # click 8.2's is not generic
+    """An option that one of gpumon's own parsers reads, so that an error names the option."""
 
-    def callback(context: click.Context, option: click.Parameter, text: str | None) -> Any:
+    def __init__(self, metavar: str, parse: Callable[[str], Any]) -> None:
+        self.name, self._parse = metavar, parse
+
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
-            return absent if text is None else parse(text)
+            return self._parse(value)
         except InputError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
+            self.fail(str(error), param, ctx)
 
 
-def run_memory() -> int | None:
+count, duration = Parsed("N", parse_count), Parsed("DURATION", parse_duration)
+python_option = click.option(
+    "--python",
+    metavar="PATH",
+    shell_complete=completion.files,
+    help="The Python that workers run in, or the folder of its environment.",
+)
+
+
+def _run_memory() -> int | None:
     """What a percentage is a share of."""
     context = click.get_current_context()
     if context.params.get("slurm"):
@@ -49,14 +60,10 @@ def run_memory() -> int | None:
     return read() if read else memory.host().read().limit_bytes
 
 
-def _limit_option(name: str, limit: Limit, kind: RunKind | None) -> Callable[..., Any]:
-    option = partial(click.option, help=limit.help(kind), callback=parsed_by(lambda x: x, UNSET))
-    if isinstance(limit, Switch):
-        return option(f"{limit.option}/--no{limit.option[1:]}", name, default=None)
+def limit_type(limit: Limit) -> click.IntRange | Parsed:
     if isinstance(limit, WorkerCount):
-        return option(limit.option, name, metavar="N", type=click.IntRange(1, MAX_WORKERS))
-    parse = partial(limit.parse, memory=run_memory)
-    return option(limit.option, name, metavar=limit.metavar, callback=parsed_by(parse, UNSET))
+        return click.IntRange(1, MAX_WORKERS)
+    return Parsed(limit.metavar, partial(limit.parse, memory=_run_memory))
 
 
 def limit_options(kind: RunKind | None) -> Callable[[_Function], _Function]:
@@ -64,32 +71,42 @@ def limit_options(kind: RunKind | None) -> Callable[[_Function], _Function]:
 
     def decorate(function: _Function) -> _Function:
         for name, limit in reversed((limits_of(kind) if kind else LIMITS).items()):
-            function = _limit_option(name, limit, kind)(function)
+            option = partial(click.option, help=limit.help(kind))
+            if isinstance(limit, Switch):
+                add = option(f"{limit.option}/--no{limit.option[1:]}", name)
+            else:
+                add = option(limit.option, name, metavar=limit.metavar, type=limit_type(limit))
+            function = add(function)
         return function
 
     return decorate
 
 
 def chosen_limits(given: dict[str, Any]) -> SetLimits:
-    return SetLimits(**{name: given.get(name, UNSET) for name in LIMITS})
+    source = click.get_current_context().get_parameter_source
+    return SetLimits(
+        **{name: given[name] for name in LIMITS if source(name) is ParameterSource.COMMANDLINE}
+    )
 
 
 def _interval(text: str) -> float:
     if (seconds := parse_duration(text)) < _MIN_INTERVAL_S:
-        raise InputError(f"the least is {_MIN_INTERVAL_S} s.")
+        raise InputError(f"the shortest interval is {_MIN_INTERVAL_S} s.")
     return seconds
 
 
 def recording_options(function: _Function) -> _Function:
     out = click.option(
-        "--out", type=click.Path(path_type=Path), metavar="DIR", help="A new run folder."
+        "--out",
+        type=click.Path(path_type=Path),
+        metavar="DIR",
+        help="The folder for the run, which must be new or empty.",
     )
     interval = click.option(
         "--interval",
         default="1",
-        metavar="SECONDS",
-        callback=parsed_by(_interval),
-        help="Between memory samples: 1 unless set.",
+        type=Parsed("SECONDS", _interval),
+        help="The time between memory samples. The default is 1 s.",
     )
     on_alert = click.option(
         "--on-alert",
@@ -105,6 +122,8 @@ def check_viewer(detach: bool, gui: bool) -> None:
 
 
 def viewer_options(function: _Function) -> _Function:
-    detach = click.option("--detach", is_flag=True, help="Print the run's id, and leave it going.")
+    detach = click.option(
+        "--detach", is_flag=True, help="Print the run's id and return, while the run goes on."
+    )
     gui = click.option("--gui", is_flag=True, help="Show the run in the app.")
     return detach(gui(function))

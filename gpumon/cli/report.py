@@ -1,9 +1,8 @@
 import json
-from functools import partial
 
 import click
 
-from gpumon.cli import options
+from gpumon.cli import completion, options
 from gpumon.protocol.limits import LIMITS
 from gpumon.runlog.source import Source
 from gpumon.sources.opening import open_sources
@@ -16,17 +15,21 @@ def warn_of_damage(source: Source) -> None:
 
 
 @click.command("report")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument(
+    "sources", metavar="SOURCE...", nargs=-1, required=True, shell_complete=completion.sources
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the whole report as JSON.")
 @click.option("--triton", is_flag=True, help="Print the winners as triton.Config lines.")
 @click.option(
     "--max-total",
-    metavar="SIZE",
-    callback=options.parsed_by(partial(LIMITS["max_total_bytes"].parse, memory=options.run_memory)),
+    type=options.limit_type(LIMITS["max_total_bytes"]),
     help="For another tool's log: forecast when each leak reaches SIZE.",
 )
 def command(sources: tuple[str, ...], as_json: bool, triton: bool, max_total: int | None) -> None:
-    """Show the findings, winners and failures of a run, or of another tool's log."""
+    """Show a run's findings, winners and failures.
+
+    A SOURCE is a run, an archive or another tool's log. Several are read as one run.
+    """
     if as_json and triton:
         raise click.UsageError("Choose --json or --triton, not both.")
     source = open_sources(sources, max_total)

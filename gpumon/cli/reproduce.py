@@ -2,13 +2,14 @@ from pathlib import Path
 
 import click
 
+from gpumon.cli import completion
 from gpumon.errors import InputError
 from gpumon.formats.exports.export import write_text
 from gpumon.sources.opening import open_source
 
 
 @click.command("reproduce")
-@click.argument("run")
+@click.argument("run", shell_complete=completion.sources)
 @click.argument("trial", type=click.IntRange(1))
 @click.option(
     "-o",
@@ -17,7 +18,10 @@ from gpumon.sources.opening import open_source
     help="Write the script here, not to stdout.",
 )
 def command(run: str, trial: int, output: Path | None) -> None:
-    """Make a script that runs only one trial, by its number in a report or an export."""
+    """Write a script that runs one trial of a sweep.
+
+    TRIAL is the trial's number, as a report or an export shows it.
+    """
     from gpumon.views.snippets import reproducer
 
     source = open_source(run)

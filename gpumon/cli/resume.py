@@ -1,13 +1,15 @@
 import click
 
-from gpumon.cli import options
+from gpumon.cli import completion, options
 from gpumon.launch import starting
 from gpumon.runlog.home import find_run
 from gpumon.sources import remote
 
 
 @click.command("resume")
-@click.argument("run")
+@click.argument(
+    "run", shell_complete=completion.runs_that_are(("stopped", "failed", "interrupted"))
+)
 @click.option(
     "--allow-changes",
     is_flag=True,
@@ -15,7 +17,10 @@ from gpumon.sources import remote
 )
 @options.viewer_options
 def command(run: str, allow_changes: bool, detach: bool, gui: bool) -> int:
-    """Continue a sweep in its folder, without repeating a finished candidate."""
+    """Continue a sweep that did not finish.
+
+    The sweep goes on in the same folder, and no finished candidate is repeated.
+    """
     from gpumon.cli.watch import follow, start_and_watch
     from gpumon.launch import resuming
     from gpumon.launch.remote_machine import resume_remote

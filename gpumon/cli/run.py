@@ -3,30 +3,33 @@ from typing import Any
 
 import click
 
-from gpumon.cli import options
+from gpumon.cli import completion, options
 from gpumon.launch import parts, starting
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Request
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
-@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument(
+    "command", nargs=-1, required=True, shell_complete=completion.files, type=click.UNPROCESSED
+)
 @click.option(
     "--restarts",
     type=click.IntRange(0, 10**6),
     default=0,
     metavar="N",
-    help="Start it again up to N times when it crashes, passes --timeout on a candidate, or "
-    "passes --max-total. Finished candidates are not run again.",
+    help="Start the job again, up to N times, when it fails, when a candidate passes --timeout, "
+    "or when the job passes --max-total. The whole script runs again, but its finished "
+    "candidates are answered from the run's log.",
 )
 @options.limit_options("wrapped")
 @options.recording_options
 @options.viewer_options
 def command(command: tuple[str, ...], **given: Any) -> int:
-    """Run and watch an unmodified job, as in: gpumon run -- python tune.py
+    """Run your own script, unmodified, and watch it.
 
-    Its streams, signals and exit code pass through. Under srun or torchrun, ranks that are given
-    one --out each get a folder in it, and read as one run.
+    The job's input, output, signals and exit code pass through gpumon. Under srun or torchrun,
+    give every rank the same --out: each gets a folder in it, and they are read as one run.
     """
     from gpumon.launch.jobs import describe_command
 

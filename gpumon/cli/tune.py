@@ -4,45 +4,59 @@ from typing import Any
 import click
 
 from gpumon import kernels
-from gpumon.cli import options
+from gpumon.cli import completion, options
 from gpumon.launch import parts, starting
 from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
 from gpumon.protocol.records import MAX_SHARDS, Request
-from gpumon.units import parse_duration
+
+_TARGETS = "cuda:80 cuda:86 cuda:89 cuda:90 cuda:100 hip:gfx90a hip:gfx942"
 
 
 @click.command("tune", epilog=f"Built-ins: {', '.join(kernels.BUILT_IN)}.")
-@click.argument("spec", required=False)
-@click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N,... or interpreter.")
-@click.option("--target", help="Only compile, for a GPU such as cuda:90 or hip:gfx942.")
-@click.option("--python", metavar="PATH", help="The workers' Python or environment folder.")
-@click.option("--trials", type=click.IntRange(1, 10**15), metavar="N", help="Try a sample of N.")
-@click.option(
-    "--budget",
-    metavar="DURATION",
-    callback=options.parsed_by(parse_duration),
-    help="Sample this long.",
+@click.argument(
+    "spec", required=False, shell_complete=completion.offer(kernels.BUILT_IN.copy, "file")
 )
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The sample's seed.")
+@click.option(
+    "--device",
+    default="auto",
+    shell_complete=completion.words("auto", "cpu", "cuda", "interpreter"),
+    help="Where candidates run: auto (the default), cpu, cuda, cuda:N,... or interpreter.",
+)
+@click.option(
+    "--target",
+    shell_complete=completion.words(*_TARGETS.split()),
+    help="Only compile, for a GPU such as cuda:90 or hip:gfx942. Nothing is run.",
+)
+@options.python_option
+@click.option("--trials", type=options.count, help="Try a random sample of N candidates.")
+@click.option("--budget", type=options.duration, help="Try random candidates for this long.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of the random order."
+)
 @click.option(
     "--shard",
-    metavar="I/N",
-    callback=options.parsed_by(parts.parse_shard),
-    help="Try only part I, from 0, of N. Shards that are given one --out read as one run.",
+    type=options.Parsed("I/N", parts.parse_shard),
+    help="Split the sweep into N shards, and run only shard I, counting from 0. "
+    "Shards that are given the same --out are read as one run.",
 )
 @click.option(
     "--slurm",
     type=click.IntRange(1, MAX_SHARDS),
     metavar="N",
     is_eager=True,
-    help="Submit it as a job array of N shards. Limits are then for each shard.",
+    help="Submit the sweep to Slurm as an array of N shards. Limits then apply to each shard.",
 )
-@click.option("--sbatch", multiple=True, metavar="OPTIONS", help="With --slurm: passed to sbatch.")
+@click.option(
+    "--sbatch", multiple=True, metavar="OPTIONS", help="Options for sbatch, with --slurm."
+)
 @options.limit_options("sweep")
 @options.recording_options
 @options.viewer_options
 def command(spec: str | None, **given: Any) -> int:
-    """Tune a spec file or a built-in; by default, the suite for this machine."""
+    """Tune a spec file or a built-in.
+
+    With no SPEC, gpumon tunes the built-in suite that suits this machine.
+    """
     from gpumon.cli.watch import follow, start_and_watch
 
     if given["slurm"] and given["shard"]:

@@ -41,6 +41,9 @@ def test_bash_completes_commands_options_ids_built_ins_and_files():
         "gpumon tune --device=in": "interpreter",
         "gpumon tune --target hip:gfx94": "gfx942",
         "gpumon report 2026": "2026-good|2026 log.csv",
+        "gpumon compare RUN 2026-": "2026-good",
+        "gpumon delete RUN 2026-": "2026-good",
+        "gpumon doctor --python mat": "mat.py",
         "gpumon ctl 2026": "",
         "gpumon ctl RUN restart-w": "restart-workers",
         "gpumon run -- python mat": "mat.py",
@@ -50,7 +53,7 @@ def test_bash_completes_commands_options_ids_built_ins_and_files():
 
 
 @pytest.mark.parametrize("shell", ["zsh", "fish"])
-def test_other_shells_are_told_what_each_run_is_and_keep_an_options_name(shell):
+def test_other_shells_are_told_what_each_run_is(shell):
     def answer(command, word):
         asked = {
             "COMP_WORDS": f"gpumon {command} {word}",
@@ -61,4 +64,4 @@ def test_other_shells_are_told_what_each_run_is_and_keep_an_options_name(shell):
     assert f"_GPUMON_COMPLETE={shell}_complete" in gpumon("completion", shell).stdout
     runs = answer("open", "2026")
     assert "2026-good" in runs and "finished: sums" in runs and "evil" not in runs
-    assert "--device=interpreter" in answer("tune", "--device=in")
+    assert "matmul" in answer("tune", "mat")
