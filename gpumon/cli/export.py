@@ -12,14 +12,15 @@ import click
 from gpumon.cli.report import warn_of_damage
 from gpumon.errors import GpumonError, InputError
 from gpumon.formats.exports.export import (
+    ENDINGS,
     PICTURE,
     TABLE_ENDINGS,
-    Progress,
-    ending_of,
     export,
+    format_of,
     outcome,
 )
 from gpumon.formats.exports.tables import TABLES
+from gpumon.formats.exports.whole_run import Progress
 from gpumon.sources.opening import open_sources
 from gpumon.units import parse_duration, printable
 
@@ -72,12 +73,7 @@ def _painter() -> Callable[[str], bytes]:
 @click.command("export")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option(
-    "-o",
-    "--output",
-    required=True,
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="A table: .csv, .jsonl or .parquet. A report: .html. For Perfetto: .trace.json. "
-    "The whole run: .gpumon. Its plots: .png.",
+    "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help=ENDINGS
 )
 @click.option("--table", type=click.Choice(list(TABLES)), help="Which table.  [default: trials]")
 @click.option("--from", "start_s", metavar="TIME", callback=_parse_time, help="From this far in.")
@@ -90,9 +86,9 @@ def command(
     end_s: float | None,
 ) -> None:
     """Write a live or finished run to a file, in the format that its name ends with."""
-    ending = ending_of(output)
-    if table and ending not in TABLE_ENDINGS:
-        raise click.UsageError(f"--table is for {', '.join(TABLE_ENDINGS)}, and not for {ending}.")
+    ending = format_of(output).ending
+    if table and format_of(output).holds:
+        raise click.UsageError(f"--table is for {TABLE_ENDINGS}, and not for {ending}.")
     stretch = (start_s or 0.0, math.inf if end_s is None else end_s)
     if stretch[0] >= stretch[1]:
         raise click.UsageError("--to must be later than --from, and than the run's start.")

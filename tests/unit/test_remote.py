@@ -154,7 +154,7 @@ def test_only_a_whole_table_of_trials_is_taken(unsealed):
     older = tables.unpack_table(
         tables.pack_table(table.drop(["contended"]).append_column("new", [[1, 2]]))
     )
-    assert older == table
+    assert older == table.append_column("new", [[1, 2]])
     bad = [table.set_column(status, "status", [["ok", each]]) for each in ("\x1b[2J", None)]
     bad += [table.drop(["status"]), table.slice(0, 0), pa.concat_tables([table] * 10_001)]
     for each in (b"", packed[:-9], *(tables.pack_table(one.combine_chunks()) for one in bad)):

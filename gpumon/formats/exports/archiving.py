@@ -8,7 +8,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import IO, BinaryIO, Protocol, runtime_checkable
+from typing import IO, Any, BinaryIO, Protocol, runtime_checkable
 
 import msgspec
 from msgspec.structs import replace
@@ -17,8 +17,9 @@ from gpumon import redact
 from gpumon.errors import InputError
 from gpumon.formats.archive import MEDIA_TYPE, TYPE_ENTRY
 from gpumon.formats.exports.stretch import Excerpt
+from gpumon.formats.exports.whole_run import ExportJob, Progress
 from gpumon.lines import LineSplitter
-from gpumon.protocol.events import Began, Event, StateChanged, decode_event, encode
+from gpumon.protocol.events import Began, Event, LaterEvent, StateChanged, decode_event, encode
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog import about, contents, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
@@ -38,7 +39,6 @@ _WITH_REQUEST = (".curves", ".bin")
 _ATTEMPTS = 3
 
 
-_Progress = Callable[[float | None], None]
 _PartEvents = Callable[[Source, Callable[[float], float]], Iterable[Event]]
 
 
@@ -47,9 +47,9 @@ class _OfParts(Protocol):
     def store(self, path: Path, events_of: _PartEvents) -> RunFolder: ...
 
 
-def write_archive(file: BinaryIO, excerpt: Excerpt, progress: _Progress, beside: Path) -> None:
-    """``beside`` is a folder with room for the run."""
-    source = excerpt.source
+def write_archive(file: BinaryIO, excerpt: ExportJob) -> None:
+    source, progress = excerpt.source, excerpt.progress
+    beside = Path(file.name).parent  # it has room for the run, as the temporary folder may not
     if source.path and not excerpt.stretch:
         _pack(file, source.path, source.origin, progress)
     else:
@@ -60,7 +60,7 @@ def write_archive(file: BinaryIO, excerpt: Excerpt, progress: _Progress, beside:
     os.fsync(file.fileno())  # the run may well be deleted next
 
 
-def _store(excerpt: Excerpt, into: Path, progress: _Progress) -> None:
+def _store(excerpt: Excerpt, into: Path, progress: Progress) -> None:
     source, origin, stretch = excerpt.source, excerpt.source.origin, excerpt.stretch
 
     def events_of(part: Source, own_time_s: Callable[[float], float]) -> Iterator[Event]:
@@ -88,7 +88,7 @@ def _ended(excerpt: Excerpt) -> Iterator[Event]:
         if isinstance(event, StateChanged | Began):
             is_live = isinstance(event, Began) or event.state in LIVE_STATES
         time_s = max(time_s, event.time_s)
-        yield without_secrets(event, hide)
+        yield _redacted(event, hide)
     if excerpt.stretch:
         edges = (format_clock(max(0, min(edge_s, time_s))) for edge_s in excerpt.stretch)
         reason = f"This is the stretch from {' to '.join(edges)} of a longer run."
@@ -97,7 +97,24 @@ def _ended(excerpt: Excerpt) -> Iterator[Event]:
         yield StateChanged(time_s, "interrupted", _WHILE_LIVE)
 
 
-def _pack(file: BinaryIO, run: Path, origin: Origin, progress: _Progress) -> None:
+def _redacted(event: Event, hide: Callable[[str], str]) -> Event:
+    """Nothing is known of a later release's event, so any of its texts may hold a secret."""
+
+    def hidden(value: Any, name: str = "") -> Any:
+        if isinstance(value, dict):
+            return {key: hidden(each, key) for key, each in value.items()}
+        if isinstance(value, list):
+            return [hidden(each, name) for each in value]
+        if isinstance(value, str):
+            return redact.HIDDEN if redact.names_a_secret(name) else hide(value)
+        return value
+
+    if isinstance(event, LaterEvent):
+        return replace(event, fields=hidden(event.fields))
+    return without_secrets(event, hide)
+
+
+def _pack(file: BinaryIO, run: Path, origin: Origin, progress: Progress) -> None:
     total_bytes, done_bytes = max(1, contents.size_on_disk(run)), 0
 
     def advance(size_bytes: int) -> None:
@@ -224,7 +241,7 @@ class _Packer:
         self._time_s = max(self._time_s, event.time_s)
         if isinstance(event, StateChanged | Began):
             self._has_ended = isinstance(event, StateChanged) and event.state not in LIVE_STATES
-        cleaned = without_secrets(event, self._hide)
+        cleaned = _redacted(event, self._hide)
         return line + b"\n" if cleaned is event else encode(cleaned)
 
     def _entry(self, name: str) -> IO[bytes]:

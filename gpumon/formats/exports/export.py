@@ -4,34 +4,77 @@ import contextlib
 import os
 import secrets
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from pkgutil import resolve_name
+from typing import BinaryIO
 
 from gpumon.errors import InputError
-from gpumon.formats.exports.stretch import Excerpt, Stretch
+from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
+from gpumon.formats.exports.whole_run import ExportJob, Progress
 from gpumon.runlog.contents import is_own
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.source import Source
 from gpumon.units import format_clock, format_size
 
-TABLE_ENDINGS = (".csv", ".jsonl", ".parquet")
-PAGE, TRACE, ARCHIVE, PICTURE = ".html", ".trace.json", ".gpumon", ".png"
-WHOLE_RUN = {PAGE: "a report", TRACE: "a trace", ARCHIVE: "an archive", PICTURE: "the plots"}
 
-Progress = Callable[[float | None], None]
-"""Is told often what share is done, if that is known. It cancels the export by raising."""
+@dataclass(frozen=True)
+class ExportFormat:
+    ending: str
+    title: str
+    writer: str
+    """A function in this package, imported only when it is needed. A table's is given the file,
+    an Arrow schema and the table's parts; a whole run's is given the file and an ``ExportJob``."""
+    holds: str = ""
+    """What the file is called in a sentence, if it holds a whole run rather than a table."""
+    about: str = ""
 
 
-def ending_of(path: Path) -> str:
-    name = path.name.lower()
-    for ending in (*TABLE_ENDINGS, *WHOLE_RUN):
-        if name.endswith(ending):
-            return ending
-    raise InputError(
-        f"Cannot tell the format of {path}. For a table, end its name with .parquet, .csv or "
-        f".jsonl. For the whole run: {', '.join(WHOLE_RUN)}."
-    )
+PICTURE = ".png"
+FORMATS = (
+    ExportFormat(".csv", "CSV", "table_files:write_csv"),
+    ExportFormat(".jsonl", "JSON Lines", "table_files:write_json_lines"),
+    ExportFormat(".parquet", "Parquet", "table_files:write_parquet"),
+    ExportFormat(
+        ".html",
+        "Report",
+        "whole_run:write_page",
+        holds="a report",
+        about="One HTML page with the findings, plots, winners, failures and environment.",
+    ),
+    ExportFormat(
+        ".gpumon",
+        "Archive",
+        "archiving:write_archive",
+        holds="an archive",
+        about="The run in one file, which gpumon opens on any machine.",
+    ),
+    ExportFormat(
+        ".trace.json",
+        "Perfetto trace",
+        "trace:write_trace",
+        holds="a trace",
+        about="A track for each worker, and memory as counters.",
+    ),
+    ExportFormat(
+        PICTURE,
+        "Picture of the plots",
+        "whole_run:write_picture",
+        holds="the plots",
+        about="The plots as they are on the screen.",
+    ),
+)
+TABLE_ENDINGS = ", ".join(each.ending for each in FORMATS if not each.holds)
+ENDINGS = f"A table: {TABLE_ENDINGS}. " + " ".join(
+    f"{each.title}: {each.ending}." for each in FORMATS if each.holds
+)
+
+
+def format_of(path: Path) -> ExportFormat:
+    if found := [each for each in FORMATS if path.name.lower().endswith(each.ending)]:
+        return max(found, key=lambda each: len(each.ending))
+    raise InputError(f"Cannot tell the format of {path} from how its name ends. {ENDINGS}")
 
 
 @contextlib.contextmanager
@@ -67,7 +110,9 @@ def _duration_s(source: Source) -> float | None:
     return None
 
 
-def _excerpt(source: Source, stretch: Stretch | None, progress: Progress) -> Excerpt:
+def _reached(
+    source: Source, stretch: Stretch | None, progress: Progress
+) -> Callable[[float | None], None]:
     start_s, duration_s = stretch[0] if stretch else 0.0, _duration_s(source)
     end_s = min(stretch[1], duration_s or stretch[1]) if stretch else duration_s
     is_over = source.own_folder is None or not source.own_folder.is_live()
@@ -83,7 +128,7 @@ def _excerpt(source: Source, stretch: Stretch | None, progress: Progress) -> Exc
         else:
             progress(min(1, max(0, (time_s - start_s) / (end_s - start_s))))
 
-    return Excerpt(source, stretch, reached)
+    return reached
 
 
 def export(
@@ -95,47 +140,26 @@ def export(
     svg_to_png: Callable[[str], bytes] | None = None,
 ) -> int:
     """Returns how many rows were written. ``table`` counts only for a table's formats."""
-    ending, excerpt, rows = ending_of(path), _excerpt(source, stretch, progress), 0
+    chosen, rows = format_of(path), 0
+    reached = _reached(source, stretch, progress)
+    job = ExportJob(source, stretch, reached, progress=progress, svg_to_png=svg_to_png)
     with contextlib.suppress(OSError):
         if path.samefile(source.origin.place):
             raise InputError(f"{path} is the file that is being read. Choose another name.")
-
-    def counted() -> Iterator[Any]:
-        nonlocal rows
-        for part in TABLES[table].parts(excerpt):
-            rows += len(part)
-            yield part
-
+    write = resolve_name(f"{__package__}.{chosen.writer}")
     with replacing(path) as file:
-        if ending in TABLE_ENDINGS:
-            from gpumon.formats.exports.table_files import WRITERS
-
-            WRITERS[ending](file, counted())
-        elif ending == TRACE:
-            from gpumon.formats.exports.trace import write_trace
-
-            write_trace(file, excerpt)
-        elif ending == ARCHIVE:
-            from gpumon.formats.exports.archiving import write_archive
-
-            write_archive(file, excerpt, progress, path.absolute().parent)
-        elif ending == PAGE:
-            from gpumon.formats.exports.page import page
-
-            file.write(page(source.origin, excerpt.state(), stretch, source.damage).encode())
+        if chosen.holds:
+            write(file, job)
         else:
-            from gpumon.formats.exports.charts import sheet
+            from gpumon.formats.exports.table_files import write_table
 
-            assert svg_to_png, "only the window's code can draw"
-            state = excerpt.state()
-            file.write(svg_to_png(sheet(source.origin.name_in(state), state, stretch)))
+            rows = write_table(file, TABLES[table], job, write)
         progress(1)
     return rows
 
 
 def outcome(table: str, path: Path, rows: int) -> str:
     """What to tell the user when an export is done."""
-    ending = ending_of(path)
-    if ending in TABLE_ENDINGS:
-        return f"Wrote {rows:,} row{'s' * (rows != 1)} of {table} to {path}"
-    return f"Wrote {WHOLE_RUN[ending]} of {format_size(path.stat().st_size)} to {path}"
+    if holds := format_of(path).holds:
+        return f"Wrote {holds} of {format_size(path.stat().st_size)} to {path}"
+    return f"Wrote {rows:,} row{'s' * (rows != 1)} of {table} to {path}"

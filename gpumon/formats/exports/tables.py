@@ -5,80 +5,83 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import msgspec
+from msgspec.structs import asdict
 
 from gpumon.formats.exports.stretch import Excerpt
+from gpumon.formats.table_rows import EventRow, SampleRow
 from gpumon.protocol import metrics
-from gpumon.protocol.events import ProcessEnded, ProcessStarted, Sample, Step, WorkerChanged
+from gpumon.protocol.columns import JSON_KINDS, columns_of, values_by_column
+from gpumon.protocol.events import (
+    ProcessEnded,
+    ProcessStarted,
+    Sample,
+    StateChanged,
+    Step,
+    Trial,
+    WorkerChanged,
+)
+from gpumon.protocol.values import Value
 from gpumon.state.run import notice_of
 
-Row = tuple[Any, ...]
-JSON_COLUMNS = ("shape", "config")
-_TEXT, _REAL, _WHOLE, _FLAG = "string", "float64", "int64", "bool"
 _ROWS = 20_000
+_UNEXPORTED = {
+    *("id", "source", "began_s", "flops", "bytes", "first"),
+    *("gpu_cache_left_bytes", "gpu_outside_left_bytes"),
+}
+"""Of a trial. A field that is added later is exported."""
 
 
 @dataclass(frozen=True)
 class ExportTable:
-    types: dict[str, str]
-    """Arrow's name for each column's."""
-    read: Callable[[Excerpt, dict[str, str]], Iterator[Any]]
-
-    @property
-    def columns(self) -> list[str]:
-        return list(self.types)
+    about: str
+    record: type[Value]
+    read: Callable[[Excerpt], Iterator[Any]]
+    """Yields at least one Arrow table, so that a table with no rows still has its columns."""
+    promised: str
+    """These columns come first, in this order, as programs expect. Any others follow them."""
 
     def parts(self, excerpt: Excerpt) -> Iterator[Any]:
-        """At least one, so that a table with no rows still has its columns."""
-        import pyarrow as pa
+        columns = columns_of(self.record)
+        flags = {each.beside[0] for each in columns.values() if each.beside}
+        for part in self.read(excerpt):
+            found = [name for name in part.column_names if name not in flags]
+            yield part.select([*dict.fromkeys(filter(found.count, self.promised.split() + found))])
 
-        parts = self.read(excerpt, self.types)
-        first = next(parts, None)
-        yield pa.schema(self.types.items()).empty_table() if first is None else first
-        yield from parts
+    @property
+    def json_columns(self) -> set[str]:
+        return {name for name, each in columns_of(self.record).items() if each.kind in JSON_KINDS}
 
 
-def _trials(excerpt: Excerpt, types: dict[str, str]) -> Iterator[Any]:
-    import numpy as np
+def _trials(excerpt: Excerpt) -> Iterator[Any]:
     import pyarrow as pa
     import pyarrow.compute as pc
 
     from gpumon.runlog.past.trial_table import SCHEMA
 
-    measured = pa.scalar("measured", pa.string())
-    for table in excerpt.trial_tables():
-        columns = dict(zip(table.column_names, table.columns, strict=True))
-        is_measured = pc.equal(table["timing"], measured).fill_null(False).to_numpy()
-        seconds = np.where(is_measured, table["time_ms"].to_numpy() / 1000, np.nan)
+    tables = excerpt.trial_tables()
+    first = next(tables, None) or SCHEMA.empty_table()
+    for table in itertools.chain([first], tables):
+        columns = {name: table[name] for name in table.column_names if name not in _UNEXPORTED}
+        is_measured = pc.equal(table["timing"], "measured")
+        seconds = pc.if_else(is_measured, pc.divide(table["time_ms"], 1e3), None)
         for name, count, unit in (("tflops", "flops", 1e12), ("gb_per_s", "bytes", 1e9)):
-            with np.errstate(all="ignore"):
-                rate = table[count].to_numpy() / seconds / unit
-            columns[name] = pa.array(rate, mask=~np.isfinite(rate) | (rate == 0))
-        of_shards = [name for name in table.column_names if name not in SCHEMA.names]
-        yield pa.table({name: columns[name] for name in (*types, *of_shards)})
+            rate = pc.divide(pc.divide(table[count], seconds), unit)
+            columns[name] = pc.if_else(pc.and_(pc.is_finite(rate), rate.cast("bool")), rate, None)
+        yield pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
-def _of_rows(
-    rows_of: Callable[[Excerpt], Iterable[Row]],
-) -> Callable[[Excerpt, dict[str, str]], Iterator[Any]]:
-    def read(excerpt: Excerpt, types: dict[str, str]) -> Iterator[Any]:
-        import pyarrow as pa
+def _of_records(
+    about: str, record: type[Value], read: Callable[[Excerpt], Iterable[Value]], promised: str = ""
+) -> ExportTable:
+    def tables(excerpt: Excerpt) -> Iterator[Any]:
+        from gpumon.runlog.past.arrow_tables import schema_of, table_of
 
-        rows = iter(rows_of(excerpt))
-        while some := list(itertools.islice(rows, _ROWS)):
-            columns = map(_column, zip(*some, strict=True), types.values())
-            yield pa.table(dict(zip(types, columns, strict=True)))
+        records, schema, count = iter(read(excerpt)), schema_of(columns_of(record)), _ROWS
+        while count == _ROWS:
+            count = len(some := list(itertools.islice(records, _ROWS)))
+            yield table_of(values_by_column(record, some), schema)
 
-    return read
-
-
-def _column(values: tuple[Any, ...], kind: str) -> Any:
-    import pyarrow as pa
-
-    try:
-        return pa.array(values, kind)
-    except (OverflowError, pa.ArrowInvalid):  # a count that the type cannot hold is no reading
-        return pa.array([None if each and abs(each) > 2**53 else each for each in values], kind)
+    return ExportTable(about, record, tables, promised)
 
 
 def _name(source: str, role: str, pid: int | None) -> str:
@@ -87,7 +90,7 @@ def _name(source: str, role: str, pid: int | None) -> str:
     return f"{part}{slash}{role}:{pid}"
 
 
-def _samples(excerpt: Excerpt) -> Iterator[Row]:
+def _samples(excerpt: Excerpt) -> Iterator[SampleRow]:
     processes: dict[str, tuple[int | None, str, int | None]] = {}
     ended: list[str] = []
     for event in excerpt.events(trials=False):
@@ -109,61 +112,39 @@ def _samples(excerpt: Excerpt) -> Iterator[Row]:
                     )
                     pid, name, worker = processes.get(source, (None, None, None))
                     where = gpu or (source if of_gpu else None)
-                    yield event.time_s, name if pid else source, metric, value, pid, worker, where
+                    source = name if name and pid else source
+                    yield SampleRow(event.time_s, source, metric, value, pid, worker, where)
 
 
-def _steps(excerpt: Excerpt) -> Iterator[Row]:
-    events = excerpt.events(samples=False, trials=False)
-    return (msgspec.structs.astuple(event) for event in events if isinstance(event, Step))
+def _steps(excerpt: Excerpt) -> Iterator[Step]:
+    return (each for each in excerpt.events(samples=False, trials=False) if isinstance(each, Step))
 
 
-def _events(excerpt: Excerpt) -> Iterator[Row]:
-    for each in filter(None, map(notice_of, excerpt.events(samples=False, trials=False))):
-        if excerpt.holds(each.time_s):
-            freed = each.freed_bytes, each.freed_gpu_bytes
-            yield each.time_s, each.kind, each.message, each.reason, each.worker, *freed
-
-
-def _typed(*groups: tuple[str, str]) -> dict[str, str]:
-    return {name: kind for kind, names in groups for name in names.split()}
+def _events(excerpt: Excerpt) -> Iterator[EventRow]:
+    for event in excerpt.events(samples=False, trials=False):
+        if (notice := notice_of(event)) and excerpt.holds(notice.time_s):
+            cause = event.reason if isinstance(event, StateChanged) else None
+            yield EventRow(**asdict(notice), cause=cause)
 
 
 TABLES = {
     "trials": ExportTable(
-        _typed(
-            *((_REAL, "time_s"), (_TEXT, "kernel shape config status"), (_REAL, "time_ms")),
-            *((_TEXT, "timing"), (_REAL, "compile_ms"), (_WHOLE, "pid"), (_TEXT, "gpu error")),
-            *((_WHOLE, "trial worker"), (_REAL, "spread_ms"), (_WHOLE, "repeats")),
-            *((_FLAG, "cut_short checked"), (_REAL, "tflops gb_per_s")),
-            (_WHOLE, "registers spill_bytes shared_bytes rss_bytes"),
-            (_TEXT, "signal stack stderr"),
-            (_WHOLE, "left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes"),
-            *((_FLAG, "gpu_peak_exact"), (_TEXT, "throttled"), (_FLAG, "contended")),
-            (_TEXT, "timed_by"),
-        ),
+        "A row for each candidate, with its final outcome.",
+        Trial,
         _trials,
+        "time_s kernel shape config status time_ms timing compile_ms pid gpu error trial worker "
+        "spread_ms repeats cut_short checked tflops gb_per_s registers spill_bytes shared_bytes "
+        "rss_bytes signal stack stderr left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes "
+        "gpu_peak_exact throttled contended timed_by shard host",
     ),
-    "samples": ExportTable(
-        _typed(
-            *((_REAL, "time_s"), (_TEXT, "source metric"), (_REAL, "value")),
-            *((_WHOLE, "pid worker"), (_TEXT, "gpu")),
-        ),
-        _of_rows(_samples),
+    "samples": _of_records(
+        "A row for each reading of memory, load and power.", SampleRow, _samples
     ),
-    "steps": ExportTable(
-        _typed(
-            *((_REAL, "time_s"), (_WHOLE, "step"), (_REAL, "run_ms python_ms fetch_ms device_ms")),
-            *((_WHOLE, "devices"), (_REAL, "loss"), (_WHOLE, "used_bytes"), (_REAL, "gflops")),
-            (_FLAG, "non_finite"),
-        ),
-        _of_rows(_steps),
-    ),
-    "events": ExportTable(
-        _typed(
-            (_REAL, "time_s"),
-            (_TEXT, "kind message reason"),
-            (_WHOLE, "worker freed_bytes freed_gpu_bytes"),
-        ),
-        _of_rows(_events),
+    "steps": _of_records("A row for each training step.", Step, _steps),
+    "events": _of_records(
+        "A row for each action and incident.",
+        EventRow,
+        _events,
+        "time_s kind message reason worker freed_bytes freed_gpu_bytes",
     ),
 }

@@ -1,5 +1,6 @@
 """The rows of a table that gpumon exported, from CSV, JSON Lines or Parquet, as the same values."""
 
+import itertools
 import json
 import math
 import re
@@ -11,9 +12,10 @@ import msgspec
 
 from gpumon.errors import InputError
 from gpumon.formats.imports import cells
-from gpumon.formats.imports.reading import MAX_WHOLE, DamagedError, Reading
+from gpumon.formats.imports.reading import MAX_WHOLE, DamagedError, Reading, in_order, time_of
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.formats.text import FREE_UNPACKED_BYTES, MAX_LINE_CHARACTERS, TextFile
+from gpumon.protocol.columns import JSON_KINDS, RecordField
 from gpumon.units import GIB, format_size
 
 PARQUET = b"PAR1"
@@ -27,7 +29,7 @@ _BATCH_ROWS = 20_000
 
 Values = dict[str, Any]
 Kinds = Mapping[str, type]
-"""By column: str, float, int, bool, or dict for a JSON object."""
+"""By column: str, float, int, bool, dict for a JSON object, or object for any JSON."""
 Result = TypeVar("Result")
 Convert = Callable[[Values], Result]
 
@@ -39,11 +41,42 @@ class TableFile:
     """Each row that ``Convert`` does not call damaged. It is given every column, None if absent."""
 
 
+def sorted_by_time(rows: Iterator[tuple[float, Any]], reading: Reading) -> Iterator[Any]:
+    if (first := next(ordered := in_order(rows), None)) is None:
+        raise reading.nothing("one of gpumon's tables, with no rows")
+    return itertools.chain([first], ordered)
+
+
+def rows_in_order(
+    file: TableFile,
+    columns: Mapping[str, RecordField],
+    complete: Callable[[Values], None],
+    reading: Reading,
+) -> Iterator[Values]:
+    """The rows that hold what their fields require, once ``complete`` has filled in what it can."""
+    strict = {name: each for name, each in columns.items() if each.is_required or each.choices}
+    # A column that the file lacks is left out of a row, so that its field takes its default.
+    kept = [name for name, each in columns.items() if name in file.names or each.default is None]
+
+    def convert(row: Values) -> tuple[float, list[Any]]:
+        time_s = time_of(row["time_s"])
+        complete(row)
+        for name, field in strict.items():
+            if row[name] is None and field.is_required:
+                raise DamagedError(f"it has no {name}.")
+            if field.choices and row[name] not in (None, *field.choices):
+                raise DamagedError(f"{cells.quoted(str(row[name]))} is not a known {name}.")
+        return time_s, [row[name] for name in kept]
+
+    rows = file.read({name: each.kind for name, each in columns.items()}, convert)
+    return (dict(zip(kept, row, strict=True)) for _, row in sorted_by_time(rows, reading))
+
+
 def _checked(value: Any, kind: type, reading: Reading) -> Any:
     """pandas turns a column of whole numbers with a gap into floats, and the gap into NaN."""
     if value is None or (isinstance(value, float) and not math.isfinite(value)):
         return None
-    if kind is dict and isinstance(value, str):
+    if kind in JSON_KINDS and isinstance(value, str):
         try:
             value = json.loads(value or "{}")
         except RecursionError:
@@ -52,7 +85,7 @@ def _checked(value: Any, kind: type, reading: Reading) -> Any:
             raise DamagedError(f"{cells.quoted(value)} is not a JSON object.") from None
     if kind is str and isinstance(value, str | int | float):
         return str(value)
-    if kind is dict and isinstance(value, dict):
+    if kind in JSON_KINDS and isinstance(value, kind):
         return reading.plain(value)
     if isinstance(value, int | float) and abs(value) < MAX_WHOLE:
         if kind is float:
@@ -67,8 +100,8 @@ def from_csv(rows: Rows, reading: Reading) -> TableFile:
     def value_of(cell: str, kind: type) -> Any:
         if kind is str:
             return cell[1:] if cell[0] == "'" and _GUARDED.match(cell) else cell
-        if kind is dict:
-            return _checked(cell, dict, reading)
+        if kind in JSON_KINDS:
+            return _checked(cell, kind, reading)
         if kind is bool:
             return _checked(_FLAGS.get(cell.lower(), cell), bool, reading)
         if cell.isdecimal() and len(cell) < 19:

@@ -11,16 +11,11 @@ import msgspec
 
 from gpumon.findings.replay import with_findings
 from gpumon.findings.traces import judge_traces
-from gpumon.formats.imports.exported_rows import Kinds, TableFile, Values
-from gpumon.formats.imports.reading import (
-    MAX_GPUS,
-    DamagedError,
-    Reading,
-    in_order,
-    merged,
-    time_of,
-)
+from gpumon.formats.imports.exported_rows import TableFile, Values, sorted_by_time
+from gpumon.formats.imports.reading import MAX_GPUS, DamagedError, Reading, merged, time_of
+from gpumon.formats.table_rows import SampleRow
 from gpumon.protocol import metrics
+from gpumon.protocol.columns import columns_of
 from gpumon.protocol.events import (
     Event,
     GpusFound,
@@ -32,8 +27,7 @@ from gpumon.protocol.events import (
 from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.protocol.records import FindingKind, Gpu, Role
 
-_COLUMNS: Kinds = {"time_s": float, "source": str, "metric": str, "value": float}
-_COLUMNS = {**_COLUMNS, "pid": int, "worker": int, "gpu": str}
+_COLUMNS = {name: each.kind for name, each in columns_of(SampleRow).items()}
 _OF_PROCESSES = {metrics.RSS, metrics.CPU, metrics.PROCESS_GPU, *metrics.OF_ALLOCATORS}
 _FINDINGS: tuple[FindingKind, ...] = (
     *("leak", "oom_kill"),
@@ -126,15 +120,13 @@ class _Samples:
 
 def read_samples(file: TableFile, reading: Reading) -> Iterator[Event]:
     samples = _Samples()
-    ordered = in_order(file.read(_COLUMNS, samples.convert))
-    if (first := next(ordered, None)) is None:
-        raise reading.nothing("one of gpumon's tables, with no rows")
+    rows = sorted_by_time(file.read(_COLUMNS, samples.convert), reading)
     if len(samples.gpus) > MAX_GPUS:
         raise reading.too_many_gpus()
     # A job is judged as if from outside, where nothing is known of what it would let gpumon do.
     request = reading.request
     is_job = any(each.role == "main" for each in samples.processes.values())
     job = msgspec.structs.replace(request.job, pid=-1) if is_job and request.job else None
-    events = samples.events(itertools.chain([first], ordered))
+    events = samples.events(rows)
     judged = with_findings(events, msgspec.structs.replace(request, job=job), _FINDINGS)
     yield from merged(judged, samples.trace_findings(reading.limit_bytes))

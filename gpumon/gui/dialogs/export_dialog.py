@@ -20,35 +20,20 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon.errors import GpumonError
-from gpumon.formats.exports.export import (
-    ARCHIVE,
-    PAGE,
-    PICTURE,
-    TABLE_ENDINGS,
-    TRACE,
-    export,
-    outcome,
-    replacing,
-)
+from gpumon.formats.exports.export import FORMATS, PICTURE, export, outcome, replacing
 from gpumon.formats.exports.stretch import Stretch
+from gpumon.formats.exports.tables import TABLES
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.widgets import Banner, button, confirm, label
 from gpumon.gui.pictures import png_of
 from gpumon.runlog.source import Source
 from gpumon.units import format_clock
 
-_CHOICES = {
-    PAGE: ("Report", "One HTML page with the findings, plots, winners, failures and environment."),
-    ARCHIVE: ("Archive", "The run in one file, which gpumon opens on any machine."),
-    "trials": ("Table of trials", "A row for each candidate, with its final outcome."),
-    "samples": ("Table of samples", "A row for each reading of memory, load and power."),
-    "steps": ("Table of steps", "A row for each training step."),
-    "events": ("Table of events", "A row for each action and incident."),
-    TRACE: ("Perfetto trace", "A track for each worker, and memory as counters."),
-    PICTURE: ("Picture of the plots", "The plots as they are on the screen."),
-}
+_CHOICES = {each.ending: (each.title, each.about) for each in FORMATS if each.holds}
+_CHOICES |= {name: (f"Table of {name}", each.about) for name, each in TABLES.items()}
 """By a whole run's ending, or a table's name."""
-_FORMATS = dict(zip(("CSV", "JSON Lines", "Parquet"), TABLE_ENDINGS, strict=True))
+_FORMATS = {each.title: each.ending for each in FORMATS if not each.holds}
+_ANY_ENDING = re.compile("|".join(f"{re.escape(each.ending)}$" for each in FORMATS), re.IGNORECASE)
 _STEPS = 1000
 
 
@@ -147,12 +132,12 @@ class ExportDialog(QDialog):
     def _follow_choice(self) -> None:
         key, stem = self.what.currentData(), self.file.text().strip()
         self._about.setText(_CHOICES[key][1])
-        self._form.setRowVisible(self.format, self._ending in TABLE_ENDINGS)
+        self._form.setRowVisible(self.format, key in TABLES)
         self._form.setRowVisible(self.span, key != PICTURE)
         if stem.endswith(self._suffix):
             stem = stem.removesuffix(self._suffix)
         else:
-            stem = re.sub(r"(?i)\.(?:csv|jsonl|parquet|html|trace\.json|gpumon|png)$", "", stem)
+            stem = _ANY_ENDING.sub("", stem)
         self._suffix = key if key == self._ending else f"-{key}{self._ending}"
         self.file.setText(stem + self._suffix)
 
@@ -184,7 +169,9 @@ class ExportDialog(QDialog):
 
         def write() -> str:
             if image is None:
-                return outcome(table, path, export(source, table, path, stretch, progress))
+                rows = export(source, table, path, stretch, progress)
+                losses = [f"gpumon {each}" for each in source.damage.warnings]
+                return ". ".join([outcome(table, path, rows), " ".join(losses)]).removesuffix(". ")
             with replacing(path) as file:
                 file.write(png_of(image))
             return outcome(table, path, 0)

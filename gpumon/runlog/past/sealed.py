@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gpumon.protocol.events import Event, Sample, Trial, decode_event
+from gpumon.protocol.events import Event, LaterEvent, Sample, Trial, decode_event
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.past import sample_table, trial_table
+from gpumon.runlog.past.arrow_tables import read_parquet
 from gpumon.runlog.segments import FOLDER, Segment
 
 _EVENTS = pa.schema(
@@ -24,10 +25,8 @@ _SCHEMAS = {
     "samples": sample_table.SCHEMA,
     "trials": trial_table.SCHEMA.append(pa.field("line", pa.int64())),
 }
-_NEVER_NULL = {"line", "time_s", "type", "trial", "began_s", "kernel", "shape", "config", "status"}
 _DELTAS = {"line", "trial", *sample_table.DELTAS}
 _MAX_ROWS = 20_000_000
-_MAX_UNPACKED_BYTES = 1 << 30
 
 Line = tuple[int, bytes, Event | None]
 """A line of the journal: its number, its text, and its event unless it is damaged."""
@@ -47,7 +46,9 @@ def write_sealed(
             samples.append(event)
             rows.append((number, event.time_s, "sample", None))
         elif event is not None:
-            rows.append((number, event.time_s, str(event.__struct_config__.tag), text))
+            tag = event.__struct_config__.tag
+            kind = event.fields.get("type") if isinstance(event, LaterEvent) else tag
+            rows.append((number, event.time_s, str(kind), text))
         elif text.strip():
             rows.append((number, 0.0, "damaged", text))
     tables = {
@@ -90,19 +91,19 @@ def _or_lost(path: Path, damage: Damage) -> Iterator[None]:
 def read_table(
     segment: Segment, name: str, damage: Damage, columns: Sequence[str] | None = None
 ) -> Any:
-    """With no rows, if the file cannot be read."""
-    path, schema = segment.table(name), _SCHEMAS[name]
-    schema = pa.schema(map(schema.field, columns or schema.names))
-    with _or_lost(path, damage), path.open("rb") as opened:
-        file = pq.ParquetFile(opened, page_checksum_verification=True)
-        groups = map(file.metadata.row_group, range(file.num_row_groups))
-        unpacked_bytes = sum(group.total_byte_size for group in groups)
-        if file.metadata.num_rows > _MAX_ROWS or unpacked_bytes > _MAX_UNPACKED_BYTES:
-            raise ValueError("no segment is that large")
-        table = trial_table.read_columns(file, schema)
-        if any(table[each].null_count for each in _NEVER_NULL.intersection(schema.names)):
-            raise ValueError("a value is missing")
-        table.validate(full=True)
+    """With no rows, if the file cannot be read. Whole trials keep a later release's columns."""
+    path, names = segment.table(name), columns or _SCHEMAS[name].names
+    schema = pa.schema(map(_SCHEMAS[name].field, names))
+    is_whole = set(names).issuperset(trial_table.SCHEMA.names)
+    with _or_lost(path, damage), path.open("rb") as file:
+        table = read_parquet(file, _MAX_ROWS, None if is_whole else names)
+        if name == "trials":
+            table = trial_table.completed(table, names)
+            return table.select([n for n in table.column_names if n != "line" or n in names])
+        table = table.select([each for each in names if each in table.column_names])
+        is_lacking = name == "events" and any(each.null_count for each in table.columns[:3])
+        if is_lacking or not table.schema.equals(schema):
+            raise ValueError("these are not its columns")
         return table
     return schema.empty_table()
 

@@ -1,5 +1,6 @@
 """Trials as an Arrow table, with a column for each field, and back again."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -7,87 +8,82 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpumon.protocol.events import Event, Trial, TrialStarted
-from gpumon.protocol.records import Footprint, Resources
-
-_TEXT, _REAL, _WHOLE, _FLAG = pa.string(), pa.float64(), pa.int64(), pa.bool_()
-_OF_TRIAL = {"time_s": _REAL, "timing": _TEXT, "source": _TEXT, "pid": _WHOLE, "worker": _WHOLE}
-_OF_TRIAL |= {"gpu": _TEXT, "rss_bytes": _WHOLE, "throttled": _TEXT, "contended": _FLAG}
-_OF_CANDIDATE = {"id": _WHOLE, "kernel": _TEXT, "shape": _TEXT, "config": _TEXT}
-_OF_OUTCOME = {"status": _TEXT, "time_ms": _REAL, "spread_ms": _REAL, "repeats": _WHOLE}
-_OF_OUTCOME |= {"cut_short": _FLAG, "checked": _FLAG, "compile_ms": _REAL, "flops": _REAL}
-_OF_OUTCOME |= {"bytes": _REAL, **dict.fromkeys(("error", "signal", "stack", "stderr"), _TEXT)}
-_OF_OUTCOME |= {"timed_by": _TEXT}
-_OF_RESOURCES = dict.fromkeys(Resources.__struct_fields__, _WHOLE)
-_OF_FOOTPRINT = dict.fromkeys(Footprint.__struct_fields__, _WHOLE)
-_OF_FOOTPRINT |= {"gpu_peak_exact": _FLAG, "first": _FLAG}
-SCHEMA = pa.schema(
-    {"trial": _WHOLE, "began_s": _REAL, **_OF_TRIAL, **_OF_CANDIDATE, **_OF_OUTCOME}
-    | {"has_resources": _FLAG, **_OF_RESOURCES, **_OF_FOOTPRINT}
+from gpumon.protocol.columns import (
+    JSON_KINDS,
+    RecordField,
+    columns_of,
+    record_of,
+    values_by_column,
 )
-"""``shape`` and ``config`` are JSON. ``first`` is null for a trial with no footprint."""
+from gpumon.protocol.events import Event, Trial, TrialStarted
+from gpumon.runlog.past.arrow_tables import schema_of, table_of
+
+_FIELDS = columns_of(Trial)
+_WHOLE = RecordField(int, int, may_be_none=False)
+_COLUMNS = {"trial": _WHOLE, "began_s": RecordField(float, float, may_be_none=False), **_FIELDS}
+SCHEMA = schema_of(_COLUMNS)
+"""After these, a table may have ``shard`` and ``host``, and the columns of a later release."""
+_KNOWN = _COLUMNS | {"line": _WHOLE, "shard": _WHOLE, "host": RecordField(str, str, True)}
+_TYPES = {each.name: each.type for each in schema_of(_KNOWN)}
 _ROWS = 20_000
 
 
-def read_columns(file: Any, schema: Any) -> Any:
-    """From a Parquet file of any release: a column that it lacks is null."""
-    table = file.read([n for n in schema.names if n in file.schema_arrow.names], use_threads=False)
-    found = dict(zip(table.column_names, table.columns, strict=True))
-    columns = [found.get(each.name, pa.nulls(len(table), each.type)) for each in schema]
-    if not found or [column.type for column in columns] != schema.types:
-        raise ValueError("these are not its columns")
-    return pa.table(columns, schema=schema)
+def completed(table: Any, names: Sequence[str] = tuple(_COLUMNS)) -> Any:
+    """A table of any release, with these columns first. Raises ValueError if it is not of trials.
+
+    A column that the table lacks takes its field's default, and one that is unknown is carried.
+    """
+    stored = dict(zip(table.column_names, table.columns, strict=True))
+    columns = {n: stored[n] if n in stored else _defaults(n, stored, len(table)) for n in names}
+    columns |= stored
+    for name, column in columns.items():
+        is_lacking = name in _KNOWN and _KNOWN[name].is_required and column.null_count
+        if is_lacking or column.type != _TYPES.get(name, column.type):
+            raise ValueError(f"a trial's {name} is missing, or of another type")
+    statuses = pc.unique(columns["status"]).to_pylist() if "status" in columns else ()
+    if not all(each.isidentifier() for each in statuses):
+        raise ValueError("a status is not a word")
+    return pa.Table.from_arrays(list(columns.values()), list(columns))
 
 
-def _column(values: list[Any], kind: Any) -> Any:
-    try:
-        return pa.array(values, kind)
-    except OverflowError:  # a count past 64 bits is no reading
-        return pa.array([each if each and abs(each) < 2**63 else None for each in values], kind)
+def _defaults(name: str, stored: dict[str, Any], rows: int) -> Any:
+    field, nulls = _KNOWN[name], pa.nulls(rows, _TYPES[name])
+    if field.default is None:
+        return nulls
+    default = msgspec.json.encode(field.default) if field.kind in JSON_KINDS else field.default
+    defaults = pa.repeat(pa.scalar(default, nulls.type), rows)
+    if not field.beside:
+        return defaults
+    signs = (
+        stored[each].fill_null(False) if each == field.beside[0] else stored[each].is_valid()
+        for each in field.beside
+        if each in stored
+    )
+    return pc.if_else(functools.reduce(pc.or_, signs, False), defaults, nulls)
 
 
 def to_table(trials: Sequence[Trial], first_number: int, starts_s: Sequence[float]) -> Any:
-    candidates, outcomes = [each.candidate for each in trials], [each.outcome for each in trials]
-    columns: dict[str, list[Any]] = {
-        "trial": list(range(first_number, first_number + len(trials))),
-        "began_s": list(starts_s),
-        "has_resources": [each.resources is not None for each in outcomes],
-    }
-    parts: tuple[tuple[dict[str, Any], Sequence[object]], ...] = (
-        (_OF_TRIAL, trials),
-        (_OF_CANDIDATE, candidates),
-        (_OF_OUTCOME, outcomes),
-        (_OF_RESOURCES, [each.resources for each in outcomes]),
-        (_OF_FOOTPRINT, [each.footprint for each in outcomes]),
-    )
-    for names, owners in parts:
-        columns |= {name: [getattr(each, name, None) for each in owners] for name in names}
-    for name in ("shape", "config"):
-        columns[name] = list(map(msgspec.json.encode, columns[name]))
-    return pa.table([_column(columns[each.name], each.type) for each in SCHEMA], schema=SCHEMA)
+    columns = {"trial": range(first_number, first_number + len(trials)), "began_s": list(starts_s)}
+    return table_of(columns | values_by_column(Trial, trials), SCHEMA)
 
 
 def to_trials(table: Any) -> list[Trial]:
     """Raises ValueError if a value is not one that a trial can have."""
-
-    def rows(names: dict[str, Any]) -> list[dict[str, Any]]:
-        columns = (table[name].to_pylist() for name in names)
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-
-    parts = map(rows, (_OF_TRIAL, _OF_CANDIDATE, _OF_OUTCOME, _OF_RESOURCES, _OF_FOOTPRINT))
-    trials = []
     try:
-        for has_resources, trial, candidate, outcome, resources, footprint in zip(
-            table["has_resources"].to_pylist(), *parts, strict=True
-        ):
-            for name in ("shape", "config"):
-                candidate[name] = msgspec.json.decode(candidate[name])
-            outcome["resources"] = resources if has_resources else None
-            outcome["footprint"] = None if footprint["first"] is None else footprint
-            trials.append({**trial, "candidate": candidate, "outcome": outcome})
-        return msgspec.convert(trials, list[Trial])
+        columns = [_checked(table[name].to_pylist(), field) for name, field in _FIELDS.items()]
+        rows = (dict(zip(_FIELDS, row, strict=True)) for row in zip(*columns, strict=True))
+        return [record_of(Trial, row) for row in rows]
     except (msgspec.MsgspecError, TypeError, RecursionError) as error:
         raise ValueError(str(error)) from None
+
+
+def _checked(values: list[Any], field: RecordField) -> list[Any]:
+    """Choices are not checked, since a later release may have more."""
+    if field.kind in JSON_KINDS:
+        decode = msgspec.json.Decoder(field.annotation).decode
+        return [None if text is None else decode(text) for text in values]
+    kind: Any = field.kind if field.choices else field.annotation
+    return msgspec.convert(values, list[kind | None])
 
 
 def tables_of(events: Iterable[Event], first_number: int = 1) -> Iterator[Any]:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from gpumon.protocol.events import Trial
-from gpumon.runlog.past.trial_table import SCHEMA, to_table
+from gpumon.runlog.past.trial_table import to_table
 from gpumon.runlog.source import Source
 from gpumon.state.merging.merger import Piece
 from gpumon.state.merging.timeline import Clock
@@ -26,7 +26,7 @@ class Share:
     numbers: NDArray[np.int64]
     at_outset: int
     latest: list[Trial]
-    """Its last few, which need not be read again."""
+    """Its last few. Those that came since the run was opened need not be read again."""
     starts_s: Sequence[float]
 
     def tables(self, first: int, stop: int) -> Iterator[Any]:
@@ -34,14 +34,14 @@ class Share:
         if first >= stop:
             return
         forgotten = len(self.numbers) - len(self.latest)
-        if first > forgotten:
+        if first > max(forgotten, self.at_outset):
             span = slice(first - 1 - forgotten, stop - 1 - forgotten)
             yield self._relabelled(to_table(self.latest[span], first, self.starts_s[span]))
             return
         for table in self.source.trial_tables(range(first, stop)):
             table = table.filter((pc.field("trial") >= first) & (pc.field("trial") < stop))
             if len(table):
-                yield self._relabelled(table.select(SCHEMA.names))
+                yield self._relabelled(table)
 
     def _relabelled(self, table: Any) -> Any:
         times_s, clock = table["time_s"].to_numpy(), self.clock
@@ -68,4 +68,4 @@ def merged_tables(shares: Sequence[Share], numbers: range | None) -> Iterator[An
         yield from share.tables(int(first), min(int(stop), share.at_outset + 1))
         later.append(share.tables(max(int(first), share.at_outset + 1), int(stop)))
     if tables := [table for each in later for table in each]:
-        yield pa.concat_tables(tables).sort_by("trial")
+        yield pa.concat_tables(tables, promote_options="default").sort_by("trial")

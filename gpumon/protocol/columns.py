@@ -1,0 +1,104 @@
+"""A record as a row of a table, so that a field is defined in its record and nowhere else.
+
+Each field is a column of the same name, and so is each field of a nested record. A nested record
+that may be absent also has a flag, such as ``has_resources``.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from gpumon.protocol.values import Value
+
+_KINDS: dict[type, type] = {
+    inspect.BoolType: bool,
+    inspect.IntType: int,
+    inspect.FloatType: float,
+    inspect.StrType: str,
+    inspect.DictType: dict,
+}
+JSON_KINDS = (dict, object)
+
+_Record = TypeVar("_Record", bound=Value)
+
+
+@dataclass(frozen=True)
+class RecordField:
+    kind: Any
+    """bool, int, float, str, a record's class, or one of ``JSON_KINDS``, which are held as text."""
+    annotation: Any
+    may_be_none: bool
+    default: Any = None
+    choices: tuple[Any, ...] = ()
+    beside: tuple[str, ...] = ()
+    """Inside a record that may be absent, these are the names of that record's columns."""
+
+    @property
+    def is_required(self) -> bool:
+        return self.default is None and not self.may_be_none and not self.beside
+
+
+def _described(field: msgspec.structs.FieldInfo) -> RecordField:
+    whole = inspect.type_info(field.type)
+    options = whole.types if isinstance(whole, inspect.UnionType) else (whole,)
+    first, *others = (each for each in options if not isinstance(each, inspect.NoneType))
+    choices = first.values if isinstance(first, inspect.LiteralType) else ()
+    kind = first.cls if isinstance(first, inspect.StructType) else _KINDS.get(type(first), object)
+    kind = object if others else type(choices[0]) if choices else kind
+    default = field.default_factory() if callable(field.default_factory) else field.default
+    may_be_none = inspect.NoneType() in options
+    return RecordField(kind, field.type, may_be_none, None if field.required else default, choices)
+
+
+@functools.cache
+def _fields_of(record: type[Value]) -> list[tuple[str, RecordField, dict[str, RecordField]]]:
+    """Each field's name, the field, and its columns if it is a nested record."""
+    fields = []
+    for each in msgspec.structs.fields(record):
+        field = _described(each)
+        inner = columns_of(field.kind) if issubclass(field.kind, Value) else {}
+        if inner and field.may_be_none:
+            inner = {f"has_{each.name}": RecordField(bool, bool | None, True), **inner}
+            inner = {name: replace(c, beside=c.beside or tuple(inner)) for name, c in inner.items()}
+        fields.append((each.name, field, inner))
+    return fields
+
+
+def columns_of(record: type[Value]) -> dict[str, RecordField]:
+    columns: dict[str, RecordField] = {}
+    for name, field, inner in _fields_of(record):
+        added = inner or {name: field}
+        if taken := columns.keys() & added.keys():
+            raise TypeError(f"{record.__name__} has two fields named {min(taken)}. Rename one.")
+        columns |= added
+    return columns
+
+
+def values_by_column(record: type[Value], records: Sequence[Any]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for name, field, inner in _fields_of(record):
+        values = [getattr(each, name, None) for each in records]
+        if inner and field.may_be_none:
+            columns[f"has_{name}"] = [each is not None for each in values]
+        if field.kind in JSON_KINDS:
+            values = [None if each is None else msgspec.json.encode(each) for each in values]
+        columns |= values_by_column(field.kind, values) if inner else {name: values}
+    return columns
+
+
+def record_of(record: type[_Record], row: Mapping[str, Any]) -> _Record:
+    """A field takes its default if the row lacks it, or has a null that the field cannot hold."""
+    values = {}
+    for name, field, inner in _fields_of(record):
+        if not inner:
+            if (value := row.get(name)) is not None or (field.may_be_none and name in row):
+                values[name] = value
+            continue
+        is_present = row.get(f"has_{name}") if field.may_be_none else True
+        if is_present or (is_present is None and any(row.get(n) is not None for n in inner)):
+            values[name] = record_of(field.kind, row)
+    return record(**values)
