@@ -5,9 +5,17 @@ class GpumonError(Exception):
     """Something failed, and the message says what and what to do next."""
 
     exit_code = 1
+    code: str | None = None
+    """Recorded with a run that the error ends, for viewers that never see the error's class."""
 
 
 class InputError(GpumonError):
     """The user's arguments, spec or files cannot be used."""
 
     exit_code = 2
+
+
+class ChangedSweepError(InputError):
+    """A resume is refused for changes that ``--allow-changes`` would accept."""
+
+    code = "needs_allow_changes"

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from gpumon.backend.children import Children
 from gpumon.backend.recorder import Recorder
 from gpumon.errors import InputError
+from gpumon.findings.kinds import in_words
 from gpumon.protocol.events import Found
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import alert_command
@@ -46,7 +47,8 @@ class Alerts:
             self._recorder.notice("alert_failed", str(error))
 
     def send(self, found: Found) -> None:
-        folder, text = self._folder, printable(f"{found.message} {found.advice}").strip()
+        message, advice = in_words(found)
+        folder, text = self._folder, printable(f"{message} {advice}").strip()
         desktop = ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY")
         if any(map(os.environ.get, desktop)) and (notifier := shutil.which("notify-send")):
             # The body is read for backslash escapes, and then as markup.
@@ -59,8 +61,8 @@ class Alerts:
             details = {
                 "KIND": found.kind,
                 "SERIES": found.series,
-                "MESSAGE": found.message,
-                "ADVICE": found.advice,
+                "MESSAGE": message,
+                "ADVICE": advice,
                 "RUN": folder.meta.id,
                 "RUN_PATH": str(folder.path),
                 "TIME_S": found.time_s,

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from gpumon.backend.board import Board
 from gpumon.backend.children import Children
 from gpumon.backend.history import History
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sampling.monitor import Monitor
+from gpumon.findings.log import FindingLog
 from gpumon.protocol.commands import Command, Reply
 from gpumon.protocol.records import State
 from gpumon.runlog.folder import RunFolder
@@ -23,7 +23,7 @@ class RunContext:
     present: Present
     recorder: Recorder
     children: Children
-    board: Board
+    findings: FindingLog
     step_soon: Callable[[], None]
     set_state: Callable[[State, str | None], None]
     end: Callable[[State, str | None], None]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpumon.protocol.limits import MAX_WORKERS, Limits
-from gpumon.protocol.records import OOM_KILLER, Status
+from gpumon.protocol.records import Status
 from gpumon.units import GIB, format_duration, format_size
 
 KILL_FACTOR = 1.5
@@ -40,10 +40,15 @@ class Ending:
 
     cause: Cause
     reason: str
+    code: str | None = None
+    """For the notice of the end."""
 
     @property
     def is_orderly(self) -> bool:
         return self.cause in ("planned", "quiet", "cap")
+
+
+ON_REQUEST = Ending("planned", "on request", "on_request")
 
 
 @dataclass(frozen=True)
@@ -54,11 +59,16 @@ class Usage:
     gpu_bytes: int | None = None
     gpu_size_bytes: int | None = None
 
-    def against(self, limits: Limits) -> list[tuple[int, int, str]]:
-        """For each cap that applies: the figure, the cap, and the cap in words."""
+    def against(self, limits: Limits) -> list[tuple[int, int, str, str]]:
+        """For each cap that applies: the figure, the cap, the cap in words, and what sets it."""
         gpu_cap = limits.max_gpu_memory.of(self.gpu_size_bytes) if limits.max_gpu_memory else None
-        caps = ((self.rss_bytes, limits.max_rss_bytes, "cap"), (self.gpu_bytes, gpu_cap, "GPU cap"))
-        return [(n, cap, f"{format_size(cap)} {name}") for n, cap, name in caps if n and cap]
+        caps = (
+            (self.rss_bytes, limits.max_rss_bytes, "cap", "Max RSS (--max-rss)"),
+            (self.gpu_bytes, gpu_cap, "GPU cap", "Max GPU (--max-gpu-memory)"),
+        )
+        return [
+            (n, cap, f"{format_size(cap)} {name}", by) for n, cap, name, by in caps if n and cap
+        ]
 
 
 def default_workers(device: str | None, gpus: int, cores: int) -> int:
@@ -76,9 +86,8 @@ def limits_problem(limits: Limits, fresh: Usage, backend_bytes: int = 0) -> str 
     others_and_gpu = (*others, (gpu.bytes or gpu.share or 0) if gpu else None)
     if any(value is not None and not value > 0 for value in others_and_gpu):
         return "A limit must be above 0."
-    for size_bytes, cap_bytes, words in fresh.against(limits):
+    for size_bytes, cap_bytes, _, option in fresh.against(limits):
         if cap_bytes <= size_bytes:
-            option = "Max GPU (--max-gpu-memory)" if "GPU" in words else "Max RSS (--max-rss)"
             return (
                 f"A cap of {format_size(cap_bytes)} cannot hold: a fresh worker already "
                 f"takes {format_size(size_bytes)}. Choose a higher {option}."
@@ -93,7 +102,7 @@ def limits_problem(limits: Limits, fresh: Usage, backend_bytes: int = 0) -> str 
 
 
 def over_cap(limits: Limits, usage: Usage) -> Ending | None:
-    for size_bytes, cap_bytes, words in usage.against(limits):
+    for size_bytes, cap_bytes, words, _ in usage.against(limits):
         if size_bytes > cap_bytes:
             return Ending("cap", f"over the {words}")
     return None
@@ -110,7 +119,7 @@ def reason_to_retire(limits: Limits, tasks: int, usage: Usage) -> Ending | None:
 
 def reason_to_kill(limits: Limits, busy_s: float, usage: Usage) -> Ending | None:
     """For a worker in the middle of a candidate."""
-    for size_bytes, cap_bytes, words in usage.against(limits):
+    for size_bytes, cap_bytes, words, _ in usage.against(limits):
         if size_bytes >= KILL_FACTOR * cap_bytes:
             return Ending("memory", f"reached {format_size(size_bytes)}, far over the {words}")
     if limits.timeout_s and busy_s > limits.timeout_s:
@@ -139,7 +148,7 @@ def unplanned_ending(exit_code: int, oom_killer_struck: bool) -> Ending:
     if exit_code >= 0:
         return Ending("crash", f"exited with code {exit_code}")
     if -exit_code == signal.SIGKILL and oom_killer_struck:
-        return Ending("oom_killer", OOM_KILLER)
+        return Ending("oom_killer", "killed by the kernel's OOM killer", "oom_killer")
     cause: Cause = "outside" if -exit_code in _FROM_OUTSIDE else "crash"
     return Ending(cause, f"killed by {signal_name(exit_code)}")
 

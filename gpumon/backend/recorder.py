@@ -55,6 +55,7 @@ class Recorder:
         reason: str | None = None,
         worker: int | None = None,
         freed: Freed | None = None,
+        code: str | None = None,
     ) -> None:
         host_bytes, gpu_bytes = (freed.host_bytes or 0, freed.gpu_bytes) if freed else (0, None)
         if freed_bytes := host_bytes + (gpu_bytes or 0) or None:
@@ -62,7 +63,9 @@ class Recorder:
                 f", {format_size(gpu_bytes)} of it on {freed.gpu}" if freed and gpu_bytes else ""
             )
             message += f" Freed {format_size(freed_bytes)}{on_gpu}."
-        self.record(Notice(self.now(), kind, message, reason, worker, freed_bytes, None, gpu_bytes))
+        self.record(
+            Notice(self.now(), kind, message, reason, worker, freed_bytes, None, gpu_bytes, code)
+        )
 
     def _learn_secrets_of(self, pid: int) -> None:
         entries = (each.decode(errors="replace").partition("=") for each in read_environment(pid))

@@ -13,7 +13,6 @@ from typing import Any
 import msgspec
 
 from gpumon.backend.alerts import Alerts
-from gpumon.backend.board import Board
 from gpumon.backend.children import Children
 from gpumon.backend.context import RunContext, Subject
 from gpumon.backend.heartbeat_thread import HeartbeatThread
@@ -22,7 +21,8 @@ from gpumon.backend.recorder import Recorder
 from gpumon.backend.sealer import Sealer
 from gpumon.backend.server import ViewerServer
 from gpumon.errors import GpumonError, InputError
-from gpumon.findings.judge import KINDS, Judge
+from gpumon.findings.judge import Judge
+from gpumon.findings.log import FindingLog
 from gpumon.findings.lookups import Lookups
 from gpumon.protocol import metrics
 from gpumon.protocol.commands import VERSION, Command, Hello, Reply
@@ -59,7 +59,9 @@ class Run:
             ),
         )
         self._alerts = Alerts(folder, self._recorder, self._children)
-        self._board = Board(self._recorder, self._history.findings, self._alerts.send)
+        self._findings = FindingLog(
+            self._recorder.now, self._recorder.record, self._history.findings, self._alerts.send
+        )
         self._has_begun = self._step_scheduled = False
         self._next_look: asyncio.TimerHandle | None = None
         self._clocks = clocks.Clocks.read()
@@ -95,7 +97,7 @@ class Run:
                 present=self._judge.present,
                 recorder=recorder,
                 children=self._children,
-                board=self._board,
+                findings=self._findings,
                 step_soon=self._step_soon,
                 set_state=self._set_state,
                 end=self._end,
@@ -115,7 +117,7 @@ class Run:
         is_pressed = ending.state == "interrupted"  # SIGKILL may follow, and sealing takes seconds
         if not is_pressed:
             await self._sealer.finish()
-        self._set_state(ending.state, ending.reason, ending.bad_input)
+        self._record_state(ending)
         if is_pressed:
             await self._sealer.finish()
         mailbox.close_box(self._folder.path)
@@ -148,8 +150,8 @@ class Run:
         if news := self._judge.news():
             self._recorder.record(news)
         findings = [*self._judge.findings(), *self._subject.monitor.orphan_findings()]
-        self._board.replace((*KINDS, "orphan"), findings, is_last)
-        self._subject.monitor.post_unread(self._board)
+        self._findings.update(findings, is_last)
+        self._subject.monitor.post_unread(self._findings)
 
     def _step_soon(self) -> None:
         if not self._step_scheduled:
@@ -218,8 +220,11 @@ class Run:
         self._step_soon()
         return self._subject.handle_command(command)
 
-    def _set_state(self, state: State, reason: str | None = None, bad_input: bool = False) -> None:
-        event = StateChanged(self._recorder.now(), state, reason, bad_input)
+    def _set_state(self, state: State, reason: str | None) -> None:
+        self._record_state(StateChanged(0, state, reason))
+
+    def _record_state(self, event: StateChanged) -> None:
+        event = msgspec.structs.replace(event, time_s=self._recorder.now())
         self._recorder.record(event)
         self._history.clock.apply(event)
         self._write_summary()
@@ -239,18 +244,20 @@ class Run:
         self._summary = summary
         self._folder.write_summary(summary)
 
-    def _end(self, state: State, reason: str | None, bad_input: bool = False) -> None:
+    def _end(
+        self, state: State, reason: str | None, bad_input: bool = False, code: str | None = None
+    ) -> None:
         if not self._ended.done():
-            self._ended.set_result(StateChanged(0, state, reason, bad_input))
+            self._ended.set_result(StateChanged(0, state, reason, bad_input, code))
 
     def _fail(self, context: dict[str, Any]) -> None:
         """Any callback may end the run by raising."""
         error = context.get("exception")
         if isinstance(error, GpumonError):
-            reason = str(error)
+            reason, code = str(error), error.code
         else:
             traceback.print_exception(error or RuntimeError(context["message"]))
-            reason = f"The backend failed: {error!r}. See {self._folder.backend_log}."
+            reason, code = f"The backend failed: {error!r}. See {self._folder.backend_log}.", None
         bad_input = isinstance(error, InputError)
         refused_resume = bad_input and self._history.planned is not None
-        self._end(self._history.state if refused_resume else "failed", reason, bad_input)
+        self._end(self._history.state if refused_resume else "failed", reason, bad_input, code)

@@ -8,6 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from gpumon.findings.kinds import by_urgency, in_hindsight, is_grave, kind_of, matters
 from gpumon.protocol.records import Gpu
 from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Origin
@@ -22,7 +23,6 @@ from gpumon.units import (
     printable,
 )
 from gpumon.views import summaries, wording
-from gpumon.views.hindsight import retold
 from gpumon.views.summaries import Grid
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ def _print_grid(console: Console, grid: Grid) -> None:
 
 
 def _print_memory(console: Console, origin: Origin, state: RunState) -> None:
-    findings = state.findings.by_urgency()
+    findings = by_urgency(state.findings)
     if state.peak_total_bytes:
         peak = format_size(state.peak_total_bytes)
         peak += f" of {format_size(state.limit_bytes)}" if state.limit_bytes else ""
@@ -147,15 +147,13 @@ def _print_memory(console: Console, origin: Origin, state: RunState) -> None:
     if findings:
         console.print()
     for finding in findings:
-        found = retold(finding.found, state.is_live)
+        found, (message, advice) = finding.found, in_hindsight(finding.found, state.is_live)
         when = f"from {format_clock(finding.first_alert_s)}" + ("" if found.active else ", over")
-        style = ("red" if finding.is_grave else "yellow") if found.active else "dim"
+        style = ("red" if is_grave(finding) else "yellow") if found.active else "dim"
         line = Text(f"{wording.status_label(found.kind)} ({when}): ", style)
-        console.print(line + Text(printable(found.message)), soft_wrap=True)
-        if found.advice and (
-            finding.matters(state.time_s, state.is_live) or found.kind == "runaway"
-        ):
-            console.print(Text(f"    {printable(found.advice)}", "cyan"), soft_wrap=True)
+        console.print(line + Text(printable(message)), soft_wrap=True)
+        if advice and (matters(finding, state.time_s, state.is_live) or kind_of(found).is_incident):
+            console.print(Text(f"    {printable(advice)}", "cyan"), soft_wrap=True)
     _print_grid(console, summaries.causes(state))
     _print_grid(console, summaries.verdicts(state, of_processes=origin.id is None))
     _print_grid(console, summaries.gpus(state))

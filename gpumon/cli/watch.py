@@ -16,6 +16,7 @@ from gpumon.cli.open_app import show_window
 from gpumon.cli.options import check_viewer
 from gpumon.cli.tables import print_result
 from gpumon.errors import GpumonError, InputError
+from gpumon.findings.kinds import in_words
 from gpumon.launch.parts import listed_id
 from gpumon.launch.starting import Launched
 from gpumon.protocol.commands import Stop
@@ -83,7 +84,7 @@ class _Display:
 def _news(event: Event, state: RunState) -> str | None:
     if isinstance(event, Notice) and event.kind not in _UNSAID:
         finding = state.findings.get((event.kind, event.series or ""))
-        return f"▲ {event.message} {finding.found.advice}" if finding else event.message
+        return f"▲ {event.message} {in_words(finding.found).advice}" if finding else event.message
     if isinstance(event, StateChanged) and state.is_live:
         return state.notices[-1].message
     return None

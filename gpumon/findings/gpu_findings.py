@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 from gpumon.findings.gpu_leaks import GpuLeaks
+from gpumon.findings.kinds import finding
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.verdicts import Verdicts
+from gpumon.findings.words.gpus import Fragmentation, Throttled
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, ProcessEnded, Trial
 from gpumon.protocol.records import Remedy
 from gpumon.state.present import Figures, Present
-from gpumon.units import MIB, format_size
+from gpumon.units import MIB
 
 _FRAGMENTED, _MENDED, _FRAGMENTED_IF_RETRYING = 0.3, 0.15, 0.1
 _MIN_FRAGMENTS_BYTES = 256 * MIB
@@ -89,17 +91,8 @@ class GpuFindings:
         if now_s - record.fragmented_since_s < _FRAGMENTED_FOR_S and not retries:
             return None
         label = self._present.gpu_label(uuid)
-        retried = f" {retries:,} allocation(s) had to be retried." if retries else ""
-        return Found(
-            now_s,
-            "fragmentation",
-            label,
-            f"On {label}, {format_size(split)} of the {format_size(reserved)} that PyTorch "
-            f"reserves is in fragments that it cannot return.{retried}",
-            "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or restart the workers.",
-            evidence={"gpu": uuid, **pool},
-            remedy=Remedy(restart=True),
-        )
+        facts = Fragmentation(label, split, reserved, retries)
+        return finding(label, facts, {"gpu": uuid, **pool}, remedy=Remedy(restart=True))
 
     def _throttled(self, uuid: str, record: _Record, figures: Figures) -> Found | None:
         now_s = self._present.time_s
@@ -107,14 +100,7 @@ class GpuFindings:
             record.throttled_s, record.throttle = now_s, bits
         if record.throttled_s is None or now_s - record.throttled_s > _THROTTLE_LINGERS_S:
             return None
-        label, count = self._present.gpu_label(uuid), record.throttled_trials
-        flagged = f" {count:,} trial(s) were timed under it, and are flagged." if count else ""
+        label = self._present.gpu_label(uuid)
         health = (metrics.GPU_TEMPERATURE, metrics.GPU_POWER, metrics.GPU_CLOCK)
-        return Found(
-            now_s,
-            "throttled",
-            label,
-            f"{label} is slowed by: {metrics.throttle_reasons(record.throttle)}.{flagged}",
-            "Times taken now may be too slow. Lock its clocks lower, or cool it, to compare them.",
-            evidence={"gpu": uuid, "trials": count, **{name: figures.get(name) for name in health}},
-        )
+        facts = Throttled(label, record.throttle, uuid, record.throttled_trials)
+        return finding(label, facts, {name: figures.get(name) for name in health})

@@ -5,16 +5,19 @@ from collections.abc import Set
 
 from msgspec.structs import replace
 
-from gpumon.findings.advice import fitting_cap, forecast_in_words, rate_in_words, who_leaks
+from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.gpu_growth import ByClock, ByTrial, GpuGrowth
+from gpumon.findings.kinds import finding
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.verdicts import Verdicts
+from gpumon.findings.words.facts import FindingFacts
+from gpumon.findings.words.leaks import AllocatorGap, Band, GpuLeak, HeldBy, Leakers, UnownedGpuLeak
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Found, Trial
-from gpumon.protocol.records import Evidence, FindingKind, Forecast, Remedy
+from gpumon.protocol.records import Evidence, Forecast, Remedy
 from gpumon.state.present import Figures, Present, ProcessState
-from gpumon.units import GIB, format_size
+from gpumon.units import GIB
 
 _EXPLAINED = 0.5
 _RECENT_TRIALS = 64
@@ -81,9 +84,7 @@ class GpuLeaks:
         self.leaking = {each.source: growth.total / len(leakers) for each in leakers}
         rate = growth.total
         leak = Leak(trials[0].time_s, rate, rate, rate, 0, 0)
-        held_by = "The guard restarts a worker before the GPU fills." if limits.guard else None
-        if limits.max_tasks:
-            held_by = held_by or "Each restart frees it."
+        held_by: HeldBy = "guard" if limits.guard else "max_tasks" if limits.max_tasks else None
         return self._of_processes(leakers, growth, leak, per_trial.total, held_by)
 
     def _over_time(self, listed: dict[str, int], waiting: Leak | None) -> Found | None:
@@ -115,13 +116,17 @@ class GpuLeaks:
         growth: GpuGrowth,
         leak: Leak,
         bytes_per_trial: float | None,
-        held_by: str | None = None,
+        held_by: HeldBy = None,
     ) -> Found:
         self.leaking = {s: rate for s, rate in self.leaking.items() if s in self._present.alive}
-        who, (advice, remedy) = who_leaks(leakers) if leakers else "The job leaks", self._remedy()
-        message = f"{who} {rate_in_words(leak.bytes_per_s, bytes_per_trial)} on {self._label}."
-        advice = f"{_where(growth)} {held_by or advice}".strip()
-        found = self._found("leak", message, advice, leak, remedy, fills=not held_by)
+        sizes: dict[Band, float | None]
+        sizes = {"tensors": growth.tensors, "cache": growth.cache, "outside": growth.outside}
+        bands = tuple(band for band, size in sizes.items() if growth.is_notable(size))
+        cap_bytes = self._fitting_cap()
+        facts = GpuLeak(
+            Leakers.of(leakers) if leakers else "job", self._label, bands, held_by, cap_bytes
+        )
+        found = self._found(facts, leak, Remedy(True, max_gpu_bytes=cap_bytes), fills=not held_by)
         worst = max(leakers, key=lambda each: growth.by_source[each.source], default=None)
         pids = " ".join(str(each.pid) for each in leakers[:16]) or None
         evidence = {**found.evidence, "pids": pids}
@@ -132,49 +137,26 @@ class GpuLeaks:
     def _of_nobody(self) -> Found | None:
         if (leak := self._leak_of(metrics.GPU_USED)) is None:
             return None
-        advice = "The driver does not say whose it is."
-        if self._figures.get(metrics.GPU_JOB) is not None:
-            advice = "It is not listed under this job, so restarting its workers may not help."
-        message = f"{self._label}'s memory leaks {rate_in_words(leak.bytes_per_s, None)}."
-        return self._found("leak", message, advice, leak, None)
+        are_owners_listed = self._figures.get(metrics.GPU_JOB) is not None
+        return self._found(UnownedGpuLeak(self._label, are_owners_listed), leak, None)
 
     def _gap(self, leak: Leak) -> Found:
         figures = self._figures
         waiting_bytes = (figures[metrics.ACTIVE] or 0) - (figures[metrics.ALLOCATED] or 0)
         used = self._leak_of(metrics.GPU_USED) or leak
-        return self._found(
-            "allocator_gap",
-            f"On {self._label}, freed blocks that wait for another stream hold "
-            f"{format_size(waiting_bytes)}, and grow by {rate_in_words(leak.bytes_per_s, None)}.",
-            "They were used with record_stream(). Synchronise that stream and call "
-            "torch.cuda.empty_cache(), or restart the workers.",
-            leak,
-            Remedy(restart=True),
-            fills=leak.bytes_per_s >= _EXPLAINED * used.bytes_per_s,
-        )
+        fills = leak.bytes_per_s >= _EXPLAINED * used.bytes_per_s
+        facts = AllocatorGap(self._label, waiting_bytes)
+        return self._found(facts, leak, Remedy(restart=True), fills)
 
     def _found(
-        self,
-        kind: FindingKind,
-        message: str,
-        advice: str,
-        leak: Leak,
-        remedy: Remedy | None,
-        fills: bool = True,
+        self, facts: FindingFacts, leak: Leak, remedy: Remedy | None, fills: bool = True
     ) -> Found:
         forecast, figures = self._forecast(leak) if fills else None, self._figures
         evidence: Evidence = {"since_s": leak.since_s, "gpu": self._uuid}
         evidence |= {name: figures[name] for name in _SIZES if figures.get(name) is not None}
-        return Found(
-            self._present.time_s,
-            kind,
-            self._label,
-            message + forecast_in_words(forecast, self._label),
-            advice,
-            evidence=evidence,
-            bytes_per_s=leak.bytes_per_s,
-            forecast=forecast,
-            remedy=remedy,
+        rate = leak.bytes_per_s
+        return finding(
+            self._label, facts, evidence, bytes_per_s=rate, forecast=forecast, remedy=remedy
         )
 
     def _forecast(self, leak: Leak) -> Forecast | None:
@@ -185,7 +167,7 @@ class GpuLeaks:
         rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
         return Forecast(max(used_bytes, leak.peak_bytes), *rates, gpu.total_bytes, self._uuid)
 
-    def _remedy(self) -> tuple[str, Remedy]:
+    def _fitting_cap(self) -> int | None:
         present, gpu = self._present, self._present.gpus.get(self._uuid)
         workers = sum(each.gpu == self._uuid for each in present.workers.values())
         used, job = self._figures.get(metrics.GPU_USED) or 0, self._figures.get(metrics.GPU_JOB)
@@ -193,19 +175,4 @@ class GpuLeaks:
         if gpu and gpu.total_bytes and workers and not present.limits.max_gpu_memory:
             others = 0 if job is None else max(0, used - job)
             fit = fitting_cap(gpu.total_bytes, others, GIB, self._peak_bytes, workers)
-        if fit is None or fit[0] < workers:
-            return "A restart frees it.", Remedy(restart=True)
-        advice = f"A restart frees it. A cap of {format_size(fit[1])} a worker fits this GPU."
-        return advice, Remedy(restart=True, max_gpu_bytes=fit[1])
-
-
-def _where(growth: GpuGrowth) -> str:
-    """Only a band that was seen to grow is named."""
-    outside = "outside PyTorch's allocator, as compiled kernels and libraries are."
-    if growth.is_notable(growth.tensors):
-        inside = "Live tensors grow: look for a list or a cache that keeps them."
-    elif growth.is_notable(growth.cache):
-        inside = "PyTorch's cache grows, not its tensors: torch.cuda.empty_cache() may help."
-    else:
-        return f"It is {outside}" if growth.is_notable(growth.outside) else ""
-    return f"{inside} More is taken {outside}" if growth.is_notable(growth.outside) else inside
+        return fit[1] if fit and fit[0] == workers else None

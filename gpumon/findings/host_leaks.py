@@ -8,9 +8,13 @@ import statistics
 from collections import deque
 from dataclasses import dataclass
 
-from gpumon.findings.advice import fitting_cap, forecast_in_words, rate_in_words, roughly, who_leaks
+from msgspec.structs import replace
+
+from gpumon.findings.fitting import fitting_cap
+from gpumon.findings.kinds import finding
 from gpumon.findings.lives import Lives
 from gpumon.findings.verdicts import Verdicts
+from gpumon.findings.words.leaks import Cure, HostLeak, Leakers, Who
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial
@@ -25,7 +29,6 @@ from gpumon.state.present import (
     Present,
     ProcessState,
 )
-from gpumon.units import format_size, typed_size
 
 _RECENT_TRIALS = 64
 _MIN_JOB_LIFE_S = 6
@@ -37,8 +40,7 @@ _MAX_PATIENCE_S = 1200.0
 @dataclass
 class _Cause:
     series: str
-    who: str
-    """With its verb."""
+    who: Who
     rates: tuple[float, float, float]
     """Bytes a second: likely, low and high."""
     bytes_per_trial: float | None
@@ -46,7 +48,7 @@ class _Cause:
     above_bytes: float = 0
     """How far its peaks reach above what it holds now."""
     worker: int | None = None
-    contained_by: str | None = None
+    contained_by: Cure | None = None
     pid: int | None = None
 
 
@@ -118,7 +120,7 @@ class HostLeaks:
         if now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
             return None
         evidence: Evidence = {"since_s": total.since_s, "processes": len(self._present.alive)}
-        return _Cause(TOTAL, "The job as a whole leaks", _rates([total]), None, evidence)
+        return _Cause(TOTAL, "total", _rates([total]), None, evidence)
 
     def _trials_per_s(self) -> float | None:
         span_s = self._present.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
@@ -141,7 +143,7 @@ class HostLeaks:
         owners = {(self._present.alive.get(p.owner or "") or p).number for p, _ in members}
         return _Cause(
             series,
-            who_leaks([process for process, _ in members]),
+            Leakers.of([process for process, _ in members]),
             rates,
             per_trial,
             evidence,
@@ -158,16 +160,11 @@ class HostLeaks:
             return None
         each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
         rates = (each[0] * speed, each[1] * speed, each[2] * speed)
-        cause = _Cause(
-            WORKERS,
-            "Workers leak",
-            rates,
-            rates[0] / pace if pace else None,
-            {"workers_compared": pooled.lives},
-        )
+        per_trial = rates[0] / pace if pace else None
+        cause = _Cause(WORKERS, "workers", rates, per_trial, {"workers_compared": pooled.lives})
         workers = self._present.workers.values()
         cause.pid = max(workers, key=lambda each: each.rss_bytes or 0).pid if workers else None
-        cause.contained_by = "The job's own recycling" if self._is_job else None
+        cause.contained_by = "own_recycling" if self._is_job else None
         return cause
 
     def _worker_count(self) -> int:
@@ -186,7 +183,7 @@ class HostLeaks:
         warm = statistics.median(self._warm_bytes) if self._warm_bytes else min(now, default=0)
         return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)
 
-    def _container_of(self, cause: _Cause) -> str | None:
+    def _container_of(self, cause: _Cause) -> Cure | None:
         """The limit that already keeps this leak from filling the memory."""
         limits, ceiling_bytes = self._present.limits, self._present.ceiling_bytes
         if cause.series not in (WORKERS, COMPILERS) or ceiling_bytes is None:
@@ -194,10 +191,10 @@ class HostLeaks:
         others, warm, peak = self._sizes()
         room = (ceiling_bytes - others) / self._worker_count() - peak
         if limits.max_rss_bytes and limits.max_rss_bytes < room:
-            return f"The {format_size(limits.max_rss_bytes)} cap"
+            return "cap"
         per_trial = cause.bytes_per_trial
         if limits.max_tasks and per_trial and warm + limits.max_tasks * per_trial < room:
-            return f"Recycling after {limits.max_tasks:,} tasks"
+            return "max_tasks"
         return None
 
     def _forecast(self, causes: list[_Cause]) -> Forecast | None:
@@ -214,19 +211,13 @@ class HostLeaks:
         return Forecast(level_bytes, likely, low, high, ceiling_bytes)
 
     def _found(self, cause: _Cause, forecast: Forecast | None) -> Found:
-        rate = rate_in_words(cause.rates[0], cause.bytes_per_trial)
-        message = f"{cause.who} {rate}."
-        advice, remedy = self._advise(cause)
-        left_s = self._present.left_s()
+        (facts, remedy), left_s = self._advise(cause), self._present.left_s()
         if forecast and left_s and left_s < forecast.reached_in_s(forecast.high_bytes_per_s) / 2:
-            advice += f" The sweep should end first, in {roughly(left_s)}."
-        return Found(
-            self._present.time_s,
-            "leak",
+            facts = replace(facts, sweep_ends_in_s=left_s)
+        return finding(
             cause.series,
-            message + forecast_in_words(forecast, "host memory"),
-            advice,
-            evidence=cause.evidence,
+            facts,
+            cause.evidence,
             bytes_per_s=cause.rates[0],
             bytes_per_trial=cause.bytes_per_trial,
             forecast=forecast,
@@ -234,30 +225,26 @@ class HostLeaks:
             pid=cause.pid,
         )
 
-    def _advise(self, cause: _Cause) -> tuple[str, Remedy | None]:
-        if cause.contained_by:
-            return f"{cause.contained_by} holds it, so nothing needs doing.", None
-        kind, is_parent = self._present.request.kind, cause.series in (MAIN, HELPERS)
-        parent = "Restarting workers cannot cure their parent. " if is_parent else ""
-        willing = any(each.cooperative for each in self._present.workers.values())
-        wanted, ceiling_bytes = self._worker_count(), self._present.ceiling_bytes
+    def _advise(self, cause: _Cause) -> tuple[HostLeak, Remedy | None]:
+        who, present, limits = cause.who, self._present, self._present.limits
+        if held := cause.contained_by:
+            return HostLeak(who, held, None, limits.max_rss_bytes, None, limits.max_tasks), None
+        kind, is_parent = present.request.kind, cause.series in (MAIN, HELPERS)
+        willing = any(each.cooperative for each in present.workers.values())
+        wanted, ceiling_bytes = self._worker_count(), present.ceiling_bytes
         fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
+        if fit and self._is_job and fit[0] < wanted:  # the job chooses how many workers it has
+            fit = None
+        count, cap_bytes = fit or (None, None)
         if kind == "attached":
-            size = typed_size(fit[1]) if fit and fit[0] == wanted else "SIZE"
-            how = "--restarts N --max-total SIZE" if is_parent else f"--max-rss {size}"
-            return f"{parent}To hold it, start the job with: gpumon run {how}", None
+            return HostLeak(who, "wrap", "parent" if is_parent else None, cap_bytes), None
         if kind == "wrapped" and (cause.series != WORKERS or not willing):
-            advice = "Restarting the job frees it, and its finished candidates are not run again."
-            return parent + advice, Remedy(restart_job=True)
+            facts = HostLeak(who, "restart_job", "parent" if is_parent else None)
+            return facts, Remedy(restart_job=True)
         if cause.series == OWN:
-            return "Restarting workers cannot cure their parent. Stop the run, and resume it.", None
+            return HostLeak(who, "resume", "parent"), None
         if cause.series == TOTAL:
-            advice = "No one process explains it. Restarting the workers ends what they started."
-            return advice, Remedy(restart=True)
-        advice = "A restart frees it" + (" with its worker." if cause.series == COMPILERS else ".")
-        if fit is None or (self._is_job and fit[0] < wanted):
-            return advice, Remedy(restart=True, worker=cause.worker)
-        count, cap_bytes = fit
-        workers = f"{count} workers" if count > 1 else "1 worker"
-        advice += f" A cap of {format_size(cap_bytes)} on {workers} fits this machine."
-        return advice, Remedy(True, cause.worker, None if self._is_job else count, cap_bytes)
+            return HostLeak(who, "restart_all"), Remedy(restart=True)
+        is_compiler = cause.series == COMPILERS
+        facts = HostLeak(who, "restart", "compiler" if is_compiler else None, cap_bytes, count)
+        return facts, Remedy(True, cause.worker, None if self._is_job else count, cap_bytes)

@@ -4,12 +4,15 @@ import math
 import statistics
 from collections import Counter, deque
 
+from gpumon.findings.kinds import finding
 from gpumon.findings.lookups import Lookups
+from gpumon.findings.words.candidates import CandidateStall, Runaway, RunawayStage
+from gpumon.findings.words.host import OomKill
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, Notice, ProcessEnded, Sample, Trial, TrialStarted
-from gpumon.protocol.records import OOM_KILLER, Candidate, Evidence
+from gpumon.protocol.records import Candidate
 from gpumon.state.present import Present, ProcessState
-from gpumon.units import GIB, format_duration, format_kernel, format_size
+from gpumon.units import GIB, format_kernel
 
 _RECENT_TRIALS = 64
 _RUNAWAY_BYTES = GIB
@@ -18,7 +21,6 @@ _RUNAWAY_TIMES = 4
 _MIN_STALL_S = 30.0
 _FIRST_STALL_S = 60.0
 _STALL_TIMES = 10
-_BUSY_PERCENT = 20
 
 
 def _name(candidate: Candidate) -> str:
@@ -38,7 +40,7 @@ class Incidents:
         """A kernel has one finding, in which these come before any that only took much."""
         self._children: dict[str, list[ProcessState]] = {}
         self._oom_kills = 0
-        self._oom_victim: str | None = None
+        self._oom_victim: int | None = None
 
     def apply(self, event: Event) -> None:
         process = self._present.alive.get(getattr(event, "source", ""))
@@ -48,8 +50,8 @@ class Incidents:
             self._most_bytes[event.source] = 0
         elif isinstance(event, ProcessEnded):
             self._most_bytes.pop(event.source, None)
-        elif isinstance(event, Notice) and event.reason == OOM_KILLER and event.kind == "crash":
-            self._oom_victim = f"worker {event.worker}" if event.worker else "the spare worker"
+        elif isinstance(event, Notice) and event.code == "oom_killer":
+            self._oom_victim = event.worker or 0
         elif isinstance(event, Sample):
             self._oom_kills = int(
                 event.values.get(metrics.OOM_KILLS, {}).get(metrics.HOST) or self._oom_kills
@@ -83,8 +85,9 @@ class Incidents:
         is_usual = self._peaks_bytes and peak_bytes < _RUNAWAY_TIMES * self._peaks_bytes[-1]
         if was_killed or (not is_usual and peak_bytes >= self._too_much_bytes()):
             self._runaways[trial.candidate.kernel] += 1
-            how = f"was ended: {outcome.error}" if was_killed else f"took {format_size(peak_bytes)}"
-            found = self._runaway(trial.candidate, how, peak_bytes, trial.pid or 0, active=False)
+            stage: RunawayStage = "killed" if was_killed else "ended"
+            error = outcome.error if was_killed else None
+            found = self._runaway(trial.candidate, stage, peak_bytes, trial.pid, error=error)
             (self._killed if was_killed else self._passed)[found.series] = found
         if worker and worker.last_began_s is not None and outcome.status != "timeout":
             self._durations_s.append(trial.time_s - worker.last_began_s)
@@ -106,35 +109,32 @@ class Incidents:
         self._most_bytes[worker.source] = max(grown_bytes, self._most_bytes[worker.source])
         if grown_bytes < self._too_much_bytes():
             return None
-        where = worker.label if largest is worker else f"{largest.name}, under {worker.label}"
-        how = f"has taken {format_size(grown_bytes)} so far, in {where}"
-        return self._runaway(
-            worker.doing.candidate, how, grown_bytes, largest.pid or 0, active=True
-        )
+        names = {
+            "worker_name": worker.label,
+            "child_name": None if largest is worker else largest.name,
+        }
+        return self._runaway(worker.doing.candidate, "running", grown_bytes, largest.pid, **names)
 
     def _runaway(
-        self, candidate: Candidate, how: str, peak_bytes: int, pid: int, active: bool
+        self,
+        candidate: Candidate,
+        stage: RunawayStage,
+        peak_bytes: int,
+        pid: int | None,
+        **texts: str | None,
     ) -> Found:
-        usual = max(self._peaks_bytes, default=None)
-        others = f" Recent candidates took {format_size(usual)} at most." if usual else ""
-        evidence: Evidence = {
-            "candidate": _name(candidate),
-            "peak_bytes": peak_bytes or None,
-            "usual_peak_bytes": usual,
-            "pid": pid,
-            "candidates": self._runaways[candidate.kernel] + active,
-        }
-        return Found(
-            self._present.time_s,
-            "runaway",
-            candidate.kernel,
-            f"{_name(candidate)} {how}.{others}",
-            "Take such configs out of the search."
-            if self._present.request.job
-            else "Rule such configs out with `where`, or set --max-rss so that they end early.",
-            active,
-            evidence,
+        is_running = stage == "running"
+        facts = Runaway(
+            candidate=_name(candidate),
+            stage=stage,
+            peak_bytes=peak_bytes or None,
+            usual_peak_bytes=max(self._peaks_bytes, default=None),
+            pid=pid or 0,
+            candidates=self._runaways[candidate.kernel] + is_running,
+            is_job=self._present.request.job is not None,
+            **texts,
         )
+        return finding(candidate.kernel, facts, active=is_running)
 
     def _stall(self, busy: list[ProcessState]) -> Found | None:
         present, timeout_s = self._present, self._present.limits.timeout_s
@@ -153,48 +153,25 @@ class Incidents:
         )
         if waited_s < max(least_s, _STALL_TIMES * (usual_s or 0)):
             return None
-        advice = "With --timeout, it would cost only itself."
-        if job:
-            advice = "With --timeout, and a restart left, it costs only itself."
-        elif timeout_s:
-            advice = f"The timeout ends it after {format_duration(timeout_s)}, and tuning goes on."
         child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)
-        cpu = child.cpu_percent or 0
-        state = f"busy, at {cpu:.0f}% of a core" if cpu >= _BUSY_PERCENT else "idle"
         command = self._lookups.command_of(child.pid or 0).strip()[:200] or child.name
-        what = "It" if child is worker else f"Its child {child.pid}, `{command}`,"
-        usually = f", where one usually takes {format_duration(usual_s)}" if usual_s else ""
-        evidence: Evidence = {
-            "candidate": task,
-            "pid": child.pid,
-            "command": None if child is worker else command,
-            "cpu_percent": child.cpu_percent,
-            "waited_s": round(waited_s),
-        }
-        return Found(
-            present.time_s,
-            "stall",
-            kernel,
-            f"{worker.series} (PID {worker.pid}) has been on {task} for "
-            f"{format_duration(round(waited_s))}{usually}. {what} is {state}.",
-            advice,
-            evidence=evidence,
+        facts = CandidateStall(
+            candidate=task,
+            pid=child.pid,
+            command=None if child is worker else command,
+            cpu_percent=child.cpu_percent,
+            waited_s=round(waited_s),
+            usual_s=usual_s,
+            worker_name=worker.series,
+            worker_pid=worker.pid,
+            timeout_s=timeout_s,
+            is_job=job is not None,
         )
+        return finding(kernel, facts)
 
     def _oom_kill(self) -> Found | None:
-        count = max(self._oom_kills, bool(self._oom_victim))
-        if not count:
+        present, victim = self._present, self._oom_victim
+        if not (count := max(self._oom_kills, int(victim is not None))):
             return None
-        what = "a process" if count == 1 else f"{count:,} processes"
-        who = f"{what} in this cgroup or machine"  # perhaps a worker that is not yet reaped
-        if self._oom_victim:
-            who = f"{what}, among them {self._oom_victim}" if count > 1 else self._oom_victim
-        guard_is_on = self._present.limits.guard or self._present.request.job
-        return Found(
-            self._present.time_s,
-            "oom_kill",
-            "Host",
-            f"The kernel's OOM killer has ended {who}.",
-            "Use fewer workers, or set --max-rss." + ("" if guard_is_on else " The guard is off."),
-            evidence={"kills": count, "limit_bytes": self._present.limit_bytes},
-        )
+        is_guard_off = not (present.limits.guard or present.request.job)
+        return finding("Host", OomKill(count, present.limit_bytes, victim, is_guard_off))

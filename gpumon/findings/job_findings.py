@@ -3,11 +3,12 @@
 import statistics
 from collections import deque
 
+from gpumon.findings.kinds import finding
 from gpumon.findings.lookups import Lookups
+from gpumon.findings.words.jobs import HostBound, JobStall, NonFiniteLoss
 from gpumon.protocol.events import Event, Found, ProcessEnded, StateChanged, Step, Trial, withdrawn
 from gpumon.state.present import Present
 from gpumon.state.steps import compile_steps
-from gpumon.units import format_duration, format_ms
 
 _RECENT_STEPS = 20
 _MIN_STEPS = 3
@@ -48,15 +49,10 @@ class JobFindings:
 
     def _judge_loss(self, step: Step) -> None:
         if step.non_finite and self._non_finite is None:
-            message = f"The loss is not a finite number from step {step.step:,}."
-            advice = "Later steps are wasted. Lower the learning rate, or look for an overflow."
-            self._non_finite = Found(
-                0, "non_finite_loss", _SERIES, message, advice, evidence={"step": step.step}
-            )
-        elif (
-            step.loss is not None and self._non_finite
-        ):  # a log may be read faster than it is judged
-            self._passed["non_finite_loss"] = withdrawn(self._non_finite)
+            self._non_finite = finding(_SERIES, NonFiniteLoss(step.step))
+        elif step.loss is not None and self._non_finite:
+            # A log may be read faster than it is judged.
+            self._passed[self._non_finite.kind] = withdrawn(self._non_finite)
             self._non_finite = None
 
     def _judge_pace(self) -> None:
@@ -72,15 +68,7 @@ class JobFindings:
             return
         python_ms, device_ms = (statistics.median(times) for times in zip(*bound, strict=True))
         devices = max(step.devices or 1 for step in steady)
-        self._host_bound = Found(
-            0,
-            "host_bound",
-            _SERIES,
-            f"Python takes {format_ms(python_ms)} of a step, and "
-            f"{f'the {devices} devices' if devices > 1 else 'the device'} {format_ms(device_ms)}.",
-            "Faster kernels or more GPUs will gain little. Use a JIT or graphs, or larger batches.",
-            evidence={"python_ms": python_ms, "device_ms": device_ms, "devices": devices},
-        )
+        self._host_bound = finding(_SERIES, HostBound(python_ms, device_ms, devices))
 
     def _stall(self) -> Found | None:
         """With no word of its candidates: nothing ends, and only a compiler is at work, if any."""
@@ -101,14 +89,4 @@ class JobFindings:
         process = max(alive, key=lambda each: each.cpu_percent or 0)
         command = self._lookups.command_of(process.pid or 0)[:200] or process.name
         is_busy = (process.cpu_percent or 0) >= _BUSY_PERCENT
-        return Found(
-            present.time_s,
-            "stall",
-            "Job",
-            f"The job has made no progress for {format_duration(round(waited_s))}. "
-            f"Process {process.pid}, `{command}`, is {'all that is busy' if is_busy else 'idle'}.",
-            "A compile may be running away."
-            if is_busy
-            else "A pool that lost a worker waits for good.",
-            evidence={"pid": process.pid, "command": command, "waited_s": round(waited_s)},
-        )
+        return finding("Job", JobStall(process.pid, command, round(waited_s), is_busy))

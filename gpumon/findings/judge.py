@@ -9,13 +9,8 @@ from gpumon.findings.job_findings import JobFindings
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.verdicts import Verdicts
 from gpumon.protocol.events import Event, Found, Judged
-from gpumon.protocol.records import FindingKind, Request
+from gpumon.protocol.records import Request
 from gpumon.state.present import Present
-
-KINDS: tuple[FindingKind, ...] = (
-    *("leak", "runaway", "stall", "oom_kill"),
-    *("allocator_gap", "fragmentation", "throttled", "host_bound", "non_finite_loss"),
-)
 
 
 class Judge:

@@ -2,62 +2,41 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
-import msgspec
+from msgspec.structs import replace
 
 from gpumon.findings.judge import Judge
+from gpumon.findings.log import FindingLog
 from gpumon.findings.lookups import Lookups
-from gpumon.protocol.events import Event, Found, Notice, Planned, Sample, Step, Trial, withdrawn
-from gpumon.protocol.records import FindingKind, Request
+from gpumon.protocol.events import Event, Planned, Sample, Step, Trial
+from gpumon.protocol.records import Request
+from gpumon.state.findings import Findings
 
 _MIN_PAUSE_S = 0.4  # as in a backend
 
 
-def announcement(found: Found) -> Notice:
-    """A finding's row among the events."""
-    reason = found.kind.replace("_", " ")
-    return Notice(found.time_s, found.kind, found.message, reason, series=found.series)
-
-
-class _Replay:
-    def __init__(self, request: Request, kinds: Collection[FindingKind]) -> None:
-        self.judge, self._kinds = Judge(request, Lookups()), kinds
-        self._known: dict[tuple[FindingKind, str], Found] = {}
-        # Until there is a plan, no GPU is judged.
-        self.judge.apply(Planned(0, "", "", "", "", "measured", [], 0, False, {}))
-
-    def news(self, is_last: bool) -> Iterator[Event]:
-        """A finding is told as it begins and ends, and as it last stood."""
-        now_s, holding = self.judge.present.time_s, set()
-        if verdicts := self.judge.news(is_last):
-            yield verdicts
-        for found in self.judge.findings():
-            if found.kind in self._kinds:
-                key = found.kind, found.series
-                before = self._known.get(key)
-                found = self._known[key] = msgspec.structs.replace(found, time_s=now_s, remedy=None)
-                holding.add(key)
-                if before is None or before.active != found.active or is_last:
-                    yield found
-                if before is None:
-                    yield announcement(found)
-        for key, found in self._known.items():
-            if found.active and key not in holding:
-                self._known[key] = withdrawn(msgspec.structs.replace(found, time_s=now_s))
-                yield self._known[key]
-
-
 def with_findings(
-    events: Iterable[Event], request: Request, kinds: Collection[FindingKind]
+    events: Iterable[Event], request: Request, kinds: Collection[str]
 ) -> Iterator[Event]:
     """Only samples and steps are judged, and only for the kinds that their file can show."""
-    replay, next_look_s = _Replay(request, kinds), 0.0
+    judge, recorded, next_s = Judge(request, Lookups()), list[Event](), 0.0
+    log = FindingLog(lambda: judge.present.time_s, recorded.append, Findings())
+    # Until there is a plan, no GPU is judged.
+    judge.apply(Planned(0, "", "", "", "", "measured", [], 0, False, {}))
+
+    def news(is_last: bool) -> Iterator[Event]:
+        if verdicts := judge.news(is_last):
+            yield verdicts
+        log.update((replace(f, remedy=None) for f in judge.findings() if f.kind in kinds), is_last)
+        yield from recorded
+        recorded.clear()
+
     for event in events:
         yield event
         if isinstance(event, Trial):  # they tell nothing without their processes, and are many
-            replay.judge.present.time_s = event.time_s
+            judge.present.time_s = event.time_s
             continue
-        replay.judge.apply(event)
-        if isinstance(event, Step) or (isinstance(event, Sample) and event.time_s >= next_look_s):
-            next_look_s = event.time_s + _MIN_PAUSE_S
-            yield from replay.news(is_last=False)
-    yield from replay.news(is_last=True)
+        judge.apply(event)
+        if isinstance(event, Step) or (isinstance(event, Sample) and event.time_s >= next_s):
+            next_s = event.time_s + _MIN_PAUSE_S
+            yield from news(is_last=False)
+    yield from news(is_last=True)

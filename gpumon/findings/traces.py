@@ -2,19 +2,19 @@
 
 import itertools
 import math
-import re
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 
-from gpumon.findings.advice import forecast_in_words, rate_in_words
-from gpumon.findings.replay import announcement
+from gpumon.findings.kinds import finding
+from gpumon.findings.log import announcement
 from gpumon.findings.verdicts import verdict_of
+from gpumon.findings.words.leaks import ColumnLeak
 from gpumon.leaks.detector import Leak, LeakDetector
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, Judged
-from gpumon.protocol.records import Forecast
+from gpumon.protocol.records import Evidence, Forecast
 
 _MISSED_SAMPLES = 10
 
@@ -49,20 +49,6 @@ def judge_traces(
 def _found(time_s: float, name: str, leak: Leak, limit_bytes: int | None) -> Found:
     rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
     forecast = Forecast(leak.peak_bytes, *rates, limit_bytes) if limit_bytes else None
-    if re.search("main|parent|backend", name, re.IGNORECASE):
-        advice = "Restarting workers cannot cure their parent. The job itself must be restarted."
-    elif re.search("worker", name, re.IGNORECASE):
-        advice = "Recycling this worker frees it."
-    else:
-        advice = "Only restarting the process that holds it frees it."
-    message = f"{name} leaks {rate_in_words(leak.bytes_per_s, None)}."
-    return Found(
-        time_s,
-        "leak",
-        name,
-        message + forecast_in_words(forecast, "it"),
-        advice,
-        evidence={"since_s": leak.since_s, "level_bytes": round(leak.level_bytes)},
-        bytes_per_s=leak.bytes_per_s,
-        forecast=forecast,
-    )
+    evidence: Evidence = {"since_s": leak.since_s, "level_bytes": round(leak.level_bytes)}
+    found = finding(name, ColumnLeak(name), evidence, bytes_per_s=rates[0], forecast=forecast)
+    return msgspec.structs.replace(found, time_s=time_s)

@@ -17,7 +17,7 @@ from gpumon.runlog import slurm_queue
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
 from gpumon.runlog.parts import standings
-from gpumon.runlog.slurm_queue import SCRIPT, Array, Submission, call
+from gpumon.runlog.slurm_queue import SCRIPT, Array, NoAnswerError, Submission, call
 
 _OURS = re.compile(
     r"-a.*|-W|--(ar|arr|arra|array|wr|wra|wrap|wait|test-only|test)(=.*)?", re.DOTALL
@@ -120,9 +120,9 @@ def _submit(parent: RunFolder, submission: Submission, shards: list[int]) -> Non
         answer = call(
             [*command, *submission.options, str(run / SCRIPT)], 300, starting.environment()
         )
+    except NoAnswerError:  # it may yet have been submitted
+        raise
     except GpumonError as error:
-        if "gave no answer" in str(error):  # it may yet have been submitted
-            raise
         raise InputError(f"Slurm refused the job: {error}") from None
     if (found := re.search(r"^(\d+)(?:;(\S+))?$", answer, re.MULTILINE)) is None:
         raise InputError(f"sbatch gave no job id. It said: {answer.strip()[:200] or 'nothing'}")

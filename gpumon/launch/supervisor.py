@@ -153,7 +153,9 @@ class Supervisor:
         try:
             for event in (each for batch in self._launched.feed.batches() for each in batch.events):
                 if isinstance(event, Found):
-                    advice = event.advice
+                    from gpumon.findings.kinds import in_words  # not before the job has started
+
+                    advice = in_words(event).advice
                 elif isinstance(event, Notice) and (event.series or event.kind in _SAID):
                     say(f"▲ {event.message} {advice}" if event.series else event.message)
                 elif isinstance(event, LimitsChanged):

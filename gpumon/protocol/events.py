@@ -13,7 +13,6 @@ from gpumon.protocol.records import (
     Candidate,
     Evidence,
     Finalist,
-    FindingKind,
     Forecast,
     Gpu,
     Outcome,
@@ -72,6 +71,8 @@ class StateChanged(Timed, frozen=True):
     state: State
     reason: str | None = None
     bad_input: bool = False
+    code: str | None = None
+    """The reason, where a viewer acts on it: ``backend_died`` or ``needs_allow_changes``."""
 
 
 class LimitsChanged(Timed, frozen=True):
@@ -172,14 +173,20 @@ class Notice(Timed, frozen=True):
     """Set where it announces a finding."""
     freed_gpu_bytes: Whole | None = None
     """The part of ``freed_bytes`` that was on a GPU."""
+    code: str | None = None
+    """The reason, where other code acts on it: ``on_request`` or ``oom_killer``."""
 
 
 class Found(Timed, frozen=True):
-    """A finding as it stands now. ``kind`` and ``series`` identify it for the whole run."""
+    """A finding as it stands now. ``kind`` and ``series`` identify it for the whole run.
 
-    kind: FindingKind
+    It holds facts, which ``findings.kinds`` puts into words. Only a finding from an old run or
+    from an exported table has a ``message`` and ``advice`` instead.
+    """
+
+    kind: str
     series: str
-    message: str
+    message: str = ""
     advice: str = ""
     active: bool = True
     evidence: Evidence = msgspec.field(default_factory=dict)
@@ -189,6 +196,14 @@ class Found(Timed, frozen=True):
     remedy: Remedy | None = None
     pid: Whole | None = None
     """The process that leaks most."""
+    facts: dict[str, Any] = msgspec.field(default_factory=dict)
+    """What the words need, besides the evidence."""
+    part: str | None = None
+    """The title of its shard or rank, where several are read as one run."""
+
+    @property
+    def key(self) -> tuple[str, str]:
+        return self.kind, self.series
 
 
 def withdrawn(found: Found) -> Found:

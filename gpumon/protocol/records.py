@@ -11,7 +11,6 @@ from gpumon.protocol.values import Real, Value, Whole
 MAX_SHARDS = 4096
 PROBE_SOCKET, CONTROL_FILE, REPLAY_FILE = "probes", "control.json", "replay.jsonl"
 """In a wrapped job's scratch folder."""
-OOM_KILLER = "killed by the kernel's OOM killer"
 
 State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
 PartState = State | Literal["queued", "absent"]

@@ -6,7 +6,7 @@ import re
 import secrets
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -25,6 +25,7 @@ from gpumon.protocol.records import Request
 from gpumon.protocol.values import Value
 
 _FOLDER = "alerts"
+_MAX_DEPTH = 32
 _REFERENCE = re.compile(r"\(private: ([0-9a-f]{16})\)")
 
 _Part = TypeVar("_Part", bound=Value)
@@ -34,6 +35,17 @@ def _with_hidden(part: _Part, hide: Callable[[str], str], *names: str) -> _Part:
     changes = {name: hide(text) for name in names if (text := getattr(part, name))}
     is_same = all(text == getattr(part, name) for name, text in changes.items())
     return part if is_same else replace(part, **changes)
+
+
+def _hidden_within(value: Any, hide: Callable[[str], str], depth: int = 0) -> Any:
+    """Whatever is nested too deep to be searched is left out."""
+    if depth > _MAX_DEPTH:
+        return None
+    if isinstance(value, dict):
+        return {name: _hidden_within(each, hide, depth + 1) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_hidden_within(each, hide, depth + 1) for each in value]
+    return hide(value) if isinstance(value, str) else value
 
 
 def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
@@ -51,7 +63,10 @@ def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
         case StateChanged():
             return _with_hidden(event, hide, "reason")
         case Found():
-            return _with_hidden(event, hide, "message", "advice")
+            evidence, facts = _hidden_within([event.evidence, event.facts], hide)
+            if (evidence, facts) != (event.evidence, event.facts):
+                event = replace(event, evidence=evidence, facts=facts)
+            return _with_hidden(event, hide, "message", "advice", "part")
         case Retimed():
             finalists = [_with_hidden(each, hide, "error") for each in event.finalists]
             return event if finalists == event.finalists else replace(event, finalists=finalists)

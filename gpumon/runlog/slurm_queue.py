@@ -23,6 +23,10 @@ _ENDED = (
 )
 
 
+class NoAnswerError(GpumonError):
+    """Slurm did not answer in time, and may yet do what it was asked."""
+
+
 class Array(Value, frozen=True):
     id: int
     shards: list[int]
@@ -100,7 +104,7 @@ def call(
     except FileNotFoundError:
         raise InputError(f"There is no {program} here. Use a login node of the cluster.") from None
     except subprocess.TimeoutExpired:
-        raise GpumonError(f"Slurm's {program} gave no answer in {patience_s:g} s.") from None
+        raise NoAnswerError(f"Slurm's {program} gave no answer in {patience_s:g} s.") from None
     except (OSError, ValueError) as error:
         raise GpumonError(f"Cannot run {program}: {error}.") from None
     if done.returncode:

@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from gpumon.findings.kinds import by_urgency, in_words
 from gpumon.protocol import metrics
 from gpumon.protocol.records import Gpu
 from gpumon.runlog.source import Origin
@@ -114,7 +115,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "devices": steps.devices,
             **steps.means,
         },
-        "findings": [_finding_row(finding) for finding in state.findings.by_urgency()],
+        "findings": [_finding_row(finding) for finding in by_urgency(state.findings)],
         "verdicts": [
             {"series": state.name_of(source), "metric": metric, **msgspec.structs.asdict(verdict)}
             for (metric, source), verdict in state.verdicts.items()
@@ -168,15 +169,15 @@ def _gpu_row(state: RunState, gpu: Gpu) -> dict[str, Any]:
 
 
 def _finding_row(finding: Finding) -> dict[str, Any]:
-    found = finding.found
+    found, words = finding.found, in_words(finding.found)
     return {
         "kind": found.kind,
         "series": found.series,
         "active": found.active,
         "pid": found.pid,
         "first_alert_s": finding.first_alert_s,
-        "message": found.message,
-        "advice": found.advice,
+        "message": words.message,
+        "advice": words.advice,
         "bytes_per_s": found.bytes_per_s,
         "bytes_per_trial": found.bytes_per_trial,
         "limit_in_s": finding.limit_in_s,

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from gpumon.findings.kinds import kind_of
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Trial
 from gpumon.state.run import RunState
@@ -41,7 +42,7 @@ def winners(state: RunState) -> Grid:
 def causes(state: RunState) -> Grid:
     """Only where memory was a problem."""
     chosen = []
-    if any(each.found.kind in ("leak", "runaway", "pressure") for each in state.findings.values()):
+    if any(kind_of(each.found).has_causes for each in state.findings.values()):
         known = state.causes()
         chosen = [*known.ranked()[:_MAX_CAUSES], *known.ranked(by_peak=True)[:2]]
     rows = [
@@ -56,10 +57,12 @@ def causes(state: RunState) -> Grid:
     return Grid(["Cause", "Trials", *_CAUSE_SIZES], rows)
 
 
-def verdicts(state: RunState, of_processes: bool) -> Grid:
+def verdicts(state: RunState, of_processes: bool, leaks_first: bool = False) -> Grid:
     """Of the columns of another tool's log and, if asked, of the job and its processes."""
-    rows = []
-    for (metric, source), verdict in state.verdicts.items():
+    rows, judged = [], list(state.verdicts.items())
+    if leaks_first:
+        judged.sort(key=lambda each: (not each[1].bytes_per_s, each[1].shape == "too early"))
+    for (metric, source), verdict in judged:
         if metric == metrics.TRACE:
             name, peak = source, state.host.get(source, Series()).peak
         elif of_processes and metric == metrics.PSS:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from support import GIB, GPU_0, GPU_1, MIB, TAKE, Run, gpu_spec, gpumon, reached, write_spec
 
+from gpumon.findings.kinds import in_words
 from gpumon.protocol import metrics
 
 FLUSH, CONTEXT = 256 * MIB, 400 * MIB
@@ -215,5 +216,8 @@ def test_a_wrapped_job_that_chooses_its_own_gpu_is_shown_and_named_there(tmp_pat
     (main,) = (each for each in state.alive.values() if each.leaks)
     found = state.findings["leak", "GPU 1"].found
     assert list(state.allocators()) == [GPU_1] and list(state.findings) == [("leak", "GPU 1")]
-    assert found.pid == main.pid and f"(PID {main.pid}) leaks" in found.message
-    assert found.advice.startswith("Live tensors") and "outside" not in found.advice
+    assert found.pid == main.pid and f"(PID {main.pid}) leaks" in in_words(found).message
+    assert (
+        in_words(found).advice.startswith("Live tensors")
+        and "outside" not in in_words(found).advice
+    )

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import GPU_0, GPU_1, TAKE, gpu_spec, gpumon, reached, write_spec
 
+from gpumon.findings.kinds import in_words
 from gpumon.protocol.events import Retimed
 
 TWO_ON_ONE = ("--device", "cuda:0", "--workers", 2)
@@ -97,7 +98,7 @@ def test_a_gpu_that_refuses_a_context_is_set_aside_until_it_accepts_one(tmp_path
     run = start(spec, "--workers", 2, "--max-tasks", 2)
     state = run.until(lambda state: state.done == 3 and state.findings)
     assert list(state.findings) == [("gpu_refused", "GPU 0")] and gpus_of(run) == {GPU_1}
-    assert "busy or unavailable" in state.findings["gpu_refused", "GPU 0"].found.message
+    assert "busy or unavailable" in in_words(state.findings["gpu_refused", "GPU 0"].found).message
     cuda("gpu 0 name=H100", "gpu 1 name=H100")
     run.until(lambda state: not state.findings["gpu_refused", "GPU 0"].found.active)
     (tmp_path / "gate").touch()

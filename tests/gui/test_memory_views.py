@@ -3,6 +3,7 @@
 from PySide6.QtCore import QPoint, QPointF, Qt
 from support import GIB, GPU_0, GPU_1, MIB, gpu_spec, grid_spec
 
+from gpumon.findings.kinds import in_words
 from gpumon.protocol import metrics
 
 
@@ -118,7 +119,9 @@ def test_a_sweep_that_leaks_gpu_memory_is_named_in_the_window_and_held(tmp_path,
     for gpu, label in ((GPU_0, "GPU 0"), (GPU_1, "GPU 1")):
         found = state.findings["leak", label].found
         assert found.pid in {trial.pid for trial in state.trials if trial.gpu == gpu}
-        assert found.message.startswith("Worker") and found.advice.startswith("Live tensors")
+        assert in_words(found).message.startswith("Worker") and in_words(found).advice.startswith(
+            "Live tensors"
+        )
 
 
 def test_many_workers_and_gpus_fit_the_window(tmp_path, start, drivers, user):

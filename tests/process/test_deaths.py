@@ -9,6 +9,7 @@ import psutil
 import pytest
 from support import MIB, Run, gpumon, grid_spec, is_running, reached, wait_for, write_spec
 
+from gpumon.findings.kinds import in_words
 from gpumon.protocol.events import encode
 from gpumon.sources.folder import FolderSource
 
@@ -223,7 +224,7 @@ def test_the_oom_killer_costs_only_its_candidate(tmp_path, small_cgroup):
     assert (outcomes[1].signal, "OOM killer" in outcomes[1].error) == ("SIGKILL", True)
     assert run.state.began.memory_bytes == 250 * MIB
     found = run.state.findings["oom_kill", "Host"].found
-    assert found.evidence["kills"] >= 2 and "worker 1" in found.message
+    assert found.evidence["kills"] >= 2 and "worker 1" in in_words(found).message
 
 
 def test_a_janitor_spares_a_session_that_is_not_its_backend_s(tmp_path):

@@ -8,6 +8,7 @@ import psutil
 import pytest
 from support import MIB, Run, gpumon, grid_spec, is_running, reached, wait_for, write_spec
 
+from gpumon.findings.kinds import in_words
 from gpumon.protocol.events import Found
 
 ALERT = "env | grep ^GPUMON_ > alert-$GPUMON_KIND; echo $GPUMON_KIND >> alerts"
@@ -60,7 +61,7 @@ def test_only_the_candidate_that_cannot_fit_alone_is_blamed(tmp_path, tune):
     run = tune(grid_spec(tmp_path, 8, setup), "--workers", 2, "--max-total", "300M")
     statuses = {i: outcome.status for i, outcome in run.outcomes("i").items()}
     assert statuses == dict.fromkeys(range(8), "ok") | {3: "out_of_memory"}
-    assert any("i=3 was ended" in found.message for found in run.events(Found))
+    assert any("i=3 was ended" in in_words(found).message for found in run.events(Found))
 
 
 def test_a_total_that_one_worker_cannot_meet_is_refused(tmp_path, tune):
@@ -160,7 +161,10 @@ def test_a_memory_csv_gets_the_same_verdicts():
     ]
     main = report["findings"][0]
     assert main["bytes_per_s"] == pytest.approx(MIB, rel=0.02) and main["first_alert_s"] < 135
-    assert main["limit_in_s"] == pytest.approx(849, rel=0.05) and "cannot cure" in main["advice"]
+    assert main["limit_in_s"] == pytest.approx(849, rel=0.05)
+    assert {each["advice"] for each in report["findings"]} == {
+        "Only restarting the process that holds it frees it."  # a name says nothing of a role
+    }
     assert [each["shape"] for each in report["verdicts"]] == ["leak", "steady", "leak"]
     assert "[red]worker leaked 3.52 GiB an hour" in gpumon("report", "memory.csv").stdout
     Path("bare.csv").write_text("time_s,rss\n0,300\n1,538\n")

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support import GIB, GPUMON, MIB, Run, gpumon, grid_spec, reached, wait_for
 
+from gpumon.findings.kinds import in_words
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Sample
 from gpumon.sensors import amd_sysfs
@@ -234,7 +235,7 @@ def test_a_sampler_that_segfaults_is_replaced(drivers, waiting):
     (sampler,) = [each for each in run.backend.children() if "nvidia" in each.cmdline()]
     sampler.send_signal(signal.SIGSEGV)
     state = run.until(lambda state: sensors(state) == {"NVIDIA": False})
-    assert "crashed" in state.findings["sensor", "NVIDIA"].found.message
+    assert "crashed" in in_words(state.findings["sensor", "NVIDIA"].found).message
     assert any(value != value for value in state.gpu_memory["GPU-n"].values)
     assert used(state) == {"GPU-n": GIB}
 

@@ -6,6 +6,8 @@ import sys
 import pytest
 from support import MIB, Run, gpumon, grid_spec, reached
 
+from gpumon.findings.kinds import in_words
+
 ONE = ("--workers", 1)
 
 
@@ -89,4 +91,7 @@ def test_a_stall_names_the_worker_that_hangs_not_one_that_waits_for_it(tmp_path,
         time.sleep(0.01)
     """
     run = start(grid_spec(tmp_path, 2, setup), "--workers", 2, "--timeout", 8)
-    assert "i=1" in run.until(lambda state: state.findings).findings["stall", "k"].found.message
+    assert (
+        "i=1"
+        in in_words(run.until(lambda state: state.findings).findings["stall", "k"].found).message
+    )

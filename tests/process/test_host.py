@@ -11,6 +11,7 @@ import psutil
 import pytest
 from support import GPUMON, MIB, Run, grid_spec, reached, wait_for, write_spec
 
+from gpumon.findings.kinds import in_words
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Sample
 from gpumon.sensors import processes, pss, tree
@@ -201,7 +202,7 @@ def test_memory_that_reads_as_0_is_unknown_and_a_finding_for_that_long(tmp_path,
 
         key = "sensor", "Process memory"
         state = run.until(lambda state: key in state.findings)
-        assert state.findings[key].found.message == (
+        assert in_words(state.findings[key].found).message == (
             f"The memory of cat (PID {cat}) reads as 0, "
             "so totals, caps and the guard cannot see it."
         )

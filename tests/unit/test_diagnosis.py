@@ -5,10 +5,12 @@ import itertools
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support import GIB, MIB
 
-from gpumon.findings.advice import fitting_cap
+from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.judge import Judge
+from gpumon.findings.kinds import in_words, matters
 from gpumon.findings.lookups import Lookups
 from gpumon.protocol import events as p
 from gpumon.protocol.limits import Limits
@@ -111,7 +113,9 @@ def test_a_leaking_worker_is_named_with_its_rate_forecast_and_remedy():
         run.tick()
     assert list(run.ever) == [("leak", "Workers")]
     found = run.found["leak", "Workers"]
-    assert found.message.startswith("Worker 3 leaks 3.52 GiB an hour (1 MiB a trial). At this rate")
+    assert in_words(found).message.startswith(
+        "Worker 3 leaks 3.52 GiB an hour (1 MiB a trial). At this rate"
+    )
     forecast, left_s = found.forecast, (LIMIT - sum(run.rss.values())) / MIB
     assert forecast.reached_in_s(forecast.bytes_per_s) == pytest.approx(left_s, rel=0.05)
     assert forecast.low_bytes_per_s <= MIB <= forecast.high_bytes_per_s
@@ -141,7 +145,7 @@ def test_a_parent_s_leak_is_judged_apart_and_no_restart_is_offered():
         run.tick()
     assert list(run.ever) == [("leak", "Backend")]
     found = run.found["leak", "Backend"]
-    assert "cannot cure" in found.advice and found.remedy is None
+    assert "cannot cure" in in_words(found).advice and found.remedy is None
     assert found.bytes_per_trial == pytest.approx(2 * MIB, rel=0.05)
 
 
@@ -166,7 +170,9 @@ def test_short_lives_are_pooled(growth, bytes_per_trial):
         bytes_per_trial
     )
     for found in run.found.values():
-        assert found.forecast is None and "Recycling after 8 tasks holds it" in found.advice
+        assert (
+            found.forecast is None and "Recycling after 8 tasks holds it" in in_words(found).advice
+        )
 
 
 def test_processes_that_pile_up_are_a_leak_of_the_total():
@@ -196,7 +202,7 @@ def test_a_gpu_s_growth_is_traced_to_its_band(grows, kind, words):
         run.tick(**{f"{name}_bytes": 2 * GIB + step * 10 * MIB * (name in grows) for name in names})
     assert list(run.ever) == [(kind, "GPU 0")]
     found = run.found[kind, "GPU 0"]
-    assert words in found.advice
+    assert words in in_words(found).advice
     assert found.pid == (101 if kind == "leak" and len(grows) > 1 else None)
     assert found.bytes_per_s == pytest.approx(10 * MIB, rel=0.05)
     assert found.forecast.reached_in_s(found.bytes_per_s) == pytest.approx(7690, rel=0.05)
@@ -212,8 +218,8 @@ def test_tensors_are_never_called_outside_however_late_their_own_verdict_comes()
             gpu_used_bytes=held + GIB,
             **{f"{n}_bytes": held for n in names},
         )
-        assert not any("outside" in found.advice for found in run.found.values())
-    assert "Live tensors" in run.found["leak", "GPU 0"].advice
+        assert not any("outside" in in_words(found).advice for found in run.found.values())
+    assert "Live tensors" in in_words(run.found["leak", "GPU 0"]).advice
 
 
 def test_inputs_that_are_kept_for_each_shape_are_no_leak():
@@ -231,7 +237,7 @@ def test_a_leak_so_large_that_workers_last_two_trials_is_named():
         run.tick()
         if step == 1:
             run.seat(1)
-    assert run.found["leak", "GPU 0"].message.startswith("Worker 1 leaks")
+    assert in_words(run.found["leak", "GPU 0"]).message.startswith("Worker 1 leaks")
 
 
 def test_a_gpu_leak_ends_with_its_process_and_is_never_left_nameless():
@@ -289,8 +295,10 @@ def test_a_stalled_runaway_compile_names_its_process():
     assert not run.ever
     run.rss[child] = 2 * GIB
     run.tick({child: 100})
-    assert "Its child 102, `cc 102`, is busy" in run.found["stall", "k"].message
-    assert run.found["runaway", "k"].message.startswith("k n=1 has taken 1.7 GiB so far, in ptxas")
+    assert "Its child 102, `cc 102`, is busy" in in_words(run.found["stall", "k"]).message
+    assert in_words(run.found["runaway", "k"]).message.startswith(
+        "k n=1 has taken 1.7 GiB so far, in ptxas"
+    )
     run.trial(1, 0)
     run.tick()
     assert [(key, each.active) for key, each in run.found.items()] == [(("runaway", "k"), False)]
@@ -346,7 +354,7 @@ def test_an_attached_job_is_told_which_cap_to_start_with_even_after_it_ends():
             script.rss[source] += MIB
         script.tick()
     found = script.found["leak", "Workers"]
-    assert found.advice == "To hold it, start the job with: gpumon run --max-rss 22G"
-    over = Finding(60, p.withdrawn(found))
-    assert over.matters(301, is_live=False)
-    assert not over.matters(301, is_live=True) and not over.matters(400, is_live=False)
+    assert in_words(found).advice == "To hold it, start the job with: gpumon run --max-rss 22G"
+    over = Finding(60, replace(found, time_s=script.time_s, active=False))
+    assert matters(over, 301, is_live=False)
+    assert not matters(over, 301, is_live=True) and not matters(over, 400, is_live=False)

@@ -7,7 +7,7 @@ import reference
 from imports_support import Opened
 from support import LOGS, MIB
 
-from gpumon.findings.judge import KINDS
+from gpumon.findings.kinds import KINDS, in_words
 from gpumon.findings.replay import with_findings
 from gpumon.formats.exports.export import export
 from gpumon.formats.exports.tables import TABLES
@@ -82,9 +82,9 @@ def test_samples_give_the_curves_and_findings_of_their_run(tmp_path):
     assert copy.findings == [("leak", "Workers", True)]
     for name, found in native.findings.items():
         other = copy.state.findings[name]
-        assert (other.first_alert_s, other.found.message) == (
+        assert (other.first_alert_s, in_words(other.found).message) == (
             found.first_alert_s,
-            found.found.message,
+            in_words(found.found).message,
         )
     for name in ("Total", "Backend", "Worker 2"):
         assert copy.state.host[name].values[:120] == native.host[name].values[:120]

@@ -19,6 +19,7 @@ from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import GpuWatch, Holder
 from gpumon.backend.sampling.pressure import Pressure
 from gpumon.errors import InputError
+from gpumon.findings.words.host import AtLimit
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
 from gpumon.formats.tuner_logs.follow import LogFollower
 from gpumon.protocol.commands import (
@@ -62,13 +63,13 @@ class AttachedJob:
             context.recorder,
             context.children,
             self.monitor,
-            context.board,
+            context.findings,
             self.holders,
             environment,
         )
         self._signaller = Signaller(self.monitor.tree, context.children)
         self._ledger = Ledger(context.recorder, replay)
-        self._pressure = Pressure(context.board)
+        self._pressure = Pressure(context.findings)
         self._root: Member | None = None
         self._logger = Author("", 0)
         """Whom the lines of a log are put down to."""
@@ -188,7 +189,7 @@ class AttachedJob:
         now_s, left = time.monotonic(), self._signaller.everyone()
         self._root_ended_s = self._root_ended_s or now_s
         if not left or (now_s - self._root_ended_s > _STRAGGLERS_S and not self._is_stopping):
-            self.monitor.orphans.note_end("The job ended", left, are_ended=False)
+            self.monitor.orphans.note_end(left, "left")
             self._finish("stopped" if self._is_stopping else "finished", None)
 
     def _finish(self, state: State, reason: str | None) -> None:
@@ -214,7 +215,7 @@ class AttachedJob:
             ):
                 monitor.read_total()
         self._pressure.mind(
-            monitor, self._limits.max_total_bytes, self._pressure_advice(), self._ceiling_bytes()
+            monitor, self._limits.max_total_bytes, self._action_at_limit(), self._ceiling_bytes()
         )
         was_over = self._is_over_limit
         self._is_over_limit = limit_bytes is not None and monitor.total_bytes >= limit_bytes
@@ -225,11 +226,8 @@ class AttachedJob:
         room, total_bytes = self.monitor.room, self.monitor.total_bytes
         return ceiling_of(total_bytes, room.available_bytes, room.limit_bytes)
 
-    def _pressure_advice(self) -> str:
-        acts = {"pause": "pauses", "stop": "stops"}.get(self._job.on_limit)
-        if acts and self._limits.max_total_bytes:
-            return f"gpumon {acts} the job at the limit."
-        return "gpumon only watches this job. Under `gpumon run --restarts N` it could rescue it."
+    def _action_at_limit(self) -> AtLimit:
+        return self._job.on_limit if self._limits.max_total_bytes else "alert"
 
     def _at_limit(self, why: str) -> None:
         if self._job.on_limit == "pause":
@@ -287,7 +285,7 @@ class AttachedJob:
         freed = Freed(workers[number].rss_bytes, self.gpus.held_by([workers[number].pid]))
         self._signaller.kill([workers[number]])
         message = f"Worker {number} was killed on request."
-        self._recorder.notice("kill", message, "on request", number, freed)
+        self._recorder.notice("kill", message, "on request", number, freed, "on_request")
         return Reply(True, f"Ended worker {number}.")
 
 

@@ -71,7 +71,7 @@ class JobMonitor(Monitor):
     def orphan_findings(self) -> list[Found]:
         members = self.tree.members.values()
         lasting = self.orphans.lasting(each for each in members if each.branch and is_adopted(each))
-        return self.orphans.findings(lasting, "If the job does not need it, end it.")
+        return self.orphans.findings(lasting, "adopted")
 
     def close(self) -> None:
         for pid in list(self._ghosts):

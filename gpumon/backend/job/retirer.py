@@ -10,6 +10,7 @@ from gpumon.backend.context import RunContext
 from gpumon.backend.job.messages import Retired
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
+from gpumon.backend.policy import ON_REQUEST, Ending
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.protocol.commands import Reply, RestartWorkers
@@ -32,7 +33,7 @@ class Retirer:
         )
         self._path = context.children.scratch / CONTROL_FILE
         self._limits = Limits()
-        self._asked: dict[int, tuple[float, str]] = {}
+        self._asked: dict[int, tuple[float, Ending]] = {}
         """By PID: when, and why."""
         self._all_before_s: float | None = None
 
@@ -66,7 +67,7 @@ class Retirer:
             return control.no_such_worker(command.worker, workers)
         if workers[command.worker].pid not in willing:
             return None
-        self._ask(workers[command.worker].pid, "on request")
+        self._ask(workers[command.worker].pid, ON_REQUEST)
         return Reply(True, f"Restarting worker {command.worker}: {when}.")
 
     def mind(self, limits: Limits) -> None:
@@ -84,23 +85,24 @@ class Retirer:
             sizes = filter(None, (gpu.total_bytes for gpu in self._gpus.gpus_of(probe)))
             usage = policy.Usage(None, self._gpu_bytes(probe.pid), min(sizes, default=None))
             if probe.pid not in self._asked and (ending := policy.over_cap(limits, usage)):
-                self._ask(probe.pid, ending.reason)
+                self._ask(probe.pid, ending)
         relief_bytes = sum(size for pid, size in swelling.items() if pid in self._asked)
         if total_bytes and self._monitor.total_bytes - relief_bytes >= guard.RELIEVE * total_bytes:
             unasked = {pid: size for pid, size in swelling.items() if pid not in self._asked}
             pid = max(unasked, key=unasked.__getitem__, default=None)
             if pid and unasked[pid] * len(swelling) >= _WORTH_A_RESTART * total_bytes:
-                self._ask(pid, f"the job neared its limit of {format_size(total_bytes)}")
+                why = f"the job neared its limit of {format_size(total_bytes)}"
+                self._ask(pid, Ending("planned", why))
 
     def note_retired(self, retired: Retired, limits: Limits) -> None:
-        reason = {
-            "max_rss": f"over the {format_size(limits.max_rss_bytes)} cap",
-            "max_tasks": f"reached max tasks ({limits.max_tasks or 0:,})",
-        }.get(retired.reason) or self._asked.get(retired.pid, (0, "on request"))[1]
+        ending = {
+            "max_rss": Ending("cap", f"over the {format_size(limits.max_rss_bytes)} cap"),
+            "max_tasks": Ending("planned", f"reached max tasks ({limits.max_tasks or 0:,})"),
+        }.get(retired.reason) or self._asked.get(retired.pid, (0, ON_REQUEST))[1]
         number = self._monitor.number_of(retired.pid)
         freed = Freed(retired.rss_bytes, self._gpu_bytes(retired.pid))
-        message = f"{f'Worker {number}' if number else 'A worker'} restarted: {reason}."
-        self._recorder.notice("restart", message, reason, number, freed)
+        message = f"{f'Worker {number}' if number else 'A worker'} restarted: {ending.reason}."
+        self._recorder.notice("restart", message, ending.reason, number, freed, ending.code)
 
     def _gpu_bytes(self, pid: int) -> int | None:
         own = (probe for probe in self._probes.connected if probe.pid == pid)
@@ -109,6 +111,6 @@ class Retirer:
     def _willing(self) -> list[Probe]:
         return [probe for probe in self._probes.connected if probe.is_worker]
 
-    def _ask(self, pid: int, why: str) -> None:
+    def _ask(self, pid: int, why: Ending) -> None:
         self._asked[pid] = time.monotonic(), why
         self.publish(self._limits)

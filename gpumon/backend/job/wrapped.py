@@ -21,6 +21,9 @@ from gpumon.backend.job.retirer import Retirer
 from gpumon.backend.messages import Allocators
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import Holder
+from gpumon.findings.kinds import finding
+from gpumon.findings.words.host import AtLimit
+from gpumon.findings.words.jobs import FailedHook, NoProbe, ProbeWarning
 from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
 from gpumon.protocol.commands import (
     Command,
@@ -31,7 +34,7 @@ from gpumon.protocol.commands import (
     RestartWorkers,
     SetLimits,
 )
-from gpumon.protocol.events import Found, JobEnded
+from gpumon.protocol.events import JobEnded
 from gpumon.protocol.records import PROBE_SOCKET, REPLAY_FILE, State
 from gpumon.sensors import processes
 from gpumon.units import format_duration
@@ -41,13 +44,6 @@ _VERDICT_PATIENCE_S = 1.0
 _TERM_PATIENCE_S = 3.0
 _PROBE = "Probe"
 _DIED = "its process died"
-_FROM_LOGS = "Timings come from the job's output instead, and nothing can be replayed."
-_NO_CAPS = "Caps and restart-workers do nothing to those workers. --restarts N still works."
-_UNHOOKED = {
-    "inductor_pool": ("the compile pool of PyTorch", _NO_CAPS),
-    "pool": ("this multiprocessing.Pool", _NO_CAPS),
-    "cuda": ("the CUDA allocator of PyTorch", "Its tensors and cache are not shown."),
-}
 
 
 @dataclass(frozen=True)
@@ -177,7 +173,7 @@ class WrappedJob(AttachedJob):
             self._ledger.end(self._author(probe), message)
         elif isinstance(message, messages.ProbeHello):
             self._has_hello = True
-            self._context.board.withdraw("sensor", _PROBE)
+            self._context.findings.withdraw("sensor", _PROBE)
             self._adopt(probe.pid)
         elif isinstance(message, messages.Hooked):
             self._on_hooked(message)
@@ -195,7 +191,7 @@ class WrappedJob(AttachedJob):
             self._retirer.note_retired(message, self._limits)
         elif isinstance(message, messages.Warned) and message.kind not in self._warned:
             self._warned.add(message.kind)
-            self._context.board.post(Found(0, "warning", message.kind, message.message))
+            self._context.findings.post(finding(message.kind, ProbeWarning(message.message)))
         elif isinstance(message, messages.Replayed):
             self._replayed += 1
         elif isinstance(message, messages.MessagesDropped):
@@ -221,15 +217,12 @@ class WrappedJob(AttachedJob):
         if hooked.problem is None:
             self._hooked.add(hooked.tuner)
             return
-        name, advice = _UNHOOKED.get(hooked.tuner, (hooked.tuner, _FROM_LOGS))
-        known_as = f"{name} {hooked.version or ''}".strip()
-        message = f"The probe does not know {known_as}: {hooked.problem}."
-        self._context.board.post(Found(0, "sensor", f"{_PROBE} in {name}", message, advice))
+        facts = FailedHook(hooked.tuner, hooked.version, hooked.problem)
+        self._context.findings.post(finding(f"{_PROBE} in {facts.name}", facts))
 
     def _mind_hello(self) -> None:
         if not self._has_hello:
-            message = "No probe has said hello: the job is no Python, or runs with -I, -E or -S."
-            self._context.board.post(Found(0, "sensor", _PROBE, message, _FROM_LOGS))
+            self._context.findings.post(finding(_PROBE, NoProbe()))
 
     def _report_counts(self, now: bool) -> None:
         if self._replayed and (now or self._ledger.open):
@@ -274,12 +267,8 @@ class WrappedJob(AttachedJob):
         ceiling_bytes = guard.KILL * (self._ceiling_bytes() or math.inf)
         return min(ceiling_bytes, self._limits.max_total_bytes or math.inf)
 
-    def _pressure_advice(self) -> str:
-        if self._acting_limit_bytes():
-            return "At the limit gpumon restarts the job, and replays its finished candidates."
-        return (
-            "Restart or cap its workers. With --restarts N, gpumon would restart it at the limit."
-        )
+    def _action_at_limit(self) -> AtLimit:
+        return "restart" if self._acting_limit_bytes() else "no_restart"
 
     def _at_limit(self, why: str) -> None:
         if not self._kill_at_s:

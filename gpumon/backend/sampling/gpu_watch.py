@@ -11,14 +11,16 @@ from typing import Protocol
 
 import msgspec
 
-from gpumon.backend.board import Board
 from gpumon.backend.children import Children
 from gpumon.backend.messages import ChosenGpu
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.gpu_conditions import Conditions
 from gpumon.backend.sampling.monitor import Monitor
+from gpumon.findings.kinds import finding
+from gpumon.findings.log import FindingLog
+from gpumon.findings.words.gpus import DriverFault
 from gpumon.protocol import metrics
-from gpumon.protocol.events import Found, GpusFound, Sample
+from gpumon.protocol.events import GpusFound, Sample
 from gpumon.protocol.records import Gpu
 from gpumon.sensors import processes, visible
 from gpumon.sensors.attribution import Shares, attribute
@@ -30,7 +32,6 @@ from gpumon.state.present import gpu_label
 _READINGS_BEFORE_NOTE = 5  # a process that is starting or ending confuses one or two
 _MIN_PAUSE_S = 0.1
 _NEW_PEAK = 1.02
-_ADVICE = "Its readings have a gap, and return by themselves. `gpumon doctor` looks for the cause."
 
 
 class Holder(Protocol):
@@ -68,13 +69,13 @@ class GpuWatch:
         recorder: Recorder,
         children: Children,
         monitor: Monitor,
-        board: Board,
+        findings: FindingLog,
         holders: Callable[[], Sequence[Holder]],
         environment: Mapping[str, str] = os.environ,
     ) -> None:
         self._holders, self._environment = holders, environment
         self._recorder, self._children = recorder, children
-        self._monitor, self._board = monitor, board
+        self._monitor, self._findings = monitor, findings
         self._sources = {
             vendor: GpuSource(vendor, functools.partial(self._on_sampler, vendor), environment)
             for vendor in VENDORS
@@ -277,10 +278,10 @@ class GpuWatch:
         if is_general or (answer.problem and not faults):
             faults = {vendor: "; ".join(answer.problems)}
         for series, problem in faults.items():
-            self._board.post(Found(0, "sensor", series, f"{problem}.", _ADVICE))
+            self._findings.post(finding(series, DriverFault(problem)))
         if not answer.pending:
             for series in self._faulty.pop(vendor, set()) - faults.keys():
-                self._board.withdraw("sensor", series)
+                self._findings.withdraw("sensor", series)
         self._faulty.setdefault(vendor, set()).update(faults)
 
     def _by_process(self) -> dict[str, int | float | None]:

@@ -4,8 +4,10 @@ import itertools
 import time
 from abc import ABC, abstractmethod
 
-from gpumon.backend.board import Board
 from gpumon.backend.recorder import Recorder
+from gpumon.findings.kinds import finding
+from gpumon.findings.log import FindingLog
+from gpumon.findings.words.host import UnreadMemory
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Found, ProcessEnded, ProcessStarted, Sample
 from gpumon.protocol.records import Role
@@ -18,7 +20,6 @@ from gpumon.units import printable
 
 _UNREAD = "Process memory"
 _UNREAD_AFTER_S = 3.0  # a process has no memory for a moment as it starts and as it ends
-_UNREAD_ADVICE = "Some sandboxes hide the memory of PID 1. Start the job from a shell there."
 
 
 class Monitor(ABC):
@@ -78,7 +79,7 @@ class Monitor(ABC):
         }
         self._recorder.record(Sample(self._recorder.now(), values))
 
-    def post_unread(self, board: Board) -> None:
+    def post_unread(self, findings: FindingLog) -> None:
         """Say which live processes' memory reads as 0."""
         now_s = self.read_at_s
         self._unread_since_s = since_s = {
@@ -88,12 +89,10 @@ class Monitor(ABC):
         }
         unread = [each.process for each in since_s if now_s - since_s[each] >= _UNREAD_AFTER_S]
         if not unread:
-            board.withdraw("sensor", _UNREAD)
+            findings.withdraw("sensor", _UNREAD)
             return
-        more = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
-        who = f"{printable(unread[0].name)} (PID {unread[0].pid}){more}"
-        message = f"The memory of {who} reads as 0, so totals, caps and the guard cannot see it."
-        board.post(Found(0, "sensor", _UNREAD, message, _UNREAD_ADVICE))
+        facts = UnreadMemory(printable(unread[0].name), unread[0].pid, len(unread))
+        findings.post(finding(_UNREAD, facts))
 
     def close(self) -> None:
         while self._sources:

@@ -1,12 +1,11 @@
 """The warning that a job is near its memory limit."""
 
 from gpumon.backend import guard
-from gpumon.backend.board import Board
 from gpumon.backend.sampling.monitor import Monitor
-from gpumon.protocol.events import Found
-from gpumon.protocol.records import Evidence
+from gpumon.findings.kinds import finding
+from gpumon.findings.log import FindingLog
+from gpumon.findings.words.host import AtLimit, LimitSetter, NearLimit
 from gpumon.state.present import TOTAL, ceiling_of
-from gpumon.units import format_size
 
 _SQUEEZED = 0.85
 
@@ -17,15 +16,15 @@ def is_squeezed(reachable_bytes: int | None, *limits: int | None) -> bool:
 
 
 class Pressure:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, findings: FindingLog) -> None:
+        self._findings = findings
         self._is_warned = False
 
     def mind(
         self,
         monitor: Monitor,
         max_total_bytes: int | None,
-        advice: str,
+        at_limit: AtLimit,
         reachable_bytes: int | None,
     ) -> None:
         """``reachable_bytes`` is what the machine, the cgroup and other programs allow."""
@@ -33,15 +32,12 @@ class Pressure:
         limit_bytes = ceiling_of(0, None, reachable_bytes, max_total_bytes)
         share = total_bytes / limit_bytes if limit_bytes else 0
         self._is_warned = share >= (guard.WATCH if self._is_warned else guard.WARN)
-        if not self._is_warned:
-            self._board.withdraw("pressure", TOTAL)
+        if not (self._is_warned and limit_bytes):
+            self._findings.withdraw("pressure", TOTAL)
             return
-        setter = "its cgroup allows" if room.by_cgroup else "the machine has"
+        setter: LimitSetter = "cgroup" if room.by_cgroup else "machine"
         if limit_bytes == max_total_bytes:
-            setter = "--max-total allows"
+            setter = "max_total"
         elif is_squeezed(reachable_bytes, room.limit_bytes, max_total_bytes):
-            setter = "other programs leave it"
-        held = f"{format_size(total_bytes)} of the {format_size(limit_bytes)}"
-        message = f"The job holds {held} that {setter}."
-        evidence: Evidence = {"total_bytes": total_bytes, "limit_bytes": limit_bytes}
-        self._board.post(Found(0, "pressure", TOTAL, message, advice, evidence=evidence))
+            setter = "others"
+        self._findings.post(finding(TOTAL, NearLimit(total_bytes, limit_bytes, setter, at_limit)))

@@ -3,32 +3,31 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Literal
 
-from gpumon.backend.board import Board
 from gpumon.backend.policy import WORKERS_A_DEVICE
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sweep.card import Card
 from gpumon.backend.sweep.plan import Plan
 from gpumon.errors import GpumonError
-from gpumon.protocol.events import Found
+from gpumon.findings.kinds import finding
+from gpumon.findings.log import FindingLog
+from gpumon.findings.words.gpus import GpuRefused
 
 PATIENCE_S = 300.0
 """For other programs to give a GPU, or its memory, back."""
 _FIRST_PAUSE_S = 10.0
 _MAX_PAUSE_S = 600.0
 _TEARDOWN_S = 3.0
-_IN_USE = "another program is using it"
-_REFUSED_ADVICE = (
-    "It is tried again now and then, and the sweep fails only if no GPU takes a worker. "
-    "`nvidia-smi` or `amd-smi` shows its compute mode, and who holds it."
-)
+
+_LeftOut = Literal["in_use", "other_model"] | None
 
 
 @dataclass
 class _Standing:
-    refusal: str | None = None
-    left_out: str | None = None
+    refusal: GpuRefused | None = None
+    left_out: _LeftOut = None
     """Why, as last announced."""
     away_until_s: float = 0.0
     pause_s: float = _FIRST_PAUSE_S / 2
@@ -36,9 +35,9 @@ class _Standing:
 
 class Cards:
     def __init__(
-        self, recorder: Recorder, board: Board, gpus: GpuWatch, plan: Plan, is_auto: bool
+        self, recorder: Recorder, findings: FindingLog, gpus: GpuWatch, plan: Plan, is_auto: bool
     ) -> None:
-        self._recorder, self._board, self._gpus, self._plan = recorder, board, gpus, plan
+        self._recorder, self._findings, self._gpus, self._plan = recorder, findings, gpus, plan
         self._is_auto = is_auto
         self._standings: dict[Card, _Standing] = {}
         self._all_refused_s: float | None = None
@@ -56,7 +55,7 @@ class Cards:
         """By another program."""
         known = self._gpus.contended(self._gpus.identify(card.gpu))
         # With no reading, a GPU that was left out stays so.
-        return self._standings[card].left_out == _IN_USE if known is None else known
+        return self._standings[card].left_out == "in_use" if known is None else known
 
     def choose(self) -> None:
         """Bring ``usable`` up to date, and say what has changed."""
@@ -75,13 +74,13 @@ class Cards:
         free = [card for card in willing if card not in busy]
         self.usable = [c for c in free if now_s >= standings[c].away_until_s] or free or willing
         for card, standing in standings.items():
-            why = None
+            why: _LeftOut = None
             if card not in self.alike and card not in busy:
-                why = f"it is {card.gpu.name}, whose times cannot be ranked with those of {model}"
+                why = "other_model"
             elif card not in self.usable:
-                why = _IN_USE
+                why = "in_use"
             if not standing.refusal:
-                self._announce(card, why)
+                self._announce(card, why, model)
                 if card in busy and why:
                     standing.away_until_s = now_s + standing.pause_s
         self._mind_refusals(now_s)
@@ -104,7 +103,7 @@ class Cards:
         standing = self._standings[card]
         if standing.refusal:
             standing.refusal, standing.away_until_s = None, 0.0
-            self._board.withdraw("gpu_refused", self.label(card))
+            self._findings.withdraw("gpu_refused", self.label(card))
             self._recorder.notice("gpu", f"{self.label(card)} accepts workers again.")
 
     def note_refused(self, card: Card, pid: int, why: str, lacks_memory: bool) -> None:
@@ -118,27 +117,27 @@ class Cards:
             takes = f"{label} takes only {count} worker{'s' * (count > 1)} at a time"
             self._recorder.notice("gpu", f"{takes}. One more got: {why}", takes)
         elif now_s - card.vacated_s > _TEARDOWN_S:  # else the last context may linger
-            why = why.rstrip(".") + ", and another program is using it" * self.is_in_use(card)
-            standing.refusal, standing.pause_s = why, min(2 * standing.pause_s, _MAX_PAUSE_S)
+            uuid, is_in_use = self._gpus.uuid_of(card.gpu), self.is_in_use(card)
+            standing.refusal = GpuRefused(label, uuid, card.gpu.name, why, is_in_use)
+            standing.pause_s = min(2 * standing.pause_s, _MAX_PAUSE_S)
             standing.away_until_s = now_s + standing.pause_s
-            message = f"{label} refused a worker, and was set aside: {why}."
-            evidence = {"gpu": self._gpus.uuid_of(card.gpu), "name": card.gpu.name}
-            found = Found(0, "gpu_refused", label, message, _REFUSED_ADVICE, evidence={**evidence})
-            self._board.post(found)
+            self._findings.post(finding(label, standing.refusal))
 
-    def _announce(self, card: Card, why: str | None) -> None:
+    def _announce(self, card: Card, why: _LeftOut, model: str | None) -> None:
         standing, label = self._standings[card], self.label(card)
         if why == standing.left_out:
             return
         standing.left_out = why
         if why is None:
             self._recorder.notice("gpu", f"{label} is used again.")
-        elif why == _IN_USE:
+            return
+        if why == "in_use":
             standing.pause_s = min(2 * standing.pause_s, _MAX_PAUSE_S)
-            self._recorder.notice("gpu", f"{label} is left out: {why}.", f"{label} left out")
+            reason = "another program is using it."
         else:
-            message = f"{label} is left out: {why}. Tune for it with --device cuda:{card.ordinal}."
-            self._recorder.notice("gpu", message, f"{label} left out")
+            reason = f"it is {card.gpu.name}, whose times cannot be ranked with those of {model}. "
+            reason += f"Tune for it with --device cuda:{card.ordinal}."
+        self._recorder.notice("gpu", f"{label} is left out: {reason}", f"{label} left out")
 
     def _mind_refusals(self, now_s: float) -> None:
         """A sweep that has been running waits a while for a GPU that was taken from it."""
@@ -146,6 +145,6 @@ class Cards:
         if self._all_refused_s and (
             not self._plan.first or now_s - self._all_refused_s > PATIENCE_S
         ):
-            refusals = ((self.label(card), each.refusal) for card, each in self._standings.items())
-            listed = " ".join(f"{label}: {why}." for label, why in refusals if why)
+            refusals = filter(None, (each.refusal for each in self._standings.values()))
+            listed = " ".join(f"{each.label}: {each.why}." for each in refusals)
             raise GpumonError(f"No GPU accepts a worker. {listed}")

@@ -3,7 +3,6 @@
 import time
 
 from gpumon.backend import guard
-from gpumon.backend.board import Board
 from gpumon.backend.guard import Guard, Orders, Seat, Situation
 from gpumon.backend.policy import Ending, next_look_s
 from gpumon.backend.recorder import Recorder
@@ -11,21 +10,21 @@ from gpumon.backend.sampling.pressure import Pressure, is_squeezed
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.worker import Worker
+from gpumon.findings.log import FindingLog
+from gpumon.findings.words.host import AtLimit
 from gpumon.sensors.processes import read_file_bytes
 from gpumon.state.present import ceiling_of
 from gpumon.units import format_size
 
 _MIN_LOOK_S = 0.01
-_ADVICE = {
-    True: "The guard recycles workers and shrinks the pool as needed. Fewer workers would help.",
-    False: "The guard is off. Restart or cap the workers, or use fewer.",
-}
 
 
 class MemorySupervisor:
-    def __init__(self, recorder: Recorder, monitor: PoolMonitor, board: Board, pool: Pool) -> None:
+    def __init__(
+        self, recorder: Recorder, monitor: PoolMonitor, findings: FindingLog, pool: Pool
+    ) -> None:
         self._recorder, self._monitor, self._pool = recorder, monitor, pool
-        self._pressure = Pressure(board)
+        self._pressure = Pressure(findings)
         self._guard = Guard()
         self._is_near = False
         self._reachable_bytes = 0
@@ -49,7 +48,8 @@ class MemorySupervisor:
         suspect, unseen_bytes = self._unseen() if room.by_cgroup else (None, 0)
         total_bytes = monitor.total_bytes + unseen_bytes
         ceiling_bytes = min(reachable_bytes + unseen_bytes, limits.max_total_bytes or 1 << 62)
-        self._pressure.mind(monitor, limits.max_total_bytes, _ADVICE[limits.guard], reachable_bytes)
+        at_limit: AtLimit = "guard" if limits.guard else "no_guard"
+        self._pressure.mind(monitor, limits.max_total_bytes, at_limit, reachable_bytes)
         pool.room_bytes = int(guard.GROW * ceiling_bytes) - total_bytes
         fresh_bytes, usual, first = pool.fresh.rss_bytes or 0, pool.peaks.usual, pool.peaks.first
         to_come = pool.wanted * max(usual.bytes, first.bytes) + pool.vacancies * fresh_bytes

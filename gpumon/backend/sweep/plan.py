@@ -8,7 +8,7 @@ import msgspec
 from gpumon import kernels
 from gpumon.backend.messages import Load, Ready, Scouted
 from gpumon.backend.recorder import Recorder
-from gpumon.errors import GpumonError, InputError
+from gpumon.errors import ChangedSweepError, GpumonError, InputError
 from gpumon.protocol.events import Planned
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.spec_file import read_spec
@@ -132,7 +132,8 @@ class Plan:
             return
         remedy = "mix old and new results with --allow-changes" if comparable else "start a new run"
         copy = f" The spec as it was is in {self._folder.path}." if self._source else ""
-        raise InputError(f"Cannot resume: {listed}. Undo that, or {remedy}.{copy}")
+        refusal = ChangedSweepError if comparable else InputError
+        raise refusal(f"Cannot resume: {listed}. Undo that, or {remedy}.{copy}")
 
     def _keep_copy(self) -> None:
         assert self.first

@@ -170,7 +170,7 @@ class Pool:
     def restart(self, workers: list[Worker], now: bool) -> None:
         self._failed_starts = 0
         for worker in workers:
-            self.retire(worker, Ending("planned", "on request"), now)
+            self.retire(worker, policy.ON_REQUEST, now)
 
     def drop_spares(self) -> None:
         for spare in self.spares:
@@ -458,7 +458,7 @@ class Pool:
             left = [
                 each for each in self._monitor.read_branch(worker.pid) if each.pid != worker.pid
             ]
-            self._monitor.orphans.note_end(f"{worker.label} died", left, are_ended=True)
+            self._monitor.orphans.note_end(left, "ended", worker.number)
         self._monitor.remove_worker(worker.pid)
         self._spawner.forget(worker.pid)
         if worker.card and worker.is_opening and ending.cause in ("crash", "timeout"):
@@ -482,5 +482,7 @@ class Pool:
         else:
             kind, verb = "restart", "restarted"
         message = f"{worker.label} {verb}: {ending.reason}."
-        self._recorder.notice(kind, message, ending.reason, worker.number, worker.freed)
+        self._recorder.notice(
+            kind, message, ending.reason, worker.number, worker.freed, ending.code
+        )
         self._monitor.sample_host()

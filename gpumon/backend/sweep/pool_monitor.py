@@ -7,7 +7,7 @@ from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.backend.sampling.orphans import Orphans, is_adopted
 from gpumon.protocol.events import Found, ProcessEnded
-from gpumon.protocol.records import Remedy, Role
+from gpumon.protocol.records import Role
 from gpumon.sensors import memory
 from gpumon.sensors.tree import Member
 
@@ -56,10 +56,8 @@ class PoolMonitor(Monitor):
             and (is_adopted(member) or member.branch not in self._workers)
             and not self._helper_name(member)
         )
-        if all(member.branch in self._workers for member in lasting):
-            advice = "It ends when its worker is restarted."
-            return self.orphans.findings(lasting, advice, Remedy(restart=True))
-        return self.orphans.findings(lasting, "It survived SIGKILL: it may be stuck in a driver.")
+        have_workers = all(member.branch in self._workers for member in lasting)
+        return self.orphans.findings(lasting, "with_worker" if have_workers else "unkillable")
 
     def close(self) -> None:
         for pid in list(self._workers):

@@ -34,7 +34,7 @@ class Tuning:
         self._recorder, self._schedule = context.recorder, context.history.schedule
         self.monitor = PoolMonitor(context.recorder, context.children, context.history.processes)
         self.gpus = GpuWatch(
-            context.recorder, context.children, self.monitor, context.board, self.holders
+            context.recorder, context.children, self.monitor, context.findings, self.holders
         )
         self._pool: Pool | None = None
         self._paused_for_disk = False
@@ -50,7 +50,7 @@ class Tuning:
             message = f"Resumed, with {self.done:,} candidates already done."
             recorder.notice("resume", message, "resumed")
         self._plan = plan = Plan(context.folder, recorder, history.planned, self._allow_changes)
-        cards = Cards(recorder, context.board, self.gpus, plan, is_auto=request.device == "auto")
+        cards = Cards(recorder, context.findings, self.gpus, plan, is_auto=request.device == "auto")
         gpu_guard = GpuGuard(recorder, self.gpus, cards)
         self._sweep = Sweep(recorder, self.gpus, gpu_guard, plan, self._schedule, request.trials)
         spawner = Spawner(request.python, context.children)
@@ -66,7 +66,7 @@ class Tuning:
             history.limits,
             context.step_soon,
         )
-        self._supervisor = MemorySupervisor(recorder, self.monitor, context.board, self._pool)
+        self._supervisor = MemorySupervisor(recorder, self.monitor, context.findings, self._pool)
 
     def step(self) -> float:
         assert self._pool

@@ -10,6 +10,7 @@ import jinja2
 from markupsafe import Markup
 
 from gpumon import redact
+from gpumon.findings.kinds import by_urgency, in_hindsight, is_grave
 from gpumon.formats.exports.charts import COLOURS, charts
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.protocol.events import Trial
@@ -19,7 +20,6 @@ from gpumon.state.run import RunState
 from gpumon.units import format_clock, format_duration, format_kernel, format_size, printable
 from gpumon.views import summaries, wording
 from gpumon.views.environment import environment
-from gpumon.views.hindsight import retold
 from gpumon.views.summaries import Grid
 
 _MAX_ROWS = 200
@@ -79,22 +79,14 @@ def _tiles(state: RunState) -> list[tuple[str, str, str]]:
 def _findings(state: RunState) -> list[dict[str, Any]]:
     return [
         {
-            "found": retold(each.found, state.is_live),
-            "tone": ("bad" if each.is_grave else "warn") if each.found.active else "over",
+            "found": each.found,
+            "words": in_hindsight(each.found, state.is_live),
+            "tone": ("bad" if is_grave(each) else "warn") if each.found.active else "over",
             "when": format_clock(each.first_alert_s),
             "evidence": wording.evidence(each.found),
         }
-        for each in state.findings.by_urgency()
+        for each in by_urgency(state.findings)
     ]
-
-
-def _verdicts(state: RunState) -> Grid:
-    """Leaks first, since a long run has thousands of processes."""
-    grid = summaries.verdicts(state, of_processes=True)
-    rows = sorted(
-        grid.rows, key=lambda row: (not row[2].startswith("leaks"), row[2] == "too early")
-    )
-    return Grid(grid.headers, rows)
 
 
 def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damage) -> str:
@@ -139,7 +131,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         parts=summaries.parts(state),
         failures=_failures(state),
         failed=state.done - state.statuses["ok"],
-        verdicts=_verdicts(state),
+        verdicts=summaries.verdicts(state, of_processes=True, leaks_first=True),
         gpus=summaries.gpus(state),
         events=summaries.events(state, _MAX_ROWS),
         environment=environment(origin, state),

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
+from gpumon.findings.kinds import is_grave
 from gpumon.gui.kit.widgets import STATE_TONES
 from gpumon.gui.model.run_model import RunModel
+from gpumon.legacy.sentences import state_code
 from gpumon.runlog.source import Source
-from gpumon.state.run import BACKEND_DIED
 
 _TONES = {**STATE_TONES, "disconnected": "bad", "unreadable": "bad"}
 
@@ -16,7 +17,7 @@ def is_log(model: RunModel) -> bool:
 
 def is_snapshot(model: RunModel) -> bool:
     """An archive of a run that was still going."""
-    return model.source.is_copy and model.state.status.reason == BACKEND_DIED
+    return model.source.is_copy and state_code(model.state.status) == "backend_died"
 
 
 def is_cut_off(model: RunModel) -> bool:
@@ -37,6 +38,10 @@ def can_resume(model: RunModel) -> bool:
     is_ours = source.own_folder is not None or getattr(source, "is_resumable", False)
     is_unfinished = model.ended and model.state.state != "finished" and not model.read_error
     return is_ours and is_unfinished and source.request.job is None
+
+
+def can_resume_anyway(model: RunModel) -> bool:
+    return can_resume(model) and state_code(model.state.status) == "needs_allow_changes"
 
 
 def standing(model: RunModel) -> str:
@@ -63,7 +68,7 @@ class Glance:
     def of(cls, model: RunModel) -> "Glance":
         state, is_live = model.state, model.is_live
         holding = [each for each in state.findings.values() if each.found.active and is_live]
-        alarm = "bad" if any(each.is_grave for each in holding) else "warn" if holding else None
+        alarm = "bad" if any(map(is_grave, holding)) else "warn" if holding else None
         percent = int(100 * state.share_done()) if state.plan and not state.request.job else None
         return cls(model.name, standing(model), is_live, percent, len(state.findings), alarm)
 

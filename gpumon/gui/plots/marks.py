@@ -2,7 +2,7 @@
 
 import itertools
 from array import array
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QLineF, QRectF, Qt
@@ -10,11 +10,11 @@ from PySide6.QtGui import QColor, QImage, QPainter
 
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.plot_items import FillsView
+from gpumon.legacy.sentences import notice_code
 from gpumon.protocol.events import Notice
-from gpumon.protocol.records import FindingKind
 from gpumon.units import format_size
 
-_ALARMING = frozenset(("kill", "crash", "fail", "interrupt", *get_args(FindingKind)))
+_ALARMING = frozenset(("kill", "crash", "fail", "interrupt"))
 _ROUTINE = frozenset(("restart", "retire"))
 _MARKED = {*_ALARMING, *_ROUTINE, "limits", "pause", "continue", "stop", "resume", "budget"}
 _MARKED |= {"shrink", "grow", "frozen", "suspend", "restart_job"}
@@ -29,7 +29,7 @@ def mark_label(notice: Notice) -> str:
     if gpu_bytes := notice.freed_gpu_bytes:
         host_bytes = (notice.freed_bytes or 0) - gpu_bytes
         freed = f", freed {format_size(gpu_bytes)} GPU + {format_size(host_bytes)} RSS"
-    action = "restart " if notice.kind == "restart" and notice.reason == "on request" else ""
+    action = "restart " if notice.kind == "restart" and notice_code(notice) == "on_request" else ""
     return f"{who}{action}{notice.reason or notice.kind}"[:70] + freed
 
 
@@ -44,7 +44,7 @@ class MarkedNotices:
         if notices is not self._all:
             del self.notices[:], self.times_s[:], self.are_routine[:]
             self._all, self._seen = notices, 0
-        new = [each for each in notices[self._seen :] if each.kind in _MARKED]
+        new = [each for each in notices[self._seen :] if each.kind in _MARKED or each.series]
         self._seen = len(notices)
         self.notices += new
         self.times_s.extend([each.time_s for each in new])
@@ -89,7 +89,8 @@ class Marks(FillsView):
         for index in chosen[::-1].tolist():
             notice, x = self.notices[span.start + index], float(xs[index])
             colour = QColor(colours.worker(notice.worker) if notice.worker else colours.muted)
-            colour = QColor(colours.bad) if notice.kind in _ALARMING else colour
+            if notice.kind in _ALARMING or notice.series:
+                colour = QColor(colours.bad)
             faint = QColor(colour)
             faint.setAlpha(110 if len(chosen) < _FAINT_ABOVE else 45)
             painter.setPen(faint)

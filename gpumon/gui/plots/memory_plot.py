@@ -9,6 +9,7 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Qt
 
+from gpumon.findings.kinds import by_urgency
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.plot import NEAR_PX, Plot
 from gpumon.gui.plots.plot_items import Cone, SizeAxis
@@ -121,7 +122,7 @@ class MemoryPlot(Plot):
         self._limit.setVisible(limit_bytes is not None)
         self._limit.setValue(limit_bytes or 0)
         self._limit.setPen(pg.mkPen(theme.current().bad, style=Qt.PenStyle.SolidLine))
-        found = (each.found for each in state.findings.by_urgency() if each.found.active)
+        found = (each.found for each in by_urgency(state.findings) if each.found.active)
         chosen = next((f for f in found if f.forecast and f.forecast.gpu in gpus), None)
         self.cone.show_for(chosen if state.is_live else None, state.time_s)
         return float(self.cone.height_at(end_s))

@@ -10,7 +10,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
 
-from gpumon.findings.advice import roughly
+from gpumon.findings.words.leaks import roughly
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.reduce import Floats
 from gpumon.protocol.events import Found

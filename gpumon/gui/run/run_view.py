@@ -12,7 +12,7 @@ from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.pacing import Redraws, Sight, is_seen
 from gpumon.gui.kit.widgets import Banner, button, first_control, label
 from gpumon.gui.model.glance import (
-    can_resume,
+    can_resume_anyway,
     host_of,
     is_cut_off,
     is_log,
@@ -333,9 +333,7 @@ class RunView(QWidget):
         self.edit_button.setVisible(
             model.ended and state.state == "failed" and self._can_run_again()
         )
-        self.anyway_button.setVisible(
-            model.ended and can_resume(model) and "--allow-changes" in (reason or "")
-        )
+        self.anyway_button.setVisible(can_resume_anyway(model))
 
 
 def _sentence(warning: str) -> str:

@@ -4,6 +4,7 @@ from msgspec import UNSET
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSplitter
 
+from gpumon.findings.kinds import by_urgency, in_hindsight, in_words, is_grave, kind_of, matters
 from gpumon.gui.kit.table import Column, Table
 from gpumon.gui.kit.widgets import Banner, button, text_view
 from gpumon.gui.model.glance import takes_commands
@@ -14,7 +15,6 @@ from gpumon.protocol.records import Remedy
 from gpumon.state.findings import Finding
 from gpumon.units import format_clock, format_size
 from gpumon.views import wording
-from gpumon.views.hindsight import retold
 
 _INCIDENT_SHOWN_S = 60.0
 
@@ -41,10 +41,10 @@ class FindingsBanner(Banner):
         model, state = self._model, self._model.state
         current = [
             each
-            for each in ([] if model.loading else state.findings.by_urgency())
-            if (each.key, each.is_grave) not in self._dismissed  # it returns if it turns grave
+            for each in ([] if model.loading else by_urgency(state.findings))
+            if (each.key, is_grave(each)) not in self._dismissed  # it returns if it turns grave
             and (
-                each.matters(state.time_s, state.is_live)
+                matters(each, state.time_s, state.is_live)
                 or (model.is_live and self._is_fresh_incident(each))
             )
         ]
@@ -52,9 +52,9 @@ class FindingsBanner(Banner):
         if finding is None:
             self.say(None)
             return
-        found, remedy = retold(finding.found, model.is_live), self._remedy()
+        words, remedy = in_hindsight(finding.found, model.is_live), self._remedy()
         gap = " " if model.is_live else "\n"  # options for next time must not be split
-        self.say(f"{found.message}{gap}{found.advice}".strip(), _gravity(finding, model.is_live))
+        self.say(f"{words.message}{gap}{words.advice}".strip(), _gravity(finding, model.is_live))
         for each in (self.restart, self.cap):
             each.setEnabled(takes_commands(model))
         self.restart.setVisible(remedy.restart or remedy.restart_job)
@@ -68,7 +68,7 @@ class FindingsBanner(Banner):
 
     def _is_fresh_incident(self, finding: Finding) -> bool:
         recent = self._model.state.time_s - finding.first_alert_s < _INCIDENT_SHOWN_S
-        return recent and finding.found.kind == "runaway"
+        return recent and kind_of(finding.found).is_incident
 
     def _remedy(self) -> Remedy:
         return (self._model.is_live and self._shown and self._shown.found.remedy) or Remedy()
@@ -88,7 +88,7 @@ class FindingsBanner(Banner):
 
     def _dismiss(self) -> None:
         if self._shown:
-            self._dismissed |= {(self._shown.key, self._shown.is_grave), (self._shown.key, False)}
+            self._dismissed |= {(self._shown.key, is_grave(self._shown)), (self._shown.key, False)}
             self.refresh()
 
     def _announce(self) -> None:
@@ -100,12 +100,12 @@ class FindingsBanner(Banner):
         self._announced = set(findings)
         for key in new:
             if self._model.is_live:
-                self.raised.emit(findings[key].found.message)
+                self.raised.emit(in_words(findings[key].found).message)
 
 
 def _gravity(finding: Finding, is_live: bool) -> str:
     """A forecast is no cause for alarm once the run is over."""
-    return "bad" if finding.is_grave and (is_live or not finding.found.forecast) else "warn"
+    return "bad" if is_grave(finding) and (is_live or not finding.found.forecast) else "warn"
 
 
 def _columns(model: RunModel) -> list[Column[Finding]]:
@@ -121,7 +121,7 @@ def _columns(model: RunModel) -> list[Column[Finding]]:
         ),
         Column("Kind", lambda each: wording.status_label(each.found.kind), tone=tone),
         Column("State", lasted, tone=tone),
-        Column("Finding", lambda each: retold(each.found, model.is_live).message),
+        Column("Finding", lambda each: in_hindsight(each.found, model.is_live).message),
     ]
 
 
@@ -142,7 +142,7 @@ class FindingsTab(QSplitter):
         self.table.selectionModel().selectionChanged.connect(self._show_details)
 
     def refresh(self) -> None:
-        findings = self._model.state.findings.by_urgency()
+        findings = by_urgency(self._model.state.findings)
         if (shown := [self._model.is_live, *(each.found for each in findings)]) != self._shown:
             self._shown = shown
             self.table.replace(findings, identity=lambda each: each.key)
@@ -152,9 +152,9 @@ class FindingsTab(QSplitter):
 
     def _show_details(self) -> None:
         if finding := self.table.selected():
-            found = retold(finding.found, self._model.is_live)
+            words = in_hindsight(finding.found, self._model.is_live)
             position = self.details.verticalScrollBar().value()
-            parts = (found.message, found.advice, " · ".join(wording.evidence(found)))
+            parts = (*words, " · ".join(wording.evidence(finding.found)))
             self.details.setPlainText("\n\n".join(filter(None, parts)))
             self.details.verticalScrollBar().setValue(position)
             self.details.show()

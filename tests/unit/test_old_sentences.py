@@ -1,10 +1,13 @@
+"""Runs from releases that stored sentences, where there are now facts and codes."""
+
 import pytest
 
-from gpumon.findings.traces import judge_traces
-from gpumon.protocol.events import Found, withdrawn
+from gpumon.findings.kinds import in_hindsight
+from gpumon.legacy.sentences import notice_code, state_code
+from gpumon.protocol.events import Found, Notice, StateChanged, decode_event, withdrawn
 from gpumon.protocol.records import Remedy
-from gpumon.units import GIB, MIB, parse_size
-from gpumon.views.hindsight import retold
+from gpumon.state.findings import of_part
+from gpumon.units import MIB, parse_size
 
 LEAK = Found(
     0,
@@ -19,11 +22,11 @@ LEAK = Found(
 
 
 def test_a_finding_that_holds_in_a_live_run_is_left_alone():
-    assert retold(LEAK, is_live=True) is LEAK
+    assert in_hindsight(LEAK, is_live=True) == (LEAK.message, LEAK.advice)
 
 
 def test_an_ended_run_s_leak_is_history_and_its_remedy_is_options():
-    told = retold(LEAK, is_live=False)
+    told = in_hindsight(LEAK, is_live=False)
     assert told.message == (
         "Worker 2 leaked 12.1 GiB an hour (1.76 MiB a trial). At that rate, host memory would "
         "have reached its limit of 4.5 GiB in another 12 min (9 min to 18 min)."
@@ -34,7 +37,7 @@ def test_an_ended_run_s_leak_is_history_and_its_remedy_is_options():
 
 @pytest.mark.parametrize("is_live", [True, False])
 def test_a_leak_that_is_over_has_no_forecast_or_remedy(is_live):
-    told = retold(withdrawn(LEAK), is_live)
+    told = in_hindsight(withdrawn(LEAK), is_live)
     assert (told.message, told.advice) == (
         "Worker 2 leaked 12.1 GiB an hour (1.76 MiB a trial).",
         "",
@@ -69,14 +72,32 @@ def test_a_leak_that_is_over_has_no_forecast_or_remedy(is_live):
         ("throttled", "GPU 0 is slowed by: heat.", "GPU 0 was slowed by: heat."),
     ],
 )
-def test_released_sentences_are_retold(kind, then, now):
-    assert retold(Found(0, kind, "s", then), is_live=False).message == now
+def test_released_sentences_are_in_hindsight(kind, then, now):
+    assert in_hindsight(Found(0, kind, "s", then), is_live=False).message == now
 
 
-def test_what_the_judge_says_today_is_retold_too():
-    times_s = list(range(0, 7200, 10))
-    events = judge_traces(times_s, {"rss": [GIB + s * 100_000 for s in times_s]}, 4 * GIB)
-    *_, found = (each for each in events if isinstance(each, Found))
-    assert " leaks " in found.message
-    message = retold(found, is_live=False).message
-    assert " leaked " in message and "would have reached its limit of 4 GiB" in message
+def test_a_released_line_decodes_and_reads_the_same_in_a_shard():
+    found = decode_event(
+        b'{"type":"found","time_s":15.4,"kind":"non_finite_loss","series":"Steps","message":'
+        b'"The loss is not a finite number from step 4.","advice":"Later steps are wasted.",'
+        b'"evidence":{"step":4}}'
+    )
+    assert in_hindsight(of_part(found, "Rank 1"), is_live=False) == (
+        "Rank 1: The loss was not a finite number from step 4.",
+        "Later steps were wasted.",
+    )
+
+
+def test_old_reasons_get_the_codes_that_new_events_carry():
+    refusal = "Cannot resume: the spec changed. Undo that, or mix old and new results with {}."
+    assert state_code(StateChanged(0, "stopped", refusal.format("--allow-changes"))) == (
+        "needs_allow_changes"
+    )
+    died = "The backend died. Everything that it recorded is kept."
+    assert state_code(StateChanged(0, "interrupted", died)) == "backend_died"
+    assert (
+        state_code(StateChanged(0, "interrupted", "Gone.", code="backend_died")) == "backend_died"
+    )
+    assert state_code(StateChanged(0, "failed", "The job exited with code 1.")) is None
+    assert notice_code(Notice(0, "restart", "Worker 1 restarted.", "on request")) == "on_request"
+    assert notice_code(Notice(0, "restart", "Worker 1 restarted.", "over the cap")) is None

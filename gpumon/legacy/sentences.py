@@ -1,21 +1,17 @@
-"""Findings as history. They are recorded in the present tense, with a forecast and a remedy.
+"""The one reader of gpumon's own sentences, for runs that hold them in place of facts and codes.
 
-Stored runs hold only those sentences, so these rules must go on matching the released wording.
+These rules match the wording of the releases that stored sentences, so they never change.
 """
 
 import re
 
-import msgspec
-
-from gpumon.protocol.events import Found
-from gpumon.protocol.records import FindingKind, Remedy
-from gpumon.units import typed_size
+from gpumon.protocol.events import Found, Notice, StateChanged
 
 _Rules = tuple[tuple[str, str], ...]
 
 _FORECAST = r" At this rate, (.+) reaches (its limit of .+?) in (.+)\.$"
 _AT_LIMIT = (r" is (at its limit of [^.]+(?:\.\d[^.]*)?\.)$", r" was \1")
-_MESSAGES: dict[FindingKind, _Rules] = {
+_MESSAGES: dict[str, _Rules] = {
     "leak": ((r" leaks? (?=[\d.]+ \w+ an hour)", " leaked "), _AT_LIMIT),
     "allocator_gap": (
         (
@@ -64,30 +60,26 @@ _ADVICE: _Rules = (
 )
 
 
-def retold(found: Found, is_live: bool) -> Found:
-    """What to say of a finding now: what happened, once it or its run is over."""
-    if is_live and found.active:
-        return found
+def in_past(found: Found) -> tuple[str, str]:
+    """The message and the advice, which were stored in the present tense."""
     outlook = r" At that rate, \1 would have reached \2 in another \3." if found.active else ""
     message = _rewrite(found.message, (*_MESSAGES.get(found.kind, ()), (_FORECAST, outlook)))
-    advice = _rewrite(found.advice, _ADVICE)
-    if found.active and found.remedy and (options := _options(found, found.remedy)):
-        advice += f" To hold it next time: {options}"
-    return msgspec.structs.replace(found, message=message, advice=advice.strip())
+    return message, _rewrite(found.advice, _ADVICE)
+
+
+def state_code(status: StateChanged) -> str | None:
+    if status.code or not status.reason:
+        return status.code
+    if status.reason == "The backend died. Everything that it recorded is kept.":
+        return "backend_died"
+    return "needs_allow_changes" if "--allow-changes" in status.reason else None
+
+
+def notice_code(notice: Notice) -> str | None:
+    return notice.code or ("on_request" if notice.reason == "on request" else None)
 
 
 def _rewrite(text: str, rules: _Rules) -> str:
     for pattern, replacement in rules:
         text = re.sub(pattern, replacement, text, count=1)
     return text
-
-
-def _options(found: Found, remedy: Remedy) -> str:
-    if remedy.max_gpu_bytes:
-        return f"--max-gpu-memory {typed_size(remedy.max_gpu_bytes)}"
-    if remedy.max_rss_bytes:
-        workers = f"--workers {remedy.workers} " if remedy.workers else ""
-        return f"{workers}--max-rss {typed_size(remedy.max_rss_bytes)}"
-    if remedy.restart_job:
-        return "--restarts N --max-total SIZE"
-    return "--max-tasks N" if remedy.restart and found.kind == "leak" else ""

@@ -1,0 +1,1 @@
+"""The facts that each kind of finding stores, and how they read in either tense."""

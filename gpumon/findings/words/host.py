@@ -1,0 +1,117 @@
+"""Trouble with the host's memory and processes, other than a leak."""
+
+from typing import Literal
+
+from gpumon.findings.words.facts import FindingFacts, Tense, Wording
+from gpumon.protocol.events import Found
+from gpumon.protocol.values import Whole
+from gpumon.units import format_size
+
+LimitSetter = Literal["machine", "cgroup", "max_total", "others"]
+AtLimit = Literal["guard", "no_guard", "restart", "no_restart", "pause", "stop", "alert"]
+"""What gpumon will do when the job reaches its limit."""
+Fate = Literal["ended", "left", "with_worker", "unkillable", "adopted"]
+"""What has become of an orphan, or will."""
+
+_SETTERS: dict[LimitSetter, str] = {
+    "machine": "the machine has",
+    "cgroup": "its cgroup allows",
+    "max_total": "--max-total allows",
+    "others": "other programs leave it",
+}
+_FATES: dict[Fate, str] = {
+    "ended": "gpumon has ended what it left.",
+    "left": "End it, to free its memory.",
+    "with_worker": "It ends when its worker is restarted.",
+    "unkillable": "It survived SIGKILL: it may be stuck in a driver.",
+    "adopted": "If the job does not need it, end it.",
+}
+
+
+def _worker(number: int | None) -> str:
+    return f"worker {number}" if number else "the spare worker"
+
+
+def _several(name: str, pid: int, count: int) -> str:
+    return f"{name} (PID {pid})" + (f" and {count - 1} more" if count > 1 else "")
+
+
+class OomKill(FindingFacts, frozen=True, tag="oom_kill"):
+    EVIDENCE = ("kills", "limit_bytes")
+    kills: Whole
+    limit_bytes: Whole | None
+    worker: Whole | None
+    """The last worker that is known to be among the killed. 0 is the spare."""
+    is_guard_off: bool
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        what = "a process" if self.kills == 1 else f"{self.kills:,} processes"
+        who = f"{what} in this cgroup or machine"  # perhaps a worker that is not yet reaped
+        if self.worker is not None:
+            who = f"{what}, among them " * (self.kills > 1) + _worker(self.worker)
+        guard = f" The guard {tense('is', 'was')} off." if self.is_guard_off else ""
+        return Wording(
+            f"The kernel's OOM killer {tense('has ended', 'ended')} {who}.",
+            f"Use fewer workers, or set --max-rss.{guard}",
+        )
+
+
+class NearLimit(FindingFacts, frozen=True, tag="near_limit"):
+    EVIDENCE = ("total_bytes", "limit_bytes")
+    total_bytes: Whole
+    limit_bytes: Whole
+    set_by: LimitSetter
+    at_limit: AtLimit
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        advice: dict[AtLimit, str] = {
+            "guard": "The guard recycles workers and shrinks the pool as needed. "
+            "Fewer workers would help.",
+            "no_guard": f"The guard {tense('is', 'was')} off. "
+            "Restart or cap the workers, or use fewer.",
+            "restart": "At the limit gpumon restarts the job, and replays its finished candidates.",
+            "no_restart": "Restart or cap its workers. "
+            "With --restarts N, gpumon would restart it at the limit.",
+            "pause": "gpumon pauses the job at the limit.",
+            "stop": "gpumon stops the job at the limit.",
+            "alert": "gpumon only watches this job. "
+            "Under `gpumon run --restarts N` it could rescue it.",
+        }
+        held = f"{format_size(self.total_bytes)} of the {format_size(self.limit_bytes)}"
+        return Wording(f"The job holds {held} that {_SETTERS[self.set_by]}.", advice[self.at_limit])
+
+
+class Orphaned(FindingFacts, frozen=True, tag="orphaned"):
+    """The largest of the processes is described, and ``rss_bytes`` is what they all hold."""
+
+    EVIDENCE = ("pid", "command", "processes")
+    name: str
+    pid: Whole
+    command: str
+    processes: Whole
+    fate: Fate
+    worker: Whole | None = None
+    """The worker whose death left them, where gpumon has ended them."""
+    rss_bytes: Whole | None = None
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        what = _several(self.name, self.pid, self.processes)
+        what += f", with {format_size(self.rss_bytes)}" if self.rss_bytes else ""
+        how = {
+            "ended": f"{_worker(self.worker).capitalize()} died and left",
+            "left": "The job ended and left",
+        }.get(self.fate, "Still running without its parent:")
+        return Wording(f"{how} {what}.", _FATES[self.fate])
+
+
+class UnreadMemory(FindingFacts, frozen=True, tag="unread_memory"):
+    name: str
+    pid: Whole
+    processes: Whole
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        who = _several(self.name, self.pid, self.processes)
+        return Wording(
+            f"The memory of {who} reads as 0, so totals, caps and the guard cannot see it.",
+            "Some sandboxes hide the memory of PID 1. Start the job from a shell there.",
+        )

@@ -1,0 +1,206 @@
+"""Memory that keeps growing: who leaks, how fast, when it runs out, and what would cure it."""
+
+import math
+from typing import Literal
+
+from gpumon.findings.words.facts import FindingFacts, Tense, Wording
+from gpumon.protocol.events import Found
+from gpumon.protocol.values import Real, Value, Whole
+from gpumon.state.present import ProcessState
+from gpumon.units import format_duration, format_size, typed_size
+
+_NEVER_S = 365 * 86400
+_MAX_LISTED = 4
+
+Cure = Literal[
+    "cap", "max_tasks", "own_recycling", "wrap", "restart_job", "resume", "restart_all", "restart"
+]
+"""The first three already hold the leak."""
+Band = Literal["tensors", "cache", "outside"]
+HeldBy = Literal["guard", "max_tasks"] | None
+
+
+class Leakers(Value, frozen=True):
+    """How many processes leak, and the first of them."""
+
+    count: Whole
+    role: str
+    name: str
+    pid: Whole | None
+    workers: tuple[Whole, ...] = ()
+    """The lowest numbers, if all of the processes are workers. 0 is a worker with no number."""
+
+    @classmethod
+    def of(cls, processes: list[ProcessState]) -> "Leakers":
+        first, numbers = processes[0], sorted(each.number or 0 for each in processes)
+        are_workers = all(each.role in ("worker", "spare") for each in processes)
+        workers = tuple(numbers[:_MAX_LISTED]) if are_workers else ()
+        return cls(len(processes), first.role, first.name, first.pid, workers)
+
+    def __str__(self) -> str:
+        count, workers, first = self.count, self.workers, f"{self.name} (PID {self.pid})"
+        if not workers and count > 1:
+            return f"{count} processes, such as {first},"
+        if not workers:
+            return "The backend" if self.role == "backend" else first
+        if count > _MAX_LISTED or (count > 1 and 0 in workers):
+            return f"{count} workers"
+        if count > 1:
+            return f"Workers {', '.join(map(str, workers[:-1]))} and {workers[-1]}"
+        return f"Worker {workers[0]}" if workers[0] else self.role.capitalize()
+
+
+Who = Leakers | Literal["workers", "job", "total"]
+_GROUPS = {"workers": "Workers", "job": "The job", "total": "The job as a whole"}
+
+
+def _leaks(who: Who, found: Found, tense: Tense) -> str:
+    name = _GROUPS[who] if isinstance(who, str) else who
+    is_plural = who == "workers" if isinstance(who, str) else who.count > 1
+    return f"{name} {tense('leak' if is_plural else 'leaks', 'leaked')} {_rate(found)}"
+
+
+def _rate(found: Found) -> str:
+    per_trial = f" ({format_size(found.bytes_per_trial)} a trial)" if found.bytes_per_trial else ""
+    return f"{format_size(found.bytes_per_s and found.bytes_per_s * 3600)} an hour{per_trial}"
+
+
+def roughly(seconds: float) -> str:
+    """A forecast has two figures at best."""
+    if seconds > _NEVER_S:
+        return "over a year"
+    steps = ((60, 1), (300, 10), (3600, 60), (6 * 3600, 600), (2 * 86400, 3600), (math.inf, 86400))
+    step = next(step for below, step in steps if seconds < below)
+    return format_duration(max(step, round(seconds / step) * step))
+
+
+def _outlook(found: Found, what: str, tense: Tense) -> str:
+    if (forecast := found.forecast) is None:
+        return ""
+    limit = f"its limit of {format_size(forecast.limit_bytes)}"
+    if forecast.level_bytes >= forecast.limit_bytes:
+        return f" {what[:1].upper()}{what[1:]} {tense('is', 'was')} at {limit}."
+    rates = (forecast.bytes_per_s, forecast.high_bytes_per_s, forecast.low_bytes_per_s)
+    likely, soonest, latest = (roughly(forecast.reached_in_s(rate)) for rate in rates)
+    when = likely if soonest == latest else f"{likely} ({soonest} to {latest})"
+    would = f" At that rate, {what} would have reached {limit} in another {when}."
+    return tense(f" At this rate, {what} reaches {limit} in {when}.", would if found.active else "")
+
+
+class HostLeak(FindingFacts, frozen=True, tag="host"):
+    who: Who
+    cure: Cure
+    place: Literal["parent", "compiler"] | None = None
+    """Set where the leak is above the workers, or below them."""
+    cap_bytes: Whole | None = None
+    """The cap that holds the leak, or one that would fit this many ``workers``."""
+    workers: Whole | None = None
+    max_tasks: Whole | None = None
+    sweep_ends_in_s: Real | None = None
+    """Set if that is well before the memory runs out."""
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        cap, is_parent = format_size(self.cap_bytes), self.place == "parent"
+        held = tense("holds it, so nothing needs doing.", "held it.")
+        size = typed_size(self.cap_bytes) if self.cap_bytes else "SIZE"
+        options = "--restarts N --max-total SIZE" if is_parent else f"--max-rss {size}"
+        restart = f"A restart frees it{' with its worker' if self.place == 'compiler' else ''}."
+        if self.cap_bytes:
+            workers = f"{self.workers} worker{'' if self.workers == 1 else 's'}"
+            restart += f" A cap of {cap} on {workers} fits this machine."
+        cures: dict[Cure, str] = {
+            "cap": f"The {cap} cap {held}",
+            "max_tasks": f"Recycling after {self.max_tasks or 0:,} tasks {held}",
+            "own_recycling": f"The job's own recycling {held}",
+            "wrap": f"To hold it, start the job with: gpumon run {options}",
+            "restart_job": tense(
+                "Restarting the job frees it, and its finished candidates are not run again.", ""
+            ),
+            "resume": tense("Stop the run, and resume it.", ""),
+            "restart_all": tense(
+                "No one process explains it. Restarting the workers ends what they started.",
+                "No one process explained it.",
+            ),
+            "restart": tense(restart, ""),
+        }
+        advice = "Restarting workers cannot cure their parent. " * is_parent + cures[self.cure]
+        if self.sweep_ends_in_s:
+            advice += tense(f" The sweep should end first, in {roughly(self.sweep_ends_in_s)}.", "")
+        outlook = _outlook(found, "host memory", tense)
+        return Wording(f"{_leaks(self.who, found, tense)}.{outlook}", advice)
+
+
+class GpuLeak(FindingFacts, frozen=True, tag="gpu"):
+    who: Who
+    label: str
+    bands: tuple[Band, ...] = ()
+    """Only those that were seen to grow."""
+    held_by: HeldBy = None
+    cap_bytes: Whole | None = None
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        inside = outside = ""
+        if "tensors" in self.bands:
+            inside = f"Live tensors {tense('grow', 'grew')}: "
+            inside += "look for a list or a cache that keeps them."
+        elif "cache" in self.bands:
+            inside = f"PyTorch's cache {tense('grows', 'grew')}, "
+            inside += "not its tensors: torch.cuda.empty_cache() may help."
+        if "outside" in self.bands:
+            outside = (
+                tense("More is taken", "More was taken") if inside else tense("It is", "It was")
+            )
+            outside += " outside PyTorch's allocator, as compiled kernels and libraries are."
+        cap = f" A cap of {format_size(self.cap_bytes)} a worker fits this GPU."
+        cure = {
+            "guard": tense("The guard restarts a worker before the GPU fills.", ""),
+            "max_tasks": f"Each restart {tense('frees', 'freed')} it.",
+            None: tense(f"A restart frees it.{cap if self.cap_bytes else ''}", ""),
+        }[self.held_by]
+        return Wording(
+            f"{_leaks(self.who, found, tense)} on {self.label}."
+            + _outlook(found, self.label, tense),
+            " ".join(filter(None, (inside, outside, cure))),
+        )
+
+
+class UnownedGpuLeak(FindingFacts, frozen=True, tag="unowned_gpu"):
+    label: str
+    are_owners_listed: bool
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        not_ours = tense(
+            "It is not listed under this job, so restarting its workers may not help.",
+            "It was not listed under this job.",
+        )
+        return Wording(
+            f"{self.label}'s memory {tense('leaks', 'leaked')} {_rate(found)}."
+            + _outlook(found, self.label, tense),
+            not_ours if self.are_owners_listed else "The driver does not say whose it is.",
+        )
+
+
+class ColumnLeak(FindingFacts, frozen=True, tag="column"):
+    """In another tool's log, which does not say what role the process has."""
+
+    name: str
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        return Wording(
+            f"{self.name} {tense('leaks', 'leaked')} {_rate(found)}.{_outlook(found, 'it', tense)}",
+            "Only restarting the process that holds it frees it.",
+        )
+
+
+class AllocatorGap(FindingFacts, frozen=True, tag="allocator_gap"):
+    label: str
+    waiting_bytes: Real
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        return Wording(
+            f"On {self.label}, freed blocks that {tense('wait', 'waited')} for another stream "
+            f"{tense('hold', 'held')} {format_size(self.waiting_bytes)}, and "
+            f"{tense('grow', 'grew')} by {_rate(found)}.{_outlook(found, self.label, tense)}",
+            "They were used with record_stream(). Synchronise that stream and call "
+            f"torch.cuda.empty_cache(){tense(', or restart the workers', '')}.",
+        )
