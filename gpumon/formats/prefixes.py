@@ -55,33 +55,23 @@ def _part_ends(line: str, most: int) -> list[int]:
     return ends[1:]
 
 
-class Prefix:
-    """What stands before each line of a table. A row's own timestamp looks the same."""
+def prefix_parts(lines: Sequence[str]) -> int:
+    """How many parts stand before each line of a table.
 
-    def __init__(self, parts: int) -> None:
-        self._parts = parts
-        self.writers: dict[str, None] = {}
-
-    @classmethod
-    def of(cls, lines: Sequence[str]) -> "Prefix | None":
-        """As many parts as a line of words has, such as the header, if nearly all lines do."""
-        filled = [line for line in lines[:-1] if line.strip()]  # the last may be cut
-        ends = [_part_ends(line, _MAX_PARTS) for line in filled]
-        enough = [count for count in range(1, _MAX_PARTS + 1) if _most_have(ends, count)]
-        worded = (
-            len(each)
-            for line, each in zip(filled, ends, strict=True)
-            if each and _WORDS.match(line, each[-1])
-        )
-        parts = min(worded, default=0)
-        return cls(parts) if parts in enough else None
-
-    def remove(self, line: str) -> str:
-        ends = _part_ends(line, self._parts)
-        if ends and (writer := writer_in(line[: ends[-1]])):
-            self.writers[writer] = None
-        return line[ends[-1] :] if ends else line
+    A row's own timestamp looks like one, so they are counted before words, such as the header.
+    """
+    filled = [line for line in lines[:-1] if line.strip()]  # the last may be cut
+    ends = [_part_ends(line, _MAX_PARTS) for line in filled]
+    worded = (
+        len(each)
+        for line, each in zip(filled, ends, strict=True)
+        if each and _WORDS.match(line, each[-1])
+    )
+    parts = min(worded, default=0)
+    return parts if sum(len(each) >= parts for each in ends) >= _PREFIXED_SHARE * len(ends) else 0
 
 
-def _most_have(ends: list[list[int]], count: int) -> bool:
-    return sum(len(each) >= count for each in ends) >= _PREFIXED_SHARE * len(ends) > 0
+def split_prefix(line: str, parts: int) -> tuple[str, str]:
+    """The process that wrote the line, or "", and the rest of the line."""
+    end = max(_part_ends(line, parts), default=0)
+    return writer_in(line[:end]), line[end:]

@@ -1,37 +1,29 @@
 """The text of a file, however it was encoded, packed or ended. It streams, at any size."""
 
-import codecs
 import gzip
+import io
 import itertools
 import re
 import stat
 import zlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 
+import webencodings
+
 from gpumon.errors import InputError
-from gpumon.formats.prefixes import Prefix, strip_colours
+from gpumon.formats.prefixes import prefix_parts, split_prefix, strip_colours
 from gpumon.units import MIB, format_size
 
 MAX_LINE_CHARACTERS = 1_000_000
 FREE_UNPACKED_BYTES = 128 * MIB
 MAX_PACKING = 100  # beyond that. Logs shrink 5 to 30 times, and gzip bombs 1,000 times
-MAX_BYTES = 128 * MIB  # of a file that is held whole
-MAX_LINES = 5_000_000
 
 _CHUNK_BYTES = MIB
 _HEAD_CHARACTERS = 256 << 10
 _HEAD_LINES = 400
 _HOLE = bytes(_CHUNK_BYTES)
 _GZIP = b"\x1f\x8b"
-# UTF-32 first: its little-endian mark begins with that of UTF-16.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32-le"),
-    (codecs.BOM_UTF32_BE, "utf-32-be"),
-    (codecs.BOM_UTF16_LE, "utf-16-le"),
-    (codecs.BOM_UTF16_BE, "utf-16-be"),
-)
 _NOT_TEXT = {
     b"PK\x03\x04": "a zip archive or a spreadsheet. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Office document. Save the sheet as CSV",
@@ -41,12 +33,12 @@ _NOT_TEXT = {
     _GZIP: "packed twice. Unpack it first",
     b"PAR1": "a packed Parquet file. Unpack it first",
 }
+_LINE_END = re.compile(r"\r{0,2}\n|\r")
 _ZEROS = re.compile("\0+")
-_LOST = "(lost)"
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
 _NEVER_PRINTED = re.compile(r"[\x01-\x06\x10-\x19\x1c-\x1f]")
+_BINARY = "this is binary data, not text."
 _BINARY_SHARE = 0.02
-_NOT_UTF8 = re.compile("[\udc80-\udcff]+")
 
 
 def first_bytes(path: Path, count: int) -> bytes:
@@ -67,130 +59,74 @@ def _unreadable(path: Path, error: OSError) -> InputError:
     return InputError(f"Cannot read {path}: {error.strerror or error}.")
 
 
-@dataclass(frozen=True)
-class Text:
-    lines: list[str]  # without their ends
-    ended: bool  # whether the last line has its end. If not, it may have been cut
-
-
 class TextFile:
-    """UTF-8, UTF-16, UTF-32 or Windows-1252, plain or gzipped, with any line ends."""
+    """UTF-8, or UTF-16 with its byte order mark. Plain or gzipped, with any line ends."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.is_packed = first_bytes(path, len(_GZIP)) == _GZIP
+        self._is_packed = first_bytes(path, len(_GZIP)) == _GZIP
         self.is_incomplete = False
         """Once it has been read: its gzip stream stops short."""
-        self.ended = True
-        """False while ``lines`` gives a last line that has no end."""
         first = next(self._blocks(), b"")
         for start, what in _NOT_TEXT.items():
             if first.startswith(start):
                 raise InputError(f"{path} is {what}.")
         if first[257:262] == b"ustar":
             raise InputError(f"{path} is a tar archive. Unpack it first.")
-        self._encoding = _encoding_of(first)
-        self.head = next(self._decoded([first])).strip("\0\x1a")[:_HEAD_CHARACTERS]
+        self.head = next(self.chunks(), "").strip("\0\x1a")[:_HEAD_CHARACTERS]
         if not self.head.strip() and len(first) < _CHUNK_BYTES:
             raise self._damaged() if self.is_incomplete else InputError(f"{path} is empty.")
+        lines = list(map(_cleaned, _LINE_END.split(self.head, _HEAD_LINES)[:_HEAD_LINES]))
         if len(_NEVER_PRINTED.findall(self.head)) > _BINARY_SHARE * len(self.head):
-            self._refuse_binary(self.head, 0)
-        lines = _with_plain_ends(strip_colours(self.head)).split("\n", _HEAD_LINES)[:_HEAD_LINES]
-        self._prefix = Prefix.of(lines)
-        self.first_lines = list(map(self._prefix.remove, lines)) if self._prefix else lines
-        """As ``lines`` gives them, except that the last may be cut."""
-        if self.is_packed:  # unpacking alone is quick, so a bomb is refused before it is parsed
+            raise self.error(1, _BINARY)
+        self.prefix_parts = prefix_parts(lines)
+        self.first_lines = [split_prefix(line, self.prefix_parts)[1] for line in lines]
+        """Without their ends, colours or common prefix. The last may be cut."""
+        if self._is_packed:  # unpacking alone is quick, so a bomb is refused before it is parsed
             for _ in itertools.islice(self._blocks(), FREE_UNPACKED_BYTES // _CHUNK_BYTES + 1):
                 pass
-
-    @property
-    def has_prefix(self) -> bool:
-        return self._prefix is not None
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.path}, line {line}: {cause}")
 
     def chunks(self) -> Iterator[str]:
         """The text as it was written, in pieces that may end anywhere."""
-        return self._decoded(self._blocks())
-
-    def _decoded(self, blocks: Iterable[bytes]) -> Iterator[str]:
-        is_utf8 = self._encoding == "utf-8"
-        # Never finalised, so a character that was cut at the end is dropped.
-        decoder = codecs.getincrementaldecoder(self._encoding)(
-            "surrogateescape" if is_utf8 else "replace"
-        )
-        for block in blocks:
-            text = decoder.decode(block)
-            if not text.isascii():
-                text = _as_windows_meant(text).replace("\ufeff", "")  # joined files hold many marks
-            yield text
+        chunks, self._encoding = webencodings.iter_decode(self._blocks(), webencodings.UTF8)
+        return (chunk.replace("\ufeff", "") for chunk in chunks)  # joined files hold many marks
 
     def utf8_blocks(self) -> Iterator[bytes]:
         """The same, undecoded where that can be saved. They may hold bytes that are not UTF-8."""
-        return self._blocks() if self._encoding == "utf-8" else map(str.encode, self.chunks())
+        is_utf8 = self._encoding is webencodings.UTF8
+        return self._blocks() if is_utf8 else map(str.encode, self.chunks())
 
     def lines(self) -> Iterator[str]:
-        """A table's lines, without their ends, colours or common prefix."""
-        rest, count, self.ended = "", 0, True
-        if self._prefix:
-            self._prefix.writers.clear()
-        for chunk in itertools.chain(self.chunks(), [None]):
-            text = rest + (chunk or "")
-            # A line's end may go on in the next chunk. A crash leaves zeros, and DOS a Ctrl-Z.
-            text = _ZEROS.sub("\0", text) if "\0" in text else text
-            whole = text.rstrip("\0\x1a" if chunk is None else "\r\0\x1a")
-            lines = _with_plain_ends(whole).split("\n")
-            self._refuse_binary("\n".join(lines), count)
-            if max(map(len, lines)) > MAX_LINE_CHARACTERS:
-                at = next(at for at, each in enumerate(lines, 1) if len(each) > MAX_LINE_CHARACTERS)
-                raise self.error(count + at, f"longer than {MAX_LINE_CHARACTERS:,} characters.")
-            rest = lines.pop() + ("" if chunk is None else text[len(whole) :][:_CHUNK_BYTES])
-            yield from self._cleaned(lines, count)
-            count += len(lines)
-        if rest:
-            self.ended = False
-            yield from self._cleaned([rest], count)
-
-    def whole(self) -> Text:
-        lines: list[str] = []
-        size = 0 if self.is_packed else self.path.stat().st_size
-        if size <= MAX_BYTES:
-            size = 0
-            for line in self.lines():
-                lines.append(line)
-                size += len(line) + 1
-                if len(lines) > MAX_LINES:
-                    cause = f"has more than {MAX_LINES:,} lines"
-                    raise InputError(f"{self.path} {cause}. Split it or thin it out.")
-                if size > MAX_BYTES:
-                    break
-        if size > MAX_BYTES:
-            cause = f"{'unpacks to' if self.is_packed else 'holds'} more than"
-            raise InputError(
-                f"{self.path} {cause} {format_size(MAX_BYTES)}. Split it or thin it out."
-            )
-        if self.is_incomplete:
-            raise self._damaged()
-        return Text(lines, self.ended)
-
-    def _cleaned(self, lines: list[str], before: int) -> Iterator[str]:
-        for number, line in enumerate(lines, before + 1):
-            line = strip_colours(line).lstrip("\0")
-            if "\0" in line:  # a crash cut it, and the next line was joined to it
-                line = _LOST
-            if self._prefix:
-                line = self._prefix.remove(line)
-                if len(self._prefix.writers) > 1:
-                    first, second, *_ = self._prefix.writers
-                    cause = f"{first!r} and {second!r} both wrote here. Give each its own file."
-                    raise self.error(number, cause)
+        """A table's lines, without colours or common prefix. Only the last may lack its end."""
+        first_writer = ""
+        for number, line in enumerate(self._split(), 1):
+            if len(line.rstrip("\n")) > MAX_LINE_CHARACTERS:
+                raise self.error(number, f"longer than {MAX_LINE_CHARACTERS:,} characters.")
+            if _CONTROL.search(line):
+                raise self.error(number, _BINARY)
+            line = _cleaned(line)
+            if self.prefix_parts:
+                writer, line = split_prefix(line, self.prefix_parts)
+                first_writer = first_writer or writer
+                if writer and writer != first_writer:
+                    cause = f"{first_writer!r} and {writer!r} both wrote here."
+                    raise self.error(number, f"{cause} Give each its own file.")
             yield line
 
-    def _refuse_binary(self, text: str, before: int) -> None:
-        if control := _CONTROL.search(text):
-            line = before + text.count("\n", 0, control.start()) + 1
-            raise self.error(line, "this is binary data, not text.")
+    def _split(self) -> Iterator[str]:
+        rest, ends = "", io.IncrementalNewlineDecoder(None, translate=True)
+        for chunk in self.chunks():
+            text = rest + ends.decode(chunk.replace("\r\r\n", "\n"))
+            *lines, rest = (_ZEROS.sub("\0", text) if "\0" in text else text).split("\n")
+            yield from (f"{line}\n" for line in lines)
+            if len(rest) > MAX_LINE_CHARACTERS:
+                break
+        # A crash leaves zeros at the end, and DOS a Ctrl-Z.
+        if rest := rest.rstrip("\0\x1a") + ends.decode("", final=True):
+            yield rest
 
     def _damaged(self) -> InputError:
         return InputError(f"{self.path} is a damaged or incomplete gzip file. Copy it again.")
@@ -198,7 +134,7 @@ class TextFile:
     def _blocks(self) -> Iterator[bytes]:
         try:
             with self.path.open("rb") as file:
-                unpacker, total = gzip.GzipFile(fileobj=file) if self.is_packed else None, 0
+                unpacker, total = gzip.GzipFile(fileobj=file) if self._is_packed else None, 0
                 while block := self._unpack(unpacker) if unpacker else file.read(_CHUNK_BYTES):
                     total += len(block)
                     if total > max(FREE_UNPACKED_BYTES, MAX_PACKING * file.tell()):
@@ -225,29 +161,7 @@ class TextFile:
         return bytes(block)
 
 
-def _with_plain_ends(text: str) -> str:
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _as_windows_meant(text: str) -> str:
-    """Bytes that are not UTF-8 are taken as Windows-1252."""
-    try:
-        text.encode()  # much quicker than a search for them
-    except UnicodeEncodeError:
-        return _NOT_UTF8.sub(
-            lambda found: found[0].encode(errors="surrogateescape").decode("cp1252", "replace"),
-            text,
-        )
-    return text
-
-
-def _encoding_of(start: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of each ASCII character.
-    even, odd = start[0:400:2], start[1:400:2]
-    for zeros, others, encoding in ((odd, even, "utf-16-le"), (even, odd, "utf-16-be")):
-        if zeros.count(0) > 0.7 * len(zeros) and others.count(0) < 0.1 * len(others):
-            return encoding
-    return "utf-8"
+def _cleaned(line: str) -> str:
+    """Zeros within a line mean that a crash cut it, and that the next line was joined to it."""
+    line = strip_colours(line).lstrip("\0")
+    return "(lost)\n" if "\0" in line else line

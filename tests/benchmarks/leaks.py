@@ -8,8 +8,8 @@ import numpy as np
 from leak_scores import Verdict, judge, score, stored
 from traces import HARDER, KNOWN, MIB, generate
 
-from gpumon.formats.imports.wide_csv import read_traces
-from gpumon.formats.text import TextFile
+from gpumon.formats.imports.memory_csv import read_traces
+from gpumon.formats.imports.reading import Reading
 from gpumon.leaks.detector import LeakDetector
 
 # The detector's constants were chosen on seeds below 1,000.
@@ -113,7 +113,7 @@ def _file(folder):
     path.write_text("\n".join(lines) + "\n")
 
     start_s = time.perf_counter()
-    table = read_traces(TextFile(path))
+    table = read_traces(Reading(path, None))
     read_s = time.perf_counter() - start_s
     for values in table.columns.values():
         detector = LeakDetector()

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import gzip
 import io
+import json
 import random
 import re
 
@@ -62,10 +63,8 @@ def decimal_commas(rows):
 
 
 FORMS = {
-    **{
-        name: lambda text, name=name: text.encode(name)
-        for name in ("utf-8-sig", "utf-16", "utf-16-be")
-    },
+    **{name: lambda text, name=name: text.encode(name) for name in ("utf-8-sig", "utf-16")},
+    "utf-16-be": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "gzip": lambda text: gzip.compress(text.encode()),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "no last line end": lambda text: text.rstrip("\n"),
@@ -124,14 +123,71 @@ def test_a_cut_last_line_is_skipped_and_counted(path, name):
 def test_zeros_inside_a_table_cost_only_their_line(path):
     log = Opened(path, "time_s,a (MiB)\n0,500\n1,5\0\0\0\0" + "2,502\n3,503\n\0\0\0" + "4,504\n")
     assert list(log.state.host["a (MiB)"].times_s) == [0, 3, 4, 4]
-    assert log.warnings == ["skipped 1 damaged line(s) of file."]
+    assert log.warnings == [
+        "skipped 1 damaged line(s) of file. The first is line 3: it has no time."
+    ]
 
 
 def test_lines_are_whole_across_chunks(path, monkeypatch):
     content = FILES["memory"].replace("\n", "\r\n").encode("utf-16")
     clean = Opened(path, content).content
-    monkeypatch.setattr(text, "_CHUNK_BYTES", 7)
-    assert Opened(path, content).content == clean
+    for size in range(50, len(content)):  # the first holds the header
+        monkeypatch.setattr(text, "_CHUNK_BYTES", size)
+        assert Opened(path, content).content == clean
+
+
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-32-be", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("name", FILES)
+def test_a_wide_encoding_that_is_not_decoded_is_never_misread(path, name, encoding):
+    """A log's lines are ASCII, which such an encoding only pads with zeros."""
+    clean, saved = Opened(path, FILES[name]).content, FILES[name].encode(encoding)
+    if name.endswith(".log"):
+        assert Opened(path, saved).content == clean
+    else:
+        with pytest.raises(InputError, match=r"zero bytes.*Save it as UTF-8"):
+            Opened(path, saved)
+
+
+def test_windows_1252_loses_only_its_accents(path):
+    log = Opened(path, "time (µs),größe (MiB)\n0,5\n2000000,6\n".encode("cp1252"))
+    assert log.content == Opened(path, "time_s,gr\ufffd\ufffde (MiB)\n0,5\n2,6\n").content
+
+
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_other_delimiters_in_a_header_s_names_are_text(path, delimiter):
+    names = ["time_s", "a, b (MiB)", "c; d (MiB)", "Ada's | Bob's (MiB)"]
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter).writerows([names, [0, 1, 2, 3]])
+    assert Opened(path, out.getvalue()).content[0].values["bytes"].keys() == set(names[1:])
+
+
+def test_a_quote_that_is_never_closed_costs_a_count_of_its_lines(path):
+    log = Opened(path, FILES["events"] + '2,cap,"Lost\n3,cap,Lost too\n')
+    assert log.warnings[0].startswith("skipped 2 damaged line(s) of file. The first is line 4")
+
+
+@pytest.mark.parametrize("options", [None, {}, {"indent": 2}], ids=str)
+def test_a_cache_keeps_every_result_beside_numbers_that_json_lacks(path, monkeypatch, options):
+    clean = FILES["kernel-tuner-1.5.json"]
+    odd = f'"a": NaN, "b": [Infinity, -Infinity], "c": {10**30}, "verification_time"'
+    saved = clean.replace('"verification_time"', odd)
+    saved = saved if options is None else json.dumps(json.loads(saved), **options)
+    expected = Opened(path, clean).content
+    for size in range(200, 300):
+        monkeypatch.setattr(text, "_CHUNK_BYTES", size)
+        log = Opened(path, saved)
+        assert log.content == expected and not log.warnings
+
+
+def test_a_cache_s_result_may_be_torn_anywhere(path):
+    lines = FILES["kernel-tuner-1.5.json"].splitlines(True)
+    before, torn, after = "".join(lines[:25]), lines[25], "".join(lines[26:])
+    for end in range(len('"4,1": {"'), len(torn) - 2):
+        log = Opened(path, f"{before}{torn[:end]}\n{after}")
+        assert (log.state.done, log.state.state) == (5, "finished"), torn[:end]
+        assert "The first is line 26" in log.warnings[0]
+    with pytest.raises(InputError, match="line 26: this is not JSON"):
+        Opened(path, f"{before}Killed\n{after}")
 
 
 def test_the_start_of_an_incomplete_gzip_log_is_read(path):
@@ -160,7 +216,7 @@ SMALL_LIMITS = [
     *((module, "FREE_UNPACKED_BYTES", 200_000) for module in (text, exported_rows)),
     (exported_rows, "MAX_PARQUET_PACKING", 10),
     (tuner_log, "MAX_LINE_BYTES", 1_500_000),
-    (kernel_tuner, "MAX_ENTRY_CHARACTERS", 700_000),
+    (kernel_tuner, "MAX_ENTRY_BYTES", 700_000),
 ]
 TOO_MUCH = {
     "gzip bomb": (lambda: gzip.compress(b"\n" * 3_000_000), "100 times its size"),
@@ -174,7 +230,7 @@ TOO_MUCH = {
         "line 4: a quoted",
     ),
     "long entry": (lambda: CACHE.format('"' + "x" * 3_000_000 + '"'), "an entry of over"),
-    "much damage": (lambda: CACHE.format("1}" + '\n"2": {x' * 1100), "line 3: it is cut short"),
+    "much damage": (lambda: CACHE.format("1}" + '\n"2": {x' * 1100), "line 3: this is not JSON"),
     "deep row": (lambda: TRIAL.format(nested(33)), "nested more than 32 deep"),
     "deeper row": (lambda: TRIAL.format(nested(100_000)), "nested more than 32 deep"),
     "deep entry": (lambda: CACHE.format(nested(33)), "nested more than 32 deep"),

@@ -47,25 +47,30 @@ class _SearchMeta(msgspec.Struct):
     hardware: str = ""
 
 
-def is_helion(names: Sequence[str]) -> bool:
+def _is_helion(names: Sequence[str]) -> bool:
     return {"timestamp_s", "status", "perf_ms", "config"} <= set(names)
 
 
-def read_helion(rows: Rows, reading: Reading) -> Iterator[Event]:
+def read(reading: Reading) -> Iterator[Event] | None:
+    rows = Rows.find(reading, _is_helion)
+    return _events(rows, reading) if rows else None
+
+
+def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
     def convert(row: Cells) -> tuple[Cells, float | None, Outcome | None]:
         time_s = rows.number(row["timestamp_s"])
         if not row["config"].endswith(")") or not row["status"] or (time_s or 0) > MAX_TIME_S:
             raise DamagedError("it has no status or config.")
         return row, time_s, _outcome(row, rows)
 
-    searches, read = _searches_beside(reading), rows.read(convert)
-    if (first := next(read, None)) is None:
+    searches, results = _searches_beside(reading), rows.read(convert)
+    if (first := next(results, None)) is None:
         raise reading.nothing("a Helion log with no configs")
     yield reading.plan("Helion", ", ".join({each.hardware: 0 for each in searches.values()}))
     ids, started = itertools.count(), set[tuple[str, str]]()
     offset_s = now_s = 0.0
     run_id, generation, count = first[0].get("run_id", ""), first[0].get("generation"), 1
-    for row, time_s, outcome in itertools.chain([first], read):
+    for row, time_s, outcome in itertools.chain([first], results):
         # Each search counts from 0. Within one, results that were batched come a little late.
         is_again = generation != "0" and row.get("generation") == "0"
         has_fallen = time_s is not None and offset_s + time_s < now_s - _SEARCH_GAP_S

@@ -9,30 +9,33 @@ Times are milliseconds. Older versions put the error's name in place of the time
 """
 
 import itertools
-import json
 import re
 import statistics
 from collections.abc import Iterator
+from decimal import Decimal
 from typing import Any
 
+import ijson
 import msgspec
 
 from gpumon.errors import InputError
+from gpumon.formats.dates import to_unix_s
 from gpumon.formats.imports import cells
-from gpumon.formats.imports.reading import DamagedError, Reading, began, in_order
-from gpumon.formats.text import TextFile
+from gpumon.formats.imports.reading import MAX_NESTING, DamagedError, Reading, began, in_order
 from gpumon.protocol.events import Event, StateChanged, Trial
 from gpumon.protocol.records import Candidate, Outcome, Status
 
-MAX_ENTRY_CHARACTERS = 4_000_000
-MAX_DAMAGED = 1000
+MAX_ENTRY_BYTES = 16_000_000
 
 # If its keys were sorted, the results come first.
 _SIGN = re.compile(r'(?<!\\)"tune_params_keys"\s*:|\A\s*\{\s*"cache"\s*:\s*\{')
 _TITLE_LINES = 3
-_BETWEEN = re.compile(r"[\s,\0\x1a]*")
-_KEY = re.compile(r'"((?:[^"\\\n]|\\.){0,10000})"\s*:\s*')
-_NEXT_ENTRY = re.compile(r'[\r\n](?=\s{0,40}"[^"\n]{0,10000}"\s*:\s*\{)')
+# Kernel Tuner gives each result a line, so a result that a crash tore holds zeros or lacks its end.
+_TORN = re.compile(rb'"[^"]*": \{"(?![^\0]*\},?\s*$).*[\r\n]')
+# Python writes NaN and Infinity, and a cache that was closed by hand keeps its last comma.
+_NOT_JSON = re.compile(rb'(?<![\w"])(?:NaN|Infinity)(?= *[,\]}\r\n])|(?<=\}),(?=\s*\})')
+_STAND_INS = {b"NaN": b"null", b"Infinity": b"1e999", b",": b""}
+_NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 _NEVER_CLOSED = "The cache was never closed: its tuning was cut short, or is still going."
 _SPENT = ("compile_time", "verification_time", "benchmark_time", "strategy_time", "framework_time")
 _FAILURES: dict[str, tuple[Status, str]] = {
@@ -44,92 +47,80 @@ _FAILURES: dict[str, tuple[Status, str]] = {
 _OLD_FAILURE_MS = 1e20
 
 
-def is_kernel_tuner(file: TextFile) -> bool:
-    first_lines = [line.lstrip() for line in file.first_lines if line.strip()][:_TITLE_LINES]
-    return any(line.startswith("{") for line in first_lines) and bool(_SIGN.search(file.head))
+def read(reading: Reading) -> Iterator[Event] | None:
+    first_lines = list(filter(str.strip, reading.text.first_lines))[:_TITLE_LINES]
+    is_json = any(line.lstrip().startswith("{") for line in first_lines)
+    return _events(reading) if is_json and _SIGN.search(reading.text.head) else None
 
 
-class _Members:
-    """The members of an object and of its "cache", one at a time, so that any size streams."""
-
-    def __init__(self, file: TextFile, reading: Reading) -> None:
-        self._reading, self._decode = reading, json.JSONDecoder().raw_decode
-        self._chunks = (f"{line}\n" for line in file.lines()) if file.has_prefix else file.chunks()
-        self._text, self._at, self._lines = "", 0, 1
+class _Cache:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
         self.header: dict[str, Any] = {}
-        self.is_closed = False
+        self.is_closed = self._is_spent = False
+        self._line = 1
+        self._entry_bytes = 0
 
-    def entries(self) -> Iterator[tuple[int, Any]]:
-        """Each with its line."""
-        self._fill()
-        self._step_to(self._text.find("{") + 1)
-        depth = 1
-        while depth and self._fill():
-            if self._text[self._at] == "}":
-                depth -= 1
-                self._step_to(self._at + 1)
-                continue
-            key, line = _KEY.match(self._text, self._at), self._lines
-            if key and depth == 1 and key[1] == "cache" and self._text.startswith("{", key.end()):
-                depth = 2
-                self._step_to(key.end() + 1)
-            elif not key or (member := self._value(key.end())) is None:
-                self._skip_entry()
-            elif depth == 1:
-                self.header[key[1]] = self._reading.plain(member[0])
-            else:
-                yield line, member[0]
-        self.is_closed = not depth
-
-    def _value(self, start: int) -> tuple[Any] | None:
+    def results(self) -> Iterator[tuple[int, Any]]:
+        """One at a time, each with its line, so that any size streams."""
+        events = ijson.basic_parse(ijson.from_iter(filter(None, self._lines())))
         try:
-            value, end = self._decode(self._text, start)
-        except RecursionError:
-            raise self._reading.too_deep() from None
-        except ValueError:
-            return None
-        self._step_to(end)
-        return (value,)
+            next(events)
+            for name in _keys(events):
+                if name != "cache":
+                    self.header[name] = self._reading.plain(self._value(events))
+                elif next(events)[0] == "start_map":
+                    yield from ((self._line, self._value(events)) for _ in _keys(events))
+            self.is_closed = True
+        except ijson.JSONError:
+            if not self._is_spent:
+                cause = "this is not JSON. Mend the line, or take it out."
+                raise self._reading.text.error(self._line, cause) from None
 
-    def _skip_entry(self) -> None:
-        """Kernel Tuner gives each a line of its own."""
-        following = _NEXT_ENTRY.search(self._text, self._at)
-        if not following and len(self._text) - self._at > MAX_ENTRY_CHARACTERS:
-            raise InputError(
-                f"{self._reading.path}, line {self._lines}: this is not JSON, or is an entry of "
-                f"over {MAX_ENTRY_CHARACTERS:,} characters."
-            )
-        self._reading.skip(self._lines, "it is cut short, or is not JSON.")
-        if self._reading.skipped > MAX_DAMAGED:  # each costs a search for its line
-            raise self._reading.nothing("not JSON")
-        self._step_to(following.end() if following else len(self._text))
+    def _value(self, events: Iterator[tuple[str, Any]]) -> Any:
+        """Not by ijson.kvitems, whose memory grows with the square of the nesting."""
+        builder, depth, self._entry_bytes = ijson.ObjectBuilder(), 0, 0
+        for kind, value in events:
+            builder.event(kind, float(value) if isinstance(value, Decimal) else value)
+            if not (depth := depth + _NESTING.get(kind, 0)):
+                break
+            if depth > MAX_NESTING:
+                raise self._reading.too_deep()
+        return builder.value
 
-    def _step_to(self, at: int) -> None:
-        self._lines += self._text.count("\n", self._at, at)
-        self._at = at
+    def _lines(self) -> Iterator[bytes]:
+        """From the first brace on. A long line comes in parts."""
+        text, rest, has_begun = self._reading.text, b"", False
+        for chunk in itertools.chain(text.lines() if text.prefix_parts else text.chunks(), [None]):
+            data = _NOT_JSON.sub(lambda found: _STAND_INS[found[0]], rest + (chunk or "").encode())
+            lines = data.splitlines(True) or [b""]
+            rest = b"" if chunk is None else lines.pop()
+            if not lines:
+                start, comma, rest = rest.rpartition(b",")
+                lines = [start + comma]
+            for line in lines:
+                self._entry_bytes += len(line)
+                if _TORN.match(line):
+                    self._reading.skip(self._line, "it is cut short.")
+                elif has_begun := has_begun or line.lstrip().startswith(b"{"):
+                    yield line.strip(b"\0\x1a")
+                self._line += line.endswith((b"\n", b"\r"))
+            if self._entry_bytes + len(rest) > MAX_ENTRY_BYTES:
+                raise text.error(self._line, f"an entry of over {MAX_ENTRY_BYTES:,} bytes.")
+        self._is_spent = True
 
-    def _fill(self) -> bool:
-        """Go to the next member, with enough text in hand for the largest. False at the end."""
-        while True:
-            if between := _BETWEEN.match(self._text, self._at):
-                self._step_to(between.end())
-            parts, size = [], len(self._text) - self._at
-            if size <= MAX_ENTRY_CHARACTERS:
-                for chunk in self._chunks:
-                    parts.append(chunk)
-                    if (size := size + len(chunk)) > 2 * MAX_ENTRY_CHARACTERS:
-                        break
-            if not parts:
-                return size > 0
-            self._text, self._at = "".join([self._text[self._at :], *parts]), 0
+
+def _keys(events: Iterator[tuple[str, Any]]) -> Iterator[str]:
+    """Those of the object that has just begun. The caller takes each value."""
+    return (key for _, key in itertools.takewhile(lambda event: event[0] == "map_key", events))
 
 
-def read_kernel_tuner(file: TextFile, reading: Reading) -> Iterator[Event]:
-    members, stamped = _Members(file, reading), list[bool]()
+def _events(reading: Reading) -> Iterator[Event]:
+    cache, stamped = _Cache(reading), list[bool]()
 
     def timed() -> Iterator[tuple[float, Any]]:
         time_s = 0.0
-        for line, entry in members.entries():
+        for line, entry in cache.results():
             try:
                 if not isinstance(entry, dict):
                     raise DamagedError("it is not a result.")
@@ -137,7 +128,7 @@ def read_kernel_tuner(file: TextFile, reading: Reading) -> Iterator[Event]:
             except DamagedError as damage:
                 reading.skip(line, damage)
                 continue
-            stamp_s = cells.to_unix_s(str(entry.get("timestamp")))
+            stamp_s = to_unix_s(str(entry.get("timestamp")))
             spent_s = sum(_amount(entry.get(name)) or 0 for name in _SPENT) / 1000
             stamped[:] = stamped or [stamp_s is not None]
             time_s = (stamp_s or time_s) if stamped[0] else time_s + spent_s
@@ -147,7 +138,7 @@ def read_kernel_tuner(file: TextFile, reading: Reading) -> Iterator[Event]:
     ordered = in_order(timed())
     if (first := next(ordered, None)) is None:
         raise reading.nothing("a Kernel Tuner cache with no results")
-    header, names = members.header, members.header.get("tune_params_keys")
+    header, names = cache.header, cache.header.get("tune_params_keys")
     if not isinstance(names, list):
         raise InputError(
             f"{reading.path} looks like a Kernel Tuner cache, but names no parameters."
@@ -164,7 +155,7 @@ def read_kernel_tuner(file: TextFile, reading: Reading) -> Iterator[Event]:
         config = {name: entry[name] for name in map(str, names) if name in entry}
         time_s, candidate = round(stamp_s - start_s, 6), Candidate(number, kernel, shape, config)
         yield Trial(time_s, candidate, msgspec.convert(outcome, Outcome), "measured", "log", None)
-    if not members.is_closed:
+    if not cache.is_closed:
         yield StateChanged(time_s, "interrupted", _NEVER_CLOSED)
 
 

@@ -12,7 +12,9 @@ from typing import Any
 
 import msgspec
 
+from gpumon.errors import InputError
 from gpumon.findings.replay import with_findings
+from gpumon.formats import dates
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import MAX_GPUS, DamagedError, Reading, began, in_order
 from gpumon.formats.imports.rows import Cells, Rows
@@ -52,7 +54,7 @@ def _field(name: str) -> str:
     return re.sub(r"^clocks_(?:event|throttle)_", "", name.partition("[")[0].strip("_"))
 
 
-def is_nvidia_smi(names: Sequence[str]) -> bool:
+def _is_nvidia_smi(names: Sequence[str]) -> bool:
     fields = set(map(_field, names))
     # With another clock or other sizes than its own, it is somebody's table that borrows a name.
     has_other_clock = "timestamp" not in fields and any(map(cells.names_time, fields))
@@ -64,20 +66,24 @@ def is_nvidia_smi(names: Sequence[str]) -> bool:
     return bool(fields & _READINGS) and not (has_other_clock or has_other_units or has_other_sizes)
 
 
-def lacks_header(lines: Sequence[str]) -> bool:
-    """Whether they look like what it writes with ``noheader``."""
-    filled = list(filter(str.strip, lines))
-    return bool(filled) and all(map(_NO_HEADER.search, filled[:10]))
-
-
-def is_compute_apps(names: Sequence[str]) -> bool:
+def _is_compute_apps(names: Sequence[str]) -> bool:
     fields = set(map(_field, names))
     return "pid" in fields and bool(fields & {"used_memory", "used_gpu_memory"})
 
 
-def read_nvidia_smi(rows: Rows, reading: Reading) -> Iterator[Event]:
-    events = _Gpus(rows, reading).events()
-    return with_findings(events, reading.request, ("leak", "throttled"))
+def read(reading: Reading) -> Iterator[Event] | None:
+    if rows := Rows.find(reading, _is_nvidia_smi):
+        return with_findings(_Gpus(rows, reading).events(), reading.request, ("leak", "throttled"))
+    if Rows.find(reading, _is_compute_apps):
+        raise InputError(
+            f"{reading.path} lists the processes on GPUs. gpumon reads nvidia-smi --query-gpu."
+        )
+    if reading.headers and all(_NO_HEADER.search(each.text) for each in reading.headers[:10]):
+        raise InputError(
+            f"{reading.path} looks like nvidia-smi's CSV without its header. Leave out noheader, "
+            "or add a first line that names the columns, such as: timestamp, index, memory.used"
+        )
+    return None
 
 
 class _Gpus:
@@ -90,13 +96,12 @@ class _Gpus:
         self._set_back_s = 0.0
 
     def events(self) -> Iterator[Event]:
-        read = self._identified(self._rows.read(self._convert))
-        ordered = in_order(read)
+        ordered = in_order(self._identified(self._rows.read(self._convert)))
         if (first := next(ordered, None)) is None:
             raise self._reading.nothing("an nvidia-smi log with no readings")
         gpus = self._found()
         if self._has_clock:
-            yield from began(self._first and cells.to_unix_s(self._first[1]))
+            yield from began(self._first and dates.to_unix_s(self._first[1]))
         else:
             self._reading.warnings.append(
                 f"{self._reading.name} has no timestamp column, so each reading counts as a "
@@ -152,7 +157,7 @@ class _Gpus:
 
     def _time_s(self, cell: str) -> float:
         """Its clock is local, and so goes back an hour at the end of summer time."""
-        if (moment := cells.to_moment(cell)) is None:
+        if (moment := dates.to_moment(cell)) is None:
             raise DamagedError(f"{cells.quoted(cell)} is not a time like 2026/01/31 12:00:00.")
         time_s = moment.total_seconds() + self._set_back_s
         if (

@@ -1,6 +1,7 @@
-"""What every reader shares: the file's name, its warnings, and an order for its rows."""
+"""What every reader shares: the file, its warnings, and an order for its rows."""
 
 import contextlib
+import functools
 import heapq
 import math
 import sqlite3
@@ -12,6 +13,8 @@ from typing import Any
 import msgspec
 
 from gpumon.errors import InputError
+from gpumon.formats.imports.headers import Header, possible_headers
+from gpumon.formats.text import TextFile
 from gpumon.protocol.events import Began, Event, Planned
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Job, Request, Timing
@@ -34,6 +37,17 @@ class Reading:
     unit: str = "line"
     skipped: int = 0
     _first_fault: str = ""
+    _text: TextFile | None = None
+
+    @property
+    def text(self) -> TextFile:
+        """Raises InputError for a file that is not text."""
+        self._text = self._text or TextFile(self.path)
+        return self._text
+
+    @functools.cached_property
+    def headers(self) -> list[Header]:
+        return possible_headers(self.text)
 
     @property
     def name(self) -> str:
@@ -87,6 +101,8 @@ class Reading:
         if self.skipped:
             skipped = f"skipped {self.skipped:,} damaged {self.unit}(s) of {self.name}."
             self.warnings.append(f"{skipped} The first is {self._first_fault}")
+        if self._text and self._text.is_incomplete:
+            self.warnings.append(f"{self.name} is an incomplete gzip file. Its start was read.")
 
 
 def began(unix_s: float | None) -> list[Began]:

@@ -1,86 +1,68 @@
-"""The rows of a table whose columns are known by name, however it was saved."""
+"""The rows of a CSV file, however it was saved. Every table is read through here."""
 
+import csv
+import functools
 import itertools
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
+from gpumon.errors import InputError
 from gpumon.formats.imports import cells
+from gpumon.formats.imports.headers import Header, split_row
 from gpumon.formats.imports.reading import DamagedError, Reading
-from gpumon.formats.text import MAX_LINE_CHARACTERS, TextFile
+from gpumon.formats.text import MAX_LINE_CHARACTERS
 
-SPACES = " "
-"""As a delimiter: any run of them."""
 _RECENT_ROWS = 16
-_MAX_NAMES = 500
 _MAX_READING = 1e12  # so that its MiB, as bytes, fit 64 bits
+_DECIMALS = re.compile(r"[.,]\d")
 
 Cells = dict[str, str]
 Accepts = Callable[[Sequence[str]], bool]
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True)
-class Header:
-    line: int
-    delimiter: str
-    names: list[str]  # in lower case, with _ for a space
-
-
-def _names(line: str, delimiter: str) -> list[str]:
-    line = line.replace("\xa0", " ").lstrip("# ")
-    # A name may hold single spaces, but psrecord leaves only one after some.
-    row = (
-        re.split(r"\s{2,}|(?<=\))\s", line.strip())
-        if delimiter == SPACES
-        else cells.split_row(line, delimiter)
-    )
-    return ["_".join(name.lstrip("# ").lower().split()) for name in row[:_MAX_NAMES]]
-
-
-def possible_headers(file: TextFile) -> list[Header]:
-    headers, delimiters = [], cells.DELIMITERS + SPACES
-    for number, line in enumerate(file.first_lines[: cells.MAX_TITLE_LINES], 1):
-        if sep := cells.SEP_LINE.fullmatch(line.strip(" ")):
-            delimiters = sep[1]
-        elif line.lstrip('#",;\t| \xa0')[:1].isalpha():
-            splits = (Header(number, each, _names(line, each)) for each in delimiters)
-            headers.append(max(splits, key=lambda header: len(header.names)))
-    return headers
-
-
 class Rows:
-    def __init__(self, file: TextFile, header: Header, accepts: Accepts, reading: Reading) -> None:
-        self._file, self._header, self._accepts, self._reading = file, header, accepts, reading
+    def __init__(self, header: Header, reading: Reading, accepts: Accepts | None = None) -> None:
+        self._header, self._reading, self._accepts = header, reading, accepts
+        self.names = header.names or header.titles
         self.line = header.line
-        self.names = header.names
-        below = file.first_lines[header.line : -1]
-        self._mark, _ = cells.decimal_marks(cell for line in below for cell in self._split(line))
+        """Where the row in hand begins."""
+        self._text = ""
+        self.ended = True
+        """False for a last row without a line end, which may have been cut."""
 
-    def fill_the_start(self) -> bool:
-        """Whether most of the lines that follow the header are as wide as it is."""
-        lines = list(filter(str.strip, self._file.first_lines[self._header.line :]))
-        return 2 * sum(len(self._split(line)) == len(self.names) for line in lines) > len(lines)
+    @classmethod
+    def find(cls, reading: Reading, accepts: Accepts) -> "Rows | None":
+        """Those under the first header whose names are accepted."""
+        header = next((each for each in reading.headers if accepts(each.names)), None)
+        return cls(header, reading, accepts) if header else None
+
+    def error(self, cause: str) -> InputError:
+        return self._reading.text.error(self.line, cause)
+
+    def split(self, spans_lines: bool = False) -> Iterator[list[str]]:
+        """The cells of each row that is neither empty nor cut short."""
+        lengths: deque[int] = deque(maxlen=_RECENT_ROWS)
+        for line, text, row in self._records(spans_lines):
+            self.line, self._text, self.ended = line, text, text.endswith("\n")
+            if not self.ended and (text.count('"') % 2 or self._is_cut(row, lengths)):
+                self._reading.skip(self.line, "it is cut short.")
+                continue
+            if not row[-1][:1].isalpha():
+                lengths.append(len(row[-1]))
+            yield row
 
     def read(self, convert: Callable[[Cells], Result], has_text: bool = False) -> Iterator[Result]:
         """With ``has_text``, a cell may span lines, and empty ones at a row's end may be absent."""
-        lengths: deque[int] = deque(maxlen=_RECENT_ROWS)
-        for line in self._records(has_text):
-            if not any(row := self._split(line)):
+        for row in self.split(has_text):
+            if self._is_header(row):
                 continue
-            if self._is_header(line, row):
-                continue
-            width = len(self.names)
-            while width and not self.names[width - 1]:
-                width -= 1
             try:
-                if not self._file.ended and _is_cut(line, row, width, lengths):
-                    raise DamagedError("it is cut short.")
+                width = self._width()
                 if any(row[len(self.names) :]) or (len(row) < width and not has_text):
                     raise DamagedError(f"it has {len(row):,} cell(s), and the header {width:,}.")
-                lengths.append(len(row[-1]))
                 result = convert(dict(itertools.zip_longest(self.names, row, fillvalue="")))
             except DamagedError as damage:
                 self._reading.skip(self.line, damage)
@@ -89,50 +71,81 @@ class Rows:
 
     def number(self, cell: str, least: float = 0, most: float = _MAX_READING) -> float | None:
         """None for a cell that is empty, or says that it is."""
-        if self._mark is None and ("." in cell or "," in cell):
-            mark, doubtful = cells.decimal_marks([cell])
-            self._mark = mark or (doubtful and cells.likely_mark(doubtful, self._header.delimiter))
-            if doubtful and not self._mark:
-                raise self._file.error(self.line, cells.doubt_about(doubtful))
-        value = cells.to_number(cell, self._mark or ".")
+        value = cells.to_number(cell, self.decimal_mark(cell))
         if value is None and cells.is_missing(cell):
             return None
         if value is None or not least <= value < most:
             raise DamagedError(f"{cells.quoted(cell)} is not a reading.")
         return value
 
-    def _split(self, line: str) -> list[str]:
-        delimiter = self._header.delimiter
-        return line.split() if delimiter == SPACES else cells.split_row(line, delimiter)
+    def decimal_mark(self, cell: str) -> str:
+        """The file is searched for its mark only once a cell needs it."""
+        return self._mark if "." in cell or "," in cell else "."
 
-    def _is_header(self, line: str, row: list[str]) -> bool:
+    @functools.cached_property
+    def _mark(self) -> str:
+        doubtful = None
+        for line, _, row in self._records(spans_lines=False):
+            for cell in row:
+                if len(marks := cells.decimal_marks(cell)) == 1:
+                    return marks[0]
+                doubtful = doubtful or (marks and (line, cell))
+        delimiter = self._header.delimiter
+        # Programs write 1.234 with tabs too, but semicolons come from places where it is 1234.
+        if not doubtful or delimiter == "," or ("." in doubtful[1] and delimiter != ";"):
+            return "."
+        raise self._reading.text.error(
+            doubtful[0],
+            f"{cells.quoted(doubtful[1])} may have decimals or thousands. Save it with commas "
+            "between cells, a decimal point and no grouping.",
+        )
+
+    def _width(self) -> int:
+        width = len(self.names)
+        while width and not self.names[width - 1]:
+            width -= 1
+        return width
+
+    def _is_cut(self, row: list[str], lengths: deque[int]) -> bool:
+        """Editors too leave a last line without its end, so it must lack cells or digits."""
+        if len(row) < self._width():
+            return True
+        if not (last := row[-1]):
+            return min(lengths, default=0) > 0
+        usual = set(lengths) - {0}
+        if len(usual) > 1 and _DECIMALS.search(last):  # the number of decimals varies
+            return False
+        return last[-1] in "0123456789.," and len(last) < min(usual, default=0)
+
+    def _is_header(self, row: list[str]) -> bool:
         """A file that was appended to has another, perhaps with other columns."""
         if any(cell[:1].isdigit() for cell in row):
             return False
-        if not self._accepts(names := _names(line, self._header.delimiter)):
-            return False
-        self.names = names
-        return True
+        names = Header(self.line, self._text, self._header.delimiter).names
+        if is_accepted := bool(self._accepts and self._accepts(names)):
+            self.names = names
+        return is_accepted
 
-    def _records(self, spans_lines: bool) -> Iterator[str]:
-        lines = enumerate(self._file.lines(), 1)
-        for self.line, line in itertools.islice(lines, self._header.line, None):  # noqa: B020
-            parts, size, is_open = [line], len(line), spans_lines and line.count('"') % 2
-            while is_open and (more := next(lines, None)):
-                parts.append(more[1])
-                size, is_open = size + len(more[1]) + 1, more[1].count('"') % 2 == 0
-                if size > MAX_LINE_CHARACTERS:
-                    cause = f"a quoted cell runs on for over {MAX_LINE_CHARACTERS:,} characters."
-                    raise self._file.error(self.line, cause)
-            if is_open:
-                for number in range(self.line, self.line + len(parts)):
-                    self._reading.skip(number, "its quotes are never closed.")
-            else:
-                yield "\n".join(parts)
+    def _records(self, spans_lines: bool) -> Iterator[tuple[int, str, list[str]]]:
+        """Unless cells span lines, a line stands alone, so a stray quote swallows no other."""
+        lines = itertools.islice(enumerate(self._reading.text.lines(), 1), self._header.line, None)
 
+        def pulled(taken: list[str]) -> Iterator[str]:
+            yield taken[0]
+            for _, line in lines:
+                taken.append(line)
+                yield line
+            taken.append("")
 
-def _is_cut(line: str, row: list[str], width: int, lengths: deque[int]) -> bool:
-    """Editors too leave a last line without its end, so it must lack cells or digits."""
-    if len(row) < width or line.count('"') % 2:
-        return True
-    return (not row[-1] or row[-1][-1].isdigit()) and len(row[-1]) < min(lengths, default=0)
+        for number, line in lines:
+            taken = [line]
+            try:
+                row = split_row(pulled(taken) if spans_lines else taken, self._header.delimiter)
+            except csv.Error:
+                cause = f"a quoted cell runs on for over {MAX_LINE_CHARACTERS:,} characters."
+                raise self._reading.text.error(number, cause) from None
+            if not taken[-1]:
+                for lost in range(number, number + len(taken) - 1):
+                    self._reading.skip(lost, "its quotes are never closed.")
+            elif any(row):
+                yield number, "".join(taken), row

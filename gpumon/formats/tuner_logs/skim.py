@@ -20,7 +20,7 @@ _LINE_FEED, _ESCAPE = 0x0A, 0x1B
 
 
 def skimmed(block: bytes) -> bytes:
-    """``block`` of UTF-8 without those of its whole lines that a ``LogReader`` would pass over."""
+    """``block`` of UTF-8 without those of its whole lines that the parser would pass over."""
     block = block.replace(b"\0", b"").replace(b"\t", b" ")
     if b"\xa0" in block:
         block = block.replace(b"\xc2\xa0", b" ")

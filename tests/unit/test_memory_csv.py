@@ -2,6 +2,7 @@ import gzip
 import math
 import os
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,9 +11,10 @@ from leak_scores import DATA
 
 from gpumon.errors import InputError
 from gpumon.formats import text
-from gpumon.formats.imports import wide_csv
-from gpumon.formats.imports.wide_csv import read_traces
-from gpumon.formats.text import TextFile
+from gpumon.formats.imports import memory_csv, read_log
+from gpumon.formats.imports.memory_csv import read_traces
+from gpumon.formats.imports.reading import Reading
+from gpumon.protocol.events import Sample
 from gpumon.units import GIB, KIB, MIB
 
 HEADER = "time_s,größe,b\n"
@@ -28,7 +30,8 @@ def path(tmp_path_factory):
 
 def read(path, content):
     path.write_bytes(content.encode() if isinstance(content, str) else content)
-    return read_traces(TextFile(path))
+    reading = Reading(path, None)
+    return SimpleNamespace(**vars(read_traces(reading)), skipped_lines=reading.skipped)
 
 
 def plain(traces):
@@ -40,8 +43,8 @@ def plain(traces):
 
 SAME = {
     "clean": CLEAN,
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
-    **{name: CLEAN.encode(name) for name in ("utf-16-le", "utf-16-be")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16")},
+    "utf-16-be": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "gzip": gzip.compress(CLEAN.encode("utf-16"), mtime=0),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
@@ -100,6 +103,31 @@ def test_a_cut_last_line_is_never_a_drop(path):
         assert len(traces.times_s) + traces.skipped_lines == 2
 
 
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [("time_s,a", "{n},412 MiB"), ("a,time", "432013312,2026-01-05 10:00:1{n}")],
+)
+def test_a_last_line_that_is_cut_within_a_unit_or_a_date_is_skipped(path, header, row):
+    whole, last = f"{header}\n{row.format(n=0)}\n", row.format(n=1)
+    for length in range(1, len(last)):
+        traces = read(path, whole + last[:length])
+        assert (plain(traces), traces.skipped_lines) == (([0], {"a": [412 * MIB]}), 1)
+    assert len(read(path, whole + last).times_s) == 2
+
+
+def test_a_last_line_without_its_end_may_have_fewer_decimals(path):
+    traces = read(path, "time_s,a\n0,512.25\n1,512.125\n2,512.5")
+    assert plain(traces) == ([0, 1, 2], {"a": [512.25, 512.125, 512.5]})
+
+
+def test_the_start_of_an_incomplete_gzip_file_is_read(path):
+    rows = "".join(f"{second},{7919**2 * second % 10**7 + 10**7}\n" for second in range(500))
+    path.write_bytes(gzip.compress(f"time_s,a\n{rows}".encode())[:-100])
+    imported = read_log(path, None)
+    sizes = [each.values["bytes"]["a"] for each in imported.events if type(each) is Sample]
+    assert len(sizes) > 400 and min(sizes) >= 10**7 and "incomplete gzip" in imported.warnings[-1]
+
+
 def test_notes_and_totals_are_skipped_and_counted(path):
     traces = read(path, CLEAN + "# stopped by hand\nTotal,6000000,70\n")
     assert plain(traces) == EXPECTED
@@ -113,7 +141,7 @@ def test_notes_and_totals_are_skipped_and_counted(path):
         (" \n\n", "is empty"),
         (b"\x7fELF\x02\x01\x01\x00\x00\x00abc", "line 1: this is binary data"),
         (b"PK\x03\x04abc", "save the sheet as CSV"),
-        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "damaged or incomplete gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:11], "damaged or incomplete gzip"),
         ("a,b\n1,2\n", "line 1: 'a' does not name a time"),
         ("0,1\n1,2\n", "line 1: '0' does not name a time"),
         ("time_s\n1\n", "line 1: no series"),
@@ -143,24 +171,16 @@ def test_what_is_not_a_file_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for name, message in ((".", "is a folder"), ("pipe", "is a pipe"), ("gone", "No such file")):
         with pytest.raises(InputError, match=message):
-            read_traces(TextFile(tmp_path / name))
+            read_traces(Reading(tmp_path / name, None))
 
 
 @pytest.mark.parametrize(
     ("module", "limit", "value", "content", "message"),
     [
-        (text, "MAX_BYTES", 20, CLEAN, "holds more than"),
-        (
-            text,
-            "MAX_BYTES",
-            500,
-            gzip.compress(CLEAN.encode() * 50, mtime=0),
-            "unpacks to more than",
-        ),
-        (text, "MAX_LINES", 3, CLEAN, "more than 3 lines"),
+        (memory_csv, "MAX_ROWS", 2, CLEAN, "more than 2 rows"),
         (text, "MAX_LINE_CHARACTERS", 10, CLEAN, "line 1: longer than 10"),
-        (wide_csv, "MAX_COLUMNS", 2, CLEAN, "line 1: more than 2 columns"),
-        (wide_csv, "MAX_CELLS", 5, CLEAN, "more than 5 cells"),
+        (memory_csv, "MAX_COLUMNS", 2, CLEAN, "line 1: more than 2 columns"),
+        (memory_csv, "MAX_CELLS", 5, CLEAN, "or 5 cells"),
     ],
 )
 def test_limits_give_a_refusal(path, monkeypatch, module, limit, value, content, message):
@@ -170,7 +190,7 @@ def test_limits_give_a_refusal(path, monkeypatch, module, limit, value, content,
 
 
 def test_a_real_recording_is_read():
-    traces = read_traces(TextFile(DATA / "real" / "tinygrad_beam2.csv.gz"))
+    traces = read_traces(Reading(DATA / "real" / "tinygrad_beam2.csv.gz", None))
     assert len(traces.columns) == 14
     assert traces.columns["main_1_bytes"][0] == 6115328
     assert math.isnan(traces.columns["spawn_worker_1_bytes"][0])
@@ -191,4 +211,4 @@ def test_two_runs_in_one_file_are_refused_where_time_starts_again(tmp_path):
     rows = "".join(f"{second},1000000\n" for second in range(30))
     (tmp_path / "two.csv").write_text(f"time_s,rss\n{rows}{rows}")
     with pytest.raises(InputError, match=r"32.*time starts again"):
-        read_traces(TextFile(tmp_path / "two.csv"))
+        read_traces(Reading(tmp_path / "two.csv", None))

@@ -1,0 +1,69 @@
+"""The lines at the top of a file that may be a table's header, and how each is split."""
+
+import csv
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from gpumon.formats.text import MAX_LINE_CHARACTERS, TextFile
+
+SPACES = " "
+"""As a delimiter: any run of them."""
+_DELIMITERS = ",;\t|"
+_SEP_LINE = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
+_MAX_TITLE_LINES = 100
+_MAX_NAMES = 500
+_SNIFFED_CHARACTERS = 400  # the sniffer's time grows with the square of a line's length
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS + 1))
+
+
+def split_row(lines: Iterable[str], delimiter: str) -> list[str]:
+    """The first row's trimmed cells. It takes more than one line only while a quote is open."""
+    if delimiter == SPACES:
+        return next(iter(lines)).split()
+    row = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
+    # A traceback keeps its indent.
+    return [cell if "\n" in cell.rstrip() else cell.strip() for cell in row]
+
+
+@dataclass(frozen=True)
+class Header:
+    line: int
+    text: str
+    stated_delimiter: str | None = None
+
+    @functools.cached_property
+    def delimiter(self) -> str:
+        """By this line alone: the commas in the rows' decimals and JSON mislead the sniffer."""
+        sniffer, start = csv.Sniffer(), self.text[:_SNIFFED_CHARACTERS]
+        sniffer.preferred = sorted(_DELIMITERS, key=start.count, reverse=True)
+        try:
+            return self.stated_delimiter or sniffer.sniff(start, _DELIMITERS).delimiter
+        except csv.Error:
+            return SPACES
+
+    @functools.cached_property
+    def titles(self) -> list[str]:
+        text = self.text.lstrip("# ")
+        if self.delimiter == SPACES:  # a name may hold single spaces, as psrecord's do
+            return re.split(r"\s{2,}|(?<=\))\s", text.strip())
+        return split_row([text], self.delimiter)
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        """The titles in lower case, with _ for a space. A line of data has none."""
+        if not self.text.lstrip('#",;\t| \xa0')[:1].isalpha():
+            return []
+        return ["_".join(each.lstrip("# ").lower().split()) for each in self.titles[:_MAX_NAMES]]
+
+
+def possible_headers(file: TextFile) -> list[Header]:
+    headers, delimiter = [], None
+    for number, line in enumerate(file.first_lines[:_MAX_TITLE_LINES], 1):
+        if sep := _SEP_LINE.fullmatch(line.strip(" ")):
+            delimiter = sep[1]
+        elif line.strip():
+            headers.append(Header(number, line, delimiter))
+    return headers
