@@ -45,10 +45,12 @@ def write_table(file: BinaryIO, table: ExportTable, excerpt: Excerpt, write: _Wr
         nonlocal rows, is_whole
         rows, is_whole = 0, True
         for part in parts:
-            is_whole &= not _widen(types, part.schema)
+            if not part.schema.equals(schema):
+                is_whole &= not _widen(types, part.schema)
+                part = pa.table([_fitted(part, each) for each in schema], schema.names)
             if is_whole:
                 rows += len(part)
-                yield pa.Table.from_arrays([_fitted(part, each) for each in schema], schema=schema)
+                yield part
 
     while not is_whole:
         first = next(parts := table.parts(excerpt))
@@ -143,10 +145,12 @@ def _json_cells(column: Any, field: Any) -> Any:
     return _numbers(column, field.name, b"null")
 
 
-def _lines(part: Any, cells: Callable[[Any, Any], Any], around: list[str], null: str) -> Any:
+def _lines(
+    schema: Any, part: Any, cells: Callable[[Any, Any], Any], around: list[str], null: str
+) -> Any:
     """``around`` has the text before each cell, and then the line's end."""
     pieces: list[Any] = [around[0]]
-    for column, field, after in zip(part.columns, part.schema, around[1:], strict=True):
+    for column, field, after in zip(part.columns, schema, around[1:], strict=True):
         if column.null_count == len(column):
             pieces[-1] += null + after
         else:
@@ -171,27 +175,26 @@ def _overlapped(work: Callable[[Any], Any], parts: Iterable[Any], threads: int) 
 def write_csv(file: BinaryIO, schema: Any, parts: Iterable[Any]) -> None:
     file.write(f"{','.join(map(_csv_cell, schema.names))}\r\n".encode())
     around = ["", *[","] * (len(schema) - 1), "\r\n"]
-    text_of = partial(_lines, cells=_csv_cells, around=around, null="")
+    text_of = partial(_lines, schema, cells=_csv_cells, around=around, null="")
     file.writelines(_overlapped(text_of, _grouped(parts, _TEXT_BYTES), _THREADS))
 
 
 def write_json_lines(file: BinaryIO, schema: Any, parts: Iterable[Any]) -> None:
     first, *rest = map(json.dumps, schema.names)
     around = [f"{{{first}: ", *(f", {name}: " for name in rest), "}\n"]
-    text_of = partial(_lines, cells=_json_cells, around=around, null="null")
+    text_of = partial(_lines, schema, cells=_json_cells, around=around, null="null")
     file.writelines(_overlapped(text_of, _grouped(parts, _TEXT_BYTES), _THREADS))
 
 
 def write_parquet(file: BinaryIO, schema: Any, parts: Iterable[Any]) -> None:
-    def spaced(group: Any) -> Any:
+    def write(group: Any) -> None:
         columns = [
             _each_distinct(column.combine_chunks(), _spaced) if field.metadata else column
             for column, field in zip(group.columns, schema, strict=True)
         ]
-        return pa.Table.from_arrays(columns, schema=plain)
+        writer.write_table(pa.table(columns, schema=plain))
 
     plain = pa.schema(each.remove_metadata() for each in schema)
     texts = [each.name for each in schema if pa.types.is_string(each.type)]
     with pq.ParquetWriter(file, plain, compression="zstd", use_dictionary=texts) as writer:
-        groups = map(spaced, _grouped(parts, _GROUP_BYTES))
-        deque(_overlapped(writer.write_table, groups, threads=1), maxlen=0)
+        list(_overlapped(write, _grouped(parts, _GROUP_BYTES), threads=1))

@@ -24,11 +24,6 @@ from gpumon.protocol.values import Value
 from gpumon.state.run import notice_of
 
 _ROWS = 20_000
-_UNEXPORTED = {
-    *("id", "source", "began_s", "flops", "bytes", "first"),
-    *("gpu_cache_left_bytes", "gpu_outside_left_bytes"),
-}
-"""Of a trial. A field that is added later is exported."""
 
 
 @dataclass(frozen=True)
@@ -39,13 +34,15 @@ class ExportTable:
     """Yields at least one Arrow table, so that a table with no rows still has its columns."""
     promised: str
     """These columns come first, in this order, as programs expect. Any others follow them."""
+    unexported: str = ""
 
     def parts(self, excerpt: Excerpt) -> Iterator[Any]:
         columns = columns_of(self.record)
-        flags = {each.beside[0] for each in columns.values() if each.beside}
+        hidden = {*self.unexported.split(), *(c.beside[0] for c in columns.values() if c.beside)}
         for part in self.read(excerpt):
-            found = [name for name in part.column_names if name not in flags]
-            yield part.select([*dict.fromkeys(filter(found.count, self.promised.split() + found))])
+            found = [name for name in part.schema.names if name not in hidden]
+            first = [name for name in self.promised.split() if name in found]
+            yield part.select(list(dict.fromkeys(first + found)))
 
     @property
     def json_columns(self) -> set[str]:
@@ -53,21 +50,21 @@ class ExportTable:
 
 
 def _trials(excerpt: Excerpt) -> Iterator[Any]:
+    import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
 
     from gpumon.runlog.past.trial_table import SCHEMA
 
-    tables = excerpt.trial_tables()
-    first = next(tables, None) or SCHEMA.empty_table()
-    for table in itertools.chain([first], tables):
-        columns = {name: table[name] for name in table.column_names if name not in _UNEXPORTED}
-        is_measured = pc.equal(table["timing"], "measured")
-        seconds = pc.if_else(is_measured, pc.divide(table["time_ms"], 1e3), None)
+    tables, measured = excerpt.trial_tables(), pa.scalar("measured", pa.string())
+    for table in itertools.chain([next(tables, None) or SCHEMA.empty_table()], tables):
+        is_measured = pc.equal(table["timing"], measured).to_numpy()
+        seconds = np.where(is_measured, table["time_ms"].to_numpy() / 1000, np.nan)
         for name, count, unit in (("tflops", "flops", 1e12), ("gb_per_s", "bytes", 1e9)):
-            rate = pc.divide(pc.divide(table[count], seconds), unit)
-            columns[name] = pc.if_else(pc.and_(pc.is_finite(rate), rate.cast("bool")), rate, None)
-        yield pa.Table.from_arrays(list(columns.values()), list(columns))
+            with np.errstate(all="ignore"):
+                rate = table[count].to_numpy() / seconds / unit
+            table = table.append_column(name, pa.array(rate, mask=~np.isfinite(rate) | (rate == 0)))
+        yield table
 
 
 def _of_records(
@@ -135,7 +132,8 @@ TABLES = {
         "time_s kernel shape config status time_ms timing compile_ms pid gpu error trial worker "
         "spread_ms repeats cut_short checked tflops gb_per_s registers spill_bytes shared_bytes "
         "rss_bytes signal stack stderr left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes "
-        "gpu_peak_exact throttled contended timed_by shard host",
+        "gpu_peak_exact throttled shard host contended timed_by",
+        "id source began_s flops bytes first gpu_cache_left_bytes gpu_outside_left_bytes",
     ),
     "samples": _of_records(
         "A row for each reading of memory, load and power.", SampleRow, _samples

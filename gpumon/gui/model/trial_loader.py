@@ -43,9 +43,7 @@ class TrialLoader(QObject):
 
     def current(self) -> "TrialStore":
         """What is at hand. If more must be read first, ``loaded`` follows."""
-        from gpumon.gui.model.trial_store import (
-            TrialStore,
-        )  # pyarrow, which the first picture can spare
+        from gpumon.gui.model.trial_store import TrialStore  # the first picture needs no pyarrow
         from gpumon.runlog.past.trial_table import to_table
 
         state = self._state
@@ -61,12 +59,8 @@ class TrialLoader(QObject):
         return self._store
 
     def _start(self) -> None:
-        source, closed, done, began_s = (
-            self._source,
-            self._closed,
-            self._state.done,
-            time.monotonic(),
-        )
+        source, closed, done = self._source, self._closed, self._state.done
+        began_s = time.monotonic()
         self.is_loading = True
 
         def take(store: "TrialStore") -> None:

@@ -1,6 +1,6 @@
-"""Arrow tables from the columns of records, and from Parquet that may be damaged."""
+"""Arrow tables from the columns of records, and as Parquet that may have been damaged."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -27,16 +27,30 @@ def _array(values: Sequence[Any], kind: Any) -> Any:
         return pa.array([None if each and abs(each) > 2**53 else each for each in values], kind)
 
 
+def to_parquet(table: Any, deltas: Collection[str], unique: Collection[str], level: int) -> bytes:
+    """``deltas`` are columns whose neighbouring values are close; ``unique`` ones seldom repeat."""
+    sink, names = pa.BufferOutputStream(), table.schema.names
+    pq.write_table(
+        table,
+        sink,
+        compression="zstd",
+        compression_level=level,
+        use_dictionary=[name for name in names if name not in {*deltas, *unique}],
+        column_encoding={name: "DELTA_BINARY_PACKED" for name in names if name in deltas},
+        write_statistics=False,
+        write_page_checksum=True,
+        store_schema=False,
+    )
+    return bytes(sink.getvalue())
+
+
 def read_parquet(file: Any, max_rows: int, columns: Sequence[str] | None = None) -> Any:
-    """Leaves out the columns that the file lacks. Raises ValueError if the file is damaged."""
-    try:
-        reader = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
-        groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
-        rows = sum(each.num_rows for each in groups)
-        if rows > max_rows or sum(each.total_byte_size for each in groups) > _MAX_UNPACKED_BYTES:
-            raise ValueError("the table is too large")
-        table = reader.read(columns, use_threads=False)
-        table.validate(full=True)
-    except (OSError, pa.ArrowException) as error:
-        raise ValueError(str(error)) from None
+    """Leaves out the columns that the file lacks."""
+    reader = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=False)
+    groups = list(map(reader.metadata.row_group, range(reader.num_row_groups)))
+    rows = sum(each.num_rows for each in groups)
+    if rows > max_rows or sum(each.total_byte_size for each in groups) > _MAX_UNPACKED_BYTES:
+        raise ValueError("the table is too large")
+    table = reader.read(columns, use_threads=False)
+    table.validate(full=True)
     return table

@@ -7,13 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from gpumon.protocol.events import Event, LaterEvent, Sample, Trial, decode_event
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.past import sample_table, trial_table
-from gpumon.runlog.past.arrow_tables import read_parquet
+from gpumon.runlog.past.arrow_tables import read_parquet, to_parquet
 from gpumon.runlog.segments import FOLDER, Segment
 
 _EVENTS = pa.schema(
@@ -58,26 +57,10 @@ def write_sealed(
             "line", pa.array(trial_lines, pa.int64())
         ),
     }
-    files = {segment.table(name): _packed(table) for name, table in tables.items()}
+    files = {segment.table(n): to_parquet(t, _DELTAS, {"json"}, level=6) for n, t in tables.items()}
     for path, content in files.items():
         write_whole(path, content, sync=True)
     return files
-
-
-def _packed(table: Any) -> bytes:
-    sink = pa.BufferOutputStream()
-    pq.write_table(
-        table,
-        sink,
-        compression="zstd",
-        compression_level=6,
-        use_dictionary=[name for name in table.column_names if name not in {*_DELTAS, "json"}],
-        column_encoding={n: "DELTA_BINARY_PACKED" for n in table.column_names if n in _DELTAS},
-        write_statistics=False,
-        write_page_checksum=True,
-        store_schema=False,
-    )
-    return bytes(sink.getvalue())
 
 
 @contextlib.contextmanager
@@ -99,7 +82,7 @@ def read_table(
         table = read_parquet(file, _MAX_ROWS, None if is_whole else names)
         if name == "trials":
             table = trial_table.completed(table, names)
-            return table.select([n for n in table.column_names if n != "line" or n in names])
+            return table.select([n for n in table.schema.names if n != "line" or n in names])
         table = table.select([each for each in names if each in table.column_names])
         is_lacking = name == "events" and any(each.null_count for each in table.columns[:3])
         if is_lacking or not table.schema.equals(schema):

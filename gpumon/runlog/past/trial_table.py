@@ -24,7 +24,8 @@ _COLUMNS = {"trial": _WHOLE, "began_s": RecordField(float, float, may_be_none=Fa
 SCHEMA = schema_of(_COLUMNS)
 """After these, a table may have ``shard`` and ``host``, and the columns of a later release."""
 _KNOWN = _COLUMNS | {"line": _WHOLE, "shard": _WHOLE, "host": RecordField(str, str, True)}
-_TYPES = {each.name: each.type for each in schema_of(_KNOWN)}
+_TYPES = schema_of(_KNOWN)
+_REQUIRED = {name for name, field in _KNOWN.items() if field.is_required}
 _ROWS = 20_000
 
 
@@ -33,33 +34,29 @@ def completed(table: Any, names: Sequence[str] = tuple(_COLUMNS)) -> Any:
 
     A column that the table lacks takes its field's default, and one that is unknown is carried.
     """
-    stored = dict(zip(table.column_names, table.columns, strict=True))
-    columns = {n: stored[n] if n in stored else _defaults(n, stored, len(table)) for n in names}
-    columns |= stored
-    for name, column in columns.items():
-        is_lacking = name in _KNOWN and _KNOWN[name].is_required and column.null_count
-        if is_lacking or column.type != _TYPES.get(name, column.type):
-            raise ValueError(f"a trial's {name} is missing, or of another type")
-    statuses = pc.unique(columns["status"]).to_pylist() if "status" in columns else ()
-    if not all(each.isidentifier() for each in statuses):
+    pa.unify_schemas([_TYPES, table.schema])  # which refuses a column of another type
+    stored = table.schema.names
+    for name in set(names).difference(stored):
+        table = table.append_column(name, _defaults(_KNOWN[name], _TYPES.field(name).type, table))
+    if any(table[name].null_count for name in _REQUIRED.intersection([*names, *stored])):
+        raise ValueError("a value is missing")
+    if "status" in names and not all(map(str.isidentifier, table["status"].unique().to_pylist())):
         raise ValueError("a status is not a word")
-    return pa.Table.from_arrays(list(columns.values()), list(columns))
+    return table.select(list(dict.fromkeys([*names, *stored])))
 
 
-def _defaults(name: str, stored: dict[str, Any], rows: int) -> Any:
-    field, nulls = _KNOWN[name], pa.nulls(rows, _TYPES[name])
+def _defaults(field: RecordField, kind: Any, table: Any) -> Any:
     if field.default is None:
-        return nulls
+        return pa.nulls(len(table), kind)
     default = msgspec.json.encode(field.default) if field.kind in JSON_KINDS else field.default
-    defaults = pa.repeat(pa.scalar(default, nulls.type), rows)
+    defaults = pa.repeat(pa.scalar(default, kind), len(table))
     if not field.beside:
         return defaults
-    signs = (
-        stored[each].fill_null(False) if each == field.beside[0] else stored[each].is_valid()
-        for each in field.beside
-        if each in stored
-    )
-    return pc.if_else(functools.reduce(pc.or_, signs, False), defaults, nulls)
+    # The field's record is absent from some rows, where all of its columns must stay null.
+    flag, *others = field.beside
+    signs = [table[name].is_valid() for name in others if name in table.schema.names]
+    signs += [table[flag].fill_null(False)] if flag in table.schema.names else []
+    return pc.if_else(functools.reduce(pc.or_, signs, False), defaults, None)
 
 
 def to_table(trials: Sequence[Trial], first_number: int, starts_s: Sequence[float]) -> Any:
