@@ -48,6 +48,7 @@ class Ending:
         return self.cause in ("planned", "quiet", "cap")
 
 
+QUIET = Ending("quiet", "no longer needed")
 ON_REQUEST = Ending("planned", "on request", "on_request")
 
 

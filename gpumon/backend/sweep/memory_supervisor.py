@@ -51,7 +51,8 @@ class MemorySupervisor:
         at_limit: AtLimit = "guard" if limits.guard else "no_guard"
         self._pressure.mind(monitor, limits.max_total_bytes, at_limit, reachable_bytes)
         pool.room_bytes = int(guard.GROW * ceiling_bytes) - total_bytes
-        fresh_bytes, usual, first = pool.fresh.rss_bytes or 0, pool.peaks.usual, pool.peaks.first
+        peaks = pool.results.peaks
+        fresh_bytes, usual, first = pool.fresh.rss_bytes or 0, peaks.usual, peaks.first
         to_come = pool.wanted * max(usual.bytes, first.bytes) + pool.vacancies * fresh_bytes
         self._is_near = limits.guard and total_bytes + to_come >= guard.WATCH * ceiling_bytes
         self.next_look_s = next_look_s(guard.KILL * ceiling_bytes - total_bytes, _MIN_LOOK_S)

@@ -1,5 +1,6 @@
 """The pool: after every change, it brings its workers back in line with the limits."""
 
+import functools
 import math
 import os
 import time
@@ -8,33 +9,17 @@ from collections.abc import Callable
 import msgspec
 
 from gpumon.backend import policy
+from gpumon.backend.context import RunContext
 from gpumon.backend.guard import Orders
-from gpumon.backend.messages import (
-    ANSWER_TO,
-    Allocators,
-    Answer,
-    Compared,
-    FromWorker,
-    Granted,
-    Measured,
-    NoContext,
-    Ready,
-    Refused,
-    Resting,
-    Running,
-    Scouted,
-    Want,
-    has_failed,
-)
-from gpumon.backend.policy import Ending, Usage
-from gpumon.backend.recorder import Freed, Recorder
+from gpumon.backend.messages import FromWorker
+from gpumon.backend.policy import QUIET, Ending, Usage
+from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sweep.caps import Caps
 from gpumon.backend.sweep.card import Card
 from gpumon.backend.sweep.cards import Cards
 from gpumon.backend.sweep.device_queue import DeviceQueue
 from gpumon.backend.sweep.gpu_guard import GpuGuard
-from gpumon.backend.sweep.peaks import Peaks
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.results import Sweep
@@ -55,33 +40,28 @@ _START_BACKOFF_S = 0.1
 _BUSY_LOOK_S = 0.05
 _KILL_PATIENCE_S = 15.0
 _TEARDOWN_PATIENCE_S = 20.0
-_READING_PATIENCE_S = 0.5
-_FIRST_READING_PATIENCE_S = 5.0
-_QUIET = Ending("quiet", "no longer needed")
 _SURPLUS = Ending("planned", "the pool was made smaller")
-_POISONED = Ending("planned", "its GPU context was poisoned")
-_SPOILED = Ending("planned", "a graph capture failed")
 
 
 class Pool:
     def __init__(
         self,
-        recorder: Recorder,
+        context: RunContext,
         monitor: PoolMonitor,
         gpus: GpuWatch,
-        cards: Cards,
-        gpu_guard: GpuGuard,
-        spawner: Spawner,
         plan: Plan,
-        sweep: Sweep,
-        limits: Limits,
-        on_change: Callable[[], None],
+        on_message: Callable[["Pool", Worker, FromWorker | None], None],
     ) -> None:
-        self._recorder, self._monitor, self._spawner = recorder, monitor, spawner
-        self._plan, self._sweep, self._on_change = plan, sweep, on_change
-        self._gpus, self._caps, self._device_queue = gpus, Caps(monitor, gpus), DeviceQueue()
-        self._cards, self._gpu_guard, self._seating = cards, gpu_guard, Seating(cards, plan)
-        self.limits = limits
+        recorder, request, history = context.recorder, context.folder.meta.request, context.history
+        self.recorder, self._monitor, self.gpus, self.plan = recorder, monitor, gpus, plan
+        self._on_message, self.step_soon = functools.partial(on_message, self), context.step_soon
+        self.cards = Cards(recorder, context.findings, gpus, plan, request.device == "auto")
+        self.gpu_guard = GpuGuard(recorder, gpus, self.cards)
+        self.results = Sweep(recorder, gpus, self.gpu_guard, plan, history.schedule, request.trials)
+        self.caps, self.device_queue = Caps(monitor, gpus), DeviceQueue()
+        self._seating = Seating(self.cards, plan)
+        self._spawner = Spawner(request.python, context.children)
+        self.limits = history.limits
         self.workers: list[Worker] = []
         self.fresh = Usage()
         """What a worker takes once it has loaded the spec."""
@@ -92,8 +72,8 @@ class Pool:
         self._has_output = False
         self._spares_wanted = 1
         self._recorded = (0, 0)
-        self._closed = False
-        self._has_lost_workers = False
+        self.is_closed = False
+        self.has_lost_workers = False
         self._failed_starts = 0
         self._start_problem = ""
         self._next_start_s = 0.0
@@ -118,10 +98,6 @@ class Pool:
     def vacancies(self) -> int:
         return max(0, self.wanted - sum(worker.ready for worker in self.seated.values()))
 
-    @property
-    def peaks(self) -> Peaks:
-        return self._sweep.peaks
-
     def next_look_s(self) -> float:
         """How long the pool can be left alone, if no worker says anything."""
         limits = self.limits
@@ -129,8 +105,8 @@ class Pool:
         if (
             unsettled
             or self._has_output
-            or self._device_queue.needs_time
-            or self._gpu_guard.near_full()
+            or self.device_queue.needs_time
+            or self.gpu_guard.near_full()
         ):
             return _BUSY_LOOK_S
         # A worker starts a candidate under its cap, and is killed at half as much again.
@@ -143,29 +119,29 @@ class Pool:
 
     def reconcile(self, working: bool) -> None:
         """Retire, replace and, if ``working``, hand out tasks."""
-        self._cards.choose()
-        self._gpu_guard.is_on = self.limits.guard
+        self.cards.choose()
+        self.gpu_guard.is_on = self.limits.guard
         if (self.wanted, self.size) != self._recorded:  # both follow the devices, once known
             self.record_limits()
         self._retire_idle()
         self._fill_seats()
-        for worker in self._gpu_guard.let_in(self.workers):
-            self._device_queue.ask(worker, exclusive=False)
+        for worker in self.gpu_guard.let_in(self.workers):
+            self.device_queue.ask(worker, exclusive=False)
         if working:
             for worker in self.seated.values():
                 if worker.ready and worker.job is None and self.orders.tasks >= 1:
-                    self._sweep.assign(worker)
+                    self.results.assign(worker)
                     self.orders.tasks -= worker.job is not None
             if self._make_room_for_retry():
                 self.reconcile(working)
-        self._device_queue.grant()
+        self.device_queue.grant()
         self._keep_spares()
 
     def record_limits(self) -> None:
         wanted, size = self._recorded = self.wanted, self.size
         limits = msgspec.structs.replace(self.limits, workers=wanted)
         allowed = size if size < wanted else None
-        self._recorder.record(LimitsChanged(self._recorder.now(), limits, allowed))
+        self.recorder.record(LimitsChanged(self.recorder.now(), limits, allowed))
 
     def restart(self, workers: list[Worker], now: bool) -> None:
         self._failed_starts = 0
@@ -174,21 +150,21 @@ class Pool:
 
     def drop_spares(self) -> None:
         for spare in self.spares:
-            self._end(spare, _QUIET)
+            self.end(spare, QUIET)
 
     def close(self) -> None:
-        self._closed = True
+        self.is_closed = True
         for worker in self.workers:
-            worker.ending = worker.ending or _QUIET
+            worker.ending = worker.ending or QUIET
             worker.kill()
 
     def watch(self) -> None:
         """Enforce the timeout and the cap on busy workers, and collect their output."""
         self._has_output = False
-        for card in self._gpu_guard.near_full():
-            self._gpus.refresh(card.gpu)
+        for card in self.gpu_guard.near_full():
+            self.gpus.refresh(card.gpu)
         for worker in list(self.workers):
-            self._sweep.record_output(worker)
+            self.results.record_output(worker)
             worker.note_held(self._monitor.held_bytes(self._monitor.tree.branch(worker.pid)))
             if worker.killed_at_s is not None:
                 if time.monotonic() - worker.killed_at_s > _KILL_PATIENCE_S:
@@ -197,10 +173,10 @@ class Pool:
                 if time.monotonic() - worker.ending_since_s > _TEARDOWN_PATIENCE_S:
                     worker.kill()
             elif ending := (
-                self._caps.reason_to_kill(worker, self.limits)
-                or self._gpu_guard.reason_to_kill(worker)
+                self.caps.reason_to_kill(worker, self.limits)
+                or self.gpu_guard.reason_to_kill(worker)
             ):
-                self._end(worker, ending)
+                self.end(worker, ending)
 
     def reap(self) -> None:
         for worker in list(self.workers):
@@ -216,33 +192,33 @@ class Pool:
         for worker in seated.values():
             if worker.job is None:
                 if worker in unwanted:
-                    worker.retire = _SURPLUS if worker.tenant or not worker.card else _QUIET
+                    worker.retire = _SURPLUS if worker.tenant or not worker.card else QUIET
                 if ending := (
                     worker.retire
                     or policy.reason_to_retire(
-                        limits, worker.tasks, self._caps.usage(worker, limits)
+                        limits, worker.tasks, self.caps.usage(worker, limits)
                     )
-                    or self._gpu_guard.reason_to_retire(worker)
+                    or self.gpu_guard.reason_to_retire(worker)
                 ):
-                    self._end(worker, ending)
+                    self.end(worker, ending)
 
     def retire(self, worker: Worker, ending: Ending, now: bool = False) -> None:
         if now or worker.job is None:
-            self._end(worker, ending)
+            self.end(worker, ending)
         elif worker.retire is None:
             worker.retire = ending
-            self._announce(worker, "retiring")
+            self.announce(worker, "retiring")
 
     def _make_room_for_retry(self) -> bool:
-        for job in self._sweep.schedule.need_fresh_workers:
-            able = [each for each in self.seated.values() if self._gpu_guard.may_take(each, job)]
+        for job in self.results.schedule.need_fresh_workers:
+            able = [each for each in self.seated.values() if self.gpu_guard.may_take(each, job)]
             idle = next((worker for worker in able if worker.job is None), None)
             if idle and all(worker.tasks for worker in able):
-                self._end(idle, Ending("planned", "a retry needs a fresh worker"))
+                self.end(idle, Ending("planned", "a retry needs a fresh worker"))
                 return True
         return False
 
-    def _end(self, worker: Worker, ending: Ending) -> None:
+    def end(self, worker: Worker, ending: Ending) -> None:
         worker.ending, worker.ending_since_s = ending, time.monotonic()
         staying = sum(each.card is worker.card for each in self.seated.values())
         worker.is_replaced = staying < self._quotas().get(worker.card, 0)
@@ -250,10 +226,10 @@ class Pool:
             self._monitor.sample_host()  # so that the plot shows the height that it fell from
             held_bytes = self._monitor.held_bytes(self._monitor.tree.branch(worker.pid))
             worker.note_held(held_bytes)
-            gpu = self._cards.label(worker.card) if worker.card else "the GPU"
-            worker.freed = Freed(held_bytes, self._caps.gpu_bytes(worker), gpu)
+            gpu = self.cards.label(worker.card) if worker.card else "the GPU"
+            worker.freed = Freed(held_bytes, self.caps.gpu_bytes(worker), gpu)
         if worker.gpu and worker.ready and worker.job is None:
-            self._device_queue.ask(worker, exclusive=False)
+            self.device_queue.ask(worker, exclusive=False)
         else:
             worker.kill(with_stack=ending.cause in ("timeout", "memory"))
 
@@ -267,7 +243,7 @@ class Pool:
                 spare.number = number
                 if not (spare.ready or spare.is_loaded):  # workers last less than one takes to load
                     self._spares_wanted = 2
-                self._announce(spare, "ready" if spare.ready else "starting")
+                self.announce(spare, "ready" if spare.ready else "starting")
             elif self.orders.may_start and starts > 0:
                 starts -= 1
                 self._start(number, card)
@@ -281,15 +257,15 @@ class Pool:
         """
         limits, spares = self.limits, self.spares
         fresh_bytes = self.fresh.rss_bytes or _LIKELY_FRESH_BYTES
-        capped = limits.max_rss_bytes or limits.max_gpu_memory or self._has_lost_workers
+        capped = limits.max_rss_bytes or limits.max_gpu_memory or self.has_lost_workers
         expected = (limits.max_tasks or (capped and self.fresh.rss_bytes)) and self.allowed is None
         wanted = {card: self._spares_wanted for card, n in self._quotas().items() if n and expected}
         for spare in spares:
-            if spare.card not in (*wanted, *self._cards.due_for_a_try()):
-                self._end(spare, _QUIET)
-        if not self._sweep.schedule.has_candidates:
+            if spare.card not in (*wanted, *self.cards.due_for_a_try()):
+                self.end(spare, QUIET)
+        if not self.results.schedule.has_candidates:
             wanted = {}
-        for card, count in (wanted | dict.fromkeys(self._cards.due_for_a_try(), 1)).items():
+        for card, count in (wanted | dict.fromkeys(self.cards.due_for_a_try(), 1)).items():
             has_room = policy.room_for_spare(self.room_bytes, fresh_bytes) or not self.workers
             if sum(spare.card is card for spare in spares) < count and has_room:
                 self.room_bytes -= fresh_bytes
@@ -310,150 +286,50 @@ class Pool:
         assert spawned.process.pid
         source = self._monitor.add_worker(spawned.process.pid, "worker" if number else "spare")
         worker = Worker(spawned, source, number, card, self._on_message, self._on_output)
-        worker.link.send(self._plan.load(pinned=card is not None))
+        worker.link.send(self.plan.load(pinned=card is not None))
         self.workers.append(worker)
-        self._announce(worker, "starting")
+        self.announce(worker, "starting")
 
     def _count_failed_start(self, problem: str) -> None:
         self._failed_starts += 1
         self._start_problem = problem
         self._next_start_s = time.monotonic() + _START_BACKOFF_S * self._failed_starts
-        self._recorder.notice("start_failed", f"A worker could not start: {problem}")
+        self.recorder.notice("start_failed", f"A worker could not start: {problem}")
 
-    def _announce(self, worker: Worker, phase: Phase) -> None:
-        gpu = self._gpus.uuid_of(worker.gpu)
-        now_s = self._recorder.now()
-        self._recorder.record(WorkerChanged(now_s, worker.source, phase, worker.number, gpu))
+    def announce(self, worker: Worker, phase: Phase) -> None:
+        gpu = self.gpus.uuid_of(worker.gpu)
+        now_s = self.recorder.now()
+        self.recorder.record(WorkerChanged(now_s, worker.source, phase, worker.number, gpu))
 
     def _on_output(self, _: bytes) -> None:
         if not self._has_output:
             self._has_output = True
-            self._on_change()
+            self.step_soon()
 
-    def _on_message(self, worker: Worker, message: FromWorker | None) -> None:
-        job = worker.job
-        if self._closed and has_failed(message):  # Slurm's SIGTERM reaches its compiler too
-            return
-        if isinstance(message, Allocators):
-            worker.allocators = message.devices
-            return
-        if job and type(message) is ANSWER_TO[type(job.task)]:
-            assert isinstance(message, Answer)
-            self._on_answer(worker, message)
-        elif worker.ending:
-            return
-        elif isinstance(message, Want):
-            self._on_want(worker, message)
-        elif isinstance(message, Resting) and worker.tenant:
-            self._on_rest(worker, message)
-        elif isinstance(message, Running):
-            self._on_running(worker, message)
-        elif isinstance(message, Scouted) and not worker.card:
-            self._plan.scouted = message
-            for scout in self.workers:
-                if scout.card is None and not scout.ending:
-                    self._end(scout, _QUIET)
-        elif isinstance(message, Ready) and not worker.ready:
-            self._on_ready(worker, message)
-        elif isinstance(message, NoContext) and worker.card:
-            self._cards.note_refused(worker.card, worker.pid, message.message, message.lacks_memory)
-            self._end(worker, _QUIET)
-        elif isinstance(message, Refused):
-            if message.bad_input and (worker.ready or self._plan.first is None):
-                raise InputError(message.message)
-            self._end(worker, Ending("refused", message.message))
-        else:
-            self._end(worker, Ending("refused", "wrote something else to its pipe"))
-        self._on_change()
-
-    def _on_want(self, worker: Worker, want: Want) -> None:
-        if want.access == "none":
-            self._device_queue.leave(worker)
-        elif want.access == "context":
-            worker.is_loaded = True
-            worker.stop_clock()
-            if not worker.number:
-                self._announce(worker, "ready")
-        else:
-            self._device_queue.ask(worker, exclusive=want.access == "exclusive")
-            worker.timed_s = self._recorder.now()
-
-    def _on_rest(self, worker: Worker, rest: Resting) -> None:
-        """The driver is read while it holds still, so that its caps act on a true figure."""
-
-        def go_on() -> None:
-            if worker in self.workers and not worker.ending:
-                self._gpu_guard.note_driver(worker, self._caps.driver_bytes(worker))
-                worker.start_clock()
-                worker.link.send(Granted())
-
-        assert worker.gpu
-        self._gpu_guard.note_rest(worker, rest, self.workers)
-        self._device_queue.leave(worker)
-        worker.stop_clock()
-        patience_s = _READING_PATIENCE_S if self._plan.first else _FIRST_READING_PATIENCE_S
-        self._gpus.after_reading(worker.gpu, go_on, patience_s)
-
-    def _on_running(self, worker: Worker, running: Running) -> None:
-        worker.turn_to(running.finalist)
-        self._sweep.note_turns(worker, running)
-        self._note_rest(worker)
-        ending = policy.over_cap(self.limits, self._caps.usage(worker, self.limits))
-        if running.finalist is not None:
-            ending = ending or self._gpu_guard.reason_to_retire(worker)
-        if ending:
-            self._end(worker, ending)
-
-    def _note_rest(self, worker: Worker) -> None:
+    def note_rest(self, worker: Worker) -> None:
         worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
 
-    def _on_ready(self, worker: Worker, ready: Ready) -> None:
-        self._device_queue.leave(worker)
-        try:
-            self._plan.admit(ready)
-        except InputError:
-            raise
-        except GpumonError as error:
-            self._end(worker, Ending("refused", str(error)))
-            return
-        if worker.card:
-            self._cards.note_opened(worker.card)
-        worker.ready = True
-        self._failed_starts = 0
-        self._announce(worker, "ready")
-        self._note_rest(worker)
+    def note_ready(self, worker: Worker) -> None:
+        worker.ready, self._failed_starts = True, 0
+        self.announce(worker, "ready")
+        self.note_rest(worker)
         worker.fresh_file_bytes = read_file_bytes(worker.pid)
         if self.fresh.rss_bytes is None:
             size_bytes = worker.gpu.total_bytes if worker.gpu else None
-            self.fresh = Usage(worker.rest_bytes or None, self._caps.gpu_bytes(worker), size_bytes)
+            self.fresh = Usage(worker.rest_bytes or None, self.caps.gpu_bytes(worker), size_bytes)
             if problem := self.limits_problem(self.limits):
                 raise InputError(problem)
-
-    def _on_answer(self, worker: Worker, answer: Answer) -> None:
-        job, worker.job = worker.job, None
-        assert job
-        self._device_queue.leave(worker)
-        self._sweep.answered(worker, job, answer)
-        if worker.tenant:
-            worker.tenant.sharers = None
-        if isinstance(answer, Measured | Compared):
-            worker.tasks += 1
-            self._note_rest(worker)
-            worker.warm_bytes = worker.warm_bytes or worker.rest_bytes
-            if answer.poisoned or answer.spoiled:
-                worker.retire = _POISONED if answer.poisoned else _SPOILED
-                self._has_lost_workers = True
 
     def _bury(self, worker: Worker) -> None:
         worker.read_last_words()
         self.workers.remove(worker)
-        self._device_queue.leave(worker)
-        self._sweep.record_output(worker)
+        self.device_queue.leave(worker)
+        self.results.record_output(worker)
         ending = worker.ending or policy.unplanned_ending(
             worker.exit_code or 0, worker.oom_killer_struck
         )
-        self._has_lost_workers |= worker.ready and ending.cause not in ("planned", "quiet")
-        self._announce(worker, "gone")
+        self.has_lost_workers |= worker.ready and ending.cause not in ("planned", "quiet")
+        self.announce(worker, "gone")
         if worker.ending is None:
             left = [
                 each for each in self._monitor.read_branch(worker.pid) if each.pid != worker.pid
@@ -462,27 +338,25 @@ class Pool:
         self._monitor.remove_worker(worker.pid)
         self._spawner.forget(worker.pid)
         if worker.card and worker.is_opening and ending.cause in ("crash", "timeout"):
-            self._cards.note_refused(worker.card, worker.pid, worker.last_words(ending), False)
+            self.cards.note_refused(worker.card, worker.pid, worker.last_words(ending), False)
         elif not worker.ready and not ending.is_orderly:
-            place = worker.place_in(self._plan.spec)
+            place = worker.place_in(self.plan.spec)
             self._count_failed_start(": ".join(filter(None, (place, worker.last_words(ending)))))
         elif ending.cause != "quiet":
             self._record_end(worker, ending)
         if worker.job:
-            self._sweep.lost(worker, worker.job, ending)
+            self.results.lost(worker, worker.job, ending)
         if worker.card and worker.card.tenants.pop(worker.pid, None) and worker.ready:
-            worker.card.vacated_s = self._recorder.now()
+            worker.card.vacated_s = self.recorder.now()
         worker.close()
 
     def _record_end(self, worker: Worker, ending: Ending) -> None:
         if not ending.is_orderly:
             kind, verb = ("kill", "was killed") if worker.ending else ("crash", "died")
-        elif self._closed or not worker.is_replaced:
+        elif self.is_closed or not worker.is_replaced:
             kind, verb = "retire", "retired"
         else:
             kind, verb = "restart", "restarted"
         message = f"{worker.label} {verb}: {ending.reason}."
-        self._recorder.notice(
-            kind, message, ending.reason, worker.number, worker.freed, ending.code
-        )
+        self.recorder.notice(kind, message, ending.reason, worker.number, worker.freed, ending.code)
         self._monitor.sample_host()

@@ -7,14 +7,11 @@ from collections.abc import Sequence
 from gpumon.backend import control
 from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.gpu_watch import GpuWatch, Holder
-from gpumon.backend.sweep.cards import Cards
-from gpumon.backend.sweep.gpu_guard import GpuGuard
+from gpumon.backend.sweep import inbox
 from gpumon.backend.sweep.memory_supervisor import MemorySupervisor
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
-from gpumon.backend.sweep.results import Sweep
-from gpumon.backend.sweep.spawner import Spawner
 from gpumon.protocol.commands import (
     Command,
     Continue,
@@ -45,33 +42,18 @@ class Tuning:
 
     def begin(self) -> None:
         context, recorder = self._context, self._recorder
-        history, request = context.history, context.folder.meta.request
+        history = context.history
         if history.is_resume:
             message = f"Resumed, with {self.done:,} candidates already done."
             recorder.notice("resume", message, "resumed")
-        self._plan = plan = Plan(context.folder, recorder, history.planned, self._allow_changes)
-        cards = Cards(recorder, context.findings, self.gpus, plan, is_auto=request.device == "auto")
-        gpu_guard = GpuGuard(recorder, self.gpus, cards)
-        self._sweep = Sweep(recorder, self.gpus, gpu_guard, plan, self._schedule, request.trials)
-        spawner = Spawner(request.python, context.children)
-        self._pool = Pool(
-            recorder,
-            self.monitor,
-            self.gpus,
-            cards,
-            gpu_guard,
-            spawner,
-            plan,
-            self._sweep,
-            history.limits,
-            context.step_soon,
-        )
+        plan = Plan(context.folder, recorder, history.planned, self._allow_changes)
+        self._pool = Pool(context, self.monitor, self.gpus, plan, inbox.handle)
         self._supervisor = MemorySupervisor(recorder, self.monitor, context.findings, self._pool)
 
     def step(self) -> float:
         assert self._pool
         self._mind_disk()
-        self._mind_budget()
+        self._mind_budget(self._pool)
         if self._schedule.finished and not self._recorder.journal.problem:
             futile = "No candidate worked." if self.done else "This shard has no candidates."
             self._context.end("finished", None if self._schedule.ok else futile)
@@ -132,16 +114,16 @@ class Tuning:
         while (self._pool.workers or children.end_strays()) and time.monotonic() < deadline_s:
             await asyncio.sleep(0.002)
 
-    def _mind_budget(self) -> None:
+    def _mind_budget(self, pool: Pool) -> None:
         budget_s, schedule = self._context.folder.meta.request.budget_s, self._schedule
-        planned = self._plan.planned
+        planned = pool.plan.planned
         if budget_s is None or planned is None or not schedule.has_candidates:
             return
         if not schedule.done and planned.total:  # even the least budget buys one candidate
             return
         if self._context.history.clock.worked_s(self._recorder.now()) >= budget_s:
             schedule.cut_short()
-            self._sweep.settle_total()
+            pool.results.settle_total()
             self._recorder.notice("budget", "The time budget is spent.", "budget spent")
 
     def _mind_disk(self) -> None:

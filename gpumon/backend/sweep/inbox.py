@@ -1,0 +1,119 @@
+"""What the pool does about each message from a worker."""
+
+from gpumon.backend import messages, policy
+from gpumon.backend.policy import QUIET, Ending
+from gpumon.backend.sweep.pool import Pool
+from gpumon.backend.sweep.worker import Worker
+from gpumon.errors import GpumonError, InputError
+
+_READING_PATIENCE_S = 0.5
+_FIRST_READING_PATIENCE_S = 5.0
+_POISONED = Ending("planned", "its GPU context was poisoned")
+_SPOILED = Ending("planned", "a graph capture failed")
+
+
+def handle(pool: Pool, worker: Worker, message: messages.FromWorker | None) -> None:
+    if pool.is_closed and messages.has_failed(message):  # Slurm's SIGTERM reaches its compiler too
+        return
+    if isinstance(message, messages.Allocators):
+        worker.allocators = message.devices
+        return
+    if worker.job and type(message) is messages.ANSWER_TO[type(worker.job.task)]:
+        assert isinstance(message, messages.Answer)
+        _on_answer(pool, worker, message)
+    elif worker.ending:
+        return
+    elif isinstance(message, messages.Want):
+        _on_want(pool, worker, message)
+    elif isinstance(message, messages.Resting) and worker.tenant:
+        _on_rest(pool, worker, message)
+    elif isinstance(message, messages.Running):
+        _on_running(pool, worker, message)
+    elif isinstance(message, messages.Scouted) and not worker.card:
+        pool.plan.scouted = message
+        for scout in pool.workers:
+            if scout.card is None and not scout.ending:
+                pool.end(scout, QUIET)
+    elif isinstance(message, messages.Ready) and not worker.ready:
+        _on_ready(pool, worker, message)
+    elif isinstance(message, messages.NoContext) and worker.card:
+        pool.cards.note_refused(worker.card, worker.pid, message.message, message.lacks_memory)
+        pool.end(worker, QUIET)
+    elif isinstance(message, messages.Refused):
+        if message.bad_input and (worker.ready or pool.plan.first is None):
+            raise InputError(message.message)
+        pool.end(worker, Ending("refused", message.message))
+    else:
+        pool.end(worker, Ending("refused", "wrote something else to its pipe"))
+    pool.step_soon()
+
+
+def _on_want(pool: Pool, worker: Worker, want: messages.Want) -> None:
+    if want.access == "none":
+        pool.device_queue.leave(worker)
+    elif want.access == "context":
+        worker.is_loaded = True
+        worker.stop_clock()
+        if not worker.number:
+            pool.announce(worker, "ready")
+    else:
+        pool.device_queue.ask(worker, exclusive=want.access == "exclusive")
+        worker.timed_s = pool.recorder.now()
+
+
+def _on_rest(pool: Pool, worker: Worker, rest: messages.Resting) -> None:
+    """The driver is read while the worker holds still, so that its caps act on a true figure."""
+
+    def go_on() -> None:
+        if worker in pool.workers and not worker.ending:
+            pool.gpu_guard.note_driver(worker, pool.caps.driver_bytes(worker))
+            worker.start_clock()
+            worker.link.send(messages.Granted())
+
+    assert worker.gpu
+    pool.gpu_guard.note_rest(worker, rest, pool.workers)
+    pool.device_queue.leave(worker)
+    worker.stop_clock()
+    patience_s = _READING_PATIENCE_S if pool.plan.first else _FIRST_READING_PATIENCE_S
+    pool.gpus.after_reading(worker.gpu, go_on, patience_s)
+
+
+def _on_running(pool: Pool, worker: Worker, running: messages.Running) -> None:
+    worker.turn_to(running.finalist)
+    pool.results.note_turns(worker, running)
+    pool.note_rest(worker)
+    ending = policy.over_cap(pool.limits, pool.caps.usage(worker, pool.limits))
+    if running.finalist is not None:
+        ending = ending or pool.gpu_guard.reason_to_retire(worker)
+    if ending:
+        pool.end(worker, ending)
+
+
+def _on_ready(pool: Pool, worker: Worker, ready: messages.Ready) -> None:
+    pool.device_queue.leave(worker)
+    try:
+        pool.plan.admit(ready)
+    except InputError:
+        raise
+    except GpumonError as error:
+        pool.end(worker, Ending("refused", str(error)))
+        return
+    if worker.card:
+        pool.cards.note_opened(worker.card)
+    pool.note_ready(worker)
+
+
+def _on_answer(pool: Pool, worker: Worker, answer: messages.Answer) -> None:
+    job, worker.job = worker.job, None
+    assert job
+    pool.device_queue.leave(worker)
+    pool.results.answered(worker, job, answer)
+    if worker.tenant:
+        worker.tenant.sharers = None
+    if isinstance(answer, messages.Measured | messages.Compared):
+        worker.tasks += 1
+        pool.note_rest(worker)
+        worker.warm_bytes = worker.warm_bytes or worker.rest_bytes
+        if answer.poisoned or answer.spoiled:
+            worker.retire = _POISONED if answer.poisoned else _SPOILED
+            pool.has_lost_workers = True
