@@ -76,9 +76,9 @@ class Alerts:
             self._waiting.append(
                 _Delivery("alert", ["/bin/sh", "-c", command_line], environment, True)
             )
-        self.tend()
+        self.poll()
 
-    def tend(self) -> None:
+    def poll(self) -> None:
         """Reap, end what has overstayed, and start what waits."""
         for process, (call, began_s) in list(self._running.items()):
             overdue = time.monotonic() - began_s > _PATIENCE_S
@@ -100,7 +100,7 @@ class Alerts:
         deadline_s = time.monotonic() + _LAST_WAIT_S
         while self._running and time.monotonic() < deadline_s:
             await asyncio.sleep(0.01)
-            self.tend()
+            self.poll()
 
     def _start(self, call: _Delivery) -> None:
         cwd = self._folder.meta.request.cwd

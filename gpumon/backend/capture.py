@@ -12,7 +12,7 @@ _KEPT_BYTES = 4096
 _MAX_DRAIN_BYTES = 1 << 20
 
 
-class Capture:
+class PipeReader:
     """``on_output`` sees all that comes, and then ``b""`` at the end."""
 
     def __init__(
@@ -69,3 +69,6 @@ class Capture:
         self._dropped_bytes += max(0, len(unreported) - _KEPT_BYTES)
         self._unreported = unreported[-_KEPT_BYTES:]
         return True
+
+
+Capture = PipeReader

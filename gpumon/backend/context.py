@@ -29,7 +29,7 @@ class RunContext:
     end: Callable[[State, str | None], None]
 
 
-class Subject(Protocol):
+class Workload(Protocol):
     """A sweep, or another program's job."""
 
     gpus: GpuWatch
@@ -46,7 +46,7 @@ class Subject(Protocol):
     def step(self) -> float:
         """Act on what has changed. Returns the seconds for which it may now be left alone."""
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Check on what no message would announce. A step follows."""
 
     def reap(self) -> None: ...

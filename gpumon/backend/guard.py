@@ -19,7 +19,7 @@ _REGRETTED_WITHIN_S = 60.0
 
 
 @dataclass(frozen=True)
-class Seat:
+class WorkerMemory:
     """One worker, with its children. ``share_bytes`` is its part of the total; the rest is RSS."""
 
     number: int
@@ -39,7 +39,7 @@ class Situation:
     now_s: float
     total_bytes: int
     ceiling_bytes: int
-    seats: list[Seat]
+    workers: list[WorkerMemory]
     wanted: int
     fresh_bytes: int = 0
     peak_bytes: int = 0
@@ -51,8 +51,8 @@ class Situation:
     is_squeezed: bool = False
     """Other programs hold part of what the job could otherwise have."""
 
-    def peak_of(self, seat: Seat) -> int:
-        return self.peak_bytes if seat.warm_bytes else max(self.peak_bytes, self.first_peak_bytes)
+    def peak_of(self, worker: WorkerMemory) -> int:
+        return self.peak_bytes if worker.warm_bytes else max(self.peak_bytes, self.first_peak_bytes)
 
 
 @dataclass
@@ -86,20 +86,20 @@ class Guard:
         if self.allowed is not None and self.allowed >= now.wanted:
             self.allowed = None
         size = self.allowed or now.wanted
-        expected = now.total_bytes + sum(_change_bytes(seat, size, now) for seat in now.seats)
+        expected = now.total_bytes + sum(_change_bytes(each, size, now) for each in now.workers)
         if now.total_bytes - now.reclaimable_bytes >= KILL * ceiling:
             self._last_resort(now, orders)
         elif expected >= RELIEVE * ceiling:
             self._relieve(now, size, expected, orders)
         elif self.allowed is not None:
             self._grow(now, size, expected)
-        busy = [seat for seat in now.seats if seat.busy]
-        rising = sum(_rise_bytes(seat, now) for seat in now.seats if seat.busy or _starts(seat))
+        busy = [each for each in now.workers if each.busy]
+        rising = sum(_rise_bytes(each, now) for each in now.workers if each.busy or _starts(each))
         room = KILL * ceiling - now.total_bytes - rising
-        relief = orders.recycle or orders.dismiss or any(seat.dying for seat in now.seats)
+        relief = orders.recycle or orders.dismiss or any(each.dying for each in now.workers)
         orders.is_overfull = room < 0 and not relief
-        orders.may_start = not now.seats or room > now.fresh_bytes
-        idle = (seat for seat in now.seats if not seat.busy and not seat.leaving)
+        orders.may_start = not now.workers or room > now.fresh_bytes
+        idle = (each for each in now.workers if not each.busy and not each.leaving)
         peak_bytes = max(map(now.peak_of, idle), default=now.peak_bytes)
         if not now.is_squeezed or room >= peak_bytes:
             self._squeezed_s = None
@@ -115,13 +115,13 @@ class Guard:
 
     def _relieve(self, now: Situation, size: int, expected: float, orders: Orders) -> None:
         ceiling = now.ceiling_bytes
-        staying = [seat for seat in now.seats if not seat.leaving and seat.number <= size]
-        after = {seat.number: seat.share_bytes + _rise_bytes(seat, now) for seat in staying}
-        for seat in sorted(staying, key=_swelling_bytes, reverse=True):
-            if expected >= RELIEVE * ceiling and _swelling_bytes(seat) >= WORTH_A_RESTART * ceiling:
-                orders.recycle.append(seat.number)
-                expected -= _swelling_bytes(seat)
-                after[seat.number] -= _swelling_bytes(seat)
+        staying = [each for each in now.workers if not each.leaving and each.number <= size]
+        after = {each.number: each.share_bytes + _rise_bytes(each, now) for each in staying}
+        for each in sorted(staying, key=_swelling_bytes, reverse=True):
+            if expected >= RELIEVE * ceiling and _swelling_bytes(each) >= WORTH_A_RESTART * ceiling:
+                orders.recycle.append(each.number)
+                expected -= _swelling_bytes(each)
+                after[each.number] -= _swelling_bytes(each)
         fewer = size
         while expected >= RELIEVE * ceiling and fewer > 1:
             expected -= after.get(fewer, 0)
@@ -130,21 +130,21 @@ class Guard:
             self._shrink(now.now_s, fewer)
         elif expected >= KILL * ceiling and not orders.recycle:  # one worker, and no room for more
             least_bytes = now.fresh_bytes + WORTH_A_RESTART * ceiling
-            used = (seat for seat in staying if seat.warm_bytes)
-            orders.recycle = [seat.number for seat in used if (seat.rest_bytes or 0) >= least_bytes]
+            used = (each for each in staying if each.warm_bytes)
+            orders.recycle = [each.number for each in used if (each.rest_bytes or 0) >= least_bytes]
 
     def _last_resort(self, now: Situation, orders: Orders) -> None:
         left = now.total_bytes - now.reclaimable_bytes
-        left -= sum(seat.share_bytes for seat in now.seats if seat.dying)
-        alive = [seat for seat in now.seats if not seat.dying]
+        left -= sum(each.share_bytes for each in now.workers if each.dying)
+        alive = [each for each in now.workers if not each.dying]
         if left < KILL * now.ceiling_bytes:  # enough is on its way back
             return
-        for seat in sorted(alive, key=lambda each: each.held_bytes, reverse=True):
-            if not seat.busy and left >= RELIEVE * now.ceiling_bytes and len(alive) > 1:
-                orders.dismiss.append(seat.number)
-                alive.remove(seat)
-                left -= seat.share_bytes
-        victim = max(alive, key=lambda seat: seat.held_bytes, default=None)
+        for each in sorted(alive, key=lambda each: each.held_bytes, reverse=True):
+            if not each.busy and left >= RELIEVE * now.ceiling_bytes and len(alive) > 1:
+                orders.dismiss.append(each.number)
+                alive.remove(each)
+                left -= each.share_bytes
+        victim = max(alive, key=lambda each: each.held_bytes, default=None)
         if victim and left >= KILL * now.ceiling_bytes:
             is_alone, taken_bytes = len(alive) == 1, victim.held_bytes - (victim.rest_bytes or 0)
             is_ordinary = taken_bytes <= _ORDINARY_TIMES * now.peak_of(victim)
@@ -166,9 +166,9 @@ class Guard:
         self.allowed, self._changed_s = size, now_s
 
     def _grow(self, now: Situation, size: int, expected: float) -> None:
-        if now.now_s - self._changed_s < self._patience_s or len(now.seats) != size:
+        if now.now_s - self._changed_s < self._patience_s or len(now.workers) != size:
             return
-        warm = max((seat.warm_bytes or 0 for seat in now.seats), default=0)
+        warm = max((each.warm_bytes or 0 for each in now.workers), default=0)
         each_bytes = max(1, warm + now.peak_bytes, now.fresh_bytes + now.first_peak_bytes)
         more = min(size, int((GROW * now.ceiling_bytes - expected) // each_bytes))
         if more > 0:
@@ -176,25 +176,27 @@ class Guard:
             self._changed_s = self._grew_s = now.now_s
 
 
-def _starts(seat: Seat) -> bool:
-    return seat.rest_bytes is None and not seat.leaving
+def _starts(worker: WorkerMemory) -> bool:
+    return worker.rest_bytes is None and not worker.leaving
 
 
-def _swelling_bytes(seat: Seat) -> int:
-    return seat.rest_bytes - seat.warm_bytes if seat.rest_bytes and seat.warm_bytes else 0
+def _swelling_bytes(worker: WorkerMemory) -> int:
+    return worker.rest_bytes - worker.warm_bytes if worker.rest_bytes and worker.warm_bytes else 0
 
 
-def _rise_bytes(seat: Seat, now: Situation) -> int:
+def _rise_bytes(worker: WorkerMemory, now: Situation) -> int:
     """How much more it will hold when it has started, or at its candidate's peak."""
-    if seat.rest_bytes is None:
-        return max(0, now.fresh_bytes - seat.held_bytes)
-    return max(0, seat.rest_bytes + now.peak_of(seat) - max(seat.held_bytes, seat.rest_bytes))
+    if worker.rest_bytes is None:
+        return max(0, now.fresh_bytes - worker.held_bytes)
+    return max(
+        0, worker.rest_bytes + now.peak_of(worker) - max(worker.held_bytes, worker.rest_bytes)
+    )
 
 
-def _change_bytes(seat: Seat, size: int, now: Situation) -> int:
+def _change_bytes(worker: WorkerMemory, size: int, now: Situation) -> int:
     """What its future adds to the total, or takes from it."""
-    if seat.number > size or seat.dying:
-        return -seat.share_bytes
-    if seat.leaving:
-        return (seat.warm_bytes or now.fresh_bytes) + now.peak_bytes - seat.held_bytes
-    return _rise_bytes(seat, now)
+    if worker.number > size or worker.dying:
+        return -worker.share_bytes
+    if worker.leaving:
+        return (worker.warm_bytes or now.fresh_bytes) + now.peak_bytes - worker.held_bytes
+    return _rise_bytes(worker, now)

@@ -9,13 +9,13 @@ import sys
 from pathlib import Path
 
 from gpumon import prctl
-from gpumon.backend.context import RunContext, Subject
+from gpumon.backend.context import RunContext, Workload
 from gpumon.backend.heartbeat_thread import HeartbeatThread
 from gpumon.backend.run import Run
 from gpumon.runlog.folder import RunFolder
 
 
-def _subject(context: RunContext, arguments: argparse.Namespace) -> Subject:
+def _workload(context: RunContext, arguments: argparse.Namespace) -> Workload:
     if arguments.supervisor:
         from gpumon.backend.job.wrapped import Handover, WrappedJob
 
@@ -58,7 +58,7 @@ def main() -> None:
     async def serve() -> None:
         run = Run(folder, arguments.scratch, heartbeat)
         await run.serve(
-            socket.socket(fileno=arguments.viewer), lambda context: _subject(context, arguments)
+            socket.socket(fileno=arguments.viewer), lambda context: _workload(context, arguments)
         )
         sys.stderr.flush()
         heartbeat.end()

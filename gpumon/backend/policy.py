@@ -177,6 +177,6 @@ def room_for_spare(room_bytes: int, fresh_rss_bytes: int) -> bool:
     return room_bytes > 3 * fresh_rss_bytes + GIB // 2
 
 
-def next_look_s(headroom_bytes: float, least_s: float) -> float:
+def next_poll_s(headroom_bytes: float, least_s: float) -> float:
     """How long memory may go unread, if it must not rise by more than this unseen."""
     return max(least_s, headroom_bytes / _FASTEST_FILL_BYTES_PER_S)

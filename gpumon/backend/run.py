@@ -1,4 +1,4 @@
-"""A run's life in its backend, whatever its subject: begin, sample, judge, take commands, end."""
+"""A run's life in its backend, whatever its workload: begin, sample, judge, take commands, end."""
 
 import asyncio
 import os
@@ -14,7 +14,7 @@ import msgspec
 
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.children import Children
-from gpumon.backend.context import RunContext, Subject
+from gpumon.backend.context import RunContext, Workload
 from gpumon.backend.heartbeat_thread import HeartbeatThread
 from gpumon.backend.history import read_history
 from gpumon.backend.recorder import Recorder
@@ -35,7 +35,7 @@ from gpumon.runlog.segments import SEGMENT_BYTES
 from gpumon.sensors import clocks, memory, processes
 from gpumon.units import format_duration
 
-_IDLE_LOOK_S = 1.0
+_IDLE_POLL_S = 1.0
 _MIN_JUDGE_S = 0.4
 _SUMMARY_EVERY_S = 1.0
 _IDLE_SUMMARY_EVERY_S = 5.0
@@ -54,8 +54,8 @@ class Run:
             self._request,
             Lookups(
                 processes.read_command,
-                lambda source: self._subject.busy_s(source),
-                lambda uuid: self._subject.gpus.holders_of(uuid),
+                lambda source: self._workload.busy_s(source),
+                lambda uuid: self._workload.gpus.holders_of(uuid),
             ),
         )
         self._alerts = Alerts(folder, self._recorder, self._children)
@@ -63,13 +63,13 @@ class Run:
             self._recorder.now, self._recorder.record, self._history.findings, self._alerts.send
         )
         self._has_begun = self._step_scheduled = False
-        self._next_look: asyncio.TimerHandle | None = None
+        self._next_poll: asyncio.TimerHandle | None = None
         self._clocks = clocks.Clocks.read()
         self._summary = Summary("running")
         self._judged_s = self._mail_read_s = 0.0
 
     async def serve(
-        self, parent: socket.socket, make_subject: Callable[[RunContext], Subject]
+        self, parent: socket.socket, make_workload: Callable[[RunContext], Workload]
     ) -> None:
         recorder, journal, history = self._recorder, self._recorder.journal, self._history
         self._loop.set_exception_handler(lambda _, context: self._fail(context))
@@ -79,7 +79,7 @@ class Run:
             reason = f"The backend received {number.name}."
             self._loop.add_signal_handler(number, self._end, "interrupted", reason)
         hello = Hello(VERSION, self._folder.meta.id, os.getpid())
-        server = ViewerServer(self._socket_path, hello, journal, self._obey)
+        server = ViewerServer(self._socket_path, hello, journal, self._handle_command)
         server.add(parent)
         self._sealer = Sealer(self._folder, recorder, self._children, server.journal_was_set_aside)
         recorder.on_recorded, recorder.on_event = server.wake, self._judge.apply
@@ -90,7 +90,7 @@ class Run:
             take_in(began)
         self._alerts.begin()
         mailbox.open_box(self._folder.path)
-        self._subject = make_subject(
+        self._workload = make_workload(
             RunContext(
                 folder=self._folder,
                 history=history,
@@ -108,12 +108,12 @@ class Run:
 
         ending = await self._ended
         if self._has_begun:
-            self._subject.monitor.sample_host()
+            self._workload.monitor.sample_host()
             self._diagnose(is_last=True)
-        await self._subject.close()
-        self._subject.gpus.close()
+        await self._workload.close()
+        self._workload.gpus.close()
         await self._alerts.finish()
-        self._subject.monitor.close()
+        self._workload.monitor.close()
         is_pressed = ending.state == "interrupted"  # SIGKILL may follow, and sealing takes seconds
         if not is_pressed:
             await self._sealer.finish()
@@ -125,7 +125,7 @@ class Run:
         journal.close()
 
     def _begin(self) -> None:
-        self._subject.begin()
+        self._workload.begin()
         self._has_begun, self._clocks = True, clocks.Clocks.read()
         self._step()
         self._repeat_sample(self._loop.time())
@@ -133,25 +133,25 @@ class Run:
     def _repeat_sample(self, due_s: float) -> None:
         if self._ended.done():
             return
-        interval_s, subject = self._request.interval_s, self._subject
+        interval_s, workload = self._request.interval_s, self._workload
         next_s = max(due_s + interval_s, self._loop.time() + interval_s / 2)
         self._loop.call_at(next_s, self._repeat_sample, next_s)
-        self._mind_clocks()
-        subject.monitor.sample_host()
-        subject.gpus.sample()
+        self._check_clocks()
+        workload.monitor.sample_host()
+        workload.gpus.sample()
         if time.monotonic() - self._judged_s >= _MIN_JUDGE_S:
             self._diagnose()
-        if self._next_look and interval_s >= _IDLE_LOOK_S / 2:
-            self._next_look.cancel()  # waking once costs less than waking twice
-            self._look()
+        if self._next_poll and interval_s >= _IDLE_POLL_S / 2:
+            self._next_poll.cancel()  # waking once costs less than waking twice
+            self._poll()
 
     def _diagnose(self, is_last: bool = False) -> None:
         self._judged_s = time.monotonic()
         if news := self._judge.news():
             self._recorder.record(news)
-        findings = [*self._judge.findings(), *self._subject.monitor.orphan_findings()]
+        findings = [*self._judge.findings(), *self._workload.monitor.orphan_findings()]
         self._findings.update(findings, is_last)
-        self._subject.monitor.post_unread(self._findings)
+        self._workload.monitor.post_unread(self._findings)
 
     def _step_soon(self) -> None:
         if not self._step_scheduled:
@@ -164,38 +164,38 @@ class Run:
             return
         if self._recorder.journal.problem:
             self._recorder.journal.flush()
-        due_s = self._loop.time() + min(1.1 * _IDLE_LOOK_S, self._subject.step())
-        if self._next_look is None or due_s < self._next_look.when():
-            if self._next_look:
-                self._next_look.cancel()
-            self._next_look = self._loop.call_at(due_s, self._look)
+        due_s = self._loop.time() + min(1.1 * _IDLE_POLL_S, self._workload.step())
+        if self._next_poll is None or due_s < self._next_poll.when():
+            if self._next_poll:
+                self._next_poll.cancel()
+            self._next_poll = self._loop.call_at(due_s, self._poll)
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         """What no message would bring about. It comes as seldom as is safe."""
-        self._next_look = None
+        self._next_poll = None
         if self._ended.done():
             return
-        self._mind_clocks()
-        self._subject.look()
-        self._alerts.tend()
+        self._check_clocks()
+        self._workload.poll()
+        self._alerts.poll()
         # A viewer of many parts replays the unsealed end of each.
-        self._sealer.tend(SEGMENT_BYTES // 8 if self._request.parts else SEGMENT_BYTES)
-        if time.monotonic() - self._mail_read_s >= _IDLE_LOOK_S / 2:
+        self._sealer.poll(SEGMENT_BYTES // 8 if self._request.parts else SEGMENT_BYTES)
+        if time.monotonic() - self._mail_read_s >= _IDLE_POLL_S / 2:
             self._mail_read_s = time.monotonic()
-            mailbox.answer(self._folder.path, self._obey)
+            mailbox.answer(self._folder.path, self._handle_command)
         self._step()
-        is_idle = self._summary.done == self._subject.done and self._summary.name
+        is_idle = self._summary.done == self._workload.done and self._summary.name
         age_s = self._recorder.now() - self._summary.duration_s
         if age_s >= (_IDLE_SUMMARY_EVERY_S if is_idle else _SUMMARY_EVERY_S):
             self._write_summary()
 
-    def _mind_clocks(self) -> None:
+    def _check_clocks(self) -> None:
         before, self._clocks = self._clocks, clocks.Clocks.read()
-        lapse, recorder = clocks.lapse(before, self._clocks, _IDLE_LOOK_S), self._recorder
+        lapse, recorder = clocks.lapse(before, self._clocks, _IDLE_POLL_S), self._recorder
         if lapse.frozen_s or lapse.suspended_s:
             self._heartbeat.beat()
         if lapse.frozen_s:
-            self._subject.extend_deadlines(frozen_s := lapse.frozen_s + _IDLE_LOOK_S)
+            self._workload.extend_deadlines(frozen_s := lapse.frozen_s + _IDLE_POLL_S)
             recorder.record(Sample(recorder.now(), {metrics.RSS: {}}))
             message = f"The backend was held still for {format_duration(frozen_s)}."
             recorder.notice("frozen", f"{message} That counts towards no timeout.", "held still")
@@ -208,17 +208,17 @@ class Run:
             recorder.notice("clock", f"The system clock was set {how}. The run's is not affected.")
 
     def _reap(self) -> None:
-        self._subject.reap()
-        self._alerts.tend()
-        self._sealer.tend()
+        self._workload.reap()
+        self._alerts.poll()
+        self._sealer.poll()
         self._children.end_strays()
         self._step_soon()
 
-    def _obey(self, command: Command) -> Reply:
+    def _handle_command(self, command: Command) -> Reply:
         if self._ended.done() or not self._has_begun:
             return Reply(False, "The run is ending.")
         self._step_soon()
-        return self._subject.handle_command(command)
+        return self._workload.handle_command(command)
 
     def _set_state(self, state: State, reason: str | None) -> None:
         self._record_state(StateChanged(0, state, reason))
@@ -232,7 +232,7 @@ class Run:
     def _write_summary(self) -> None:
         present = self._judge.present
         summary = Summary(
-            present.state, None, self._subject.done, None, self._recorder.now(), os.getpid()
+            present.state, None, self._workload.done, None, self._recorder.now(), os.getpid()
         )
         if planned := present.plan or self._history.planned:
             name, request = planned.name, self._request

@@ -30,7 +30,7 @@ class Sealer:
         self._child: subprocess.Popen[bytes] | None = None
         self._has_work = False
 
-    def tend(self, least_bytes: int = SEGMENT_BYTES) -> None:
+    def poll(self, least_bytes: int = SEGMENT_BYTES) -> None:
         journal = self._recorder.journal
         # A resumed run of the first format stays one that its own release can open.
         is_full = self._folder.meta.format > 1 and journal.size_bytes >= least_bytes
@@ -56,9 +56,9 @@ class Sealer:
 
     async def finish(self) -> None:
         deadline_s = time.monotonic() + _LAST_WAIT_S
-        self.tend(LAST_SEGMENT_BYTES)
+        self.poll(LAST_SEGMENT_BYTES)
         while self._child and time.monotonic() < deadline_s:
             await asyncio.sleep(0.01)
-            self.tend(LAST_SEGMENT_BYTES)
+            self.poll(LAST_SEGMENT_BYTES)
         if self._child:
             self._child.kill()

@@ -34,7 +34,7 @@ class _Viewer:
         journal: JournalWriter,
         handle_command: Callable[[Command], Reply],
     ) -> None:
-        self._journal, self._obey = journal, handle_command
+        self._journal, self._handle_command = journal, handle_command
         self._offset: int | None = None
         self._lines_to_skip = 0
         self._partial = b""
@@ -71,7 +71,7 @@ class _Viewer:
                 self.lose_place()
             self.wake()
         else:
-            self.link.send(self._obey(message))
+            self.link.send(self._handle_command(message))
 
     def _send_chunk(self) -> None:
         self._scheduled = False
@@ -102,7 +102,7 @@ class ViewerServer:
         journal: JournalWriter,
         handle_command: Callable[[Command], Reply],
     ) -> None:
-        self._hello, self._journal, self._obey = hello, journal, handle_command
+        self._hello, self._journal, self._handle_command = hello, journal, handle_command
         self._viewers: list[_Viewer] = []
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(path))
@@ -115,7 +115,7 @@ class ViewerServer:
         if len(self._viewers) >= _MAX_VIEWERS:
             connection.close()
             return
-        viewer = _Viewer(connection, self._journal, self._obey)
+        viewer = _Viewer(connection, self._journal, self._handle_command)
         viewer.link.send(self._hello)
         self._viewers.append(viewer)
 

@@ -14,7 +14,7 @@ _RATE_MOVED = 0.2
 class _Watched:
     def __init__(self, first_s: float) -> None:
         self.detector = LeakDetector()
-        self.first_s = self.next_look_s = first_s
+        self.first_s = self.next_judged_s = first_s
         self.told = Verdict("too early")
         self.named: Verdict | None = None
 
@@ -77,10 +77,10 @@ class Verdicts:
             for source, watched in by_source.items():
                 told = watched.told
                 flipped = watched.leaks == (told.bytes_per_s is None)
-                if not (flipped or is_last) and now_s < watched.next_look_s:
+                if not (flipped or is_last) and now_s < watched.next_judged_s:
                     continue
                 pause_s = min(_MAX_PAUSE_S, max(_MIN_PAUSE_S, (now_s - watched.first_s) / 4))
-                watched.next_look_s = now_s + pause_s
+                watched.next_judged_s = now_s + pause_s
                 verdict, rate = watched.named or verdict_of(watched.detector), told.bytes_per_s or 0
                 moved = abs((verdict.bytes_per_s or 0) - rate) > _RATE_MOVED * rate
                 if moved or verdict.shape != told.shape:

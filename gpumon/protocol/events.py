@@ -97,7 +97,7 @@ class ProcessEnded(Timed, frozen=True):
 
 
 class WorkerChanged(Timed, frozen=True):
-    """``number`` is the seat in the pool, from 1, that the process holds. A spare has none."""
+    """``number`` counts from 1, and passes to the worker's successor. A spare has none."""
 
     source: str
     phase: Phase

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.backend.guard import Guard, Seat, Situation
+from gpumon.backend.guard import Guard, Situation, WorkerMemory
 
 LIMIT, FRESH, BACKEND = 1000, 40, 30
 
 
 def seat(number, rest, held=None, warm=FRESH, **flags):
     held = rest if held is None else held
-    return Seat(number, held, held, rest, warm, **flags)
+    return WorkerMemory(number, held, held, rest, warm, **flags)
 
 
 def decide(guard, *seats, now_s=0, wanted=None, peak=10):
@@ -82,7 +82,7 @@ def test_a_leaking_pool_finishes_under_its_limit_with_no_kill(wanted, leak, extr
     peak, done, resizes = leak + extra, 0, 0
     for step in range(3000):
         seats = [
-            Seat(n, w.held, w.held, w.rest, w.warm, w.steps_left > 0, w.leaving)
+            WorkerMemory(n, w.held, w.held, w.rest, w.warm, w.steps_left > 0, w.leaving)
             for n, w in pool.items()
         ]
         total, before = BACKEND + sum(w.held for w in pool.values()), guard.allowed

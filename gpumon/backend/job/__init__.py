@@ -1,1 +1,1 @@
-"""Another program's job as the subject of a run: attached to, or wrapped."""
+"""Another program's job as the workload of a run: attached to, or wrapped."""

@@ -41,7 +41,7 @@ from gpumon.views import wording
 
 _KILL_AFTER_S = 10.0
 _STRAGGLERS_S = 2.0
-_BUSY_LOOK_S = 0.05
+_BUSY_POLL_S = 0.05
 _MAX_LAST_READS = 1024
 
 
@@ -100,21 +100,21 @@ class AttachedJob:
             self._recorder.notice("log", message)
 
     def step(self) -> float:
-        self._mind_total()
+        self._check_total()
         if self._kill_at_s is not None and time.monotonic() > self._kill_at_s:
             self._signaller.kill(self._signaller.everyone())
         if any(follower.is_behind for follower in self._followers):
             return 0
         if self._is_root_gone():
-            self._mind_end()
+            self._check_end()
         if self._root_ended_s is not None or self._kill_at_s is not None:
-            return _BUSY_LOOK_S
+            return _BUSY_POLL_S
         limit_bytes = self._acting_limit_bytes()
-        return policy.next_look_s(
-            (limit_bytes or math.inf) - self.monitor.total_bytes, _BUSY_LOOK_S
+        return policy.next_poll_s(
+            (limit_bytes or math.inf) - self.monitor.total_bytes, _BUSY_POLL_S
         )
 
-    def look(self) -> None:
+    def poll(self) -> None:
         for follower in self._followers:
             before = follower.problem
             self._add_logged(follower.read())
@@ -185,7 +185,7 @@ class AttachedJob:
         for entry in entries:
             self._ledger.add_logged(self._logger, entry)
 
-    def _mind_end(self) -> None:
+    def _check_end(self) -> None:
         now_s, left = time.monotonic(), self._signaller.everyone()
         self._root_ended_s = self._root_ended_s or now_s
         if not left or (now_s - self._root_ended_s > _STRAGGLERS_S and not self._is_stopping):
@@ -206,15 +206,15 @@ class AttachedJob:
         """The total at which gpumon is to do more than tell."""
         return self._limits.max_total_bytes if self._job.on_limit != "alert" else None
 
-    def _mind_total(self) -> None:
+    def _check_total(self) -> None:
         monitor, limit_bytes = self.monitor, self._acting_limit_bytes()
         if limit_bytes:
             headroom_bytes = limit_bytes - monitor.total_bytes
-            if time.monotonic() - monitor.read_at_s >= policy.next_look_s(
-                headroom_bytes, _BUSY_LOOK_S
+            if time.monotonic() - monitor.read_at_s >= policy.next_poll_s(
+                headroom_bytes, _BUSY_POLL_S
             ):
                 monitor.read_total()
-        self._pressure.mind(
+        self._pressure.check(
             monitor, self._limits.max_total_bytes, self._action_at_limit(), self._ceiling_bytes()
         )
         was_over = self._is_over_limit

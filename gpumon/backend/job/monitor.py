@@ -20,21 +20,21 @@ class JobMonitor(Monitor):
         self.tree.ignored = {os.getpid(), os.getppid()}  # a job may attach gpumon to itself
         self.orphans = Orphans()
         self.workers: dict[int, Member] = {}
-        self._parts: dict[Member, tuple[roles.GuessedRole, int, str]] = {}
-        """Its part, the program that this was told from, and whom its children belong to."""
-        self._ghosts: dict[int, str] = {}
+        self._roles: dict[Member, tuple[roles.GuessedRole, int, str]] = {}
+        """Its role, the program that this was told from, and whom its children belong to."""
+        self._unseen: dict[int, str] = {}
 
     def name(self, pid: int, is_worker: bool = False) -> str:
         """The source of a process that has spoken, even if it ended before it was seen."""
         if member := self.tree.members.get(pid):
             return self._source_of(member)
-        if pid not in self._ghosts:
+        if pid not in self._unseen:
             role: Role = "worker" if is_worker else "main"
-            self._ghosts[pid] = self._record_start(pid, role, "worker" if is_worker else "python")
-        return self._ghosts[pid]
+            self._unseen[pid] = self._record_start(pid, role, "worker" if is_worker else "python")
+        return self._unseen[pid]
 
-    def let_go(self, pid: int) -> None:
-        if source := self._ghosts.pop(pid, None):
+    def forget_unseen(self, pid: int) -> None:
+        if source := self._unseen.pop(pid, None):
             self._recorder.record(ProcessEnded(self._recorder.now(), source))
 
     def number_of(self, pid: int) -> int | None:
@@ -43,24 +43,24 @@ class JobMonitor(Monitor):
     def mains(self) -> list[Member]:
         self.tree.read()
         members = [each for each in self.tree.members.values() if self._source_of(each)]
-        return [each for each in members if self._parts[each][0].role == "main"]
+        return [each for each in members if self._roles[each][0].role == "main"]
 
     def pool_of(self, member: Member) -> PoolKind:
-        return self._parts[member][0].pool or "other"
+        return self._roles[member][0].pool or "other"
 
-    def enlist(self, pid: int, pool: PoolKind) -> None:
+    def add_pool_worker(self, pid: int, pool: PoolKind) -> None:
         """A process says that it is a pool's worker, and can be asked to retire."""
         if member := self.tree.members.get(pid):
-            self.sweep_the_dead()
+            self._forget_ended_workers()
             source = self._source_of(member)
-            self._parts[member] = (
+            self._roles[member] = (
                 roles.GuessedRole("worker", "worker", pool, True),
                 _program(member),
                 source,
             )
-            self._seat(member, source, pool, cooperative=True)
+            self._give_number(member, source, pool, cooperative=True)
 
-    def sweep_the_dead(self) -> None:
+    def _forget_ended_workers(self) -> None:
         """So that a successor takes its predecessor's number."""
         for member in list(self.workers.values()):
             if member.is_ending() and member in self._sources:
@@ -74,35 +74,35 @@ class JobMonitor(Monitor):
         return self.orphans.findings(lasting, "adopted")
 
     def close(self) -> None:
-        for pid in list(self._ghosts):
-            self.let_go(pid)
+        for pid in list(self._unseen):
+            self.forget_unseen(pid)
         super().close()
 
     def _is_over(self, member: Member) -> bool:
         """A process that has run another program since is told of as a new one."""
-        _, program, _ = self._parts[member]
+        _, program, _ = self._roles[member]
         return super()._is_over(member) or program != _program(member)
 
     def _introduce(self, member: Member) -> str:
         parent = self.tree.members.get(member.first_parent_pid) if member.branch else None
         if parent:
             self._source_of(parent)
-        parent_part, _, owner = self._parts[parent] if parent else (None, None, None)
+        parent_role, _, owner = self._roles[parent] if parent else (None, None, None)
         if member.branch and parent is None:
-            parent_part = roles.GuessedRole("main", "", is_python=member.process.forked)
+            parent_role = roles.GuessedRole("main", "", is_python=member.process.forked)
         arguments, executable = (
             processes.read_arguments(member.pid),
             processes.read_executable(member.pid),
         )
-        part = roles.classify(member.process, arguments, executable, parent_part)
-        source = self._record_start(member.pid, part.role, part.name, owner)
-        is_head = part.role in ("main", "worker") or owner is None
-        self._parts[member] = (part, _program(member), source if is_head else owner or source)
-        if part.pool:
-            self._seat(member, source, part.pool, cooperative=False)
+        guess = roles.classify(member.process, arguments, executable, parent_role)
+        source = self._record_start(member.pid, guess.role, guess.name, owner)
+        is_head = guess.role in ("main", "worker") or owner is None
+        self._roles[member] = (guess, _program(member), source if is_head else owner or source)
+        if guess.pool:
+            self._give_number(member, source, guess.pool, cooperative=False)
         return source
 
-    def _seat(self, member: Member, source: str, pool: PoolKind, cooperative: bool) -> None:
+    def _give_number(self, member: Member, source: str, pool: PoolKind, cooperative: bool) -> None:
         free = (number for number in itertools.count(1) if number not in self.workers)
         number = self.number_of(member.pid) or next(free)
         if number <= MAX_WORKERS:
@@ -113,7 +113,7 @@ class JobMonitor(Monitor):
             )
 
     def _forget(self, member: Member, source: str) -> None:
-        del self._parts[member]
+        del self._roles[member]
         self.workers = {n: each for n, each in self.workers.items() if each is not member}
         super()._forget(member, source)
 

@@ -70,7 +70,7 @@ class Retirer:
         self._ask(workers[command.worker].pid, ON_REQUEST)
         return Reply(True, f"Restarting worker {command.worker}: {when}.")
 
-    def mind(self, limits: Limits) -> None:
+    def check(self, limits: Limits) -> None:
         """What a worker cannot see for itself: the driver's figure, and the job's total."""
         total_bytes = limits.max_total_bytes if limits.guard else None
         if not total_bytes and not limits.max_gpu_memory:

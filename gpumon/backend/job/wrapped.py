@@ -66,7 +66,7 @@ class WrappedJob(AttachedJob):
         self._has_hello = False
         self._hooked: set[str] = set()
         self._gone_s: dict[int, float] = {}
-        self._looked_s = time.monotonic()
+        self._polled_s = time.monotonic()
         self._exited: JobExited | None = None
         self._wanted_s = 0.0
         """When a restart was last asked for, which outweighs any signal before it."""
@@ -91,13 +91,13 @@ class WrappedJob(AttachedJob):
         busy = self._output.is_waiting or self._gone_s
         return min(delay_s, 0.1 if busy else max(0.05, (timeout_s or math.inf) / 20))
 
-    def look(self) -> None:
+    def poll(self) -> None:
         now_s = time.monotonic()
         self._output.record(self._recorder, self._logger.source)
-        self._mind_candidates(now_s)
-        self._retirer.mind(self._limits)
+        self._check_candidates(now_s)
+        self._retirer.check(self._limits)
         if self._started_s is not None and now_s - self._started_s > _HELLO_PATIENCE_S:
-            self._mind_hello()
+            self._check_hello()
         self._report_counts(now=False)
 
     def holders(self) -> Sequence[Holder]:
@@ -182,7 +182,7 @@ class WrappedJob(AttachedJob):
             probe.gpus |= message.gpus
         elif isinstance(message, messages.PoolWorker):
             probe.is_worker = True
-            self.monitor.enlist(probe.pid, message.pool)
+            self.monitor.add_pool_worker(probe.pid, message.pool)
         elif isinstance(message, messages.PoolTask):
             self._ledger.compile(
                 Author(self.monitor.name(probe.pid, True), probe.pid), message.compiling
@@ -220,7 +220,7 @@ class WrappedJob(AttachedJob):
         facts = FailedHook(hooked.tuner, hooked.version, hooked.problem)
         self._context.findings.post(finding(f"{_PROBE} in {facts.name}", facts))
 
-    def _mind_hello(self) -> None:
+    def _check_hello(self) -> None:
         if not self._has_hello:
             self._context.findings.post(finding(_PROBE, NoProbe()))
 
@@ -237,11 +237,11 @@ class WrappedJob(AttachedJob):
     def _can_restart(self) -> bool:
         return self._restarts_left > 0 and self._has_supervisor() and not self._kill_at_s
 
-    def _mind_candidates(self, now_s: float) -> None:
+    def _check_candidates(self, now_s: float) -> None:
         """One whose process died or hangs. If the job dies with it, that says more."""
         for probe in self._probes.take_gone():
-            self.monitor.let_go(probe.pid)
-        elapsed_s, self._looked_s = now_s - self._looked_s, now_s
+            self.monitor.forget_unseen(probe.pid)
+        elapsed_s, self._polled_s = now_s - self._polled_s, now_s
         if self._kill_at_s or self._context.present.state != "running":
             return
         self._probes.drain()
@@ -286,11 +286,11 @@ class WrappedJob(AttachedJob):
         self._signaller.ask_to_end(self._signaller.everyone())
         self._continue()
 
-    def _mind_end(self) -> None:
+    def _check_end(self) -> None:
         if not self._has_supervisor():  # then nobody will say how it ended
             self._probes.drain()
             self._output.drain()
-            super()._mind_end()
+            super()._check_end()
 
     def _on_exit(self, exited: JobExited) -> None:
         self._probes.drain()
@@ -314,7 +314,7 @@ class WrappedJob(AttachedJob):
             self._begin_again(why or own, asked_s is not None, self._freed if why else None)
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
         if not again:
-            self._mind_hello()
+            self._check_hello()
             state: State = "stopped" if self._is_stopping else "failed" if code else "finished"
             self._finish(state, f"The job {endings.in_words(code)}." if state == "failed" else None)
 

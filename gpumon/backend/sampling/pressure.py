@@ -20,7 +20,7 @@ class Pressure:
         self._findings = findings
         self._is_warned = False
 
-    def mind(
+    def check(
         self,
         monitor: Monitor,
         max_total_bytes: int | None,

@@ -1,1 +1,1 @@
-"""A sweep as the subject of a run: its pool of workers, their devices and their candidates."""
+"""A sweep as the workload of a run: its pool of workers, their devices and their candidates."""

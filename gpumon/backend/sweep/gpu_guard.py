@@ -23,7 +23,7 @@ class GpuGuard:
         """Off, nobody is limited or replaced early, but a candidate still gets its try alone."""
         self._squeezed_s: float | None = None
 
-    def let_in(self, workers: list[Worker]) -> list[Worker]:
+    def admit_next(self, workers: list[Worker]) -> list[Worker]:
         """Those that may now make a context: one at a time on a GPU, so that each is measured."""
         if any(worker.card is None for worker in workers):  # a scout may hold any GPU
             return []

@@ -3,8 +3,8 @@
 import time
 
 from gpumon.backend import guard
-from gpumon.backend.guard import Guard, Orders, Seat, Situation
-from gpumon.backend.policy import Ending, next_look_s
+from gpumon.backend.guard import Guard, Orders, Situation, WorkerMemory
+from gpumon.backend.policy import Ending, next_poll_s
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.pressure import Pressure, is_squeezed
 from gpumon.backend.sweep.pool import Pool
@@ -16,7 +16,7 @@ from gpumon.sensors.processes import read_file_bytes
 from gpumon.state.present import ceiling_of
 from gpumon.units import format_size
 
-_MIN_LOOK_S = 0.01
+_MIN_POLL_S = 0.01
 
 
 class MemorySupervisor:
@@ -30,13 +30,13 @@ class MemorySupervisor:
         self._reachable_bytes = 0
         """The ceiling, but for --max-total."""
         self._reachable_at_first: dict[Worker, int] = {}
-        self.next_look_s = 0.0
+        self.next_poll_s = 0.0
         """How long the job needs, at the least, to fill what is left."""
 
-    def look(self) -> None:
+    def poll(self) -> None:
         """Call before any task is handed out."""
         monitor, pool = self._monitor, self._pool
-        if self._is_near or time.monotonic() - monitor.read_at_s >= self.next_look_s:
+        if self._is_near or time.monotonic() - monitor.read_at_s >= self.next_poll_s:
             monitor.read_total()
         room, limits = monitor.room, pool.limits
         reachable_bytes = ceiling_of(monitor.total_bytes, room.available_bytes, room.limit_bytes)
@@ -49,28 +49,30 @@ class MemorySupervisor:
         total_bytes = monitor.total_bytes + unseen_bytes
         ceiling_bytes = min(reachable_bytes + unseen_bytes, limits.max_total_bytes or 1 << 62)
         at_limit: AtLimit = "guard" if limits.guard else "no_guard"
-        self._pressure.mind(monitor, limits.max_total_bytes, at_limit, reachable_bytes)
+        self._pressure.check(monitor, limits.max_total_bytes, at_limit, reachable_bytes)
         pool.room_bytes = int(guard.GROW * ceiling_bytes) - total_bytes
         peaks = pool.results.peaks
         fresh_bytes, usual, first = pool.fresh.rss_bytes or 0, peaks.usual, peaks.first
         to_come = pool.wanted * max(usual.bytes, first.bytes) + pool.vacancies * fresh_bytes
         self._is_near = limits.guard and total_bytes + to_come >= guard.WATCH * ceiling_bytes
-        self.next_look_s = next_look_s(guard.KILL * ceiling_bytes - total_bytes, _MIN_LOOK_S)
+        self.next_poll_s = next_poll_s(guard.KILL * ceiling_bytes - total_bytes, _MIN_POLL_S)
         if not limits.guard:
-            self._guard, self.next_look_s = Guard(), 1.0
+            self._guard, self.next_poll_s = Guard(), 1.0
         if not self._is_near and not self._guard.allowed:
             pool.orders = Orders()
             self._resize(total_bytes, ceiling_bytes)
             return
-        ranked = sorted(pool.seated.values(), key=lambda each: each.number or 0)
+        ranked = sorted(pool.active.values(), key=lambda each: each.number or 0)
         ranks = {worker: rank for rank, worker in enumerate(ranked, 1)}
-        seated = (each for each in pool.workers if each.number or each.ending)
+        active = (each for each in pool.workers if each.number or each.ending)
         is_full = total_bytes >= guard.KILL * ceiling_bytes
         now = Situation(
             now_s=time.monotonic(),
             total_bytes=total_bytes,
             ceiling_bytes=ceiling_bytes,
-            seats=[self._seat(w, ranks.get(w, 0), unseen_bytes * (w is suspect)) for w in seated],
+            workers=[
+                self._memory_of(w, ranks.get(w, 0), unseen_bytes * (w is suspect)) for w in active
+            ],
             wanted=pool.wanted,
             fresh_bytes=fresh_bytes,
             peak_bytes=usual.bytes,
@@ -78,7 +80,7 @@ class MemorySupervisor:
             reclaimable_bytes=self._reclaimable_bytes() if is_full else 0,
             is_squeezed=is_squeezed(reachable_bytes, room.limit_bytes, limits.max_total_bytes),
         )
-        self._obey(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
+        self._carry_out(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
 
     def _unseen(self) -> tuple[Worker | None, int]:
         """What the cgroup has lost since a worker's first task, as to a memfd, which no RSS shows.
@@ -97,9 +99,9 @@ class MemorySupervisor:
         busy = (worker for worker in self._pool.workers if worker.job)
         return sum(max(0, read_file_bytes(each.pid) - each.fresh_file_bytes) for each in busy)
 
-    def _seat(self, worker: Worker, rank: int, unseen_bytes: int) -> Seat:
+    def _memory_of(self, worker: Worker, rank: int, unseen_bytes: int) -> WorkerMemory:
         branch = self._monitor.tree.branch(worker.pid)
-        return Seat(
+        return WorkerMemory(
             number=rank,
             share_bytes=sum(map(self._monitor.total.own_bytes, branch)) + unseen_bytes,
             held_bytes=self._monitor.held_bytes(branch) + unseen_bytes,
@@ -110,7 +112,7 @@ class MemorySupervisor:
             dying=worker.ending is not None,
         )
 
-    def _obey(self, orders: Orders, now: Situation, workers: dict[int, Worker]) -> None:
+    def _carry_out(self, orders: Orders, now: Situation, workers: dict[int, Worker]) -> None:
         pool = self._pool
         if orders.is_waiting and not pool.orders.is_waiting:
             message = "Other programs leave no room for a candidate. Waiting up to 5 min for some."

@@ -20,10 +20,10 @@ from gpumon.backend.sweep.card import Card
 from gpumon.backend.sweep.cards import Cards
 from gpumon.backend.sweep.device_queue import DeviceQueue
 from gpumon.backend.sweep.gpu_guard import GpuGuard
+from gpumon.backend.sweep.placement import Placement, Quotas, surplus
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
-from gpumon.backend.sweep.results import Sweep
-from gpumon.backend.sweep.seating import Quotas, Seating, surplus
+from gpumon.backend.sweep.results import SweepResults
 from gpumon.backend.sweep.spawner import Spawner
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
@@ -37,7 +37,7 @@ _LIKELY_FRESH_BYTES = 1 << 30
 _START_TRIES = 3
 _START_TRIES_ONCE_PROVEN = 8
 _START_BACKOFF_S = 0.1
-_BUSY_LOOK_S = 0.05
+_BUSY_POLL_S = 0.05
 _KILL_PATIENCE_S = 15.0
 _TEARDOWN_PATIENCE_S = 20.0
 _SURPLUS = Ending("planned", "the pool was made smaller")
@@ -57,9 +57,11 @@ class Pool:
         self._on_message, self.step_soon = functools.partial(on_message, self), context.step_soon
         self.cards = Cards(recorder, context.findings, gpus, plan, request.device == "auto")
         self.gpu_guard = GpuGuard(recorder, gpus, self.cards)
-        self.results = Sweep(recorder, gpus, self.gpu_guard, plan, history.schedule, request.trials)
+        self.results = SweepResults(
+            recorder, gpus, self.gpu_guard, plan, history.schedule, request.trials
+        )
         self.caps, self.device_queue = Caps(monitor, gpus), DeviceQueue()
-        self._seating = Seating(self.cards, plan)
+        self._placement = Placement(self.cards, plan)
         self._spawner = Spawner(request.python, context.children)
         self.limits = history.limits
         self.workers: list[Worker] = []
@@ -84,11 +86,14 @@ class Pool:
 
     @property
     def wanted(self) -> int:
-        return self.limits.workers or self._seating.default_count()
+        return self.limits.workers or self._placement.default_count()
 
     @property
-    def seated(self) -> dict[int, Worker]:
+    def active(self) -> dict[int, Worker]:
+        """By number: those that are neither spares nor ending."""
         return {each.number: each for each in self.workers if each.number and not each.ending}
+
+    seated = active
 
     @property
     def spares(self) -> list[Worker]:
@@ -96,22 +101,22 @@ class Pool:
 
     @property
     def vacancies(self) -> int:
-        return max(0, self.wanted - sum(worker.ready for worker in self.seated.values()))
+        return max(0, self.wanted - sum(worker.ready for worker in self.active.values()))
 
-    def next_look_s(self) -> float:
+    def next_poll_s(self) -> float:
         """How long the pool can be left alone, if no worker says anything."""
         limits = self.limits
-        unsettled = len(self.seated) < self.size or any(each.ending for each in self.workers)
+        unsettled = len(self.active) < self.size or any(each.ending for each in self.workers)
         if (
             unsettled
             or self._has_output
             or self.device_queue.needs_time
             or self.gpu_guard.near_full()
         ):
-            return _BUSY_LOOK_S
+            return _BUSY_POLL_S
         # A worker starts a candidate under its cap, and is killed at half as much again.
-        cap_s = policy.next_look_s((limits.max_rss_bytes or math.inf) / 8, _BUSY_LOOK_S)
-        return min(cap_s, max(_BUSY_LOOK_S, (limits.timeout_s or math.inf) / 20))
+        cap_s = policy.next_poll_s((limits.max_rss_bytes or math.inf) / 8, _BUSY_POLL_S)
+        return min(cap_s, max(_BUSY_POLL_S, (limits.timeout_s or math.inf) / 20))
 
     def limits_problem(self, limits: Limits) -> str | None:
         own = (each for each in self._monitor.tree.members.values() if each.branch == 0)
@@ -124,11 +129,11 @@ class Pool:
         if (self.wanted, self.size) != self._recorded:  # both follow the devices, once known
             self.record_limits()
         self._retire_idle()
-        self._fill_seats()
-        for worker in self.gpu_guard.let_in(self.workers):
+        self._fill_vacancies()
+        for worker in self.gpu_guard.admit_next(self.workers):
             self.device_queue.ask(worker, exclusive=False)
         if working:
-            for worker in self.seated.values():
+            for worker in self.active.values():
                 if worker.ready and worker.job is None and self.orders.tasks >= 1:
                     self.results.assign(worker)
                     self.orders.tasks -= worker.job is not None
@@ -168,7 +173,7 @@ class Pool:
             worker.note_held(self._monitor.held_bytes(self._monitor.tree.branch(worker.pid)))
             if worker.killed_at_s is not None:
                 if time.monotonic() - worker.killed_at_s > _KILL_PATIENCE_S:
-                    self._bury(worker)  # stuck in a driver; the run must go on without it
+                    self._remove(worker)  # stuck in a driver; the run must go on without it
             elif worker.ending:
                 if time.monotonic() - worker.ending_since_s > _TEARDOWN_PATIENCE_S:
                     worker.kill()
@@ -181,15 +186,15 @@ class Pool:
     def reap(self) -> None:
         for worker in list(self.workers):
             if worker.exit_code is not None:
-                self._bury(worker)
+                self._remove(worker)
 
     def _quotas(self) -> Quotas:
-        return self._seating.quotas(self.wanted, self.allowed)
+        return self._placement.quotas(self.wanted, self.allowed)
 
     def _retire_idle(self) -> None:
-        seated, limits = self.seated, self.limits
-        unwanted = surplus(seated, self._quotas())
-        for worker in seated.values():
+        active, limits = self.active, self.limits
+        unwanted = surplus(active, self._quotas())
+        for worker in active.values():
             if worker.job is None:
                 if worker in unwanted:
                     worker.retire = _SURPLUS if worker.tenant or not worker.card else QUIET
@@ -211,7 +216,7 @@ class Pool:
 
     def _make_room_for_retry(self) -> bool:
         for job in self.results.schedule.need_fresh_workers:
-            able = [each for each in self.seated.values() if self.gpu_guard.may_take(each, job)]
+            able = [each for each in self.active.values() if self.gpu_guard.may_take(each, job)]
             idle = next((worker for worker in able if worker.job is None), None)
             if idle and all(worker.tasks for worker in able):
                 self.end(idle, Ending("planned", "a retry needs a fresh worker"))
@@ -220,7 +225,7 @@ class Pool:
 
     def end(self, worker: Worker, ending: Ending) -> None:
         worker.ending, worker.ending_since_s = ending, time.monotonic()
-        staying = sum(each.card is worker.card for each in self.seated.values())
+        staying = sum(each.card is worker.card for each in self.active.values())
         worker.is_replaced = staying < self._quotas().get(worker.card, 0)
         if ending.cause != "quiet":
             self._monitor.sample_host()  # so that the plot shows the height that it fell from
@@ -233,12 +238,12 @@ class Pool:
         else:
             worker.kill(with_stack=ending.cause in ("timeout", "memory"))
 
-    def _fill_seats(self) -> None:
-        seated = self.seated
+    def _fill_vacancies(self) -> None:
+        active = self.active
         # A few at a time: each start holds the loop up, and the guard must see what they take.
-        starting = sum(not (worker.ready or worker.is_loaded) for worker in seated.values())
+        starting = sum(not (worker.ready or worker.is_loaded) for worker in active.values())
         starts = min(_STARTS_AT_ONCE, max(_STARTS_AT_ONCE, len(os.sched_getaffinity(0))) - starting)
-        for number, card in self._seating.vacancies(seated, self._quotas()):
+        for number, card in self._placement.vacancies(active, self._quotas()):
             if spare := next((each for each in self.spares if each.card is card), None):
                 spare.number = number
                 if not (spare.ready or spare.is_loaded):  # workers last less than one takes to load
@@ -253,7 +258,7 @@ class Pool:
     def _keep_spares(self) -> None:
         """Have a loaded worker waiting for each device, wherever a recycle is to be expected.
 
-        A spare also tries out a GPU that has refused workers, so that no seat waits on it.
+        A spare also tries out a GPU that has refused workers, so that no other worker waits on it.
         """
         limits, spares = self.limits, self.spares
         fresh_bytes = self.fresh.rss_bytes or _LIKELY_FRESH_BYTES
@@ -320,8 +325,8 @@ class Pool:
             if problem := self.limits_problem(self.limits):
                 raise InputError(problem)
 
-    def _bury(self, worker: Worker) -> None:
-        worker.read_last_words()
+    def _remove(self, worker: Worker) -> None:
+        worker.read_to_end()
         self.workers.remove(worker)
         self.device_queue.leave(worker)
         self.results.record_output(worker)
@@ -338,10 +343,10 @@ class Pool:
         self._monitor.remove_worker(worker.pid)
         self._spawner.forget(worker.pid)
         if worker.card and worker.is_opening and ending.cause in ("crash", "timeout"):
-            self.cards.note_refused(worker.card, worker.pid, worker.last_words(ending), False)
+            self.cards.note_refused(worker.card, worker.pid, worker.describe_end(ending), False)
         elif not worker.ready and not ending.is_orderly:
             place = worker.place_in(self.plan.spec)
-            self._count_failed_start(": ".join(filter(None, (place, worker.last_words(ending)))))
+            self._count_failed_start(": ".join(filter(None, (place, worker.describe_end(ending)))))
         elif ending.cause != "quiet":
             self._record_end(worker, ending)
         if worker.job:

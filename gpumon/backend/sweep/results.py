@@ -46,7 +46,7 @@ def _group_of(task: Measure | Compare) -> str:
     return group_key(candidate.kernel, candidate.shape)
 
 
-class Sweep:
+class SweepResults:
     def __init__(
         self,
         recorder: Recorder,
@@ -134,7 +134,7 @@ class Sweep:
 
     def lost(self, worker: Worker, job: Assignment, ending: Ending) -> None:
         """The worker ended before it answered."""
-        task, error = job.task, worker.last_words(ending)
+        task, error = job.task, worker.describe_end(ending)
         if ending.cause in ("planned", "quiet"):
             self._try_again(
                 worker, job, ending.reason if ending.cause == "planned" else None, False

@@ -1,4 +1,4 @@
-"""A sweep as the subject of a run: its pool and guard, its budget, and a full disk."""
+"""A sweep as the workload of a run: its pool and guard, its budget, and a full disk."""
 
 import asyncio
 import time
@@ -52,17 +52,17 @@ class Tuning:
 
     def step(self) -> float:
         assert self._pool
-        self._mind_disk()
-        self._mind_budget(self._pool)
+        self._check_disk()
+        self._check_budget(self._pool)
         if self._schedule.finished and not self._recorder.journal.problem:
             futile = "No candidate worked." if self.done else "This shard has no candidates."
             self._context.end("finished", None if self._schedule.ok else futile)
             return 0
-        self._supervisor.look()
+        self._supervisor.poll()
         self._pool.reconcile(working=self._context.present.state == "running")
-        return min(self._pool.next_look_s(), self._supervisor.next_look_s)
+        return min(self._pool.next_poll_s(), self._supervisor.next_poll_s)
 
-    def look(self) -> None:
+    def poll(self) -> None:
         assert self._pool
         self._pool.watch()
 
@@ -114,7 +114,7 @@ class Tuning:
         while (self._pool.workers or children.end_strays()) and time.monotonic() < deadline_s:
             await asyncio.sleep(0.002)
 
-    def _mind_budget(self, pool: Pool) -> None:
+    def _check_budget(self, pool: Pool) -> None:
         budget_s, schedule = self._context.folder.meta.request.budget_s, self._schedule
         planned = pool.plan.planned
         if budget_s is None or planned is None or not schedule.has_candidates:
@@ -126,7 +126,7 @@ class Tuning:
             pool.results.settle_total()
             self._recorder.notice("budget", "The time budget is spent.", "budget spent")
 
-    def _mind_disk(self) -> None:
+    def _check_disk(self) -> None:
         context, journal = self._context, self._recorder.journal
         if journal.problem and context.present.state == "running":
             self._paused_for_disk = True

@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from gpumon.backend.capture import Capture
+from gpumon.backend.capture import PipeReader
 from gpumon.backend.line_socket import LineSocket
 from gpumon.backend.messages import ChosenGpu, Compare, FromWorker, decode_from_worker
 from gpumon.backend.policy import Ending
@@ -38,7 +38,7 @@ class Worker:
         self.pid = spawned.process.pid
         self.source = source
         self.number = number
-        """Its seat in the pool. A spare has none."""
+        """Its number in the pool, which its successor takes over. A spare has none."""
         self.card = card
         self.is_loaded = False
         """Whether it has come as far as it can with no context on its GPU."""
@@ -75,10 +75,10 @@ class Worker:
             spawned.pipe, lambda line: on_message(self, decode_from_worker(line))
         )
         self.stdout, self.stderr = (
-            Capture(spawned.stdout, on_output),
-            Capture(spawned.stderr, on_output),
+            PipeReader(spawned.stdout, on_output),
+            PipeReader(spawned.stderr, on_output),
         )
-        self.stacks = Capture(spawned.stacks, on_output, keep_start=True)
+        self.stacks = PipeReader(spawned.stacks, on_output, keep_start=True)
         self._oom_kills = memory.host().oom_kills() or 0
         self._fallback: asyncio.TimerHandle | None = None
         self._busy_before_s = 0.0
@@ -171,7 +171,7 @@ class Worker:
                 os.killpg(self.pid, signal.SIGKILL)
             os.kill(self.pid, signal.SIGKILL)
 
-    def read_last_words(self) -> None:
+    def read_to_end(self) -> None:
         """A result that was sent just before the end still counts."""
         for _ in range(64):  # bounded, since a grandchild may hold the pipe and keep writing
             if not self.link.receive():
@@ -187,7 +187,7 @@ class Worker:
         with contextlib.suppress(ValueError):  # raised for a process that would not die
             self._process.close()
 
-    def last_words(self, ending: Ending) -> str:
+    def describe_end(self, ending: Ending) -> str:
         """How it ended, with its last line on stderr if it ended by itself."""
         said = self.stderr.tail().rpartition("\n")[2][:300] if ending.cause == "crash" else ""
         return f"{ending.reason}: {said}" if said else ending.reason

@@ -1,4 +1,4 @@
-"""How many workers each device is to have, and which seats are therefore empty or surplus."""
+"""How many workers each device is to have, and which are therefore missing or surplus."""
 
 import itertools
 import os
@@ -15,11 +15,11 @@ Quotas = dict[Card | None, int]
 """By GPU. None is the one device that is no GPU, or is not known yet."""
 
 
-class Seating:
+class Placement:
     def __init__(self, cards: Cards, plan: Plan) -> None:
         self._cards, self._plan = cards, plan
         self._last_cards: dict[int, Card | None] = {}
-        """By seat, so that a successor takes its predecessor's GPU."""
+        """By worker number, so that a successor takes its predecessor's GPU."""
 
     def default_count(self) -> int:
         cores = len(os.sched_getaffinity(0))
@@ -33,10 +33,10 @@ class Seating:
         return {card: card.quota for card in self._cards}
 
     def vacancies(
-        self, seated: dict[int, Worker], quotas: Quotas
+        self, active: dict[int, Worker], quotas: Quotas
     ) -> Iterator[tuple[int, Card | None]]:
-        counts = Counter(worker.card for worker in seated.values())
-        for number in (each for each in itertools.count(1) if each not in seated):
+        counts = Counter(worker.card for worker in active.values())
+        for number in (each for each in itertools.count(1) if each not in active):
             short = [card for card, quota in quotas.items() if counts[card] < quota]
             if not short or counts.total() >= sum(quotas.values()):
                 return
@@ -46,9 +46,9 @@ class Seating:
             yield number, card
 
 
-def surplus(seated: dict[int, Worker], quotas: Quotas) -> set[Worker]:
+def surplus(active: dict[int, Worker], quotas: Quotas) -> set[Worker]:
     """Those with no context go first, and then the highest numbers."""
-    ranked = sorted(seated.values(), key=lambda worker: (worker.tenant is None, worker.number))
+    ranked = sorted(active.values(), key=lambda worker: (worker.tenant is None, worker.number))
     return {
         worker
         for card, quota in quotas.items()
