@@ -23,22 +23,7 @@ TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
 PoolKind = Literal["multiprocessing", "fork", "inductor", "inductor_tuning", "other"]
 Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
-FindingKind = Literal[
-    "leak",
-    "pressure",
-    "runaway",
-    "stall",
-    "allocator_gap",
-    "fragmentation",
-    "throttled",
-    "gpu_refused",
-    "oom_kill",
-    "orphan",
-    "sensor",
-    "host_bound",
-    "non_finite_loss",
-    "warning",
-]
+FindingKind = str
 Evidence = dict[str, Whole | Real | str | None]
 
 LIVE_STATES: tuple[State, ...] = ("running", "paused")

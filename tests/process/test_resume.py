@@ -81,6 +81,7 @@ def test_changed_code_is_named_and_mixed_in_only_on_request(tmp_path, killed, fi
         source.write("\nCHANGED = True\n")
     assert named in gpumon("resume", killed.path, expect=2).stderr
     assert (killed.state.state, len(killed.state.trials)) == ("interrupted", 3)
+    assert killed.state.status.code == "needs_allow_changes"
     assert named in gpumon("resume", killed.path, "--allow-changes").stderr
     killed.assert_each_once(6)
     assert named in killed.notices("changed")[0].message
