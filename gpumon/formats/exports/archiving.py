@@ -37,6 +37,7 @@ _PACKED = (".parquet", ".curves", ".bin")
 _WITH_REQUEST = (".curves", ".bin")
 """These only save time, and repeat what was asked for."""
 _ATTEMPTS = 3
+_MAX_DEPTH = 32
 
 
 _PartEvents = Callable[[Source, Callable[[float], float]], Iterable[Event]]
@@ -100,11 +101,13 @@ def _ended(excerpt: Excerpt) -> Iterator[Event]:
 def _redacted(event: Event, hide: Callable[[str], str]) -> Event:
     """Nothing is known of a later release's event, so any of its texts may hold a secret."""
 
-    def hidden(value: Any, name: str = "") -> Any:
+    def hidden(value: Any, name: str = "", depth: int = 0) -> Any:
+        if depth > _MAX_DEPTH:  # what is too deep to be searched is left out
+            return None
         if isinstance(value, dict):
-            return {key: hidden(each, key) for key, each in value.items()}
+            return {key: hidden(each, key, depth + 1) for key, each in value.items()}
         if isinstance(value, list):
-            return [hidden(each, name) for each in value]
+            return [hidden(each, name, depth + 1) for each in value]
         if isinstance(value, str):
             return redact.HIDDEN if redact.names_a_secret(name) else hide(value)
         return value
