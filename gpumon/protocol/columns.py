@@ -5,7 +5,7 @@ that may be absent also has a flag, such as ``has_resources``.
 """
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -94,11 +94,15 @@ def record_of(record: type[_Record], row: Mapping[str, Any]) -> _Record:
     """A field takes its default if the row lacks it, or has a null that the field cannot hold."""
     values = {}
     for name, field, inner in _fields_of(record):
-        if not inner:
-            if (value := row.get(name)) is not None or (field.may_be_none and name in row):
+        if name in row and not inner:
+            if (value := row[name]) is not None or field.may_be_none:
                 values[name] = value
-            continue
-        is_present = row.get(f"has_{name}") if field.may_be_none else True
-        if is_present or (is_present is None and any(row.get(n) is not None for n in inner)):
+        elif inner and (not field.may_be_none or _is_present(name, inner, row)):
             values[name] = record_of(field.kind, row)
     return record(**values)
+
+
+def _is_present(name: str, columns: Iterable[str], row: Mapping[str, Any]) -> bool:
+    """Exports and older files have no flag for a nested record."""
+    flag = row.get(f"has_{name}")
+    return any(row.get(each) is not None for each in columns) if flag is None else bool(flag)

@@ -235,3 +235,9 @@ def test_the_released_columns_keep_their_places():
             "gpu_peak_exact,throttled,shard,host,"
         )
     )
+
+
+def test_a_user_s_own_columns_are_ignored_even_if_a_trial_has_such_fields(tmp_path):
+    text = "time_s,kernel,config,status,id,first,bytes\n1,k,{},OK,a-1,maybe,many\n"
+    opened = Opened(tmp_path / "t.csv", text)
+    assert (opened.report["trials"], opened.warnings) == ({"total": 1, "ok": 1}, [])

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from gpumon.formats.exports.stretch import Excerpt
-from gpumon.formats.table_rows import EventRow, SampleRow
+from gpumon.formats.table_rows import UNEXPORTED, EventRow, SampleRow
 from gpumon.protocol import metrics
 from gpumon.protocol.columns import JSON_KINDS, columns_of, values_by_column
 from gpumon.protocol.events import (
@@ -34,13 +34,10 @@ class ExportTable:
     """Yields at least one Arrow table, so that a table with no rows still has its columns."""
     promised: str
     """These columns come first, in this order, as programs expect. Any others follow them."""
-    unexported: str = ""
 
     def parts(self, excerpt: Excerpt) -> Iterator[Any]:
-        columns = columns_of(self.record)
-        hidden = {*self.unexported.split(), *(c.beside[0] for c in columns.values() if c.beside)}
         for part in self.read(excerpt):
-            found = [name for name in part.schema.names if name not in hidden]
+            found = part.schema.names
             first = [name for name in self.promised.split() if name in found]
             yield part.select(list(dict.fromkeys(first + found)))
 
@@ -64,7 +61,7 @@ def _trials(excerpt: Excerpt) -> Iterator[Any]:
             with np.errstate(all="ignore"):
                 rate = table[count].to_numpy() / seconds / unit
             table = table.append_column(name, pa.array(rate, mask=~np.isfinite(rate) | (rate == 0)))
-        yield table
+        yield table.select([name for name in table.schema.names if name not in UNEXPORTED])
 
 
 def _of_records(
@@ -133,7 +130,6 @@ TABLES = {
         "spread_ms repeats cut_short checked tflops gb_per_s registers spill_bytes shared_bytes "
         "rss_bytes signal stack stderr left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes "
         "gpu_peak_exact throttled shard host contended timed_by",
-        "id source began_s flops bytes first gpu_cache_left_bytes gpu_outside_left_bytes",
     ),
     "samples": _of_records(
         "A row for each reading of memory, load and power.", SampleRow, _samples

@@ -6,63 +6,51 @@ from typing import get_args
 from gpumon.findings.replay import with_findings
 from gpumon.formats.imports.exported_rows import TableFile, Values, rows_in_order
 from gpumon.formats.imports.exported_samples import read_samples
-from gpumon.formats.imports.reading import DamagedError, Reading
-from gpumon.formats.table_rows import EventRow
+from gpumon.formats.imports.reading import Reading
+from gpumon.formats.table_rows import UNEXPORTED, EventRow
 from gpumon.protocol.columns import RecordField, columns_of, record_of
 from gpumon.protocol.events import Event, Found, Notice, StateChanged, Step, Trial
 from gpumon.protocol.records import LIVE_STATES, State
 
 _RATE = RecordField(float, float | None, may_be_none=True)
 _ENDINGS = set(get_args(State)) - set(LIVE_STATES)
-_AMOUNTS = ("_ms", "tflops", "gb_per_s")
-_MAX_AMOUNT = 1e10
 
 
-def _check_amounts(row: Values) -> None:
-    for name, value in row.items():
-        is_amount = name.endswith(_AMOUNTS) and isinstance(value, int | float)
-        if is_amount and not 0 <= value < _MAX_AMOUNT:
-            raise DamagedError(f"{value:g} is no {name}.")
+def _fill_blanks(row: Values) -> None:
+    for name, blank in (("kernel", ""), ("shape", {}), ("config", {}), ("timing", "measured")):
+        row[name] = row[name] or blank
+    row["status"], row["timing"] = row["status"] and row["status"].lower(), row["timing"].lower()
 
 
 def _read_trials(file: TableFile, reading: Reading) -> Iterator[Event]:
     """The table lacks a few of a trial's fields, which are worked out from the others."""
-
-    def complete(row: Values) -> None:
-        _check_amounts(row)
-        seconds = (row["time_ms"] or 0) / 1000
+    columns = {name: each for name, each in columns_of(Trial).items() if name not in UNEXPORTED}
+    of_memory = columns["left_bytes"].beside
+    columns |= {"tflops": _RATE, "gb_per_s": _RATE}
+    seen: set[int | None] = set()
+    for number, row in enumerate(rows_in_order(file, columns, reading, _fill_blanks)):
+        pid, timing, seconds = row["pid"], row["timing"], (row["time_ms"] or 0) / 1000
+        if not number:
+            yield reading.plan("", timing="measured" if timing == "cached" else timing)
+        row["id"], row["source"] = number, "log" if pid is None else str(pid)
         row["flops"] = (row["tflops"] or 0) * 1e12 * seconds or None
         row["bytes"] = (row["gb_per_s"] or 0) * 1e9 * seconds or None
-        row["id"], row["source"] = 0, "log" if row["pid"] is None else str(row["pid"])
-        for name in ("status", "timing"):
-            row[name] = row[name] and row[name].lower()
-        for name, blank in (("kernel", ""), ("shape", {}), ("config", {}), ("timing", "measured")):
-            row[name] = row[name] or blank
-
-    columns = columns_of(Trial) | {"tflops": _RATE, "gb_per_s": _RATE}
-    seen: set[int | None] = set()
-    for number, row in enumerate(rows_in_order(file, columns, complete, reading)):
-        if not number:
-            yield reading.plan(
-                "", timing="measured" if row["timing"] == "cached" else row["timing"]
-            )
-        if any(row.get(name) is not None for name in columns["first"].beside):
-            row["first"] = row["pid"] not in seen
-        seen.add(row["pid"])
-        yield record_of(Trial, row | {"id": number})
+        if any(row.get(name) is not None for name in of_memory):
+            row["first"] = pid not in seen
+        seen.add(pid)
+        yield record_of(Trial, row)
 
 
 def _read_steps(file: TableFile, reading: Reading) -> Iterator[Event]:
-    rows = rows_in_order(file, columns_of(Step), _check_amounts, reading)
-    steps = (record_of(Step, row) for row in rows)
+    steps = (record_of(Step, row) for row in rows_in_order(file, columns_of(Step), reading))
     return with_findings(steps, reading.request, ("host_bound", "non_finite_loss"))
 
 
 def _read_events(file: TableFile, reading: Reading) -> Iterator[Event]:
     """A finding comes back as it was first announced: the table does not say how it ended."""
-    complete = _check_amounts if "series" in file.names else _add_facts_to_old_event
+    complete = None if "series" in file.names else _add_facts_to_old_event
     ending = None
-    for row in rows_in_order(file, columns_of(EventRow), complete, reading):
+    for row in rows_in_order(file, columns_of(EventRow), reading, complete):
         if ending:  # the run was resumed
             yield ending[1]
         notice, ending = record_of(Notice, row), None

@@ -26,6 +26,7 @@ _GUARDED = re.compile(r"'(?=\s*[-=+@]|[\t\r\n]|$)")  # what would begin a spread
 _FLAGS = {"true": True, "false": False, "1": True, "0": False, "": None}
 _PLAIN_TYPE = re.compile(r"u?int\d+|float|double|bool|null|(?:large_)?string")
 _BATCH_ROWS = 20_000
+_AMOUNTS, _MAX_AMOUNT = ("_ms", "tflops", "gb_per_s"), 1e10
 
 Values = dict[str, Any]
 Kinds = Mapping[str, type]
@@ -50,17 +51,22 @@ def sorted_by_time(rows: Iterator[tuple[float, Any]], reading: Reading) -> Itera
 def rows_in_order(
     file: TableFile,
     columns: Mapping[str, RecordField],
-    complete: Callable[[Values], None],
     reading: Reading,
+    complete: Callable[[Values], None] | None = None,
 ) -> Iterator[Values]:
     """The rows that hold what their fields require, once ``complete`` has filled in what it can."""
     strict = {name: each for name, each in columns.items() if each.is_required or each.choices}
+    amounts = [n for n, each in columns.items() if n.endswith(_AMOUNTS) and each.kind is float]
     # A column that the file lacks is left out of a row, so that its field takes its default.
     kept = [name for name, each in columns.items() if name in file.names or each.default is None]
 
     def convert(row: Values) -> tuple[float, list[Any]]:
         time_s = time_of(row["time_s"])
-        complete(row)
+        if complete:
+            complete(row)
+        for name in amounts:
+            if not 0 <= (row[name] or 0) < _MAX_AMOUNT:
+                raise DamagedError(f"{row[name]:g} is no {name}.")
         for name, field in strict.items():
             if row[name] is None and field.is_required:
                 raise DamagedError(f"it has no {name}.")
