@@ -113,5 +113,6 @@ def _quantity(cell: str, decimal_mark: str, unit: float, units: dict[str, float]
 
 def decimal_marks(cell: str) -> list[str]:
     """Those by which a cell with a point or a comma reads as a number. 1.234 reads by both."""
-    has_mark = "." in cell or "," in cell
-    return [mark for mark in ".," if has_mark and is_quantity(cell, mark)]
+    if "." not in cell and "," not in cell:
+        return []
+    return [mark for mark in ".," if is_quantity(cell, mark)]

@@ -23,9 +23,11 @@ def split_row(lines: Iterable[str], delimiter: str) -> list[str]:
     """The first row's trimmed cells. It takes more than one line only while a quote is open."""
     if delimiter == SPACES:
         return next(iter(lines)).split()
-    row = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [])
-    # A traceback keeps its indent.
-    return [cell if "\n" in cell.rstrip() else cell.strip() for cell in row]
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    row = next(reader, [])
+    if reader.line_num == 1:
+        return list(map(str.strip, row))
+    return [cell if "\n" in cell else cell.strip() for cell in row]  # a traceback keeps its indent
 
 
 @dataclass(frozen=True)

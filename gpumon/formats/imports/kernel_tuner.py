@@ -33,8 +33,8 @@ _TITLE_LINES = 3
 # Kernel Tuner gives each result a line, so a result that a crash tore holds zeros or lacks its end.
 _TORN = re.compile(rb'"[^"]*": \{"(?![^\0]*\},?\s*$).*[\r\n]')
 # Python writes NaN and Infinity, and a cache that was closed by hand keeps its last comma.
-_NOT_JSON = re.compile(rb'(?<![\w"])(?:NaN|Infinity)(?= *[,\]}\r\n])|(?<=\}),(?=\s*\})')
-_STAND_INS = {b"NaN": b"null", b"Infinity": b"1e999", b",": b""}
+_NOT_JSON = re.compile(rb"NaN(?=[,\]}\r\n])|Infinity(?=[,\]}\r\n])|\},(?=\s*\})")
+_STAND_INS = {b"NaN": b"null", b"Infinity": b"1e999", b"},": b"}"}
 _NESTING = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 _NEVER_CLOSED = "The cache was never closed: its tuning was cut short, or is still going."
 _SPENT = ("compile_time", "verification_time", "benchmark_time", "strategy_time", "framework_time")

@@ -1,7 +1,6 @@
 """The rows of a CSV file, however it was saved. Every table is read through here."""
 
 import csv
-import functools
 import itertools
 import re
 from collections import deque
@@ -30,6 +29,7 @@ class Rows:
         self.line = header.line
         """Where the row in hand begins."""
         self._text = ""
+        self._mark: str | None = None
         self.ended = True
         """False for a last row without a line end, which may have been cut."""
 
@@ -79,25 +79,23 @@ class Rows:
         return value
 
     def decimal_mark(self, cell: str) -> str:
-        """The file is searched for its mark only once a cell needs it."""
-        return self._mark if "." in cell or "," in cell else "."
+        """The file's, as the first number that reads only one way shows it."""
+        if self._mark is None and (marks := cells.decimal_marks(cell)):
+            self._mark = marks[0] if len(marks) == 1 else self._settle_mark(cell)
+        return self._mark or "."
 
-    @functools.cached_property
-    def _mark(self) -> str:
-        doubtful = None
-        for line, _, row in self._records(spans_lines=False):
-            for cell in row:
-                if len(marks := cells.decimal_marks(cell)) == 1:
+    def _settle_mark(self, doubtful: str) -> str:
+        for _, _, row in self._records(spans_lines=False):
+            for marks in map(cells.decimal_marks, row):
+                if len(marks) == 1:
                     return marks[0]
-                doubtful = doubtful or (marks and (line, cell))
         delimiter = self._header.delimiter
         # Programs write 1.234 with tabs too, but semicolons come from places where it is 1234.
-        if not doubtful or delimiter == "," or ("." in doubtful[1] and delimiter != ";"):
+        if delimiter == "," or ("." in doubtful and delimiter != ";"):
             return "."
-        raise self._reading.text.error(
-            doubtful[0],
-            f"{cells.quoted(doubtful[1])} may have decimals or thousands. Save it with commas "
-            "between cells, a decimal point and no grouping.",
+        raise self.error(
+            f"{cells.quoted(doubtful)} may have decimals or thousands. Save it with commas "
+            "between cells, a decimal point and no grouping."
         )
 
     def _width(self) -> int:
