@@ -68,15 +68,16 @@ class TextFile:
         self.is_incomplete = False
         """Once it has been read: its gzip stream stops short."""
         first = next(self._blocks(), b"")
-        for start, what in _NOT_TEXT.items():
-            if first.startswith(start):
+        for sign, what in _NOT_TEXT.items():
+            if first.startswith(sign):
                 raise InputError(f"{path} is {what}.")
         if first[257:262] == b"ustar":
             raise InputError(f"{path} is a tar archive. Unpack it first.")
-        self.head = next(self.chunks(), "").strip("\0\x1a")[:_HEAD_CHARACTERS]
+        start = next(self.chunks(), "").strip("\0\x1a")
+        self.head = start[:_HEAD_CHARACTERS]
         if not self.head.strip() and len(first) < _CHUNK_BYTES:
             raise self._damaged() if self.is_incomplete else InputError(f"{path} is empty.")
-        lines = list(map(_cleaned, _LINE_END.split(self.head, _HEAD_LINES)[:_HEAD_LINES]))
+        lines = list(map(_cleaned, _LINE_END.split(start, _HEAD_LINES)[:_HEAD_LINES]))
         if len(_NEVER_PRINTED.findall(self.head)) > _BINARY_SHARE * len(self.head):
             raise self.error(1, _BINARY)
         self.prefix_parts = prefix_parts(lines)

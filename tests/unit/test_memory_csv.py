@@ -128,6 +128,12 @@ def test_the_start_of_an_incomplete_gzip_file_is_read(path):
     assert len(sizes) > 400 and min(sizes) >= 10**7 and "incomplete gzip" in imported.warnings[-1]
 
 
+def test_the_widest_table_is_read_and_its_cut_last_line_skipped(path):
+    names = [f"inductor_compile_worker_{at}_bytes" for at in range(memory_csv.MAX_COLUMNS - 1)]
+    traces = read(path, f"time_s,{','.join(names)}\n0{',5000' * len(names)}\n1{',5000' * 900}")
+    assert plain(traces) == ([0], {name: [5000] for name in names}) and traces.skipped_lines == 1
+
+
 def test_notes_and_totals_are_skipped_and_counted(path):
     traces = read(path, CLEAN + "# stopped by hand\nTotal,6000000,70\n")
     assert plain(traces) == EXPECTED

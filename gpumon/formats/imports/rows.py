@@ -25,7 +25,7 @@ Result = TypeVar("Result")
 class Rows:
     def __init__(self, header: Header, reading: Reading, accepts: Accepts | None = None) -> None:
         self._header, self._reading, self._accepts = header, reading, accepts
-        self.names = header.names or header.titles
+        self.names = header.names if accepts else header.titles
         self.line = header.line
         """Where the row in hand begins."""
         self._text = ""
