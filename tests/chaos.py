@@ -10,7 +10,7 @@ import psutil
 from support import Run, gpumon, grid_spec, is_running, wait_for
 
 from gpumon.protocol.events import Trial, TrialStarted
-from gpumon.runlog.reader import EventReader
+from gpumon.runlog.reader import FolderReader
 
 
 @dataclass
@@ -37,7 +37,7 @@ def run_chaos(folder, candidates, worker_kills, backend_kills, seed):
     generator.shuffle(victims)
     moments = sorted(generator.randrange(candidates * 9 // 10) for _ in victims)
     journal, done, seen, kills, slowest_s = (
-        EventReader(run.path),
+        FolderReader(run.path),
         0,
         set(),
         Counter(),
@@ -67,14 +67,14 @@ def run_chaos(folder, candidates, worker_kills, backend_kills, seed):
     with contextlib.suppress(AssertionError):
         wait_for(lambda: not any(map(is_running, seen)), timeout_s=2)
     rows, repeats = Counter(), 0
-    for event in EventReader(run.path).events():
+    for event in FolderReader(run.path).events():
         if isinstance(event, Trial):
             rows[event.candidate.config["i"]] += 1
         elif isinstance(event, TrialStarted):
             repeats += event.candidate.config["i"] in rows
     return Aftermath(
         state=state.state,
-        statuses=dict(state.statuses),
+        statuses=dict(state.trials.statuses),
         lost=candidates - len(rows),
         doubled=sum(rows.values()) - len(rows),
         started_again_after_finishing=repeats,

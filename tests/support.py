@@ -162,7 +162,7 @@ class Run:
         return [each for each in FolderSource(self.folder).events() if type(each) is kind]
 
     def notices(self, *kinds):
-        return [notice for notice in self.state.notices if notice.kind in kinds]
+        return [notice for notice in self.state.log.notices if notice.kind in kinds]
 
     def outcomes(self, parameter):
         trials = self.events(Trial)

@@ -13,14 +13,14 @@ from gpumon.findings.log import FindingLog
 from gpumon.protocol.commands import Command, Reply
 from gpumon.protocol.records import State
 from gpumon.runlog.folder import RunFolder
-from gpumon.state.present import Present
+from gpumon.state.current import CurrentState
 
 
 @dataclass(frozen=True)
 class RunContext:
     folder: RunFolder
     history: History
-    present: Present
+    present: CurrentState
     recorder: Recorder
     children: Children
     findings: FindingLog

@@ -8,7 +8,7 @@ from gpumon.protocol.events import Began, LimitsChanged, Planned, ProcessStarted
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import LIVE_STATES, State
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.reader import EventReader
+from gpumon.runlog.reader import FolderReader
 from gpumon.state.findings import Findings
 from gpumon.state.progress import WorkClock
 
@@ -32,7 +32,7 @@ def read_history(folder: RunFolder) -> History:
     shard = Shard(request.part or 0, request.parts or 1) if is_shard else None
     schedule = Schedule(request.trials, shard)
     history = History(schedule, request.limits, WorkClock(), Findings())
-    for event in EventReader(folder.path, samples=False).events():
+    for event in FolderReader(folder.path, samples=False).events():
         history.last_s = max(history.last_s, event.time_s)
         history.schedule.recall(event)
         history.clock.apply(event)

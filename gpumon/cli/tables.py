@@ -9,10 +9,11 @@ from rich.console import Console
 from rich.text import Text
 
 from gpumon.findings.kinds import by_urgency, in_hindsight, is_grave, kind_of, matters
+from gpumon.protocol import metrics
 from gpumon.protocol.records import Gpu
 from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Origin
-from gpumon.state.present import gpu_label
+from gpumon.state.gpus import gpu_label
 from gpumon.state.run import RunState
 from gpumon.units import (
     format_clock,
@@ -139,10 +140,14 @@ def _print_grid(console: Console, grid: Grid) -> None:
 
 def _print_memory(console: Console, origin: Origin, state: RunState) -> None:
     findings = by_urgency(state.findings)
-    if state.peak_total_bytes:
-        peak = format_size(state.peak_total_bytes)
+    if state.host.peak_total_bytes:
+        peak = format_size(state.host.peak_total_bytes)
         peak += f" of {format_size(state.limit_bytes)}" if state.limit_bytes else ""
-        peak += f", {format_size(state.peak_swap_bytes)} in swap" if state.peak_swap_bytes else ""
+        peak += (
+            f", {format_size(state.host.peaks.get(metrics.SWAP))} in swap"
+            if state.host.peaks.get(metrics.SWAP)
+            else ""
+        )
         console.print(Text(f"Host memory peaked at {peak}."), soft_wrap=True)
     if findings:
         console.print()
@@ -187,19 +192,21 @@ def print_result(origin: Origin, state: RunState) -> None:
     _print_memory(console, origin, state)
     _print_grid(console, summaries.parts(state))
     _print_grid(console, summaries.winners(state))
-    tied = [winner for winner in state.winners() if winner.ties]
+    tied = [winner for winner in state.trials.winners() if winner.ties]
     say("\nWithin noise of the best, and how each differs from it:" if tied else None, "dim")
     for winner in tied:
         candidate = winner.trial.candidate
         where = format_kernel(candidate.kernel, candidate.shape)
         say(f"  {where}: {wording.tied_configs(winner)}", "dim")
-    failed = state.done - state.statuses["ok"]
-    print_trials(summaries.compiled(state.compiled[:_MAX_COMPILED]), state.compiled_count)
-    print_trials(summaries.failures(state.failures[:_MAX_FAILURES]), failed)
-    if state.failures and origin.id and not job and not (state.parts and state.is_live):
-        number = state.failures[0][0]
+    failed = state.trials.failed
+    print_trials(
+        summaries.compiled(state.trials.compiled[:_MAX_COMPILED]), state.trials.compiled_count
+    )
+    print_trials(summaries.failures(state.trials.failures[:_MAX_FAILURES]), failed)
+    if state.trials.failures and origin.id and not job and not (state.parts and state.is_live):
+        number = state.trials.failures[0][0]
         say(f"To run one alone: gpumon reproduce {origin.handle} {number} -o trial.py", "dim")
-    if origin.id is None and not (state.done or state.steps or state.verdicts or state.gpus):
+    if origin.id is None and not (state.done or state.steps or state.verdicts or state.gpus.cards):
         _print_grid(console, summaries.events(state, _MAX_EVENTS))
 
 

@@ -63,10 +63,10 @@ class _Display:
         self._console.print(Text(printable(text)), soft_wrap=True)
 
     def show(self, state: RunState) -> None:
-        failed = state.done - state.statuses["ok"]
+        failed = state.trials.failed
         parts = [
             wording.count_done(state),
-            format_size(state.total_bytes) if state.request.job else "",
+            format_size(state.host.total_bytes) if state.request.job else "",
             f"{failed:,} failed" if failed else "",
             "paused" if state.state == "paused" else wording.outlook(state),
         ]
@@ -86,7 +86,7 @@ def _news(event: Event, state: RunState) -> str | None:
         finding = state.findings.get((event.kind, event.series or ""))
         return f"▲ {event.message} {in_words(finding.found).advice}" if finding else event.message
     if isinstance(event, StateChanged) and state.is_live:
-        return state.notices[-1].message
+        return state.log.notices[-1].message
     return None
 
 
@@ -178,10 +178,10 @@ def _show_until_ended(source: Source) -> RunState:
             if interrupted.is_set() and state.is_live:
                 interrupted.clear()
                 display.say(source.send(Stop()))
-            for notice in state.notices[told:] if told is not None else []:
+            for notice in state.log.notices_after(told) if told is not None else []:
                 if notice.kind not in _UNSAID and not (state.parts and notice.kind in _ROUTINE):
                     display.say(f"{format_clock(notice.time_s)}  {notice.message}")
-            told = len(state.notices) if batch.current else None
+            told = state.log.notice_count if batch.current else None
             if batch.link != link:
                 display.say((link := batch.link) or "Connected again.")
             if (now := wording.count_parts(state)) != standing and state.is_live:
@@ -206,6 +206,6 @@ def _conclude(origin: Origin, state: RunState) -> int:
         raise GpumonError(f"{reason}\n{advice}" if state.plan or state.parts else reason)
     elif not state.done and state.request.part is not None:
         click.echo(state.status.reason, err=True)
-    elif not state.statuses["ok"]:
+    elif not state.trials.statuses.get("ok", 0):
         raise GpumonError("No candidate worked.")
     return 0

@@ -100,19 +100,21 @@ class _Sweep:
         self._feed.send(RestartWorkers())
         (self._folder / "holding").touch()
         after = self._memory_at("after")
-        if is_shared := any(trial.contended for trial in self._feed.snapshot().trials):
+        if is_shared := any(trial.contended for trial in self._feed.snapshot().trials.latest):
             (self._folder / "shared").touch()  # under MPS, a fault would end that program too
         (self._folder / "after").touch()
         yield from _check_memory(before, holding, after, is_shared)
         state = self._wait(lambda state: state.state == "finished", "its end")
-        yield _check_fault([t for t in state.trials if t.candidate.kernel == "fault"], is_shared)
+        yield _check_fault(
+            [t for t in state.trials.latest if t.candidate.kernel == "fault"], is_shared
+        )
         yield self._check_time(state, "built_in", "time", "do_bench", 0.05)
         yield self._check_time(state, "tiny", "graph time", "do_bench_cudagraph", 0.25)
 
     def _wait(self, is_there: Callable[[RunState], bool], what: str) -> RunState:
         while not is_there(state := self._feed.snapshot()):
             if not state.is_live:
-                errors = (wording.first_line(trial) for _, trial in state.failures)
+                errors = (wording.first_line(trial) for _, trial in state.trials.failures)
                 raise GpumonError(f"{state.state}: {next(errors, state.status.reason)}")
             if time.monotonic() > self._deadline_s:
                 raise GpumonError(f"it did not reach {what} in {format_duration(_PATIENCE_S)}")
@@ -123,11 +125,11 @@ class _Sweep:
         what = "the test allocation"
         since_s = self._wait(lambda _: (self._folder / f"{gate}.reached").exists(), what).time_s
         state = self._wait(
-            lambda now: bool(now.workers) and now.time_s > since_s + _SETTLING_S, what
+            lambda now: bool(now.processes.workers) and now.time_s > since_s + _SETTLING_S, what
         )
-        worker = next(iter(state.workers.values()))
+        worker = next(iter(state.processes.workers.values()))
         return _Memory(
-            state.gpu_figures.get(worker.gpu or "", {}).get(metrics.GPU_USED),
+            state.gpus.latest.get(worker.gpu or "", {}).get(metrics.GPU_USED),
             worker.gpu_bytes,
             worker.allocators.get(worker.gpu or "", {}).get(metrics.ALLOCATED),
         )
@@ -135,9 +137,11 @@ class _Sweep:
     def _check_time(
         self, state: RunState, kernel: str, name: str, peer: str, share: float
     ) -> Check:
-        winner = next((w for w in state.winners() if w.trial.candidate.kernel == kernel), None)
+        winner = next(
+            (w for w in state.trials.winners() if w.trial.candidate.kernel == kernel), None
+        )
         if winner is None or not winner.time_ms:
-            failed = (t for t in state.trials if t.candidate.kernel == kernel)
+            failed = (t for t in state.trials.latest if t.candidate.kernel == kernel)
             why = next(map(wording.first_line, failed), "") or "it failed when run again"
             return _judged(name, False, why)
         peer_ms = float((self._folder / f"{kernel}.ms").read_text())

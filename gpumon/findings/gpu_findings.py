@@ -9,8 +9,9 @@ from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.gpus import Fragmentation, Throttled
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, ProcessEnded, Trial
+from gpumon.protocol.metrics import Figures
 from gpumon.protocol.records import Remedy
-from gpumon.state.present import Figures, Present
+from gpumon.state.current import CurrentState
 from gpumon.units import MIB
 
 _FRAGMENTED, _MENDED, _FRAGMENTED_IF_RETRYING = 0.3, 0.15, 0.1
@@ -31,7 +32,7 @@ class _Record:
 
 
 class GpuFindings:
-    def __init__(self, present: Present, verdicts: Verdicts, lookups: Lookups) -> None:
+    def __init__(self, present: CurrentState, verdicts: Verdicts, lookups: Lookups) -> None:
         self._present, self._verdicts, self._lookups = present, verdicts, lookups
         self._records: dict[str, _Record] = {}
         self._used: set[str] = set()
@@ -49,15 +50,15 @@ class GpuFindings:
         present = self._present
         if present.plan is None:  # it is not yet known which GPUs are the job's
             return []
-        allocators, in_use = present.allocators(), self._used
+        allocators, in_use = present.processes.allocators(), self._used
         in_use |= present.gpus_in_use()
         in_use |= {
-            gpu.parent for uuid, gpu in present.gpus.items() if uuid in in_use and gpu.parent
+            gpu.parent for uuid, gpu in present.gpus.cards.items() if uuid in in_use and gpu.parent
         }
         found: list[Found | None] = []
         leaking: dict[str, float] = {}
-        for uuid in {**present.gpus, **allocators}:
-            gpu, figures = present.gpus.get(uuid), present.gpu_figures.get(uuid, {})
+        for uuid in {**present.gpus.cards, **allocators}:
+            gpu, figures = present.gpus.cards.get(uuid), present.gpus.latest.get(uuid, {})
             # A job need not hear of a GPU that is known not to be its own.
             is_foreign = in_use or figures.get(metrics.GPU_OTHERS) or (gpu and gpu.visible is False)
             if uuid in in_use or not is_foreign:
@@ -90,7 +91,7 @@ class GpuFindings:
             record.fragmented_since_s = now_s
         if now_s - record.fragmented_since_s < _FRAGMENTED_FOR_S and not retries:
             return None
-        label = self._present.gpu_label(uuid)
+        label = self._present.gpus.label(uuid)
         facts = Fragmentation(label, split, reserved, retries)
         return finding(label, facts, {"gpu": uuid, **pool}, remedy=Remedy(restart=True))
 
@@ -100,7 +101,7 @@ class GpuFindings:
             record.throttled_s, record.throttle = now_s, bits
         if record.throttled_s is None or now_s - record.throttled_s > _THROTTLE_LINGERS_S:
             return None
-        label = self._present.gpu_label(uuid)
+        label = self._present.gpus.label(uuid)
         health = (metrics.GPU_TEMPERATURE, metrics.GPU_POWER, metrics.GPU_CLOCK)
         facts = Throttled(label, record.throttle, uuid, record.throttled_trials)
         return finding(label, facts, {name: figures.get(name) for name in health})

@@ -15,8 +15,10 @@ from gpumon.findings.words.leaks import AllocatorGap, Band, GpuLeak, HeldBy, Lea
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Found, Trial
+from gpumon.protocol.metrics import Figures
 from gpumon.protocol.records import Evidence, Forecast, Remedy
-from gpumon.state.present import Figures, Present, ProcessState
+from gpumon.state.current import CurrentState
+from gpumon.state.processes import ProcessState
 from gpumon.units import GIB
 
 _EXPLAINED = 0.5
@@ -25,7 +27,9 @@ _SIZES = (metrics.GPU_USED, metrics.GPU_JOB, metrics.ALLOCATED, metrics.ACTIVE, 
 
 
 class GpuLeaks:
-    def __init__(self, uuid: str, present: Present, verdicts: Verdicts, lookups: Lookups) -> None:
+    def __init__(
+        self, uuid: str, present: CurrentState, verdicts: Verdicts, lookups: Lookups
+    ) -> None:
         self._uuid, self._present, self._verdicts, self._lookups = uuid, present, verdicts, lookups
         self._by_trial, self._by_clock = ByTrial(), ByClock()
         self._trials_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
@@ -48,10 +52,12 @@ class GpuLeaks:
     def findings(self, figures: Figures, allocator: Figures) -> list[Found | None]:
         self._figures, self.leaking = {**figures, **allocator}, {}
         listed = self._lookups.gpu_holders_of(self._uuid)
-        users = [s for s, each in self._present.alive.items() if self._uuid in each.allocators]
+        users = [
+            s for s, each in self._present.processes.alive.items() if self._uuid in each.allocators
+        ]
         if not listed and len(users) == 1 and (job_bytes := figures.get(metrics.GPU_JOB)):
             listed = {users[0]: int(job_bytes)}  # as in a file, which has only the sums
-        for source, process in self._present.alive.items():
+        for source, process in self._present.processes.alive.items():
             own = process.allocators.get(self._uuid, {})
             allocated, reserved = own.get(metrics.ALLOCATED), own.get(metrics.RESERVED)
             if held_bytes := listed.get(source) or reserved:
@@ -62,7 +68,7 @@ class GpuLeaks:
 
     @property
     def _label(self) -> str:
-        return self._present.gpu_label(self._uuid)
+        return self._present.gpus.label(self._uuid)
 
     def _leak_of(self, metric: str) -> Leak | None:
         is_read = self._figures.get(metric) is not None
@@ -73,7 +79,7 @@ class GpuLeaks:
         return (len(self._trials_s) - 1) / span_s if span_s > 0 else None
 
     def _between_trials(self) -> Found | None:
-        gpu, limits = self._present.gpus.get(self._uuid), self._present.limits
+        gpu, limits = self._present.gpus.cards.get(self._uuid), self._present.limits
         per_trial = self._by_trial.growth(gpu.total_bytes if gpu else None)
         pace = self._trials_per_s()
         if per_trial is None or pace is None:
@@ -88,7 +94,7 @@ class GpuLeaks:
         return self._of_processes(leakers, growth, leak, per_trial.total, held_by)
 
     def _over_time(self, listed: dict[str, int], waiting: Leak | None) -> Found | None:
-        alive, tensors = self._present.alive, self._leak_of(metrics.ALLOCATED)
+        alive, tensors = self._present.processes.alive, self._leak_of(metrics.ALLOCATED)
         # A process's own verdict is on all of its GPUs together.
         mostly_here = (
             s for s in listed.keys() & alive if 2 * listed[s] > (alive[s].gpu_bytes or 0)
@@ -118,7 +124,9 @@ class GpuLeaks:
         bytes_per_trial: float | None,
         held_by: HeldBy = None,
     ) -> Found:
-        self.leaking = {s: rate for s, rate in self.leaking.items() if s in self._present.alive}
+        self.leaking = {
+            s: rate for s, rate in self.leaking.items() if s in self._present.processes.alive
+        }
         sizes: dict[Band, float | None]
         sizes = {"tensors": growth.tensors, "cache": growth.cache, "outside": growth.outside}
         bands = tuple(band for band, size in sizes.items() if growth.is_notable(size))
@@ -160,7 +168,10 @@ class GpuLeaks:
         )
 
     def _forecast(self, leak: Leak) -> Forecast | None:
-        gpu, used_bytes = self._present.gpus.get(self._uuid), self._figures.get(metrics.GPU_USED)
+        gpu, used_bytes = (
+            self._present.gpus.cards.get(self._uuid),
+            self._figures.get(metrics.GPU_USED),
+        )
         if gpu is None or not gpu.total_bytes or used_bytes is None:
             return None
         leak = self._leak_of(metrics.GPU_USED) or leak  # whoever's it is, it fills
@@ -168,8 +179,8 @@ class GpuLeaks:
         return Forecast(max(used_bytes, leak.peak_bytes), *rates, gpu.total_bytes, self._uuid)
 
     def _fitting_cap(self) -> int | None:
-        present, gpu = self._present, self._present.gpus.get(self._uuid)
-        workers = sum(each.gpu == self._uuid for each in present.workers.values())
+        present, gpu = self._present, self._present.gpus.cards.get(self._uuid)
+        workers = sum(each.gpu == self._uuid for each in present.processes.workers.values())
         used, job = self._figures.get(metrics.GPU_USED) or 0, self._figures.get(metrics.GPU_JOB)
         fit = None
         if gpu and gpu.total_bytes and workers and not present.limits.max_gpu_memory:

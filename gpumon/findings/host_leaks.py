@@ -19,16 +19,8 @@ from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial
 from gpumon.protocol.records import Evidence, Footprint, Forecast, Remedy
-from gpumon.state.present import (
-    COMPILERS,
-    HELPERS,
-    MAIN,
-    OWN,
-    TOTAL,
-    WORKERS,
-    Present,
-    ProcessState,
-)
+from gpumon.state.current import CurrentState
+from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, TOTAL, WORKERS, ProcessState
 
 _RECENT_TRIALS = 64
 _MIN_JOB_LIFE_S = 6
@@ -61,7 +53,7 @@ def _rates(leaks: list[Leak]) -> tuple[float, float, float]:
 
 
 class HostLeaks:
-    def __init__(self, present: Present, verdicts: Verdicts) -> None:
+    def __init__(self, present: CurrentState, verdicts: Verdicts) -> None:
         self._present, self._verdicts = present, verdicts
         self._is_job = present.request.job is not None
         self._lives = Lives(_MIN_JOB_LIFE_S) if self._is_job else Lives()
@@ -76,7 +68,11 @@ class HostLeaks:
             footprint = (event.rss_bytes and event.outcome.footprint) or Footprint()
             left_bytes = 0 if footprint.first else footprint.left_bytes or 0
             self._recent.append((event.time_s, footprint.peak_bytes or 0, left_bytes))
-            if event.rss_bytes and event.source in self._present.alive and not self._is_job:
+            if (
+                event.rss_bytes
+                and event.source in self._present.processes.alive
+                and not self._is_job
+            ):
                 self._lives.add(event.source, event.time_s, event.rss_bytes)
                 if footprint.first:
                     self._warm_bytes.append(event.rss_bytes)
@@ -84,7 +80,7 @@ class HostLeaks:
             # Another program's workers time nothing, so their lives are counted in seconds.
             if event.time_s - self._lived_s >= 0.95:
                 self._lived_s = event.time_s
-                for process in self._present.workers.values():
+                for process in self._present.processes.workers.values():
                     if rss_bytes := event.values[metrics.RSS].get(process.source):
                         self._lives.add(process.source, event.time_s, rss_bytes)
         elif isinstance(event, ProcessEnded):
@@ -94,7 +90,7 @@ class HostLeaks:
         present = self._present
         groups: dict[str, list[tuple[ProcessState, Leak]]] = {}
         for source, leak in self._verdicts.leaks(metrics.RSS).items():
-            if process := present.alive.get(source):
+            if process := present.processes.alive.get(source):
                 series = WORKERS if process.role in ("worker", "spare") else process.series
                 groups.setdefault(series, []).append((process, leak))
         causes = [self._of_processes(series, members) for series, members in groups.items()]
@@ -119,7 +115,10 @@ class HostLeaks:
         patience_s = min(_MAX_PATIENCE_S, self._unexplained_s - total.since_s)
         if now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
             return None
-        evidence: Evidence = {"since_s": total.since_s, "processes": len(self._present.alive)}
+        evidence: Evidence = {
+            "since_s": total.since_s,
+            "processes": len(self._present.processes.alive),
+        }
         return _Cause(TOTAL, "total", _rates([total]), None, evidence)
 
     def _trials_per_s(self) -> float | None:
@@ -140,7 +139,9 @@ class HostLeaks:
             "rss_bytes": sum(process.rss_bytes or 0 for process, _ in members),
             "pids": " ".join(str(process.pid) for process, _ in members[:16]),
         }
-        owners = {(self._present.alive.get(p.owner or "") or p).number for p, _ in members}
+        owners = {
+            (self._present.processes.alive.get(p.owner or "") or p).number for p, _ in members
+        }
         return _Cause(
             series,
             Leakers.of([process for process, _ in members]),
@@ -155,31 +156,31 @@ class HostLeaks:
     def _of_short_lives(self) -> _Cause | None:
         pooled, pace = self._lives.pooled(), self._trials_per_s()
         each_s = max(1, self._present.request.interval_s)
-        speed = len(self._present.workers) / each_s if self._is_job else pace
+        speed = len(self._present.processes.workers) / each_s if self._is_job else pace
         if pooled is None or not speed:
             return None
         each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
         rates = (each[0] * speed, each[1] * speed, each[2] * speed)
         per_trial = rates[0] / pace if pace else None
         cause = _Cause(WORKERS, "workers", rates, per_trial, {"workers_compared": pooled.lives})
-        workers = self._present.workers.values()
+        workers = self._present.processes.workers.values()
         cause.pid = max(workers, key=lambda each: each.rss_bytes or 0).pid if workers else None
         cause.contained_by = "own_recycling" if self._is_job else None
         return cause
 
     def _worker_count(self) -> int:
         present = self._present
-        return (len(present.workers) if self._is_job else present.limits.workers) or 1
+        return (len(present.processes.workers) if self._is_job else present.limits.workers) or 1
 
     def _sizes(self) -> tuple[float, float, float]:
         """All but the workers; a worker after its first trial; and a candidate's peak."""
         present = self._present
         others = (
             each.rss_bytes or 0
-            for each in present.alive.values()
+            for each in present.processes.alive.values()
             if each.series in (OWN, MAIN, HELPERS)
         )
-        now = [each.rss_bytes or 0 for each in present.workers.values()]
+        now = [each.rss_bytes or 0 for each in present.processes.workers.values()]
         warm = statistics.median(self._warm_bytes) if self._warm_bytes else min(now, default=0)
         return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)
 
@@ -198,11 +199,13 @@ class HostLeaks:
         return None
 
     def _forecast(self, causes: list[_Cause]) -> Forecast | None:
-        total_bytes, ceiling_bytes = self._present.total_bytes, self._present.ceiling_bytes
+        total_bytes, ceiling_bytes = self._present.host.total_bytes, self._present.ceiling_bytes
         if not causes or total_bytes is None or ceiling_bytes is None:
             return None
         likely, low, high = (sum(cause.rates[n] for cause in causes) for n in range(3))
-        if len(self._present.workers) > 1 and any(cause.series == WORKERS for cause in causes):
+        if len(self._present.processes.workers) > 1 and any(
+            cause.series == WORKERS for cause in causes
+        ):
             # The first workers to be found out are seldom the only ones.
             of_all = statistics.fmean([left for *_, left in self._recent] or [0])
             if (of_all := of_all * (self._trials_per_s() or 0)) > high:
@@ -230,7 +233,7 @@ class HostLeaks:
         if held := cause.contained_by:
             return HostLeak(who, held, None, limits.max_rss_bytes, None, limits.max_tasks), None
         kind, is_parent = present.request.kind, cause.series in (MAIN, HELPERS)
-        willing = any(each.cooperative for each in present.workers.values())
+        willing = any(each.cooperative for each in present.processes.workers.values())
         wanted, ceiling_bytes = self._worker_count(), present.ceiling_bytes
         fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
         if fit and self._is_job and fit[0] < wanted:  # the job chooses how many workers it has

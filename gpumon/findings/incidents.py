@@ -11,7 +11,8 @@ from gpumon.findings.words.host import OomKill
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, Notice, ProcessEnded, Sample, Trial, TrialStarted
 from gpumon.protocol.records import Candidate
-from gpumon.state.present import Present, ProcessState
+from gpumon.state.current import CurrentState
+from gpumon.state.processes import ProcessState
 from gpumon.units import GIB, format_kernel
 
 _RECENT_TRIALS = 64
@@ -28,7 +29,7 @@ def _name(candidate: Candidate) -> str:
 
 
 class Incidents:
-    def __init__(self, present: Present, lookups: Lookups) -> None:
+    def __init__(self, present: CurrentState, lookups: Lookups) -> None:
         self._present, self._lookups = present, lookups
         self._durations_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
         self._peaks_bytes: deque[int] = deque(maxlen=_RECENT_TRIALS)
@@ -43,7 +44,7 @@ class Incidents:
         self._oom_victim: int | None = None
 
     def apply(self, event: Event) -> None:
-        process = self._present.alive.get(getattr(event, "source", ""))
+        process = self._present.processes.alive.get(getattr(event, "source", ""))
         if isinstance(event, Trial):
             self._take_trial(event, process)
         elif isinstance(event, TrialStarted) and process:
@@ -59,9 +60,9 @@ class Incidents:
 
     def findings(self) -> list[Found]:
         runaways, self._passed = self._passed, {}
-        busy = [each for each in self._present.alive.values() if each.doing]
+        busy = [each for each in self._present.processes.alive.values() if each.doing]
         self._children = {}
-        for process in self._present.alive.values():
+        for process in self._present.processes.alive.values():
             if process.owner:
                 self._children.setdefault(process.owner, []).append(process)
         for process in busy:

@@ -7,7 +7,7 @@ from gpumon.findings.kinds import finding
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.words.jobs import HostBound, JobStall, NonFiniteLoss
 from gpumon.protocol.events import Event, Found, ProcessEnded, StateChanged, Step, Trial, withdrawn
-from gpumon.state.present import Present
+from gpumon.state.current import CurrentState
 from gpumon.state.steps import compile_steps
 
 _RECENT_STEPS = 20
@@ -19,7 +19,7 @@ _BUSY_PERCENT = 5
 
 
 class JobFindings:
-    def __init__(self, present: Present, lookups: Lookups) -> None:
+    def __init__(self, present: CurrentState, lookups: Lookups) -> None:
         self._present, self._lookups = present, lookups
         self._steps: deque[Step] = deque(maxlen=_RECENT_STEPS)
         self._seen = 0
@@ -73,7 +73,7 @@ class JobFindings:
     def _stall(self) -> Found | None:
         """With no word of its candidates: nothing ends, and only a compiler is at work, if any."""
         present = self._present
-        alive = list(present.alive.values())
+        alive = list(present.processes.alive.values())
         if present.request.job is None or not alive or present.state != "running":
             return None
         if any(
@@ -81,7 +81,7 @@ class JobFindings:
             for p in alive
         ):
             self._active_s = present.time_s
-        if self._active_s is None and present.workers:  # it may have hung before we came
+        if self._active_s is None and present.processes.workers:  # it may have hung before we came
             self._active_s = present.time_s
         waited_s = 0 if self._active_s is None else present.time_s - self._active_s
         if waited_s < max(_STALL_S, _STALL_TIMES * statistics.median(self._gaps_s)):

@@ -10,12 +10,12 @@ from gpumon.findings.lookups import Lookups
 from gpumon.findings.verdicts import Verdicts
 from gpumon.protocol.events import Event, Found, Judged
 from gpumon.protocol.records import Request
-from gpumon.state.present import Present
+from gpumon.state.current import CurrentState
 
 
 class Judge:
     def __init__(self, request: Request, lookups: Lookups) -> None:
-        self.present = present = Present(request)
+        self.present = present = CurrentState(request)
         self._verdicts = Verdicts(present)
         self._parts = (
             HostLeaks(present, self._verdicts),

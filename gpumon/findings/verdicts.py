@@ -4,7 +4,7 @@ from gpumon.leaks.detector import Leak, LeakDetector
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Judged, ProcessEnded, Sample
 from gpumon.protocol.records import Verdict
-from gpumon.state.present import Present
+from gpumon.state.current import CurrentState
 
 _MIN_PAUSE_S = 2.0
 _MAX_PAUSE_S = 120.0
@@ -28,7 +28,7 @@ def verdict_of(detector: LeakDetector) -> Verdict:
 
 
 class Verdicts:
-    def __init__(self, present: Present) -> None:
+    def __init__(self, present: CurrentState) -> None:
         self._present = present
         self._watched: dict[str, dict[str, _Watched]] = {}
 
@@ -62,7 +62,7 @@ class Verdicts:
             if readings := event.values.get(metric):
                 self._add(metric, event.time_s, readings)
         if metrics.ALLOCATED in event.values:
-            for uuid, figures in self._present.allocators().items():
+            for uuid, figures in self._present.processes.allocators().items():
                 allocated, active = figures[metrics.ALLOCATED], figures[metrics.ACTIVE]
                 waiting = None if allocated is None or active is None else active - allocated
                 self._add(metrics.ALLOCATED, event.time_s, {uuid: allocated})

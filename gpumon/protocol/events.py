@@ -24,7 +24,7 @@ from gpumon.protocol.records import (
     Timing,
     Verdict,
 )
-from gpumon.protocol.values import Real, Value, Whole
+from gpumon.protocol.values import Real, Value, Whole, Word
 
 
 def _snake_case(name: str) -> str:
@@ -133,7 +133,7 @@ class Trial(Timed, frozen=True):
 
     candidate: Candidate
     outcome: Outcome
-    timing: Timing
+    timing: Word
     source: str
     pid: Whole | None
     worker: Whole | None = None
@@ -142,6 +142,8 @@ class Trial(Timed, frozen=True):
     throttled: str | None = None
     contended: bool | None = None
     """Whether another program used the GPU while it was timed. None where that is not known."""
+    later: dict[str, Any] | None = None
+    """The fields that a later release added, here or in a nested record. Each is a column."""
 
 
 class RetimeStarted(Timed, frozen=True):
@@ -300,10 +302,23 @@ def decode(decoder: "msgspec.json.Decoder[Any]", line: bytes) -> Any:
         return None
 
 
+def _unknown_fields(record: Value, fields: dict[str, Any]) -> dict[str, Any]:
+    unknown = {}
+    for name, value in fields.items():
+        if name not in (*record.__struct_fields__, "type"):
+            unknown[name] = value
+        elif isinstance(inner := getattr(record, name, None), Value):
+            unknown |= _unknown_fields(inner, value)
+    return unknown
+
+
 def decode_event(line: bytes) -> Event | None:
     line = line.removeprefix(b"\xef\xbb\xbf")
     event: Event | None = decode(_events, line)
-    if event is None:
+    if isinstance(event, Trial) and len(_encoder.encode(event)) < len(line.rstrip()):
+        if later := _unknown_fields(event, decode(_objects, line) or {}):
+            return msgspec.structs.replace(event, later=later | (event.later or {}))
+    elif event is None:
         match decode(_objects, line):
             case {"type": str(name), "time_s": int() | float() as time_s} as fields:
                 if name not in _TYPES and abs(time_s) < 1e30:

@@ -1,5 +1,7 @@
 """The names in a ``Sample``. Stored runs and exports hold them, so none may change."""
 
+from typing import NamedTuple
+
 # Of a process, by its source.
 RSS = "rss_bytes"
 CPU = "cpu_percent"
@@ -12,6 +14,28 @@ SWAP = "swap_bytes"
 AVAILABLE = "available_bytes"
 LIMIT = "limit_bytes"
 OOM_KILLS = "oom_kills"
+
+
+class HostMetric(NamedTuple):
+    """A row here puts a sampled metric in the state, in merged runs and in every view."""
+
+    name: str
+    source: str
+    """The figures of JOB add up over shards, and those of HOST do not."""
+    reports: tuple[str, ...] = ("latest",)
+    """What ``report --json`` has of it: the latest, as NAME, and the peak, as peak_NAME."""
+    label: str | None = None
+    """With one, it is shown beside the host's memory while it is not 0."""
+    is_plotted: bool = False
+    """Whether it has a curve among the host's memory. It must then be in bytes."""
+
+
+OF_HOST = (
+    HostMetric(LIMIT, HOST, reports=()),
+    HostMetric(AVAILABLE, HOST),
+    HostMetric(SWAP, JOB, reports=("peak",), label="In swap"),
+    HostMetric(OOM_KILLS, HOST),
+)
 
 # Of a GPU, by its UUID.
 GPU_USED = "gpu_used_bytes"
@@ -27,6 +51,7 @@ OF_GPUS = (
     *(GPU_USED, GPU_JOB, GPU_OTHERS, GPU_BUSY, GPU_TEMPERATURE),
     *(GPU_POWER, GPU_CLOCK, GPU_MEMORY_CLOCK, GPU_THROTTLE),
 )
+PLOTTED_OF_GPUS = (GPU_USED, GPU_JOB)
 
 # Of PyTorch's allocator, by "SOURCE@UUID".
 ALLOCATED = "allocated_bytes"
@@ -54,7 +79,9 @@ _REASONS = {
     HARDWARE: "hardware slowdown",
 }
 
-Readings = dict[str, dict[str, int | float | None]]
+Figures = dict[str, int | float | None]
+"""Readings by metric, or by source."""
+Readings = dict[str, Figures]
 
 
 def throttle_reasons(bits: int) -> str:

@@ -6,7 +6,7 @@ Stored runs hold them, so a field may be added, with a default, but never rename
 from typing import Any, Literal
 
 from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
-from gpumon.protocol.values import Real, Value, Whole
+from gpumon.protocol.values import Real, Value, Whole, Word
 
 MAX_SHARDS = 4096
 PROBE_SOCKET, CONTROL_FILE, REPLAY_FILE = "probes", "control.json", "replay.jsonl"
@@ -131,7 +131,8 @@ class Footprint(Value, frozen=True):
 class Outcome(Value, frozen=True):
     """How a candidate ended. ``time_ms`` is a median and ``spread_ms`` an interquartile range."""
 
-    status: Status
+    status: Word
+    """A ``Status``, or one of a later release."""
     time_ms: Real | None = None
     spread_ms: Real | None = None
     repeats: Whole | None = None
@@ -146,7 +147,7 @@ class Outcome(Value, frozen=True):
     stack: str | None = None
     stderr: str | None = None
     footprint: Footprint | None = None
-    timed_by: TimedBy | None = None
+    timed_by: Word | None = None
 
 
 class Finalist(Value, frozen=True):
@@ -157,7 +158,7 @@ class Finalist(Value, frozen=True):
     spread_ms: Real | None = None
     repeats: Whole | None = None
     error: str | None = None
-    timed_by: TimedBy | None = None
+    timed_by: Word | None = None
 
 
 class Gpu(Value, frozen=True):

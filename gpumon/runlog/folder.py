@@ -14,7 +14,7 @@ from gpumon.protocol.values import Value
 from gpumon.runlog import heartbeat
 from gpumon.runlog.files import write_whole
 
-FORMAT = 2
+FORMAT = 3
 _MAX_FILE_BYTES = 1 << 20
 _LOCK_PATIENCE_S = 0.5
 

@@ -1,4 +1,4 @@
-"""A run's events from any cursor on: its segments, sealed or not, and then its journal."""
+"""The one reader of a run folder: its overview or its segments, and then its journal."""
 
 import contextlib
 import io
@@ -11,13 +11,17 @@ from gpumon.protocol.events import Event, Sample, Trial, TrialStarted
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.journal import JournalReader, first_cursor
 from gpumon.runlog.segments import Segment, list_segments
+from gpumon.runlog.source import Batch
 
 _HEAD_BYTES = 4096
 _BATCH_EVENTS = 500
 
 
-class EventReader:
-    """Reads on from where it left off, while a backend may be writing, moving and sealing."""
+class FolderReader:
+    """Reads on from where it left off, while a backend may be writing, moving and sealing.
+
+    Samples and trials can be left out, or only those of segments that end before ``since_s``.
+    """
 
     def __init__(
         self,
@@ -27,12 +31,29 @@ class EventReader:
         *,
         samples: bool = True,
         trials: bool = True,
+        since_s: float = 0,
     ) -> None:
         self._run, self.cursor = run, cursor
         self.damage = damage or Damage()
         self._samples, self._trials = samples, trials
-        self._unwanted = (Sample,) * (not samples) + (Trial, TrialStarted) * (not trials)
+        self._whole_from = 0
+        if since_s > 0:
+            from gpumon.runlog.past.overview import read_index
+
+            earlier = (each.end for each in read_index(run).segments if each.end_s < since_s)
+            self._whole_from = max(earlier, default=0)
         self._journal: tuple[int, JournalReader] | None = None
+
+    def overview(self, check: bool = True) -> Iterator[Batch]:
+        """Call it first, to have a stored state in place of the sealed past, where there is one."""
+        if list_segments(self._run):
+            from gpumon.runlog.past.overview import read_overview  # a short run needs no codec
+
+            if found := read_overview(self._run):
+                self.cursor = found.cursor
+                yield Batch([], False, self.cursor, found.state)
+                if check:
+                    found.check(self._run, self.damage)
 
     def events(self) -> Iterator[Event]:
         for batch in self.batches():
@@ -63,9 +84,7 @@ class EventReader:
         except FileNotFoundError:
             from gpumon.runlog.past.sealed import read_sealed  # a short run never waits for pyarrow
 
-            lines, events = read_sealed(
-                segment, self.cursor, self.damage, self._samples, self._trials
-            )
+            lines, events = read_sealed(segment, self.cursor, self.damage, *self._wanted())
             for start in range(0, len(events), _BATCH_EVENTS):
                 batch = events[start : start + _BATCH_EVENTS]
                 self.cursor = lines[start + len(batch) - 1] + 1
@@ -85,6 +104,10 @@ class EventReader:
         if self._journal and self._journal[1].ends_mid_line:
             self.damage.count_lines(self._journal[0], self._journal[1].damaged_lines + 1)
 
+    def _wanted(self) -> tuple[bool, bool]:
+        is_whole = self.cursor >= self._whole_from
+        return self._samples and is_whole, self._trials and is_whole
+
     def _open_journal(self, path: Path) -> BinaryIO:
         with contextlib.suppress(FileNotFoundError):
             return path.open("rb")
@@ -98,9 +121,11 @@ class EventReader:
     def _from_lines(
         self, first: int, reader: JournalReader, file: BinaryIO
     ) -> Iterator[list[Event]]:
+        samples, trials = self._wanted()
+        unwanted = (Sample,) * (not samples) + (Trial, TrialStarted) * (not trials)
         for events in reader.batches_of(file):
             self.cursor = first + reader.cursor
             self.damage.count_lines(first, reader.damaged_lines)
-            if self._unwanted:
-                events = [event for event in events if not isinstance(event, self._unwanted)]
+            if unwanted:
+                events = [event for event in events if not isinstance(event, unwanted)]
             yield events

@@ -19,7 +19,7 @@ from gpumon.runlog.damage import Damage
 from gpumon.runlog.folder import RunFolder
 
 if TYPE_CHECKING:
-    from gpumon.state.packing import Closeup
+    from gpumon.state.curves import Closeup
     from gpumon.state.run import RunState
 
 _SNAPSHOT_PATIENCE_S = 3.0
@@ -95,6 +95,10 @@ class Source(ABC):
     @abstractmethod
     def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[Event]:
         """Every event so far, in order, in bounded memory. Leaving a kind out saves its time."""
+
+    def events_since(self, start_s: float, samples: bool, trials: bool) -> Iterator[Event]:
+        """The same, but the samples and trials before ``start_s`` may be left out."""
+        return self.events(samples=samples, trials=trials)
 
     def trial_tables(self, numbers: range | None = None) -> Iterator[Any]:
         """The trials so far, as Arrow tables of ``trial_table.SCHEMA``, in bounded memory.

@@ -8,14 +8,14 @@ from gpumon.protocol.commands import Behind, CaughtUp, Command, Follow, Hello, R
 from gpumon.protocol.events import Event
 from gpumon.runlog.about import origin_of
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.reader import EventReader
+from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import list_segments
 from gpumon.runlog.source import Batch, Source
 from gpumon.sources.connection import Connection, check_hello, connect, send_command
 
 if TYPE_CHECKING:
     from gpumon.runlog.past.closeups import Closeups
-    from gpumon.state.packing import Closeup
+    from gpumon.state.curves import Closeup
 
 _POLL_S, _FAR_POLL_S = 0.1, 0.5
 """A backend that has a socket, but does not answer, is across a network file system."""
@@ -43,7 +43,9 @@ class FolderSource(Source):
         reader, current = None, False
         try:
             if cursor is None:
-                cursor = yield from self._from_overview(is_starting=connection is not None)
+                reader = FolderReader(self.folder.path, 0, self.damage)
+                yield from reader.overview(check=connection is None)
+                cursor = reader.cursor
             while True:
                 if connection:
                     cursor, current, is_open = yield from self._follow(connection, cursor, current)
@@ -52,7 +54,7 @@ class FolderSource(Source):
                         connection = None
                     reader = None
                 live = self.folder.is_live()  # before reading, or its last events could be missed
-                reader = reader or EventReader(self.folder.path, cursor, self.damage)
+                reader = reader or FolderReader(self.folder.path, cursor, self.damage)
                 for events in reader.batches():
                     yield Batch(events, current, reader.cursor)
                 cursor = reader.cursor
@@ -69,24 +71,38 @@ class FolderSource(Source):
                 connection.close()
 
     def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[Event]:
-        return self._events_from(0, samples, trials)
+        return self.events_since(0, samples, trials)
+
+    def events_since(self, start_s: float, samples: bool, trials: bool) -> Iterator[Event]:
+        kinds = {"samples": samples, "trials": trials}
+        return self._read(FolderReader(self.folder.path, 0, self.damage, since_s=start_s, **kinds))
 
     def trial_tables(self, numbers: range | None = None) -> Iterator[Any]:
+        from gpumon.runlog.past.overview import read_index
         from gpumon.runlog.past.sealed import read_table
         from gpumon.runlog.past.trial_table import SCHEMA, tables_of
 
+        if numbers is None:  # a line that was damaged before it was sealed may have been a trial
+            for sealed in read_index(self.folder.path).segments:
+                self.damage.count_lines(sealed.first, sealed.damaged_lines)
         cursor = last = 0
         for segment in list_segments(self.folder.path):
             if segment.lines.exists():
                 break
-            cursor, column = segment.end, read_table(segment, "trials", self.damage, ["trial"])[0]
-            if len(column):
-                first, last = column[0].as_py(), column[-1].as_py()
-                if numbers is not None and first >= numbers.stop:
+            if segment.first > cursor:
+                self.damage.lose_file(f"the segment of lines {cursor:,} to {segment.first:,}")
+            names = SCHEMA.names if numbers is None else ["trial"]
+            cursor, table = segment.end, read_table(segment, "trials", self.damage, names)
+            if len(table):
+                first, last = table["trial"][0].as_py(), table["trial"][-1].as_py()
+                if numbers is None:
+                    yield table
+                elif first >= numbers.stop:
                     return
-                if numbers is None or last >= numbers.start:
+                elif last >= numbers.start:
                     yield read_table(segment, "trials", self.damage, SCHEMA.names)
-        yield from tables_of(self._events_from(cursor, samples=False, trials=True), last + 1)
+        rest = FolderReader(self.folder.path, cursor, self.damage, samples=False)
+        yield from tables_of(self._read(rest), last + 1)
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> "Closeup | None":
         from gpumon.runlog.past.closeups import Closeups
@@ -97,25 +113,11 @@ class FolderSource(Source):
     def send(self, command: Command) -> str:
         return super().send(command) if self.is_copy else send_command(self.folder, command)
 
-    def _events_from(self, cursor: int, samples: bool, trials: bool) -> Iterator[Event]:
+    def _read(self, reader: FolderReader) -> Iterator[Event]:
         live = self.folder.is_live()
-        reader = EventReader(self.folder.path, cursor, self.damage, samples=samples, trials=trials)
         yield from reader.events()
         if not live:
             reader.note_torn_end()
-
-    def _from_overview(self, is_starting: bool) -> Generator[Batch, None, int]:
-        if not list_segments(self.folder.path):
-            return 0
-        from gpumon.runlog.past.overview import read_overview
-
-        if (found := read_overview(self.folder.path)) is None:
-            return 0
-        index, state = found
-        yield Batch([], False, index.cursor, state)
-        if not is_starting:
-            index.check(self.folder.path, self.damage)
-        return index.cursor
 
     def _follow(
         self, connection: Connection, cursor: int, current: bool

@@ -47,6 +47,17 @@ class Cause:
     def mean_peak_bytes(self) -> float:
         return self.peaks_bytes / self.trials
 
+    def merge(self, other: "Cause") -> None:
+        self.trials += other.trials
+        self.counted += other.counted
+        self.left_bytes += other.left_bytes
+        self.peaks_bytes += other.peaks_bytes
+        self.peak_bytes = max(self.peak_bytes, other.peak_bytes)
+        if other.gpu_left_bytes is not None:
+            self.gpu_left_bytes = (self.gpu_left_bytes or 0) + other.gpu_left_bytes
+        if other.gpu_peak_bytes is not None:
+            self.gpu_peak_bytes = max(self.gpu_peak_bytes or 0, other.gpu_peak_bytes)
+
     def add(self, rows: list[_Row]) -> None:
         peaks, gpu_peaks, has_gpu_peak, counted, left, gpu_left, has_gpu_left = zip(
             *rows, strict=True
@@ -98,6 +109,19 @@ class Causes:
             if len(by_value) <= _MAX_VALUES:
                 by_value.setdefault(text, Cause(kernel, {name: value})).add(rows)
         return self
+
+    @classmethod
+    def merge(cls, parts: Iterable["Causes"]) -> "Causes":
+        merged = cls()
+        for own in parts:
+            for kernel, cause in own.kernels.items():
+                merged.kernels.setdefault(kernel, Cause(kernel, {})).merge(cause)
+                named = merged.parameters.setdefault(kernel, {})
+                for name, by_value in own.parameters.get(kernel, {}).items():
+                    sums = named.setdefault(name, {})
+                    for text, each in by_value.items():
+                        sums.setdefault(text, Cause(kernel, each.values)).merge(each)
+        return merged
 
     def ranked(self, by_peak: bool = False) -> list[Cause]:
         """By what one trial leaves behind on the host and the GPU, or by its mean peak.

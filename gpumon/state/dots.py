@@ -7,7 +7,7 @@ from array import array
 from dataclasses import dataclass, field
 
 from gpumon.protocol.events import Trial
-from gpumon.state.series import Numbers
+from gpumon.state.series import Numbers, check_lengths
 
 UNTIMED = -1
 """In place of a kernel: the trial worked, but its log gives no time."""
@@ -28,8 +28,11 @@ class Dots:
     times_s: Numbers = field(default_factory=lambda: array("d"))
     heights: Numbers = field(default_factory=lambda: array("d"))
     kernels: Numbers = field(default_factory=lambda: array("d"))
-    """Indices of ``RunState.kernels``."""
+    """Indices of ``Trials.kernels``."""
     numbers: Numbers = field(default_factory=lambda: array("d"))
+
+    def __post_init__(self) -> None:
+        check_lengths(*self.columns)
 
     @property
     def columns(self) -> tuple[Numbers, ...]:
@@ -44,7 +47,7 @@ class Dots:
         first = int(self.numbers[before - 1]) if before else 1
         return range(first, int(self.numbers[after]) if after < len(self.numbers) else sys.maxsize)
 
-    def add(self, trial: Trial, kernel: int, number: int) -> float:
+    def add(self, trial: Trial, kernel: int, number: int) -> None:
         height = height_of(trial)
         self.times_s.append(trial.time_s)
         self.heights.append(height)
@@ -52,7 +55,6 @@ class Dots:
             UNTIMED if math.isnan(height) and trial.outcome.status == "ok" else kernel
         )
         self.numbers.append(number)
-        return height
 
 
 Staircase = list[tuple[float, float]]

@@ -1,5 +1,6 @@
 """A run's findings: each as it last stood, and when it was first raised."""
 
+from collections import UserDict
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -40,7 +41,7 @@ class Finding:
         return forecast.reached_in_s(rates[0]), forecast.reached_in_s(rates[1])
 
 
-class Findings(dict[tuple[str, str], Finding]):
+class Findings(UserDict[tuple[str, str], Finding]):
     def apply(self, event: Event) -> None:
         if isinstance(event, Found):
             self.setdefault(event.key, Finding(event.time_s, event)).found = event

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
 
 from gpumon.protocol.records import PartState, State
+from gpumon.state.placement import PartKind
 
-PartKind = Literal["shard", "rank", "source"]
 _GRAVEST_FIRST: tuple[State, ...] = ("failed", "interrupted", "stopped", "finished")
 
 
@@ -30,6 +29,7 @@ class Part:
     total_bytes: int | None = None
     peak_total_bytes: int | None = None
     limit_bytes: int | None = None
+    exit_code: int | None = None
 
 
 def state_of_all(states: Iterable[PartState]) -> State:

@@ -1,4 +1,4 @@
-"""The curves that samples make: one for each seat in the pool, kind of helper, and GPU."""
+"""One curve's points."""
 
 import bisect
 import math
@@ -20,6 +20,9 @@ class Series:
     times_s: Numbers = field(default_factory=lambda: array("d"))
     values: Numbers = field(default_factory=lambda: array("d"))
 
+    def __post_init__(self) -> None:
+        check_lengths(self.times_s, self.values)
+
     def add(self, time_s: float, value: float | None) -> None:
         if value is None:
             if not self.values or math.isnan(self.values[-1]):
@@ -36,26 +39,33 @@ class Series:
     def peak(self) -> int | None:
         return max((int(value) for value in self.values if not math.isnan(value)), default=None)
 
+    def cut(self, start_s: float, end_s: float, margin: int = 0) -> "Series":
+        """The points of a stretch, and ``margin`` more on either side."""
+        span = span_of(self.times_s, start_s, end_s, margin)
+        return Series(self.times_s[span], self.values[span])
 
-def splice(own: Sequence[Numbers], detail: Sequence[Numbers] | None) -> list[Numbers]:
+    def spliced(self, detail: "Series") -> "Series":
+        return Series(*splice((self.times_s, self.values), (detail.times_s, detail.values)))
+
+
+def bucket_for(span_s: float, most: int) -> float:
+    """A power of two, so that thinning again later keeps to the same edges."""
+    return 2.0 ** math.ceil(math.log2(max(span_s, 1e-3) / most))
+
+
+def check_lengths(*columns: Sequence[object]) -> None:
+    """A stored state may have come from anywhere."""
+    if len(set(map(len, columns))) > 1:
+        raise ValueError("its columns differ in length")
+
+
+def span_of(times_s: Numbers, start_s: float, end_s: float, margin: int = 0) -> slice:
+    first, stop = bisect.bisect_left(times_s, start_s), bisect.bisect_right(times_s, end_s)
+    return slice(max(0, first - margin), stop + margin)
+
+
+def splice(own: Sequence[Numbers], detail: Sequence[Numbers]) -> list[Numbers]:
     """Copies of some columns, with a stretch of them replaced. The first of each is its times."""
-    if not detail or not detail[0]:
-        return [column[:] for column in own]
-    first = bisect.bisect_left(own[0], detail[0][0])
-    last = bisect.bisect_right(own[0], detail[0][-1])
-    return [old[:first] + new + old[last:] for old, new in zip(own, detail, strict=True)]
-
-
-class SeriesSet(dict[str, Series]):
-    def add_one(self, name: str, time_s: float, value: float | None) -> None:
-        if name not in self:
-            self[name] = Series()
-        self[name].add(time_s, value)
-
-    def add(self, time_s: float, values: dict[str, float | None]) -> None:
-        """Add one reading of every series. Those without a value get a gap."""
-        for name in values:
-            if name not in self:
-                self[name] = Series()
-        for name, series in self.items():
-            series.add(time_s, values.get(name))
+    span = span_of(own[0], detail[0][0], detail[0][-1]) if detail[0] else slice(0, 0)
+    pairs = zip(own, detail, strict=True)
+    return [old[: span.start] + new + old[span.stop :] for old, new in pairs]

@@ -1,26 +1,22 @@
 """Keeping only as many points as a screen can show. No spike and no outlier is lost."""
 
+import bisect
 import math
 from array import array
-from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from gpumon.state.dots import Dots
-from gpumon.state.series import Numbers, Series
+from gpumon.state.series import Numbers, Series, bucket_for
 
 Floats = NDArray[np.float64]
 _DOT_ROWS = 56
+_FEW_POINTS = 32
 
 
 def numbers(values: NDArray[np.generic]) -> Numbers:
     return array("d", values.astype(np.float64, copy=False).tobytes())
-
-
-def bucket_for(span_s: float, most: int) -> float:
-    """A power of two, so that thinning again later keeps to the same edges."""
-    return 2.0 ** math.ceil(math.log2(max(span_s, 1e-3) / most))
 
 
 def extremes(times_s: Floats, values: Floats, bucket_s: float) -> NDArray[np.intp]:
@@ -47,13 +43,25 @@ def thinned(series: Series, bucket_s: float, until_s: float = math.inf) -> Serie
     return Series(numbers(times_s[kept]), numbers(values[kept]))
 
 
-def joined(parts: Sequence[Series], start_s: float, end_s: float) -> Series:
-    """One series from its stretches, cut to a range and a point on either side."""
-    times_s = np.concatenate([np.array(part.times_s) for part in parts])
-    values = np.concatenate([np.array(part.values) for part in parts])
-    first, last = np.searchsorted(times_s, (start_s, end_s))
-    span = slice(max(0, first - 1), last + 1)
-    return Series(numbers(times_s[span]), numbers(values[span]))
+def is_dense(series: Series, bucket_s: float, until_s: float) -> bool:
+    """Whether it has more than the two points a bucket that thinning would leave."""
+    count = bisect.bisect_right(series.times_s, until_s)
+    return count > 2 and count > 4 + 2 * (series.times_s[count - 1] - series.times_s[0]) / bucket_s
+
+
+def rounded(series: Series, bucket_s: float, bits: int, until_s: float) -> Series:
+    """With so many bits of each value. Its peak and its end stay exact."""
+    if len(series.values) < _FEW_POINTS:
+        return series
+    times_s, values = np.array(series.times_s), np.array(series.values)
+    fractions, exponents = np.frexp(values)
+    rough = np.ldexp(np.trunc(np.ldexp(fractions, bits)), exponents - bits)
+    is_exact = (values == np.fmax.reduce(values)) | (times_s > until_s)
+    is_exact[-1] = True
+    grain_s = bucket_for(bucket_s, 4)
+    old = slice(0, min(len(times_s) - 1, int(np.searchsorted(times_s, until_s))))
+    times_s[old] = np.maximum(times_s[old] // grain_s * grain_s, times_s[0])
+    return Series(numbers(times_s), numbers(np.where(is_exact, values, rough)))
 
 
 def thinned_dots(dots: Dots, cell_s: float, until_s: float = math.inf) -> Dots:

@@ -2,14 +2,17 @@
 
 import bisect
 import math
+from collections import UserDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from gpumon.protocol.events import Event, Retimed, Trial
 from gpumon.protocol.metrics import is_noisy
-from gpumon.protocol.records import Candidate, Finalist, TimedBy
+from gpumon.protocol.records import Candidate, Finalist
 
 _TIE_FLOOR = 0.02
 _TIE_ERRORS = 3
@@ -46,7 +49,7 @@ class Winner:
     reference_ms: float | None = None
     ties: list[Trial] = field(default_factory=list)
     device: str | None = None
-    timed_by: TimedBy | None = None
+    timed_by: str | None = None
     contended: bool | None = None
 
     @property
@@ -175,13 +178,47 @@ class Group:
         how = (self.device, trial.outcome.timed_by, trial.contended)
         return Winner(trial, self.best_ms or 0, trial.outcome.spread_ms, False, None, [], *how)
 
+    @classmethod
+    def merge(cls, groups: Sequence["Group"], device: str | None) -> "Group":
+        """Each part has re-timed its own finalists. The winner is the best of those timings."""
+        first = groups[0]
+        merged = cls(first.kernel, first.shape, sum(each.ok for each in groups), device=device)
+        merged.untimed = next((each.untimed for each in groups if each.untimed), None)
+        timed = [each for each in groups if each.fastest]
+        is_final = bool(timed) and all(each.final for each in timed)
+        entrants: list[tuple[float, Trial, Finalist | None, Retimed | None]] = []
+        for group in timed:
+            if is_final and group.final and group.final.finalists:
+                trials = {trial.candidate.id: trial for trial in group.fastest}
+                finalists = (each for each in group.final.finalists if each.id in trials)
+                entrants += [(f.time_ms or 0, trials[f.id], f, group.final) for f in finalists]
+            else:
+                entrants += [(t.outcome.time_ms or 0, t, None, None) for t in group.fastest[:3]]
+        entrants.sort(key=lambda each: each[0])
+        configs: set[bytes] = set()
+        ids: set[int] = set()
+        finalists_kept = []
+        for _, trial, finalist, _ in entrants[:_KEPT]:
+            if (config := msgspec.json.encode(trial.candidate.config)) in configs:
+                continue  # ranks try the same ones, and none ties with itself
+            configs.add(config)
+            if trial.candidate.id in ids:
+                trial = replace(trial, candidate=replace(trial.candidate, id=-len(ids)))
+            ids.add(trial.candidate.id)
+            merged.fastest.append(trial)
+            finalists_kept += [replace(finalist, id=trial.candidate.id)] if finalist else []
+        if entrants and (final := entrants[0][3]):
+            merged.final = replace(final, finalists=finalists_kept)
+        merged.fastest.sort(key=lambda trial: trial.outcome.time_ms or 0)
+        return merged
 
-class Groups(dict[str, Group]):
-    def of(self, member: Candidate | Retimed, device: str | None = None) -> Group:
-        key = group_key(member.kernel, member.shape, device)
-        if key not in self:
-            self[key] = Group(member.kernel, member.shape, device=device)
-        return self[key]
+
+class Groups(UserDict[str, Group]):
+    def of(self, member: Candidate | Retimed, device: str | None = None, key: str = "") -> Group:
+        key = key or group_key(member.kernel, member.shape, device)
+        if key not in self.data:
+            self.data[key] = Group(member.kernel, member.shape, device=device)
+        return self.data[key]
 
     def apply(self, event: Event, device: str | None = None) -> None:
         if isinstance(event, Trial):

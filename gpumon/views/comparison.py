@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from gpumon.protocol import metrics
 from gpumon.protocol.events import Found
 from gpumon.runlog.source import Origin, Source
 from gpumon.state.run import RunState
@@ -155,9 +156,9 @@ class Side:
     def figures(self) -> dict[str, Any]:
         state, leak = self.state, self.leak
         totals = (
-            [state.peak_total_bytes]
-            if state.peak_total_bytes
-            else (s.peak for s in state.host.values())
+            [state.host.peak_total_bytes]
+            if state.host.peak_total_bytes
+            else (s.peak for s in state.curves.of(metrics.RSS).values())
         )
         return {
             "id": self.origin.id,
@@ -165,11 +166,12 @@ class Side:
             "path": self.origin.place,
             "state": state.state,
             "duration_s": state.time_s,
-            "trials": {"total": state.done, "ok": 0, **state.statuses},
-            "failures": state.done - state.statuses["ok"],
+            "trials": {"total": state.done, "ok": 0, **state.trials.statuses},
+            "failures": state.trials.failed,
             "peak_host_bytes": max(filter(None, totals), default=None),
             "peak_gpu_bytes": max(
-                filter(None, (s.peak for s in state.gpu_memory.values())), default=None
+                filter(None, (s.peak for s in state.curves.of(metrics.GPU_USED).values())),
+                default=None,
             ),
             "leak_bytes_per_s": leak and leak.bytes_per_s,
             "leak_bytes_per_trial": leak and leak.bytes_per_trial,
@@ -188,7 +190,7 @@ def _groups(state: RunState, by_device: bool) -> dict[tuple[str, str, str | None
     device = state.first_device if by_device else None
     return {
         (each.kernel, json.dumps(each.shape, sort_keys=True), each.device or device): each
-        for each in state.groups.values()
+        for each in state.trials.groups.values()
     }
 
 
@@ -198,7 +200,7 @@ class Comparison:
     def __init__(self, a: Source, b: Source) -> None:
         self.a, self.b = (Side(source.origin, source.snapshot()) for source in (a, b))
         states = self.a.state, self.b.state
-        is_mixed = any(each.device for state in states for each in state.groups.values())
+        is_mixed = any(each.device for state in states for each in state.trials.groups.values())
         of_a, of_b = (_groups(state, is_mixed) for state in states)
         pairs = ((of_a.get(key), of_b.get(key)) for key in of_a | of_b)
         changes = (

@@ -10,7 +10,7 @@ from gpumon.units import format_size
 def environment(origin: Origin, state: RunState) -> dict[str, str]:
     """What was noted at the start, and what the run found out. Variables come last."""
     job, plan, began = state.request.job, state.plan, state.began
-    cards = [gpu for gpu in state.gpus.values() if gpu.parent is None]
+    cards = [gpu for gpu in state.gpus.cards.values() if gpu.parent is None]
     models = Counter(
         gpu.name + (f" ({format_size(gpu.total_bytes)})" if gpu.total_bytes else "")
         for gpu in cards

@@ -1,5 +1,6 @@
 """The document that ``report --json`` prints."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
@@ -12,8 +13,6 @@ from gpumon.state.causes import Cause
 from gpumon.state.findings import Finding
 from gpumon.state.parts import Part
 from gpumon.state.run import RunState
-from gpumon.state.series import Series, SeriesSet
-from gpumon.state.steps import averages
 from gpumon.state.winners import Winner, gb_per_s, tflops
 
 _MAX_CAUSES = 20
@@ -57,8 +56,8 @@ def winner_row(winner: Winner, device: str | None = None) -> dict[str, Any]:
 
 
 def report(origin: Origin, state: RunState) -> dict[str, Any]:
-    job, steps = state.request.job, averages(state.steps)
-    plan, causes = state.plan, state.causes()
+    job, steps = state.request.job, state.steps
+    plan, causes = state.plan, state.trials.causes()
     device = state.first_device if plan and not job else None
     return {
         "format": 1,
@@ -84,14 +83,12 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
         "provenance": origin.provenance,
         "host": {
             "limit_bytes": state.limit_bytes,
-            "total_bytes": state.total_bytes,
-            "peak_total_bytes": state.peak_total_bytes,
-            "available_bytes": state.host_figures.get(metrics.AVAILABLE),
-            "peak_swap_bytes": state.peak_swap_bytes,
-            "oom_kills": state.host_figures.get(metrics.OOM_KILLS),
+            "total_bytes": state.host.total_bytes,
+            "peak_total_bytes": state.host.peak_total_bytes,
+            **dict(_host_figures(state)),
         },
         "shards": [_part_row(part) for part in state.parts],
-        "gpus": [_gpu_row(state, gpu) for gpu in state.gpus.values()],
+        "gpus": [_gpu_row(state, gpu) for gpu in state.gpus.cards.values()],
         "processes": [
             {
                 "pid": process.pid,
@@ -105,15 +102,16 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
                 "cpu_percent": process.cpu_percent if process.alive else None,
                 "gpu_bytes": process.gpu_bytes if process.alive else None,
             }
-            for process in state.processes.values()
+            for process in state.processes.known.values()
         ],
-        "trials": {"total": state.done, "ok": 0, **state.statuses},
-        "best": [winner_row(winner, device) for winner in state.winners()],
+        "omitted_processes": state.processes.omitted,
+        "trials": {"total": state.done, "ok": 0, **state.trials.statuses},
+        "best": [winner_row(winner, device) for winner in state.trials.winners()],
         "steps": {
-            "total": steps.steps,
-            "compiling": steps.compile_steps,
+            "total": steps.count,
+            "compiling": steps.compiling,
             "devices": steps.devices,
-            **steps.means,
+            **steps.means(),
         },
         "findings": [_finding_row(finding) for finding in by_urgency(state.findings)],
         "verdicts": [
@@ -125,6 +123,14 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "by_peak": [_cause_row(cause) for cause in causes.ranked(by_peak=True)[:_MAX_CAUSES]],
         },
     }
+
+
+def _host_figures(state: RunState) -> Iterator[tuple[str, float | None]]:
+    for metric in metrics.OF_HOST:
+        if "latest" in metric.reports:
+            yield metric.name, state.host.latest.get(metric.name)
+        if "peak" in metric.reports:
+            yield f"peak_{metric.name}", state.host.peaks.get(metric.name)
 
 
 def _part_row(part: Part) -> dict[str, Any]:
@@ -154,14 +160,14 @@ def _limits(state: RunState) -> dict[str, Any]:
 
 
 def _gpu_row(state: RunState, gpu: Gpu) -> dict[str, Any]:
-    figures, bits = state.gpu_figures.get(gpu.uuid, {}), None
+    figures, bits = state.gpus.latest.get(gpu.uuid, {}), None
     if (throttle := figures.get(metrics.GPU_THROTTLE)) is not None:
         bits = metrics.throttle_reasons(int(throttle))
-    bands = state.bands.get(gpu.uuid, SeriesSet())
+    bands = state.curves.allocator(gpu.uuid)
     return {
         **{name: getattr(gpu, name) for name in _GPU_FIELDS},
-        "peak_used_bytes": state.gpu_memory.get(gpu.uuid, Series()).peak,
-        "peak_job_bytes": state.job_gpu_memory.get(gpu.uuid, Series()).peak,
+        "peak_used_bytes": state.curves.get(metrics.GPU_USED, gpu.uuid).peak,
+        "peak_job_bytes": state.curves.get(metrics.GPU_JOB, gpu.uuid).peak,
         **{metric.removeprefix("gpu_"): figures.get(metric) for metric in metrics.OF_GPUS},
         "throttle": bits,
         "allocator_peaks": {metric: series.peak for metric, series in bands.items()} or None,

@@ -6,7 +6,6 @@ from gpumon.findings.kinds import kind_of
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Trial
 from gpumon.state.run import RunState
-from gpumon.state.series import Series
 from gpumon.units import format_clock, format_size, format_values
 from gpumon.views import wording
 
@@ -32,9 +31,9 @@ class Grid:
 
 def winners(state: RunState) -> Grid:
     plan = state.plan
-    is_timed = state.statuses["ok"] and not (plan and plan.timing == "compile_only")
+    is_timed = state.trials.statuses.get("ok", 0) and not (plan and plan.timing == "compile_only")
     # Inductor's failures name no kernel.
-    groups = (each for each in state.groups.values() if each.ok or each.kernel != "unknown")
+    groups = (each for each in state.trials.groups.values() if each.ok or each.kernel != "unknown")
     rows = [wording.winner_cells(group, plan) for group in groups if is_timed]
     return Grid(wording.WINNER_HEADERS, rows)
 
@@ -43,7 +42,7 @@ def causes(state: RunState) -> Grid:
     """Only where memory was a problem."""
     chosen = []
     if any(kind_of(each.found).has_causes for each in state.findings.values()):
-        known = state.causes()
+        known = state.trials.causes()
         chosen = [*known.ranked()[:_MAX_CAUSES], *known.ranked(by_peak=True)[:2]]
     rows = [
         [
@@ -64,10 +63,14 @@ def verdicts(state: RunState, of_processes: bool, leaks_first: bool = False) -> 
         judged.sort(key=lambda each: (not each[1].bytes_per_s, each[1].shape == "too early"))
     for (metric, source), verdict in judged:
         if metric == metrics.TRACE:
-            name, peak = source, state.host.get(source, Series()).peak
+            name, peak = source, state.curves.get(metrics.RSS, source).peak
         elif of_processes and metric == metrics.PSS:
-            name, peak = source, state.peak_total_bytes
-        elif of_processes and metric == metrics.RSS and (process := state.processes.get(source)):
+            name, peak = source, state.host.peak_total_bytes
+        elif (
+            of_processes
+            and metric == metrics.RSS
+            and (process := state.processes.known.get(source))
+        ):
             name, peak = state.name_of(source), process.peak_rss_bytes
         else:
             continue
@@ -78,14 +81,14 @@ def verdicts(state: RunState, of_processes: bool, leaks_first: bool = False) -> 
 def gpus(state: RunState) -> Grid:
     rows = [
         [
-            state.gpu_label(uuid),
+            state.gpus.label(uuid),
             gpu.name,
             format_size(peak),
             format_size(gpu.total_bytes),
             wording.trend(state.verdicts.get((metrics.GPU_USED, uuid))),
         ]
-        for uuid, gpu in state.gpus.items()
-        if (peak := state.gpu_memory.get(uuid, Series()).peak) is not None
+        for uuid, gpu in state.gpus.cards.items()
+        if (peak := state.curves.get(metrics.GPU_USED, uuid).peak) is not None
     ]
     return Grid(["GPU", "Name", "Peak", "Memory", "Verdict"], rows)
 
@@ -97,7 +100,7 @@ def parts(state: RunState) -> Grid:
 def events(state: RunState, most: int) -> Grid:
     rows = [
         [format_clock(each.time_s), wording.status_label(each.kind), each.message]
-        for each in state.notices[-most:]
+        for each in state.log.notices[-most:]
     ]
     return Grid(["At", "Event", "Message"], rows)
 

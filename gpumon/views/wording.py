@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from gpumon.protocol.events import Found, Planned, Step, Trial
+from gpumon.protocol.events import Found, Planned, Trial
 from gpumon.protocol.limits import Size
 from gpumon.protocol.records import PartState, PoolKind, Verdict
 from gpumon.state.parts import Part
-from gpumon.state.present import ProcessState
+from gpumon.state.processes import ProcessState
 from gpumon.state.run import RunState
-from gpumon.state.steps import TIMES, averages
+from gpumon.state.steps import TIMES, Steps
 from gpumon.state.winners import Group, Winner, gb_per_s, tflops
 from gpumon.units import (
     format_clock,
@@ -134,7 +134,7 @@ def count_done(state: RunState) -> str:
 
 
 def count_statuses(state: RunState) -> str:
-    counts = sorted(state.statuses.items(), key=lambda item: (item[0] != "ok", -item[1]))
+    counts = sorted(state.trials.statuses.items(), key=lambda item: (item[0] != "ok", -item[1]))
     return ", ".join(f"{count:,} {status_label(status)}" for status, count in counts)
 
 
@@ -176,15 +176,13 @@ def outlook(state: RunState) -> str:
     return "" if left_s is None else f"{format_duration(max(1, round(left_s)))} left"
 
 
-def step_averages(steps: list[Step]) -> str:
-    summary = averages(steps)
-    parts = [f"{name} {format_ms(ms)}" for key, name in TIMES.items() if (ms := summary.means[key])]
-    parts += [f"{format_rate(summary.means['gflops'])} GFLOPS"] if summary.means["gflops"] else []
-    parts += [f"{summary.devices} device{'s' * (summary.devices > 1)}"] if summary.devices else []
-    skipped = f", after {summary.compile_steps} that compiled" if summary.compile_steps else ""
-    return (
-        f"Mean of {summary.steps - summary.compile_steps:,} step(s){skipped}: {' · '.join(parts)}"
-    )
+def step_averages(steps: Steps) -> str:
+    means = steps.means()
+    parts = [f"{name} {format_ms(ms)}" for key, name in TIMES.items() if (ms := means[key])]
+    parts += [f"{format_rate(means['gflops'])} GFLOPS"] if means["gflops"] else []
+    parts += [f"{steps.devices} device{'s' * (steps.devices > 1)}"] if steps.devices else []
+    skipped = f", after {steps.compiling} that compiled" if steps.compiling else ""
+    return f"Mean of {steps.count - steps.compiling:,} step(s){skipped}: {' · '.join(parts)}"
 
 
 def resource_cells(trial: Trial) -> list[str]:

@@ -6,7 +6,8 @@ import sys
 import psutil
 from support import MIB, Run, gpumon, grid_spec
 
-from gpumon.state.present import OWN
+from gpumon.protocol import metrics
+from gpumon.state.processes import OWN
 
 CANDIDATES = 3000
 
@@ -14,8 +15,12 @@ CANDIDATES = 3000
 def run(folder):
     gpumon("tune", grid_spec(folder, CANDIDATES), "--out", folder / "run", "--max-tasks", 50)
     state = Run(folder / "run").state
-    (peak,) = [each.peak_rss_bytes for each in state.processes.values() if each.role == "backend"]
-    with_helpers = max(value for value in state.host[OWN].values if value == value)
+    (peak,) = [
+        each.peak_rss_bytes for each in state.processes.known.values() if each.role == "backend"
+    ]
+    with_helpers = max(
+        value for value in state.curves.of(metrics.RSS)[OWN].values if value == value
+    )
     command = [sys.executable, "-uc", "print(); input()"]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as python:
         python.stdout.readline()

@@ -61,8 +61,8 @@ def run(folder):
                 options = ["--target", "cuda:90", "--workers", str(workers), "--out", out]
                 elapsed_s, _ = execute([*GPUMON, "tune", spec, *options])
                 state = Run(out).state
-                assert state.statuses == {"ok": 200}
-                compiling_s = sum(trial.outcome.compile_ms for trial in state.trials) / 1000
+                assert state.trials.statuses == {"ok": 200}
+                compiling_s = sum(trial.outcome.compile_ms for trial in state.trials.latest) / 1000
             else:
                 elapsed_s, printed = execute([sys.executable, spec])
                 compiling_s = float(printed)

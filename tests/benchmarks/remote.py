@@ -60,8 +60,10 @@ def measure(stored, title, wire):
     source, spike_s = open_source(name), reference.spike_at(round(state.time_s))
     for span, span_s in (("half of it", state.time_s / 2), ("an hour", 3600), ("a minute", 60)):
         wire.received_bytes, began_s = 0, time.monotonic()
-        closeup = source.closeup(spike_s - span_s / 2, spike_s + span_s / 2, list(state.kernels))
-        assert reference.SPIKE_BYTES in (each.peak for each in closeup.series["host"].values())
+        closeup = source.closeup(
+            spike_s - span_s / 2, spike_s + span_s / 2, list(state.trials.kernels)
+        )
+        assert reference.SPIKE_BYTES in (each.peak for each in closeup.series["rss_bytes"].values())
         detail = f"{closeup.bucket_s:.3g} s buckets" if closeup.bucket_s else "every sample"
         yield (
             f"  a zoom to {span}: {wire.received_bytes / MB:.2f} MB "

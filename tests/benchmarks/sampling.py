@@ -64,7 +64,9 @@ def measure(folder, peer, describe_gpus=None):
             time.sleep(MEASURE_S)
             after = [sum(map(cpu_s, pids)) for pids in groups]
         state = run.state
-        assert len(state.alive) == PROCESSES and len(state.gpus) == GPUS * bool(describe_gpus)
+        assert len(state.processes.alive) == PROCESSES and len(state.gpus.cards) == GPUS * bool(
+            describe_gpus
+        )
     wait_for(lambda: not run.folder.is_live())
     return [1000 * (late - early) / MEASURE_S for early, late in zip(before, after, strict=True)]
 

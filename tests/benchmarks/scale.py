@@ -10,6 +10,8 @@ import reference
 from support import MIB
 from window import first_picture_s, in_own_process, virtual_screen
 
+from gpumon.protocol import metrics
+
 FRAMES = 40
 FILTERS = ("attention num_warps=8", "out_of_resources", "block_m=128 m=4096 softmax", "nothing")
 
@@ -118,10 +120,12 @@ def theirs(path):
     plot.resize(1240, 330)
     plot.setDownsampling(auto=True, mode="peak")
     plot.setClipToView(True)
-    for index, series in enumerate((*state.host.values(), *state.gpu_memory.values())):
+    for index, series in enumerate(
+        (*state.curves.of(metrics.RSS).values(), *state.curves.of(metrics.GPU_USED).values())
+    ):
         x, y = np.frombuffer(series.times_s), np.frombuffer(series.values)
         plot.plot(x, y, pen=pg.mkPen(pg.intColor(index), width=1), connect="finite")
-    plot.setYRange(0, state.peak_total_bytes)
+    plot.setYRange(0, state.host.peak_total_bytes)
     plot.show()
     timed_ms(application, lambda: None)
     frames = [

@@ -59,7 +59,7 @@ def _working_s(folder, name, count):
     out = folder / name
     gpumon("tune", spec, "--device", "cpu", "--workers", 1, "--slurm", count, "--out", out)
     state = open_source(str(out)).snapshot()
-    assert state.statuses == {"ok": TASKS}
+    assert state.trials.statuses == {"ok": TASKS}
     shards = [open_source(part.place).snapshot() for part in state.parts]
     starts_s = [each.began.unix_s for each in shards]
     return max(each.time_s for each in shards), max(starts_s) - min(starts_s)

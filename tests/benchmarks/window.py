@@ -117,7 +117,7 @@ def print_delays(folder):
     send_command(view.model.source.folder, Stop())
     wait_until_ended(view.model.source.folder)
     ended = dict(line.split() for line in Path(folder, "ended").read_text().splitlines())
-    for trial, at in zip(view.model.state.trials[:TIMINGS], shown_at, strict=False):
+    for trial, at in zip(view.model.state.trials.latest[:TIMINGS], shown_at, strict=False):
         print((at - float(ended[str(trial.candidate.config["i"])])) * 1000)
     del frames
 

@@ -100,7 +100,7 @@ def test_a_triton_script_s_trials_are_recorded_on_their_gpus_and_ranked_by_model
     """
     cuda.other_program(1)
     gpumon("run", "--out", "run", "--", sys.executable, write_spec(tmp_path, body))
-    trials = [(trial.gpu, trial.contended) for trial in Run("run").state.trials]
+    trials = [(trial.gpu, trial.contended) for trial in Run("run").state.trials.latest]
     assert trials == [(GPU_1, True)] * 2 + [(GPU_0, False)] * 2
     first, second = Run("run").report()["best"]
     assert (first["config"]["BLOCK"], second["config"]["BLOCK"]) == (1024, 1024)

@@ -35,15 +35,17 @@ def test_the_allocator_is_reported_while_a_candidate_runs(tmp_path, start, cuda)
         "alloc_retries": 1,
         "alloc_ooms": 1,
     }
-    run.until(lambda state: state.workers[1].allocators == {GPU_0: expected})
+    run.until(lambda state: state.processes.workers[1].allocators == {GPU_0: expected})
     run.until(lambda state: ("fragmentation", "GPU 0") in state.findings)
-    state = run.until(lambda state: state.workers[1].gpu_bytes == CONTEXT + FLUSH + 2 * GIB)
+    state = run.until(
+        lambda state: state.processes.workers[1].gpu_bytes == CONTEXT + FLUSH + 2 * GIB
+    )
     assert state.bands["Worker 1"][metrics.ACTIVE].last == FLUSH + GIB
     assert run.report()["gpus"][0]["allocator_peaks"]["inactive_split_bytes"] >= GIB
     gpumon("export", run.path, "--table", "samples", "-o", "samples.jsonl")
     rows = [json.loads(line) for line in Path("samples.jsonl").read_text().splitlines()]
     assert {(r["source"], r["gpu"]) for r in rows if r["metric"] == "active_bytes"} == {
-        (f"worker:{state.workers[1].pid}", GPU_0)
+        (f"worker:{state.processes.workers[1].pid}", GPU_0)
     }
 
 
@@ -68,8 +70,8 @@ def test_a_trial_s_peak_is_exact_or_says_that_it_is_not(tmp_path, tune, cuda):
 
 def test_a_worker_that_uses_no_gpu_makes_no_context(tmp_path, tune, cuda):
     run = tune(gpu_spec(tmp_path, 1, ""), "--device", "cpu")
-    assert run.state.statuses == {"ok": 1} and not cuda.claims()
-    assert not run.state.bands and run.state.trials[0].outcome.timed_by == "clock"
+    assert run.state.trials.statuses == {"ok": 1} and not cuda.claims()
+    assert not run.state.bands and run.state.trials.latest[0].outcome.timed_by == "clock"
 
 
 @pytest.mark.parametrize(
@@ -87,7 +89,9 @@ def test_a_cap_acts_on_the_driver_s_figure_or_else_on_reserved_bytes(
     )
     run = tune(spec, *ONE, "--max-gpu-memory", cap)
     run.assert_each_once(3)
-    assert [trial.pid for trial in run.state.trials].count(run.state.trials[0].pid) == trials
+    assert [trial.pid for trial in run.state.trials.latest].count(
+        run.state.trials.latest[0].pid
+    ) == trials
     assert run.notices("restart")[0].reason == "over the 2 GiB GPU cap"
 
 
@@ -137,7 +141,7 @@ def test_a_leak_is_named_and_held_and_its_finalists_are_timed_again(
         700 * MIB,
     )
     assert found["advice"].startswith(words) and "More is taken" not in found["advice"]
-    assert found["pid"] in {trial.pid for trial in run.state.trials}
+    assert found["pid"] in {trial.pid for trial in run.state.trials.latest}
     restart = run.notices("restart")[0]
     assert restart.freed_bytes > restart.freed_gpu_bytes >= CONTEXT + FLUSH + 700 * MIB
     assert "of it on GPU 0" in restart.message
@@ -190,7 +194,7 @@ def test_a_leak_leaves_another_program_its_room(tmp_path, tune, cuda):
 def test_inputs_that_are_kept_for_every_candidate_are_no_leak(tmp_path, tune, cuda):
     body = "if not KEPT: KEPT.append(take(4900))\ncycle = [take(500)]; cycle.append(cycle)"
     run = tune(gpu_spec(tmp_path, 20, body), *ONE)
-    assert run.state.statuses == {"ok": 20}
+    assert run.state.trials.statuses == {"ok": 20}
     assert not run.state.findings and not run.notices("restart", "kill", "retry")
 
 
@@ -210,12 +214,16 @@ def test_a_wrapped_job_that_chooses_its_own_gpu_is_shown_and_named_there(tmp_pat
     job = [sys.executable, write_spec(tmp_path, body)]
     gpumon("run", "--out", "run", "--detach", "--interval", 0.25, *job)
     try:
-        state = Run("run").until(lambda state: any(each.leaks for each in state.alive.values()))
+        state = Run("run").until(
+            lambda state: any(each.leaks for each in state.processes.alive.values())
+        )
     finally:
         Path("gate").touch()
-    (main,) = (each for each in state.alive.values() if each.leaks)
+    (main,) = (each for each in state.processes.alive.values() if each.leaks)
     found = state.findings["leak", "GPU 1"].found
-    assert list(state.allocators()) == [GPU_1] and list(state.findings) == [("leak", "GPU 1")]
+    assert list(state.processes.allocators()) == [GPU_1] and list(state.findings) == [
+        ("leak", "GPU 1")
+    ]
     assert found.pid == main.pid and f"(PID {main.pid}) leaks" in in_words(found).message
     assert (
         in_words(found).advice.startswith("Live tensors")

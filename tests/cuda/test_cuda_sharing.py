@@ -14,7 +14,7 @@ SLOWER_EACH = "os.environ['STANDIN_KERNEL_US'] = str(20 * 2**i)"
 
 
 def gpus_of(run):
-    return {trial.gpu for trial in run.state.trials}
+    return {trial.gpu for trial in run.state.trials.latest}
 
 
 @pytest.mark.parametrize("options", [(), ("--max-tasks", 4)], ids=["workers", "spares"])
@@ -87,7 +87,7 @@ def test_exclusive_process_mode_works_through_restarts(tmp_path, tune, cuda, at_
     spec.write_text(spec.read_text() + at_import)
     run = tune(spec, "--workers", 2, "--max-tasks", 2)
     run.assert_each_once(5)
-    assert len({trial.pid for trial in run.state.trials}) == 3 and not run.state.findings
+    assert len({trial.pid for trial in run.state.trials.latest}) == 3 and not run.state.findings
     assert run.report()["best"][0]["retimed"]
 
 
@@ -122,7 +122,7 @@ def test_auto_leaves_out_a_gpu_that_another_program_uses(tmp_path, tune, cuda, h
     run = tune(gpu_spec(tmp_path, 4, ""))
     assert "GPU 0 is left out: another program is using it." in run.stderr
     assert {pid for gpu, pid, _ in cuda.claims() if gpu == 0} == others
-    assert {(trial.gpu, trial.contended) for trial in run.state.trials} == {(GPU_1, False)}
+    assert {(trial.gpu, trial.contended) for trial in run.state.trials.latest} == {(GPU_1, False)}
 
 
 def test_a_trial_beside_another_program_is_flagged_and_can_still_win(tmp_path, start, cuda):
@@ -137,7 +137,7 @@ def test_a_trial_beside_another_program_is_flagged_and_can_still_win(tmp_path, s
     (tmp_path / "slowed").touch()
     reached(tmp_path, "quiet")
     other.kill()
-    run.until(lambda state: state.gpu_figures[GPU_0]["gpu_other_processes"] == 0)
+    run.until(lambda state: state.gpus.latest[GPU_0]["gpu_other_processes"] == 0)
     (tmp_path / "quiet").touch()
     run.finish()
     gpumon("export", run.path, "-o", "trials.csv")
@@ -173,4 +173,4 @@ def test_heat_flags_a_trial_and_the_power_cap_does_not(tmp_path, start, cuda):
     cuda("gpu 0 throttle=36")
     run.until(lambda state: ("throttled", "GPU 0") in state.findings)
     (tmp_path / "gate").touch()
-    assert [trial.throttled for trial in run.finish().trials] == [None, "heat"]
+    assert [trial.throttled for trial in run.finish().trials.latest] == [None, "heat"]

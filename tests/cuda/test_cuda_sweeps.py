@@ -36,9 +36,16 @@ def k(config, shape, device):
 def test_with_gpus_the_default_is_the_triton_matmul_and_it_runs_to_its_winners(tune, cuda):
     run = tune("--trials", 9)
     state, best = run.state, run.report()["best"]
-    assert (state.plan.name, state.plan.device, state.statuses) == ("matmul", "cuda", {"ok": 9})
-    assert {worker.gpu for worker in state.processes.values() if worker.number} >= {GPU_0, GPU_1}
-    assert all(trial.outcome.resources.registers > 0 for trial in state.trials)
+    assert (state.plan.name, state.plan.device, state.trials.statuses) == (
+        "matmul",
+        "cuda",
+        {"ok": 9},
+    )
+    assert {worker.gpu for worker in state.processes.known.values() if worker.number} >= {
+        GPU_0,
+        GPU_1,
+    }
+    assert all(trial.outcome.resources.registers > 0 for trial in state.trials.latest)
     assert len(best) == 3 and not state.findings
     assert {(w["retimed"], w["checked"], w["device_name"], w["contended"]) for w in best} == {
         (True, True, "H100", False)
@@ -53,7 +60,7 @@ def test_a_worker_sees_only_its_gpu_and_too_much_shared_memory_is_named(
     fits, too_big = (run.outcomes("BLOCK")[block] for block in (32, 64))
     assert (fits.status, too_big.status) == ("ok", "out_of_resources")
     assert "shared memory" in too_big.error and fits.compile_ms > 0
-    assert {trial.gpu for trial in run.state.trials} == {GPU_1}
+    assert {trial.gpu for trial in run.state.trials.latest} == {GPU_1}
     assert {gpu for gpu, *_ in cuda.claims()} == {1}
     assert "num_warps=4, num_stages=2" in gpumon("report", run.path, "--triton").stdout
 
@@ -97,7 +104,7 @@ def test_a_poisoned_context_costs_only_its_candidate(tmp_path, tune, cuda):
     os.environ["STANDIN_CUDA_ERROR"] = "700" if i == 1 else "0"
     """
     run = tune(gpu_spec(tmp_path, 3, setup), *ONE)
-    first, bad, last = run.state.trials
+    first, bad, last = run.state.trials.latest
     assert [each.outcome.status for each in (first, bad, last)] == ["ok", "failed", "ok"]
     assert "illegal memory access" in bad.outcome.error
     assert first.pid == bad.pid != last.pid

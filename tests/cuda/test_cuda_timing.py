@@ -50,7 +50,7 @@ EXPECTED = {
 def test_each_kind_of_work_is_timed_its_own_way(tmp_path, tune, cuda, monkeypatch):
     monkeypatch.setenv("KINDS", " ".join(EXPECTED))
     run = tune(write_spec(tmp_path, KINDS), *ONE)
-    rows = {t.candidate.shape["kind"]: t.outcome for t in run.state.trials}
+    rows = {t.candidate.shape["kind"]: t.outcome for t in run.state.trials.latest}
     best = {each["shape"]["kind"]: each for each in run.report()["best"]}
     for kind, (method, least_ms, most_ms) in EXPECTED.items():
         assert (kind, rows[kind].timed_by, best[kind]["timed_by"]) == (kind, method, method)
@@ -70,7 +70,7 @@ def k(config, shape, device):
 """
     )
     run = tune(write_spec(tmp_path, body), *ONE)
-    (group,) = run.state.groups.values()
+    (group,) = run.state.trials.groups.values()
     assert [each.timed_by for each in group.final.finalists] == ["cuda_graph"] * 3
     assert group.winner().time_ms == pytest.approx(0.006, rel=0.1)
 

@@ -28,7 +28,7 @@ def gpus():
 @pytest.mark.parametrize("name", TRITON)
 def test_each_built_in_is_right_and_timed(tune, name):
     run = tune(name, "--trials", 9, "--device", "cuda:0")
-    assert run.state.statuses.keys() <= {"ok", "out_of_resources"}
+    assert run.state.trials.statuses.keys() <= {"ok", "out_of_resources"}
     assert run.report()["best"]
     for best in run.report()["best"]:
         assert best["checked"]
@@ -66,7 +66,7 @@ def test_a_leak_is_named_and_fills_no_gpu(tmp_path, tune, gpus):
     note("shares", 1 - free_bytes / total_bytes)
     """
     run = tune(gpu_spec(tmp_path, 40 * gpus["count"], setup))
-    assert run.state.statuses.keys() == {"ok"} and run.notices("restart")[0].freed_gpu_bytes
+    assert run.state.trials.statuses.keys() == {"ok"} and run.notices("restart")[0].freed_gpu_bytes
     assert max(map(float, (tmp_path / "shares").read_text().split())) < 0.95
     assert any(each["kind"] == "leak" and each["pid"] for each in run.report()["findings"])
 
@@ -74,7 +74,7 @@ def test_a_leak_is_named_and_fills_no_gpu(tmp_path, tune, gpus):
 def test_candidates_that_fit_only_alone_are_all_timed(tmp_path, tune):
     setup = "big = take(torch.cuda.mem_get_info()[1] * 6 // 10 >> 20)"
     run = tune(gpu_spec(tmp_path, 6, setup, "lambda: big[:8].zero_()"), "--device", "cuda:0")
-    assert run.state.statuses == {"ok": 6} and run.report()["best"][0]["retimed"]
+    assert run.state.trials.statuses == {"ok": 6} and run.report()["best"][0]["retimed"]
 
 
 def test_work_on_a_stream_of_its_own_is_waited_for(tmp_path, tune):
@@ -104,8 +104,8 @@ def test_workers_are_spread_over_every_gpu_of_one_model(tmp_path, tune, gpus):
         return lambda: x + 1
     """
     state = tune(write_spec(tmp_path, body % (60 * gpus["count"])), "--device", "cuda").state
-    assert state.statuses.keys() == {"ok"}
-    assert len({trial.gpu for trial in state.trials}) == gpus["count"]
+    assert state.trials.statuses.keys() == {"ok"}
+    assert len({trial.gpu for trial in state.trials.latest}) == gpus["count"]
 
 
 def test_a_trial_s_peak_and_the_gpu_cap(tmp_path, tune):
@@ -121,5 +121,7 @@ def test_a_trial_s_peak_and_the_gpu_cap(tmp_path, tune):
     options = ("--device", "cuda:0", "--workers", 1, "--max-gpu-memory", "3G")
     run = tune(write_spec(tmp_path, body), *options)
     run.assert_each_once(4)
-    assert {trial.outcome.footprint.gpu_left_bytes for trial in run.state.trials} == {1024 * MIB}
+    assert {trial.outcome.footprint.gpu_left_bytes for trial in run.state.trials.latest} == {
+        1024 * MIB
+    }
     assert "GPU cap" in run.notices("restart")[0].reason

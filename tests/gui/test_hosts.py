@@ -81,8 +81,8 @@ def test_a_host_starts_wraps_attaches_and_lists_with_its_own_paths(user, box):
         job.communicate(b"\n")
 
     user.wait(lambda: not any(source.snapshot().is_live for source in sources))
-    assert sources[0].snapshot().statuses == {"ok": 2}
-    assert "from there" in [output.text.strip() for _, output in sources[1].snapshot().outputs]
+    assert sources[0].snapshot().trials.statuses == {"ok": 2}
+    assert "from there" in [output.text.strip() for _, output in sources[1].snapshot().log.outputs]
     dialog = shown(user, HostRunsDialog, sources)
     connect(user, dialog)
     user.wait(lambda: len(dialog.table.rows) == 3)

@@ -72,10 +72,12 @@ def test_a_command_is_run_its_worker_restarted_and_it_is_stopped(script, user):
     view = user.start(dialog)
     state = view.model.state
     user.wait(lambda: view.workers.rows and view.workers.rows[1].restart.isVisible())
-    first = state.workers[1].pid
+    first = state.processes.workers[1].pid
     user.click(view.workers.rows[1].restart)
     user.wait(
-        lambda: any(each.pid != first and each.cooperative for each in state.workers.values())
+        lambda: any(
+            each.pid != first and each.cooperative for each in state.processes.workers.values()
+        )
     )
     assert view.model.name == "tune_me.py"
     user.click(view.header.stop)

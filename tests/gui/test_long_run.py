@@ -25,7 +25,7 @@ def stored(tmp_path_factory):
 def view(user, stored):
     view = user.open(SimpleNamespace(folder=stored, path=stored.path))
     user.wait(lambda: view.model.ended and view.timeline.host.raster.isVisible())
-    assert view.model.state.forgotten > 2000
+    assert view.model.state.trials.forgotten > 2000
     return view
 
 
@@ -66,7 +66,7 @@ def test_sealed_trials_are_sorted_filtered_and_shown_in_full(user, view):
 
 
 def test_a_winner_leads_to_its_trial(user, view):
-    winner = view.model.state.winners()[0].trial
+    winner = view.model.state.trials.winners()[0].trial
     view.model.select_like(winner)
     user.wait(lambda: view.model.selected_trial == winner)
     assert view.model.selected_number == ALL.index(winner) + 1

@@ -57,7 +57,7 @@ def test_a_selected_stretch_lists_the_trials_that_ran_in_it(tmp_path, tune, user
     plot, results, state = view.timeline.host, view.results, view.model.state
 
     def at(trial):
-        middle_s = (state.trial_starts_s[trial] + state.trials[trial].time_s) / 2
+        middle_s = (state.trials.starts_s[trial] + state.trials.latest[trial].time_s) / 2
         x = plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(middle_s, 0))).x()
         return QPoint(x, 30)
 
@@ -108,17 +108,20 @@ def test_a_sweep_that_leaks_gpu_memory_is_named_in_the_window_and_held(tmp_path,
         user.wait(
             lambda gpu=gpu: any(
                 worker.gpu == gpu and number in rows and "GPU leak" in rows[number].status.text()
-                for number, worker in state.workers.items()
+                for number, worker in state.processes.workers.items()
             )
         )
     (tmp_path / "seen").touch()
     user.wait(lambda: state.done > 35)
     user.wait(lambda: not state.is_live)
-    assert (state.state, state.statuses) == ("finished", {"ok": 70}) and cuda.fullest() < 0.95
-    assert any(notice.freed_gpu_bytes for notice in state.notices)
+    assert (state.state, state.trials.statuses) == (
+        "finished",
+        {"ok": 70},
+    ) and cuda.fullest() < 0.95
+    assert any(notice.freed_gpu_bytes for notice in state.log.notices)
     for gpu, label in ((GPU_0, "GPU 0"), (GPU_1, "GPU 1")):
         found = state.findings["leak", label].found
-        assert found.pid in {trial.pid for trial in state.trials if trial.gpu == gpu}
+        assert found.pid in {trial.pid for trial in state.trials.latest if trial.gpu == gpu}
         assert in_words(found).message.startswith("Worker") and in_words(found).advice.startswith(
             "Live tensors"
         )

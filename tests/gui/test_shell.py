@@ -31,6 +31,7 @@ from gpumon.gui.kit import settings, theme
 from gpumon.gui.run.compare_view import CompareView
 from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog
 from gpumon.protocol import events as p
+from gpumon.protocol import metrics
 from gpumon.protocol.commands import Pause
 from gpumon.protocol.records import Forecast, Remedy
 from gpumon.runlog.home import home
@@ -132,7 +133,7 @@ def test_several_dropped_files_open_as_one_run_or_each_in_a_tab(user):
     drop(user, *logs)
     user.answer("As one run")
     state = user.loaded().model.state
-    assert state.done and state.host and len(user.window.views) == 1
+    assert state.done and state.curves.of(metrics.RSS) and len(user.window.views) == 1
     assert settings.recent() == [[*map(str, logs)]]
     drop(user, *logs)
     user.answer("Each in a tab")
@@ -218,7 +219,12 @@ def test_a_dropped_link_is_plain_and_stops_the_clock_and_the_controls(user, live
     user.wait(lambda: live.header.state.text() == "disconnected")
     assert live.banner.message.text() == "The link to box has dropped. Trying again."
     assert live.header.summary.text().startswith("last heard at 30 s")
-    controls = (live.header.pause, live.header.stop, live.findings.cap, live.workers.max_rss)
+    controls = (
+        live.header.pause,
+        live.header.stop,
+        live.findings.cap,
+        live.workers.max_rss,
+    )
     assert not any(each.isEnabled() for each in controls) and "stop" not in enabled(user)
     tell(user, live)
     user.wait(lambda: all(each.isEnabled() for each in controls))
@@ -242,9 +248,9 @@ def test_events_and_output_follow_a_state_that_is_replaced(user, live):
         live.results.show_page(page)
         tell(user, live, state=copy.deepcopy(state))
         live.results.refresh()
-    state.notices.insert(1, p.Notice(0.5, "crash", "From a part that was late."))
-    state.outputs.appendleft(("job", p.Output(1, "p9", "zero")))
-    state.output_count += 1
+    state.log.notices.insert(1, p.Notice(0.5, "crash", "From a part that was late."))
+    state.log.outputs.insert(0, ("job", p.Output(1, "p9", "zero")))
+    state.log.output_count += 1
     tell(user, live, state=state)
     live.results.refresh()
     assert [line.split()[-1] for line in live.results.output.toPlainText().splitlines()] == [
@@ -252,7 +258,7 @@ def test_events_and_output_follow_a_state_that_is_replaced(user, live):
         "one",
     ]
     live.results.show_page("Events")
-    assert list(live.results.events.rows) == state.notices
+    assert list(live.results.events.rows) == state.log.notices
 
 
 def test_nothing_is_redrawn_out_of_sight(user, live):

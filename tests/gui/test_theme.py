@@ -7,12 +7,19 @@ from colour_vision import VISIONS, contrast, difference
 from PySide6.QtCore import Qt
 
 from gpumon.gui.kit import theme
-from gpumon.state import present
+from gpumon.state import processes
 
 both = pytest.mark.parametrize("colours", [theme.LIGHT, theme.DARK], ids=["light", "dark"])
 PROCESSES = [
-    *(present.TOTAL, present.MAIN, present.COMPILERS, present.HELPERS, present.SPARE, present.OWN),
-    *map(present.worker_series, range(1, 9)),
+    *(
+        processes.TOTAL,
+        processes.MAIN,
+        processes.COMPILERS,
+        processes.HELPERS,
+        processes.SPARE,
+        processes.OWN,
+    ),
+    *map(processes.worker_series, range(1, 9)),
 ]
 
 

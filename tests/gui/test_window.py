@@ -54,10 +54,12 @@ def test_rss_climbs_falls_at_a_restart_and_stays_under_a_cap(user, tmp_path):
     user.wait(lambda: view.workers.max_rss.text() == "80 MiB")
     user.click(view.header.pause)
     user.wait(lambda: sum("80 MiB cap" in each.message for each in host.marks.notices) >= 2)
-    assert max(trial.rss_bytes for trial in state.trials[15:]) < 92 * MIB
+    assert max(trial.rss_bytes for trial in state.trials.latest[15:]) < 92 * MIB
     user.click(view.header.stop)
     user.wait(lambda: view.header.state.text() == "stopped")
-    assert sorted(t.candidate.config["i"] for t in state.trials) == list(range(len(state.trials)))
+    assert sorted(t.candidate.config["i"] for t in state.trials.latest) == list(
+        range(len(state.trials.latest))
+    )
 
 
 def test_the_workers_panel_resizes_the_pool_and_restarts_now(user, tmp_path):
@@ -66,9 +68,11 @@ def test_the_workers_panel_resizes_the_pool_and_restarts_now(user, tmp_path):
     user.wait(lambda: panel.rows and panel.rows[1].candidate.text() == "k i=0")
     user.qtbot.keyClick(panel.limits.fields["workers"], Qt.Key.Key_Up)
     user.wait(lambda: 2 in panel.rows and panel.rows[2].candidate.text() == "k i=1")
-    old = {process.pid for process in view.model.state.workers.values()}
+    old = {process.pid for process in view.model.state.processes.workers.values()}
     panel.restart_all.menu().actions()[1].trigger()
-    user.wait(lambda: len({each.pid for each in view.model.state.workers.values()} - old) == 2)
+    user.wait(
+        lambda: len({each.pid for each in view.model.state.processes.workers.values()} - old) == 2
+    )
 
 
 @pytest.mark.parametrize(("text", "why"), [("lots", "not a size"), ("2M", "a fresh worker")])
@@ -141,7 +145,11 @@ def test_the_dialog_names_bad_input_and_keeps_what_was_typed(user, tmp_path):
     model = user.start(dialog).model
     user.wait(lambda: model.ended)
     limits = model.state.limits
-    assert (limits.max_rss_bytes, limits.max_tasks, len(model.state.trials)) == (8 << 30, 2, 3)
+    assert (limits.max_rss_bytes, limits.max_tasks, len(model.state.trials.latest)) == (
+        8 << 30,
+        2,
+        3,
+    )
 
 
 def test_a_broken_spec_shows_its_file_and_line_and_can_be_tried_again(user, tmp_path):
@@ -195,7 +203,7 @@ def test_trials_sort_filter_and_show_their_details(user, finished, tmp_path):
 
 
 def test_clicking_a_dot_selects_its_trial(user, finished):
-    plot, trial = finished.timeline.times, finished.model.state.trials[1]
+    plot, trial = finished.timeline.times, finished.model.state.trials.latest[1]
     user.qtbot.wait(0)
     finished.timeline.refresh()
     point = QPointF(trial.time_s, np.log10(trial.outcome.time_ms))

@@ -66,11 +66,13 @@ def test_the_whole_tree_is_read_with_roles_and_left_untouched(job, drivers):
     everyone = family(process)
     drivers("gpu 0 used=3G", f"proc 0 pid={process.pid} mem=2G")
     run = attach(process.pid)
-    state = run.until(lambda state: any(each.gpu_bytes == 2 * GIB for each in state.alive.values()))
-    assert {each.pid for each in state.alive.values()} == {each.pid for each in everyone}
+    state = run.until(
+        lambda state: any(each.gpu_bytes == 2 * GIB for each in state.processes.alive.values())
+    )
+    assert {each.pid for each in state.processes.alive.values()} == {each.pid for each in everyone}
     roles = sorted(each["role"] for each in run.report()["processes"])
     assert roles == ["compiler", "compiler", "helper", "main", "worker", "worker"]
-    assert {each.pool for each in state.workers.values()} == {"multiprocessing", "fork"}
+    assert {each.pool for each in state.processes.workers.values()} == {"multiprocessing", "fork"}
     for refused in (["restart-workers"], ["restart-job"], ["set", "--max-rss", "1G"]):
         assert "gpumon run" in run.ctl(*refused, expect=2).stderr
     assert "--force" in run.ctl("restart-workers", "--worker", 1, "--now", expect=2).stderr
@@ -84,7 +86,9 @@ def test_one_worker_is_ended_only_by_force_and_the_job_only_when_confirmed(job):
     process = job(POOL)
     wait_for(Path("ready").exists)
     run = attach(process.pid)
-    worker = psutil.Process(run.until(lambda state: len(state.workers) == 2).workers[1].pid)
+    worker = psutil.Process(
+        run.until(lambda state: len(state.processes.workers) == 2).workers[1].pid
+    )
     run.ctl("restart-workers", "--worker", 1, "--force")
     wait_for(lambda: not is_running(worker))
     everyone = family(process)
@@ -113,7 +117,7 @@ def test_its_own_output_file_is_read_from_the_start_and_through_a_rotation(job):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watcher:
         wait_for(Path("run/status.json").exists)
         run = Run("run")
-        run.until(lambda state: len(state.trials) == 12)
+        run.until(lambda state: len(state.trials.latest) == 12)
         Path("out.log").rename("out.log.1")
         shutil.copy(LOGS / "triton-forms.log", "out.log")
         process.stdin.close()
@@ -150,7 +154,7 @@ def test_max_total_acts_only_if_asked(job, action):
     if action == "stop":
         assert process.wait() == -signal.SIGTERM
     else:
-        run.until(lambda state: state.total_bytes >= 100 * MIB)
+        run.until(lambda state: state.host.total_bytes >= 100 * MIB)
         wait_for(lambda: stopped(family(process)) == {action == "pause"})
         assert process.poll() is None
 
@@ -160,7 +164,7 @@ def test_what_a_job_leaves_behind_is_an_orphan(job):
     (sleeper,) = wait_for(lambda: psutil.Process(process.pid).children())
     try:
         run = attach(process.pid)
-        run.until(lambda state: len(state.alive) == 2)
+        run.until(lambda state: len(state.processes.alive) == 2)
         process.stdin.close()
         found = run.finish().findings["orphan", "Processes"].found
         assert found.active and found.evidence["pid"] == sleeper.pid and is_running(sleeper)

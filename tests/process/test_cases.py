@@ -16,7 +16,7 @@ def test_a_timer_takes_the_place_of_gpumon_s_own(tmp_path, tune):
         return gpumon.Case(run, reference, timer=lambda run: run() and clock[-1])
     """
     run = tune(write_spec(tmp_path, body), "--workers", 1)
-    bad = [trial.outcome for trial in run.state.trials if trial.outcome.status != "ok"]
+    bad = [trial.outcome for trial in run.state.trials.latest if trial.outcome.status != "ok"]
     assert len(bad) == 4 and all("timer must return a time" in each.error for each in bad)
     found = [(each["time_ms"], each["speedup"], each["timed_by"]) for each in run.report()["best"]]
     assert found == [(0.21, None, "timer"), (2, 3, "timer")]

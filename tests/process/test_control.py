@@ -23,13 +23,13 @@ def test_a_restart_waits_for_the_candidate_and_says_what_it_freed(tmp_path, star
     run = start(grid_spec(tmp_path, 5, HELD_AT_2), "--workers", 1)
     old = psutil.Process(reached(tmp_path, "gate"))
     run.ctl("restart-workers")
-    assert run.state.workers[1].phase == "retiring"
+    assert run.state.processes.workers[1].phase == "retiring"
     assert is_running(old)
     (tmp_path / "gate").touch()
     state = run.finish()
     run.assert_each_once(5)
     assert began(tmp_path)[:5] == [0, 1, 2, 3, 4]
-    assert [trial.pid == old.pid for trial in state.trials] == [True] * 3 + [False] * 2
+    assert [trial.pid == old.pid for trial in state.trials.latest] == [True] * 3 + [False] * 2
     (notice,) = run.notices("restart")
     assert (notice.worker, notice.reason) == (1, "on request")
     assert notice.freed_bytes > 60 * MIB
@@ -50,7 +50,7 @@ def test_a_restart_now_tries_the_candidate_again_and_records_it_once(tmp_path, s
 def test_restarting_one_worker_leaves_the_other(tmp_path, start):
     run = start(grid_spec(tmp_path, 2, "wait_at('gate')"), "--workers", 2)
     before = run.until(
-        lambda state: sum(bool(w.doing) for w in state.workers.values()) == 2
+        lambda state: sum(bool(w.doing) for w in state.processes.workers.values()) == 2
     ).workers
     assert "no worker 7" in run.ctl("restart-workers", "--worker", 7, expect=2).stderr
     run.ctl("restart-workers", "--worker", 2, "--now")
@@ -61,9 +61,9 @@ def test_restarting_one_worker_leaves_the_other(tmp_path, start):
 def test_the_worker_count_changes_live(tmp_path, start):
     run = start(grid_spec(tmp_path, 10**6), "--workers", 1)
     run.ctl("set", "--workers", 3)
-    run.until(lambda state: {trial.worker for trial in state.trials} == {1, 2, 3})
+    run.until(lambda state: {trial.worker for trial in state.trials.latest} == {1, 2, 3})
     run.ctl("set", "--workers", 2)
-    run.until(lambda state: list(state.workers) == [1, 2])
+    run.until(lambda state: list(state.processes.workers) == [1, 2])
     run.ctl("stop")
     assert [notice.worker for notice in run.notices("retire")] == [3]
     assert [notice.reason for notice in run.notices("limits")] == ["3 workers", "2 workers"]
@@ -73,7 +73,7 @@ def test_the_worker_count_changes_live(tmp_path, start):
 def test_max_tasks_retires_each_worker_after_that_many(tmp_path, tune):
     run = tune(grid_spec(tmp_path, 10), "--workers", 1, "--max-tasks", 3)
     run.assert_each_once(10)
-    assert list(Counter(trial.pid for trial in run.state.trials).values()) == [3, 3, 3, 1]
+    assert list(Counter(trial.pid for trial in run.state.trials.latest).values()) == [3, 3, 3, 1]
 
 
 def test_a_loaded_spare_takes_the_seat_of_a_retired_worker(tmp_path, start):
@@ -82,11 +82,13 @@ def test_a_loaded_spare_takes_the_seat_of_a_retired_worker(tmp_path, start):
     )
 
     def ready_spares(state):
-        return [p.pid for p in state.alive.values() if (p.role, p.phase) == ("spare", "ready")]
+        return [
+            p.pid for p in state.processes.alive.values() if (p.role, p.phase) == ("spare", "ready")
+        ]
 
     (spare,) = ready_spares(run.until(ready_spares))
     (tmp_path / "gate").touch()
-    assert run.finish().trials[2].pid == spare
+    assert run.finish().trials.latest[2].pid == spare
 
 
 def test_no_spare_is_kept_without_a_reason(tmp_path, tune):
@@ -102,7 +104,7 @@ def test_a_cap_set_live_holds(tmp_path, start):
     (tmp_path / "gate").touch()
     state = run.finish()
     run.assert_each_once(24)
-    assert 100 * MIB < max(trial.rss_bytes for trial in state.trials) < 112 * MIB
+    assert 100 * MIB < max(trial.rss_bytes for trial in state.trials.latest) < 112 * MIB
     restarts = run.notices("restart")
     assert len(restarts) >= 2
     assert {notice.reason for notice in restarts} == {"over the 100 MiB cap"}
@@ -140,7 +142,7 @@ def test_pause_starts_nothing_until_continue(tmp_path, start):
     reached(tmp_path, "gate")
     run.ctl("pause")
     (tmp_path / "gate").touch()
-    landed_s = run.until(lambda state: len(state.trials) == 3).time_s
+    landed_s = run.until(lambda state: len(state.trials.latest) == 3).time_s
     run.until(lambda state: state.time_s > landed_s + 0.3)
     assert run.report()["run"]["state"] == "paused"
     assert len(run.events(TrialStarted)) == 3
@@ -164,7 +166,7 @@ def test_a_viewer_that_reads_nothing_does_not_stall_the_run(tmp_path, start):
     with contextlib.closing(connect(run.folder, 30)) as stuck:
         stuck.send(Follow(0))
         (tmp_path / "gate").touch()
-        assert len(run.finish().trials) == 150
+        assert len(run.finish().trials.latest) == 150
 
 
 def test_nonsense_on_the_socket_is_refused_and_harms_nothing(tmp_path, start):

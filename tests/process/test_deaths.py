@@ -73,7 +73,7 @@ def k(config, shape, device):
 def test_each_death_is_one_row_and_no_neighbour_is_blamed(tmp_path, tune):
     run = tune(write_spec(tmp_path, DEATHS), "--workers", 3, "--timeout", 3)
     assert len(run.outcomes("i")) == 26
-    trials = run.state.trials
+    trials = run.state.trials.latest
     assert [t.outcome.status for t in trials if t.candidate.config["do"] == "fine"] == ["ok"] * 13
     by_name = {trial.candidate.config["do"]: trial.outcome for trial in trials}
     assert {name: (each.status, each.signal) for name, each in by_name.items()} == {
@@ -134,7 +134,7 @@ def test_what_a_worker_prints_is_bounded_and_cannot_corrupt_the_pipe(tmp_path, t
     run = tune(grid_spec(tmp_path, 3, setup), "--workers", 1)
     run.assert_each_once(3)
     assert sum(len(encode(each)) for each in FolderSource(run.folder).events()) < 4 * MIB
-    printed = "".join(output.text for _, output in run.state.outputs)
+    printed = "".join(output.text for _, output in run.state.log.outputs)
     assert "the end" in printed
     assert "bytes left out" in printed
 
@@ -147,7 +147,12 @@ def test_memory_or_a_lock_that_an_earlier_candidate_kept_is_not_blamed_on_the_ne
     if i == 3 and "lock" in KEPT: wait_at("never")
     """
     run = tune(grid_spec(tmp_path, 4, setup), "--workers", 1, "--timeout", 2)
-    assert [trial.outcome.status for trial in run.state.trials] == ["ok", "ok", "failed", "ok"]
+    assert [trial.outcome.status for trial in run.state.trials.latest] == [
+        "ok",
+        "ok",
+        "failed",
+        "ok",
+    ]
     assert len(run.notices("retry")) == 2
 
 
@@ -194,7 +199,7 @@ def test_no_worker_or_compiler_is_left_behind(tmp_path, start, ending):
     worker = psutil.Process(reached(tmp_path, "gate"))
     doomed = [worker, *(psutil.Process(int(n)) for n in (tmp_path / "pids").read_text().split())]
     pids = {process.pid for process in doomed}
-    run.until(lambda state: pids <= {process.pid for process in state.alive.values()})
+    run.until(lambda state: pids <= {process.pid for process in state.processes.alive.values()})
     scratch, whole_run = (
         Path(run.folder.summary().socket).parent,
         ending in ("kill -9", "SIGTERM", "stop"),

@@ -33,22 +33,26 @@ def test_the_guard_holds_max_total_and_can_be_turned_off(tmp_path, tune):
     spec, options = grid_spec(tmp_path, 30, "leak(20)"), ("--max-total", "300M", "--interval", 0.02)
     run = tune(spec, *options)
     run.assert_each_once(30)
-    assert run.state.peak_total_bytes < 300 * MIB and run.notices("restart")
+    assert run.state.host.peak_total_bytes < 300 * MIB and run.notices("restart")
     assert "▲ The job holds" in run.stderr or not run.notices("pressure")
     run = tune(spec, *options, "--no-guard")
-    assert run.state.peak_total_bytes > 500 * MIB and not run.notices("restart", "kill", "shrink")
+    assert run.state.host.peak_total_bytes > 500 * MIB and not run.notices(
+        "restart", "kill", "shrink"
+    )
     assert run.stderr.count("▲ The job holds") == 1
 
 
 def test_the_pool_shrinks_for_large_candidates_and_grows_back(tmp_path, start):
     setup = "big = b'x' * (100 << 20) if not (HERE / 'small').exists() else None; time.sleep(0.05)"
     run = start(grid_spec(tmp_path, 10**6, setup), "--workers", 4, "--max-total", "350M")
-    run.until(lambda state: state.allowed_workers and len(state.workers) < 4)
+    run.until(lambda state: state.allowed_workers and len(state.processes.workers) < 4)
     assert run.state.limits.workers == 4
     (tmp_path / "small").touch()
     run.ctl("set", "--max-total", "2G")
-    state = run.until(lambda state: len(state.workers) == 4 and state.allowed_workers is None)
-    assert state.statuses.keys() == {"ok"} and run.notices("shrink") and run.notices("grow")
+    state = run.until(
+        lambda state: len(state.processes.workers) == 4 and state.allowed_workers is None
+    )
+    assert state.trials.statuses.keys() == {"ok"} and run.notices("shrink") and run.notices("grow")
 
 
 def test_only_the_candidate_that_cannot_fit_alone_is_blamed(tmp_path, tune):
@@ -124,7 +128,7 @@ def test_an_orphan_is_found_and_a_restart_ends_it(tmp_path, start):
     run = start(grid_spec(tmp_path, 1, setup), "--workers", 1)
     shell = psutil.Process(reached(tmp_path, "shell"))
     (sleeper,) = shell.children()
-    run.until(lambda state: any(each.pid == sleeper.pid for each in state.alive.values()))
+    run.until(lambda state: any(each.pid == sleeper.pid for each in state.processes.alive.values()))
     shell.kill()
     state = run.until(lambda state: state.findings)
     assert state.findings["orphan", "Processes"].found.evidence["pid"] == sleeper.pid

@@ -30,7 +30,7 @@ def waiting(tmp_path, start):
 
 
 def used(state):
-    return {uuid: series.last for uuid, series in state.gpu_memory.items()}
+    return {uuid: series.last for uuid, series in state.curves.of(metrics.GPU_USED).items()}
 
 
 def sensors(state):
@@ -56,7 +56,7 @@ def test_both_vendors_give_every_reading(drivers, waiting):
     run, pid = waiting()
     ours = [f"proc 0 pid={pid} mem=3G type=CG", f"proc 1 pid={pid} mem=3G"]
     drivers(*cards, *ours, *(f"proc {n} pid={os.getpid()} mem=5G" for n in (0, 1)))
-    run.until(lambda state: state.workers[1].gpu_bytes == 6 * GIB)
+    run.until(lambda state: state.processes.workers[1].gpu_bytes == 6 * GIB)
     expected = {
         "used_bytes": 9 * GIB,
         "peak_used_bytes": 9 * GIB,
@@ -129,24 +129,27 @@ def test_mig_slices_are_gpus_and_a_process_counts_once(drivers, waiting, monkeyp
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "MIG-2")
     run, pid = waiting()
     drivers(*cards, f"proc 2 pid={pid} mem=2G")
-    state = run.until(lambda state: state.workers[1].gpu_bytes)
-    assert state.workers[1].gpu_bytes == 2 * GIB
+    state = run.until(lambda state: state.processes.workers[1].gpu_bytes)
+    assert state.processes.workers[1].gpu_bytes == 2 * GIB
     assert used(state) == {"GPU-p": None, "MIG-1": GIB, "MIG-2": 2 * GIB}
-    assert [(state.gpu_label(uuid), gpu.visible) for uuid, gpu in state.gpus.items()] == [
+    assert [(state.gpus.label(uuid), gpu.visible) for uuid, gpu in state.gpus.cards.items()] == [
         ("GPU 0", True),
         ("GPU 0.0", False),
         ("GPU 0.1", True),
     ]
-    assert not state.findings and not state.gpus["GPU-p"].unified
+    assert not state.findings and not state.gpus.cards["GPU-p"].unified
 
 
 def test_with_no_figure_for_a_process_its_memory_is_unknown(drivers, waiting):
     drivers(NVIDIA)
     run, pid = waiting()
-    run.until(lambda state: state.gpu_figures.get("GPU-n", {}).get(metrics.GPU_JOB) == 0)
+    run.until(lambda state: state.gpus.latest.get("GPU-n", {}).get(metrics.GPU_JOB) == 0)
     drivers(NVIDIA, f"proc 0 pid={pid} mem=na")
-    state = run.until(lambda state: state.gpus_found.note)
-    assert (state.gpu_figures["GPU-n"][metrics.GPU_JOB], state.workers[1].gpu_bytes) == (None, None)
+    state = run.until(lambda state: state.gpus.found.note)
+    assert (state.gpus.latest["GPU-n"][metrics.GPU_JOB], state.processes.workers[1].gpu_bytes) == (
+        None,
+        None,
+    )
     assert used(state) == {"GPU-n": GIB}
 
 
@@ -161,9 +164,13 @@ def test_in_a_container_the_host_s_pids_are_not_taken_for_ours(tmp_path, drivers
         try:
             pid = reached(tmp_path, "gate")
             drivers(NVIDIA, f"proc 0 pid={pid} mem=1G", "proc 0 pid=4000000 mem=2G")
-            state = Run("run").until(lambda state: state.gpus_found and state.gpus_found.note)
-            assert "container" in state.gpus_found.note
-            assert state.gpu_figures["GPU-n"][metrics.GPU_JOB] is state.workers[1].gpu_bytes is None
+            state = Run("run").until(lambda state: state.gpus.found and state.gpus.found.note)
+            assert "container" in state.gpus.found.note
+            assert (
+                state.gpus.latest["GPU-n"][metrics.GPU_JOB]
+                is state.processes.workers[1].gpu_bytes
+                is None
+            )
         finally:
             (tmp_path / "gate").touch()
     assert container.returncode == 0
@@ -171,9 +178,11 @@ def test_in_a_container_the_host_s_pids_are_not_taken_for_ours(tmp_path, drivers
 
 def test_with_no_driver_there_are_no_gpus_and_no_sampler(drivers, waiting):
     run, _ = waiting()
-    state = run.until(lambda state: state.gpus_found)
-    assert (state.gpus_found.gpus, state.gpus_found.problem, state.findings) == ([], None, {})
-    run.until(lambda state: all("sampler" not in each.name for each in state.alive.values()))
+    state = run.until(lambda state: state.gpus.found)
+    assert (state.gpus.found.gpus, state.gpus.found.problem, state.findings) == ([], None, {})
+    run.until(
+        lambda state: all("sampler" not in each.name for each in state.processes.alive.values())
+    )
 
 
 def test_each_fault_is_a_finding_and_a_gap_and_readings_return(drivers, waiting):
@@ -236,7 +245,7 @@ def test_a_sampler_that_segfaults_is_replaced(drivers, waiting):
     sampler.send_signal(signal.SIGSEGV)
     state = run.until(lambda state: sensors(state) == {"NVIDIA": False})
     assert "crashed" in in_words(state.findings["sensor", "NVIDIA"].found).message
-    assert any(value != value for value in state.gpu_memory["GPU-n"].values)
+    assert any(value != value for value in state.curves.of(metrics.GPU_USED)["GPU-n"].values)
     assert used(state) == {"GPU-n": GIB}
 
 

@@ -44,7 +44,7 @@ def test_shared_memory_counts_in_full(tmp_path, tune):
     setup = "import mmap; KEPT.append(mmap.mmap(-1, 20 << 20)); KEPT[-1].write(b'x' * (20 << 20))"
     run = tune(grid_spec(tmp_path, 40, setup), "--workers", 2, "--max-total", "300M")
     run.assert_each_once(40)
-    assert max(trial.rss_bytes for trial in run.state.trials) < 280 * MIB
+    assert max(trial.rss_bytes for trial in run.state.trials.latest) < 280 * MIB
 
 
 def test_pages_that_forks_copy_are_counted(tmp_path, start):
@@ -58,9 +58,11 @@ def test_pages_that_forks_copy_are_counted(tmp_path, start):
     signal.pause()
     """
     run = start(grid_spec(tmp_path, 1, setup), *ONE)
-    run.until(lambda state: sum(each.role == "compiler" for each in state.alive.values()) == 2)
+    run.until(
+        lambda state: sum(each.role == "compiler" for each in state.processes.alive.values()) == 2
+    )
     (tmp_path / "write").touch()
-    run.until(lambda state: state.total_bytes > 320 * MIB)
+    run.until(lambda state: state.host.total_bytes > 320 * MIB)
 
 
 def test_reading_a_large_file_is_not_running_out_of_memory(tmp_path, tune):
@@ -79,7 +81,7 @@ def test_a_child_s_memory_is_in_its_trial_s_peak(tmp_path, tune):
     child = "import time; kept = b'x' * (100 << 20); time.sleep(1.5)"
     setup = f"KEPT or KEPT.append(subprocess.run([sys.executable, '-c', {child!r}]))"
     spec = grid_spec(tmp_path, 1, setup)
-    (trial,) = tune(spec, *ONE, "--interval", 0.1).state.trials
+    (trial,) = tune(spec, *ONE, "--interval", 0.1).state.trials.latest
     assert trial.outcome.footprint.peak_bytes == pytest.approx(105 * MIB, rel=0.1)
 
 

@@ -153,12 +153,12 @@ def test_a_run_records_cpu_and_a_total_that_counts_forks_once(tmp_path, start):
     run = start(grid_spec(tmp_path, 1, setup), "--workers", 1)
     state = run.until(
         lambda state: (
-            sum(each.role == "compiler" for each in state.alive.values()) == 3
-            and (state.workers[1].cpu_percent or 0) > 20
+            sum(each.role == "compiler" for each in state.processes.alive.values()) == 3
+            and (state.processes.workers[1].cpu_percent or 0) > 20
         )
     )
-    assert sum(each.rss_bytes or 0 for each in state.alive.values()) > 600 * MIB
-    assert 170 * MIB < state.peak_total_bytes < 300 * MIB
+    assert sum(each.rss_bytes or 0 for each in state.processes.alive.values()) > 600 * MIB
+    assert 170 * MIB < state.host.peak_total_bytes < 300 * MIB
     host = run.report()["host"]
     assert host["oom_kills"] == 0 and host["available_bytes"] < host["limit_bytes"]
 
@@ -206,12 +206,12 @@ def test_memory_that_reads_as_0_is_unknown_and_a_finding_for_that_long(tmp_path,
             f"The memory of cat (PID {cat}) reads as 0, "
             "so totals, caps and the guard cannot see it."
         )
-        (source,) = [each.source for each in state.alive.values() if each.pid == cat]
+        (source,) = [each.source for each in state.processes.alive.values() if each.pid == cat]
         samples = (each.values.get(metrics.RSS, {}) for each in run.events(Sample))
         assert {each[source] for each in samples if source in each} == {None}
         statm.write_text("900 256 0 0 0 0 0\n")
         state = run.until(lambda state: not state.findings[key].found.active)
-        assert state.alive[source].rss_bytes == 256 * tree.PAGE_BYTES
+        assert state.processes.alive[source].rss_bytes == 256 * tree.PAGE_BYTES
         assert len([each for each in run.notices("sensor") if "reads as 0" in each.message]) == 1
     run.finish()
 

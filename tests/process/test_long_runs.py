@@ -24,4 +24,4 @@ def test_a_viewer_gets_each_event_once_across_segments(tmp_path):
     assert not any(segment.lines.exists() for segment in list_segments(folder.path))
     for event in seen:
         state.apply(event)
-    assert state.done == FolderSource(folder).snapshot().done == 1200 > len(state.trials)
+    assert state.done == FolderSource(folder).snapshot().done == 1200 > len(state.trials.latest)

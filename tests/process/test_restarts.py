@@ -58,7 +58,7 @@ def test_time_spent_stopped_is_no_timeout(tmp_path):
     with begin(job("n == 2 and wait_at('gate')"), "--timeout=3", *PYTHON.split()) as wrapped:
         python = psutil.Process(reached(tmp_path, "gate"))
         python.suspend()
-        stopped_s = Run("run").until(lambda state: state.total_bytes).time_s
+        stopped_s = Run("run").until(lambda state: state.host.total_bytes).time_s
         Run("run").until(lambda state: state.time_s > stopped_s + 4)
         Path("gate").touch()
         python.resume()
@@ -89,7 +89,7 @@ def test_a_kill_from_outside_is_blamed_only_the_second_time_behind_a_shell_too(t
         wait_for(lambda: reached(tmp_path, "gate") != first)
         Path("gate").touch()
         assert wrapped.stdout.read() == "winner 2\n"
-    assert {each.role for each in Run("run").state.processes.values()} == {"main"}
+    assert {each.role for each in Run("run").state.processes.known.values()} == {"main"}
 
 
 @pytest.mark.parametrize(

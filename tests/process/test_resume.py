@@ -39,7 +39,7 @@ def test_resume_repeats_no_finished_candidate(tmp_path, held, how):
     held.assert_each_once(6)
     assert (tmp_path / "began").read_text().split()[:7] == list("0123345")
     assert (held.state.state, held.state.limits.max_tasks) == ("finished", 50)
-    times_s = [trial.time_s for trial in held.state.trials]
+    times_s = [trial.time_s for trial in held.state.trials.latest]
     assert times_s == sorted(times_s)
 
 
@@ -80,7 +80,7 @@ def test_changed_code_is_named_and_mixed_in_only_on_request(tmp_path, killed, fi
     with (tmp_path / file).open("a") as source:
         source.write("\nCHANGED = True\n")
     assert named in gpumon("resume", killed.path, expect=2).stderr
-    assert (killed.state.state, len(killed.state.trials)) == ("interrupted", 3)
+    assert (killed.state.state, len(killed.state.trials.latest)) == ("interrupted", 3)
     assert killed.state.status.code == "needs_allow_changes"
     assert named in gpumon("resume", killed.path, "--allow-changes").stderr
     killed.assert_each_once(6)
@@ -115,7 +115,7 @@ def test_a_module_edited_during_a_run_is_named_not_mixed_in(tmp_path, held):
     (tmp_path / "helper.py").write_text("__version__ = 'edited'")
     held.ctl("restart-workers", "--now")
     state = held.finish()
-    assert (state.state, len(state.trials)) == ("failed", 3)
+    assert (state.state, len(state.trials.latest)) == ("failed", 3)
     assert "helper.py has changed" in state.status.reason
 
 
@@ -126,7 +126,7 @@ def test_a_full_disk_pauses_the_run_and_loses_no_result(tmp_path, held):
     state = held.until(lambda state: state.state == "paused")
     assert "Cannot write to" in state.status.reason
     (tmp_path / "gate").touch()
-    held.until(lambda state: len(state.trials) == 4)
+    held.until(lambda state: len(state.trials.latest) == 4)
     assert "still cannot be written" in held.ctl("continue", expect=2).stderr
     backend.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     assert held.finish().state == "finished"
@@ -164,11 +164,11 @@ def test_a_run_does_not_finish_while_its_last_result_is_unwritten(tmp_path, star
     reached(tmp_path, "gate")
     backend.rlimit(resource.RLIMIT_FSIZE, (run.folder.journal.stat().st_size, unlimited))
     (tmp_path / "gate").touch()
-    run.until(lambda state: state.trials)
+    run.until(lambda state: state.trials.latest)
     run.ctl("pause")
     run.ctl("pause")
     backend.rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
-    assert (run.finish().state, len(run.state.trials)) == ("finished", 1)
+    assert (run.finish().state, len(run.state.trials.latest)) == ("finished", 1)
 
 
 def test_random_kills_lose_nothing_and_double_nothing(tmp_path):

@@ -58,8 +58,11 @@ def test_a_shard_that_is_requeued_to_another_model_keeps_its_winners_apart(tmp_p
     assert shard.finish().state == "interrupted"
     gpumon(*sweep, env=os.environ | {"MODEL": "New", "SLURM_RESTART_COUNT": "1"})
     state = open_source(str(out)).snapshot()
-    assert [(group.device, group.ok) for group in state.groups.values()] == [("New", 3), ("Old", 2)]
-    assert [winner.retimed for winner in state.winners()] == [True, False]
+    assert [(group.device, group.ok) for group in state.trials.groups.values()] == [
+        ("New", 3),
+        ("Old", 2),
+    ]
+    assert [winner.retimed for winner in state.trials.winners()] == [True, False]
     assert (state.state, [part.state for part in state.parts]) == (
         "finished",
         ["absent", "finished"],

@@ -35,12 +35,12 @@ def test_no_secret_of_a_job_reaches_its_run_or_archive(tmp_path, monkeypatch):
     ) as wrapper:
         try:
             wrapper.stdout.readline()
-            Run("run").until(lambda state: state.outputs)
+            Run("run").until(lambda state: state.log.outputs)
         finally:
             Path("go").touch()
         assert b"SECRET-in-variable" in wrapper.stdout.read()  # the job's own output is untouched
     state = Run("run").finish()
-    assert "*** *** visible" in "".join(each.text for _, each in state.outputs)
+    assert "*** *** visible" in "".join(each.text for _, each in state.log.outputs)
     files = [each for each in Path("run").rglob("*") if each.is_file()]
     assert [each for each in files if b"SECRET" in each.read_bytes()] == []
     assert [each for each in files if each.stat().st_mode & 0o077] == []

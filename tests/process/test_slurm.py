@@ -91,7 +91,7 @@ def test_shards_are_controlled_requeued_and_preempted_and_lose_nothing(slurm, tm
     assert (state.state, [part.starts for part in state.parts]) == ("finished", [2, 2, 1])
     assert tried(source) == tried(open_source(run_id)) == list(range(21))
     assert {Run(out / f"shard-{n}").state.limits.max_rss_bytes for n in range(3)} == {3 * GIB}
-    assert [winner.retimed for winner in state.winners()] == [True]
+    assert [winner.retimed for winner in state.trials.winners()] == [True]
     assert not list(tmp_path.rglob("injected"))
 
 
@@ -127,7 +127,7 @@ def test_stopping_failing_resuming_and_ranks(slurm, tmp_path):
     assert sorted(printed.splitlines()) == ["rank 0", "rank 1"]
     state = open_source("ranks").snapshot()
     assert (state.state, state.exit_code) == ("finished", 0)
-    assert sorted((who[:6], each.text) for who, each in state.outputs) == [
+    assert sorted((who[:6], each.text) for who, each in state.log.outputs) == [
         ("rank 0", "rank 0\n"),
         ("rank 1", "rank 1\n"),
     ]

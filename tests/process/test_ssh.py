@@ -124,7 +124,7 @@ def test_it_reads_as_the_folder_does_from_many_threads_with_one_login(box, store
             lambda: list(source.events(samples=False, trials=False)),
             lambda: pa.concat_tables(source.trial_tables()),
             lambda: [source.trial(number) for number in (1, 2000, 2001)],
-            lambda: ((state := source.snapshot()).winners(), state.state, state.statuses),
+            lambda: ((state := source.snapshot()).winners(), state.state, state.trials.statuses),
             lambda: source.closeup(100, 110, [*reference.KERNELS]).dots.numbers,
         ]
 
@@ -221,7 +221,12 @@ def test_shards_on_a_host_read_as_one_run_across_a_cut(box):
         (
             "box",
             """echo '{"type":"serving","versions":[9,1,1],"release":"9.0"}'; cat; :""",
-            "gpumon 9.0 on box speaks protocol 9.1.1, and this one speaks 2",
+            "gpumon 9.0 on box is too new .* Upgrade gpumon on this machine",
+        ),
+        (
+            "box",
+            """echo '{"type":"serving","versions":[0,1,1],"release":"0.0"}'; cat; :""",
+            "gpumon 0.0 on box is too old .* Upgrade gpumon on box",
         ),
     ],
 )

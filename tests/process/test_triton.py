@@ -38,7 +38,7 @@ def user_spec(folder, **cases):
 @pytest.mark.parametrize("name", TRITON)
 def test_each_built_in_agrees_with_pytorch_in_the_interpreter(tune, name):
     run = tune(name, "--device", "interpreter", "--trials", 4, "--workers", 1)
-    assert {(t.outcome.status, t.outcome.checked, t.timing) for t in run.state.trials} == {
+    assert {(t.outcome.status, t.outcome.checked, t.timing) for t in run.state.trials.latest} == {
         ("ok", True, "interpreted")
     }
     (best,) = run.report()["best"]
@@ -58,8 +58,8 @@ def test_every_built_in_compiles_for_both_vendors(tmp_path, tune, target):
         globals()[name] = gpumon.kernel(first, marked.shapes[:1])(marked.function)
     """
     run = tune(write_spec(tmp_path, body), "--target", target)
-    assert {trial.candidate.kernel for trial in run.state.trials} == set(TRITON)
-    for trial in run.state.trials:
+    assert {trial.candidate.kernel for trial in run.state.trials.latest} == set(TRITON)
+    for trial in run.state.trials.latest:
         outcome = trial.outcome
         assert (outcome.status, trial.timing, outcome.time_ms) == ("ok", "compile_only", None)
         assert outcome.compile_ms > 0

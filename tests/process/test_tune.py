@@ -16,6 +16,8 @@ import psutil
 import pytest
 from support import GPUMON, MIB, Run, gpumon, grid_spec, is_running, reached, wait_for, write_spec
 
+from gpumon.protocol import metrics
+
 SLEEPS = """
 @gpumon.kernel(
     space={"ms": [8, 1, 4, 16]},
@@ -84,7 +86,7 @@ def test_a_live_run_can_be_listed_reported_exported_and_copied(tmp_path, start):
     gpumon("export", run.path, "-o", "live.jsonl")
     assert len(Path("live.jsonl").read_text().splitlines()) == 3
     copy = Run(shutil.copytree(run.path, tmp_path / "copy"))
-    assert (copy.state.state, len(copy.state.trials)) == ("interrupted", 3)
+    assert (copy.state.state, len(copy.state.trials.latest)) == ("interrupted", 3)
     assert "not live" in copy.ctl("stop", expect=2).stderr
     assert run.state.state == "running"
 
@@ -110,7 +112,12 @@ def test_every_process_in_the_tree_is_sampled(tmp_path, start):
     compiler = "import time; kept = b'x' * (80 << 20); time.sleep(600)"
     setup = f"leak(50); subprocess.run([sys.executable, '-c', {compiler!r}])"
     run = start(grid_spec(tmp_path, 1, setup), "--workers", 1)
-    run.until(lambda state: "Compilers" in state.host and state.host["Compilers"].last > 80 * MIB)
+    run.until(
+        lambda state: (
+            "Compilers" in state.curves.of(metrics.RSS)
+            and state.curves.of(metrics.RSS)["Compilers"].last > 80 * MIB
+        )
+    )
     alive = [process for process in run.report()["processes"] if process["alive"]]
     peaks = {process["role"]: process["peak_rss_bytes"] for process in alive}
     assert peaks["worker"] > 50 * MIB
@@ -119,7 +126,7 @@ def test_every_process_in_the_tree_is_sampled(tmp_path, start):
 
     def sampled_is_all():
         tree = {run.backend.pid, *(child.pid for child in run.backend.children(recursive=True))}
-        return {process.pid for process in run.state.alive.values()} == tree
+        return {process.pid for process in run.state.processes.alive.values()} == tree
 
     wait_for(sampled_is_all)
 
@@ -144,7 +151,7 @@ def test_a_signal_to_the_terminal_command_ends_the_run_cleanly(tmp_path, number,
     assert "gpumon resume" in stderr
     assert "Traceback" not in stderr
     assert not is_running(worker)
-    assert (Run("run").state.state, len(Run("run").state.trials)) == (state, 2)
+    assert (Run("run").state.state, len(Run("run").state.trials.latest)) == (state, 2)
 
 
 def test_a_terminal_gets_a_progress_bar_with_the_time_left(tmp_path):
@@ -200,8 +207,8 @@ def test_a_spec_imports_its_neighbours_and_keeps_the_working_folder(tmp_path, tu
     script = Path(sys.executable).with_name("gpumon")  # `python -m` would import that random.py
     subprocess.run([script, "tune", spec, "--out", "run", "--max-tasks", "2"], check=True)
     state = Run("run").state
-    assert state.statuses == {"ok": 6}
-    assert {trial.candidate.config["f"] for trial in state.trials} == {"len", "<lambda>"}
+    assert state.trials.statuses == {"ok": 6}
+    assert {trial.candidate.config["f"] for trial in state.trials.latest} == {"len", "<lambda>"}
 
 
 @pytest.fixture(scope="module")
@@ -235,9 +242,9 @@ def test_a_missing_torch_comes_with_its_remedy(tmp_path, tune, bare_python, spec
 def test_the_default_with_no_gpu_is_the_cpu_suite(tune, no_gpu):
     state = tune("--trials", 14, "--workers", 1).state
     assert (state.plan.name, state.plan.device) == ("cpu_suite", "cpu")
-    assert state.statuses == {"ok": 14}
-    assert {trial.candidate.kernel for trial in state.trials} == set(state.plan.kernels)
-    assert all(trial.outcome.checked and trial.outcome.time_ms > 0 for trial in state.trials)
+    assert state.trials.statuses == {"ok": 14}
+    assert {trial.candidate.kernel for trial in state.trials.latest} == set(state.plan.kernels)
+    assert all(trial.outcome.checked and trial.outcome.time_ms > 0 for trial in state.trials.latest)
 
 
 def test_a_sample_of_a_huge_space_follows_its_seed(tmp_path, tune):
@@ -249,7 +256,7 @@ def test_a_sample_of_a_huge_space_follows_its_seed(tmp_path, tune):
     spec = write_spec(tmp_path, body)
 
     def sample(seed):
-        trials = tune(spec, "--trials", 6, "--seed", seed).state.trials
+        trials = tune(spec, "--trials", 6, "--seed", seed).state.trials.latest
         return {tuple(trial.candidate.config.values()) for trial in trials}
 
     first = sample(1)
@@ -262,8 +269,8 @@ def test_a_sample_of_a_huge_space_follows_its_seed(tmp_path, tune):
 def test_a_budget_ends_the_search_and_still_names_a_winner(tmp_path, tune):
     state = tune(grid_spec(tmp_path, 10**9), "--budget", "1s").state
     assert state.state == "finished"
-    assert state.plan.total == len(state.trials) > 0
-    assert state.winners()[0].retimed
+    assert state.plan.total == len(state.trials.latest) > 0
+    assert state.trials.winners()[0].retimed
 
 
 def test_on_a_cpu_one_candidate_is_timed_at_a_time(tmp_path, tune):

@@ -33,7 +33,7 @@ def test_streams_and_the_exit_code_pass_through():
         7,
         [],
     )
-    assert "oops" in "".join(output.text for _, output in run.state.outputs)
+    assert "oops" in "".join(output.text for _, output in run.state.log.outputs)
 
 
 def test_much_binary_output_is_passed_on_whole_and_a_closed_pipe_is_felt():
@@ -79,7 +79,7 @@ def test_if_gpumon_dies_the_job_goes_on(tmp_path, victims):
     with subprocess.Popen([*WRAP, sys.executable, "-c", script], stdout=subprocess.PIPE) as wrapped:
         reached(tmp_path, "job")
         run = Run("run")
-        run.until(lambda state: state.total_bytes)
+        run.until(lambda state: state.host.total_bytes)
         for victim in [
             run.backend if name == "backend" else psutil.Process(wrapped.pid) for name in victims
         ]:
@@ -105,7 +105,7 @@ def test_an_unknown_tuner_version_is_read_from_its_log(tmp_path):
     script = f"import triton.runtime.autotuner; print(open('{LOGS}/triton-forms.log').read())"
     done = gpumon("run", "--out", "run", sys.executable, "-c", script)
     assert "The probe does not know triton 9.0" in done.stderr
-    assert len(Run("run").state.trials) == 3
+    assert len(Run("run").state.trials.latest) == 3
 
 
 def test_a_detached_job_is_restarted_on_request_with_the_new_worker_count_and_stopped(tmp_path):

@@ -14,6 +14,7 @@ from small_runs import command, stored, timed
 from gpumon.errors import InputError
 from gpumon.formats import archive
 from gpumon.protocol import events as p
+from gpumon.protocol import metrics
 from gpumon.runlog import provenance
 from gpumon.runlog.about import annotate
 from gpumon.runlog.folder import Summary
@@ -67,8 +68,10 @@ def test_a_stretch_reopens_with_its_name_and_says_what_it_is(run):
     state, origin = source.snapshot(), source.origin
     assert (origin.id, origin.title, origin.note) == ("long", "baseline", "before the fix")
     assert origin.provenance == {"$BEAM": "2"}
-    assert state.trials == [e for e in EVENTS if isinstance(e, p.Trial) and 60 <= e.time_s <= 80]
-    assert len(state.host["Worker 2"].values) == 21  # and the gap that ends it
+    assert state.trials.latest == [
+        e for e in EVENTS if isinstance(e, p.Trial) and 60 <= e.time_s <= 80
+    ]
+    assert len(state.curves.of(metrics.RSS)["Worker 2"].values) == 21  # and the gap that ends it
     assert "stretch from 1:00" in state.status.reason
 
 

@@ -26,6 +26,7 @@ from gpumon.formats.exports.export import export
 from gpumon.formats.exports.stretch import Excerpt
 from gpumon.formats.exports.tables import TABLES
 from gpumon.protocol import events as p
+from gpumon.protocol import metrics
 from gpumon.protocol.records import Finalist, Outcome
 from gpumon.runlog.about import annotate
 from gpumon.runlog.segments import list_segments
@@ -100,12 +101,12 @@ def test_a_stretch_has_its_own_winners_and_peaks_and_the_run_s_numbers(run):
     source = open_source(str(run))
     assert reference.spike_at(240) == 150
     before, around = (Excerpt(source, each).state() for each in ((20, 100), (140, 160)))
-    assert before.peak_total_bytes < reference.SPIKE_BYTES / 4
-    assert around.host["Worker 1"].peak == reference.SPIKE_BYTES
+    assert before.host.peak_total_bytes < reference.SPIKE_BYTES / 4
+    assert around.curves.of(metrics.RSS)["Worker 1"].peak == reference.SPIKE_BYTES
     inside = [(n, each) for n, each in enumerate(TRIALS, 1) if 20 <= each.time_s <= 100]
-    assert before.failures == [pair for pair in inside if pair[1].outcome.status != "ok"]
+    assert before.trials.failures == [pair for pair in inside if pair[1].outcome.status != "ok"]
     fastest = min(each.outcome.time_ms or 9e9 for _, each in inside)
-    assert (before.done, min(w.time_ms for w in before.winners())) == (len(inside), fastest)
+    assert (before.done, min(w.time_ms for w in before.trials.winners())) == (len(inside), fastest)
 
 
 def test_a_stretch_s_winner_is_none_that_failed_when_run_again(tmp_path):
@@ -118,7 +119,7 @@ def test_a_stretch_s_winner_is_none_that_failed_when_run_again(tmp_path):
     command("export", run.path, "-o", "x.gpumon", "--from", 1.5)
     cut = Excerpt(open_source(str(run.path)), (1.5, 9)).state()
     for state in (cut, open_source("x.gpumon").snapshot()):
-        assert [each.time_ms for each in state.winners()] == [3]
+        assert [each.time_ms for each in state.trials.winners()] == [3]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +199,7 @@ def test_any_text_and_number_reads_back_and_is_no_formula_or_escape(rows):
 def test_the_documented_pandas_example_finds_the_winners(run):
     command("export", run, "-o", "trials.parquet")
     exec(re.search(r"```python\n(.*?)```", DOCS, re.DOTALL)[1], names := {})
-    winners = open_source(str(run)).snapshot().winners()
+    winners = open_source(str(run)).snapshot().trials.winners()
     assert sorted(names["best"].time_ms) == sorted(each.time_ms for each in winners)
 
 

@@ -59,12 +59,12 @@ def test_a_tuner_s_log_gives_its_winners(name, trials, first_winner, winners, du
     assert log.best[0] == (first_winner[0], pytest.approx(first_winner[1], abs=1e-4))
     assert log.state.time_s == pytest.approx(duration_s, rel=0.01)
     assert log.state.began is None and "few or no timestamps" in " ".join(log.warnings)
-    assert {trial.pid for trial in log.state.trials} == {None}
+    assert {trial.pid for trial in log.state.trials.latest} == {None}
     assert log.report["run"]["kind"] == "file" and log.report["run"]["command"] is None
 
 
 def test_a_triton_failure_belongs_to_the_key_that_is_named_after_it():
-    _, failure, winner = Opened(LOGS / "triton-forms.log").state.trials
+    _, failure, winner = Opened(LOGS / "triton-forms.log").state.trials.latest
     assert failure.candidate.shape == winner.candidate.shape != {}
 
 
@@ -110,7 +110,7 @@ def test_skimming_loses_nothing(sample):
 )
 def test_a_logger_s_stamps_are_the_clock(path, stamps, unix_s):
     log = Opened(path, "".join(stamp + STEP.format(n) for n, stamp in enumerate(stamps)))
-    assert [step.time_s for step in log.state.steps] == [0, 1.5] and not log.warnings
+    assert list(log.state.steps.curves["time_s"].values) == [0, 1.5] and not log.warnings
     assert log.state.began == (unix_s and Began(0, unix_s, None, ""))
 
 
@@ -132,7 +132,7 @@ def nvidia_smi(header, row, seconds, gpus=2, start=NOON):
 
 def test_nvidia_smi_gives_a_curve_for_each_gpu():
     log = Opened(LOGS / "nvidia-smi.csv")
-    assert {name: curve(each) for name, each in log.state.gpu_memory.items()} == {
+    assert {name: curve(each) for name, each in log.state.curves.of(metrics.GPU_USED).items()} == {
         "GPU 0": [1180, 1204],
         "GPU 1": [1102],
     }
@@ -185,7 +185,7 @@ def test_nvidia_smi_may_be_restarted_with_other_columns_or_pass_the_end_of_summe
         "index, timestamp, memory.free [MiB], memory.total [MiB]\n"
         "0, 2026/10/25 02:00:01.000, 3, 9\n",
     )
-    assert curve(log.state.gpu_memory["GPU 0"]) == [5, 6] and log.state.time_s == 2
+    assert curve(log.state.curves.of(metrics.GPU_USED)["GPU 0"]) == [5, 6] and log.state.time_s == 2
     assert "summer time" in log.warnings[0] and "1 damaged line(s)" in log.warnings[1]
 
 
@@ -219,17 +219,20 @@ def test_psrecord_s_leak_is_forecast_against_a_limit(path):
     ],
 )
 def test_a_memory_csv_may_borrow_a_name_from_nvidia_smi(path, header):
-    assert list(Opened(path, f"{header}\n0,5,6\n").state.host) == header.split(",")[1:]
+    assert (
+        list(Opened(path, f"{header}\n0,5,6\n").state.curves.of(metrics.RSS))
+        == header.split(",")[1:]
+    )
 
 
 def test_a_memory_csv_draws_each_column_under_its_header(path):
     path.write_text("time_s,Total (MiB),[b]x (MiB)\n5,1,2\n6,3,\n7,4,\n8,5,6\n")
     state = open_source(str(path)).snapshot()
-    assert {name: curve(each) for name, each in state.host.items()} == {
+    assert {name: curve(each) for name, each in state.curves.of(metrics.RSS).items()} == {
         "Total (MiB)": [1, 3, 4, 5],
         "[b]x (MiB)": [2, None, 6],
     }
-    assert state.time_s == 8 and state.began is None and not state.processes
+    assert state.time_s == 8 and state.began is None and not state.processes.known
 
 
 @pytest.mark.parametrize(
@@ -261,7 +264,7 @@ def test_helion_s_searches_are_named_by_the_file_beside_them(path):
         "num_warps": 4,
         "range_flattens": [None, True],
     }
-    assert log.state.time_s == 2.41 and log.state.trials[0].outcome.compile_ms == 500
+    assert log.state.time_s == 2.41 and log.state.trials.latest[0].outcome.compile_ms == 500
     alone = Opened(path, "".join((LOGS / "helion-1.6.csv").read_text().splitlines(True)[:-1]))
     assert alone.best == [("helion", 0.0215)] and alone.state.state == "interrupted"
 

@@ -61,7 +61,7 @@ def test_a_job_s_text_comes_back_as_it_was(tmp_path, ending):
         StateChanged(2, "failed", "Why."),
     ]
     run = reference.store(tmp_path / "run", events).path
-    assert round_trip(run, "trials", tmp_path / f"t.{ending}").state.trials == [trial]
+    assert round_trip(run, "trials", tmp_path / f"t.{ending}").state.trials.latest == [trial]
     assert round_trip(run, "events", tmp_path / f"e.{ending}").events == events[1:]
 
 
@@ -87,8 +87,11 @@ def test_samples_give_the_curves_and_findings_of_their_run(tmp_path):
             in_words(found.found).message,
         )
     for name in ("Total", "Backend", "Worker 2"):
-        assert copy.state.host[name].values[:120] == native.host[name].values[:120]
-    assert copy.state.gpu_memory["GPU-1"].peak == 500 * MIB
+        assert (
+            copy.state.curves.of(metrics.RSS)[name].values[:120]
+            == native.curves.of(metrics.RSS)[name].values[:120]
+        )
+    assert copy.state.curves.of(metrics.GPU_USED)["GPU-1"].peak == 500 * MIB
     (announced,) = round_trip(run, "events", tmp_path / "events.csv").report["findings"]
     assert announced["kind"] == "leak" and announced["first_alert_s"] == found.first_alert_s
 

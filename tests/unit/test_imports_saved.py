@@ -19,6 +19,7 @@ from support import LOGS
 from gpumon.errors import InputError
 from gpumon.formats import text
 from gpumon.formats.imports import exported_rows, kernel_tuner, tuner_log
+from gpumon.protocol import metrics
 
 TABLES = {
     **{name: (LOGS / name).read_text() for name in ("nvidia-smi.csv", "psrecord-1.4.csv")},
@@ -122,7 +123,7 @@ def test_a_cut_last_line_is_skipped_and_counted(path, name):
 
 def test_zeros_inside_a_table_cost_only_their_line(path):
     log = Opened(path, "time_s,a (MiB)\n0,500\n1,5\0\0\0\0" + "2,502\n3,503\n\0\0\0" + "4,504\n")
-    assert list(log.state.host["a (MiB)"].times_s) == [0, 3, 4, 4]
+    assert list(log.state.curves.of(metrics.RSS)["a (MiB)"].times_s) == [0, 3, 4, 4]
     assert log.warnings == [
         "skipped 1 damaged line(s) of file. The first is line 3: it has no time."
     ]

@@ -15,8 +15,8 @@ from gpumon.protocol.commands import Pause
 from gpumon.protocol.records import Candidate, Finalist, Gpu, Job, Outcome, Request
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
+from gpumon.runlog.packing import pack, unpack
 from gpumon.sources.opening import open_source, open_sources
-from gpumon.state.packing import PackedState, pack, unpack
 from gpumon.state.run import RunState
 from gpumon.views.report import report
 
@@ -112,9 +112,15 @@ def test_memory_is_summed_by_host_on_one_clock_that_skips_the_queue(tmp_path):
     )
     source = open_source(str(path))
     state = source.snapshot()
-    assert points(state.host["a"]) == [(1, 10), (3, 110), (5, 120), (6, 20), (8, None)]
-    assert points(state.host["b"]) == [(9, 7), (10, None)]
-    assert (state.time_s, state.peak_total_bytes, state.limit_bytes) == (10, 120, None)
+    assert points(state.curves.of(metrics.RSS)["a"]) == [
+        (1, 10),
+        (3, 110),
+        (5, 120),
+        (6, 20),
+        (8, None),
+    ]
+    assert points(state.curves.of(metrics.RSS)["b"]) == [(9, 7), (10, None)]
+    assert (state.time_s, state.host.peak_total_bytes, state.limit_bytes) == (10, 120, None)
     assert state.beginnings == [(0, NOON), (8, NOON + 9000)]
     assert [(e["time_s"], e["shard"], e["host"]) for e in rows(source)] == [
         (4, 1, "a"),
@@ -158,8 +164,13 @@ def test_trials_keep_their_numbers_while_shards_go_on(tmp_path):
         state = source.snapshot()
     assert [(row["trial"], row["id"]) for row in rows(source)] == [(1, 0), (2, 1), (3, 2), (4, 3)]
     assert [row["trial"] for row in rows(source, range(3, 5))] == [3, 4]
-    assert state.failures == [(3, source.trial(3))] and list(state.dots.numbers) == [1, 2, 3, 4]
-    assert (state.state, first.done, len(first.dots.times_s)) == ("running", 2, 2)
+    assert state.trials.failures == [(3, source.trial(3))] and list(state.curves.dots.numbers) == [
+        1,
+        2,
+        3,
+        4,
+    ]
+    assert (state.state, first.done, len(first.curves.dots.times_s)) == ("running", 2, 2)
     for lock in locks:
         lock.close()
     assert [batch.state.state for batch in source.batches()] == ["interrupted"]
@@ -173,23 +184,28 @@ def test_sealed_shards_agree_in_state_tables_events_closeups_and_copies(tmp_path
     source = open_source(str(path))
     state, table = source.snapshot(), rows(source)
     assert [row["trial"] for row in table] == list(range(1, 301))
-    for time_s, number in zip(state.dots.times_s, state.dots.numbers, strict=True):
+    for time_s, number in zip(state.curves.dots.times_s, state.curves.dots.numbers, strict=True):
         assert table[int(number) - 1]["time_s"] == pytest.approx(time_s)
-    assert state.failures and all(source.trial(n) == each for n, each in state.failures)
-    assert state.host["node1"].peak > reference.SPIKE_BYTES - reference.GIB
+    assert state.trials.failures and all(
+        source.trial(n) == each for n, each in state.trials.failures
+    )
+    assert state.curves.of(metrics.RSS)["node1"].peak > reference.SPIKE_BYTES - reference.GIB
 
     events, replayed = list(source.events()), RunState(source.request)
     for event in events:
         replayed.apply(event)
     assert np.diff([event.time_s for event in events]).min() >= 0
-    assert (replayed.state, replayed.statuses) == ("finished", state.statuses)
-    assert replayed.processes.keys() == state.processes.keys() and len(state.processes) == 12
+    assert (replayed.state, replayed.trials.statuses) == ("finished", state.trials.statuses)
+    assert (
+        replayed.processes.known.keys() == state.processes.known.keys()
+        and len(state.processes.known) == 12
+    )
 
-    closeup = source.closeup(20, 30, list(state.kernels))
-    assert [round(time_s) for time_s in closeup.series["host"]["node1"].times_s] == list(
+    closeup = source.closeup(20, 30, list(state.trials.kernels))
+    assert [round(time_s) for time_s in closeup.series["rss_bytes"]["node1"].times_s] == list(
         range(19, 31)
     )
-    sent = unpack(pack(PackedState.of(state)), PackedState).state()
+    sent = unpack(pack(state), RunState)
     assert json.dumps(report(source.origin, sent)) == json.dumps(report(source.origin, state))
     named = open_sources([str(path / "shard-1"), str(path / "shard-0")])
     assert rows(open_source(str(named.store(tmp_path / "stored").path))) == table
@@ -211,11 +227,11 @@ def test_files_of_one_job_lie_side_by_side(tmp_path):
     ]
     source = open_sources(names)
     state = source.snapshot()
-    starts = {name: points(series)[0] for name, series in state.host.items()}
+    starts = {name: points(series)[0] for name, series in state.curves.of(metrics.RSS).items()}
     assert starts == {"heap": (1, 1), "a: rss": (1, 2), "b: rss": (6, 3)}
     assert list(state.findings) == [("leak", "heap")] and state.done == 1
     stored = open_source(str(source.store(tmp_path / "stored").path)).snapshot()
-    assert stored.host.keys() == state.host.keys()
+    assert stored.curves.of(metrics.RSS).keys() == state.curves.of(metrics.RSS).keys()
     with pytest.raises(InputError, match="live"):
         source.send(Pause())
 

@@ -22,13 +22,14 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.launch.remote_machine import list_remote
 from gpumon.launch.serve import answers, digest
 from gpumon.launch.serve.server import Server
+from gpumon.protocol import metrics
 from gpumon.protocol.events import SegmentBegan, encode
+from gpumon.runlog.packing import pack, unpack
 from gpumon.runlog.source import Batch
 from gpumon.sources import remote
 from gpumon.sources.folder import FolderSource
 from gpumon.sources.remote import hosts, tables, wire
-from gpumon.state.packing import PackedState, pack, unpack
-from gpumon.state.present import TOTAL
+from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
 
 SECONDS = 3000
@@ -89,25 +90,32 @@ def unsealed(tmp_path_factory):
 def test_a_large_run_with_no_overview_is_thinned_and_zooms_to_its_samples(unsealed, monkeypatch):
     source = FolderSource(unsealed)
     whole = source.snapshot()
-    whole.causes()
-    monkeypatch.setattr(digest, "STATE_BYTES", most := len(pack(PackedState.of(whole))) * 3 // 4)
+    whole.trials.causes()
+    monkeypatch.setattr(digest, "STATE_BYTES", most := len(pack(whole)) * 3 // 4)
     _, packed = filter(None, digest.news_of(source, None))
-    thin = unpack(packed, PackedState).state()
-    assert len(packed) <= most and thin.bucket_s and thin.thinned_until_s == SECONDS - 3
-    assert (thin.done, thin.winners()) == (750, whole.winners())
-    for name, series in whole.host.items():
-        assert thin.host[name].peak == series.peak and thin.host[name].values != series.values
-        assert thin.host[name].values[-4:-1] == series.values[-4:-1]
-        assert list(thin.host[name].times_s) == sorted(thin.host[name].times_s)
+    thin = unpack(packed, RunState)
+    assert (
+        len(packed) <= most and thin.curves.bucket_s and thin.curves.thinned_until_s == SECONDS - 3
+    )
+    assert (thin.done, thin.trials.winners()) == (750, whole.trials.winners())
+    for name, series in whole.curves.of(metrics.RSS).items():
+        assert (
+            thin.curves.of(metrics.RSS)[name].peak == series.peak
+            and thin.curves.of(metrics.RSS)[name].values != series.values
+        )
+        assert thin.curves.of(metrics.RSS)[name].values[-4:-1] == series.values[-4:-1]
+        assert list(thin.curves.of(metrics.RSS)[name].times_s) == sorted(
+            thin.curves.of(metrics.RSS)[name].times_s
+        )
     thin.apply(SegmentBegan(SECONDS + 1, 0))
-    assert thin.thinned_until_s == SECONDS - 3
+    assert thin.curves.thinned_until_s == SECONDS - 3
 
-    closeup = digest.Detail(source).closeup(100, 200, list(whole.kernels)[::-1])
+    closeup = digest.Detail(source).closeup(100, 200, list(whole.trials.kernels)[::-1])
     assert closeup.bucket_s == 0
-    for name, series in whole.host.items():
-        assert closeup.series["host"][name].values == series.values[99:201]
-    assert closeup.dots.numbers == whole.dots.numbers[25:50]
-    assert [3 - each for each in closeup.dots.kernels] == list(whole.dots.kernels[25:50])
+    for name, series in whole.curves.of(metrics.RSS).items():
+        assert closeup.series["rss_bytes"][name].values == series.values[99:201]
+    assert closeup.dots.numbers == whole.curves.dots.numbers[25:50]
+    assert [3 - each for each in closeup.dots.kernels] == list(whole.curves.dots.kernels[25:50])
 
 
 def test_a_zoom_joins_what_is_sealed_to_what_is_not(tmp_path):
@@ -115,7 +123,7 @@ def test_a_zoom_joins_what_is_sealed_to_what_is_not(tmp_path):
     source = FolderSource(reference.store(tmp_path / "run", events, 200_000))
     assert source.closeup(0, 300, []).end_s < 290
     closeup = digest.Detail(source).closeup(0, 300, [])
-    series = closeup.series["host"][TOTAL]
+    series = closeup.series["rss_bytes"][TOTAL]
     read = [t for t, value in zip(series.times_s, series.values, strict=True) if value > 0]
     assert list(map(math.floor, read)) == list(range(300))
     assert list(closeup.dots.numbers) == list(range(1, 301))
@@ -125,14 +133,14 @@ def test_of_a_flood_of_whole_states_only_the_first_and_last_are_sent(unsealed, m
     def batches(cursor):
         for done in range(100):
             state = RunState(reference.REQUEST)
-            state.compiled_count = done
+            state.trials.compiled_count = done
             yield Batch([], True, 0, state)
 
     source = FolderSource(unsealed)
     source.batches = batches
     monkeypatch.setattr(digest, "_STATES_BYTES_PER_S", 1)
     sent = [each for each in digest.news_of(source, None) if isinstance(each, bytes)]
-    assert [unpack(each, PackedState).compiled_count for each in sent] == [0, 99]
+    assert [unpack(each, RunState).trials.compiled_count for each in sent] == [0, 99]
 
 
 def test_a_read_goes_on_only_from_the_same_events_and_the_same_run(unsealed):

@@ -9,17 +9,17 @@ import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gpumon.protocol import metrics
 from gpumon.protocol.events import Notice, Sample, SegmentBegan, Trial, encode
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalWriter
+from gpumon.runlog.packing import pack, unpack
 from gpumon.runlog.past import sample_table, trial_table
 from gpumon.runlog.past.sealing import Sealing
-from gpumon.runlog.reader import EventReader
+from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import list_segments
 from gpumon.runlog.source import Origin
 from gpumon.sources.folder import FolderSource
-from gpumon.state import thinning
-from gpumon.state.packing import PackedState, pack, unpack
 from gpumon.state.run import RunState
 from gpumon.views.report import report
 
@@ -58,7 +58,7 @@ def test_sealed_segments_give_back_every_event(run):
 def test_any_cursor_continues_with_no_gap_and_no_repeat(run):
     everything, second = list(run.events()), list_segments(run.folder.path)[1]
     for cursor in (second.first - 1, second.first, second.first + 777, len(everything)):
-        assert list(EventReader(run.folder.path, cursor).events()) == everything[cursor:]
+        assert list(FolderReader(run.folder.path, cursor).events()) == everything[cursor:]
 
 
 @pytest.mark.parametrize("overview", ["whole", "missing", "cut", "of another release"])
@@ -74,16 +74,15 @@ def test_the_overview_changes_no_result(run, overview):
     assert not run.damage.warnings
 
 
-def test_a_packed_state_has_every_attribute():
+def test_a_packed_state_comes_back_whole_and_goes_on():
     state = replayed(EVENTS[:3000])
-    again = unpack(pack(PackedState.of(state)), PackedState).state()
-    assert {*PackedState.__struct_fields__, "alive"} == set(vars(state))
+    again = unpack(pack(state), RunState)
+    for event in EVENTS[3000:4000]:
+        state.apply(event)
+        again.apply(event)
     origin = Origin(None, "", "")
     assert report(origin, again) == report(origin, state)
-    assert again.host["Total"].values == state.host["Total"].values
-    assert {name: type(each) for name, each in vars(again).items() if name != "time_s"} == {
-        name: type(each) for name, each in vars(state).items() if name != "time_s"
-    }
+    assert pack(again) == pack(unpack(pack(state), RunState))
 
 
 @pytest.mark.parametrize("table", ["samples", "trials"])
@@ -127,23 +126,25 @@ def test_trials_are_numbered_across_segments(run):
 
 def test_a_spike_shows_at_every_zoom_and_the_closest_is_raw(run):
     state, whole, at_s = run.snapshot(), replayed(EVENTS), reference.spike_at(SECONDS)
-    assert len(state.host["Worker 7"].values) < len(whole.host["Worker 7"].values)
-    assert state.host["Worker 7"].peak == reference.SPIKE_BYTES
-    wide = run.closeup(0, SECONDS, list(state.kernels))
-    assert wide.bucket_s and wide.series["host"]["Worker 7"].peak == reference.SPIKE_BYTES
-    assert list(wide.dots.numbers) == list(range(1, (sealed := state.forgotten) + 1))
-    assert wide.dots.kernels == whole.dots.kernels[:sealed]
-    assert np.allclose(wide.dots.heights, whole.dots.heights[:sealed], equal_nan=True)
-    near = run.closeup(at_s - 400, at_s + 400, list(state.kernels))
+    assert len(state.curves.of(metrics.RSS)["Worker 7"].values) < len(
+        whole.curves.of(metrics.RSS)["Worker 7"].values
+    )
+    assert state.curves.of(metrics.RSS)["Worker 7"].peak == reference.SPIKE_BYTES
+    wide = run.closeup(0, SECONDS, list(state.trials.kernels))
+    assert wide.bucket_s and wide.series["rss_bytes"]["Worker 7"].peak == reference.SPIKE_BYTES
+    assert list(wide.dots.numbers) == list(range(1, (sealed := state.trials.forgotten) + 1))
+    assert wide.dots.kernels == whole.curves.dots.kernels[:sealed]
+    assert np.allclose(wide.dots.heights, whole.curves.dots.heights[:sealed], equal_nan=True)
+    near = run.closeup(at_s - 400, at_s + 400, list(state.trials.kernels))
     assert near.bucket_s == 0
-    for name, series in whole.host.items():
-        expected = thinning.joined([series], near.start_s, near.end_s)
-        assert near.series["host"][name].values == expected.values
+    for name, series in whole.curves.of(metrics.RSS).items():
+        expected = series.cut(near.start_s, near.end_s, margin=1)
+        assert near.series["rss_bytes"][name].values == expected.values
 
 
 def test_a_follower_keeps_its_place_while_the_journal_is_set_aside_and_sealed(tmp_path):
     folder = reference.store(tmp_path / "run", [])
-    writer, follower, seen = JournalWriter(folder.journal), EventReader(folder.path), []
+    writer, follower, seen = JournalWriter(folder.journal), FolderReader(folder.path), []
     for number, event in enumerate(EVENTS[:400]):
         writer.append(event)
         if number % 90 == 89:
@@ -213,6 +214,7 @@ def test_the_trial_table_has_every_field_of_a_trial():
         "outcome",
         "resources",
         "footprint",
+        "later",
     }
     odd = msgspec.structs.replace(trial.candidate, config={"n": 2**70, "t": [1, None], "µ": "x"})
     trials = [trial, msgspec.structs.replace(trial, candidate=odd)]

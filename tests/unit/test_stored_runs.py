@@ -35,8 +35,8 @@ def test_format_1_opens_whole(copy):
     assert [(row["config"], row["retimed"]) for row in report["best"]] == [
         ({"how": "formula"}, True)
     ]
-    assert {"restart", "crash", "resume"} <= {notice.kind for notice in copy.state.notices}
-    assert copy.state.outputs
+    assert {"restart", "crash", "resume"} <= {notice.kind for notice in copy.state.log.notices}
+    assert copy.state.log.outputs
 
 
 def test_a_format_1_job_opens_whole(tmp_path):
@@ -58,16 +58,16 @@ def test_format_2_opens_whole(tmp_path, overview):
     source = open_source(str(path))
     state = source.snapshot()
     assert (source.origin.title, source.origin.provenance["host"]) == ("Strided sums", "vm")
-    assert (state.state, state.peak_total_bytes) == ("finished", 99310592)
-    assert state.statuses == {"ok": 996, "failed": 2, "crashed": 2}
-    assert [each.trial.candidate.config for each in state.winners()] == [
+    assert (state.state, state.host.peak_total_bytes) == ("finished", 99310592)
+    assert state.trials.statuses == {"ok": 996, "failed": 2, "crashed": 2}
+    assert [each.trial.candidate.config for each in state.trials.winners()] == [
         {"step": 500},
         {"step": 466},
     ]
     assert len(list(source.events())) == 2096
     assert sum(map(len, source.trial_tables())) == 1000
     if overview:
-        assert state.forgotten == 1000
+        assert state.trials.forgotten == 1000
         assert len(source.closeup(0, state.time_s, ["strided_sum"]).dots.numbers) == 1000
     assert not source.damage.warnings
 
@@ -107,8 +107,8 @@ def test_a_damaged_line_costs_only_itself(copy):
 
 
 def test_a_newer_format_is_refused_by_name(copy):
-    (copy.path / "meta.json").write_text(json.dumps({"format": 3}))
-    assert "format version 3" in gpumon("report", copy.path, expect=2).stderr
+    (copy.path / "meta.json").write_text(json.dumps({"format": 4}))
+    assert "format version 4" in gpumon("report", copy.path, expect=2).stderr
 
 
 def test_a_job_s_text_is_no_formula_in_a_spreadsheet(copy):
@@ -123,7 +123,7 @@ def test_a_cut_last_line_is_reported(copy):
     copy.folder.journal.write_bytes(copy.folder.journal.read_bytes()[:-9])
     assert "skipped 1 damaged" in gpumon("report", copy.path).stderr
     assert "skipped 1 damaged" in gpumon("export", copy.path, "-o", "out.csv").stderr
-    assert len(copy.state.trials) == 6
+    assert len(copy.state.trials.latest) == 6
 
 
 def test_a_report_prints_in_an_ascii_locale(copy, monkeypatch):

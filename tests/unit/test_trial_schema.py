@@ -163,7 +163,7 @@ def test_an_unknown_status_timing_or_method_costs_nothing(run):
     numbers = edit(list_segments(run)[1], status="pruned", timing="predicted", timed_by="cupti")
     (run / "overview.bin").unlink()
     source = open_source(str(run))
-    assert source.snapshot().statuses["pruned"] == len(numbers)
+    assert source.snapshot().trials.statuses["pruned"] == len(numbers)
     trial = source.trial(numbers[0])
     assert (trial.timing, trial.outcome.timed_by) == ("predicted", "cupti")
     assert [len(unpack_table(pack_table(each))) for each in source.trial_tables()]
@@ -241,3 +241,35 @@ def test_a_user_s_own_columns_are_ignored_even_if_a_trial_has_such_fields(tmp_pa
     text = "time_s,kernel,config,status,id,first,bytes\n1,k,{},OK,a-1,maybe,many\n"
     opened = Opened(tmp_path / "t.csv", text)
     assert (opened.report["trials"], opened.warnings) == ({"total": 1, "ok": 1}, [])
+
+
+@pytest.mark.parametrize("index", [0, 1, -1])
+@pytest.mark.parametrize("stretch", [(), ("--to", "200")])
+def test_a_segment_that_is_gone_is_never_left_out_silently(run, index, stretch):
+    segment = list_segments(run)[index]
+    for path in segment.curves.parent.glob(f"{segment.curves.stem}.*"):
+        path.unlink()
+    assert "damaged or missing" in command("export", run, "-o", "t.csv", *stretch)
+
+
+def test_a_trial_that_was_damaged_before_it_was_sealed_is_not_left_out_silently(tmp_path):
+    broken = p.LaterEvent(1, {"type": "trial", "candidate": 7})
+    run = reference.store(tmp_path / "run", [broken, *EVENTS], 50_000).path
+    assert "skipped 1 damaged line" in command("export", run, "-o", "t.csv")
+
+
+@pytest.mark.parametrize("segment_bytes", [20_000, 1 << 40])
+def test_a_later_journal_s_fields_and_statuses_survive_sealing_and_a_stretch(segment_bytes):
+    def of_later_release(event):
+        if not isinstance(event, p.Trial):
+            return event
+        fields = json.loads(p.encode(event)) | {"lanes": [1, 2], "timing": "predicted"}
+        fields["outcome"] |= {"status": "pruned", "watts": 1.5}
+        return p.LaterEvent(event.time_s, fields)
+
+    reference.store("run", map(of_later_release, EVENTS), segment_bytes)
+    command("export", "run", "-o", "part.gpumon", "--to", "200")
+    for source in ("run", "part.gpumon"):
+        assert command("export", source, "-o", "t.jsonl").startswith("Wrote 240 rows")
+        seen = {(r["status"], r["timing"], r["watts"], r["lanes"]) for r in lines_of("t.jsonl")}
+        assert seen == {("pruned", "predicted", 1.5, "[1,2]")}

@@ -35,7 +35,7 @@ from gpumon.protocol.events import LimitsChanged, Planned
 from gpumon.protocol.records import State
 from gpumon.sensors import memory, processes
 from gpumon.sensors.tree import Member
-from gpumon.state.present import ceiling_of
+from gpumon.state.current import ceiling_of
 from gpumon.units import format_size
 from gpumon.views import wording
 

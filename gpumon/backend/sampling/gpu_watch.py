@@ -27,7 +27,7 @@ from gpumon.sensors.attribution import Shares, attribute
 from gpumon.sensors.gpu_sampler import VENDORS
 from gpumon.sensors.gpu_source import GpuSource, Sampler
 from gpumon.sensors.readings import GpuReadings
-from gpumon.state.present import gpu_label
+from gpumon.state.gpus import gpu_label
 
 _READINGS_BEFORE_NOTE = 5  # a process that is starting or ending confuses one or two
 _MIN_PAUSE_S = 0.1

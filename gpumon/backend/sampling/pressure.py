@@ -5,7 +5,8 @@ from gpumon.backend.sampling.monitor import Monitor
 from gpumon.findings.kinds import finding
 from gpumon.findings.log import FindingLog
 from gpumon.findings.words.host import AtLimit, LimitSetter, NearLimit
-from gpumon.state.present import TOTAL, ceiling_of
+from gpumon.state.current import ceiling_of
+from gpumon.state.processes import TOTAL
 
 _SQUEEZED = 0.85
 

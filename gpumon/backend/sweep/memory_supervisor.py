@@ -13,7 +13,7 @@ from gpumon.backend.sweep.worker import Worker
 from gpumon.findings.log import FindingLog
 from gpumon.findings.words.host import AtLimit
 from gpumon.sensors.processes import read_file_bytes
-from gpumon.state.present import ceiling_of
+from gpumon.state.current import ceiling_of
 from gpumon.units import format_size
 
 _MIN_POLL_S = 0.01

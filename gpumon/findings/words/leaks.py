@@ -6,7 +6,7 @@ from typing import Literal
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.protocol.events import Found
 from gpumon.protocol.values import Real, Value, Whole
-from gpumon.state.present import ProcessState
+from gpumon.state.processes import ProcessState
 from gpumon.units import format_duration, format_size, typed_size
 
 _NEVER_S = 365 * 86400

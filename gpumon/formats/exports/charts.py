@@ -13,9 +13,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpumon.formats.exports.stretch import Stretch
+from gpumon.protocol import metrics
 from gpumon.state import thinning
 from gpumon.state.dots import Dots
-from gpumon.state.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL
+from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.state.steps import TIMES
@@ -179,7 +180,7 @@ def _memory(
     shows_limit = limit_bytes is not None and 0 < limit_bytes < 1.6 * highest
     alerts_s = [each.first_alert_s for each in state.findings.values()]
     alerts_s = [time_s for time_s in alerts_s if span[0] <= time_s <= span[1]]
-    actions_s = [notice.time_s for notice in state.notices if notice.kind in _ACTIONS]
+    actions_s = [notice.time_s for notice in state.log.notices if notice.kind in _ACTIONS]
     legend: list[tuple[str | None, str]] = [
         (colours[name], f"{name}: {format_size(peaks[name])}") for name in names
     ]
@@ -221,18 +222,26 @@ def _log_axes(canvas: _Canvas, heights: Sequence[float]) -> None:
 
 
 def _times(state: RunState, span: Stretch) -> Chart | None:
-    dots: Dots = state.dots
+    dots: Dots = state.curves.dots
     times_s, heights, kernels = (np.array(column) for column in dots.columns[:3])
     timed, failed = np.isfinite(heights), np.isnan(heights) & (kernels >= 0)
     if not (timed | failed).any():
         return None
     legend: list[tuple[str | None, str]] = [
-        (_nth(n + 2), name) for name, n in state.kernels.items()
+        (_nth(n + 2), name) for name, n in state.trials.kernels.items()
     ]
     legend = legend if len(legend) <= len(_SERIES) else [(None, f"{len(legend):,} kernels")]
-    steps = list(state.best_so_far.values()) if len(state.best_so_far) <= _MAX_LINES else []
+    steps = (
+        list(state.trials.best_so_far.values())
+        if len(state.trials.best_so_far) <= _MAX_LINES
+        else []
+    )
     legend += [("text", "best so far")] if steps else []
-    legend += [("bad", f"{state.done - state.statuses['ok']:,} failed (×)")] if failed.any() else []
+    legend += (
+        [("bad", f"{state.done - state.trials.statuses['ok']:,} failed (×)")]
+        if failed.any()
+        else []
+    )
     title = _TIME_TITLES.get(state.plan.timing if state.plan else "", "Kernel times")
     canvas = _Canvas(title, legend, span)
     _log_axes(canvas, heights[timed].tolist())
@@ -254,10 +263,14 @@ def _times(state: RunState, span: Stretch) -> Chart | None:
 
 
 def _steps(state: RunState, span: Stretch) -> Chart | None:
-    lines = {name: Series() for name in TIMES.values()}
-    for step, (key, name) in itertools.product(state.steps, TIMES.items()):
-        time_ms = getattr(step, key)
-        lines[name].add(step.time_s, math.log10(time_ms) if time_ms and time_ms > 0 else None)
+    if not state.steps:
+        return None
+    lines, clock = {name: Series() for name in TIMES.values()}, state.steps.curves["time_s"]
+    for key, name in TIMES.items():
+        by_step = state.steps.curves[key]
+        times_s = np.interp(by_step.times_s, clock.times_s, clock.values).tolist()
+        for time_s, time_ms in zip(times_s, by_step.values, strict=True):
+            lines[name].add(time_s, math.log10(time_ms) if time_ms > 0 else None)
     lines = {name: series for name, series in lines.items() if series.values}
     if not lines:
         return None
@@ -273,11 +286,19 @@ def charts(state: RunState, stretch: Stretch | None) -> list[Chart]:
     start_s, end_s = (stretch[0], min(stretch[1], state.time_s)) if stretch else (0, state.time_s)
     start_s, end_s = min(start_s, 1e12), min(end_s, 1e12)
     span = (start_s, max(end_s, start_s + 1))
-    workers = {name: series for name, series in state.host.items() if _WORKER.search(name)}
+    workers = {
+        name: series
+        for name, series in state.curves.of(metrics.RSS).items()
+        if _WORKER.search(name)
+    }
     apart = workers if len(workers) > 4 or state.limits.max_rss_bytes else {}
-    host = {name: series for name, series in state.host.items() if name not in apart}
-    gpus = {state.gpu_label(uuid): series for uuid, series in state.gpu_memory.items()}
-    sizes = {gpu.total_bytes for gpu in state.gpus.values()}
+    host = {
+        name: series for name, series in state.curves.of(metrics.RSS).items() if name not in apart
+    }
+    gpus = {
+        state.gpus.label(uuid): series for uuid, series in state.curves.of(metrics.GPU_USED).items()
+    }
+    sizes = {gpu.total_bytes for gpu in state.gpus.cards.values()}
     made = (
         _memory("Host memory", host, state, span, ("limit", state.limit_bytes)),
         _memory("Workers' memory", apart, state, span, ("cap", state.limits.max_rss_bytes)),

@@ -13,6 +13,7 @@ from gpumon import redact
 from gpumon.findings.kinds import by_urgency, in_hindsight, is_grave
 from gpumon.formats.exports.charts import COLOURS, charts
 from gpumon.formats.exports.stretch import Stretch
+from gpumon.protocol import metrics
 from gpumon.protocol.events import Trial
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
@@ -54,7 +55,7 @@ class _Failure:
 
 def _failures(state: RunState) -> list[_Failure]:
     kinds: dict[tuple[str, str], _Failure] = {}
-    for number, trial in state.failures:
+    for number, trial in state.trials.failures:
         key = (trial.outcome.status, re.sub(r"\d+", "0", wording.first_line(trial)))
         kinds.setdefault(key, _Failure(trial)).trials.append((number, trial))
     return sorted(kinds.values(), key=lambda kind: -len(kind.trials))
@@ -67,12 +68,16 @@ def _tiles(state: RunState) -> list[tuple[str, str, str]]:
         tiles.append(("Trials", f"{state.done:,}", wording.count_statuses(state)))
     if state.steps:
         tiles.append(("Steps", f"{len(state.steps):,}", ""))
-    if state.peak_total_bytes:
+    if state.host.peak_total_bytes:
         of_limit = f"of {format_size(state.limit_bytes)}" if state.limit_bytes else ""
-        tiles.append(("Peak host memory", format_size(state.peak_total_bytes), of_limit))
-    if peaks := {uuid: peak for uuid, each in state.gpu_memory.items() if (peak := each.peak)}:
+        tiles.append(("Peak host memory", format_size(state.host.peak_total_bytes), of_limit))
+    if peaks := {
+        uuid: peak
+        for uuid, each in state.curves.of(metrics.GPU_USED).items()
+        if (peak := each.peak)
+    }:
         uuid = max(peaks, key=peaks.__getitem__)
-        tiles.append(("Peak GPU memory", format_size(peaks[uuid]), f"on {state.gpu_label(uuid)}"))
+        tiles.append(("Peak GPU memory", format_size(peaks[uuid]), f"on {state.gpus.label(uuid)}"))
     return tiles
 
 
@@ -102,7 +107,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
     )
     template = (resources.files("gpumon.resources") / "report.html.j2").read_text("utf-8")
     began_unix_s = origin.created_unix_s if 0 < (origin.created_unix_s or 0) < 1e11 else None
-    tied = [winner for winner in state.winners() if winner.ties]
+    tied = [winner for winner in state.trials.winners() if winner.ties]
     return jinja.from_string(template).render(
         name=origin.name_in(state),
         origin=origin,
@@ -127,10 +132,10 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
             )
             for each in tied
         ],
-        compiled=summaries.compiled(state.compiled),
+        compiled=summaries.compiled(state.trials.compiled),
         parts=summaries.parts(state),
         failures=_failures(state),
-        failed=state.done - state.statuses["ok"],
+        failed=state.trials.failed,
         verdicts=summaries.verdicts(state, of_processes=True, leaks_first=True),
         gpus=summaries.gpus(state),
         events=summaries.events(state, _MAX_ROWS),

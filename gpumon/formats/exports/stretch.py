@@ -1,14 +1,13 @@
 """A run, or a stretch of it, as an exporter reads it. Times and trial numbers stay the run's."""
 
-import bisect
-import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
+from gpumon.protocol import metrics
 from gpumon.protocol.events import (
     Event,
     Notice,
@@ -20,16 +19,10 @@ from gpumon.protocol.events import (
     Trial,
     TrialStarted,
 )
-from gpumon.runlog.reader import EventReader
-from gpumon.runlog.segments import list_segments
 from gpumon.runlog.source import Source
-from gpumon.state.present import TOTAL
+from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
-from gpumon.state.series import Series
-from gpumon.state.winners import Groups
-
-if TYPE_CHECKING:
-    from gpumon.state.packing import Closeup
+from gpumon.state.steps import Steps
 
 Stretch = tuple[float, float]
 _LATE_S = 60.0
@@ -38,10 +31,6 @@ _TELL_EVERY = 500
 _MOMENTARY = (
     *(Sample, Trial, TrialStarted, Retimed),
     *(RetimeStarted, Step, Notice, Output),
-)
-_OF_TRIALS = (
-    *("done", "statuses", "groups", "failures", "compiled", "compiled_count", "kernels", "dots"),
-    *("best_so_far", "trials", "trial_starts_s", "counted_causes", "causes_counted"),
 )
 
 
@@ -63,7 +52,7 @@ class Excerpt:
     def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[Event]:
         """Those in the stretch, after the earlier ones that say who is who."""
         start_s, end_s = self.edges_s
-        for count, event in enumerate(self._all_events(samples, trials)):
+        for count, event in enumerate(self.source.events_since(start_s, samples, trials)):
             if not count % _TELL_EVERY:
                 self.reached(event.time_s)
             if event.time_s > end_s + _LATE_S:
@@ -94,11 +83,16 @@ class Excerpt:
                 yield table
 
     def curves(self) -> RunState:
-        """The whole run's state, but for its series."""
+        """The whole run's state, but for its curves."""
         self.reached(None)
         state = self.source.snapshot()
         if self.stretch:
-            self._cut_curves(state)
+            (start_s, end_s), kernels, closeup = self.stretch, list(state.trials.kernels), None
+            if start_s < state.curves.thinned_until_s:
+                closeup = self.source.closeup(start_s, min(end_s, state.time_s), kernels)
+            state.curves = state.curves.spliced(closeup).cut(start_s, end_s)
+            state.host.peak_total_bytes = state.curves.get(metrics.RSS, TOTAL).peak
+            state.host.peaks = {}
         return state
 
     def state(self) -> RunState:
@@ -106,78 +100,41 @@ class Excerpt:
         state = self.curves()
         if self.stretch:
             self._recount_trials(state)
-            state.steps = [each for each in state.steps if self.holds(each.time_s)]
-            state.notices = [each for each in state.notices if self.holds(each.time_s)]
+            has_steps, state.steps = bool(state.steps), Steps()
+            for event in self.events(samples=False, trials=False) if has_steps else ():
+                if isinstance(event, Step):
+                    state.steps.apply(event)
+            state.log.notices = [each for each in state.log.notices if self.holds(each.time_s)]
             for key, finding in list(state.findings.items()):
                 if finding.first_alert_s > self.stretch[1]:
                     del state.findings[key]
         return state
 
-    def _all_events(self, samples: bool, trials: bool) -> Iterator[Event]:
-        """In a folder, the samples and trials of earlier segments need not be read."""
-        source, skipped_until = self.source, 0
-        if self.stretch and source.path:
-            from gpumon.runlog.past.overview import read_index
-
-            sealed = read_index(source.path).segments
-            skipped_until = max((s.end for s in sealed if s.end_s < self.stretch[0]), default=0)
-        if not skipped_until or not source.path:
-            yield from source.events(samples=samples, trials=trials)
-            return
-        reader = EventReader(source.path, 0, source.damage, samples=False, trials=False)
-        for segment in list_segments(source.path):
-            if segment.end <= skipped_until:
-                yield from itertools.chain.from_iterable(reader.batches_of(segment))
-        rest = EventReader(
-            source.path, skipped_until, source.damage, samples=samples, trials=trials
-        )
-        yield from rest.events()
-
-    def _cut_curves(self, state: RunState) -> None:
-        start_s, end_s = self.edges_s
-        closeup: Closeup | None = None
-        if start_s < state.thinned_until_s:
-            closeup = self.source.closeup(start_s, min(end_s, state.time_s), list(state.kernels))
-        for group, each in state.series_sets().items():
-            for name, series in each.items():
-                if closeup and (fine := closeup.series.get(group, {}).get(name)):
-                    fine = _cut(fine, start_s, closeup.end_s)
-                    rest = _cut(series, math.nextafter(closeup.end_s, math.inf), end_s)
-                    series = Series(fine.times_s + rest.times_s, fine.values + rest.values)
-                each[name] = _cut(series, start_s, end_s)
-        state.peak_total_bytes = state.host.get(TOTAL, Series()).peak
-        state.peak_swap_bytes = None
-
     def _recount_trials(self, state: RunState) -> None:
         from gpumon.runlog.past.trial_table import to_trials
 
-        fresh, models = RunState(replace(state.request, parts=None)), Groups()
-        devices: dict[int | None, str | None] = {part.index: part.device for part in state.parts}
-        is_mixed = any(group.device for group in state.groups.values())
-        fresh.plan, fresh.gpus = state.plan, state.gpus
+        fresh = RunState(state.request)
+        is_mixed = any(group.device for group in state.trials.groups.values())
+        devices = {part.index: part.device for part in state.parts if is_mixed}
         for table in self.trial_tables():
-            if fresh.trials:
-                fresh.forget(fresh.time_s, fresh.done)
+            if fresh.done:
+                fresh.trim(fresh.curves.dots.times_s[-1], fresh.done)
             try:
                 trials = to_trials(table)
             except ValueError:
                 self.source.damage.note("skipped some damaged trials.")
                 continue
-            shards = table["shard"].to_pylist() if is_mixed and state.parts else [None] * len(table)
+            shards = table["shard"].to_pylist() if devices else [-1] * len(table)
             for number, shard, trial in zip(
                 table["trial"].to_pylist(), shards, trials, strict=True
             ):
-                fresh.apply(trial)
-                if is_mixed:
-                    models.apply(trial, devices.get(shard) or state.device_of(trial))
-                for examples in (fresh.failures, fresh.compiled):
-                    if examples and examples[-1][1] is trial:
-                        examples[-1] = (number, trial)
-        fresh.groups = models if is_mixed else fresh.groups
-        for key, group in fresh.groups.items():
-            whole = state.groups.get(key)
+                device = devices.get(shard) or state.device_of(trial) if is_mixed else None
+                fresh.add_trial(trial, number, trial.time_s, device)
+            fresh.done += len(trials)
+        for key, group in fresh.trials.groups.items():
+            whole = state.trials.groups.get(key)
             if whole and whole.ok == group.ok and whole.final and self.holds(whole.final.time_s):
-                fresh.groups[key] = whole
+                fresh.trials.groups[key] = whole
             elif whole and whole.fastest:  # one that the run dropped had failed when run again
                 kept = [each.candidate for each in whole.fastest]
                 slowest_ms = whole.fastest[-1].outcome.time_ms or 0
@@ -186,9 +143,5 @@ class Excerpt:
                     for each in group.fastest
                     if each.candidate in kept or (each.outcome.time_ms or 0) >= slowest_ms
                 ]
-        vars(state).update({name: getattr(fresh, name) for name in _OF_TRIALS})
-
-
-def _cut(series: Series, start_s: float, end_s: float) -> Series:
-    span = slice(bisect.bisect_left(series.times_s, start_s), bisect.bisect(series.times_s, end_s))
-    return Series(series.times_s[span], series.values[span])
+        state.done, state.trials = fresh.done, fresh.trials
+        state.curves.dots = fresh.curves.dots

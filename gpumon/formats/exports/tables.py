@@ -21,7 +21,7 @@ from gpumon.protocol.events import (
     WorkerChanged,
 )
 from gpumon.protocol.values import Value
-from gpumon.state.run import notice_of
+from gpumon.state.log import notice_of
 
 _ROWS = 20_000
 

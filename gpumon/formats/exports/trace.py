@@ -7,10 +7,12 @@ from typing import Any, BinaryIO
 import msgspec
 
 from gpumon.formats.exports.stretch import Excerpt
+from gpumon.protocol import metrics
 from gpumon.protocol.events import Step
 from gpumon.protocol.limits import MAX_WORKERS
-from gpumon.state.present import worker_series
-from gpumon.state.run import RunState, notice_of
+from gpumon.state.log import notice_of
+from gpumon.state.processes import worker_series
+from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import MIB
 
@@ -95,26 +97,22 @@ def _counter(pid: int, name: str, series: Series) -> Iterator[_Entry]:
 
 
 def _counters(state: RunState) -> Iterator[_Entry]:
-    def label(name: str) -> str:
-        return state.gpu_label(name) if name in state.gpus else name
-
-    for name, series in state.host.items():
-        yield from _counter(_HOST, name, series)
-    for name, series in state.gpu_memory.items():
-        yield from _counter(_GPUS, f"{label(name)} used", series)
-    for name, series in state.job_gpu_memory.items():
-        yield from _counter(_GPUS, f"{label(name)} job", series)
-    for name, bands in state.bands.items():
-        for metric in (each for each in bands if each.endswith("_bytes")):
-            yield from _counter(_GPUS, f"{label(name)} {metric[:-6]}", bands[metric])
+    for metric, name, series in state.curves:
+        if metric == metrics.RSS:
+            yield from _counter(_HOST, name, series)
+        elif metric.endswith("_bytes"):
+            label = state.gpus.label(name) if name in state.gpus.cards else name
+            what = metric.removeprefix("gpu_").removesuffix("_bytes")
+            yield from _counter(_GPUS, f"{label} {what}", series)
 
 
 def write_trace(file: BinaryIO, excerpt: Excerpt) -> None:
     state, encoder = excerpt.curves(), msgspec.json.Encoder()
     seats = map(worker_series, range(1, MAX_WORKERS + 1))
-    tracks = _Tracks([name for name in seats if name in state.host])
+    tracks = _Tracks([name for name in seats if name in state.curves.of(metrics.RSS)])
     headings = {_TRIALS: excerpt.source.origin.name_in(state), _HOST: "Host memory"}
-    headings |= {_GPUS: "GPU memory"} if state.gpu_memory or state.bands else {}
+    has_gpus = any(metric != metrics.RSS for metric, _, _ in state.curves)
+    headings |= {_GPUS: "GPU memory"} if has_gpus else {}
     names = (encoder.encode(_named("process", pid, 0, name)) for pid, name in headings.items())
     file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n' + b",\n".join(names))
     for entries in (_counters(state), _happenings(excerpt, tracks), _trials(excerpt, tracks)):

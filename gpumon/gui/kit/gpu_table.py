@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from gpumon.gui.kit.table import Column, Table
 from gpumon.protocol import metrics
+from gpumon.protocol.metrics import Figures
 from gpumon.protocol.records import Gpu, Verdict
-from gpumon.state.present import Figures
 from gpumon.units import format_size
 from gpumon.views import wording
 

@@ -11,7 +11,7 @@ from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication
 
 from gpumon.gui.kit import settings
-from gpumon.state import present
+from gpumon.state import processes
 
 RESOURCES = Path(str(import_module("gpumon.resources").__file__)).parent
 
@@ -56,15 +56,15 @@ class Theme:
     def process(self, series: str) -> str:
         """The one colour of a ``ProcessState.series``, or of the total."""
         number = series.rpartition(" ")[2]
-        if number.isdecimal() and series == present.worker_series(int(number)):
+        if number.isdecimal() and series == processes.worker_series(int(number)):
             return self.worker(int(number))
         named = {
-            present.TOTAL: self.text,
-            present.MAIN: self.main,
-            present.COMPILERS: self.compilers,
-            present.OWN: self.backend,
-            present.SPARE: self.spare,
-            present.HELPERS: self.helpers,
+            processes.TOTAL: self.text,
+            processes.MAIN: self.main,
+            processes.COMPILERS: self.compilers,
+            processes.OWN: self.backend,
+            processes.SPARE: self.spare,
+            processes.HELPERS: self.helpers,
         }
         return named.get(series) or self.nth(zlib.crc32(series.encode(errors="replace")))
 

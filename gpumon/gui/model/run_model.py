@@ -18,7 +18,6 @@ from gpumon.state.run import RunState
 
 _APPLY_BUDGET_S = 0.015
 _MAX_QUEUED_BATCHES = 16
-_KEPT_PROCESSES = 2000
 _UNCOUNTED_TRIALS = 500
 
 _Item = Batch | GpumonError | None
@@ -71,7 +70,6 @@ class RunModel(QObject):
         self.selected_trial: Trial | None = None
         """It follows its number, once it has been read."""
         self._last_event_s = time.monotonic()
-        self._tidied_until_s = 0.0
         self._batches: queue.Queue[_Item] = queue.Queue(_MAX_QUEUED_BATCHES)
         self._closed = threading.Event()
         self.trials = TrialLoader(source, self.state, self._closed)
@@ -104,10 +102,10 @@ class RunModel(QObject):
     def select_trial(self, number: int | None) -> None:
         if number == self.selected_number:
             return
-        index, source = (number or 0) - self.state.forgotten - 1, self.source
-        is_at_hand = number is not None and 0 <= index < len(self.state.trials)
+        index, source = (number or 0) - self.state.trials.forgotten - 1, self.source
+        is_at_hand = number is not None and 0 <= index < len(self.state.trials.latest)
         self.selected_number = number
-        self.selected_trial = self.state.trials[index] if is_at_hand else None
+        self.selected_trial = self.state.trials.latest[index] if is_at_hand else None
         self.trial_selected.emit()
 
         def take(trial: Trial | None) -> None:
@@ -126,8 +124,8 @@ class RunModel(QObject):
         from gpumon.runlog.past.trial_table import number_of
 
         state, source, numbers = self.state, self.source, self.numbers_around(trial.time_s)
-        if trial in state.trials:
-            self.select_trial(state.forgotten + state.trials.index(trial) + 1)
+        if trial in state.trials.latest:
+            self.select_trial(state.trials.forgotten + state.trials.latest.index(trial) + 1)
         else:
             in_background(
                 self,
@@ -139,7 +137,9 @@ class RunModel(QObject):
     def numbers_around(self, start_s: float, length_s: float = 0) -> range | None:
         """Which trials to read for a stretch. A merged run's are not numbered in order of time."""
         state = self.state
-        return None if state.parts else state.dots.numbers_around(start_s, start_s + length_s)
+        return (
+            None if state.parts else state.curves.dots.numbers_around(start_s, start_s + length_s)
+        )
 
     def close(self) -> None:
         """Stop watching. The run is not affected."""
@@ -174,18 +174,6 @@ class RunModel(QObject):
         if not self._batches.empty():
             self._take_soon()
         if self.version != version:
-            if self.state.done - self.state.causes_counted > _UNCOUNTED_TRIALS:
-                self.state.causes()  # now, or forgetting a segment would hold the window up
-            self._drop_old_processes()
+            if self.state.trials.uncounted > _UNCOUNTED_TRIALS:
+                self.state.trials.causes()  # now, or forgetting a segment would hold the window up
             self.changed.emit()
-
-    def _drop_old_processes(self) -> None:
-        """The window lists only the last of them, and a week recycles tens of thousands."""
-        state = self.state
-        if self._tidied_until_s != state.thinned_until_s:
-            self._tidied_until_s = state.thinned_until_s
-            old = set(list(state.processes)[:-_KEPT_PROCESSES]) - state.alive.keys()
-            state.processes = {key: each for key, each in state.processes.items() if key not in old}
-            state.verdicts = {
-                key: each for key, each in state.verdicts.items() if key[1] not in old
-            }

@@ -48,12 +48,14 @@ class TrialLoader(QObject):
 
         state = self._state
         self._store = self._store or TrialStore()
-        if self._covered < state.forgotten:
+        if self._covered < state.trials.forgotten:
             if not self.is_loading and not self._rest.isActive():
                 self._start()
         elif self._covered < state.done:
-            new = slice(self._covered - state.forgotten, None)
-            table = to_table(state.trials[new], self._covered + 1, state.trial_starts_s[new])
+            new = slice(self._covered - state.trials.forgotten, None)
+            table = to_table(
+                state.trials.latest[new], self._covered + 1, state.trials.starts_s[new]
+            )
             self._store.extend(table)
             self._covered = state.done
         return self._store

@@ -9,7 +9,7 @@ from gpumon.gui.plots.plot_items import Band
 from gpumon.gui.plots.reduce import visible_curve
 from gpumon.protocol import metrics
 from gpumon.state.run import RunState
-from gpumon.state.series import Series, SeriesSet
+from gpumon.state.series import Series
 from gpumon.units import MIB, format_size
 
 _ALL = ""
@@ -46,17 +46,21 @@ class GpuPlot(MemoryPlot):
         super().draw(state, start_s, end_s)
         self._offer_choices(state)
         key = self.focus.currentData() or _ALL
-        gpus = [uuid for uuid in self._choices if uuid in state.gpus and key in (uuid, _ALL)]
+        gpus = [uuid for uuid in self._choices if uuid in state.gpus.cards and key in (uuid, _ALL)]
         # The others are there to be chosen, but a job that may not use them is not about them.
-        gpus = [uuid for uuid in gpus if state.gpus[uuid].visible is not False] or gpus
-        lines = [self._line_of(state, uuid, len(gpus)) for uuid in gpus if uuid in state.gpu_memory]
-        job = state.job_gpu_memory.get(key, Series())
-        if job.values and (key not in state.gpus or any(job.values)):
-            name = "This job" if key in state.gpus else key
+        gpus = [uuid for uuid in gpus if state.gpus.cards[uuid].visible is not False] or gpus
+        lines = [
+            self._line_of(state, uuid, len(gpus))
+            for uuid in gpus
+            if uuid in state.curves.of(metrics.GPU_USED)
+        ]
+        job = state.curves.get(metrics.GPU_JOB, key)
+        if job.values and (key not in state.gpus.cards or any(job.values)):
+            name = "This job" if key in state.gpus.cards else key
             lines.append(PlotLine(name, theme.current().text, job))
-        self._tops = {**state.bands.get(key, SeriesSet()), _DRIVER: job}
+        self._tops = {**state.curves.allocator(key), _DRIVER: job}
         highest = max(self._draw_lines(lines, start_s, end_s), self._draw_bands(start_s, end_s))
-        total_bytes = state.gpus[key].total_bytes if key in state.gpus else None
+        total_bytes = state.gpus.cards[key].total_bytes if key in state.gpus.cards else None
         highest = max(highest, self._draw_outlook(state, [*gpus], total_bytes, end_s), 64 * MIB)
         has_data = any(line.series.values for line in lines) or len(self._tops) > 1
         self.canvas.setVisible(has_data)
@@ -66,25 +70,28 @@ class GpuPlot(MemoryPlot):
         self._reach(highest * 1.08)
 
     def _line_of(self, state: RunState, uuid: str, count: int) -> PlotLine:
-        gpu, label = state.gpus[uuid], state.gpu_label(uuid)
+        gpu, label = state.gpus.cards[uuid], state.gpus.label(uuid)
         total = f" of {format_size(gpu.total_bytes)}" if gpu.total_bytes else ""
-        if count == 1 and uuid in state.bands:  # the selector names it, and the bands need the room
+        if count == 1 and state.curves.allocator(
+            uuid
+        ):  # the selector names it, and the bands need the room
             label = "Used"
         elif count <= _NAMED_UP_TO:
             label += f": {gpu.name}"
         return PlotLine(
             label,
-            theme.current().nth(list(state.gpus).index(uuid)),
-            state.gpu_memory[uuid],
+            theme.current().nth(list(state.gpus.cards).index(uuid)),
+            state.curves.of(metrics.GPU_USED)[uuid],
             total if count <= _NAMED_UP_TO else "",
             f"{count} GPUs" if count > _LISTED_UP_TO else "",
         )
 
     def _offer_choices(self, state: RunState) -> None:
-        unknown = [key for key in state.bands if key not in state.gpus and key not in SEATS]
-        choices = {uuid: state.gpu_label(uuid) for uuid in (*state.gpus, *unknown)}
+        bands = state.curves.of(metrics.ALLOCATED)
+        unknown = [key for key in bands if key not in state.gpus.cards and key not in SEATS]
+        choices = {uuid: state.gpus.label(uuid) for uuid in (*state.gpus.cards, *unknown)}
         choices = {_ALL: "All GPUs", **choices} if len(choices) > 1 else choices
-        choices |= {seat: seat for seat in SEATS if seat in state.bands}
+        choices |= {seat: seat for seat in SEATS if seat in bands}
         key = self.focus.currentData()
         if choices != self._choices:
             self._choices = choices
@@ -93,7 +100,7 @@ class GpuPlot(MemoryPlot):
                 self.focus.addItem(text, each)
             self.focus.setVisible(len(choices) > 1)
         if not self._is_chosen:  # a job on one GPU is best shown there, with its bands
-            used = [uuid for uuid in state.bands if uuid in choices and uuid not in SEATS]
+            used = [uuid for uuid in bands if uuid in choices and uuid not in SEATS]
             key = used[0] if len(used) == 1 else _ALL
         self.focus.setCurrentIndex(max(0, self.focus.findData(key)))
 
@@ -126,12 +133,12 @@ class GpuPlot(MemoryPlot):
         return [*self._notes, *lines[:1], *entries, *lines[1:]]
 
     def _note(self, state: RunState, key: str, has_data: bool) -> str:
-        found = state.gpus_found
+        found = state.gpus.found
         if found is None:
             return "" if has_data else "Looking for GPUs…" if state.is_live else "Not recorded"
         if found.problem:
             return found.problem[:90]
-        if key in state.gpus and state.gpus[key].unified:
+        if key in state.gpus.cards and state.gpus.cards[key].unified:
             return "It shares the host's memory, which is plotted above."
         if has_data:
             return ""

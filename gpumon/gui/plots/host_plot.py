@@ -7,7 +7,8 @@ from PySide6.QtCore import Qt
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
 from gpumon.gui.plots.memory_plot import SEATS, Entry, MemoryPlot, PlotLine
-from gpumon.state.present import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
+from gpumon.protocol import metrics
+from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
 from gpumon.state.run import RunState
 from gpumon.units import MIB, format_size
 
@@ -31,27 +32,43 @@ class HostPlot(MemoryPlot):
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
         colours, limit_bytes = theme.current(), state.limit_bytes
-        seats = [name for name in SEATS if name in state.host]
+        seats = [name for name in SEATS if name in state.curves.of(metrics.RSS)]
         group = f"{len(seats)} workers" if len(seats) > _MANY_WORKERS else ""
         self.scope.setVisible(bool(group))  # beside their sum, many workers are a smear
-        lines = [PlotLine(n, colours.worker(SEATS[n]), state.host[n], group=group) for n in seats]
+        lines = [
+            PlotLine(n, colours.worker(SEATS[n]), state.curves.of(metrics.RSS)[n], group=group)
+            for n in seats
+        ]
         if whole := self.scope.currentIndex() == 0:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
             lines += [
-                PlotLine(name, colours.process(name), state.host[name], of_limit * (name == TOTAL))
+                PlotLine(
+                    name,
+                    colours.process(name),
+                    state.curves.of(metrics.RSS)[name],
+                    of_limit * (name == TOTAL),
+                )
                 for name in _ROLES
-                if name in state.host
+                if name in state.curves.of(metrics.RSS)
             ]
-            named = [name for name in state.host if name not in SEATS and name not in _ROLES]
+            named = [
+                name
+                for name in state.curves.of(metrics.RSS)
+                if name not in SEATS and name not in _ROLES
+            ]
             many = f"{len(named):,} {'others' if lines else 'series'}"  # hosts, or a log's columns
             lines += [
                 PlotLine(
-                    name, colours.nth(index), state.host[name], "", many * (len(named) > _MAX_NAMED)
+                    name,
+                    colours.nth(index),
+                    state.curves.of(metrics.RSS)[name],
+                    "",
+                    many * (len(named) > _MAX_NAMED),
                 )
                 for index, name in enumerate(named[:_MAX_DRAWN], len(seats))
             ]
             lines.sort(key=lambda line: line.name not in (TOTAL, MAIN))
-        cap_bytes, swap_bytes = state.limits.max_rss_bytes, state.job_swap_bytes
+        cap_bytes, swap_bytes = state.limits.max_rss_bytes, state.host.latest.get(metrics.SWAP)
         self._before = [(colours.bad, f"Cap  {format_size(cap_bytes)}")] if cap_bytes else []
         self._after = [(None, f"In swap  {format_size(swap_bytes)}")] if swap_bytes else []
         highest = max(self._draw_lines(lines, start_s, end_s), 64 * MIB)
@@ -60,12 +77,12 @@ class HostPlot(MemoryPlot):
         for level_bytes in (cap_bytes, shown[1]):
             if level_bytes and level_bytes < 1.6 * highest:
                 highest = max(highest, level_bytes)
-        self.canvas.setVisible(bool(state.host) or state.is_live)
+        self.canvas.setVisible(bool(state.curves.of(metrics.RSS)) or state.is_live)
         self._update_legend()
-        changes_s = np.clip([*state.caps.times_s, end_s], start_s, end_s)
+        changes_s = np.clip([*state.rss_caps.times_s, end_s], start_s, end_s)
         self.cap.setData(
             np.repeat(changes_s, 2)[1:-1],
-            np.repeat(np.array(state.caps.values), 2),
+            np.repeat(np.array(state.rss_caps.values), 2),
             connect="finite",
             pen=pg.mkPen(colours.bad, style=Qt.PenStyle.DashLine),
         )

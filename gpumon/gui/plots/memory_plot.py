@@ -16,7 +16,7 @@ from gpumon.gui.plots.plot_items import Cone, SizeAxis
 from gpumon.gui.plots.raster import LineRaster
 from gpumon.gui.plots.reduce import column_spans, count_between, visible_curve
 from gpumon.protocol.limits import MAX_WORKERS
-from gpumon.state.present import worker_series
+from gpumon.state.processes import worker_series
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_size

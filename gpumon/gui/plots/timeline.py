@@ -109,15 +109,15 @@ class Timeline(QFrame):
             self._theme = theme.current()
             for plot in self.plots:
                 plot.apply_theme()
-        self._marked.take(state.notices)
+        self._marked.take(state.log.notices)
         self._find_end()
         if self._chosen_s and state.is_live and self.follow_button.isChecked():
             width_s = self._chosen_s[1] - self._chosen_s[0]
             end_s = max(width_s, state.time_s + 0.02 * width_s)
             self._chosen_s, self._end_s = (end_s - width_s, end_s), max(self._end_s, end_s)
         shown = self.detail.state_for(*self.span_s, max(self.host.view.width(), 100))
-        series = (one for each in state.series_sets().values() for one in each.values())
-        memory = (self.span_s, len(state.notices), sum(len(one.values) for one in series))
+        points = sum(len(series.values) for _, _, series in state.curves)
+        memory = (self.span_s, state.log.notice_count, points)
         is_only_trials, self._memory = only_news and memory == self._memory, memory
         for plot in [self.times] if is_only_trials else self.plots:
             plot.view.setLimits(xMax=self._end_s)

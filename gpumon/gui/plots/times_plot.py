@@ -48,34 +48,38 @@ class TimesPlot(Plot):
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
         colours, self._state = theme.current(), state
-        news = (start_s, end_s, state.done, state.is_live, id(state.dots), colours)
+        news = (start_s, end_s, state.done, state.is_live, id(state.curves.dots), colours)
         if self._drawn == (wanted := (*news, self.view.size(), self.selected_trial)):
             return
         self._drawn = wanted
         self.title.setText(_TITLES.get(state.plan.timing if state.plan else "", "Kernel times"))
-        span = slice(*np.searchsorted(np.frombuffer(state.dots.times_s), (start_s, end_s)))
-        dots = np.array([np.frombuffer(column)[span] for column in state.dots.columns])
+        span = slice(*np.searchsorted(np.frombuffer(state.curves.dots.times_s), (start_s, end_s)))
+        dots = np.array([np.frombuffer(column)[span] for column in state.curves.dots.columns])
         self._in_view = dots
         times_s, heights, kernels, _ = dots
         timed = ~np.isnan(heights)
         self._fit(heights[timed])
-        self._draw_dots(times_s[timed], heights[timed], kernels[timed], len(state.kernels))
+        self._draw_dots(times_s[timed], heights[timed], kernels[timed], len(state.trials.kernels))
         failures_s = times_s[~timed & (kernels >= 0)]
         if len(failures_s) > (room := max(1, self.view.width() // _CROSS_PX)):
             cells = (failures_s - start_s) * room // (end_s - start_s)
             failures_s = failures_s[np.diff(cells, prepend=-1) > 0]
         self._draw_crosses(failures_s, (end_s - start_s) / max(1, self.view.width()))
-        lines = [s for s in state.best_so_far.values() if s[0][0] <= end_s and s[-1][0] >= start_s]
+        lines = [
+            s for s in state.trials.best_so_far.values() if s[0][0] <= end_s and s[-1][0] >= start_s
+        ]
         covered_s = sum(min(end_s, line[-1][0]) - max(start_s, line[0][0]) for line in lines)
         lines = lines if covered_s <= _MAX_BEST_LINES * (end_s - start_s) else []
         steps = np.array([point for line in lines for point in (*line, (0, math.nan))])
         self._best_curve.setData(*steps.reshape(-1, 2).T, connect="finite", pen=colours.text)
         self._draw_ring()
-        entries: list[tuple[str | None, str]] = [(None, f"{len(state.kernels):,} kernels")]
-        if len(state.kernels) <= _COLOURS:
-            entries = [(_kernel_colour(index), name) for name, index in state.kernels.items()]
+        entries: list[tuple[str | None, str]] = [(None, f"{len(state.trials.kernels):,} kernels")]
+        if len(state.trials.kernels) <= _COLOURS:
+            entries = [
+                (_kernel_colour(index), name) for name, index in state.trials.kernels.items()
+            ]
         entries += [(colours.text, "best so far")] if lines else []
-        failures = state.done - state.statuses["ok"]
+        failures = state.trials.failed
         entries += [(colours.bad, f"{failures:,} failed (×)")] if failures else []
         waiting = "Waiting for the first timing…" if state.is_live else "No trials"
         self.legend.set_entries(entries or [(None, waiting)])
@@ -85,15 +89,15 @@ class TimesPlot(Plot):
         if dot is None or state is None:
             return super().describe(point)
         _, height, kernel, number = dot
-        if 0 < number - state.forgotten <= len(state.trials):
-            trial = state.trials[int(number) - state.forgotten - 1]
+        if 0 < number - state.trials.forgotten <= len(state.trials.latest):
+            trial = state.trials.latest[int(number) - state.trials.forgotten - 1]
             ok = trial.outcome.status == "ok"
             return (
                 f"{format_kernel(trial.candidate.kernel, trial.candidate.shape)}\n"
                 f"{format_values(trial.candidate.config)}\n"
                 + (wording.trial_time(trial) if ok else wording.first_line(trial))
             )
-        name = next((name for name, index in state.kernels.items() if index == kernel), "")
+        name = next((name for name, index in state.trials.kernels.items() if index == kernel), "")
         result = "failed" if math.isnan(height) else format_ms(10**height)
         return f"{name}: {result}\nTrial {number:,.0f}. Click for its config."
 

@@ -1,34 +1,17 @@
 """Fetching what a long run's state has thinned out, for the stretch that is in view."""
 
-import copy
-from collections import defaultdict
+import dataclasses
 
 from PySide6.QtCore import QObject, QTimer, Signal
 
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.model.run_model import RunModel
-from gpumon.state.dots import Dots
-from gpumon.state.packing import Closeup
+from gpumon.state.curves import Closeup
 from gpumon.state.run import RunState
-from gpumon.state.series import Series, SeriesSet, splice
 
 _SETTLE_MS = 150
 _MARGIN = 0.2
 _COARSE_PX = 3
-
-
-def with_closeup(state: RunState, closeup: Closeup) -> RunState:
-    shown = copy.copy(state)
-    shown.host, shown.gpu_memory = SeriesSet(state.host), SeriesSet(state.gpu_memory)
-    shown.job_gpu_memory = SeriesSet(state.job_gpu_memory)
-    shown.bands = defaultdict(SeriesSet, {n: SeriesSet(each) for n, each in state.bands.items()})
-    for group, named in shown.series_sets().items():
-        for name, fine in closeup.series.get(group, {}).items():
-            if coarse := named.get(name):
-                columns = (coarse.times_s, coarse.values), (fine.times_s, fine.values)
-                named[name] = Series(*splice(*columns))
-    shown.dots = Dots(*splice(state.dots.columns, closeup.dots.columns))
-    return shown
 
 
 class ZoomDetail(QObject):
@@ -52,8 +35,11 @@ class ZoomDetail(QObject):
     def state_for(self, start_s: float, end_s: float, pixels: float) -> RunState:
         """The state to draw now. If there is finer detail to be had, it follows."""
         state, closeup = self._model.state, self.closeup
-        fine_s, end_s = _COARSE_PX * (end_s - start_s) / pixels, min(end_s, state.thinned_until_s)
-        if start_s >= end_s or state.bucket_s <= fine_s:
+        fine_s, end_s = (
+            _COARSE_PX * (end_s - start_s) / pixels,
+            min(end_s, state.curves.thinned_until_s),
+        )
+        if start_s >= end_s or state.curves.bucket_s <= fine_s:
             self._settle.stop()
             return state
         covers = closeup and closeup.start_s <= start_s and end_s <= closeup.end_s
@@ -62,11 +48,11 @@ class ZoomDetail(QObject):
         elif self._wanted != (start_s, end_s):
             self._wanted = start_s, end_s
             self._settle.start()
-        if closeup is None or closeup.bucket_s > state.bucket_s:
+        if closeup is None or closeup.bucket_s > state.curves.bucket_s:
             return state
         version = (id(closeup), self._model.version)
         if self._shown is None or self._shown[0] != version:
-            self._shown = version, with_closeup(state, closeup)
+            self._shown = version, dataclasses.replace(state, curves=state.curves.spliced(closeup))
         return self._shown[1]
 
     def _fetch(self) -> None:
@@ -74,7 +60,7 @@ class ZoomDetail(QObject):
             return
         self.is_fetching, self._asked = True, self._wanted
         (start_s, end_s), source = self._wanted, self._model.source
-        margin_s, kernels = _MARGIN * (end_s - start_s), list(self._model.state.kernels)
+        margin_s, kernels = _MARGIN * (end_s - start_s), list(self._model.state.trials.kernels)
         in_background(
             self,
             lambda: source.closeup(start_s - margin_s, end_s + margin_s, kernels),

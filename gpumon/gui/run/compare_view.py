@@ -17,8 +17,9 @@ from gpumon.gui.kit.widgets import Banner, ElidedLabel, button, small_choice
 from gpumon.gui.plots.plot import Plot
 from gpumon.gui.plots.plot_items import LogTimeAxis, SizeAxis
 from gpumon.gui.plots.reduce import visible_curve
+from gpumon.protocol import metrics
 from gpumon.runlog.source import Source
-from gpumon.state.present import TOTAL
+from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_kernel, format_ms, format_size
@@ -74,8 +75,13 @@ class _Overlay(Plot):
 
 
 def _memory_curves(state: RunState) -> dict[str, Series]:
-    host = {"Host total" if name == TOTAL else name: each for name, each in state.host.items()}
-    gpus = {state.gpu_label(uuid): each for uuid, each in state.gpu_memory.items()}
+    host = {
+        "Host total" if name == TOTAL else name: each
+        for name, each in state.curves.of(metrics.RSS).items()
+    }
+    gpus = {
+        state.gpus.label(uuid): each for uuid, each in state.curves.of(metrics.GPU_USED).items()
+    }
     return dict(
         sorted((host | gpus).items(), key=lambda item: item[0] not in ("Host total", *gpus))
     )
@@ -83,7 +89,7 @@ def _memory_curves(state: RunState) -> dict[str, Series]:
 
 def _best_so_far(state: RunState, change: Change, side: int) -> Series:
     series, group = Series(), change.groups[side]
-    for time_s, height in state.best_so_far.get(group.key, ()) if group else ():
+    for time_s, height in state.trials.best_so_far.get(group.key, ()) if group else ():
         series.add(time_s, height)
     series.add(state.time_s, series.last)
     return series
@@ -206,7 +212,7 @@ class CompareView(QWidget):
         self.which.setCurrentText(chosen)
         self.which.setVisible(self.which.count() > 0)
         self.changes.setVisible(bool(comparison.changes))
-        self.times.setVisible(any(side.state.best_so_far for side in sides))
+        self.times.setVisible(any(side.state.trials.best_so_far for side in sides))
         self.overview.replace(comparison.overview().rows, lambda row: row[0])
         self.changes.replace(comparison.changes, lambda change: change.cells()[:2])
         if comparison.changes and self.changes.selected() is None:

@@ -289,7 +289,9 @@ class RunView(QWidget):
         """Whether each timing is drawn as it comes: with few workers, while the user is here."""
         state, is_active = self.model.state, self.isActiveWindow()
         self._was_active |= is_active  # with no window manager, it never is
-        is_small = not state.parts and (state.limits.workers or len(state.alive)) <= _FEW_WORKERS
+        is_small = (
+            not state.parts and (state.limits.workers or len(state.processes.alive)) <= _FEW_WORKERS
+        )
         return self.model.is_live and is_small and is_active == self._was_active
 
     def _tick(self) -> None:

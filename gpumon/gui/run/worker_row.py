@@ -17,11 +17,11 @@ from PySide6.QtWidgets import (
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import ElidedLabel, confirm, label, restyle, tool_button, tooltip
 from gpumon.gui.model.run_model import RunModel
+from gpumon.protocol import metrics
 from gpumon.protocol.commands import RestartWorkers
 from gpumon.protocol.events import TrialStarted
-from gpumon.state.present import ProcessState, worker_series
+from gpumon.state.processes import ProcessState, worker_series
 from gpumon.state.run import RunState
-from gpumon.state.series import Series
 from gpumon.units import format_duration, format_kernel, format_size
 from gpumon.views import wording
 
@@ -67,8 +67,8 @@ class _Trend(QWidget):
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        curves = self._state.job_gpu_memory if self._is_of_gpu else self._state.host
-        series = curves.get(worker_series(self._number), Series())
+        metric = metrics.GPU_JOB if self._is_of_gpu else metrics.RSS
+        series = self._state.curves.get(metric, worker_series(self._number))
         start_s = self._state.time_s - _TREND_S
         first = bisect.bisect_left(series.times_s, start_s)
         samples = zip(series.times_s[first:], series.values[first:], strict=True)
@@ -158,7 +158,9 @@ class WorkerRow(QFrame):
         figures = [("" if self.compact else "RSS ") + format_size(process.rss_bytes)]
         if process.gpu or process.gpu_bytes:
             where = (
-                state.gpu_label(process.gpu) if process.gpu and process.gpu in state.gpus else "GPU"
+                state.gpus.label(process.gpu)
+                if process.gpu and process.gpu in state.gpus.cards
+                else "GPU"
             )
             figures.append(
                 f"{where}{'' if where == 'GPU' else ':'} {format_size(process.gpu_bytes)}"

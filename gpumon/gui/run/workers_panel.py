@@ -14,7 +14,7 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.run.worker_row import WorkerRow, is_busy, restart_button
 from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.limits import LIMITS, RunKind
-from gpumon.state.present import ProcessState
+from gpumon.state.processes import ProcessState
 from gpumon.views import wording
 
 _COMPACT_ABOVE = 4
@@ -101,7 +101,7 @@ class WorkersPanel(QFrame):
         self.setEnabled(takes_commands(self._model))
         if state.limits != self._limits_shown:
             self._show_limits()
-        workers, allowed = {} if state.parts else state.workers, state.allowed_workers
+        workers, allowed = {} if state.parts else state.processes.workers, state.allowed_workers
         job = state.request.job
         self._most = max(self._most, len(workers)) if job else state.limits.workers or 0
         compact = self._most > _COMPACT_ABOVE

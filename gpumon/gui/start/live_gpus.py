@@ -5,7 +5,7 @@ from PySide6.QtWidgets import QVBoxLayout, QWidget
 from gpumon.gui.kit.gpu_table import GpuRow, gpu_table
 from gpumon.gui.kit.widgets import label, restyle
 from gpumon.gui.start.gpu_poller import GpuPoller
-from gpumon.state.present import gpu_label
+from gpumon.state.gpus import gpu_label
 
 _MAX_ROWS = 8
 _LOOKING = "Looking for GPUs…"

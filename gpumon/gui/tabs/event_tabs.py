@@ -46,7 +46,7 @@ class EventsTab(Table[Notice]):
         self._stretch, self._last = stretch, None
 
     def refresh(self) -> None:
-        notices = self._state.notices
+        notices = self._state.log.notices
         if notices[self._seen - 1 : self._seen] == [self._last]:
             self.append(self._matching(notices[self._seen :]))
         else:
@@ -79,7 +79,7 @@ class OutputTab(QPlainTextEdit):
         self._last: tuple[str, Output] | None = None
 
     def refresh(self) -> None:
-        outputs, count = self._state.outputs, self._state.output_count
+        outputs, count = self._state.log.outputs, self._state.log.output_count
         if not self._state.is_live:
             self.setPlaceholderText("Nothing was printed.")
         first = len(outputs) - (count - self._seen)

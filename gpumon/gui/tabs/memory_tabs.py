@@ -11,7 +11,7 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Trial
 from gpumon.state.causes import Cause, Causes
-from gpumon.state.present import TOTAL, ProcessState, summed
+from gpumon.state.processes import TOTAL, ProcessState, summed
 from gpumon.state.run import RunState
 from gpumon.units import format_size
 from gpumon.views import wording
@@ -89,9 +89,9 @@ class CausesTable(Table[Cause]):
             return causes
 
         if stretch is None:
-            self._list(state.causes(), wanted)
-        elif not state.forgotten or stretch[0] > state.thinned_until_s:
-            pairs = zip(state.trials, state.trial_starts_s, strict=True)
+            self._list(state.trials.causes(), wanted)
+        elif not state.trials.forgotten or stretch[0] > state.curves.thinned_until_s:
+            pairs = zip(state.trials.latest, state.trials.starts_s, strict=True)
             self._list(Causes().add(pair[0] for pair in pairs if during(*pair)), wanted)
         else:
             self._list(Causes(), wanted, "Reading the trials of this stretch…")
@@ -166,23 +166,27 @@ def process_table() -> Table[ProcessState]:
 
 def process_rows(state: RunState) -> list[ProcessState]:
     """The total, then the living, or for a run that has ended, the last of its processes."""
-    total = ProcessState(metrics.JOB, 0, "helper", TOTAL, rss_bytes=state.total_bytes)
-    total.peak_rss_bytes = state.peak_total_bytes
+    total = ProcessState(metrics.JOB, 0, "helper", TOTAL, rss_bytes=state.host.total_bytes)
+    total.peak_rss_bytes = state.host.peak_total_bytes
     total.verdict = state.verdicts.get((metrics.PSS, metrics.JOB))
-    shown = state.alive.values() if state.is_live else list(state.processes.values())[-_MAX_ENDED:]
+    shown = (
+        state.processes.alive.values()
+        if state.is_live
+        else list(state.processes.known.values())[-_MAX_ENDED:]
+    )
     order = {"main": -1, "worker": 0, "spare": 1, "compiler": 2, "backend": 3}
     return [total, *sorted(shown, key=lambda each: (order.get(each.role, 4), each.number or 0))]
 
 
 def gpu_rows(state: RunState) -> list[GpuRow]:
-    allocators = state.allocators()
+    allocators = state.processes.allocators()
     return [
         GpuRow(
-            state.gpu_label(uuid),
+            state.gpus.label(uuid),
             gpu,
-            state.gpu_figures.get(uuid, {}),
+            state.gpus.latest.get(uuid, {}),
             allocators.get(uuid, {}),
             state.verdicts.get((metrics.GPU_USED, uuid)),
         )
-        for uuid, gpu in state.gpus.items()
+        for uuid, gpu in state.gpus.cards.items()
     ]

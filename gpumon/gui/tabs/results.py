@@ -193,7 +193,7 @@ class Results(Tabs):
         counts = {
             "Trials": state.done,
             "Findings": len(state.findings),
-            "Events": len(state.notices),
+            "Events": state.log.notice_count,
         }
         may_come = not (is_log(model) or model.ended or state.request.job)
         wanted = {
@@ -202,10 +202,10 @@ class Results(Tabs):
             "Parameters": state.done,
             "Steps": state.steps,
             "Causes": not state.request.job and not is_log(model) and (state.done or may_come),
-            "Processes": state.processes or not (is_log(model) or model.ended),
-            "GPUs": state.gpus,
+            "Processes": state.processes.known or not (is_log(model) or model.ended),
+            "GPUs": state.gpus.cards,
             "Shards": state.parts,
-            "Output": state.output_count or not is_log(model),
+            "Output": state.log.output_count or not is_log(model),
         }
         was_offered, was_current = self.offered(), self.currentWidget()
         self.blockSignals(True)
@@ -239,7 +239,7 @@ class Results(Tabs):
         return self.pages[next(name for name in ranked if name in offered)]
 
     def _refresh_best(self) -> None:
-        groups, plan = self._model.state.groups.values(), self._model.state.plan
+        groups, plan = self._model.state.trials.groups.values(), self._model.state.plan
         rows = [(group, group.winner(), wording.winner_cells(group, plan)) for group in groups]
         if [row[2] for row in rows] != self._best_cells:
             self._best_cells = [row[2] for row in rows]
@@ -271,10 +271,10 @@ class Results(Tabs):
             self._model.select_like(winner.trial)
 
     def _copy_triton(self) -> None:
-        QApplication.clipboard().setText(triton_configs(self._model.state.winners()) + "\n")
+        QApplication.clipboard().setText(triton_configs(self._model.state.trials.winners()) + "\n")
         self._model.answered.emit("Copied the winners.")
 
     def _copy_json(self) -> None:
-        rows = [winner_row(winner) for winner in self._model.state.winners()]
+        rows = [winner_row(winner) for winner in self._model.state.trials.winners()]
         QApplication.clipboard().setText(json.dumps(rows, indent=2))
         self._model.answered.emit("Copied the winners.")

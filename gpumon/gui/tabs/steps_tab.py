@@ -13,8 +13,7 @@ from gpumon.gui.plots.plot import Legend, style_canvas
 from gpumon.gui.plots.plot_items import NumberAxis, SizeAxis
 from gpumon.gui.plots.reduce import visible_curve
 from gpumon.state.run import RunState
-from gpumon.state.series import Series
-from gpumon.state.steps import TIMES, compile_steps
+from gpumon.state.steps import TIMES
 from gpumon.units import format_ms, format_rate
 from gpumon.views import wording
 
@@ -27,8 +26,6 @@ class StepsTab(QFrame):
         super().__init__()
         self.setProperty("look", "card")
         self._state, self._shown = state, (0, theme.current())
-        self._series = {name: Series() for names in _PLOTS.values() for name in names}
-        self._last_x = -1
         self.summary = ElidedLabel("muted")
         self._legend = Legend()
         self.curves: dict[str, Any] = {}
@@ -67,25 +64,22 @@ class StepsTab(QFrame):
             return
         if not self._canvases:
             self._build()
-        for step in steps[self._shown[0] :]:
-            self._last_x = max(step.step, self._last_x + 1)  # a restart may count from 0 again
-            for name, series in self._series.items():
-                series.add(self._last_x, getattr(step, name))
         self._shown = len(steps), colours
         self.summary.setText(wording.step_averages(steps))
         self._legend.set_entries(
             [
                 (colours.nth(n), text)
                 for n, (name, text) in enumerate(TIMES.items())
-                if self._series[name].values
+                if steps.curves[name].values
             ]
         )
-        first, skipped = steps[0].step, compile_steps(steps)
+        numbers, skipped = steps.curves["time_s"].times_s, steps.compiling
+        first, last = numbers[0], numbers[-1]
         for title, canvas in self._canvases.items():
             style_canvas(canvas)
             steady = []
             for index, name in enumerate(_PLOTS[title]):
-                x, y = visible_curve(self._series[name], first, self._last_x + 1, 400)
+                x, y = visible_curve(steps.curves[name], first, last + 1, 400)
                 dots = {"symbol": "o" if len(steps) <= _DOTS_UP_TO else None, "symbolSize": 4}
                 colour = colours.nth(index)
                 self.curves[name].setData(
@@ -96,5 +90,5 @@ class StepsTab(QFrame):
                     y[x >= first + skipped] if title == "Time" and skipped < len(steps) else y
                 )
             known = np.array([value for value in steady if not math.isnan(value)] or [1])
-            canvas.setXRange(first, max(first + 1, self._last_x), padding=0.04)
+            canvas.setXRange(first, max(first + 1, last), padding=0.04)
             canvas.setYRange(min(0, known.min()), 1.1 * max(known.max(), 1e-9), padding=0)

@@ -24,7 +24,9 @@ def _listed(*parts: tuple[object, str]) -> str:
 
 def _against_best(trial: Trial, state: RunState) -> str | None:
     device = state.device_of(trial) if state.request.job else None
-    group = state.groups.get(group_key(trial.candidate.kernel, trial.candidate.shape, device))
+    group = state.trials.groups.get(
+        group_key(trial.candidate.kernel, trial.candidate.shape, device)
+    )
     winner, time_ms = group and group.winner(), trial.outcome.time_ms
     if not winner or not winner.time_ms or not time_ms or trial.timing != "measured":
         return None

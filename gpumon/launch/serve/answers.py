@@ -13,10 +13,10 @@ from gpumon.launch.machine import Machine
 from gpumon.launch.serve import digest
 from gpumon.protocol.commands import Stop
 from gpumon.runlog.damage import Damage
+from gpumon.runlog.packing import pack
 from gpumon.runlog.source import Source
 from gpumon.sources.connection import wait_until_ended
 from gpumon.sources.remote import is_remote, wire
-from gpumon.state.packing import pack
 
 _STRETCH_BYTES = 1 << 20
 _NO_END = 1 << 62

@@ -51,7 +51,7 @@ class Server:
         self._ended = threading.Event()
 
     def run(self) -> None:
-        greeting = wire.Serving(wire.VERSIONS, own_version())
+        greeting = wire.Serving(wire.VERSIONS, f"{own_version()} (upgrade an older viewer to it)")
         self._outgoing.write(b"\n" + encode(greeting))  # a shell's banner may not end its line
         self._outgoing.flush()
         threading.Thread(target=self._beat, daemon=True).start()

@@ -1,8 +1,9 @@
 """Detail on demand: a stretch of a long run, from the segments that it touches."""
 
 import copy
+import dataclasses
 import functools
-from dataclasses import dataclass
+import math
 from pathlib import Path
 
 import numpy as np
@@ -10,100 +11,47 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpumon.runlog.damage import Damage
+from gpumon.runlog.packing import pack, unpack
 from gpumon.runlog.past.overview import Index, read_index
 from gpumon.runlog.past.sealed import read_table
-from gpumon.runlog.reader import EventReader
+from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import Segment
 from gpumon.state import thinning
+from gpumon.state.current import CurrentState
+from gpumon.state.curves import BUCKETS, Closeup, Curves
 from gpumon.state.dots import LEAST_MS, UNTIMED, Dots
-from gpumon.state.packing import Closeup, PackedState, pack, unpack
-from gpumon.state.present import Present
-from gpumon.state.run import BUCKETS, RunState
-from gpumon.state.series import Series
+from gpumon.state.processes import Processes
+from gpumon.state.run import RunState
 
-_Sets = dict[str, dict[str, Series]]
 _SEGMENT_BUCKETS = 256
 _RAW_UP_TO_SEGMENTS = 4
 _MANTISSA_BITS = 10
 _SEGMENTS_AT_ONCE = 16
-_MAX_DOTS = 20_000
 
 
-@dataclass
-class _Curves:
-    bucket_s: float
-    series: _Sets
-
-
-@dataclass
-class _CurvesFile(_Curves):
+@dataclasses.dataclass(eq=False, kw_only=True)
+class _CurvesFile(Curves):
     """Like the overview, it only saves time."""
 
-    outset: PackedState
+    outset: CurrentState
     """Who was alive when the segment began, which its samples do not say."""
 
 
-def outset_of(state: RunState) -> PackedState:
-    outset = RunState(state.request)
-    present = vars(Present(state.request))
-    vars(outset).update(copy.deepcopy({name: getattr(state, name) for name in present}))
-    outset.processes, outset.causes_counted = outset.alive, outset.done
-    return PackedState.of(outset)
+def outset_of(state: RunState) -> CurrentState:
+    alive = copy.deepcopy(Processes(state.processes.alive))
+    return CurrentState(state.request, state.time_s, done=state.done, processes=alive)
 
 
-def pack_curves(outset: PackedState, state: RunState) -> bytes:
+def pack_curves(outset: CurrentState, state: RunState) -> bytes:
     """What ``state`` has gained since ``outset``, no finer than a plot needs it."""
-    start_s, bucket_s = outset.time_s, (state.time_s - outset.time_s) / _SEGMENT_BUCKETS
-    bucket_s = max(bucket_s, 1e-3)
-    grain_s = thinning.bucket_for(bucket_s, 4)
-
-    def reduced(series: Series) -> Series:
-        times_s, values = np.array(series.times_s), np.array(series.values)
-        times_s, values = times_s[times_s > start_s], values[times_s > start_s]
-        kept = thinning.extremes(times_s, values, bucket_s)
-        fractions, exponents = np.frexp(values[kept])
-        rounded = np.ldexp(np.rint(np.ldexp(fractions, _MANTISSA_BITS)), exponents - _MANTISSA_BITS)
-        return Series(*map(thinning.numbers, (np.ceil(times_s[kept] / grain_s) * grain_s, rounded)))
-
-    sets = {
-        group: {name: reduced(series) for name, series in each.items()}
-        for group, each in state.series_sets().items()
-    }
-    return pack(_CurvesFile(bucket_s, sets, outset))
+    gained = Curves(state.curves.series).cut(math.nextafter(outset.time_s, math.inf), math.inf)
+    gained.trim(max((state.time_s - outset.time_s) / _SEGMENT_BUCKETS, 1e-3))
+    series = gained.rounded(_MANTISSA_BITS).series
+    return pack(_CurvesFile(series, bucket_s=gained.bucket_s, outset=outset))
 
 
-def _stored(segment: Segment) -> _Curves:
-    return unpack(segment.curves.read_bytes(), _Curves)
-
-
-def _add_series(closeup: Closeup, parts: list[_Curves]) -> None:
-    """Each lot is thinned as it comes, so that half a week needs no more room than an hour."""
-    span = closeup.start_s, closeup.end_s
-    coarse_s = max(closeup.end_s - closeup.start_s, 1e-3) / BUCKETS
-    closeup.bucket_s = max(closeup.bucket_s, *(part.bucket_s for part in parts))
-    stretches: dict[tuple[str, str], list[Series]] = {}
-    for part in parts:
-        for group, named in part.series.items():
-            for name, series in named.items():
-                stretches.setdefault((group, name), []).append(series)
-    for (group, name), each in stretches.items():
-        if not (new := thinning.joined(each, *span)).values:
-            continue
-        # Where there are over three points a bucket.
-        if len(new.values) > 3 * (1 + (new.times_s[-1] - new.times_s[0]) / coarse_s):
-            new, closeup.bucket_s = thinning.thinned(new, coarse_s), max(closeup.bucket_s, coarse_s)
-        whole = closeup.series.setdefault(group, {}).setdefault(name, Series())
-        whole.times_s += new.times_s
-        whole.values += new.values
-
-
-def _add_dots(closeup: Closeup, dots: Dots) -> None:
-    for column, more in zip(closeup.dots.columns, dots.columns, strict=True):
-        column += more
-    if len(closeup.dots.times_s) > _MAX_DOTS:
-        coarse_s = (closeup.end_s - closeup.start_s) / BUCKETS
-        closeup.dots = thinning.thinned_dots(closeup.dots, 4 * coarse_s)
-        closeup.bucket_s = max(closeup.bucket_s, coarse_s)
+def _stored(segment: Segment) -> Curves:
+    return unpack(segment.curves.read_bytes(), Curves)
 
 
 class Closeups:
@@ -121,15 +69,20 @@ class Closeups:
         if not touched:
             return None
         segments = [Segment(self._run, each.first, each.end) for each in touched]
-        closeup = Closeup(start_s, min(end_s, touched[-1].end_s), 0, {}, Dots())
+        end_s = min(end_s, touched[-1].end_s)
+        closeup = Closeup(start_s=start_s, end_s=end_s)
+        read = self._raw if len(segments) <= _RAW_UP_TO_SEGMENTS else _stored
         try:
+            # Each lot is thinned as it comes, so that half a week needs no more room than an hour.
             for first in range(0, len(segments), _SEGMENTS_AT_ONCE):
-                some = segments[first : first + _SEGMENTS_AT_ONCE]
-                is_raw = len(segments) <= _RAW_UP_TO_SEGMENTS
-                _add_series(closeup, [(self._raw if is_raw else _stored)(each) for each in some])
-                _add_dots(closeup, self._dots(some, start_s, end_s, kernels))
+                some, lot = segments[first : first + _SEGMENTS_AT_ONCE], Curves()
+                for segment in some:
+                    lot.extend(read(segment))
+                lot.dots = self._dots(some, kernels)
+                closeup.extend(Closeup.of_stretch(lot, start_s, end_s))
         except (OSError, ValueError):
             return None
+        closeup.trim(max(end_s - start_s, 1e-3) / BUCKETS)
         return closeup
 
     def _index_to(self, time_s: float) -> Index:
@@ -137,21 +90,18 @@ class Closeups:
             self._index = read_index(self._run)
         return self._index
 
-    def _replay(self, segment: Segment) -> _Curves:
-        state = unpack(segment.curves.read_bytes(), _CurvesFile).outset.state()
-        reader = EventReader(self._run, segment.first, self._damage, trials=False)
+    def _replay(self, segment: Segment) -> Curves:
+        now, curves = unpack(segment.curves.read_bytes(), _CurvesFile).outset, Curves()
+        reader = FolderReader(self._run, segment.first, self._damage, trials=False)
         for events in reader.batches_of(segment):
             for event in events:
-                state.apply(event)
-        return _Curves(0, {group: dict(each) for group, each in state.series_sets().items()})
+                now.apply(event)
+                curves.apply(event, now)
+        return curves
 
-    def _dots(
-        self, segments: list[Segment], start_s: float, end_s: float, kernels: list[str]
-    ) -> Dots:
+    def _dots(self, segments: list[Segment], kernels: list[str]) -> Dots:
         names = ("time_s", "time_ms", "compile_ms", "timing", "status", "kernel", "trial")
         table = pa.concat_tables(read_table(s, "trials", self._damage, names) for s in segments)
-        first, last = np.searchsorted(table["time_s"].to_numpy(), (start_s, end_s))
-        table = table.slice(first, last - first)
         compiled, is_ok = pc.equal(table["timing"], "compile_only"), pc.equal(table["status"], "ok")
         times_ms = pc.if_else(compiled, table["compile_ms"], table["time_ms"]).to_numpy()
         is_ok = is_ok.to_numpy()

@@ -1,6 +1,6 @@
 """``overview.bin``: a run's state at the end of its last sealed segment.
 
-It only saves time. One that is missing, damaged or of another release is done without.
+It only saves time. One that is missing, damaged or of a later release is done without.
 """
 
 import zlib
@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpumon.runlog.damage import Damage
+from gpumon.runlog.packing import unpack
 from gpumon.runlog.segments import FOLDER, TABLES, Segment
-from gpumon.state.packing import PackedState, unpack
 from gpumon.state.run import RunState
 
 FILE = "overview.bin"
@@ -50,13 +50,12 @@ class Index:
 
 @dataclass
 class Overview(Index):
-    state: PackedState
+    state: RunState
 
 
-def read_overview(run: Path) -> tuple[Index, RunState] | None:
+def read_overview(run: Path) -> Overview | None:
     try:
-        overview = unpack((run / FILE).read_bytes(), Overview)
-        return Index(overview.segments), overview.state.state()
+        return unpack((run / FILE).read_bytes(), Overview)
     except (OSError, ValueError):
         return None
 

@@ -9,13 +9,13 @@ from gpumon.lines import LineSplitter
 from gpumon.protocol.events import decode_event
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.packing import pack
 from gpumon.runlog.past import overview
 from gpumon.runlog.past.closeups import outset_of, pack_curves
-from gpumon.runlog.past.overview import Index, Overview, Sealed
+from gpumon.runlog.past.overview import Overview, Sealed
 from gpumon.runlog.past.sealed import write_sealed
-from gpumon.runlog.reader import EventReader
+from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import TABLES, Segment, list_segments
-from gpumon.state.packing import PackedState, pack
 from gpumon.state.run import RunState
 
 
@@ -25,29 +25,28 @@ class Sealing:
     def __init__(self, folder: RunFolder) -> None:
         self._run = folder.path
         found = overview.read_overview(folder.path)
-        self._index, self._state = found or (Index([]), RunState(folder.meta.request))
+        self._overview = found or Overview([], RunState(folder.meta.request))
 
     def seal(self, keep_overview: bool = True) -> None:
         for segment in list_segments(self._run):
-            if segment.end > self._index.cursor:
+            if segment.end > self._overview.cursor:
                 self._take_in(segment)
             segment.lines.unlink(missing_ok=True)
         if keep_overview:
-            whole = Overview(self._index.segments, PackedState.of(self._state))
-            write_whole(self._run / overview.FILE, pack(whole), sync=True)
+            write_whole(self._run / overview.FILE, pack(self._overview), sync=True)
 
     def _take_in(self, segment: Segment) -> None:
-        state, outset = self._state, outset_of(self._state)
+        state, outset = self._overview.state, outset_of(self._overview.state)
         if segment.lines.exists():
             texts = LineSplitter().feed(segment.lines.read_bytes() + b"\n")
             lines = [(n, text, decode_event(text)) for n, text in enumerate(texts, segment.first)]
             for _, _, event in lines:
                 if event:
                     state.apply(event)
-            files = write_sealed(segment, lines, outset.done + 1, state.trial_starts_s)
+            files = write_sealed(segment, lines, outset.done + 1, state.trials.starts_s)
             damaged = sum(event is None and bool(text.strip()) for _, text, event in lines)
         else:  # sealed already, but the overview was lost
-            reader = EventReader(self._run, segment.first)
+            reader = FolderReader(self._run, segment.first)
             for events in reader.batches_of(segment):
                 for event in events:
                     state.apply(event)
@@ -56,13 +55,14 @@ class Sealing:
             damaged = reader.damage.lines.get(segment.first, 0)
         write_whole(segment.curves, pack_curves(outset, state))
         _sync_folder(segment.lines.parent)
-        state.forget(state.time_s, state.done)
+        state.trim(state.time_s, state.done)
         state.segment_began = None
         events_crc, samples_crc, trials_crc = (
             zlib.crc32(files.get(segment.table(name), b"")) for name in TABLES
         )
         span = (segment.first, segment.end, outset.time_s, state.time_s)
-        self._index.segments.append(Sealed(*span, damaged, (events_crc, samples_crc, trials_crc)))
+        checksums = events_crc, samples_crc, trials_crc
+        self._overview.segments.append(Sealed(*span, damaged, checksums))
 
 
 def _sync_folder(path: Path) -> None:

@@ -1,5 +1,6 @@
 """Trials as an Arrow table, with a column for each field, and back again."""
 
+import contextlib
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -18,7 +19,7 @@ from gpumon.protocol.columns import (
 from gpumon.protocol.events import Event, Trial, TrialStarted
 from gpumon.runlog.past.arrow_tables import schema_of, table_of
 
-_FIELDS = columns_of(Trial)
+_FIELDS = {name: field for name, field in columns_of(Trial).items() if name != "later"}
 _WHOLE = RecordField(int, int, may_be_none=False)
 _COLUMNS = {"trial": _WHOLE, "began_s": RecordField(float, float, may_be_none=False), **_FIELDS}
 SCHEMA = schema_of(_COLUMNS)
@@ -61,14 +62,31 @@ def _defaults(field: RecordField, kind: Any, table: Any) -> Any:
 
 def to_table(trials: Sequence[Trial], first_number: int, starts_s: Sequence[float]) -> Any:
     columns = {"trial": range(first_number, first_number + len(trials)), "began_s": list(starts_s)}
-    return table_of(columns | values_by_column(Trial, trials), SCHEMA)
+    table = table_of(columns | values_by_column(Trial, trials), SCHEMA)
+    for name in {n: None for each in trials for n in each.later or () if n not in _KNOWN}:
+        values = [(each.later or {}).get(name) for each in trials]
+        if any(value is not None for value in values):
+            table = table.append_column(name, _later_column(values))
+    return table
+
+
+def _later_column(values: list[Any]) -> Any:
+    """What is not plainly of one type is JSON, as it would be in a column of this release."""
+    with contextlib.suppress(pa.ArrowException, OverflowError):
+        if not any(isinstance(each, dict | list) for each in values):
+            return pa.array(values)
+    texts = [v if v is None or isinstance(v, str) else msgspec.json.encode(v) for v in values]
+    return pa.array(texts, pa.string())
 
 
 def to_trials(table: Any) -> list[Trial]:
     """Raises ValueError if a value is not one that a trial can have."""
     try:
         columns = [_checked(table[name].to_pylist(), field) for name, field in _FIELDS.items()]
-        rows = (dict(zip(_FIELDS, row, strict=True)) for row in zip(*columns, strict=True))
+        later = table.drop_columns([name for name in table.schema.names if name in _KNOWN])
+        columns.append(later.to_pylist() if later.num_columns else [None] * len(table))
+        names = (*_FIELDS, "later")
+        rows = (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
         return [record_of(Trial, row) for row in rows]
     except (msgspec.MsgspecError, TypeError, RecursionError) as error:
         raise ValueError(str(error)) from None

@@ -24,25 +24,26 @@ from gpumon.protocol.events import (
     StateChanged,
     Step,
 )
-from gpumon.protocol.records import LIVE_STATES
 from gpumon.state.findings import notice_of_part
-from gpumon.state.merging.merger import Piece, retold
-from gpumon.state.merging.timeline import Clock
-from gpumon.state.run import RunState, notice_of
+from gpumon.state.header import is_break
+from gpumon.state.log import notice_of
+from gpumon.state.merging.merger import placed_finding
+from gpumon.state.placement import Placement
+from gpumon.state.run import RunState
 
 
 def merged_events(
-    merged: RunState, parts: Sequence[tuple[Piece, Clock, Iterable[Event]]]
+    merged: RunState, parts: Sequence[tuple[Placement, RunState, Iterable[Event]]]
 ) -> Iterator[Event]:
     """The run begins, is planned and ends once. A part's own starts and ends become notices."""
     if merged.starts:
         yield replace(merged.starts[0], pid=None)
     if merged.plan:
         yield replace(merged.plan, time_s=0)
-    if merged.gpus_found:
-        yield merged.gpus_found
+    if merged.gpus.found:
+        yield merged.gpus.found
     time_s = merged.time_s
-    streams = (_Retelling(merged, piece, clock).of(events) for piece, clock, events in parts)
+    streams = (_Retelling(merged, place, own).of(events) for place, own, events in parts)
     for event in heapq.merge(*streams, key=lambda each: each.time_s):
         time_s = max(time_s, event.time_s)
         yield event
@@ -51,8 +52,8 @@ def merged_events(
 
 
 class _Retelling:
-    def __init__(self, merged: RunState, piece: Piece, clock: Clock) -> None:
-        self._merged, self._piece, self._clock = merged, piece, clock
+    def __init__(self, merged: RunState, place: Placement, own: RunState) -> None:
+        self._merged, self._place, self._own = merged, place, own
         self._alive: dict[str, None] = {}
         self._keys: dict[tuple[str, str], str | None] = {}
 
@@ -60,12 +61,12 @@ class _Retelling:
         for event in events:
             if isinstance(event, Found):
                 keeps_series = (event.kind, event.series) in self._merged.findings
-                yield retold(event, self._piece, self._clock, keeps_series)
+                yield placed_finding(event, self._place, keeps_series)
             else:
-                yield from self._retell(replace(event, time_s=self._clock.of(event.time_s)))
+                yield from self._retell(self._place.clock.shifted(event))
 
     def _retell(self, event: Event) -> Iterator[Event]:
-        piece = self._piece
+        place = self._place
         match event:
             case Sample():
                 values = {
@@ -80,18 +81,17 @@ class _Retelling:
                 }
                 yield replace(event, verdicts=verdicts)
             case ProcessStarted():
-                self._alive[source := piece.source(event.source)] = None
-                yield replace(event, source=source, owner=event.owner and piece.source(event.owner))
+                self._alive[source := place.source(event.source)] = None
+                yield replace(event, source=source, owner=event.owner and place.source(event.owner))
             case ProcessEnded():
-                self._alive.pop(source := piece.source(event.source), None)
+                self._alive.pop(source := place.source(event.source), None)
                 yield replace(event, source=source)
             case Began() | StateChanged() | Notice():
-                is_end = isinstance(event, StateChanged) and event.state not in LIVE_STATES
-                if is_end or isinstance(event, Began):
+                if is_break(event):
                     yield from (ProcessEnded(event.time_s, each) for each in self._alive)
                     self._alive = {}
                 if notice := notice_of(event):
-                    yield notice_of_part(notice, piece.title)
+                    yield notice_of_part(notice, place.title)
             case Step() | LimitsChanged() | JobEnded() | LaterEvent():
                 yield event
             case Planned() | GpusFound() | SegmentBegan():
@@ -99,13 +99,15 @@ class _Retelling:
             case Found():
                 yield event
             case _:
-                yield replace(event, source=piece.source(event.source))
+                yield replace(event, source=place.source(event.source))
 
     def _key(self, metric: str, key: str) -> str | None:
         """None for a card that the part may not use."""
         if metric in metrics.OF_GPUS:
-            is_known = self._piece.state and key in self._piece.state.gpus
-            return key if key in self._merged.gpus or not is_known else None
+            is_known = key in self._own.gpus.cards
+            return key if key in self._merged.gpus.cards or not is_known else None
         if metric == metrics.TRACE:
-            return key if key in self._merged.host else f"{self._piece.label}: {key}"
-        return self._piece.source(key)
+            return (
+                key if key in self._merged.curves.of(metrics.RSS) else f"{self._place.label}: {key}"
+            )
+        return self._place.source(key)

@@ -10,8 +10,7 @@ from gpumon.protocol.events import Began
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.parts import Standing, latest, standings
-from gpumon.runlog.past.overview import read_overview
-from gpumon.runlog.reader import EventReader
+from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.source import Source
 from gpumon.sources.folder import FolderSource
 from gpumon.state.run import RunState
@@ -28,7 +27,7 @@ class Follower:
         self.link: str | None = None
         self.problem: str | None = None
         self._lock, self._has_news, self._is_lost = lock, True, False
-        self._reader: EventReader | None = None
+        self._reader: FolderReader | None = None
         self._thread: threading.Thread | None = None
         self._is_current, self._closed = threading.Event(), threading.Event()
         if not isinstance(source, FolderSource):
@@ -57,12 +56,9 @@ class Follower:
     def _read(self, folder: RunFolder, is_live: bool | None) -> None:
         is_live = folder.is_live() if is_live is None else is_live
         if self._reader is None:
-            cursor = 0
-            if found := read_overview(folder.path):
-                index, self.state = found
-                index.check(folder.path, self.source.damage)
-                cursor = index.cursor
-            self._reader = EventReader(folder.path, cursor, self.source.damage)
+            self._reader = FolderReader(folder.path, 0, self.source.damage)
+            for batch in self._reader.overview():
+                batch.apply_to(self.state)
         for event in self._reader.events():
             self._is_lost &= not isinstance(event, Began)
             if self._is_lost:  # it was only silent, so its processes did not end

@@ -21,12 +21,11 @@ from gpumon.runlog.source import Batch, Origin, Source
 from gpumon.runlog.writing import write_run
 from gpumon.sources.merged.events import merged_events
 from gpumon.sources.merged.members import Members, PartReader
-from gpumon.state import thinning
-from gpumon.state.merging import curves
+from gpumon.state.curves import BUCKETS, Closeup, Curves
 from gpumon.state.merging.merger import Merger, Piece
-from gpumon.state.packing import Closeup
-from gpumon.state.parts import PartKind
-from gpumon.state.run import BUCKETS, RunState
+from gpumon.state.placement import PartKind, Placement
+from gpumon.state.run import RunState
+from gpumon.state.series import bucket_for
 
 _EVERY_S = 1.0
 _IDLE_SHARE = 4
@@ -95,10 +94,9 @@ class MergedSource(Source):
 
     def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[Event]:
         state = self.snapshot()
-        clocks = self._merger.timeline.clocks
         streams = [
-            (piece, clocks[piece.key], source.events(samples=samples, trials=trials))
-            for piece, source in self._started()
+            (place, own, source.events(samples=samples, trials=trials))
+            for place, own, source in self._placed()
         ]
         yield from merged_events(state, streams)
         self._gather_damage()
@@ -110,16 +108,16 @@ class MergedSource(Source):
         if numbers is None or numbers.stop > numbering.count + 1:
             self._poll()
         with self._members.lock:
-            self._merger.take_in([piece for piece, _ in self._pieces])
+            self._merger.place([piece for piece, _ in self._pieces])
             shares = [
                 Share(
                     piece,
                     source,
-                    self._merger.timeline.clocks[piece.key],
+                    self._merger.alignment.clocks[piece.key],
                     numbering.of(piece.key),
                     (numbering.at_outset or {}).get(piece.key, 0),
-                    piece.state.trials[-_KEPT_TRIALS:],
-                    piece.state.trial_starts_s[-_KEPT_TRIALS:],
+                    piece.state.trials.latest[-_KEPT_TRIALS:],
+                    piece.state.trials.starts_s[-_KEPT_TRIALS:],
                 )
                 for piece, source in self._started()
                 if piece.state
@@ -128,31 +126,22 @@ class MergedSource(Source):
         self._gather_damage()
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
-        with self._members.lock:
-            self._merger.take_in([piece for piece, _ in self._pieces])
-            started = self._started()
-        stretch, bucket_s = (start_s, end_s), thinning.bucket_for(end_s - start_s, 2 * BUCKETS)
-        drawn, dots, coarsest_s = [], [], bucket_s
+        bucket_s, parts, placed = bucket_for(end_s - start_s, 2 * BUCKETS), [], self._placed()
         deadline_s = time.monotonic() + _CLOSEUP_PATIENCE_S
-        for piece, source in started:
-            state, clock = piece.state, self._merger.timeline.clocks[piece.key]
-            assert state
-            own, finer = (clock.back(start_s), clock.back(end_s)), None
-            if own[0] < state.thinned_until_s and own[1] > 0:
-                keeps_every_sample = state.bucket_s <= 2 * state.request.interval_s
-                is_wanted = len(started) <= _FEW_PARTS or not keeps_every_sample
-                if is_wanted and state.bucket_s > 4 * bucket_s and time.monotonic() < deadline_s:
-                    finer = source.closeup(*own, list(state.kernels))
-                coarsest_s = max(coarsest_s, finer.bucket_s if finer else state.bucket_s)
+        for place, state, source in placed:
+            own, curves = (place.clock.back(start_s), place.clock.back(end_s)), state.curves
+            finer, is_thinned = None, own[0] < curves.thinned_until_s and own[1] > 0
+            keeps_every_sample = curves.bucket_s <= 2 * state.request.interval_s
+            is_wanted = is_thinned and (len(placed) <= _FEW_PARTS or not keeps_every_sample)
+            if is_wanted and curves.bucket_s > 4 * bucket_s and time.monotonic() < deadline_s:
+                finer = source.closeup(*own, list(state.trials.kernels))
             with self._members.lock:
-                part = self._merger.drawn(piece, state)
-                sets, own_dots = curves.spliced(part.sets, state.dots, finer)
-                drawn.append(dataclasses.replace(part, sets=sets))
-                places = [kernels.index(each) if each in kernels else 0 for each in state.kernels]
-                numbers = self._merger.numbering.of(piece.key)
-                dots.append(curves.renumbered(own_dots, clock, places, numbers))
-        sets = curves.merged_sets(drawn, bucket_s, stretch)
-        return Closeup(*stretch, coarsest_s, sets, curves.merged_dots(dots, bucket_s, stretch))
+                cut = curves.spliced(finer).cut(*own, margin=1)
+                numbers = state.trials.places_in(kernels)
+            cut.bucket_s = (finer or curves).bucket_s * is_thinned
+            parts.append((dataclasses.replace(place, kernel_numbers=numbers), cut))
+        merged = Curves.merge(parts, bucket_s)
+        return Closeup(merged.series, merged.dots, merged.bucket_s, start_s=start_s, end_s=end_s)
 
     def send(self, command: Command) -> str:
         from gpumon.sources.merged.control import Broadcast
@@ -184,7 +173,7 @@ class MergedSource(Source):
             place = part_path(path, self._kind, piece.index, stored[piece.index])
             stored[piece.index] += 1
             meta = Meta(FORMAT, source.origin.id or piece.label, time.time(), "", source.request)
-            events = events_of(source, self._merger.timeline.clocks[piece.key].back)
+            events = events_of(source, self._merger.alignment.clocks[piece.key].back)
             write_run(RunFolder.create(place, meta), events)
         return parent
 
@@ -198,6 +187,12 @@ class MergedSource(Source):
 
     def _merge(self) -> RunState:
         return self._merger.merge([piece for piece, _ in self._pieces])
+
+    def _placed(self) -> list[tuple[Placement, RunState, Source]]:
+        with self._members.lock:
+            placed = self._merger.place([piece for piece, _ in self._pieces])
+            sources = (source for _, source in self._started())
+            return [(*each, source) for each, source in zip(placed, sources, strict=True)]
 
     def _started(self) -> list[tuple[Piece, Source]]:
         return [(p, each.follower.source) for p, each in self._pieces if each.follower]

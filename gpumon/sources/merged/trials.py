@@ -13,7 +13,7 @@ from gpumon.protocol.events import Trial
 from gpumon.runlog.past.trial_table import to_table
 from gpumon.runlog.source import Source
 from gpumon.state.merging.merger import Piece
-from gpumon.state.merging.timeline import Clock
+from gpumon.state.placement import Clock
 
 
 @dataclass(frozen=True)

@@ -265,10 +265,11 @@ class Link:
         if greeting is None:
             return
         if greeting.versions not in wire.UNDERSTOOD:
-            theirs, ours = (".".join(map(str, v[:3])) for v in (greeting.versions, wire.VERSIONS))
+            is_newer = greeting.versions > wire.VERSIONS
             raise ssh.LoginRefused(
-                f"gpumon {printable(greeting.release[:40])} on {self.host} speaks protocol "
-                f"{theirs}, and this one speaks {ours}. Install the same release on both."
+                f"gpumon {printable(greeting.release.partition(' ')[0][:40])} on {self.host} "
+                f"is too {'new' if is_newer else 'old'} for this one to talk to. "
+                f"Upgrade gpumon on {'this machine' if is_newer else self.host}."
             )
         self.greeting = greeting
         self._settled.set()

@@ -5,18 +5,19 @@ import itertools
 import re
 import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from gpumon.errors import GpumonError
 from gpumon.protocol.commands import Command
 from gpumon.protocol.events import Event, Trial, decode_event
+from gpumon.runlog.packing import unpack
 from gpumon.runlog.source import Batch, Origin, Source
 from gpumon.sources.remote import wire
 from gpumon.sources.remote.host import Host
 from gpumon.sources.remote.link import Call, Dropped
-from gpumon.state.packing import Closeup, PackedState, unpack
+from gpumon.state.curves import Closeup
 from gpumon.state.run import RunState
 from gpumon.units import printable
 
@@ -26,6 +27,7 @@ _PATIENCE_S = 60.0
 """How long a read that has an end waits for a dropped link."""
 _ID = re.compile(r"\w[\w.-]{0,99}")
 MAX_UNIX_S = 1e11
+_Packed = TypeVar("_Packed")
 _keys = itertools.count(1)
 
 
@@ -146,15 +148,7 @@ class RemoteSource(Source):
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
         for item in self._items(wire.Zoom(self._run, start_s, end_s, kernels)):
-            try:
-                closeup = unpack(item, Closeup)
-            except ValueError as error:
-                raise self._host.garbled(error) from None
-            series = (one for each in closeup.series.values() for one in each.values())
-            groups = (closeup.dots.columns, *((each.times_s, each.values) for each in series))
-            if any(len(set(map(len, columns))) > 1 for columns in groups):
-                raise self._host.garbled("its columns differ in length")
-            return closeup
+            return self._unpack(item, Closeup)
         return None
 
     def send(self, command: Command) -> str:
@@ -196,7 +190,7 @@ class RemoteSource(Source):
                 continue
             if item is None:
                 return
-            state = self._state(item) if news else None
+            state = self._unpack(item, RunState) if news else None
             news = news or self._host.decode(item, wire.News)
             if state or not news.has_state:
                 link = one_line(news.link) if news.link else None
@@ -204,9 +198,9 @@ class RemoteSource(Source):
                 news = None
         raise Dropped
 
-    def _state(self, item: bytes) -> RunState:
+    def _unpack(self, item: bytes, kind: type[_Packed]) -> _Packed:
         try:
-            return unpack(item, PackedState).state()
+            return unpack(item, kind)
         except ValueError as error:
             raise self._host.garbled(error) from None
 

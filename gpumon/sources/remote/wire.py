@@ -12,14 +12,14 @@ from gpumon.protocol.commands import VERSION, Command
 from gpumon.protocol.events import Message
 from gpumon.protocol.records import Attachment, Request
 from gpumon.protocol.values import Value
+from gpumon.runlog import packing
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
-from gpumon.state import packing
 
 VERSIONS = [2, VERSION, packing.VERSION]
 """Of these messages, of events and commands, and of a packed state."""
-UNDERSTOOD = [VERSIONS, [1, 1, 1]]
-"""A host's trials may lack columns. A viewer of version 1 cannot take any that it does not know."""
+UNDERSTOOD = [VERSIONS, [2, 1, 1], [1, 1, 1]]
+"""A viewer reads older hosts, whose trials lack columns and whose states are in the old shape."""
 WINDOW = 8
 BEAT_S = 2.0
 PART_BYTES = 48 << 10
@@ -33,6 +33,7 @@ class Serving(Message, frozen=True):
 
     versions: list[int]
     release: str
+    """Its version, and then advice, which the first viewers print as they refuse a newer host."""
 
 
 class Frame(Message, frozen=True):

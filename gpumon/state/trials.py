@@ -1,0 +1,140 @@
+"""A run's trials: counts, winners and causes of all of them, and the latest ones whole."""
+
+import math
+from array import array
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from gpumon.protocol.events import Trial
+from gpumon.state.causes import Causes
+from gpumon.state.dots import Staircase, descend, height_of
+from gpumon.state.placement import Clock, Placed, Placement
+from gpumon.state.series import Numbers, check_lengths
+from gpumon.state.winners import Group, Groups, Winner, group_key
+
+KEPT_EXAMPLES = 50
+
+
+@dataclass(eq=False)
+class Trials:
+    latest: list[Trial] = field(default_factory=list)
+    """All of them, unless some are in sealed segments."""
+    starts_s: Numbers = field(default_factory=lambda: array("d"))
+    forgotten: int = 0
+    """How many came before ``latest``."""
+    statuses: dict[str, int] = field(default_factory=dict)
+    failures: list[tuple[int, Trial]] = field(default_factory=list)
+    """The first few, with their numbers, as is ``compiled``."""
+    compiled: list[tuple[int, Trial]] = field(default_factory=list)
+    compiled_count: int = 0
+    kernels: dict[str, int] = field(default_factory=dict)
+    """The number that each has in the dots of a plot."""
+    groups: Groups = field(default_factory=Groups)
+    best_so_far: dict[str, Staircase] = field(default_factory=dict)
+    counted_causes: Causes = field(default_factory=Causes)
+    uncounted: int = 0
+    """How many of ``latest`` are not in ``counted_causes``. Many are quicker to count at once."""
+
+    def __post_init__(self) -> None:
+        check_lengths(self.latest, self.starts_s)
+
+    @property
+    def failed(self) -> int:
+        return sum(count for status, count in self.statuses.items() if status != "ok")
+
+    def winners(self) -> list[Winner]:
+        return [winner for group in self.groups.values() if (winner := group.winner())]
+
+    def places_in(self, kernels: list[str]) -> list[int]:
+        """The number that each of its kernels has in another's list."""
+        return [kernels.index(each) if each in kernels else 0 for each in self.kernels]
+
+    def causes(self) -> Causes:
+        if self.uncounted:
+            self.counted_causes.add(self.latest[-self.uncounted :])
+            self.uncounted = 0
+        return self.counted_causes
+
+    def add(self, trial: Trial, number: int, began_s: float, device: str | None) -> None:
+        """``device`` is the model of GPU that it is ranked under, if not the run's first."""
+        candidate, status = trial.candidate, trial.outcome.status
+        self.latest.append(trial)
+        self.starts_s.append(began_s)
+        self.uncounted += 1
+        self.statuses[status] = self.statuses.get(status, 0) + 1
+        if status != "ok" and len(self.failures) < KEPT_EXAMPLES:
+            self.failures.append((number, trial))
+        if trial.timing == "compile_only" and trial.outcome.resources:
+            self.compiled_count += 1
+            if len(self.compiled) < KEPT_EXAMPLES:
+                self.compiled.append((number, trial))
+        self.kernels.setdefault(candidate.kernel, len(self.kernels))
+        key = group_key(candidate.kernel, candidate.shape, device)
+        self.groups.of(candidate, device, key).add(trial)
+        if trial.timing == "measured" and not math.isnan(height := height_of(trial)):
+            descend(self.best_so_far.setdefault(key, []), trial.time_s, height)
+
+    def trim(self, done: int) -> None:
+        """Forget the trials up to this number."""
+        self.causes()
+        count = min(max(0, done - self.forgotten), len(self.latest))
+        del self.latest[:count], self.starts_s[:count]
+        self.forgotten += count
+
+    @classmethod
+    def merge(cls, parts: Placed["Trials"], kernels: dict[str, int]) -> "Trials":
+        merged = cls(kernels=dict(kernels))
+        for place, own in parts:
+            merged.forgotten += own.forgotten + len(own.latest)
+            merged.compiled_count += own.compiled_count
+            for status, count in own.statuses.items():
+                merged.statuses[status] = merged.statuses.get(status, 0) + count
+            for examples, kept in (
+                (own.failures, merged.failures),
+                (own.compiled, merged.compiled),
+            ):
+                kept += [
+                    (int(place.trial_numbers[number - 1]), _placed(trial, place))
+                    for number, trial in examples[: max(0, KEPT_EXAMPLES - len(kept))]
+                    if 0 < number <= len(place.trial_numbers)
+                ]
+        merged.counted_causes = Causes.merge(own.causes() for _, own in parts)
+        merged._merge_winners(parts)
+        return merged
+
+    def _merge_winners(self, parts: Placed["Trials"]) -> None:
+        """Times from different models of GPU are never compared."""
+        from gpumon.state.summing import lowest
+
+        found = [
+            (place, own, group, _device_of(place, group))
+            for place, own in parts
+            for group in own.groups.values()
+        ]
+        is_mixed = len({device for *_, device in found if device}) > 1
+        groups: defaultdict[tuple[str, str | None], list[Group]] = defaultdict(list)
+        stairs: defaultdict[str, list[tuple[Staircase, Clock]]] = defaultdict(list)
+        owners: dict[int, Placement] = {}
+        for place, own, group, device in found:
+            device = device if is_mixed else None
+            groups[group_key(group.kernel, group.shape), device].append(group)
+            owners |= {id(trial.outcome): place for trial in group.fastest}
+            if steps := own.best_so_far.get(group.key):
+                stairs[group_key(group.kernel, group.shape, device)].append((steps, place.clock))
+        order = {key: n for n, key in enumerate(dict.fromkeys(key for key, _ in groups))}
+        for key, device in sorted(groups, key=lambda each: (order[each[0]], each[1] or "")):
+            group = Group.merge(groups[key, device], device)
+            group.fastest = [_placed(trial, owners[id(trial.outcome)]) for trial in group.fastest]
+            self.groups[group.key] = group
+        self.best_so_far = {key: lowest(each) for key, each in stairs.items()}
+
+
+def _placed(trial: Trial, place: Placement) -> Trial:
+    return replace(trial, time_s=place.clock.of(trial.time_s), source=place.source(trial.source))
+
+
+def _device_of(place: Placement, group: Group) -> str | None:
+    used = {place.gpus.get(trial.gpu or "", "") for trial in group.fastest} - {""}
+    return group.device or place.device or " + ".join(sorted(used)) or None
