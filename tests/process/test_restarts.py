@@ -15,7 +15,7 @@ TUNER = """
 import multiprocessing, os, signal, sys, time
 from pathlib import Path
 from _gpumon_probe import replay
-from _gpumon_probe.candidate import Candidate, label
+from _gpumon_probe.candidate import RunningCandidate, label
 
 def wait_at(gate):
     Path(f"{gate}.reached").write_text(str(os.getpid()))
@@ -25,7 +25,7 @@ def wait_at(gate):
 def bench(n):
     if (answer := replay.answer(str(n))) is not None:
         return 9 if answer is replay.SKIP else answer
-    candidate = Candidate(label("triton", str(n), "k", {}, {"n": n}, "cpu"))
+    candidate = RunningCandidate(label("triton", str(n), "k", {}, {"n": n}, "cpu"))
     try:
         act(n)
     except BaseException as error:
