@@ -31,7 +31,7 @@ def test_a_restart_waits_for_the_candidate_and_says_what_it_freed(tmp_path, star
     assert began(tmp_path)[:5] == [0, 1, 2, 3, 4]
     assert [trial.pid == old.pid for trial in state.trials.latest] == [True] * 3 + [False] * 2
     (notice,) = run.notices("restart")
-    assert (notice.worker, notice.reason) == (1, "on request")
+    assert (notice.worker, notice.reason, notice.code) == (1, "on request", "on_request")
     assert notice.freed_bytes > 60 * MIB
 
 
