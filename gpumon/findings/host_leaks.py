@@ -187,7 +187,8 @@ class HostLeaks:
     def _container_of(self, cause: _Cause) -> Cure | None:
         """The limit that already keeps this leak from filling the memory."""
         limits, ceiling_bytes = self._present.limits, self._present.ceiling_bytes
-        if cause.series not in (WORKERS, COMPILERS) or ceiling_bytes is None:
+        is_limited = limits.max_rss_bytes or limits.max_tasks
+        if not is_limited or cause.series not in (WORKERS, COMPILERS) or ceiling_bytes is None:
             return None
         others, warm, peak = self._sizes()
         room = (ceiling_bytes - others) / self._worker_count() - peak
