@@ -56,7 +56,7 @@ def run_chaos(folder, candidates, worker_kills, backend_kills, seed):
             began = time.monotonic()
             wait_for(lambda tree=tree: not any(map(is_running, tree)))
             slowest_s = max(slowest_s, time.monotonic() - began)
-            wait_for(lambda: not run.folder.is_live())
+            wait_for(lambda: not run.folder.has_backend())
             gpumon("resume", run.path, "--detach")
             backend = run.backend
         else:

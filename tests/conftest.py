@@ -49,7 +49,7 @@ def private_home(tmp_path, tmp_path_factory, monkeypatch):
     yield
     for folder, summary in list_runs():
         assert not folder.backend_log.exists() or "Traceback" not in folder.backend_log.read_text()
-        if folder.is_live() and summary.pid:
+        if folder.has_backend() and summary.pid:
             with contextlib.suppress(psutil.NoSuchProcess):
                 backend = psutil.Process(summary.pid)
                 if str(folder.path) in backend.cmdline():

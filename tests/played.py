@@ -96,7 +96,7 @@ def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64, ev
     process = subprocess.Popen(
         [sys.executable, __file__, *map(str, arguments)], env=environment, start_new_session=True
     )
-    while not folder.summary().socket:
+    while not folder.status().socket:
         assert process.poll() is None
         time.sleep(0.02)
     return process, folder

@@ -13,6 +13,7 @@ import psutil
 
 from gpumon.protocol.events import Trial
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.parts import is_live
 from gpumon.sources.folder import FolderSource
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -149,7 +150,7 @@ class Run:
         return wait_for(check)
 
     def finish(self):
-        wait_for(lambda: not self.folder.is_live(), 200)
+        wait_for(lambda: not is_live(self.folder), 200)
         return self.state
 
     def ctl(self, *arguments, expect=0):

@@ -43,7 +43,7 @@ class Sealer:
         if self._has_work and self._child is None:
             try:
                 self._child = subprocess.Popen(
-                    [sys.executable, "-m", "gpumon.runlog.past.sealing", str(self._folder.path)],
+                    [sys.executable, "-m", "gpumon.runlog.sealing", str(self._folder.path)],
                     stdin=subprocess.DEVNULL,
                 )
             except OSError:  # a segment that waits is read just as well

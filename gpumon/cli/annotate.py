@@ -5,6 +5,7 @@ from gpumon.errors import InputError
 from gpumon.runlog.about import annotate, label_of
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
+from gpumon.runlog.parts import summary_of
 from gpumon.sources import remote
 from gpumon.units import printable
 
@@ -28,5 +29,5 @@ def command(run: str, name: str | None, note: str | None) -> None:
     """
     folder = local_run(run)
     label = label_of(folder) if name is None and note is None else annotate(folder, name, note)
-    click.echo(printable(f"Name: {label.name or folder.summary().name or folder.name}"))
+    click.echo(printable(f"Name: {label.name or summary_of(folder).name or folder.name}"))
     click.echo(f"Note: {label.note or 'none'}")

@@ -43,6 +43,7 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
         raise click.UsageError("--on-limit needs --max-total.")
     job = describe_process(pid, None, list(logs))
     request = Request(
+        kind="attached",
         spec=None,
         python="",
         cwd=str(Path.cwd()),

@@ -8,6 +8,7 @@ from gpumon.errors import InputError
 from gpumon.runlog.about import label_of
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.deletion import check_deletable, delete_run
+from gpumon.runlog.parts import summary_of
 from gpumon.units import format_size, printable
 
 
@@ -26,7 +27,7 @@ def command(runs: tuple[str, ...], yes: bool) -> None:
         if not (sys.stdin and sys.stdin.isatty()):
             raise InputError("There is no terminal to ask on. To delete without asking, add --yes.")
         for folder, size in zip(folders, sizes, strict=True):
-            name = label_of(folder).name or folder.summary().name or folder.name
+            name = label_of(folder).name or summary_of(folder).name or folder.name
             click.echo(printable(f"{name}, {size}: {folder.path}"), err=True)
         click.confirm("Delete for good?", abort=True, err=True)
     for folder, size in zip(folders, sizes, strict=True):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from gpumon.cli import completion
 from gpumon.cli.report import warn_of_damage
 from gpumon.errors import GpumonError, InputError
 from gpumon.formats.exports.export import (
@@ -79,7 +80,9 @@ def _painter() -> Callable[[str], bytes]:
 
 
 @click.command("export")
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.argument(
+    "sources", metavar="SOURCE...", nargs=-1, required=True, shell_complete=completion.sources
+)
 @click.option(
     "-o", "--output", required=True, type=click.Path(dir_okay=False, path_type=Path), help=ENDINGS
 )

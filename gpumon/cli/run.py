@@ -35,6 +35,7 @@ def command(command: tuple[str, ...], **given: Any) -> int:
 
     options.check_viewer(given["detach"], given["gui"])
     request = Request(
+        kind="wrapped",
         spec=None,
         python="",
         cwd=str(Path.cwd()),

@@ -136,7 +136,8 @@ class Machine:
         job = jobs.describe_process(chosen.pid, chosen.start_ticks, logs)
         job = msgspec.structs.replace(job, on_limit=chosen.on_limit)
         limits = Limits(max_total_bytes=chosen.max_total_bytes)
-        return starting.start_run(Request(None, "", str(Path.cwd()), limits=limits, job=job)).feed
+        request = Request(None, "", str(Path.cwd()), limits=limits, job=job, kind="attached")
+        return starting.start_run(request).feed
 
     def close(self) -> None:
         """Let go of any link. The sources that it gave keep theirs."""

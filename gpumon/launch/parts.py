@@ -102,7 +102,7 @@ def start_sweep(request: Request, out: Path | None) -> Launched:
 def take_over(folder: RunFolder, allow_changes: bool = False) -> Launched:
     """Resume it, once a backend that died on another node has been silent for long enough."""
     deadline_s = time.monotonic() + 2 * heartbeat.SILENCE_S
-    while folder.is_live() and time.monotonic() < deadline_s:
+    while folder.has_backend() and time.monotonic() < deadline_s:
         time.sleep(0.2)
     return starting.resume_run(folder, allow_changes)
 

@@ -24,8 +24,8 @@ def to_resume_here(folder: RunFolder) -> RunFolder | None:
     if read_submission(folder.path):
         return None
     shards = part_folders(folder)
-    ended = [each for each in shards if not each.is_live()]
-    unfinished = [each for each in ended if each.summary().state != "finished"]
+    ended = [each for each in shards if not each.has_backend()]
+    unfinished = [each for each in ended if each.status().state != "finished"]
     if len(unfinished) == 1 or len(shards) == 1:
         return (unfinished or shards)[0]
     if not unfinished:

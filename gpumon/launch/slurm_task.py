@@ -68,7 +68,7 @@ class ShardTask:
         if not (place / "meta.json").exists():
             request = replace(self._parent.meta.request, part=self._index)
             self._launched = starting.start_run(request, place)
-        elif (folder := RunFolder.open(place)).summary().state == "finished":
+        elif (folder := RunFolder.open(place)).status().state == "finished":
             return StateChanged(0, "finished")
         else:
             self._launched = parts.take_over(folder, submission.allow_changes)

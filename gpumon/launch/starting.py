@@ -137,6 +137,7 @@ def start_backend(folder: RunFolder, options: list[str], handed: Sequence[int] =
     command = [sys.executable, "-m", "gpumon.backend", str(folder.path), *options]
     command += ["--lock", str(lock), "--viewer", str(theirs.fileno())]
     try:
+        folder.raise_format()
         folder.write_summary(Summary("running"))
         with _open_log(folder.backend_log) as log:
             backend = subprocess.Popen(

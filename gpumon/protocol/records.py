@@ -5,7 +5,9 @@ Stored runs hold them, so a field may be added, with a default, but never rename
 
 from typing import Any, Literal
 
-from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
+from msgspec.structs import force_setattr
+
+from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits, RunKind
 from gpumon.protocol.values import Real, Value, Whole, Word
 
 MAX_SHARDS = 4096
@@ -30,7 +32,7 @@ LIVE_STATES: tuple[State, ...] = ("running", "paused")
 
 
 class Job(Value, frozen=True):
-    """Another program's job: attached to if it has a ``pid``, else wrapped.
+    """Another program's job: one that is attached to has a ``pid``.
 
     ``command`` is for reading, with secrets hidden. It is never run.
     """
@@ -73,6 +75,11 @@ class Request(Value, frozen=True):
     """How many shards a sweep is split into, or how many ranks a job has."""
     part: int | None = None
     """Which of them this is, from 0."""
+    kind: RunKind = "sweep"
+
+    def __post_init__(self) -> None:
+        if self.job and self.kind == "sweep":  # formats 1 and 2 did not store it
+            force_setattr(self, "kind", "attached" if self.job.pid else "wrapped")
 
     @property
     def is_parent(self) -> bool:
@@ -88,10 +95,6 @@ class Request(Value, frozen=True):
     @property
     def part_kind(self) -> Literal["shard", "rank"]:
         return "rank" if self.job else "shard"
-
-    @property
-    def kind(self) -> Literal["sweep", "attached", "wrapped"]:
-        return "sweep" if self.job is None else "attached" if self.job.pid else "wrapped"
 
 
 class Candidate(Value, frozen=True):

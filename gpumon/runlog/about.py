@@ -1,13 +1,10 @@
 """What a run folder says of itself: the user's name and note for it, and where it came from."""
 
-from pathlib import Path
-from typing import TypeVar
-
 import msgspec
 
 from gpumon.errors import InputError
 from gpumon.protocol.values import Value
-from gpumon.runlog.files import write_whole
+from gpumon.runlog.files import read_json_or_none, write_whole
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
 from gpumon.runlog.provenance import FILE as PROVENANCE_FILE
@@ -17,9 +14,6 @@ from gpumon.units import printable
 MAX_NAME, MAX_NOTE = 100, 4000
 """In characters."""
 _LABEL_FILE = "label.json"
-_MAX_FILE_BYTES = 1 << 18
-
-_Read = TypeVar("_Read")
 
 
 class Label(Value, frozen=True):
@@ -29,28 +23,19 @@ class Label(Value, frozen=True):
     note: str = ""
 
 
-def _read(path: Path, kind: type[_Read], otherwise: _Read) -> _Read:
-    try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
-        return msgspec.json.decode(content, type=kind)
-    except (OSError, ValueError, RecursionError, msgspec.DecodeError):
-        return otherwise
-
-
 def _tidy(name: str, note: str) -> Label:
     name, note = (printable(each.encode(errors="replace").decode()) for each in (name, note))
     return Label(" ".join(name.split()), note.strip())
 
 
 def label_of(folder: RunFolder) -> Label:
-    label = _read(folder.path / _LABEL_FILE, Label, Label())
+    label = read_json_or_none(folder.path / _LABEL_FILE, Label) or Label()
     return _tidy(label.name[:MAX_NAME], label.note[:MAX_NOTE])
 
 
 def origin_of(folder: RunFolder) -> Origin:
     meta, label = folder.meta, label_of(folder)
-    provenance: dict[str, str] = _read(folder.path / PROVENANCE_FILE, dict[str, str], {})
+    provenance = read_json_or_none(folder.path / PROVENANCE_FILE, dict[str, str])
     try:
         is_listed = (home() / "runs" / meta.id).resolve() == folder.path
     except (OSError, ValueError):  # an id that no file could be named

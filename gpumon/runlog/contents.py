@@ -1,12 +1,13 @@
 """Which files are a run's own. Only these are counted, archived, unpacked and deleted."""
 
 import contextlib
+import fnmatch
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from gpumon.runlog import mailbox, segments
+from gpumon.runlog import files, mailbox, segments
 
 _SHARED = re.compile(
     r"(?:meta|status|label|provenance)\.json|journal\.jsonl|overview\.bin|backend\.log"
@@ -26,7 +27,9 @@ def is_shared(folder: str, name: str) -> bool:
 
 
 def _is_own(folder: str, name: str) -> bool:
-    name = name.removesuffix(".new")
+    name = name.removesuffix(".new")  # the drafts of format 2
+    if fnmatch.fnmatch(name, files.DRAFT):
+        return True
     if folder == mailbox.FOLDER and name.endswith((".command", ".reply")):
         return True
     return is_shared(folder, name) or bool(_LOCAL.fullmatch(name))

@@ -9,14 +9,14 @@ from gpumon.errors import InputError
 from gpumon.runlog.contents import SUBFOLDERS, own_files, parts_of
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
-from gpumon.runlog.parts import part_folders
+from gpumon.runlog.parts import is_live, part_folders
 from gpumon.runlog.privacy import alert_file
 
 _LOCK = "lock"
 
 
 def check_deletable(folder: RunFolder) -> None:
-    if folder.is_live():
+    if is_live(folder):
         raise InputError(f"Run {folder.meta.id} is still going. Stop it before you delete it.")
 
 

@@ -12,15 +12,14 @@ from gpumon.errors import InputError
 from gpumon.protocol.records import LIVE_STATES, Request, State
 from gpumon.protocol.values import Value
 from gpumon.runlog import heartbeat
-from gpumon.runlog.files import write_whole
+from gpumon.runlog.files import read_json, read_json_or_none, write_whole
 
 FORMAT = 3
-_MAX_FILE_BYTES = 1 << 20
 _LOCK_PATIENCE_S = 0.5
 
 
 class Meta(Value, frozen=True):
-    """``meta.json``: written once, when the run is created."""
+    """``meta.json``. Once written, only its format changes, if a later release resumes the run."""
 
     format: int
     id: str
@@ -58,14 +57,13 @@ class RunFolder:
     def create(cls, path: Path, meta: Meta) -> "RunFolder":
         """Claim a new or empty folder. One that holds anything is refused."""
         folder = cls(path, meta)
-        content = msgspec.json.format(msgspec.json.encode(meta)) + b"\n"
         taken = InputError(f"{path} already exists, and is never overwritten. Choose a new folder.")
         try:
             if path.exists() and (not path.is_dir() or any(path.iterdir())):
                 raise taken
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             with (path / "meta.json").open("xb") as file:  # exclusive: of two racing runs, one wins
-                file.write(content)
+                file.write(_formatted(meta))
                 file.flush()
                 os.fsync(file.fileno())
             folder.journal.touch()
@@ -78,19 +76,18 @@ class RunFolder:
     @classmethod
     def open(cls, path: Path) -> "RunFolder":
         try:
-            content = _read_small(path / "meta.json")
-            found = msgspec.json.decode(content, type=_Versioned).format
+            found = read_json(path / "meta.json", _Versioned).format
             if found > FORMAT:
                 raise InputError(
                     f"{path} has format version {found}, and this gpumon reads up to {FORMAT}. "
                     "Update gpumon."
                 )
-            return cls(path.resolve(), msgspec.json.decode(content, type=Meta))
+            return cls(path.resolve(), read_json(path / "meta.json", Meta))
         except (FileNotFoundError, NotADirectoryError):
             raise InputError(f"{path} is not a run folder: it has no meta.json.") from None
         except OSError as error:
             raise InputError(f"Cannot read {path / 'meta.json'}: {error.strerror}.") from None
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        except ValueError as error:
             raise InputError(f"{path / 'meta.json'} is damaged: {error}.") from None
 
     @property
@@ -115,17 +112,10 @@ class RunFolder:
         request = self.meta.request
         return request.job.name if request.job else Path(request.spec or "default suite").stem
 
-    def summary(self) -> Summary:
-        """The last status, corrected for a backend that died without a word."""
-        if self.meta.request.is_parent:
-            from gpumon.runlog.parts import summary_of
-
-            return summary_of(self)
-        live = self.is_live()  # first: a backend writes its last status before it lets go
-        try:
-            summary = msgspec.json.decode(_read_small(self.path / "status.json"), type=Summary)
-        except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-            summary = Summary("running")
+    def status(self) -> Summary:
+        """Its backend's last, corrected for one that died without a word. A parent has none."""
+        live = self.has_backend()  # first: a backend writes its last status before it lets go
+        summary = read_json_or_none(self.path / "status.json", Summary) or Summary("running")
         if summary.state in LIVE_STATES and not live:
             return msgspec.structs.replace(summary, state="interrupted", socket=None)
         return summary
@@ -134,11 +124,15 @@ class RunFolder:
         with contextlib.suppress(OSError):  # the journal reports a full disk, and holds the truth
             write_whole(self.path / "status.json", msgspec.json.encode(summary))
 
+    def raise_format(self) -> None:
+        """Call it before adding events, so that an earlier release asks for an upgrade."""
+        if self.meta.format < FORMAT:
+            meta = msgspec.structs.replace(self.meta, format=FORMAT)
+            write_whole(self.path / "meta.json", _formatted(meta), sync=True)
+
     def lock(self) -> int:
         """Take the writer's lock. It lasts until every copy of the descriptor is closed."""
         taken = f"Run {self.meta.id} is still going, and a run has only one backend."
-        if self.meta.request.is_parent and self.is_live():
-            raise InputError(taken)
         try:
             descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         except OSError as error:
@@ -155,10 +149,8 @@ class RunFolder:
         os.close(descriptor)
         raise InputError(taken)
 
-    def is_live(self) -> bool:
+    def has_backend(self) -> bool:
         """Whether a backend holds this very folder. A copy of a live run is not live."""
-        if self.meta.request.is_parent:
-            return self.summary().state in LIVE_STATES
         try:
             import fcntl
 
@@ -173,7 +165,7 @@ class RunFolder:
 
 def _flock(descriptor: int) -> bool:
     """False where the file system has no locks. Raises BlockingIOError if it is held."""
-    deadline = time.monotonic() + _LOCK_PATIENCE_S  # is_live() holds it for an instant
+    deadline = time.monotonic() + _LOCK_PATIENCE_S  # has_backend() holds it for an instant
     while True:
         try:
             import fcntl
@@ -188,6 +180,5 @@ def _flock(descriptor: int) -> bool:
             return False
 
 
-def _read_small(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(_MAX_FILE_BYTES).removeprefix(b"\xef\xbb\xbf")
+def _formatted(meta: Meta) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(meta)) + b"\n"

@@ -13,6 +13,7 @@ from gpumon.errors import InputError
 from gpumon.protocol.records import LIVE_STATES, Request
 from gpumon.runlog import privacy, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
+from gpumon.runlog.parts import summary_of
 
 _MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
 RUN_FILES = ("meta.json", "journal.jsonl")
@@ -111,6 +112,6 @@ def list_runs() -> list[tuple[RunFolder, Summary]]:
             with contextlib.suppress(InputError):  # deleted, or not a run
                 folder = RunFolder.open(path)
                 folders[folder.path] = folder
-    runs = [(folder, folder.summary()) for folder in folders.values()]
+    runs = [(folder, summary_of(folder)) for folder in folders.values()]
     runs.sort(key=lambda run: (run[1].state not in LIVE_STATES, -run[0].meta.created_unix_s))
     return runs

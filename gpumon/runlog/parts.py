@@ -75,7 +75,7 @@ def _own_standing(index: int, restart: int, path: Path) -> Standing:
             if not any(each.stat().st_size for each in path.iterdir()):  # it is being made
                 return Standing(index, restart, "absent")
         return Standing(index, restart, "failed", reason=str(error))
-    summary = folder.summary()
+    summary = folder.status()
     return Standing(index, restart, summary.state, folder, summary)
 
 
@@ -138,8 +138,15 @@ def latest(found: list[Standing]) -> list[Standing]:
     return list({each.index: each for each in found}.values())
 
 
-def summary_of(parent: RunFolder) -> Summary:
-    found = standings(parent)
+def is_live(folder: RunFolder) -> bool:
+    return summary_of(folder).state in LIVE_STATES or folder.has_backend()
+
+
+def summary_of(folder: RunFolder) -> Summary:
+    """Of any run: a parent's is the sum of its parts."""
+    if not folder.meta.request.is_parent:
+        return folder.status()
+    found = standings(folder)
     summaries = [each.summary for each in found if each.summary]
     totals = [each.total for each in summaries if each.total]
     unknown = sum(

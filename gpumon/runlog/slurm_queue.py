@@ -13,6 +13,7 @@ import msgspec
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.values import Value
+from gpumon.runlog.files import read_json_or_none, write_whole
 
 FILE, SCRIPT = "slurm.json", "job.sh"
 _ASK_EVERY_S = 5.0
@@ -68,18 +69,12 @@ _answers: dict[tuple[Path, int], tuple[float, dict[int, ArrayTask] | None]] = {}
 
 
 def read_submission(run: Path) -> Submission | None:
-    try:
-        with (run / FILE).open("rb") as file:
-            return msgspec.json.decode(file.read(1 << 22), type=Submission)
-    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return None
+    return read_json_or_none(run / FILE, Submission)
 
 
 def write_submission(run: Path, submission: Submission) -> None:
-    draft = run / f"{FILE}.{os.getpid()}"
     try:
-        draft.write_bytes(msgspec.json.encode(submission) + b"\n")
-        draft.replace(run / FILE)
+        write_whole(run / FILE, msgspec.json.encode(submission) + b"\n")
     except OSError as error:
         raise InputError(f"Cannot write to {run}: {error.strerror}.") from None
 

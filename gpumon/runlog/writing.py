@@ -28,7 +28,7 @@ def write_run(
                 size_bytes, time_s = size_bytes + len(lines[-1]), max(time_s, event.time_s)
                 state = event.state if isinstance(event, StateChanged) else state
             if size_bytes >= (segment_bytes if event else min(segment_bytes, last_bytes)):
-                from gpumon.runlog.past.sealing import Sealing
+                from gpumon.runlog.sealing import Sealing
 
                 segment = Segment(folder.path, first, first + len(lines))
                 segment.lines.parent.mkdir(mode=0o700, exist_ok=True)

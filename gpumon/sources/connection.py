@@ -71,7 +71,7 @@ def check_hello(hello: Hello) -> None:
 
 def connect(folder: RunFolder, timeout_s: float) -> Connection | None:
     """Reach a run's backend. None if it is gone, on another host, another user's, or silent."""
-    path = folder.summary().socket
+    path = folder.status().socket
     if path is None or _is_out_of_reach(folder, path):
         return None
     stream = socket.socket(socket.AF_UNIX)
@@ -105,11 +105,11 @@ def _answer(reply: Reply) -> str:
 def send_command(folder: RunFolder, command: Command) -> str:
     """Have a live run carry out a command, and return what it answered."""
     deadline_s = time.monotonic() + PATIENCE_S
-    while (summary := folder.summary()).state in LIVE_STATES and time.monotonic() < deadline_s:
+    while (summary := folder.status()).state in LIVE_STATES and time.monotonic() < deadline_s:
         if summary.socket and _is_out_of_reach(folder, summary.socket):
             if reply := mailbox.ask(folder.path, command, 2 * PATIENCE_S):
                 return _answer(reply)
-            summary = folder.summary()
+            summary = folder.status()
             break
         connection = connect(folder, PATIENCE_S)
         if connection is None:  # it may be starting, or ending
@@ -130,5 +130,5 @@ def send_command(folder: RunFolder, command: Command) -> str:
 
 def wait_until_ended(folder: RunFolder) -> None:
     deadline_s = time.monotonic() + 2 * PATIENCE_S  # a job is given a while to end by itself
-    while folder.is_live() and time.monotonic() < deadline_s:
+    while folder.has_backend() and time.monotonic() < deadline_s:
         time.sleep(0.02)

@@ -14,7 +14,7 @@ from gpumon.runlog.source import Batch, Source
 from gpumon.sources.connection import Connection, check_hello, connect, send_command
 
 if TYPE_CHECKING:
-    from gpumon.runlog.past.closeups import Closeups
+    from gpumon.runlog.closeups import Closeups
     from gpumon.state.curves import Closeup
 
 _POLL_S, _FAR_POLL_S = 0.1, 0.5
@@ -53,7 +53,9 @@ class FolderSource(Source):
                         connection.close()
                         connection = None
                     reader = None
-                live = self.folder.is_live()  # before reading, or its last events could be missed
+                live = (
+                    self.folder.has_backend()
+                )  # before reading, or its last events could be missed
                 reader = reader or FolderReader(self.folder.path, cursor, self.damage)
                 for events in reader.batches():
                     yield Batch(events, current, reader.cursor)
@@ -65,7 +67,7 @@ class FolderSource(Source):
                 if connection is None:  # starting, ending or on another host: the folder will do
                     current = True
                     yield Batch([], current, cursor)
-                    time.sleep(_FAR_POLL_S if self.folder.summary().socket else _POLL_S)
+                    time.sleep(_FAR_POLL_S if self.folder.status().socket else _POLL_S)
         finally:
             if connection:
                 connection.close()
@@ -105,7 +107,7 @@ class FolderSource(Source):
         yield from tables_of(self._read(rest), last + 1)
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> "Closeup | None":
-        from gpumon.runlog.past.closeups import Closeups
+        from gpumon.runlog.closeups import Closeups
 
         self._closeups = self._closeups or Closeups(self.folder.path, self.damage)
         return self._closeups.of(start_s, end_s, kernels)
@@ -114,7 +116,7 @@ class FolderSource(Source):
         return super().send(command) if self.is_copy else send_command(self.folder, command)
 
     def _read(self, reader: FolderReader) -> Iterator[Event]:
-        live = self.folder.is_live()
+        live = self.folder.has_backend()
         yield from reader.events()
         if not live:
             reader.note_torn_end()

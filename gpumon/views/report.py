@@ -77,7 +77,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "device_name": plan.device_name if plan else None,
             "timing": plan.timing if plan else None,
             "candidates": plan.total if plan and not job else None,
-            "limits": _limits(state),
+            "limits": state.limits.reported(),
             "identity": plan.identity if plan else {},
         },
         "provenance": origin.provenance,
@@ -151,12 +151,6 @@ def _part_row(part: Part) -> dict[str, Any]:
         "peak_total_bytes": part.peak_total_bytes,
         "limit_bytes": part.limit_bytes,
     }
-
-
-def _limits(state: RunState) -> dict[str, Any]:
-    limits = msgspec.structs.asdict(state.limits)
-    gpu = limits.pop("max_gpu_memory")
-    return {**limits, "max_gpu_bytes": gpu and gpu.bytes, "max_gpu_share": gpu and gpu.share}
 
 
 def _gpu_row(state: RunState, gpu: Gpu) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from collections import Counter
 
 from gpumon.protocol.events import Found, Planned, Trial
-from gpumon.protocol.limits import Size
 from gpumon.protocol.records import PartState, PoolKind, Verdict
 from gpumon.state.parts import Part
 from gpumon.state.processes import ProcessState
@@ -66,10 +65,6 @@ _CAVEATS = {
 
 def caveat(plan: Planned | None) -> str | None:
     return _CAVEATS.get(plan.timing) if plan else None
-
-
-def size(limit: Size) -> str:
-    return f"{limit.share * 100:g}%" if limit.share else format_size(limit.bytes)
 
 
 def trend(verdict: Verdict | None) -> str:

@@ -67,7 +67,7 @@ def measure(folder, peer, describe_gpus=None):
         assert len(state.processes.alive) == PROCESSES and len(state.gpus.cards) == GPUS * bool(
             describe_gpus
         )
-    wait_for(lambda: not run.folder.is_live())
+    wait_for(lambda: not run.folder.has_backend())
     return [1000 * (late - early) / MEASURE_S for early, late in zip(before, after, strict=True)]
 
 

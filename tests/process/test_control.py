@@ -171,7 +171,7 @@ def test_a_viewer_that_reads_nothing_does_not_stall_the_run(tmp_path, start):
 
 def test_nonsense_on_the_socket_is_refused_and_harms_nothing(tmp_path, start):
     run = start(grid_spec(tmp_path, 1, "wait_at('gate')"))
-    path = run.folder.summary().socket
+    path = run.folder.status().socket
     assert Path(path).parent.stat().st_mode & 0o777 == 0o700
     lines = [b"\xff\xfe", b"[" * 50_000, b"x" * 200_000, b'{"type":"set_limits","workers":-1}']
     with socket.socket(socket.AF_UNIX) as stream:

@@ -201,7 +201,7 @@ def test_no_worker_or_compiler_is_left_behind(tmp_path, start, ending):
     pids = {process.pid for process in doomed}
     run.until(lambda state: pids <= {process.pid for process in state.processes.alive.values()})
     scratch, whole_run = (
-        Path(run.folder.summary().socket).parent,
+        Path(run.folder.status().socket).parent,
         ending in ("kill -9", "SIGTERM", "stop"),
     )
     if whole_run:

@@ -71,7 +71,7 @@ def test_shards_are_controlled_requeued_and_preempted_and_lose_nothing(slurm, tm
     assert [(each.id, each.state) for each in listed_runs()] == [(run_id, "running")]
 
     # A backend on another node has no socket here.
-    Path(RunFolder.open(out / "shard-0").summary().socket).unlink()
+    Path(RunFolder.open(out / "shard-0").status().socket).unlink()
     answer = source.send(SetLimits(max_rss_bytes=3 * GIB))
     assert answer == "2 shards: Set max RSS 3 GiB. 1 in the queue: will start with that."
     assert source.send(RestartWorkers(now=True)).startswith("2 shards: Restarting every worker")

@@ -158,7 +158,7 @@ def test_the_commands_take_a_run_on_a_host(box, tmp_path):
     command("ctl", name, "set", "--max-rss", "1G")
     assert run.state.limits.max_rss_bytes == 1 << 30
     command("ctl", name, "stop")
-    assert not run.folder.is_live()
+    assert not run.folder.has_backend()
     with pytest.raises(InputError, match=r"box: Run \S+ is not live"):
         command("ctl", name, "pause")
 

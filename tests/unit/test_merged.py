@@ -16,6 +16,7 @@ from gpumon.protocol.records import Candidate, Finalist, Gpu, Job, Outcome, Requ
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.packing import pack, unpack
+from gpumon.runlog.parts import summary_of
 from gpumon.sources.opening import open_source, open_sources
 from gpumon.state.run import RunState
 from gpumon.views.report import report
@@ -146,7 +147,7 @@ def test_every_shards_state_is_shown_and_the_worst_is_the_runs(tmp_path):
         "failed",
         "Shard 1 (and 1 more): Workers cannot start.",
     )
-    assert RunFolder.open(path).summary().state == "failed"
+    assert summary_of(RunFolder.open(path)).state == "failed"
 
 
 def test_trials_keep_their_numbers_while_shards_go_on(tmp_path):

@@ -15,8 +15,8 @@ from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.packing import pack, unpack
 from gpumon.runlog.past import sample_table, trial_table
-from gpumon.runlog.past.sealing import Sealing
 from gpumon.runlog.reader import FolderReader
+from gpumon.runlog.sealing import Sealing
 from gpumon.runlog.segments import list_segments
 from gpumon.runlog.source import Origin
 from gpumon.sources.folder import FolderSource

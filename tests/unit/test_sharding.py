@@ -133,25 +133,25 @@ def beat_elsewhere(folder, age_s, written_s=None):
 )
 def test_no_one_clock_can_declare_another_hosts_run_dead(folder, age_s, written_s, is_live):
     beat_elsewhere(folder, age_s, written_s)
-    assert folder.is_live() == is_live
+    assert folder.has_backend() == is_live
 
 
 def test_a_late_beat_is_watched_for_and_silence_ends_the_run(folder, monkeypatch):
     beat_elsewhere(folder, 300)
     monkeypatch.setattr(heartbeat.time, "sleep", lambda _: beat_elsewhere(folder, 298))
-    assert folder.is_live()
+    assert folder.has_backend()
     monkeypatch.undo()
     with pytest.raises(InputError, match="still going on node7"):
         folder.lock()
     monkeypatch.setattr(heartbeat, "SILENCE_S", 0)
-    assert not folder.is_live()
+    assert not folder.has_backend()
     os.close(folder.lock())
 
 
 def test_a_copy_of_another_hosts_run_is_not_live(folder, tmp_path):
     beat_elsewhere(folder, 0)
     copy = type(folder).open(shutil.copytree(folder.path, tmp_path / "copy"))
-    assert folder.is_live() and not copy.is_live()
+    assert folder.has_backend() and not copy.has_backend()
 
 
 def test_a_file_system_without_locks_still_admits_one_backend(folder, monkeypatch):
@@ -160,11 +160,11 @@ def test_a_file_system_without_locks_still_admits_one_backend(folder, monkeypatc
 
     monkeypatch.setattr(fcntl, "flock", flock)
     os.close(folder.lock())
-    assert folder.is_live()
+    assert folder.has_backend()
     with pytest.raises(InputError, match="only one backend"):
         folder.lock()
     heartbeat.release(folder.path)
-    assert not folder.is_live()
+    assert not folder.has_backend()
 
 
 def test_a_command_is_obeyed_once_or_withdrawn(tmp_path):

@@ -24,7 +24,7 @@ from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog import about, contents, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.journal import CHUNK_BYTES, first_cursor
-from gpumon.runlog.parts import part_folders
+from gpumon.runlog.parts import part_folders, summary_of
 from gpumon.runlog.privacy import holds_alert, without_secrets
 from gpumon.runlog.segments import FOLDER, TABLES, Segment, list_segments
 from gpumon.runlog.source import Origin, Source
@@ -151,7 +151,7 @@ class _Packer:
         self._time_s, self._has_ended = 0.0, False
 
     def pack(self) -> None:
-        folder, summary = self._folder, self._folder.summary()
+        folder, summary = self._folder, summary_of(self._folder)
         self._pack_small_files(summary)  # first: the overview must not cover a later segment
         journal, segments = self._open_journal()
         with journal:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import secrets
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,10 @@ from gpumon.errors import InputError
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
 from gpumon.formats.exports.whole_run import ExportJob, Progress
+from gpumon.runlog import files
 from gpumon.runlog.contents import is_own
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.parts import is_live, summary_of
 from gpumon.runlog.source import Source
 from gpumon.units import format_clock, format_size
 
@@ -81,21 +82,16 @@ def format_of(path: Path) -> ExportFormat:
 def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` once it is complete."""
     target = Path(os.path.realpath(path))
-    draft = target.parent / f".gpumon-{secrets.token_hex(4)}.part"
     try:
         if is_own(target):
             what = "journal" if target.name == "journal.jsonl" else "file"
             raise InputError(f"{path} is a run's own {what}. Choose another name.")
         if target.exists() and not target.is_file():
             raise InputError(f"Cannot write {path}: it is not an ordinary file.")
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        with files.replacing(target, mode) as file:
             yield file
-        draft.replace(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -106,7 +102,7 @@ def write_text(path: Path, text: str) -> None:
 def _duration_s(source: Source) -> float | None:
     """Where that is cheap to tell."""
     with contextlib.suppress(InputError):
-        return RunFolder.open(source.path).summary().duration_s or None if source.path else None
+        return summary_of(RunFolder.open(source.path)).duration_s or None if source.path else None
     return None
 
 
@@ -115,7 +111,7 @@ def _reached(
 ) -> Callable[[float | None], None]:
     start_s, duration_s = stretch[0] if stretch else 0.0, _duration_s(source)
     end_s = min(stretch[1], duration_s or stretch[1]) if stretch else duration_s
-    is_over = source.own_folder is None or not source.own_folder.is_live()
+    is_over = source.own_folder is None or not is_live(source.own_folder)
     if duration_s and start_s > duration_s and is_over:
         raise InputError(
             f"The run lasted {format_clock(duration_s)}, so it has nothing from "

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, get_args
 
-import msgspec
+from msgspec.structs import replace
 
 from gpumon.findings.replay import with_findings
 from gpumon.findings.traces import judge_traces
@@ -126,7 +126,8 @@ def read_samples(file: TableFile, reading: Reading) -> Iterator[Event]:
     # A job is judged as if from outside, where nothing is known of what it would let gpumon do.
     request = reading.request
     is_job = any(each.role == "main" for each in samples.processes.values())
-    job = msgspec.structs.replace(request.job, pid=-1) if is_job and request.job else None
-    events = samples.events(rows)
-    judged = with_findings(events, msgspec.structs.replace(request, job=job), _FINDINGS)
+    as_judged = (
+        replace(request, kind="attached") if is_job else replace(request, job=None, kind="sweep")
+    )
+    judged = with_findings(samples.events(rows), as_judged, _FINDINGS)
     yield from merged(judged, samples.trace_findings(reading.limit_bytes))

@@ -56,7 +56,7 @@ class Reading:
     @property
     def request(self) -> Request:
         limits = Limits(max_total_bytes=self.limit_bytes)
-        return Request(None, "", "", limits=limits, job=Job(self.name, ""))
+        return Request(None, "", "", limits=limits, job=Job(self.name, ""), kind="wrapped")
 
     def plan(self, tuner: str, device_name: str = "", timing: Timing = "measured") -> Planned:
         identity = {"tuner": tuner} if tuner else {}

@@ -6,6 +6,7 @@ from gpumon.gui.kit.widgets import message_box, restyle
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.commands import Stop
+from gpumon.runlog.parts import is_live
 
 
 def may_leave(parent: QWidget, models: list[RunModel]) -> bool:
@@ -45,4 +46,4 @@ def may_leave(parent: QWidget, models: list[RunModel]) -> bool:
 
 def _is_held(model: RunModel) -> bool:
     folder = model.source.own_folder
-    return folder is not None and folder.is_live()
+    return folder is not None and is_live(folder)

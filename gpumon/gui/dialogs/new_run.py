@@ -257,7 +257,7 @@ class NewRunDialog(QDialog):
 
     def _job(self) -> Request:
         job = Job("", "", restarts=self.restarts.value())
-        return Request(None, "", self.folder.text().strip(), job=job)
+        return Request(None, "", self.folder.text().strip(), job=job, kind="wrapped")
 
     def _sweep(self) -> Request:
         spec = self.kernels.currentData()

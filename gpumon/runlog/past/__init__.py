@@ -1,1 +1,1 @@
-"""A long run's sealed past: its Parquet files, its overview, and detail on demand."""
+"""A long run's sealed past: its Parquet files and its overview."""

@@ -10,6 +10,7 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.commands import Command, Continue, Pause, RestartWorkers, SetLimits, Stop
 from gpumon.runlog import slurm_queue
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.parts import is_live, summary_of
 from gpumon.runlog.source import Source
 from gpumon.sources.connection import wait_until_ended
 
@@ -28,7 +29,7 @@ def _deliver(source: Source, command: Command) -> str | GpumonError | None:
     try:
         answer = source.send(command)
     except GpumonError as error:
-        return None if folder and folder.summary().state not in ("running", "paused") else error
+        return None if folder and summary_of(folder).state not in ("running", "paused") else error
     if folder and isinstance(command, Stop):
         wait_until_ended(folder)
     return answer
@@ -79,7 +80,7 @@ class QueuedCommand:
     def __init__(self, parent: RunFolder, command: Command) -> None:
         self._run, self._command = parent.path, command
         self._before = before = slurm_queue.read_submission(self._run)
-        if before is None or before.path != str(self._run) or not parent.is_live():
+        if before is None or before.path != str(self._run) or not is_live(parent):
             self._before = None
             return
         after = before

@@ -54,7 +54,7 @@ class Follower:
         self.source.close()
 
     def _read(self, folder: RunFolder, is_live: bool | None) -> None:
-        is_live = folder.is_live() if is_live is None else is_live
+        is_live = folder.has_backend() if is_live is None else is_live
         if self._reader is None:
             self._reader = FolderReader(folder.path, 0, self.source.damage)
             for batch in self._reader.overview():
@@ -66,7 +66,7 @@ class Follower:
                 return self._read(folder, None)
             self.state.apply(event)
             self._has_news = True
-        if not is_live and self.state.is_live and not folder.is_live():  # or just resumed
+        if not is_live and self.state.is_live and not folder.has_backend():  # or just resumed
             self._reader.note_torn_end()
             self._has_news = self._is_lost = True
             self.state.lose_backend()
@@ -147,7 +147,7 @@ class Members:
                 return bool(member.standing and member.standing.state in LIVE_STATES)
             source = member.follower.source
             return (
-                source.folder.is_live()
+                source.folder.has_backend()
                 if isinstance(source, FolderSource)
                 else member.follower.state.is_live
             )

@@ -9,6 +9,7 @@ from pathlib import Path
 import platformdirs
 
 from gpumon.errors import InputError
+from gpumon.runlog.files import write_whole
 from gpumon.runlog.home import home
 
 DEFAULT_COMMAND = "gpumon"
@@ -72,10 +73,8 @@ def remember(host: str, command: str) -> None:
     path = hosts_file().resolve()
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_name(f"{path.name}.new")
         lines = [f"{host} {' '.join(command.splitlines())}", *others]
-        draft.write_text("".join(f"{line}\n" for line in lines), "utf-8")
-        draft.replace(path)
+        write_whole(path, "".join(f"{line}\n" for line in lines).encode())
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from gpumon.lines import LineSplitter
 from gpumon.protocol.events import decode_event
+from gpumon.runlog.closeups import outset_of, pack_curves
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.packing import pack
 from gpumon.runlog.past import overview
-from gpumon.runlog.past.closeups import outset_of, pack_curves
 from gpumon.runlog.past.overview import Overview, Sealed
 from gpumon.runlog.past.sealed import write_sealed
 from gpumon.runlog.reader import FolderReader
