@@ -82,7 +82,7 @@ class Player:
     def _nothing(self, *_):
         return None
 
-    look = reap = busy_s = extend_deadlines = _nothing
+    poll = reap = busy_s = extend_deadlines = _nothing
 
     async def close(self):
         self._task.cancel()

@@ -87,7 +87,7 @@ class Guard:
             self.allowed = None
         size = self.allowed or now.wanted
         expected = now.total_bytes + sum(_change_bytes(each, size, now) for each in now.workers)
-        if now.total_bytes - now.reclaimable_bytes >= KILL * ceiling:
+        if now.total_bytes - now.reclaimable_bytes > KILL * ceiling:
             self._last_resort(now, orders)
         elif expected >= RELIEVE * ceiling:
             self._relieve(now, size, expected, orders)

@@ -32,7 +32,7 @@ TIMER = """
 
 EVENTS = f"""{TIMER}
     import json, socket
-    from _gpumon_probe.candidate import Candidate, label
+    from _gpumon_probe.candidate import RunningCandidate as Candidate, label
 
     about = label("triton", "0" * 32, "kernel", SHAPE, CONFIG, "cpu")
     print_us(lambda: Candidate(about).timed(1.0, [1.0, 0.9, 1.1], 0.2))

@@ -87,7 +87,7 @@ def test_one_worker_is_ended_only_by_force_and_the_job_only_when_confirmed(job):
     wait_for(Path("ready").exists)
     run = attach(process.pid)
     worker = psutil.Process(
-        run.until(lambda state: len(state.processes.workers) == 2).workers[1].pid
+        run.until(lambda state: len(state.processes.workers) == 2).processes.workers[1].pid
     )
     run.ctl("restart-workers", "--worker", 1, "--force")
     wait_for(lambda: not is_running(worker))

@@ -94,7 +94,7 @@ def test_bad_arguments_are_named(tmp_path, no_gpu, arguments, message):
 def test_a_failed_export_leaves_nothing_behind(tmp_path, tune):
     run = tune(grid_spec(tmp_path, 1))
     before = set(tmp_path.rglob("*")), run.folder.journal.read_bytes()
-    assert ".csv or .jsonl" in refusal("export", run.path, "-o", "out.xls")
+    assert ".csv, .jsonl" in refusal("export", run.path, "-o", "out.xls")
     assert "Cannot write" in refusal("export", run.path, "-o", "no/such/out.csv")
     assert "own journal" in refusal("export", run.path, "-o", run.folder.journal)
     assert (set(tmp_path.rglob("*")), run.folder.journal.read_bytes()) == before

@@ -51,10 +51,12 @@ def test_restarting_one_worker_leaves_the_other(tmp_path, start):
     run = start(grid_spec(tmp_path, 2, "wait_at('gate')"), "--workers", 2)
     before = run.until(
         lambda state: sum(bool(w.doing) for w in state.processes.workers.values()) == 2
-    ).workers
+    ).processes.workers
     assert "no worker 7" in run.ctl("restart-workers", "--worker", 7, expect=2).stderr
     run.ctl("restart-workers", "--worker", 2, "--now")
-    after = run.until(lambda s: 2 in s.workers and s.workers[2].pid != before[2].pid).workers
+    after = run.until(
+        lambda s: 2 in s.processes.workers and s.processes.workers[2].pid != before[2].pid
+    ).processes.workers
     assert after[1].pid == before[1].pid
 
 

@@ -9,7 +9,7 @@ from probe_support import every_python, probe_fixture  # noqa: F401
 from support import wait_for
 
 CANDIDATES = """
-    from _gpumon_probe.candidate import Candidate, label
+    from _gpumon_probe.candidate import RunningCandidate as Candidate, label
 
     def begin(number):
         return Candidate(label("triton", None, "k", {}, {"n": number, "pad": "x" * 300}, "cpu"))

@@ -124,7 +124,11 @@ def test_it_reads_as_the_folder_does_from_many_threads_with_one_login(box, store
             lambda: list(source.events(samples=False, trials=False)),
             lambda: pa.concat_tables(source.trial_tables()),
             lambda: [source.trial(number) for number in (1, 2000, 2001)],
-            lambda: ((state := source.snapshot()).winners(), state.state, state.trials.statuses),
+            lambda: (
+                (state := source.snapshot()).trials.winners(),
+                state.state,
+                state.trials.statuses,
+            ),
             lambda: source.closeup(100, 110, [*reference.KERNELS]).dots.numbers,
         ]
 

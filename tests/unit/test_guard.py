@@ -3,7 +3,7 @@
 import random
 from dataclasses import dataclass
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from gpumon.backend.guard import Guard, Situation, WorkerMemory
@@ -77,6 +77,8 @@ class Simulated:
 
 
 @given(st.integers(1, 12), st.integers(1, 120), st.integers(0, 150), st.integers(0, 2**32))
+@example(2, 120, 0, 0)  # a candidate that is let in may fill the room exactly
+@example(3, 100, 0, 62)
 def test_a_leaking_pool_finishes_under_its_limit_with_no_kill(wanted, leak, extra, seed):
     dice, guard, pool = random.Random(seed), Guard(), {}
     peak, done, resizes = leak + extra, 0, 0

@@ -15,7 +15,7 @@ Quotas = dict[Card | None, int]
 """By GPU. None is the one device that is no GPU, or is not known yet."""
 
 
-class Placement:
+class WorkerPlacement:
     def __init__(self, cards: Cards, plan: Plan) -> None:
         self._cards, self._plan = cards, plan
         self._last_cards: dict[int, Card | None] = {}

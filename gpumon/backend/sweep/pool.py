@@ -20,7 +20,7 @@ from gpumon.backend.sweep.card import Card
 from gpumon.backend.sweep.cards import Cards
 from gpumon.backend.sweep.device_queue import DeviceQueue
 from gpumon.backend.sweep.gpu_guard import GpuGuard
-from gpumon.backend.sweep.placement import Placement, Quotas, surplus
+from gpumon.backend.sweep.placement import Quotas, WorkerPlacement, surplus
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.results import SweepResults
@@ -61,7 +61,7 @@ class Pool:
             recorder, gpus, self.gpu_guard, plan, history.schedule, request.trials
         )
         self.caps, self.device_queue = Caps(monitor, gpus), DeviceQueue()
-        self._placement = Placement(self.cards, plan)
+        self._placement = WorkerPlacement(self.cards, plan)
         self._spawner = Spawner(request.python, context.children)
         self.limits = history.limits
         self.workers: list[Worker] = []
