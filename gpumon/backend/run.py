@@ -94,7 +94,7 @@ class Run:
             RunContext(
                 folder=self._folder,
                 history=history,
-                present=self._judge.present,
+                present=self._judge.current,
                 recorder=recorder,
                 children=self._children,
                 findings=self._findings,
@@ -230,7 +230,7 @@ class Run:
         self._write_summary()
 
     def _write_summary(self) -> None:
-        present = self._judge.present
+        present = self._judge.current
         summary = Summary(
             present.state, None, self._workload.done, None, self._recorder.now(), os.getpid()
         )

@@ -32,8 +32,8 @@ class _Record:
 
 
 class GpuFindings:
-    def __init__(self, present: CurrentState, verdicts: Verdicts, lookups: Lookups) -> None:
-        self._present, self._verdicts, self._lookups = present, verdicts, lookups
+    def __init__(self, current: CurrentState, verdicts: Verdicts, lookups: Lookups) -> None:
+        self._current, self._verdicts, self._lookups = current, verdicts, lookups
         self._records: dict[str, _Record] = {}
         self._used: set[str] = set()
 
@@ -47,18 +47,18 @@ class GpuFindings:
                 record.leaks.end(event.source)
 
     def findings(self) -> list[Found]:
-        present = self._present
-        if present.plan is None:  # it is not yet known which GPUs are the job's
+        current = self._current
+        if current.plan is None:  # it is not yet known which GPUs are the job's
             return []
-        allocators, in_use = present.processes.allocators(), self._used
-        in_use |= present.gpus_in_use()
+        allocators, in_use = current.processes.allocators(), self._used
+        in_use |= current.gpus_in_use()
         in_use |= {
-            gpu.parent for uuid, gpu in present.gpus.cards.items() if uuid in in_use and gpu.parent
+            gpu.parent for uuid, gpu in current.gpus.cards.items() if uuid in in_use and gpu.parent
         }
         found: list[Found | None] = []
         leaking: dict[str, float] = {}
-        for uuid in {**present.gpus.cards, **allocators}:
-            gpu, figures = present.gpus.cards.get(uuid), present.gpus.latest.get(uuid, {})
+        for uuid in {**current.gpus.cards, **allocators}:
+            gpu, figures = current.gpus.cards.get(uuid), current.gpus.latest.get(uuid, {})
             # A job need not hear of a GPU that is known not to be its own.
             is_foreign = in_use or figures.get(metrics.GPU_OTHERS) or (gpu and gpu.visible is False)
             if uuid in in_use or not is_foreign:
@@ -75,13 +75,13 @@ class GpuFindings:
 
     def _record(self, uuid: str) -> _Record:
         if uuid not in self._records:
-            leaks = GpuLeaks(uuid, self._present, self._verdicts, self._lookups)
+            leaks = GpuLeaks(uuid, self._current, self._verdicts, self._lookups)
             self._records[uuid] = _Record(leaks)
         return self._records[uuid]
 
     def _fragmentation(self, uuid: str, record: _Record, pool: Figures) -> Found | None:
         split, reserved = pool.get(metrics.INACTIVE_SPLIT) or 0, pool.get(metrics.RESERVED) or 0
-        retries, now_s = int(pool.get(metrics.RETRIES) or 0), self._present.time_s
+        retries, now_s = int(pool.get(metrics.RETRIES) or 0), self._current.time_s
         share = _FRAGMENTED if record.fragmented_since_s is None else _MENDED
         share = _FRAGMENTED_IF_RETRYING if retries else share
         if split < max(_MIN_FRAGMENTS_BYTES, share * reserved):
@@ -91,17 +91,17 @@ class GpuFindings:
             record.fragmented_since_s = now_s
         if now_s - record.fragmented_since_s < _FRAGMENTED_FOR_S and not retries:
             return None
-        label = self._present.gpus.label(uuid)
+        label = self._current.gpus.label(uuid)
         facts = Fragmentation(label, split, reserved, retries)
         return finding(label, facts, {"gpu": uuid, **pool}, remedy=Remedy(restart=True))
 
     def _throttled(self, uuid: str, record: _Record, figures: Figures) -> Found | None:
-        now_s = self._present.time_s
+        now_s = self._current.time_s
         if bits := int(figures.get(metrics.GPU_THROTTLE) or 0):
             record.throttled_s, record.throttle = now_s, bits
         if record.throttled_s is None or now_s - record.throttled_s > _THROTTLE_LINGERS_S:
             return None
-        label = self._present.gpus.label(uuid)
+        label = self._current.gpus.label(uuid)
         health = (metrics.GPU_TEMPERATURE, metrics.GPU_POWER, metrics.GPU_CLOCK)
         facts = Throttled(label, record.throttle, uuid, record.throttled_trials)
         return finding(label, facts, {name: figures.get(name) for name in health})

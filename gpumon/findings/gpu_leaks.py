@@ -28,9 +28,9 @@ _SIZES = (metrics.GPU_USED, metrics.GPU_JOB, metrics.ALLOCATED, metrics.ACTIVE, 
 
 class GpuLeaks:
     def __init__(
-        self, uuid: str, present: CurrentState, verdicts: Verdicts, lookups: Lookups
+        self, uuid: str, current: CurrentState, verdicts: Verdicts, lookups: Lookups
     ) -> None:
-        self._uuid, self._present, self._verdicts, self._lookups = uuid, present, verdicts, lookups
+        self._uuid, self._current, self._verdicts, self._lookups = uuid, current, verdicts, lookups
         self._by_trial, self._by_clock = ByTrial(), ByClock()
         self._trials_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
         self._peak_bytes = 0
@@ -53,33 +53,33 @@ class GpuLeaks:
         self._figures, self.leaking = {**figures, **allocator}, {}
         listed = self._lookups.gpu_holders_of(self._uuid)
         users = [
-            s for s, each in self._present.processes.alive.items() if self._uuid in each.allocators
+            s for s, each in self._current.processes.alive.items() if self._uuid in each.allocators
         ]
         if not listed and len(users) == 1 and (job_bytes := figures.get(metrics.GPU_JOB)):
             listed = {users[0]: int(job_bytes)}  # as in a file, which has only the sums
-        for source, process in self._present.processes.alive.items():
+        for source, process in self._current.processes.alive.items():
             own = process.allocators.get(self._uuid, {})
             allocated, reserved = own.get(metrics.ALLOCATED), own.get(metrics.RESERVED)
             if held_bytes := listed.get(source) or reserved:
-                self._by_clock.add(source, (self._present.time_s, held_bytes, allocated, reserved))
+                self._by_clock.add(source, (self._current.time_s, held_bytes, allocated, reserved))
         waiting = self._verdicts.leak(metrics.WAITING, self._uuid) if allocator else None
         leak = self._between_trials() or self._over_time(listed, waiting)
         return [leak, self._gap(waiting) if waiting else None]
 
     @property
     def _label(self) -> str:
-        return self._present.gpus.label(self._uuid)
+        return self._current.gpus.label(self._uuid)
 
     def _leak_of(self, metric: str) -> Leak | None:
         is_read = self._figures.get(metric) is not None
         return self._verdicts.leak(metric, self._uuid) if is_read else None
 
     def _trials_per_s(self) -> float | None:
-        span_s = self._present.time_s - self._trials_s[0] if len(self._trials_s) > 2 else 0
+        span_s = self._current.time_s - self._trials_s[0] if len(self._trials_s) > 2 else 0
         return (len(self._trials_s) - 1) / span_s if span_s > 0 else None
 
     def _between_trials(self) -> Found | None:
-        gpu, limits = self._present.gpus.cards.get(self._uuid), self._present.limits
+        gpu, limits = self._current.gpus.cards.get(self._uuid), self._current.limits
         per_trial = self._by_trial.growth(gpu.total_bytes if gpu else None)
         pace = self._trials_per_s()
         if per_trial is None or pace is None:
@@ -94,7 +94,7 @@ class GpuLeaks:
         return self._of_processes(leakers, growth, leak, per_trial.total, held_by)
 
     def _over_time(self, listed: dict[str, int], waiting: Leak | None) -> Found | None:
-        alive, tensors = self._present.processes.alive, self._leak_of(metrics.ALLOCATED)
+        alive, tensors = self._current.processes.alive, self._leak_of(metrics.ALLOCATED)
         # A process's own verdict is on all of its GPUs together.
         mostly_here = (
             s for s in listed.keys() & alive if 2 * listed[s] > (alive[s].gpu_bytes or 0)
@@ -125,7 +125,7 @@ class GpuLeaks:
         held_by: HeldBy = None,
     ) -> Found:
         self.leaking = {
-            s: rate for s, rate in self.leaking.items() if s in self._present.processes.alive
+            s: rate for s, rate in self.leaking.items() if s in self._current.processes.alive
         }
         sizes: dict[Band, float | None]
         sizes = {"tensors": growth.tensors, "cache": growth.cache, "outside": growth.outside}
@@ -169,7 +169,7 @@ class GpuLeaks:
 
     def _forecast(self, leak: Leak) -> Forecast | None:
         gpu, used_bytes = (
-            self._present.gpus.cards.get(self._uuid),
+            self._current.gpus.cards.get(self._uuid),
             self._figures.get(metrics.GPU_USED),
         )
         if gpu is None or not gpu.total_bytes or used_bytes is None:
@@ -179,11 +179,11 @@ class GpuLeaks:
         return Forecast(max(used_bytes, leak.peak_bytes), *rates, gpu.total_bytes, self._uuid)
 
     def _fitting_cap(self) -> int | None:
-        present, gpu = self._present, self._present.gpus.cards.get(self._uuid)
-        workers = sum(each.gpu == self._uuid for each in present.processes.workers.values())
+        current, gpu = self._current, self._current.gpus.cards.get(self._uuid)
+        workers = sum(each.gpu == self._uuid for each in current.processes.workers.values())
         used, job = self._figures.get(metrics.GPU_USED) or 0, self._figures.get(metrics.GPU_JOB)
         fit = None
-        if gpu and gpu.total_bytes and workers and not present.limits.max_gpu_memory:
+        if gpu and gpu.total_bytes and workers and not current.limits.max_gpu_memory:
             others = 0 if job is None else max(0, used - job)
             fit = fitting_cap(gpu.total_bytes, others, GIB, self._peak_bytes, workers)
         return fit[1] if fit and fit[0] == workers else None

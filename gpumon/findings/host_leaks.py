@@ -53,9 +53,9 @@ def _rates(leaks: list[Leak]) -> tuple[float, float, float]:
 
 
 class HostLeaks:
-    def __init__(self, present: CurrentState, verdicts: Verdicts) -> None:
-        self._present, self._verdicts = present, verdicts
-        self._is_job = present.request.job is not None
+    def __init__(self, current: CurrentState, verdicts: Verdicts) -> None:
+        self._current, self._verdicts = current, verdicts
+        self._is_job = current.request.job is not None
         self._lives = Lives(_MIN_JOB_LIFE_S) if self._is_job else Lives()
         self._lived_s = 0.0
         self._recent: deque[tuple[float, int, int]] = deque(maxlen=_RECENT_TRIALS)
@@ -70,7 +70,7 @@ class HostLeaks:
             self._recent.append((event.time_s, footprint.peak_bytes or 0, left_bytes))
             if (
                 event.rss_bytes
-                and event.source in self._present.processes.alive
+                and event.source in self._current.processes.alive
                 and not self._is_job
             ):
                 self._lives.add(event.source, event.time_s, event.rss_bytes)
@@ -80,17 +80,17 @@ class HostLeaks:
             # Another program's workers time nothing, so their lives are counted in seconds.
             if event.time_s - self._lived_s >= 0.95:
                 self._lived_s = event.time_s
-                for process in self._present.processes.workers.values():
+                for process in self._current.processes.workers.values():
                     if rss_bytes := event.values[metrics.RSS].get(process.source):
                         self._lives.add(process.source, event.time_s, rss_bytes)
         elif isinstance(event, ProcessEnded):
             self._lives.end(event.source)
 
     def findings(self) -> list[Found]:
-        present = self._present
+        current = self._current
         groups: dict[str, list[tuple[ProcessState, Leak]]] = {}
         for source, leak in self._verdicts.leaks(metrics.RSS).items():
-            if process := present.processes.alive.get(source):
+            if process := current.processes.alive.get(source):
                 series = WORKERS if process.role in ("worker", "spare") else process.series
                 groups.setdefault(series, []).append((process, leak))
         causes = [self._of_processes(series, members) for series, members in groups.items()]
@@ -105,7 +105,7 @@ class HostLeaks:
         return [self._found(cause, None if cause.contained_by else forecast) for cause in causes]
 
     def _of_total(self, explained_bytes_per_s: float) -> _Cause | None:
-        total, now_s = self._verdicts.leak(metrics.PSS, metrics.JOB), self._present.time_s
+        total, now_s = self._verdicts.leak(metrics.PSS, metrics.JOB), self._current.time_s
         if total is None or explained_bytes_per_s >= _EXPLAINED * total.bytes_per_s:
             self._unexplained_s = None
             return None
@@ -117,12 +117,12 @@ class HostLeaks:
             return None
         evidence: Evidence = {
             "since_s": total.since_s,
-            "processes": len(self._present.processes.alive),
+            "processes": len(self._current.processes.alive),
         }
         return _Cause(TOTAL, "total", _rates([total]), None, evidence)
 
     def _trials_per_s(self) -> float | None:
-        span_s = self._present.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
+        span_s = self._current.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
         return (len(self._recent) - 1) / span_s if span_s > 0 else None
 
     def _of_processes(self, series: str, members: list[tuple[ProcessState, Leak]]) -> _Cause:
@@ -140,7 +140,7 @@ class HostLeaks:
             "pids": " ".join(str(process.pid) for process, _ in members[:16]),
         }
         owners = {
-            (self._present.processes.alive.get(p.owner or "") or p).number for p, _ in members
+            (self._current.processes.alive.get(p.owner or "") or p).number for p, _ in members
         }
         return _Cause(
             series,
@@ -155,38 +155,38 @@ class HostLeaks:
 
     def _of_short_lives(self) -> _Cause | None:
         pooled, pace = self._lives.pooled(), self._trials_per_s()
-        each_s = max(1, self._present.request.interval_s)
-        speed = len(self._present.processes.workers) / each_s if self._is_job else pace
+        each_s = max(1, self._current.request.interval_s)
+        speed = len(self._current.processes.workers) / each_s if self._is_job else pace
         if pooled is None or not speed:
             return None
         each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
         rates = (each[0] * speed, each[1] * speed, each[2] * speed)
         per_trial = rates[0] / pace if pace else None
         cause = _Cause(WORKERS, "workers", rates, per_trial, {"workers_compared": pooled.lives})
-        workers = self._present.processes.workers.values()
+        workers = self._current.processes.workers.values()
         cause.pid = max(workers, key=lambda each: each.rss_bytes or 0).pid if workers else None
         cause.contained_by = "own_recycling" if self._is_job else None
         return cause
 
     def _worker_count(self) -> int:
-        present = self._present
-        return (len(present.processes.workers) if self._is_job else present.limits.workers) or 1
+        current = self._current
+        return (len(current.processes.workers) if self._is_job else current.limits.workers) or 1
 
     def _sizes(self) -> tuple[float, float, float]:
         """All but the workers; a worker after its first trial; and a candidate's peak."""
-        present = self._present
+        current = self._current
         others = (
             each.rss_bytes or 0
-            for each in present.processes.alive.values()
+            for each in current.processes.alive.values()
             if each.series in (OWN, MAIN, HELPERS)
         )
-        now = [each.rss_bytes or 0 for each in present.processes.workers.values()]
+        now = [each.rss_bytes or 0 for each in current.processes.workers.values()]
         warm = statistics.median(self._warm_bytes) if self._warm_bytes else min(now, default=0)
         return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)
 
     def _container_of(self, cause: _Cause) -> Cure | None:
         """The limit that already keeps this leak from filling the memory."""
-        limits, ceiling_bytes = self._present.limits, self._present.ceiling_bytes
+        limits, ceiling_bytes = self._current.limits, self._current.ceiling_bytes
         is_limited = limits.max_rss_bytes or limits.max_tasks
         if not is_limited or cause.series not in (WORKERS, COMPILERS) or ceiling_bytes is None:
             return None
@@ -200,11 +200,11 @@ class HostLeaks:
         return None
 
     def _forecast(self, causes: list[_Cause]) -> Forecast | None:
-        total_bytes, ceiling_bytes = self._present.host.total_bytes, self._present.ceiling_bytes
+        total_bytes, ceiling_bytes = self._current.host.total_bytes, self._current.ceiling_bytes
         if not causes or total_bytes is None or ceiling_bytes is None:
             return None
         likely, low, high = (sum(cause.rates[n] for cause in causes) for n in range(3))
-        if len(self._present.processes.workers) > 1 and any(
+        if len(self._current.processes.workers) > 1 and any(
             cause.series == WORKERS for cause in causes
         ):
             # The first workers to be found out are seldom the only ones.
@@ -215,7 +215,7 @@ class HostLeaks:
         return Forecast(level_bytes, likely, low, high, ceiling_bytes)
 
     def _found(self, cause: _Cause, forecast: Forecast | None) -> Found:
-        (facts, remedy), left_s = self._advise(cause), self._present.left_s()
+        (facts, remedy), left_s = self._advise(cause), self._current.left_s()
         if forecast and left_s and left_s < forecast.reached_in_s(forecast.high_bytes_per_s) / 2:
             facts = replace(facts, sweep_ends_in_s=left_s)
         return finding(
@@ -230,12 +230,12 @@ class HostLeaks:
         )
 
     def _advise(self, cause: _Cause) -> tuple[HostLeak, Remedy | None]:
-        who, present, limits = cause.who, self._present, self._present.limits
+        who, current, limits = cause.who, self._current, self._current.limits
         if held := cause.contained_by:
             return HostLeak(who, held, None, limits.max_rss_bytes, None, limits.max_tasks), None
-        kind, is_parent = present.request.kind, cause.series in (MAIN, HELPERS)
-        willing = any(each.cooperative for each in present.processes.workers.values())
-        wanted, ceiling_bytes = self._worker_count(), present.ceiling_bytes
+        kind, is_parent = current.request.kind, cause.series in (MAIN, HELPERS)
+        willing = any(each.cooperative for each in current.processes.workers.values())
+        wanted, ceiling_bytes = self._worker_count(), current.ceiling_bytes
         fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
         if fit and self._is_job and fit[0] < wanted:  # the job chooses how many workers it has
             fit = None

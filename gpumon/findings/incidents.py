@@ -29,8 +29,8 @@ def _name(candidate: Candidate) -> str:
 
 
 class Incidents:
-    def __init__(self, present: CurrentState, lookups: Lookups) -> None:
-        self._present, self._lookups = present, lookups
+    def __init__(self, current: CurrentState, lookups: Lookups) -> None:
+        self._current, self._lookups = current, lookups
         self._durations_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
         self._peaks_bytes: deque[int] = deque(maxlen=_RECENT_TRIALS)
         self._most_bytes: dict[str, int] = {}
@@ -44,7 +44,7 @@ class Incidents:
         self._oom_victim: int | None = None
 
     def apply(self, event: Event) -> None:
-        process = self._present.processes.alive.get(getattr(event, "source", ""))
+        process = self._current.processes.alive.get(getattr(event, "source", ""))
         if isinstance(event, Trial):
             self._take_trial(event, process)
         elif isinstance(event, TrialStarted) and process:
@@ -60,9 +60,9 @@ class Incidents:
 
     def findings(self) -> list[Found]:
         runaways, self._passed = self._passed, {}
-        busy = [each for each in self._present.processes.alive.values() if each.doing]
+        busy = [each for each in self._current.processes.alive.values() if each.doing]
         self._children = {}
-        for process in self._present.processes.alive.values():
+        for process in self._current.processes.alive.values():
             if process.owner:
                 self._children.setdefault(process.owner, []).append(process)
         for process in busy:
@@ -81,7 +81,7 @@ class Incidents:
         was_killed = (
             outcome.status == "out_of_memory"
             and trial.rss_bytes is None
-            and not self._present.request.job
+            and not self._current.request.job
         )
         is_usual = self._peaks_bytes and peak_bytes < _RUNAWAY_TIMES * self._peaks_bytes[-1]
         if was_killed or (not is_usual and peak_bytes >= self._too_much_bytes()):
@@ -96,7 +96,7 @@ class Incidents:
             self._peaks_bytes.append(peak_bytes)
 
     def _too_much_bytes(self) -> float:
-        share_bytes = _RUNAWAY_SHARE * (self._present.limit_bytes or math.inf)
+        share_bytes = _RUNAWAY_SHARE * (self._current.limit_bytes or math.inf)
         if not self._peaks_bytes:  # with nothing to compare with, only the limit tells
             return 2 * share_bytes
         return max(min(_RUNAWAY_BYTES, share_bytes), _RUNAWAY_TIMES * max(self._peaks_bytes))
@@ -132,14 +132,14 @@ class Incidents:
             usual_peak_bytes=max(self._peaks_bytes, default=None),
             pid=pid or 0,
             candidates=self._runaways[candidate.kernel] + is_running,
-            is_job=self._present.request.job is not None,
+            is_job=self._current.request.job is not None,
             **texts,
         )
         return finding(candidate.kernel, facts, active=is_running)
 
     def _stall(self, busy: list[ProcessState]) -> Found | None:
-        present, timeout_s = self._present, self._present.limits.timeout_s
-        job, busy_s_of = present.request.job, self._lookups.busy_s_of
+        current, timeout_s = self._current, self._current.limits.timeout_s
+        job, busy_s_of = current.request.job, self._lookups.busy_s_of
         worker = max(busy, key=lambda each: busy_s_of(each.source) or 0, default=None)
         if worker is None or (doing := worker.doing) is None:
             return None
@@ -171,8 +171,8 @@ class Incidents:
         return finding(kernel, facts)
 
     def _oom_kill(self) -> Found | None:
-        present, victim = self._present, self._oom_victim
+        current, victim = self._current, self._oom_victim
         if not (count := max(self._oom_kills, int(victim is not None))):
             return None
-        is_guard_off = not (present.limits.guard or present.request.job)
-        return finding("Host", OomKill(count, present.limit_bytes, victim, is_guard_off))
+        is_guard_off = not (current.limits.guard or current.request.job)
+        return finding("Host", OomKill(count, current.limit_bytes, victim, is_guard_off))

@@ -19,8 +19,8 @@ _BUSY_PERCENT = 5
 
 
 class JobFindings:
-    def __init__(self, present: CurrentState, lookups: Lookups) -> None:
-        self._present, self._lookups = present, lookups
+    def __init__(self, current: CurrentState, lookups: Lookups) -> None:
+        self._current, self._lookups = current, lookups
         self._steps: deque[Step] = deque(maxlen=_RECENT_STEPS)
         self._seen = 0
         self._host_bound: Found | None = None
@@ -72,18 +72,18 @@ class JobFindings:
 
     def _stall(self) -> Found | None:
         """With no word of its candidates: nothing ends, and only a compiler is at work, if any."""
-        present = self._present
-        alive = list(present.processes.alive.values())
-        if present.request.job is None or not alive or present.state != "running":
+        current = self._current
+        alive = list(current.processes.alive.values())
+        if current.request.job is None or not alive or current.state != "running":
             return None
         if any(
             p.doing or (p.role != "compiler" and (p.cpu_percent or 0) >= _BUSY_PERCENT)
             for p in alive
         ):
-            self._active_s = present.time_s
-        if self._active_s is None and present.processes.workers:  # it may have hung before we came
-            self._active_s = present.time_s
-        waited_s = 0 if self._active_s is None else present.time_s - self._active_s
+            self._active_s = current.time_s
+        if self._active_s is None and current.processes.workers:  # it may have hung before we came
+            self._active_s = current.time_s
+        waited_s = 0 if self._active_s is None else current.time_s - self._active_s
         if waited_s < max(_STALL_S, _STALL_TIMES * statistics.median(self._gaps_s)):
             return None
         process = max(alive, key=lambda each: each.cpu_percent or 0)

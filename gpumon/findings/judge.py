@@ -15,19 +15,19 @@ from gpumon.state.current import CurrentState
 
 class Judge:
     def __init__(self, request: Request, lookups: Lookups) -> None:
-        self.present = present = CurrentState(request)
-        self._verdicts = Verdicts(present)
+        self.current = current = CurrentState(request)
+        self._verdicts = Verdicts(current)
         self._parts = (
-            HostLeaks(present, self._verdicts),
-            GpuFindings(present, self._verdicts, lookups),
-            Incidents(present, lookups),
-            JobFindings(present, lookups),
+            HostLeaks(current, self._verdicts),
+            GpuFindings(current, self._verdicts, lookups),
+            Incidents(current, lookups),
+            JobFindings(current, lookups),
         )
 
     def apply(self, event: Event) -> None:
         for part in self._parts:  # first, while a process that ends is still known
             part.apply(event)
-        self.present.apply(event)
+        self.current.apply(event)
         self._verdicts.apply(event)
 
     def news(self, is_last: bool = False) -> Judged | None:
@@ -36,6 +36,6 @@ class Judge:
     def findings(self) -> list[Found]:
         """Those that hold now, and incidents that came and went since the last call."""
         findings = [found for part in self._parts for found in part.findings()]
-        if self.present.request.kind == "attached":  # no remedy is safe from outside
+        if self.current.request.kind == "attached":  # no remedy is safe from outside
             return [msgspec.structs.replace(found, remedy=None) for found in findings]
         return findings

@@ -19,7 +19,7 @@ def with_findings(
 ) -> Iterator[Event]:
     """Only samples and steps are judged, and only for the kinds that their file can show."""
     judge, recorded, next_s = Judge(request, Lookups()), list[Event](), 0.0
-    log = FindingLog(lambda: judge.present.time_s, recorded.append, Findings())
+    log = FindingLog(lambda: judge.current.time_s, recorded.append, Findings())
     # Until there is a plan, no GPU is judged.
     judge.apply(Planned(0, "", "", "", "", "measured", [], 0, False, {}))
 
@@ -33,7 +33,7 @@ def with_findings(
     for event in events:
         yield event
         if isinstance(event, Trial):  # they tell nothing without their processes, and are many
-            judge.present.time_s = event.time_s
+            judge.current.time_s = event.time_s
             continue
         judge.apply(event)
         if isinstance(event, Step) or (isinstance(event, Sample) and event.time_s >= next_s):

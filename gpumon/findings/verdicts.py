@@ -28,8 +28,8 @@ def verdict_of(detector: LeakDetector) -> Verdict:
 
 
 class Verdicts:
-    def __init__(self, present: CurrentState) -> None:
-        self._present = present
+    def __init__(self, current: CurrentState) -> None:
+        self._current = current
         self._watched: dict[str, dict[str, _Watched]] = {}
 
     def leak(self, metric: str, source: str) -> Leak | None:
@@ -48,7 +48,7 @@ class Verdicts:
         """These leak by other evidence than their own curves, and no others do."""
         by_source = self._watched.setdefault(metric, {})
         for source in rates.keys() - by_source.keys():
-            by_source[source] = _Watched(self._present.time_s)
+            by_source[source] = _Watched(self._current.time_s)
         for source, watched in by_source.items():
             watched.named = Verdict("leak", round(rates[source], 1)) if source in rates else None
 
@@ -62,7 +62,7 @@ class Verdicts:
             if readings := event.values.get(metric):
                 self._add(metric, event.time_s, readings)
         if metrics.ALLOCATED in event.values:
-            for uuid, figures in self._present.processes.allocators().items():
+            for uuid, figures in self._current.processes.allocators().items():
                 allocated, active = figures[metrics.ALLOCATED], figures[metrics.ACTIVE]
                 waiting = None if allocated is None or active is None else active - allocated
                 self._add(metrics.ALLOCATED, event.time_s, {uuid: allocated})
@@ -71,7 +71,7 @@ class Verdicts:
 
     def news(self, is_last: bool = False) -> Judged | None:
         """A leak's start and end are told at once. Other shapes are looked at less with age."""
-        now_s = self._present.time_s
+        now_s = self._current.time_s
         changes: dict[str, dict[str, Verdict]] = {}
         for metric, by_source in self._watched.items():
             for source, watched in by_source.items():

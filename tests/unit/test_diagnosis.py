@@ -38,7 +38,7 @@ class Script:
             self.seat(number)
 
     def busy_s(self, source):
-        return self.time_s - self.judge.present.processes.alive[source].doing.time_s
+        return self.time_s - self.judge.current.processes.alive[source].doing.time_s
 
     def apply(self, event):
         self.judge.apply(event)
@@ -66,7 +66,7 @@ class Script:
 
     def trial(self, number, left, shape=None, **footprint):
         source = self.seats[number]
-        if not self.judge.present.processes.alive[source].doing:
+        if not self.judge.current.processes.alive[source].doing:
             self.begin(number)
         self.rss[source] += left
         outcome = Outcome("ok", 1, footprint=Footprint(left, max(0, left), **footprint))
