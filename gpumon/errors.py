@@ -1,5 +1,8 @@
 """Errors that are shown to the user as they are, with no traceback."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class GpumonError(Exception):
     """Something failed, and the message says what and what to do next."""
@@ -19,3 +22,12 @@ class ChangedSweepError(InputError):
     """A resume is refused for changes that ``--allow-changes`` would accept."""
 
     code = "needs_allow_changes"
+
+
+@contextlib.contextmanager
+def explaining(action: str, kind: type[GpumonError] = InputError) -> Iterator[None]:
+    """Turns the system's refusal into an error such as ``Cannot read x: Permission denied.``"""
+    try:
+        yield
+    except OSError as error:
+        raise kind(f"Cannot {action}: {error.strerror or error}.") from None

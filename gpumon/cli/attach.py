@@ -7,7 +7,6 @@ import msgspec
 from gpumon.cli import completion, options
 from gpumon.launch import starting
 from gpumon.protocol.limits import Limits
-from gpumon.protocol.records import Request
 
 
 @click.command("attach")
@@ -38,20 +37,12 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
     from gpumon.launch.jobs import describe_process
 
     starting.require_linux()
-    limits = options.chosen_limits(given).applied_to(Limits())
-    if given["on_limit"] != "alert" and not limits.max_total_bytes:
+    if given["on_limit"] != "alert" and not given["max_total_bytes"]:
         raise click.UsageError("--on-limit needs --max-total.")
-    job = describe_process(pid, None, list(logs))
-    request = Request(
-        kind="attached",
-        spec=None,
-        python="",
-        cwd=str(Path.cwd()),
-        interval_s=given["interval"],
-        limits=limits,
-        on_alert=given["on_alert"],
-        job=msgspec.structs.replace(job, on_limit=given["on_limit"]),
+    job = msgspec.structs.replace(
+        describe_process(pid, None, list(logs)), on_limit=given["on_limit"]
     )
+    request = options.request("attached", given, Limits(), job=job)
     return start_and_watch(
         lambda: starting.start_run(request, given["out"]), given["detach"], given["gui"]
     )

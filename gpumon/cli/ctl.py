@@ -20,7 +20,6 @@ from gpumon.protocol.commands import (
 from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog.source import Source
-from gpumon.sources.connection import wait_until_ended
 from gpumon.sources.opening import open_source
 from gpumon.units import printable
 
@@ -55,11 +54,7 @@ def _memory_of(source: Source) -> int | None:
 
 
 def _send(run: _Opener, order: Command) -> None:
-    source = run()
-    answer = printable(source.send(order))
-    if isinstance(order, Stop) and source.own_folder and not source.request.is_parent:
-        wait_until_ended(source.own_folder)
-    click.echo(answer)
+    click.echo(printable(run().send(order)))
 
 
 @command.command("restart-workers")

@@ -15,11 +15,13 @@ from gpumon.protocol.limits import (
     LIMITS,
     MAX_WORKERS,
     Limit,
+    Limits,
     RunKind,
     Switch,
     WorkerCount,
     limits_of,
 )
+from gpumon.protocol.records import Request
 from gpumon.sensors import memory
 from gpumon.units import parse_count, parse_duration
 
@@ -114,6 +116,15 @@ def recording_options(function: _Function) -> _Function:
         help="A shell command to run for each finding, with its details in GPUMON_* variables.",
     )
     return out(interval(on_alert(function)))
+
+
+def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) -> Request:
+    """From the options that every kind of run has, and the fields that are this kind's own."""
+    fields = {"spec": None, "python": "", "interval_s": given["interval"], **own}
+    limits = chosen_limits(given).applied_to(limits)
+    return Request(
+        kind=kind, cwd=str(Path.cwd()), limits=limits, on_alert=given["on_alert"], **fields
+    )
 
 
 def check_viewer(detach: bool, gui: bool) -> None:

@@ -6,7 +6,6 @@ import click
 from gpumon.cli import completion, options
 from gpumon.launch import parts, starting
 from gpumon.protocol.limits import Limits
-from gpumon.protocol.records import Request
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -34,17 +33,8 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     from gpumon.launch.jobs import describe_command
 
     options.check_viewer(given["detach"], given["gui"])
-    request = Request(
-        kind="wrapped",
-        spec=None,
-        python="",
-        cwd=str(Path.cwd()),
-        interval_s=given["interval"],
-        limits=options.chosen_limits(given).applied_to(Limits()),
-        on_alert=given["on_alert"],
-        job=describe_command(list(command), Path.cwd(), given["restarts"]),
-    )
-    request = parts.as_rank(request)
+    job = describe_command(list(command), Path.cwd(), given["restarts"])
+    request = parts.as_rank(options.request("wrapped", given, Limits(), job=job))
     out = parts.place_of(request, given["out"])
     if given["gui"]:
         from gpumon.cli.open_app import show_window

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import Any
 
 import click
@@ -7,7 +6,7 @@ from gpumon import kernels
 from gpumon.cli import completion, options
 from gpumon.launch import parts, starting
 from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
-from gpumon.protocol.records import MAX_SHARDS, Request
+from gpumon.protocol.records import MAX_SHARDS
 
 _TARGETS = "cuda:80 cuda:86 cuda:89 cuda:90 cuda:100 hip:gfx90a hip:gfx942"
 
@@ -65,18 +64,17 @@ def command(spec: str | None, **given: Any) -> int:
         raise click.UsageError("--sbatch needs --slurm N.")
     part, count = given["shard"] or (None, given["slurm"])
     device, target = starting.check_device(given["device"], given["target"])
-    request = Request(
+    request = options.request(
+        "sweep",
+        given,
+        Limits(timeout_s=DEFAULT_TIMEOUT_S),
         spec=starting.find_spec(spec),
         python=starting.find_python(given["python"]),
-        cwd=str(Path.cwd()),
         device=device,
         target=target,
         trials=given["trials"],
         budget_s=given["budget"],
         seed=given["seed"],
-        on_alert=given["on_alert"],
-        interval_s=given["interval"],
-        limits=options.chosen_limits(given).applied_to(Limits(timeout_s=DEFAULT_TIMEOUT_S)),
         parts=count,
         part=part,
     )

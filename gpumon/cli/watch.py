@@ -137,9 +137,7 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
             state.lose_backend()
     if not is_ours and not (detach and state.is_live):
         raise GpumonError(f"The backend could not start. See {folder.backend_log}")
-    if state.status.bad_input:
-        raise InputError(state.status.reason)
-    if detach and state.state in ("running", "paused", "finished"):
+    if detach and state.state in ("running", "paused", "finished") and not state.status.bad_input:
         click.echo(listed_id(folder))
         return 0
     return _conclude(launched.feed.origin, state)
@@ -155,10 +153,7 @@ def follow(start: Callable[[], Source], detach: bool, gui: bool) -> int:
         if detach:
             click.echo(printable(origin.id if origin.id and origin.is_listed else origin.place))
             return 0
-        state = _show_until_ended(source)
-    if state.status.bad_input:
-        raise InputError(state.status.reason)
-    return _conclude(origin, state)
+        return _conclude(origin, _show_until_ended(source))
 
 
 def _show_until_ended(source: Source) -> RunState:
@@ -192,6 +187,8 @@ def _show_until_ended(source: Source) -> RunState:
 
 
 def _conclude(origin: Origin, state: RunState) -> int:
+    if state.status.bad_input:
+        raise InputError(state.status.reason)
     if state.done or state.request.job:
         print_result(origin, state)
     if state.request.job:

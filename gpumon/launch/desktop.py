@@ -10,7 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
-from gpumon.errors import GpumonError
+from gpumon.errors import GpumonError, explaining
 from gpumon.launch.environments import is_bundled
 
 _ENTRY = "packaging/gpumon.desktop"
@@ -73,22 +73,18 @@ def install() -> list[Path]:
     entry = next(path for path in texts if path.suffix == ".desktop")
     texts[entry] = entry_for(texts[entry], _own_command())
     for path, text in texts.items():
-        try:
+        with explaining(f"write {path}", GpumonError):
             path.parent.mkdir(parents=True, exist_ok=True)
             path.unlink(missing_ok=True)  # it may be a link into a clone
             path.write_text(text, "utf-8")
-        except OSError as error:
-            raise GpumonError(f"Cannot write {path}: {error.strerror}.") from None
     return list(texts)
 
 
 def remove() -> list[Path]:
     paths = [path for path in _places().values() if os.path.lexists(path)]
     for path in paths:
-        try:
+        with explaining(f"remove {path}", GpumonError):
             path.unlink()
-        except OSError as error:
-            raise GpumonError(f"Cannot remove {path}: {error.strerror}.") from None
     return paths
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpumon.errors import GpumonError, InputError
+from gpumon.errors import GpumonError, InputError, explaining
 from gpumon.launch import starting
 from gpumon.protocol.records import Request
 from gpumon.runlog import slurm_queue
@@ -104,10 +104,8 @@ def _submit(parent: RunFolder, submission: Submission, shards: list[int]) -> Non
     run = parent.path
     slurm_queue.write_submission(run, submission)  # a shard may start before sbatch answers
     task = shlex.join([sys.executable, "-m", "gpumon", "slurm-task", str(run)])
-    try:
+    with explaining(f"write to {run}"):
         (run / SCRIPT).write_text(f"#!/bin/sh\ncd /\nexec {task}\n")
-    except OSError as error:
-        raise InputError(f"Cannot write to {run}: {error.strerror}.") from None
     log = str(run).replace("%", "%%") + "/slurm-%a.log"
     command = [
         "sbatch",

@@ -11,7 +11,6 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import BinaryIO
 
 from gpumon import kernels
 from gpumon.errors import GpumonError, InputError
@@ -104,21 +103,13 @@ def start_wrapped(request: Request, command: list[str], out: Path | None = None)
     """A job with no terminal. What it prints goes to its run's folder."""
     folder = create_folder(request, out)
     try:
-        with _open_log(folder.job_output) as output:
-            supervisor = subprocess.Popen(
-                [sys.executable, "-m", "gpumon.launch.supervisor", str(folder.path), *command],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd="/",
-                env=environment(),
-                start_new_session=True,
-            )
+        supervisor = _spawn(
+            "gpumon.launch.supervisor", [str(folder.path), *command], folder.job_output
+        )
     except (OSError, ValueError) as error:
         raise GpumonError(f"Cannot start the job: {error}.") from None
-    while not folder.journal.stat().st_size and supervisor.poll() is None:
+    while not folder.journal.stat().st_size and supervisor.returncode is None:
         time.sleep(0.01)
-    threading.Thread(target=supervisor.wait, daemon=True).start()  # leave no zombie
     if not folder.journal.stat().st_size:
         raise GpumonError(f"The job could not be watched. See {folder.job_output}")
     return FolderSource(folder)
@@ -134,29 +125,19 @@ def resume_run(folder: RunFolder, allow_changes: bool = False) -> Launched:
 def start_backend(folder: RunFolder, options: list[str], handed: Sequence[int] = ()) -> Launched:
     lock = folder.lock()  # taken here and handed down, so the run is never seen without it
     ours, theirs = socket.socketpair()
-    command = [sys.executable, "-m", "gpumon.backend", str(folder.path), *options]
-    command += ["--lock", str(lock), "--viewer", str(theirs.fileno())]
+    words = [str(folder.path), *options, "--lock", str(lock), "--viewer", str(theirs.fileno())]
     try:
         folder.raise_format()
         folder.write_summary(Summary("running"))
-        with _open_log(folder.backend_log) as log:
-            backend = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",  # `-m` imports from here, and the user's folder may hold a random.py
-                env=environment(),
-                pass_fds=(lock, theirs.fileno(), *handed),
-                start_new_session=True,
-            )
+        backend = _spawn(
+            "gpumon.backend", words, folder.backend_log, (lock, theirs.fileno(), *handed)
+        )
     except OSError as error:
         ours.close()
         raise GpumonError(f"Cannot start the backend: {error}.") from None
     finally:
         os.close(lock)
         theirs.close()
-    threading.Thread(target=backend.wait, daemon=True).start()  # leave no zombie
     pipe = Connection(ours)
     return Launched(FolderSource(folder, pipe), pipe, backend.pid)
 
@@ -170,5 +151,20 @@ def environment() -> dict[str, str]:
     return variables
 
 
-def _open_log(path: Path) -> BinaryIO:
-    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab")
+def _spawn(
+    module: str, words: list[str], log_path: Path, handed: Sequence[int] = ()
+) -> subprocess.Popen[bytes]:
+    """A process of gpumon's that outlives this one."""
+    with os.fdopen(os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
+        child = subprocess.Popen(
+            [sys.executable, "-m", module, *words],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            cwd="/",  # `-m` imports from here, and the user's folder may hold a random.py
+            env=environment(),
+            pass_fds=handed,
+            start_new_session=True,
+        )
+    threading.Thread(target=child.wait, daemon=True).start()  # leave no zombie
+    return child

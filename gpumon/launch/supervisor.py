@@ -17,7 +17,7 @@ from pathlib import Path
 from types import FrameType
 
 from gpumon import probe
-from gpumon.errors import GpumonError, InputError
+from gpumon.errors import GpumonError, explaining
 from gpumon.launch import starting
 from gpumon.launch.streams import Streams
 from gpumon.protocol.commands import Continue, JobExited, JobStarted
@@ -114,7 +114,7 @@ class Supervisor:
 
     def _run_once(self) -> int:
         sinks = self._streams.sinks
-        try:
+        with explaining(f"run {self._command[0]}"):
             self._job = job = subprocess.Popen(
                 self._command,
                 stdout=sinks[0],
@@ -123,8 +123,6 @@ class Supervisor:
                 cwd=self._request.cwd,
                 close_fds=False,  # as a shell would pass them on; ours close by themselves
             )
-        except OSError as error:
-            raise InputError(f"Cannot run {self._command[0]}: {error.strerror}.") from None
         process = read_process(job.pid)
         self._launched.pipe.send(JobStarted(job.pid, process.start_ticks if process else 0))
         while self._unsent:

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gpumon.errors import InputError
+from gpumon.errors import InputError, explaining
 from gpumon.protocol.values import Value
 from gpumon.runlog.files import read_json_or_none, write_whole
 from gpumon.runlog.folder import RunFolder
@@ -59,8 +59,6 @@ def annotate(folder: RunFolder, name: str | None = None, note: str | None = None
     for what, text, most in (("name", label.name, MAX_NAME), ("note", label.note, MAX_NOTE)):
         if len(text) > most:
             raise InputError(f"That {what} has {len(text):,} characters. The limit is {most:,}.")
-    try:
+    with explaining(f"write to {folder.path}"):
         write_whole(folder.path / _LABEL_FILE, msgspec.json.encode(label) + b"\n")
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder.path}: {error.strerror}.") from None
     return label

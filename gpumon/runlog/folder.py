@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpumon.errors import InputError
+from gpumon.errors import InputError, explaining
 from gpumon.protocol.records import LIVE_STATES, Request, State
 from gpumon.protocol.values import Value
 from gpumon.runlog import heartbeat
@@ -38,10 +38,6 @@ class Summary(Value, frozen=True):
     duration_s: float = 0.0
     pid: int | None = None
     socket: str | None = None
-
-    @property
-    def progress(self) -> str:
-        return f"{self.done:,}" + (f" / {self.total:,}" if self.total else "")
 
 
 class _Versioned(Value, frozen=True):
@@ -133,10 +129,8 @@ class RunFolder:
     def lock(self) -> int:
         """Take the writer's lock. It lasts until every copy of the descriptor is closed."""
         taken = f"Run {self.meta.id} is still going, and a run has only one backend."
-        try:
+        with explaining(f"write to {self.path}"):
             descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
-        except OSError as error:
-            raise InputError(f"Cannot write to {self.path}: {error.strerror}.") from None
         try:
             if heartbeat.claim(self.path.resolve(), is_locked=_flock(descriptor)):
                 return descriptor

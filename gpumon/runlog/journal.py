@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from gpumon.errors import InputError
 from gpumon.lines import LineSplitter
 from gpumon.protocol.events import Began, Event, SegmentBegan, decode_event, encode
 from gpumon.runlog.segments import Segment, list_segments
@@ -118,20 +117,12 @@ class JournalWriter:
 class JournalReader:
     """Reads on from where it left off. A last line that is only half written is left alone."""
 
-    def __init__(self, path: Path, cursor: int = 0) -> None:
-        self._path = path
+    def __init__(self, cursor: int = 0) -> None:
         self._offset = 0
         self._lines = LineSplitter()
         self._to_skip = cursor
         self.cursor = cursor
         self.damaged_lines = 0
-
-    def batches(self) -> Iterator[list[Event]]:
-        try:
-            with self._path.open("rb") as file:
-                yield from self.batches_of(file)
-        except OSError as error:
-            raise InputError(f"Cannot read {self._path}: {error.strerror}.") from None
 
     def batches_of(self, file: BinaryIO) -> Iterator[list[Event]]:
         file.seek(self._offset)
@@ -147,10 +138,6 @@ class JournalReader:
     def ends_mid_line(self) -> bool:
         """That is damage once nothing is writing the journal."""
         return not self._to_skip and bool(self._lines.partial.strip())
-
-    def events(self) -> Iterator[Event]:
-        for batch in self.batches():
-            yield from batch
 
     def _decode(self, lines: list[bytes]) -> list[Event]:
         skipped = min(self._to_skip, len(lines))

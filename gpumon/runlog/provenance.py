@@ -13,6 +13,7 @@ import msgspec
 
 from gpumon import redact
 from gpumon.protocol.records import Job, Request
+from gpumon.runlog.files import write_whole
 
 FILE = "provenance.json"
 _MAX_VALUE = 500
@@ -111,5 +112,4 @@ def gather(request: Request, version: str) -> dict[str, str]:
 
 def store(run: Path, facts: Mapping[str, str]) -> None:
     with contextlib.suppress(OSError):  # a run is worth more than its description
-        (run / FILE).touch(0o600)
-        (run / FILE).write_bytes(msgspec.json.format(msgspec.json.encode(facts)) + b"\n")
+        write_whole(run / FILE, msgspec.json.format(msgspec.json.encode(facts)) + b"\n")

@@ -72,7 +72,7 @@ class FolderReader:
                 if head and not any(segment.first == first for segment in segments):
                     self._skip_to(first)
                     if self._journal is None or self._journal[0] != first:
-                        self._journal = first, JournalReader(path, self.cursor - first)
+                        self._journal = first, JournalReader(self.cursor - first)
                     yield from self._from_lines(*self._journal, file)
         except OSError as error:
             raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
@@ -91,7 +91,7 @@ class FolderReader:
                 yield batch
         else:
             with file:
-                reader = JournalReader(segment.lines, self.cursor - segment.first)
+                reader = JournalReader(self.cursor - segment.first)
                 yield from self._from_lines(segment.first, reader, file)
                 if self.cursor < segment.end:
                     self.damage.count_lines(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from gpumon.errors import GpumonError, InputError
+from gpumon.errors import GpumonError, InputError, explaining
 from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.values import Value
 from gpumon.runlog.files import read_json_or_none, write_whole
@@ -73,10 +73,8 @@ def read_submission(run: Path) -> Submission | None:
 
 
 def write_submission(run: Path, submission: Submission) -> None:
-    try:
+    with explaining(f"write to {run}"):
         write_whole(run / FILE, msgspec.json.encode(submission) + b"\n")
-    except OSError as error:
-        raise InputError(f"Cannot write to {run}: {error.strerror}.") from None
 
 
 def call(

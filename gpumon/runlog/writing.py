@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable
 
-from gpumon.errors import InputError
+from gpumon.errors import explaining
 from gpumon.protocol.events import Event, SegmentBegan, StateChanged, encode
 from gpumon.protocol.records import State
 from gpumon.runlog.folder import RunFolder, Summary
@@ -21,7 +21,7 @@ def write_run(
     first = size_bytes = 0
     state: State = "interrupted"
     time_s, sealing = 0.0, None
-    try:
+    with explaining(f"write to {folder.path}"):
         for event in itertools.chain(events, [None]):
             if event is not None and not isinstance(event, SegmentBegan):
                 lines.append(encode(event))
@@ -41,6 +41,4 @@ def write_run(
         if sealing:
             sealing.seal()
         folder.journal.write_bytes(b"".join(lines))
-    except OSError as error:
-        raise InputError(f"Cannot write to {folder.path}: {error.strerror}.") from None
     folder.write_summary(Summary(state, duration_s=time_s))

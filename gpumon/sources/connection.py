@@ -16,6 +16,7 @@ from gpumon.protocol.commands import (
     FromBackend,
     Hello,
     Reply,
+    Stop,
     decode_from_backend,
 )
 from gpumon.protocol.events import encode
@@ -96,19 +97,22 @@ def _is_out_of_reach(folder: RunFolder, socket_path: str) -> bool:
     return (beat is not None and not beat.is_here) or not os.path.exists(socket_path)  # noqa: PTH110
 
 
-def _answer(reply: Reply) -> str:
+def send_command(folder: RunFolder, command: Command) -> str:
+    """Have a live run carry out a command, and return its answer. A stop is waited for."""
+    reply = _ask(folder, command)
     if not reply.ok:
         raise InputError(reply.message)
+    if isinstance(command, Stop):
+        wait_until_ended(folder)
     return reply.message
 
 
-def send_command(folder: RunFolder, command: Command) -> str:
-    """Have a live run carry out a command, and return what it answered."""
+def _ask(folder: RunFolder, command: Command) -> Reply:
     deadline_s = time.monotonic() + PATIENCE_S
     while (summary := folder.status()).state in LIVE_STATES and time.monotonic() < deadline_s:
         if summary.socket and _is_out_of_reach(folder, summary.socket):
             if reply := mailbox.ask(folder.path, command, 2 * PATIENCE_S):
-                return _answer(reply)
+                return reply
             summary = folder.status()
             break
         connection = connect(folder, PATIENCE_S)
@@ -118,7 +122,7 @@ def send_command(folder: RunFolder, command: Command) -> str:
         with contextlib.closing(connection), contextlib.suppress(EOFError):
             connection.send(command)
             if isinstance(message := connection.next_message(PATIENCE_S), Reply):
-                return _answer(message)
+                return message
         break
     if summary.state not in LIVE_STATES:
         raise InputError(f"Run {folder.meta.id} is not live: its state is {summary.state}.")

@@ -107,7 +107,8 @@ class Header:
         whole = state_of_all(part.state for part in parts)
         is_refused = bool(headers) and all(h.status.bad_input and not h.is_live for h in headers)
         is_refused &= whole not in LIVE_STATES
-        self.status = StateChanged(self.time_s, whole, _reason(whole, parts), is_refused)
+        code = next((each.status.code for each in headers if each.state == whole), None)
+        self.status = StateChanged(self.time_s, whole, _reason(whole, parts), is_refused, code)
         if self.starts:
             hosts = {part.host for part in parts if part.host}
             pid = headers[0].began.pid if len(headers) == 1 and headers[0].began else None

@@ -70,6 +70,7 @@ class Clock:
 class Placement:
     key: str
     kind: PartKind
+    index: int
     label: str
     clock: Clock
     is_live: bool

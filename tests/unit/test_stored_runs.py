@@ -9,7 +9,7 @@ import pytest
 from support import Run, gpumon
 
 from gpumon.protocol.events import Notice, encode
-from gpumon.runlog.journal import JournalReader
+from gpumon.runlog.reader import FolderReader
 from gpumon.sources.opening import open_source
 
 STORED = Path(__file__).parent.parent / "data" / "format-1"
@@ -27,7 +27,7 @@ def results(run):
 
 
 def test_format_1_opens_whole(copy):
-    reader = JournalReader(copy.folder.journal)
+    reader = FolderReader(copy.path)
     assert len(list(reader.events())) == len(copy.folder.journal.read_bytes().splitlines())
     report = copy.report()
     assert report["run"]["state"] == "finished"
@@ -41,7 +41,7 @@ def test_format_1_opens_whole(copy):
 
 def test_a_format_1_job_opens_whole(tmp_path):
     run = Run(shutil.copytree(STORED.with_name("format-1-job"), tmp_path / "run"))
-    reader = JournalReader(run.folder.journal)
+    reader = FolderReader(run.path)
     assert len(list(reader.events())) == len(run.folder.journal.read_bytes().splitlines())
     report = run.report()
     assert (report["run"]["kind"], report["run"]["exit_code"]) == ("wrapped", 0)

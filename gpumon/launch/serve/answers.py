@@ -11,11 +11,9 @@ import msgspec
 from gpumon.errors import GpumonError, InputError
 from gpumon.launch.machine import Machine
 from gpumon.launch.serve import digest
-from gpumon.protocol.commands import Stop
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.packing import pack
 from gpumon.runlog.source import Source
-from gpumon.sources.connection import wait_until_ended
 from gpumon.sources.remote import is_remote, wire
 
 _STRETCH_BYTES = 1 << 20
@@ -105,16 +103,10 @@ def _read(held: _Held, question: wire.Reading) -> Iterator[object]:
             yield from _stretches(source, question)
         case wire.Tables():
             yield from _tables(source, question)
-        case wire.OneTrial():
-            yield source.trial(question.number) if question.number < _NO_END else None
         case wire.Zoom():
             yield pack(held.detail.closeup(question.start_s, question.end_s, question.kernels))
         case wire.Order():
-            answer = source.send(question.command)
-            folder = None if source.request.is_parent else source.own_folder
-            if folder and isinstance(question.command, Stop):
-                wait_until_ended(folder)
-            yield answer
+            yield source.send(question.command)
 
 
 def _stretches(source: Source, question: wire.Events) -> Iterator[wire.Stretch]:

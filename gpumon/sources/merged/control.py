@@ -1,18 +1,19 @@
 """One command, to every part of a run."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.commands import Command, Continue, Pause, RestartWorkers, SetLimits, Stop
+from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog import slurm_queue
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.parts import is_live, summary_of
 from gpumon.runlog.source import Source
-from gpumon.sources.connection import wait_until_ended
+from gpumon.sources.merged.members import Members
+from gpumon.state.placement import PartKind
 
 _AT_ONCE = 64
 _NAMED = 4
@@ -27,51 +28,48 @@ def _deliver(source: Source, command: Command) -> str | GpumonError | None:
     """None if it ended meanwhile."""
     folder = source.own_folder
     try:
-        answer = source.send(command)
+        return source.send(command)
     except GpumonError as error:
-        return None if folder and summary_of(folder).state not in ("running", "paused") else error
-    if folder and isinstance(command, Stop):
-        wait_until_ended(folder)
-    return answer
+        return None if folder and summary_of(folder).state not in LIVE_STATES else error
 
 
-class Broadcast:
+def broadcast(members: Members, command: Command, kind: PartKind) -> str:
     """Orders for the queue are left first: a shard that starts meanwhile gets one or the other."""
-
-    def __init__(self, parents: list[RunFolder], command: Command) -> None:
-        self._command = command
-        self._orders = [QueuedCommand(parent, command) for parent in parents]
-
-    def finish(self, live: Mapping[str, Source], queued: int, kind: str) -> str:
-        command = self._command
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            results = list(pool.map(lambda source: _deliver(source, command), live.values()))
-        answers: defaultdict[str, list[str]] = defaultdict(list)
-        refusals: defaultdict[str, list[str]] = defaultdict(list)
-        for label, result in zip(live, results, strict=True):
-            if result is not None:
-                (answers if isinstance(result, str) else refusals)[str(result)].append(label)
-        is_refused = all(isinstance(each, InputError | None) for each in results) and bool(refusals)
-        for orders in self._orders:
-            if is_refused:
-                orders.withdraw()
-            else:
-                orders.carry_out()
-        lines = [
-            f"{len(labels):,} {kind}{'s' * (len(labels) > 1)}: {answer}"
-            for answer, labels in answers.items()
-        ]
-        if queued and not is_refused:
-            what = "will start with that"
-            what = "will start with fresh workers" if isinstance(command, RestartWorkers) else what
-            what = "cancelled" if isinstance(command, Stop) else what
-            lines.append(f"{queued:,} in the queue: {what}.")
-        if refusals:
-            lines += [f"{_listed(labels)}: {problem}" for problem, labels in refusals.items()]
-            raise (InputError if is_refused else GpumonError)(" ".join(lines))
-        if not lines:
-            raise InputError(f"No {kind} of this run is live.")
-        return " ".join(lines)
+    queued = sum(each.standing == "queued" for each in members.survey())
+    left = [QueuedCommand(parent, command) for parent in members.parents]
+    live = {
+        each.label: each.follower.source
+        for each in members.survey()
+        if each.follower and each.is_live()
+    }
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        results = list(pool.map(lambda source: _deliver(source, command), live.values()))
+    answers: defaultdict[str, list[str]] = defaultdict(list)
+    refusals: defaultdict[str, list[str]] = defaultdict(list)
+    for label, result in zip(live, results, strict=True):
+        if result is not None:
+            (answers if isinstance(result, str) else refusals)[str(result)].append(label)
+    is_refused = all(isinstance(each, InputError | None) for each in results) and bool(refusals)
+    for orders in left:
+        if is_refused:
+            orders.withdraw()
+        else:
+            orders.carry_out()
+    lines = [
+        f"{len(labels):,} {kind}{'s' * (len(labels) > 1)}: {answer}"
+        for answer, labels in answers.items()
+    ]
+    if queued and not is_refused:
+        what = "will start with that"
+        what = "will start with fresh workers" if isinstance(command, RestartWorkers) else what
+        what = "cancelled" if isinstance(command, Stop) else what
+        lines.append(f"{queued:,} in the queue: {what}.")
+    if refusals:
+        lines += [f"{_listed(labels)}: {problem}" for problem, labels in refusals.items()]
+        raise (InputError if is_refused else GpumonError)(" ".join(lines))
+    if not lines:
+        raise InputError(f"No {kind} of this run is live.")
+    return " ".join(lines)
 
 
 class QueuedCommand:

@@ -1,18 +1,21 @@
 """The parts of a merged run, each with a state that is kept current."""
 
 import threading
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from gpumon.errors import GpumonError
 from gpumon.protocol.events import Began
 from gpumon.protocol.records import LIVE_STATES
-from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.parts import Standing, latest, standings
 from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.source import Source
 from gpumon.sources.folder import FolderSource
+from gpumon.state.merging.merger import Piece
+from gpumon.state.placement import PartKind
 from gpumon.state.run import RunState
 
 _FIRST_PATIENCE_S = 30.0
@@ -99,89 +102,95 @@ class Follower:
 
 
 @dataclass
-class PartReader:
-    key: str
-    follower: Follower | None
-    standing: Standing | None = None
-    """Of a parent folder's part."""
-    is_superseded: bool = False
+class Member(Piece):
+    follower: Follower | None = None
+    status: Summary | None = None
+    """Its folder's own, if it was found in a parent."""
+
+    def is_live(self) -> bool:
+        """No journal is read."""
+        if self.status or self.follower is None:
+            return (self.standing or (self.status and self.status.state)) in LIVE_STATES
+        source = self.follower.source
+        if isinstance(source, FolderSource):
+            return source.folder.has_backend()
+        return self.follower.state.is_live
 
 
-@dataclass
 class Members:
     """Named sources, and whatever parts have appeared in the parent folders so far."""
 
-    sources: list[Source]
-    parents: list[RunFolder]
-    lock: threading.RLock = field(default_factory=threading.RLock)
-    """Held while any member's state is read or changed."""
-    _found: list[PartReader] = field(default_factory=list)
-    _followers: dict[str, Follower] = field(default_factory=dict)
+    def __init__(self, sources: Sequence[Source], parents: Sequence[RunFolder], kind: PartKind):
+        self.sources, self.parents, self._kind = sources, parents, kind
+        self.lock = threading.RLock()
+        """Held while any member's state is read or changed."""
+        self.found: list[Member] = []
+        self.followers = {each.origin.place: Follower(each, self.lock) for each in sources}
 
-    def __post_init__(self) -> None:
-        for source in self.sources:
-            self._followers[source.origin.place] = Follower(source, self.lock)
-
-    @property
-    def followers(self) -> list[Follower]:
-        return list(self._followers.values())
-
-    def read_on(self, found: list[PartReader]) -> bool:
+    def read_on(self, found: list[Member]) -> bool:
         """Whether anything is new."""
 
-        def poll(member: PartReader) -> bool:
-            summary = member.standing.summary if member.standing else None
-            is_live = summary.state in LIVE_STATES if summary else None
-            return bool(member.follower and member.follower.poll(is_live))
+        def poll(member: Member) -> bool:
+            if (follower := member.follower) is None:
+                return False
+            has_news = follower.poll(member.status.state in LIVE_STATES if member.status else None)
+            member.state, member.reason = follower.state, member.reason or follower.problem
+            return has_news
 
         # Threads wait for a shared file system together, and inflate overviews on every core.
         with self.lock, ThreadPoolExecutor(_READERS) as pool:
-            before, self._found = self._digest(), found
-            return any(list(pool.map(poll, found))) or before != self._digest()
+            has_news, before, self.found = any(list(pool.map(poll, found))), self.found, found
+        return has_news or list(map(_digest, before)) != list(map(_digest, found))
 
-    def reachable(self) -> tuple[list[PartReader], int]:
-        """Those that are live, and how many are in the queue. No journal is read."""
-
-        def is_live(member: PartReader) -> bool:
-            if member.standing or member.follower is None:
-                return bool(member.standing and member.standing.state in LIVE_STATES)
-            source = member.follower.source
-            return (
-                source.folder.has_backend()
-                if isinstance(source, FolderSource)
-                else member.follower.state.is_live
-            )
-
-        found = self.survey()
-        queued = sum(bool(each.standing and each.standing.state == "queued") for each in found)
-        return list(filter(is_live, found)), queued
-
-    def survey(self) -> list[PartReader]:
-        for follower in self.followers:
+    def survey(self) -> list[Member]:
+        """In order, and each with a label of its own."""
+        for follower in list(self.followers.values()):
             follower.wait_for_the_past()
         surveyed = [standings(parent) for parent in self.parents]  # Slurm may be slow: no lock
         with self.lock:
-            places = [source.origin.place for source in self.sources]
-            members = [PartReader(place, self._followers[place]) for place in places]
+            members = [self._member(each.origin.place, n) for n, each in enumerate(self.sources)]
             for parent, found in zip(self.parents, surveyed, strict=True):
-                members += self._members_of(parent, found)
+                members += self._members_of(parent, found, len(members))
+        present = [each for each in members if each.standing != "absent"]
+        if self._kind != "source":  # several parents each lack the others' shards
+            known = {each.index for each in present}
+            absent = {each.index: each for each in members if each.index not in known}
+            present = sorted([*present, *absent.values()], key=lambda each: each.index)
+        seen: Counter[str] = Counter()
+        for each in present:
+            seen[label := each.label] += 1
+            each.label += f" ({seen[label]})" if seen[label] > 1 else ""
+        return present
+
+    def _member(self, key: str, position: int, index: int | None = None) -> Member:
+        follower = self.followers.get(key)
+        own = follower.source.request.part if follower else None
+        index = next(each for each in (index, own, position) if each is not None)
+        member = Member(key, self._kind, index, f"{self._kind} {index}", follower=follower)
+        if follower and self._kind == "source":
+            origin, request = follower.source.origin, follower.source.request
+            member.index, member.label = position, origin.title or origin.name
+            member.label += "" if own is None else f" {request.part_kind} {own}"
+        return member
+
+    def _members_of(self, parent: RunFolder, found: list[Standing], first: int) -> list[Member]:
+        members: list[Member] = []
+        named = {source.origin.place for source in self.sources}
+        current = {(each.index, each.restart) for each in latest(found)}
+        for each in found:
+            key = str(each.folder.path) if each.folder else f"{parent.path}:{each.index}"
+            if key in named:
+                continue
+            if each.folder and key not in self.followers:
+                self.followers[key] = Follower(FolderSource(each.folder), self.lock)
+            members.append(member := self._member(key, first + len(members), each.index))
+            member.status, member.host, member.reason = each.summary, each.host, each.reason
+            member.is_superseded = (each.index, each.restart) not in current
+            is_starting = each.state in LIVE_STATES and each.summary and not each.summary.pid
+            if is_starting or each.summary is None or each.state != each.summary.state:
+                member.standing = each.state
         return members
 
-    def _members_of(self, parent: RunFolder, found: list[Standing]) -> Iterator[PartReader]:
-        current = {(each.index, each.restart) for each in latest(found)}
-        for standing in found:
-            key = f"{parent.path}:{standing.index}"
-            if standing.folder:
-                key = str(standing.folder.path)
-                if any(source.origin.place == key for source in self.sources):
-                    continue
-                if key not in self._followers:
-                    self._followers[key] = Follower(FolderSource(standing.folder), self.lock)
-            is_superseded = (standing.index, standing.restart) not in current
-            yield PartReader(key, self._followers.get(key), standing, is_superseded)
 
-    def _digest(self) -> list[object]:
-        return [
-            (each.key, each.standing and (each.standing.state, each.standing.reason))
-            for each in self._found
-        ]
+def _digest(member: Member) -> object:
+    return member.key, member.standing, member.status and member.status.state, member.reason

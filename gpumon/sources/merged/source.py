@@ -13,16 +13,15 @@ import msgspec
 
 from gpumon.protocol.commands import Command
 from gpumon.protocol.events import Event
-from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog.about import origin_of
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
 from gpumon.runlog.parts import part_path, sameness
 from gpumon.runlog.source import Batch, Origin, Source
 from gpumon.runlog.writing import write_run
 from gpumon.sources.merged.events import merged_events
-from gpumon.sources.merged.members import Members, PartReader
+from gpumon.sources.merged.members import Follower, Members
 from gpumon.state.curves import BUCKETS, Closeup, Curves
-from gpumon.state.merging.merger import Merger, Piece
+from gpumon.state.merging.merger import Merger
 from gpumon.state.placement import PartKind, Placement
 from gpumon.state.run import RunState
 from gpumon.state.series import bucket_for
@@ -30,7 +29,6 @@ from gpumon.state.series import bucket_for
 _EVERY_S = 1.0
 _IDLE_SHARE = 4
 """Between two merges it rests this many times as long as one took."""
-_KEPT_TRIALS = 2000
 _FEW_PARTS = 4
 _CLOSEUP_PATIENCE_S = 3.0
 """Parts that it has no time for are shown from their overviews."""
@@ -49,9 +47,8 @@ class MergedSource(Source):
         self._parent = parents[0] if len(origins) == 1 and parents else None
         super().__init__(origins[0], msgspec.structs.replace(request, parts=parts, part=None))
         self.path = self._parent.path if self._parent else None
-        self._members = Members(list(sources), list(parents))
+        self._members = Members(sources, parents, self._kind)
         self._merger = Merger(self.request)
-        self._pieces: list[tuple[Piece, PartReader]] = []
         self._version, self._polling = 0, threading.Lock()
         self._holds: list[Source] = []
         """An archive's temporary folder lasts as long as the source that it was opened as."""
@@ -80,8 +77,8 @@ class MergedSource(Source):
             self._poll()
             with self._members.lock:
                 if version != self._version:
-                    version, state = self._version, self._merge()
-                link = next(filter(None, (each.link for each in self._members.followers)), None)
+                    version, state = self._version, self._merger.merge(self._members.found)
+                link = next(filter(None, (each.link for each in self._followers())), None)
             is_live = state is None or state.is_live
             rest_s = _IDLE_SHARE * (time.monotonic() - began_s)
             yield Batch([], True, 0, state, link)
@@ -108,19 +105,9 @@ class MergedSource(Source):
         if numbers is None or numbers.stop > numbering.count + 1:
             self._poll()
         with self._members.lock:
-            self._merger.place([piece for piece, _ in self._pieces])
             shares = [
-                Share(
-                    piece,
-                    source,
-                    self._merger.alignment.clocks[piece.key],
-                    numbering.of(piece.key),
-                    (numbering.at_outset or {}).get(piece.key, 0),
-                    piece.state.trials.latest[-_KEPT_TRIALS:],
-                    piece.state.trials.starts_s[-_KEPT_TRIALS:],
-                )
-                for piece, source in self._started()
-                if piece.state
+                Share(place, source, (numbering.at_outset or {}).get(place.key, 0), state.trials)
+                for place, state, source in self._placed()
             ]
         yield from merged_tables(shares, numbers)
         self._gather_damage()
@@ -144,19 +131,14 @@ class MergedSource(Source):
         return Closeup(merged.series, merged.dots, merged.bucket_s, start_s=start_s, end_s=end_s)
 
     def send(self, command: Command) -> str:
-        from gpumon.sources.merged.control import Broadcast
+        from gpumon.sources.merged.control import broadcast
 
         if self.is_copy:
             return super().send(command)
-        _, queued = self._members.reachable()
-        broadcast = Broadcast(self._members.parents, command)
-        live, _ = self._members.reachable()
-        labels = {member.key: piece.label for piece, member in self._name(list(live))}
-        sources = {labels[each.key]: each.follower.source for each in live if each.follower}
-        return broadcast.finish(sources, queued, self._kind)
+        return broadcast(self._members, command, self._kind)
 
     def close(self) -> None:
-        for follower in self._members.followers:
+        for follower in self._followers():
             follower.close()
 
     def store(self, path: Path, events_of: _EventsOf = lambda part, _: part.events()) -> RunFolder:
@@ -165,15 +147,15 @@ class MergedSource(Source):
         ``events_of`` is given a part, and what turns a merged time into that part's own.
         """
         self.snapshot()
-        started, name = self._started(), self.origin.id or "merged"
+        started, name = self._placed(), self.origin.id or "merged"
         request = msgspec.structs.replace(self.request, parts=self.request.parts or len(started))
         parent = RunFolder.create(path, Meta(FORMAT, name, time.time(), "", request))
         stored: Counter[int] = Counter()
-        for piece, source in started:
+        for piece, _, source in started:
             place = part_path(path, self._kind, piece.index, stored[piece.index])
             stored[piece.index] += 1
             meta = Meta(FORMAT, source.origin.id or piece.label, time.time(), "", source.request)
-            events = events_of(source, self._merger.alignment.clocks[piece.key].back)
+            events = events_of(source, piece.clock.back)
             write_run(RunFolder.create(place, meta), events)
         return parent
 
@@ -182,73 +164,31 @@ class MergedSource(Source):
             surveyed = self._members.survey()
             with self._members.lock:
                 self._version += self._members.read_on(surveyed)
-                self._pieces = self._name(surveyed)
+                for each in surveyed:
+                    each.place = each.key if each.follower and not self.is_copy else None
                 self._gather_damage()
 
-    def _merge(self) -> RunState:
-        return self._merger.merge([piece for piece, _ in self._pieces])
+    def _followers(self) -> list[Follower]:
+        return list(self._members.followers.values())
 
     def _placed(self) -> list[tuple[Placement, RunState, Source]]:
         with self._members.lock:
-            placed = self._merger.place([piece for piece, _ in self._pieces])
-            sources = (source for _, source in self._started())
-            return [(*each, source) for each, source in zip(placed, sources, strict=True)]
-
-    def _started(self) -> list[tuple[Piece, Source]]:
-        return [(p, each.follower.source) for p, each in self._pieces if each.follower]
-
-    def _name(self, members: list[PartReader]) -> list[tuple[Piece, PartReader]]:
-        named = [(self._piece(member, n), member) for n, member in enumerate(members)]
-        if self._kind != "source":  # several parents each lack the others' shards
-            present = {piece.index for piece, _ in named if piece.standing != "absent"}
-            absent = {p.index: (p, m) for p, m in named if p.index not in present}
-            named = [(p, m) for p, m in named if p.standing != "absent"] + list(absent.values())
-            named.sort(key=lambda each: each[0].index)
-        else:
-            named = [(piece, member) for piece, member in named if piece.standing != "absent"]
-        seen: Counter[str] = Counter()
-        for piece, _ in named:
-            seen[label := piece.label] += 1
-            piece.label += f" ({seen[label]})" if seen[label] > 1 else ""
-            if seen[label] > 1 and self._kind == "shard":
-                self.damage.note(f"{label} is there twice, so its candidates are counted twice.")
-        return named
-
-    def _piece(self, member: PartReader, position: int) -> Piece:
-        standing, follower = member.standing, member.follower
-        own = follower.source.request.part if follower else None
-        index = standing.index if standing else own if own is not None else position
-        piece = Piece(member.key, self._kind, index, f"{self._kind} {index}")
-        if follower:
-            origin = follower.source.origin
-            piece.state, piece.reason = follower.state, follower.problem
-            piece.place = None if self.is_copy else origin.place
-            if self._kind == "source":
-                piece.index, piece.label = position, origin.title or origin.name
-                piece.label += "" if own is None else f" {follower.source.request.part_kind} {own}"
-        if standing:
-            piece.is_superseded, piece.host = member.is_superseded, standing.host
-            piece.reason = standing.reason or piece.reason
-            is_starting = (
-                standing.state in LIVE_STATES and standing.summary and not standing.summary.pid
-            )
-            if (
-                is_starting
-                or not follower
-                or standing.state != getattr(standing.summary, "state", None)
-            ):
-                piece.standing = standing.state
-        return piece
+            placed, followers = self._merger.place(self._members.found), self._members.followers
+            return [(place, state, followers[place.key].source) for place, state in placed]
 
     def _gather_damage(self) -> None:
-        for piece, source in self._started():
-            for warning in source.damage.warnings:
+        members = self._members.found
+        for each in members:
+            for text in each.follower.source.damage.warnings if each.follower else ():
+                self.damage.note(text if each.label in text else f"in {each.label}, {text}")
+        for index, count in Counter(each.index for each in members).items():
+            if count > 1 and self._kind == "shard":
                 self.damage.note(
-                    warning if piece.label in warning else f"in {piece.label}, {warning}"
+                    f"shard {index} is there twice, so its candidates are counted twice."
                 )
-        plans = [(p, p.state.plan) for p, _ in self._pieces if p.state and p.state.plan]
-        for _, plan in plans[1:] if self._kind == "shard" else ():
-            first = plans[0][1].identity
+        plans = [each.state.plan for each in members if each.state and each.state.plan]
+        for plan in plans[1:] if self._kind == "shard" else ():
+            first = plans[0].identity
             if names := [
                 n for n, v in plan.identity.items() if first.get(n) != v and n != "the device"
             ]:

@@ -1,33 +1,28 @@
 """Several parts' trials as one table, with ``shard`` and ``host`` columns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from gpumon.protocol.events import Trial
 from gpumon.runlog.past.trial_table import to_table
 from gpumon.runlog.source import Source
-from gpumon.state.merging.merger import Piece
-from gpumon.state.placement import Clock
+from gpumon.state.placement import Placement
+from gpumon.state.trials import Trials
+
+_KEPT_TRIALS = 2000
 
 
-@dataclass(frozen=True)
 class Share:
     """A part's trials, as of one moment."""
 
-    piece: Piece
-    source: Source
-    clock: Clock
-    numbers: NDArray[np.int64]
-    at_outset: int
-    latest: list[Trial]
-    """Its last few. Those that came since the run was opened need not be read again."""
-    starts_s: Sequence[float]
+    def __init__(self, place: Placement, source: Source, at_outset: int, trials: Trials) -> None:
+        self.place, self.source, self.at_outset = place, source, at_outset
+        self.numbers = place.trial_numbers
+        self.latest, self.starts_s = trials.latest[-_KEPT_TRIALS:], trials.starts_s[-_KEPT_TRIALS:]
+        """Those that came since the run was opened need not be read again."""
 
     def tables(self, first: int, stop: int) -> Iterator[Any]:
         """By its own numbers."""
@@ -44,15 +39,15 @@ class Share:
                 yield self._relabelled(table)
 
     def _relabelled(self, table: Any) -> Any:
-        times_s, clock = table["time_s"].to_numpy(), self.clock
+        times_s, clock = table["time_s"].to_numpy(), self.place.clock
         merged_s = clock.of_all(times_s)
         hosts = pa.array([stint.host or None for stint in clock.stints] or [None], pa.string())
         changed = {
             "trial": pa.array(self.numbers[table["trial"].to_numpy() - 1]),
             "time_s": pa.array(merged_s.round(6)),
             "began_s": pa.array((table["began_s"].to_numpy() + merged_s - times_s).round(6)),
-            "source": pc.binary_join_element_wise(self.piece.source(""), table["source"], ""),
-            "shard": pa.array(np.full(len(table), self.piece.index, np.int64)),
+            "source": pc.binary_join_element_wise(self.place.source(""), table["source"], ""),
+            "shard": pa.array(np.full(len(table), self.place.index, np.int64)),
             "host": hosts.take(clock.indices(times_s)),
         }
         return pa.table({name: table[name] for name in table.column_names} | changed)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import platformdirs
 
-from gpumon.errors import InputError
+from gpumon.errors import InputError, explaining
 from gpumon.runlog.files import write_whole
 from gpumon.runlog.home import home
 
@@ -71,12 +71,10 @@ def remember(host: str, command: str) -> None:
         return
     others = [line for line in _lines() if line.split()[:1] not in ([host], [f"{host}:"])]
     path = hosts_file().resolve()
-    try:
+    with explaining(f"write {path}"):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         lines = [f"{host} {' '.join(command.splitlines())}", *others]
         write_whole(path, "".join(f"{line}\n" for line in lines).encode())
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def known_hosts() -> list[str]:

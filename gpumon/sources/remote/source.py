@@ -11,7 +11,7 @@ import msgspec
 
 from gpumon.errors import GpumonError
 from gpumon.protocol.commands import Command
-from gpumon.protocol.events import Event, Trial, decode_event
+from gpumon.protocol.events import Event, decode_event
 from gpumon.runlog.packing import unpack
 from gpumon.runlog.source import Batch, Origin, Source
 from gpumon.sources.remote import wire
@@ -140,11 +140,6 @@ class RemoteSource(Source):
                 raise self._host.garbled(error) from None
             had.count, had.checksum = had.count + len(table), checksum_of(table, had.checksum)
             yield table
-
-    def trial(self, number: int) -> Trial | None:
-        for item in self._items(wire.OneTrial(self._run, number)):
-            return self._host.decode(item, Trial)
-        return None
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
         for item in self._items(wire.Zoom(self._run, start_s, end_s, kernels)):

@@ -152,10 +152,6 @@ class Tables(OfRun, frozen=True):
     had: Had
 
 
-class OneTrial(OfRun, frozen=True):
-    number: int
-
-
 class Zoom(OfRun, frozen=True):
     """Answered by a packed ``Closeup``, or by nothing."""
 
@@ -185,7 +181,7 @@ class Complete(Message, frozen=True):
 
 
 Opening = Open | Resume | Start | Attach
-Reading = Batches | Events | Tables | OneTrial | Zoom | Order
+Reading = Batches | Events | Tables | Zoom | Order
 Question = Opening | Reading | ListRuns | Describe | Surveys | Complete
 
 

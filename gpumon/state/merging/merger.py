@@ -41,9 +41,6 @@ class Piece:
     is_superseded: bool = False
     """A rank that was started again."""
 
-    def source(self, name: str) -> str:
-        return f"{self.label}/{name}"
-
     def summary(self) -> Part:
         name = (self.kind, self.index, self.label)
         if (state := self.state) is None:
@@ -133,6 +130,7 @@ class Merger:
         return Placement(
             piece.key,
             piece.kind,
+            piece.index,
             piece.label,
             self.alignment.clocks[piece.key],
             state.is_live,
