@@ -3,13 +3,13 @@
 import math
 import statistics
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from gpumon.findings.lives import Lives
+from gpumon.findings.lives import RECENT_TRIALS, Lives, slope
+from gpumon.findings.words.leaks import Band
 from gpumon.protocol.events import Trial
 from gpumon.state.winners import group_key
 
-_RECENT_TRIALS = 64
 _MIN_TRIALS = 6
 _MIN_RISES = 4
 _MIN_SHARE = 0.1
@@ -25,21 +25,15 @@ _Point = tuple[float, float, float | None, float | None]
 
 @dataclass
 class GpuGrowth:
-    """Each figure is in bytes, by the trial or by the second. A band is None if it is unknown."""
+    """Each figure is in bytes, by the trial or by the second."""
 
     total: float
-    by_source: dict[str, float] = field(default_factory=dict)
-    tensors: float | None = None
-    cache: float | None = None
-    outside: float | None = None
+    by_source: dict[str, float]
+    by_band: dict[Band, float]
 
-    def times(self, factor: float) -> "GpuGrowth":
-        bands = (each and each * factor for each in (self.tensors, self.cache, self.outside))
-        by_source = {source: size * factor for source, size in self.by_source.items()}
-        return GpuGrowth(self.total * factor, by_source, *bands)
-
-    def is_notable(self, part: float | None) -> bool:
-        return part is not None and part > 0 and part >= _NOTABLE * self.total
+    def notable_bands(self) -> tuple[Band, ...]:
+        least = _NOTABLE * self.total
+        return tuple(band for band, size in self.by_band.items() if size > 0 and size >= least)
 
 
 @dataclass(frozen=True)
@@ -47,15 +41,13 @@ class LeftByTrial:
     """What one trial left behind."""
 
     trial: Trial
-    tensors: int
-    cache: int
-    outside: int
+    by_band: dict[Band, int]
     is_repeat: bool
     """Its worker had run that kernel on that shape before, so has any inputs that it keeps."""
 
     @property
     def bytes(self) -> int:
-        return self.tensors + self.cache + self.outside
+        return sum(self.by_band.values())
 
 
 class ByTrial:
@@ -65,7 +57,7 @@ class ByTrial:
     """
 
     def __init__(self) -> None:
-        self.steps: deque[LeftByTrial] = deque(maxlen=_RECENT_TRIALS)
+        self.steps: deque[LeftByTrial] = deque(maxlen=RECENT_TRIALS)
         self._lives = Lives()
         self._held_bytes: Counter[str] = Counter()
         self._seen: defaultdict[str, set[str]] = defaultdict(set)
@@ -73,13 +65,14 @@ class ByTrial:
     def add(self, trial: Trial) -> None:
         left = trial.outcome.footprint
         if left and left.gpu_left_bytes is not None:
-            others = (left.gpu_cache_left_bytes or 0, left.gpu_outside_left_bytes or 0)
-            key, seen = (
-                group_key(trial.candidate.kernel, trial.candidate.shape),
-                self._seen[trial.source],
-            )
-            step = LeftByTrial(trial, left.gpu_left_bytes, *others, is_repeat=key in seen)
-            seen.add(key)
+            by_band: dict[Band, int] = {
+                "tensors": left.gpu_left_bytes,
+                "cache": left.gpu_cache_left_bytes or 0,
+                "outside": left.gpu_outside_left_bytes or 0,
+            }
+            key = group_key(trial.candidate.kernel, trial.candidate.shape)
+            step = LeftByTrial(trial, by_band, is_repeat=key in self._seen[trial.source])
+            self._seen[trial.source].add(key)
             self._held_bytes[trial.source] += step.bytes
             self._lives.add(trial.source, trial.time_s, self._held_bytes[trial.source])
             if not left.first:  # which pays for what is loaded once
@@ -107,17 +100,13 @@ class ByTrial:
         repeats = [step.bytes for step in steps if step.is_repeat]
         if repeats and statistics.fmean(repeats) < _NOTABLE * statistics.fmean(sizes):
             return None  # it grows only with each new shape
-        by_source: dict[str, float] = {}
+        by_source: defaultdict[str, float] = defaultdict(float)
         for step in steps:
-            by_source[step.trial.source] = by_source.get(step.trial.source, 0) + step.bytes / len(
-                steps
-            )
+            by_source[step.trial.source] += step.bytes / len(steps)
         return GpuGrowth(
             statistics.fmean(sizes),
             {source: size for source, size in by_source.items() if size > 0},
-            statistics.fmean(step.tensors for step in steps),
-            statistics.fmean(step.cache for step in steps),
-            statistics.fmean(step.outside for step in steps),
+            {band: statistics.fmean(s.by_band[band] for s in steps) for band in steps[0].by_band},
         )
 
 
@@ -142,28 +131,17 @@ class ByClock:
         slopes = {source: _slopes(points, since_s) for source, points in self._points.items()}
         rates = {source: max(each[0] or 0, each[1] or 0) for source, each in slopes.items()}
         least = _NOTABLE * bytes_per_s / max(1, len(rates))
-        growth = GpuGrowth(
-            bytes_per_s, {source: rate for source, rate in rates.items() if rate >= least}
-        )
-        chosen = [slopes[source] for source in growth.by_source or slopes]
+        by_source = {source: rate for source, rate in rates.items() if rate >= least}
+        chosen = [slopes[source] for source in by_source or slopes]
         known = [(held, a, r) for held, a, r in chosen if a is not None and r is not None]
-        if known:
-            growth.tensors = sum(allocated for _, allocated, _ in known)
-            growth.cache = sum(reserved for *_, reserved in known) - growth.tensors
-            growth.outside = sum((held or 0) - reserved for held, _, reserved in known)
-        return growth
+        tensors = sum(allocated for _, allocated, _ in known)
+        cache = sum(reserved for *_, reserved in known) - tensors
+        outside = sum((held or 0) - reserved for held, _, reserved in known)
+        by_band: dict[Band, float] = {"tensors": tensors, "cache": cache, "outside": outside}
+        return GpuGrowth(bytes_per_s, by_source, by_band)
 
 
 def _slopes(points: list[_Point], since_s: float) -> list[float | None]:
-    """Of each figure: the median over pairs half the stretch apart, which no spike moves."""
     first = sum(point[0] < since_s for point in points)
     recent = points[max(0, min(first, len(points) - _MIN_POINTS)) :]
-    pairs = [
-        (a, b) for a, b in zip(recent, recent[len(recent) // 2 :], strict=False) if b[0] > a[0]
-    ]
-    slopes: list[float | None] = []
-    for column in (1, 2, 3):
-        figures = ((a[column], b[column], b[0] - a[0]) for a, b in pairs)
-        each = [(y - x) / span_s for x, y, span_s in figures if x is not None and y is not None]
-        slopes.append(statistics.median(each) if each else None)
-    return slopes
+    return [slope([(point[0], point[column]) for point in recent]) for column in (1, 2, 3)]

@@ -2,16 +2,16 @@
 
 from collections import deque
 from collections.abc import Set
-
-from msgspec.structs import replace
+from typing import Any
 
 from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.gpu_growth import ByClock, ByTrial, GpuGrowth
 from gpumon.findings.kinds import finding
+from gpumon.findings.lives import RECENT_TRIALS, trials_per_s
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.facts import FindingFacts
-from gpumon.findings.words.leaks import AllocatorGap, Band, GpuLeak, HeldBy, Leakers, UnownedGpuLeak
+from gpumon.findings.words.leaks import AllocatorGap, GpuLeak, HeldBy, Leakers, UnownedGpuLeak, Who
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Found, Trial
@@ -22,7 +22,6 @@ from gpumon.state.processes import ProcessState
 from gpumon.units import GIB
 
 _EXPLAINED = 0.5
-_RECENT_TRIALS = 64
 _SIZES = (metrics.GPU_USED, metrics.GPU_JOB, metrics.ALLOCATED, metrics.ACTIVE, metrics.RESERVED)
 
 
@@ -32,7 +31,7 @@ class GpuLeaks:
     ) -> None:
         self._uuid, self._current, self._verdicts, self._lookups = uuid, current, verdicts, lookups
         self._by_trial, self._by_clock = ByTrial(), ByClock()
-        self._trials_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
+        self._trials_s: deque[float] = deque(maxlen=RECENT_TRIALS)
         self._peak_bytes = 0
         self._figures: Figures = {}
         self._named: Set[str] = set()
@@ -52,12 +51,11 @@ class GpuLeaks:
     def findings(self, figures: Figures, allocator: Figures) -> list[Found | None]:
         self._figures, self.leaking = {**figures, **allocator}, {}
         listed = self._lookups.gpu_holders_of(self._uuid)
-        users = [
-            s for s, each in self._current.processes.alive.items() if self._uuid in each.allocators
-        ]
+        alive = self._current.processes.alive
+        users = [source for source, each in alive.items() if self._uuid in each.allocators]
         if not listed and len(users) == 1 and (job_bytes := figures.get(metrics.GPU_JOB)):
             listed = {users[0]: int(job_bytes)}  # as in a file, which has only the sums
-        for source, process in self._current.processes.alive.items():
+        for source, process in alive.items():
             own = process.allocators.get(self._uuid, {})
             allocated, reserved = own.get(metrics.ALLOCATED), own.get(metrics.RESERVED)
             if held_bytes := listed.get(source) or reserved:
@@ -70,28 +68,29 @@ class GpuLeaks:
     def _label(self) -> str:
         return self._current.gpus.label(self._uuid)
 
+    @property
+    def _total_bytes(self) -> int | None:
+        gpu = self._current.gpus.cards.get(self._uuid)
+        return gpu.total_bytes if gpu else None
+
     def _leak_of(self, metric: str) -> Leak | None:
         is_read = self._figures.get(metric) is not None
         return self._verdicts.leak(metric, self._uuid) if is_read else None
 
-    def _trials_per_s(self) -> float | None:
-        span_s = self._current.time_s - self._trials_s[0] if len(self._trials_s) > 2 else 0
-        return (len(self._trials_s) - 1) / span_s if span_s > 0 else None
-
     def _between_trials(self) -> Found | None:
-        gpu, limits = self._current.gpus.cards.get(self._uuid), self._current.limits
-        per_trial = self._by_trial.growth(gpu.total_bytes if gpu else None)
-        pace = self._trials_per_s()
-        if per_trial is None or pace is None:
+        current, limits = self._current, self._current.limits
+        growth = self._by_trial.growth(self._total_bytes)
+        pace = trials_per_s(self._trials_s, current.time_s)
+        if growth is None or pace is None:
             return None
-        growth, trials = per_trial.times(pace), [step.trial for step in self._by_trial.steps]
+        rate, trials = growth.total * pace, [step.trial for step in self._by_trial.steps]
         latest = {each.worker: each for each in trials if each.source in growth.by_source}
         leakers = [ProcessState(t.source, t.pid, "worker", "", number=n) for n, t in latest.items()]
-        self.leaking = {each.source: growth.total / len(leakers) for each in leakers}
-        rate = growth.total
+        alive = (each.source for each in leakers if each.source in current.processes.alive)
+        self.leaking = {source: rate / len(leakers) for source in alive}
         leak = Leak(trials[0].time_s, rate, rate, rate, 0, 0)
         held_by: HeldBy = "guard" if limits.guard else "max_tasks" if limits.max_tasks else None
-        return self._of_processes(leakers, growth, leak, per_trial.total, held_by)
+        return self._of_processes(leakers, growth, leak, growth.total, held_by)
 
     def _over_time(self, listed: dict[str, int], waiting: Leak | None) -> Found | None:
         alive, tensors = self._current.processes.alive, self._leak_of(metrics.ALLOCATED)
@@ -106,14 +105,15 @@ class GpuLeaks:
             return self._of_nobody()
         if waiting and waiting.bytes_per_s >= _EXPLAINED * leak.bytes_per_s and not tensors:
             return None  # the allocator's gap is the finding that names this cause
-        growth, pace = self._by_clock.growth(leak.bytes_per_s, leak.since_s), self._trials_per_s()
+        growth = self._by_clock.growth(leak.bytes_per_s, leak.since_s)
         if tensors:  # the detector sees under spikes that hide a trend from a plain slope
-            growth.tensors = max(growth.tensors or 0, tensors.bytes_per_s)
+            growth.by_band["tensors"] = max(growth.by_band["tensors"], tensors.bytes_per_s)
         self._named = growth.by_source.keys() or self._named
         if self._named and alive.keys().isdisjoint(self._named):
             return None  # the leak has gone with them, before the curve can show it
         self.leaking = growth.by_source
         leakers = [alive[source] for source in growth.by_source]
+        pace = trials_per_s(self._trials_s, self._current.time_s)
         return self._of_processes(leakers, growth, leak, pace and leak.bytes_per_s / pace)
 
     def _of_processes(
@@ -124,29 +124,25 @@ class GpuLeaks:
         bytes_per_trial: float | None,
         held_by: HeldBy = None,
     ) -> Found:
-        self.leaking = {
-            s: rate for s, rate in self.leaking.items() if s in self._current.processes.alive
-        }
-        sizes: dict[Band, float | None]
-        sizes = {"tensors": growth.tensors, "cache": growth.cache, "outside": growth.outside}
-        bands = tuple(band for band, size in sizes.items() if growth.is_notable(size))
+        who: Who = Leakers.of(leakers) if leakers else "job"
         cap_bytes = self._fitting_cap()
-        facts = GpuLeak(
-            Leakers.of(leakers) if leakers else "job", self._label, bands, held_by, cap_bytes
-        )
-        found = self._found(facts, leak, Remedy(True, max_gpu_bytes=cap_bytes), fills=not held_by)
         worst = max(leakers, key=lambda each: growth.by_source[each.source], default=None)
-        pids = " ".join(str(each.pid) for each in leakers[:16]) or None
-        evidence = {**found.evidence, "pids": pids}
-        return replace(
-            found, evidence=evidence, bytes_per_trial=bytes_per_trial, pid=worst and worst.pid
+        found = self._found(
+            GpuLeak(who, self._label, growth.notable_bands(), held_by, cap_bytes),
+            leak,
+            fills=not held_by,
+            remedy=Remedy(True, max_gpu_bytes=cap_bytes),
+            bytes_per_trial=bytes_per_trial,
+            pid=worst and worst.pid,
         )
+        found.evidence["pids"] = " ".join(str(each.pid) for each in leakers[:16]) or None
+        return found
 
     def _of_nobody(self) -> Found | None:
         if (leak := self._leak_of(metrics.GPU_USED)) is None:
             return None
         are_owners_listed = self._figures.get(metrics.GPU_JOB) is not None
-        return self._found(UnownedGpuLeak(self._label, are_owners_listed), leak, None)
+        return self._found(UnownedGpuLeak(self._label, are_owners_listed), leak)
 
     def _gap(self, leak: Leak) -> Found:
         figures = self._figures
@@ -154,36 +150,28 @@ class GpuLeaks:
         used = self._leak_of(metrics.GPU_USED) or leak
         fills = leak.bytes_per_s >= _EXPLAINED * used.bytes_per_s
         facts = AllocatorGap(self._label, waiting_bytes)
-        return self._found(facts, leak, Remedy(restart=True), fills)
+        return self._found(facts, leak, fills, remedy=Remedy(restart=True))
 
-    def _found(
-        self, facts: FindingFacts, leak: Leak, remedy: Remedy | None, fills: bool = True
-    ) -> Found:
-        forecast, figures = self._forecast(leak) if fills else None, self._figures
+    def _found(self, facts: FindingFacts, leak: Leak, fills: bool = True, **fields: Any) -> Found:
+        figures, rate = self._figures, leak.bytes_per_s
+        forecast = self._forecast(leak) if fills else None
         evidence: Evidence = {"since_s": leak.since_s, "gpu": self._uuid}
         evidence |= {name: figures[name] for name in _SIZES if figures.get(name) is not None}
-        rate = leak.bytes_per_s
-        return finding(
-            self._label, facts, evidence, bytes_per_s=rate, forecast=forecast, remedy=remedy
-        )
+        return finding(self._label, facts, evidence, bytes_per_s=rate, forecast=forecast, **fields)
 
     def _forecast(self, leak: Leak) -> Forecast | None:
-        gpu, used_bytes = (
-            self._current.gpus.cards.get(self._uuid),
-            self._figures.get(metrics.GPU_USED),
-        )
-        if gpu is None or not gpu.total_bytes or used_bytes is None:
+        used_bytes = self._figures.get(metrics.GPU_USED)
+        if not self._total_bytes or used_bytes is None:
             return None
         leak = self._leak_of(metrics.GPU_USED) or leak  # whoever's it is, it fills
         rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
-        return Forecast(max(used_bytes, leak.peak_bytes), *rates, gpu.total_bytes, self._uuid)
+        return Forecast(max(used_bytes, leak.peak_bytes), *rates, self._total_bytes, self._uuid)
 
     def _fitting_cap(self) -> int | None:
-        current, gpu = self._current, self._current.gpus.cards.get(self._uuid)
-        workers = sum(each.gpu == self._uuid for each in current.processes.workers.values())
+        workers = sum(each.gpu == self._uuid for each in self._current.processes.workers.values())
+        if not self._total_bytes or self._current.limits.max_gpu_memory:
+            return None
         used, job = self._figures.get(metrics.GPU_USED) or 0, self._figures.get(metrics.GPU_JOB)
-        fit = None
-        if gpu and gpu.total_bytes and workers and not current.limits.max_gpu_memory:
-            others = 0 if job is None else max(0, used - job)
-            fit = fitting_cap(gpu.total_bytes, others, GIB, self._peak_bytes, workers)
+        others = 0 if job is None else max(0, used - job)
+        fit = fitting_cap(self._total_bytes, others, GIB, self._peak_bytes, workers)
         return fit[1] if fit and fit[0] == workers else None

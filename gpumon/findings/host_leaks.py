@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.kinds import finding
-from gpumon.findings.lives import Lives
+from gpumon.findings.lives import RECENT_TRIALS, Lives, Rates, trials_per_s
 from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.leaks import Cure, HostLeak, Leakers, Who
 from gpumon.leaks.detector import Leak
@@ -22,7 +22,6 @@ from gpumon.protocol.records import Evidence, Footprint, Forecast, Remedy
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, TOTAL, WORKERS, ProcessState
 
-_RECENT_TRIALS = 64
 _MIN_JOB_LIFE_S = 6
 _EXPLAINED = 0.5
 _MIN_PATIENCE_S = 15.0
@@ -33,8 +32,7 @@ _MAX_PATIENCE_S = 1200.0
 class _Cause:
     series: str
     who: Who
-    rates: tuple[float, float, float]
-    """Bytes a second: likely, low and high."""
+    rates: Rates
     bytes_per_trial: float | None
     evidence: Evidence
     above_bytes: float = 0
@@ -44,7 +42,7 @@ class _Cause:
     pid: int | None = None
 
 
-def _rates(leaks: list[Leak]) -> tuple[float, float, float]:
+def _rates(leaks: list[Leak]) -> Rates:
     return (
         sum(leak.bytes_per_s for leak in leaks),
         sum(leak.low_bytes_per_s for leak in leaks),
@@ -58,21 +56,18 @@ class HostLeaks:
         self._is_job = current.request.job is not None
         self._lives = Lives(_MIN_JOB_LIFE_S) if self._is_job else Lives()
         self._lived_s = 0.0
-        self._recent: deque[tuple[float, int, int]] = deque(maxlen=_RECENT_TRIALS)
-        """The time of each recent trial, its peak, and what it left behind."""
+        self._trials_s: deque[float] = deque(maxlen=RECENT_TRIALS)
+        self._footprints: deque[Footprint] = deque(maxlen=RECENT_TRIALS)
         self._warm_bytes: deque[int] = deque(maxlen=8)
         self._unexplained_s: float | None = None
 
     def apply(self, event: Event) -> None:
+        processes = self._current.processes
         if isinstance(event, Trial):
             footprint = (event.rss_bytes and event.outcome.footprint) or Footprint()
-            left_bytes = 0 if footprint.first else footprint.left_bytes or 0
-            self._recent.append((event.time_s, footprint.peak_bytes or 0, left_bytes))
-            if (
-                event.rss_bytes
-                and event.source in self._current.processes.alive
-                and not self._is_job
-            ):
+            self._trials_s.append(event.time_s)
+            self._footprints.append(footprint)
+            if event.rss_bytes and event.source in processes.alive and not self._is_job:
                 self._lives.add(event.source, event.time_s, event.rss_bytes)
                 if footprint.first:
                     self._warm_bytes.append(event.rss_bytes)
@@ -80,17 +75,16 @@ class HostLeaks:
             # Another program's workers time nothing, so their lives are counted in seconds.
             if event.time_s - self._lived_s >= 0.95:
                 self._lived_s = event.time_s
-                for process in self._current.processes.workers.values():
+                for process in processes.workers.values():
                     if rss_bytes := event.values[metrics.RSS].get(process.source):
                         self._lives.add(process.source, event.time_s, rss_bytes)
         elif isinstance(event, ProcessEnded):
             self._lives.end(event.source)
 
     def findings(self) -> list[Found]:
-        current = self._current
         groups: dict[str, list[tuple[ProcessState, Leak]]] = {}
         for source, leak in self._verdicts.leaks(metrics.RSS).items():
-            if process := current.processes.alive.get(source):
+            if process := self._current.processes.alive.get(source):
                 series = WORKERS if process.role in ("worker", "spare") else process.series
                 groups.setdefault(series, []).append((process, leak))
         causes = [self._of_processes(series, members) for series, members in groups.items()]
@@ -115,15 +109,12 @@ class HostLeaks:
         patience_s = min(_MAX_PATIENCE_S, self._unexplained_s - total.since_s)
         if now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
             return None
-        evidence: Evidence = {
-            "since_s": total.since_s,
-            "processes": len(self._current.processes.alive),
-        }
+        alive = self._current.processes.alive
+        evidence: Evidence = {"since_s": total.since_s, "processes": len(alive)}
         return _Cause(TOTAL, "total", _rates([total]), None, evidence)
 
     def _trials_per_s(self) -> float | None:
-        span_s = self._current.time_s - self._recent[0][0] if len(self._recent) > 2 else 0
-        return (len(self._recent) - 1) / span_s if span_s > 0 else None
+        return trials_per_s(self._trials_s, self._current.time_s)
 
     def _of_processes(self, series: str, members: list[tuple[ProcessState, Leak]]) -> _Cause:
         members.sort(key=lambda member: member[0].number or 0)
@@ -139,9 +130,8 @@ class HostLeaks:
             "rss_bytes": sum(process.rss_bytes or 0 for process, _ in members),
             "pids": " ".join(str(process.pid) for process, _ in members[:16]),
         }
-        owners = {
-            (self._current.processes.alive.get(p.owner or "") or p).number for p, _ in members
-        }
+        alive = self._current.processes.alive
+        owners = {alive.get(process.owner or "", process).number for process, _ in members}
         return _Cause(
             series,
             Leakers.of([process for process, _ in members]),
@@ -155,16 +145,15 @@ class HostLeaks:
 
     def _of_short_lives(self) -> _Cause | None:
         pooled, pace = self._lives.pooled(), self._trials_per_s()
-        each_s = max(1, self._current.request.interval_s)
-        speed = len(self._current.processes.workers) / each_s if self._is_job else pace
+        workers, each_s = self._current.processes.workers, max(1, self._current.request.interval_s)
+        speed = len(workers) / each_s if self._is_job else pace
         if pooled is None or not speed:
             return None
-        each = (pooled.bytes_per_trial, pooled.low_bytes_per_trial, pooled.high_bytes_per_trial)
-        rates = (each[0] * speed, each[1] * speed, each[2] * speed)
-        per_trial = rates[0] / pace if pace else None
-        cause = _Cause(WORKERS, "workers", rates, per_trial, {"workers_compared": pooled.lives})
-        workers = self._current.processes.workers.values()
-        cause.pid = max(workers, key=lambda each: each.rss_bytes or 0).pid if workers else None
+        rates = tuple(bytes_per_trial * speed for bytes_per_trial in pooled)
+        evidence: Evidence = {"workers_compared": len(self._lives.ended)}
+        cause = _Cause(WORKERS, "workers", rates, rates[0] / pace if pace else None, evidence)
+        largest = max(workers.values(), key=lambda each: each.rss_bytes or 0, default=None)
+        cause.pid = largest.pid if largest else None
         cause.contained_by = "own_recycling" if self._is_job else None
         return cause
 
@@ -174,15 +163,11 @@ class HostLeaks:
 
     def _sizes(self) -> tuple[float, float, float]:
         """All but the workers; a worker after its first trial; and a candidate's peak."""
-        current = self._current
-        others = (
-            each.rss_bytes or 0
-            for each in current.processes.alive.values()
-            if each.series in (OWN, MAIN, HELPERS)
-        )
-        now = [each.rss_bytes or 0 for each in current.processes.workers.values()]
+        alive, workers = self._current.processes.alive, self._current.processes.workers
+        others = (p.rss_bytes or 0 for p in alive.values() if p.series in (OWN, MAIN, HELPERS))
+        now = [each.rss_bytes or 0 for each in workers.values()]
         warm = statistics.median(self._warm_bytes) if self._warm_bytes else min(now, default=0)
-        return sum(others), warm, max((peak for _, peak, _ in self._recent), default=0)
+        return sum(others), warm, max((f.peak_bytes or 0 for f in self._footprints), default=0)
 
     def _container_of(self, cause: _Cause) -> Cure | None:
         """The limit that already keeps this leak from filling the memory."""
@@ -204,12 +189,12 @@ class HostLeaks:
         if not causes or total_bytes is None or ceiling_bytes is None:
             return None
         likely, low, high = (sum(cause.rates[n] for cause in causes) for n in range(3))
-        if len(self._current.processes.workers) > 1 and any(
-            cause.series == WORKERS for cause in causes
-        ):
+        do_workers_leak = any(cause.series == WORKERS for cause in causes)
+        if do_workers_leak and len(self._current.processes.workers) > 1:
             # The first workers to be found out are seldom the only ones.
-            of_all = statistics.fmean([left for *_, left in self._recent] or [0])
-            if (of_all := of_all * (self._trials_per_s() or 0)) > high:
+            left = [0 if each.first else each.left_bytes or 0 for each in self._footprints]
+            of_all = statistics.fmean(left or [0]) * (self._trials_per_s() or 0)
+            if of_all > high:
                 likely, high = of_all, of_all * high / likely
         level_bytes = total_bytes + max(0, *(cause.above_bytes for cause in causes))
         return Forecast(level_bytes, likely, low, high, ceiling_bytes)

@@ -5,6 +5,7 @@ import statistics
 from collections import Counter, deque
 
 from gpumon.findings.kinds import finding
+from gpumon.findings.lives import RECENT_TRIALS
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.words.candidates import CandidateStall, Runaway, RunawayStage
 from gpumon.findings.words.host import OomKill
@@ -15,7 +16,6 @@ from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 from gpumon.units import GIB, format_kernel
 
-_RECENT_TRIALS = 64
 _RUNAWAY_BYTES = GIB
 _RUNAWAY_SHARE = 0.25
 _RUNAWAY_TIMES = 4
@@ -31,8 +31,8 @@ def _name(candidate: Candidate) -> str:
 class Incidents:
     def __init__(self, current: CurrentState, lookups: Lookups) -> None:
         self._current, self._lookups = current, lookups
-        self._durations_s: deque[float] = deque(maxlen=_RECENT_TRIALS)
-        self._peaks_bytes: deque[int] = deque(maxlen=_RECENT_TRIALS)
+        self._durations_s: deque[float] = deque(maxlen=RECENT_TRIALS)
+        self._peaks_bytes: deque[int] = deque(maxlen=RECENT_TRIALS)
         self._most_bytes: dict[str, int] = {}
         """By worker: the most that its candidate has been seen to take."""
         self._runaways: Counter[str] = Counter()
@@ -54,9 +54,8 @@ class Incidents:
         elif isinstance(event, Notice) and event.code == "oom_killer":
             self._oom_victim = event.worker or 0
         elif isinstance(event, Sample):
-            self._oom_kills = int(
-                event.values.get(metrics.OOM_KILLS, {}).get(metrics.HOST) or self._oom_kills
-            )
+            count = event.values.get(metrics.OOM_KILLS, {}).get(metrics.HOST)
+            self._oom_kills = int(count or self._oom_kills)
 
     def findings(self) -> list[Found]:
         runaways, self._passed = self._passed, {}
@@ -78,11 +77,8 @@ class Incidents:
         outcome = trial.outcome
         own_peak = outcome.footprint.peak_bytes if outcome.footprint else None
         peak_bytes = max(own_peak or 0, self._most_bytes.get(trial.source, 0))
-        was_killed = (
-            outcome.status == "out_of_memory"
-            and trial.rss_bytes is None
-            and not self._current.request.job
-        )
+        has_died = outcome.status == "out_of_memory" and trial.rss_bytes is None
+        was_killed = has_died and not self._current.request.job
         is_usual = self._peaks_bytes and peak_bytes < _RUNAWAY_TIMES * self._peaks_bytes[-1]
         if was_killed or (not is_usual and peak_bytes >= self._too_much_bytes()):
             self._runaways[trial.candidate.kernel] += 1
@@ -149,9 +145,8 @@ class Incidents:
         else:
             kernel, task = doing.kernel, f"a finalist of {format_kernel(doing.kernel, doing.shape)}"
         usual_s = statistics.median(self._durations_s) if self._durations_s else None
-        least_s = min(
-            _FIRST_STALL_S if usual_s is None else _MIN_STALL_S, (timeout_s or math.inf) / 2
-        )
+        least_s = _FIRST_STALL_S if usual_s is None else _MIN_STALL_S
+        least_s = min(least_s, (timeout_s or math.inf) / 2)
         if waited_s < max(least_s, _STALL_TIMES * (usual_s or 0)):
             return None
         child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)

@@ -76,10 +76,8 @@ class JobFindings:
         alive = list(current.processes.alive.values())
         if current.request.job is None or not alive or current.state != "running":
             return None
-        if any(
-            p.doing or (p.role != "compiler" and (p.cpu_percent or 0) >= _BUSY_PERCENT)
-            for p in alive
-        ):
+        busy = [each for each in alive if (each.cpu_percent or 0) >= _BUSY_PERCENT]
+        if any(each.doing for each in alive) or any(each.role != "compiler" for each in busy):
             self._active_s = current.time_s
         if self._active_s is None and current.processes.workers:  # it may have hung before we came
             self._active_s = current.time_s
@@ -88,5 +86,4 @@ class JobFindings:
             return None
         process = max(alive, key=lambda each: each.cpu_percent or 0)
         command = self._lookups.command_of(process.pid or 0)[:200] or process.name
-        is_busy = (process.cpu_percent or 0) >= _BUSY_PERCENT
-        return finding("Job", JobStall(process.pid, command, round(waited_s), is_busy))
+        return finding("Job", JobStall(process.pid, command, round(waited_s), is_busy=bool(busy)))

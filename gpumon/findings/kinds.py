@@ -118,9 +118,8 @@ def _facts_of(found: Found) -> FindingFacts | None:
     """None for an old run's sentences, and for facts that this release cannot read."""
     if found.facts and found.kind in KINDS:
         with contextlib.suppress(msgspec.ValidationError, UnicodeError):
-            facts: FindingFacts = msgspec.convert(
-                found.evidence | found.facts, kind_of(found).forms
-            )
+            stored = found.evidence | found.facts
+            facts: FindingFacts = msgspec.convert(stored, kind_of(found).forms)
             return facts
     return None
 

@@ -18,10 +18,6 @@ class _Watched:
         self.told = Verdict("too early")
         self.named: Verdict | None = None
 
-    @property
-    def leaks(self) -> bool:
-        return bool(self.named or self.detector.leak)
-
 
 def verdict_of(detector: LeakDetector) -> Verdict:
     return Verdict(detector.shape, round(detector.leak.bytes_per_s, 1) if detector.leak else None)
@@ -39,10 +35,6 @@ class Verdicts:
     def leaks(self, metric: str) -> dict[str, Leak]:
         each = self._watched.get(metric, {}).items()
         return {source: leak for source, watched in each if (leak := watched.detector.leak)}
-
-    def shape(self, metric: str, source: str) -> str | None:
-        watched = self._watched.get(metric, {}).get(source)
-        return watched.told.shape if watched else None
 
     def name_leaks(self, metric: str, rates: dict[str, float]) -> None:
         """These leak by other evidence than their own curves, and no others do."""
@@ -76,7 +68,7 @@ class Verdicts:
         for metric, by_source in self._watched.items():
             for source, watched in by_source.items():
                 told = watched.told
-                flipped = watched.leaks == (told.bytes_per_s is None)
+                flipped = bool(watched.named or watched.detector.leak) == (told.bytes_per_s is None)
                 if not (flipped or is_last) and now_s < watched.next_judged_s:
                     continue
                 pause_s = min(_MAX_PAUSE_S, max(_MIN_PAUSE_S, (now_s - watched.first_s) / 4))

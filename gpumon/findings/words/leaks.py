@@ -147,9 +147,7 @@ class GpuLeak(FindingFacts, frozen=True, tag="gpu"):
             inside = f"PyTorch's cache {tense('grows', 'grew')}, "
             inside += "not its tensors: torch.cuda.empty_cache() may help."
         if "outside" in self.bands:
-            outside = (
-                tense("More is taken", "More was taken") if inside else tense("It is", "It was")
-            )
+            outside = f"More {tense('is', 'was')} taken" if inside else tense("It is", "It was")
             outside += " outside PyTorch's allocator, as compiled kernels and libraries are."
         cap = f" A cap of {format_size(self.cap_bytes)} a worker fits this GPU."
         cure = {
