@@ -2,10 +2,9 @@ import click
 
 from gpumon.cli import completion
 from gpumon.errors import InputError
-from gpumon.runlog.about import annotate, label_of
+from gpumon.runlog.about import annotate, label_of, name_of
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
-from gpumon.runlog.parts import summary_of
 from gpumon.sources import remote
 from gpumon.units import printable
 
@@ -29,5 +28,5 @@ def command(run: str, name: str | None, note: str | None) -> None:
     """
     folder = local_run(run)
     label = label_of(folder) if name is None and note is None else annotate(folder, name, note)
-    click.echo(printable(f"Name: {label.name or summary_of(folder).name or folder.name}"))
+    click.echo(printable(f"Name: {name_of(folder)}"))
     click.echo(f"Note: {label.note or 'none'}")

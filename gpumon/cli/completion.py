@@ -74,11 +74,11 @@ def words(*values: str) -> _Completer:
 
 
 def _runs(states: Container[str] | None = None) -> dict[str, str]:
-    from gpumon.runlog.about import label_of
+    from gpumon.runlog.about import name_of
     from gpumon.runlog.home import list_runs
 
     return {
-        folder.meta.id: f"{summary.state}: {label_of(folder).name or summary.name or folder.name}"
+        folder.meta.id: f"{summary.state}: {name_of(folder, summary)}"
         for folder, summary in list_runs()
         if states is None or summary.state in states
     }

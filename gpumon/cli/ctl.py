@@ -8,15 +8,8 @@ import click
 
 from gpumon.cli import completion, options
 from gpumon.errors import InputError
-from gpumon.protocol.commands import (
-    Command,
-    Continue,
-    Pause,
-    RestartJob,
-    RestartWorkers,
-    SetLimits,
-    Stop,
-)
+from gpumon.protocol import commands
+from gpumon.protocol.commands import Stop
 from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog.source import Source
@@ -53,7 +46,7 @@ def _memory_of(source: Source) -> int | None:
     return began.memory_bytes if began else None
 
 
-def _send(run: _Opener, order: Command) -> None:
+def _send(run: _Opener, order: commands.Command) -> None:
     click.echo(printable(run().send(order)))
 
 
@@ -70,7 +63,7 @@ def _send(run: _Opener, order: Command) -> None:
 @click.pass_obj
 def restart_workers(run: _Opener, worker: int | None, now: bool, force: bool) -> None:
     """Replace each worker when its task ends."""
-    _send(run, RestartWorkers(worker, now, force))
+    _send(run, commands.RestartWorkers(worker, now, force))
 
 
 @command.command("restart-job")
@@ -80,7 +73,7 @@ def restart_job(run: _Opener) -> None:
 
     The whole script runs again, but its finished candidates are answered from the run's log.
     """
-    _send(run, RestartJob())
+    _send(run, commands.RestartJob())
 
 
 @command.command("set")
@@ -92,7 +85,7 @@ def set_limits(run: _Opener, /, **given: Any) -> None:
     The value `none` lifts any limit except --workers. The help of `tune`, `run` and `attach` says
     which limits each kind of run takes, and what they do there.
     """
-    if (limits := options.chosen_limits(given)) == SetLimits():
+    if (limits := options.chosen_limits(given)) == commands.SetLimits():
         raise click.UsageError("Give a limit to set, such as --max-rss 8G.")
     _send(run, limits)
 
@@ -105,14 +98,14 @@ def pause(run: _Opener) -> None:
     A sweep finishes the candidates that it has begun, and starts no more. Every process of a job
     is suspended with SIGSTOP.
     """
-    _send(run, Pause())
+    _send(run, commands.Pause())
 
 
 @command.command("continue")
 @click.pass_obj
 def go_on(run: _Opener) -> None:
     """Continue after a pause."""
-    _send(run, Continue())
+    _send(run, commands.Continue())
 
 
 @command.command("stop")

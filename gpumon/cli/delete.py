@@ -5,10 +5,9 @@ import click
 from gpumon.cli import completion
 from gpumon.cli.annotate import local_run
 from gpumon.errors import InputError
-from gpumon.runlog.about import label_of
+from gpumon.runlog.about import name_of
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.deletion import check_deletable, delete_run
-from gpumon.runlog.parts import summary_of
 from gpumon.units import format_size, printable
 
 
@@ -27,8 +26,7 @@ def command(runs: tuple[str, ...], yes: bool) -> None:
         if not (sys.stdin and sys.stdin.isatty()):
             raise InputError("There is no terminal to ask on. To delete without asking, add --yes.")
         for folder, size in zip(folders, sizes, strict=True):
-            name = label_of(folder).name or summary_of(folder).name or folder.name
-            click.echo(printable(f"{name}, {size}: {folder.path}"), err=True)
+            click.echo(printable(f"{name_of(folder)}, {size}: {folder.path}"), err=True)
         click.confirm("Delete for good?", abort=True, err=True)
     for folder, size in zip(folders, sizes, strict=True):
         kept = "" if delete_run(folder) else f" Other files are left in {folder.path}."

@@ -107,17 +107,11 @@ def _submit(parent: RunFolder, submission: Submission, shards: list[int]) -> Non
     with explaining(f"write to {run}"):
         (run / SCRIPT).write_text(f"#!/bin/sh\ncd /\nexec {task}\n")
     log = str(run).replace("%", "%%") + "/slurm-%a.log"
-    command = [
-        "sbatch",
-        "--parsable",
-        f"--array={_ranges(shards)}",
-        f"--job-name=gpumon-{parent.name}",
-    ]
-    command += [f"--output={log}", "--open-mode=append", "--requeue"]
+    command = ["sbatch", "--parsable", f"--array={_ranges(shards)}", "--requeue"]
+    command += [f"--job-name=gpumon-{parent.name}", f"--output={log}", "--open-mode=append"]
+    command += [*submission.options, str(run / SCRIPT)]
     try:
-        answer = call(
-            [*command, *submission.options, str(run / SCRIPT)], 300, starting.environment()
-        )
+        answer = call(command, 300, starting.environment())
     except NoAnswerError:  # it may yet have been submitted
         raise
     except GpumonError as error:

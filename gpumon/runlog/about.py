@@ -5,8 +5,9 @@ import msgspec
 from gpumon.errors import InputError, explaining
 from gpumon.protocol.values import Value
 from gpumon.runlog.files import read_json_or_none, write_whole
-from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.home import home
+from gpumon.runlog.parts import summary_of
 from gpumon.runlog.provenance import FILE as PROVENANCE_FILE
 from gpumon.runlog.source import Origin
 from gpumon.units import printable
@@ -31,6 +32,11 @@ def _tidy(name: str, note: str) -> Label:
 def label_of(folder: RunFolder) -> Label:
     label = read_json_or_none(folder.path / _LABEL_FILE, Label) or Label()
     return _tidy(label.name[:MAX_NAME], label.note[:MAX_NOTE])
+
+
+def name_of(folder: RunFolder, summary: Summary | None = None) -> str:
+    """The user's name for it, else its plan's, else its spec's or job's."""
+    return label_of(folder).name or (summary or summary_of(folder)).name or folder.name
 
 
 def origin_of(folder: RunFolder) -> Origin:

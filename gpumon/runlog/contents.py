@@ -27,7 +27,7 @@ def is_shared(folder: str, name: str) -> bool:
 
 
 def _is_own(folder: str, name: str) -> bool:
-    name = name.removesuffix(".new")  # the drafts of format 2
+    name = name.removesuffix(".new")  # earlier releases' drafts
     if fnmatch.fnmatch(name, files.DRAFT):
         return True
     if folder == mailbox.FOLDER and name.endswith((".command", ".reply")):

@@ -3,7 +3,7 @@
 import msgspec
 
 from gpumon.protocol.records import State
-from gpumon.runlog.about import label_of
+from gpumon.runlog.about import label_of, name_of
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.home import list_runs
 
@@ -32,7 +32,7 @@ def listed_runs(sizes: bool = True) -> list[ListedRun]:
     return [
         ListedRun(
             folder.meta.id,
-            (label := label_of(folder)).name or summary.name or folder.name,
+            name_of(folder, summary),
             summary.state,
             summary.done,
             summary.total,
@@ -40,7 +40,7 @@ def listed_runs(sizes: bool = True) -> list[ListedRun]:
             summary.duration_s,
             summary.pid,
             str(folder.path),
-            label.note,
+            label_of(folder).note,
             size_on_disk(folder.path) if sizes else None,
         )
         for folder, summary in list_runs()

@@ -9,16 +9,8 @@ from pathlib import Path
 
 from gpumon.errors import GpumonError, InputError
 from gpumon.lines import LineSplitter
-from gpumon.protocol.commands import (
-    VERSION,
-    Command,
-    Follow,
-    FromBackend,
-    Hello,
-    Reply,
-    Stop,
-    decode_from_backend,
-)
+from gpumon.protocol import commands
+from gpumon.protocol.commands import VERSION, Command, FromBackend, Hello
 from gpumon.protocol.events import encode
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog import heartbeat, mailbox
@@ -33,7 +25,7 @@ class Connection:
         self._lines = LineSplitter()
         self._pending: deque[FromBackend | None] = deque()
 
-    def send(self, message: Command | Follow) -> None:
+    def send(self, message: Command | commands.Follow) -> None:
         with contextlib.suppress(OSError):  # a backend that is gone shows in receive()
             self._socket.sendall(encode(message))
 
@@ -50,7 +42,7 @@ class Connection:
             data = b""
         if not data:
             raise EOFError
-        return [decode_from_backend(line) for line in self._lines.feed(data)]
+        return [commands.decode_from_backend(line) for line in self._lines.feed(data)]
 
     def next_message(self, timeout_s: float) -> FromBackend | None:
         deadline_s = time.monotonic() + timeout_s
@@ -102,12 +94,12 @@ def send_command(folder: RunFolder, command: Command) -> str:
     reply = _ask(folder, command)
     if not reply.ok:
         raise InputError(reply.message)
-    if isinstance(command, Stop):
+    if isinstance(command, commands.Stop):
         wait_until_ended(folder)
     return reply.message
 
 
-def _ask(folder: RunFolder, command: Command) -> Reply:
+def _ask(folder: RunFolder, command: Command) -> commands.Reply:
     deadline_s = time.monotonic() + PATIENCE_S
     while (summary := folder.status()).state in LIVE_STATES and time.monotonic() < deadline_s:
         if summary.socket and _is_out_of_reach(folder, summary.socket):
@@ -121,7 +113,7 @@ def _ask(folder: RunFolder, command: Command) -> Reply:
             continue
         with contextlib.closing(connection), contextlib.suppress(EOFError):
             connection.send(command)
-            if isinstance(message := connection.next_message(PATIENCE_S), Reply):
+            if isinstance(message := connection.next_message(PATIENCE_S), commands.Reply):
                 return message
         break
     if summary.state not in LIVE_STATES:

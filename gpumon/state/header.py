@@ -5,15 +5,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gpumon.protocol.events import (
-    Began,
-    Event,
-    JobEnded,
-    LimitsChanged,
-    Planned,
-    StateChanged,
-    Trial,
-)
+from gpumon.protocol import events
+from gpumon.protocol.events import Began, LimitsChanged, Planned, StateChanged
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import LIVE_STATES, Request, State
 from gpumon.state.parts import Part, state_of_all
@@ -21,7 +14,7 @@ from gpumon.state.progress import WorkClock
 from gpumon.state.series import Series
 
 
-def is_break(event: Event) -> bool:
+def is_break(event: events.Event) -> bool:
     """Whether a backend starts or ends here. No process or curve goes on across that."""
     is_end = isinstance(event, StateChanged) and event.state not in LIVE_STATES
     return is_end or isinstance(event, Began)
@@ -82,11 +75,11 @@ class Header:
             return None
         return self.clock.left_s(self.time_s, self.plan.total - self.done, self.request.budget_s)
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: events.Event) -> None:
         self.time_s = max(self.time_s, event.time_s)
         self.clock.apply(event)
         match event:
-            case Trial():
+            case events.Trial():
                 self.done += 1
             case Planned():
                 self.plan, self.first_device = event, self.first_device or event.device_name
@@ -99,7 +92,7 @@ class Header:
                 self.starts.append(event)
             case StateChanged():
                 self.status = event
-            case JobEnded():
+            case events.JobEnded():
                 self.exit_code = None if event.again else event.exit_code
 
     def merge_headers(self, headers: Sequence["Header"], parts: Sequence[Part]) -> None:

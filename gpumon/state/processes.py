@@ -4,19 +4,8 @@ import copy
 import heapq
 from dataclasses import dataclass, field
 
-from gpumon.protocol import metrics
-from gpumon.protocol.events import (
-    Event,
-    Judged,
-    ProcessEnded,
-    ProcessStarted,
-    Retimed,
-    RetimeStarted,
-    Sample,
-    Trial,
-    TrialStarted,
-    WorkerChanged,
-)
+from gpumon.protocol import events, metrics
+from gpumon.protocol.events import RetimeStarted, Trial, TrialStarted
 from gpumon.protocol.records import Phase, PoolKind, Role, Verdict
 from gpumon.state.header import is_break
 from gpumon.state.placement import Placed
@@ -118,31 +107,31 @@ class Processes:
                 parts.setdefault(uuid, []).append(figures)
         return {uuid: summed(each) for uuid, each in parts.items()}
 
-    def apply(self, event: Event) -> None:
+    def apply(self, event: events.Event) -> None:
         match event:
-            case Sample():
+            case events.Sample():
                 self._take_readings(event.values)
             case TrialStarted() | RetimeStarted():
                 if process := self.alive.get(event.source):
                     process.doing, process.last_began_s = event, event.time_s
-            case Trial() | Retimed():
+            case Trial() | events.Retimed():
                 if process := self.alive.get(event.source):
                     process.doing = None
                     process.tasks += 1
                     if isinstance(event, Trial) and event.rss_bytes:
                         process.note_rss(event.rss_bytes)
-            case ProcessStarted():
+            case events.ProcessStarted():
                 process = ProcessState(event.source, event.pid, event.role, event.name, event.owner)
                 self.known[event.source] = self.alive[event.source] = process
-            case ProcessEnded():
+            case events.ProcessEnded():
                 self._end(event.source)
-            case WorkerChanged():
+            case events.WorkerChanged():
                 if process := self.alive.get(event.source):
                     process.phase, process.number = event.phase, event.number
                     process.gpu = event.gpu
                     process.pool, process.cooperative = event.pool, event.cooperative
                     process.role = process.name = "worker" if event.number else "spare"
-            case Judged():
+            case events.Judged():
                 for source, verdict in event.verdicts.get(metrics.RSS, {}).items():
                     if process := self.alive.get(source):
                         process.verdict = verdict

@@ -1,10 +1,13 @@
 """Continuing a sweep after its backend is gone."""
 
+import json
 import resource
 
 import pytest
 from chaos import run_chaos
 from support import gpumon, grid_spec, reached
+
+from gpumon.runlog.folder import FORMAT
 
 HELD_AT_3 = "import helper; note('began', i)\nif i == 3: wait_at('gate')"
 
@@ -49,6 +52,13 @@ def test_a_journal_torn_by_a_power_cut_costs_only_its_last_line(killed):
     gpumon("resume", killed.path)
     killed.assert_each_once(6)
     assert "skipped 1 damaged line" in gpumon("report", killed.path).stderr
+
+
+def test_a_resumed_run_of_an_earlier_format_takes_the_current_one(killed):
+    meta = killed.path / "meta.json"
+    meta.write_text(json.dumps(json.loads(meta.read_text()) | {"format": 2}))
+    gpumon("resume", killed.path)
+    assert json.loads(meta.read_text())["format"] == FORMAT
 
 
 def test_two_backends_cannot_write_one_folder(held):

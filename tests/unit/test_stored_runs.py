@@ -72,6 +72,30 @@ def test_format_2_opens_whole(tmp_path, overview):
     assert not source.damage.warnings
 
 
+def holds(found, expected):
+    """A later release may add keys."""
+    if isinstance(expected, dict):
+        return all(holds(found[key], value) for key, value in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(holds, found, expected))
+    return found == expected
+
+
+@pytest.mark.parametrize("overview", [True, False])
+@pytest.mark.parametrize("name", ["format-2-job"])
+def test_a_stored_run_has_the_report_that_its_own_release_gave(tmp_path, name, overview):
+    path = shutil.copytree(STORED.with_name(name), tmp_path / "run")
+    if not overview:
+        (path / "overview.bin").unlink()
+    source = open_source(str(path))
+    assert (next(source.batches()).state is not None) == overview  # no replay
+    expected = json.loads(STORED.with_name(f"{name}.report.json").read_text())
+    assert expected["findings"] and holds(results(Run(path)), expected)
+    assert not source.damage.warnings
+    if overview:
+        assert source.closeup(5, 20, []).get("rss_bytes", "Total").peak
+
+
 def test_a_format_2_archive_of_shards_opens_whole():
     source = open_source(str(STORED.with_name("format-2-shards.gpumon")))
     state = source.snapshot()

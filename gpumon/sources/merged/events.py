@@ -2,34 +2,20 @@
 
 import heapq
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gpumon.protocol import metrics
-from gpumon.protocol.events import (
-    Began,
-    Event,
-    Found,
-    GpusFound,
-    JobEnded,
-    Judged,
-    LaterEvent,
-    LimitsChanged,
-    Notice,
-    Planned,
-    ProcessEnded,
-    ProcessStarted,
-    Sample,
-    SegmentBegan,
-    StateChanged,
-    Step,
-)
+from gpumon.protocol import events, metrics
+from gpumon.protocol.events import Event
 from gpumon.state.findings import notice_of_part
 from gpumon.state.header import is_break
 from gpumon.state.log import notice_of
 from gpumon.state.merging.merger import placed_finding
 from gpumon.state.placement import Placement
 from gpumon.state.run import RunState
+
+_Reading = TypeVar("_Reading")
 
 
 def merged_events(
@@ -43,7 +29,7 @@ def merged_events(
     if merged.gpus.found:
         yield merged.gpus.found
     time_s = merged.time_s
-    streams = (_Retelling(merged, place, own).of(events) for place, own, events in parts)
+    streams = (_Retelling(merged, place, own).of(stream) for place, own, stream in parts)
     for event in heapq.merge(*streams, key=lambda each: each.time_s):
         time_s = max(time_s, event.time_s)
         yield event
@@ -55,51 +41,42 @@ class _Retelling:
     def __init__(self, merged: RunState, place: Placement, own: RunState) -> None:
         self._merged, self._place, self._own = merged, place, own
         self._alive: dict[str, None] = {}
-        self._keys: dict[tuple[str, str], str | None] = {}
 
-    def of(self, events: Iterable[Event]) -> Iterator[Event]:
-        for event in events:
-            if isinstance(event, Found):
-                keeps_series = (event.kind, event.series) in self._merged.findings
-                yield placed_finding(event, self._place, keeps_series)
-            else:
-                yield from self._retell(self._place.clock.shifted(event))
-
-    def _retell(self, event: Event) -> Iterator[Event]:
+    def of(self, stream: Iterable[Event]) -> Iterator[Event]:
         place = self._place
-        match event:
-            case Sample():
-                values = {
-                    metric: {new: v for key, v in each.items() if (new := self._key(metric, key))}
-                    for metric, each in event.values.items()
-                }
-                yield replace(event, values=values)
-            case Judged():
-                verdicts = {
-                    metric: {new: v for key, v in each.items() if (new := self._key(metric, key))}
-                    for metric, each in event.verdicts.items()
-                }
-                yield replace(event, verdicts=verdicts)
-            case ProcessStarted():
-                self._alive[source := place.source(event.source)] = None
-                yield replace(event, source=source, owner=event.owner and place.source(event.owner))
-            case ProcessEnded():
-                self._alive.pop(source := place.source(event.source), None)
-                yield replace(event, source=source)
-            case Began() | StateChanged() | Notice():
-                if is_break(event):
-                    yield from (ProcessEnded(event.time_s, each) for each in self._alive)
-                    self._alive = {}
-                if notice := notice_of(event):
-                    yield notice_of_part(notice, place.title)
-            case Step() | LimitsChanged() | JobEnded() | LaterEvent():
-                yield event
-            case Planned() | GpusFound() | SegmentBegan():
-                pass
-            case Found():
-                yield event
-            case _:
-                yield replace(event, source=place.source(event.source))
+        for own in stream:
+            event = place.clock.shifted(own)
+            if source := getattr(event, "source", ""):
+                event = replace(event, source=place.source(source))
+            if is_break(event):
+                yield from (events.ProcessEnded(event.time_s, each) for each in self._alive)
+                self._alive = {}
+            match event:
+                case events.Sample():
+                    yield replace(event, values=self._renamed(event.values))
+                case events.Judged():
+                    yield replace(event, verdicts=self._renamed(event.verdicts))
+                case events.Found():
+                    yield placed_finding(event, place, event.key in self._merged.findings)
+                case events.ProcessStarted():
+                    self._alive[event.source] = None
+                    yield replace(event, owner=event.owner and place.source(event.owner))
+                case events.ProcessEnded():
+                    self._alive.pop(event.source, None)
+                    yield event
+                case events.Began() | events.StateChanged() | events.Notice():
+                    if notice := notice_of(event):
+                        yield notice_of_part(notice, place.title)
+                case events.Planned() | events.GpusFound() | events.SegmentBegan():
+                    pass
+                case _:
+                    yield event
+
+    def _renamed(self, values: dict[str, dict[str, _Reading]]) -> dict[str, dict[str, _Reading]]:
+        return {
+            metric: {new: value for key, value in each.items() if (new := self._key(metric, key))}
+            for metric, each in values.items()
+        }
 
     def _key(self, metric: str, key: str) -> str | None:
         """None for a card that the part may not use."""
@@ -107,7 +84,6 @@ class _Retelling:
             is_known = key in self._own.gpus.cards
             return key if key in self._merged.gpus.cards or not is_known else None
         if metric == metrics.TRACE:
-            return (
-                key if key in self._merged.curves.of(metrics.RSS) else f"{self._place.label}: {key}"
-            )
+            is_unique = key in self._merged.curves.of(metrics.RSS)
+            return key if is_unique else f"{self._place.label}: {key}"
         return self._place.source(key)

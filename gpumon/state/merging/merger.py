@@ -69,7 +69,7 @@ class Piece:
 
 def placed_finding(found: Found, place: Placement, keeps_series: bool) -> Found:
     series = found.series if keeps_series else f"{place.label}: {found.series}"
-    return of_part(replace(place.clock.shifted(found), series=series), place.title)
+    return of_part(replace(found, series=series), place.title)
 
 
 class Merger:
@@ -150,7 +150,8 @@ def _merge_findings(merged: RunState, placed: Placed[RunState]) -> None:
     for place, own in placed:
         is_file = place.kind == "source"
         for each in own.findings.values():
-            found = placed_finding(each.found, place, is_file and names[each.found.series] == 1)
+            keeps_series = is_file and names[each.found.series] == 1
+            found = placed_finding(place.clock.shifted(each.found), place, keeps_series)
             finding = Finding(place.clock.of(each.first_alert_s), found)
             merged.findings[finding.key] = finding
         for (metric, source), verdict in own.verdicts.items():
