@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from PyInstaller.utils.hooks import collect_submodules, copy_metadata
+from PyInstaller.utils.hooks import copy_metadata
 
 installed = metadata.distribution("gpumon")
 package = Path(installed.locate_file("gpumon"))
@@ -17,7 +17,7 @@ if not (package / "resources").is_dir():
 # Workers and probes read gpumon's source in the user's own Python, so every file goes on disk too.
 files = [path.relative_to(package.parent) for path in package.rglob("*") if path.is_file()]
 files = [path for path in files if path.suffix != ".pyc"]
-# Commands, helper processes and ijson's parsers are imported by name, which no analysis finds.
+# Commands and helper processes are imported by name, which no analysis finds.
 modules = [
     ".".join(path.with_suffix("").parts).removesuffix(".__init__")
     for path in files
@@ -26,7 +26,7 @@ modules = [
 
 analysis = Analysis(
     [str(package / "cli" / "frozen.py")],
-    hiddenimports=[*modules, *collect_submodules("ijson.backends")],
+    hiddenimports=modules,
     datas=[
         *((str(package.parent / path), str(path.parent)) for path in files),
         *copy_metadata("gpumon"),

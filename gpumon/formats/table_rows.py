@@ -1,8 +1,13 @@
 """What a row of an exported table holds, where that is not just the fields of an event."""
 
+from typing import Annotated
+
+from msgspec import Meta
+
 from gpumon.protocol.columns import columns_of
 from gpumon.protocol.events import Notice, Trial
-from gpumon.protocol.values import Value
+from gpumon.protocol.limits import MAX_WORKERS
+from gpumon.protocol.values import Value, Whole
 
 UNEXPORTED = {
     *("id", "source", "began_s", "flops", "bytes", "first"),
@@ -14,11 +19,11 @@ UNEXPORTED = {
 
 class SampleRow(Value, frozen=True, gc=False):
     time_s: float
-    source: str
-    metric: str
-    value: float | None
-    pid: int | None
-    worker: int | None
+    source: Annotated[str, Meta(min_length=1)]
+    metric: Annotated[str, Meta(min_length=1)]
+    value: Annotated[float, Meta(ge=0, lt=2.0**63)] | None
+    pid: Whole | None
+    worker: Annotated[int, Meta(ge=0, le=MAX_WORKERS)] | None
     gpu: str | None
 
 

@@ -33,7 +33,6 @@ _NOT_TEXT = {
     _GZIP: "packed twice. Unpack it first",
     b"PAR1": "a packed Parquet file. Unpack it first",
 }
-_LINE_END = re.compile(r"\r{0,2}\n|\r")
 _ZEROS = re.compile("\0+")
 _CONTROL = re.compile(r"[\x01-\x08\x0e-\x1a\x1c-\x1f]")
 _NEVER_PRINTED = re.compile(r"[\x01-\x06\x10-\x19\x1c-\x1f]")
@@ -77,7 +76,7 @@ class TextFile:
         self.head = start[:_HEAD_CHARACTERS]
         if not self.head.strip() and len(first) < _CHUNK_BYTES:
             raise self._damaged() if self.is_incomplete else InputError(f"{path} is empty.")
-        lines = list(map(_cleaned, _LINE_END.split(start, _HEAD_LINES)[:_HEAD_LINES]))
+        lines = list(map(_cleaned, start.split("\n", _HEAD_LINES)[:_HEAD_LINES]))
         if len(_NEVER_PRINTED.findall(self.head)) > _BINARY_SHARE * len(self.head):
             raise self.error(1, _BINARY)
         self.prefix_parts = prefix_parts(lines)
@@ -91,24 +90,28 @@ class TextFile:
         return InputError(f"{self.path}, line {line}: {cause}")
 
     def chunks(self) -> Iterator[str]:
-        """The text as it was written, in pieces that may end anywhere."""
-        chunks, self._encoding = webencodings.iter_decode(self._blocks(), webencodings.UTF8)
-        return (chunk.replace("\ufeff", "") for chunk in chunks)  # joined files hold many marks
+        """The text in pieces that may end anywhere, with a line feed for every line's end."""
+        ends = io.IncrementalNewlineDecoder(None, translate=True)
+        for chunk in webencodings.iter_decode(self._blocks(), webencodings.UTF8)[0]:
+            # Files that were joined hold many marks.
+            yield ends.decode(chunk.replace("\ufeff", "").replace("\r\r\n", "\n"))
+        yield ends.decode("", final=True)
 
     def utf8_blocks(self) -> Iterator[bytes]:
-        """The same, undecoded where that can be saved. They may hold bytes that are not UTF-8."""
-        is_utf8 = self._encoding is webencodings.UTF8
-        return self._blocks() if is_utf8 else map(str.encode, self.chunks())
+        """With its own line ends. UTF-8 is not decoded, so some of its bytes may be invalid."""
+        chunks, encoding = webencodings.iter_decode(self._blocks(), webencodings.UTF8)
+        return self._blocks() if encoding is webencodings.UTF8 else map(str.encode, chunks)
 
     def lines(self) -> Iterator[str]:
         """A table's lines, without colours or common prefix. Only the last may lack its end."""
         first_writer = ""
         for number, line in enumerate(self._split(), 1):
-            if len(line.rstrip("\n")) > MAX_LINE_CHARACTERS:
+            if len(line) - line.endswith("\n") > MAX_LINE_CHARACTERS:
                 raise self.error(number, f"longer than {MAX_LINE_CHARACTERS:,} characters.")
-            if _CONTROL.search(line):
-                raise self.error(number, _BINARY)
-            line = _cleaned(line)
+            if not line.rstrip("\n").isprintable():
+                if _CONTROL.search(line):
+                    raise self.error(number, _BINARY)
+                line = _cleaned(line)
             if self.prefix_parts:
                 writer, line = split_prefix(line, self.prefix_parts)
                 first_writer = first_writer or writer
@@ -118,15 +121,14 @@ class TextFile:
             yield line
 
     def _split(self) -> Iterator[str]:
-        rest, ends = "", io.IncrementalNewlineDecoder(None, translate=True)
+        rest = ""
         for chunk in self.chunks():
-            text = rest + ends.decode(chunk.replace("\r\r\n", "\n"))
+            text = rest + chunk
             *lines, rest = (_ZEROS.sub("\0", text) if "\0" in text else text).split("\n")
-            yield from (f"{line}\n" for line in lines)
+            yield from [f"{line}\n" for line in lines]
             if len(rest) > MAX_LINE_CHARACTERS:
                 break
-        # A crash leaves zeros at the end, and DOS a Ctrl-Z.
-        if rest := rest.rstrip("\0\x1a") + ends.decode("", final=True):
+        if rest := rest.rstrip("\0\x1a"):  # a crash leaves zeros at the end, and DOS a Ctrl-Z
             yield rest
 
     def _damaged(self) -> InputError:

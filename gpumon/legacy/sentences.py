@@ -4,11 +4,16 @@ These rules match the wording of the releases that stored sentences, so they nev
 """
 
 import re
+from typing import Any
 
 from gpumon.protocol.events import Found, Notice, StateChanged
 
 _Rules = tuple[tuple[str, str], ...]
 
+_FINDINGS = (
+    "leak pressure runaway stall allocator_gap fragmentation throttled gpu_refused oom_kill "
+    "orphan sensor host_bound non_finite_loss warning"
+)
 _FORECAST = r" At this rate, (.+) reaches (its limit of .+?) in (.+)\.$"
 _AT_LIMIT = (r" is (at its limit of [^.]+(?:\.\d[^.]*)?\.)$", r" was \1")
 _MESSAGES: dict[str, _Rules] = {
@@ -77,6 +82,14 @@ def state_code(status: StateChanged) -> str | None:
 
 def notice_code(notice: Notice) -> str | None:
     return notice.code or ("on_request" if notice.reason == "on request" else None)
+
+
+def add_facts_to_event_row(row: dict[str, Any]) -> None:
+    """A table that was exported with no ``series`` and ``cause`` has them only in its sentences."""
+    first_sentence, _, rest = str(row.get("message")).partition(". ")
+    row["cause"], kind = rest or None, str(row.get("kind"))
+    if kind in _FINDINGS.split() and row.get("reason") == kind.replace("_", " "):
+        row["series"] = first_sentence.partition(" leak")[0][:80]
 
 
 def _rewrite(text: str, rules: _Rules) -> str:

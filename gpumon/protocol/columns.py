@@ -19,6 +19,7 @@ _KINDS: dict[type, type] = {
     inspect.IntType: int,
     inspect.FloatType: float,
     inspect.StrType: str,
+    inspect.LiteralType: str,
     inspect.DictType: dict,
 }
 JSON_KINDS = (dict, object)
@@ -30,10 +31,8 @@ _Record = TypeVar("_Record", bound=Value)
 class RecordField:
     kind: Any
     """bool, int, float, str, a record's class, or one of ``JSON_KINDS``, which are held as text."""
-    annotation: Any
     may_be_none: bool
     default: Any = None
-    choices: tuple[Any, ...] = ()
     beside: tuple[str, ...] = ()
     """Inside a record that may be absent, these are the names of that record's columns."""
 
@@ -46,12 +45,10 @@ def _described(field: msgspec.structs.FieldInfo) -> RecordField:
     whole = inspect.type_info(field.type)
     options = whole.types if isinstance(whole, inspect.UnionType) else (whole,)
     first, *others = (each for each in options if not isinstance(each, inspect.NoneType))
-    choices = first.values if isinstance(first, inspect.LiteralType) else ()
     kind = first.cls if isinstance(first, inspect.StructType) else _KINDS.get(type(first), object)
-    kind = object if others else type(choices[0]) if choices else kind
     default = field.default_factory() if callable(field.default_factory) else field.default
     may_be_none = inspect.NoneType() in options
-    return RecordField(kind, field.type, may_be_none, None if field.required else default, choices)
+    return RecordField(object if others else kind, may_be_none, None if field.required else default)
 
 
 @functools.cache
@@ -62,7 +59,7 @@ def _fields_of(record: type[Value]) -> list[tuple[str, RecordField, dict[str, Re
         field = _described(each)
         inner = columns_of(field.kind) if issubclass(field.kind, Value) else {}
         if inner and field.may_be_none:
-            inner = {f"has_{each.name}": RecordField(bool, bool | None, True), **inner}
+            inner = {f"has_{each.name}": RecordField(bool, may_be_none=True), **inner}
             inner = {name: replace(c, beside=c.beside or tuple(inner)) for name, c in inner.items()}
         fields.append((each.name, field, inner))
     return fields
@@ -91,15 +88,20 @@ def values_by_column(record: type[Value], records: Sequence[Any]) -> dict[str, l
 
 
 def record_of(record: type[_Record], row: Mapping[str, Any]) -> _Record:
+    """Raises msgspec.ValidationError if the record cannot hold the row."""
+    return msgspec.convert(_nested(record, row), record)
+
+
+def _nested(record: type[Value], row: Mapping[str, Any]) -> dict[str, Any]:
     """A field takes its default if the row lacks it, or has a null that the field cannot hold."""
-    values = {}
+    values: dict[str, Any] = {}
     for name, field, inner in _fields_of(record):
-        if name in row and not inner:
-            if (value := row[name]) is not None or field.may_be_none:
+        if not inner:
+            if (value := row.get(name, field.default)) is not None or field.may_be_none:
                 values[name] = value
-        elif inner and (not field.may_be_none or _is_present(name, inner, row)):
-            values[name] = record_of(field.kind, row)
-    return record(**values)
+        elif not field.may_be_none or _is_present(name, inner, row):
+            values[name] = _nested(field.kind, row)
+    return values
 
 
 def _is_present(name: str, columns: Iterable[str], row: Mapping[str, Any]) -> bool:

@@ -25,7 +25,6 @@ TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
 PoolKind = Literal["multiprocessing", "fork", "inductor", "inductor_tuning", "other"]
 Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
-FindingKind = str
 Evidence = dict[str, Whole | Real | str | None]
 
 LIVE_STATES: tuple[State, ...] = ("running", "paused")

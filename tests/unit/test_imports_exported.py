@@ -103,3 +103,31 @@ def test_a_memory_csv_keeps_its_verdicts_through_an_export(tmp_path):
     assert copy.findings == [("leak", "=a@b (MiB)", True)] and copy.report == direct.report | {
         "run": copy.report["run"]
     }
+
+
+@pytest.mark.parametrize("column", ["status", "timing", "timed_by"])
+@pytest.mark.parametrize("ending", ["csv", "jsonl"])
+def test_a_trial_whose_choice_is_no_word_is_damaged(tmp_path, column, ending):
+    good = {"time_s": 1, "kernel": "k", "config": "{}", "status": "ok", column: "later_word"}
+    rows = [good, good | {column: ";ok"}]
+    cells = [",".join(map(str, each)) for each in (good, *(row.values() for row in rows))]
+    lines = cells if ending == "csv" else ["", *map(json.dumps, rows)]
+    opened = Opened(tmp_path / "table", "\n".join([*lines, ""]))
+    assert opened.state.done == 1
+    assert opened.warnings[0].endswith(f"line 3: ';ok' is not a valid {column}.")
+
+
+def growing(tmp_path, *sources):
+    rows = (f"{s},{name},rss_bytes,{(100 + s) * MIB}\n" for s in range(200) for name in sources)
+    return Opened(tmp_path / "samples.csv", "time_s,source,metric,value\n" + "".join(rows))
+
+
+def test_a_source_with_no_role_is_a_curve_and_no_main_process(tmp_path):
+    opened = growing(tmp_path, "trainer:7")
+    assert opened.findings == [("leak", "trainer:7", True)] and not opened.state.processes.known
+    assert opened.state.curves.of(metrics.RSS)["trainer:7"].peak == 299 * MIB
+
+
+def test_the_processes_of_shards_keep_their_roles_and_may_share_a_pid(tmp_path):
+    known = growing(tmp_path, "shard 0/worker:7", "shard 1/backend:7").state.processes.known
+    assert [(each.role, each.pid) for each in known.values()] == [("worker", 7), ("backend", 7)]

@@ -217,7 +217,7 @@ SMALL_LIMITS = [
     *((module, "FREE_UNPACKED_BYTES", 200_000) for module in (text, exported_rows)),
     (exported_rows, "MAX_PARQUET_PACKING", 10),
     (tuner_log, "MAX_LINE_BYTES", 1_500_000),
-    (kernel_tuner, "MAX_ENTRY_BYTES", 700_000),
+    (kernel_tuner, "MAX_ENTRY_CHARACTERS", 700_000),
 ]
 TOO_MUCH = {
     "gzip bomb": (lambda: gzip.compress(b"\n" * 3_000_000), "100 times its size"),

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from gpumon.errors import InputError
 from gpumon.formats.imports import (
+    exported,
     helion,
     kernel_tuner,
     memory_csv,
     nvidia_smi,
-    own_tables,
     psrecord,
     tuner_log,
 )
@@ -21,7 +21,7 @@ from gpumon.protocol.records import Request
 # Each reader is asked in turn, and gives None for a file that is not its own. Those above the
 # tuners' logs have cells that may quote a tuner's lines. Those below may be printed within a log.
 FORMATS: dict[str, Callable[[Reading], Iterator[Event] | None]] = {
-    "its own exports": own_tables.read,
+    "its own exports": exported.read,
     "Kernel Tuner's cache": kernel_tuner.read,
     "Helion's CSV": helion.read,
     "the logs of Triton, Inductor and tinygrad": tuner_log.read,

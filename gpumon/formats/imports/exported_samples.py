@@ -1,7 +1,9 @@
 """gpumon's table of samples, as the processes, GPUs and curves that it was made from."""
 
+import functools
 import itertools
 import math
+import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,11 +13,10 @@ from msgspec.structs import replace
 
 from gpumon.findings.replay import with_findings
 from gpumon.findings.traces import judge_traces
-from gpumon.formats.imports.exported_rows import TableFile, Values, sorted_by_time
-from gpumon.formats.imports.reading import MAX_GPUS, DamagedError, Reading, merged, time_of
+from gpumon.formats.imports.exported_rows import TableFile
+from gpumon.formats.imports.reading import MAX_GPUS, merged
 from gpumon.formats.table_rows import SampleRow
 from gpumon.protocol import metrics
-from gpumon.protocol.columns import columns_of
 from gpumon.protocol.events import (
     Event,
     GpusFound,
@@ -24,110 +25,103 @@ from gpumon.protocol.events import (
     Sample,
     WorkerChanged,
 )
-from gpumon.protocol.limits import MAX_WORKERS
-from gpumon.protocol.records import FindingKind, Gpu, Role
+from gpumon.protocol.records import Gpu, Role
 
-_COLUMNS = {name: each.kind for name, each in columns_of(SampleRow).items()}
 _OF_PROCESSES = {metrics.RSS, metrics.CPU, metrics.PROCESS_GPU, *metrics.OF_ALLOCATORS}
-_FINDINGS: tuple[FindingKind, ...] = (
-    *("leak", "oom_kill"),
-    *("allocator_gap", "fragmentation", "throttled"),
-)
-_ROLES = get_args(Role)
+_FINDINGS = ("leak", "oom_kill", "allocator_gap", "fragmentation", "throttled")
+_PROCESS = re.compile(rf"(.*/)?({'|'.join(get_args(Role))})(?::([0-9]{{1,9}}))?")
+"""A source that is a process: its shard or rank, its role, and its PID."""
 
 
 @dataclass
 class _Process:
+    source: str
     role: Any
     pid: int | None
-    last_s: float
-    has_started: bool = False
+    last_s: float = 0.0
     worker: int | None = None
 
 
 class _Samples:
     def __init__(self) -> None:
-        self.processes: dict[str, _Process] = {}
+        self._processes: dict[str, _Process] = {}
         self.gpus: dict[str, None] = {}
-        self.traces: dict[str, tuple[array[float], array[float]]] = {}
-        """The columns of a memory CSV that was exported, as times and sizes."""
-        self.end_s = 0.0
+        self._traces: dict[str, tuple[array[float], array[float]]] = {}
+        """The times and sizes of the curves that belong to no known process."""
+        self._end_s = 0.0
         self._alive: dict[str, _Process] = {}
 
-    def convert(self, row: Values) -> tuple[float, Any]:
-        time_s, source, metric = time_of(row["time_s"]), row["source"], row["metric"]
-        if not source or not metric:
-            raise DamagedError("it has no source or metric.")
-        if (row["value"] or 0) < 0 or not 0 <= (row["worker"] or 0) <= MAX_WORKERS:
-            raise DamagedError("it is out of range.")
-        process, key = None, source
-        if metric in _OF_PROCESSES:
-            role, _, number = source.partition(":")
-            pid = row["pid"] or (int(number) if number.isdecimal() and len(number) < 10 else None)
-            # By its PID, since a spare is renamed when it takes a seat.
-            process = key = number or source if role in _ROLES else source
-            role = role if role in _ROLES else "main"
-            known = self.processes.setdefault(process, _Process(role, pid, time_s))
-            known.last_s = max(known.last_s, time_s)
-            if metric in metrics.OF_ALLOCATORS:
-                key = f"{process}@{row['gpu'] or ''}"
-        elif metric in metrics.OF_GPUS:
-            self.gpus[source] = None
-        elif metric == metrics.TRACE and row["value"] is not None:
-            times_s, sizes = self.traces.setdefault(source, (array("d"), array("d")))
-            times_s.append(time_s)
-            sizes.append(row["value"])
-        self.end_s = max(self.end_s, time_s)
-        return time_s, (metric, key, row["value"], process, row["worker"])
+    def note(self, row: SampleRow) -> None:
+        self._end_s = max(self._end_s, row.time_s)
+        if process := self._process_of(row):
+            process.last_s = max(process.last_s, row.time_s)
+        elif row.metric in metrics.OF_GPUS:
+            self.gpus[row.source] = None
+        elif row.metric in (metrics.TRACE, metrics.RSS) and row.value is not None:
+            times_s, sizes = self._traces.setdefault(row.source, (array("d"), array("d")))
+            times_s.append(row.time_s)
+            sizes.append(row.value)
 
-    def events(self, rows: Iterator[tuple[float, Any]]) -> Iterator[Event]:
+    def events(self, rows: Iterator[SampleRow]) -> Iterator[Event]:
         if self.gpus:  # the table has neither their numbers nor their models
-            yield GpusFound(
-                0, [Gpu(uuid, at, "unknown model") for at, uuid in enumerate(self.gpus)]
-            )
-        roles = {each.role: source for source, each in reversed(self.processes.items())}
-        for time_s, readings in itertools.groupby(rows, key=lambda row: row[0]):
+            gpus = [Gpu(uuid, at, "unknown model") for at, uuid in enumerate(self.gpus)]
+            yield GpusFound(0, gpus)
+        for time_s, readings in itertools.groupby(rows, key=lambda row: row.time_s):
             for source in [source for source, each in self._alive.items() if each.last_s < time_s]:
                 del self._alive[source]
                 yield ProcessEnded(time_s, source)
             values: metrics.Readings = {}
-            for _, (metric, key, value, source, worker) in readings:
-                is_whole = value is not None and value == int(value)
-                values.setdefault(metric, {})[key] = int(value) if is_whole else value
-                if source is not None:
-                    yield from self._changes(time_s, source, worker, roles.get("main"))
+            for row in readings:
+                metric, key, value = row.metric, row.source, row.value
+                if process := self._process_of(row):
+                    yield from self._changes(process, row)
+                    is_of_allocator = metric in metrics.OF_ALLOCATORS
+                    key = f"{process.source}@{row.gpu or ''}" if is_of_allocator else process.source
+                elif metric == metrics.RSS:  # its role is not known, so it is only a curve
+                    metric = metrics.TRACE
+                is_whole = value is not None and value.is_integer()
+                values.setdefault(metric, {})[key] = int(value or 0) if is_whole else value
             yield Sample(time_s, values)
 
     def trace_findings(self, limit_bytes: int | None) -> Iterator[Event]:
-        for name, trace in self.traces.items():
-            pairs = [*sorted(zip(*trace, strict=True)), (self.end_s, math.nan)]
+        for name, trace in self._traces.items():
+            pairs = [*sorted(zip(*trace, strict=True)), (self._end_s, math.nan)]
             times_s, sizes = zip(*pairs, strict=True)
             yield from judge_traces(times_s, {name: sizes}, limit_bytes)
 
-    def _changes(
-        self, time_s: float, source: str, worker: int | None, main: str | None
-    ) -> Iterator[Event]:
-        process = self.processes[source]
-        if not process.has_started:
-            process.has_started, self._alive[source] = True, process
-            name = source if process.pid is None else process.role
-            owner = main if process.role == "helper" else None
-            yield ProcessStarted(time_s, source, process.pid, process.role, name, owner)
-        if worker and worker != process.worker:
-            process.worker = worker
-            yield WorkerChanged(time_s, source, "ready", worker)
+    def _process_of(self, row: SampleRow) -> _Process | None:
+        if row.metric not in _OF_PROCESSES or not (named := _PROCESS.fullmatch(row.source)):
+            return None
+        part, role, number = named.groups("")
+        source = part + (number or role)  # by its PID, since a spare is renamed as it takes a seat
+        if source not in self._processes:
+            self._processes[source] = _Process(source, role, row.pid or int(number or 0) or None)
+        return self._processes[source]
+
+    def _changes(self, process: _Process, row: SampleRow) -> Iterator[Event]:
+        source, role = process.source, process.role
+        if source not in self._alive:
+            self._alive[source] = process
+            owner = self.main if role == "helper" else None
+            yield ProcessStarted(row.time_s, source, process.pid, role, role, owner)
+        if row.worker and row.worker != process.worker:
+            process.worker = row.worker
+            yield WorkerChanged(row.time_s, source, "ready", row.worker)
+
+    @functools.cached_property
+    def main(self) -> str | None:
+        """The source of a job's main process, once every row has been noted. A sweep has none."""
+        return next((each.source for each in self._processes.values() if each.role == "main"), None)
 
 
-def read_samples(file: TableFile, reading: Reading) -> Iterator[Event]:
-    samples = _Samples()
-    rows = sorted_by_time(file.read(_COLUMNS, samples.convert), reading)
+def read_samples(table: TableFile) -> Iterator[Event]:
+    samples, reading = _Samples(), table.reading
+    rows = table.in_order(SampleRow, note=samples.note)
     if len(samples.gpus) > MAX_GPUS:
         raise reading.too_many_gpus()
-    # A job is judged as if from outside, where nothing is known of what it would let gpumon do.
-    request = reading.request
-    is_job = any(each.role == "main" for each in samples.processes.values())
-    as_judged = (
-        replace(request, kind="attached") if is_job else replace(request, job=None, kind="sweep")
-    )
-    judged = with_findings(samples.events(rows), as_judged, _FINDINGS)
-    yield from merged(judged, samples.trace_findings(reading.limit_bytes))
+    if samples.main:  # as if from outside, where nothing is known of what it would let gpumon do
+        request = replace(reading.request, kind="attached")
+    else:
+        request = replace(reading.request, job=None, kind="sweep")
+    judged = with_findings(samples.events(rows), request, _FINDINGS)
+    return merged(judged, samples.trace_findings(reading.limit_bytes))

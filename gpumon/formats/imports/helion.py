@@ -26,6 +26,7 @@ from gpumon.protocol.records import Candidate, Outcome, Status
 
 _MAX_LITERAL = 2000
 _SEARCH_GAP_S = 1.0
+_NO_CONFIGS = "a Helion log with no configs"
 _FAILURES: dict[str, tuple[Status, str]] = {
     "error": ("failed", "It failed to compile or run"),
     "timeout": ("timeout", "It timed out"),
@@ -63,14 +64,13 @@ def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
             raise DamagedError("it has no status or config.")
         return row, time_s, _outcome(row, rows)
 
-    searches, results = _searches_beside(reading), rows.read(convert)
-    if (first := next(results, None)) is None:
-        raise reading.nothing("a Helion log with no configs")
+    first, results = reading.peek(reading.converted(rows.named(), convert), _NO_CONFIGS)
+    searches = _searches_beside(reading)
     yield reading.plan("Helion", ", ".join({each.hardware: 0 for each in searches.values()}))
     ids, started = itertools.count(), set[tuple[str, str]]()
     offset_s = now_s = 0.0
     run_id, generation, count = first[0].get("run_id", ""), first[0].get("generation"), 1
-    for row, time_s, outcome in itertools.chain([first], results):
+    for row, time_s, outcome in results:
         # Each search counts from 0. Within one, results that were batched come a little late.
         is_again = generation != "0" and row.get("generation") == "0"
         has_fallen = time_s is not None and offset_s + time_s < now_s - _SEARCH_GAP_S

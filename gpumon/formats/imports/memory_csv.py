@@ -127,11 +127,11 @@ class _Columns:
     def __init__(self, header: Header, reading: Reading) -> None:
         self._header, self._reading, self._rows = header, reading, Rows(header, reading)
         if len(header.titles) > MAX_COLUMNS:
-            raise self._rows.error(f"more than {MAX_COLUMNS:,} columns. Split the file.")
+            raise self._reading.error(f"more than {MAX_COLUMNS:,} columns. Split the file.")
         for name, count in Counter(filter(None, header.titles)).items():
             if count > 1:
                 cause = f"{count} columns are named {quoted(name)}. Give each its own name."
-                raise self._rows.error(cause)
+                raise self._reading.error(cause)
         self._time_at = _time_column(header.titles) or 0
         self._take_units([])
         self._times_s, self._lines = array("d"), array("q")
@@ -159,11 +159,11 @@ class _Columns:
             if not count and _is_units_row(row):
                 self._take_units(row)
             elif not rows.ended and self._is_cut(row[-1]):
-                self._reading.skip(rows.line, "it is cut short.")
+                self._reading.skip("it is cut short.")
             elif (time_s := self._time_s(row)) is not None:
                 if any(row[width:]) or any(row[at] for at in unnamed):
                     cause = "a value stands in a column without a header."
-                    raise rows.error(f"{cause} Name it, or quote the cell.")
+                    raise self._reading.error(f"{cause} Name it, or quote the cell.")
                 self._add(time_s, row)
         return self._traces()
 
@@ -174,7 +174,7 @@ class _Columns:
 
     def _add(self, time_s: float, row: list[str]) -> None:
         self._times_s.append(time_s)
-        self._lines.append(self._rows.line)
+        self._lines.append(self._reading.line)
         for column in self._columns:
             cell = row[column.at]
             if cell.isdecimal() and len(cell) <= column.safe_digits:
@@ -183,7 +183,7 @@ class _Columns:
                 column.values.append(self._size(cell, column) if cell else math.nan)
         if len(self._lines) > MAX_ROWS or len(self._lines) * len(self._columns) > MAX_CELLS:
             cause = f"more than {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Split the file."
-            raise self._rows.error(cause)
+            raise self._reading.error(cause)
 
     def _time_s(self, row: list[str]) -> float | None:
         """The row's time, or None for a row that is passed over."""
@@ -197,19 +197,21 @@ class _Columns:
             time_s = (moment - self._first_moment).total_seconds()
         elif cell[:1].isdigit() and sum(map(bool, row)) > 1:
             cause = f"{quoted(cell)} is not a time. Write seconds, or 2026-01-31T12:00:00."
-            raise rows.error(cause)
+            raise self._reading.error(cause)
         elif cell.lstrip("# ") == titles[self._time_at]:
             if [name.lstrip("# ") for name in row if name] != list(filter(None, titles)):
-                raise rows.error("a second header names other columns. Split the file here.")
+                raise self._reading.error(
+                    "a second header names other columns. Split the file here."
+                )
             return None
         else:
-            self._reading.skip(rows.line, "it has no time.")
+            self._reading.skip("it has no time.")
             return None
         if self._timed_by_numbers and self._first_moment is not None:
-            raise rows.error("the time column mixes seconds and dates. Use one of them.")
+            raise self._reading.error("the time column mixes seconds and dates. Use one of them.")
         if abs(time_s) > MAX_TIME_S:
             cause = f"{quoted(cell)} is too large for seconds. Name the unit, as in time_ms."
-            raise rows.error(cause)
+            raise self._reading.error(cause)
         return time_s
 
     def _size(self, cell: str, column: _Column) -> float:
@@ -219,7 +221,7 @@ class _Columns:
             return value
         if column.fault is None and not cells.is_missing(cell):
             cause = f"{quoted(cell)} under {quoted(column.name)} is not a size."
-            column.fault = rows.error(f"{cause} Write a number, or leave the cell empty.")
+            column.fault = self._reading.error(f"{cause} Write a number, or leave the cell empty.")
         return math.nan
 
     def _traces(self) -> Traces:

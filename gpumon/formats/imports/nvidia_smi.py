@@ -96,9 +96,8 @@ class _Gpus:
         self._set_back_s = 0.0
 
     def events(self) -> Iterator[Event]:
-        ordered = in_order(self._identified(self._rows.read(self._convert)))
-        if (first := next(ordered, None)) is None:
-            raise self._reading.nothing("an nvidia-smi log with no readings")
+        rows = self._identified(self._reading.converted(self._rows.named(), self._convert))
+        first, ordered = self._reading.peek(in_order(rows), "an nvidia-smi log with no readings")
         gpus = self._found()
         if self._has_clock:
             yield from began(self._first and dates.to_unix_s(self._first[1]))
@@ -110,7 +109,7 @@ class _Gpus:
         yield GpusFound(0, sorted(gpus.values(), key=lambda gpu: gpu.index))
         values: metrics.Readings = {}
         start_s, count = first[0], 0
-        for time_s, (identity, figures) in itertools.chain([first], ordered):
+        for time_s, (identity, figures) in ordered:
             uuid = gpus[identity].uuid
             if uuid in values.get(metrics.GPU_USED, ()):  # its turn again
                 yield Sample(round(start_s - first[0], 6) if self._has_clock else count, values)
@@ -167,8 +166,8 @@ class _Gpus:
         ):
             self._set_back_s, time_s = _HOUR_S, time_s + _HOUR_S
             self._reading.warnings.append(
-                f"the clock of {self._reading.name} goes back an hour at line {self._rows.line:,}, "
-                "which is taken as the end of summer time."
+                f"the clock of {self._reading.name} goes back an hour at line "
+                f"{self._reading.line:,}, which is taken as the end of summer time."
             )
         self._last_s = time_s
         if self._first is None or time_s < self._first[0]:
@@ -188,7 +187,7 @@ class _Gpus:
             )
         for number, (time_s, row, figures) in enumerate(itertools.chain(first, read)):
             if not (identity := row.get(field) if field else str(number % count)):
-                self._reading.skip(self._rows.line, "it names no GPU.")
+                self._reading.skip("it names no GPU.")
                 continue
             if identity not in self._gpus and len(self._gpus) == MAX_GPUS:
                 raise self._reading.too_many_gpus()

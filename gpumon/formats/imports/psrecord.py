@@ -29,13 +29,13 @@ def read(reading: Reading) -> Iterator[Event] | None:
 
     name = "Real (MB)" if "real_(mb)" in rows.names else "mem_real"
     lines, times_s, loads, sizes = array("q"), array("d"), array("d"), array("d")
-    for time_s, load, size in rows.read(convert):
-        lines.append(rows.line)
+    readings = reading.converted(rows.named(), convert)
+    _, readings = reading.peek(readings, "a psrecord log with no readings")
+    for time_s, load, size in readings:
+        lines.append(reading.line)
         times_s.append(time_s)
         loads.append(math.nan if load is None else load)
         sizes.append(math.nan if size is None else round(size * MIB))
-    if not times_s:
-        raise reading.nothing("a psrecord log with no readings")
     return _events(reading, name, *sorted_by_time(reading, lines, times_s, (loads, sizes)))
 
 

@@ -3,12 +3,13 @@
 import contextlib
 import functools
 import heapq
+import itertools
 import math
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -24,6 +25,8 @@ MAX_GPUS = 1024
 MAX_TIME_S = 1e11
 MAX_WHOLE = 2**63 - 1
 
+Row = TypeVar("Row")
+
 
 class DamagedError(Exception):
     """One row cannot be read, and costs only itself. The message reads on from ``line 7: ``."""
@@ -35,6 +38,8 @@ class Reading:
     limit_bytes: int | None
     warnings: list[str] = field(default_factory=list)
     unit: str = "line"
+    line: int = 1
+    """Where the row in hand begins."""
     skipped: int = 0
     _first_fault: str = ""
     _text: TextFile | None = None
@@ -62,20 +67,37 @@ class Reading:
         identity = {"tuner": tuner} if tuner else {}
         return Planned(0, self.name, "", "job", device_name, timing, [], 0, False, identity)
 
-    def skip(self, line: int, cause: object) -> None:
-        self.skipped += 1
-        self._first_fault = self._first_fault or f"{self.unit} {line}: {cause}"
+    def counted(self, rows: Iterable[Row]) -> Iterator[Row]:
+        for self.line, row in enumerate(rows, 1):
+            yield row
+
+    def converted(self, rows: Iterable[Any], convert: Callable[[Any], Row]) -> Iterator[Row]:
+        """Without the rows that ``convert`` calls damaged."""
+        for row in rows:
+            try:
+                yield convert(row)
+            except DamagedError as damage:
+                self.skip(damage)
+
+    def skip(self, cause: object, count: int = 1) -> None:
+        self.skipped += count
+        self._first_fault = self._first_fault or f"{self.unit} {self.line}: {cause}"
+
+    def error(self, cause: str) -> InputError:
+        return self.text.error(self.line, cause)
 
     def lacks_a_clock(self) -> None:
         self.warnings.append(
             f"{self.name} has few or no timestamps, so its time is the sum of the durations in it."
         )
 
-    def nothing(self, what: str) -> InputError:
-        """The refusal for a file that is of a known kind, and has no row that can be read."""
+    def peek(self, rows: Iterator[Row], what: str) -> tuple[Row, Iterator[Row]]:
+        """The first row, and all of them. A file with none is refused, as being ``what``."""
+        for first in rows:
+            return first, itertools.chain([first], rows)
         if self._first_fault:
-            return InputError(f"{self.path}, {self._first_fault}")
-        return InputError(f"{self.path} is {what}.")
+            raise InputError(f"{self.path}, {self._first_fault}")
+        raise InputError(f"{self.path} is {what}.")
 
     def too_deep(self) -> InputError:
         return InputError(f"{self.path} has JSON that is nested more than {MAX_NESTING} deep.")
@@ -122,12 +144,12 @@ def time_of(time_s: float | None) -> float:
     return time_s
 
 
-def in_order(rows: Iterable[tuple[float, Any]]) -> Iterator[tuple[float, Any]]:
+def in_order(rows: Iterable[tuple[float, Any]], kind: Any = Any) -> Iterator[tuple[float, Any]]:
     """By time, then as they came, since people sort tables. All are read before any is given.
 
-    A row is whatever MessagePack holds. They wait in a temporary file, so any number will do.
+    The rows, of type ``kind``, wait in a temporary file, so any number will do.
     """
-    encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder().decode
+    encode, decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(kind).decode
     try:
         with contextlib.closing(sqlite3.connect("", check_same_thread=False)) as store:
             store.execute("create table rows (time_s real, row blob)")

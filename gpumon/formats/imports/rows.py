@@ -5,11 +5,9 @@ import itertools
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeVar
 
-from gpumon.errors import InputError
 from gpumon.formats.imports import cells
-from gpumon.formats.imports.headers import Header, split_row
+from gpumon.formats.imports.headers import SPACES, Header, split_row
 from gpumon.formats.imports.reading import DamagedError, Reading
 from gpumon.formats.text import MAX_LINE_CHARACTERS
 
@@ -18,16 +16,14 @@ _MAX_READING = 1e12  # so that its MiB, as bytes, fit 64 bits
 _DECIMALS = re.compile(r"[.,]\d")
 
 Cells = dict[str, str]
-Accepts = Callable[[Sequence[str]], bool]
-Result = TypeVar("Result")
+Accepts = Callable[[Sequence[str]], object]
 
 
 class Rows:
     def __init__(self, header: Header, reading: Reading, accepts: Accepts | None = None) -> None:
         self._header, self._reading, self._accepts = header, reading, accepts
         self.names = header.names if accepts else header.titles
-        self.line = header.line
-        """Where the row in hand begins."""
+        reading.line = header.line
         self._text = ""
         self._mark: str | None = None
         self.ended = True
@@ -39,35 +35,28 @@ class Rows:
         header = next((each for each in reading.headers if accepts(each.names)), None)
         return cls(header, reading, accepts) if header else None
 
-    def error(self, cause: str) -> InputError:
-        return self._reading.text.error(self.line, cause)
-
     def split(self, spans_lines: bool = False) -> Iterator[list[str]]:
         """The cells of each row that is neither empty nor cut short."""
         lengths: deque[int] = deque(maxlen=_RECENT_ROWS)
         for line, text, row in self._records(spans_lines):
-            self.line, self._text, self.ended = line, text, text.endswith("\n")
+            self._reading.line, self._text, self.ended = line, text, text.endswith("\n")
             if not self.ended and (text.count('"') % 2 or self._is_cut(row, lengths)):
-                self._reading.skip(self.line, "it is cut short.")
+                self._reading.skip("it is cut short.")
                 continue
             if not row[-1][:1].isalpha():
                 lengths.append(len(row[-1]))
             yield row
 
-    def read(self, convert: Callable[[Cells], Result], has_text: bool = False) -> Iterator[Result]:
+    def named(self, has_text: bool = False) -> Iterator[Cells]:
         """With ``has_text``, a cell may span lines, and empty ones at a row's end may be absent."""
         for row in self.split(has_text):
             if self._is_header(row):
                 continue
-            try:
-                width = self._width()
-                if any(row[len(self.names) :]) or (len(row) < width and not has_text):
-                    raise DamagedError(f"it has {len(row):,} cell(s), and the header {width:,}.")
-                result = convert(dict(itertools.zip_longest(self.names, row, fillvalue="")))
-            except DamagedError as damage:
-                self._reading.skip(self.line, damage)
+            width = self._width()
+            if any(row[len(self.names) :]) or (len(row) < width and not has_text):
+                self._reading.skip(f"it has {len(row):,} cell(s), and the header {width:,}.")
             else:
-                yield result
+                yield dict(itertools.zip_longest(self.names, row, fillvalue=""))
 
     def number(self, cell: str, least: float = 0, most: float = _MAX_READING) -> float | None:
         """None for a cell that is empty, or says that it is."""
@@ -93,7 +82,7 @@ class Rows:
         # Programs write 1.234 with tabs too, but semicolons come from places where it is 1234.
         if delimiter == "," or ("." in doubtful and delimiter != ";"):
             return "."
-        raise self.error(
+        raise self._reading.error(
             f"{cells.quoted(doubtful)} may have decimals or thousands. Save it with commas "
             "between cells, a decimal point and no grouping."
         )
@@ -117,9 +106,10 @@ class Rows:
 
     def _is_header(self, row: list[str]) -> bool:
         """A file that was appended to has another, perhaps with other columns."""
-        if any(cell[:1].isdigit() for cell in row):
-            return False
-        names = Header(self.line, self._text, self._header.delimiter).names
+        for cell in row:
+            if cell[:1].isdigit():
+                return False
+        names = Header(self._reading.line, self._text, self._header.delimiter).names
         if is_accepted := bool(self._accepts and self._accepts(names)):
             self.names = names
         return is_accepted
@@ -127,6 +117,7 @@ class Rows:
     def _records(self, spans_lines: bool) -> Iterator[tuple[int, str, list[str]]]:
         """Unless cells span lines, a line stands alone, so a stray quote swallows no other."""
         lines = itertools.islice(enumerate(self._reading.text.lines(), 1), self._header.line, None)
+        delimiter = self._header.delimiter
 
         def pulled(taken: list[str]) -> Iterator[str]:
             yield taken[0]
@@ -136,14 +127,18 @@ class Rows:
             taken.append("")
 
         for number, line in lines:
+            if '"' not in line and delimiter != SPACES:  # most, and a csv.reader is slow to make
+                if any(row := list(map(str.strip, line.split(delimiter)))):
+                    yield number, line, row
+                continue
             taken = [line]
             try:
-                row = split_row(pulled(taken) if spans_lines else taken, self._header.delimiter)
+                row = split_row(pulled(taken) if spans_lines else taken, delimiter)
             except csv.Error:
                 cause = f"a quoted cell runs on for over {MAX_LINE_CHARACTERS:,} characters."
                 raise self._reading.text.error(number, cause) from None
             if not taken[-1]:
-                for lost in range(number, number + len(taken) - 1):
-                    self._reading.skip(lost, "its quotes are never closed.")
+                self._reading.line = number
+                self._reading.skip("its quotes are never closed.", len(taken) - 1)
             elif any(row):
                 yield number, "".join(taken), row

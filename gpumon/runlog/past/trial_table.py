@@ -20,11 +20,11 @@ from gpumon.protocol.events import Event, Trial, TrialStarted
 from gpumon.runlog.past.arrow_tables import schema_of, table_of
 
 _FIELDS = {name: field for name, field in columns_of(Trial).items() if name != "later"}
-_WHOLE = RecordField(int, int, may_be_none=False)
-_COLUMNS = {"trial": _WHOLE, "began_s": RecordField(float, float, may_be_none=False), **_FIELDS}
+_WHOLE = RecordField(int, may_be_none=False)
+_COLUMNS = {"trial": _WHOLE, "began_s": RecordField(float, may_be_none=False), **_FIELDS}
 SCHEMA = schema_of(_COLUMNS)
 """After these, a table may have ``shard`` and ``host``, and the columns of a later release."""
-_KNOWN = _COLUMNS | {"line": _WHOLE, "shard": _WHOLE, "host": RecordField(str, str, True)}
+_KNOWN = _COLUMNS | {"line": _WHOLE, "shard": _WHOLE, "host": RecordField(str, may_be_none=True)}
 _TYPES = schema_of(_KNOWN)
 _REQUIRED = {name for name, field in _KNOWN.items() if field.is_required}
 _ROWS = 20_000
@@ -82,7 +82,7 @@ def _later_column(values: list[Any]) -> Any:
 def to_trials(table: Any) -> list[Trial]:
     """Raises ValueError if a value is not one that a trial can have."""
     try:
-        columns = [_checked(table[name].to_pylist(), field) for name, field in _FIELDS.items()]
+        columns = [_decoded(table[name].to_pylist(), field) for name, field in _FIELDS.items()]
         later = table.drop_columns([name for name in table.schema.names if name in _KNOWN])
         columns.append(later.to_pylist() if later.num_columns else [None] * len(table))
         names = (*_FIELDS, "later")
@@ -92,13 +92,10 @@ def to_trials(table: Any) -> list[Trial]:
         raise ValueError(str(error)) from None
 
 
-def _checked(values: list[Any], field: RecordField) -> list[Any]:
-    """Choices are not checked, since a later release may have more."""
+def _decoded(values: list[Any], field: RecordField) -> list[Any]:
     if field.kind in JSON_KINDS:
-        decode = msgspec.json.Decoder(field.annotation).decode
-        return [None if text is None else decode(text) for text in values]
-    kind: Any = field.kind if field.choices else field.annotation
-    return msgspec.convert(values, list[kind | None])
+        return [None if text is None else msgspec.json.decode(text) for text in values]
+    return values
 
 
 def tables_of(events: Iterable[Event], first_number: int = 1) -> Iterator[Any]:
