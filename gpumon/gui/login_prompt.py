@@ -5,8 +5,10 @@ import os
 import sys
 from pathlib import Path
 
-from PySide6.QtWidgets import QDialog, QHBoxLayout, QLineEdit, QVBoxLayout
+from PySide6.QtWidgets import QDialog, QLineEdit
 
+from gpumon.gui.dialogs.form_dialog import ROOMY
+from gpumon.gui.kit.layouts import Spring, hbox, vbox
 from gpumon.gui.kit.widgets import button, label
 from gpumon.units import printable
 
@@ -27,16 +29,8 @@ class LoginPrompt(QDialog):
         self.secret.setAccessibleName(text)
         self.agree = button("&Yes" if self._is_question else "Log in", self.accept, "primary")
         self.refuse = button("&No" if self._is_question else "Cancel", self.reject)
-        buttons = QHBoxLayout()
-        buttons.addStretch()
-        buttons.addWidget(self.refuse)
-        buttons.addWidget(self.agree)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(20, 20, 20, 16)
-        layout.setSpacing(12)
-        layout.addWidget(self.question)
-        layout.addWidget(self.secret)
-        layout.addLayout(buttons)
+        buttons = hbox(Spring(), self.refuse, self.agree)
+        vbox(self.question, self.secret, buttons, of=self, spacing=12, margins=ROOMY)
         self.secret.setVisible(not self._is_question and kind != "none")
         self.agree.setVisible(kind != "none")
         # Enter must not trust a host's key.

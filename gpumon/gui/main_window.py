@@ -5,17 +5,25 @@ import gc
 import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QEvent, Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
-from PySide6.QtWidgets import QApplication, QMainWindow, QMessageBox, QTabBar, QWidget
+from PySide6.QtWidgets import QApplication, QMainWindow, QTabBar, QWidget
 
 from gpumon.gui import opening
+from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.dialogs.leaving import may_leave
 from gpumon.gui.kit import settings, theme
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.widgets import Tabs, Toast, dot_icon, menu_text, message_box, restyle, tooltip
+from gpumon.gui.kit.widgets import (
+    Tabs,
+    Toast,
+    dot_icon,
+    menu_text,
+    question,
+    tooltip,
+)
 from gpumon.gui.menus import Menus
 from gpumon.gui.model.glance import Glance, host_of
 from gpumon.gui.model.run_model import RunModel
@@ -29,8 +37,6 @@ from gpumon.runlog.source import Origin, Source
 from gpumon.sources.opening import open_sources
 
 if TYPE_CHECKING:
-    from gpumon.gui.dialogs.attach_dialog import AttachDialog
-    from gpumon.gui.dialogs.host_runs import HostRunsDialog
     from gpumon.gui.run.compare_view import CompareView
     from gpumon.gui.run.run_view import RunView
 
@@ -106,39 +112,31 @@ class MainWindow(QMainWindow):
         from gpumon.gui.dialogs.new_run import NewRunDialog
 
         request, host = (like.request, host_of(like)) if like else self._last_launch
-        dialog = NewRunDialog(self, request, host)
-        dialog.launched.connect(self.show_launched)
-        dialog.finished.connect(dialog.deleteLater)
-        dialog.show()
+        _ask(NewRunDialog(self, request, host), self.show_launched)
 
     def ask_attach(self) -> None:
         from gpumon.gui.dialogs.attach_dialog import AttachDialog
 
-        self._ask_source(AttachDialog(self))
+        _ask(AttachDialog(self), self.show_source)
 
     def ask_host(self) -> None:
         from gpumon.gui.dialogs.host_runs import HostRunsDialog
 
-        self._ask_source(HostRunsDialog(self))
+        _ask(HostRunsDialog(self), self.show_source)
 
     def open_several(self, names: list[str]) -> None:
         if len(names) < 2:
             self.open_each(names)
             return
-        box = message_box(
-            self,
-            "Open as one run?",
+        text = (
             f"Are these {len(names)} parts of one run, such as a tuner's log and a memory CSV of "
-            "the same job?",
+            "the same job?"
         )
-        role = QMessageBox.ButtonRole
-        one, each = (box.addButton(t, role.AcceptRole) for t in ("As &one run", "&Each in a tab"))
-        one.clicked.connect(lambda: self.open_as_one(names))
-        each.clicked.connect(lambda: self.open_each(names))
-        box.setEscapeButton(box.addButton("Cancel", role.RejectRole))
-        box.setDefaultButton(one)
-        restyle(one, "look", "primary")
-        box.open()
+        ways = {
+            "As &one run": lambda: self.open_as_one(names),
+            "&Each in a tab": lambda: self.open_each(names),
+        }
+        question(self, "Open as one run?", text, ways, {}).open()
 
     def open_each(self, names: Sequence[str]) -> None:
         for name in names:
@@ -263,11 +261,6 @@ class MainWindow(QMainWindow):
         settings.set_recent([])
         self.start_page.list_recent()
 
-    def _ask_source(self, dialog: "AttachDialog | HostRunsDialog") -> None:
-        dialog.launched.connect(self.show_source)
-        dialog.finished.connect(dialog.deleteLater)
-        dialog.show()
-
     def _wait_for(self, names: list[str], read: Callable[[], list[Source]]) -> OpeningPage:
         page = OpeningPage(names, read)
         page.close_asked.connect(lambda: self._remove(page))
@@ -277,8 +270,7 @@ class MainWindow(QMainWindow):
 
     def _ask_baseline(self, model: RunModel, names: list[str]) -> None:
         dialog = BaselineDialog(self, model.name, model.source.origin.place)
-        dialog.chosen.connect(lambda name: self.compare([name], names))
-        dialog.open()
+        _ask(dialog, lambda name: self.compare([name], names))
 
     def _show_comparison(self, sources: list[Source], page: OpeningPage) -> None:
         from gpumon.gui.run.compare_view import CompareView
@@ -288,9 +280,7 @@ class MainWindow(QMainWindow):
         self._remove(page)
 
     def _ask_label(self, place: str) -> None:
-        dialog = LabelDialog(self, place)
-        dialog.saved.connect(self._on_labelled)
-        dialog.open()
+        _ask(LabelDialog(self, place), self._on_labelled)
 
     def _on_labelled(self, origin: Origin) -> None:
         self.start_page.runs.list_again()
@@ -388,6 +378,11 @@ class MainWindow(QMainWindow):
         QApplication.alert(self)
         if not (model.source.path and shutil.which("notify-send")):
             self.tray.announce(model.name, message)
+
+
+def _ask(dialog: FormDialog, take: Callable[[Any], object]) -> None:
+    dialog.submitted.connect(take)
+    dialog.show()
 
 
 def _collect_soon() -> None:

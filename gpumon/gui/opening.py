@@ -7,15 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QMimeData, Qt, QTimer, Signal
-from PySide6.QtWidgets import (
-    QFileDialog,
-    QHBoxLayout,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QFileDialog, QWidget
 
 from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.layouts import Spring, hbox, vbox
 from gpumon.gui.kit.widgets import button, label
 from gpumon.runlog.source import Source
 from gpumon.sources.opening import open_sources
@@ -85,22 +81,13 @@ class OpeningPage(QWidget):
         self._hint = label("", "muted", wrap=True)
         self.again = button("Try again", self.start, "primary")
         self.leave = button("Cancel", self.close_asked.emit)
-        buttons = QHBoxLayout()
-        buttons.addStretch()
-        buttons.addWidget(self.again)
-        buttons.addWidget(self.leave)
-        buttons.addStretch()
-        column = QWidget()
-        column.setMaximumWidth(680)
-        inner = QVBoxLayout(column)
-        inner.setSpacing(14)
-        inner.addStretch(2)
-        for each in (self.title, self.problem, self._hint):
+        texts = (self.title, self.problem, self._hint)
+        for each in texts:
             each.setAlignment(Qt.AlignmentFlag.AlignCenter)
-            inner.addWidget(each)
-        inner.addLayout(buttons)
-        inner.addStretch(3)
-        QHBoxLayout(self).addWidget(column)
+        buttons = hbox(Spring(), self.again, self.leave, Spring())
+        column = QWidget(maximumWidth=680)
+        vbox(Spring(2), *texts, buttons, Spring(3), of=column, spacing=14)
+        hbox(column, of=self)
         self._clock = QTimer(self, interval=1000)
         self._clock.timeout.connect(self._tick)
 

@@ -62,7 +62,7 @@ class User:
         return dialog
 
     def start(self, dialog):
-        self.click(dialog.start)
+        self.click(dialog.verb)
         self.wait(lambda: self.window.views)
         return self.view
 

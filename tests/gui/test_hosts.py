@@ -25,7 +25,7 @@ def box(tmp_path, monkeypatch):
 
 def shown(user, kind, sources):
     dialog = kind(user.window)
-    dialog.launched.connect(sources.append)
+    dialog.submitted.connect(sources.append)
     dialog.show()
     return dialog
 
@@ -48,10 +48,10 @@ def test_a_host_starts_wraps_attaches_and_lists_with_its_own_paths(user, box):
     dialog.limits.fields["workers"].setValue(1)
     user.type(dialog.spec, "absent.py")
     user.qtbot.keyClicks(dialog.picker.host, "box")
-    user.click(dialog.start)
+    user.click(dialog.verb)
     user.wait(lambda: "gpumon was not found on box" in dialog.problem.message.text())
     user.type(dialog.picker.command, works)
-    user.click(dialog.start)
+    user.click(dialog.verb)
     user.wait(lambda: f"box: {box.far}/absent.py" in dialog.problem.message.text())
     assert hosts.command_for("box") == works and dialog.height() < 690
     assert dialog.picker.machine.paths_like("~/jo") == ["~/job/"]
@@ -86,7 +86,7 @@ def test_a_host_starts_wraps_attaches_and_lists_with_its_own_paths(user, box):
     dialog = shown(user, HostRunsDialog, sources)
     connect(user, dialog)
     user.wait(lambda: len(dialog.table.rows) == 3)
-    user.click(dialog.open_button)
+    user.click(dialog.verb)
     user.wait(lambda: len(sources) == 4)
     assert sources[3].origin.place == sources[2].origin.place
     assert box.wire.connections == 2, "one that found no gpumon, and one for all the rest"

@@ -36,10 +36,10 @@ def test_attaching_lists_gpu_users_first_and_unsafe_controls_say_why(script, dri
         assert user.cells(dialog.table, "Name")[0] == "tune_me.py"
         user.type(dialog.search, script[1])
         user.type(dialog.log, "absent.log")
-        user.click(dialog.attach)
+        user.click(dialog.verb)
         user.wait(lambda: "no such log" in dialog.problem.message.text())
         user.type(dialog.log, LOGS / "tinygrad-steps.log")
-        user.click(dialog.attach)
+        user.click(dialog.verb)
         user.wait(
             lambda: user.window.views and user.view.workers.rows and user.view.findings.isVisible()
         )
@@ -66,7 +66,7 @@ def test_a_command_is_run_its_worker_restarted_and_it_is_stopped(script, user):
     dialog = user.new_run_dialog()
     dialog.kernels.setCurrentText("My own command: an unmodified script")
     user.type(dialog.command, "python x.py | tee log")
-    user.click(dialog.start)
+    user.click(dialog.verb)
     assert "no shell" in dialog.problem.message.text()
     user.type(dialog.command, f"A=1 {shlex.join(script)}")
     view = user.start(dialog)

@@ -19,7 +19,7 @@ from gpumon.sources.folder import FolderSource
 def dialog_for(user, source, stretch=None):
     dialog = ExportDialog(user.window, source, "my/sweep", stretch, user.window)
     messages = []
-    dialog.exported.connect(messages.append)
+    dialog.submitted.connect(messages.append)
     dialog.open()
     return dialog, messages
 
@@ -40,7 +40,7 @@ def test_a_selection_is_exported_and_a_mistake_can_be_mended(user, tmp_path):
 
     dialog, messages = dialog_for(user, source)
     dialog.what.setCurrentText("Picture of the plots")
-    user.click(dialog.save)
+    user.click(dialog.verb)
     user.wait(lambda: messages)
     assert QImage("my-sweep.png").width() >= user.window.width()
 
@@ -55,7 +55,7 @@ def test_cancel_ends_an_export_and_leaves_no_file(user, tmp_path):
 
     dialog, messages = dialog_for(user, Slow(stored(tmp_path / "run", timed(1, "k", 1.0))))
     dialog.what.setCurrentText("Table of trials")
-    user.click(dialog.save)
+    user.click(dialog.verb)
     (draft,) = user.wait(lambda: list(tmp_path.glob(".*.part")))
     assert dialog.bar.isVisible()
     dialog.reject()

@@ -416,10 +416,10 @@ def test_runs_are_named_compared_and_deleted_from_the_start_page(user):
     user.click_row(page.runs, 0)
     user.click(page.buttons["annotate"])
     dialog = user.dialog(LabelDialog)
-    user.wait(dialog.save.isEnabled)
+    user.wait(dialog.verb.isEnabled)
     user.type(dialog.name, "<i>after</i>")
     dialog.note.setPlainText("With the fix.")
-    user.click(dialog.save)
+    user.click(dialog.verb)
     user.wait(lambda: user.cells(page.runs, "Note")[0] == "With the fix.")
     assert user.window.tabs.tabText(1) == view.model.name == "<i>after</i>"
 
@@ -445,11 +445,11 @@ def test_a_run_is_compared_and_its_selection_exported_from_its_tab(user):
     dialog = user.dialog(ExportDialog)
     dialog.what.setCurrentText("Table of trials")
     user.type(dialog.file, "out.csv")
-    user.click(dialog.save)
+    user.click(dialog.verb)
     user.wait(lambda: "out.csv" in user.window.toast.text())
     assert len(Path("out.csv").read_text().splitlines()) == 1 + 16
     user.press("Ctrl+D")
     picker = user.dialog(BaselineDialog)
     user.wait(lambda: user.cells(picker.runs, "Id") == ["a"])
-    user.click(picker.compare)
+    user.click(picker.verb)
     user.wait(lambda: isinstance(user.view, CompareView) and user.view.changes.rows)

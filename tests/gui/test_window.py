@@ -131,10 +131,10 @@ def test_when_the_backend_dies_the_window_keeps_what_it_has_and_can_resume(user,
 def test_the_dialog_names_bad_input_and_keeps_what_was_typed(user, tmp_path):
     dialog = user.new_run_dialog(tmp_path / "missing.py")
     user.type(dialog.limits.fields["max_rss_bytes"], "8 gigs")
-    user.click(dialog.start)
+    user.click(dialog.verb)
     assert "missing.py: No such file" in dialog.problem.message.text()
     user.type(dialog.spec, grid_spec(tmp_path, 50))
-    user.click(dialog.start)
+    user.click(dialog.verb)
     assert dialog.problem.message.text().startswith("Max RSS: '8 gigs' is not a size")
     for field, text in (
         (dialog.limits.fields["max_rss_bytes"], "8G"),

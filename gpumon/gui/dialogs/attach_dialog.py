@@ -1,43 +1,32 @@
 """The Attach dialog: gpumon's live runs, then the user's own processes, likely tuners first."""
 
 import contextlib
-import queue
+import functools
 import threading
-from collections.abc import Callable
+from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from PySide6.QtCore import QEvent, QObject, Qt, QTimer, Signal
-from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import (
-    QComboBox,
-    QDialog,
-    QFileDialog,
-    QGridLayout,
-    QHBoxLayout,
-    QLineEdit,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtCore import QEvent, QObject, Qt, QTimer
+from PySide6.QtWidgets import QComboBox, QFileDialog, QGridLayout, QLineEdit, QWidget
 
 from gpumon.errors import GpumonError, InputError
-from gpumon.gui.dialogs.host_picker import HostPicker
-from gpumon.gui.kit.background import in_background
+from gpumon.gui.dialogs.form_dialog import ROOMY
+from gpumon.gui.dialogs.host_picker import HostDialog
 from gpumon.gui.kit.limit_fields import LimitFields
 from gpumon.gui.kit.table import Column, Table
-from gpumon.gui.kit.widgets import Banner, add_field, button, label, stretched
+from gpumon.gui.kit.widgets import add_field, label, pressed_key
 from gpumon.launch import jobs
 from gpumon.launch.machine import Machine, Survey
 from gpumon.protocol.limits import limits_of
 from gpumon.protocol.records import Attachment
 from gpumon.runlog.listing import ListedRun
-from gpumon.runlog.source import Source
 from gpumon.units import format_size
 
 _POLL_MS = 100
 _RETRY_S = 2.0
 _RANKS = {"Triton": 0, "tuner": 0, "PyTorch": 1, "Python": 2}
-_NOTHING = Survey([], [], {})
+_ON_LIMIT = {"alert": "only alert", "pause": "pause the job", "stop": "stop the job"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +38,9 @@ class _Row:
     gpu_bytes: int | None
     command: str
     target: ListedRun | jobs.Attachable
+
+    def mentions(self, word: str) -> bool:
+        return word in f"{self.name} {self.pid} {self.kind} {self.command}".lower()
 
 
 _COLUMNS: list[Column[_Row]] = [
@@ -73,69 +65,63 @@ _COLUMNS: list[Column[_Row]] = [
 ]
 
 
-class _Surveyor:
-    """Reads a machine's surveys on a thread, until it is stopped."""
+def _rows_of(survey: Survey) -> list[_Row]:
+    def rank(process: jobs.Attachable) -> tuple[Any, ...]:
+        uses_gpu = any(pid in survey.gpu_bytes for pid in process.family)
+        return (
+            process.role != "main",
+            not uses_gpu,
+            _RANKS.get(process.hint, 3),
+            -process.rss_bytes.bit_length(),
+            process.pid,
+        )
 
-    def __init__(self, machine: Machine) -> None:
-        self.news = queue.Queue[Survey | str](4)
-        self.stopped = threading.Event()
-        threading.Thread(target=self._read, args=[machine], daemon=True).start()
-
-    def _read(self, machine: Machine) -> None:
-        while not self.stopped.is_set():
-            try:
-                with contextlib.closing(machine.surveys()) as surveys:
-                    for survey in surveys:
-                        if self.stopped.is_set():
-                            return
-                        if survey:
-                            self._tell(survey)
-            except GpumonError as error:
-                self._tell(str(error))
-            self.stopped.wait(_RETRY_S)
-
-    def _tell(self, news: Survey | str) -> None:
-        with contextlib.suppress(queue.Full):  # another is never far behind
-            self.news.put_nowait(news)
+    rows = [
+        _Row(run.name, run.backend_pid, "live run", None, None, run.id, run) for run in survey.runs
+    ]
+    for each in sorted(survey.processes, key=rank):
+        gpu_bytes = sum(survey.gpu_bytes.get(pid, 0) for pid in each.family) or None
+        kind = each.hint if each.role == "main" else each.role
+        rows.append(_Row(each.name, each.pid, kind, each.rss_bytes, gpu_bytes, each.command, each))
+    return rows
 
 
-class AttachDialog(QDialog):
-    launched = Signal(object)
-    """Carries the source of the run to show."""
+def _survey(machine: Machine, news: deque[Survey | str], stopped: threading.Event) -> None:
+    """On a thread. The news is the latest survey, or else why there is none."""
+    while not stopped.is_set():
+        try:
+            with contextlib.closing(machine.surveys()) as surveys:
+                for survey in surveys:
+                    if stopped.is_set():
+                        return
+                    if survey:
+                        news.append(survey)
+        except GpumonError as error:
+            news.append(str(error))
+        stopped.wait(_RETRY_S)
 
+
+class AttachDialog(HostDialog):
     def __init__(self, parent: QWidget) -> None:
-        super().__init__(parent, modal=True)
-        self.setWindowTitle("Attach")
+        super().__init__(parent, "Attach", "Attach")
         self.resize(900, 560)
-        self._survey, self._is_starting = _NOTHING, False
-        self._surveyor: _Surveyor | None = None
-        self.picker = HostPicker(self)
+        self._rows: list[_Row] = []
+        self._stopped = threading.Event()
         self.search = QLineEdit(placeholderText="by name, command or PID", clearButtonEnabled=True)
-        self.table = Table("Runs and processes", _COLUMNS, "Looking…")
+        self.table = Table("Runs and processes", _COLUMNS, "")
         self.log = QLineEdit(placeholderText="the file that the job's output goes to")
-        self.limits = LimitFields(limits_of("attached"), "attached", self._host_memory)
+        self.limits = LimitFields(limits_of("attached"), "attached", self.picker.memory_bytes)
         self.on_limit = QComboBox()
-        for value, text in (
-            ("alert", "only alert"),
-            ("pause", "pause the job"),
-            ("stop", "stop the job"),
-        ):
+        for value, text in _ON_LIMIT.items():
             self.on_limit.addItem(text, value)
-        self.problem = Banner()
-        self.attach = button("Attach", self._attach, "primary")
         self._options = QWidget()
-        self._browse_button = button("Browse…", self._browse)
-        self._browse_button.setAccessibleName("Browse for the log")
-        self._lay_out()
-        self.attach.setDefault(True)
-        self.picker.serve_paths(self.log, self._browse_button)
+        self._arrange()
         self.picker.changed.connect(self._change_machine)
-        self.picker.failed.connect(self.problem.say)
-        self.finished.connect(self._stop_surveying)
+        self.finished.connect(lambda: self._stopped.set())
         self.search.installEventFilter(self)
         self.search.textChanged.connect(self._show)
         self.table.selectionModel().selectionChanged.connect(self._show_choice)
-        self.table.doubleClicked.connect(self._attach)
+        self.table.doubleClicked.connect(self._submit)
         timer = QTimer(self, interval=_POLL_MS)
         timer.timeout.connect(self._refresh)
         timer.start()
@@ -144,104 +130,51 @@ class AttachDialog(QDialog):
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         """The arrows choose a row while the search has the keyboard."""
-        is_arrow = isinstance(event, QKeyEvent) and event.key() in (Qt.Key.Key_Up, Qt.Key.Key_Down)
-        if is_arrow and isinstance(event, QKeyEvent) and event.type() == QEvent.Type.KeyPress:
+        if (key := pressed_key(event)) in (Qt.Key.Key_Up, Qt.Key.Key_Down):
             row = self.table.currentIndex().row() if self.table.selected() else -1
-            self.table.selectRow(max(0, row + (1 if event.key() == Qt.Key.Key_Down else -1)))
+            self.table.selectRow(max(0, row + (1 if key == Qt.Key.Key_Down else -1)))
             return True
         return False
 
-    def _lay_out(self) -> None:
+    def _arrange(self) -> None:
         grid = QGridLayout(self._options)
         grid.setContentsMargins(0, 0, 0, 0)
-        add_field(grid, 0, 0, "&Log", self.log, stretched(self.log, self._browse_button))
+        add_field(
+            grid, 0, 0, "&Log", self.log, self._with_browse(self.log, "the log", self._browse)
+        )
         self.limits.add_to(grid)
         add_field(grid, 1, 2, "At &that limit", self.on_limit)
         top = QGridLayout()
         top.setVerticalSpacing(10)
         add_field(top, 0, 0, "&Host", self.picker.host, self.picker)
         add_field(top, 1, 0, "&Search", self.search)
-        buttons = QHBoxLayout()
-        buttons.addWidget(
-            label("Attaching only reads. The job is not restarted or changed.", "muted"), 1
-        )
-        buttons.addWidget(button("Cancel", self.reject))
-        buttons.addWidget(self.attach)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(20, 20, 20, 16)
-        layout.setSpacing(10)
-        layout.addLayout(top)
-        for widget in (self.table, self._options, self.problem):
-            layout.addWidget(widget, int(widget is self.table))
-        layout.addLayout(buttons)
+        note = label("Attaching only reads. The job is not restarted or changed.", "muted")
+        parts = (top, self.table, self._options, self.problem)
+        self._lay_out(*parts, note=note, grow=self.table, spacing=10, margins=ROOMY)
 
-    def _host_memory(self) -> int | None:
-        return self.picker.facts.memory_bytes if self.picker.facts else None
-
-    def _browse(self) -> None:
-        if name := QFileDialog.getOpenFileName(self, "Choose the job's log", self.log.text())[0]:
-            self.log.setText(name)
-
-    def _stop_surveying(self) -> None:
-        if self._surveyor:
-            self._surveyor.stopped.set()
-        self._surveyor = None
+    def _browse(self, was: str) -> str:
+        return QFileDialog.getOpenFileName(self, "Choose the job's log", was)[0]
 
     def _change_machine(self) -> None:
-        self._stop_surveying()
+        self._stopped.set()
+        self._stopped = stopped = threading.Event()
+        self._news = deque[Survey | str]([self.picker.advice], maxlen=1)
+        self._refresh()
         if machine := self.picker.machine:
-            self._surveyor = surveyor = _Surveyor(machine)
-            self.destroyed.connect(lambda: surveyor.stopped.set())
-        self.problem.say(None)
-        self._take(_NOTHING, "Looking…" if machine else self.picker.advice)
+            self.destroyed.connect(lambda: stopped.set())
+            arguments = (machine, self._news, stopped)
+            threading.Thread(target=_survey, args=arguments, daemon=True).start()
 
     def _refresh(self) -> None:
-        while self._surveyor and not self._surveyor.news.empty():
-            if isinstance(news := self._surveyor.news.get(), str):
-                self._take(_NOTHING, news)
-            else:
-                self._take(news, "Nothing matches.")
-
-    def _take(self, survey: Survey, when_empty: str) -> None:
-        self._survey, self.table.when_empty = survey, when_empty
-        self._show()
-
-    def _rows(self) -> list[_Row]:
-        by_pid = self._survey.gpu_bytes
-
-        def rank(process: jobs.Attachable) -> tuple[Any, ...]:
-            uses_gpu = any(pid in by_pid for pid in process.family)
-            return (
-                process.role != "main",
-                not uses_gpu,
-                _RANKS.get(process.hint, 3),
-                -process.rss_bytes.bit_length(),
-                process.pid,
-            )
-
-        rows = [
-            _Row(run.name, run.backend_pid, "live run", None, None, run.id, run)
-            for run in self._survey.runs
-        ]
-        for each in sorted(self._survey.processes, key=rank):
-            gpu_bytes = sum(by_pid.get(pid, 0) for pid in each.family)
-            kind = each.hint if each.role == "main" else each.role
-            rows.append(
-                _Row(
-                    each.name, each.pid, kind, each.rss_bytes, gpu_bytes or None, each.command, each
-                )
-            )
-        return rows
+        if self._news:
+            news = self._news.pop()
+            self._rows = [] if isinstance(news, str) else _rows_of(news)
+            self.table.when_empty = news if isinstance(news, str) else "Nothing matches."
+            self._show()
 
     def _show(self) -> None:
         words = self.search.text().lower().split()
-        rows = [
-            row
-            for row in self._rows()
-            if all(
-                word in f"{row.name} {row.pid} {row.kind} {row.command}".lower() for word in words
-            )
-        ]
+        rows = [row for row in self._rows if all(map(row.mentions, words))]
         self.table.replace(
             rows, identity=lambda row: (row.pid, getattr(row.target, "start_ticks", row.command))
         )
@@ -251,40 +184,21 @@ class AttachDialog(QDialog):
 
     def _show_choice(self) -> None:
         row = self.table.selected()
-        self.attach.setEnabled(row is not None and not self._is_starting)
+        self._update_verb()
         self._options.setEnabled(row is None or isinstance(row.target, jobs.Attachable))
 
-    def _attach(self) -> None:
-        row, machine, facts = self.table.selected(), self.picker.machine, self.picker.facts
-        if row is None or machine is None or facts is None or self._is_starting:
-            return
-        try:
-            start = self._starter(machine, row.target)
-        except InputError as error:
-            self._refuse(str(error))
-            return
-        self._is_starting = True
-        self._show_choice()
-        in_background(self, start, self._finish, self._refuse)
+    def _is_complete(self) -> bool:
+        return self.table.selected() is not None
 
-    def _starter(
-        self, machine: Machine, target: ListedRun | jobs.Attachable
-    ) -> Callable[[], Source]:
+    def _act(self) -> None:
+        target = self.table.all_selected()[0].target
         if isinstance(target, ListedRun):
-            return lambda: machine.open(target.path)
+            self._begin(functools.partial(self._machine.open, target.path))
+            return
         log, on_limit = self.log.text().strip(), self.on_limit.currentData()
         chosen = Attachment(
             target.pid, target.start_ticks, log, on_limit=on_limit, **self.limits.values()
         )
         if on_limit != "alert" and not chosen.max_total_bytes:
             raise InputError("Give a Max total at which to act.")
-        return lambda: machine.attach(chosen)
-
-    def _refuse(self, problem: str) -> None:
-        self._is_starting = False
-        self._show_choice()
-        self.problem.say(problem)
-
-    def _finish(self, source: Source) -> None:
-        self.launched.emit(source)
-        self.accept()
+        self._begin(functools.partial(self._machine.attach, chosen))

@@ -5,26 +5,24 @@ import re
 import threading
 from pathlib import Path
 
-from PySide6.QtCore import QTimer, Signal
+from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import (
     QComboBox,
-    QDialog,
     QDialogButtonBox,
     QFileDialog,
     QFormLayout,
-    QHBoxLayout,
     QLineEdit,
     QProgressBar,
-    QVBoxLayout,
     QWidget,
 )
 
-from gpumon.errors import GpumonError
+from gpumon.errors import GpumonError, InputError
 from gpumon.formats.exports.export import FORMATS, PICTURE, export, outcome, replacing
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
-from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.widgets import Banner, button, confirm, label
+from gpumon.gui.dialogs.form_dialog import FormDialog
+from gpumon.gui.kit.layouts import Spring, hbox, vbox
+from gpumon.gui.kit.widgets import button, confirm, label
 from gpumon.gui.pictures import png_of
 from gpumon.runlog.source import Source
 from gpumon.units import format_clock
@@ -50,18 +48,16 @@ class _Progress:
             raise GpumonError("Cancelled.")
 
 
-class ExportDialog(QDialog):
-    exported = Signal(str)
-    """What was written, as a sentence."""
+class ExportDialog(FormDialog):
+    """Submits what was written, as a sentence."""
 
     def __init__(
         self, parent: QWidget, source: Source, name: str, stretch: Stretch | None, plots: QWidget
     ) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Export")
+        super().__init__(parent, "Export", "Export")
         self.setMinimumWidth(620)
         self._source, self._stretch, self._plots = source, stretch, plots
-        self._progress: _Progress | None = None
+        self._progress = _Progress()
         self._confirmed: Path | None = None
         self.what, self.format, self.span = QComboBox(), QComboBox(), QComboBox()
         for key, (title, _) in _CHOICES.items():
@@ -79,50 +75,36 @@ class ExportDialog(QDialog):
         self.file.setAccessibleName("File")
         self._suffix = ""
         self._about = label(look="muted")
-        self._browse = button("&Browse…", self._choose_file)
-        self._browse.setAutoDefault(False)
-        self.problem = Banner()
         self.bar = QProgressBar(textVisible=False)
         self.bar.setAccessibleName("Progress")
         self.bar.hide()
-        self.save = button("Export", self._check, "primary")
-        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
-        buttons.addButton(self.save, QDialogButtonBox.ButtonRole.ActionRole)
-        buttons.rejected.connect(self.reject)
-        self._lay_out(buttons)
-        self.save.setDefault(True)
+        self._arrange()
         self._timer = QTimer(self, interval=100)
         self._timer.timeout.connect(self._show_progress)
         self.what.currentIndexChanged.connect(self._follow_choice)
         self.format.currentIndexChanged.connect(self._follow_choice)
-        self.finished.connect(self.deleteLater)
+        self.rejected.connect(self._progress.cancelled.set)
+        self.destroyed.connect(self._progress.cancelled.set)
         self._follow_choice()
 
-    def reject(self) -> None:
-        if self._progress:
-            self._progress.cancelled.set()
-        super().reject()
-
-    def _lay_out(self, buttons: QWidget) -> None:
+    def _arrange(self) -> None:
         self._fields = QWidget()
         self._form = form = QFormLayout(self._fields)
         form.setContentsMargins(0, 0, 0, 0)
-        row, file_label = QHBoxLayout(), label("F&ile")
-        row.addWidget(self.file, 1)
-        row.addWidget(self._browse)
+        browse = button("&Browse…", self._choose_file)
+        browse.setAutoDefault(False)
+        file_label = label("F&ile")
         file_label.setBuddy(self.file)
         form.addRow("&What", self.what)
         form.addRow("", self._about)
         form.addRow("&Format", self.format)
         form.addRow("&Time", self.span)
-        form.addRow(file_label, row)
-        layout, last = QVBoxLayout(self), QHBoxLayout()
-        layout.addWidget(self._fields)
-        layout.addWidget(self.problem)
-        layout.addStretch()
-        last.addWidget(self.bar, 1)
-        last.addWidget(buttons)
-        layout.addLayout(last)
+        form.addRow(file_label, hbox(self.file, browse, grow=self.file))
+        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
+        buttons.addButton(self.verb, QDialogButtonBox.ButtonRole.ActionRole)
+        buttons.rejected.connect(self.reject)
+        vbox(self._fields, self.problem, Spring(), hbox(self.bar, buttons, grow=self.bar), of=self)
+        self.verb.setDefault(True)
 
     @property
     def _ending(self) -> str:
@@ -147,11 +129,10 @@ class ExportDialog(QDialog):
             self.file.setText(name)
             self._confirmed = Path(name)
 
-    def _check(self) -> None:
+    def _act(self) -> None:
         name = self.file.text().strip()
         if not name or "\0" in name:
-            self.problem.say("Give the file a name.")
-            return
+            raise InputError("Give the file a name.")
         name += "" if name.lower().endswith(self._ending) else self._ending
         path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises
         if path != self._confirmed and os.path.lexists(path):
@@ -164,8 +145,7 @@ class ExportDialog(QDialog):
         source, table = self._source, self.what.currentData()
         stretch = self._stretch if self.span.currentIndex() else None
         image = self._plots.grab().toImage() if self._ending == PICTURE else None
-        self._progress = progress = _Progress()
-        self.destroyed.connect(progress.cancelled.set)
+        progress = self._progress
 
         def write() -> str:
             if image is None:
@@ -176,27 +156,21 @@ class ExportDialog(QDialog):
                 file.write(png_of(image))
             return outcome(table, path, 0)
 
-        self._set_busy(True)
-        in_background(self, write, self._on_written, self._on_failed)
+        self._begin(write)
 
-    def _set_busy(self, busy: bool) -> None:
-        self._fields.setEnabled(not busy)
-        self.save.setEnabled(not busy)
-        self.bar.setVisible(busy)
+    def _set_busy(self, is_busy: bool) -> None:
+        super()._set_busy(is_busy)
+        self._fields.setEnabled(not is_busy)
+        self.bar.setVisible(is_busy)
         self.problem.say(None)
-        self._timer.start() if busy else self._timer.stop()
+        self._timer.start() if is_busy else self._timer.stop()
 
     def _show_progress(self) -> None:
-        share = self._progress.share if self._progress else None
+        share = self._progress.share
         self.bar.setRange(0, 0 if share is None else _STEPS)
         self.bar.setValue(round((share or 0) * _STEPS))
 
-    def _on_written(self, message: str) -> None:
-        self.exported.emit(message)
-        self.accept()
-
-    def _on_failed(self, message: str) -> None:
-        self._set_busy(False)
+    def _refuse(self, problem: str) -> None:
+        super()._refuse(problem)
         self.file.setFocus()  # or Enter would press Cancel, which took the focus meanwhile
-        self.save.setDefault(True)
-        self.problem.say(message)
+        self.verb.setDefault(True)

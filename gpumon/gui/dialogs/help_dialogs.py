@@ -9,13 +9,12 @@ from PySide6.QtWidgets import (
     QDialog,
     QDialogButtonBox,
     QGridLayout,
-    QHBoxLayout,
     QMenu,
     QMessageBox,
-    QVBoxLayout,
     QWidget,
 )
 
+from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.widgets import label, message_box
 from gpumon.runlog.home import home, own_version
 
@@ -71,8 +70,7 @@ class ShortcutsDialog(QDialog):
         self.setWindowTitle("Shortcuts")
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         groups = {menu.title().replace("&", ""): shortcuts_of(menu) for menu in menus} | _ELSEWHERE
-        columns = QHBoxLayout()
-        columns.setSpacing(36)
+        columns = hbox(spacing=36)
         for titles in _COLUMNS:
             grid = QGridLayout()
             grid.setHorizontalSpacing(24)
@@ -87,7 +85,4 @@ class ShortcutsDialog(QDialog):
             columns.addLayout(grid)
         buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Close)
         buttons.rejected.connect(self.reject)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(20, 16, 20, 14)
-        layout.addLayout(columns)
-        layout.addWidget(buttons)
+        vbox(columns, buttons, of=self, margins=(20, 16, 20, 14))

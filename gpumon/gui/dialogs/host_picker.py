@@ -1,24 +1,19 @@
-"""The row of a dialog that chooses a machine: this one, or one that ssh reaches."""
+"""Choosing the machine that a dialog acts on: this machine, or a host that ssh reaches."""
 
 from collections.abc import Callable
 
 from PySide6.QtCore import QEvent, QObject, QSignalBlocker, QStringListModel, Qt, Signal
 from PySide6.QtGui import QFocusEvent, QKeyEvent, QWheelEvent
-from PySide6.QtWidgets import (
-    QComboBox,
-    QCompleter,
-    QDialog,
-    QHBoxLayout,
-    QLineEdit,
-    QPushButton,
-    QWidget,
-)
+from PySide6.QtWidgets import QComboBox, QCompleter, QDialog, QLineEdit, QPushButton, QWidget
 
 from gpumon.errors import GpumonError
+from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.widgets import button, label, tooltip
+from gpumon.gui.kit.layouts import FLUSH, hbox
+from gpumon.gui.kit.widgets import button, label, pressed_key, stretched, tooltip
 from gpumon.launch.machine import Facts, Machine
 from gpumon.sources.remote import hosts
+from gpumon.sources.remote.ssh import GpumonMissing
 
 HERE = "This machine"
 _ENTER = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
@@ -73,7 +68,7 @@ class HostPicker(QWidget):
     """``machine`` is another, or none."""
     failed = Signal(str)
 
-    def __init__(self, dialog: QDialog, offers_here: bool = True) -> None:
+    def __init__(self, dialog: QDialog, offers_here: bool) -> None:
         super().__init__(dialog)
         self.machine: Machine | None = None
         """None from when a host is named until it has answered."""
@@ -97,12 +92,10 @@ class HostPicker(QWidget):
         self.connect_button.setMinimumWidth(
             self.fontMetrics().horizontalAdvance("Connecting…") + 30
         )
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.addWidget(self.host, 2)
-        layout.addWidget(self._caption)
-        layout.addWidget(self.command, 3)
-        layout.addWidget(self.connect_button)
+        parts = (self.host, self._caption, self.command, self.connect_button)
+        layout = hbox(*parts, of=self, margins=FLUSH)
+        layout.setStretchFactor(self.host, 2)
+        layout.setStretchFactor(self.command, 3)
         self.setFocusProxy(self.host)
         for field in (self.host, self.command, self.connect_button):
             field.installEventFilter(self)
@@ -120,10 +113,15 @@ class HostPicker(QWidget):
 
     @property
     def advice(self) -> str:
-        """For a list that is empty because there is no ``machine``."""
+        """For a list that the machine has yet to fill."""
+        if self.machine:
+            return "Looking…"
         if self._pending:
             return f"Connecting to {self.name}…"
         return f"Connect to {self.name} to see it." if self.name else "Name a host."
+
+    def memory_bytes(self) -> int | None:
+        return self.facts.memory_bytes if self.facts else None
 
     def when_reached(self, action: Callable[[], object]) -> None:
         """At once, or else after connecting, if that works."""
@@ -146,25 +144,30 @@ class HostPicker(QWidget):
             self.failed.emit(str(error) if name else "Name a host.")
             return
 
-        def log_in() -> Facts:
-            facts = machine.facts()
+        def log_in() -> Facts | GpumonMissing:
+            try:
+                facts = machine.facts()
+            except GpumonMissing as error:
+                return error
             hosts.remember(name, command)
             return facts
 
-        def arrive(facts: Facts) -> None:
-            if machine is self._pending:
-                self.machine, self.facts, self._pending = machine, facts, None
-                action, self._waiting = self._waiting, None
-                self._show()
-                if action:
-                    action()
+        def arrive(answer: Facts | GpumonMissing) -> None:
+            if machine is not self._pending:
+                return
+            if isinstance(answer, GpumonMissing):
+                fail(str(GpumonMissing(answer.where, "say above what runs it there.")))
+                self.command.setFocus()
+                return
+            self.machine, self.facts, self._pending = machine, answer, None
+            action, self._waiting = self._waiting, None
+            self._show()
+            if action:
+                action()
 
         def fail(problem: str) -> None:
             if machine is self._pending:
                 self._forget()
-                if hosts.REMEDY in problem:
-                    problem = problem.split(hosts.REMEDY)[0] + "say above what runs it there."
-                    self.command.setFocus()
                 self.failed.emit(problem)
 
         in_background(self, log_in, arrive, fail, discard=lambda _: None)
@@ -199,8 +202,7 @@ class HostPicker(QWidget):
 
     def eventFilter(self, watched: QObject, event: QEvent) -> bool:
         """Enter here connects, and must not also start something."""
-        is_enter = isinstance(event, QKeyEvent) and event.key() in _ENTER
-        if is_enter and event.type() == QEvent.Type.KeyPress and self.name:
+        if pressed_key(event) in _ENTER and self.name:
             self.reach()
             return True
         return False
@@ -236,3 +238,31 @@ class HostPicker(QWidget):
         )
         self.connect_button.setEnabled(is_due)
         self.changed.emit()
+
+
+class HostDialog(FormDialog):
+    """A dialog whose verb acts on the chosen machine, after connecting to it if need be."""
+
+    def __init__(self, parent: QWidget, title: str, verb: str, offers_here: bool = True) -> None:
+        super().__init__(parent, title, verb)
+        self.picker = HostPicker(self, offers_here)
+        self.picker.changed.connect(lambda: self.problem.say(None))
+        self.picker.failed.connect(self._refuse)
+
+    def _submit(self) -> None:
+        if self.verb.isEnabled():
+            self.picker.when_reached(super()._submit)
+
+    @property
+    def _machine(self) -> Machine:
+        assert self.picker.machine
+        return self.picker.machine
+
+    def _with_browse(self, field: QWidget, what: str, ask: Callable[[str], str]) -> QWidget:
+        """For a field that holds a path. ``ask`` gets that path, and returns the user's choice."""
+        editor = field.lineEdit() if isinstance(field, QComboBox) else field
+        assert isinstance(editor, QLineEdit)
+        made = button("Browse…", lambda: editor.setText(ask(editor.text()) or editor.text()))
+        made.setAccessibleName(f"Browse for {what}")
+        self.picker.serve_paths(editor, made)
+        return stretched(field, made)

@@ -2,7 +2,7 @@
 
 from PySide6.QtWidgets import QMessageBox, QWidget
 
-from gpumon.gui.kit.widgets import message_box, restyle
+from gpumon.gui.kit.widgets import question
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.commands import Stop
@@ -15,33 +15,24 @@ def may_leave(parent: QWidget, models: list[RunModel]) -> bool:
     if not live:
         return True
     one = len(live) == 1
-    box = message_box(
-        parent,
-        "Keep the run going?" if one else "Keep the runs going?",
+    attached = [model.state.request.kind == "attached" for model in live]
+    text = (
         f"{', '.join(model.name for model in live)} {'is' if one else 'are'} still running.\n\n"
         "A run goes on without the window. The start page leads back to it."
-        + (
-            " A job that was attached to goes on either way."
-            if any(model.state.request.kind == "attached" for model in live)
-            else ""
-        ),
     )
-    keep = box.addButton("&Keep running", QMessageBox.ButtonRole.AcceptRole)
-    only_watched = all(model.state.request.kind == "attached" for model in live)
-    stop = box.addButton(
-        "&Detach" if only_watched else "&Stop it" if one else "&Stop them",
-        QMessageBox.ButtonRole.DestructiveRole,
-    )
-    box.setEscapeButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
-    restyle(keep, "look", "primary")
-    box.setDefaultButton(keep)
-    chosen: list[object] = []
-    box.buttonClicked.connect(chosen.append)
-    box.exec()
-    if stop in chosen:
+    text += " A job that was attached to goes on either way." if any(attached) else ""
+    title = "Keep the run going?" if one else "Keep the runs going?"
+    verb = "&Detach" if all(attached) else "&Stop it" if one else "&Stop them"
+
+    def stop() -> None:
         for model in live:
             model.send(Stop(end_job=model.state.request.kind == "wrapped"))
-    return keep in chosen or stop in chosen
+
+    box = question(parent, title, text, {"&Keep running": lambda: None}, {verb: stop})
+    roles: list[QMessageBox.ButtonRole] = []
+    box.buttonClicked.connect(lambda chosen: roles.append(box.buttonRole(chosen)))
+    box.exec()
+    return any(role != QMessageBox.ButtonRole.RejectRole for role in roles)
 
 
 def _is_held(model: RunModel) -> bool:

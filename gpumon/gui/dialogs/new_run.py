@@ -6,32 +6,21 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import (
-    QComboBox,
-    QDialog,
-    QFileDialog,
-    QGridLayout,
-    QHBoxLayout,
-    QLineEdit,
-    QSpinBox,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QComboBox, QFileDialog, QGridLayout, QLineEdit, QSpinBox, QWidget
 
 from gpumon import kernels
 from gpumon.errors import InputError
-from gpumon.gui.dialogs.host_picker import HostPicker
-from gpumon.gui.kit.background import in_background
+from gpumon.gui.dialogs.form_dialog import ROOMY
+from gpumon.gui.dialogs.host_picker import HostDialog
+from gpumon.gui.kit.layouts import Spring
 from gpumon.gui.kit.limit_fields import LimitFields, blaming
-from gpumon.gui.kit.widgets import Banner, add_field, button, label, stretched
+from gpumon.gui.kit.widgets import add_field, label, stretched
 from gpumon.launch import starting
 from gpumon.launch.jobs import split_command
 from gpumon.launch.machine import Facts
 from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, LIMITS, Limits
 from gpumon.protocol.records import Job, Request
 from gpumon.runlog.home import alert_command
-from gpumon.runlog.source import Source
 from gpumon.units import format_duration, is_none, parse_count, parse_duration
 
 _FILE, _COMMAND = "file", "command"
@@ -57,16 +46,11 @@ def _read_optional(field: QLineEdit, parse: Callable[[str], Any]) -> Any:
         return None if is_none(field.text()) else parse(field.text())
 
 
-class NewRunDialog(QDialog):
-    launched = Signal(object)
-    """Carries the source of the run."""
-
+class NewRunDialog(HostDialog):
     def __init__(self, parent: QWidget, previous: Request | None = None, host: str = "") -> None:
         """The paths in ``previous`` are those of ``host``."""
-        super().__init__(parent, modal=True)
-        self.setWindowTitle("New run")
+        super().__init__(parent, "New run", "Start")
         self.setMinimumWidth(720)
-        self.picker = HostPicker(self)
         self._suggested = Facts("", [], None)
         self.kernels = QComboBox()
         self.kernels.addItem("The default for the machine", None)
@@ -78,7 +62,7 @@ class NewRunDialog(QDialog):
             "A Triton matmul if PyTorch sees a GPU, or else a few minutes of CPU kernels.", "muted"
         )
         self.spec = QLineEdit(placeholderText="A Python file with @gpumon.kernel functions")
-        self._spec_row = self._with_browse(self.spec, self.spec, "a spec", self._browse_spec)
+        self._spec_row = self._with_browse(self.spec, "a spec", self._browse_spec)
         self.spec.setAccessibleName("Spec file")
         self.command = QLineEdit(placeholderText="such as: env BEAM=2 python train.py")
         self.folder = QLineEdit()
@@ -101,7 +85,7 @@ class NewRunDialog(QDialog):
         self.python.setToolTip(
             "Workers run in this Python or environment. It need not have gpumon."
         )
-        self.limits = LimitFields(LIMITS, "sweep", lambda: self._suggested.memory_bytes)
+        self.limits = LimitFields(LIMITS, "sweep", self.picker.memory_bytes)
         self.limits.show(Limits(timeout_s=DEFAULT_TIMEOUT_S))
         self.on_alert = QLineEdit(placeholderText="a shell command, run once for each finding")
         self.on_alert.setToolTip("Its details are in GPUMON_KIND, GPUMON_MESSAGE and others.")
@@ -109,32 +93,23 @@ class NewRunDialog(QDialog):
         self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
         self.trials.setToolTip("Try a random sample of this many candidates.")
         self.budget.setToolTip("Try random candidates for this long.")
-        self.problem = Banner()
-        self.start = button("Start", self._start, "primary")
-        self._lay_out()
+        self._arrange()
         self.kernels.currentIndexChanged.connect(self._show_details)
         self.kernels.activated.connect(self._suit_timeout)
         self.device.currentIndexChanged.connect(self._show_details)
         self.device.currentIndexChanged.connect(self.device_detail.clear)
         self.picker.changed.connect(self._change_machine)
-        self.picker.failed.connect(self._refuse)
         if host:
             self.picker.host.setEditText(host)
         self._change_machine()
         if previous:
             self._fill(previous)
         self._show_details()
-        self.start.setDefault(True)
         self.kernels.setFocus()
 
-    def _with_browse(
-        self, field: QWidget, editor: QLineEdit | None, what: str, browse: Callable[[], None]
-    ) -> QWidget:
-        assert editor
-        made = button("Browse…", browse)
-        made.setAccessibleName(f"Browse for {what}")
-        self.picker.serve_paths(editor, made)
-        return stretched(field, made)
+    @property
+    def _is_job(self) -> bool:
+        return bool(self.kernels.currentData() == _COMMAND)
 
     def _change_machine(self) -> None:
         """What was suggested for one machine is withdrawn. What the user typed stays."""
@@ -146,16 +121,13 @@ class NewRunDialog(QDialog):
         self.python.addItems(new.pythons)
         if python not in ("", *old.pythons[:1]):
             self.python.setCurrentText(python)
-        self.problem.say(None)
 
-    def _lay_out(self) -> None:
+    def _arrange(self) -> None:
         grid = QGridLayout()
         grid.setHorizontalSpacing(12)
         grid.setVerticalSpacing(8)
-        python_row = self._with_browse(
-            self.python, self.python.lineEdit(), "a Python", self._browse_python
-        )
-        folder_row = self._with_browse(self.folder, self.folder, "a folder", self._browse_folder)
+        python_row = self._with_browse(self.python, "a Python", self._browse_python)
+        folder_row = self._with_browse(self.folder, "a folder", self._browse_folder)
         add = functools.partial(add_field, grid)
         add(0, 0, "&Host", self.picker.host, self.picker)
         add(1, 0, "Ru&n", self.kernels, self.kernels)
@@ -178,17 +150,7 @@ class NewRunDialog(QDialog):
         add(row + 3, 0, "On &alert", self.on_alert, self.on_alert)
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
-        buttons = QHBoxLayout()
-        buttons.addStretch()
-        buttons.addWidget(button("Cancel", self.reject))
-        buttons.addWidget(self.start)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(20, 20, 20, 16)
-        layout.setSpacing(14)
-        layout.addLayout(grid)
-        layout.addWidget(self.problem)
-        layout.addStretch()
-        layout.addLayout(buttons)
+        self._lay_out(grid, self.problem, Spring(), spacing=14, margins=ROOMY)
 
     def _fill(self, request: Request) -> None:
         if request.job:
@@ -214,46 +176,35 @@ class NewRunDialog(QDialog):
     def _show_details(self) -> None:
         self._hint.setVisible(self.kernels.currentData() is None)
         self._spec_row.setVisible(self.kernels.currentData() == _FILE)
-        is_job = self.kernels.currentData() == _COMMAND
         for widget in (*self._of_sweeps, *self._of_jobs):
-            widget.setVisible(is_job == (widget in self._of_jobs))
-        self.limits.suit("wrapped" if is_job else "sweep")
+            widget.setVisible(self._is_job == (widget in self._of_jobs))
+        self.limits.suit("wrapped" if self._is_job else "sweep")
         placeholder = _DEVICES[self.device.currentData()][1]
         self.device_detail.setPlaceholderText(placeholder)
         self.device_detail.setVisible(bool(placeholder))
 
     def _suit_timeout(self) -> None:
         """A sweep has one by default, and a job has none."""
-        is_job = self.kernels.currentData() == _COMMAND
-        self.limits.fields["timeout_s"].show_value(None if is_job else DEFAULT_TIMEOUT_S)
+        self.limits.fields["timeout_s"].show_value(None if self._is_job else DEFAULT_TIMEOUT_S)
 
-    def _browse_spec(self) -> None:
-        name, _ = QFileDialog.getOpenFileName(
-            self, "Choose a spec", self.spec.text(), "Python (*.py)"
-        )
-        if name:
-            self.spec.setText(name)
+    def _browse_spec(self, was: str) -> str:
+        return QFileDialog.getOpenFileName(self, "Choose a spec", was, "Python (*.py)")[0]
 
-    def _browse_python(self) -> None:
+    def _browse_python(self, _was: str) -> str:
         # A folder, since a file dialog follows a virtual environment's link out of it.
-        if name := QFileDialog.getExistingDirectory(self, "Choose a Python environment"):
-            self.python.setCurrentText(name)
+        return QFileDialog.getExistingDirectory(self, "Choose a Python environment")
 
-    def _browse_folder(self) -> None:
-        if name := QFileDialog.getExistingDirectory(
-            self, "Choose where it runs", self.folder.text()
-        ):
-            self.folder.setText(name)
+    def _browse_folder(self, was: str) -> str:
+        return QFileDialog.getExistingDirectory(self, "Choose where it runs", was)
 
-    def _request(self, command: list[str]) -> Request:
+    def _act(self) -> None:
         """Fields are checked from the top down."""
-        machine = self.picker.machine
-        assert machine
-        request = self._job() if self.kernels.currentData() == _COMMAND else self._sweep()
-        request = machine.check(request, command)
+        command = split_command(self.command.text()) if self._is_job else []
+        request = self._machine.check(self._job() if self._is_job else self._sweep(), command)
         limits = Limits(**self.limits.values())
         on_alert = self.on_alert.text().strip() or None
-        return msgspec.structs.replace(request, limits=limits, on_alert=on_alert)
+        request = msgspec.structs.replace(request, limits=limits, on_alert=on_alert)
+        self._begin(functools.partial(self._machine.start, request, command))
 
     def _job(self) -> Request:
         job = Job("", "", restarts=self.restarts.value())
@@ -280,26 +231,6 @@ class NewRunDialog(QDialog):
             budget_s=_read_optional(self.budget, parse_duration),
         )
 
-    def _start(self) -> None:
-        self.picker.when_reached(self._start_there)
-
-    def _start_there(self) -> None:
-        machine, is_job = self.picker.machine, self.kernels.currentData() == _COMMAND
-        assert machine
-        try:
-            command = split_command(self.command.text()) if is_job else []
-            request = self._request(command)
-        except InputError as error:
-            self._refuse(str(error))
-            return
-        self.start.setEnabled(False)
-        in_background(self, lambda: machine.start(request, command), self._finish, self._refuse)
-
     def _refuse(self, problem: str) -> None:
-        self.start.setEnabled(True)
-        self.problem.say(problem)
+        super()._refuse(problem)
         self.resize(self.width(), self.heightForWidth(self.width()))
-
-    def _finish(self, source: Source) -> None:
-        self.launched.emit(source)
-        self.accept()

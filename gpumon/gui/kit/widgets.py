@@ -1,7 +1,7 @@
 """Small widgets. Each shows its text as it is: a job's words are never markup."""
 
 import html
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from PySide6.QtCore import QEvent, QPointF, QSize, Qt, QTimer
 from PySide6.QtGui import (
@@ -10,6 +10,7 @@ from PySide6.QtGui import (
     QColor,
     QFontDatabase,
     QIcon,
+    QKeyEvent,
     QPainter,
     QPaintEvent,
     QPixmap,
@@ -18,7 +19,6 @@ from PySide6.QtWidgets import (
     QComboBox,
     QFrame,
     QGridLayout,
-    QHBoxLayout,
     QLabel,
     QMessageBox,
     QPlainTextEdit,
@@ -31,7 +31,9 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon.gui.kit import theme
+from gpumon.gui.kit.layouts import FLUSH, hbox
 
+_Answers = Mapping[str, Callable[[], object]]
 STATE_TONES = {
     "running": "good",
     "paused": "warn",
@@ -78,6 +80,11 @@ def first_control(pane: QWidget) -> QWidget | None:
     return None
 
 
+def pressed_key(event: QEvent) -> int | None:
+    is_press = event.type() == QEvent.Type.KeyPress
+    return event.key() if is_press and isinstance(event, QKeyEvent) else None
+
+
 def announce(widget: QWidget, text: str) -> None:
     """Have a screen reader say something that has appeared away from the focus."""
     if QAccessible.isActive():
@@ -101,10 +108,7 @@ def label(text: str = "", look: str = "", wrap: bool = False) -> QLabel:
 def stretched(field: QWidget, beside: QWidget) -> QWidget:
     """A row in which the field takes the room that the other widget leaves."""
     made = QWidget()
-    layout = QHBoxLayout(made)
-    layout.setContentsMargins(0, 0, 0, 0)
-    layout.addWidget(field, 1)
-    layout.addWidget(beside)
+    hbox(field, beside, of=made, grow=field, margins=FLUSH)
     return made
 
 
@@ -159,14 +163,27 @@ def message_box(parent: QWidget, title: str, text: str) -> QMessageBox:
     return box
 
 
+def question(
+    parent: QWidget, title: str, text: str, safe: _Answers, destructive: _Answers
+) -> QMessageBox:
+    """The answers stand beside Cancel. Enter gives the first safe answer, or else cancels."""
+    box, role = message_box(parent, title, text), QMessageBox.ButtonRole
+    for words, action in {**safe, **destructive}.items():
+        made = box.addButton(words, role.AcceptRole if words in safe else role.DestructiveRole)
+        made.clicked.connect(lambda *_, action=action: action())
+        if words == next(iter(safe), None):
+            restyle(made, "look", "primary")
+            box.setDefaultButton(made)
+    cancel = box.addButton("Cancel", role.RejectRole)
+    box.setDefaultButton(box.defaultButton() or cancel)
+    return box
+
+
 def confirm(
     parent: QWidget, title: str, text: str, verb: str, action: Callable[[], object]
 ) -> None:
     """Do something that cannot be undone, if the user says so. Enter does not."""
-    box = message_box(parent, title, text)
-    box.addButton(verb, QMessageBox.ButtonRole.DestructiveRole).clicked.connect(lambda: action())
-    box.setDefaultButton(box.addButton("Cancel", QMessageBox.ButtonRole.RejectRole))
-    box.open()
+    question(parent, title, text, {}, {verb: action}).open()
 
 
 def text_view(placeholder: str = "", name: str = "Details") -> QPlainTextEdit:
@@ -216,11 +233,7 @@ class Banner(QFrame):
         self.message = label(wrap=True)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.message.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        layout = QHBoxLayout(self)
-        layout.setContentsMargins(12, 4, 4, 4)
-        layout.addWidget(self.message, 1)
-        for remedy in remedies:
-            layout.addWidget(remedy)
+        hbox(self.message, *remedies, of=self, grow=self.message, margins=(12, 4, 4, 4))
         self.hide()
 
     def say(self, text: str | None, tone: str = "bad") -> None:

@@ -220,7 +220,7 @@ class RunView(QWidget):
         model = self.model
         self._need(self.timeline)
         dialog = ExportDialog(self, model.source, model.name, model.stretch, self.timeline)
-        dialog.exported.connect(model.answered)
+        dialog.submitted.connect(model.answered.emit)
         dialog.open()
 
     def _dismiss_notes(self) -> None:

@@ -1,23 +1,16 @@
 """Naming a run, noting something about it, deleting it, and choosing one to compare it with."""
 
+import functools
 from collections.abc import Callable, Sequence
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import (
-    QDialog,
-    QFormLayout,
-    QHBoxLayout,
-    QLineEdit,
-    QPlainTextEdit,
-    QPushButton,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QFormLayout, QLineEdit, QPlainTextEdit, QWidget
 
 from gpumon.errors import InputError
 from gpumon.gui import opening
+from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.widgets import Banner, button, confirm, label, message_box
+from gpumon.gui.kit.layouts import hbox
+from gpumon.gui.kit.widgets import button, confirm, label, message_box
 from gpumon.gui.start.run_list import RunList
 from gpumon.runlog import about
 from gpumon.runlog.contents import size_on_disk
@@ -27,57 +20,36 @@ from gpumon.runlog.source import Origin
 from gpumon.units import format_size
 
 
-def _button_row(dialog: QDialog, verb: QPushButton) -> QHBoxLayout:
-    row = QHBoxLayout()
-    row.addStretch()
-    row.addWidget(button("Cancel", dialog.reject))
-    row.addWidget(verb)
-    return row
-
-
-class LabelDialog(QDialog):
-    saved = Signal(object)
-    """Carries the run's new origin."""
+class LabelDialog(FormDialog):
+    """Submits the run's new origin."""
 
     def __init__(self, parent: QWidget, place: str) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Name and note")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        super().__init__(parent, "Name and note", "Save")
         self.resize(520, 260)
         self._place = place
         self.name = QLineEdit(maxLength=about.MAX_NAME, placeholderText="its spec's or script's")
         self.note = QPlainTextEdit(tabChangesFocus=True, placeholderText="what this run was for")
-        self.problem = Banner()
-        self.save = button("Save", self._save, "primary")
-        self.save.setEnabled(False)
         form = QFormLayout()
         form.addRow("&Name", self.name)
         form.addRow("No&te", self.note)
-        layout = QVBoxLayout(self)
-        layout.addLayout(form)
-        layout.addWidget(self.problem)
-        layout.addLayout(_button_row(self, self.save))
-        self.save.setDefault(True)
+        self._lay_out(form, self.problem)
+        self._set_busy(True)
         in_background(self, lambda: about.label_of(find_run(place)), self._fill, self.problem.say)
 
     def _fill(self, was: about.Label) -> None:
         self.name.setText(self.name.text() or was.name)
         self.name.selectAll()
         self.note.setPlainText(was.note)
-        self.save.setEnabled(True)
+        self._set_busy(False)
 
-    def _save(self) -> None:
+    def _act(self) -> None:
         place, name, note = self._place, self.name.text(), self.note.toPlainText()
 
         def save() -> Origin:
             about.annotate(folder := find_run(place), name, note)
             return about.origin_of(folder)
 
-        def finish(origin: Origin) -> None:
-            self.saved.emit(origin)
-            self.accept()
-
-        in_background(self, save, finish, self.problem.say)
+        self._begin(save)
 
 
 def ask_to_delete(
@@ -114,55 +86,39 @@ def ask_to_delete(
 
     def ask(size_bytes: int) -> None:
         text = f"Delete {what}? That frees {format_size(size_bytes)}, and cannot be undone."
-        confirm(
-            parent,
-            "Delete",
-            text,
-            "Delete",
-            lambda: in_background(parent, delete, finish, complain),
-        )
+        begin = functools.partial(in_background, parent, delete, finish, complain)
+        confirm(parent, "Delete", text, "Delete", begin)
 
     in_background(parent, measure, ask, complain)
 
 
-class BaselineDialog(QDialog):
-    chosen = Signal(str)
+class BaselineDialog(FormDialog):
+    """Submits the name of the run to compare with."""
 
     def __init__(self, parent: QWidget, name: str, place: str) -> None:
-        super().__init__(parent)
-        self.setWindowTitle("Compare")
-        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        super().__init__(parent, "Compare", "Compare")
         self.resize(860, 440)
         self.runs = RunList("There is no other run on this machine.", leave_out=place)
         self.other = QLineEdit(placeholderText="or a file, a run's folder or HOST:RUN")
         self.other.setAccessibleName("Another file, folder or host's run")
-        self.compare = button("Compare", self._choose, "primary")
-        row = QHBoxLayout()
-        row.addWidget(self.other, 1)
-        row.addWidget(button("File…", self._browse))
-        layout = QVBoxLayout(self)
-        layout.addWidget(label(f"Compare {name[:60]} with:", "strong"))
-        layout.addWidget(self.runs, 1)
-        layout.addLayout(row)
-        layout.addLayout(_button_row(self, self.compare))
-        self.compare.setDefault(True)
-        self.runs.doubleClicked.connect(self._choose)
+        heading = label(f"Compare {name[:60]} with:", "strong")
+        other = hbox(self.other, button("File…", self._browse), grow=self.other)
+        self._lay_out(heading, self.runs, other, grow=self.runs)
+        self.runs.doubleClicked.connect(self._submit)
         self.runs.clicked.connect(self.other.clear)
-        self.runs.selectionModel().selectionChanged.connect(self._enable)
-        self.other.textChanged.connect(self._enable)
-        self._enable()
+        self.runs.selectionModel().selectionChanged.connect(self._update_verb)
+        self.other.textChanged.connect(self._update_verb)
+        self._update_verb()
 
     def _name(self) -> str:
         return self.other.text().strip() or next((run.path for run in self.runs.all_selected()), "")
 
-    def _enable(self) -> None:
-        self.compare.setEnabled(bool(self._name()))
+    def _is_complete(self) -> bool:
+        return bool(self._name())
 
     def _browse(self) -> None:
         if names := opening.ask_files(self):
             self.other.setText(names[0])
 
-    def _choose(self) -> None:
-        if name := self._name():
-            self.chosen.emit(name)
-            self.accept()
+    def _act(self) -> None:
+        self._finish(self._name())

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from gpumon.errors import GpumonError
-from gpumon.sources.remote.hosts import DEFAULT_COMMAND, REMEDY, destination, hosts_file
+from gpumon.sources.remote.hosts import DEFAULT_COMMAND, destination, hosts_file
 from gpumon.units import printable
 
 Prompts = Literal["terminal", "window", "none"]
@@ -38,6 +38,14 @@ _AFTERTHOUGHT = re.compile(r"See: |Connection closed by UNKNOWN|kex_exchange_ide
 
 class LoginRefused(GpumonError):
     """Trying again will not help until someone does something."""
+
+
+class GpumonMissing(LoginRefused):
+    """``remedy`` says where to name the command that runs gpumon on the host."""
+
+    def __init__(self, where: str, remedy: str) -> None:
+        super().__init__(f"gpumon was not found on {where}.\nInstall it there, or {remedy}")
+        self.where = where
 
 
 def start_ssh(host: str, command: str, prompts: Prompts, scratch: Path) -> subprocess.Popen[bytes]:
@@ -106,14 +114,12 @@ def why_it_failed(host: str, command: str, exit_code: int | None, said: str) -> 
         if denial := next(filter(_DENIED.search, said.splitlines()), None):
             return LoginRefused(f"The login to {host} failed: {last_words(denial)}. {check}")
         return GpumonError(f"Cannot reach {host}: {last or 'ssh gave no reason'}.")
-    remedy = f"{REMEDY}{hosts_file()}, with a line like: {host} ~/venv/bin/gpumon"
     if "No such command 'serve'" in said:
         return LoginRefused(f"The gpumon on {host} is too old to be reached over ssh. Update it.")
     if exit_code in (_NOT_FOUND, _NOT_EXECUTABLE) or _MISSING.search(said):
         detail = f" ({last})" if last and command != DEFAULT_COMMAND else ""
-        return LoginRefused(
-            f"gpumon was not found on {host}{detail}.\nInstall it there, or {remedy}"
-        )
+        remedy = f"say what runs it in {hosts_file()}, with a line like: {host} ~/venv/bin/gpumon"
+        return GpumonMissing(host + detail, remedy)
     return GpumonError(
         f"`{command} serve` ended on {host} without answering: {last or f'exit code {exit_code}'}."
     )
