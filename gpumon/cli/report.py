@@ -42,7 +42,7 @@ def command(sources: tuple[str, ...], as_json: bool, triton: bool, max_total: in
     elif triton:
         from gpumon.views.snippets import triton_configs
 
-        click.echo(triton_configs(state.trials.winners()) or "# No candidate has been timed.")
+        click.echo(triton_configs(source.origin, state) or "# No candidate has been timed.")
     else:
         from gpumon.cli.tables import print_result
 

@@ -8,9 +8,9 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QIcon, QPainter, QPen
 from PySide6.QtWidgets import QApplication, QMenu, QSystemTrayIcon, QWidget
 
-from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import menu_text
 from gpumon.gui.model.glance import Glance
+from gpumon.views.colours import DARK
 
 _GRAVEST_FIRST = ("bad", "warn", "good")
 
@@ -73,8 +73,8 @@ def _badged(tone: str) -> QIcon:
     if tone != "good":
         painter = QPainter(picture)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        painter.setPen(QPen(QColor(theme.DARK.window), 4))
-        painter.setBrush(QColor(getattr(theme.DARK, tone)))
+        painter.setPen(QPen(QColor(DARK.window), 4))
+        painter.setBrush(QColor(getattr(DARK, tone)))
         painter.drawEllipse(QPointF(47, 47), 15, 15)
         painter.end()
     return QIcon(picture)

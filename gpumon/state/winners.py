@@ -63,24 +63,6 @@ class Winner:
             return None
         return self.reference_ms / max(self.time_ms, 1e-12)
 
-    @property
-    def verdict(self) -> str:
-        if self.time_ms is None:
-            return "the tuner's choice"
-        if self.trial.timing == "cached":
-            return "from the tuner's cache"
-        if self.trial.timing != "measured":
-            return f"{self.trial.timing}: not a measure of speed"
-        standing = "re-timed" if self.retimed else "best so far"
-        if self.ties:
-            standing = f"ties with {len(self.ties)} other{'s' if len(self.ties) > 1 else ''}"
-        caveats = {
-            "in a CUDA graph": self.timed_by == "cuda_graph",
-            "too noisy to trust": self.is_noisy,
-            "on a GPU that another program used": self.contended,
-        }
-        return ", ".join([standing, *(words for words, holds in caveats.items() if holds)])
-
 
 def within_noise(first: Finalist, second: Finalist) -> bool:
     """Whether two medians differ by under 2%, or under three standard errors."""

@@ -12,10 +12,10 @@ from gpumon.runlog.source import Origin, Source
 from gpumon.state.run import RunState
 from gpumon.state.winners import Group, Winner
 from gpumon.units import format_duration, format_ms, format_size, format_values
-from gpumon.views import wording
+from gpumon.views import memory, wording
+from gpumon.views.columns import Column, figure
 from gpumon.views.environment import environment
 from gpumon.views.report import winner_row
-from gpumon.views.summaries import Grid
 
 Verdict = Literal[
     "broken", "slower", "faster", "fixed", "noisy", "same", "only_a", "only_b", "untimed"
@@ -32,8 +32,7 @@ LABELS: dict[Verdict, str] = {
     "untimed": "not timed in both",
 }
 """In the order of the table."""
-TONES: dict[Verdict, str] = {"broken": "bad", "slower": "bad", "faster": "good", "fixed": "good"}
-TONES["noisy"] = "warn"
+_TONES = {"broken": "bad", "slower": "bad", "faster": "good", "fixed": "good", "noisy": "warn"}
 _ERRORS = 3
 _ERROR_PER_RANGE = 0.93
 """A median's standard error, for one sample with an interquartile range of 1."""
@@ -105,28 +104,24 @@ class Change:
         is_slower = self.verdict == "slower" and (self.share or 0) > slower_share
         return is_slower or self.verdict == "broken"
 
-    def cells(self) -> list[str]:
-        """A row under ``HEADERS``."""
-        group = self.group
+    @property
+    def kernel(self) -> str:
         device = next((each.device for each in self.groups if each and each.device), None)
-        return [
-            group.kernel + (f" on {device}" if device else ""),
-            format_values(group.shape),
-            *(format_ms(_speed_ms(winner)) for winner in (self.a, self.b)),
-            "" if self.share is None else f"{self.share:+.1%}",
-            "" if self.noise is None else f"±{self.noise:.1%}",
-            ", ".join([LABELS[self.verdict], *self._caveats()]),
-            self._config_change(),
-        ]
+        return self.group.kernel + (f" on {device}" if device else "")
 
-    def _caveats(self) -> list[str]:
-        """What may explain a change, other than the kernel."""
+    @property
+    def tone(self) -> str:
+        return _TONES.get(self.verdict, "muted")
+
+    def in_words(self) -> str:
+        """The verdict, and what may explain a change, other than the kernel."""
         sides = {name: each for name, each in zip("AB", (self.a, self.b), strict=True) if each}
         caveats = [f"{name} was contended" for name, each in sides.items() if each.contended]
         graphed = [name for name, each in sides.items() if each.timed_by == "cuda_graph"]
-        return caveats + [f"only {n} in a CUDA graph" for n in graphed if len(sides) > len(graphed)]
+        caveats += [f"only {name} in a CUDA graph" for name in graphed if len(sides) > len(graphed)]
+        return ", ".join([LABELS[self.verdict], *caveats])
 
-    def _config_change(self) -> str:
+    def config_change(self) -> str:
         if not (self.a and self.b):
             return ""
         in_a, in_b = self.a.trial.candidate.config, self.b.trial.candidate.config
@@ -135,7 +130,27 @@ class Change:
         return " → ".join(text or "unset" for text in texts) if moved else "the same"
 
 
-HEADERS = ["Kernel", "Shape", "Time in A", "Time in B", "Change", "Noise", "Verdict", "Best config"]
+CHANGES: list[Column[Change]] = [
+    Column("Kernel", lambda each: each.kernel),
+    Column("Shape", lambda each: format_values(each.group.shape), optional=True, long="values"),
+    figure("Time in A", lambda each: _speed_ms(each.a), format_ms),
+    figure("Time in B", lambda each: _speed_ms(each.b), format_ms),
+    Column(
+        "Change",
+        lambda each: "" if each.share is None else f"{each.share:+.1%}",
+        lambda each: each.share,
+        lambda each: each.tone,
+    ),
+    figure("Noise", lambda each: each.noise, "±{:.1%}".format, unknown=""),
+    Column("Verdict", Change.in_words, tone=lambda each: each.tone),
+    Column("Best config", Change.config_change, optional=True, long="values"),
+]
+OVERVIEW: list[Column[list[str]]] = [
+    Column("", lambda row: row[0]),
+    Column("A", lambda row: row[1]),
+    Column("B", lambda row: row[2]),
+    Column("Change", lambda row: row[3], lambda row: None, optional=True),
+]
 
 
 @dataclass(frozen=True)
@@ -155,11 +170,8 @@ class Side:
 
     def figures(self) -> dict[str, Any]:
         state, leak = self.state, self.leak
-        totals = (
-            [state.host.peak_total_bytes]
-            if state.host.peak_total_bytes
-            else (s.peak for s in state.curves.of(metrics.RSS).values())
-        )
+        peaks = (series.peak for series in state.curves.of(metrics.RSS).values())
+        host_bytes = state.host.peak_total_bytes or max(filter(None, peaks), default=None)
         return {
             "id": self.origin.id,
             "name": self.name,
@@ -168,11 +180,8 @@ class Side:
             "duration_s": state.time_s,
             "trials": {"total": state.done, "ok": 0, **state.trials.statuses},
             "failures": state.trials.failed,
-            "peak_host_bytes": max(filter(None, totals), default=None),
-            "peak_gpu_bytes": max(
-                filter(None, (s.peak for s in state.curves.of(metrics.GPU_USED).values())),
-                default=None,
-            ),
+            "peak_host_bytes": host_bytes,
+            "peak_gpu_bytes": max(memory.gpu_peaks(state).values(), default=None),
             "leak_bytes_per_s": leak and leak.bytes_per_s,
             "leak_bytes_per_trial": leak and leak.bytes_per_trial,
         }
@@ -180,8 +189,7 @@ class Side:
     def leak_text(self) -> str:
         leak = self.leak
         if leak is None or leak.bytes_per_s is None:
-            is_judged = any(each.shape != "too early" for each in self.state.verdicts.values())
-            return "none found" if is_judged else "too early to tell"
+            return "none found" if memory.is_judged(self.state) else "too early to tell"
         each = f", {format_size(leak.bytes_per_trial)} a trial" if leak.bytes_per_trial else ""
         return f"{format_size(leak.bytes_per_s * 3600)}/h{each}"
 
@@ -213,11 +221,8 @@ class Comparison:
     @property
     def mean_share(self) -> float | None:
         """The geometric mean of the changes."""
-        logs = [
-            math.log1p(each.share)
-            for each in self.changes
-            if (each.share or 0) > -1 and each.share is not None
-        ]
+        shares = (each.share for each in self.changes)
+        logs = [math.log1p(share) for share in shares if share is not None and share > -1]
         return math.expm1(sum(logs) / len(logs)) if logs else None
 
     @property
@@ -240,7 +245,7 @@ class Comparison:
             if of_a.get(label) != of_b.get(label) and not label.startswith(_ALWAYS_DIFFERENT)
         }
 
-    def overview(self) -> Grid:
+    def overview(self) -> list[list[str]]:
         def row(title: str, key: str, show: Callable[[Any], str]) -> list[str]:
             of_a, of_b = (figures[key] for figures in self._figures)
             change = f"{of_b / of_a - 1:+.0%}" if of_a and of_b and of_a != of_b else ""
@@ -257,7 +262,7 @@ class Comparison:
             ["Leak", *(side.leak_text() for side in sides), row("", "leak_bytes_per_s", str)[3]],
             *([label, a or "–", b or "–", ""] for label, (a, b) in self.differences().items()),
         ]
-        return Grid(["", "A", "B", "Change"], [r for r in rows if r and r[1:3] != ["–", "–"]])
+        return [row for row in rows if row and row[1:3] != ["–", "–"]]
 
     def document(self) -> dict[str, Any]:
         """What ``compare --json`` prints."""

@@ -31,6 +31,10 @@ _GPU_FIELDS = (
 )
 
 
+def run_kind(origin: Origin, state: RunState) -> str:
+    return state.request.kind if origin.id or state.request.parts else "file"
+
+
 def winner_row(winner: Winner, device: str | None = None) -> dict[str, Any]:
     """``device`` is the run's, for a winner that names none of its own."""
     trial = winner.trial
@@ -66,7 +70,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "path": origin.place,
             "name": origin.name_in(state),
             "note": origin.note,
-            "kind": state.request.kind if origin.id or state.request.parts else "file",
+            "kind": run_kind(origin, state),
             "command": (job and job.command) or None,
             "exit_code": state.exit_code,
             "state": state.state,
@@ -154,16 +158,15 @@ def _part_row(part: Part) -> dict[str, Any]:
 
 
 def _gpu_row(state: RunState, gpu: Gpu) -> dict[str, Any]:
-    figures, bits = state.gpus.latest.get(gpu.uuid, {}), None
-    if (throttle := figures.get(metrics.GPU_THROTTLE)) is not None:
-        bits = metrics.throttle_reasons(int(throttle))
+    figures = state.gpus.latest.get(gpu.uuid, {})
+    bits = figures.get(metrics.GPU_THROTTLE)
     bands = state.curves.allocator(gpu.uuid)
     return {
         **{name: getattr(gpu, name) for name in _GPU_FIELDS},
         "peak_used_bytes": state.curves.get(metrics.GPU_USED, gpu.uuid).peak,
         "peak_job_bytes": state.curves.get(metrics.GPU_JOB, gpu.uuid).peak,
         **{metric.removeprefix("gpu_"): figures.get(metric) for metric in metrics.OF_GPUS},
-        "throttle": bits,
+        "throttle": None if bits is None else metrics.throttle_reasons(int(bits)),
         "allocator_peaks": {metric: series.peak for metric, series in bands.items()} or None,
     }
 

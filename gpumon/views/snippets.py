@@ -6,8 +6,10 @@ from pathlib import Path
 import gpumon
 from gpumon.protocol.events import Planned, Trial
 from gpumon.protocol.records import Request
-from gpumon.state.winners import Winner
+from gpumon.runlog.source import Origin
+from gpumon.state.run import RunState
 from gpumon.units import format_kernel, format_ms, printable
+from gpumon.views.winners import may_improve, standing
 
 _LAUNCH_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 
@@ -16,15 +18,15 @@ def _comment(text: str) -> str:
     return "# " + " ".join(printable(text).split())
 
 
-def triton_configs(winners: list[Winner]) -> str:
+def triton_configs(origin: Origin, state: RunState) -> str:
     lines = []
-    for winner in winners:
+    for winner in state.trials.winners():
         candidate = winner.trial.candidate
         config = dict(candidate.config)
         options = [f"{name}={config.pop(name)!r}" for name in _LAUNCH_OPTIONS if name in config]
         note = format_kernel(candidate.kernel, candidate.shape)
         note += f" on {winner.device}" if winner.device else ""
-        note += f": {format_ms(winner.time_ms)}, {winner.verdict}"
+        note += f": {format_ms(winner.time_ms)}, {standing(winner, may_improve(origin, state))}"
         lines.append(f"triton.Config({', '.join([repr(config), *options])}),  {_comment(note)}")
     return "\n".join(lines)
 

@@ -8,12 +8,15 @@ import reference
 from PySide6.QtGui import QImage
 from small_runs import stored, timed
 
-from gpumon.formats.exports.charts import COLOURS, colour_of
+from gpumon.formats.exports.page import page
 from gpumon.gui.dialogs.export_dialog import ExportDialog
 from gpumon.gui.kit import theme
 from gpumon.gui.run.compare_view import CompareView
 from gpumon.protocol import events as p
+from gpumon.runlog.damage import Damage
+from gpumon.runlog.source import Origin
 from gpumon.sources.folder import FolderSource
+from gpumon.state.run import RunState
 
 
 def dialog_for(user, source, stretch=None):
@@ -84,4 +87,9 @@ def test_two_runs_are_compared_overlaid_and_swapped(user, tmp_path):
 def test_a_process_has_one_colour_in_the_window_and_the_report():
     names = ["Total", "Main", "Compilers", "Backend", "Spare", "Helpers"]
     for name in (*names, *(f"Worker {n}" for n in range(1, 10))):
-        assert COLOURS[colour_of(name, 0)] == (theme.LIGHT.process(name), theme.DARK.process(name))
+        state = RunState(reference.REQUEST)
+        state.apply(p.Sample(1, {"bytes": {name: reference.MIB}}))
+        html = page(Origin(None, "log", "log"), state, None, Damage())
+        light, dark = theme.LIGHT.process(name), theme.DARK.process(name)
+        assert f'stroke="{light}" stroke-width="1.5"' in html
+        assert f'[stroke="{light}"] {{ stroke: {dark}; }}' in html

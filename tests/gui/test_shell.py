@@ -355,7 +355,7 @@ def test_a_worker_has_one_colour_on_the_plot_in_its_row_and_in_tables(user, live
     for page, table in (("Processes", live.results.processes), ("Events", live.results.events)):
         live.results.show_page(page)
         swatch = next(column.swatch for column in table.columns if column.swatch)
-        assert colour in map(swatch, table.rows)
+        assert colour in (theme.current().process(name) for name in map(swatch, table.rows) if name)
     picture = live.workers.rows[2].grab().toImage()
     assert colour in {picture.pixelColor(14, y).name() for y in range(picture.height())}
 

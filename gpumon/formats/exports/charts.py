@@ -1,6 +1,6 @@
 """A run's plots as SVG, with no script and no Qt.
 
-Each colour is written out for a light page, and named in a class, by which a dark page restyles it.
+Each colour is written out for a light page, and a dark page swaps it for its own.
 """
 
 import html
@@ -15,31 +15,12 @@ import numpy as np
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.protocol import metrics
 from gpumon.state import thinning
-from gpumon.state.dots import Dots
-from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.state.steps import TIMES
 from gpumon.units import format_clock, format_ms, format_size, printable
+from gpumon.views.colours import LIGHT, ROLES, SEATS
 
-_SERIES = (
-    *(("#2b6eb3", "#29a4c9"), ("#d08304", "#f1a522"), ("#149a70", "#3fd19b")),
-    *(("#a33f8a", "#e46ba6"), ("#0099fa", "#8371ff"), ("#c35c1d", "#ee4d14")),
-    *(("#5437d2", "#c58bff"), ("#5d5702", "#e7d83a")),
-)
-COLOURS = {
-    "text": ("#1b2330", "#e4e8ee"),
-    "muted": ("#626d7e", "#96a1b2"),
-    "grid": ("#e3e7ed", "#2d3541"),
-    "bad": ("#b92525", "#ff8d85"),
-    "main": ("#7e1ca3", "#b74ed5"),
-    "compilers": ("#5a3a0b", "#9a814f"),
-    "backend": ("#6c6e5c", "#97a471"),
-    "spare": ("#8c94a4", "#5f7281"),
-    "helpers": ("#215657", "#409683"),
-    **{f"n{index}": pair for index, pair in enumerate(_SERIES)},
-}
-"""Light, and dark. A process has the same one as in the window."""
 _WIDTH, _LEFT, _RIGHT, _AREA_HEIGHT, _ROW = 1000, 68, 976, 170, 18
 _CHARACTER_PX = 6.9
 _MAX_LEGEND = 12
@@ -47,8 +28,6 @@ _MAX_LINES = 80
 _MAX_MARKS = 60
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
 _ACTIONS = ("restart", "restart_job", "retire", "kill", "crash", "resume")
-_WORKER = re.compile(r"Worker (\d+)$")
-_NAMED = {TOTAL: "text", **{name: name.lower() for name in (MAIN, COMPILERS, OWN, SPARE, HELPERS)}}
 _TIME_TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
 _FONT = 'font-family="DejaVu Sans, Helvetica, Arial, sans-serif" font-size="12"'
 
@@ -69,18 +48,13 @@ def _escaped(text: str) -> str:
     return html.escape(re.sub("[\ud800-\udfff\ufffe\uffff]", "", printable(text)))
 
 
-def _nth(index: int) -> str:
-    return f"n{index % len(_SERIES)}"
-
-
-def _text(x: float, y: float, text: str, colour: str = "muted", more: str = "") -> str:
-    paint = f'class="fill-{colour}" fill="{COLOURS[colour][0]}"'
-    return f'<text x="{x:.0f}" y="{y:.0f}" {paint} {more}>{_escaped(text)}</text>'
+def _text(x: float, y: float, text: str, colour: str = LIGHT.muted, more: str = "") -> str:
+    return f'<text x="{x:.0f}" y="{y:.0f}" fill="{colour}" {more}>{_escaped(text)}</text>'
 
 
 def _path(commands: str, colour: str, width: float = 1, more: str = "") -> str:
-    paint = f'class="stroke-{colour}" stroke="{COLOURS[colour][0]}" stroke-width="{width}"'
-    return f'<path d="{commands}" fill="none" {paint} {more}/>' if commands else ""
+    paint = f'fill="none" stroke="{colour}" stroke-width="{width}"'
+    return f'<path d="{commands}" {paint} {more}/>' if commands else ""
 
 
 def _dots(points: Iterable[tuple[float, float]], colour: str, width: float, more: str = "") -> str:
@@ -91,12 +65,12 @@ def _dots(points: Iterable[tuple[float, float]], colour: str, width: float, more
 class _Canvas:
     """A title, a legend, both axes, and room to draw between them."""
 
-    def __init__(self, title: str, legend: Sequence[tuple[str | None, str]], span: Stretch) -> None:
+    def __init__(self, title: str, legend: Sequence[tuple[str, str]], span: Stretch) -> None:
         self._title, self.span = title, span
-        self.parts = [_text(0, 14, title, "text", 'font-size="14" font-weight="bold"')]
+        self.parts = [_text(0, 14, title, LIGHT.text, 'font-size="14" font-weight="bold"')]
         x, y = 0.0, 34
         if len(legend) > _MAX_LEGEND:
-            legend = [*legend[: _MAX_LEGEND - 1], (None, f"+{len(legend) - _MAX_LEGEND + 1} more")]
+            legend = [*legend[: _MAX_LEGEND - 1], ("", f"+{len(legend) - _MAX_LEGEND + 1} more")]
         for colour, text in legend:
             text = text if len(text) <= 60 else f"{text[:40]}…{text[-19:]}"
             width = 13 * bool(colour) + len(text) * _CHARACTER_PX
@@ -121,18 +95,17 @@ class _Canvas:
     ) -> None:
         self._low, self._high = low, high
         for tick in ticks:
-            self.parts.append(_path(f"M{_LEFT} {self.y(tick):.0f}H{_RIGHT}", "grid"))
+            self.parts.append(_path(f"M{_LEFT} {self.y(tick):.0f}H{_RIGHT}", LIGHT.border))
             label = _text(_LEFT - 8, self.y(tick) + 4, show(tick), more='text-anchor="end"')
             self.parts.append(label)
         least_s = (self.span[1] - self.span[0]) / 10
         step = next((s for s in _TIME_STEPS_S if s >= least_s), math.ceil(least_s / 86400) * 86400)
         for n in range(math.ceil(self.span[0] / step), math.floor(self.span[1] / step) + 1):
             x, clock = self.x(n * step), format_clock(n * step)
-            self.parts.append(_path(f"M{x:.0f} {self.bottom}v4", "muted"))
-            self.parts.append(
-                _text(min(x, 968), self.bottom + 17, clock, more='text-anchor="middle"')
-            )
-        self.parts.append(_path(f"M{_LEFT} {self.bottom}H{_RIGHT}", "muted"))
+            self.parts.append(_path(f"M{x:.0f} {self.bottom}v4", LIGHT.muted))
+            label = _text(min(x, 968), self.bottom + 17, clock, more='text-anchor="middle"')
+            self.parts.append(label)
+        self.parts.append(_path(f"M{_LEFT} {self.bottom}H{_RIGHT}", LIGHT.muted))
 
     def line(self, series: Series, colour: str, width: float, pixels: int = 900) -> None:
         series = thinning.thinned(series, (self.span[1] - self.span[0]) / pixels)
@@ -154,12 +127,6 @@ class _Canvas:
         return Chart(self._title, self.bottom + 26, "".join(self.parts))
 
 
-def colour_of(name: str, index: int) -> str:
-    if worker := _WORKER.search(name):
-        return _nth(int(worker[1][:9]) - 1)
-    return _NAMED.get(name) or _nth(index)
-
-
 def _memory(
     title: str,
     lines: dict[str, Series],
@@ -172,41 +139,36 @@ def _memory(
     if not peaks:
         return None
     names = sorted(peaks, key=lambda name: -peaks[name])[:_MAX_LINES]
-    others = itertools.count(sum(bool(_WORKER.search(name)) for name in lines))
-    colours = {
-        n: colour_of(n, 0 if _WORKER.search(n) or n in _NAMED else next(others)) for n in lines
-    }
+    others = [name for name in lines if name not in SEATS and name not in ROLES]
+    places = {name: n for n, name in enumerate(others, len(lines.keys() & SEATS))}
+    colours = {name: LIGHT.process(name, places.get(name, 0)) for name in names}
     highest, (limit_name, limit_bytes) = max(max(peaks.values()), 1024), limit
     shows_limit = limit_bytes is not None and 0 < limit_bytes < 1.6 * highest
     alerts_s = [each.first_alert_s for each in state.findings.values()]
     alerts_s = [time_s for time_s in alerts_s if span[0] <= time_s <= span[1]]
     actions_s = [notice.time_s for notice in state.log.notices if notice.kind in _ACTIONS]
-    legend: list[tuple[str | None, str]] = [
-        (colours[name], f"{name}: {format_size(peaks[name])}") for name in names
-    ]
+    legend = [(colours[name], f"{name}: {format_size(peaks[name])}") for name in names]
     canvas = _Canvas(title, legend, span)
     high = 1.08 * max(highest, (limit_bytes or 0) * shows_limit)
     step = 2 ** math.ceil(math.log2(high / 6))
     canvas.axes(0, high, range(0, int(high), step), lambda size: format_size(size) if size else "0")
-    canvas.marks(actions_s, "muted")
-    canvas.marks(alerts_s, "bad")
+    canvas.marks(actions_s, LIGHT.muted)
+    canvas.marks(alerts_s, LIGHT.bad)
     keys = [
         "sizes are peaks",
         *["grey marks: restarts"] * bool(actions_s),
         *["red: alerts"] * bool(alerts_s),
     ]
     canvas.parts.append(_text(_RIGHT, 14, " · ".join(keys), more='text-anchor="end"'))
-    is_crowded = len(names) > _MAX_LEGEND
+    width, pixels = (0.8, 300) if len(names) > _MAX_LEGEND else (1.5, 900)
     for name in reversed(names):
-        canvas.line(
-            lines[name], colours[name], 0.8 if is_crowded else 1.5, 300 if is_crowded else 900
-        )
+        canvas.line(lines[name], colours[name], width, pixels)
     if limit_bytes and shows_limit:
         y = canvas.y(limit_bytes)
-        canvas.parts.append(_path(f"M{_LEFT} {y:.0f}H{_RIGHT}", "bad", 1, 'stroke-dasharray="5 4"'))
-        canvas.parts.append(
-            _text(_LEFT + 6, y - 4, f"{limit_name} {format_size(limit_bytes)}", "bad")
-        )
+        canvas.parts += [
+            _path(f"M{_LEFT} {y:.0f}H{_RIGHT}", LIGHT.bad, 1, 'stroke-dasharray="5 4"'),
+            _text(_LEFT + 6, y - 4, f"{limit_name} {format_size(limit_bytes)}", LIGHT.bad),
+        ]
     return canvas.chart()
 
 
@@ -222,43 +184,36 @@ def _log_axes(canvas: _Canvas, heights: Sequence[float]) -> None:
 
 
 def _times(state: RunState, span: Stretch) -> Chart | None:
-    dots: Dots = state.curves.dots
-    times_s, heights, kernels = (np.array(column) for column in dots.columns[:3])
+    times_s, heights, kernels = (np.array(column) for column in state.curves.dots.columns[:3])
     timed, failed = np.isfinite(heights), np.isnan(heights) & (kernels >= 0)
     if not (timed | failed).any():
         return None
-    legend: list[tuple[str | None, str]] = [
-        (_nth(n + 2), name) for name, n in state.trials.kernels.items()
-    ]
-    legend = legend if len(legend) <= len(_SERIES) else [(None, f"{len(legend):,} kernels")]
-    steps = (
-        list(state.trials.best_so_far.values())
-        if len(state.trials.best_so_far) <= _MAX_LINES
-        else []
-    )
-    legend += [("text", "best so far")] if steps else []
-    legend += (
-        [("bad", f"{state.done - state.trials.statuses['ok']:,} failed (×)")]
-        if failed.any()
-        else []
-    )
+    trials = state.trials
+    legend = [(LIGHT.nth(n + 2), name) for name, n in trials.kernels.items()]
+    if len(legend) > len(LIGHT.series):
+        legend = [("", f"{len(legend):,} kernels")]
+    steps = list(trials.best_so_far.values()) if len(trials.best_so_far) <= _MAX_LINES else []
+    legend += [(LIGHT.text, "best so far")] if steps else []
+    legend += [(LIGHT.bad, f"{trials.failed:,} failed (×)")] if failed.any() else []
     title = _TIME_TITLES.get(state.plan.timing if state.plan else "", "Kernel times")
     canvas = _Canvas(title, legend, span)
     _log_axes(canvas, heights[timed].tolist())
     is_dense, cells = timed.sum() > 2000, {}
     for time_s, height, kernel in zip(times_s[timed], heights[timed], kernels[timed], strict=True):
         x, y = canvas.x(time_s), canvas.y(height)
-        cells[(x // 3, y // 3) if is_dense else (x, y)] = (_nth(int(kernel) + 2), (x, y))
+        cells[(x // 3, y // 3) if is_dense else (x, y)] = (LIGHT.nth(int(kernel) + 2), (x, y))
     for colour, same in itertools.groupby(sorted(cells.values()), lambda cell: cell[0]):
         points = (point for _, point in same)
         canvas.parts.append(_dots(points, colour, 3 if is_dense else 5, 'stroke-opacity=".75"'))
     for staircase in steps:
         corners = (f"{canvas.x(time_s):.1f} {canvas.y(height):.1f}" for time_s, height in staircase)
-        canvas.parts.append(_path(f"M{' '.join(corners)}", "text", 1 if len(steps) < 9 else 0.4))
+        canvas.parts.append(
+            _path(f"M{' '.join(corners)}", LIGHT.text, 1 if len(steps) < 9 else 0.4)
+        )
     grain = 1 if failed.sum() < 100 else 9
     columns = {round(canvas.x(time_s) / grain) * grain for time_s in times_s[failed]}
     crosses = "".join(f"M{x - 3} {canvas.top + 1}l6 6m0 -6l-6 6" for x in sorted(columns))
-    canvas.parts.append(_path(crosses, "bad", 1.4))
+    canvas.parts.append(_path(crosses, LIGHT.bad, 1.4))
     return canvas.chart()
 
 
@@ -274,10 +229,10 @@ def _steps(state: RunState, span: Stretch) -> Chart | None:
     lines = {name: series for name, series in lines.items() if series.values}
     if not lines:
         return None
-    canvas = _Canvas("Step times", [(_nth(n), name) for n, name in enumerate(lines)], span)
+    canvas = _Canvas("Step times", [(LIGHT.nth(n), name) for n, name in enumerate(lines)], span)
     _log_axes(canvas, [v for each in lines.values() for v in each.values if math.isfinite(v)])
     for index, series in enumerate(lines.values()):
-        canvas.line(series, _nth(index), 1.5)
+        canvas.line(series, LIGHT.nth(index), 1.5)
     return canvas.chart()
 
 
@@ -286,18 +241,11 @@ def charts(state: RunState, stretch: Stretch | None) -> list[Chart]:
     start_s, end_s = (stretch[0], min(stretch[1], state.time_s)) if stretch else (0, state.time_s)
     start_s, end_s = min(start_s, 1e12), min(end_s, 1e12)
     span = (start_s, max(end_s, start_s + 1))
-    workers = {
-        name: series
-        for name, series in state.curves.of(metrics.RSS).items()
-        if _WORKER.search(name)
-    }
+    rss, used = state.curves.of(metrics.RSS), state.curves.of(metrics.GPU_USED)
+    workers = {name: series for name, series in rss.items() if name in SEATS}
     apart = workers if len(workers) > 4 or state.limits.max_rss_bytes else {}
-    host = {
-        name: series for name, series in state.curves.of(metrics.RSS).items() if name not in apart
-    }
-    gpus = {
-        state.gpus.label(uuid): series for uuid, series in state.curves.of(metrics.GPU_USED).items()
-    }
+    host = {name: series for name, series in rss.items() if name not in apart}
+    gpus = {state.gpus.label(uuid): series for uuid, series in used.items()}
     sizes = {gpu.total_bytes for gpu in state.gpus.cards.values()}
     made = (
         _memory("Host memory", host, state, span, ("limit", state.limit_bytes)),
@@ -311,7 +259,7 @@ def charts(state: RunState, stretch: Stretch | None) -> list[Chart]:
 
 def sheet(name: str, state: RunState, stretch: Stretch | None) -> str:
     """All the plots in one picture."""
-    parts, y = [_text(0, 0, name[:100], "text", 'font-size="18" font-weight="bold"')], 16
+    parts, y = [_text(0, 0, name[:100], LIGHT.text, 'font-size="18" font-weight="bold"')], 16
     for chart in charts(state, stretch):
         parts.append(f'<g transform="translate(0 {y})">{chart.body}</g>')
         y += chart.height + 14

@@ -2,26 +2,22 @@
 
 import re
 import time
-from dataclasses import dataclass, field
 from importlib import resources
-from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from gpumon import redact
-from gpumon.findings.kinds import by_urgency, in_hindsight, is_grave
-from gpumon.formats.exports.charts import COLOURS, charts
+from gpumon.formats.exports.charts import charts
 from gpumon.formats.exports.stretch import Stretch
-from gpumon.protocol import metrics
 from gpumon.protocol.events import Trial
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
-from gpumon.units import format_clock, format_duration, format_kernel, format_size, printable
-from gpumon.views import summaries, wording
+from gpumon.units import format_clock, format_duration, format_size, printable
+from gpumon.views import colours, gpus, history, memory, parts, trials, winners, wording
+from gpumon.views.columns import Grid
 from gpumon.views.environment import environment
-from gpumon.views.summaries import Grid
 
 _MAX_ROWS = 200
 _MAX_FINDINGS = 30
@@ -30,35 +26,23 @@ _MAX_TEXT = 6000
 _TONES = {"running": "good", "finished": "good", "failed": "bad"}
 
 
-@dataclass
-class _Failure:
-    """Trials whose errors differ only in their numbers."""
-
-    first: Trial
-    trials: list[tuple[int, Trial]] = field(default_factory=list)
-
-    @property
-    def details(self) -> str:
-        outcome = self.first.outcome
-        error = outcome.error if outcome.error != wording.first_line(self.first) else None
-        parts = (error, outcome.stack, outcome.stderr)
-        return "\n\n".join(part.strip("\n")[-_MAX_TEXT:] for part in parts if part)
-
-    @property
-    def grid(self) -> Grid:
-        grid = summaries.failures(self.trials)
-        columns = [0, 1, 2, 3] + [5] * (len({row[5] for row in grid.rows}) > 1)
-        return Grid(
-            [grid.headers[n] for n in columns], [[r[n] for n in columns] for r in grid.rows]
-        )
-
-
-def _failures(state: RunState) -> list[_Failure]:
-    kinds: dict[tuple[str, str], _Failure] = {}
+def _failures(state: RunState) -> list[Grid[trials.NumberedTrial]]:
+    """A table for each kind: the trials whose errors differ only in their numbers."""
+    kinds: dict[tuple[str, str], list[trials.NumberedTrial]] = {}
     for number, trial in state.trials.failures:
         key = (trial.outcome.status, re.sub(r"\d+", "0", wording.first_line(trial)))
-        kinds.setdefault(key, _Failure(trial)).trials.append((number, trial))
-    return sorted(kinds.values(), key=lambda kind: -len(kind.trials))
+        kinds.setdefault(key, []).append((number, trial))
+    return [
+        Grid(trials.WHICH + [trials.ERROR] * (len(set(map(trials.ERROR.text, rows))) > 1), rows)
+        for rows in sorted(kinds.values(), key=len, reverse=True)
+    ]
+
+
+def _details(trial: Trial) -> str:
+    outcome = trial.outcome
+    error = outcome.error if outcome.error != wording.first_line(trial) else None
+    texts = (error, outcome.stack, outcome.stderr)
+    return "\n\n".join(text.strip("\n")[-_MAX_TEXT:] for text in texts if text)
 
 
 def _tiles(state: RunState) -> list[tuple[str, str, str]]:
@@ -69,29 +53,12 @@ def _tiles(state: RunState) -> list[tuple[str, str, str]]:
     if state.steps:
         tiles.append(("Steps", f"{len(state.steps):,}", ""))
     if state.host.peak_total_bytes:
-        of_limit = f"of {format_size(state.limit_bytes)}" if state.limit_bytes else ""
-        tiles.append(("Peak host memory", format_size(state.host.peak_total_bytes), of_limit))
-    if peaks := {
-        uuid: peak
-        for uuid, each in state.curves.of(metrics.GPU_USED).items()
-        if (peak := each.peak)
-    }:
+        remark = memory.beside_peak(state).lstrip(", ")
+        tiles.append(("Peak host memory", format_size(state.host.peak_total_bytes), remark))
+    if peaks := memory.gpu_peaks(state):
         uuid = max(peaks, key=peaks.__getitem__)
         tiles.append(("Peak GPU memory", format_size(peaks[uuid]), f"on {state.gpus.label(uuid)}"))
     return tiles
-
-
-def _findings(state: RunState) -> list[dict[str, Any]]:
-    return [
-        {
-            "found": each.found,
-            "words": in_hindsight(each.found, state.is_live),
-            "tone": ("bad" if is_grave(each) else "warn") if each.found.active else "over",
-            "when": format_clock(each.first_alert_s),
-            "evidence": wording.evidence(each.found),
-        }
-        for each in by_urgency(state.findings)
-    ]
 
 
 def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damage) -> str:
@@ -107,7 +74,6 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
     )
     template = (resources.files("gpumon.resources") / "report.html.j2").read_text("utf-8")
     began_unix_s = origin.created_unix_s if 0 < (origin.created_unix_s or 0) < 1e11 else None
-    tied = [winner for winner in state.trials.winners() if winner.ties]
     return jinja.from_string(template).render(
         name=origin.name_in(state),
         origin=origin,
@@ -117,31 +83,25 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         stretch=stretch and [format_clock(min(edge_s, state.time_s)) for edge_s in stretch],
         warnings=damage.warnings,
         caveat=wording.caveat(state.plan),
-        tiles=_tiles(state),
-        findings=_findings(state),
-        is_judged=any(each.shape != "too early" for each in state.verdicts.values()),
-        causes=summaries.causes(state),
-        charts=[Markup(chart.svg) for chart in charts(state, stretch)],
-        colours=COLOURS,
         steps=wording.step_averages(state.steps) if state.steps else None,
-        winners=summaries.winners(state),
-        ties=[
-            (
-                format_kernel(each.trial.candidate.kernel, each.trial.candidate.shape),
-                wording.tied_configs(each),
-            )
-            for each in tied
-        ],
-        compiled=summaries.compiled(state.trials.compiled),
-        parts=summaries.parts(state),
+        tiles=_tiles(state),
+        findings=history.findings(state, state.is_live),
+        is_judged=memory.is_judged(state),
+        causes=memory.worst_causes(state),
+        charts=[Markup(chart.svg) for chart in charts(state, stretch)],
+        colours=colours,
+        winners=winners.report(origin, state),
+        ties=winners.ties(state),
+        compiled=Grid(trials.COMPILED, state.trials.compiled),
+        parts=Grid(parts.COLUMNS, state.parts),
+        parts_title=parts.title(state),
         failures=_failures(state),
-        failed=state.trials.failed,
-        verdicts=summaries.verdicts(state, of_processes=True, leaks_first=True),
-        gpus=summaries.gpus(state),
-        events=summaries.events(state, _MAX_ROWS),
+        details=_details,
+        verdicts=memory.verdicts(state, of_processes=True, leaks_first=True),
+        gpus=gpus.report(state),
+        events=history.last_events(state, _MAX_ROWS),
         environment=environment(origin, state),
         wording=wording,
-        numbers=summaries.NUMBERS,
         max_rows=_MAX_ROWS,
         max_findings=_MAX_FINDINGS,
         max_series=_MAX_SERIES,

@@ -1,59 +1,30 @@
 """A sortable table over any list of rows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic
 
 from PySide6.QtCore import (
     QAbstractTableModel,
     QItemSelectionModel,
     QModelIndex,
     QPersistentModelIndex,
+    QSize,
     Qt,
 )
-from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPixmap, QResizeEvent
+from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QTableView
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import tooltip
+from gpumon.views.columns import BLANKS, Row
+from gpumon.views.columns import Column as Column
 
-Row = TypeVar("Row")
 _Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
 _MAX_COLUMN_PX = 460
 _MEASURED_ROWS = 12
 _SWATCH_PX = 9
 _Select = QItemSelectionModel.SelectionFlag
-
-
-@dataclass(frozen=True)
-class Column(Generic[Row]):
-    """With ``number``, a column is aligned right and sorts by that. An ``optional`` one is hidden
-    until a row has something in it. ``tone`` names a colour of the theme. ``bar`` is the share of
-    the cell to fill, and ``swatch`` the colour of a dot before the text."""
-
-    header: str
-    text: Callable[[Row], str]
-    number: Callable[[Row], float | None] | None = None
-    tone: Callable[[Row], str | None] | None = None
-    optional: bool = False
-    help: str = ""
-    bar: Callable[[Row], float | None] | None = None
-    swatch: Callable[[Row], str | None] | None = None
-
-
-def _swatch(colour: str | None) -> QPixmap:
-    """With no colour it is blank, so that texts stay in line."""
-    pixmap = QPixmap(3 * _SWATCH_PX, 3 * _SWATCH_PX)
-    pixmap.fill(Qt.GlobalColor.transparent)
-    if colour:
-        with QPainter(pixmap) as painter:
-            painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-            painter.setPen(Qt.PenStyle.NoPen)
-            painter.setBrush(QColor(colour))
-            painter.drawEllipse(pixmap.rect())
-    pixmap.setDevicePixelRatio(3)
-    return pixmap
 
 
 class _Model(QAbstractTableModel, Generic[Row]):
@@ -89,7 +60,8 @@ class _Model(QAbstractTableModel, Generic[Row]):
         if role == _FOREGROUND and column.tone and (tone := column.tone(row)):
             return QColor(getattr(theme.current(), tone))
         if role == _DECORATION and column.swatch:
-            return _swatch(column.swatch(row))
+            series = column.swatch(row)  # with none it is clear, so that texts stay in line
+            return QColor(theme.current().process(series) if series else "transparent")
         if role == _TOOLTIP and len(text := column.text(row)) > 24:
             return tooltip(text)
         return None
@@ -155,6 +127,7 @@ class Table(QTableView, Generic[Row]):
         self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.setAlternatingRowColors(True)
         self.setShowGrid(False)
+        self.setIconSize(QSize(_SWATCH_PX, _SWATCH_PX))
         self.setWordWrap(False)
         self.setTabKeyNavigation(False)
         self.verticalHeader().hide()
@@ -186,10 +159,6 @@ class Table(QTableView, Generic[Row]):
         if position is not None and scroll:
             self.scrollTo(self._model.index(position, max(0, self.columnAt(0))))
 
-    def append(self, rows: Sequence[Row]) -> None:
-        if rows:
-            self.grow_to([*self._unsorted, *rows])
-
     def grow_to(self, rows: Sequence[Row], follow: bool = True) -> None:
         """Stays scrolled to the newest row, unless the user has sorted, scrolled or selected."""
         bar = self.verticalScrollBar()
@@ -203,11 +172,11 @@ class Table(QTableView, Generic[Row]):
     def replace(self, rows: Sequence[Row], identity: Callable[[Row], object]) -> None:
         """Keeps the selection and the scroll position."""
         self._identity = identity
-        self._show(list(rows))
-        self._fit_columns(rows)
+        self.grow_to(list(rows), follow=False)
 
     def sorted_rows(self, rows: Sequence[Row], column: int, descending: bool) -> Sequence[Row]:
-        keys: list[Any] = list(map(self.columns[column].number or self.columns[column].text, rows))
+        sorted_by = self.columns[column]
+        keys: list[Any] = list(map(sorted_by.number or sorted_by.order or sorted_by.text, rows))
         known = (n for n, key in enumerate(keys) if key is not None)
         order = sorted(known, key=keys.__getitem__, reverse=descending)
         order += (n for n, key in enumerate(keys) if key is None)  # last, in either direction
@@ -219,9 +188,8 @@ class Table(QTableView, Generic[Row]):
 
     def example_in(self, column: int, rows: Sequence[Row]) -> str | None:
         """The text of a cell that is not empty."""
-        return next(
-            (text for text in map(self.columns[column].text, rows) if text not in "–"), None
-        )
+        texts = map(self.columns[column].text, rows)
+        return next((text for text in texts if text not in BLANKS), None)
 
     def fit_height(self, rows: int) -> None:
         """Be exactly as high as this many rows."""
@@ -245,11 +213,8 @@ class Table(QTableView, Generic[Row]):
             self.scrollToBottom()
 
     def _show(self, rows: Sequence[Row]) -> None:
-        header, chosen, selection = (
-            self.horizontalHeader(),
-            self.all_selected(),
-            self.selectionModel(),
-        )
+        header, selection = self.horizontalHeader(), self.selectionModel()
+        chosen = self.all_selected()
         self._unsorted = rows
         if (column := header.sortIndicatorSection()) >= 0:
             descending = header.sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
@@ -293,3 +258,23 @@ class Table(QTableView, Generic[Row]):
             if wanted_px > self._wanted_px[index]:
                 self._wanted_px[index] = wanted_px
                 self.setColumnWidth(index, wanted_px)
+
+
+class LiveTable(Table[Row]):
+    """Its rows are values that ``read`` makes anew, and it repaints only if they differ."""
+
+    def __init__(
+        self,
+        name: str,
+        columns: list[Column[Row]],
+        when_empty: str,
+        read: Callable[[], list[Row]],
+        identity: Callable[[Row], object] = lambda row: row,
+    ) -> None:
+        super().__init__(name, columns, when_empty)
+        self._read, self._identity = read, identity
+        self.follows = False
+
+    def refresh(self) -> None:
+        if (rows := self._read()) != self._unsorted:
+            self.grow_to(rows, self.follows)

@@ -60,7 +60,6 @@ class Glance:
     standing: str
     is_live: bool
     percent: int | None
-    findings: int
     alarm: str | None
     """The tone of the gravest finding that holds."""
 
@@ -70,15 +69,12 @@ class Glance:
         holding = [each for each in state.findings.values() if each.found.active and is_live]
         alarm = "bad" if any(map(is_grave, holding)) else "warn" if holding else None
         percent = int(100 * state.share_done()) if state.plan and not state.request.job else None
-        return cls(model.name, standing(model), is_live, percent, len(state.findings), alarm)
+        return cls(model.name, standing(model), is_live, percent, alarm)
 
     @property
     def tone(self) -> str:
-        return (
-            tone_of(self.standing)
-            if self.standing == "disconnected" or not self.alarm
-            else self.alarm
-        )
+        is_alarmed = self.standing != "disconnected" and self.alarm
+        return is_alarmed or tone_of(self.standing)
 
     @property
     def words(self) -> str:

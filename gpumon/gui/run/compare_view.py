@@ -2,7 +2,6 @@
 
 import bisect
 import math
-from collections.abc import Callable
 
 import numpy as np
 import pyqtgraph as pg
@@ -12,7 +11,7 @@ from PySide6.QtWidgets import QHBoxLayout, QSplitter, QVBoxLayout, QWidget
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import Banner, ElidedLabel, button, small_choice
 from gpumon.gui.plots.plot import Plot
 from gpumon.gui.plots.plot_items import LogTimeAxis, SizeAxis
@@ -23,7 +22,7 @@ from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_kernel, format_ms, format_size
-from gpumon.views.comparison import HEADERS, TONES, Change, Comparison
+from gpumon.views.comparison import CHANGES, OVERVIEW, Change, Comparison
 
 _Pair = tuple[Series, Series]
 
@@ -61,30 +60,20 @@ class _Overlay(Plot):
             else:
                 at = bisect.bisect(series.times_s, time_s)
                 value = series.values[at - 1] if at and time_s <= series.times_s[-1] else None
-            value = None if value is None or math.isnan(value) else value
-            text = (
-                format_ms(None if value is None else 10**value)
-                if self._is_time
-                else format_size(value)
-            )
-            word = "" if time_s is not None else "lowest " if self._is_time else "peak "
-            entries.append(
-                (theme.current().nth(index), f"{'AB'[index]}  {word * (value is not None)}{text}")
-            )
+            if value is None or math.isnan(value):
+                text = "–"
+            else:
+                word = "" if time_s is not None else "lowest " if self._is_time else "peak "
+                text = word + (format_ms(10**value) if self._is_time else format_size(value))
+            entries.append((theme.current().nth(index), f"{'AB'[index]}  {text}"))
         self.legend.set_entries(entries)
 
 
 def _memory_curves(state: RunState) -> dict[str, Series]:
-    host = {
-        "Host total" if name == TOTAL else name: each
-        for name, each in state.curves.of(metrics.RSS).items()
-    }
-    gpus = {
-        state.gpus.label(uuid): each for uuid, each in state.curves.of(metrics.GPU_USED).items()
-    }
-    return dict(
-        sorted((host | gpus).items(), key=lambda item: item[0] not in ("Host total", *gpus))
-    )
+    """The host's total and the GPUs come first."""
+    host, used = dict(state.curves.of(metrics.RSS)), state.curves.of(metrics.GPU_USED)
+    total = {"Host total": host.pop(TOTAL)} if TOTAL in host else {}
+    return total | {state.gpus.label(uuid): each for uuid, each in used.items()} | host
 
 
 def _best_so_far(state: RunState, change: Change, side: int) -> Series:
@@ -93,31 +82,6 @@ def _best_so_far(state: RunState, change: Change, side: int) -> Series:
         series.add(time_s, height)
     series.add(state.time_s, series.last)
     return series
-
-
-def _change_columns() -> list[Column[Change]]:
-    numbers: dict[str, Callable[[Change], float | None]] = {
-        "Time in A": lambda change: change.a.time_ms if change.a else None,
-        "Time in B": lambda change: change.b.time_ms if change.b else None,
-        "Change": lambda change: change.share,
-        "Noise": lambda change: change.noise,
-    }
-
-    def column(index: int, header: str) -> Column[Change]:
-        is_toned = header in ("Change", "Verdict")
-        return Column(
-            header,
-            lambda change: change.cells()[index],
-            numbers.get(header),
-            (lambda change: TONES.get(change.verdict, "muted")) if is_toned else None,
-            optional=header in ("Shape", "Best config"),
-        )
-
-    return [column(*each) for each in enumerate(HEADERS)]
-
-
-def _overview_column(index: int, header: str) -> Column[list[str]]:
-    return Column(header, lambda row: row[index], optional=header == "Change")
 
 
 class CompareView(QWidget):
@@ -131,10 +95,10 @@ class CompareView(QWidget):
         self.headline, self._names = ElidedLabel("strong"), ElidedLabel("muted")
         self.problem = Banner()
         self._buttons = [button("S&wap A and B", self.swap), button("Read &again", self.load)]
-        self.changes = Table("Best times", _change_columns(), "")
+        self.changes = Table("Best times", CHANGES, "")
         self.changes.selectionModel().selectionChanged.connect(lambda: self._choose_curves())
-        columns = [_overview_column(*each) for each in ((0, ""), (3, "Change"), (1, "A"), (2, "B"))]
-        self.overview = Table("Failures, memory and environment", columns, "")
+        what, of_a, of_b, change = OVERVIEW  # the values may be long, so they come last
+        self.overview = Table("Failures, memory and environment", [what, change, of_a, of_b], "")
         self.overview.setSortingEnabled(False)
         self.memory, self.times = _Overlay("Memory", False), _Overlay("Best so far", True)
         self.which = small_choice("Which memory curve", self._choose_curves)
@@ -213,8 +177,8 @@ class CompareView(QWidget):
         self.which.setVisible(self.which.count() > 0)
         self.changes.setVisible(bool(comparison.changes))
         self.times.setVisible(any(side.state.trials.best_so_far for side in sides))
-        self.overview.replace(comparison.overview().rows, lambda row: row[0])
-        self.changes.replace(comparison.changes, lambda change: change.cells()[:2])
+        self.overview.replace(comparison.overview(), lambda row: row[0])
+        self.changes.replace(comparison.changes, lambda each: (each.kernel, each.group.shape))
         if comparison.changes and self.changes.selected() is None:
             self.changes.selectRow(0)
         self._choose_curves()

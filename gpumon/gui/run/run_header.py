@@ -1,16 +1,10 @@
 """The top of a run's tab: its name, state, progress and main buttons."""
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
 
 from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, label, restyle
-from gpumon.gui.model.glance import (
-    can_resume,
-    is_cut_off,
-    is_log,
-    standing,
-    takes_commands,
-    tone_of,
-)
+from gpumon.gui.model import glance
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.commands import Continue, Pause, RestartJob, Stop
 from gpumon.units import format_duration
@@ -51,11 +45,7 @@ class RunHeader(QWidget):
         row = QHBoxLayout()
         row.setSpacing(8)
         row.addWidget(self._name)
-        pill = QVBoxLayout()
-        pill.addStretch()
-        pill.addWidget(self.state)
-        pill.addStretch()
-        row.addLayout(pill)
+        row.addWidget(self.state, alignment=Qt.AlignmentFlag.AlignVCenter)
         row.addWidget(self.summary, 1)
         for each in (self.pause, self.restart_job, self.detach, self.stop, self.resume):
             row.addWidget(each)
@@ -71,46 +61,44 @@ class RunHeader(QWidget):
 
     def refresh(self) -> None:
         model, state = self._model, self._model.state
-        origin, shown = model.source.origin, standing(model)
+        origin, shown = model.source.origin, glance.standing(model)
         self._name.setText(model.name)
         self.state.setText(shown)
-        restyle(self.state, "pill", tone_of(shown))
+        restyle(self.state, "pill", glance.tone_of(shown))
         self.summary.setText("  ·  ".join(filter(None, self._summary_parts())))
         self.note.setText(origin.note)
         self.note.setVisible(bool(origin.note))
         self._progress.setValue(round(_STEPS * state.share_done()))
-        self._progress.setVisible(self._job is None and not is_log(model) and shown != "finished")
+        is_sweep = self._job is None and not glance.is_log(model)
+        self._progress.setVisible(is_sweep and shown != "finished")
         self.pause.setText("Continue" if state.state == "paused" else "Pause")
         for each in (self.pause, self.stop, self.detach, self.restart_job):
             each.setVisible(model.is_live and (each in (self.pause, self.stop) or bool(self._job)))
             is_safe = each is not self.restart_job or state.request.kind == "wrapped"
-            each.setEnabled(takes_commands(model) and is_safe)
+            each.setEnabled(glance.takes_commands(model) and is_safe)
         for each in (self.export, self.compare):
-            each.setEnabled(not model.loading and not is_cut_off(model))
+            each.setEnabled(not model.loading and not glance.is_cut_off(model))
         self.compare.setVisible(not (model.is_live and self._job))  # the menu still has it
-        self.resume.setVisible(can_resume(model))
+        self.resume.setVisible(glance.can_resume(model))
         self.resume.setText("Resume" if state.plan else "Try again")
 
     def _summary_parts(self) -> list[str]:
         model, state = self._model, self._model.state
         if model.loading and not state.time_s:
             return []
-        if is_cut_off(model):
-            return [
-                f"last heard at {format_duration(round(state.time_s))}",
-                wording.count_done(state),
-            ]
+        if glance.is_cut_off(model):
+            heard = format_duration(round(state.time_s))
+            return [f"last heard at {heard}", wording.count_done(state)]
         elapsed = format_duration(round(model.now_s))
-        if is_log(model):
-            counts = ((state.done, "trial"), (len(state.steps), "step"))
-            counted = (f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in counts if n)
-            return [elapsed if state.time_s >= 1 else "", *counted, model.source.origin.place]
+        if glance.is_log(model):
+            counts = wording.count_timings(state)
+            return [elapsed if state.time_s >= 1 else "", *counts, model.source.origin.place]
         plan = state.plan
         return [
             elapsed,
             wording.count_done(state),
             "" if model.loading else wording.outlook(state),
-            wording.count_parts(state) if state.parts else "",
+            wording.count_parts(state),
             plan.device_name if plan and state.request.kind != "wrapped" else "",
             self._job.command if self._job else "",
             "" if model.source.own_folder else model.source.origin.place,
@@ -124,13 +112,8 @@ class RunHeader(QWidget):
             f"{self._job.name} and every process that it started will be asked to end, and killed "
             "after 10 s. What it has not saved is lost."
         )
-        confirm(
-            self,
-            "Stop the job?",
-            text,
-            "Stop the job",
-            lambda: self._model.send(Stop(end_job=True)),
-        )
+        end_job = Stop(end_job=True)
+        confirm(self, "Stop the job?", text, "Stop the job", lambda: self._model.send(end_job))
 
     def _pause_or_continue(self) -> None:
         self._model.send(Continue() if self._model.state.state == "paused" else Pause())

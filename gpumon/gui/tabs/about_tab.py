@@ -2,9 +2,10 @@
 
 from PySide6.QtWidgets import QApplication
 
-from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.model.run_model import RunModel
 from gpumon.units import format_moment
+from gpumon.views.columns import Column
 
 _Fact = tuple[str, str]
 
@@ -29,22 +30,16 @@ def facts(model: RunModel) -> list[_Fact]:
     return known + [("Warning", each) for each in model.source.damage.warnings]
 
 
-class AboutTab(Table[_Fact]):
+class AboutTab(LiveTable[_Fact]):
     def __init__(self, model: RunModel) -> None:
         columns: list[Column[_Fact]] = [
             Column("What", lambda fact: fact[0], tone=lambda _: "muted"),
             Column("Value", lambda fact: fact[1]),
         ]
-        super().__init__("About this run", columns, "")
+        super().__init__("About this run", columns, "", lambda: facts(model))
         self._run = model
-        self._facts: list[_Fact] = []
         self.horizontalHeader().hide()
 
-    def refresh(self) -> None:
-        if (now := facts(self._run)) != self._facts:
-            self._facts = now
-            self.replace(now, identity=lambda fact: fact)
-
     def copy(self) -> None:
-        QApplication.clipboard().setText("".join(f"{name}: {text}\n" for name, text in self._facts))
+        QApplication.clipboard().setText("".join(f"{name}: {text}\n" for name, text in self.rows))
         self._run.answered.emit("Copied.")

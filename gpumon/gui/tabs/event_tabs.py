@@ -1,68 +1,39 @@
-"""The Events and Output tabs. Each goes on from what it shows, unless the state was replaced."""
+"""The Events and Output tabs."""
 
 import itertools
 
 from PySide6.QtWidgets import QLineEdit, QPlainTextEdit
 
-from gpumon.gui.kit import theme
-from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import set_up_text_view
+from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.events import Notice, Output
 from gpumon.state.run import RunState
 from gpumon.units import format_clock
-from gpumon.views import wording
+from gpumon.views import history
 
-_BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
 _MAX_OUTPUT_LINES = 10_000
-_COLUMNS: list[Column[Notice]] = [
-    Column("At", lambda notice: format_clock(notice.time_s), lambda notice: notice.time_s),
-    Column(
-        "Kind",
-        lambda notice: wording.status_label(notice.kind),
-        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.series else None,
-    ),
-    Column(
-        "What happened",
-        lambda notice: notice.message,
-        swatch=lambda notice: theme.current().worker(notice.worker) if notice.worker else None,
-    ),
-]
 
 
-class EventsTab(Table[Notice]):
-    def __init__(self, state: RunState) -> None:
-        super().__init__("Events", _COLUMNS, "")
-        self._state = state
-        self._stretch: tuple[float, float] | None = None
-        self._seen = 0
-        self._last: Notice | None = None
+class EventsTab(LiveTable[Notice]):
+    def __init__(self, model: RunModel) -> None:
+        super().__init__("Events", history.EVENTS, "", self._matching)
+        self._run = model
         self.filter = QLineEdit(placeholderText="Filter events", clearButtonEnabled=True)
         self.filter.setAccessibleName("Filter events")
         self.filter.setFixedWidth(220)
         self.filter.setProperty("look", "small")
-        self.filter.textChanged.connect(self._refilter)
-
-    def choose(self, stretch: tuple[float, float] | None) -> None:
-        self._stretch, self._last = stretch, None
+        self.filter.textChanged.connect(self.refresh)
 
     def refresh(self) -> None:
-        notices = self._state.log.notices
-        if notices[self._seen - 1 : self._seen] == [self._last]:
-            self.append(self._matching(notices[self._seen :]))
-        else:
-            is_narrowed = self._stretch or self.filter.text()
-            self.when_empty = "No event matches." if is_narrowed else "No events."
-            self.replace(self._matching(notices), identity=lambda notice: notice)
-            if self._state.is_live and not is_narrowed and self.selected() is None:
-                self.scrollToBottom()
-        self._seen, self._last = len(notices), notices[-1] if notices else None
+        is_narrowed = self._run.stretch or self.filter.text()
+        self.when_empty = "No event matches." if is_narrowed else "No events."
+        self.follows = self._run.state.is_live
+        super().refresh()
 
-    def _refilter(self) -> None:
-        self._last = None
-        self.refresh()
-
-    def _matching(self, notices: list[Notice]) -> list[Notice]:
-        if stretch := self._stretch:
+    def _matching(self) -> list[Notice]:
+        notices = list(self._run.state.log.notices)
+        if stretch := self._run.stretch:
             notices = [each for each in notices if stretch[0] <= each.time_s <= stretch[1]]
         for word in self.filter.text().lower().split():
             notices = [each for each in notices if word in f"{each.kind} {each.message}".lower()]
@@ -70,6 +41,8 @@ class EventsTab(Table[Notice]):
 
 
 class OutputTab(QPlainTextEdit):
+    """It goes on from what it shows, unless the state was replaced."""
+
     def __init__(self, state: RunState) -> None:
         super().__init__()
         set_up_text_view(self, "What the job prints will be here.", "Output")

@@ -4,17 +4,16 @@ from msgspec import UNSET
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSplitter
 
-from gpumon.findings.kinds import by_urgency, in_hindsight, in_words, is_grave, kind_of, matters
-from gpumon.gui.kit.table import Column, Table
+from gpumon.findings.kinds import in_words, is_grave, kind_of, matters
+from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import Banner, button, text_view
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.commands import RestartJob, RestartWorkers, SetLimits
 from gpumon.protocol.limits import Size
 from gpumon.protocol.records import Remedy
-from gpumon.state.findings import Finding
-from gpumon.units import format_clock, format_size
-from gpumon.views import wording
+from gpumon.units import format_size
+from gpumon.views import history
 
 _INCIDENT_SHOWN_S = 60.0
 
@@ -32,7 +31,7 @@ class FindingsBanner(Banner):
         super().__init__(self.cap, self.restart, self.more, self.dismiss)
         self.more.clicked.connect(self.all_asked)
         self._model = model
-        self._shown: Finding | None = None
+        self._shown: history.ShownFinding | None = None
         self._dismissed: set[tuple[tuple[str, str], bool]] = set()
         self._announced: set[tuple[str, str]] | None = None
         model.changed.connect(self._announce)
@@ -41,7 +40,7 @@ class FindingsBanner(Banner):
         model, state = self._model, self._model.state
         current = [
             each
-            for each in ([] if model.loading else by_urgency(state.findings))
+            for each in ([] if model.loading else history.findings(state, model.is_live))
             if (each.key, is_grave(each)) not in self._dismissed  # it returns if it turns grave
             and (
                 matters(each, state.time_s, state.is_live)
@@ -52,9 +51,9 @@ class FindingsBanner(Banner):
         if finding is None:
             self.say(None)
             return
-        words, remedy = in_hindsight(finding.found, model.is_live), self._remedy()
+        words, remedy = finding.words, self._remedy()
         gap = " " if model.is_live else "\n"  # options for next time must not be split
-        self.say(f"{words.message}{gap}{words.advice}".strip(), _gravity(finding, model.is_live))
+        self.say(f"{words.message}{gap}{words.advice}".strip(), finding.gravity)
         for each in (self.restart, self.cap):
             each.setEnabled(takes_commands(model))
         self.restart.setVisible(remedy.restart or remedy.restart_job)
@@ -66,7 +65,7 @@ class FindingsBanner(Banner):
         self.cap.setText(f"Cap {f'{remedy.workers} ' if fewer else ''}at {format_size(cap_bytes)}")
         self.more.setText(f"{len(current) - 1} more" if len(current) > 1 else "Details")
 
-    def _is_fresh_incident(self, finding: Finding) -> bool:
+    def _is_fresh_incident(self, finding: history.ShownFinding) -> bool:
         recent = self._model.state.time_s - finding.first_alert_s < _INCIDENT_SHOWN_S
         return recent and kind_of(finding.found).is_incident
 
@@ -92,46 +91,22 @@ class FindingsBanner(Banner):
             self.refresh()
 
     def _announce(self) -> None:
-        findings = self._model.state.findings
-        if self._model.loading or len(findings) == len(self._announced or ()):
-            self._announced = None if self._model.loading else set(findings)
-            return
-        new = [] if self._announced is None else findings.keys() - self._announced
-        self._announced = set(findings)
-        for key in new:
-            if self._model.is_live:
-                self.raised.emit(in_words(findings[key].found).message)
-
-
-def _gravity(finding: Finding, is_live: bool) -> str:
-    """A forecast is no cause for alarm once the run is over."""
-    return "bad" if is_grave(finding) and (is_live or not finding.found.forecast) else "warn"
-
-
-def _columns(model: RunModel) -> list[Column[Finding]]:
-    def tone(finding: Finding) -> str:
-        return _gravity(finding, model.is_live) if finding.found.active else "muted"
-
-    def lasted(finding: Finding) -> str:
-        return ("holds" if model.is_live else "to the end") if finding.found.active else "over"
-
-    return [
-        Column(
-            "Since", lambda each: format_clock(each.first_alert_s), lambda each: each.first_alert_s
-        ),
-        Column("Kind", lambda each: wording.status_label(each.found.kind), tone=tone),
-        Column("State", lasted, tone=tone),
-        Column("Finding", lambda each: in_hindsight(each.found, model.is_live).message),
-    ]
+        model, findings = self._model, self._model.state.findings
+        new = () if self._announced is None else findings.keys() - self._announced
+        self._announced = None if model.loading else set(findings)
+        for key in new if model.is_live else ():
+            self.raised.emit(in_words(findings[key].found).message)
 
 
 class FindingsTab(QSplitter):
     def __init__(self, model: RunModel) -> None:
         super().__init__(childrenCollapsible=False)
-        self._model = model
-        self._shown: list[object] = []
-        self.table = Table(
-            "Findings", _columns(model), "Nothing found: no leak, stall or other trouble."
+        self.table = LiveTable(
+            "Findings",
+            history.FINDINGS,
+            "Nothing found: no leak, stall or other trouble.",
+            lambda: history.findings(model.state, model.is_live),
+            lambda finding: finding.key,
         )
         self.details = text_view(name="The selected finding")
         self.details.setFont(self.font())
@@ -142,19 +117,16 @@ class FindingsTab(QSplitter):
         self.table.selectionModel().selectionChanged.connect(self._show_details)
 
     def refresh(self) -> None:
-        findings = by_urgency(self._model.state.findings)
-        if (shown := [self._model.is_live, *(each.found for each in findings)]) != self._shown:
-            self._shown = shown
-            self.table.replace(findings, identity=lambda each: each.key)
-            if findings and self.table.selected() is None:
-                self.table.selectRow(0)
-            self._show_details()
+        self.table.refresh()
+        if self.table.rows and self.table.selected() is None:
+            self.table.selectRow(0)
+        self._show_details()
 
     def _show_details(self) -> None:
         if finding := self.table.selected():
-            words = in_hindsight(finding.found, self._model.is_live)
-            position = self.details.verticalScrollBar().value()
-            parts = (*words, " · ".join(wording.evidence(finding.found)))
-            self.details.setPlainText("\n\n".join(filter(None, parts)))
-            self.details.verticalScrollBar().setValue(position)
+            text = "\n\n".join(filter(None, (*finding.words, finding.evidence)))
+            if text != self.details.toPlainText():  # or the user's selection would be lost
+                position = self.details.verticalScrollBar().value()
+                self.details.setPlainText(text)
+                self.details.verticalScrollBar().setValue(position)
             self.details.show()

@@ -23,6 +23,7 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.plots.plot_items import log_ticks
 from gpumon.gui.tabs.parameters import Level, Parameter, groups, parameters, values_in
 from gpumon.units import format_kernel, format_ms
+from gpumon.views.wording import counted
 
 _AXIS_PX, _GAP_PX, _LEVEL_PX, _BOX_PX = 62, 16, 24, 14
 _MAX_GROUPS = 500
@@ -34,7 +35,7 @@ _CENTRE = Qt.AlignmentFlag.AlignCenter
 
 def _in_words(name: str, level: Level) -> str:
     failed = f", {level.failed:,} failed" if level.failed else ""
-    text = f"{name}={level.value}: {level.trials:,} trial{'s' * (level.trials > 1)}{failed}"
+    text = f"{name}={level.value}: {counted(level.trials, 'trial')}{failed}"
     if level.quartiles_ms:
         best, median = map(format_ms, level.quartiles_ms[0:3:2])
         text += f". Best {best}, median {median}"

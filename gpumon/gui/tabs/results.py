@@ -2,66 +2,32 @@
 
 import itertools
 import json
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Protocol, cast
 
 from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtWidgets import QApplication, QHBoxLayout, QWidget
 
-from gpumon.gui.kit.gpu_table import gpu_table
-from gpumon.gui.kit.table import Column, Table
-from gpumon.gui.kit.widgets import Tabs, first_control, tool_button
+from gpumon.gui.kit.table import LiveTable
+from gpumon.gui.kit.widgets import Tabs, first_control, label, tool_button
 from gpumon.gui.model.glance import is_log
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.about_tab import AboutTab
+from gpumon.gui.tabs.causes_tab import CausesTable
 from gpumon.gui.tabs.event_tabs import EventsTab, OutputTab
 from gpumon.gui.tabs.findings_view import FindingsTab
-from gpumon.gui.tabs.memory_tabs import CausesTable, gpu_rows, process_rows, process_table
 from gpumon.gui.tabs.parameters_tab import ParametersTab
 from gpumon.gui.tabs.shards_tab import ShardsTab
 from gpumon.gui.tabs.steps_tab import StepsTab
 from gpumon.gui.tabs.trials_tab import TrialsTab
-from gpumon.state.winners import Group, Winner, gb_per_s, tflops
 from gpumon.units import format_clock
-from gpumon.views import wording
+from gpumon.views import gpus, history, memory, parts, winners
 from gpumon.views.report import winner_row
 from gpumon.views.snippets import triton_configs
-
-_BestRow = tuple[Group, Winner | None, list[str]]
-_WINNER_NUMBERS: dict[str, Callable[[Winner], float | None]] = {
-    "Time": lambda winner: winner.time_ms,
-    "±": lambda winner: wording.spread(winner.spread_ms, winner.time_ms),
-    "TFLOPS": lambda winner: tflops(winner.trial, winner.time_ms),
-    "GB/s": lambda winner: gb_per_s(winner.trial, winner.time_ms),
-    "vs ref": lambda winner: winner.speedup,
-}
-_WINNER_HELP = {
-    "Time": "The median time of one call",
-    "±": "Half the interquartile range",
-    "vs ref": "How many times faster than the spec's reference",
-    "Verdict": "At the end of a sweep, its fastest candidates are timed again, in turns",
-}
 
 
 class _Page(Protocol):
     def refresh(self) -> None: ...
-
-
-def _best_column(index: int, header: str) -> Column[_BestRow]:
-    number = _WINNER_NUMBERS.get(header)
-
-    def text(row: _BestRow) -> str:
-        _, winner, cells = row
-        others = wording.tied_configs(winner) if winner and header == "Verdict" else ""
-        return f"{cells[index]}: {others}" if others else cells[index]
-
-    return Column(
-        header,
-        text,
-        number=(lambda row: number(row[1]) if row[1] else None) if number else None,
-        optional=header in ("Shape", "TFLOPS", "GB/s", "vs ref"),
-        help=_WINNER_HELP.get(header, ""),
-    )
 
 
 class Results(Tabs):
@@ -75,22 +41,33 @@ class Results(Tabs):
     def __init__(self, model: RunModel) -> None:
         super().__init__("Tables")
         self._model = model
-        self._best_cells: list[list[str]] = []
-        self._has_stretch = False
-        self._memory_shown: tuple[QWidget, float, bool] | None = None
-        columns = [_best_column(n, header) for n, header in enumerate(wording.WINNER_HEADERS)]
-        self.best = Table("Best", columns, "The best config of each kernel and shape will be here.")
+        origin, state = model.source.origin, model.state
+        self.best = LiveTable(
+            "Best",
+            [*winners.COLUMNS, replace(winners.VERDICT, text=winners.Best.verdict_and_ties)],
+            "The best config of each kernel and shape will be here.",
+            lambda: winners.rows(origin, state),
+            lambda best: best.group.key,
+        )
         self.trials = TrialsTab(model)
-        self.steps = StepsTab(model.state)
+        self.steps = StepsTab(state)
         self.findings = FindingsTab(model)
         self.causes = CausesTable(model)
         self.parameters = ParametersTab(model)
         self.parameters.trial_clicked.connect(self.show_trial)
-        self.processes = process_table()
-        self.gpus = gpu_table(of_a_run=True, when_empty="")
+        self.processes = LiveTable(
+            "Processes",
+            memory.PROCESSES,
+            "No processes.",
+            lambda: memory.process_rows(state),
+            lambda process: process.source,
+        )
+        self.gpus = LiveTable(
+            "GPUs", gpus.OF_A_RUN, "", lambda: gpus.rows(state), lambda row: row.gpu.uuid
+        )
         self.shards = ShardsTab(model)
-        self.events = EventsTab(model.state)
-        self.output = OutputTab(model.state)
+        self.events = EventsTab(model)
+        self.output = OutputTab(state)
         self.about = AboutTab(model)
         self.pages: dict[str, QWidget] = {
             "Shards": self.shards,
@@ -114,6 +91,7 @@ class Results(Tabs):
         self.stretch_button = tool_button("", self.stretch_cleared.emit)
         self.stretch_button.setAccessibleName("Clear the selection")
         self.stretch_button.setToolTip("Only this stretch is listed. Press to list the whole run.")
+        self.left_out = label(look="muted")
         self.copy_buttons = [
             tool_button("Copy as triton.Config", self._copy_triton),
             tool_button("Copy as JSON", self._copy_json),
@@ -128,7 +106,7 @@ class Results(Tabs):
         corner = QWidget()
         layout = QHBoxLayout(corner)
         layout.setContentsMargins(0, 0, 0, 3)
-        for widget in (self.stretch_button, *self._tools):
+        for widget in (self.left_out, self.stretch_button, *self._tools):
             layout.addWidget(widget)
             widget.hide()
         self.setCornerWidget(corner, Qt.Corner.TopRightCorner)
@@ -161,10 +139,7 @@ class Results(Tabs):
         self.trials.select(number)
 
     def show_stretch(self, stretch: tuple[float, float] | None) -> None:
-        if stretch or self._has_stretch:
-            self._has_stretch = stretch is not None
-            for page in (self.trials, self.causes, self.events):
-                page.choose(stretch)
+        self.trials.list_trials()  # at once, even while a live run rests between listings
         if stretch:
             self.stretch_button.setText(f"{' to '.join(map(format_clock, stretch))}  ×")
             if self.currentWidget() not in self._narrowed():
@@ -174,16 +149,20 @@ class Results(Tabs):
     def refresh(self) -> None:
         """Only the tab in view is brought up to date."""
         self._refresh_tabs()
-        page = self.currentWidget()
-        self.stretch_button.setVisible(self._has_stretch and page in self._narrowed())
+        page, state = self.currentWidget(), self._model.state
+        self.stretch_button.setVisible(bool(self._model.stretch) and page in self._narrowed())
         for tool, its_page in self._tools.items():
             tool.setVisible(page is its_page)
-        if page is self.best:
-            self._refresh_best()
-        elif page in (self.processes, self.gpus):
-            self._refresh_memory(page)
-        else:
-            cast("_Page", page).refresh()
+        cast("_Page", page).refresh()
+        for copy_button in self.copy_buttons:
+            copy_button.setEnabled(any(best.winner for best in self.best.rows))
+        note = ""
+        if page is self.events:
+            note = history.events_left_out(state, len(state.log.notices))
+        elif page is self.processes and not state.is_live:
+            note = memory.processes_left_out(state, len(self.processes.rows) - 1)
+        self.left_out.setText(note)
+        self.left_out.setVisible(bool(note))
 
     def _narrowed(self) -> tuple[TrialsTab, ParametersTab, CausesTable, EventsTab]:
         return self.trials, self.parameters, self.causes, self.events
@@ -212,15 +191,14 @@ class Results(Tabs):
         for index, name in enumerate(self.pages):
             text = f"{name}  {counts[name]:,}" if name in counts else name
             if name == "Shards" and state.parts:
-                text = f"{wording.parts_title(state)}  {len(state.parts):,}"
+                text = f"{parts.title(state)}  {len(state.parts):,}"
             if self.tabText(index) != text:
                 self.tabBar().setTabText(index, text)
             if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):
                 self.setTabVisible(index, is_wanted)
         front = self._front_page()
-        is_untouched = was_current is self._front or not self.isTabVisible(
-            self.indexOf(was_current)
-        )
+        is_gone = not self.isTabVisible(self.indexOf(was_current))
+        is_untouched = was_current is self._front or is_gone
         if is_untouched and front is not was_current:
             self.setCurrentWidget(front)
         self.blockSignals(False)
@@ -238,25 +216,6 @@ class Results(Tabs):
         ranked = ("Best", "Steps", "Findings" if is_log(self._model) else "Processes", "Events")
         return self.pages[next(name for name in ranked if name in offered)]
 
-    def _refresh_best(self) -> None:
-        groups, plan = self._model.state.trials.groups.values(), self._model.state.plan
-        rows = [(group, group.winner(), wording.winner_cells(group, plan)) for group in groups]
-        if [row[2] for row in rows] != self._best_cells:
-            self._best_cells = [row[2] for row in rows]
-            self.best.replace(rows, identity=lambda row: row[0].key)
-        for copy_button in self.copy_buttons:
-            copy_button.setEnabled(any(winner for _, winner, _ in rows))
-
-    def _refresh_memory(self, page: QWidget) -> None:
-        state = self._model.state
-        shown = (page, state.time_s // 0.5, self._model.is_live)
-        if shown != self._memory_shown:
-            self._memory_shown = shown
-            if page is self.gpus:
-                self.gpus.replace(gpu_rows(state), identity=lambda row: row.gpu.uuid)
-            else:
-                self.processes.replace(process_rows(state), identity=lambda row: row.source)
-
     def _show_event(self, index: QModelIndex) -> None:
         self.moment_chosen.emit(self.events.rows[index.row()].time_s)
 
@@ -264,17 +223,19 @@ class Results(Tabs):
         self.moment_chosen.emit(self.findings.table.rows[index.row()].first_alert_s)
 
     def _show_winner(self, index: QModelIndex) -> None:
-        if winner := self.best.rows[index.row()][1]:
+        if winner := self.best.rows[index.row()].winner:
             self.stretch_cleared.emit()
             self.trials.filter.clear()
             self.setCurrentWidget(self.trials)
             self._model.select_like(winner.trial)
 
     def _copy_triton(self) -> None:
-        QApplication.clipboard().setText(triton_configs(self._model.state.trials.winners()) + "\n")
-        self._model.answered.emit("Copied the winners.")
+        self._copy(triton_configs(self._model.source.origin, self._model.state) + "\n")
 
     def _copy_json(self) -> None:
         rows = [winner_row(winner) for winner in self._model.state.trials.winners()]
-        QApplication.clipboard().setText(json.dumps(rows, indent=2))
+        self._copy(json.dumps(rows, indent=2))
+
+    def _copy(self, text: str) -> None:
+        QApplication.clipboard().setText(text)
         self._model.answered.emit("Copied the winners.")

@@ -17,7 +17,7 @@ class TrialsTab(QSplitter):
         self._model = model
         self._listed: object = None
         self._is_listing = False
-        self._redraws = Redraws(self, self._list, share=0.02)
+        self._redraws = Redraws(self, self.list_trials, share=0.02)
         self._redraws.rest_s = (0.08, 5.0)
         self.table = TrialTable()
         self.filter = QLineEdit(placeholderText="Filter trials", clearButtonEnabled=True)
@@ -25,7 +25,7 @@ class TrialsTab(QSplitter):
         self.filter.setToolTip("Words that a trial must all have, such as: failed num_warps=8")
         self.filter.setFixedWidth(260)
         self.filter.setProperty("look", "small")
-        self.filter.textChanged.connect(self._list)
+        self.filter.textChanged.connect(self.list_trials)
         self.pane = TrialDetails(model)
         self.details, self.save_reproducer = self.pane.text, self.pane.save_reproducer
         self.addWidget(self.table)
@@ -33,23 +33,20 @@ class TrialsTab(QSplitter):
         self.setSizes([600, 400])
         self.table.selectionModel().selectionChanged.connect(self._on_row_chosen)
         model.trial_selected.connect(self._show_selection)
-        model.trials.loaded.connect(self._list)
+        model.trials.loaded.connect(self.list_trials)
 
     def refresh(self) -> None:
         self._redraws.request(at_once=not self._model.is_live)
 
     def showEvent(self, event: QShowEvent) -> None:
-        self._list()
-
-    def choose(self, stretch: tuple[float, float] | None) -> None:
-        self._list()
+        self.list_trials()
 
     def select(self, number: int) -> None:
         self.filter.clear()
         self._model.select_trial(number)
-        self._list()
+        self.list_trials()
 
-    def _list(self) -> None:
+    def list_trials(self) -> None:
         if not self.isVisible():
             return
         model, table = self._model, self.table

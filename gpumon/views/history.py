@@ -1,0 +1,92 @@
+"""What happened in a run: its findings and its events."""
+
+from dataclasses import dataclass
+
+from gpumon.findings.kinds import by_urgency, in_hindsight, is_grave
+from gpumon.findings.words.facts import Wording
+from gpumon.protocol.events import Notice
+from gpumon.state.findings import Finding
+from gpumon.state.processes import worker_series
+from gpumon.state.run import RunState
+from gpumon.units import format_clock, format_size
+from gpumon.views import wording
+from gpumon.views.columns import Column, Grid, figure
+
+_BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
+
+
+@dataclass
+class ShownFinding(Finding):
+    is_live: bool
+
+    @property
+    def kind(self) -> str:
+        return wording.status_label(self.found.kind)
+
+    @property
+    def when(self) -> str:
+        return f"from {format_clock(self.first_alert_s)}" + ("" if self.found.active else ", over")
+
+    @property
+    def words(self) -> Wording:
+        return in_hindsight(self.found, self.is_live)
+
+    @property
+    def gravity(self) -> str:
+        """A forecast is no cause for alarm once the run is over."""
+        return "bad" if is_grave(self) and (self.is_live or not self.found.forecast) else "warn"
+
+    @property
+    def tone(self) -> str:
+        return self.gravity if self.found.active else "muted"
+
+    @property
+    def evidence(self) -> str:
+        """``rss_bytes: 1024`` as ``rss 1 KiB``."""
+        phrases = []
+        for name, value in self.found.evidence.items():
+            if isinstance(value, int | float) and name.endswith(("_bytes", "_s")):
+                name, _, unit = name.rpartition("_")
+                value = format_size(value) if unit == "bytes" else format_clock(value)
+            phrases += [] if value is None else [f"{wording.status_label(name)} {value}"]
+        return " · ".join(phrases)
+
+
+def findings(state: RunState, is_live: bool) -> list[ShownFinding]:
+    """The most urgent first."""
+    ranked = by_urgency(state.findings)
+    return [ShownFinding(each.first_alert_s, each.found, is_live) for each in ranked]
+
+
+def _lasted(finding: ShownFinding) -> str:
+    return ("holds" if finding.is_live else "to the end") if finding.found.active else "over"
+
+
+FINDINGS: list[Column[ShownFinding]] = [
+    figure("Since", lambda each: each.first_alert_s, format_clock),
+    Column("Kind", lambda each: each.kind, tone=lambda each: each.tone),
+    Column("State", _lasted, tone=lambda each: each.tone),
+    Column("Finding", lambda each: each.words.message),
+]
+EVENTS: list[Column[Notice]] = [
+    figure("At", lambda notice: notice.time_s, format_clock),
+    Column(
+        "Kind",
+        lambda notice: wording.status_label(notice.kind),
+        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.series else None,
+    ),
+    Column(
+        "What happened",
+        lambda notice: notice.message,
+        swatch=lambda notice: worker_series(notice.worker) if notice.worker else None,
+    ),
+]
+
+
+def events_left_out(state: RunState, listed: int) -> str:
+    return wording.left_out(state.log.notice_count - listed, "events")
+
+
+def last_events(state: RunState, most: int) -> Grid[Notice]:
+    last = state.log.notices[-most:]
+    return Grid(EVENTS, last, events_left_out(state, len(last)))

@@ -1,0 +1,156 @@
+"""A run's memory: its peaks, what caused them, its processes, and the verdict on each."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from gpumon.findings.kinds import kind_of
+from gpumon.protocol import metrics
+from gpumon.state.causes import Cause
+from gpumon.state.processes import TOTAL, ProcessState, summed
+from gpumon.state.run import RunState
+from gpumon.units import format_size
+from gpumon.views import wording
+from gpumon.views.columns import Column, Grid, figure, share
+
+_MAX_CAUSES = 5
+_MAX_ENDED = 500
+_ROLE_ORDER = {"main": -1, "worker": 0, "spare": 1, "compiler": 2, "backend": 3}
+_whole = "{:,.0f}".format
+
+
+def beside_peak(state: RunState) -> str:
+    """What follows the host's peak: its limit, and the peak of each metric that has a label."""
+    text = f" of {format_size(state.limit_bytes)}" if state.limit_bytes else ""
+    for metric in metrics.OF_HOST:
+        if metric.label and (peak := state.host.peaks.get(metric.name)):
+            amount = format_size(peak) if metric.name.endswith("_bytes") else _whole(peak)
+            is_acronym = metric.label[:2].isupper()
+            text += f", {amount} {metric.label if is_acronym else metric.label.lower()}"
+    return text
+
+
+def gpu_peaks(state: RunState) -> dict[str, float]:
+    curves = state.curves.of(metrics.GPU_USED)
+    return {uuid: peak for uuid, series in curves.items() if (peak := series.peak)}
+
+
+def is_judged(state: RunState) -> bool:
+    return any(verdict.shape != "too early" for verdict in state.verdicts.values())
+
+
+def cause_columns(
+    most_left: Callable[[], float] = float, most_peak: Callable[[], float] = float
+) -> list[Column[Cause]]:
+    """The bars are drawn as shares of these two."""
+    return [
+        Column("Cause", lambda cause: cause.label, help="A kernel, or one of its values"),
+        figure("Trials", lambda cause: cause.trials, _whole),
+        figure(
+            "Left by a trial",
+            lambda cause: cause.left_bytes_per_trial,
+            bar=lambda cause: share(cause.left_bytes_per_trial, most_left()),
+            help="RSS that a trial left behind, on average. A worker's first trial is left out",
+        ),
+        figure("Left in all", lambda c: c.left_bytes if c.counted else None, in_reports=False),
+        figure(
+            "Mean peak",
+            lambda cause: cause.mean_peak_bytes,
+            bar=lambda cause: share(cause.mean_peak_bytes, most_peak()),
+            help="What a trial added to its worker at its height, on the host and the GPU",
+            in_reports=False,
+        ),
+        figure("Peak", lambda cause: cause.peak_bytes, help="The most RSS that a trial added"),
+        figure(
+            "GPU left",
+            lambda cause: cause.gpu_left_bytes_per_trial,
+            optional=True,
+            help="Live tensors that a trial left behind, on average",
+        ),
+        figure("GPU peak", lambda cause: cause.gpu_peak_bytes, optional=True, help="Live tensors"),
+    ]
+
+
+def worst_causes(state: RunState) -> Grid[Cause]:
+    """Only where memory was a problem."""
+    chosen = []
+    if any(kind_of(each.found).has_causes for each in state.findings.values()):
+        known = state.trials.causes()
+        chosen = [*known.ranked()[:_MAX_CAUSES], *known.ranked(by_peak=True)[:2]]
+    return Grid(cause_columns(), list({cause.label: cause for cause in chosen}.values()))
+
+
+def _allocator(header: str, metric: str, show: Callable[[float], str]) -> Column[ProcessState]:
+    def number(process: ProcessState) -> float | None:
+        return summed(list(process.allocators.values())).get(metric)
+
+    return figure(header, number, show, optional=True, help="Of PyTorch's allocator")
+
+
+PROCESSES: list[Column[ProcessState]] = [
+    Column(
+        "Process",
+        lambda each: each.series if each.number else each.name,
+        swatch=lambda each: TOTAL if each.source == metrics.JOB else each.series,
+    ),
+    Column("Role", lambda each: each.role if each.pid else "", tone=lambda each: "muted"),
+    figure("PID", lambda each: each.pid or None, str, unknown=""),
+    figure("Memory", lambda each: each.rss_bytes, help="RSS. The total is PSS"),
+    figure("Peak", lambda each: each.peak_rss_bytes),
+    figure(
+        "CPU",
+        lambda each: each.cpu_percent if each.alive else None,
+        "{:.0f}%".format,
+        optional=True,
+        help="100% is one core",
+    ),
+    figure("GPU", lambda each: each.gpu_bytes, optional=True, help="The driver's figure"),
+    _allocator("Allocated", metrics.ALLOCATED, format_size),
+    _allocator("Active", metrics.ACTIVE, format_size),
+    _allocator("Reserved", metrics.RESERVED, format_size),
+    _allocator("Fragments", metrics.INACTIVE_SPLIT, format_size),
+    _allocator("Retries", metrics.RETRIES, _whole),
+    _allocator("OOMs", metrics.OOMS, _whole),
+    Column("Trend", wording.process_trend, tone=lambda each: "bad" if each.leaks else "muted"),
+]
+
+
+def process_rows(state: RunState) -> list[ProcessState]:
+    """The total, then copies of the living or, for a run that has ended, of its last processes."""
+    total = ProcessState(metrics.JOB, 0, "helper", TOTAL, rss_bytes=state.host.total_bytes)
+    total.peak_rss_bytes = state.host.peak_total_bytes
+    total.verdict = state.verdicts.get((metrics.PSS, metrics.JOB))
+    known = state.processes
+    shown = known.alive.values() if state.is_live else list(known.known.values())[-_MAX_ENDED:]
+    ranked = sorted(shown, key=lambda each: (_ROLE_ORDER.get(each.role, 4), each.number or 0))
+    return [total, *(replace(each, allocators=dict(each.allocators)) for each in ranked)]
+
+
+def processes_left_out(state: RunState, listed: int) -> str:
+    count = state.processes.omitted + len(state.processes.known) - listed
+    return wording.left_out(count, "ended processes")
+
+
+_Judged = tuple[str, float | None, str]
+_VERDICTS: list[Column[_Judged]] = [
+    Column("Series", lambda row: row[0]),
+    figure("Peak", lambda row: row[1]),
+    Column("Verdict at its end", lambda row: row[2]),
+]
+
+
+def verdicts(state: RunState, of_processes: bool, leaks_first: bool = False) -> Grid[_Judged]:
+    """Of the columns of another tool's log and, if asked, of the job and its processes."""
+    rows, judged, known = [], list(state.verdicts.items()), state.processes.known
+    if leaks_first:
+        judged.sort(key=lambda each: (not each[1].bytes_per_s, each[1].shape == "too early"))
+    for (metric, source), verdict in judged:
+        if metric == metrics.TRACE:
+            name, peak = source, state.curves.get(metrics.RSS, source).peak
+        elif of_processes and metric == metrics.PSS:
+            name, peak = source, state.host.peak_total_bytes
+        elif of_processes and metric == metrics.RSS and source in known:
+            name, peak = state.name_of(source), known[source].peak_rss_bytes
+        else:
+            continue
+        rows.append((name, peak, wording.trend(verdict)))
+    return Grid(_VERDICTS, rows, processes_left_out(state, len(known)) if of_processes else "")

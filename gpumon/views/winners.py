@@ -1,0 +1,132 @@
+"""The table of winners, and how each stands."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gpumon.runlog.source import Origin
+from gpumon.state.run import RunState
+from gpumon.state.winners import Group, Winner, gb_per_s, tflops
+from gpumon.units import format_kernel, format_ms, format_rate, format_values
+from gpumon.views import wording
+from gpumon.views.columns import Column, Grid, figure
+from gpumon.views.report import run_kind
+
+
+def may_improve(origin: Origin, state: RunState) -> bool:
+    """Whether the run is live, or is a sweep that can be resumed."""
+    return state.is_live or (run_kind(origin, state) == "sweep" and state.state != "finished")
+
+
+def standing(winner: Winner, is_open: bool) -> str:
+    """``is_open`` is whether its run may still find a faster one."""
+    if winner.time_ms is None:
+        return "the tuner's choice"
+    if winner.trial.timing == "cached":
+        return "from the tuner's cache"
+    if winner.trial.timing != "measured":
+        return f"{winner.trial.timing}: not a measure of speed"
+    place = "re-timed" if winner.retimed else "best so far" if is_open else "fastest"
+    if winner.ties:
+        place = f"ties with {wording.counted(len(winner.ties), 'other')}"
+    caveats = {
+        "in a CUDA graph": winner.timed_by == "cuda_graph",
+        "too noisy to trust": winner.is_noisy,
+        "on a GPU that another program used": winner.contended,
+    }
+    return ", ".join([place, *(words for words, holds in caveats.items() if holds)])
+
+
+def _tied_configs(winner: Winner) -> str:
+    """The configs that tie with a winner, each by the values in which it differs."""
+    best = winner.trial.candidate.config
+    configs = (tie.candidate.config for tie in winner.ties)
+    return "; ".join(
+        format_values({key: value for key, value in config.items() if best.get(key) != value})
+        for config in configs
+    )
+
+
+def ties(state: RunState) -> list[tuple[str, str]]:
+    """Each kernel and shape whose winner has ties, and their configs."""
+    tied = ((each.trial.candidate, each) for each in state.trials.winners() if each.ties)
+    return [(format_kernel(best.kernel, best.shape), _tied_configs(each)) for best, each in tied]
+
+
+@dataclass(frozen=True)
+class Best:
+    group: Group
+    winner: Winner | None
+    verdict: str
+
+    def verdict_and_ties(self) -> str:
+        others = self.winner and _tied_configs(self.winner)
+        return f"{self.verdict}: {others}" if others else self.verdict
+
+
+def rows(origin: Origin, state: RunState) -> list[Best]:
+    def best(group: Group) -> Best:
+        if winner := group.winner():
+            return Best(group, winner, standing(winner, may_improve(origin, state)))
+        if state.plan and state.plan.timing == "compile_only":
+            return Best(group, None, f"compile only: {group.ok:,} fit")
+        why = "the fastest all failed when run again" if group.ok else "no candidate worked"
+        return Best(group, None, why)
+
+    return [best(group) for group in state.trials.groups.values()]
+
+
+def _kernel(best: Best) -> str:
+    return best.group.kernel + (f" on {best.group.device}" if best.group.device else "")
+
+
+def _of_winner(
+    header: str,
+    number: Callable[[Winner], float | None],
+    show: Callable[[float], str] = format_rate,
+    optional: bool = True,
+    help: str = "",
+) -> Column[Best]:
+    def known(best: Best) -> float | None:
+        return number(best.winner) if best.winner else None
+
+    return figure(header, known, show, unknown="", optional=optional, help=help)
+
+
+COLUMNS: list[Column[Best]] = [
+    Column("Kernel", _kernel),
+    Column("Shape", lambda best: format_values(best.group.shape), optional=True, long="values"),
+    Column(
+        "Best config",
+        lambda best: format_values(best.winner.trial.candidate.config) if best.winner else "",
+        long="values",
+    ),
+    _of_winner("Time", lambda each: each.time_ms, format_ms, False, "The median time of one call"),
+    _of_winner(
+        "±",
+        lambda each: wording.spread(each.spread_ms, each.time_ms),
+        "{:.1%}".format,
+        optional=False,
+        help="Half the interquartile range",
+    ),
+    _of_winner("TFLOPS", lambda each: tflops(each.trial, each.time_ms)),
+    _of_winner("GB/s", lambda each: gb_per_s(each.trial, each.time_ms)),
+    _of_winner(
+        "vs ref",
+        lambda each: each.speedup,
+        lambda speedup: f"{format_rate(speedup)}×",
+        help="How many times faster than the spec's reference",
+    ),
+]
+VERDICT = Column[Best](
+    "Verdict",
+    lambda best: best.verdict,
+    help="At the end of a sweep, its fastest candidates are timed again, in turns",
+)
+
+
+def report(origin: Origin, state: RunState) -> Grid[Best]:
+    plan = state.plan
+    is_timed = state.trials.statuses.get("ok") and not (plan and plan.timing == "compile_only")
+    # Inductor's failures name no kernel.
+    named = [row for row in rows(origin, state) if row.group.ok or row.group.kernel != "unknown"]
+    return Grid([*COLUMNS, VERDICT], named if is_timed else [])
