@@ -2,11 +2,13 @@
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -18,19 +20,14 @@ from gpumon.runlog.home import home
 from gpumon.sensors import attribution, memory, processes
 from gpumon.sensors.gpu_sampler import VENDORS
 from gpumon.sensors.gpu_source import GpuSource
+from gpumon.sensors.readings import GpuReadings
 from gpumon.units import GIB, format_size
 
 _DRIVER_PATIENCE_S = 15.0
 _PYTHON_PATIENCE_S = 120.0
 _FILES_PER_WORKER = 8
-_DRIVER_REMEDIES = {
-    "different versions": "Reboot, or reload the NVIDIA kernel modules, to finish the upgrade.",
-    "does not match": "Remove PyPI's amdsmi, or install the release that matches your ROCm.",
-    "not installed": "Install ROCm's amd-smi-lib, or gpumon's `amd` extra, for throttle reasons.",
-    "not loaded": "If there is an NVIDIA GPU, load its driver, or start the container with --gpus.",
-    "may not read": "Ask for that GPU in your job, or for access to its /dev/nvidia file.",
-    "": "Look for the driver's errors in `dmesg`. It may take a GPU reset, or a reboot.",
-}
+_NEED_A_DISPLAY = ("", "xcb", "wayland")
+_DRIVER_REMEDY = "Look for the driver's errors in `dmesg`. It may take a GPU reset, or a reboot."
 _TORCH = """
 import torch
 built = f"CUDA {torch.version.cuda}" if torch.version.cuda else torch.version.hip and "ROCm"
@@ -39,6 +36,17 @@ answer = [torch.__version__, built, torch.cuda.device_count() if torch.cuda.is_a
 _TRITON = """
 import os, sysconfig, triton
 answer = [triton.__version__, os.path.exists(sysconfig.get_paths()["include"] + "/Python.h")]
+"""
+_QT = """
+from gpumon.errors import GpumonError
+from gpumon.gui.preflight import require_display
+try:
+    require_display()
+except GpumonError as error:
+    raise SystemExit(str(error))
+import PySide6
+from gpumon.gui.app import create_application
+answer = f"PySide6 {PySide6.__version__}, on {create_application().platformName()}"
 """
 _SPEC = """
 import gpumon
@@ -57,6 +65,25 @@ class Check:
     status: Literal["ok", "absent", "warning", "problem", "fatal"]
     detail: str
     remedy: str = ""
+
+
+def check_machine(python: str) -> tuple[list[Check], list[Gpu]]:
+    with ThreadPoolExecutor(4) as threads:
+        spawn, qt = threads.submit(check_spawn, python), threads.submit(check_qt)
+        checks, gpus = check_gpus()
+        triton = threads.submit(check_triton, python, gpus)
+        checks += [check_torch(python, gpus), triton.result(), spawn.result()]
+        return [*checks, check_shared_memory(), *check_limits(), check_home(), qt.result()], gpus
+
+
+def check_versions(python: str) -> tuple[list[Check], list[Gpu]]:
+    """Those that a bug report needs."""
+    system = f"Python {platform.python_version()}, {platform.platform()}"
+    checks, gpus = check_gpus()
+    with ThreadPoolExecutor(2) as threads:
+        checks += threads.map(lambda check: check(python, gpus), (check_torch, check_triton))
+    own = Check("gpumon", "ok", f"{metadata.version('gpumon')} on {system}")
+    return [own, *(check for check in checks if check.status != "absent")], gpus
 
 
 def ask_python(python: str, code: str) -> tuple[Any, str]:
@@ -93,32 +120,29 @@ def check_gpus() -> tuple[list[Check], list[Gpu]]:
 
 
 def _judge_driver(source: GpuSource) -> list[Check]:
-    vendor, answer = VENDORS[source.vendor], source.latest
+    vendor, name = VENDORS[source.vendor], f"{VENDORS[source.vendor]} driver"
     package = {"nvidia": "nvidia-ml-py", "amd": "amdsmi"}[source.vendor]
-    problems = answer.problems if answer else [f"{vendor}'s driver does not answer"]
-    trouble = "; ".join(problems) or (answer and answer.note) or ""
-    remedy = next(text for words, text in _DRIVER_REMEDIES.items() if words in trouble)
-    name = f"{vendor} driver"
-    if problems or answer is None:
-        driver = Check(name, "problem", trouble, remedy)
+    answer = source.latest or GpuReadings(problem=f"{vendor}'s driver does not answer")
+    found, remedy = f"{len(source.gpus)} found: {answer.source}", answer.remedy or _DRIVER_REMEDY
+    if answer.problems:
+        driver = Check(name, "problem", "; ".join(answer.problems), remedy)
     elif not source.gpus:
-        advice = remedy if trouble else f"If there is an {vendor} GPU, install its driver."
-        driver = Check(name, "absent", trouble or "none found", advice)
+        advice = remedy if answer.note else f"If there is an {vendor} GPU, install its driver."
+        driver = Check(name, "absent", answer.note or "none found", advice)
+    elif answer.note:
+        driver = Check(name, "warning", f"{found}. {answer.note}", remedy)
     else:
-        detail = f"{len(source.gpus)} found: {answer.source}"
-        driver = Check(name, "ok", detail)
-        if trouble:
-            driver = Check(name, "warning", f"{detail}. {trouble}", remedy)
+        driver = Check(name, "ok", found)
     checks = [driver]
     try:
         checks.append(Check(f"{vendor} bindings", "ok", f"{package} {metadata.version(package)}"))
     except metadata.PackageNotFoundError:
-        if "amdsmi" not in ((answer and answer.source) or ""):
+        if not answer.has_bindings:  # ROCm's own have no metadata
             advice = f"For an {vendor} GPU: {sys.executable} -m pip install {package}"
             if is_bundled():
                 advice = f"For an {vendor} GPU, install ROCm's amd-smi-lib."
             checks.append(Check(f"{vendor} bindings", "absent", f"no {package}", advice))
-    for reading in answer.readings if answer else ():
+    for reading in answer.readings:
         shares = attribution.attribute(
             reading.by_pid, (), set(), processes.exists, processes.in_container()
         )
@@ -147,13 +171,11 @@ def check_torch(python: str, gpus: list[Gpu]) -> Check:
     if count or not gpus:
         return Check("torch", "ok", detail)
     if all(gpu.visible is False for gpu in gpus):
-        return Check(
-            "torch", "warning", detail, "Unset or correct the *_VISIBLE_DEVICES variables."
-        )
+        remedy = "Unset or correct the *_VISIBLE_DEVICES variables."
+        return Check("torch", "warning", detail, remedy)
     vendors = " or ".join(sorted({"ROCm" if gpu.vendor == "amd" else "CUDA" for gpu in gpus}))
-    return Check(
-        "torch", "problem", detail, f"Install a {vendors} build that your driver supports."
-    )
+    remedy = f"Install a {vendors} build that your driver supports."
+    return Check("torch", "problem", detail, remedy)
 
 
 def check_triton(python: str, gpus: list[Gpu]) -> Check:
@@ -188,11 +210,21 @@ def check_spawn(python: str) -> Check:
     return Check("spawn", "fatal", said, "Name a working Python, 3.10 or newer, with --python.")
 
 
-def check_shared_memory(path: Path = Path("/dev/shm")) -> Check:
+def check_qt() -> Check:
+    answer, said = ask_python(sys.executable, _QT)
+    if answer:
+        return Check("Qt", "ok", answer)
+    has_display = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+    is_headless = not has_display and os.environ.get("QT_QPA_PLATFORM", "") in _NEED_A_DISPLAY
+    problem, _, remedy = said.partition("\n")
+    return Check("Qt", "absent" if is_headless else "problem", problem, remedy)
+
+
+def check_shared_memory() -> Check:
     remedy = "Start the container with --shm-size=8g or --ipc=host, or mount a larger tmpfs."
-    if not os.access(path, os.W_OK):
+    if not os.access("/dev/shm", os.W_OK):
         return Check("/dev/shm", "problem", "cannot be written, and PyTorch needs it", remedy)
-    free_bytes = shutil.disk_usage(path).free
+    free_bytes = shutil.disk_usage("/dev/shm").free
     if free_bytes < GIB:
         return Check("/dev/shm", "warning", f"only {format_size(free_bytes)} free", remedy)
     return Check("/dev/shm", "ok", f"{format_size(free_bytes)} free")

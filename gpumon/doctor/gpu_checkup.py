@@ -73,6 +73,10 @@ def _check(python: str, model: str, device: str) -> list[Check]:
     return [Check(f"{model}: {c.name}", c.status, c.detail, c.remedy) for c in checks]
 
 
+def _trials_of(state: RunState, kernel: str) -> list[Trial]:
+    return [trial for trial in state.trials.latest if trial.candidate.kernel == kernel]
+
+
 def _judged(name: str, holds: bool, detail: str, is_disturbed: bool = False) -> Check:
     if holds:
         return Check(name, "ok", detail)
@@ -105,9 +109,7 @@ class _Sweep:
         (self._folder / "after").touch()
         yield from _check_memory(before, holding, after, is_shared)
         state = self._wait(lambda state: state.state == "finished", "its end")
-        yield _check_fault(
-            [t for t in state.trials.latest if t.candidate.kernel == "fault"], is_shared
-        )
+        yield _check_fault(_trials_of(state, "fault"), is_shared)
         yield self._check_time(state, "built_in", "time", "do_bench", 0.05)
         yield self._check_time(state, "tiny", "graph time", "do_bench_cudagraph", 0.25)
 
@@ -137,13 +139,10 @@ class _Sweep:
     def _check_time(
         self, state: RunState, kernel: str, name: str, peer: str, share: float
     ) -> Check:
-        winner = next(
-            (w for w in state.trials.winners() if w.trial.candidate.kernel == kernel), None
-        )
-        if winner is None or not winner.time_ms:
-            failed = (t for t in state.trials.latest if t.candidate.kernel == kernel)
-            why = next(map(wording.first_line, failed), "") or "it failed when run again"
-            return _judged(name, False, why)
+        winners = (each for each in state.trials.winners() if each.trial.candidate.kernel == kernel)
+        if (winner := next(winners, None)) is None or not winner.time_ms:
+            why = next(map(wording.first_line, _trials_of(state, kernel)), "")
+            return _judged(name, False, why or "it failed when run again")
         peer_ms = float((self._folder / f"{kernel}.ms").read_text())
         off = winner.time_ms / peer_ms - 1
         detail = f"{format_ms(winner.time_ms)} against {peer}'s {format_ms(peer_ms)}"
@@ -176,10 +175,8 @@ def _check_fault(trials: list[Trial], is_shared: bool) -> Check:
         return _judged(name, False, "not tried", is_disturbed=True)
     if illegal.outcome.status == "ok":
         return _judged(name, False, "a write far out of bounds raised no error")
-    is_replaced, status = (
-        following.pid != illegal.pid,
-        wording.status_label(following.outcome.status),
-    )
+    is_replaced = following.pid != illegal.pid
+    status = wording.status_label(following.outcome.status)
     worker = "a fresh worker" if is_replaced else "the same worker"
     detail = f"{wording.first_line(illegal)}; the next candidate was {status}, in {worker}"
-    return _judged(name, is_replaced and status == "ok", detail)
+    return _judged(name, is_replaced and following.outcome.status == "ok", detail)

@@ -31,17 +31,18 @@ _SLOWED_TICKS = {
 }
 """Ticks spent at each limit. The power limit is left out: a busy GPU is normally at it."""
 _SLOWED_SHARE = 0.01
+_MATCH_ROCM = "Remove PyPI's amdsmi, or install the release that matches your ROCm."
 
 
 def open_devices() -> Opened:
     try:
         return _open_smi(_import_smi())
     except Unopened as error:
-        cards = amd_sysfs.open_cards()
-        if cards:
+        if cards := amd_sysfs.open_cards():
             note = f"{error}, so AMD GPUs are read from sysfs, which gives no throttle reasons"
-            return [lambda: [*cards]], GpuReadings(note=note, source="amdgpu, through sysfs")
-        return [], GpuReadings(problem=str(error) if error.faulty else None)
+            about = GpuReadings(note=note, remedy=error.remedy, source="amdgpu, through sysfs")
+            return [lambda: [*cards]], about
+        return [], GpuReadings(problem=str(error) if error.faulty else None, remedy=error.remedy)
 
 
 def _import_smi() -> Any:
@@ -53,9 +54,10 @@ def _import_smi() -> Any:
     try:
         import amdsmi
     except AttributeError as error:  # every symbol is bound at import
-        raise Unopened(f"amdsmi does not match ROCm's library ({error})") from None
+        raise Unopened(f"amdsmi does not match ROCm's library ({error})", _MATCH_ROCM) from None
     except (ImportError, KeyError, OSError):
-        raise Unopened("amdsmi or its library is not installed", faulty=False) from None
+        remedy = "Install ROCm's amd-smi-lib, or gpumon's `amd` extra, for throttle reasons."
+        raise Unopened("amdsmi or its library is not installed", remedy, faulty=False) from None
     # Bindings of another release can import, and then misread every record. The first field of the
     # version is the library's major number in all of its layouts.
     record = amdsmi.amdsmi_wrapper.amdsmi_version_t()
@@ -66,7 +68,8 @@ def _import_smi() -> Any:
         expected = major if major >= min(_LIBRARY_OF_ROCM.values()) else None
         expected = expected or _LIBRARY_OF_ROCM.get((major, minor))
         if library and expected and library != expected:
-            raise Unopened(f"amdsmi {version} does not match ROCm's library, version {library}")
+            why = f"amdsmi {version} does not match ROCm's library, version {library}"
+            raise Unopened(why, _MATCH_ROCM)
     return amdsmi
 
 
@@ -93,7 +96,8 @@ def _open_smi(smi: Any) -> Opened:
         except smi.AmdSmiException as error:
             raise Unopened(f"AMD GPU {index} cannot be opened: {_why(error)}") from None
 
-    about = GpuReadings(source=f"amdgpu, through amdsmi {getattr(smi, '__version__', '')}".strip())
+    source = f"amdgpu, through amdsmi {getattr(smi, '__version__', '')}".strip()
+    about = GpuReadings(source=source, has_bindings=True)
     return [functools.partial(open_one, index) for index in range(len(handles))], about
 
 
@@ -135,15 +139,12 @@ class _AmdDevice:
         self._slowdowns = _Slowdowns()
         table = self._ask("amdsmi_get_gpu_metrics_info") or {}
         self._slowdowns.read(table)
-        sizes = (
-            self._ask("amdsmi_get_gpu_memory_total", pool)
-            for pool in (smi.AmdSmiMemoryType.VRAM, smi.AmdSmiMemoryType.GTT)
-        )
-        self._is_apu = (
-            self._card.is_apu
-            if self._card
-            else amd_sysfs.is_apu(next(sizes), next(sizes), table.get(_TABLE_FORMAT))
-        )
+        if self._card:
+            self._is_apu = self._card.is_apu
+        else:
+            vram = self._ask("amdsmi_get_gpu_memory_total", smi.AmdSmiMemoryType.VRAM)
+            gtt = self._ask("amdsmi_get_gpu_memory_total", smi.AmdSmiMemoryType.GTT)
+            self._is_apu = amd_sysfs.is_apu(vram, gtt, table.get(_TABLE_FORMAT))
         order = self._ask("amdsmi_get_gpu_enumeration_info") or {}
         known = self._card.gpu if self._card else None
         names = (
@@ -154,6 +155,7 @@ class _AmdDevice:
         name = next((each for each in names if each and each != "N/A"), "AMD GPU")
         limit_uw = _number((self._ask("amdsmi_get_power_cap_info") or {}).get("power_cap"))
         driver = (self._ask("amdsmi_get_gpu_driver_info") or {}).get("driver_version")
+        is_driver_known = isinstance(driver, str) and driver not in ("", "N/A")
         hip_id = _number(order.get("hip_id"))
         self.gpu = Gpu(
             uuid=smi.amdsmi_get_gpu_device_uuid(handle),
@@ -163,9 +165,7 @@ class _AmdDevice:
             bus=bus,
             hip_id=known.hip_id if hip_id is None and known else hip_id,
             hip_uuid=order.get("hip_uuid") or (known.hip_uuid if known else None),
-            driver=printable(driver)
-            if isinstance(driver, str) and driver not in ("", "N/A")
-            else None,
+            driver=printable(str(driver)) if is_driver_known else None,
             power_limit_w=limit_uw / 1e6 if limit_uw else None,
         )
 

@@ -41,11 +41,9 @@ class _Openers:
 
     def __init__(self, vendor: str, openers: list[Opener], on_threads: bool) -> None:
         self._vendor, self._began_s = vendor, time.monotonic()
-        self._results: dict[int, list[Device] | Exception | None] = dict.fromkeys(
-            range(len(openers))
-        )
-        self.problems: list[str] = []
-        self.notes: list[str] = []
+        self._results: dict[int, list[Device] | Unopened | None]
+        self._results = dict.fromkeys(range(len(openers)))
+        self.unopened: list[Unopened] = []
         threads = []
         for index, opener in enumerate(openers):
             if on_threads:
@@ -62,9 +60,7 @@ class _Openers:
                 continue
             del self._results[index]
             if isinstance(result, Unopened):
-                (self.problems if result.faulty else self.notes).append(str(result))
-            elif isinstance(result, Exception):
-                self.problems.append(f"{self._vendor} GPU {index} cannot be opened: {result!r}")
+                self.unopened.append(result)
             else:
                 devices += result
         return devices
@@ -76,8 +72,11 @@ class _Openers:
     def _open(self, index: int, opener: Opener) -> None:
         try:
             self._results[index] = opener()
-        except Exception as error:
+        except Unopened as error:
             self._results[index] = error
+        except Exception as error:
+            why = f"{self._vendor} GPU {index} cannot be opened: {error!r}"
+            self._results[index] = Unopened(why)
 
 
 class _Readers:
@@ -137,23 +136,26 @@ def main(vendor: str, parent_pid: int) -> None:
         try:
             cards, about = import_module(f"gpumon.sensors.{_MODULES[vendor]}").open_devices()
         except Exception as error:
-            cards, about = (
-                [],
-                GpuReadings(problem=f"{VENDORS[vendor]}'s bindings fail: {error!r}"),
-            )
+            cards = []
+            about = GpuReadings(problem=f"{VENDORS[vendor]}'s bindings fail: {error!r}")
         on_threads = vendor in _THREAD_SAFE
         devices: list[Device] = []
         openers, readers = _Openers(VENDORS[vendor], cards, on_threads), _Readers(devices)
         for _ in sys.stdin.buffer:
             devices += openers.take()
             readings, pending = readers.read() if on_threads else (list(map(_read, devices)), [])
-            hung = (f"{name} does not answer" for name in openers.waiting(hung=True))
-            answer = GpuReadings(
+            hung = [f"{name} does not answer" for name in openers.waiting(hung=True)]
+            faults = [str(each) for each in openers.unopened if each.faulty]
+            notes = [str(each) for each in openers.unopened if not each.faulty]
+            remedy = about.remedy or next((each.remedy for each in openers.unopened), None)
+            has_other_fault = faults or hung or any(each.problem for each in readings)
+            answer = msgspec.structs.replace(
+                about,
                 readings=readings,
                 pending=pending + openers.waiting(hung=False),
-                problem="; ".join(filter(None, (about.problem, *openers.problems, *hung))) or None,
-                note="; ".join(filter(None, (about.note, *openers.notes))) or None,
-                source=about.source,
+                problem=about.problem or "; ".join(faults + hung) or None,
+                note=about.note or "; ".join(notes) or None,
+                remedy=None if has_other_fault else remedy,
             )
             answers.write(msgspec.json.encode(answer) + b"\n")
             answers.flush()

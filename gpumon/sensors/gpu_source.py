@@ -41,7 +41,7 @@ class GpuSource:
         on_sampler: Callable[[Sampler, bool], None] = lambda *_: None,
         environment: Mapping[str, str] = os.environ,
     ) -> None:
-        self.vendor = vendor
+        self.vendor, self._name = vendor, VENDORS[vendor]
         self.gpus: dict[str, Gpu] = {}
         """Every GPU that has ever answered."""
         self.latest: GpuReadings | None = None
@@ -74,7 +74,7 @@ class GpuSource:
             try:
                 self._start()
             except OSError as error:
-                return self._give_up(f"The {VENDORS[self.vendor]} sampler cannot start: {error}")
+                return self._give_up(f"The {self._name} sampler cannot start: {error}")
         assert self._sampler and self._sampler.stdin
         with contextlib.suppress(OSError):  # its death shows as the end of its output
             self._sampler.stdin.write(b"\n")
@@ -90,7 +90,7 @@ class GpuSource:
         except BlockingIOError:
             return None
         if not data:
-            return self._give_up(f"The {VENDORS[self.vendor]} sampler crashed")
+            return self._give_up(f"The {self._name} sampler crashed")
         answers = [decode(_decoder, line) for line in self._lines.feed(data)]
         if not answers:
             return None
@@ -130,7 +130,7 @@ class GpuSource:
         self._on_sampler(self._sampler, True)
 
     def _mind_deadline(self, waited_s: float) -> GpuReadings | None:
-        problem = f"{VENDORS[self.vendor]}'s driver does not answer"
+        problem = f"{self._name}'s driver does not answer"
         if waited_s > (_START_DEADLINE_S if self._is_starting else _DEADLINE_S):
             return self._give_up(problem)
         if waited_s > _DEADLINE_S and (self.latest is None or not self.latest.problems):
@@ -140,7 +140,8 @@ class GpuSource:
     def _accept(self, answer: GpuReadings) -> GpuReadings:
         if not answer.readings and not answer.pending:
             if answer.problem or self.gpus:
-                return self._give_up(answer.problem or f"{VENDORS[self.vendor]}'s driver is gone")
+                problem = answer.problem or f"{self._name}'s driver is gone"
+                return self._give_up(problem, answer.remedy)
             self.close()
             self.is_absent, self.latest = True, answer
             return answer
@@ -150,7 +151,7 @@ class GpuSource:
         readings = [
             msgspec.structs.replace(answered[uuid], gpu=gpu)
             if uuid in answered
-            else GpuReading(gpu, problem=f"{VENDORS[self.vendor]} GPU {gpu.index} is gone")
+            else GpuReading(gpu, problem=f"{self._name} GPU {gpu.index} is gone")
             for uuid, gpu in self.gpus.items()
             if uuid in answered or not answer.pending
         ]
@@ -175,12 +176,13 @@ class GpuSource:
             )
             self.gpus = {gpu.uuid: gpu for gpu in visible.marked(every, self._environment)}
 
-    def _give_up(self, problem: str) -> GpuReadings:
+    def _give_up(self, problem: str, remedy: str | None = None) -> GpuReadings:
         self.close()
         self._start_at_s = time.monotonic() + self._pause_s
         self._pause_s = min(2 * self._pause_s, _MAX_PAUSE_S)
-        return self._gap(problem)
+        return self._gap(problem, remedy)
 
-    def _gap(self, problem: str) -> GpuReadings:
-        self.latest = GpuReadings([GpuReading(gpu) for gpu in self.gpus.values()], problem=problem)
+    def _gap(self, problem: str, remedy: str | None = None) -> GpuReadings:
+        readings = [GpuReading(gpu) for gpu in self.gpus.values()]
+        self.latest = GpuReadings(readings, problem=problem, remedy=remedy)
         return self.latest

@@ -5,8 +5,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
 import pynvml
+from msgspec.structs import replace
 
 from gpumon.protocol import metrics
 from gpumon.protocol.records import Gpu
@@ -20,6 +20,8 @@ _TOO_OLD = (
     pynvml.NVMLLibraryMismatchError,
 )
 _NOT_OFFERED = (*_TOO_OLD, pynvml.NVMLError_NotSupported, pynvml.NVMLError_NoPermission)
+_HEAT_CALLS = ["nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"]
+_THROTTLE_CALLS = [f"nvmlDeviceGetCurrentClocks{word}Reasons" for word in ("Event", "Throttle")]
 
 
 def _ask(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -61,14 +63,17 @@ def open_devices() -> Opened:
     except pynvml.NVMLError_LibraryNotFound:
         return [], GpuReadings()
     except pynvml.NVMLError_DriverNotLoaded:
-        return [], GpuReadings(note="NVIDIA's library is installed, but its driver is not loaded")
+        note = "NVIDIA's library is installed, but its driver is not loaded"
+        remedy = "If there is an NVIDIA GPU, load its driver, or start the container with --gpus."
+        return [], GpuReadings(note=note, remedy=remedy)
     except pynvml.NVMLError_LibRmVersionMismatch:
         problem = "NVIDIA's library and its loaded driver are of different versions"
-        return [], GpuReadings(problem=problem)
+        remedy = "Reboot, or reload the NVIDIA kernel modules, to finish the upgrade."
+        return [], GpuReadings(problem=problem, remedy=remedy)
     except _FAILED as error:
         return [], GpuReadings(problem=f"NVIDIA's driver cannot be used: {error}")
     version = _text(pynvml.nvmlSystemGetDriverVersion) or "of an unknown version"
-    about = GpuReadings(source=f"driver {version}, through NVML")
+    about = GpuReadings(source=f"driver {version}, through NVML", has_bindings=True)
     return [functools.partial(_open, index) for index in range(count)], about
 
 
@@ -77,7 +82,8 @@ def _open(index: int) -> list[Device]:
         card = _NvidiaDevice(pynvml.nvmlDeviceGetHandleByIndex(index), index)
         return [card, *card.slices()]
     except pynvml.NVMLError_NoPermission:
-        raise Unopened(f"This user may not read NVIDIA GPU {index}", faulty=False) from None
+        remedy = "Ask for that GPU in your job, or for access to its /dev/nvidia file."
+        raise Unopened(f"This user may not read NVIDIA GPU {index}", remedy, faulty=False) from None
     except _FAILED as error:
         raise Unopened(f"NVIDIA GPU {index} cannot be opened: {error}") from None
 
@@ -137,36 +143,26 @@ class _NvidiaDevice:
                 continue
             self._versions = [version]
             if memory.total != self.gpu.total_bytes:
-                self.gpu = msgspec.structs.replace(
-                    self.gpu, total_bytes=memory.total, unified=False
-                )
+                self.gpu = replace(self.gpu, total_bytes=memory.total, unified=False)
             return int(memory.used)
         if unified and self.gpu.total_bytes is None and not self._is_sliced:
-            self.gpu = msgspec.structs.replace(self.gpu, unified=True)
+            self.gpu = replace(self.gpu, unified=True)
         return None
 
     def _health(self) -> dict[str, int | float | None]:
         if self.gpu.parent:  # these belong to the whole card
             return {}
         handle = self._handle
+        clock = functools.partial(_ask, pynvml.nvmlDeviceGetClockInfo, handle)
         busy = _ask(pynvml.nvmlDeviceGetUtilizationRates, handle)
         power_mw = _ask(pynvml.nvmlDeviceGetPowerUsage, handle)
-        reasons = _newest(
-            ["nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"],
-            handle,
-        )
+        reasons = _newest(_THROTTLE_CALLS, handle)
         return {
             metrics.GPU_BUSY: busy.gpu if busy else None,
-            metrics.GPU_TEMPERATURE: _newest(
-                ["nvmlDeviceGetTemperatureV", "nvmlDeviceGetTemperature"],
-                handle,
-                pynvml.NVML_TEMPERATURE_GPU,
-            ),
+            metrics.GPU_TEMPERATURE: _newest(_HEAT_CALLS, handle, pynvml.NVML_TEMPERATURE_GPU),
             metrics.GPU_POWER: None if power_mw is None else power_mw / 1000,
-            metrics.GPU_CLOCK: _ask(pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_SM),
-            metrics.GPU_MEMORY_CLOCK: _ask(
-                pynvml.nvmlDeviceGetClockInfo, handle, pynvml.NVML_CLOCK_MEM
-            ),
+            metrics.GPU_CLOCK: clock(pynvml.NVML_CLOCK_SM),
+            metrics.GPU_MEMORY_CLOCK: clock(pynvml.NVML_CLOCK_MEM),
             metrics.GPU_THROTTLE: None if reasons is None else reasons & metrics.SLOWDOWNS,
         }
 

@@ -27,8 +27,11 @@ class GpuReadings(Value, frozen=True):
     pending: list[str] = field(default_factory=list)
     problem: str | None = None
     note: str | None = None
+    remedy: str | None = None
+    """For the problem, or else for the note."""
     source: str | None = None
     """The driver and the bindings, with their versions."""
+    has_bindings: bool = False
 
     @property
     def problems(self) -> list[str]:
@@ -42,11 +45,11 @@ class Device(Protocol):
 
 
 class Unopened(Exception):
-    """A GPU cannot be opened. Unless it is ``faulty``, it is just not this user's."""
+    """A GPU or driver cannot be opened. Unless ``faulty``, it is absent or another user's."""
 
-    def __init__(self, why: str, faulty: bool = True) -> None:
+    def __init__(self, why: str, remedy: str | None = None, faulty: bool = True) -> None:
         super().__init__(why)
-        self.faulty = faulty
+        self.remedy, self.faulty = remedy, faulty
 
 
 Opener = Callable[[], list[Device]]

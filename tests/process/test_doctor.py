@@ -60,3 +60,24 @@ def test_a_hung_driver_does_not_hang_the_check(drivers, monkeypatch):
     monkeypatch.setattr(checkup, "_DRIVER_PATIENCE_S", 1)
     check = checkup.check_gpus()[0][0]
     assert (check.status, check.detail) == ("problem", "NVIDIA's driver does not answer")
+
+
+@pytest.mark.parametrize(
+    ("faults", "status", "remedy"),
+    [
+        (["fault nvidia call=init error=version_mismatch"], "problem", "Reboot"),
+        (["fault nvidia call=init error=driver_not_loaded"], "absent", "load its driver"),
+        (["fault 0 error=no_permission"], "warning", "Ask for that GPU"),
+        (["fault 0 error=no_permission", "fault 1 call=memory error=lost"], "problem", "dmesg"),
+    ],
+)
+def test_a_driver_s_remedy_is_for_the_trouble_that_is_shown(drivers, faults, status, remedy):
+    drivers("gpu 0", "gpu 1", *faults)
+    check = checkup.check_gpus()[0][0]
+    assert check.status == status and remedy in check.remedy
+
+
+def test_a_display_that_cannot_be_opened_is_a_problem_whatever_its_name(monkeypatch):
+    monkeypatch.delenv("QT_QPA_PLATFORM")
+    monkeypatch.setenv("DISPLAY", "no display")
+    assert checkup.check_qt().status == "problem"
