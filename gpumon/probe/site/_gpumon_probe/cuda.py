@@ -106,9 +106,7 @@ def _report() -> None:
 def _identity(ordinal: int) -> Json:
     """Which GPU this is. The job may have chosen its GPUs since it started, or in a launcher."""
     about = _torch.cuda.get_device_properties(ordinal)
-    place: list[Any] = [
-        getattr(about, f"pci_{part}_id", None) for part in ("domain", "bus", "device")
-    ]
+    place: list[Any] = [getattr(about, f"pci_{p}_id", None) for p in ("domain", "bus", "device")]
     uuid = getattr(about, "uuid", None)  # from PyTorch 2.5
     return {
         "uuid": f"GPU-{uuid}" if uuid else f"cuda:{ordinal}",

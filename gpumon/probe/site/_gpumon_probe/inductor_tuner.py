@@ -9,12 +9,12 @@ import math
 import re
 import sys
 import weakref
-from collections.abc import Callable
 from typing import Any
 
 from . import cuda, replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
+from .wrapping import Function, around
 
 _SETTING = re.compile(r"(\w+)=('[^']*'|[^,\s]+)")
 
@@ -36,19 +36,19 @@ def hook(module: Any) -> None:
         selector: Any = getattr(module, "AlgorithmSelectorCache", None)
         lookup = wrapping.find(selector, "lookup", "self", "choices", "op", "inputs", "benchmark")
         benchmark = wrapping.find(selector, "benchmark_choice", "cls", "choice")
-        selector.lookup = _looking_up(lookup)
-        selector.benchmark_choice = classmethod(_timing(benchmark.__func__))
+        selector.lookup = around(lookup, _look_up)
+        selector.benchmark_choice = classmethod(around(benchmark.__func__, _time_choice))
         with contextlib.suppress(wrapping.Unfamiliar):
             parameters = ("self", "choices", "name", "inputs_key")
             precompile = wrapping.find(selector, "make_precompile_fn", *parameters)
-            selector.make_precompile_fn = _precompiling(precompile)
+            selector.make_precompile_fn = around(precompile, _precompile_unknown)
             log = wrapping.find(module, "_log_autotune_exceptions", "exceptions")
-            module._log_autotune_exceptions = _reporting_uncompiled(log)
+            module._log_autotune_exceptions = around(log, _log_exceptions)
 
 
 def hook_subprocesses(module: Any) -> None:
     pool = module.TuningProcessPool
-    pool.target = _timing(wrapping.find(pool, "target", "self", "choice"))
+    pool.target = around(wrapping.find(pool, "target", "self", "choice"), _time_choice)
 
 
 @functools.lru_cache(16)
@@ -95,83 +95,72 @@ def report(candidate: RunningCandidate, timing: Any) -> None:
         candidate.timed(time_ms, timing)
 
 
-def _looking_up(lookup: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(lookup)
-    def look_up(
-        self: Any, choices: Any, op: str, inputs: str, benchmark: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        if benchmark is None:  # only a question about the cache
-            return lookup(self, choices, op, inputs, benchmark, *args, **kwargs)
-        hint = args[0] if args else kwargs.get("hint_override")
-        abouts = [_describe(choice, op, inputs, hint) for choice in choices]
-        timings = None
+def _look_up(
+    lookup: Function,
+    self: Any,
+    choices: Any,
+    op: str,
+    inputs: str,
+    benchmark: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    if benchmark is None:  # only a question about the cache
+        return lookup(self, choices, op, inputs, benchmark, *args, **kwargs)
+    hint = args[0] if args else kwargs.get("hint_override")
+    abouts = [_describe(choice, op, inputs, hint) for choice in choices]
+    timings = None
 
-        def benchmark_all(*args: Any, **kwargs: Any) -> Any:
-            nonlocal timings
-            timings = benchmark(*args, **kwargs)
-            if any(choice in _skipped for choice in choices):
-                raise wrapping.Uncacheable
-            return timings
+    def benchmark_all(*args: Any, **kwargs: Any) -> Any:
+        nonlocal timings
+        timings = benchmark(*args, **kwargs)
+        if any(choice in _skipped for choice in choices):
+            raise wrapping.Uncacheable
+        return timings
 
-        try:
-            found = lookup(self, choices, op, inputs, benchmark_all, *args, **kwargs)
-        except wrapping.Uncacheable:
-            return timings
-        if timings is None:
-            for choice, about in zip(choices, abouts):
-                if about and choice in found:
-                    report(RunningCandidate(about, "cached", is_over=True), found[choice])
-        return found
-
-    return look_up
-
-
-def _is_survivable(error: BaseException) -> bool:
-    """Whether ``benchmark_choices`` goes on after it."""
-    is_too_big = type(error).__name__ == "OutOfResources"
-    return is_too_big or isinstance(error, RuntimeError)
+    try:
+        found = lookup(self, choices, op, inputs, benchmark_all, *args, **kwargs)
+    except wrapping.Uncacheable:
+        return timings
+    if timings is None:
+        for choice, about in zip(choices, abouts):
+            if about and choice in found:
+                report(RunningCandidate(about, "cached", is_over=True), found[choice])
+    return found
 
 
-def _timing(benchmark: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(benchmark)
-    def time_choice(owner: Any, choice: Any, *args: Any, **kwargs: Any) -> Any:
-        about = _described.get(choice)
-        if about is None:
-            return benchmark(owner, choice, *args, **kwargs)
-        answer = replay.answer(about["key"])
-        if answer is replay.SKIP:
-            _skipped.add(choice)
-            return math.inf
-        if answer is not None:
-            return answer
-        candidate = RunningCandidate(about)
-        try:
-            timing = benchmark(owner, choice, *args, **kwargs)
-        except BaseException as error:
-            if _is_survivable(error):
-                candidate.failed(error, math.inf)
-            else:
-                candidate.raised(error)
-            raise
-        report(candidate, timing)
-        return timing
-
-    return time_choice
+def _time_choice(benchmark: Function, owner: Any, choice: Any, *args: Any, **kwargs: Any) -> Any:
+    about = _described.get(choice)
+    if about is None:
+        return benchmark(owner, choice, *args, **kwargs)
+    answer = replay.answer(about["key"])
+    if answer is replay.SKIP:
+        _skipped.add(choice)
+        return math.inf
+    if answer is not None:
+        return answer
+    candidate = RunningCandidate(about)
+    try:
+        timing = benchmark(owner, choice, *args, **kwargs)
+    except BaseException as error:
+        if isinstance(error, RuntimeError) or type(error).__name__ == "OutOfResources":
+            candidate.failed(error, math.inf)  # `benchmark_choices` goes on after these
+        else:
+            candidate.raised(error)
+        raise
+    report(candidate, timing)
+    return timing
 
 
-def _precompiling(make: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(make)
-    def make_precompile_fn(
-        self: Any, choices: Any, name: str, inputs_key: str, *args: Any, **kwargs: Any
-    ) -> Any:
-        abouts = [_describe(choice, name, inputs_key, None) or {} for choice in choices]
-        unknown = [
-            choice for choice, about in zip(choices, abouts) if not replay.knows(about.get("key"))
-        ]
-        wanted = choices if len(unknown) == len(choices) else unknown
-        return make(self, wanted, name, inputs_key, *args, **kwargs)
-
-    return make_precompile_fn
+def _precompile_unknown(
+    make: Function, self: Any, choices: Any, name: str, inputs_key: str, *args: Any, **kwargs: Any
+) -> Any:
+    abouts = [_describe(choice, name, inputs_key, None) or {} for choice in choices]
+    unknown = [
+        choice for choice, about in zip(choices, abouts) if not replay.knows(about.get("key"))
+    ]
+    wanted = choices if len(unknown) == len(choices) else unknown
+    return make(self, wanted, name, inputs_key, *args, **kwargs)
 
 
 @wrapping.or_none
@@ -182,10 +171,6 @@ def _report_uncompiled(failures: Any) -> None:
             RunningCandidate(about, is_over=True).failed(error, None)
 
 
-def _reporting_uncompiled(log: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(log)
-    def log_exceptions(exceptions: Any, *args: Any, **kwargs: Any) -> Any:
-        _report_uncompiled(exceptions)
-        return log(exceptions, *args, **kwargs)
-
-    return log_exceptions
+def _log_exceptions(log: Function, exceptions: Any, *args: Any, **kwargs: Any) -> Any:
+    _report_uncompiled(exceptions)
+    return log(exceptions, *args, **kwargs)

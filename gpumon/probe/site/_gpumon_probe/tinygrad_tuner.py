@@ -12,12 +12,12 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
 from typing import Any
 
 from . import channel, replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
+from .wrapping import Function, around
 
 _TAG = "_gpumon_about"  # on a candidate, which carries it to the worker
 _FAILURE: list[float] = []  # the answer for a candidate that has no times
@@ -77,12 +77,13 @@ def hook(module: Any) -> None:
     with wrapping.announcing("tinygrad", _version()):
         find = functools.partial(wrapping.find, module)
         vars(module).update(
-            beam_search=_searching(find("beam_search", "s", "rawbufs", "var_vals")),
-            get_kernel_actions=_tagging(find("get_kernel_actions", "s")),
-            to_program=_listening(find("to_program", "ast")),
-            _try_compile=_compiling(find("_try_compile", "x")),
-            _time_program=_timing(find("_time_program", "prg", "var_vals", "rawbufs")),
+            beam_search=around(find("beam_search", "s", "rawbufs", "var_vals"), _search),
+            get_kernel_actions=around(find("get_kernel_actions", "s"), _tag_actions),
+            to_program=around(find("to_program", "ast"), _note_error),
+            _try_compile=around(find("_try_compile", "x"), _compile),
+            _time_program=around(find("_time_program", "prg", "var_vals", "rawbufs"), _time),
         )
+        vars(module._try_compile)[wrapping.SUBJECT] = _tag_of
 
 
 @wrapping.or_none
@@ -91,16 +92,12 @@ def _begin_search(args: Any, kwargs: Json) -> _Search:
     return _Search(given["s"], given["rawbufs"], given["var_vals"])
 
 
-def _searching(search: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(search)
-    def beam_search(*args: Any, **kwargs: Any) -> Any:
-        outer, _current.search = _current.search, _begin_search(args, kwargs)
-        try:
-            return search(*args, **kwargs)
-        finally:
-            _current.search = outer
-
-    return beam_search
+def _search(search: Function, *args: Any, **kwargs: Any) -> Any:
+    outer, _current.search = _current.search, _begin_search(args, kwargs)
+    try:
+        return search(*args, **kwargs)
+    finally:
+        _current.search = outer
 
 
 @wrapping.or_none
@@ -113,27 +110,19 @@ def _tag(search: _Search, actions: dict[int, Any]) -> None:
             del actions[number]
 
 
-def _tagging(get_actions: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(get_actions)
-    def get_kernel_actions(*args: Any, **kwargs: Any) -> Any:
-        actions = get_actions(*args, **kwargs)
-        if _current.search:
-            _tag(_current.search, actions)
-        return actions
-
-    return get_kernel_actions
+def _tag_actions(get_actions: Function, *args: Any, **kwargs: Any) -> Any:
+    actions = get_actions(*args, **kwargs)
+    if _current.search:
+        _tag(_current.search, actions)
+    return actions
 
 
-def _listening(compile_program: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(compile_program)
-    def to_program(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return compile_program(*args, **kwargs)
-        except Exception as error:  # _try_compile is about to swallow it
-            _current.compile_error = error
-            raise
-
-    return to_program
+def _note_error(compile_program: Function, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return compile_program(*args, **kwargs)
+    except Exception as error:  # _try_compile is about to swallow it
+        _current.compile_error = error
+        raise
 
 
 @wrapping.or_none
@@ -141,25 +130,20 @@ def _tag_of(numbered: Any) -> Json | None:
     return getattr(numbered[1], _TAG, None)
 
 
-def _compiling(try_compile: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(try_compile)  # the pool pickles it by name
-    def _try_compile(x: Any, *args: Any, **kwargs: Any) -> Any:
-        about, began_s = _tag_of(x), time.perf_counter()
-        try:
-            outcome = try_compile(x, *args, **kwargs)
-        except Exception as error:  # BEAM_STRICT_MODE
-            if about:
-                _uncompiled(about, began_s).raised(error)
-            raise
-        finally:
-            cause, _current.compile_error = _current.compile_error, None
-        if about and isinstance(outcome, tuple) and outcome[-1] is None:
-            reason = cause or "tinygrad rejected it, as it does past BEAM_UOPS_MAX operations"
-            _uncompiled(about, began_s).failed(reason, _FAILURE)
-        return outcome
-
-    vars(_try_compile)[wrapping.SUBJECT] = _tag_of
-    return _try_compile
+def _compile(try_compile: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
+    about, began_s = _tag_of(x), time.perf_counter()
+    try:
+        outcome = try_compile(x, *args, **kwargs)
+    except Exception as error:  # BEAM_STRICT_MODE
+        if about:
+            _uncompiled(about, began_s).raised(error)
+        raise
+    finally:
+        cause, _current.compile_error = _current.compile_error, None
+    if about and isinstance(outcome, tuple) and outcome[-1] is None:
+        reason = cause or "tinygrad rejected it, as it does past BEAM_UOPS_MAX operations"
+        _uncompiled(about, began_s).failed(reason, _FAILURE)
+    return outcome
 
 
 def _uncompiled(about: Json, began_s: float) -> RunningCandidate:
@@ -185,30 +169,27 @@ def _report(candidate: RunningCandidate, times_s: Any) -> None:
         candidate.timed(time_ms, times_s, spread_ms)
 
 
-def _timing(time_program: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(time_program)
-    def _time_program(prg: Any, *args: Any, **kwargs: Any) -> Any:
-        about = _current.search and _describe_program(_current.search, prg, kwargs)
-        if not about:
-            return time_program(prg, *args, **kwargs)
-        answer = replay.answer(about["key"])
-        if answer is replay.SKIP or answer == _FAILURE:
-            raise RuntimeError("gpumon skipped this candidate, which failed in an earlier attempt")
-        if answer is not None:
-            return answer
-        candidate = RunningCandidate(about)
-        candidate.compile_ms = values.finite(sys._getframe(1).f_locals.get("compile_et"), 1000)
-        try:
-            times_s = time_program(prg, *args, **kwargs)
-        except RuntimeError as error:  # the search goes on without it
-            # After a fault, tinygrad's own drivers fail every launch in words of their own.
-            is_its_own = values.poisons_context(values.describe(error))
-            candidate.failed(error, _FAILURE if is_its_own else None)
-            raise
-        except BaseException as error:
-            candidate.raised(error)
-            raise
-        _report(candidate, times_s)
-        return times_s
-
-    return _time_program
+def _time(time_program: Function, prg: Any, *args: Any, **kwargs: Any) -> Any:
+    about = _current.search and _describe_program(_current.search, prg, kwargs)
+    if not about:
+        return time_program(prg, *args, **kwargs)
+    answer = replay.answer(about["key"])
+    if answer is replay.SKIP or answer == _FAILURE:
+        raise RuntimeError("gpumon skipped this candidate, which failed in an earlier attempt")
+    if answer is not None:
+        return answer
+    candidate = RunningCandidate(about)
+    search_frame = sys._getframe(2)  # the stand-in's caller
+    candidate.compile_ms = values.finite(search_frame.f_locals.get("compile_et"), 1000)
+    try:
+        times_s = time_program(prg, *args, **kwargs)
+    except RuntimeError as error:  # the search goes on without it
+        # After a fault, tinygrad's own drivers fail every launch in words of their own.
+        is_its_own = values.poisons_context(values.describe(error))
+        candidate.failed(error, _FAILURE if is_its_own else None)
+        raise
+    except BaseException as error:
+        candidate.raised(error)
+        raise
+    _report(candidate, times_s)
+    return times_s

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from . import cuda, replay, triton_source, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
+from .wrapping import Function, around
 
 
 class _Worst(list[float]):
@@ -54,11 +54,11 @@ def hook(triton: Any) -> None:
         tuner: Any = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
         bench = wrapping.find(tuner, "_bench", "self", "config")
         wrapping.find(getattr(triton, "Config", None), "all_kwargs", "self")
-        tuner._bench = _reporting(bench)
+        tuner._bench = around(bench, _time_config)
         with contextlib.suppress(wrapping.Unfamiliar):  # Triton 3.3 and older have no disk cache
             parameters = ("self", "tuning_key", "configs", "bench_fn")
             check = wrapping.find(tuner, "check_disk_cache", *parameters)
-            tuner.check_disk_cache = _guarding_cache(check)
+            tuner.check_disk_cache = around(check, _guard_cache)
 
 
 def _version() -> str:
@@ -145,35 +145,31 @@ def _listen(tuner: Any, errors: list[BaseException]) -> Any:
     return do_bench
 
 
-def _reporting(bench: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(bench)
-    def _bench(self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
-        about = _describe(self, config, kwargs)
-        if about is None:
-            return bench(self, *args, config=config, **kwargs)
-        answer = replay.answer(about["key"])
-        if answer is replay.SKIP:
-            _kernels[self].skips += 1
-            return _Worst([math.inf] * 3)
-        if answer is not None:
-            return answer
-        errors: list[BaseException] = []
-        do_bench = _listen(self, errors)
-        candidate = RunningCandidate(about, _kernels[self].timing)
-        try:
-            timing = bench(self, *args, config=config, **kwargs)
-        except BaseException as error:
-            candidate.raised(error)
-            raise
-        else:
-            _report(candidate, timing, errors[-1] if errors else None)
-            return timing
-        finally:
-            errors.clear()  # a traceback holds the job's tensors
-            if do_bench is not None:
-                vars(self)["do_bench"] = do_bench
-
-    return _bench
+def _time_config(bench: Function, self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+    about = _describe(self, config, kwargs)
+    if about is None:
+        return bench(self, *args, config=config, **kwargs)
+    answer = replay.answer(about["key"])
+    if answer is replay.SKIP:
+        _kernels[self].skips += 1
+        return _Worst([math.inf] * 3)
+    if answer is not None:
+        return answer
+    errors: list[BaseException] = []
+    do_bench = _listen(self, errors)
+    candidate = RunningCandidate(about, _kernels[self].timing)
+    try:
+        timing = bench(self, *args, config=config, **kwargs)
+    except BaseException as error:
+        candidate.raised(error)
+        raise
+    else:
+        _report(candidate, timing, errors[-1] if errors else None)
+        return timing
+    finally:
+        errors.clear()  # a traceback holds the job's tensors
+        if do_bench is not None:
+            vars(self)["do_bench"] = do_bench
 
 
 def _count_skips(tuner: Any) -> int:
@@ -187,29 +183,31 @@ def _report_cached(tuner: Any, kwargs: Json) -> None:
             _report(RunningCandidate(about, "cached", is_over=True), timing, None)
 
 
-def _guarding_cache(check: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(check)
-    def check_disk_cache(
-        self: Any, tuning_key: Any, configs: Any, bench_fn: Any, *args: Any, **kwargs: Any
-    ) -> Any:
-        was_timed = False
+def _guard_cache(
+    check: Function,
+    self: Any,
+    tuning_key: Any,
+    configs: Any,
+    bench_fn: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> Any:
+    was_timed = False
 
-        def bench_all() -> None:
-            nonlocal was_timed
-            was_timed, skips = True, _count_skips(self)
-            bench_fn()
-            if _count_skips(self) > skips:
-                raise wrapping.Uncacheable
+    def bench_all() -> None:
+        nonlocal was_timed
+        was_timed, skips = True, _count_skips(self)
+        bench_fn()
+        if _count_skips(self) > skips:
+            raise wrapping.Uncacheable
 
-        try:
-            was_cached = check(self, tuning_key, configs, bench_all, *args, **kwargs)
-        except wrapping.Uncacheable:
-            return False
-        if not was_timed:
-            _report_cached(self, _keyword_arguments(bench_fn))
-        return was_cached
-
-    return check_disk_cache
+    try:
+        was_cached = check(self, tuning_key, configs, bench_all, *args, **kwargs)
+    except wrapping.Uncacheable:
+        return False
+    if not was_timed:
+        _report_cached(self, _keyword_arguments(bench_fn))
+    return was_cached
 
 
 def _keyword_arguments(bench_fn: Any) -> Json:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from . import channel, values
 
 _Result = TypeVar("_Result")
+Function = Callable[..., Any]
 
 SUBJECT = "_gpumon_subject"
 """An attribute of a pool's task function, which says from its argument what it is compiling."""
@@ -32,6 +33,16 @@ def find(owner: Any, name: str, *parameters: str) -> Any:
     if names[: len(parameters)] != parameters:
         raise Unfamiliar(f"{name} takes other arguments")
     return function
+
+
+def around(original: Function, hook: Function) -> Function:
+    """A stand-in for ``original``, which calls ``hook`` with it and then with the arguments."""
+
+    @functools.wraps(original)  # pools pickle their functions by name
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        return hook(original, *args, **kwargs)
+
+    return stand_in
 
 
 @contextlib.contextmanager
