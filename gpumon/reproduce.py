@@ -47,9 +47,8 @@ def reproduce(
         chosen.open()
     outcome = Bench(chosen, lambda access: None).measure(point, None)
     if outcome["status"] != "ok":
-        print(
-            f"{outcome.get('stack') or ''}{outcome['status']}: {outcome['error']}", file=sys.stderr
-        )
+        stack = outcome.get("stack") or ""
+        print(f"{stack}{outcome['status']}: {outcome['error']}", file=sys.stderr)
         return 1
     if chosen.timing == "compile_only":
         print(f"ok: compiled only, in {format_ms(outcome['compile_ms'])}")

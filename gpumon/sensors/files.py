@@ -1,23 +1,14 @@
 """Reading the kernel's small files. One that is missing or refused reads as empty."""
 
-import os
 from pathlib import Path
 
 
 def read_bytes(path: str | Path) -> bytes:
     try:
-        descriptor = os.open(path, os.O_RDONLY)
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (making a Path costs more)
+            return file.read()
     except OSError:
         return b""
-    try:
-        content = b""
-        while chunk := os.read(descriptor, 1 << 14):
-            content += chunk
-        return content
-    except OSError:
-        return b""
-    finally:
-        os.close(descriptor)
 
 
 def read_text(path: str | Path) -> str:

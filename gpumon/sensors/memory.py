@@ -42,16 +42,13 @@ class HostMemory:
     def __init__(self, root: Path = Path("/"), pid: int | str = "self") -> None:
         self._meminfo, self._vmstat = str(root / "proc/meminfo"), str(root / "proc/vmstat")
         self._is_gvisor = gvisor.is_at(root)
-        entries = [
-            line.split(":", 2) for line in read_text(root / f"proc/{pid}/cgroup").splitlines()
-        ]
+        lines = read_text(root / f"proc/{pid}/cgroup").splitlines()
+        entries = [line.split(":", 2) for line in lines]
         version_1 = [path for _, controllers, path in entries if "memory" in controllers.split(",")]
         version_2 = [path for _, controllers, path in entries if not controllers]
         self._files = _V1 if version_1 else _V2
-        group = Path(next(iter(version_1 or version_2), "/"))
-        folders = (
-            root / self._files.mount / each.relative_to("/") for each in (group, *group.parents)
-        )
+        group = Path(next(iter(version_1 or version_2), "/")).relative_to("/")
+        folders = (root / self._files.mount / each for each in (group, *group.parents))
         # In a container, the path may name groups above the one that is mounted.
         self._groups = [str(each) for each in folders if os.access(each, os.R_OK)]
 

@@ -7,17 +7,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpumon.spec import Case
-from gpumon.worker import timing
+from gpumon.worker import failures, timing
 from gpumon.worker.channel import Access, Json
 from gpumon.worker.check import Wrong, check
 from gpumon.worker.devices import CompileTarget, Cuda, Device
-from gpumon.worker.failures import (
-    describe,
-    lacks_gpu_memory,
-    outcome_of,
-    poisons_context,
-    requested_bytes,
-)
 from gpumon.worker.resources import require_fit, resources_of
 from gpumon.worker.search import Point
 from gpumon.worker.stopwatches import Stopwatch, by_timer, in_order
@@ -112,18 +105,18 @@ class Bench:
 
     def failure(self, error: BaseException) -> Json:
         """The outcome that an exception stands for."""
-        self.poisoned |= poisons_context(error)
+        self.poisoned |= failures.poisons_context(error)
         try:
             self._device.synchronize()  # a GPU reports late: this candidate's error, not the next's
         except Exception as later:
             self.poisoned = True
             if isinstance(error, Wrong):
-                return {"status": "failed", "error": describe(later)}
-        if isinstance(self._device, Cuda) and lacks_gpu_memory(error):
-            self.gpu_need_bytes = self._device.taken_bytes() + requested_bytes(error)
+                return {"status": "failed", "error": failures.describe(later)}
+        if isinstance(self._device, Cuda) and failures.lacks_gpu_memory(error):
+            self.gpu_need_bytes = self._device.taken_bytes() + failures.requested_bytes(error)
         if isinstance(error, Wrong):
             return {"status": "wrong", "error": str(error), "checked": True}
-        return outcome_of(error)
+        return failures.outcome_of(error)
 
     def _stopwatch(self, case: Case, method: str | None) -> Stopwatch:
         if case.timer:

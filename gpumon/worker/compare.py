@@ -54,9 +54,8 @@ def _compare_scalars(actual: Any, expected: Any, case: Case, where: str) -> str 
         rtol = case.rtol if case.rtol is not None else 0 if whole else _FLOAT32_RTOL
         atol = case.atol if case.atol is not None else 0 if whole else 1e-12
         with contextlib.suppress(OverflowError):
-            right = cmath.isfinite(expected) and abs(actual - expected) <= atol + rtol * abs(
-                expected
-            )
+            allowed = atol + rtol * abs(expected)
+            right = cmath.isfinite(expected) and abs(actual - expected) <= allowed
     return None if right else f"{where} is {actual!r:.80}, not {expected!r:.80}"
 
 
@@ -92,7 +91,7 @@ def _compare_arrays(actual: Any, expected: Any, case: Case, where: str) -> str |
             mine, theirs = mine.to(tensor.device), theirs.to(tensor.device)
         if type_rtol or rtol or atol:
             mine, theirs = _widen(mine, library), _widen(theirs, library)
-            with _quietly(library):
+            with library.errstate(all="ignore") if tensor is None else contextlib.nullcontext():
                 close = library.isfinite(theirs) & (abs(mine - theirs) <= atol + rtol * abs(theirs))
             wrong = ~(close | (mine == theirs))
         else:
@@ -126,9 +125,3 @@ def _widen(values: Any, library: Any) -> Any:
         return values
     wide = library.float32 if "float" in dtype and "float64" not in dtype else library.float64
     return values.to(wide) if is_tensor(values) else values.astype(wide)
-
-
-def _quietly(library: Any) -> Any:
-    return (
-        library.errstate(all="ignore") if hasattr(library, "errstate") else contextlib.nullcontext()
-    )

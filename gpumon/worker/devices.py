@@ -7,10 +7,10 @@ import math
 import os
 import platform
 import sys
-from pathlib import Path
 from typing import Any
 
 from gpumon.errors import InputError
+from gpumon.sensors.files import read_text
 from gpumon.worker.channel import Json
 from gpumon.worker.cuda_stopwatches import CudaStopwatches
 from gpumon.worker.stopwatches import Run, Stopwatch, by_clock, gpu_wait, in_order
@@ -26,10 +26,9 @@ class Cpu:
     timing = "measured"
 
     def name(self) -> str:
-        with contextlib.suppress(OSError):
-            for line in Path("/proc/cpuinfo").read_text().splitlines():
-                if line.startswith("model name"):
-                    return " ".join(line.partition(":")[2].split())
+        for line in read_text("/proc/cpuinfo").splitlines():
+            if line.startswith("model name"):
+                return " ".join(line.partition(":")[2].split())
         return f"{platform.machine()} CPU"
 
     @property
@@ -103,25 +102,21 @@ class Cuda(Cpu):
 
     def gpus(self) -> list[Json]:
         """Each chosen GPU, with the environment in which a worker sees that one alone."""
-        is_amd, found = bool(self._torch.version.hip), []
-        for ordinal in self._ordinals:
-            properties, environment = self._properties(ordinal), pinned_to(ordinal, is_amd)
-            uuid = getattr(properties, "uuid", None)  # from PyTorch 2.5
-            place: list[Any] = [
-                getattr(properties, f"pci_{p}_id", None) for p in ("domain", "bus", "device")
-            ]
-            found.append(
-                {
-                    "uuid": f"GPU-{uuid}" if uuid else f"cuda:{ordinal}",
-                    "vendor": "amd" if is_amd else "nvidia",
-                    "bus": None if None in place else "{:04x}:{:02x}:{:02x}".format(*place),
-                    "total_bytes": properties.total_memory,
-                    "name": properties.name,
-                    "environment": environment,
-                    "is_integrated": bool(getattr(properties, "is_integrated", False)),
-                }
-            )
-        return found
+        return [self._describe(ordinal) for ordinal in self._ordinals]
+
+    def _describe(self, ordinal: int) -> Json:
+        about, is_amd = self._properties(ordinal), bool(self._torch.version.hip)
+        uuid = getattr(about, "uuid", None)  # from PyTorch 2.5
+        place: Any = [getattr(about, f"pci_{p}_id", None) for p in ("domain", "bus", "device")]
+        return {
+            "uuid": f"GPU-{uuid}" if uuid else f"cuda:{ordinal}",
+            "vendor": "amd" if is_amd else "nvidia",
+            "bus": None if None in place else "{:04x}:{:02x}:{:02x}".format(*place),
+            "total_bytes": about.total_memory,
+            "name": about.name,
+            "environment": pinned_to(ordinal, is_amd),
+            "is_integrated": bool(getattr(about, "is_integrated", False)),
+        }
 
     def open(self) -> None:
         """Create the context."""
@@ -146,10 +141,8 @@ class Cuda(Cpu):
             gc.collect()
         self.synchronize()
         cuda.empty_cache()
-        self._allocated_bytes, self._reserved_bytes = (
-            cuda.memory_allocated(),
-            cuda.memory_reserved(),
-        )
+        self._allocated_bytes = cuda.memory_allocated()
+        self._reserved_bytes = cuda.memory_reserved()
         free_bytes, total_bytes = cuda.mem_get_info()
         return {"used_bytes": total_bytes - free_bytes, "taken_bytes": max(0, taken_bytes)}
 
@@ -169,11 +162,8 @@ class Cuda(Cpu):
         assert self._stopwatches
         call = in_order(reset, run)
         leak_bytes = (first := self._kept_by(call)) and min(first, self._kept_by(call))
-        most = (
-            _LEAKED_SHARE * self._properties(0).total_memory / leak_bytes
-            if leak_bytes
-            else math.inf
-        )
+        spare_bytes = _LEAKED_SHARE * self._properties(0).total_memory
+        most = spare_bytes / leak_bytes if leak_bytes else math.inf
         chosen = self._stopwatches.choose(run, reset, method if most > _AMPLE_CALLS else "events")
         return dataclasses.replace(chosen, most=most)
 

@@ -67,12 +67,8 @@ class Final:
         timings = bench.time_in_turns([*cases, *filter(None, [reference])], method)
         # A set-up may choose a thread count, TF32 or a global, and then the last one decided for
         # all. Where a time has moved, see whether running its own set-up again moves it back.
-        moved = [
-            (_distance(contender.first_ms, timing.median_ms), index)
-            for index, (contender, timing) in enumerate(
-                zip(self._contenders, timings, strict=False)
-            )
-        ][:-1]
+        pairs = enumerate(zip(self._contenders[:-1], timings, strict=False))
+        moved = [(_distance(each.first_ms, timing.median_ms), n) for n, (each, timing) in pairs]
         for distance, index in sorted(moved, reverse=True)[:_PROBES]:
             if distance > _DIFFERENT:
                 self._announce(self._contenders[index].id)

@@ -12,15 +12,9 @@ from typing import Any
 
 from gpumon import prctl
 from gpumon.errors import InputError
-from gpumon.worker import startup
+from gpumon.worker import failures, startup
 from gpumon.worker.channel import Channel, Json
 from gpumon.worker.devices import Cuda, Device
-from gpumon.worker.failures import (
-    describe,
-    is_refused_context,
-    lacks_gpu_memory,
-    record_stack_at_death,
-)
 from gpumon.worker.loader import Spec
 from gpumon.worker.tasks import Tasks
 
@@ -33,7 +27,7 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
         score = Path("/proc/self/oom_score_adj")
         score.write_text(str(min(1000, int(score.read_text()) + 500)))
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # a death from outside, not the candidate's error
-    record_stack_at_death(stacks.fileno())
+    failures.record_stack_at_death(stacks.fileno())
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
@@ -48,7 +42,7 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
     except InputError as error:
         channel.send("refused", message=str(error), bad_input=True)
     except Exception as error:
-        channel.send("refused", message=describe(error), bad_input=False)
+        channel.send("refused", message=failures.describe(error), bad_input=False)
     channel.receive()
 
 
@@ -64,7 +58,7 @@ def _load(channel: Channel, name: str, load: Json) -> tuple[Spec, Device] | None
         spec = _spec(name, load)
     except InputError as error:
         is_for_gpus = load["device"] == "auto" or load["device"].startswith("cuda")
-        if not (is_for_gpus and is_refused_context(error)):
+        if not (is_for_gpus and failures.is_refused_context(error)):
             raise
         device, starts_gpu = Cuda(load["device"]), True  # cuda:0 refused it, and others may not
     else:
@@ -92,10 +86,10 @@ def _load_on_gpu(channel: Channel, name: str, load: Json) -> tuple[Spec, Device]
         device = Cuda("cuda")
         device.open()
     except Exception as error:
-        if spec is None and not is_refused_context(error):
+        if spec is None and not failures.is_refused_context(error):
             raise
         cause = error.__cause__ or error
-        message = describe(cause).partition("\n")[0]
-        channel.send("no_context", message=message, lacks_memory=lacks_gpu_memory(error))
+        message = failures.describe(cause).partition("\n")[0]
+        channel.send("no_context", message=message, lacks_memory=failures.lacks_gpu_memory(error))
         return None
     return spec, device

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpumon.protocol import metrics
+from gpumon.sensors.files import field, read_bytes
 from gpumon.worker.channel import Json
 
 _BYTES = {
@@ -21,6 +22,7 @@ _BYTES = {
 }
 _COUNTS = {metrics.RETRIES: "num_alloc_retries", metrics.OOMS: "num_ooms"}
 _PEAK = "peak"
+_STATUS = "/proc/self/status"
 
 
 def read_allocators() -> dict[int, Json]:
@@ -40,14 +42,6 @@ def read_allocators() -> dict[int, Json]:
     return found
 
 
-def _read_status() -> dict[str, int]:
-    with contextlib.suppress(OSError):
-        lines = Path("/proc/self/status").read_bytes().splitlines()
-        wanted = (line.split() for line in lines if line.startswith((b"VmRSS:", b"VmHWM:")))
-        return {words[0][:-1].decode(): int(words[1]) * 1024 for words in wanted}
-    return {}
-
-
 def count_ooms() -> int:
     """How often the allocator has raised, whoever caught that."""
     return sum(figures[metrics.OOMS] or 0 for figures in read_allocators().values())
@@ -55,6 +49,10 @@ def count_ooms() -> int:
 
 def _total(allocators: dict[int, Json], name: str) -> int:
     return sum(figures[name] for figures in allocators.values())
+
+
+def _without_peak(figures: Json) -> Json:
+    return {name: figures[name] for name in metrics.OF_ALLOCATORS}
 
 
 class MemoryWatch:
@@ -71,15 +69,9 @@ class MemoryWatch:
         """Report the allocator now, and from now on at every interval."""
         allocators = read_allocators()
         if allocators:
-            self._most_seen_bytes = max(
-                self._most_seen_bytes, _total(allocators, metrics.ALLOCATED)
-            )
-            self._send(
-                {
-                    ordinal: {name: figures[name] for name in metrics.OF_ALLOCATORS}
-                    for ordinal, figures in allocators.items()
-                }
-            )
+            held_bytes = _total(allocators, metrics.ALLOCATED)
+            self._most_seen_bytes = max(self._most_seen_bytes, held_bytes)
+            self._send({ordinal: _without_peak(each) for ordinal, each in allocators.items()})
             if not self._is_sampling:  # a worker that uses no GPU never has a second thread
                 self._is_sampling = True
                 _thread.start_new_thread(self._sample, ())
@@ -91,29 +83,28 @@ class MemoryWatch:
             self._knows_peak = True
         except OSError:
             self._knows_peak = False
-        self._rss_before = _read_status().get("VmRSS")
+        self._rss_before = field(read_bytes(_STATUS), b"VmRSS:")
         self._before, self._most_seen_bytes = read_allocators(), 0
 
     def end(self) -> Json:
         """The footprint since ``begin``."""
-        status, after = _read_status(), self.look()
+        status, before, after = read_bytes(_STATUS), self._before, self.look()
+        rss_bytes, peak_rss_bytes = field(status, b"VmRSS:"), field(status, b"VmHWM:")
         footprint: Json = {"first": self._is_first}
         self._is_first = False
-        if self._rss_before and "VmRSS" in status:
-            footprint["left_bytes"] = status["VmRSS"] - self._rss_before
-            if self._knows_peak and "VmHWM" in status:
-                footprint["peak_bytes"] = max(0, status["VmHWM"] - self._rss_before)
+        if self._rss_before and rss_bytes is not None:
+            footprint["left_bytes"] = rss_bytes - self._rss_before
+            if self._knows_peak and peak_rss_bytes is not None:
+                footprint["peak_bytes"] = max(0, peak_rss_bytes - self._rss_before)
         if after:
-            held_bytes = _total(self._before, metrics.ALLOCATED)
+            held_bytes = _total(before, metrics.ALLOCATED)
             # The allocator's peak is for the worker's whole life. Unless this candidate set a new
             # one, its own is only known to be at least the most that was seen.
             peak_bytes = _total(after, _PEAK)
-            exact = peak_bytes > _total(self._before, _PEAK) or self._most_seen_bytes == peak_bytes
+            exact = peak_bytes > _total(before, _PEAK) or self._most_seen_bytes == peak_bytes
             most_bytes = peak_bytes if exact else self._most_seen_bytes
             footprint["gpu_left_bytes"] = left_bytes = _total(after, metrics.ALLOCATED) - held_bytes
-            reserved_bytes = _total(after, metrics.RESERVED) - _total(
-                self._before, metrics.RESERVED
-            )
+            reserved_bytes = _total(after, metrics.RESERVED) - _total(before, metrics.RESERVED)
             footprint["gpu_cache_left_bytes"] = reserved_bytes - left_bytes
             footprint["gpu_peak_bytes"] = max(0, most_bytes - held_bytes)
             footprint["gpu_peak_exact"] = exact and len(after) == 1

@@ -8,7 +8,7 @@ from gpumon.units import KIB, format_size
 from gpumon.worker.channel import Json
 
 # The most shared memory (AMD: LDS) that one block can ask for.
-_SHARED_KIB = {
+SHARED_KIB = {
     "cuda:70": 96,
     "cuda:72": 96,
     "cuda:75": 64,
@@ -35,10 +35,6 @@ _REGISTER_COUNT, _STACK_SIZE = 0x2F, 0x12  # attributes in a cubin's .nv.info se
 
 class OutOfResources(Exception):
     """Named as Triton's own is, which a GPU raises when it loads such a kernel."""
-
-
-def known_targets() -> list[str]:
-    return list(_SHARED_KIB)
 
 
 def _cubin_attributes(cubin: bytes) -> dict[int, int]:
@@ -86,7 +82,7 @@ def resources_of(kernels: list[Any]) -> Json | None:
 
 def require_fit(kernel: Any, target: str) -> None:
     metadata = kernel.metadata
-    limit = _SHARED_KIB[target] * KIB
+    limit = SHARED_KIB[target] * KIB
     threads = metadata.num_warps * metadata.target.warp_size
     columns = getattr(metadata, "tmem_size", None) or 0
     if metadata.shared > limit:

@@ -64,9 +64,8 @@ class Tasks:
 
     def _measure(self, task: Json) -> Json:
         self._memory.begin()
-        outcome = self._bench.measure(
-            self._point(task["candidate"]), task["best_ms"], task.get("method")
-        )
+        point = self._point(task["candidate"])
+        outcome = self._bench.measure(point, task["best_ms"], task.get("method"))
         self._rest()
         return {"outcome": {**outcome, "footprint": self._memory.end()}}
 

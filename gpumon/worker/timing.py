@@ -53,10 +53,6 @@ class Timing:
         """Whether the median's standard error is at most this share of it."""
         return (self.spread_ms or 0) / math.sqrt(len(self.samples_ms)) <= share * self.median_ms
 
-    @property
-    def is_noisy(self) -> bool:
-        return is_noisy(self.median_ms, self.spread_ms)
-
     def fields(self) -> Json:
         return {
             "time_ms": self.median_ms,
@@ -89,11 +85,8 @@ def measure(
     began = now_ms()
     while True:
         samples += stopwatch.take(batch)
-        timing, spent_ms, fastest = (
-            Timing(samples, stopwatch.method),
-            now_ms() - began,
-            min(samples),
-        )
+        timing = Timing(samples, stopwatch.method)
+        spent_ms, fastest = now_ms() - began, min(samples)
         if len(samples) >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
             enough = spent_ms >= _MIN_MS or len(samples) >= _AMPLE_REPEATS
             precise = enough and timing.is_precise(_PRECISION)
@@ -115,7 +108,7 @@ def measure_in_turns(
     is_rationed = any(each.most < math.inf for each in stopwatches)
     for _ in range(1 if is_rationed else _FINAL_TRIES):
         timings = _take_turns(stopwatches, batches, now_ms)
-        if not any(timing.is_noisy for timing in timings):
+        if not any(is_noisy(timing.median_ms, timing.spread_ms) for timing in timings):
             break
     return timings
 

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpumon.errors import InputError
-from gpumon.worker.resources import known_targets
+from gpumon.worker.resources import SHARED_KIB
 
 
 class _AbsentGpu:
@@ -40,8 +40,8 @@ class _AbsentGpu:
 
 def compile_for(target: str) -> None:
     """From now on a launch compiles its kernel for ``target``, and runs nothing."""
-    if target not in known_targets():
-        raise InputError(f"Unknown target {target}. Choose from: {', '.join(known_targets())}.")
+    if target not in SHARED_KIB:
+        raise InputError(f"Unknown target {target}. Choose from: {', '.join(SHARED_KIB)}.")
     os.environ.pop("TRITON_INTERPRET", None)
     os.environ.setdefault("TRITON_ALWAYS_COMPILE", "1")  # else a cache hit passes for compile time
     import triton
