@@ -32,9 +32,9 @@ from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog, ask_to_de
 from gpumon.gui.start.start_page import StartPage
 from gpumon.gui.tray import Tray
 from gpumon.launch import resuming
-from gpumon.protocol.records import Request
+from gpumon.protocol.records import LIVE_STATES, Request
+from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Origin, Source
-from gpumon.sources.opening import open_sources
 
 if TYPE_CHECKING:
     from gpumon.gui.run.compare_view import CompareView
@@ -61,19 +61,12 @@ class MainWindow(QMainWindow):
         self.setCentralWidget(self.tabs)
         self.toast = Toast(self)
         self.tray = Tray(self)
+        self._ask_to_delete = functools.partial(ask_to_delete, self, on_deleted=self._on_deleted)
         self.menus = Menus(self)
-        self.menus.chosen.connect(self._perform)
-        self.menus.recent_chosen.connect(self.open_as_one)
-        self.start_page.new_run.clicked.connect(lambda: self.ask_new_run())
-        self.start_page.attach.clicked.connect(self.ask_attach)
+        for chooser in (self.menus, self.start_page):
+            chooser.chosen.connect(self._perform)
+            chooser.recent_chosen.connect(self.open_as_one)
         self.start_page.open.setMenu(self.menus.opening)
-        self.start_page.open_asked.connect(self.open_as_one)
-        self.start_page.each_asked.connect(self.open_each)
-        self.start_page.compare_asked.connect(lambda places: self.compare(places[:1], places[1:]))
-        self.start_page.annotate_asked.connect(self._ask_label)
-        self.start_page.delete_asked.connect(
-            lambda runs: ask_to_delete(self, runs, self._on_deleted)
-        )
         self.start_page.selection_changed.connect(self._update_menus)
         self.tabs.tabCloseRequested.connect(self.close_tab)
         self.tabs.currentChanged.connect(self._on_turned)
@@ -104,9 +97,24 @@ class MainWindow(QMainWindow):
             "full_screen": self._toggle_full_screen,
         }
         if self.tabs.currentWidget() is self.start_page:
-            return own | self.start_page.commands()
+            return own | self._commands_for(self.start_page.runs.all_selected())
         own["close_tab"] = lambda: self.close_tab(self.tabs.currentIndex())
         return own | (self.view.commands() if self.view else {})
+
+    def _commands_for(self, runs: list[ListedRun]) -> dict[str, Callable[[], object]]:
+        """What can be done with the runs that are selected on the start page."""
+        runs = sorted(runs, key=lambda run: run.created_unix_s)
+        places = [run.path for run in runs]
+        found: dict[str, Callable[[], object]] = {}
+        if 1 <= len(runs) <= 8:
+            found["open"] = lambda: self.open_each(places)
+        if len(runs) == 1:
+            found["annotate"] = lambda: self._ask_label(places[0])
+        if len(runs) == 2:
+            found["compare"] = lambda: self.compare(places[:1], places[1:])
+        if runs and all(run.state not in LIVE_STATES for run in runs):
+            found["delete"] = lambda: self._ask_to_delete([(run.name, run.path) for run in runs])
+        return found
 
     def ask_new_run(self, like: Source | None = None) -> None:
         from gpumon.gui.dialogs.new_run import NewRunDialog
@@ -143,14 +151,13 @@ class MainWindow(QMainWindow):
             self.open_as_one([name])
 
     def open_as_one(self, names: list[str]) -> OpeningPage:
-        names = [opening.lasting(name) for name in names]
-        page = self._wait_for(names, lambda: [open_sources(names)])
+        page = self._wait_for([[opening.lasting(name) for name in names]])
         page.opened.connect(lambda sources: self._on_opened(sources[0], page))
         return page
 
     def compare(self, before: list[str], after: list[str]) -> None:
         """Each is opened afresh, so that the comparison outlives their tabs."""
-        page = self._wait_for([*after, *before], lambda: opening.open_all([before, after]))
+        page = self._wait_for([before, after])
         page.opened.connect(lambda sources: self._show_comparison(sources, page))
 
     def show_launched(self, source: Source) -> None:
@@ -172,28 +179,28 @@ class MainWindow(QMainWindow):
         view.results.shards.opened.connect(lambda part: self.open_as_one([part]))
         view.edit_asked.connect(lambda: self.ask_new_run(source))
         view.annotate_asked.connect(lambda: self._ask_label(place))
-        view.delete_asked.connect(
-            lambda: ask_to_delete(self, [(model.name, place)], self._on_deleted)
-        )
+        view.delete_asked.connect(lambda: self._ask_to_delete([(model.name, place)]))
         names = instead_of.names if instead_of else [place]
         view.header.compare.clicked.connect(lambda: self._ask_baseline(model, names))
         self.views.append(view)
         if host_of(source):
             settings.add_recent([place])
-        in_front = instead_of in (None, self.tabs.currentWidget())
-        replaced = [each for each in (older, instead_of) if each]
-        self.add_page(
-            view, model.name, self.tabs.indexOf(replaced[0]) if replaced else -1, in_front
-        )
-        for each in replaced:
-            self._remove(each)
+        self.add_page(view, model.name, instead_of)
+        if older:
+            self.tabs.tabBar().moveTab(self.tabs.indexOf(view), self.tabs.indexOf(older))
+            self._remove(older)
         self._glance_at(view)
 
-    def add_page(self, page: QWidget, name: str, index: int = -1, in_front: bool = True) -> None:
+    def add_page(self, page: QWidget, name: str, waiting: QWidget | None = None) -> None:
+        """The page replaces ``waiting``, and stays behind if the user has turned from that."""
+        in_front = waiting in (None, self.tabs.currentWidget())
+        index = self.tabs.indexOf(waiting) if waiting else -1
         self.tabs.insertTab(index, page, menu_text(name[:_NAME_LENGTH]))
         if in_front:
             self.tabs.setCurrentWidget(page)
             page.setFocus()
+        if waiting:
+            self._remove(waiting)
 
     def close_tab(self, index: int) -> None:
         page = self.tabs.widget(index)
@@ -246,7 +253,9 @@ class MainWindow(QMainWindow):
         if view := self.view:
             checked += [f"only_{view.alone}", "workers" if view.shows_workers else ""]
         is_paused = view is not None and view.model.state.state == "paused"
-        self.menus.update(self.commands(), checked, is_paused)
+        commands = self.commands()
+        self.menus.update(commands, checked, is_paused)
+        self.start_page.enable(commands)
 
     def _toggle_clock_time(self) -> None:
         self._shows_clock_time = is_on = not self._shows_clock_time
@@ -261,10 +270,10 @@ class MainWindow(QMainWindow):
         settings.set_recent([])
         self.start_page.list_recent()
 
-    def _wait_for(self, names: list[str], read: Callable[[], list[Source]]) -> OpeningPage:
-        page = OpeningPage(names, read)
+    def _wait_for(self, runs: list[list[str]]) -> OpeningPage:
+        page = OpeningPage(runs)
         page.close_asked.connect(lambda: self._remove(page))
-        self.add_page(page, opening.short_name(names))
+        self.add_page(page, opening.short_name(page.names))
         page.start()
         return page
 
@@ -276,8 +285,7 @@ class MainWindow(QMainWindow):
         from gpumon.gui.run.compare_view import CompareView
 
         self._comparisons[view := CompareView(*sources)] = sources
-        self.add_page(view, view.title, self.tabs.indexOf(page), self.tabs.currentWidget() is page)
-        self._remove(page)
+        self.add_page(view, view.title, page)
 
     def _ask_label(self, place: str) -> None:
         _ask(LabelDialog(self, place), self._on_labelled)
@@ -362,9 +370,6 @@ class MainWindow(QMainWindow):
                 self.tabs.setTabIcon(index, QIcon() if tone == "plain" else dot_icon(tone))
             self.tabs.setTabToolTip(index, tooltip(f"{glance.name}: {glance.words}\n{place}"))
         self._on_turned()
-        self._update_tray()
-
-    def _update_tray(self) -> None:
         self.tray.list_runs(
             [
                 (glance, functools.partial(self.tabs.setCurrentWidget, view))

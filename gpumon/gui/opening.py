@@ -1,9 +1,9 @@
 """From a choice of files, a folder or a host's run, to a tab that waits for it or says why not."""
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from PySide6.QtCore import QMimeData, Qt, QTimer, Signal
@@ -30,7 +30,7 @@ def lasting(name: str) -> str:
     return str(Path(name).absolute()) if os.path.lexists(name) else name
 
 
-def open_all(runs: list[list[str]]) -> list[Source]:
+def _open_all(runs: list[list[str]]) -> list[Source]:
     with contextlib.ExitStack() as on_failure:
         sources = [
             on_failure.enter_context(contextlib.closing(open_sources(each))) for each in runs
@@ -65,15 +65,16 @@ def _chosen(names: list[str]) -> list[str]:
 
 
 class OpeningPage(QWidget):
-    """Stands in a tab while ``read`` opens the sources that ``names`` name."""
+    """Stands in a tab while runs are opened. Each run is the names of its sources."""
 
     opened = Signal(list)
     failed = Signal(str)
     close_asked = Signal()
 
-    def __init__(self, names: list[str], read: Callable[[], list[Source]]) -> None:
+    def __init__(self, runs: list[list[str]]) -> None:
         super().__init__()
-        self.names, self._read = names, read
+        self._runs = runs
+        self.names = [name for names in reversed(runs) for name in names]
         self._began_s = 0.0
         self.title = label("", "title", wrap=True)
         self.problem = label("", "error", wrap=True)
@@ -92,24 +93,24 @@ class OpeningPage(QWidget):
         self._clock.timeout.connect(self._tick)
 
     def start(self) -> None:
-        names, self._began_s = self.names, time.monotonic()
-        self.title.setText(f"Opening {short_name(names)}…")
-        self._hint.setText("")
-        self.leave.setText("Cancel")
-        self.problem.hide()
-        self.again.hide()
+        self._began_s = time.monotonic()
+        self._show(f"Opening {short_name(self.names)}…")
         self._clock.start()
-        in_background(self, self._read, self.opened.emit, self._fail, close_all)
+        read = functools.partial(_open_all, self._runs)
+        in_background(self, read, self.opened.emit, self._fail, close_all)
 
     def _tick(self) -> None:
         self._hint.setText(format_duration(round(time.monotonic() - self._began_s)))
 
     def _fail(self, problem: str) -> None:
         self._clock.stop()
-        self.title.setText(f"Cannot open {short_name(self.names)}")
+        self._show(f"Cannot open {short_name(self.names)}", problem)
+        self.failed.emit(problem)
+
+    def _show(self, title: str, problem: str = "") -> None:
+        self.title.setText(title)
         self.problem.setText(problem[:1500])
         self._hint.setText("")
-        self.leave.setText("Close")
-        self.problem.show()
-        self.again.show()
-        self.failed.emit(problem)
+        self.leave.setText("Close" if problem else "Cancel")
+        self.problem.setVisible(bool(problem))
+        self.again.setVisible(bool(problem))

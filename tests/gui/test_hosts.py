@@ -50,6 +50,8 @@ def test_a_host_starts_wraps_attaches_and_lists_with_its_own_paths(user, box):
     user.qtbot.keyClicks(dialog.picker.host, "box")
     user.click(dialog.verb)
     user.wait(lambda: "gpumon was not found on box" in dialog.problem.message.text())
+    assert dialog.problem.message.text().endswith("or say above what runs it there.")
+    assert dialog.focusWidget() is dialog.picker.command
     user.type(dialog.picker.command, works)
     user.click(dialog.verb)
     user.wait(lambda: f"box: {box.far}/absent.py" in dialog.problem.message.text())

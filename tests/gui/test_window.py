@@ -47,13 +47,14 @@ def test_rss_climbs_falls_at_a_restart_and_stays_under_a_cap(user, tmp_path):
     user.wait(lambda: view.header.pause.text() == "Continue")
     (tmp_path / "gate").touch()
     user.wait(lambda: drawn(host, "Worker 1")[-1] < 50 * MIB)
-    (restart,) = user.wait(lambda: [each for each in host.marks.notices if each.kind == "restart"])
+    notices = host.marks.marked.notices
+    (restart,) = user.wait(lambda: [each for each in notices if each.kind == "restart"])
     assert mark_label(restart).startswith("Worker 1: restart on request, freed 1")
 
     user.type(view.workers.max_rss, "80m", enter=True)
     user.wait(lambda: view.workers.max_rss.text() == "80 MiB")
     user.click(view.header.pause)
-    user.wait(lambda: sum("80 MiB cap" in each.message for each in host.marks.notices) >= 2)
+    user.wait(lambda: sum("80 MiB cap" in each.message for each in notices) >= 2)
     assert max(trial.rss_bytes for trial in state.trials.latest[15:]) < 92 * MIB
     user.click(view.header.stop)
     user.wait(lambda: view.header.state.text() == "stopped")

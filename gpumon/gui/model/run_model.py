@@ -4,7 +4,6 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
@@ -21,29 +20,6 @@ _MAX_QUEUED_BATCHES = 16
 _UNCOUNTED_TRIALS = 500
 
 _Item = Batch | GpumonError | None
-
-
-def _read(
-    source: Source, batches: queue.Queue[_Item], closed: threading.Event, wake: Callable[[], None]
-) -> None:
-    def put(item: _Item) -> None:
-        while not closed.is_set():
-            with contextlib.suppress(queue.Full):
-                batches.put(item, timeout=0.1)
-                return wake()
-        return None
-
-    news = None
-    try:
-        for batch in source.batches():
-            if batch.events or batch.state or news != (batch.current, batch.link):
-                put(batch)
-            news = batch.current, batch.link
-            if closed.is_set():
-                return
-    except GpumonError as error:
-        put(error)
-    put(None)
 
 
 class RunModel(QObject):
@@ -78,8 +54,7 @@ class RunModel(QObject):
         self._soon = QTimer(self, singleShot=True)
         self._soon.timeout.connect(self._take_batches)
         self._arrived.connect(self._take_soon, Qt.ConnectionType.QueuedConnection)
-        arguments = (source, self._batches, self._closed, self._wake)
-        threading.Thread(target=_read, args=arguments, daemon=True).start()
+        threading.Thread(target=self._read, daemon=True).start()
 
     @property
     def name(self) -> str:
@@ -124,22 +99,19 @@ class RunModel(QObject):
         from gpumon.runlog.past.trial_table import number_of
 
         state, source, numbers = self.state, self.source, self.numbers_around(trial.time_s)
+
+        def find() -> int | None:
+            return number_of(trial, source.trial_tables(numbers))
+
         if trial in state.trials.latest:
             self.select_trial(state.trials.forgotten + state.trials.latest.index(trial) + 1)
         else:
-            in_background(
-                self,
-                lambda: number_of(trial, source.trial_tables(numbers)),
-                self.select_trial,
-                self.failed.emit,
-            )
+            in_background(self, find, self.select_trial, self.failed.emit)
 
     def numbers_around(self, start_s: float, length_s: float = 0) -> range | None:
         """Which trials to read for a stretch. A merged run's are not numbered in order of time."""
-        state = self.state
-        return (
-            None if state.parts else state.curves.dots.numbers_around(start_s, start_s + length_s)
-        )
+        dots = self.state.curves.dots
+        return None if self.state.parts else dots.numbers_around(start_s, start_s + length_s)
 
     def close(self) -> None:
         """Stop watching. The run is not affected."""
@@ -147,9 +119,29 @@ class RunModel(QObject):
         self._soon.stop()
         threading.Thread(target=self.source.close, daemon=True).start()
 
-    def _wake(self) -> None:
-        with contextlib.suppress(RuntimeError):  # the window is gone
-            self._arrived.emit()
+    def _read(self) -> None:
+        """On a thread."""
+        news = None
+        try:
+            for batch in self.source.batches():
+                if batch.events or batch.state or news != (batch.current, batch.link):
+                    self._put(batch)
+                news = batch.current, batch.link
+                if self._closed.is_set():
+                    return
+        except GpumonError as error:
+            self._put(error)
+        self._put(None)
+
+    def _put(self, item: _Item) -> None:
+        while not self._closed.is_set():
+            try:
+                self._batches.put(item, timeout=0.1)
+            except queue.Full:
+                continue
+            with contextlib.suppress(RuntimeError):  # the window is gone
+                self._arrived.emit()
+            return
 
     def _take_soon(self) -> None:
         if not self._soon.isActive() and not self._closed.is_set():

@@ -4,7 +4,8 @@ import numpy as np
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
-from gpumon.gui.plots.memory_plot import SEATS, Entry, MemoryPlot, PlotLine
+from gpumon.gui.plots.memory_plot import SEATS, MemoryPlot, PlotLine
+from gpumon.gui.plots.plot import Entry
 from gpumon.gui.plots.plot_items import Band
 from gpumon.gui.plots.reduce import visible_curve
 from gpumon.protocol import metrics
@@ -15,6 +16,7 @@ from gpumon.units import MIB, format_size
 _ALL = ""
 _NAMED_UP_TO, _LISTED_UP_TO = 2, 16
 _DRIVER = "driver"
+_NO_GPU = "No GPU was found on this machine."
 _BANDS = {
     metrics.ALLOCATED: "Tensors",
     metrics.ACTIVE: "Waiting",
@@ -49,11 +51,8 @@ class GpuPlot(MemoryPlot):
         gpus = [uuid for uuid in self._choices if uuid in state.gpus.cards and key in (uuid, _ALL)]
         # The others are there to be chosen, but a job that may not use them is not about them.
         gpus = [uuid for uuid in gpus if state.gpus.cards[uuid].visible is not False] or gpus
-        lines = [
-            self._line_of(state, uuid, len(gpus))
-            for uuid in gpus
-            if uuid in state.curves.of(metrics.GPU_USED)
-        ]
+        used = state.curves.of(metrics.GPU_USED)
+        lines = [self._line_of(state, uuid, len(gpus)) for uuid in gpus if uuid in used]
         job = state.curves.get(metrics.GPU_JOB, key)
         if job.values and (key not in state.gpus.cards or any(job.values)):
             name = "This job" if key in state.gpus.cards else key
@@ -61,7 +60,7 @@ class GpuPlot(MemoryPlot):
         self._tops = {**state.curves.allocator(key), _DRIVER: job}
         highest = max(self._draw_lines(lines, start_s, end_s), self._draw_bands(start_s, end_s))
         total_bytes = state.gpus.cards[key].total_bytes if key in state.gpus.cards else None
-        highest = max(highest, self._draw_outlook(state, [*gpus], total_bytes, end_s), 64 * MIB)
+        highest = max(highest, self._draw_outlook(state, gpus, total_bytes, end_s), 64 * MIB)
         has_data = any(line.series.values for line in lines) or len(self._tops) > 1
         self.canvas.setVisible(has_data)
         note = self._note(state, key, has_data)
@@ -72,10 +71,8 @@ class GpuPlot(MemoryPlot):
     def _line_of(self, state: RunState, uuid: str, count: int) -> PlotLine:
         gpu, label = state.gpus.cards[uuid], state.gpus.label(uuid)
         total = f" of {format_size(gpu.total_bytes)}" if gpu.total_bytes else ""
-        if count == 1 and state.curves.allocator(
-            uuid
-        ):  # the selector names it, and the bands need the room
-            label = "Used"
+        if count == 1 and state.curves.allocator(uuid):
+            label = "Used"  # the selector names it, and the bands need the room
         elif count <= _NAMED_UP_TO:
             label += f": {gpu.name}"
         return PlotLine(
@@ -142,6 +139,4 @@ class GpuPlot(MemoryPlot):
             return "It shares the host's memory, which is plotted above."
         if has_data:
             return ""
-        return (
-            "The driver does not report it." if found.gpus else "No GPU was found on this machine."
-        )
+        return "The driver does not report it." if found.gpus else _NO_GPU

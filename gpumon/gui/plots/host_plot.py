@@ -6,7 +6,8 @@ from PySide6.QtCore import Qt
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
-from gpumon.gui.plots.memory_plot import SEATS, Entry, MemoryPlot, PlotLine
+from gpumon.gui.plots.memory_plot import SEATS, MemoryPlot, PlotLine
+from gpumon.gui.plots.plot import Entry
 from gpumon.protocol import metrics
 from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
 from gpumon.state.run import RunState
@@ -26,58 +27,45 @@ class HostPlot(MemoryPlot):
         self.scope.addItems(["Whole job", "Workers"])
         self.scope.hide()
         self.header.addWidget(self.scope)
-        self._before: list[Entry] = []
-        self._after: list[Entry] = []
+        self._levels: list[Entry] = []
+        """Figures that have no curve."""
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
-        colours, limit_bytes = theme.current(), state.limit_bytes
-        seats = [name for name in SEATS if name in state.curves.of(metrics.RSS)]
+        colours, curves = theme.current(), state.curves.of(metrics.RSS)
+        seats = [name for name in SEATS if name in curves]
         group = f"{len(seats)} workers" if len(seats) > _MANY_WORKERS else ""
         self.scope.setVisible(bool(group))  # beside their sum, many workers are a smear
-        lines = [
-            PlotLine(n, colours.worker(SEATS[n]), state.curves.of(metrics.RSS)[n], group=group)
-            for n in seats
-        ]
-        if whole := self.scope.currentIndex() == 0:
+        lines = [PlotLine(n, colours.worker(SEATS[n]), curves[n], group=group) for n in seats]
+        whole = self.scope.currentIndex() == 0
+        limit_bytes, cap_bytes = state.limit_bytes if whole else None, state.limits.max_rss_bytes
+        if whole:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
             lines += [
-                PlotLine(
-                    name,
-                    colours.process(name),
-                    state.curves.of(metrics.RSS)[name],
-                    of_limit * (name == TOTAL),
-                )
+                PlotLine(name, colours.process(name), curves[name], of_limit * (name == TOTAL))
                 for name in _ROLES
-                if name in state.curves.of(metrics.RSS)
+                if name in curves
             ]
-            named = [
-                name
-                for name in state.curves.of(metrics.RSS)
-                if name not in SEATS and name not in _ROLES
-            ]
+            named = [name for name in curves if name not in SEATS and name not in _ROLES]
             many = f"{len(named):,} {'others' if lines else 'series'}"  # hosts, or a log's columns
+            group = many if len(named) > _MAX_NAMED else ""
             lines += [
-                PlotLine(
-                    name,
-                    colours.nth(index),
-                    state.curves.of(metrics.RSS)[name],
-                    "",
-                    many * (len(named) > _MAX_NAMED),
-                )
+                PlotLine(name, colours.nth(index), curves[name], group=group)
                 for index, name in enumerate(named[:_MAX_DRAWN], len(seats))
             ]
             lines.sort(key=lambda line: line.name not in (TOTAL, MAIN))
-        cap_bytes, swap_bytes = state.limits.max_rss_bytes, state.host.latest.get(metrics.SWAP)
-        self._before = [(colours.bad, f"Cap  {format_size(cap_bytes)}")] if cap_bytes else []
-        self._after = [(None, f"In swap  {format_size(swap_bytes)}")] if swap_bytes else []
+        self._levels = [(colours.bad, f"Cap  {format_size(cap_bytes)}")] if cap_bytes else []
+        for metric in metrics.OF_HOST:
+            value = state.host.latest.get(metric.name)
+            if metric.label and not metric.is_plotted and value:
+                figure = format_size(value) if metric.name.endswith("_bytes") else f"{value:,.0f}"
+                self._levels.append((None, f"{metric.label}  {figure}"))
         highest = max(self._draw_lines(lines, start_s, end_s), 64 * MIB)
-        shown = ([None], limit_bytes) if whole else ([], None)
-        highest = max(highest, self._draw_outlook(state, [*shown[0]], shown[1], end_s))
-        for level_bytes in (cap_bytes, shown[1]):
+        highest = max(highest, self._draw_outlook(state, [None] * whole, limit_bytes, end_s))
+        for level_bytes in (cap_bytes, limit_bytes):
             if level_bytes and level_bytes < 1.6 * highest:
                 highest = max(highest, level_bytes)
-        self.canvas.setVisible(bool(state.curves.of(metrics.RSS)) or state.is_live)
+        self.canvas.setVisible(bool(curves) or state.is_live)
         self._update_legend()
         changes_s = np.clip([*state.rss_caps.times_s, end_s], start_s, end_s)
         self.cap.setData(
@@ -90,7 +78,6 @@ class HostPlot(MemoryPlot):
         self._reach(highest / (1 - labels_share))
 
     def _entries(self) -> list[Entry]:
-        total, *rest = super()._entries() or [
-            (None, "" if self.canvas.isVisibleTo(self) else "Not recorded")
-        ]
-        return [total, *self._before, *self._after, *rest]
+        nothing: Entry = (None, "" if self.canvas.isVisibleTo(self) else "Not recorded")
+        total, *rest = super()._entries() or [nothing]
+        return [total, *self._levels, *rest]

@@ -65,13 +65,6 @@ class Marks(FillsView):
         self._labelled = labelled
         self.marked = MarkedNotices()
 
-    @property
-    def notices(self) -> list[Notice]:
-        return self.marked.notices
-
-    def between(self, start_s: float, end_s: float) -> list[Notice]:
-        return self.notices[self.marked.span(start_s, end_s)]
-
     def paint(self, painter: QPainter, *_: Any) -> None:
         view, colours = self.boundingRect(), theme.current()
         area, span = painter.transform().mapRect(view), self.marked.span(view.left(), view.right())
@@ -87,7 +80,7 @@ class Marks(FillsView):
         chosen = chosen[np.diff(xs[chosen], append=np.inf) > 0]
         marks = []
         for index in chosen[::-1].tolist():
-            notice, x = self.notices[span.start + index], float(xs[index])
+            notice, x = self.marked.notices[span.start + index], float(xs[index])
             colour = QColor(colours.worker(notice.worker) if notice.worker else colours.muted)
             if notice.kind in _ALARMING or notice.series:
                 colour = QColor(colours.bad)

@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from PySide6.QtCore import QPointF, Qt
 
 from gpumon.findings.kinds import by_urgency
 from gpumon.gui.kit import theme
-from gpumon.gui.plots.plot import NEAR_PX, Plot
+from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
 from gpumon.gui.plots.plot_items import Cone, SizeAxis
 from gpumon.gui.plots.raster import LineRaster
 from gpumon.gui.plots.reduce import column_spans, count_between, visible_curve
@@ -21,7 +22,6 @@ from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_size
 
-Entry = tuple[str | None, str]
 SEATS = {worker_series(number): number for number in range(1, MAX_WORKERS + 1)}
 _MAX_SMOOTH_POINTS, _MAX_SMOOTH_LINES = 2400, 20
 _STEPS_A_DOUBLING = 6
@@ -103,17 +103,13 @@ class MemoryPlot(Plot):
             times_s, values = visible_curve(line.series, start_s, end_s, pixels)
             self._peaks.append(float(np.fmax.reduce(values, initial=0)))
             is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
-            pen = pg.mkPen(
-                line.colour,
-                width=1.6 * self.devicePixelRatioF() if is_light and not line.group else 1,
-            )
-            self.curves[line.name].setData(
-                times_s, values, connect="finite", pen=pen, antialias=True
-            )
+            width = 1.6 * self.devicePixelRatioF() if is_light and not line.group else 1
+            curve, pen = self.curves[line.name], pg.mkPen(line.colour, width=width)
+            curve.setData(times_s, values, connect="finite", pen=pen, antialias=True)
         return max(self._peaks, default=0)
 
     def _draw_outlook(
-        self, state: RunState, gpus: list[str | None], limit_bytes: int | None, end_s: float
+        self, state: RunState, gpus: Container[str | None], limit_bytes: int | None, end_s: float
     ) -> float:
         """The limit, and the most urgent forecast for these GPUs (None is the host).
 

@@ -6,15 +6,17 @@ from typing import Any
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
 from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
-from PySide6.QtWidgets import QHBoxLayout, QToolTip, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QToolTip, QWidget
 
 from gpumon.gui.kit import theme
+from gpumon.gui.kit.layouts import FLUSH, hbox, vbox
 from gpumon.gui.kit.widgets import label, tooltip
 from gpumon.gui.plots.marks import Marks
 from gpumon.gui.plots.plot_items import TimeAxis
 from gpumon.state.run import RunState
 from gpumon.units import format_clock
 
+Entry = tuple[str | None, str]
 NEAR_PX = 6
 _AXIS_WIDTH_PX = 68
 _DOT_PX, _GAP_PX = 13, 14
@@ -27,10 +29,10 @@ class Legend(QWidget):
 
     def __init__(self) -> None:
         super().__init__()
-        self.entries: list[tuple[str | None, str]] = []
+        self.entries: list[Entry] = []
         self._rows = 1
 
-    def set_entries(self, entries: list[tuple[str | None, str]]) -> None:
+    def set_entries(self, entries: list[Entry]) -> None:
         if entries != self.entries:
             self.entries = entries
             self.setToolTip(tooltip("\n".join(text for _, text in entries)))
@@ -113,8 +115,8 @@ class Plot(QWidget):
         y_axis.setWidth(_AXIS_WIDTH_PX)
         y_axis.setStyle(hideOverlappingLabels=False)
         self.show_time_axis(False)
-        self.marks = Marks(labelled_marks)
-        self._crosshair = pg.InfiniteLine()
+        self.marks: Marks = self.add(Marks(labelled_marks), z=5)
+        self._crosshair = self.add(pg.InfiniteLine(), z=6)
         self._crosshair.hide()
         self._pin = self.add(pg.InfiniteLine(), z=6)
         self._pin.hide()
@@ -123,19 +125,11 @@ class Plot(QWidget):
         self._anchor_s: float | None = None
         self.stretch = self.add(pg.LinearRegionItem(movable=False), z=7)
         self.stretch.hide()
-        self.add(self.marks, z=5)
-        self.add(self._crosshair, z=6)
         self.canvas.viewport().installEventFilter(self)
-        self.header = QHBoxLayout()
-        self.header.setContentsMargins(10, 0, 4, 0)
-        self.header.setSpacing(14)
-        self.header.addWidget(self.title)
-        self.header.addWidget(self.legend, 1)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(3)
-        layout.addLayout(self.header)
-        layout.addWidget(self.canvas, 1)
+        self.header = hbox(
+            self.title, self.legend, grow=self.legend, spacing=14, margins=(10, 0, 4, 0)
+        )
+        vbox(self.header, self.canvas, of=self, grow=self.canvas, spacing=3, margins=FLUSH)
         self.apply_theme()
 
     def add(self, item: Any, z: int = 0) -> Any:
@@ -144,9 +138,8 @@ class Plot(QWidget):
         return item
 
     def show_time_axis(self, shown: bool) -> None:
-        axis = self.canvas.getAxis("bottom")
-        axis.setStyle(showValues=shown, tickLength=4 if shown else 0)
-        axis.setHeight(22 if shown else 9)
+        self.time_axis.setStyle(showValues=shown, tickLength=4 if shown else 0)
+        self.time_axis.setHeight(22 if shown else 9)
 
     def apply_theme(self) -> None:
         colours = theme.current()
@@ -169,13 +162,13 @@ class Plot(QWidget):
 
     def point_at(self, time_s: float | None) -> None:
         self._crosshair.setVisible(time_s is not None)
-        if time_s is not None:
-            self._crosshair.setValue(time_s)
+        self._crosshair.setValue(time_s or 0)
 
     def describe(self, point: QPointF) -> str:
         """What is under the pointer, which is given in the plot's own units."""
         near_s = NEAR_PX * self.view.viewPixelSize()[0]
-        notices = self.marks.between(point.x() - near_s, point.x() + near_s)
+        marked = self.marks.marked
+        notices = marked.notices[marked.span(point.x() - near_s, point.x() + near_s)]
         lines = [f"{format_clock(each.time_s)}  {each.message}" for each in notices[-_MAX_NOTICES:]]
         if len(notices) > _MAX_NOTICES:
             lines = [f"{len(notices):,} events near here. Zoom in to see each."]

@@ -106,10 +106,8 @@ class DotRaster(_Raster):
         self._changed(bool(len(times_s)))
 
     def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
-        view, size = (
-            self.boundingRect(),
-            round(ratio * next(px for most, px in _DOT_SIZES if len(self.times_s) <= most)),
-        )
+        view = self.boundingRect()
+        size = round(ratio * next(px for most, px in _DOT_SIZES if len(self.times_s) <= most))
         columns = (self.times_s - view.left()) * (width / view.width()) - size // 2
         rows = self._rows(self._heights, height) - size // 2
         cells = np.clip(rows, 0, height - size).astype(np.intp) * width

@@ -4,9 +4,10 @@ import time
 
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtGui import QKeyEvent
-from PySide6.QtWidgets import QFrame, QVBoxLayout
+from PySide6.QtWidgets import QFrame
 
 from gpumon.gui.kit import theme
+from gpumon.gui.kit.layouts import vbox
 from gpumon.gui.kit.widgets import label, tool_button
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.plots.gpu_plot import GpuPlot
@@ -61,9 +62,7 @@ class Timeline(QFrame):
         self.host.title.setMinimumHeight(self.show_all_button.height())
         for widget in (self._waiting, self.follow_button, self.show_all_button):
             widget.hide()
-        self._layout = QVBoxLayout(self)
-        self._layout.setContentsMargins(2, 6, 10, 2)
-        self._layout.setSpacing(6)
+        self._layout = vbox(of=self, spacing=6, margins=(2, 6, 10, 2))
         for plot in self.plots:
             self._layout.addWidget(plot, 5)
             plot.marks.marked = self._marked
@@ -194,12 +193,8 @@ class Timeline(QFrame):
             return
         forecasts = (each.found.forecast for each in state.findings.values() if each.found.active)
         least_s = state.time_s * (_FORECAST_HEADROOM if any(forecasts) else 1.005)
-        if (
-            not max(least_s, _MIN_LIVE_SPAN_S)
-            <= self._end_s
-            <= max(_MIN_LIVE_SPAN_S, least_s * 1.1)
-        ):
-            # In steps, so that the picture mostly holds still.
+        lowest_s, highest_s = max(_MIN_LIVE_SPAN_S, least_s), max(_MIN_LIVE_SPAN_S, least_s * 1.1)
+        if not lowest_s <= self._end_s <= highest_s:  # in steps, so that the picture holds still
             self._end_s = max(_MIN_LIVE_SPAN_S, least_s * _LIVE_HEADROOM)
 
     def _zoom(self, factor: float) -> None:
@@ -232,9 +227,8 @@ class Timeline(QFrame):
         if shown != self._shown:
             self._shown = shown
             for plot in self.plots:
-                self._layout.setStretchFactor(
-                    plot, (6 if plot is self.host else 5) * (plot in shown)
-                )
+                weight = 6 if plot is self.host else 5
+                self._layout.setStretchFactor(plot, weight if plot in shown else 0)
                 plot.show_time_axis(plot in shown[-1:])
 
     def _arm(self) -> None:

@@ -9,7 +9,7 @@ from PySide6.QtCore import QPointF, Signal
 from PySide6.QtGui import QColor
 
 from gpumon.gui.kit import theme
-from gpumon.gui.plots.plot import NEAR_PX, Plot
+from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
 from gpumon.gui.plots.plot_items import LogTimeAxis
 from gpumon.gui.plots.raster import DotRaster
 from gpumon.gui.plots.reduce import Floats
@@ -65,19 +65,17 @@ class TimesPlot(Plot):
             cells = (failures_s - start_s) * room // (end_s - start_s)
             failures_s = failures_s[np.diff(cells, prepend=-1) > 0]
         self._draw_crosses(failures_s, (end_s - start_s) / max(1, self.view.width()))
-        lines = [
-            s for s in state.trials.best_so_far.values() if s[0][0] <= end_s and s[-1][0] >= start_s
-        ]
+        best = state.trials.best_so_far.values()
+        lines = [line for line in best if line[0][0] <= end_s and line[-1][0] >= start_s]
         covered_s = sum(min(end_s, line[-1][0]) - max(start_s, line[0][0]) for line in lines)
         lines = lines if covered_s <= _MAX_BEST_LINES * (end_s - start_s) else []
         steps = np.array([point for line in lines for point in (*line, (0, math.nan))])
         self._best_curve.setData(*steps.reshape(-1, 2).T, connect="finite", pen=colours.text)
         self._draw_ring()
-        entries: list[tuple[str | None, str]] = [(None, f"{len(state.trials.kernels):,} kernels")]
-        if len(state.trials.kernels) <= _COLOURS:
-            entries = [
-                (_kernel_colour(index), name) for name, index in state.trials.kernels.items()
-            ]
+        names = state.trials.kernels
+        entries: list[Entry] = [(None, f"{len(names):,} kernels")]
+        if len(names) <= _COLOURS:
+            entries = [(_kernel_colour(index), name) for name, index in names.items()]
         entries += [(colours.text, "best so far")] if lines else []
         failures = state.trials.failed
         entries += [(colours.bad, f"{failures:,} failed (×)")] if failures else []
@@ -134,11 +132,8 @@ class TimesPlot(Plot):
         self.ring.setVisible(self.selected_trial is not None)
         if trial := self.selected_trial:
             height = height_of(trial)
-            self.ring.setData(
-                [trial.time_s],
-                [self._failure_height if math.isnan(height) else height],
-                pen=pg.mkPen(theme.current().text, width=2),
-            )
+            height = self._failure_height if math.isnan(height) else height
+            self.ring.setData([trial.time_s], [height], pen=pg.mkPen(theme.current().text, width=2))
 
     def _fit(self, heights: Floats) -> None:
         low, high = (float(heights.min()), float(heights.max())) if len(heights) else (-1.0, 1.0)

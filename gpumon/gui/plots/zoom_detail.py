@@ -35,10 +35,8 @@ class ZoomDetail(QObject):
     def state_for(self, start_s: float, end_s: float, pixels: float) -> RunState:
         """The state to draw now. If there is finer detail to be had, it follows."""
         state, closeup = self._model.state, self.closeup
-        fine_s, end_s = (
-            _COARSE_PX * (end_s - start_s) / pixels,
-            min(end_s, state.curves.thinned_until_s),
-        )
+        fine_s = _COARSE_PX * (end_s - start_s) / pixels
+        end_s = min(end_s, state.curves.thinned_until_s)
         if start_s >= end_s or state.curves.bucket_s <= fine_s:
             self._settle.stop()
             return state

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, cast
 
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
-from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QWidget
 
 from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.layouts import vbox
 from gpumon.gui.kit.pacing import Redraws, Sight, is_seen
 from gpumon.gui.kit.widgets import Banner, button, first_control, label
 from gpumon.gui.model.glance import (
@@ -150,29 +151,19 @@ class RunView(QWidget):
         for name, splitter in self._splitters.items():
             if not splitter.restoreState(settings.layout(name)):
                 splitter.setSizes(_SIZES[name])
-            splitter.splitterMoved.connect(lambda *_, name=name: self._moved(name))
-        self._unsaved: set[str] = set()
-        self._saver = QTimer(self, singleShot=True, interval=300)
-        self._saver.timeout.connect(self._save_layout)
-        self._column = layout = QVBoxLayout(self)
-        layout.setContentsMargins(12, 6, 12, 10)
-        layout.setSpacing(6)
-        for widget in (self.header, self.banner, self.notes, self.refusal, self.findings):
-            layout.addWidget(widget)
+            saver = QTimer(self, singleShot=True, interval=300)
+            saver.timeout.connect(functools.partial(self._save_layout, name))
+            splitter.splitterMoved.connect(lambda *_, saver=saver: saver.start())
+        above = (self.header, self.banner, self.notes, self.refusal, self.findings)
+        self._column = vbox(*above, of=self, spacing=6, margins=(12, 6, 12, 10))
         self._reading = label("Reading the run…", "muted")
         self._reading.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        layout.addWidget(self._reading, 1)
-        layout.addWidget(down, 1)
+        self._column.addWidget(self._reading, 1)
+        self._column.addWidget(down, 1)
         down.hide()
 
-    def _moved(self, name: str) -> None:
-        self._unsaved.add(name)
-        self._saver.start()
-
-    def _save_layout(self) -> None:
-        while self._unsaved:
-            name = self._unsaved.pop()
-            settings.remember(name, self._splitters[name].saveState())
+    def _save_layout(self, name: str) -> None:
+        settings.remember(name, self._splitters[name].saveState())
 
     def _reset_layout(self) -> None:
         self._show_only(None)
@@ -209,9 +200,8 @@ class RunView(QWidget):
         parts = (self.header, self.findings, self.timeline, self.workers, self.results)
         panes = {pane: control for pane in parts if (control := first_control(pane))}
         focused = QApplication.focusWidget()
-        now = next(
-            (n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused)), -1
-        )
+        entered = (n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused))
+        now = next(entered, -1)
         [*panes.values()][(now + 1) % len(panes)].setFocus(Qt.FocusReason.TabFocusReason)
 
     def _ask_export(self) -> None:
@@ -269,13 +259,8 @@ class RunView(QWidget):
                 self._column.activate()  # Qt puts this off for what appears while a tab is shown
                 return
             self._reveal()
-        outline = (
-            standing(model),
-            model.link,
-            model.source.origin,
-            state.limits,
-            len(state.findings),
-        )
+        origin = model.source.origin
+        outline = (standing(model), model.link, origin, state.limits, len(state.findings))
         at_once, self._outline = at_once or outline != self._outline, outline
         self._plots.rest_s = (0.08, _PROMPT_S if self._is_prompt() else 3.0)
         self._panels.request(at_once)
@@ -289,9 +274,8 @@ class RunView(QWidget):
         """Whether each timing is drawn as it comes: with few workers, while the user is here."""
         state, is_active = self.model.state, self.isActiveWindow()
         self._was_active |= is_active  # with no window manager, it never is
-        is_small = (
-            not state.parts and (state.limits.workers or len(state.processes.alive)) <= _FEW_WORKERS
-        )
+        workers = state.limits.workers or len(state.processes.alive)
+        is_small = not state.parts and workers <= _FEW_WORKERS
         return self.model.is_live and is_small and is_active == self._was_active
 
     def _tick(self) -> None:
@@ -332,9 +316,8 @@ class RunView(QWidget):
         self.notes.say(None if text == self._dismissed_notes else text, tone)
         self._notes_text = text
         self.login_button.setVisible(needs_login)
-        self.edit_button.setVisible(
-            model.ended and state.state == "failed" and self._can_run_again()
-        )
+        has_failed = model.ended and state.state == "failed"
+        self.edit_button.setVisible(has_failed and self._can_run_again())
         self.anyway_button.setVisible(can_resume_anyway(model))
 
 

@@ -5,16 +5,10 @@ import math
 
 from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
-from PySide6.QtWidgets import (
-    QFrame,
-    QHBoxLayout,
-    QMenu,
-    QToolButton,
-    QVBoxLayout,
-    QWidget,
-)
+from PySide6.QtWidgets import QFrame, QMenu, QToolButton, QWidget
 
 from gpumon.gui.kit import theme
+from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.widgets import ElidedLabel, confirm, label, restyle, tool_button, tooltip
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol import metrics
@@ -60,9 +54,8 @@ class _Trend(QWidget):
         self._is_of_gpu = False
 
     def refresh(self, process: ProcessState) -> None:
-        self._is_of_gpu = bool(
-            process.gpu_bytes and process.gpu_verdict and process.gpu_verdict.bytes_per_s
-        )
+        verdict = process.gpu_verdict
+        self._is_of_gpu = bool(process.gpu_bytes and verdict and verdict.bytes_per_s)
         self.setToolTip(f"{'GPU memory' if self._is_of_gpu else 'RSS'} over the last minute")
         self.update()
 
@@ -80,15 +73,9 @@ class _Trend(QWidget):
         painter = QPainter(self)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
         painter.setPen(QPen(QColor(theme.current().worker(self._number)), 1.5))
-        painter.drawPolyline(
-            [
-                QPointF(
-                    (time_s - start_s) / _TREND_S * (self.width() - 1),
-                    1 + (high - value) / span * (self.height() - 2),
-                )
-                for time_s, value in known
-            ]
-        )
+        x_per_s, y_per_byte = (self.width() - 1) / _TREND_S, (self.height() - 2) / span
+        places = [((at_s - start_s) * x_per_s, (high - size) * y_per_byte) for at_s, size in known]
+        painter.drawPolyline([QPointF(x, 1 + y) for x, y in places])
 
 
 class _Swatch(QWidget):
@@ -120,23 +107,18 @@ class WorkerRow(QFrame):
         self.end.hide()
         self._process: ProcessState | None = None
         self._trend = _Trend(model.state, number)
-        top, bottom, layout = QHBoxLayout(), QHBoxLayout(), QVBoxLayout(self)
-        top.setSpacing(6)
         middle = self.figures if compact else self.status
-        for widget in (_Swatch(number), self.name, middle, self.restart, self.end):
-            top.addWidget(widget, int(widget is middle))
-        layout.setContentsMargins(10, *((2, 6, 2) if compact else (5, 10, 5)))
-        layout.setSpacing(2)
-        layout.addLayout(top)
+        top = hbox(
+            _Swatch(number), self.name, middle, self.restart, self.end, grow=middle, spacing=6
+        )
         if compact:
             self.name.setText(str(number))
             self.name.setMinimumWidth(self.fontMetrics().horizontalAdvance("000"))
+            vbox(top, of=self, margins=(10, 2, 6, 2))
         else:
-            bottom.addWidget(self.figures, 1)
-            bottom.addWidget(self._trend)
-            layout.addWidget(self.candidate)
+            bottom = hbox(self.figures, self._trend, grow=self.figures)
+            vbox(top, self.candidate, bottom, of=self, spacing=2, margins=(10, 5, 10, 5))
             self.candidate.setVisible(model.state.request.job is None)
-            layout.addLayout(bottom)
 
     def refresh(self, process: ProcessState) -> None:
         state, doing = self._model.state, process.doing
@@ -156,15 +138,10 @@ class WorkerRow(QFrame):
             else:
                 what = f"finalists of {format_kernel(doing.kernel, doing.shape)}"
         figures = [("" if self.compact else "RSS ") + format_size(process.rss_bytes)]
-        if process.gpu or process.gpu_bytes:
-            where = (
-                state.gpus.label(process.gpu)
-                if process.gpu and process.gpu in state.gpus.cards
-                else "GPU"
-            )
-            figures.append(
-                f"{where}{'' if where == 'GPU' else ':'} {format_size(process.gpu_bytes)}"
-            )
+        if process.gpu and process.gpu in state.gpus.cards:
+            figures.append(f"{state.gpus.label(process.gpu)}: {format_size(process.gpu_bytes)}")
+        elif process.gpu or process.gpu_bytes:
+            figures.append(f"GPU {format_size(process.gpu_bytes)}")
         tasks = f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}"
         tasks = f"PID {process.pid}" if process.pool else tasks
         leaks, trend = process.leaks, wording.process_trend(process)

@@ -4,9 +4,10 @@ import functools
 import itertools
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout, QScrollArea, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QGridLayout, QScrollArea, QWidget
 
 from gpumon.errors import InputError
+from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
 from gpumon.gui.kit.limit_fields import CountField, LimitFields, SwitchField, TextField
 from gpumon.gui.kit.widgets import ElidedLabel, label, restyle
 from gpumon.gui.model.glance import takes_commands
@@ -39,33 +40,21 @@ class WorkersPanel(QFrame):
         self.held_back = label("", "error", wrap=True)
         self.held_back.setContentsMargins(10, 0, 10, 0)
         self.restart_all = restart_button(model, "Restart all", None)
-        top = QHBoxLayout()
-        top.setContentsMargins(10, 0, 10, 0)
-        top.addWidget(label("Workers", "strong"))
         self.tally = ElidedLabel("muted")
-        top.addWidget(self.tally, 1)
-        top.addWidget(self.restart_all)
+        title = label("Workers", "strong")
+        top = hbox(title, self.tally, self.restart_all, grow=self.tally, margins=(10, 0, 10, 0))
+        self.empty = label("", "muted", wrap=True)
+        self.empty.setContentsMargins(10, 4, 10, 4)
         content = QWidget()
-        self._list = QVBoxLayout(content)
-        self._list.setContentsMargins(0, 0, 0, 0)
-        self._list.setSpacing(0)
+        self._list = vbox(self.empty, Spring(1), of=content, spacing=0, margins=FLUSH)
         scroll = QScrollArea(widgetResizable=True)
         scroll.setWidget(content)
         scroll.setAccessibleName("Workers")
         scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 6, 0, 2)
-        layout.setSpacing(4)
-        layout.addLayout(top)
-        layout.addLayout(self._lay_out_limits(kind))
-        layout.addWidget(self.held_back)
-        layout.addWidget(scroll, 1)
+        parts = (top, self._lay_out_limits(kind), self.held_back, scroll)
+        vbox(*parts, of=self, grow=scroll, spacing=4, margins=(0, 6, 0, 2))
         scroll.verticalScrollBar().valueChanged.connect(self.refresh)
         model.failed.connect(self._show_limits)
-        self.empty = label("", "muted", wrap=True)
-        self.empty.setContentsMargins(10, 4, 10, 4)
-        self._list.addWidget(self.empty)
-        self._list.addStretch(1)
         if kind == "attached":
             self.restart_all.setEnabled(False)
             self.restart_all.setToolTip(wording.ONLY_WRAPPED)
@@ -117,16 +106,14 @@ class WorkersPanel(QFrame):
             if is_gone or row.compact != compact:
                 self._list.removeWidget(self.rows.pop(number))
                 row.deleteLater()
-        has_grown = False
+        new = workers.keys() - self.rows.keys()
         for number, process in workers.items():
-            is_new = number not in self.rows
-            if is_new:
+            if number in new:
                 self.rows[number] = WorkerRow(self._model, number, compact)
                 self._list.insertWidget(sorted(self.rows).index(number), self.rows[number])
-                has_grown = True
-            if is_new or not compact or not self.rows[number].visibleRegion().isEmpty():
+            if number in new or not compact or not self.rows[number].visibleRegion().isEmpty():
                 self.rows[number].refresh(process)
-        if has_grown:
+        if new:
             self._order_tabs()
 
     def _show_tally(self, workers: list[ProcessState]) -> None:
