@@ -29,15 +29,11 @@ class Player:
         self._context, self._events, self._per_s = context, events, per_s
         self.monitor, self.gpus = mock.Mock(), mock.Mock()
         # A mock would keep its calls.
-        self.monitor.sample_host = self.monitor.post_unread = self.gpus.sample = lambda *_: None
+        self.monitor.sample_host = self.gpus.sample = lambda *_: None
         self.gpus.holders_of = lambda _: {}
-        self.monitor.orphan_findings = list
+        self.monitor.findings = list
         self._time_s, self._noted_s = 0.0, -1e9
         context.recorder.now = lambda: self._time_s
-
-    @property
-    def done(self):
-        return self._context.present.done
 
     def begin(self):
         self._task = asyncio.ensure_future(self._play())
@@ -76,13 +72,10 @@ class Player:
     def step(self):
         return 1.0
 
-    def holders(self):
-        return []
-
     def _nothing(self, *_):
         return None
 
-    poll = reap = busy_s = extend_deadlines = _nothing
+    recall = poll = reap = busy_s = extend_deadlines = _nothing
 
     async def close(self):
         self._task.cancel()
@@ -112,9 +105,8 @@ async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, worker
     if 0 < per_s < 10**6:
         events = list(events)  # drawing them must not be what holds the pace back
     parent, _ = socket.socketpair()
-    await run.Run(folder, None, heartbeat).serve(
-        parent, lambda context: Player(context, events, per_s)
-    )
+    backend = run.Run(folder, None, heartbeat, lambda context: Player(context, events, per_s))
+    await backend.serve(parent)
     heartbeat.end()
     os._exit(0)
 

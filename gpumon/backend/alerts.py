@@ -30,14 +30,14 @@ class _Delivery:
     name: str
     command: list[str]
     environment: dict[str, str]
-    is_the_user_s: bool = False
 
 
 class Alerts:
     def __init__(self, folder: RunFolder, recorder: Recorder, children: Children) -> None:
         self._folder, self._recorder, self._children = folder, recorder, children
         self._waiting: list[_Delivery] = []
-        self._running: dict[subprocess.Popen[bytes], tuple[_Delivery, float]] = {}
+        self._running: dict[subprocess.Popen[bytes], float] = {}
+        """When each was started."""
         self._command_line: str | None = None
 
     def begin(self) -> None:
@@ -73,18 +73,16 @@ class Alerts:
                 f"GPUMON_{name}": "" if value is None else printable(str(value))
                 for name, value in details.items()
             }
-            self._waiting.append(
-                _Delivery("alert", ["/bin/sh", "-c", command_line], environment, True)
-            )
+            self._waiting.append(_Delivery("alert", ["/bin/sh", "-c", command_line], environment))
         self.poll()
 
     def poll(self) -> None:
         """Reap, end what has overstayed, and start what waits."""
-        for process, (call, began_s) in list(self._running.items()):
+        for process, began_s in list(self._running.items()):
             overdue = time.monotonic() - began_s > _PATIENCE_S
             if process.poll() is not None:
-                del self._running[process], self._children.names[process.pid]
-                if process.returncode and call.is_the_user_s:
+                del self._running[process]
+                if self._children.names.pop(process.pid) == "alert" and process.returncode:
                     how = f"ended with code {process.returncode}"
                     self._complain(f"took over {format_duration(_PATIENCE_S)}" if overdue else how)
             elif overdue:  # still our unreaped child, so its group is no other process's
@@ -119,7 +117,7 @@ class Alerts:
         except (OSError, ValueError) as error:
             self._complain(f"could not start ({error})")
             return
-        self._running[process] = call, time.monotonic()
+        self._running[process] = time.monotonic()
         self._children.names[process.pid] = call.name
         self._children.free_sessions.add(process.pid)
 

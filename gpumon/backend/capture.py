@@ -6,23 +6,26 @@ from collections.abc import Callable
 
 from gpumon.units import printable
 
-MAX_OUTPUT_BYTES = 16 << 20
-"""For a whole run."""
+_LAST_LINES = 20
 _KEPT_BYTES = 4096
 _MAX_DRAIN_BYTES = 1 << 20
 
 
 class PipeReader:
-    """``on_output`` sees all that comes, and then ``b""`` at the end."""
+    """``on_news`` is told when there is something to take. ``on_data`` sees all, then ``b""``."""
 
     def __init__(
-        self, descriptor: int, on_output: Callable[[bytes], None], keep_start: bool = False
+        self,
+        descriptor: int,
+        on_news: Callable[[], None],
+        on_data: Callable[[bytes], None] = lambda _: None,
+        keep_start: bool = False,
     ) -> None:
         os.set_blocking(descriptor, False)
         self._descriptor: int | None = descriptor
-        self._on_output, self._keep_start = on_output, keep_start
+        self._on_news, self._on_data, self._keep_start = on_news, on_data, keep_start
         self._tail = b""
-        self._unreported = b""
+        self.unreported = b""
         self._dropped_bytes = 0
         asyncio.get_running_loop().add_reader(descriptor, self._read)
 
@@ -35,16 +38,20 @@ class PipeReader:
         """The last lines since ``forget``."""
         return printable(self._tail.decode(errors="replace")).strip()
 
+    def last_lines(self) -> str | None:
+        self.drain()
+        return "\n".join(self.tail().splitlines()[-_LAST_LINES:]) or None
+
     def forget(self) -> None:
         self.drain()
         self._tail = b""
 
     def take(self) -> str:
         """What has not been taken yet. The start of a flood is replaced by its size."""
-        text = printable(self._unreported.decode(errors="replace"))
+        text = printable(self.unreported.decode(errors="replace"))
         if self._dropped_bytes:
             text = f"[{self._dropped_bytes:,} bytes left out]\n{text}"
-        self._unreported, self._dropped_bytes = b"", 0
+        self.unreported, self._dropped_bytes = b"", 0
         return text
 
     def close(self) -> None:
@@ -60,15 +67,14 @@ class PipeReader:
             data = os.read(self._descriptor, 1 << 16)
         except BlockingIOError:
             return False
-        self._on_output(data)
+        self._on_data(data)
         if not data:
             self.close()
             return False
-        tail, unreported = self._tail + data, self._unreported + data
+        if not self.unreported:
+            self._on_news()
+        tail, unreported = self._tail + data, self.unreported + data
         self._tail = tail[: 2 * _KEPT_BYTES] if self._keep_start else tail[-_KEPT_BYTES:]
         self._dropped_bytes += max(0, len(unreported) - _KEPT_BYTES)
-        self._unreported = unreported[-_KEPT_BYTES:]
+        self.unreported = unreported[-_KEPT_BYTES:]
         return True
-
-
-Capture = PipeReader

@@ -1,12 +1,31 @@
 """A socket that carries lines and never blocks the loop."""
 
 import asyncio
+import os
 import socket
-from collections.abc import Callable
+import struct
+from collections.abc import Callable, Iterator
 
 from gpumon.lines import MAX_LINE_BYTES, LineSplitter
 from gpumon.protocol.events import encode
 from gpumon.protocol.values import Value
+
+_MAX_DRAIN_READS = 64
+
+
+def accept_own(listener: socket.socket) -> Iterator[tuple[socket.socket, int]]:
+    """The waiting connections of this user's processes, each with its PID. Others are closed."""
+    while True:
+        try:
+            connection, _ = listener.accept()
+        except OSError:
+            return
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, user, _ = struct.unpack("iII", credentials)
+        if user == os.geteuid():
+            yield connection, pid
+        else:
+            connection.close()
 
 
 class LineSocket:
@@ -25,7 +44,7 @@ class LineSocket:
         self._lines = LineSplitter(line_limit_bytes)
         self._unsent = bytearray()
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(connection.fileno(), self.receive)
+        self._loop.add_reader(connection.fileno(), self._receive)
         self.closed = False
 
     @property
@@ -45,7 +64,12 @@ class LineSocket:
             if self._unsent:
                 self._loop.add_writer(self._socket.fileno(), self._on_writable)
 
-    def receive(self) -> bool:
+    def drain(self) -> None:
+        for _ in range(_MAX_DRAIN_READS):  # bounded, since the peer or its child may keep writing
+            if not self._receive():
+                break
+
+    def _receive(self) -> bool:
         """Handle what has arrived. Returns whether there was anything."""
         if self.closed:
             return False

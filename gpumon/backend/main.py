@@ -9,20 +9,18 @@ import sys
 from pathlib import Path
 
 from gpumon import prctl
-from gpumon.backend.context import RunContext, Workload
+from gpumon.backend.context import RunContext
 from gpumon.backend.heartbeat_thread import HeartbeatThread
-from gpumon.backend.run import Run
+from gpumon.backend.run import Run, Workload
 from gpumon.runlog.folder import RunFolder
 
 
 def _workload(context: RunContext, arguments: argparse.Namespace) -> Workload:
     if arguments.supervisor:
-        from gpumon.backend.job.wrapped import Handover, WrappedJob
+        from gpumon.backend.job.wrapped import WrappedJob
 
-        return WrappedJob(
-            context, Handover(arguments.supervisor, arguments.probes, arguments.output)
-        )
-    if context.folder.meta.request.job:
+        return WrappedJob(context, arguments.supervisor, arguments.probes, arguments.output)
+    if context.request.job:
         from gpumon.backend.job.attached import AttachedJob
 
         return AttachedJob(context)
@@ -56,10 +54,10 @@ def main() -> None:
     heartbeat = HeartbeatThread(folder.path)
 
     async def serve() -> None:
-        run = Run(folder, arguments.scratch, heartbeat)
-        await run.serve(
-            socket.socket(fileno=arguments.viewer), lambda context: _workload(context, arguments)
+        run = Run(
+            folder, arguments.scratch, heartbeat, lambda context: _workload(context, arguments)
         )
+        await run.serve(socket.socket(fileno=arguments.viewer))
         sys.stderr.flush()
         heartbeat.end()
         os.close(arguments.lock)  # before viewers see the stream end, so that they may resume

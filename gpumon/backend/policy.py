@@ -1,19 +1,15 @@
-"""The pool's rules, as pure functions."""
+"""The rules that a sweep's workers and a job's are both held to, as pure functions."""
 
 import signal
 from dataclasses import dataclass
 from typing import Literal
 
-from gpumon.protocol.limits import MAX_WORKERS, Limits
-from gpumon.protocol.records import Status
-from gpumon.units import GIB, format_duration, format_size
+from gpumon.protocol.limits import LIMITS, MAX_WORKERS, Limits, Size, Switch
+from gpumon.units import GIB, format_size
 
-KILL_FACTOR = 1.5
-WORKERS_A_DEVICE = 2
-"""So that one compiles while the other is timed."""
+WATCH, GROW, WARN, RELIEVE, KILL = 0.6, 0.7, 0.75, 0.85, 0.95
+"""Shares of the job's memory limit."""
 _FASTEST_FILL_BYTES_PER_S = 8 * GIB
-_MAX_OUTSIDE_KILLS = 3
-_MIN_START_TIMEOUT_S = 60.0
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 Cause = Literal[
@@ -72,21 +68,15 @@ class Usage:
         ]
 
 
-def default_workers(device: str | None, gpus: int, cores: int) -> int:
-    """More where nothing is timed."""
-    wanted = 8 if device in ("target", "interpreter") else WORKERS_A_DEVICE * max(1, gpus)
-    return max(1, gpus, min(wanted, cores))
-
-
 def limits_problem(limits: Limits, fresh: Usage, backend_bytes: int = 0) -> str | None:
     """``fresh`` is a worker that has only loaded the spec."""
     if limits.workers is not None and not 1 <= limits.workers <= MAX_WORKERS:
         return f"The worker count must be from 1 to {MAX_WORKERS}."
-    gpu = limits.max_gpu_memory
-    others = (limits.max_tasks, limits.max_rss_bytes, limits.timeout_s, limits.max_total_bytes)
-    others_and_gpu = (*others, (gpu.bytes or gpu.share or 0) if gpu else None)
-    if any(value is not None and not value > 0 for value in others_and_gpu):
-        return "A limit must be above 0."
+    for name, limit in LIMITS.items():
+        value = getattr(limits, name)
+        amount = (value.bytes or value.share or 0) if isinstance(value, Size) else value
+        if amount is not None and not isinstance(limit, Switch) and not amount > 0:
+            return "A limit must be above 0."
     for size_bytes, cap_bytes, _, option in fresh.against(limits):
         if cap_bytes <= size_bytes:
             return (
@@ -109,33 +99,6 @@ def over_cap(limits: Limits, usage: Usage) -> Ending | None:
     return None
 
 
-def reason_to_retire(limits: Limits, tasks: int, usage: Usage) -> Ending | None:
-    """For a worker between tasks. A fresh one never retires: its successor would be no better."""
-    if tasks and (ending := over_cap(limits, usage)):
-        return ending
-    if limits.max_tasks and tasks >= limits.max_tasks:
-        return Ending("planned", f"reached max tasks ({limits.max_tasks:,})")
-    return None
-
-
-def reason_to_kill(limits: Limits, busy_s: float, usage: Usage) -> Ending | None:
-    """For a worker in the middle of a candidate."""
-    for size_bytes, cap_bytes, words, _ in usage.against(limits):
-        if size_bytes >= KILL_FACTOR * cap_bytes:
-            return Ending("memory", f"reached {format_size(size_bytes)}, far over the {words}")
-    if limits.timeout_s and busy_s > limits.timeout_s:
-        return Ending("timeout", f"no result after {format_duration(limits.timeout_s)}")
-    return None
-
-
-def reason_to_kill_loading(limits: Limits, busy_s: float) -> Ending | None:
-    """For a worker that is loading or listing the spec, which a short --timeout must not cut."""
-    timeout_s = max(limits.timeout_s or float("inf"), _MIN_START_TIMEOUT_S)
-    if busy_s > timeout_s:
-        return Ending("timeout", f"no answer after {format_duration(timeout_s)}")
-    return None
-
-
 def signal_name(exit_code: int | None) -> str | None:
     if exit_code is None or exit_code >= 0:
         return None
@@ -152,29 +115,6 @@ def unplanned_ending(exit_code: int, oom_killer_struck: bool) -> Ending:
         return Ending("oom_killer", "killed by the kernel's OOM killer", "oom_killer")
     cause: Cause = "outside" if -exit_code in _FROM_OUTSIDE else "crash"
     return Ending(cause, f"killed by {signal_name(exit_code)}")
-
-
-def verdict(
-    cause: Cause, worker_tasks: int, worker_has_raised: bool, setbacks: int
-) -> Status | None:
-    """The status of a task whose worker died under it, or None to try it in a fresh one.
-
-    A used worker may have been swollen or corrupted by its earlier candidates, one that raised may
-    have left a lock held, and a signal from outside may have nothing to do with this task.
-    """
-    if cause == "timeout":
-        return None if worker_has_raised else "timeout"
-    if cause == "outside":
-        return "crashed" if setbacks + 1 >= _MAX_OUTSIDE_KILLS else None
-    if worker_tasks or cause == "guard":
-        return None
-    if cause in ("memory", "oom_killer"):
-        return "out_of_memory" if setbacks else None
-    return "out_of_memory" if cause == "cap" else "crashed"
-
-
-def room_for_spare(room_bytes: int, fresh_rss_bytes: int) -> bool:
-    return room_bytes > 3 * fresh_rss_bytes + GIB // 2
 
 
 def next_poll_s(headroom_bytes: float, least_s: float) -> float:

@@ -12,6 +12,9 @@ from gpumon.runlog.privacy import without_secrets
 from gpumon.sensors.processes import read_arguments, read_environment
 from gpumon.units import format_size
 
+MAX_OUTPUT_BYTES = 16 << 20
+"""For a whole run."""
+
 
 @dataclass(frozen=True)
 class Freed:
@@ -23,15 +26,17 @@ class Freed:
 
 
 class Recorder:
-    def __init__(self, journal: JournalWriter, start_s: float) -> None:
-        self.journal = journal
+    def __init__(self, journal: JournalWriter, on_event: Callable[[Event], None]) -> None:
+        """``on_event`` sees every event, even one that a full disk leaves out."""
+        self.journal, self._on_event = journal, on_event
         self.on_recorded: Callable[[], None] = lambda: None
-        self.on_event: Callable[[Event], None] = lambda _: None
-        """Sees every event, even one that a full disk leaves out."""
         self.dropped = 0
         """Samples and output left out while the disk was full. Results are held instead."""
         self._secrets = redact.Secrets()
         self._secrets.learn_variables(os.environ)
+        self._output_bytes = 0
+
+    def start_clock(self, start_s: float) -> None:
         self._origin = time.monotonic() - start_s
 
     def now(self) -> float:
@@ -41,12 +46,20 @@ class Recorder:
         if isinstance(event, ProcessStarted) and event.role == "main" and event.pid:
             self._learn_secrets_of(event.pid)
         event = without_secrets(event, self._secrets.hide)
-        self.on_event(event)
+        self._on_event(event)
         if self.journal.problem and isinstance(event, Sample | Output):
             self.dropped += 1
             return
         self.journal.append(event)
         self.on_recorded()
+
+    def output(self, source: str, text: str) -> bool:
+        """Record what a process printed. Returns whether that is the last that will be kept."""
+        if not text or self._output_bytes >= MAX_OUTPUT_BYTES:
+            return False
+        self.record(Output(self.now(), source, text))
+        self._output_bytes += len(text)
+        return self._output_bytes >= MAX_OUTPUT_BYTES
 
     def notice(
         self,
@@ -57,11 +70,10 @@ class Recorder:
         freed: Freed | None = None,
         code: str | None = None,
     ) -> None:
-        host_bytes, gpu_bytes = (freed.host_bytes or 0, freed.gpu_bytes) if freed else (0, None)
-        if freed_bytes := host_bytes + (gpu_bytes or 0) or None:
-            on_gpu = (
-                f", {format_size(gpu_bytes)} of it on {freed.gpu}" if freed and gpu_bytes else ""
-            )
+        freed = freed or Freed(None)
+        gpu_bytes = freed.gpu_bytes
+        if freed_bytes := (freed.host_bytes or 0) + (gpu_bytes or 0) or None:
+            on_gpu = f", {format_size(gpu_bytes)} of it on {freed.gpu}" if gpu_bytes else ""
             message += f" Freed {format_size(freed_bytes)}{on_gpu}."
         self.record(
             Notice(self.now(), kind, message, reason, worker, freed_bytes, None, gpu_bytes, code)

@@ -8,16 +8,17 @@ import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.children import Children
-from gpumon.backend.context import RunContext, Workload
+from gpumon.backend.context import RunContext
 from gpumon.backend.heartbeat_thread import HeartbeatThread
-from gpumon.backend.history import read_history
 from gpumon.backend.recorder import Recorder
+from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.backend.sampling.monitor import Monitor
 from gpumon.backend.sealer import Sealer
 from gpumon.backend.server import ViewerServer
 from gpumon.errors import GpumonError, InputError
@@ -26,13 +27,16 @@ from gpumon.findings.log import FindingLog
 from gpumon.findings.lookups import Lookups
 from gpumon.protocol import metrics
 from gpumon.protocol.commands import VERSION, Command, Hello, Reply
-from gpumon.protocol.events import Began, Sample, StateChanged
+from gpumon.protocol.events import Began, Event, Sample, StateChanged
 from gpumon.protocol.records import State
 from gpumon.runlog import mailbox
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
+from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import SEGMENT_BYTES
 from gpumon.sensors import clocks, memory, processes
+from gpumon.state.findings import Findings
+from gpumon.state.header import Header
 from gpumon.units import format_duration
 
 _IDLE_POLL_S = 1.0
@@ -41,38 +45,84 @@ _SUMMARY_EVERY_S = 1.0
 _IDLE_SUMMARY_EVERY_S = 5.0
 
 
+class Workload(Protocol):
+    """A sweep, or another program's job. It records nothing before ``begin``."""
+
+    gpus: GpuWatch
+
+    @property
+    def monitor(self) -> Monitor: ...
+
+    def recall(self, event: Event) -> None:
+        """Take in what earlier backends recorded, and then this backend's ``Began``."""
+
+    def begin(self) -> None:
+        """It may raise, which ends the run."""
+
+    def step(self) -> float:
+        """Act on what has changed. Returns the seconds for which it may now be left alone."""
+
+    def poll(self) -> None:
+        """Check on what no message would announce. A step follows."""
+
+    def reap(self) -> None: ...
+
+    def busy_s(self, source: str) -> float | None: ...
+
+    def handle_command(self, command: Command) -> Reply: ...
+
+    def extend_deadlines(self, seconds: float) -> None:
+        """Everything stood still for this long."""
+
+    async def close(self) -> None: ...
+
+
 class Run:
-    def __init__(self, folder: RunFolder, scratch: Path | None, heartbeat: HeartbeatThread) -> None:
+    def __init__(
+        self,
+        folder: RunFolder,
+        scratch: Path | None,
+        heartbeat: HeartbeatThread,
+        make_workload: Callable[[RunContext], Workload],
+    ) -> None:
         self._folder, self._request, self._heartbeat = folder, folder.meta.request, heartbeat
-        self._history = read_history(folder)
-        self._recorder = Recorder(JournalWriter(folder.journal), self._history.last_s)
-        self._children = Children(scratch)
-        self._socket_path = self._children.scratch / "socket"
         self._loop = asyncio.get_running_loop()
         self._ended: asyncio.Future[StateChanged] = self._loop.create_future()
-        self._judge = Judge(
-            self._request,
-            Lookups(
-                processes.read_command,
-                lambda source: self._workload.busy_s(source),
-                lambda uuid: self._workload.gpus.holders_of(uuid),
-            ),
+        lookups = Lookups(
+            processes.read_command,
+            lambda source: self._workload.busy_s(source),
+            lambda uuid: self._workload.gpus.holders_of(uuid),
         )
-        self._alerts = Alerts(folder, self._recorder, self._children)
-        self._findings = FindingLog(
-            self._recorder.now, self._recorder.record, self._history.findings, self._alerts.send
+        self._judge = Judge(self._request, lookups)
+        self._recorder = recorder = Recorder(JournalWriter(folder.journal), self._judge.apply)
+        self._findings, children = Findings(), Children(scratch)
+        self._alerts = Alerts(folder, recorder, children)
+        self._context = RunContext(
+            folder=folder,
+            request=self._request,
+            earlier=Header(self._request),
+            current=self._judge.current,
+            recorder=recorder,
+            children=children,
+            findings=FindingLog(recorder.now, recorder.record, self._findings, self._alerts.send),
+            step_soon=self._step_soon,
+            set_state=self._set_state,
+            end=self._end,
         )
+        self._socket_path = children.scratch / "socket"
+        self._workload: Workload = make_workload(self._context)
         self._has_begun = self._step_scheduled = False
         self._next_poll: asyncio.TimerHandle | None = None
         self._clocks = clocks.Clocks.read()
-        self._summary = Summary("running")
         self._judged_s = self._mail_read_s = 0.0
 
-    async def serve(
-        self, parent: socket.socket, make_workload: Callable[[RunContext], Workload]
-    ) -> None:
-        recorder, journal, history = self._recorder, self._recorder.journal, self._history
-        self._loop.set_exception_handler(lambda _, context: self._fail(context))
+    async def serve(self, parent: socket.socket) -> None:
+        context, recorder, journal = self._context, self._recorder, self._recorder.journal
+        for event in FolderReader(self._folder.path, samples=False).events():
+            context.earlier.apply(event)
+            self._recall(event)
+        recorder.start_clock(context.earlier.time_s)
+        self._loop.set_exception_handler(lambda _, failure: self._fail(failure))
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
         self._loop.add_signal_handler(signal.SIGINT, self._end, "stopped", None)
         for number in (signal.SIGTERM, signal.SIGHUP):
@@ -81,28 +131,14 @@ class Run:
         hello = Hello(VERSION, self._folder.meta.id, os.getpid())
         server = ViewerServer(self._socket_path, hello, journal, self._handle_command)
         server.add(parent)
-        self._sealer = Sealer(self._folder, recorder, self._children, server.journal_was_set_aside)
-        recorder.on_recorded, recorder.on_event = server.wake, self._judge.apply
+        self._sealer = Sealer(context, server.journal_was_set_aside)
+        recorder.on_recorded = server.wake
         limit_bytes = memory.host().read().limit_bytes
         began = Began(recorder.now(), time.time(), os.getpid(), os.uname()[1], limit_bytes)
         recorder.record(began)
-        for take_in in (history.clock.apply, history.schedule.recall, history.findings.apply):
-            take_in(began)
+        self._recall(began)
         self._alerts.begin()
         mailbox.open_box(self._folder.path)
-        self._workload = make_workload(
-            RunContext(
-                folder=self._folder,
-                history=history,
-                present=self._judge.current,
-                recorder=recorder,
-                children=self._children,
-                findings=self._findings,
-                step_soon=self._step_soon,
-                set_state=self._set_state,
-                end=self._end,
-            )
-        )
         self._write_summary()
         self._loop.call_soon(self._begin)
 
@@ -123,6 +159,10 @@ class Run:
         mailbox.close_box(self._folder.path)
         await server.flush(patience_s=1.0)
         journal.close()
+
+    def _recall(self, event: Event) -> None:
+        self._findings.apply(event)
+        self._workload.recall(event)
 
     def _begin(self) -> None:
         self._workload.begin()
@@ -149,9 +189,8 @@ class Run:
         self._judged_s = time.monotonic()
         if news := self._judge.news():
             self._recorder.record(news)
-        findings = [*self._judge.findings(), *self._workload.monitor.orphan_findings()]
-        self._findings.update(findings, is_last)
-        self._workload.monitor.post_unread(self._findings)
+        findings = [*self._judge.findings(), *self._workload.monitor.findings()]
+        self._context.findings.update(findings, is_last)
 
     def _step_soon(self) -> None:
         if not self._step_scheduled:
@@ -184,7 +223,7 @@ class Run:
             self._mail_read_s = time.monotonic()
             mailbox.answer(self._folder.path, self._handle_command)
         self._step()
-        is_idle = self._summary.done == self._workload.done and self._summary.name
+        is_idle = self._summary.done == self._context.done and self._summary.name
         age_s = self._recorder.now() - self._summary.duration_s
         if age_s >= (_IDLE_SUMMARY_EVERY_S if is_idle else _SUMMARY_EVERY_S):
             self._write_summary()
@@ -211,7 +250,7 @@ class Run:
         self._workload.reap()
         self._alerts.poll()
         self._sealer.poll()
-        self._children.end_strays()
+        self._context.children.end_strays()
         self._step_soon()
 
     def _handle_command(self, command: Command) -> Reply:
@@ -224,25 +263,23 @@ class Run:
         self._record_state(StateChanged(0, state, reason))
 
     def _record_state(self, event: StateChanged) -> None:
-        event = msgspec.structs.replace(event, time_s=self._recorder.now())
-        self._recorder.record(event)
-        self._history.clock.apply(event)
+        self._recorder.record(msgspec.structs.replace(event, time_s=self._recorder.now()))
         self._write_summary()
 
     def _write_summary(self) -> None:
-        present = self._judge.current
-        summary = Summary(
-            present.state, None, self._workload.done, None, self._recorder.now(), os.getpid()
+        context, request = self._context, self._request
+        planned = context.current.plan or context.earlier.plan
+        part = f" ({request.part_kind} {request.part}/{request.parts})" * (request.part is not None)
+        self._summary = Summary(
+            state=context.current.state,
+            name=planned.name + part if planned else None,
+            done=context.done,
+            total=planned.total or None if planned else None,
+            duration_s=self._recorder.now(),
+            pid=os.getpid(),
+            socket=None if self._ended.done() else str(self._socket_path),
         )
-        if planned := present.plan or self._history.planned:
-            name, request = planned.name, self._request
-            if request.part is not None:
-                name += f" ({request.part_kind} {request.part}/{request.parts})"
-            summary = msgspec.structs.replace(summary, name=name, total=planned.total or None)
-        if not self._ended.done():
-            summary = msgspec.structs.replace(summary, socket=str(self._socket_path))
-        self._summary = summary
-        self._folder.write_summary(summary)
+        self._folder.write_summary(self._summary)
 
     def _end(
         self, state: State, reason: str | None, bad_input: bool = False, code: str | None = None
@@ -250,14 +287,16 @@ class Run:
         if not self._ended.done():
             self._ended.set_result(StateChanged(0, state, reason, bad_input, code))
 
-    def _fail(self, context: dict[str, Any]) -> None:
+    def _fail(self, failure: dict[str, Any]) -> None:
         """Any callback may end the run by raising."""
-        error = context.get("exception")
+        error = failure.get("exception")
         if isinstance(error, GpumonError):
             reason, code = str(error), error.code
         else:
-            traceback.print_exception(error or RuntimeError(context["message"]))
+            traceback.print_exception(error or RuntimeError(failure["message"]))
             reason, code = f"The backend failed: {error!r}. See {self._folder.backend_log}.", None
-        bad_input = isinstance(error, InputError)
-        refused_resume = bad_input and self._history.planned is not None
-        self._end(self._history.state if refused_resume else "failed", reason, bad_input, code)
+        bad_input, earlier = isinstance(error, InputError), self._context.earlier
+        state: State = "failed"
+        if bad_input and earlier.plan:  # a resume that is refused leaves the run as it was
+            state = "interrupted" if earlier.is_live else earlier.state
+        self._end(state, reason, bad_input, code)

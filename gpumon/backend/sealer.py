@@ -8,9 +8,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from gpumon.backend.children import Children
-from gpumon.backend.recorder import Recorder
-from gpumon.runlog.folder import RunFolder
+from gpumon.backend.context import RunContext
 from gpumon.runlog.segments import LAST_SEGMENT_BYTES, SEGMENT_BYTES
 
 _LAST_WAIT_S = 8.0
@@ -18,15 +16,9 @@ _NICENESS = 10
 
 
 class Sealer:
-    def __init__(
-        self,
-        folder: RunFolder,
-        recorder: Recorder,
-        children: Children,
-        on_set_aside: Callable[[], None],
-    ) -> None:
-        self._folder, self._recorder, self._children = folder, recorder, children
-        self._on_set_aside = on_set_aside
+    def __init__(self, context: RunContext, on_set_aside: Callable[[], None]) -> None:
+        self._folder, self._recorder = context.folder, context.recorder
+        self._children, self._on_set_aside = context.children, on_set_aside
         self._child: subprocess.Popen[bytes] | None = None
         self._has_work = False
 

@@ -1,14 +1,12 @@
 """Viewers: the parent on its pipe, and any that connect to the run's socket."""
 
 import asyncio
-import os
 import socket
-import struct
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpumon.backend.line_socket import LineSocket
+from gpumon.backend.line_socket import LineSocket, accept_own
 from gpumon.protocol.commands import (
     Behind,
     CaughtUp,
@@ -134,12 +132,5 @@ class ViewerServer:
             await asyncio.sleep(0.005)
 
     def _accept(self) -> None:
-        try:
-            connection, _ = self._listener.accept()
-        except OSError:
-            return
-        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        if struct.unpack("iII", credentials)[1] == os.geteuid():
+        for connection, _ in accept_own(self._listener):
             self.add(connection)
-        else:
-            connection.close()

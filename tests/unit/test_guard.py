@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gpumon.backend.guard import Guard, Situation, WorkerMemory
+from gpumon.backend.sweep.guard import Guard, Situation, WorkerMemory
 
 LIMIT, FRESH, BACKEND = 1000, 40, 30
 

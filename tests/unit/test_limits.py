@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpumon import cli
-from gpumon.backend.policy import KILL_FACTOR
+from gpumon.backend.sweep.rules import KILL_FACTOR
 from gpumon.errors import InputError
 from gpumon.protocol.commands import SetLimits, decode_from_viewer
 from gpumon.protocol.limits import LIMITS, Limits, Size

@@ -5,9 +5,9 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpumon.backend import policy
-from gpumon.backend.messages import Compare, List, Listed, Measure
 from gpumon.backend.policy import Usage
+from gpumon.backend.sweep import rules
+from gpumon.backend.sweep.messages import Compare, List, Listed, Measure
 from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.turns import Turns
 from gpumon.protocol.events import Retimed, Trial
@@ -42,7 +42,7 @@ def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
             job, fresh = held.pop(generator.randrange(len(held)))
             task, status = job.task, "ok"
             if step < 0.65:
-                status = policy.verdict(
+                status = rules.verdict(
                     generator.choice(CAUSES), int(not fresh), False, job.setbacks
                 )
                 job.setbacks += 1
@@ -102,19 +102,19 @@ def test_on_a_cpu_a_long_set_up_does_not_hold_timing_up():
 
 def test_the_cap_retires_above_it_and_kills_at_one_and_a_half_times():
     limits = Limits(max_rss_bytes=100)
-    assert [bool(policy.reason_to_retire(limits, 1, Usage(rss))) for rss in (None, 100, 101)] == [
+    assert [bool(rules.reason_to_retire(limits, 1, Usage(rss))) for rss in (None, 100, 101)] == [
         0,
         0,
         1,
     ]
-    assert [bool(policy.reason_to_kill(limits, 1, Usage(rss))) for rss in (None, 149, 150)] == [
+    assert [bool(rules.reason_to_kill(limits, 1, Usage(rss))) for rss in (None, 149, 150)] == [
         0,
         0,
         1,
     ]
-    assert policy.reason_to_retire(limits, 0, Usage(101)) is None
+    assert rules.reason_to_retire(limits, 0, Usage(101)) is None
 
 
 def test_a_spare_needs_room():
-    assert not policy.room_for_spare(1 << 30, 300 << 20)
-    assert policy.room_for_spare(8 << 30, 300 << 20)
+    assert not rules.room_for_spare(1 << 30, 300 << 20)
+    assert rules.room_for_spare(8 << 30, 300 << 20)

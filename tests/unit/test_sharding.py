@@ -14,9 +14,8 @@ import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpumon.backend.messages import List, Listed, Measure
-from gpumon.backend.sweep.schedule import Schedule
-from gpumon.backend.sweep.shards import Shard
+from gpumon.backend.sweep.messages import List, Listed, Measure
+from gpumon.backend.sweep.schedule import Schedule, Shard
 from gpumon.errors import InputError
 from gpumon.launch.parts import as_rank, parse_shard
 from gpumon.launch.slurm import split_options

@@ -8,19 +8,17 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import msgspec
-
 from gpumon.backend import control, policy
 from gpumon.backend.context import RunContext
 from gpumon.backend.job.ledger import Author, Ledger
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.signaller import Signaller
 from gpumon.backend.recorder import Freed
-from gpumon.backend.sampling.gpu_watch import GpuWatch, Holder
-from gpumon.backend.sampling.pressure import Pressure
+from gpumon.backend.sampling.allocators import Holder
+from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.errors import InputError
 from gpumon.findings.words.host import AtLimit
-from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.follow import LogFollower
 from gpumon.protocol.commands import (
     Command,
@@ -31,11 +29,11 @@ from gpumon.protocol.commands import (
     SetLimits,
     Stop,
 )
-from gpumon.protocol.events import LimitsChanged, Planned
+from gpumon.protocol.events import Event, LimitsChanged, Planned
+from gpumon.protocol.limits import limits_of
 from gpumon.protocol.records import State
 from gpumon.sensors import memory, processes
 from gpumon.sensors.tree import Member
-from gpumon.state.current import ceiling_of
 from gpumon.units import format_size
 from gpumon.views import wording
 
@@ -47,29 +45,15 @@ _MAX_LAST_READS = 1024
 
 class AttachedJob:
     def __init__(self, context: RunContext, replay: Path | None = None) -> None:
-        assert context.folder.meta.request.job
-        self._context, self._recorder, self._job = (
-            context,
-            context.recorder,
-            context.folder.meta.request.job,
-        )
-        self._limits = context.folder.meta.request.limits
+        assert context.request.job
+        self._context, self._job = context, context.request.job
+        self._recorder, self._current = context.recorder, context.current
         pid = self._job.pid
-        self.monitor = JobMonitor(
-            context.recorder, memory.HostMemory(pid=pid) if pid else memory.host()
-        )
+        self.monitor = JobMonitor(context, memory.HostMemory(pid=pid) if pid else memory.host())
         environment = _environment_of(pid) if pid else os.environ
-        self.gpus = GpuWatch(
-            context.recorder,
-            context.children,
-            self.monitor,
-            context.findings,
-            self.holders,
-            environment,
-        )
+        self.gpus = GpuWatch(context, self.monitor, self.holders, environment)
         self._signaller = Signaller(self.monitor.tree, context.children)
         self._ledger = Ledger(context.recorder, replay)
-        self._pressure = Pressure(context.findings)
         self._root: Member | None = None
         self._logger = Author("", 0)
         """Whom the lines of a log are put down to."""
@@ -79,9 +63,8 @@ class AttachedJob:
         self._paused_s = 0.0
         self._is_stopping = self._is_over_limit = False
 
-    @property
-    def done(self) -> int:
-        return self._ledger.done
+    def recall(self, event: Event) -> None:
+        """A job's run is never resumed."""
 
     def begin(self) -> None:
         job, pid = self._job, self._job.pid or 0
@@ -94,10 +77,8 @@ class AttachedJob:
             with contextlib.suppress(InputError):  # a terminal or a pipe, which cannot be shared
                 self._follow(_file_behind(Path(f"/proc/{main.pid}/fd/{stream}")))
         if not self._followers:
-            message = (
-                "The job's output goes to no file, so there are no timings. Name one with --log."
-            )
-            self._recorder.notice("log", message)
+            message = "The job's output goes to no file, so there are no timings."
+            self._recorder.notice("log", f"{message} Name one with --log.")
 
     def step(self) -> float:
         self._check_total()
@@ -109,10 +90,7 @@ class AttachedJob:
             self._check_end()
         if self._root_ended_s is not None or self._kill_at_s is not None:
             return _BUSY_POLL_S
-        limit_bytes = self._acting_limit_bytes()
-        return policy.next_poll_s(
-            (limit_bytes or math.inf) - self.monitor.total_bytes, _BUSY_POLL_S
-        )
+        return self._next_reading_s()
 
     def poll(self) -> None:
         for follower in self._followers:
@@ -128,8 +106,8 @@ class AttachedJob:
         return []
 
     def busy_s(self, source: str) -> float | None:
-        now_s = self._paused_s if self._context.present.state == "paused" else time.monotonic()
-        opened = (each for each in self._ledger.open.values() if each.source == source)
+        now_s = self._paused_s if self._current.state == "paused" else time.monotonic()
+        opened = (each for each in self._ledger.open.values() if each.author.source == source)
         return max((now_s - each.began_s for each in opened), default=None)
 
     def extend_deadlines(self, seconds: float) -> None:
@@ -159,7 +137,7 @@ class AttachedJob:
         self._recorder.record(
             Planned(now_s, job.name, job.command, "job", where, "measured", [], 0, False, {})
         )
-        self._recorder.record(LimitsChanged(now_s, self._limits))
+        self._recorder.record(LimitsChanged(now_s, self._current.limits))
 
     def _take_root(self, pid: int, start_ticks: int) -> bool:
         self._root, self._root_ended_s = self.monitor.tree.add_root(pid, start_ticks), None
@@ -172,16 +150,15 @@ class AttachedJob:
     def _follow(self, path: Path) -> None:
         follower = LogFollower(path)
         entries = follower.read()
-        if follower.identity is None or all(
-            follower.identity != f.identity for f in self._followers
-        ):
+        followed = {each.identity for each in self._followers} - {None}
+        if follower.identity not in followed:
             self._followers.append(follower)
             self._recorder.notice("log", f"Reading {path}.")
             self._add_logged(entries)
         else:
             follower.close()
 
-    def _add_logged(self, entries: list[LoggedTrial | LoggedStep]) -> None:
+    def _add_logged(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._ledger.add_logged(self._logger, entry)
 
@@ -189,7 +166,7 @@ class AttachedJob:
         now_s, left = time.monotonic(), self._signaller.everyone()
         self._root_ended_s = self._root_ended_s or now_s
         if not left or (now_s - self._root_ended_s > _STRAGGLERS_S and not self._is_stopping):
-            self.monitor.orphans.note_end(left, "left")
+            self.monitor.note_left_behind(left, "left")
             self._finish("stopped" if self._is_stopping else "finished", None)
 
     def _finish(self, state: State, reason: str | None) -> None:
@@ -204,30 +181,24 @@ class AttachedJob:
 
     def _acting_limit_bytes(self) -> float | None:
         """The total at which gpumon is to do more than tell."""
-        return self._limits.max_total_bytes if self._job.on_limit != "alert" else None
+        return self._current.limits.max_total_bytes if self._job.on_limit != "alert" else None
+
+    def _next_reading_s(self) -> float:
+        headroom_bytes = (self._acting_limit_bytes() or math.inf) - self.monitor.total_bytes
+        return policy.next_poll_s(headroom_bytes, _BUSY_POLL_S)
 
     def _check_total(self) -> None:
         monitor, limit_bytes = self.monitor, self._acting_limit_bytes()
-        if limit_bytes:
-            headroom_bytes = limit_bytes - monitor.total_bytes
-            if time.monotonic() - monitor.read_at_s >= policy.next_poll_s(
-                headroom_bytes, _BUSY_POLL_S
-            ):
-                monitor.read_total()
-        self._pressure.check(
-            monitor, self._limits.max_total_bytes, self._action_at_limit(), self._ceiling_bytes()
-        )
+        monitor.read_total(if_older_s=self._next_reading_s())
+        max_total_bytes = self._current.limits.max_total_bytes
+        monitor.check_pressure(monitor.reachable_bytes, max_total_bytes, self._action_at_limit())
         was_over = self._is_over_limit
         self._is_over_limit = limit_bytes is not None and monitor.total_bytes >= limit_bytes
         if self._is_over_limit and not was_over:
             self._at_limit(f"passed its limit of {format_size(limit_bytes)}")
 
-    def _ceiling_bytes(self) -> int | None:
-        room, total_bytes = self.monitor.room, self.monitor.total_bytes
-        return ceiling_of(total_bytes, room.available_bytes, room.limit_bytes)
-
     def _action_at_limit(self) -> AtLimit:
-        return self._job.on_limit if self._limits.max_total_bytes else "alert"
+        return self._job.on_limit if self._current.limits.max_total_bytes else "alert"
 
     def _at_limit(self, why: str) -> None:
         if self._job.on_limit == "pause":
@@ -238,13 +209,13 @@ class AttachedJob:
 
     def _pause(self, reason: str | None) -> None:
         self._signaller.pause()
-        if self._context.present.state != "paused":
+        if self._current.state != "paused":
             self._paused_s = time.monotonic()
             self._context.set_state("paused", reason)
 
     def _continue(self) -> None:
         self._signaller.release()
-        if self._context.present.state == "paused":
+        if self._current.state == "paused":
             self.extend_deadlines(time.monotonic() - self._paused_s)
             self._context.set_state("running", None)
 
@@ -252,24 +223,22 @@ class AttachedJob:
         if not command.end_job:
             self._finish("stopped", "gpumon detached, and the job was left as it was.")
             return Reply(True, "Detached. The job goes on.")
-        self._is_stopping, self._kill_at_s = True, time.monotonic() + _KILL_AFTER_S
-        self._signaller.ask_to_end(self._signaller.everyone())
-        self._continue()
+        self._is_stopping = True
+        self._end_job(_KILL_AFTER_S)
         return Reply(True, "Stopping the job.")
 
-    def _limits_problem(self, command: SetLimits) -> str | None:
-        others = msgspec.structs.replace(command, max_total_bytes=msgspec.UNSET)
-        return (
-            None if others == SetLimits() else f"Only --max-total applies. {wording.ONLY_WRAPPED}"
-        )
+    def _end_job(self, patience_s: float) -> None:
+        self._kill_at_s = time.monotonic() + patience_s
+        self._signaller.ask_all_to_end()
+        self._continue()
 
     def _set_limits(self, command: SetLimits) -> Reply:
-        before, limits = self._limits, command.applied_to(self._limits)
-        if problem := self._limits_problem(command) or policy.limits_problem(
-            limits, policy.Usage()
-        ):
+        if not command.changes.keys() <= limits_of(self._context.request.kind).keys():
+            return Reply(False, f"Only --max-total applies. {wording.ONLY_WRAPPED}")
+        before, limits = self._current.limits, command.applied_to(self._current.limits)
+        if problem := policy.limits_problem(limits, policy.Usage()):
             return Reply(False, problem)
-        self._limits, self._is_over_limit = limits, False
+        self._is_over_limit = False
         self._recorder.record(LimitsChanged(self._recorder.now(), limits))
         return control.announce_limits(self._recorder, before, limits)
 

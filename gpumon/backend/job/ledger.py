@@ -39,11 +39,9 @@ class Author:
 class OpenTrial:
     candidate: Candidate
     key: str | None
-    source: str
+    author: Author
     began_s: float
     """On the monotonic clock."""
-    in_pool: bool
-    in_worker: bool
 
 
 class Ledger:
@@ -51,7 +49,6 @@ class Ledger:
         self._recorder, self._replay = recorder, replay
         self._answers = replay.with_suffix(".new").open("w+b") if replay else None
         self._ids = itertools.count()
-        self.done = 0
         self.open: dict[tuple[int, int], OpenTrial] = {}
         """By PID and the probe's own id."""
         self._fatal: dict[int, str] = {}
@@ -59,15 +56,7 @@ class Ledger:
         self._log = LogRecorder(self._ids)
 
     def start(self, author: Author, start: CandidateStarted) -> None:
-        candidate = Candidate(next(self._ids), start.kernel, start.shape, start.config)
-        self.open[author.pid, start.id] = OpenTrial(
-            candidate,
-            start.key,
-            author.source,
-            time.monotonic(),
-            author.in_pool,
-            bool(author.worker),
-        )
+        candidate = self._open(author, start.id, start)
         self._fatal.pop(author.pid, None)
         started = TrialStarted(self._recorder.now(), candidate, author.source, author.rss_bytes)
         self._recorder.record(started)
@@ -76,12 +65,7 @@ class Ledger:
         """It gets no row unless the compile kills or hangs its worker."""
         self.open.pop((author.pid, _COMPILE), None)
         if compiling:
-            candidate = Candidate(
-                next(self._ids), compiling.kernel, compiling.shape, compiling.config
-            )
-            self.open[author.pid, _COMPILE] = OpenTrial(
-                candidate, compiling.key, author.source, time.monotonic(), True, True
-            )
+            self._open(author, _COMPILE, compiling)
 
     def end(self, author: Author, end: CandidateEnded) -> None:
         if (opened := self.open.pop((author.pid, end.id), None)) is None:
@@ -100,7 +84,7 @@ class Ledger:
         """It killed or hung its process, and is never run again."""
         opened = self.open.pop(place)
         outcome = Outcome(status, error=error, **more)
-        self._record(Author(opened.source, place[0]), opened.candidate, outcome, "measured")
+        self._record(Author(opened.author.source, place[0]), opened.candidate, outcome, "measured")
         if opened.key:
             self._keep(key=opened.key, skip=True)
 
@@ -132,8 +116,12 @@ class Ledger:
 
     def add_logged(self, author: Author, entry: Entry) -> None:
         if event := self._log.event(entry, self._recorder.now(), author.source, author.pid):
-            self.done += isinstance(event, Trial)
             self._recorder.record(event)
+
+    def _open(self, author: Author, own_id: int, told: CandidateStarted | Compiling) -> Candidate:
+        candidate = Candidate(next(self._ids), told.kernel, told.shape, told.config)
+        self.open[author.pid, own_id] = OpenTrial(candidate, told.key, author, time.monotonic())
+        return candidate
 
     def _keep(self, **answer: Any) -> None:
         if self._answers:
@@ -143,7 +131,6 @@ class Ledger:
     def _record(
         self, author: Author, candidate: Candidate, outcome: Outcome, timing: Timing
     ) -> None:
-        self.done += 1
         self._recorder.record(
             Trial(
                 time_s=self._recorder.now(),

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import UNSET
 
-from gpumon.backend.messages import Allocators
+from gpumon.backend.sampling.allocators import Allocators
 from gpumon.protocol.events import Message, decode
 from gpumon.protocol.records import PoolKind, Status, Timing
 from gpumon.protocol.values import Value

@@ -3,10 +3,9 @@
 import itertools
 import os
 
-from gpumon.backend.recorder import Recorder
+from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.monitor import Monitor
-from gpumon.backend.sampling.orphans import Orphans, is_adopted
-from gpumon.protocol.events import Found, ProcessEnded, WorkerChanged
+from gpumon.protocol.events import WorkerChanged
 from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.protocol.records import PoolKind, Role
 from gpumon.sensors import processes, roles
@@ -15,10 +14,9 @@ from gpumon.sensors.tree import Member
 
 
 class JobMonitor(Monitor):
-    def __init__(self, recorder: Recorder, host: HostMemory) -> None:
-        super().__init__(recorder, host, 0)
+    def __init__(self, context: RunContext, host: HostMemory) -> None:
+        super().__init__(context, host)
         self.tree.ignored = {os.getpid(), os.getppid()}  # a job may attach gpumon to itself
-        self.orphans = Orphans()
         self.workers: dict[int, Member] = {}
         self._roles: dict[Member, tuple[roles.GuessedRole, int, str]] = {}
         """Its role, the program that this was told from, and whom its children belong to."""
@@ -35,7 +33,7 @@ class JobMonitor(Monitor):
 
     def forget_unseen(self, pid: int) -> None:
         if source := self._unseen.pop(pid, None):
-            self._recorder.record(ProcessEnded(self._recorder.now(), source))
+            self._record_end(source)
 
     def number_of(self, pid: int) -> int | None:
         return next((number for number, each in self.workers.items() if each.pid == pid), None)
@@ -53,25 +51,17 @@ class JobMonitor(Monitor):
         if member := self.tree.members.get(pid):
             self._forget_ended_workers()
             source = self._source_of(member)
-            self._roles[member] = (
-                roles.GuessedRole("worker", "worker", pool, True),
-                _program(member),
-                source,
-            )
+            role = roles.GuessedRole("worker", "worker", pool, True)
+            self._roles[member] = (role, member.process.code_address, source)
             self._give_number(member, source, pool, cooperative=True)
 
     def _forget_ended_workers(self) -> None:
         """So that a successor takes its predecessor's number."""
         for member in list(self.workers.values()):
             if member.is_ending() and member in self._sources:
-                self._forget(member, self._sources.pop(member))
+                self._forget(member)
                 if self.tree.members.get(member.pid) is member:
                     self.tree.remove(member)
-
-    def orphan_findings(self) -> list[Found]:
-        members = self.tree.members.values()
-        lasting = self.orphans.lasting(each for each in members if each.branch and is_adopted(each))
-        return self.orphans.findings(lasting, "adopted")
 
     def close(self) -> None:
         for pid in list(self._unseen):
@@ -81,7 +71,7 @@ class JobMonitor(Monitor):
     def _is_over(self, member: Member) -> bool:
         """A process that has run another program since is told of as a new one."""
         _, program, _ = self._roles[member]
-        return super()._is_over(member) or program != _program(member)
+        return super()._is_over(member) or program != member.process.code_address
 
     def _introduce(self, member: Member) -> str:
         parent = self.tree.members.get(member.first_parent_pid) if member.branch else None
@@ -90,14 +80,16 @@ class JobMonitor(Monitor):
         parent_role, _, owner = self._roles[parent] if parent else (None, None, None)
         if member.branch and parent is None:
             parent_role = roles.GuessedRole("main", "", is_python=member.process.forked)
-        arguments, executable = (
-            processes.read_arguments(member.pid),
-            processes.read_executable(member.pid),
-        )
+        arguments = processes.read_arguments(member.pid)
+        executable = processes.read_executable(member.pid)
         guess = roles.classify(member.process, arguments, executable, parent_role)
         source = self._record_start(member.pid, guess.role, guess.name, owner)
         is_head = guess.role in ("main", "worker") or owner is None
-        self._roles[member] = (guess, _program(member), source if is_head else owner or source)
+        self._roles[member] = (
+            guess,
+            member.process.code_address,
+            source if is_head else owner or source,
+        )
         if guess.pool:
             self._give_number(member, source, guess.pool, cooperative=False)
         return source
@@ -112,11 +104,7 @@ class JobMonitor(Monitor):
                 WorkerChanged(now_s, source, "ready", number, None, pool, cooperative)
             )
 
-    def _forget(self, member: Member, source: str) -> None:
+    def _forget(self, member: Member) -> None:
         del self._roles[member]
         self.workers = {n: each for n, each in self.workers.items() if each is not member}
-        super()._forget(member, source)
-
-
-def _program(member: Member) -> int:
-    return member.process.code_address
+        super()._forget(member)

@@ -1,18 +1,17 @@
 """The socket that the probes in a job's processes connect to."""
 
 import asyncio
+import functools
 import os
 import socket
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpumon.backend.job.messages import FromProbe, ProbeHello, decode_from_probe
-from gpumon.backend.line_socket import LineSocket
-from gpumon.backend.messages import ChosenGpu
+from gpumon.backend.line_socket import LineSocket, accept_own
+from gpumon.backend.sampling.allocators import ChosenGpu
 
 _MAX_LINE_BYTES = 1 << 20
-_MAX_DRAIN_READS = 64
 
 
 @dataclass(eq=False)
@@ -53,28 +52,17 @@ class Probes:
         """Take in all that has been said so far."""
         self._accept()
         for link in list(self._links.values()):
-            for _ in range(_MAX_DRAIN_READS):
-                if not link.receive():
-                    break
+            link.drain()
 
     def _accept(self) -> None:
-        while True:
-            try:
-                connection, _ = self._listener.accept()
-            except OSError:
-                return
-            credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-            pid, user, _ = struct.unpack("iII", credentials)
-            if user != os.geteuid():
-                connection.close()
-                continue
+        for connection, pid in accept_own(self._listener):
             probe = Probe(pid)
-
-            def on_line(line: bytes, probe: Probe = probe) -> None:
-                if message := decode_from_probe(line):
-                    # gVisor gives the PID of whoever asks for the peer's.
-                    if isinstance(message, ProbeHello) and probe.pid == os.getpid():
-                        probe.pid = message.pid or probe.pid
-                    self._on_message(probe, message)
-
+            on_line = functools.partial(self._on_line, probe)
             self._links[probe] = LineSocket(connection, on_line, line_limit_bytes=_MAX_LINE_BYTES)
+
+    def _on_line(self, probe: Probe, line: bytes) -> None:
+        if message := decode_from_probe(line):
+            # gVisor gives the PID of whoever asks for the peer's.
+            if isinstance(message, ProbeHello) and probe.pid == os.getpid():
+                probe.pid = message.pid or probe.pid
+            self._on_message(probe, message)

@@ -5,7 +5,7 @@ import time
 
 import msgspec
 
-from gpumon.backend import control, guard, policy
+from gpumon.backend import control, policy
 from gpumon.backend.context import RunContext
 from gpumon.backend.job.messages import Retired
 from gpumon.backend.job.monitor import JobMonitor
@@ -14,8 +14,8 @@ from gpumon.backend.policy import ON_REQUEST, Ending
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.protocol.commands import Reply, RestartWorkers
-from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import CONTROL_FILE
+from gpumon.runlog.files import write_whole
 from gpumon.units import format_size
 
 _WORTH_A_RESTART = 0.05
@@ -25,31 +25,23 @@ class Retirer:
     def __init__(
         self, context: RunContext, monitor: JobMonitor, gpus: GpuWatch, probes: Probes
     ) -> None:
-        self._recorder, self._monitor, self._gpus, self._probes = (
-            context.recorder,
-            monitor,
-            gpus,
-            probes,
-        )
+        self._recorder, self._current = context.recorder, context.current
+        self._monitor, self._gpus, self._probes = monitor, gpus, probes
         self._path = context.children.scratch / CONTROL_FILE
-        self._limits = Limits()
         self._asked: dict[int, tuple[float, Ending]] = {}
         """By PID: when, and why."""
         self._all_before_s: float | None = None
 
-    def publish(self, limits: Limits) -> None:
-        self._limits = limits
-        self._asked = {
-            pid: each for pid, each in self._asked.items() if pid in self._monitor.tree.members
-        }
+    def publish(self) -> None:
+        members = self._monitor.tree.members
+        self._asked = {pid: each for pid, each in self._asked.items() if pid in members}
         orders = {
-            **limits.for_probes,
+            **self._current.limits.for_probes,
             "retire": {pid: asked_s for pid, (asked_s, _) in self._asked.items()},
             "retire_all_before": self._all_before_s,
         }
         with contextlib.suppress(OSError):
-            self._path.with_suffix(".new").write_bytes(msgspec.json.encode(orders))
-            self._path.with_suffix(".new").replace(self._path)
+            write_whole(self._path, msgspec.json.encode(orders))
 
     def restart(self, command: RestartWorkers) -> Reply | None:
         """None if the worker in question cannot be asked, or is to be killed."""
@@ -61,7 +53,7 @@ class Retirer:
             if workers and not willing:
                 return Reply(False, "This job's workers are in no pool that gpumon can restart.")
             self._all_before_s = time.monotonic()
-            self.publish(self._limits)
+            self.publish()
             return Reply(True, f"Restarting every worker: {when}.")
         if command.worker not in workers:
             return control.no_such_worker(command.worker, workers)
@@ -70,8 +62,9 @@ class Retirer:
         self._ask(workers[command.worker].pid, ON_REQUEST)
         return Reply(True, f"Restarting worker {command.worker}: {when}.")
 
-    def check(self, limits: Limits) -> None:
+    def check(self) -> None:
         """What a worker cannot see for itself: the driver's figure, and the job's total."""
+        limits = self._current.limits
         total_bytes = limits.max_total_bytes if limits.guard else None
         if not total_bytes and not limits.max_gpu_memory:
             return
@@ -87,14 +80,15 @@ class Retirer:
             if probe.pid not in self._asked and (ending := policy.over_cap(limits, usage)):
                 self._ask(probe.pid, ending)
         relief_bytes = sum(size for pid, size in swelling.items() if pid in self._asked)
-        if total_bytes and self._monitor.total_bytes - relief_bytes >= guard.RELIEVE * total_bytes:
+        if total_bytes and self._monitor.total_bytes - relief_bytes >= policy.RELIEVE * total_bytes:
             unasked = {pid: size for pid, size in swelling.items() if pid not in self._asked}
             pid = max(unasked, key=unasked.__getitem__, default=None)
             if pid and unasked[pid] * len(swelling) >= _WORTH_A_RESTART * total_bytes:
                 why = f"the job neared its limit of {format_size(total_bytes)}"
                 self._ask(pid, Ending("planned", why))
 
-    def note_retired(self, retired: Retired, limits: Limits) -> None:
+    def note_retired(self, retired: Retired) -> None:
+        limits = self._current.limits
         ending = {
             "max_rss": Ending("cap", f"over the {format_size(limits.max_rss_bytes)} cap"),
             "max_tasks": Ending("planned", f"reached max tasks ({limits.max_tasks or 0:,})"),
@@ -113,4 +107,4 @@ class Retirer:
 
     def _ask(self, pid: int, why: Ending) -> None:
         self._asked[pid] = time.monotonic(), why
-        self.publish(self._limits)
+        self.publish()

@@ -38,8 +38,8 @@ class Signaller:
             _send(member, signal.SIGCONT)
             self._children.tell_janitor(b"-", member.process)
 
-    def ask_to_end(self, members: list[Member]) -> None:
-        for member in members:
+    def ask_all_to_end(self) -> None:
+        for member in self.everyone():
             _send(member, signal.SIGTERM)
 
     def kill(self, members: list[Member]) -> None:

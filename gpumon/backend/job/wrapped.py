@@ -6,25 +6,24 @@ supervisor says when it starts and ends, and starts it again if a ``JobEnded`` e
 
 import math
 import os
+import signal
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from gpumon.backend import guard, policy
+from gpumon.backend import policy
 from gpumon.backend.context import RunContext
-from gpumon.backend.job import endings, messages
+from gpumon.backend.job import messages
 from gpumon.backend.job.attached import AttachedJob
 from gpumon.backend.job.ledger import Author
-from gpumon.backend.job.output import JobOutput
+from gpumon.backend.job.output import JobStream
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.job.retirer import Retirer
-from gpumon.backend.messages import Allocators
 from gpumon.backend.recorder import Freed
-from gpumon.backend.sampling.gpu_watch import Holder
+from gpumon.backend.sampling.allocators import Allocators, Holder
 from gpumon.findings.kinds import finding
 from gpumon.findings.words.host import AtLimit
 from gpumon.findings.words.jobs import FailedHook, NoProbe, ProbeWarning
-from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
 from gpumon.protocol.commands import (
     Command,
     JobExited,
@@ -44,21 +43,19 @@ _VERDICT_PATIENCE_S = 1.0
 _TERM_PATIENCE_S = 3.0
 _PROBE = "Probe"
 _DIED = "its process died"
-
-
-@dataclass(frozen=True)
-class Handover:
-    """What the supervisor passes to the backend."""
-
-    supervisor_pid: int
-    probe_socket: int
-    outputs: list[int]
+_MEANT = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)
+_OUTLIVED_S = 300.0
 
 
 class WrappedJob(AttachedJob):
-    def __init__(self, context: RunContext, handover: Handover) -> None:
+    def __init__(
+        self, context: RunContext, supervisor_pid: int, probe_socket: int, outputs: list[int]
+    ) -> None:
         super().__init__(context, context.children.scratch / REPLAY_FILE)
-        self._handover = handover
+        self._supervisor_pid = supervisor_pid
+        self._probes = Probes(probe_socket, self._on_message)
+        self._streams = [JobStream(each, context, self._add_logged) for each in outputs]
+        self._retirer = Retirer(context, self.monitor, self.gpus, self._probes)
         self._restarts_left = self._job.restarts
         self._restart: tuple[str, float | None] | None = None
         """Why the job is being ended to start again, and when the user asked for that, if so."""
@@ -76,26 +73,23 @@ class WrappedJob(AttachedJob):
 
     def begin(self) -> None:
         self._plan("wrapped")
-        self._probes = Probes(self._handover.probe_socket, self._on_message)
-        self._output = JobOutput(self._handover.outputs, self._add_logged, self._context.step_soon)
-        self._retirer = Retirer(self._context, self.monitor, self.gpus, self._probes)
-        self._retirer.publish(self._limits)
+        self._retirer.publish()
 
     def step(self) -> float:
         # A shell dies at once of a signal that its children may need a while for.
-        if self._exited and not (self._kill_at_s and self._is_lingering(self._kill_at_s)):
+        if self._exited and not self._is_lingering():
             exited, self._exited = self._exited, None
             self._on_exit(exited)
         delay_s = super().step()
-        timeout_s = self._limits.timeout_s if self._job.restarts else None
-        busy = self._output.is_waiting or self._gone_s
+        timeout_s = self._current.limits.timeout_s if self._job.restarts else None
+        busy = self._gone_s or any(stream.unreported for stream in self._streams)
         return min(delay_s, 0.1 if busy else max(0.05, (timeout_s or math.inf) / 20))
 
     def poll(self) -> None:
         now_s = time.monotonic()
-        self._output.record(self._recorder, self._logger.source)
+        self._record_output()
         self._check_candidates(now_s)
-        self._retirer.check(self._limits)
+        self._retirer.check()
         if self._started_s is not None and now_s - self._started_s > _HELLO_PATIENCE_S:
             self._check_hello()
         self._report_counts(now=False)
@@ -121,30 +115,32 @@ class WrappedJob(AttachedJob):
             return reply
         reply = super().handle_command(command)
         if isinstance(command, SetLimits) and reply.ok:
-            self._retirer.publish(self._limits)
+            self._retirer.publish()
             if isinstance(command.workers, int):
                 return Reply(True, f"{reply.message} The count applies from the next restart-job.")
         return reply
 
-    def _is_lingering(self, until_s: float) -> bool:
-        return time.monotonic() < until_s and bool(self._signaller.everyone())
+    def _is_lingering(self) -> bool:
+        return time.monotonic() < (self._kill_at_s or 0) and bool(self._signaller.everyone())
 
     def _has_supervisor(self) -> bool:
-        return os.getppid() == self._handover.supervisor_pid
+        return os.getppid() == self._supervisor_pid
 
-    def _limits_problem(self, command: SetLimits) -> str | None:
-        return None
+    def _record_output(self) -> None:
+        self._recorder.output(self._logger.source, "".join(each.take() for each in self._streams))
 
-    def _add_logged(self, entries: list[LoggedTrial | LoggedStep]) -> None:
+    def _hear_out(self) -> None:
+        self._probes.drain()
+        for stream in self._streams:
+            stream.finish()
+
+    def _add_logged(self, entries: list[Entry]) -> None:
         if entries:
             self._probes.drain()  # a tuner is hooked before it prints, but we may hear of it later
-        super()._add_logged(
-            [
-                e
-                for e in entries
-                if isinstance(e, LoggedStep) or e.tuner not in self._hooked or not e.is_candidate
-            ]
-        )
+        super()._add_logged([entry for entry in entries if not self._is_probed(entry)])
+
+    def _is_probed(self, entry: Entry) -> bool:
+        return isinstance(entry, LoggedTrial) and entry.tuner in self._hooked and entry.is_candidate
 
     def _author(self, probe: Probe) -> Author:
         member = self.monitor.tree.members.get(probe.pid)
@@ -164,45 +160,46 @@ class WrappedJob(AttachedJob):
         )
 
     def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
-        if isinstance(message, messages.CandidateStarted):
-            probe.device = message.device
-            self._ledger.start(self._author(probe), message)
-        elif isinstance(message, messages.CandidateEnded) and (
-            message.status == "ok" or not self._kill_at_s
-        ):
-            self._ledger.end(self._author(probe), message)
-        elif isinstance(message, messages.ProbeHello):
-            self._has_hello = True
-            self._context.findings.withdraw("sensor", _PROBE)
-            self._adopt(probe.pid)
-        elif isinstance(message, messages.Hooked):
-            self._on_hooked(message)
-        elif isinstance(message, Allocators):
-            probe.allocators, probe.source = message.devices, self.monitor.name(probe.pid)
-            probe.gpus |= message.gpus
-        elif isinstance(message, messages.PoolWorker):
-            probe.is_worker = True
-            self.monitor.add_pool_worker(probe.pid, message.pool)
-        elif isinstance(message, messages.PoolTask):
-            self._ledger.compile(
-                Author(self.monitor.name(probe.pid, True), probe.pid), message.compiling
-            )
-        elif isinstance(message, messages.Retired):
-            self._retirer.note_retired(message, self._limits)
-        elif isinstance(message, messages.Warned) and message.kind not in self._warned:
-            self._warned.add(message.kind)
-            self._context.findings.post(finding(message.kind, ProbeWarning(message.message)))
-        elif isinstance(message, messages.Replayed):
-            self._replayed += 1
-        elif isinstance(message, messages.MessagesDropped):
-            self._dropped += message.count
+        match message:
+            case messages.CandidateStarted():
+                probe.device = message.device
+                self._ledger.start(self._author(probe), message)
+            case messages.CandidateEnded() if message.status == "ok" or not self._kill_at_s:
+                self._ledger.end(self._author(probe), message)
+            case messages.ProbeHello():
+                self._has_hello = True
+                self._context.findings.withdraw("sensor", _PROBE)
+                self._adopt(probe.pid)
+            case messages.Hooked(problem=str(problem)):
+                facts = FailedHook(message.tuner, message.version, problem)
+                self._context.findings.post(finding(f"{_PROBE} in {facts.name}", facts))
+            case messages.Hooked():
+                self._hooked.add(message.tuner)
+            case Allocators():
+                probe.allocators, probe.source = message.devices, self.monitor.name(probe.pid)
+                probe.gpus |= message.gpus
+            case messages.PoolWorker():
+                probe.is_worker = True
+                self.monitor.add_pool_worker(probe.pid, message.pool)
+            case messages.PoolTask():
+                author = Author(self.monitor.name(probe.pid, True), probe.pid, in_pool=True)
+                self._ledger.compile(author, message.compiling)
+            case messages.Retired():
+                self._retirer.note_retired(message)
+            case messages.Warned() if message.kind not in self._warned:
+                self._warned.add(message.kind)
+                self._context.findings.post(finding(message.kind, ProbeWarning(message.message)))
+            case messages.Replayed():
+                self._replayed += 1
+            case messages.MessagesDropped():
+                self._dropped += message.count
 
     def _adopt(self, pid: int) -> None:
         """One whose parent ended before it was seen is still the job's, if it bears our mark."""
         tree = self.monitor.tree
         if pid not in tree.members and self._is_root_gone():  # it can speak before its supervisor
             root = processes.read_process(pid)
-            while root and root.parent_pid != self._handover.supervisor_pid:
+            while root and root.parent_pid != self._supervisor_pid:
                 root = processes.read_process(root.parent_pid)
             if root:
                 self._take_root(root.pid, root.start_ticks)
@@ -212,13 +209,6 @@ class WrappedJob(AttachedJob):
         mark = b"GPUMON_PROBE=" + os.fsencode(self._context.children.scratch / PROBE_SOCKET)
         if process and mark in processes.read_environment(pid):
             tree.add_stray(process)
-
-    def _on_hooked(self, hooked: messages.Hooked) -> None:
-        if hooked.problem is None:
-            self._hooked.add(hooked.tuner)
-            return
-        facts = FailedHook(hooked.tuner, hooked.version, hooked.problem)
-        self._context.findings.post(finding(f"{_PROBE} in {facts.name}", facts))
 
     def _check_hello(self) -> None:
         if not self._has_hello:
@@ -242,17 +232,18 @@ class WrappedJob(AttachedJob):
         for probe in self._probes.take_gone():
             self.monitor.forget_unseen(probe.pid)
         elapsed_s, self._polled_s = now_s - self._polled_s, now_s
-        if self._kill_at_s or self._context.present.state != "running":
+        if self._kill_at_s or self._current.state != "running":
             return
         self._probes.drain()
-        timeout_s, gone_s, self._gone_s = self._limits.timeout_s or math.inf, self._gone_s, {}
+        timeout_s = self._current.limits.timeout_s or math.inf
+        gone_s, self._gone_s = self._gone_s, {}
         for place, opened in list(self._ledger.open.items()):
             process = processes.read_process(pid := place[0])
             if process is None or process.zombie:
                 self._gone_s[pid] = gone_s.get(pid, now_s)
                 if now_s - self._gone_s[pid] > _VERDICT_PATIENCE_S and not self._is_root_gone():
                     self._ledger.blame(place, "crashed", _DIED)
-                    if opened.in_pool and self._can_restart():  # its pool now waits for good
+                    if opened.author.in_pool and self._can_restart():  # its pool waits for good
                         self._end_for_restart("a candidate killed a pool's worker", asked=False)
             elif process.state in "Tt":  # Ctrl-Z, or a debugger
                 opened.began_s = min(now_s, opened.began_s + elapsed_s)
@@ -262,10 +253,10 @@ class WrappedJob(AttachedJob):
                 self._end_for_restart(f"a candidate gave {why}", asked=False)
 
     def _acting_limit_bytes(self) -> float | None:
-        if not (self._restarts_left and self._limits.guard and self._has_supervisor()):
+        if not (self._restarts_left and self._current.limits.guard and self._has_supervisor()):
             return None
-        ceiling_bytes = guard.KILL * (self._ceiling_bytes() or math.inf)
-        return min(ceiling_bytes, self._limits.max_total_bytes or math.inf)
+        ceiling_bytes = policy.KILL * (self.monitor.reachable_bytes or math.inf)
+        return min(ceiling_bytes, self._current.limits.max_total_bytes or math.inf)
 
     def _action_at_limit(self) -> AtLimit:
         return "restart" if self._acting_limit_bytes() else "no_restart"
@@ -282,23 +273,19 @@ class WrappedJob(AttachedJob):
         self.monitor.sample_host()
         gpu_bytes = self.gpus.held_or_reserved(list(self.monitor.tree.members), self.holders())
         self._freed = Freed(self.monitor.total_bytes, gpu_bytes)
-        self._kill_at_s = time.monotonic() + _TERM_PATIENCE_S
-        self._signaller.ask_to_end(self._signaller.everyone())
-        self._continue()
+        self._end_job(_TERM_PATIENCE_S)
 
     def _check_end(self) -> None:
         if not self._has_supervisor():  # then nobody will say how it ended
-            self._probes.drain()
-            self._output.drain()
+            self._hear_out()
             super()._check_end()
 
     def _on_exit(self, exited: JobExited) -> None:
-        self._probes.drain()
-        self._output.drain()
-        self._output.record(self._recorder, self._logger.source)
+        self._hear_out()
+        self._record_output()
         code, (why, asked_s) = exited.exit_code, self._restart or ("", None)
-        since_s = self._wanted_s = asked_s or self._wanted_s
-        self._is_stopping |= endings.was_meant(exited, since_s, bool(why), time.monotonic())
+        self._wanted_s = asked_s or self._wanted_s
+        self._is_stopping |= self._was_meant(exited, is_ours=bool(why))
         left, is_own_end = self._signaller.everyone(), not why and not self._is_stopping
         lost_main = is_own_end and self._blame_the_dead(code, {each.pid for each in left})
         self._ledger.settle(has_crashed=is_own_end and code != 0)
@@ -310,13 +297,19 @@ class WrappedJob(AttachedJob):
         self._restart = self._kill_at_s = None
         self._continue()
         if again:
-            own = f"it {endings.in_words(code)}" if code else "a candidate killed its Python"
+            own = f"it {_in_words(code)}" if code else "a candidate killed its Python"
             self._begin_again(why or own, asked_s is not None, self._freed if why else None)
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
         if not again:
             self._check_hello()
             state: State = "stopped" if self._is_stopping else "failed" if code else "finished"
-            self._finish(state, f"The job {endings.in_words(code)}." if state == "failed" else None)
+            self._finish(state, f"The job {_in_words(code)}." if state == "failed" else None)
+
+    def _was_meant(self, exited: JobExited, is_ours: bool) -> bool:
+        """Whether somebody wanted the job to end, so that it must not be started again."""
+        if (exited.interrupted_at_s or 0) > max(self._wanted_s, time.monotonic() - _OUTLIVED_S):
+            return True
+        return not is_ours and -_behind_shell(exited.exit_code) in _MEANT
 
     def _blame_the_dead(self, code: int, alive: set[int]) -> bool:
         """Returns whether a candidate died with a main process, whatever a shell made of that."""
@@ -324,12 +317,15 @@ class WrappedJob(AttachedJob):
         for place, opened in list(self._ledger.open.items()):
             if place[0] in alive or self._ledger.is_compile(place):
                 continue
-            its_code = code if place[0] == self._logger.pid else endings.behind_shell(code)
+            its_code = code if place[0] == self._logger.pid else _behind_shell(code)
             ending = policy.unplanned_ending(its_code, oom_killer_struck=False)
             judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
-            details = {"signal": policy.signal_name(its_code), "stderr": self._output.tail()}
+            details = {
+                "signal": policy.signal_name(its_code),
+                "stderr": self._streams[-1].last_lines(),
+            }
             judge(place, "crashed", ending.reason if code else _DIED, **details)
-            lost_main |= not opened.in_worker
+            lost_main |= not opened.author.worker
         return lost_main
 
     def _begin_again(self, why: str, asked: bool, freed: Freed | None) -> None:
@@ -338,3 +334,12 @@ class WrappedJob(AttachedJob):
         count = f" ({self._job.restarts - self._restarts_left} of {self._job.restarts})"
         message = f"Starting the job again{'' if asked else count}: {why}."
         self._recorder.notice("restart_job", message, f"job restarted: {why}", None, freed)
+
+
+def _behind_shell(code: int) -> int:
+    """A shell reports a death by signal N as 128 + N."""
+    return 128 - code if 128 < code < 128 + signal.NSIG else code
+
+
+def _in_words(code: int) -> str:
+    return f"was killed by {policy.signal_name(code)}" if code < 0 else f"exited with code {code}"

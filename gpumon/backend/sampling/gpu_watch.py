@@ -7,17 +7,14 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import msgspec
 
-from gpumon.backend.children import Children
-from gpumon.backend.messages import ChosenGpu
-from gpumon.backend.recorder import Recorder
+from gpumon.backend.context import RunContext
+from gpumon.backend.sampling.allocators import ChosenGpu, Holder, reserved_bytes
 from gpumon.backend.sampling.gpu_conditions import Conditions
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.findings.kinds import finding
-from gpumon.findings.log import FindingLog
 from gpumon.findings.words.gpus import DriverFault
 from gpumon.protocol import metrics
 from gpumon.protocol.events import GpusFound, Sample
@@ -34,24 +31,6 @@ _MIN_PAUSE_S = 0.1
 _NEW_PEAK = 1.02
 
 
-class Holder(Protocol):
-    """A process that reports PyTorch's allocator, by its own device numbers."""
-
-    pid: int
-    source: str
-    allocators: dict[int, dict[str, int | None]]
-
-    @property
-    def is_opening(self) -> bool:
-        """Whether it may have a context that its allocator does not show yet."""
-
-    def gpu_at(self, ordinal: int) -> ChosenGpu | None: ...
-
-
-def reserved_bytes(holder: Holder) -> int | None:
-    return sum(figures.get(metrics.RESERVED) or 0 for figures in holder.allocators.values()) or None
-
-
 @dataclass
 class _Round:
     """One request to a sampler. Who was ours is noted with it, since they may end meanwhile."""
@@ -66,16 +45,14 @@ class _Round:
 class GpuWatch:
     def __init__(
         self,
-        recorder: Recorder,
-        children: Children,
+        context: RunContext,
         monitor: Monitor,
-        findings: FindingLog,
         holders: Callable[[], Sequence[Holder]],
         environment: Mapping[str, str] = os.environ,
     ) -> None:
         self._holders, self._environment = holders, environment
-        self._recorder, self._children = recorder, children
-        self._monitor, self._findings = monitor, findings
+        self._recorder, self._children = context.recorder, context.children
+        self._monitor, self._findings = monitor, context.findings
         self._sources = {
             vendor: GpuSource(vendor, functools.partial(self._on_sampler, vendor), environment)
             for vendor in VENDORS

@@ -1,43 +1,53 @@
-"""Samples the host and every process in a tree, and keeps their names in the journal."""
+"""Samples the host and every process in a tree, names them, and warns of what is amiss there."""
 
-import itertools
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
 
-from gpumon.backend.recorder import Recorder
+from gpumon.backend import policy
+from gpumon.backend.context import RunContext
 from gpumon.findings.kinds import finding
-from gpumon.findings.log import FindingLog
-from gpumon.findings.words.host import UnreadMemory
+from gpumon.findings.words.host import AtLimit, Fate, LimitSetter, NearLimit, Orphaned, UnreadMemory
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Found, ProcessEnded, ProcessStarted, Sample
-from gpumon.protocol.records import Role
+from gpumon.protocol.records import Evidence, Remedy, Role
 from gpumon.sensors import gvisor
 from gpumon.sensors.memory import HostMemory, Room
+from gpumon.sensors.processes import read_command
 from gpumon.sensors.pss import Total
 from gpumon.sensors.sandbox_total import SandboxTotal
 from gpumon.sensors.tree import Member, Tree
+from gpumon.state.current import ceiling_of
+from gpumon.state.processes import TOTAL
 from gpumon.units import printable
 
-_UNREAD = "Process memory"
 _UNREAD_AFTER_S = 3.0  # a process has no memory for a moment as it starts and as it ends
+_ORPHANED_AFTER_S = 5.0
+_SQUEEZED = 0.85
 
 
 class Monitor(ABC):
-    def __init__(self, recorder: Recorder, host: HostMemory, processes_so_far: int) -> None:
-        self._recorder, self._host = recorder, host
-        self._serials = itertools.count(processes_so_far + 1)
+    def __init__(self, context: RunContext, host: HostMemory) -> None:
+        self._recorder, self._findings, self._host = context.recorder, context.findings, host
+        self.last_serial = 0
+        """Of the sources so far, those of earlier backends included."""
         self.tree = Tree()
         self.total = (SandboxTotal if gvisor.IS_HERE else Total)(self.tree.members)
         self.room = Room()
         self.total_bytes = 0
-        self.read_at_s = 0.0
+        self._read_at_s = 0.0
         """When ``room`` and ``total_bytes`` were last brought up to date."""
         self._sources: dict[Member, str] = {}
         self._unread_since_s: dict[Member, float] = {}
+        self._orphaned_since_s: dict[Member, float] = {}
+        self._left_behind: Found | None = None
+        self._is_warned = False
         self._oom_kills_before = host.oom_kills()
 
-    @abstractmethod
-    def orphan_findings(self) -> list[Found]: ...
+    @property
+    def reachable_bytes(self) -> int | None:
+        """What the machine, the cgroup and other programs allow the job."""
+        return ceiling_of(self.total_bytes, self.room.available_bytes, self.room.limit_bytes)
 
     @abstractmethod
     def _introduce(self, member: Member) -> str:
@@ -47,19 +57,19 @@ class Monitor(ABC):
         member = self.tree.members.get(pid)
         return self._sources.get(member) if member else None
 
-    def read_total(self) -> None:
-        self.tree.read()
-        self._add_up()
+    def read_total(self, if_older_s: float) -> None:
+        if time.monotonic() - self._read_at_s >= if_older_s:
+            self.tree.read()
+            self._add_up()
 
     def sample_host(self) -> None:
         self.tree.read()
-        members = self.tree.members
         for member in [each for each in self._sources if self._is_over(each)]:
-            self._forget(member, self._sources.pop(member))
+            self._forget(member)
         rss: dict[str, int | float | None] = {}
         cpu: dict[str, int | float | None] = {}
-        for member in members.values():
-            source = self._sources.get(member) or self._source_of(member)
+        for member in self.tree.members.values():
+            source = self._source_of(member)
             rss[source], cpu[source] = member.rss_bytes, member.cpu_percent
         self._add_up()
         room, before, kills = self.room, self._oom_kills_before, self._host.oom_kills()
@@ -79,24 +89,62 @@ class Monitor(ABC):
         }
         self._recorder.record(Sample(self._recorder.now(), values))
 
-    def post_unread(self, findings: FindingLog) -> None:
-        """Say which live processes' memory reads as 0."""
-        now_s = self.read_at_s
-        self._unread_since_s = since_s = {
-            member: self._unread_since_s.get(member, now_s)
-            for member in self.tree.members.values()
-            if member.rss_bytes is None and not member.process.is_ending
-        }
-        unread = [each.process for each in since_s if now_s - since_s[each] >= _UNREAD_AFTER_S]
-        if not unread:
-            findings.withdraw("sensor", _UNREAD)
+    def is_squeezed(self, reachable_bytes: int | None, max_total_bytes: int | None) -> bool:
+        """Whether other programs hold a good part of what the job's limits would allow it."""
+        allowed_bytes = ceiling_of(0, None, self.room.limit_bytes, max_total_bytes) or 0
+        return (reachable_bytes or 1 << 62) < _SQUEEZED * allowed_bytes
+
+    def check_pressure(
+        self, reachable_bytes: int | None, max_total_bytes: int | None, at_limit: AtLimit
+    ) -> None:
+        """Warn while the job is near its memory limit."""
+        limit_bytes = ceiling_of(0, None, reachable_bytes, max_total_bytes)
+        share = self.total_bytes / limit_bytes if limit_bytes else 0
+        self._is_warned = share >= (policy.WATCH if self._is_warned else policy.WARN)
+        if not (self._is_warned and limit_bytes):
+            self._findings.withdraw("pressure", TOTAL)
             return
-        facts = UnreadMemory(printable(unread[0].name), unread[0].pid, len(unread))
-        findings.post(finding(_UNREAD, facts))
+        setter: LimitSetter = "cgroup" if self.room.by_cgroup else "machine"
+        if limit_bytes == max_total_bytes:
+            setter = "max_total"
+        elif self.is_squeezed(reachable_bytes, max_total_bytes):
+            setter = "others"
+        facts = NearLimit(self.total_bytes, limit_bytes, setter, at_limit)
+        self._findings.post(finding(TOTAL, facts))
+
+    def note_left_behind(self, left: list[Member], fate: Fate, worker: int | None = None) -> None:
+        if left:
+            self._left_behind = _orphaned(left, fate, worker)
+
+    def findings(self) -> Iterator[Found]:
+        """Processes that have outlived their parents, and live ones whose memory reads as 0."""
+        left_behind, self._left_behind = self._left_behind, None
+        if orphans := self._lasting(self._is_orphan, self._orphaned_since_s, _ORPHANED_AFTER_S):
+            yield _orphaned(orphans, self._fate_of(orphans))
+        elif left_behind:
+            yield left_behind
+        if unread := self._lasting(_is_unread, self._unread_since_s, _UNREAD_AFTER_S):
+            facts = UnreadMemory(printable(unread[0].process.name), unread[0].pid, len(unread))
+            yield finding("Process memory", facts)
 
     def close(self) -> None:
-        while self._sources:
-            self._forget(*self._sources.popitem())
+        for member in reversed(list(self._sources)):
+            self._forget(member)
+
+    def _lasting(
+        self, holds: Callable[[Member], bool], since_s: dict[Member, float], least_s: float
+    ) -> list[Member]:
+        """The members of which something has held for so long. ``since_s`` is kept up to date."""
+        now_s, before = self._read_at_s, since_s.copy()
+        since_s.clear()
+        since_s |= {m: before.get(m, now_s) for m in self.tree.members.values() if holds(m)}
+        return [member for member in since_s if now_s - since_s[member] >= least_s]
+
+    def _is_orphan(self, member: Member) -> bool:
+        return bool(member.branch) and member.process.parent_pid != member.first_parent_pid
+
+    def _fate_of(self, orphans: list[Member]) -> Fate:
+        return "adopted"
 
     def _source_of(self, member: Member) -> str:
         if member not in self._sources:
@@ -109,12 +157,30 @@ class Monitor(ABC):
     def _add_up(self) -> None:
         self.total.refresh()
         self.room, self.total_bytes = self._host.read(), self.total.total_bytes()
-        self.read_at_s = time.monotonic()
+        self._read_at_s = time.monotonic()
 
     def _record_start(self, pid: int, role: Role, name: str, owner: str | None = None) -> str:
-        source = f"p{next(self._serials)}"
+        self.last_serial += 1
+        source = f"p{self.last_serial}"
         self._recorder.record(ProcessStarted(self._recorder.now(), source, pid, role, name, owner))
         return source
 
-    def _forget(self, member: Member, source: str) -> None:
+    def _record_end(self, source: str) -> None:
         self._recorder.record(ProcessEnded(self._recorder.now(), source))
+
+    def _forget(self, member: Member) -> None:
+        self._record_end(self._sources.pop(member))
+
+
+def _is_unread(member: Member) -> bool:
+    return member.rss_bytes is None and not member.process.is_ending
+
+
+def _orphaned(members: list[Member], fate: Fate, worker: int | None = None) -> Found:
+    largest = max(members, key=lambda member: member.rss_bytes or 0)
+    held_bytes = sum(member.rss_bytes or 0 for member in members) or None
+    name, command = largest.process.name, read_command(largest.pid)[:200]
+    facts = Orphaned(name, largest.pid, command, len(members), fate, worker, held_bytes)
+    evidence: Evidence = {"rss_bytes": held_bytes} if held_bytes else {}
+    remedy = Remedy(restart=True) if fate == "with_worker" else None
+    return finding("Processes", facts, evidence, active=fate != "ended", remedy=remedy)

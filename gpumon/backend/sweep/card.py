@@ -9,9 +9,12 @@ that need more than a share make the workers fewer.
 import math
 from collections import deque
 from dataclasses import dataclass
+from typing import Literal
 
-from gpumon.backend.guard import GROW, RELIEVE, WORTH_A_RESTART
-from gpumon.backend.messages import ChosenGpu
+from gpumon.backend.policy import GROW, RELIEVE
+from gpumon.backend.sampling.allocators import ChosenGpu
+from gpumon.backend.sweep.guard import WORTH_A_RESTART
+from gpumon.findings.words.gpus import GpuRefused
 from gpumon.units import MIB
 
 _SHARED = 0.9
@@ -21,6 +24,10 @@ _OF_FREE = 0.6  # a little over the half that a lone worker may reserve
 _CONTEXT_BYTES = 512 * MIB  # a guess, whose error is measured as part of `others_bytes`
 _FRESH_BYTES = 256 * MIB
 _RECENT_TRIALS = 16
+_FIRST_PAUSE_S = 10.0
+_MAX_PAUSE_S = 600.0
+
+LeftOut = Literal["in_use", "other_model"] | None
 
 
 @dataclass
@@ -47,6 +54,11 @@ class Card:
         self.fit: int | None = None
         """How many there is memory for."""
         self.max_contexts: int | None = None
+        self.refusal: GpuRefused | None = None
+        self.left_out: LeftOut = None
+        """Why, as last announced."""
+        self.away_until_s = 0.0
+        self.pause_s = _FIRST_PAUSE_S / 2
         self.vacated_s = -math.inf
         """When a tenant last left, on the run's clock."""
         self.others_bytes = 0
@@ -80,6 +92,9 @@ class Card:
         count = len(self.tenants)
         is_promised = any((each.sharers or math.inf) <= count for each in self.tenants.values())
         return count < max(1, self.quota) and not is_promised
+
+    def back_off(self) -> None:
+        self.pause_s = min(2 * self.pause_s, _MAX_PAUSE_S)
 
     def note_rest(self, pid: int, used_bytes: int, taken_bytes: int) -> None:
         """Call with each tenant's ``reserved_bytes`` up to date."""

@@ -1,14 +1,15 @@
 """Holds a sweep's workers to their GPUs' rules, and finds room for a candidate that ran short."""
 
-import msgspec
+from msgspec.structs import replace
 
-from gpumon.backend import guard
-from gpumon.backend.messages import Compare, Measure, Resting
-from gpumon.backend.policy import Cause, Ending
+from gpumon.backend.policy import GROW, Cause, Ending
 from gpumon.backend.recorder import Recorder
-from gpumon.backend.sampling.gpu_watch import GpuWatch, reserved_bytes
+from gpumon.backend.sampling.allocators import reserved_bytes
+from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sweep.card import Card, Tenant
 from gpumon.backend.sweep.cards import PATIENCE_S, Cards
+from gpumon.backend.sweep.guard import WORTH_A_RESTART
+from gpumon.backend.sweep.messages import Compare, Measure, Resting
 from gpumon.backend.sweep.schedule import Assignment
 from gpumon.backend.sweep.worker import Worker
 from gpumon.units import format_size
@@ -54,9 +55,9 @@ class GpuGuard:
             card.note_rest(worker.pid, rest.used_bytes, rest.taken_bytes)
             self._announce_fewer(card, places)
 
-    def note_driver(self, worker: Worker, driver_bytes: int | None) -> None:
-        """Call with the driver's figure for a worker at rest, if there is one."""
-        card, tenant = worker.card, worker.tenant
+    def note_driver(self, worker: Worker) -> None:
+        """Call once the driver has been read while the worker rests."""
+        card, tenant, driver_bytes = worker.card, worker.tenant, worker.driver_bytes
         assert card and tenant
         before_bytes = tenant.outside_bytes
         card.note_outside(worker.pid, driver_bytes and driver_bytes - tenant.reserved_bytes)
@@ -71,7 +72,7 @@ class GpuGuard:
             for card in self._cards.alike
             if self._holds(card)
             and any(tenant.sharers for tenant in card.tenants.values())
-            and (self._gpus.used_bytes(card.gpu) or 0) > guard.GROW * card.total_bytes
+            and (self._gpus.used_bytes(card.gpu) or 0) > GROW * card.total_bytes
         ]
 
     def may_take(self, worker: Worker, job: Assignment) -> bool:
@@ -83,12 +84,11 @@ class GpuGuard:
             return False
         if job.card and job.card.quota:
             return job.card is card
-        return not (
-            isinstance(job.task, Compare) and cards.is_in_use(card) and self.has_quiet_gpu()
-        )
+        is_final = isinstance(job.task, Compare)
+        return not (is_final and cards.is_in_use(card) and self.has_quiet_gpu())
 
     def has_quiet_gpu(self) -> bool:
-        return any(card.quota and not self._cards.is_in_use(card) for card in self._cards)
+        return any(card.quota and not self._cards.is_in_use(card) for card in self._cards.all)
 
     def fit(self, worker: Worker, job: Assignment) -> None:
         """Give a task its share of the GPU."""
@@ -97,14 +97,11 @@ class GpuGuard:
             return
         tenant.sharers = card.quota
         limit_bytes = card.limit_bytes(worker.pid, self._cards.is_in_use(card))
-        task = msgspec.structs.replace(
-            task, gpu_limit_bytes=limit_bytes if self._holds(card) else None
-        )
+        job.task = task = replace(task, gpu_limit_bytes=limit_bytes if self._holds(card) else None)
         if isinstance(task, Compare):
             job.card = card  # all of its turns are to be on one GPU
             if not card.has_room(worker.pid, len(task.candidates) + 1):
-                task = msgspec.structs.replace(task, apart=True)
-        job.task = task
+                job.task = replace(task, apart=True)
 
     def reason_to_retire(self, worker: Worker) -> Ending | None:
         """For a worker at rest."""
@@ -130,9 +127,8 @@ class GpuGuard:
             return self._nearly_full(card, "guard")
         if not self._cards.is_in_use(card):
             return None
-        return self._nearly_full(
-            card, "guard" if self._wait_for_others(card, worker.job) else "memory"
-        )
+        may_wait = self._wait_for_others(card, worker.job)
+        return self._nearly_full(card, "guard" if may_wait else "memory")
 
     def find_room(self, worker: Worker, job: Assignment, need_bytes: int, is_fatal: bool) -> bool:
         """Arrange a better try for a task that ran short of GPU memory, if one can be had.
@@ -158,7 +154,7 @@ class GpuGuard:
             return True
         job.tried.add(card)
         room = {each: each.total_bytes - each.others_bytes for each in self._cards.usable}
-        least_bytes = room.get(card, 0) + guard.WORTH_A_RESTART * card.total_bytes
+        least_bytes = room.get(card, 0) + WORTH_A_RESTART * card.total_bytes
         roomier = (each for each in room if each.quota and room[each] > least_bytes)
         job.card = next((each for each in roomier if each not in job.tried), None)
         return job.card is not None or self._wait_for_others(card, job)
@@ -175,12 +171,10 @@ class GpuGuard:
             return False
         if self._squeezed_s is None:
             self._squeezed_s = now_s
-            message = (
-                f"Other programs leave too little of {self._cards.label(card)} for a candidate."
-            )
-            self._recorder.notice(
-                "waiting", f"{message} Waiting up to 5 min for more.", "waiting for GPU memory"
-            )
+            label = self._cards.label(card)
+            message = f"Other programs leave too little of {label} for a candidate. "
+            message += "Waiting up to 5 min for more."
+            self._recorder.notice("waiting", message, "waiting for GPU memory")
         job.not_before_s = now_s + _RETRY_S
         return now_s - self._squeezed_s < PATIENCE_S
 
@@ -201,6 +195,5 @@ class GpuGuard:
             self._recorder.notice("shrink", message, fewer)
 
     def _nearly_full(self, card: Card, cause: Cause) -> Ending:
-        return Ending(
-            cause, f"{self._cards.label(card)} neared its {format_size(card.total_bytes)}"
-        )
+        size = format_size(card.total_bytes)
+        return Ending(cause, f"{self._cards.label(card)} neared its {size}")

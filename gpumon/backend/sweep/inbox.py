@@ -1,10 +1,12 @@
 """What the pool does about each message from a worker."""
 
-from gpumon.backend import messages, policy
+from gpumon.backend import policy
 from gpumon.backend.policy import QUIET, Ending
+from gpumon.backend.sampling.allocators import Allocators
+from gpumon.backend.sweep import messages
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.worker import Worker
-from gpumon.errors import GpumonError, InputError
+from gpumon.errors import InputError
 
 _READING_PATIENCE_S = 0.5
 _FIRST_READING_PATIENCE_S = 5.0
@@ -15,7 +17,7 @@ _SPOILED = Ending("planned", "a graph capture failed")
 def handle(pool: Pool, worker: Worker, message: messages.FromWorker | None) -> None:
     if pool.is_closed and messages.has_failed(message):  # Slurm's SIGTERM reaches its compiler too
         return
-    if isinstance(message, messages.Allocators):
+    if isinstance(message, Allocators):
         worker.allocators = message.devices
         return
     if worker.job and type(message) is messages.ANSWER_TO[type(worker.job.task)]:
@@ -66,7 +68,7 @@ def _on_rest(pool: Pool, worker: Worker, rest: messages.Resting) -> None:
 
     def go_on() -> None:
         if worker in pool.workers and not worker.ending:
-            pool.gpu_guard.note_driver(worker, pool.caps.driver_bytes(worker))
+            pool.gpu_guard.note_driver(worker)
             worker.start_clock()
             worker.link.send(messages.Granted())
 
@@ -81,8 +83,8 @@ def _on_rest(pool: Pool, worker: Worker, rest: messages.Resting) -> None:
 def _on_running(pool: Pool, worker: Worker, running: messages.Running) -> None:
     worker.turn_to(running.finalist)
     pool.results.note_turns(worker, running)
-    pool.note_rest(worker)
-    ending = policy.over_cap(pool.limits, pool.caps.usage(worker, pool.limits))
+    worker.note_rest()
+    ending = policy.over_cap(pool.limits, worker.usage(pool.limits))
     if running.finalist is not None:
         ending = ending or pool.gpu_guard.reason_to_retire(worker)
     if ending:
@@ -91,12 +93,8 @@ def _on_running(pool: Pool, worker: Worker, running: messages.Running) -> None:
 
 def _on_ready(pool: Pool, worker: Worker, ready: messages.Ready) -> None:
     pool.device_queue.leave(worker)
-    try:
-        pool.plan.admit(ready)
-    except InputError:
-        raise
-    except GpumonError as error:
-        pool.end(worker, Ending("refused", str(error)))
+    if problem := pool.plan.admit(ready):
+        pool.end(worker, Ending("refused", problem))
         return
     if worker.card:
         pool.cards.note_opened(worker.card)
@@ -112,7 +110,7 @@ def _on_answer(pool: Pool, worker: Worker, answer: messages.Answer) -> None:
         worker.tenant.sharers = None
     if isinstance(answer, messages.Measured | messages.Compared):
         worker.tasks += 1
-        pool.note_rest(worker)
+        worker.note_rest()
         worker.warm_bytes = worker.warm_bytes or worker.rest_bytes
         if answer.poisoned or answer.spoiled:
             worker.retire = _POISONED if answer.poisoned else _SPOILED

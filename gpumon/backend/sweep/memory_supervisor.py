@@ -2,29 +2,21 @@
 
 import time
 
-from gpumon.backend import guard
-from gpumon.backend.guard import Guard, Orders, Situation, WorkerMemory
-from gpumon.backend.policy import Ending, next_poll_s
-from gpumon.backend.recorder import Recorder
-from gpumon.backend.sampling.pressure import Pressure, is_squeezed
+from gpumon.backend import policy
+from gpumon.backend.policy import Ending
+from gpumon.backend.sweep.guard import Guard, Orders, Situation, WorkerMemory
 from gpumon.backend.sweep.pool import Pool
-from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.worker import Worker
-from gpumon.findings.log import FindingLog
 from gpumon.findings.words.host import AtLimit
 from gpumon.sensors.processes import read_file_bytes
-from gpumon.state.current import ceiling_of
 from gpumon.units import format_size
 
 _MIN_POLL_S = 0.01
 
 
 class MemorySupervisor:
-    def __init__(
-        self, recorder: Recorder, monitor: PoolMonitor, findings: FindingLog, pool: Pool
-    ) -> None:
-        self._recorder, self._monitor, self._pool = recorder, monitor, pool
-        self._pressure = Pressure(findings)
+    def __init__(self, pool: Pool) -> None:
+        self._recorder, self._monitor, self._pool = pool.recorder, pool.monitor, pool
         self._guard = Guard()
         self._is_near = False
         self._reachable_bytes = 0
@@ -36,10 +28,8 @@ class MemorySupervisor:
     def poll(self) -> None:
         """Call before any task is handed out."""
         monitor, pool = self._monitor, self._pool
-        if self._is_near or time.monotonic() - monitor.read_at_s >= self.next_poll_s:
-            monitor.read_total()
-        room, limits = monitor.room, pool.limits
-        reachable_bytes = ceiling_of(monitor.total_bytes, room.available_bytes, room.limit_bytes)
+        monitor.read_total(if_older_s=0 if self._is_near else self.next_poll_s)
+        room, limits, reachable_bytes = monitor.room, pool.limits, monitor.reachable_bytes
         if reachable_bytes is None:
             return
         if any(worker.killed_at_s for worker in pool.workers):  # its RSS goes before its pages do
@@ -49,13 +39,15 @@ class MemorySupervisor:
         total_bytes = monitor.total_bytes + unseen_bytes
         ceiling_bytes = min(reachable_bytes + unseen_bytes, limits.max_total_bytes or 1 << 62)
         at_limit: AtLimit = "guard" if limits.guard else "no_guard"
-        self._pressure.check(monitor, limits.max_total_bytes, at_limit, reachable_bytes)
-        pool.room_bytes = int(guard.GROW * ceiling_bytes) - total_bytes
+        monitor.check_pressure(reachable_bytes, limits.max_total_bytes, at_limit)
+        pool.room_bytes = int(policy.GROW * ceiling_bytes) - total_bytes
         peaks = pool.results.peaks
         fresh_bytes, usual, first = pool.fresh.rss_bytes or 0, peaks.usual, peaks.first
         to_come = pool.wanted * max(usual.bytes, first.bytes) + pool.vacancies * fresh_bytes
-        self._is_near = limits.guard and total_bytes + to_come >= guard.WATCH * ceiling_bytes
-        self.next_poll_s = next_poll_s(guard.KILL * ceiling_bytes - total_bytes, _MIN_POLL_S)
+        self._is_near = limits.guard and total_bytes + to_come >= policy.WATCH * ceiling_bytes
+        self.next_poll_s = policy.next_poll_s(
+            policy.KILL * ceiling_bytes - total_bytes, _MIN_POLL_S
+        )
         if not limits.guard:
             self._guard, self.next_poll_s = Guard(), 1.0
         if not self._is_near and not self._guard.allowed:
@@ -65,7 +57,7 @@ class MemorySupervisor:
         ranked = sorted(pool.active.values(), key=lambda each: each.number or 0)
         ranks = {worker: rank for rank, worker in enumerate(ranked, 1)}
         active = (each for each in pool.workers if each.number or each.ending)
-        is_full = total_bytes >= guard.KILL * ceiling_bytes
+        is_full = total_bytes >= policy.KILL * ceiling_bytes
         now = Situation(
             now_s=time.monotonic(),
             total_bytes=total_bytes,
@@ -78,7 +70,7 @@ class MemorySupervisor:
             peak_bytes=usual.bytes,
             first_peak_bytes=first.bytes,
             reclaimable_bytes=self._reclaimable_bytes() if is_full else 0,
-            is_squeezed=is_squeezed(reachable_bytes, room.limit_bytes, limits.max_total_bytes),
+            is_squeezed=monitor.is_squeezed(reachable_bytes, limits.max_total_bytes),
         )
         self._carry_out(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
 
@@ -104,7 +96,7 @@ class MemorySupervisor:
         return WorkerMemory(
             number=rank,
             share_bytes=sum(map(self._monitor.total.own_bytes, branch)) + unseen_bytes,
-            held_bytes=self._monitor.held_bytes(branch) + unseen_bytes,
+            held_bytes=worker.held_bytes + unseen_bytes,
             rest_bytes=worker.rest_bytes and worker.rest_bytes + unseen_bytes,
             warm_bytes=worker.warm_bytes,
             busy=worker.job is not None and not worker.ending,
@@ -119,18 +111,15 @@ class MemorySupervisor:
             self._recorder.notice("waiting", message, "waiting for memory")
         pool.orders = orders
         why = f"the job neared its limit of {format_size(now.ceiling_bytes)}"
-        if now.total_bytes >= guard.WARN * now.ceiling_bytes or self._guard.allowed:
+        if now.total_bytes >= policy.WARN * now.ceiling_bytes or self._guard.allowed:
             pool.drop_spares()
         self._resize(now.total_bytes, now.ceiling_bytes)
         if orders.kill is not None:
             cause = Ending("memory" if orders.is_to_blame else "guard", why)
             pool.retire(workers[orders.kill], cause, now=True)
         elif orders.is_overfull:  # finalists are set up one after another, and it can end between
-            comparing = [
-                each for each in workers.values() if each.job and each.finalist is not None
-            ]
-            if comparing:
-                largest = max(comparing, key=lambda each: each.rest_bytes or 0)
+            comparing = (w for w in workers.values() if w.job and w.finalist is not None)
+            if largest := max(comparing, key=lambda each: each.rest_bytes or 0, default=None):
                 pool.retire(largest, Ending("cap", why), now=True)
         for number in (*orders.dismiss, *orders.recycle):
             pool.retire(workers[number], Ending("planned", why))

@@ -6,34 +6,32 @@ from pathlib import Path
 import msgspec
 
 from gpumon import kernels
-from gpumon.backend.messages import Load, Ready, Scouted
-from gpumon.backend.recorder import Recorder
-from gpumon.errors import ChangedSweepError, GpumonError, InputError
+from gpumon.backend.context import RunContext
+from gpumon.backend.sweep.messages import Load, Ready, Scouted
+from gpumon.errors import ChangedSweepError, InputError
 from gpumon.protocol.events import Planned
-from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.spec_file import read_spec
 
 _SPACE, _DEVICE = "the search space", "the device"
 
 
-def differences(before: dict[str, str], now: dict[str, str]) -> list[str]:
-    return [
-        f"{name} has changed"
+def _differences(before: dict[str, str], now: dict[str, str]) -> dict[str, str]:
+    """Each in words, by the name of what differs."""
+    return {
+        name: f"{name} has changed"
         if "sha256:" in before.get(name, "") + now.get(name, "")
         else f"{name} was {before.get(name, 'absent')} and is now {now.get(name, 'absent')}"
         for name in {**before, **now}
         if before.get(name) != now.get(name)
-    ]
+    }
 
 
 class Plan:
-    def __init__(
-        self, folder: RunFolder, recorder: Recorder, earlier: Planned | None, allow_changes: bool
-    ) -> None:
-        self._folder, self._recorder = folder, recorder
-        self._earlier, self._allow_changes = earlier, allow_changes
-        self._request = request = folder.meta.request
-        self.spec = earlier.spec if earlier else request.spec
+    def __init__(self, context: RunContext, allow_changes: bool) -> None:
+        self._folder, self._recorder = context.folder, context.recorder
+        self._request, self._earlier = context.request, context.earlier.plan
+        self._allow_changes = allow_changes
+        self.spec = (self._earlier or self._request).spec
         # Read once: editing the spec during a run must not change what its next worker runs.
         is_file = self.spec is not None and self.spec not in kernels.BUILT_IN
         self._source = read_spec(Path(self.spec or "")) if is_file else None
@@ -54,13 +52,11 @@ class Plan:
 
     def load(self, pinned: bool) -> Load:
         request, known = self._request, self.first or self.scouted
-        spec = known.spec if known else self.spec
-        device = "cuda" if pinned else request.device
         return Load(
-            spec=spec,
+            spec=known.spec if known else self.spec,
             source=self._source,
             cwd=request.cwd,
-            device=device,
+            device="cuda" if pinned else request.device,
             target=request.target,
             seed=request.sample_seed,
             pinned=pinned,
@@ -68,56 +64,48 @@ class Plan:
             interval_s=request.interval_s,
         )
 
-    def admit(self, ready: Ready) -> None:
-        """Raise, naming what changed, unless this worker's results can go with the others."""
+    def admit(self, ready: Ready) -> str | None:
+        """Why this worker's results cannot go with the others. Raises if no worker's would."""
         if self.first is None:
             self._check_against_earlier(ready)
             self.first = ready
-            self._keep_copy()
-        elif changes := differences(self.first.identity, ready.identity):
-            if changes == [f"{_SPACE} has changed"]:
+            self._keep_copy(ready)
+        elif changes := _differences(self.first.identity, ready.identity):
+            if changes.keys() == {_SPACE}:
                 raise InputError(
                     f"{ready.spec}: the search space differs from one worker to the next. "
                     "Build it without clocks or unseeded random numbers."
                 )
-            raise GpumonError(f"since the run began, {'; '.join(changes)}")
+            return f"since the run began, {'; '.join(changes.values())}"
+        return None
 
     def set_total(self, total: int, exact: bool) -> None:
         assert self.first
         first, planned = self.first, self.planned
         if planned and (planned.exact, planned.total) == (exact, total):
             return
-        now_s = self._recorder.now()
-        if planned:
-            self.planned = msgspec.structs.replace(planned, time_s=now_s, total=total, exact=exact)
-        else:
-            self.planned = Planned(
-                time_s=now_s,
-                name=Path(first.spec).stem,
-                spec=first.spec,
-                device=first.device,
-                device_name=first.device_name,
-                timing=first.timing,
-                kernels=first.kernels,
-                total=total,
-                exact=exact,
-                identity=_with_device(first),
-            )
+        self.planned = Planned(
+            time_s=self._recorder.now(),
+            name=Path(first.spec).stem,
+            spec=first.spec,
+            device=first.device,
+            device_name=first.device_name,
+            timing=first.timing,
+            kernels=first.kernels,
+            total=total,
+            exact=exact,
+            identity=_with_device(first),
+        )
         self._recorder.record(self.planned)
 
     def _check_against_earlier(self, ready: Ready) -> None:
         earlier = self._earlier
-        if not earlier or not (changes := differences(earlier.identity, _with_device(ready))):
+        if not earlier or not (changes := _differences(earlier.identity, _with_device(ready))):
             return
-        listed = "; ".join(changes)
-        comparable = (earlier.identity.get(_SPACE), earlier.timing) == (
-            ready.identity[_SPACE],
-            ready.timing,
-        )
+        listed = "; ".join(changes.values())
+        comparable = _SPACE not in changes and earlier.timing == ready.timing
         is_requeued_elsewhere = (
-            self._request.parts is not None
-            and earlier.device == ready.device
-            and earlier.identity | {_DEVICE: ready.device_name} == _with_device(ready)
+            self._request.parts and earlier.device == ready.device and changes.keys() == {_DEVICE}
         )
         if comparable and self._request.parts and (is_requeued_elsewhere or self._allow_changes):
             # At once, since trials may end before the candidates have been counted again.
@@ -135,10 +123,9 @@ class Plan:
         refusal = ChangedSweepError if comparable else InputError
         raise refusal(f"Cannot resume: {listed}. Undo that, or {remedy}.{copy}")
 
-    def _keep_copy(self) -> None:
-        assert self.first
+    def _keep_copy(self, first: Ready) -> None:
         if self._source is not None:
-            digest = self.first.identity["the spec"].partition(":")[2]
+            digest = first.identity["the spec"].partition(":")[2]
             with contextlib.suppress(OSError):  # the journal reports a full disk
                 copy = self._folder.path / f"spec-{digest}.py"
                 copy.touch(0o600)

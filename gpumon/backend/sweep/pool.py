@@ -8,25 +8,26 @@ from collections.abc import Callable
 
 import msgspec
 
-from gpumon.backend import policy
+from gpumon.backend import control, policy
 from gpumon.backend.context import RunContext
-from gpumon.backend.guard import Orders
-from gpumon.backend.messages import FromWorker
 from gpumon.backend.policy import QUIET, Ending, Usage
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import GpuWatch
-from gpumon.backend.sweep.caps import Caps
+from gpumon.backend.sweep import rules
 from gpumon.backend.sweep.card import Card
-from gpumon.backend.sweep.cards import Cards
-from gpumon.backend.sweep.device_queue import DeviceQueue
+from gpumon.backend.sweep.cards import Cards, Quotas, surplus
 from gpumon.backend.sweep.gpu_guard import GpuGuard
-from gpumon.backend.sweep.placement import Quotas, WorkerPlacement, surplus
+from gpumon.backend.sweep.guard import Orders
+from gpumon.backend.sweep.messages import FromWorker
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.results import SweepResults
+from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.spawner import Spawner
+from gpumon.backend.sweep.turns import DeviceQueue
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
+from gpumon.protocol.commands import Reply, RestartWorkers, SetLimits
 from gpumon.protocol.events import LimitsChanged, WorkerChanged
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Phase
@@ -50,20 +51,17 @@ class Pool:
         monitor: PoolMonitor,
         gpus: GpuWatch,
         plan: Plan,
+        schedule: Schedule,
         on_message: Callable[["Pool", Worker, FromWorker | None], None],
     ) -> None:
-        recorder, request, history = context.recorder, context.folder.meta.request, context.history
-        self.recorder, self._monitor, self.gpus, self.plan = recorder, monitor, gpus, plan
+        self.recorder, self.monitor, self.gpus, self.plan = context.recorder, monitor, gpus, plan
         self._on_message, self.step_soon = functools.partial(on_message, self), context.step_soon
-        self.cards = Cards(recorder, context.findings, gpus, plan, request.device == "auto")
-        self.gpu_guard = GpuGuard(recorder, gpus, self.cards)
-        self.results = SweepResults(
-            recorder, gpus, self.gpu_guard, plan, history.schedule, request.trials
-        )
-        self.caps, self.device_queue = Caps(monitor, gpus), DeviceQueue()
-        self._placement = WorkerPlacement(self.cards, plan)
-        self._spawner = Spawner(request.python, context.children)
-        self.limits = history.limits
+        self.cards = Cards(context, gpus, plan)
+        self.gpu_guard = GpuGuard(self.recorder, gpus, self.cards)
+        self.results = SweepResults(self.recorder, gpus, self.gpu_guard, plan, schedule)
+        self.device_queue = DeviceQueue()
+        self._spawner = Spawner(context.request.python, context.children)
+        self.limits = context.earlier.limits
         self.workers: list[Worker] = []
         self.fresh = Usage()
         """What a worker takes once it has loaded the spec."""
@@ -71,7 +69,6 @@ class Pool:
         self.orders = Orders()
         self.room_bytes = 0
         """These three are the guard's."""
-        self._has_output = False
         self._spares_wanted = 1
         self._recorded = (0, 0)
         self.is_closed = False
@@ -86,14 +83,12 @@ class Pool:
 
     @property
     def wanted(self) -> int:
-        return self.limits.workers or self._placement.default_count()
+        return self.limits.workers or self.cards.default_workers()
 
     @property
     def active(self) -> dict[int, Worker]:
         """By number: those that are neither spares nor ending."""
         return {each.number: each for each in self.workers if each.number and not each.ending}
-
-    seated = active
 
     @property
     def spares(self) -> list[Worker]:
@@ -107,20 +102,16 @@ class Pool:
         """How long the pool can be left alone, if no worker says anything."""
         limits = self.limits
         unsettled = len(self.active) < self.size or any(each.ending for each in self.workers)
-        if (
-            unsettled
-            or self._has_output
-            or self.device_queue.needs_time
-            or self.gpu_guard.near_full()
-        ):
+        has_output = any(each.stdout.unreported or each.stderr.unreported for each in self.workers)
+        if unsettled or has_output or self.device_queue.needs_time or self.gpu_guard.near_full():
             return _BUSY_POLL_S
         # A worker starts a candidate under its cap, and is killed at half as much again.
         cap_s = policy.next_poll_s((limits.max_rss_bytes or math.inf) / 8, _BUSY_POLL_S)
         return min(cap_s, max(_BUSY_POLL_S, (limits.timeout_s or math.inf) / 20))
 
-    def limits_problem(self, limits: Limits) -> str | None:
-        own = (each for each in self._monitor.tree.members.values() if each.branch == 0)
-        return policy.limits_problem(limits, self.fresh, self._monitor.held_bytes(list(own)))
+    def _limits_problem(self, limits: Limits) -> str | None:
+        own = (each for each in self.monitor.tree.members.values() if each.branch == 0)
+        return policy.limits_problem(limits, self.fresh, self.monitor.held_bytes(list(own)))
 
     def reconcile(self, working: bool) -> None:
         """Retire, replace and, if ``working``, hand out tasks."""
@@ -148,10 +139,24 @@ class Pool:
         allowed = size if size < wanted else None
         self.recorder.record(LimitsChanged(self.recorder.now(), limits, allowed))
 
-    def restart(self, workers: list[Worker], now: bool) -> None:
+    def set_limits(self, command: SetLimits) -> Reply:
+        before, limits = self.limits, command.applied_to(self.limits)
+        if problem := self._limits_problem(limits):
+            return Reply(False, problem)
+        self.limits = limits
+        if limits != before:
+            self.record_limits()
+        return control.announce_limits(self.recorder, before, limits)
+
+    def restart(self, command: RestartWorkers) -> Reply:
+        active, number = self.active, command.worker
+        if number is not None and number not in active:
+            return control.no_such_worker(number, active)
         self._failed_starts = 0
-        for worker in workers:
-            self.retire(worker, policy.ON_REQUEST, now)
+        for worker in [active[number]] if number else active.values():
+            self.retire(worker, policy.ON_REQUEST, command.now)
+        who = f"worker {number}" if number else "every worker"
+        return Reply(True, f"Restarting {who} {'now' if command.now else 'after its candidate'}.")
 
     def drop_spares(self) -> None:
         for spare in self.spares:
@@ -165,23 +170,19 @@ class Pool:
 
     def watch(self) -> None:
         """Enforce the timeout and the cap on busy workers, and collect their output."""
-        self._has_output = False
         for card in self.gpu_guard.near_full():
             self.gpus.refresh(card.gpu)
         for worker in list(self.workers):
             self.results.record_output(worker)
-            worker.note_held(self._monitor.held_bytes(self._monitor.tree.branch(worker.pid)))
+            worker.note_held()
             if worker.killed_at_s is not None:
                 if time.monotonic() - worker.killed_at_s > _KILL_PATIENCE_S:
                     self._remove(worker)  # stuck in a driver; the run must go on without it
             elif worker.ending:
                 if time.monotonic() - worker.ending_since_s > _TEARDOWN_PATIENCE_S:
                     worker.kill()
-            elif ending := (
-                self.caps.reason_to_kill(worker, self.limits)
-                or self.gpu_guard.reason_to_kill(worker)
-            ):
-                self.end(worker, ending)
+            elif why := worker.reason_to_kill(self.limits) or self.gpu_guard.reason_to_kill(worker):
+                self.end(worker, why)
 
     def reap(self) -> None:
         for worker in list(self.workers):
@@ -189,7 +190,7 @@ class Pool:
                 self._remove(worker)
 
     def _quotas(self) -> Quotas:
-        return self._placement.quotas(self.wanted, self.allowed)
+        return self.cards.divide(self.wanted, self.allowed)
 
     def _retire_idle(self) -> None:
         active, limits = self.active, self.limits
@@ -200,9 +201,7 @@ class Pool:
                     worker.retire = _SURPLUS if worker.tenant or not worker.card else QUIET
                 if ending := (
                     worker.retire
-                    or policy.reason_to_retire(
-                        limits, worker.tasks, self.caps.usage(worker, limits)
-                    )
+                    or rules.reason_to_retire(limits, worker.tasks, worker.usage(limits))
                     or self.gpu_guard.reason_to_retire(worker)
                 ):
                     self.end(worker, ending)
@@ -228,11 +227,10 @@ class Pool:
         staying = sum(each.card is worker.card for each in self.active.values())
         worker.is_replaced = staying < self._quotas().get(worker.card, 0)
         if ending.cause != "quiet":
-            self._monitor.sample_host()  # so that the plot shows the height that it fell from
-            held_bytes = self._monitor.held_bytes(self._monitor.tree.branch(worker.pid))
-            worker.note_held(held_bytes)
+            self.monitor.sample_host()  # so that the plot shows the height that it fell from
+            worker.note_held()
             gpu = self.cards.label(worker.card) if worker.card else "the GPU"
-            worker.freed = Freed(held_bytes, self.caps.gpu_bytes(worker), gpu)
+            worker.freed = Freed(worker.held_bytes, worker.gpu_bytes, gpu)
         if worker.gpu and worker.ready and worker.job is None:
             self.device_queue.ask(worker, exclusive=False)
         else:
@@ -243,7 +241,7 @@ class Pool:
         # A few at a time: each start holds the loop up, and the guard must see what they take.
         starting = sum(not (worker.ready or worker.is_loaded) for worker in active.values())
         starts = min(_STARTS_AT_ONCE, max(_STARTS_AT_ONCE, len(os.sched_getaffinity(0))) - starting)
-        for number, card in self._placement.vacancies(active, self._quotas()):
+        for number, card in self.cards.vacancies(active, self._quotas()):
             if spare := next((each for each in self.spares if each.card is card), None):
                 spare.number = number
                 if not (spare.ready or spare.is_loaded):  # workers last less than one takes to load
@@ -271,7 +269,7 @@ class Pool:
         if not self.results.schedule.has_candidates:
             wanted = {}
         for card, count in (wanted | dict.fromkeys(self.cards.due_for_a_try(), 1)).items():
-            has_room = policy.room_for_spare(self.room_bytes, fresh_bytes) or not self.workers
+            has_room = rules.room_for_spare(self.room_bytes, fresh_bytes) or not self.workers
             if sum(spare.card is card for spare in spares) < count and has_room:
                 self.room_bytes -= fresh_bytes
                 self._start(None, card)
@@ -288,9 +286,9 @@ class Pool:
         except OSError as error:
             self._count_failed_start(error.strerror or str(error))
             return
-        assert spawned.process.pid
-        source = self._monitor.add_worker(spawned.process.pid, "worker" if number else "spare")
-        worker = Worker(spawned, source, number, card, self._on_message, self._on_output)
+        worker = Worker(
+            spawned, number, card, self.monitor, self.gpus, self._on_message, self.step_soon
+        )
         worker.link.send(self.plan.load(pinned=card is not None))
         self.workers.append(worker)
         self.announce(worker, "starting")
@@ -306,23 +304,15 @@ class Pool:
         now_s = self.recorder.now()
         self.recorder.record(WorkerChanged(now_s, worker.source, phase, worker.number, gpu))
 
-    def _on_output(self, _: bytes) -> None:
-        if not self._has_output:
-            self._has_output = True
-            self.step_soon()
-
-    def note_rest(self, worker: Worker) -> None:
-        worker.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(worker.pid))
-
     def note_ready(self, worker: Worker) -> None:
         worker.ready, self._failed_starts = True, 0
         self.announce(worker, "ready")
-        self.note_rest(worker)
+        worker.note_rest()
         worker.fresh_file_bytes = read_file_bytes(worker.pid)
         if self.fresh.rss_bytes is None:
             size_bytes = worker.gpu.total_bytes if worker.gpu else None
-            self.fresh = Usage(worker.rest_bytes or None, self.caps.gpu_bytes(worker), size_bytes)
-            if problem := self.limits_problem(self.limits):
+            self.fresh = Usage(worker.rest_bytes or None, worker.gpu_bytes, size_bytes)
+            if problem := self._limits_problem(self.limits):
                 raise InputError(problem)
 
     def _remove(self, worker: Worker) -> None:
@@ -336,12 +326,9 @@ class Pool:
         self.has_lost_workers |= worker.ready and ending.cause not in ("planned", "quiet")
         self.announce(worker, "gone")
         if worker.ending is None:
-            left = [
-                each for each in self._monitor.read_branch(worker.pid) if each.pid != worker.pid
-            ]
-            self._monitor.orphans.note_end(left, "ended", worker.number)
-        self._monitor.remove_worker(worker.pid)
-        self._spawner.forget(worker.pid)
+            left = [each for each in self.monitor.read_branch(worker.pid) if each.pid != worker.pid]
+            self.monitor.note_left_behind(left, "ended", worker.number)
+        self.monitor.remove_worker(worker.pid)
         if worker.card and worker.is_opening and ending.cause in ("crash", "timeout"):
             self.cards.note_refused(worker.card, worker.pid, worker.describe_end(ending), False)
         elif not worker.ready and not ending.is_orderly:
@@ -364,4 +351,4 @@ class Pool:
             kind, verb = "restart", "restarted"
         message = f"{worker.label} {verb}: {ending.reason}."
         self.recorder.notice(kind, message, ending.reason, worker.number, worker.freed, ending.code)
-        self._monitor.sample_host()
+        self.monitor.sample_host()

@@ -2,22 +2,21 @@
 
 import os
 
-from gpumon.backend.children import Children
-from gpumon.backend.recorder import Recorder
+from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.monitor import Monitor
-from gpumon.backend.sampling.orphans import Orphans, is_adopted
-from gpumon.protocol.events import Found, ProcessEnded
+from gpumon.findings.words.host import Fate
 from gpumon.protocol.records import Role
 from gpumon.sensors import memory
 from gpumon.sensors.tree import Member
 
 
 class PoolMonitor(Monitor):
-    def __init__(self, recorder: Recorder, children: Children, processes_so_far: int) -> None:
-        super().__init__(recorder, memory.host(), processes_so_far)
-        self._children = children
+    def __init__(self, context: RunContext) -> None:
+        super().__init__(context, memory.host())
+        self._children = context.children
         self._workers: dict[int, str] = {}
-        self.orphans = Orphans()
+
+    def add_backend(self) -> None:
         if backend := self.tree.add_root(os.getpid()):
             self._source_of(backend)
 
@@ -30,8 +29,9 @@ class PoolMonitor(Monitor):
         if member := self.tree.members.get(pid):
             self.tree.remove(member)
         for known in [each for each in self._sources if each.pid == pid]:
-            self._forget(known, self._sources.pop(known))
-        self._recorder.record(ProcessEnded(self._recorder.now(), self._workers.pop(pid)))
+            self._forget(known)
+        self._record_end(self._workers.pop(pid))
+        self._children.names.pop(pid, None)
 
     def source_of(self, pid: int) -> str | None:
         return self._workers.get(pid) or super().source_of(pid)
@@ -48,21 +48,18 @@ class PoolMonitor(Monitor):
             for each in branch
         )
 
-    def orphan_findings(self) -> list[Found]:
-        lasting = self.orphans.lasting(
-            member
-            for member in self.tree.members.values()
-            if member.branch
-            and (is_adopted(member) or member.branch not in self._workers)
-            and not self._helper_name(member)
-        )
-        have_workers = all(member.branch in self._workers for member in lasting)
-        return self.orphans.findings(lasting, "with_worker" if have_workers else "unkillable")
-
     def close(self) -> None:
         for pid in list(self._workers):
             self.remove_worker(pid)
         super().close()
+
+    def _is_orphan(self, member: Member) -> bool:
+        has_no_worker = bool(member.branch) and member.branch not in self._workers
+        return (has_no_worker or super()._is_orphan(member)) and not self._helper_name(member)
+
+    def _fate_of(self, orphans: list[Member]) -> Fate:
+        have_workers = all(member.branch in self._workers for member in orphans)
+        return "with_worker" if have_workers else "unkillable"
 
     def _introduce(self, member: Member) -> str:
         if not member.branch:
@@ -80,7 +77,7 @@ class PoolMonitor(Monitor):
             return "alert"
         return None if member.branch in self._workers else self._children.names.get(member.branch)
 
-    def _forget(self, member: Member, source: str) -> None:
+    def _forget(self, member: Member) -> None:
         self._children.tell_janitor(b"-", member.process)
-        if self._workers.get(member.pid) != source:
-            super()._forget(member, source)
+        if (source := self._sources.pop(member)) != self._workers.get(member.pid):
+            self._record_end(source)

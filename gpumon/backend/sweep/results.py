@@ -2,11 +2,16 @@
 
 import functools
 
-import msgspec
+from msgspec.structs import replace
 
 from gpumon.backend import policy
-from gpumon.backend.capture import MAX_OUTPUT_BYTES
-from gpumon.backend.messages import (
+from gpumon.backend.policy import Ending
+from gpumon.backend.recorder import MAX_OUTPUT_BYTES, Recorder
+from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.backend.sweep import rules
+from gpumon.backend.sweep.gpu_guard import GpuGuard
+from gpumon.backend.sweep.guard import Peaks
+from gpumon.backend.sweep.messages import (
     Answer,
     Compare,
     Compared,
@@ -17,22 +22,16 @@ from gpumon.backend.messages import (
     Running,
     has_failed,
 )
-from gpumon.backend.policy import Ending
-from gpumon.backend.recorder import Recorder
-from gpumon.backend.sampling.gpu_watch import GpuWatch
-from gpumon.backend.sweep.gpu_guard import GpuGuard
-from gpumon.backend.sweep.peaks import Peaks
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.schedule import Assignment, Schedule
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
-from gpumon.protocol.events import Output, Retimed, RetimeStarted, Trial, TrialStarted
+from gpumon.protocol.events import Retimed, RetimeStarted, Trial, TrialStarted
 from gpumon.protocol.records import Candidate, Finalist, Footprint, Outcome
 from gpumon.sensors.processes import read_rss_bytes
 from gpumon.state.winners import group_key
 from gpumon.units import format_kernel, format_size
 
-_MAX_STDERR_LINES = 20
 _MAX_LISTING_DEATHS = 5
 _MAX_DISTURBANCES = 2
 
@@ -48,18 +47,10 @@ def _group_of(task: Measure | Compare) -> str:
 
 class SweepResults:
     def __init__(
-        self,
-        recorder: Recorder,
-        gpus: GpuWatch,
-        gpu_guard: GpuGuard,
-        plan: Plan,
-        schedule: Schedule,
-        max_trials: int | None,
+        self, recorder: Recorder, gpus: GpuWatch, guard: GpuGuard, plan: Plan, schedule: Schedule
     ) -> None:
-        self._recorder, self._plan, self._max_trials = recorder, plan, max_trials
-        self.schedule = schedule
-        self._gpus, self._gpu_guard = gpus, gpu_guard
-        self._output_bytes = 0
+        self._recorder, self._gpus, self._gpu_guard = recorder, gpus, guard
+        self._plan, self.schedule = plan, schedule
         self._uncapturable: set[str] = set()
         """Kernels and shapes whose capture in a CUDA graph has cost a worker."""
         self.peaks = Peaks()
@@ -74,18 +65,13 @@ class SweepResults:
             self._record_trial(worker, job, Outcome("crashed", error=error))
         if job is None:
             return
-        if (
-            self._uncapturable
-            and isinstance(job.task, Measure | Compare)
-            and _group_of(job.task) in self._uncapturable
-        ):
-            job.task = msgspec.structs.replace(job.task, method="events")
+        if isinstance(job.task, Measure | Compare) and _group_of(job.task) in self._uncapturable:
+            job.task = replace(job.task, method="events")
         self._gpu_guard.fit(worker, job)
         task, now_s = job.task, self._recorder.now()
         if isinstance(task, Measure):
-            self._recorder.record(
-                TrialStarted(now_s, task.candidate, worker.source, worker.rest_bytes)
-            )
+            started = TrialStarted(now_s, task.candidate, worker.source, worker.rest_bytes)
+            self._recorder.record(started)
         elif isinstance(task, Compare):
             first = task.candidates[0]
             job.first_began_s = job.first_began_s if task.turns else now_s
@@ -98,10 +84,7 @@ class SweepResults:
             self._uncapturable.add(_group_of(job.task))
         if isinstance(answer, Counted):
             self.schedule.finish(job)
-            total, exact = answer.total, answer.exact
-            if self._max_trials is not None and total >= self._max_trials:
-                total, exact = self._max_trials, True
-            self._plan.set_total(self.schedule.shard.share_of(total), exact)
+            self._plan.set_total(*self.schedule.total_of(answer))
         elif isinstance(answer, Listed):
             self.schedule.finish(job)
             self.schedule.add(answer)
@@ -121,7 +104,7 @@ class SweepResults:
         """Finalists' turns outlast their worker, which has then done work like any other."""
         job = worker.job
         if job and isinstance(job.task, Compare) and len(running.turns) > len(job.task.turns):
-            job.task = msgspec.structs.replace(job.task, turns=running.turns, apart=True)
+            job.task = replace(job.task, turns=running.turns, apart=True)
             worker.tasks += 1
 
     def settle_total(self) -> None:
@@ -135,17 +118,15 @@ class SweepResults:
     def lost(self, worker: Worker, job: Assignment, ending: Ending) -> None:
         """The worker ended before it answered."""
         task, error = job.task, worker.describe_end(ending)
+        status = rules.verdict(ending.cause, worker.tasks, worker.has_raised, job.setbacks)
         if ending.cause in ("planned", "quiet"):
-            self._try_again(
-                worker, job, ending.reason if ending.cause == "planned" else None, False
-            )
+            reason = ending.reason if ending.cause == "planned" else None
+            self._try_again(worker, job, reason, setback=False)
         elif not isinstance(task, Measure | Compare):
             if job.setbacks + 1 >= _MAX_LISTING_DEATHS or ending.cause == "timeout":
                 raise GpumonError(f"Workers cannot list the candidates: {error}")
             self._try_again(worker, job, ending.reason)
-        elif not (
-            status := policy.verdict(ending.cause, worker.tasks, worker.has_raised, job.setbacks)
-        ):
+        elif not status:
             if ending.cause in ("guard", "memory") and isinstance(task, Measure) and worker.tasks:
                 self.peaks.add(Footprint(peak_bytes=worker.grown_bytes))
             job.needs_room |= ending.cause == "guard" and not worker.tasks
@@ -154,7 +135,7 @@ class SweepResults:
             self._final_failed(worker, job, Outcome(status, error=error))
         else:
             signal = None if worker.ending else policy.signal_name(worker.exit_code)
-            stack, stderr = worker.stack(), _last_lines(worker)
+            stack, stderr = worker.stack(), worker.stderr.last_lines()
             footprint = Footprint(peak_bytes=worker.grown_bytes) if worker.grown_bytes else None
             outcome = Outcome(
                 status, error=error, signal=signal, stack=stack, stderr=stderr, footprint=footprint
@@ -162,16 +143,10 @@ class SweepResults:
             self._record_trial(worker, job, outcome)
 
     def record_output(self, worker: Worker) -> None:
-        text = worker.stdout.take() + worker.stderr.take()
-        if text and self._output_bytes < MAX_OUTPUT_BYTES:
-            self._recorder.record(Output(self._recorder.now(), worker.source, text))
-            self._output_bytes += len(text)
-            if self._output_bytes >= MAX_OUTPUT_BYTES:
-                self._recorder.notice(
-                    "output",
-                    f"Workers have printed {format_size(MAX_OUTPUT_BYTES)}. From here on, only "
-                    "the last lines of each failed candidate are kept.",
-                )
+        if self._recorder.output(worker.source, worker.stdout.take() + worker.stderr.take()):
+            message = f"Workers have printed {format_size(MAX_OUTPUT_BYTES)}. From here on, only "
+            message += "the last lines of each failed candidate are kept."
+            self._recorder.notice("output", message)
 
     def _try_again(
         self, worker: Worker, job: Assignment, reason: str | None, setback: bool = True
@@ -189,17 +164,16 @@ class SweepResults:
         if need_bytes is None:
             return False
         if isinstance(task, Compare) and not task.apart and outcome:
-            job.task = msgspec.structs.replace(task, apart=True)
+            job.task = replace(task, apart=True)
             return True
         is_fatal = outcome is not None and outcome.status == "out_of_memory"
         return self._gpu_guard.find_room(worker, job, need_bytes, is_fatal)
 
     def _measured(self, worker: Worker, job: Assignment, answer: Measured) -> None:
-        outcome, replace = answer.outcome, msgspec.structs.replace
+        outcome = answer.outcome
         if outcome.status == "out_of_memory" and answer.gpu_need_bytes is not None:
-            outcome = replace(
-                outcome, error=f"{self._gpu_guard.others_note(worker, job)}{outcome.error}"
-            )
+            others = self._gpu_guard.others_note(worker, job)
+            outcome = replace(outcome, error=f"{others}{outcome.error}")
         elif outcome.status == "out_of_memory" and worker.tasks:  # earlier candidates may hold it
             worker.retire = Ending("planned", "ran out of memory")
             self._try_again(worker, job, worker.retire.reason)
@@ -212,7 +186,7 @@ class SweepResults:
             self.peaks.add(footprint)
         worker.has_raised |= outcome.status == "failed"
         if outcome.status != "ok":
-            outcome = msgspec.structs.replace(outcome, stderr=_last_lines(worker))
+            outcome = replace(outcome, stderr=worker.stderr.last_lines())
         self._record_trial(worker, job, outcome)
 
     def _record_trial(self, worker: Worker, job: Assignment, outcome: Outcome) -> None:
@@ -239,7 +213,7 @@ class SweepResults:
         gpu = self._gpus.identify(worker.gpu) if worker.gpu else None
         contended = self._gpus.contended(gpu, job.first_began_s)
         if contended and job.disturbances < _MAX_DISTURBANCES and self._gpu_guard.has_quiet_gpu():
-            job.task, job.card = msgspec.structs.replace(job.task, turns=[]), None
+            job.task, job.card = replace(job.task, turns=[]), None
             job.disturbances += 1
             self._try_again(worker, job, None, setback=False)
         else:
@@ -252,14 +226,13 @@ class SweepResults:
         task = job.task
         assert isinstance(task, Compare)
         culprit = next((each for each in task.candidates if each.id == worker.finalist), None)
-        is_proven = failure.status == "wrong" or (
-            had_all_room and failure.status == "out_of_memory"
-        )
+        is_short = failure.status == "out_of_memory"
+        is_proven = failure.status == "wrong" or (had_all_room and is_short)
         if not is_proven and (worker.tasks or not task.apart):
             if not worker.tasks:
-                job.task = msgspec.structs.replace(task, apart=True)
+                job.task = replace(task, apart=True)
             self._try_again(worker, job, None)
-        elif culprit and failure.status != "out_of_memory":
+        elif culprit and not is_short:
             self._record_final(worker, job, Compared([Finalist(culprit.id, error=failure.error)]))
             message = f"{_describe(culprit)} cannot win: it failed when it was run again."
             self._recorder.notice("finalists", f"{message} {failure.error}")
@@ -284,8 +257,3 @@ class SweepResults:
         self._recorder.record(result)
         self.schedule.note(result)
         self.schedule.finish(job)
-
-
-def _last_lines(worker: Worker) -> str | None:
-    worker.stderr.drain()
-    return "\n".join(worker.stderr.tail().splitlines()[-_MAX_STDERR_LINES:]) or None

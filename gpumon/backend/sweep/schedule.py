@@ -1,12 +1,12 @@
 """Which task comes next. Pure: it knows nothing of processes, clocks or files."""
 
+import zlib
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from gpumon.backend.messages import Compare, Count, List, Listed, Measure, Task
 from gpumon.backend.sweep.card import Card
-from gpumon.backend.sweep.shards import Shard
+from gpumon.backend.sweep.messages import Compare, Count, Counted, List, Listed, Measure, Task
 from gpumon.protocol.events import Began, Event, Planned, StateChanged, Trial, TrialStarted
 from gpumon.protocol.records import LIVE_STATES, Candidate, TimedBy
 from gpumon.state.winners import Group, Groups
@@ -14,6 +14,27 @@ from gpumon.state.winners import Group, Groups
 _BATCH = 256
 _RUN_ALONE_AFTER = 2
 _METHODS: tuple[TimedBy, ...] = ("cuda_graph", "events")
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Which candidates are whose. It depends on nothing but their order, so every node agrees."""
+
+    index: int = 0
+    count: int = 1
+
+    def has(self, ordinal: int) -> bool:
+        """``ordinal`` counts the candidates that pass ``where``, from 0.
+
+        Each ``count`` in a row go one to a shard. The deal starts at another shard each time, or
+        one could get only the candidates with one value of the last parameter, or of one kernel.
+        """
+        deal, place = divmod(ordinal, self.count)
+        return (place + zlib.crc32(b"%d" % deal) // 7) % self.count == self.index
+
+    def share_of(self, total: int) -> int:
+        deals, rest = divmod(total, self.count)
+        return deals + sum(map(self.has, range(total - rest, total)))
 
 
 @dataclass(eq=False)
@@ -48,9 +69,8 @@ class Schedule:
 
     def __init__(self, max_trials: int | None, shard: Shard | None = None) -> None:
         """``max_trials`` is of the whole sweep, so its shards together try the same sample."""
-        self.shard, self._is_shard = shard or Shard(), shard is not None
-        self.done = 0
-        self.ok = 0
+        self._shard, self._is_shard = shard or Shard(), shard is not None
+        self.has_ok_trial = False
         self.was_cut_short = False
         self._max_trials = max_trials
         self._finished_earlier: set[int] = set()
@@ -91,6 +111,12 @@ class Schedule:
         busy = any(not isinstance(job.task, Compare) for job in (*self._out, *self._again))
         return not self.has_candidates and not busy
 
+    def total_of(self, counted: Counted) -> tuple[int, bool]:
+        """How many of the spec's candidates are this run's, and whether that is exact."""
+        if self._max_trials is not None and counted.total >= self._max_trials:
+            return self._shard.share_of(self._max_trials), True
+        return self._shard.share_of(counted.total), counted.exact
+
     def recall(self, event: Event) -> None:
         """Take in what an earlier backend recorded, and then this backend's ``Began``."""
         self.note(event)
@@ -116,9 +142,7 @@ class Schedule:
     def note(self, event: Event) -> None:
         """Take in a result."""
         self._groups.apply(event, self._later_device)
-        if isinstance(event, Trial):
-            self.done += 1
-            self.ok += event.outcome.status == "ok"
+        self.has_ok_trial |= isinstance(event, Trial) and event.outcome.status == "ok"
 
     def take(
         self, worker_is_fresh: bool, suits: Callable[[Assignment], bool] = lambda job: True
@@ -154,7 +178,7 @@ class Schedule:
                 break
             if candidate.id in self._finished_earlier:
                 self._finished_earlier.remove(candidate.id)
-            elif self.shard.has(self.listed):
+            elif self._shard.has(self.listed):
                 self._queue.append(candidate)
                 self._accepted += 1
             self.listed += 1
@@ -182,9 +206,8 @@ class Schedule:
             # A graph's times and the events' differ in kind, so all are to be taken one way.
             used = {trial.outcome.timed_by for trial in trials}
             method = next((each for each in _METHODS if each in used), None)
-            return Assignment(
-                Compare([trial.candidate for trial in trials], first_ms, False, method)
-            )
+            candidates = [trial.candidate for trial in trials]
+            return Assignment(Compare(candidates, first_ms, False, method))
         return None
 
     def _to_compare(self) -> Group | None:

@@ -73,10 +73,6 @@ class Spawner:
             ours.pop_all()
             return Spawned(process, channel, stdout[0], stderr[0], os.dup(stacks.fileno()))
 
-    def forget(self, pid: int) -> None:
-        """Call once a worker has ended."""
-        self._children.names.pop(pid, None)
-
     @contextlib.contextmanager
     def _as_worker(self, environment: dict[str, str], streams: dict[int, int]) -> Iterator[None]:
         """Spawn gives a child our path, environment and streams, and cannot be given others."""

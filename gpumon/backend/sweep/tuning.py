@@ -2,16 +2,16 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
 
-from gpumon.backend import control
 from gpumon.backend.context import RunContext
-from gpumon.backend.sampling.gpu_watch import GpuWatch, Holder
+from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sweep import inbox
 from gpumon.backend.sweep.memory_supervisor import MemorySupervisor
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
+from gpumon.backend.sweep.schedule import Schedule, Shard
+from gpumon.backend.sweep.worker import Worker
 from gpumon.protocol.commands import (
     Command,
     Continue,
@@ -21,6 +21,7 @@ from gpumon.protocol.commands import (
     SetLimits,
     Stop,
 )
+from gpumon.protocol.events import Event, ProcessStarted
 
 _EXIT_PATIENCE_S = 3.0
 
@@ -28,107 +29,103 @@ _EXIT_PATIENCE_S = 3.0
 class Tuning:
     def __init__(self, context: RunContext, allow_changes: bool) -> None:
         self._context, self._allow_changes = context, allow_changes
-        self._recorder, self._schedule = context.recorder, context.history.schedule
-        self.monitor = PoolMonitor(context.recorder, context.children, context.history.processes)
-        self.gpus = GpuWatch(
-            context.recorder, context.children, self.monitor, context.findings, self.holders
-        )
-        self._pool: Pool | None = None
+        self._recorder, request = context.recorder, context.request
+        shard = Shard(request.part or 0, request.parts) if request.parts else None
+        self._schedule = Schedule(request.trials, shard)
+        self._workers: list[Worker] = []
+        """The pool's, once that has begun."""
+        self.monitor = PoolMonitor(context)
+        self.gpus = GpuWatch(context, self.monitor, lambda: self._workers)
         self._paused_for_disk = False
 
-    @property
-    def done(self) -> int:
-        return self._schedule.done
+    def recall(self, event: Event) -> None:
+        self._schedule.recall(event)
+        if isinstance(event, ProcessStarted):
+            self.monitor.last_serial = max(self.monitor.last_serial, int(event.source[1:]))
 
     def begin(self) -> None:
-        context, recorder = self._context, self._recorder
-        history = context.history
-        if history.is_resume:
-            message = f"Resumed, with {self.done:,} candidates already done."
-            recorder.notice("resume", message, "resumed")
-        plan = Plan(context.folder, recorder, history.planned, self._allow_changes)
-        self._pool = Pool(context, self.monitor, self.gpus, plan, inbox.handle)
-        self._supervisor = MemorySupervisor(recorder, self.monitor, context.findings, self._pool)
+        context = self._context
+        self.monitor.add_backend()
+        if context.earlier.began:
+            message = f"Resumed, with {context.done:,} candidates already done."
+            self._recorder.notice("resume", message, "resumed")
+        plan = Plan(context, self._allow_changes)
+        self._pool = Pool(context, self.monitor, self.gpus, plan, self._schedule, inbox.handle)
+        self._workers, self._supervisor = self._pool.workers, MemorySupervisor(self._pool)
 
     def step(self) -> float:
-        assert self._pool
         self._check_disk()
-        self._check_budget(self._pool)
+        self._check_budget()
         if self._schedule.finished and not self._recorder.journal.problem:
-            futile = "No candidate worked." if self.done else "This shard has no candidates."
-            self._context.end("finished", None if self._schedule.ok else futile)
+            futile = (
+                "No candidate worked." if self._context.done else "This shard has no candidates."
+            )
+            self._context.end("finished", None if self._schedule.has_ok_trial else futile)
             return 0
         self._supervisor.poll()
-        self._pool.reconcile(working=self._context.present.state == "running")
+        self._pool.reconcile(working=self._context.current.state == "running")
         return min(self._pool.next_poll_s(), self._supervisor.next_poll_s)
 
     def poll(self) -> None:
-        assert self._pool
         self._pool.watch()
 
     def reap(self) -> None:
-        if self._pool:
+        if self._workers:
             self._pool.reap()
 
-    def holders(self) -> Sequence[Holder]:
-        return self._pool.workers if self._pool else []
-
     def busy_s(self, source: str) -> float | None:
-        workers = self._pool.workers if self._pool else ()
-        return next((each.task_s for each in workers if each.source == source), None)
+        return next((each.task_s for each in self._workers if each.source == source), None)
 
     def extend_deadlines(self, seconds: float) -> None:
-        for worker in self._pool.workers if self._pool else ():
+        for worker in self._workers:
             worker.extend_deadlines(seconds)
 
     def handle_command(self, command: Command) -> Reply:
-        assert self._pool
         context = self._context
         if isinstance(command, RestartWorkers):
-            return control.restart_workers(self._pool, command)
+            return self._pool.restart(command)
         if isinstance(command, SetLimits):
-            return control.set_limits(self._pool, self._recorder, command)
+            return self._pool.set_limits(command)
         if isinstance(command, Pause):
             self._paused_for_disk = False
-            if context.present.state != "paused":
+            if context.current.state != "paused":
                 context.set_state("paused", None)
             return Reply(True, "Paused. Candidates in flight will finish.")
         if isinstance(command, Continue):
             if problem := self._recorder.journal.problem:
                 return Reply(False, f"The run folder still cannot be written: {problem}.")
-            if context.present.state != "running":
+            if context.current.state != "running":
                 context.set_state("running", None)
             return Reply(True, "Running.")
         if isinstance(command, Stop):
-            context.end(
-                "interrupted" if command.interrupted_by else "stopped", command.interrupted_by
-            )
+            reason = command.interrupted_by
+            context.end("interrupted" if reason else "stopped", reason)
             return Reply(True, "Stopped.")
         return Reply(False, "That is for a job under `gpumon run`. A sweep has restart-workers.")
 
     async def close(self) -> None:
-        if self._pool is None:
-            return
-        self._pool.close()
+        if self._workers:
+            self._pool.close()
         children, deadline_s = self._context.children, time.monotonic() + _EXIT_PATIENCE_S
-        while (self._pool.workers or children.end_strays()) and time.monotonic() < deadline_s:
+        while (self._workers or children.end_strays()) and time.monotonic() < deadline_s:
             await asyncio.sleep(0.002)
 
-    def _check_budget(self, pool: Pool) -> None:
-        budget_s, schedule = self._context.folder.meta.request.budget_s, self._schedule
-        planned = pool.plan.planned
-        if budget_s is None or planned is None or not schedule.has_candidates:
+    def _check_budget(self) -> None:
+        context, planned = self._context, self._pool.plan.planned
+        budget_s = context.request.budget_s
+        if budget_s is None or planned is None or not self._schedule.has_candidates:
             return
-        if not schedule.done and planned.total:  # even the least budget buys one candidate
+        if not context.done and planned.total:  # even the least budget buys one candidate
             return
-        if self._context.history.clock.worked_s(self._recorder.now()) >= budget_s:
-            schedule.cut_short()
-            pool.results.settle_total()
+        earlier_s = context.earlier.clock.worked_s(context.earlier.time_s)
+        if earlier_s + context.current.clock.worked_s(self._recorder.now()) >= budget_s:
+            self._schedule.cut_short()
+            self._pool.results.settle_total()
             self._recorder.notice("budget", "The time budget is spent.", "budget spent")
 
     def _check_disk(self) -> None:
         context, journal = self._context, self._recorder.journal
-        if journal.problem and context.present.state == "running":
+        if journal.problem and context.current.state == "running":
             self._paused_for_disk = True
             context.set_state(
                 "paused",

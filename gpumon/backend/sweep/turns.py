@@ -1,10 +1,15 @@
 """Who may use a device. Set-up is shared, timing is exclusive, and compiling needs no turn."""
 
+import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from gpumon.backend.sweep.messages import Granted
+from gpumon.backend.sweep.worker import Worker
+
 Holder = TypeVar("Holder", bound=Hashable)
+_CPU_PATIENCE_S = 1.0
 
 
 @dataclass
@@ -53,3 +58,34 @@ class Turns(Generic[Holder]):
             self.patience_s is None or now_s - since_s < self.patience_s
             for since_s in self._shared_since_s.values()
         )
+
+
+class DeviceQueue:
+    """Hands out turns on each device to the workers that ask."""
+
+    def __init__(self) -> None:
+        self._turns: dict[str | None, Turns[Worker]] = {None: Turns(_CPU_PATIENCE_S)}
+
+    @property
+    def needs_time(self) -> bool:
+        """Whether a turn may come due with no word from any worker."""
+        return self._turns[None].is_awaited
+
+    def ask(self, worker: Worker, exclusive: bool) -> None:
+        worker.stop_clock()
+        self._device_of(worker).ask(worker, exclusive)
+
+    def leave(self, worker: Worker) -> None:
+        self._device_of(worker).leave(worker)
+
+    def grant(self) -> None:
+        for turns in self._turns.values():
+            for worker in turns.grant(time.monotonic()):
+                worker.start_clock()
+                if worker.ending:  # tearing its context down is work for the GPU too
+                    worker.kill()
+                else:
+                    worker.link.send(Granted())
+
+    def _device_of(self, worker: Worker) -> Turns[Worker]:
+        return self._turns.setdefault(worker.gpu.uuid if worker.gpu else None, Turns())

@@ -10,12 +10,17 @@ from collections.abc import Callable
 
 from gpumon.backend.capture import PipeReader
 from gpumon.backend.line_socket import LineSocket
-from gpumon.backend.messages import ChosenGpu, Compare, FromWorker, decode_from_worker
-from gpumon.backend.policy import Ending
+from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.recorder import Freed
+from gpumon.backend.sampling.allocators import ChosenGpu, reserved_bytes
+from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.backend.sweep import rules
 from gpumon.backend.sweep.card import Card, Tenant
+from gpumon.backend.sweep.messages import Compare, FromWorker, Measure, decode_from_worker
+from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.schedule import Assignment
 from gpumon.backend.sweep.spawner import Spawned
+from gpumon.protocol.limits import Limits
 from gpumon.sensors import memory
 from gpumon.worker import LAST_STACK_SIGNAL
 
@@ -27,16 +32,17 @@ class Worker:
     def __init__(
         self,
         spawned: Spawned,
-        source: str,
         number: int | None,
         card: Card | None,
+        monitor: PoolMonitor,
+        gpus: GpuWatch,
         on_message: Callable[["Worker", FromWorker | None], None],
-        on_output: Callable[[bytes], None],
+        on_output: Callable[[], None],
     ) -> None:
         assert spawned.process.pid
-        self._process = spawned.process
+        self._process, self._monitor, self._gpus = spawned.process, monitor, gpus
         self.pid = spawned.process.pid
-        self.source = source
+        self.source = monitor.add_worker(self.pid, "worker" if number else "spare")
         self.number = number
         """Its number in the pool, which its successor takes over. A spare has none."""
         self.card = card
@@ -74,10 +80,8 @@ class Worker:
         self.link = LineSocket(
             spawned.pipe, lambda line: on_message(self, decode_from_worker(line))
         )
-        self.stdout, self.stderr = (
-            PipeReader(spawned.stdout, on_output),
-            PipeReader(spawned.stderr, on_output),
-        )
+        self.stdout = PipeReader(spawned.stdout, on_output)
+        self.stderr = PipeReader(spawned.stderr, on_output)
         self.stacks = PipeReader(spawned.stacks, on_output, keep_start=True)
         self._oom_kills = memory.host().oom_kills() or 0
         self._fallback: asyncio.TimerHandle | None = None
@@ -123,15 +127,50 @@ class Worker:
         in_turns = self.job and isinstance(self.job.task, Compare) and self.finalist is None
         return self.busy_s / (_TASKS_IN_A_FINAL if in_turns else 1)
 
+    @property
+    def held_bytes(self) -> int:
+        """With its children, as last read."""
+        return self._monitor.held_bytes(self._monitor.tree.branch(self.pid))
+
+    @property
+    def driver_bytes(self) -> int | None:
+        return self._gpus.held_by([each.pid for each in self._monitor.tree.branch(self.pid)])
+
+    @property
+    def gpu_bytes(self) -> int | None:
+        """The driver's figure for it and its children, or else what PyTorch reserves."""
+        return self.driver_bytes or reserved_bytes(self)
+
+    def usage(self, limits: Limits) -> Usage:
+        """Only what a cap needs is read."""
+        if not limits.max_rss_bytes and not limits.max_gpu_memory:
+            return Usage()
+        # The largest process, not the sum: a forked child reports its parent's pages too.
+        branch = self._monitor.read_branch(self.pid)
+        rss_bytes = max((member.rss_bytes or 0 for member in branch), default=None)
+        gpu = self._gpus.identify(self.gpu) or self.gpu
+        sizes = [each.total_bytes for each in ([gpu] if gpu else self._gpus.gpus)]
+        return Usage(rss_bytes, self.gpu_bytes, min(filter(None, sizes), default=None))
+
+    def reason_to_kill(self, limits: Limits) -> Ending | None:
+        if self.job and isinstance(self.job.task, Measure | Compare):
+            return rules.reason_to_kill(limits, self.task_s, self.usage(limits))
+        if self.job or not self.ready:
+            return rules.reason_to_kill_loading(limits, self.busy_s)
+        return None
+
     def stop_clock(self) -> None:
         self._busy_before_s, self._busy_since_s = self.busy_s, None
 
     def start_clock(self) -> None:
         self._busy_since_s = time.monotonic()
 
-    def note_held(self, held_bytes: int) -> None:
+    def note_rest(self) -> None:
+        self.rest_bytes = self._monitor.held_bytes(self._monitor.read_branch(self.pid))
+
+    def note_held(self) -> None:
         if self.job and self.rest_bytes:
-            self.grown_bytes = max(self.grown_bytes, held_bytes - self.rest_bytes)
+            self.grown_bytes = max(self.grown_bytes, self.held_bytes - self.rest_bytes)
 
     def extend_deadlines(self, seconds: float) -> None:
         """The whole job stood still for this long."""
@@ -173,9 +212,7 @@ class Worker:
 
     def read_to_end(self) -> None:
         """A result that was sent just before the end still counts."""
-        for _ in range(64):  # bounded, since a grandchild may hold the pipe and keep writing
-            if not self.link.receive():
-                break
+        self.link.drain()
         self.link.close()
         for capture in (self.stdout, self.stderr, self.stacks):
             capture.drain()

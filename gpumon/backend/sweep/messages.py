@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 import msgspec
 
+from gpumon.backend.sampling.allocators import Allocators, ChosenGpu
 from gpumon.protocol.events import Message, decode
 from gpumon.protocol.records import Candidate, Finalist, Outcome, TimedBy, Timing
-from gpumon.protocol.values import Value
 
 
 class Load(Message, frozen=True):
@@ -59,16 +59,6 @@ class Granted(Message, frozen=True):
 Task = Count | List | Measure | Compare
 
 
-class ChosenGpu(Value, frozen=True):
-    uuid: str
-    name: str
-    environment: dict[str, str]
-    vendor: Literal["nvidia", "amd"]
-    bus: str | None
-    total_bytes: int
-    is_integrated: bool = False
-
-
 class Scouted(Message, frozen=True):
     spec: str
     gpus: list[ChosenGpu]
@@ -109,14 +99,6 @@ class Resting(Message, frozen=True):
     """Of the whole GPU."""
     taken_bytes: int
     """What the allocator had reserved, above its last rest."""
-
-
-class Allocators(Message, frozen=True):
-    """Sent at any time: PyTorch's figures by device number, then by metric."""
-
-    devices: dict[int, dict[str, int | None]]
-    gpus: dict[int, ChosenGpu] = msgspec.field(default_factory=dict)
-    """From a job, which numbers its GPUs as it likes."""
 
 
 class Counted(Message, frozen=True):

@@ -5,10 +5,12 @@ worker can only be recycled between candidates. Only the last resort acts on wha
 """
 
 import math
+from collections import deque
 from dataclasses import dataclass, field
 
-WATCH, GROW, WARN, RELIEVE, KILL = 0.6, 0.7, 0.75, 0.85, 0.95
-"""Shares of the limit."""
+from gpumon.backend.policy import GROW, KILL, RELIEVE
+from gpumon.protocol.records import Footprint
+
 WORTH_A_RESTART = 0.02
 _WORTH_A_KILL = 0.05
 _ORDINARY_TIMES = 1.5
@@ -16,6 +18,33 @@ _MAX_SQUEEZE_S = 300.0
 _FIRST_PATIENCE_S = 10.0
 _MAX_PATIENCE_S = 600.0
 _REGRETTED_WITHIN_S = 60.0
+_RECENT_TRIALS = 16
+
+
+class _Recent:
+    def __init__(self) -> None:
+        self._peaks: deque[int] = deque(maxlen=_RECENT_TRIALS)
+        self.bytes = 0
+
+    def add(self, peak_bytes: int) -> None:
+        """The second highest counts, so that one monster does not hold the pool down."""
+        self._peaks.append(peak_bytes)
+        self.bytes = sorted(self._peaks)[-2 if len(self._peaks) > 3 else -1]
+
+
+class Peaks:
+    """What a sweep's candidates usually take at their height."""
+
+    def __init__(self) -> None:
+        self.usual, self.first = _Recent(), _Recent()
+
+    def add(self, footprint: Footprint) -> None:
+        left_bytes = max(0, footprint.left_bytes or 0)
+        peak_bytes = max(footprint.peak_bytes or 0, left_bytes)
+        if footprint.first:  # what it left may be an import, which no later candidate pays for
+            self.first.add(peak_bytes)
+        if not footprint.first or peak_bytes - left_bytes > self.usual.bytes:
+            self.usual.add(peak_bytes - left_bytes * footprint.first)
 
 
 @dataclass(frozen=True)
