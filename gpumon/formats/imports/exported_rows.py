@@ -15,7 +15,7 @@ from gpumon.formats.imports.cells import quoted
 from gpumon.formats.imports.reading import MAX_WHOLE, DamagedError, Reading, in_order, time_of
 from gpumon.formats.imports.rows import Rows
 from gpumon.formats.text import FREE_UNPACKED_BYTES, MAX_LINE_CHARACTERS
-from gpumon.protocol.columns import JSON_KINDS, RecordField, columns_of, record_of
+from gpumon.protocol.columns import RecordField, columns_of, record_of
 from gpumon.protocol.values import Value
 from gpumon.units import GIB, format_size
 
@@ -23,7 +23,7 @@ MAX_GROUP_BYTES = GIB
 MAX_PARQUET_PACKING = 2000  # beyond FREE_UNPACKED_BYTES
 
 _GUARDED = re.compile(r"'(?=\s*[-=+@]|[\t\r\n]|$)")  # what would begin a spreadsheet's formula
-_FLAGS = {"true": True, "false": False, "1": True, "0": False, "1.0": True, "0.0": False}
+_FLAGS = {"true": True, "false": False, "1": True, "0": False}
 _PLAIN_TYPE = re.compile(r"u?int\d+|float|double|bool|null|(?:large_)?string")
 _BATCH_ROWS = 20_000
 _AMOUNTS, _MAX_AMOUNT = ("_ms", "tflops", "gb_per_s"), 1e10
@@ -49,9 +49,14 @@ class TableFile(ABC):
         """
         kinds = {name: each.kind for name, each in (columns or columns_of(record)).items()}
         amounts = [name for name in kinds if name.endswith(_AMOUNTS) and kinds[name] is float]
+        value = self._value
 
         def convert(cells: Values) -> tuple[float, Record]:
-            row = {name: self._value(cells[name], kinds[name]) for name in cells if name in kinds}
+            row = {
+                name: None if cell is None or cell == "" else value(cell, kinds[name])
+                for name, cell in cells.items()
+                if name in kinds
+            }
             for name in amounts:
                 amount = row.get(name) or 0
                 if not (isinstance(amount, int | float) and 0 <= amount < _MAX_AMOUNT):
@@ -76,20 +81,26 @@ class TableFile(ABC):
 
     def _value(self, cell: Any, kind: type) -> Any:
         """pandas turns a column of whole numbers with a gap into floats, and the gap into NaN."""
-        if cell is None or (isinstance(cell, float) and not math.isfinite(cell)):
-            return None
-        if kind in JSON_KINDS:
-            return self.reading.plain(self._json(cell or "{}") if isinstance(cell, str) else cell)
-        if kind is str and not isinstance(cell, dict | list):
-            return self.reading.plain(str(cell))
+        if kind is str and type(cell) is str and cell.isascii():
+            return cell
+        if type(cell) is float:
+            if not math.isfinite(cell):
+                return None
+            cell = int(cell) if kind is not float and cell.is_integer() else cell
+        if kind is float or kind is int:
+            return cell
         if kind is bool:
             return _FLAGS.get(str(cell).lower(), cell)
-        return int(cell) if kind is int and isinstance(cell, float) and cell.is_integer() else cell
+        if kind is str:
+            return self.reading.plain(str(cell) if type(cell) in (int, float) else cell)
+        return self.reading.plain(self._json(cell) if type(cell) is str else cell)
 
     def _json(self, text: str) -> Any:
-        """By Python's own decoder, which takes NaN as Python writes it."""
         try:
-            return json.loads(text)
+            try:
+                return msgspec.json.decode(text)
+            except msgspec.DecodeError:  # Python's own is slower, but takes NaN, as it writes it
+                return json.loads(text)
         except RecursionError:
             raise self.reading.too_deep() from None
         except ValueError:
@@ -111,15 +122,13 @@ class CsvTable(TableFile):
         return self._csv.named(has_text=True)
 
     def _value(self, cell: Any, kind: type) -> Any:
-        if not cell:
-            return None
         if kind is str:
             return cell[1:] if cell[0] == "'" and _GUARDED.match(cell) else cell
         if kind is int or kind is float:
             if cell.isdecimal() and len(cell) < 19:
                 return int(cell)
             cell = self._csv.number(cell.removeprefix("'"), -MAX_WHOLE, MAX_WHOLE)
-        return super()._value(cell, kind)
+        return cell if kind is float else super()._value(cell, kind)
 
 
 class JsonLinesTable(TableFile):

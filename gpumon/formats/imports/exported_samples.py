@@ -33,6 +33,15 @@ _PROCESS = re.compile(rf"(.*/)?({'|'.join(get_args(Role))})(?::([0-9]{{1,9}}))?"
 """A source that is a process: its shard or rank, its role, and its PID."""
 
 
+@functools.lru_cache(maxsize=4096)
+def _named(name: str) -> tuple[str, str, int | None] | None:
+    """A process's source, role and PID. The source outlasts the renaming of a spare."""
+    if not (found := _PROCESS.fullmatch(name)):
+        return None
+    part, role, pid = found.groups("")
+    return part + (pid or role), role, int(pid) if pid else None
+
+
 @dataclass
 class _Process:
     source: str
@@ -90,12 +99,11 @@ class _Samples:
             yield from judge_traces(times_s, {name: sizes}, limit_bytes)
 
     def _process_of(self, row: SampleRow) -> _Process | None:
-        if row.metric not in _OF_PROCESSES or not (named := _PROCESS.fullmatch(row.source)):
+        if row.metric not in _OF_PROCESSES or not (named := _named(row.source)):
             return None
-        part, role, number = named.groups("")
-        source = part + (number or role)  # by its PID, since a spare is renamed as it takes a seat
+        source, role, pid = named
         if source not in self._processes:
-            self._processes[source] = _Process(source, role, row.pid or int(number or 0) or None)
+            self._processes[source] = _Process(source, role, row.pid or pid)
         return self._processes[source]
 
     def _changes(self, process: _Process, row: SampleRow) -> Iterator[Event]:

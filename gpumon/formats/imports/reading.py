@@ -107,17 +107,19 @@ class Reading:
 
     def plain(self, value: Any, depth: int = 0) -> Any:
         """A JSON value that can be stored. A number that JSON lacks becomes text."""
-        if isinstance(value, dict | list | tuple):
-            if depth >= MAX_NESTING:
-                raise self.too_deep()
-            if isinstance(value, dict):
-                return {self.plain(key): self.plain(each, depth + 1) for key, each in value.items()}
-            return [self.plain(each, depth + 1) for each in value]
         if isinstance(value, str):
             return value if value.isascii() else value.encode(errors="replace").decode()
         if isinstance(value, int):
             return value if abs(value) <= MAX_WHOLE else str(value)
-        return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+        if isinstance(value, float):
+            return value if math.isfinite(value) else str(value)
+        if value is None:
+            return None
+        if depth >= MAX_NESTING:
+            raise self.too_deep()
+        if isinstance(value, dict):
+            return {self.plain(key): self.plain(each, depth + 1) for key, each in value.items()}
+        return [self.plain(each, depth + 1) for each in value]
 
     def finish(self) -> None:
         if self.skipped:

@@ -22,7 +22,7 @@ Accepts = Callable[[Sequence[str]], object]
 class Rows:
     def __init__(self, header: Header, reading: Reading, accepts: Accepts | None = None) -> None:
         self._header, self._reading, self._accepts = header, reading, accepts
-        self.names = header.names if accepts else header.titles
+        self._take(header.names if accepts else header.titles)
         reading.line = header.line
         self._text = ""
         self._mark: str | None = None
@@ -50,11 +50,11 @@ class Rows:
     def named(self, has_text: bool = False) -> Iterator[Cells]:
         """With ``has_text``, a cell may span lines, and empty ones at a row's end may be absent."""
         for row in self.split(has_text):
-            if self._is_header(row):
+            if not row[0][:1].isdigit() and self._is_header(row):
                 continue
-            width = self._width()
-            if any(row[len(self.names) :]) or (len(row) < width and not has_text):
-                self._reading.skip(f"it has {len(row):,} cell(s), and the header {width:,}.")
+            if any(row[len(self.names) :]) or (len(row) < self._width and not has_text):
+                cause = f"it has {len(row):,} cell(s), and the header {self._width:,}."
+                self._reading.skip(cause)
             else:
                 yield dict(itertools.zip_longest(self.names, row, fillvalue=""))
 
@@ -87,15 +87,13 @@ class Rows:
             "between cells, a decimal point and no grouping."
         )
 
-    def _width(self) -> int:
-        width = len(self.names)
-        while width and not self.names[width - 1]:
-            width -= 1
-        return width
+    def _take(self, names: list[str]) -> None:
+        self.names = names
+        self._width = max((count for count, name in enumerate(names, 1) if name), default=0)
 
     def _is_cut(self, row: list[str], lengths: deque[int]) -> bool:
         """Editors too leave a last line without its end, so it must lack cells or digits."""
-        if len(row) < self._width():
+        if len(row) < self._width:
             return True
         if not (last := row[-1]):
             return min(lengths, default=0) > 0
@@ -106,12 +104,11 @@ class Rows:
 
     def _is_header(self, row: list[str]) -> bool:
         """A file that was appended to has another, perhaps with other columns."""
-        for cell in row:
-            if cell[:1].isdigit():
-                return False
+        if any(cell[:1].isdigit() for cell in row):
+            return False
         names = Header(self._reading.line, self._text, self._header.delimiter).names
         if is_accepted := bool(self._accepts and self._accepts(names)):
-            self.names = names
+            self._take(names)
         return is_accepted
 
     def _records(self, spans_lines: bool) -> Iterator[tuple[int, str, list[str]]]:

@@ -82,7 +82,7 @@ def _later_column(values: list[Any]) -> Any:
 def to_trials(table: Any) -> list[Trial]:
     """Raises ValueError if a value is not one that a trial can have."""
     try:
-        columns = [_decoded(table[name].to_pylist(), field) for name, field in _FIELDS.items()]
+        columns = [_values(table[name], field) for name, field in _FIELDS.items()]
         later = table.drop_columns([name for name in table.schema.names if name in _KNOWN])
         columns.append(later.to_pylist() if later.num_columns else [None] * len(table))
         names = (*_FIELDS, "later")
@@ -92,10 +92,12 @@ def to_trials(table: Any) -> list[Trial]:
         raise ValueError(str(error)) from None
 
 
-def _decoded(values: list[Any], field: RecordField) -> list[Any]:
+def _values(column: Any, field: RecordField) -> list[Any]:
+    if column.null_count == len(column):  # as many are, and Arrow takes its time over each null
+        return [None] * len(column)
     if field.kind in JSON_KINDS:
-        return [None if text is None else msgspec.json.decode(text) for text in values]
-    return values
+        return [text and msgspec.json.decode(text) for text in column.to_pylist()]
+    return list(column.to_pylist())
 
 
 def tables_of(events: Iterable[Event], first_number: int = 1) -> Iterator[Any]:
