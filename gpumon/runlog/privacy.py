@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from gpumon import redact
 from gpumon.protocol.events import (
     Event,
     Found,
+    LaterEvent,
     Notice,
     Output,
     Retimed,
@@ -37,15 +39,17 @@ def _with_hidden(part: _Part, hide: Callable[[str], str], *names: str) -> _Part:
     return part if is_same else replace(part, **changes)
 
 
-def _hidden_within(value: Any, hide: Callable[[str], str], depth: int = 0) -> Any:
+def _hidden_within(value: Any, hide: Callable[[str], str], name: str = "", depth: int = 0) -> Any:
     """Whatever is nested too deep to be searched is left out."""
     if depth > _MAX_DEPTH:
         return None
     if isinstance(value, dict):
-        return {name: _hidden_within(each, hide, depth + 1) for name, each in value.items()}
+        return {key: _hidden_within(each, hide, key, depth + 1) for key, each in value.items()}
     if isinstance(value, list):
-        return [_hidden_within(each, hide, depth + 1) for each in value]
-    return hide(value) if isinstance(value, str) else value
+        return [_hidden_within(each, hide, name, depth + 1) for each in value]
+    if isinstance(value, str):
+        return redact.HIDDEN if redact.names_a_secret(name) else hide(value)
+    return value
 
 
 def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
@@ -70,6 +74,9 @@ def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
         case Retimed():
             finalists = [_with_hidden(each, hide, "error") for each in event.finalists]
             return event if finalists == event.finalists else replace(event, finalists=finalists)
+        case LaterEvent():  # nothing is known of it, so any of its texts may hold a secret
+            fields = _hidden_within(event.fields, hide)
+            return event if fields == event.fields else replace(event, fields=fields)
     return event
 
 

@@ -7,8 +7,9 @@ import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, BinaryIO, Protocol, runtime_checkable
+from typing import IO, BinaryIO, Protocol, runtime_checkable
 
 import msgspec
 from msgspec.structs import replace
@@ -19,7 +20,7 @@ from gpumon.formats.archive import MEDIA_TYPE, TYPE_ENTRY
 from gpumon.formats.exports.stretch import Excerpt
 from gpumon.formats.exports.whole_run import ExportJob, Progress
 from gpumon.lines import LineSplitter
-from gpumon.protocol.events import Began, Event, LaterEvent, StateChanged, decode_event, encode
+from gpumon.protocol.events import Began, Event, StateChanged, decode_event, encode
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog import about, contents, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
@@ -37,8 +38,6 @@ _PACKED = (".parquet", ".curves", ".bin")
 _WITH_REQUEST = (".curves", ".bin")
 """These only save time, and repeat what was asked for."""
 _ATTEMPTS = 3
-_MAX_DEPTH = 32
-
 
 _PartEvents = Callable[[Source, Callable[[float], float]], Iterable[Event]]
 
@@ -83,38 +82,29 @@ def _store(excerpt: Excerpt, into: Path, progress: Progress) -> None:
             shutil.copyfile(spec, into / spec.name)
 
 
-def _ended(excerpt: Excerpt) -> Iterator[Event]:
-    is_live, time_s, hide = True, 0.0, redact.Secrets().hide
-    for event in excerpt.events():
+class _Cleaner:
+    """Hides the secrets in a run's events, and notes whether the run has ended, and when."""
+
+    def __init__(self) -> None:
+        self.hide = redact.Secrets().hide
+        self.time_s, self.is_live = 0.0, True
+
+    def clean(self, event: Event) -> Event:
+        self.time_s = max(self.time_s, event.time_s)
         if isinstance(event, StateChanged | Began):
-            is_live = isinstance(event, Began) or event.state in LIVE_STATES
-        time_s = max(time_s, event.time_s)
-        yield _redacted(event, hide)
+            self.is_live = isinstance(event, Began) or event.state in LIVE_STATES
+        return without_secrets(event, self.hide)
+
+
+def _ended(excerpt: Excerpt) -> Iterator[Event]:
+    cleaner = _Cleaner()
+    yield from map(cleaner.clean, excerpt.events())
     if excerpt.stretch:
-        edges = (format_clock(max(0, min(edge_s, time_s))) for edge_s in excerpt.stretch)
+        edges = (format_clock(max(0, min(edge_s, cleaner.time_s))) for edge_s in excerpt.stretch)
         reason = f"This is the stretch from {' to '.join(edges)} of a longer run."
-        yield StateChanged(time_s, "stopped", reason)
-    elif is_live:
-        yield StateChanged(time_s, "interrupted", _WHILE_LIVE)
-
-
-def _redacted(event: Event, hide: Callable[[str], str]) -> Event:
-    """Nothing is known of a later release's event, so any of its texts may hold a secret."""
-
-    def hidden(value: Any, name: str = "", depth: int = 0) -> Any:
-        if depth > _MAX_DEPTH:  # what is too deep to be searched is left out
-            return None
-        if isinstance(value, dict):
-            return {key: hidden(each, key, depth + 1) for key, each in value.items()}
-        if isinstance(value, list):
-            return [hidden(each, name, depth + 1) for each in value]
-        if isinstance(value, str):
-            return redact.HIDDEN if redact.names_a_secret(name) else hide(value)
-        return value
-
-    if isinstance(event, LaterEvent):
-        return replace(event, fields=hidden(event.fields))
-    return without_secrets(event, hide)
+        yield StateChanged(cleaner.time_s, "stopped", reason)
+    elif cleaner.is_live:
+        yield StateChanged(cleaner.time_s, "interrupted", _WHILE_LIVE)
 
 
 def _pack(file: BinaryIO, run: Path, origin: Origin, progress: Progress) -> None:
@@ -136,32 +126,27 @@ def _pack(file: BinaryIO, run: Path, origin: Origin, progress: Progress) -> None
                 _Packer(archive, part, f"{part.path.name}/", advance).pack()
 
 
+@dataclass
 class _Packer:
     """One folder, which a backend may be writing, setting aside and sealing meanwhile."""
 
-    def __init__(
-        self,
-        archive: zipfile.ZipFile,
-        folder: RunFolder,
-        prefix: str,
-        advance: Callable[[int], None],
-    ) -> None:
-        self._archive, self._folder, self._prefix, self._advance = archive, folder, prefix, advance
-        self._hide = redact.Secrets().hide
-        self._time_s, self._has_ended = 0.0, False
+    _archive: zipfile.ZipFile
+    _folder: RunFolder
+    _prefix: str
+    _advance: Callable[[int], None]
+    _cleaner: _Cleaner = field(default_factory=_Cleaner)
 
     def pack(self) -> None:
-        folder, summary = self._folder, summary_of(self._folder)
+        summary, cleaner = summary_of(self._folder), self._cleaner
         self._pack_small_files(summary)  # first: the overview must not cover a later segment
         journal, segments = self._open_journal()
         with journal:
             for segment in segments:
                 self._pack_segment(segment)
-            with self._entry(folder.journal.name) as packed:
+            with self._entry(self._folder.journal.name) as packed:
                 self._copy_lines(journal, packed, whole_only=summary.state in LIVE_STATES)
-                if summary.state in LIVE_STATES and self._time_s and not self._has_ended:
-                    ending = StateChanged(self._time_s, "interrupted", _WHILE_LIVE)
-                    packed.write(encode(ending))
+                if summary.state in LIVE_STATES and cleaner.time_s and cleaner.is_live:
+                    packed.write(encode(StateChanged(cleaner.time_s, "interrupted", _WHILE_LIVE)))
 
     def _pack_small_files(self, summary: Summary) -> None:
         meta = self._folder.meta
@@ -183,8 +168,8 @@ class _Packer:
             if name.endswith((".py", ".log")):
                 with path.open("rb") as file, self._entry(name) as packed:
                     text = file.read(_MAX_TEXT_BYTES).decode(errors="surrogateescape")
-                    text = redact.in_code(text) if name.endswith(".py") else self._hide(text)
-                    packed.write(text.encode(errors="surrogateescape"))
+                    hide = redact.in_code if name.endswith(".py") else self._cleaner.hide
+                    packed.write(hide(text).encode(errors="surrogateescape"))
             else:
                 self._copy(path, name)
 
@@ -211,14 +196,12 @@ class _Packer:
         try:
             lines = segment.lines.open("rb")
         except FileNotFoundError:
-            paths = [*map(segment.table, TABLES), segment.curves]
+            for path in (*map(segment.table, TABLES), segment.curves):
+                if path.is_file() and not path.is_symlink():
+                    self._copy(path, f"{FOLDER}/{path.name}")
         else:
             with lines, self._entry(f"{FOLDER}/{segment.lines.name}") as packed:
                 self._copy_lines(lines, packed, whole_only=False)
-            return
-        for path in paths:
-            if path.is_file() and not path.is_symlink():
-                self._copy(path, f"{FOLDER}/{path.name}")
 
     def _copy(self, path: Path, name: str) -> None:
         if name.endswith(_WITH_REQUEST) and holds_alert(self._folder.meta.request):
@@ -241,10 +224,7 @@ class _Packer:
         event = decode_event(line)
         if event is None:
             return b"damaged\n" if line.strip() else b"\n"
-        self._time_s = max(self._time_s, event.time_s)
-        if isinstance(event, StateChanged | Began):
-            self._has_ended = isinstance(event, StateChanged) and event.state not in LIVE_STATES
-        cleaned = _redacted(event, self._hide)
+        cleaned = self._cleaner.clean(event)
         return line + b"\n" if cleaned is event else encode(cleaned)
 
     def _entry(self, name: str) -> IO[bytes]:

@@ -99,17 +99,13 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def _duration_s(source: Source) -> float | None:
-    """Where that is cheap to tell."""
-    with contextlib.suppress(InputError):
-        return summary_of(RunFolder.open(source.path)).duration_s or None if source.path else None
-    return None
-
-
 def _reached(
     source: Source, stretch: Stretch | None, progress: Progress
 ) -> Callable[[float | None], None]:
-    start_s, duration_s = stretch[0] if stretch else 0.0, _duration_s(source)
+    start_s, duration_s = stretch[0] if stretch else 0.0, None
+    if source.path:  # elsewhere, the duration is not cheap to tell
+        with contextlib.suppress(InputError):
+            duration_s = summary_of(RunFolder.open(source.path)).duration_s or None
     end_s = min(stretch[1], duration_s or stretch[1]) if stretch else duration_s
     is_over = source.own_folder is None or not is_live(source.own_folder)
     if duration_s and start_s > duration_s and is_over:

@@ -28,10 +28,7 @@ Stretch = tuple[float, float]
 _LATE_S = 60.0
 """How far out of order an event may be recorded."""
 _TELL_EVERY = 500
-_MOMENTARY = (
-    *(Sample, Trial, TrialStarted, Retimed),
-    *(RetimeStarted, Step, Notice, Output),
-)
+_MOMENTARY = (Sample, Trial, TrialStarted, Retimed, RetimeStarted, Step, Notice, Output)
 
 
 @dataclass(frozen=True)
@@ -72,13 +69,10 @@ class Excerpt:
         import pyarrow.compute as pc
 
         start_s, end_s = self.edges_s
+        is_inside = (pc.field("time_s") >= start_s) & (pc.field("time_s") <= end_s)
         for table in filter(len, self.source.trial_tables()):
-            times_s = table["time_s"]
-            self.reached(times_s[-1].as_py())
-            if self.stretch:
-                table = table.filter(
-                    (pc.field("time_s") >= start_s) & (pc.field("time_s") <= end_s)
-                )
+            self.reached(table["time_s"][-1].as_py())
+            table = table.filter(is_inside) if self.stretch else table
             if len(table):
                 yield table
 
@@ -125,9 +119,8 @@ class Excerpt:
                 self.source.damage.note("skipped some damaged trials.")
                 continue
             shards = table["shard"].to_pylist() if devices else [-1] * len(table)
-            for number, shard, trial in zip(
-                table["trial"].to_pylist(), shards, trials, strict=True
-            ):
+            numbers = table["trial"].to_pylist()
+            for number, shard, trial in zip(numbers, shards, trials, strict=True):
                 device = devices.get(shard) or state.device_of(trial) if is_mixed else None
                 fresh.add_trial(trial, number, trial.time_s, device)
             fresh.done += len(trials)

@@ -91,20 +91,10 @@ def to_number(cell: str, decimal_mark: str) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def to_bytes(cell: str, decimal_mark: str, unit: float) -> float | None:
-    """The cell in bytes, or None. A unit of its own, as in ``412 MiB``, overrides ``unit``."""
-    return _quantity(cell, decimal_mark, unit, SIZE_UNITS)
-
-
-def to_seconds(cell: str, decimal_mark: str, unit: float) -> float | None:
-    return _quantity(cell, decimal_mark, unit, TIME_UNITS)
-
-
-def is_quantity(cell: str, decimal_mark: str) -> bool:
-    return _quantity(cell, decimal_mark, 1, _UNITS) is not None
-
-
-def _quantity(cell: str, decimal_mark: str, unit: float, units: dict[str, float]) -> float | None:
+def to_quantity(
+    cell: str, decimal_mark: str, unit: float = 1, units: dict[str, float] = _UNITS
+) -> float | None:
+    """The cell in bytes or seconds. A unit of its own, as in ``412 MiB``, overrides ``unit``."""
     if (match := _WITH_UNIT.fullmatch(cell)) and match[2].lower() in units:
         cell, unit = match[1], units[match[2].lower()]
     value = to_number(cell, decimal_mark)
@@ -115,4 +105,4 @@ def decimal_marks(cell: str) -> list[str]:
     """Those by which a cell with a point or a comma reads as a number. 1.234 reads by both."""
     if "." not in cell and "," not in cell:
         return []
-    return [mark for mark in ".," if is_quantity(cell, mark)]
+    return [mark for mark in ".," if to_quantity(cell, mark) is not None]

@@ -21,8 +21,6 @@ csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS + 1))
 
 def split_row(lines: Iterable[str], delimiter: str) -> list[str]:
     """The first row's trimmed cells. It takes more than one line only while a quote is open."""
-    if delimiter == SPACES:
-        return next(iter(lines)).split()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     row = next(reader, [])
     if reader.line_num == 1:

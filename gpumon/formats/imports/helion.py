@@ -90,8 +90,6 @@ def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
     if started:
         reason = f"{len(started):,} config(s) were started, and have no result."
         yield StateChanged(round(now_s, 6), "interrupted", reason)
-    else:
-        yield StateChanged(round(now_s, 6), "finished")
 
 
 def _outcome(row: Cells, rows: Rows) -> Outcome | None:

@@ -119,9 +119,6 @@ class _Column:
     values: "array[float]" = field(default_factory=lambda: array("d"))
     fault: InputError | None = None  # the first cell that is no size
 
-    def __post_init__(self) -> None:
-        self.safe_digits = int(math.log10(_MAX_BYTES / self.unit_bytes))
-
 
 class _Columns:
     def __init__(self, header: Header, reading: Reading) -> None:
@@ -169,18 +166,14 @@ class _Columns:
 
     def _is_cut(self, cell: str) -> bool:
         """Whether the file's last cell stops within a unit or a date, as in ``412 Mi``."""
-        is_whole = cells.is_quantity(cell, self._rows.decimal_mark(cell)) or to_moment(cell)
-        return cell[:1].isdigit() and not is_whole
+        quantity = cells.to_quantity(cell, self._rows.decimal_mark(cell))
+        return cell[:1].isdigit() and quantity is None and not to_moment(cell)
 
     def _add(self, time_s: float, row: list[str]) -> None:
         self._times_s.append(time_s)
         self._lines.append(self._reading.line)
         for column in self._columns:
-            cell = row[column.at]
-            if cell.isdecimal() and len(cell) <= column.safe_digits:
-                column.values.append(float(cell) * column.unit_bytes)
-            else:
-                column.values.append(self._size(cell, column) if cell else math.nan)
+            column.values.append(self._size(row[column.at], column))
         if len(self._lines) > MAX_ROWS or len(self._lines) * len(self._columns) > MAX_CELLS:
             cause = f"more than {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. Split the file."
             raise self._reading.error(cause)
@@ -188,7 +181,9 @@ class _Columns:
     def _time_s(self, row: list[str]) -> float | None:
         """The row's time, or None for a row that is passed over."""
         rows, cell, titles = self._rows, row[self._time_at], self._header.titles
-        time_s = cells.to_seconds(cell, rows.decimal_mark(cell), self._time_unit_s or 1)
+        time_s = cells.to_quantity(
+            cell, rows.decimal_mark(cell), self._time_unit_s or 1, TIME_UNITS
+        )
         if time_s is not None:
             self._timed_by_numbers = True
         elif (moment := to_moment(cell)) is not None:
@@ -215,8 +210,12 @@ class _Columns:
         return time_s
 
     def _size(self, cell: str, column: _Column) -> float:
-        rows = self._rows
-        value = cells.to_bytes(cell, rows.decimal_mark(cell), column.unit_bytes)
+        if not cell:
+            return math.nan
+        if cell.isdecimal() and (size := float(cell) * column.unit_bytes) < _MAX_BYTES:  # most are
+            return size
+        mark = self._rows.decimal_mark(cell)
+        value = cells.to_quantity(cell, mark, column.unit_bytes, SIZE_UNITS)
         if value is not None and 0 <= value < _MAX_BYTES:
             return value
         if column.fault is None and not cells.is_missing(cell):
@@ -234,7 +233,8 @@ class _Columns:
         if not measured:
             raise error(line, "there are no numbers below this header.")
         kept = {each.name: each.values for each in self._columns if not each.fault}
-        times_s, *columns = sorted_by_time(self._reading, self._lines, self._times_s, kept.values())
+        ordered = sorted_by_time(self._reading, self._lines, self._times_s, *kept.values())
+        times_s, *columns = ordered
         origin_s, start_unix_s = times_s[0], None
         if self._first_unix_s is not None:
             start_unix_s = self._first_unix_s + origin_s

@@ -6,6 +6,7 @@ timestamp, index, name, memory.used [MiB], memory.total [MiB], utilization.gpu [
 
 import functools
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -38,6 +39,7 @@ _SLOWDOWNS = {
     "reasons.hw_power_brake_slowdown": metrics.POWER_BRAKE,
 }
 _READINGS = {"memory.used", "memory.free", *itertools.chain(*_FIELDS.values())}
+_CONSTANTS = ("index", "memory.total", "power.limit", "enforced.power.limit")
 _IDENTITIES = ("uuid", "pci.bus_id", "index", "serial")
 _UNIT = re.compile(r"\s?(?:mib|%|w|mhz)$", re.IGNORECASE)
 _UNKNOWN = re.compile(r"\[[^\]]*\]|ERR!|N/A|")  # also [Not Supported] and [GPU is lost]
@@ -89,18 +91,20 @@ def read(reading: Reading) -> Iterator[Event] | None:
 class _Gpus:
     def __init__(self, rows: Rows, reading: Reading) -> None:
         self._rows, self._reading = rows, reading
+        # Most cells repeat from row to row.
+        self._number = functools.lru_cache(1024)(lambda cell: rows.number(_UNIT.sub("", cell)))
         self._has_clock = "timestamp" in rows.names
         self._gpus: dict[str, dict[str, Any]] = {}  # what is known of each, by its identity
-        self._first: tuple[float, str] | None = None  # the earliest time, and its cell
-        self._last_s: float | None = None
+        self._last_s = -math.inf
         self._set_back_s = 0.0
 
     def events(self) -> Iterator[Event]:
         rows = self._identified(self._reading.converted(self._rows.named(), self._convert))
         first, ordered = self._reading.peek(in_order(rows), "an nvidia-smi log with no readings")
+        first_s, (_, _, first_stamp) = first
         gpus = self._found()
         if self._has_clock:
-            yield from began(self._first and dates.to_unix_s(self._first[1]))
+            yield from began(dates.to_unix_s(first_stamp))
         else:
             self._reading.warnings.append(
                 f"{self._reading.name} has no timestamp column, so each reading counts as a "
@@ -108,15 +112,15 @@ class _Gpus:
             )
         yield GpusFound(0, sorted(gpus.values(), key=lambda gpu: gpu.index))
         values: metrics.Readings = {}
-        start_s, count = first[0], 0
-        for time_s, (identity, figures) in ordered:
+        start_s, count = first_s, 0
+        for time_s, (identity, figures, _) in ordered:
             uuid = gpus[identity].uuid
             if uuid in values.get(metrics.GPU_USED, ()):  # its turn again
-                yield Sample(round(start_s - first[0], 6) if self._has_clock else count, values)
+                yield Sample(round(start_s - first_s, 6) if self._has_clock else count, values)
                 values, start_s, count = {}, time_s, count + 1
             for metric, value in figures.items():
                 values.setdefault(metric, {})[uuid] = value
-        yield Sample(round(start_s - first[0], 6) if self._has_clock else count, values)
+        yield Sample(round(start_s - first_s, 6) if self._has_clock else count, values)
 
     def _convert(self, named: Cells) -> tuple[float, Cells, dict[str, float | None]]:
         row = {
@@ -131,16 +135,13 @@ class _Gpus:
         elif reasons := [name for name in _SLOWDOWNS if row.get(name)]:
             active = (_SLOWDOWNS[name] for name in reasons if row[name].lower() == "active")
             figures[metrics.GPU_THROTTLE] = sum(active)
-        for name in ("index", "memory.total", "power.limit", "enforced.power.limit"):
-            self._number(row.get(name, ""))
+        for name in filter(row.__contains__, _CONSTANTS):
+            self._number(row[name])
         if "index" in row and not row["index"]:
             raise DamagedError("it names no GPU.")
         if not self._has_clock and all(value is None for value in figures.values()):
             raise DamagedError("it has no reading.")
         return self._time_s(row.get("timestamp", "")) if self._has_clock else 0.0, row, figures
-
-    def _number(self, cell: str) -> float | None:
-        return self._rows.number(_UNIT.sub("", cell)) if cell else None
 
     def _bytes(self, row: Cells, field: str) -> int | None:
         size = self._number(row.get(field, ""))
@@ -159,19 +160,13 @@ class _Gpus:
         if (moment := dates.to_moment(cell)) is None:
             raise DamagedError(f"{cells.quoted(cell)} is not a time like 2026/01/31 12:00:00.")
         time_s = moment.total_seconds() + self._set_back_s
-        if (
-            self._last_s
-            and _HOUR_S - 120 < self._last_s - time_s < _HOUR_S
-            and not self._set_back_s
-        ):
+        if not self._set_back_s and _HOUR_S - 120 < self._last_s - time_s < _HOUR_S:
             self._set_back_s, time_s = _HOUR_S, time_s + _HOUR_S
             self._reading.warnings.append(
                 f"the clock of {self._reading.name} goes back an hour at line "
                 f"{self._reading.line:,}, which is taken as the end of summer time."
             )
         self._last_s = time_s
-        if self._first is None or time_s < self._first[0]:
-            self._first = time_s, cell
         return time_s
 
     def _identified(
@@ -194,7 +189,7 @@ class _Gpus:
             known = self._gpus.setdefault(identity, {})
             if len(known) < len(row):
                 known |= {name: cell for name, cell in row.items() if cell}
-            yield time_s, (identity, figures)
+            yield time_s, (identity, figures, row.get("timestamp"))
 
     def _found(self) -> dict[str, Gpu]:
         gpus: dict[str, Gpu] = {}

@@ -1,5 +1,6 @@
 """psrecord's log of one process. Its "MB" are MiB. Virtual memory and I/O say nothing of a leak."""
 
+import itertools
 import math
 from array import array
 from collections.abc import Iterator, Sequence
@@ -19,43 +20,32 @@ def _is_psrecord(names: Sequence[str]) -> bool:
 
 
 def read(reading: Reading) -> Iterator[Event] | None:
-    if not (rows := Rows.find(reading, _is_psrecord)):
-        return None
+    rows = Rows.find(reading, _is_psrecord)
+    return _events(rows, reading) if rows else None
 
-    def convert(row: Cells) -> tuple[float, float | None, float | None]:
-        cpu, rss = row.get("cpu_(%)") or row.get("cpu"), row.get("real_(mb)") or row.get("mem_real")
+
+def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
+    def figure(row: Cells, plain_name: str, csv_name: str) -> float:
+        value = rows.number(row.get(plain_name) or row.get(csv_name, ""))
+        return math.nan if value is None else value
+
+    def convert(row: Cells) -> tuple[float, ...]:
         time_s = time_of(rows.number(row["elapsed_time"]))
-        return time_s, rows.number(cpu or ""), rows.number(rss or "")
+        size = round(figure(row, "real_(mb)", "mem_real") * MIB, 0)
+        return reading.line, time_s, figure(row, "cpu_(%)", "cpu"), size
 
     name = "Real (MB)" if "real_(mb)" in rows.names else "mem_real"
-    lines, times_s, loads, sizes = array("q"), array("d"), array("d"), array("d")
-    readings = reading.converted(rows.named(), convert)
-    _, readings = reading.peek(readings, "a psrecord log with no readings")
-    for time_s, load, size in readings:
-        lines.append(reading.line)
-        times_s.append(time_s)
-        loads.append(math.nan if load is None else load)
-        sizes.append(math.nan if size is None else round(size * MIB))
-    return _events(reading, name, *sorted_by_time(reading, lines, times_s, (loads, sizes)))
-
-
-def _events(
-    reading: Reading,
-    name: str,
-    times_s: Sequence[float],
-    loads: Sequence[float],
-    sizes: Sequence[float],
-) -> Iterator[Event]:
+    results = reading.converted(rows.named(), convert)
+    first, readings = reading.peek(results, "a psrecord log with no readings")
+    figures = array("d", itertools.chain.from_iterable(readings))
+    columns = (figures[at :: len(first)] for at in range(len(first)))
+    times_s, loads, sizes = sorted_by_time(reading, *columns)
     yield ProcessStarted(0, name, None, "main", name)
-    samples = (
-        Sample(
-            time_s,
-            {
-                metrics.RSS: {name: None if math.isnan(size) else int(size)},
-                metrics.CPU: {name: None if math.isnan(load) else load},
-            },
-        )
-        for time_s, load, size in zip(times_s, loads, sizes, strict=True)
-    )
     findings = judge_traces(times_s, {name: sizes}, reading.limit_bytes, metrics.RSS)
-    yield from merged(samples, findings)
+    yield from merged(map(_sample, itertools.repeat(name), times_s, loads, sizes), findings)
+
+
+def _sample(name: str, time_s: float, load: float, size: float) -> Sample:
+    rss = None if math.isnan(size) else int(size)
+    cpu = None if math.isnan(load) else load
+    return Sample(time_s, {metrics.RSS: {name: rss}, metrics.CPU: {name: cpu}})

@@ -124,8 +124,9 @@ class Rows:
             taken.append("")
 
         for number, line in lines:
-            if '"' not in line and delimiter != SPACES:  # most, and a csv.reader is slow to make
-                if any(row := list(map(str.strip, line.split(delimiter)))):
+            if delimiter == SPACES or '"' not in line:  # a csv.reader is slow to make
+                parts = line.split(None if delimiter == SPACES else delimiter)
+                if any(row := list(map(str.strip, parts))):
                     yield number, line, row
                 continue
             taken = [line]

@@ -2,7 +2,7 @@
 
 import itertools
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from gpumon.formats.imports.reading import Reading
 
@@ -10,10 +10,7 @@ _LEAST_RUN_ROWS = 10
 
 
 def sorted_by_time(
-    reading: Reading,
-    lines: Sequence[int],
-    times_s: Sequence[float],
-    columns: Iterable[Sequence[float]],
+    reading: Reading, lines: Sequence[float], times_s: Sequence[float], *columns: Sequence[float]
 ) -> list[Sequence[float]]:
     """The times, and then each column. A table that holds two runs is refused."""
     falls = [row for row in range(1, len(times_s)) if times_s[row] < times_s[row - 1]]
@@ -24,6 +21,6 @@ def sorted_by_time(
             repeated = sum(times_s[0] <= time_s < times_s[row - 1] for time_s in times_s[row:end])
             if repeated >= _LEAST_RUN_ROWS:
                 cause = "time starts again here, as if a second run were appended."
-                raise reading.text.error(lines[row], f"{cause} Split the file.")
+                raise reading.text.error(int(lines[row]), f"{cause} Split the file.")
     order = sorted(range(len(times_s)), key=times_s.__getitem__)
     return [array("d", map(each.__getitem__, order)) for each in (times_s, *columns)]

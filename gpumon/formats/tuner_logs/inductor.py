@@ -63,9 +63,8 @@ class InductorLines:
         self._error_prefixes: PerWriter[str] = PerWriter()
         self._open_errors = 0
         self._wait_lines = 0
-        self._prefix_length = (
-            0  # of the last failure. Its reason may itself name a GPU or a process
-        )
+        # Of the last failure. Its reason may itself name a GPU or a process.
+        self._prefix_length = 0
 
     @property
     def wants_every_line(self) -> bool:
