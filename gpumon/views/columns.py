@@ -22,7 +22,7 @@ class Column(Generic[Row]):
     """The window hides it until a row has something in it. A report hides every empty column."""
     help: str = ""
     bar: Callable[[Row], float | None] | None = None
-    """The share of the cell to fill."""
+    """The share of the cell to fill. If any is over 1, all are shares of the greatest."""
     swatch: Callable[[Row], str | None] | None = None
     """The series whose colour goes before the text."""
     order: Callable[[Row], float] | None = None

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -211,9 +212,7 @@ class Comparison:
         is_mixed = any(each.device for state in states for each in state.trials.groups.values())
         of_a, of_b = (_groups(state, is_mixed) for state in states)
         pairs = ((of_a.get(key), of_b.get(key)) for key in of_a | of_b)
-        changes = (
-            Change((x, y), x.winner() if x else None, y.winner() if y else None) for x, y in pairs
-        )
+        changes = (Change(pair, *(g.winner() if g else None for g in pair)) for pair in pairs)
         order = list(LABELS)
         self.changes = sorted(changes, key=lambda c: (order.index(c.verdict), -abs(c.share or 0)))
         self._figures = self.a.figures(), self.b.figures()
@@ -227,10 +226,8 @@ class Comparison:
 
     @property
     def headline(self) -> str:
-        verdicts = [change.verdict for change in self.changes]
-        counts = [
-            f"{verdicts.count(key):,} {text}" for key, text in LABELS.items() if key in verdicts
-        ]
+        verdicts = Counter(change.verdict for change in self.changes)
+        counts = [f"{count:,} {LABELS[verdict]}" for verdict, count in verdicts.items()]
         mean = ""
         if self.mean_share is not None and {"slower", "faster"} & set(verdicts):
             mean = f" On average, B takes {1 + self.mean_share:.2f} times as long as A."

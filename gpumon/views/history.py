@@ -84,7 +84,7 @@ EVENTS: list[Column[Notice]] = [
 
 
 def events_left_out(state: RunState, listed: int) -> str:
-    return wording.left_out(state.log.notice_count - listed, "events")
+    return wording.left_out(state.log.notice_count - listed, "events", "events")
 
 
 def last_events(state: RunState, most: int) -> Grid[Notice]:

@@ -10,7 +10,7 @@ from gpumon.state.processes import TOTAL, ProcessState, summed
 from gpumon.state.run import RunState
 from gpumon.units import format_size
 from gpumon.views import wording
-from gpumon.views.columns import Column, Grid, figure, share
+from gpumon.views.columns import Column, Grid, figure
 
 _MAX_CAUSES = 5
 _MAX_ENDED = 500
@@ -38,36 +38,32 @@ def is_judged(state: RunState) -> bool:
     return any(verdict.shape != "too early" for verdict in state.verdicts.values())
 
 
-def cause_columns(
-    most_left: Callable[[], float] = float, most_peak: Callable[[], float] = float
-) -> list[Column[Cause]]:
-    """The bars are drawn as shares of these two."""
-    return [
-        Column("Cause", lambda cause: cause.label, help="A kernel, or one of its values"),
-        figure("Trials", lambda cause: cause.trials, _whole),
-        figure(
-            "Left by a trial",
-            lambda cause: cause.left_bytes_per_trial,
-            bar=lambda cause: share(cause.left_bytes_per_trial, most_left()),
-            help="RSS that a trial left behind, on average. A worker's first trial is left out",
-        ),
-        figure("Left in all", lambda c: c.left_bytes if c.counted else None, in_reports=False),
-        figure(
-            "Mean peak",
-            lambda cause: cause.mean_peak_bytes,
-            bar=lambda cause: share(cause.mean_peak_bytes, most_peak()),
-            help="What a trial added to its worker at its height, on the host and the GPU",
-            in_reports=False,
-        ),
-        figure("Peak", lambda cause: cause.peak_bytes, help="The most RSS that a trial added"),
-        figure(
-            "GPU left",
-            lambda cause: cause.gpu_left_bytes_per_trial,
-            optional=True,
-            help="Live tensors that a trial left behind, on average",
-        ),
-        figure("GPU peak", lambda cause: cause.gpu_peak_bytes, optional=True, help="Live tensors"),
-    ]
+CAUSES: list[Column[Cause]] = [
+    Column("Cause", lambda cause: cause.label, help="A kernel, or one of its values"),
+    figure("Trials", lambda cause: cause.trials, _whole),
+    figure(
+        "Left by a trial",
+        lambda cause: cause.left_bytes_per_trial,
+        bar=lambda cause: cause.left_bytes_per_trial,
+        help="RSS that a trial left behind, on average. A worker's first trial is left out",
+    ),
+    figure("Left in all", lambda c: c.left_bytes if c.counted else None, in_reports=False),
+    figure(
+        "Mean peak",
+        lambda cause: cause.mean_peak_bytes,
+        bar=lambda cause: cause.mean_peak_bytes,
+        help="What a trial added to its worker at its height, on the host and the GPU",
+        in_reports=False,
+    ),
+    figure("Peak", lambda cause: cause.peak_bytes, help="The most RSS that a trial added"),
+    figure(
+        "GPU left",
+        lambda cause: cause.gpu_left_bytes_per_trial,
+        optional=True,
+        help="Live tensors that a trial left behind, on average",
+    ),
+    figure("GPU peak", lambda cause: cause.gpu_peak_bytes, optional=True, help="Live tensors"),
+]
 
 
 def worst_causes(state: RunState) -> Grid[Cause]:
@@ -76,7 +72,7 @@ def worst_causes(state: RunState) -> Grid[Cause]:
     if any(kind_of(each.found).has_causes for each in state.findings.values()):
         known = state.trials.causes()
         chosen = [*known.ranked()[:_MAX_CAUSES], *known.ranked(by_peak=True)[:2]]
-    return Grid(cause_columns(), list({cause.label: cause for cause in chosen}.values()))
+    return Grid(CAUSES, list({cause.label: cause for cause in chosen}.values()))
 
 
 def _allocator(header: str, metric: str, show: Callable[[float], str]) -> Column[ProcessState]:
@@ -127,7 +123,7 @@ def process_rows(state: RunState) -> list[ProcessState]:
 
 def processes_left_out(state: RunState, listed: int) -> str:
     count = state.processes.omitted + len(state.processes.known) - listed
-    return wording.left_out(count, "ended processes")
+    return wording.left_out(count, "ended processes", "samples")
 
 
 _Judged = tuple[str, float | None, str]

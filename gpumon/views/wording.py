@@ -119,9 +119,9 @@ def count_parts(state: RunState) -> str:
     return f"{counted(len(parts), parts[0].kind)}: {listed}" if parts else ""
 
 
-def left_out(count: int, what: str) -> str:
+def left_out(count: int, what: str, table: str) -> str:
     """What a list says if it lacks some of a run's events or processes."""
-    return f"{count:,} more {what} are in `gpumon export --table events`." if count else ""
+    return f"{count:,} more {what} are in `gpumon export --table {table}`." if count else ""
 
 
 def outlook(state: RunState) -> str:

@@ -32,6 +32,8 @@ class _Model(QAbstractTableModel, Generic[Row]):
         super().__init__()
         self.columns = columns
         self.rows: Sequence[Row] = []
+        self.shares: dict[int, list[float]] = {}
+        """How much of each cell its bar fills, by column."""
 
     def rowCount(self, parent: _Index = _ROOT) -> int:
         return 0 if parent.isValid() else len(self.rows)
@@ -74,6 +76,11 @@ class _Model(QAbstractTableModel, Generic[Row]):
         elif after < before:
             self.beginRemoveRows(_ROOT, after, before - 1)
         self.rows = rows
+        for index, column in enumerate(self.columns):
+            if column.bar:
+                lengths = [column.bar(row) or 0 for row in rows]
+                longest = max([1, *lengths])
+                self.shares[index] = [length / longest for length in lengths]
         if after > before:
             self.endInsertRows()
         elif after < before:
@@ -101,11 +108,9 @@ class _BarDelegate(QStyledItemDelegate):
         super().paint(painter, option, index)
         model = index.model()
         assert isinstance(model, _Model)
-        bar = model.columns[index.column()].bar
-        share = bar(model.rows[index.row()]) if bar else None
-        if share and share > 0:
+        if (share := model.shares[index.column()][index.row()]) > 0:
             box, colour = option.rect.adjusted(4, 3, -2, -3), QColor(theme.current().accent)
-            box.setWidth(max(2, round(box.width() * min(1, share))))
+            box.setWidth(max(2, round(box.width() * share)))
             colour.setAlpha(55)
             painter.fillRect(box, colour)
 

@@ -62,11 +62,11 @@ def follow_choice(application: QApplication) -> None:
 def _match(choice: str) -> None:
     application = QApplication.instance()
     assert isinstance(application, QApplication)
-    is_dark = choice == "dark"
-    if choice == "system":
-        scheme = application.styleHints().colorScheme()
-        is_unknown = scheme == Qt.ColorScheme.Unknown
-        is_dark = (
-            application.property("began_dark") if is_unknown else scheme == Qt.ColorScheme.Dark
-        )
+    scheme = application.styleHints().colorScheme()
+    if choice != "system":
+        is_dark = choice == "dark"
+    elif scheme == Qt.ColorScheme.Unknown:
+        is_dark = application.property("began_dark")
+    else:
+        is_dark = scheme == Qt.ColorScheme.Dark
     apply(application, DARK if is_dark else LIGHT)

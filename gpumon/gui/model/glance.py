@@ -73,8 +73,8 @@ class Glance:
 
     @property
     def tone(self) -> str:
-        is_alarmed = self.standing != "disconnected" and self.alarm
-        return is_alarmed or tone_of(self.standing)
+        alarm = None if self.standing == "disconnected" else self.alarm
+        return alarm or tone_of(self.standing)
 
     @property
     def words(self) -> str:

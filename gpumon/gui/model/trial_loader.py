@@ -53,10 +53,8 @@ class TrialLoader(QObject):
                 self._start()
         elif self._covered < state.done:
             new = slice(self._covered - state.trials.forgotten, None)
-            table = to_table(
-                state.trials.latest[new], self._covered + 1, state.trials.starts_s[new]
-            )
-            self._store.extend(table)
+            trials, starts_s = state.trials.latest[new], state.trials.starts_s[new]
+            self._store.extend(to_table(trials, self._covered + 1, starts_s))
             self._covered = state.done
         return self._store
 

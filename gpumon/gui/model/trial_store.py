@@ -13,18 +13,10 @@ from numpy.typing import NDArray
 Rows = NDArray[np.int32]
 _WORDS = ("kernel", "shape", "config", "status", "timing", "throttled", "error", "host", "timed_by")
 _EXACT = ("time_s", "trial")
-_NUMBERS: tuple[str, ...] = (
-    *_EXACT,
-    "took_s",
-    "time_ms",
-    "spread_ms",
-    "compile_ms",
-    "flops",
-    "bytes",
-    "worker",
-)
-_NUMBERS += ("registers", "spill_bytes", "shared_bytes", "left_bytes", "peak_bytes", "shard")
-_NUMBERS += ("gpu_left_bytes", "gpu_peak_bytes", "gpu_peak_exact", "contended")
+_ROUNDED = ("took_s", "time_ms", "spread_ms", "compile_ms", "flops", "bytes", "worker", "shard")
+_RESOURCES = ("registers", "spill_bytes", "shared_bytes")
+_FOOTPRINT = ("left_bytes", "peak_bytes", "gpu_left_bytes", "gpu_peak_bytes", "gpu_peak_exact")
+_NUMBERS = (*_EXACT, *_ROUNDED, *_RESOURCES, *_FOOTPRINT, "contended")
 _UNSEARCHED = ("timing", "timed_by")
 _MAX_CHARACTERS = 2000
 _MAX_PIECES = 64
@@ -168,14 +160,12 @@ class TrialStore:
             ended_s = self["time_s"]
             chosen &= (ended_s >= stretch[0]) & (ended_s - self["took_s"] <= stretch[1])
         for word in words:
-            hits = (
-                each.having(word) for name, each in self.words.items() if name not in _UNSEARCHED
-            )
             has_it = (self.words["throttled"].codes > 0) & (word in "throttled")
             if word in "contended" and self.has("contended"):
                 has_it |= self["contended"] > 0
-            for each in hits:
-                has_it = has_it if each is None else has_it | each
+            for name, column in self.words.items():
+                if name not in _UNSEARCHED and (hits := column.having(word)) is not None:
+                    has_it |= hits
             chosen &= has_it
         return np.flatnonzero(chosen).astype(np.int32)
 

@@ -7,10 +7,11 @@ import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QResizeEvent
-from PySide6.QtWidgets import QHBoxLayout, QSplitter, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QSplitter, QWidget
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import Banner, ElidedLabel, button, small_choice
 from gpumon.gui.plots.plot import Plot
@@ -101,9 +102,10 @@ class CompareView(QWidget):
         self.overview = Table("Failures, memory and environment", [what, change, of_a, of_b], "")
         self.overview.setSortingEnabled(False)
         self.memory, self.times = _Overlay("Memory", False), _Overlay("Best so far", True)
+        self._plots = self.memory, self.times
         self.which = small_choice("Which memory curve", self._choose_curves)
         self.memory.header.addWidget(self.which)
-        for plot in (self.memory, self.times):
+        for plot in self._plots:
             plot.moved.connect(lambda *edges_s: self._show_range(edges_s))
             plot.reset.connect(lambda: self._show_range(None))
             plot.hovered.connect(self._point_at)
@@ -122,7 +124,7 @@ class CompareView(QWidget):
         self.load()
 
     def apply_theme(self) -> None:
-        for plot in (self.memory, self.times):
+        for plot in self._plots:
             plot.apply_theme()
         self._show_range(self._range)
 
@@ -131,17 +133,10 @@ class CompareView(QWidget):
         self._show_range(self._range)
 
     def _lay_out(self) -> None:
-        words, top = QVBoxLayout(), QHBoxLayout()
-        words.setSpacing(2)
-        words.addWidget(self.headline)
-        words.addWidget(self._names)
-        top.addLayout(words, 1)
-        for each in self._buttons:
-            top.addWidget(each)
         down, across = Qt.Orientation.Vertical, Qt.Orientation.Horizontal
         plots, below, whole = QSplitter(down), QSplitter(across), QSplitter(down)
         for splitter, parts, sizes in (
-            (plots, (self.memory, self.times), [1000, 1000]),
+            (plots, self._plots, [1000, 1000]),
             (below, (self.overview, plots), [950, 1050]),
             (whole, (self.changes, below), [800, 1200]),
         ):
@@ -150,10 +145,8 @@ class CompareView(QWidget):
             for part in parts:
                 splitter.addWidget(part)
             splitter.setSizes(sizes)
-        layout = QVBoxLayout(self)
-        layout.addLayout(top)
-        layout.addWidget(self.problem)
-        layout.addWidget(whole, 1)
+        words = vbox(self.headline, self._names, spacing=2)
+        vbox(hbox(words, *self._buttons, grow=words), self.problem, whole, of=self, grow=whole)
 
     def _fail(self, message: str) -> None:
         self.headline.setText("The runs could not be compared.")
@@ -197,9 +190,9 @@ class CompareView(QWidget):
         self._range = edges_s
         sides = (self.comparison.a, self.comparison.b) if self.comparison else ()
         whole = (0.0, max([1.0, *(side.state.time_s for side in sides)]))
-        for plot in (self.memory, self.times):
+        for plot in self._plots:
             plot.draw_pair(*(edges_s or whole))
 
     def _point_at(self, time_s: float | None) -> None:
-        for plot in (self.memory, self.times):
+        for plot in self._plots:
             plot.point_at(time_s)

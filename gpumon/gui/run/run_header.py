@@ -1,8 +1,9 @@
 """The top of a run's tab: its name, state, progress and main buttons."""
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QHBoxLayout, QProgressBar, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QProgressBar, QWidget
 
+from gpumon.gui.kit.layouts import FLUSH, hbox, vbox
 from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, label, restyle
 from gpumon.gui.model import glance
 from gpumon.gui.model.run_model import RunModel
@@ -42,22 +43,13 @@ class RunHeader(QWidget):
         self.note = ElidedLabel("muted")
         self._progress = QProgressBar(textVisible=False, maximum=_STEPS)
         self._progress.setAccessibleName("Progress")
-        row = QHBoxLayout()
-        row.setSpacing(8)
-        row.addWidget(self._name)
-        row.addWidget(self.state, alignment=Qt.AlignmentFlag.AlignVCenter)
-        row.addWidget(self.summary, 1)
-        for each in (self.pause, self.restart_job, self.detach, self.stop, self.resume):
-            row.addWidget(each)
+        self._steering = self.pause, self.restart_job, self.detach, self.stop
+        buttons = (*self._steering, self.resume, self.compare, self.export)
+        row = hbox(self._name, self.state, self.summary, *buttons, grow=self.summary, spacing=8)
+        row.setAlignment(self.state, Qt.AlignmentFlag.AlignVCenter)
+        vbox(row, self.note, self._progress, of=self, spacing=4, margins=FLUSH)
+        for each in (*self._steering, self.resume):
             each.hide()
-        row.addWidget(self.compare)
-        row.addWidget(self.export)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(0, 0, 0, 0)
-        layout.setSpacing(4)
-        layout.addLayout(row)
-        layout.addWidget(self.note)
-        layout.addWidget(self._progress)
 
     def refresh(self) -> None:
         model, state = self._model, self._model.state
@@ -72,7 +64,7 @@ class RunHeader(QWidget):
         is_sweep = self._job is None and not glance.is_log(model)
         self._progress.setVisible(is_sweep and shown != "finished")
         self.pause.setText("Continue" if state.state == "paused" else "Pause")
-        for each in (self.pause, self.stop, self.detach, self.restart_job):
+        for each in self._steering:
             each.setVisible(model.is_live and (each in (self.pause, self.stop) or bool(self._job)))
             is_safe = each is not self.restart_job or state.request.kind == "wrapped"
             each.setEnabled(glance.takes_commands(model) and is_safe)

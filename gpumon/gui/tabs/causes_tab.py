@@ -1,14 +1,11 @@
 """What each kernel and value leaves behind, in the whole run or in the selected stretch."""
 
-import itertools
-
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.table import Table
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol.events import Trial
 from gpumon.state.causes import Cause, Causes
 from gpumon.views.columns import Column
-from gpumon.views.memory import cause_columns
+from gpumon.views.memory import CAUSES
 
 _LONGEST_TRIAL_S = 3600
 _NO_CAUSES = "What each kernel and value leaves behind will be here."
@@ -18,9 +15,7 @@ class CausesTable(Table[Cause]):
     def __init__(self, model: RunModel) -> None:
         self._run = model
         self._counted: object = None
-        self._most_left = self._most_peak = 1.0
-        columns = cause_columns(lambda: self._most_left, lambda: self._most_peak)
-        super().__init__("Causes", [*columns, Column("", lambda cause: "")], _NO_CAUSES)
+        super().__init__("Causes", [*CAUSES, Column("", lambda cause: "")], _NO_CAUSES)
 
     def refresh(self) -> None:
         state, stretch, source = self._run.state, self._run.stretch, self._run.source
@@ -29,17 +24,14 @@ class CausesTable(Table[Cause]):
             return
         self._counted = wanted
 
-        def during(trial: Trial, began_s: float) -> bool:
-            return stretch is not None and trial.time_s >= stretch[0] and began_s <= stretch[1]
-
         def count(numbers: range | None) -> Causes:
             from gpumon.runlog.past.trial_table import ran_during, to_trials
 
             assert stretch
             causes = Causes()
-            for table in itertools.takewhile(
-                lambda _: self._counted is wanted, source.trial_tables(numbers)
-            ):
+            for table in source.trial_tables(numbers):
+                if self._counted is not wanted:
+                    break
                 causes.add(to_trials(ran_during(table, *stretch)))
             return causes
 
@@ -47,7 +39,9 @@ class CausesTable(Table[Cause]):
             self._list(state.trials.causes(), wanted)
         elif not state.trials.forgotten or stretch[0] > state.curves.thinned_until_s:
             pairs = zip(state.trials.latest, state.trials.starts_s, strict=True)
-            self._list(Causes().add(pair[0] for pair in pairs if during(*pair)), wanted)
+            start_s, end_s = stretch
+            during = (each for each, at_s in pairs if each.time_s >= start_s and at_s <= end_s)
+            self._list(Causes().add(during), wanted)
         else:
             self._list(Causes(), wanted, "Reading the trials of this stretch…")
             # A trial that began in the stretch may end well after it.
@@ -63,7 +57,5 @@ class CausesTable(Table[Cause]):
 
     def _list(self, causes: Causes, wanted: object, when_empty: str = _NO_CAUSES) -> None:
         if wanted is self._counted:
-            ranked, self.when_empty = causes.ranked(), when_empty
-            self._most_left = max([1, *(cause.left_bytes_per_trial or 0 for cause in ranked)])
-            self._most_peak = max([1, *(cause.mean_peak_bytes for cause in ranked)])
-            self.replace(ranked, identity=lambda cause: cause.label)
+            self.when_empty = when_empty
+            self.replace(causes.ranked(), identity=lambda cause: cause.label)

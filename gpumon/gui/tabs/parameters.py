@@ -75,9 +75,8 @@ def parameters(store: "TrialStore", rows: "Rows", column: str = "time_ms") -> li
         if not 1 < len(values) <= MAX_VALUES:
             continue
         places = {key: n for n, key in enumerate(sorted(values, key=lambda k: _order(values[k])))}
-        place_of = np.array([places[repr(c[name])] if name in c else -1 for c in configs])[
-            config_of
-        ]
+        of_configs = [places[repr(config[name])] if name in config else -1 for config in configs]
+        place_of = np.array(of_configs)[config_of]
         levels = []
         for key, place in places.items():
             mine = place_of == place

@@ -14,9 +14,10 @@ from PySide6.QtGui import (
     QPen,
     QShowEvent,
 )
-from PySide6.QtWidgets import QFrame, QHBoxLayout, QScrollArea, QToolTip, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QFrame, QScrollArea, QToolTip, QWidget
 
 from gpumon.gui.kit import theme
+from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.pacing import Redraws
 from gpumon.gui.kit.widgets import ElidedLabel, small_choice, tooltip
 from gpumon.gui.model.run_model import RunModel
@@ -142,19 +143,17 @@ class _Panels(QWidget):
         painter.drawText(heading, _CENTRE, f"{title}  {parameter.effect:.2g}×")
         step_px, bests = area.width() / len(parameter.levels), []
         for index, level in enumerate(parameter.levels):
-            cell = QRectF(
-                area.left() + index * step_px, area.top(), step_px, area.height() + line_px
-            )
+            left = area.left() + index * step_px
+            cell = QRectF(left, area.top(), step_px, area.height() + line_px)
             self._cells.append((cell, parameter.name, level))
             x, wins = cell.center().x(), level.quartiles_ms[:1] == (best_ms,)
             painter.setPen(QColor(colours.good if wins else colours.muted))
             name = elide(level.value, Qt.TextElideMode.ElideRight, int(step_px))
             painter.drawText(cell.adjusted(0, area.height(), 0, 0), _CENTRE, name)
             if not level.quartiles_ms:
+                mark = "×" if level.failed else ""
                 painter.setPen(QColor(colours.bad))
-                painter.drawText(
-                    cell.adjusted(0, 0, 0, -line_px), _CENTRE, "×" * bool(level.failed)
-                )
+                painter.drawText(cell.adjusted(0, 0, 0, -line_px), _CENTRE, mark)
                 continue
             best, low, median, high, worst = map(self._y, level.quartiles_ms)
             painter.setPen(ink)
@@ -191,15 +190,8 @@ class ParametersTab(QFrame):
         scroll = QScrollArea(widgetResizable=True)
         scroll.setWidget(self.panels)
         scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        top = QHBoxLayout()
-        top.setSpacing(12)
-        top.addWidget(self.group)
-        top.addWidget(hint, 1)
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(8, 4, 4, 2)
-        layout.setSpacing(2)
-        layout.addLayout(top)
-        layout.addWidget(scroll, 1)
+        top = hbox(self.group, hint, grow=hint, spacing=12)
+        vbox(top, scroll, of=self, grow=scroll, spacing=2, margins=(8, 4, 4, 2))
         self.setProperty("look", "card")
         model.trials.loaded.connect(self._work_out)
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import Protocol, cast
 
 from PySide6.QtCore import QModelIndex, Qt, Signal
-from PySide6.QtWidgets import QApplication, QHBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QWidget
 
+from gpumon.gui.kit.layouts import hbox
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import Tabs, first_control, label, tool_button
 from gpumon.gui.model.glance import is_log
@@ -103,12 +104,10 @@ class Results(Tabs):
             tool_button("Copy", self.about.copy): self.about,
         }
         """Each with the page that it is shown for."""
-        corner = QWidget()
-        layout = QHBoxLayout(corner)
-        layout.setContentsMargins(0, 0, 0, 3)
-        for widget in (self.left_out, self.stretch_button, *self._tools):
-            layout.addWidget(widget)
-            widget.hide()
+        corner, tools = QWidget(), (self.left_out, self.stretch_button, *self._tools)
+        hbox(*tools, of=corner, margins=(0, 0, 0, 3))
+        for tool in tools:
+            tool.hide()
         self.setCornerWidget(corner, Qt.Corner.TopRightCorner)
         for before, after in itertools.pairwise([self.tabBar(), self.stretch_button, *self._tools]):
             self.setTabOrder(before, after)
@@ -170,6 +169,7 @@ class Results(Tabs):
     def _refresh_tabs(self) -> None:
         model, state = self._model, self._model.state
         counts = {
+            "Shards": len(state.parts),
             "Trials": state.done,
             "Findings": len(state.findings),
             "Events": state.log.notice_count,
@@ -189,9 +189,8 @@ class Results(Tabs):
         was_offered, was_current = self.offered(), self.currentWidget()
         self.blockSignals(True)
         for index, name in enumerate(self.pages):
-            text = f"{name}  {counts[name]:,}" if name in counts else name
-            if name == "Shards" and state.parts:
-                text = f"{parts.title(state)}  {len(state.parts):,}"
+            title = parts.title(state) if name == "Shards" else name
+            text = f"{title}  {counts[name]:,}" if name in counts else title
             if self.tabText(index) != text:
                 self.tabBar().setTabText(index, text)
             if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):

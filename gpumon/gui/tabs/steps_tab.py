@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtWidgets import QFrame, QGridLayout, QHBoxLayout
+from PySide6.QtWidgets import QFrame, QGridLayout
 
 from gpumon.gui.kit import theme
+from gpumon.gui.kit.layouts import hbox
 from gpumon.gui.kit.widgets import ElidedLabel, label
 from gpumon.gui.plots.plot import Legend, style_canvas
 from gpumon.gui.plots.plot_items import NumberAxis, SizeAxis
@@ -48,9 +49,7 @@ class StepsTab(QFrame):
             canvas.hideButtons()
             self.curves |= {name: canvas.plot() for name in names}
             self._canvases[title] = canvas
-            header = QHBoxLayout()
-            header.setSpacing(14)
-            header.addWidget(label(title, "strong"))
+            header = hbox(label(title, "strong"), spacing=14)
             if len(names) > 1:
                 header.addWidget(self._legend, 1)
             grid.addLayout(header, 1, column)
@@ -66,13 +65,8 @@ class StepsTab(QFrame):
             self._build()
         self._shown = len(steps), colours
         self.summary.setText(wording.step_averages(steps))
-        self._legend.set_entries(
-            [
-                (colours.nth(n), text)
-                for n, (name, text) in enumerate(TIMES.items())
-                if steps.curves[name].values
-            ]
-        )
+        timed = {n: TIMES[name] for n, name in enumerate(TIMES) if steps.curves[name].values}
+        self._legend.set_entries([(colours.nth(n), text) for n, text in timed.items()])
         numbers, skipped = steps.curves["time_s"].times_s, steps.compiling
         first, last = numbers[0], numbers[-1]
         for title, canvas in self._canvases.items():
@@ -86,9 +80,8 @@ class StepsTab(QFrame):
                     x, y, connect="finite", pen=colour, symbolPen=None, symbolBrush=colour, **dots
                 )
                 # Steps that compiled would flatten all the others.
-                steady += list(
-                    y[x >= first + skipped] if title == "Time" and skipped < len(steps) else y
-                )
+                is_skipping = title == "Time" and skipped < len(steps)
+                steady += list(y[x >= first + skipped] if is_skipping else y)
             known = np.array([value for value in steady if not math.isnan(value)] or [1])
             canvas.setXRange(first, max(first + 1, last), padding=0.04)
             canvas.setYRange(min(0, known.min()), 1.1 * max(known.max(), 1e-9), padding=0)

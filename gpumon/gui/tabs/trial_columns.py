@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.table import Table
 from gpumon.gui.tabs.parameters import values_in
 from gpumon.units import format_clock, format_ms, format_rate, format_size, format_values
 from gpumon.views import wording
+from gpumon.views.columns import Column, figure
 
 if TYPE_CHECKING:
     from gpumon.gui.model.trial_store import TrialStore
@@ -34,6 +35,7 @@ class TrialTable(Table[int]):
         self._keys: list[_Keys] = []
         self._needs: list[str] = []
         whole = "{:.0f}".format
+        gpu_peak = Column("GPU peak", self._gpu_peak, lambda row: None, optional=True)
         columns = [
             self._figure("Trial", "trial", "{:,.0f}".format, optional=False),
             self._figure("At", "time_s", format_clock, optional=False),
@@ -53,10 +55,7 @@ class TrialTable(Table[int]):
             self._figure("Left", "left_bytes", format_size),
             self._figure("Peak", "peak_bytes", format_size),
             self._figure("GPU left", "gpu_left_bytes", format_size),
-            self._add(
-                Column("GPU peak", self._gpu_peak, lambda row: None, optional=True),
-                "gpu_peak_bytes",
-            ),
+            self._add(gpu_peak, "gpu_peak_bytes"),
             self._figure("Shard", "shard", whole),
             self._text("Host", "host", optional=True),
             self._figure("Worker", "worker", whole),
@@ -99,10 +98,10 @@ class TrialTable(Table[int]):
     def _figure(
         self, header: str, name: str, show: Callable[[float], str], optional: bool = True
     ) -> Column[int]:
-        def text(row: int) -> str:
-            return "" if (value := self._store.number(name, row)) is None else show(value)
+        def number(row: int) -> float | None:
+            return self._store.number(name, row)
 
-        return self._add(Column(header, text, lambda row: None, optional=optional), name)
+        return self._add(figure(header, number, show, unknown="", optional=optional), name)
 
     def _ratio(
         self, header: str, name: str, scale: float, show: Callable[[float], str]
@@ -116,9 +115,8 @@ class TrialTable(Table[int]):
 
         def keys(store: "TrialStore") -> Any:
             measured = store.words["timing"].having("measured")
-            return (
-                np.where(measured is not None and measured, store[name], np.nan) / store["time_ms"]
-            )
+            values = np.where(measured is not None and measured, store[name], np.nan)
+            return values / store["time_ms"]
 
         return self._add(Column(header, text, lambda row: None, optional=True), name, keys)
 

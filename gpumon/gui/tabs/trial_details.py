@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
-from PySide6.QtWidgets import QApplication, QFileDialog, QHBoxLayout, QVBoxLayout, QWidget
+from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
 from gpumon.formats.exports.export import write_text
 from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.widgets import label, text_view, tool_button
 from gpumon.gui.model.run_model import RunModel
 from gpumon.views import wording
@@ -17,21 +18,13 @@ class TrialDetails(QWidget):
     def __init__(self, model: RunModel) -> None:
         super().__init__()
         self._model = model
-        self.text = text_view("Reading the trial…")
-        self.text.setAccessibleName("The selected trial")
-        self.text.setTabChangesFocus(True)
+        self.text = text_view("Reading the trial…", "The selected trial")
         self._title = label(look="strong")
         self.save_button = tool_button("Save reproducer…", self._choose_reproducer)
-        top = QHBoxLayout()
-        top.addWidget(self._title, 1)
-        top.addWidget(tool_button("Copy", self._copy))
-        top.addWidget(self.save_button)
-        top.addWidget(tool_button("Close", lambda: model.select_trial(None)))
-        layout = QVBoxLayout(self)
-        layout.setContentsMargins(4, 4, 0, 0)
-        layout.setSpacing(4)
-        layout.addLayout(top)
-        layout.addWidget(self.text)
+        close = tool_button("Close", lambda: model.select_trial(None))
+        buttons = tool_button("Copy", self._copy), self.save_button, close
+        top = hbox(self._title, *buttons, grow=self._title)
+        vbox(top, self.text, of=self, spacing=4, margins=(4, 4, 0, 0))
         model.trial_selected.connect(self._show)
         self.hide()
 
@@ -64,11 +57,8 @@ class TrialDetails(QWidget):
         self._model.answered.emit("Copied the trial.")
 
     def _choose_reproducer(self) -> None:
-        name, _ = QFileDialog.getSaveFileName(
-            self,
-            "Save a script that runs only this trial",
-            f"trial_{self._model.selected_number}.py",
-            "Python (*.py)",
-        )
+        title = "Save a script that runs only this trial"
+        suggested = f"trial_{self._model.selected_number}.py"
+        name, _ = QFileDialog.getSaveFileName(self, title, suggested, "Python (*.py)")
         if name:
             self.save_reproducer(Path(name))
