@@ -35,7 +35,7 @@ def gpu_peaks(state: RunState) -> dict[str, float]:
 
 
 def is_judged(state: RunState) -> bool:
-    return any(verdict.shape != "too early" for verdict in state.verdicts.values())
+    return any(verdict.shape != wording.TOO_EARLY for verdict in state.verdicts.values())
 
 
 CAUSES: list[Column[Cause]] = [
@@ -138,7 +138,7 @@ def verdicts(state: RunState, of_processes: bool, leaks_first: bool = False) -> 
     """Of the columns of another tool's log and, if asked, of the job and its processes."""
     rows, judged, known = [], list(state.verdicts.items()), state.processes.known
     if leaks_first:
-        judged.sort(key=lambda each: (not each[1].bytes_per_s, each[1].shape == "too early"))
+        judged.sort(key=lambda each: (not each[1].bytes_per_s, each[1].shape == wording.TOO_EARLY))
     for (metric, source), verdict in judged:
         if metric == metrics.TRACE:
             name, peak = source, state.curves.get(metrics.RSS, source).peak

@@ -21,6 +21,8 @@ TIMING_LABELS = {
     "compile_only": "compile only",
 }
 TIMED_BY_LABELS = {"cuda_graph": "CUDA graph", "gpu_wait": "wall clock", "timer": "own timer"}
+TOO_EARLY = "too early"
+"""The code that a run stores as the shape of a series that it cannot judge yet."""
 ONLY_WRAPPED = "That is safe only from inside: start the job with `gpumon run`."
 END_WORKER_WARNINGS: dict[PoolKind, str] = {
     "multiprocessing": (
@@ -51,7 +53,7 @@ def caveat(plan: Planned | None) -> str | None:
 def trend(verdict: Verdict | None) -> str:
     if verdict and verdict.bytes_per_s:
         return f"leaks {format_size(verdict.bytes_per_s * 3600)}/h"
-    return verdict.shape if verdict else "too early"
+    return verdict.shape if verdict else TOO_EARLY
 
 
 def process_trend(process: ProcessState) -> str:

@@ -19,8 +19,9 @@ def test_events_and_processes_that_are_left_out_are_counted(user, tmp_path, monk
     user.wait(lambda: user.view.model.ended)
     results.show_page("Processes")
     assert len(results.processes.rows) == 1 + 6
-    assert results.left_out.text().startswith("3 more ended processes")
+    assert results.left_out.toolTip().startswith("3 more ended processes")
+    assert results.left_out.isVisible()
     results.show_page("Events")
-    assert results.left_out.text().startswith(f"{502 - len(results.events.rows)} more events")
+    assert results.left_out.toolTip().startswith(f"{502 - len(results.events.rows)} more events")
     results.show_page("About")
     assert results.left_out.isHidden()

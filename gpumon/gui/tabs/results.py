@@ -92,7 +92,7 @@ class Results(Tabs):
         self.stretch_button = tool_button("", self.stretch_cleared.emit)
         self.stretch_button.setAccessibleName("Clear the selection")
         self.stretch_button.setToolTip("Only this stretch is listed. Press to list the whole run.")
-        self.left_out = label(look="muted")
+        self.left_out = label("Not all listed", "muted")
         self.copy_buttons = [
             tool_button("Copy as triton.Config", self._copy_triton),
             tool_button("Copy as JSON", self._copy_json),
@@ -160,7 +160,7 @@ class Results(Tabs):
             note = history.events_left_out(state, len(state.log.notices))
         elif page is self.processes and not state.is_live:
             note = memory.processes_left_out(state, len(self.processes.rows) - 1)
-        self.left_out.setText(note)
+        self.left_out.setToolTip(note)
         self.left_out.setVisible(bool(note))
 
     def _narrowed(self) -> tuple[TrialsTab, ParametersTab, CausesTable, EventsTab]:
