@@ -106,7 +106,7 @@ async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, worker
         events = list(events)  # drawing them must not be what holds the pace back
     parent, _ = socket.socketpair()
     backend = run.Run(folder, None, heartbeat, lambda context: Player(context, events, per_s))
-    await backend.serve(parent)
+    await backend.serve(parent.detach())
     heartbeat.end()
     os._exit(0)
 

@@ -8,7 +8,8 @@ import shutil
 import signal
 import subprocess
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
 
 from gpumon.backend.children import Children
 from gpumon.backend.recorder import Recorder
@@ -25,17 +26,10 @@ _MAX_AT_ONCE = 4
 _LAST_WAIT_S = 2.0
 
 
-@dataclass
-class _Delivery:
-    name: str
-    command: list[str]
-    environment: dict[str, str]
-
-
 class Alerts:
     def __init__(self, folder: RunFolder, recorder: Recorder, children: Children) -> None:
         self._folder, self._recorder, self._children = folder, recorder, children
-        self._waiting: list[_Delivery] = []
+        self._waiting: list[Callable[[], None]] = []
         self._running: dict[subprocess.Popen[bytes], float] = {}
         """When each was started."""
         self._command_line: str | None = None
@@ -55,7 +49,7 @@ class Alerts:
             body = html.escape(text, quote=False).replace("\\", "\\\\")
             title = f"{printable(folder.name)}: {found.kind.replace('_', ' ')}"
             command = [notifier, "--app-name=gpumon", "--icon=gpumon", "--", title, body]
-            self._waiting.append(_Delivery("notification", command, {}))
+            self._waiting.append(partial(self._start, "notification", command, {}))
         if command_line := self._command_line:
             limit_in_s = Finding(found.time_s, found).limit_in_s
             details = {
@@ -73,7 +67,8 @@ class Alerts:
                 f"GPUMON_{name}": "" if value is None else printable(str(value))
                 for name, value in details.items()
             }
-            self._waiting.append(_Delivery("alert", ["/bin/sh", "-c", command_line], environment))
+            command = ["/bin/sh", "-c", command_line]
+            self._waiting.append(partial(self._start, "alert", command, environment))
         self.poll()
 
     def poll(self) -> None:
@@ -89,36 +84,36 @@ class Alerts:
                 with contextlib.suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
         while self._waiting and len(self._running) < _MAX_AT_ONCE:
-            self._start(self._waiting.pop(0))
+            self._waiting.pop(0)()
 
     async def finish(self) -> None:
         """A command that is still going at the run's end is left to finish by itself."""
         while self._waiting:
-            self._start(self._waiting.pop(0))
+            self._waiting.pop(0)()
         deadline_s = time.monotonic() + _LAST_WAIT_S
         while self._running and time.monotonic() < deadline_s:
             await asyncio.sleep(0.01)
             self.poll()
 
-    def _start(self, call: _Delivery) -> None:
+    def _start(self, name: str, command: list[str], environment: dict[str, str]) -> None:
         cwd = self._folder.meta.request.cwd
         try:
             self._folder.alerts_log.touch(0o600)
             with self._folder.alerts_log.open("ab") as log:
                 process = subprocess.Popen(
-                    call.command,
+                    command,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     cwd=cwd if os.access(cwd, os.X_OK) else "/",
-                    env={**os.environ, **call.environment},
+                    env={**os.environ, **environment},
                     start_new_session=True,
                 )
         except (OSError, ValueError) as error:
             self._complain(f"could not start ({error})")
             return
         self._running[process] = time.monotonic()
-        self._children.names[process.pid] = call.name
+        self._children.names[process.pid] = name
         self._children.free_sessions.add(process.pid)
 
     def _complain(self, how: str) -> None:

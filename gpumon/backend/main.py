@@ -4,7 +4,6 @@ import argparse
 import asyncio
 import contextlib
 import os
-import socket
 import sys
 from pathlib import Path
 
@@ -38,9 +37,7 @@ def main() -> None:
     parser.add_argument("--supervisor", type=int, help="the PID of a wrapped job's parent")
     parser.add_argument("--scratch", type=Path, help="the folder that its probes know")
     parser.add_argument("--probes", type=int, help="their listening socket")
-    parser.add_argument(
-        "--output", type=int, action="append", default=[], help="a copy of a stream"
-    )
+    parser.add_argument("--output", type=int, action="append", default=[], help="a stream's copy")
     arguments = parser.parse_args()
     for descriptor in (arguments.lock, arguments.viewer, arguments.probes, *arguments.output):
         if descriptor is not None:
@@ -57,7 +54,7 @@ def main() -> None:
         run = Run(
             folder, arguments.scratch, heartbeat, lambda context: _workload(context, arguments)
         )
-        await run.serve(socket.socket(fileno=arguments.viewer))
+        await run.serve(arguments.viewer)
         sys.stderr.flush()
         heartbeat.end()
         os.close(arguments.lock)  # before viewers see the stream end, so that they may resume

@@ -3,14 +3,11 @@
 import asyncio
 import os
 import signal
-import socket
 import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
-
-import msgspec
 
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.children import Children
@@ -116,7 +113,7 @@ class Run:
         self._clocks = clocks.Clocks.read()
         self._judged_s = self._mail_read_s = 0.0
 
-    async def serve(self, parent: socket.socket) -> None:
+    async def serve(self, parent: int) -> None:
         context, recorder, journal = self._context, self._recorder, self._recorder.journal
         for event in FolderReader(self._folder.path, samples=False).events():
             context.earlier.apply(event)
@@ -153,7 +150,7 @@ class Run:
         is_pressed = ending.state == "interrupted"  # SIGKILL may follow, and sealing takes seconds
         if not is_pressed:
             await self._sealer.finish()
-        self._record_state(ending)
+        self._set_state(ending.state, ending.reason, ending.bad_input, ending.code)
         if is_pressed:
             await self._sealer.finish()
         mailbox.close_box(self._folder.path)
@@ -259,22 +256,21 @@ class Run:
         self._step_soon()
         return self._workload.handle_command(command)
 
-    def _set_state(self, state: State, reason: str | None) -> None:
-        self._record_state(StateChanged(0, state, reason))
-
-    def _record_state(self, event: StateChanged) -> None:
-        self._recorder.record(msgspec.structs.replace(event, time_s=self._recorder.now()))
+    def _set_state(
+        self, state: State, reason: str | None, bad_input: bool = False, code: str | None = None
+    ) -> None:
+        self._recorder.record(StateChanged(self._recorder.now(), state, reason, bad_input, code))
         self._write_summary()
 
     def _write_summary(self) -> None:
         context, request = self._context, self._request
         planned = context.current.plan or context.earlier.plan
-        part = f" ({request.part_kind} {request.part}/{request.parts})" * (request.part is not None)
+        part = f" ({request.part_kind} {request.part}/{request.parts})" if request.parts else ""
         self._summary = Summary(
             state=context.current.state,
             name=planned.name + part if planned else None,
             done=context.done,
-            total=planned.total or None if planned else None,
+            total=planned.total if planned and planned.total else None,
             duration_s=self._recorder.now(),
             pid=os.getpid(),
             socket=None if self._ended.done() else str(self._socket_path),

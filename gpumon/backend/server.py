@@ -1,49 +1,39 @@
 """Viewers: the parent on its pipe, and any that connect to the run's socket."""
 
 import asyncio
+import os
 import socket
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-from gpumon.backend.line_socket import LineSocket, accept_own
-from gpumon.protocol.commands import (
-    Behind,
-    CaughtUp,
-    Command,
-    Follow,
-    Hello,
-    Reply,
-    decode_from_viewer,
-)
+from gpumon.backend.streams import LineSocket, accept_own
+from gpumon.protocol import commands
 from gpumon.runlog.journal import JournalWriter
 
 _MAX_VIEWERS = 64
 _MAX_COMMAND_BYTES = 1 << 16
 _MAX_UNSENT_BYTES = 32 << 20
 
+_Handler = Callable[[commands.Command], commands.Reply]
+
 
 class _Viewer:
     """Holds a place in the journal, not a queue, so a slow viewer costs the run nothing."""
 
-    def __init__(
-        self,
-        connection: socket.socket,
-        journal: JournalWriter,
-        handle_command: Callable[[Command], Reply],
-    ) -> None:
+    def __init__(self, descriptor: int, journal: JournalWriter, handle_command: _Handler) -> None:
         self._journal, self._handle_command = journal, handle_command
         self._offset: int | None = None
         self._lines_to_skip = 0
         self._partial = b""
         self._caught_up_at: int | None = None
         self._scheduled = False
-        self.link = LineSocket(connection, self._on_line, self.wake, _MAX_COMMAND_BYTES)
+        self.link = LineSocket(descriptor, self._on_line, self.wake, _MAX_COMMAND_BYTES)
 
     @property
     def behind(self) -> bool:
         unread = self._offset is not None and self._offset < self._journal.size_bytes
-        return not self.link.closed and (unread or self.link.unsent_bytes > 0)
+        return not self.link.closed and (unread or bool(self.link.unsent))
 
     def wake(self) -> None:
         if not self._scheduled and self._offset is not None:
@@ -53,15 +43,15 @@ class _Viewer:
     def lose_place(self) -> None:
         if self._offset is not None:
             self._offset = None
-            self.link.send(Behind())
+            self.link.send(commands.Behind())
 
     def _on_line(self, line: bytes) -> None:
-        message = decode_from_viewer(line)
-        if self.link.unsent_bytes > _MAX_UNSENT_BYTES:  # it sends commands and reads nothing
+        message = commands.decode_from_viewer(line)
+        if len(self.link.unsent) > _MAX_UNSENT_BYTES:  # it sends commands and reads nothing
             self.link.close()
         elif message is None:
-            self.link.send(Reply(False, "The run's backend does not know this command."))
-        elif isinstance(message, Follow):
+            self.link.send(commands.Reply(False, "The run's backend does not know this command."))
+        elif isinstance(message, commands.Follow):
             self._offset, self._partial = 0, b""
             self._lines_to_skip = max(0, message.cursor) - self._journal.first_cursor
             self._caught_up_at = self._journal.size_bytes
@@ -73,7 +63,7 @@ class _Viewer:
 
     def _send_chunk(self) -> None:
         self._scheduled = False
-        if self._offset is None or self.link.closed or self.link.unsent_bytes:
+        if self._offset is None or self.link.closed or self.link.unsent:
             return
         chunk = self._journal.read(self._offset)
         self._offset += len(chunk)
@@ -87,18 +77,14 @@ class _Viewer:
         self.link.send_bytes(data[:end])
         if self._caught_up_at is not None and self._offset >= self._caught_up_at:
             self._caught_up_at = None
-            self.link.send(CaughtUp())
+            self.link.send(commands.CaughtUp())
         if chunk and self._offset < self._journal.size_bytes:
             self.wake()
 
 
 class ViewerServer:
     def __init__(
-        self,
-        path: Path,
-        hello: Hello,
-        journal: JournalWriter,
-        handle_command: Callable[[Command], Reply],
+        self, path: Path, hello: commands.Hello, journal: JournalWriter, handle_command: _Handler
     ) -> None:
         self._hello, self._journal, self._handle_command = hello, journal, handle_command
         self._viewers: list[_Viewer] = []
@@ -108,12 +94,12 @@ class ViewerServer:
         self._listener.setblocking(False)
         asyncio.get_running_loop().add_reader(self._listener.fileno(), self._accept)
 
-    def add(self, connection: socket.socket) -> None:
+    def add(self, descriptor: int) -> None:
         self._viewers = [viewer for viewer in self._viewers if not viewer.link.closed]
         if len(self._viewers) >= _MAX_VIEWERS:
-            connection.close()
+            os.close(descriptor)
             return
-        viewer = _Viewer(connection, self._journal, self._handle_command)
+        viewer = _Viewer(descriptor, self._journal, self._handle_command)
         viewer.link.send(self._hello)
         self._viewers.append(viewer)
 
@@ -132,5 +118,5 @@ class ViewerServer:
             await asyncio.sleep(0.005)
 
     def _accept(self) -> None:
-        for connection, _ in accept_own(self._listener):
-            self.add(connection)
+        for descriptor, _ in accept_own(self._listener):
+            self.add(descriptor)

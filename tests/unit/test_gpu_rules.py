@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from support import GIB, MIB
 
 from gpumon.backend.sampling.allocators import ChosenGpu
-from gpumon.backend.sampling.gpu_conditions import Conditions
+from gpumon.backend.sampling.gpu_watch import Conditions
 from gpumon.backend.sweep.card import Card, Tenant
 from gpumon.protocol.events import Retimed, Trial
 from gpumon.protocol.records import Candidate, Finalist, Gpu, Outcome

@@ -20,15 +20,8 @@ from gpumon.errors import InputError
 from gpumon.findings.words.host import AtLimit
 from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.follow import LogFollower
-from gpumon.protocol.commands import (
-    Command,
-    Continue,
-    Pause,
-    Reply,
-    RestartWorkers,
-    SetLimits,
-    Stop,
-)
+from gpumon.protocol import commands
+from gpumon.protocol.commands import Reply
 from gpumon.protocol.events import Event, LimitsChanged, Planned
 from gpumon.protocol.limits import limits_of
 from gpumon.protocol.records import State
@@ -114,19 +107,20 @@ class AttachedJob:
         for opened in self._ledger.open.values():
             opened.began_s += seconds
 
-    def handle_command(self, command: Command) -> Reply:
-        if isinstance(command, Pause):
-            self._pause(None)
-            return Reply(True, "Paused: every process of the job is stopped.")
-        if isinstance(command, Continue):
-            self._continue()
-            return Reply(True, "Running.")
-        if isinstance(command, Stop):
-            return self._stop(command)
-        if isinstance(command, SetLimits):
-            return self._set_limits(command)
-        if isinstance(command, RestartWorkers):
-            return self._end_worker(command)
+    def handle_command(self, command: commands.Command) -> Reply:
+        match command:
+            case commands.Pause():
+                self._pause(None)
+                return Reply(True, "Paused: every process of the job is stopped.")
+            case commands.Continue():
+                self._continue()
+                return Reply(True, "Running.")
+            case commands.Stop():
+                return self._stop(command)
+            case commands.SetLimits():
+                return self._set_limits(command)
+            case commands.RestartWorkers():
+                return self._end_worker(command)
         return Reply(False, wording.ONLY_WRAPPED)
 
     async def close(self) -> None:
@@ -205,7 +199,7 @@ class AttachedJob:
             self._pause(f"The job {why}.")
         else:
             self._recorder.notice("kill", f"Stopping the job: it {why}.", why)
-            self._stop(Stop(end_job=True))
+            self._stop(commands.Stop(end_job=True))
 
     def _pause(self, reason: str | None) -> None:
         self._signaller.pause()
@@ -219,7 +213,7 @@ class AttachedJob:
             self.extend_deadlines(time.monotonic() - self._paused_s)
             self._context.set_state("running", None)
 
-    def _stop(self, command: Stop) -> Reply:
+    def _stop(self, command: commands.Stop) -> Reply:
         if not command.end_job:
             self._finish("stopped", "gpumon detached, and the job was left as it was.")
             return Reply(True, "Detached. The job goes on.")
@@ -232,7 +226,7 @@ class AttachedJob:
         self._signaller.ask_all_to_end()
         self._continue()
 
-    def _set_limits(self, command: SetLimits) -> Reply:
+    def _set_limits(self, command: commands.SetLimits) -> Reply:
         if not command.changes.keys() <= limits_of(self._context.request.kind).keys():
             return Reply(False, f"Only --max-total applies. {wording.ONLY_WRAPPED}")
         before, limits = self._current.limits, command.applied_to(self._current.limits)
@@ -242,7 +236,7 @@ class AttachedJob:
         self._recorder.record(LimitsChanged(self._recorder.now(), limits))
         return control.announce_limits(self._recorder, before, limits)
 
-    def _end_worker(self, command: RestartWorkers) -> Reply:
+    def _end_worker(self, command: commands.RestartWorkers) -> Reply:
         number, workers = command.worker, self.monitor.workers
         if number is None:
             return Reply(False, f"Killing a pool's workers is no restart. {wording.ONLY_WRAPPED}")

@@ -20,20 +20,13 @@ class JobMonitor(Monitor):
         self.workers: dict[int, Member] = {}
         self._roles: dict[Member, tuple[roles.GuessedRole, int, str]] = {}
         """Its role, the program that this was told from, and whom its children belong to."""
-        self._unseen: dict[int, str] = {}
 
     def name(self, pid: int, is_worker: bool = False) -> str:
         """The source of a process that has spoken, even if it ended before it was seen."""
         if member := self.tree.members.get(pid):
             return self._source_of(member)
-        if pid not in self._unseen:
-            role: Role = "worker" if is_worker else "main"
-            self._unseen[pid] = self._record_start(pid, role, "worker" if is_worker else "python")
-        return self._unseen[pid]
-
-    def forget_unseen(self, pid: int) -> None:
-        if source := self._unseen.pop(pid, None):
-            self._record_end(source)
+        role: Role = "worker" if is_worker else "main"
+        return self.announce(pid, role, "worker" if is_worker else "python")
 
     def number_of(self, pid: int) -> int | None:
         return next((number for number, each in self.workers.items() if each.pid == pid), None)
@@ -62,11 +55,6 @@ class JobMonitor(Monitor):
                 self._forget(member)
                 if self.tree.members.get(member.pid) is member:
                     self.tree.remove(member)
-
-    def close(self) -> None:
-        for pid in list(self._unseen):
-            self.forget_unseen(pid)
-        super().close()
 
     def _is_over(self, member: Member) -> bool:
         """A process that has run another program since is told of as a new one."""
@@ -100,9 +88,8 @@ class JobMonitor(Monitor):
         if number <= MAX_WORKERS:
             self.workers[number] = member
             now_s = self._recorder.now()
-            self._recorder.record(
-                WorkerChanged(now_s, source, "ready", number, None, pool, cooperative)
-            )
+            changed = WorkerChanged(now_s, source, "ready", number, None, pool, cooperative)
+            self._recorder.record(changed)
 
     def _forget(self, member: Member) -> None:
         del self._roles[member]

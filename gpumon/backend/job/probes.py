@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gpumon.backend.job.messages import FromProbe, ProbeHello, decode_from_probe
-from gpumon.backend.line_socket import LineSocket, accept_own
 from gpumon.backend.sampling.allocators import ChosenGpu
+from gpumon.backend.streams import LineSocket, accept_own
 
 _MAX_LINE_BYTES = 1 << 20
 
@@ -55,10 +55,10 @@ class Probes:
             link.drain()
 
     def _accept(self) -> None:
-        for connection, pid in accept_own(self._listener):
+        for descriptor, pid in accept_own(self._listener):
             probe = Probe(pid)
             on_line = functools.partial(self._on_line, probe)
-            self._links[probe] = LineSocket(connection, on_line, line_limit_bytes=_MAX_LINE_BYTES)
+            self._links[probe] = LineSocket(descriptor, on_line, line_limit_bytes=_MAX_LINE_BYTES)
 
     def _on_line(self, probe: Probe, line: bytes) -> None:
         if message := decode_from_probe(line):

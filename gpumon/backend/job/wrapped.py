@@ -8,31 +8,25 @@ import math
 import os
 import signal
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpumon.backend import policy
 from gpumon.backend.context import RunContext
 from gpumon.backend.job import messages
 from gpumon.backend.job.attached import AttachedJob
 from gpumon.backend.job.ledger import Author
-from gpumon.backend.job.output import JobStream
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.job.retirer import Retirer
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.allocators import Allocators, Holder
+from gpumon.backend.streams import PipeReader
 from gpumon.findings.kinds import finding
 from gpumon.findings.words.host import AtLimit
 from gpumon.findings.words.jobs import FailedHook, NoProbe, ProbeWarning
 from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
-from gpumon.protocol.commands import (
-    Command,
-    JobExited,
-    JobStarted,
-    Reply,
-    RestartJob,
-    RestartWorkers,
-    SetLimits,
-)
+from gpumon.formats.tuner_logs.reader import TunerLogParser
+from gpumon.protocol import commands
+from gpumon.protocol.commands import Reply
 from gpumon.protocol.events import JobEnded
 from gpumon.protocol.records import PROBE_SOCKET, REPLAY_FILE, State
 from gpumon.sensors import processes
@@ -47,6 +41,25 @@ _MEANT = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)
 _OUTLIVED_S = 300.0
 
 
+class _JobStream(PipeReader):
+    """A copy of what the job prints, which is also read for tuners' lines."""
+
+    def __init__(
+        self, descriptor: int, context: RunContext, on_entries: Callable[[list[Entry]], None]
+    ) -> None:
+        super().__init__(descriptor, context.step_soon)
+        self._parser, self._on_entries = TunerLogParser(), on_entries
+
+    def finish(self) -> None:
+        """For when the job has ended. The pipe stays open, for the job's next start."""
+        self.drain()
+        self._on_entries(self._parser.close())
+
+    def _take_in(self, data: bytes) -> None:
+        self._on_entries(self._parser.feed(data) if data else self._parser.close())
+        super()._take_in(data)
+
+
 class WrappedJob(AttachedJob):
     def __init__(
         self, context: RunContext, supervisor_pid: int, probe_socket: int, outputs: list[int]
@@ -54,7 +67,7 @@ class WrappedJob(AttachedJob):
         super().__init__(context, context.children.scratch / REPLAY_FILE)
         self._supervisor_pid = supervisor_pid
         self._probes = Probes(probe_socket, self._on_message)
-        self._streams = [JobStream(each, context, self._add_logged) for each in outputs]
+        self._streams = [_JobStream(each, context, self._add_logged) for each in outputs]
         self._retirer = Retirer(context, self.monitor, self.gpus, self._probes)
         self._restarts_left = self._job.restarts
         self._restart: tuple[str, float | None] | None = None
@@ -64,7 +77,7 @@ class WrappedJob(AttachedJob):
         self._hooked: set[str] = set()
         self._gone_s: dict[int, float] = {}
         self._polled_s = time.monotonic()
-        self._exited: JobExited | None = None
+        self._exited: commands.JobExited | None = None
         self._wanted_s = 0.0
         """When a restart was last asked for, which outweighs any signal before it."""
         self._replayed = self._dropped = 0
@@ -97,24 +110,25 @@ class WrappedJob(AttachedJob):
     def holders(self) -> Sequence[Holder]:
         return [probe for probe in self._probes.connected if probe.allocators]
 
-    def handle_command(self, command: Command) -> Reply:
-        if isinstance(command, JobStarted):
-            self._started_s, self._is_over_limit = time.monotonic(), False
-            self._take_root(command.pid, command.start_ticks)
-            self._logger = Author(self.monitor.name(command.pid), command.pid)
-            return Reply(True, "")
-        if isinstance(command, JobExited):
-            self._exited = command
-            return Reply(True, "")
-        if isinstance(command, RestartJob):
-            if not self._has_supervisor():
+    def handle_command(self, command: commands.Command) -> Reply:
+        match command:
+            case commands.JobStarted(pid=pid):
+                self._started_s, self._is_over_limit = time.monotonic(), False
+                self._take_root(pid, command.start_ticks)
+                self._logger = Author(self.monitor.name(pid), pid)
+                return Reply(True, "")
+            case commands.JobExited():
+                self._exited = command
+                return Reply(True, "")
+            case commands.RestartJob() if not self._has_supervisor():
                 return Reply(False, "The `gpumon run` that started this job is gone.")
-            self._end_for_restart("on request", asked=True)
-            return Reply(True, "Restarting the job. Finished candidates will not be run again.")
-        if isinstance(command, RestartWorkers) and (reply := self._retirer.restart(command)):
-            return reply
+            case commands.RestartJob():
+                self._end_for_restart("on request", asked=True)
+                return Reply(True, "Restarting the job. Finished candidates will not be run again.")
+            case commands.RestartWorkers():
+                return self._retirer.restart(command) or self._end_worker(command)
         reply = super().handle_command(command)
-        if isinstance(command, SetLimits) and reply.ok:
+        if isinstance(command, commands.SetLimits) and reply.ok:
             self._retirer.publish()
             if isinstance(command.workers, int):
                 return Reply(True, f"{reply.message} The count applies from the next restart-job.")
@@ -230,7 +244,7 @@ class WrappedJob(AttachedJob):
     def _check_candidates(self, now_s: float) -> None:
         """One whose process died or hangs. If the job dies with it, that says more."""
         for probe in self._probes.take_gone():
-            self.monitor.forget_unseen(probe.pid)
+            self.monitor.announce_end(probe.pid)
         elapsed_s, self._polled_s = now_s - self._polled_s, now_s
         if self._kill_at_s or self._current.state != "running":
             return
@@ -280,7 +294,7 @@ class WrappedJob(AttachedJob):
             self._hear_out()
             super()._check_end()
 
-    def _on_exit(self, exited: JobExited) -> None:
+    def _on_exit(self, exited: commands.JobExited) -> None:
         self._hear_out()
         self._record_output()
         code, (why, asked_s) = exited.exit_code, self._restart or ("", None)
@@ -305,7 +319,7 @@ class WrappedJob(AttachedJob):
             state: State = "stopped" if self._is_stopping else "failed" if code else "finished"
             self._finish(state, f"The job {_in_words(code)}." if state == "failed" else None)
 
-    def _was_meant(self, exited: JobExited, is_ours: bool) -> bool:
+    def _was_meant(self, exited: commands.JobExited, is_ours: bool) -> bool:
         """Whether somebody wanted the job to end, so that it must not be started again."""
         if (exited.interrupted_at_s or 0) > max(self._wanted_s, time.monotonic() - _OUTLIVED_S):
             return True

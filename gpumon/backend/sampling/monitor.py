@@ -38,6 +38,8 @@ class Monitor(ABC):
         self._read_at_s = 0.0
         """When ``room`` and ``total_bytes`` were last brought up to date."""
         self._sources: dict[Member, str] = {}
+        self._announced: dict[int, str] = {}
+        """The sources, by PID, of processes that may start and end between two samples."""
         self._unread_since_s: dict[Member, float] = {}
         self._orphaned_since_s: dict[Member, float] = {}
         self._left_behind: Found | None = None
@@ -56,6 +58,15 @@ class Monitor(ABC):
     def source_of(self, pid: int) -> str | None:
         member = self.tree.members.get(pid)
         return self._sources.get(member) if member else None
+
+    def announce(self, pid: int, role: Role, name: str) -> str:
+        if pid not in self._announced:
+            self._announced[pid] = self._record_start(pid, role, name)
+        return self._announced[pid]
+
+    def announce_end(self, pid: int) -> None:
+        if source := self._announced.pop(pid, None):
+            self._record_end(source)
 
     def read_total(self, if_older_s: float) -> None:
         if time.monotonic() - self._read_at_s >= if_older_s:
@@ -128,6 +139,8 @@ class Monitor(ABC):
             yield finding("Process memory", facts)
 
     def close(self) -> None:
+        for pid in list(self._announced):
+            self.announce_end(pid)
         for member in reversed(list(self._sources)):
             self._forget(member)
 

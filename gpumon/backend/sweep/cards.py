@@ -76,7 +76,8 @@ class Cards:
         self._check_refusals(now_s)
 
     def default_workers(self) -> int:
-        gpus, is_timed = max(1, len(self.alike)), self._plan.device not in ("target", "interpreter")
+        gpus = max(1, len(self.alike))
+        is_timed = self._plan.device not in ("target", "interpreter")
         wanted = _WORKERS_A_DEVICE * gpus if is_timed else _UNTIMED_WORKERS
         return max(gpus, min(wanted, len(os.sched_getaffinity(0))))
 
@@ -135,9 +136,10 @@ class Cards:
             self._findings.post(finding(label, card.refusal))
 
     def _announce(self, card: Card, why: LeftOut, model: str | None) -> None:
+        label = self.label(card)
         if why == card.left_out:
             return
-        card.left_out, label = why, self.label(card)
+        card.left_out = why
         if why is None:
             self._recorder.notice("gpu", f"{label} is used again.")
             return

@@ -15,8 +15,8 @@ _SPOILED = Ending("planned", "a graph capture failed")
 
 
 def handle(pool: Pool, worker: Worker, message: messages.FromWorker | None) -> None:
-    if pool.is_closed and messages.has_failed(message):  # Slurm's SIGTERM reaches its compiler too
-        return
+    if pool.is_closed and isinstance(message, messages.Result) and message.failure:
+        return  # Slurm's SIGTERM reaches its compiler too
     if isinstance(message, Allocators):
         worker.allocators = message.devices
         return
@@ -108,7 +108,7 @@ def _on_answer(pool: Pool, worker: Worker, answer: messages.Answer) -> None:
     pool.results.answered(worker, job, answer)
     if worker.tenant:
         worker.tenant.sharers = None
-    if isinstance(answer, messages.Measured | messages.Compared):
+    if isinstance(answer, messages.Result):
         worker.tasks += 1
         worker.note_rest()
         worker.warm_bytes = worker.warm_bytes or worker.rest_bytes

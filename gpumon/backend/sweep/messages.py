@@ -119,6 +119,10 @@ class Measured(Message, frozen=True):
     spoiled: bool = False
     """A CUDA graph's capture broke off, which may be the cause of any error."""
 
+    @property
+    def failure(self) -> Outcome | None:
+        return None if self.outcome.status == "ok" else self.outcome
+
 
 class Running(Message, frozen=True):
     """Which finalist's code runs next, if only one's."""
@@ -136,16 +140,12 @@ class Compared(Message, frozen=True):
     spoiled: bool = False
 
 
-Answer = Counted | Listed | Measured | Compared
+Result = Measured | Compared
+Answer = Counted | Listed | Result
 FromWorker = Scouted | Ready | Refused | NoContext | Want | Resting | Running | Allocators | Answer
 ANSWER_TO = {Count: Counted, List: Listed, Measure: Measured, Compare: Compared}
 
 _decoder: msgspec.json.Decoder[FromWorker] = msgspec.json.Decoder(FromWorker)
-
-
-def has_failed(message: FromWorker | None) -> bool:
-    is_bad_trial = isinstance(message, Measured) and message.outcome.status != "ok"
-    return is_bad_trial or (isinstance(message, Compared) and message.failure is not None)
 
 
 def decode_from_worker(line: bytes) -> FromWorker | None:

@@ -328,7 +328,7 @@ class Pool:
         if worker.ending is None:
             left = [each for each in self.monitor.read_branch(worker.pid) if each.pid != worker.pid]
             self.monitor.note_left_behind(left, "ended", worker.number)
-        self.monitor.remove_worker(worker.pid)
+        self.monitor.announce_end(worker.pid)
         if worker.card and worker.is_opening and ending.cause in ("crash", "timeout"):
             self.cards.note_refused(worker.card, worker.pid, worker.describe_end(ending), False)
         elif not worker.ready and not ending.is_orderly:

@@ -8,20 +8,10 @@ from gpumon.backend import policy
 from gpumon.backend.policy import Ending
 from gpumon.backend.recorder import MAX_OUTPUT_BYTES, Recorder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
-from gpumon.backend.sweep import rules
+from gpumon.backend.sweep import messages, rules
 from gpumon.backend.sweep.gpu_guard import GpuGuard
 from gpumon.backend.sweep.guard import Peaks
-from gpumon.backend.sweep.messages import (
-    Answer,
-    Compare,
-    Compared,
-    Counted,
-    Listed,
-    Measure,
-    Measured,
-    Running,
-    has_failed,
-)
+from gpumon.backend.sweep.messages import Compare, Compared, Measure, Measured
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.schedule import Assignment, Schedule
 from gpumon.backend.sweep.worker import Worker
@@ -79,16 +69,16 @@ class SweepResults:
         worker.began_s = worker.timed_s = now_s
         worker.begin(job)
 
-    def answered(self, worker: Worker, job: Assignment, answer: Answer) -> None:
+    def answered(self, worker: Worker, job: Assignment, answer: messages.Answer) -> None:
         if isinstance(job.task, Measure | Compare) and getattr(answer, "spoiled", False):
             self._uncapturable.add(_group_of(job.task))
-        if isinstance(answer, Counted):
+        if isinstance(answer, messages.Counted):
             self.schedule.finish(job)
             self._plan.set_total(*self.schedule.total_of(answer))
-        elif isinstance(answer, Listed):
+        elif isinstance(answer, messages.Listed):
             self.schedule.finish(job)
             self.schedule.add(answer)
-        elif answer.spoiled and has_failed(answer):
+        elif answer.spoiled and answer.failure:
             self._try_again(worker, job, "it cannot be captured in a CUDA graph", setback=False)
         elif self._finds_room(worker, job, answer):
             self._try_again(worker, job, "ran short of GPU memory", setback=False)
@@ -100,7 +90,7 @@ class SweepResults:
             self._compared(worker, job, answer)
         self.settle_total()
 
-    def note_turns(self, worker: Worker, running: Running) -> None:
+    def note_turns(self, worker: Worker, running: messages.Running) -> None:
         """Finalists' turns outlast their worker, which has then done work like any other."""
         job = worker.job
         if job and isinstance(job.task, Compare) and len(running.turns) > len(job.task.turns):
@@ -158,15 +148,14 @@ class SweepResults:
             message = f"{_describe(job.task.candidate)} will be tried again{where}."
             self._recorder.notice("retry", message, reason, worker.number)
 
-    def _finds_room(self, worker: Worker, job: Assignment, answer: Measured | Compared) -> bool:
-        need_bytes, task = answer.gpu_need_bytes, job.task
-        outcome = answer.outcome if isinstance(answer, Measured) else answer.failure
+    def _finds_room(self, worker: Worker, job: Assignment, answer: messages.Result) -> bool:
+        need_bytes, failure = answer.gpu_need_bytes, answer.failure
         if need_bytes is None:
             return False
-        if isinstance(task, Compare) and not task.apart and outcome:
-            job.task = replace(task, apart=True)
+        if isinstance(job.task, Compare) and not job.task.apart and failure:
+            job.task = replace(job.task, apart=True)
             return True
-        is_fatal = outcome is not None and outcome.status == "out_of_memory"
+        is_fatal = failure is not None and failure.status == "out_of_memory"
         return self._gpu_guard.find_room(worker, job, need_bytes, is_fatal)
 
     def _measured(self, worker: Worker, job: Assignment, answer: Measured) -> None:

@@ -5,7 +5,6 @@ import json
 import multiprocessing
 import os
 import shutil
-import socket
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -27,7 +26,7 @@ _DESCRIBE = "import json, sys; print(); print(json.dumps([sys.version_info[:2], 
 @dataclass(frozen=True)
 class Spawned:
     process: BaseProcess
-    pipe: socket.socket
+    pipe: int
     stdout: int
     stderr: int
     stacks: int
@@ -69,7 +68,7 @@ class Spawner:
                 process.start()
             assert process.pid
             self._children.names[process.pid] = "worker"
-            channel = socket.socket(fileno=os.dup(pipe.fileno()))
+            channel = os.dup(pipe.fileno())
             ours.pop_all()
             return Spawned(process, channel, stdout[0], stderr[0], os.dup(stacks.fileno()))
 

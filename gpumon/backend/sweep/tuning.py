@@ -12,15 +12,8 @@ from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.schedule import Schedule, Shard
 from gpumon.backend.sweep.worker import Worker
-from gpumon.protocol.commands import (
-    Command,
-    Continue,
-    Pause,
-    Reply,
-    RestartWorkers,
-    SetLimits,
-    Stop,
-)
+from gpumon.protocol import commands
+from gpumon.protocol.commands import Reply
 from gpumon.protocol.events import Event, ProcessStarted
 
 _EXIT_PATIENCE_S = 3.0
@@ -56,14 +49,13 @@ class Tuning:
     def step(self) -> float:
         self._check_disk()
         self._check_budget()
+        context = self._context
         if self._schedule.finished and not self._recorder.journal.problem:
-            futile = (
-                "No candidate worked." if self._context.done else "This shard has no candidates."
-            )
-            self._context.end("finished", None if self._schedule.has_ok_trial else futile)
+            futile = "No candidate worked." if context.done else "This shard has no candidates."
+            context.end("finished", None if self._schedule.has_ok_trial else futile)
             return 0
         self._supervisor.poll()
-        self._pool.reconcile(working=self._context.current.state == "running")
+        self._pool.reconcile(working=context.current.state == "running")
         return min(self._pool.next_poll_s(), self._supervisor.next_poll_s)
 
     def poll(self) -> None:
@@ -80,27 +72,27 @@ class Tuning:
         for worker in self._workers:
             worker.extend_deadlines(seconds)
 
-    def handle_command(self, command: Command) -> Reply:
+    def handle_command(self, command: commands.Command) -> Reply:
         context = self._context
-        if isinstance(command, RestartWorkers):
-            return self._pool.restart(command)
-        if isinstance(command, SetLimits):
-            return self._pool.set_limits(command)
-        if isinstance(command, Pause):
-            self._paused_for_disk = False
-            if context.current.state != "paused":
-                context.set_state("paused", None)
-            return Reply(True, "Paused. Candidates in flight will finish.")
-        if isinstance(command, Continue):
-            if problem := self._recorder.journal.problem:
-                return Reply(False, f"The run folder still cannot be written: {problem}.")
-            if context.current.state != "running":
-                context.set_state("running", None)
-            return Reply(True, "Running.")
-        if isinstance(command, Stop):
-            reason = command.interrupted_by
-            context.end("interrupted" if reason else "stopped", reason)
-            return Reply(True, "Stopped.")
+        match command:
+            case commands.RestartWorkers():
+                return self._pool.restart(command)
+            case commands.SetLimits():
+                return self._pool.set_limits(command)
+            case commands.Pause():
+                self._paused_for_disk = False
+                if context.current.state != "paused":
+                    context.set_state("paused", None)
+                return Reply(True, "Paused. Candidates in flight will finish.")
+            case commands.Continue():
+                if problem := self._recorder.journal.problem:
+                    return Reply(False, f"The run folder still cannot be written: {problem}.")
+                if context.current.state != "running":
+                    context.set_state("running", None)
+                return Reply(True, "Running.")
+            case commands.Stop(interrupted_by=reason):
+                context.end("interrupted" if reason else "stopped", reason)
+                return Reply(True, "Stopped.")
         return Reply(False, "That is for a job under `gpumon run`. A sweep has restart-workers.")
 
     async def close(self) -> None:

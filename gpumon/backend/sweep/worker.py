@@ -8,12 +8,11 @@ import signal
 import time
 from collections.abc import Callable
 
-from gpumon.backend.capture import PipeReader
-from gpumon.backend.line_socket import LineSocket
 from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.allocators import ChosenGpu, reserved_bytes
 from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.backend.streams import LineSocket, PipeReader
 from gpumon.backend.sweep import rules
 from gpumon.backend.sweep.card import Card, Tenant
 from gpumon.backend.sweep.messages import Compare, FromWorker, Measure, decode_from_worker
@@ -21,6 +20,7 @@ from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.schedule import Assignment
 from gpumon.backend.sweep.spawner import Spawned
 from gpumon.protocol.limits import Limits
+from gpumon.protocol.records import Role
 from gpumon.sensors import memory
 from gpumon.worker import LAST_STACK_SIGNAL
 
@@ -42,7 +42,8 @@ class Worker:
         assert spawned.process.pid
         self._process, self._monitor, self._gpus = spawned.process, monitor, gpus
         self.pid = spawned.process.pid
-        self.source = monitor.add_worker(self.pid, "worker" if number else "spare")
+        role: Role = "worker" if number else "spare"
+        self.source = monitor.announce(self.pid, role, role)
         self.number = number
         """Its number in the pool, which its successor takes over. A spare has none."""
         self.card = card
@@ -212,11 +213,9 @@ class Worker:
 
     def read_to_end(self) -> None:
         """A result that was sent just before the end still counts."""
-        self.link.drain()
-        self.link.close()
-        for capture in (self.stdout, self.stderr, self.stacks):
-            capture.drain()
-            capture.close()
+        for stream in (self.link, self.stdout, self.stderr, self.stacks):
+            stream.drain()
+            stream.close()
 
     def close(self) -> None:
         if self._fallback:

@@ -1,0 +1,167 @@
+"""Sockets and pipes that never block the loop."""
+
+import asyncio
+import os
+import socket
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+
+from gpumon.lines import MAX_LINE_BYTES, LineSplitter
+from gpumon.protocol.events import encode
+from gpumon.protocol.values import Value
+from gpumon.units import printable
+
+_MAX_DRAIN_READS = 64
+_KEPT_BYTES = 4096
+_LAST_LINES = 20
+
+
+def accept_own(listener: socket.socket) -> Iterator[tuple[int, int]]:
+    """The descriptor and PID of each waiting connection. Another user's is closed instead."""
+    while True:
+        try:
+            connection, _ = listener.accept()
+        except OSError:
+            return
+        credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid, user, _ = struct.unpack("iII", credentials)
+        if user == os.geteuid():
+            yield connection.detach(), pid
+        else:
+            connection.close()
+
+
+class _Stream(ABC):
+    """Owns a descriptor, and reads whatever arrives there."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self._descriptor, self.closed = descriptor, False
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(descriptor, self._read)
+
+    @abstractmethod
+    def _take_in(self, data: bytes) -> None:
+        """``data`` is empty at the end of the stream."""
+
+    def drain(self) -> None:
+        for _ in range(_MAX_DRAIN_READS):  # bounded, since the writer or its child may go on
+            if not self._read():
+                break
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._loop.remove_reader(self._descriptor)
+            self._loop.remove_writer(self._descriptor)
+            os.close(self._descriptor)
+
+    def _read(self) -> bool:
+        if self.closed:
+            return False
+        try:
+            data = os.read(self._descriptor, 1 << 18)
+        except BlockingIOError:
+            return False
+        except OSError:
+            data = b""
+        if not data:
+            self.close()
+        self._take_in(data)
+        return bool(data)
+
+
+class LineSocket(_Stream):
+    """Calls ``on_line`` for each line received, and ``on_drained`` when all is sent."""
+
+    def __init__(
+        self,
+        descriptor: int,
+        on_line: Callable[[bytes], None],
+        on_drained: Callable[[], None] = lambda: None,
+        line_limit_bytes: int = MAX_LINE_BYTES,
+    ) -> None:
+        super().__init__(descriptor)
+        self._on_line, self._on_drained = on_line, on_drained
+        self._lines = LineSplitter(line_limit_bytes)
+        self.unsent = bytearray()
+
+    def send(self, message: Value) -> None:
+        self.send_bytes(encode(message))
+
+    def send_bytes(self, data: bytes) -> None:
+        if self.closed:
+            return
+        was_idle = not self.unsent
+        self.unsent += data
+        if was_idle:
+            self._write()
+            if self.unsent:
+                self._loop.add_writer(self._descriptor, self._on_writable)
+
+    def close(self) -> None:
+        super().close()
+        self.unsent.clear()
+
+    def _take_in(self, data: bytes) -> None:
+        for line in self._lines.feed(data):
+            self._on_line(line)
+
+    def _write(self) -> None:
+        try:
+            del self.unsent[: os.write(self._descriptor, self.unsent)]
+        except BlockingIOError:
+            pass
+        except OSError:  # the peer is gone, but its last words may still be waiting to be read
+            self.unsent.clear()
+
+    def _on_writable(self) -> None:
+        self._write()
+        if not self.unsent:
+            self._loop.remove_writer(self._descriptor)
+            self._on_drained()
+
+
+class PipeReader(_Stream):
+    """What a process prints. It is always read, so that none blocks, but only so much is kept.
+
+    ``on_news`` is called when there comes to be something to take.
+    """
+
+    def __init__(
+        self, descriptor: int, on_news: Callable[[], None], keep_start: bool = False
+    ) -> None:
+        super().__init__(descriptor)
+        self._on_news, self._keep_start = on_news, keep_start
+        self._tail = b""
+        self.unreported = b""
+        self._dropped_bytes = 0
+
+    def tail(self) -> str:
+        """The last lines since ``forget``."""
+        return printable(self._tail.decode(errors="replace")).strip()
+
+    def last_lines(self) -> str | None:
+        self.drain()
+        return "\n".join(self.tail().splitlines()[-_LAST_LINES:]) or None
+
+    def forget(self) -> None:
+        self.drain()
+        self._tail = b""
+
+    def take(self) -> str:
+        """What has not been taken yet. The start of a flood is replaced by its size."""
+        text = printable(self.unreported.decode(errors="replace"))
+        if self._dropped_bytes:
+            text = f"[{self._dropped_bytes:,} bytes left out]\n{text}"
+        self.unreported, self._dropped_bytes = b"", 0
+        return text
+
+    def _take_in(self, data: bytes) -> None:
+        if not self.unreported:
+            self._on_news()
+        tail, unreported = self._tail + data, self.unreported + data
+        self._tail = tail[: 2 * _KEPT_BYTES] if self._keep_start else tail[-_KEPT_BYTES:]
+        self._dropped_bytes += max(0, len(unreported) - _KEPT_BYTES)
+        self.unreported = unreported[-_KEPT_BYTES:]
