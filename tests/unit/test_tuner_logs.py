@@ -1,7 +1,6 @@
 import dataclasses
 import itertools
 import json
-import math
 import random
 import re
 import time
@@ -10,9 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from gpumon.formats.tuner_logs.entries import LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.entries import LoggedTrial
 from gpumon.formats.tuner_logs.reader import TunerLogParser
 from gpumon.formats.tuner_logs.recorder import LogRecorder
+from gpumon.protocol.events import Step
 
 LOGS = {path.stem: path.read_bytes() for path in Path(__file__).parents[1].glob("data/logs/*.log")}
 BEAM = LOGS["tinygrad-0.14-beam-debug2"]
@@ -175,9 +175,9 @@ def test_beam_timeouts_failures_and_debug_forms():
 def test_steps():
     steps = read(LOGS["tinygrad-steps"])
     assert [step.step for step in steps] == [0, 1, 2, 3, 4]
-    assert steps[1] == LoggedStep(1, 36, 23.5, None, 12.5, 6, 1170, 6_400_000_000, 55555.56)
-    assert steps[3] == LoggedStep(3, 490, 250, 75, 165, 6, 7, 110_500_000_000, 38800)
-    assert math.isnan(steps[4].loss)
+    assert steps[1] == Step(0, 1, 36, 23.5, None, 12.5, 6, 1170, 6_400_000_000, 55555.56)
+    assert steps[3] == Step(0, 3, 490, 250, 75, 165, 6, 7, 110_500_000_000, 38800)
+    assert (steps[4].loss, steps[4].non_finite) == (None, True)
     assert (steps[4].device_ms, steps[4].devices) == (65, None)
 
 

@@ -8,7 +8,7 @@ import msgspec
 
 from gpumon.formats.exports.stretch import Excerpt
 from gpumon.protocol import metrics
-from gpumon.protocol.events import Step
+from gpumon.protocol.events import Step, decode
 from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.state.log import notice_of
 from gpumon.state.processes import worker_series
@@ -20,6 +20,7 @@ _Entry = dict[str, Any]
 _TRIALS, _HOST, _GPUS = 1, 2, 3
 """The trace's processes, which are only headings."""
 _FIRST_TID = 1001
+_JSON = msgspec.json.Decoder()
 _ARGUMENTS = ("trial", "status", "timing", "time_ms", "compile_ms", "error", "pid", "gpu")
 
 
@@ -52,13 +53,6 @@ class _Tracks:
         return [*entries, entry | {"ph": "X", "ts": start_us, "dur": end_us - start_us}]
 
 
-def _json(text: str) -> Any:
-    try:
-        return msgspec.json.decode(text)
-    except (msgspec.DecodeError, RecursionError):
-        return None
-
-
 def _trials(excerpt: Excerpt, tracks: _Tracks) -> Iterator[_Entry]:
     for table in excerpt.trial_tables():
         names = ("time_s", "began_s", "kernel", "shape", "config", "worker", "shard", *_ARGUMENTS)
@@ -67,7 +61,7 @@ def _trials(excerpt: Excerpt, tracks: _Tracks) -> Iterator[_Entry]:
             track = worker_series(row["worker"]) if row["worker"] else track
             track = f"Shard {row['shard']}: {track}" if "shard" in row else track
             arguments = {name: row[name] for name in _ARGUMENTS if row[name] is not None}
-            arguments |= {name: _json(row[name]) for name in ("shape", "config")}
+            arguments |= {name: decode(_JSON, row[name].encode()) for name in ("shape", "config")}
             name = row["kernel"] + ("" if row["status"] == "ok" else f" ({row['status']})")
             began_s = row["began_s"] if row["began_s"] < row["time_s"] else None
             entry = {"name": name, "cat": "trial", "args": arguments}

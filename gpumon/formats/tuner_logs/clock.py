@@ -5,8 +5,9 @@ import re
 
 from gpumon.formats.dates import to_unix_s
 from gpumon.formats.prefixes import MAX_PREFIX, strip_colours
-from gpumon.formats.tuner_logs.entries import Entry, LoggedStep
+from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.lines import Line, PerWriter
+from gpumon.protocol.events import Step
 
 _DAY_S = 86400
 _STAMP = re.compile(
@@ -76,7 +77,7 @@ class LogClock:
     def _duration_s(self, line: Line, entries: list[Entry]) -> float:
         """The seconds that a line accounts for."""
         entry = entries[0] if entries else None
-        if isinstance(entry, LoggedStep):
+        if isinstance(entry, Step):
             return (entry.run_ms or 0) / 1000
         if entry and not entry.is_candidate:
             return (entry.time_ms or 0) / 1000

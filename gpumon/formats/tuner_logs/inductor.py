@@ -12,9 +12,10 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial, Status
+from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial
 from gpumon.formats.tuner_logs.lines import Line, PerWriter
 from gpumon.formats.tuner_logs.values import MAX_ERROR, parse_config, status_of
+from gpumon.protocol.records import Status
 
 HINTS = (
     "AUTOTUNE ",

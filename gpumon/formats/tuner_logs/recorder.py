@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from gpumon.formats.tuner_logs.entries import Entry, LoggedStep, LoggedTrial
+from msgspec.structs import replace
+
+from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
 from gpumon.protocol.events import Step, Trial
 from gpumon.protocol.records import Candidate, Outcome
 
@@ -23,8 +25,8 @@ class LogRecorder:
     def event(
         self, entry: Entry, time_s: float, source: str = "log", pid: int | None = None
     ) -> Trial | Step | None:
-        if isinstance(entry, LoggedStep):
-            return entry.at(time_s)
+        if isinstance(entry, Step):
+            return replace(entry, time_s=time_s)
         if not (entry.is_candidate or self._keeps(entry)):
             self.left_out += 1
             return None

@@ -13,8 +13,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpumon.formats.prefixes import strip_colours
-from gpumon.formats.tuner_logs.entries import Entry, LoggedStep, LoggedTrial
+from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
 from gpumon.formats.tuner_logs.lines import Line, PerWriter
+from gpumon.protocol.events import Step
+from gpumon.protocol.records import Status
 
 HINTS = (
     r":(?<=\.\d\ds:) {1,24}(?:\d|from )",
@@ -67,6 +69,9 @@ class _Beam:
     shape: dict[str, Any] = field(default_factory=dict)
     best_ms: float = math.inf
 
+    def failure(self, config: dict[str, Any], error: str, status: Status = "failed") -> Entry:
+        return LoggedTrial("tinygrad", BEAM_KERNEL, dict(self.shape), config, status, None, error)
+
 
 class TinygradLines:
     def __init__(self) -> None:
@@ -80,15 +85,10 @@ class TinygradLines:
         # A candidate's line has no end, so whatever is printed next joins it.
         entries = self._read_search(line)
         if found := _TIMEOUT.search(line.text):
-            shape = dict(self._search(line, found).shape)
-            error = "Compiling timed out"
-            entries.append(LoggedTrial("tinygrad", BEAM_KERNEL, shape, {}, "timeout", None, error))
+            entries.append(self._search(line, found).failure({}, "Compiling timed out", "timeout"))
         elif line.ended and (found := _FAILED.search(line.text)):
-            shape, config = dict(self._search(line, found).shape), _opts(line.text[found.end() :])
-            error = "The kernel failed to run"
-            entries.append(
-                LoggedTrial("tinygrad", BEAM_KERNEL, shape, config, "failed", None, error)
-            )
+            config = _opts(line.text[found.end() :])
+            entries.append(self._search(line, found).failure(config, "The kernel failed to run"))
         return entries
 
     def _read_search(self, line: Line) -> list[Entry]:
@@ -122,10 +122,9 @@ class TinygradLines:
     def _timed(self, line: Line, found: re.Match[str], config: dict[str, Any]) -> list[Entry]:
         search, time_ms = self._search(line, found), _time_ms(found)
         search.best_ms = min(search.best_ms, time_ms)
-        shape = dict(search.shape)
         if math.isinf(time_ms):
-            error = "tinygrad could not time this candidate"
-            return [LoggedTrial("tinygrad", BEAM_KERNEL, shape, config, "failed", None, error)]
+            return [search.failure(config, "tinygrad could not time this candidate")]
+        shape = dict(search.shape)
         return [LoggedTrial("tinygrad", BEAM_KERNEL, shape, config, "ok", time_ms or None)]
 
 
@@ -174,16 +173,19 @@ def _read_step(line: Line) -> list[Entry]:
                 label, devices = "ms device", int(device[1]) if device[1] else None
             # Another process's text may have joined the line after its last field.
             values["GFLOPS" if label.startswith("GFLOPS") else label] = value
+    is_finite = loss is None or math.isfinite(loss)
     used_gb = values.get("GB used")
-    step = LoggedStep(
+    step = Step(
+        time_s=0,
         step=int(found[1]),
         run_ms=values.get("ms run"),
         python_ms=values.get("ms python"),
         fetch_ms=values.get("ms fetch data"),
         device_ms=values.get("ms device"),
         devices=devices,
-        loss=loss,
+        loss=loss if is_finite else None,
         used_bytes=None if used_gb is None else round(used_gb * 1e9),
         gflops=values.get("GFLOPS"),
+        non_finite=not is_finite,
     )
     return [step]

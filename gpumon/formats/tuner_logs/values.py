@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from gpumon.formats.tuner_logs.entries import Status
+from gpumon.protocol.records import Status
 
 MAX_ERROR = 1000
 MAX_SETTINGS = 100

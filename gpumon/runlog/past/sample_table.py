@@ -6,6 +6,7 @@ count would give it back exactly, or else unknown.
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,15 +31,12 @@ def fits(sample: Sample) -> bool:
 
 
 def to_table(samples: Sequence[Sample]) -> Any:
-    series: dict[str, dict[str, list[float | None]]] = {}
+    series: dict[str, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
     for index, sample in enumerate(samples):
         for metric, readings in sample.values.items():
-            of_metric = series.setdefault(metric, {})
+            of_metric = series[metric]
             for source, value in readings.items():
-                if source in of_metric:
-                    of_metric[source] += (index, value)
-                else:
-                    of_metric[source] = [index, value]
+                of_metric[source] += (index, value)
     names = [(metric, source) for metric, of_metric in series.items() for source in of_metric]
     if not names:
         return SCHEMA.empty_table()
@@ -86,9 +84,5 @@ def to_readings(table: Any, samples: int) -> list[Readings]:
     for start, end in itertools.pairwise(edges):
         metric, source = (each[start].as_py() for each in codes)
         for index, value in zip(indices[start:end].tolist(), values[start:end], strict=True):
-            sample = readings[index]
-            if metric in sample:
-                sample[metric][source] = value
-            else:
-                sample[metric] = {source: value}
+            readings[index].setdefault(metric, {})[source] = value
     return readings
