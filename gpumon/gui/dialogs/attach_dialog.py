@@ -14,7 +14,7 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.gui.dialogs.form_dialog import ROOMY
 from gpumon.gui.dialogs.host_picker import HostDialog
 from gpumon.gui.kit.limit_fields import LimitFields
-from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import add_field, label, pressed_key
 from gpumon.launch import jobs
 from gpumon.launch.machine import Machine, Survey
@@ -22,6 +22,7 @@ from gpumon.protocol.limits import limits_of
 from gpumon.protocol.records import Attachment
 from gpumon.runlog.listing import ListedRun
 from gpumon.units import format_size
+from gpumon.views.columns import Column
 
 _POLL_MS = 100
 _RETRY_S = 2.0

@@ -7,10 +7,11 @@ from PySide6.QtWidgets import QGridLayout, QLineEdit, QWidget
 from gpumon.gui.dialogs.form_dialog import ROOMY
 from gpumon.gui.dialogs.host_picker import HostDialog
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import STATE_TONES, add_field
 from gpumon.runlog.listing import ListedRun
 from gpumon.units import format_date, format_duration
+from gpumon.views.columns import Column
 
 _COLUMNS: list[Column[ListedRun]] = [
     Column("Name", lambda run: run.name[:40]),

@@ -16,8 +16,7 @@ from PySide6.QtWidgets import QStyledItemDelegate, QTableView
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import tooltip
-from gpumon.views.columns import BLANKS, Row
-from gpumon.views.columns import Column as Column
+from gpumon.views.columns import BLANKS, Column, Row
 
 _Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
-from gpumon.gui.plots.memory_plot import SEATS, MemoryPlot, PlotLine
+from gpumon.gui.plots.memory_plot import MemoryPlot, PlotLine
 from gpumon.gui.plots.plot import Entry
 from gpumon.gui.plots.plot_items import Band
 from gpumon.gui.plots.reduce import visible_curve
@@ -12,6 +12,7 @@ from gpumon.protocol import metrics
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import MIB, format_size
+from gpumon.views.colours import SEATS
 
 _ALL = ""
 _NAMED_UP_TO, _LISTED_UP_TO = 2, 16

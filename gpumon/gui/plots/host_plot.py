@@ -6,12 +6,13 @@ from PySide6.QtCore import Qt
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
-from gpumon.gui.plots.memory_plot import SEATS, MemoryPlot, PlotLine
+from gpumon.gui.plots.memory_plot import MemoryPlot, PlotLine
 from gpumon.gui.plots.plot import Entry
 from gpumon.protocol import metrics
 from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
 from gpumon.state.run import RunState
 from gpumon.units import MIB, format_size
+from gpumon.views.colours import SEATS
 
 _MANY_WORKERS = 6
 _MAX_NAMED, _MAX_DRAWN = 10, 500

@@ -16,13 +16,10 @@ from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
 from gpumon.gui.plots.plot_items import Cone, SizeAxis
 from gpumon.gui.plots.raster import LineRaster
 from gpumon.gui.plots.reduce import column_spans, count_between, visible_curve
-from gpumon.protocol.limits import MAX_WORKERS
-from gpumon.state.processes import worker_series
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_size
 
-SEATS = {worker_series(number): number for number in range(1, MAX_WORKERS + 1)}
 _MAX_SMOOTH_POINTS, _MAX_SMOOTH_LINES = 2400, 20
 _STEPS_A_DOUBLING = 6
 

@@ -5,14 +5,15 @@ import sys
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QWidget
 
-from gpumon.gui.kit.gpu_table import GpuRow, gpu_table
 from gpumon.gui.kit.layouts import FLUSH, vbox
 from gpumon.gui.kit.pacing import Sight
+from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import label, restyle
 from gpumon.sensors.gpu_sampler import VENDORS
 from gpumon.sensors.gpu_source import GpuSource
 from gpumon.sensors.readings import GpuReading
 from gpumon.state.gpus import gpu_label
+from gpumon.views.gpus import OF_A_MACHINE, GpuRow
 
 _MAX_ROWS = 8
 _POLL_MS = 200
@@ -24,7 +25,7 @@ _NONE = "None found. Sweeps will use the CPU."
 class LiveGpus(QWidget):
     def __init__(self) -> None:
         super().__init__()
-        self.table = gpu_table(of_a_run=False, when_empty="")
+        self.table = Table("GPUs", OF_A_MACHINE, "")
         self.table.hide()
         self.note = label(_LOOKING, "muted", wrap=True)
         heading = label("This machine's GPUs", "strong")

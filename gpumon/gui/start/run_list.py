@@ -8,11 +8,12 @@ from PySide6.QtCore import QTimer, Signal
 
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.pacing import Sight, is_seen
-from gpumon.gui.kit.table import Column, Table
+from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import STATE_TONES
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.listing import ListedRun, listed_runs
 from gpumon.units import format_date, format_duration, format_size
+from gpumon.views.columns import Column
 
 _EVERY_S = 1.0
 _SHARE = 0.01

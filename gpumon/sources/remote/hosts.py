@@ -13,8 +13,6 @@ from gpumon.runlog.files import write_whole
 from gpumon.runlog.home import home
 
 DEFAULT_COMMAND = "gpumon"
-REMEDY = "say what runs it in "
-"""How an error begins to point to the file."""
 _HOST = re.compile(r"(\w[\w.@+-]*@)?(?:(\w[\w.+-]*)|\[([0-9a-fA-F:.]+(?:%\w+)?)\])", re.ASCII)
 _MAX_NAME = 255
 _CONFIGURED = re.compile(r"^[ \t]*host[ \t=]+([^#\n]*)", re.IGNORECASE | re.MULTILINE)
