@@ -95,7 +95,8 @@ def to_quantity(
     cell: str, decimal_mark: str, unit: float = 1, units: dict[str, float] = _UNITS
 ) -> float | None:
     """The cell in bytes or seconds. A unit of its own, as in ``412 MiB``, overrides ``unit``."""
-    if (match := _WITH_UNIT.fullmatch(cell)) and match[2].lower() in units:
+    match = _WITH_UNIT.fullmatch(cell) if cell[-1:].isalpha() else None
+    if match and match[2].lower() in units:
         cell, unit = match[1], units[match[2].lower()]
     value = to_number(cell, decimal_mark)
     return None if value is None else value * unit
