@@ -40,7 +40,7 @@ def test_the_allocator_is_reported_while_a_candidate_runs(tmp_path, start, cuda)
     state = run.until(
         lambda state: state.processes.workers[1].gpu_bytes == CONTEXT + FLUSH + 2 * GIB
     )
-    assert state.bands["Worker 1"][metrics.ACTIVE].last == FLUSH + GIB
+    assert state.curves.allocator("Worker 1")[metrics.ACTIVE].last == FLUSH + GIB
     assert run.report()["gpus"][0]["allocator_peaks"]["inactive_split_bytes"] >= GIB
     gpumon("export", run.path, "--table", "samples", "-o", "samples.jsonl")
     rows = [json.loads(line) for line in Path("samples.jsonl").read_text().splitlines()]
@@ -71,7 +71,10 @@ def test_a_trial_s_peak_is_exact_or_says_that_it_is_not(tmp_path, tune, cuda):
 def test_a_worker_that_uses_no_gpu_makes_no_context(tmp_path, tune, cuda):
     run = tune(gpu_spec(tmp_path, 1, ""), "--device", "cpu")
     assert run.state.trials.statuses == {"ok": 1} and not cuda.claims()
-    assert not run.state.bands and run.state.trials.latest[0].outcome.timed_by == "clock"
+    assert (
+        not run.state.curves.of(metrics.ALLOCATED)
+        and run.state.trials.latest[0].outcome.timed_by == "clock"
+    )
 
 
 @pytest.mark.parametrize(
