@@ -16,14 +16,7 @@ from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.dialogs.leaving import may_leave
 from gpumon.gui.kit import settings, theme
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.widgets import (
-    Tabs,
-    Toast,
-    dot_icon,
-    menu_text,
-    question,
-    tooltip,
-)
+from gpumon.gui.kit.widgets import Tabs, Toast, dot_icon, menu_text, question, tooltip
 from gpumon.gui.menus import Menus
 from gpumon.gui.model.glance import Glance, host_of
 from gpumon.gui.model.run_model import RunModel

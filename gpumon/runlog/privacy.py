@@ -11,18 +11,8 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from gpumon import redact
-from gpumon.protocol.events import (
-    Event,
-    Found,
-    LaterEvent,
-    Notice,
-    Output,
-    Retimed,
-    Sample,
-    StateChanged,
-    Trial,
-    TrialStarted,
-)
+from gpumon.protocol import events
+from gpumon.protocol.events import Event
 from gpumon.protocol.records import Request
 from gpumon.protocol.values import Value
 
@@ -55,26 +45,26 @@ def _hidden_within(value: Any, hide: Callable[[str], str], name: str = "", depth
 def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
     """The same object, if none of its free text has any."""
     match event:
-        case TrialStarted() | Sample():  # most events, so they leave first
+        case events.TrialStarted() | events.Sample():  # most events, so they leave first
             return event
-        case Trial(outcome=outcome) if outcome.error or outcome.stack or outcome.stderr:
+        case events.Trial(outcome=outcome) if outcome.error or outcome.stack or outcome.stderr:
             outcome = _with_hidden(event.outcome, hide, "error", "stack", "stderr")
             return event if outcome is event.outcome else replace(event, outcome=outcome)
-        case Output():
+        case events.Output():
             return _with_hidden(event, hide, "text")
-        case Notice():
+        case events.Notice():
             return _with_hidden(event, hide, "message", "reason")
-        case StateChanged():
+        case events.StateChanged():
             return _with_hidden(event, hide, "reason")
-        case Found():
+        case events.Found():
             evidence, facts = _hidden_within([event.evidence, event.facts], hide)
             if (evidence, facts) != (event.evidence, event.facts):
                 event = replace(event, evidence=evidence, facts=facts)
             return _with_hidden(event, hide, "message", "advice", "part")
-        case Retimed():
+        case events.Retimed():
             finalists = [_with_hidden(each, hide, "error") for each in event.finalists]
             return event if finalists == event.finalists else replace(event, finalists=finalists)
-        case LaterEvent():  # nothing is known of it, so any of its texts may hold a secret
+        case events.LaterEvent():  # nothing is known of it, so any of its texts may hold a secret
             fields = _hidden_within(event.fields, hide)
             return event if fields == event.fields else replace(event, fields=fields)
     return event

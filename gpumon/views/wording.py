@@ -7,12 +7,7 @@ from gpumon.protocol.records import PartState, PoolKind, Verdict
 from gpumon.state.processes import ProcessState
 from gpumon.state.run import RunState
 from gpumon.state.steps import TIMES, Steps
-from gpumon.units import (
-    format_duration,
-    format_ms,
-    format_rate,
-    format_size,
-)
+from gpumon.units import format_duration, format_ms, format_rate, format_size
 
 TIMING_LABELS = {
     "measured": "",

@@ -193,7 +193,7 @@ def _times(state: RunState, span: Stretch) -> Chart | None:
     if len(legend) > len(LIGHT.series):
         legend = [("", f"{len(legend):,} kernels")]
     steps = list(trials.best_so_far.values()) if len(trials.best_so_far) <= _MAX_LINES else []
-    legend += [(LIGHT.text, "best so far")] if steps else []
+    legend += [(LIGHT.text, "best time")] if steps else []
     legend += [(LIGHT.bad, f"{trials.failed:,} failed (×)")] if failed.any() else []
     title = _TIME_TITLES.get(state.plan.timing if state.plan else "", "Kernel times")
     canvas = _Canvas(title, legend, span)

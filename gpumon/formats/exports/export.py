@@ -8,7 +8,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import BinaryIO
 
-from gpumon.errors import InputError
+from gpumon.errors import InputError, explaining
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
 from gpumon.formats.exports.whole_run import ExportJob, Progress
@@ -82,7 +82,7 @@ def format_of(path: Path) -> ExportFormat:
 def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` once it is complete."""
     target = Path(os.path.realpath(path))
-    try:
+    with explaining(f"write {path}"):
         if is_own(target):
             what = "journal" if target.name == "journal.jsonl" else "file"
             raise InputError(f"{path} is a run's own {what}. Choose another name.")
@@ -90,8 +90,6 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
             raise InputError(f"Cannot write {path}: it is not an ordinary file.")
         with files.replacing(target, mode) as file:
             yield file
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 def write_text(path: Path, text: str) -> None:

@@ -7,18 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gpumon.protocol import metrics
-from gpumon.protocol.events import (
-    Event,
-    Notice,
-    Output,
-    Retimed,
-    RetimeStarted,
-    Sample,
-    Step,
-    Trial,
-    TrialStarted,
-)
+from gpumon.protocol import events, metrics
+from gpumon.protocol.events import Retimed, Step
 from gpumon.runlog.source import Source
 from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
@@ -28,7 +18,16 @@ Stretch = tuple[float, float]
 _LATE_S = 60.0
 """How far out of order an event may be recorded."""
 _TELL_EVERY = 500
-_MOMENTARY = (Sample, Trial, TrialStarted, Retimed, RetimeStarted, Step, Notice, Output)
+_MOMENTARY = (
+    events.Sample,
+    events.Trial,
+    events.TrialStarted,
+    Retimed,
+    events.RetimeStarted,
+    Step,
+    events.Notice,
+    events.Output,
+)
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Excerpt:
     def holds(self, time_s: float) -> bool:
         return self.stretch is None or self.stretch[0] <= time_s <= self.stretch[1]
 
-    def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[Event]:
+    def events(self, *, samples: bool = True, trials: bool = True) -> Iterator[events.Event]:
         """Those in the stretch, after the earlier ones that say who is who."""
         start_s, end_s = self.edges_s
         for count, event in enumerate(self.source.events_since(start_s, samples, trials)):

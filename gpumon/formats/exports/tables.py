@@ -9,17 +9,9 @@ from msgspec.structs import asdict
 
 from gpumon.formats.exports.stretch import Excerpt
 from gpumon.formats.table_rows import UNEXPORTED, EventRow, SampleRow
-from gpumon.protocol import metrics
+from gpumon.protocol import events, metrics
 from gpumon.protocol.columns import JSON_KINDS, columns_of, values_by_column
-from gpumon.protocol.events import (
-    ProcessEnded,
-    ProcessStarted,
-    Sample,
-    StateChanged,
-    Step,
-    Trial,
-    WorkerChanged,
-)
+from gpumon.protocol.events import Step
 from gpumon.protocol.values import Value
 from gpumon.state.log import notice_of
 
@@ -88,16 +80,16 @@ def _samples(excerpt: Excerpt) -> Iterator[SampleRow]:
     processes: dict[str, tuple[int | None, str, int | None]] = {}
     ended: list[str] = []
     for event in excerpt.events(trials=False):
-        if isinstance(event, ProcessStarted):
+        if isinstance(event, events.ProcessStarted):
             processes[event.source] = (event.pid, _name(event.source, event.role, event.pid), None)
-        elif isinstance(event, WorkerChanged) and event.number and event.source in processes:
+        elif isinstance(event, events.WorkerChanged) and event.number and event.source in processes:
             number = processes[event.source][0]
             processes[event.source] = (number, _name(event.source, "worker", number), event.number)
-        elif isinstance(event, ProcessEnded):
+        elif isinstance(event, events.ProcessEnded):
             ended.append(event.source)
             if len(ended) > _ROWS:  # not at once: a GPU's reading of a process can come late
                 processes.pop(ended.pop(0), None)
-        elif isinstance(event, Sample):
+        elif isinstance(event, events.Sample):
             for metric, readings in event.values.items():
                 of_gpu = metric in metrics.OF_GPUS
                 for key, value in readings.items():
@@ -117,14 +109,14 @@ def _steps(excerpt: Excerpt) -> Iterator[Step]:
 def _events(excerpt: Excerpt) -> Iterator[EventRow]:
     for event in excerpt.events(samples=False, trials=False):
         if (notice := notice_of(event)) and excerpt.holds(notice.time_s):
-            cause = event.reason if isinstance(event, StateChanged) else None
+            cause = event.reason if isinstance(event, events.StateChanged) else None
             yield EventRow(**asdict(notice), cause=cause)
 
 
 TABLES = {
     "trials": ExportTable(
         "A row for each candidate, with its final outcome.",
-        Trial,
+        events.Trial,
         _trials,
         "time_s kernel shape config status time_ms timing compile_ms pid gpu error trial worker "
         "spread_ms repeats cut_short checked tflops gb_per_s registers spill_bytes shared_bytes "

@@ -16,15 +16,8 @@ from gpumon.findings.traces import judge_traces
 from gpumon.formats.imports.exported_rows import TableFile
 from gpumon.formats.imports.reading import MAX_GPUS, merged
 from gpumon.formats.table_rows import SampleRow
-from gpumon.protocol import metrics
-from gpumon.protocol.events import (
-    Event,
-    GpusFound,
-    ProcessEnded,
-    ProcessStarted,
-    Sample,
-    WorkerChanged,
-)
+from gpumon.protocol import events, metrics
+from gpumon.protocol.events import Event
 from gpumon.protocol.records import Gpu, Role
 
 _OF_PROCESSES = {metrics.RSS, metrics.CPU, metrics.PROCESS_GPU, *metrics.OF_ALLOCATORS}
@@ -74,11 +67,11 @@ class _Samples:
     def events(self, rows: Iterator[SampleRow]) -> Iterator[Event]:
         if self.gpus:  # the table has neither their numbers nor their models
             gpus = [Gpu(uuid, at, "unknown model") for at, uuid in enumerate(self.gpus)]
-            yield GpusFound(0, gpus)
+            yield events.GpusFound(0, gpus)
         for time_s, readings in itertools.groupby(rows, key=lambda row: row.time_s):
             for source in [source for source, each in self._alive.items() if each.last_s < time_s]:
                 del self._alive[source]
-                yield ProcessEnded(time_s, source)
+                yield events.ProcessEnded(time_s, source)
             values: metrics.Readings = {}
             for row in readings:
                 metric, key, value = row.metric, row.source, row.value
@@ -90,7 +83,7 @@ class _Samples:
                     metric = metrics.TRACE
                 is_whole = value is not None and value.is_integer()
                 values.setdefault(metric, {})[key] = int(value or 0) if is_whole else value
-            yield Sample(time_s, values)
+            yield events.Sample(time_s, values)
 
     def trace_findings(self, limit_bytes: int | None) -> Iterator[Event]:
         for name, trace in self._traces.items():
@@ -111,10 +104,10 @@ class _Samples:
         if source not in self._alive:
             self._alive[source] = process
             owner = self.main if role == "helper" else None
-            yield ProcessStarted(row.time_s, source, process.pid, role, role, owner)
+            yield events.ProcessStarted(row.time_s, source, process.pid, role, role, owner)
         if row.worker and row.worker != process.worker:
             process.worker = row.worker
-            yield WorkerChanged(row.time_s, source, "ready", row.worker)
+            yield events.WorkerChanged(row.time_s, source, "ready", row.worker)
 
     @functools.cached_property
     def main(self) -> str | None:

@@ -76,7 +76,7 @@ class TimesPlot(Plot):
         entries: list[Entry] = [(None, f"{len(names):,} kernels")]
         if len(names) <= _COLOURS:
             entries = [(_kernel_colour(index), name) for name, index in names.items()]
-        entries += [(colours.text, "best so far")] if lines else []
+        entries += [(colours.text, "best time")] if lines else []
         failures = state.trials.failed
         entries += [(colours.bad, f"{failures:,} failed (×)")] if failures else []
         waiting = "Waiting for the first timing…" if state.is_live else "No trials"

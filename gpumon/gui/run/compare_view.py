@@ -101,7 +101,7 @@ class CompareView(QWidget):
         what, of_a, of_b, change = OVERVIEW  # the values may be long, so they come last
         self.overview = Table("Failures, memory and environment", [what, change, of_a, of_b], "")
         self.overview.setSortingEnabled(False)
-        self.memory, self.times = _Overlay("Memory", False), _Overlay("Best so far", True)
+        self.memory, self.times = _Overlay("Memory", False), _Overlay("Best time", True)
         self._plots = self.memory, self.times
         self.which = small_choice("Which memory curve", self._choose_curves)
         self.memory.header.addWidget(self.which)
@@ -183,7 +183,7 @@ class CompareView(QWidget):
             a, b = self.comparison.a.state, self.comparison.b.state
             self.times.pair = _best_so_far(a, change, 0), _best_so_far(b, change, 1)
             name = format_kernel(change.group.kernel, change.group.shape)
-            self.times.title.setText(f"Best so far: {name[:40]}")
+            self.times.title.setText(f"Best time: {name[:40]}")
         self._show_range(self._range)
 
     def _show_range(self, edges_s: tuple[float, float] | None) -> None:

@@ -9,13 +9,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpumon.protocol.columns import (
-    JSON_KINDS,
-    RecordField,
-    columns_of,
-    record_of,
-    values_by_column,
-)
+from gpumon.protocol.columns import JSON_KINDS, RecordField, columns_of, record_of, values_by_column
 from gpumon.protocol.events import Event, Trial, TrialStarted
 from gpumon.runlog.past.arrow_tables import schema_of, table_of
 
