@@ -1,7 +1,7 @@
 """Runs inside a worker: load a spec, check a candidate, time it.
 
 Workers may run in the user's own Python, so this package needs only the standard library. Its
-messages are plain dicts; ``gpumon.backend.messages`` gives their shapes.
+messages are plain dicts; ``gpumon.backend.sweep.messages`` gives their shapes.
 """
 
 from typing import Any
