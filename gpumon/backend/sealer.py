@@ -24,9 +24,7 @@ class Sealer:
 
     def poll(self, least_bytes: int = SEGMENT_BYTES) -> None:
         journal = self._recorder.journal
-        # A resumed run of the first format stays one that its own release can open.
-        is_full = journal.size_bytes >= least_bytes
-        if is_full and journal.set_aside(self._recorder.now()):
+        if journal.size_bytes >= least_bytes and journal.set_aside(self._recorder.now()):
             self._has_work = True
             self._on_set_aside()
         if self._child and self._child.poll() is not None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import webencodings
 
-from gpumon.errors import InputError
+from gpumon.errors import InputError, explaining
 from gpumon.formats.prefixes import prefix_parts, split_prefix, strip_colours
 from gpumon.units import MIB, format_size
 
@@ -41,7 +41,7 @@ _BINARY_SHARE = 0.02
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    try:
+    with explaining(f"read {path}"):
         mode = path.stat().st_mode
         if stat.S_ISDIR(mode):
             raise InputError(f"{path} is a folder. Name a file in it.")
@@ -50,12 +50,6 @@ def first_bytes(path: Path, count: int) -> bytes:
             raise InputError(f"{path} is a pipe or a device. Save its contents to a file first.")
         with path.open("rb") as file:
             return file.read(count)
-    except OSError as error:
-        raise _unreadable(path, error) from None
-
-
-def _unreadable(path: Path, error: OSError) -> InputError:
-    return InputError(f"Cannot read {path}: {error.strerror or error}.")
 
 
 class TextFile:
@@ -150,7 +144,7 @@ class TextFile:
         except (gzip.BadGzipFile, zlib.error):
             raise self._damaged() from None
         except OSError as error:
-            raise _unreadable(self.path, error) from None
+            raise InputError(f"Cannot read {self.path}: {error.strerror or error}.") from None
 
     def _unpack(self, unpacker: gzip.GzipFile) -> bytes:
         block = bytearray()

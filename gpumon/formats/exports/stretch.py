@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gpumon.protocol import events, metrics
-from gpumon.protocol.events import Retimed, Step
+from gpumon.protocol.events import Retimed, Step, Trial, TrialStarted
 from gpumon.runlog.source import Source
 from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
@@ -18,16 +18,8 @@ Stretch = tuple[float, float]
 _LATE_S = 60.0
 """How far out of order an event may be recorded."""
 _TELL_EVERY = 500
-_MOMENTARY = (
-    events.Sample,
-    events.Trial,
-    events.TrialStarted,
-    Retimed,
-    events.RetimeStarted,
-    Step,
-    events.Notice,
-    events.Output,
-)
+_OF_TRIALS = Trial | TrialStarted | Retimed | events.RetimeStarted
+_MOMENTARY = _OF_TRIALS | events.Sample | Step | events.Notice | events.Output
 
 
 @dataclass(frozen=True)
@@ -97,7 +89,8 @@ class Excerpt:
             for event in self.events(samples=False, trials=False) if has_steps else ():
                 if isinstance(event, Step):
                     state.steps.apply(event)
-            state.log.notices = [each for each in state.log.notices if self.holds(each.time_s)]
+            notices = [each for each in state.log.notices if self.holds(each.time_s)]
+            state.log.notices, state.log.notice_count = notices, len(notices)
             for key, finding in list(state.findings.items()):
                 if finding.first_alert_s > self.stretch[1]:
                     del state.findings[key]
