@@ -22,7 +22,7 @@ _MAX_DRAIN_READS = 64
 _SIGNALS = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2")
 
 
-class _Stream:
+class _Relayed:
     def __init__(self, argument: str) -> None:
         self.source, self._target, self.copy = map(int, argument.split(":"))
         self.is_open = self._has_backend = True
@@ -72,7 +72,7 @@ class _Stream:
         return True
 
 
-def _flush(streams: list[_Stream]) -> None:
+def _flush(streams: list[_Relayed]) -> None:
     for stream in streams:
         for _ in range(_MAX_DRAIN_READS):
             if not stream.pass_on():
@@ -84,7 +84,7 @@ def _flush(streams: list[_Stream]) -> None:
             stream.send_copy()
 
 
-def main(asks: int, echoes: int, streams: list[_Stream]) -> None:
+def main(asks: int, echoes: int, streams: list[_Relayed]) -> None:
     os.set_blocking(echoes, False)
     signal.set_wakeup_fd(echoes, warn_on_full_buffer=False)
     for name in _SIGNALS:
@@ -115,4 +115,4 @@ def main(asks: int, echoes: int, streams: list[_Stream]) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), int(sys.argv[2]), [_Stream(each) for each in sys.argv[3:]])
+    main(int(sys.argv[1]), int(sys.argv[2]), [_Relayed(each) for each in sys.argv[3:]])

@@ -16,12 +16,8 @@ from gpumon.protocol.records import (
     Forecast,
     Gpu,
     Outcome,
-    Phase,
-    PoolKind,
     Remedy,
-    Role,
     State,
-    Timing,
     Verdict,
 )
 from gpumon.protocol.values import Real, Value, Whole, Word
@@ -60,7 +56,7 @@ class Planned(Timed, frozen=True):
     spec: str
     device: str
     device_name: str
-    timing: Timing
+    timing: Word
     kernels: list[str]
     total: Whole
     exact: bool
@@ -86,7 +82,7 @@ class ProcessStarted(Timed, frozen=True):
 
     source: str
     pid: Whole | None
-    role: Role
+    role: Word
     name: str
     owner: str | None = None
     """The source of the worker that it descends from."""
@@ -100,10 +96,10 @@ class WorkerChanged(Timed, frozen=True):
     """``number`` counts from 1, and passes to the worker's successor. A spare has none."""
 
     source: str
-    phase: Phase
+    phase: Word
     number: Whole | None = None
     gpu: str | None = None
-    pool: PoolKind | None = None
+    pool: Word | None = None
     """Set for the worker of another program's pool."""
     cooperative: bool = False
     """Whether such a worker can be asked to retire."""

@@ -25,7 +25,7 @@ TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
 PoolKind = Literal["multiprocessing", "fork", "inductor", "inductor_tuning", "other"]
 Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
-Evidence = dict[str, Whole | Real | str | None]
+Evidence = dict[str, Whole | Real | str | bool | list[Any] | dict[str, Any] | None]
 
 LIVE_STATES: tuple[State, ...] = ("running", "paused")
 
@@ -170,7 +170,7 @@ class Gpu(Value, frozen=True):
     index: Whole
     name: str
     total_bytes: Whole | None = None
-    vendor: Literal["nvidia", "amd"] = "nvidia"
+    vendor: Word = "nvidia"
     bus: str | None = None
     model_id: Whole | None = None
     hip_id: Whole | None = None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gpumon.protocol import events, metrics
 from gpumon.protocol.events import RetimeStarted, Trial, TrialStarted
-from gpumon.protocol.records import Phase, PoolKind, Role, Verdict
+from gpumon.protocol.records import Verdict
 from gpumon.state.header import is_break
 from gpumon.state.placement import Placed
 
@@ -26,7 +26,7 @@ def worker_series(number: int) -> str:
 class ProcessState:
     source: str
     pid: int | None
-    role: Role
+    role: str
     name: str
     owner: str | None = None
     """The source of the worker that it descends from."""
@@ -39,9 +39,9 @@ class ProcessState:
     """By GPU."""
     verdict: Verdict | None = None
     number: int | None = None
-    phase: Phase | None = None
+    phase: str | None = None
     gpu: str | None = None
-    pool: PoolKind | None = None
+    pool: str | None = None
     cooperative: bool = False
     tasks: int = 0
     doing: TrialStarted | RetimeStarted | None = None

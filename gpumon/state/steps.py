@@ -51,6 +51,10 @@ class Steps:
     curves: dict[str, Series] = field(default_factory=dict)
     """By field of ``Step``. They are over step numbers, which here go on across a restart."""
 
+    def __post_init__(self) -> None:
+        if self.count and not all(name in self.curves for name in ("time_s", *TIMES)):
+            raise ValueError("its steps have no curves")
+
     def __len__(self) -> int:
         return self.count
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from gpumon.protocol.events import Planned, Trial
-from gpumon.protocol.records import PartState, PoolKind, Verdict
+from gpumon.protocol.records import PartState, Verdict
 from gpumon.state.processes import ProcessState
 from gpumon.state.run import RunState
 from gpumon.state.steps import TIMES, Steps
@@ -19,7 +19,7 @@ TIMED_BY_LABELS = {"cuda_graph": "CUDA graph", "gpu_wait": "wall clock", "timer"
 TOO_EARLY = "too early"
 """The code that a run stores as the shape of a series that it cannot judge yet."""
 ONLY_WRAPPED = "That is safe only from inside: start the job with `gpumon run`."
-END_WORKER_WARNINGS: dict[PoolKind, str] = {
+END_WORKER_WARNINGS: dict[str, str] = {
     "multiprocessing": (
         "A multiprocessing.Pool, such as tinygrad's, hangs for good if a worker is killed while it "
         "is busy or holds the queue's lock. A concurrent.futures pool breaks."

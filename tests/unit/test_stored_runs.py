@@ -73,7 +73,7 @@ def test_format_2_opens_whole(tmp_path, overview):
 
 
 def holds(found, expected):
-    """A later release may add keys."""
+    """A later release may add keys. From format 3 on, a finding's words are not stored."""
     if isinstance(expected, dict):
         return all(holds(found[key], value) for key, value in expected.items())
     if isinstance(expected, list):
@@ -82,7 +82,7 @@ def holds(found, expected):
 
 
 @pytest.mark.parametrize("overview", [True, False])
-@pytest.mark.parametrize("name", ["format-2-job"])
+@pytest.mark.parametrize("name", ["format-2-job", "format-3-job", "format-3"])
 def test_a_stored_run_has_the_report_that_its_own_release_gave(tmp_path, name, overview):
     path = shutil.copytree(STORED.with_name(name), tmp_path / "run")
     if not overview:
@@ -93,7 +93,7 @@ def test_a_stored_run_has_the_report_that_its_own_release_gave(tmp_path, name, o
     assert expected["findings"] and holds(results(Run(path)), expected)
     assert not source.damage.warnings
     if overview:
-        assert source.closeup(5, 20, []).get("rss_bytes", "Total").peak
+        assert source.closeup(0, 20, []).get("rss_bytes", "Total").peak
 
 
 def test_a_format_2_archive_of_shards_opens_whole():

@@ -273,3 +273,32 @@ def test_a_later_journal_s_fields_and_statuses_survive_sealing_and_a_stretch(seg
         assert command("export", source, "-o", "t.jsonl").startswith("Wrote 240 rows")
         seen = {(r["status"], r["timing"], r["watts"], r["lanes"]) for r in lines_of("t.jsonl")}
         assert seen == {("pruned", "predicted", 1.5, "[1,2]")}
+
+
+def test_a_later_release_s_roles_vendors_and_evidence_lose_no_event():
+    later = {
+        p.ProcessStarted: {"role": "tracer"},
+        p.WorkerChanged: {"phase": "traced", "pool": "loky"},
+        p.Planned: {"timing": "predicted"},
+        p.GpusFound: {"gpus": [{"uuid": "u", "index": 0, "name": "Arc", "vendor": "intel"}]},
+        p.Trial: {"tflops": 7.0},
+    }
+    found = {"type": "found", "kind": "disk_full", "series": "Disk", "evidence": {"paths": ["a"]}}
+    events = [
+        p.LaterEvent(e.time_s, json.loads(p.encode(e)) | later.get(type(e), {})) for e in EVENTS
+    ]
+    source = open_source(str(reference.store("run", [*events, p.LaterEvent(9, found)]).path))
+    state = source.snapshot()
+    assert (state.plan.timing, state.gpus.cards["u"].vendor) == ("predicted", "intel")
+    assert len(state.processes.known) == sum(isinstance(e, p.ProcessStarted) for e in EVENTS)
+    assert ("disk_full", "Disk") in state.findings and not source.damage.warnings
+    for name in ("t.csv", "t.html", "t.gpumon"):
+        assert command("export", "run", "-o", name).startswith("Wrote")
+    assert "damaged" not in command("report", "t.gpumon")
+
+
+def test_a_samples_file_may_lack_a_column_that_it_never_needed(run):
+    before = command("export", run, "--table", "samples", "-o", "t.csv")
+    for path in (run / "segments").glob("*.samples.parquet"):
+        pq.write_table(pq.read_table(path).drop_columns("real"), path)
+    assert command("export", run, "--table", "samples", "-o", "t.csv") == before

@@ -52,6 +52,7 @@ def _trials(excerpt: Excerpt) -> Iterator[Any]:
         for name, count, unit in (("tflops", "flops", 1e12), ("gb_per_s", "bytes", 1e9)):
             with np.errstate(all="ignore"):
                 rate = table[count].to_numpy() / seconds / unit
+            table = table.select([each for each in table.schema.names if each != name])
             table = table.append_column(name, pa.array(rate, mask=~np.isfinite(rate) | (rate == 0)))
         yield table.select([name for name in table.schema.names if name not in UNEXPORTED])
 

@@ -29,7 +29,7 @@ def split_row(lines: Iterable[str], delimiter: str) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Header:
+class TableHeader:
     line: int
     text: str
     stated_delimiter: str | None = None
@@ -59,11 +59,11 @@ class Header:
         return ["_".join(each.lstrip("# ").lower().split()) for each in self.titles[:_MAX_NAMES]]
 
 
-def possible_headers(file: TextFile) -> list[Header]:
+def possible_headers(file: TextFile) -> list[TableHeader]:
     headers, delimiter = [], None
     for number, line in enumerate(file.first_lines[:_MAX_TITLE_LINES], 1):
         if sep := _SEP_LINE.fullmatch(line.strip(" ")):
             delimiter = sep[1]
         elif line.strip():
-            headers.append(Header(number, line, delimiter))
+            headers.append(TableHeader(number, line, delimiter))
     return headers

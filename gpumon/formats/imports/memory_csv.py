@@ -14,7 +14,7 @@ from gpumon.findings.traces import judge_traces
 from gpumon.formats.dates import to_moment, to_unix_s
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.cells import SIZE_UNITS, TIME_UNITS, quoted
-from gpumon.formats.imports.headers import SPACES, Header
+from gpumon.formats.imports.headers import SPACES, TableHeader
 from gpumon.formats.imports.reading import MAX_TIME_S, Reading, began, merged
 from gpumon.formats.imports.rows import Rows
 from gpumon.formats.imports.traces import sorted_by_time
@@ -58,7 +58,7 @@ def read(reading: Reading) -> Iterator[Event] | None:
 def read_traces(reading: Reading) -> Traces:
     if header := _find_header(reading):
         return _Columns(header, reading).read()
-    widest = max(reading.headers, key=lambda each: len(each.titles), default=Header(1, ""))
+    widest = max(reading.headers, key=lambda each: len(each.titles), default=TableHeader(1, ""))
     if _time_column(widest.titles) is not None:
         cause = "no series is named beside the time. Separate the columns with commas."
     else:
@@ -91,7 +91,7 @@ def _time_column(titles: list[str]) -> int | None:
     return next((at for at, title in enumerate(titles) if cells.names_time(title)), None)
 
 
-def _find_header(reading: Reading) -> Header | None:
+def _find_header(reading: Reading) -> TableHeader | None:
     """The last line that names time and a series before the first row of data."""
     found = None
     for header in reading.headers:
@@ -121,7 +121,7 @@ class _Column:
 
 
 class _Columns:
-    def __init__(self, header: Header, reading: Reading) -> None:
+    def __init__(self, header: TableHeader, reading: Reading) -> None:
         self._header, self._reading, self._rows = header, reading, Rows(header, reading)
         if len(header.titles) > MAX_COLUMNS:
             raise self._reading.error(f"more than {MAX_COLUMNS:,} columns. Split the file.")

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gpumon.errors import InputError
-from gpumon.formats.imports.headers import Header, possible_headers
+from gpumon.formats.imports.headers import TableHeader, possible_headers
 from gpumon.formats.text import TextFile
 from gpumon.protocol.events import Began, Event, Planned
 from gpumon.protocol.limits import Limits
@@ -51,7 +51,7 @@ class Reading:
         return self._text
 
     @functools.cached_property
-    def headers(self) -> list[Header]:
+    def headers(self) -> list[TableHeader]:
         return possible_headers(self.text)
 
     @property

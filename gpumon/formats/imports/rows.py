@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
 from gpumon.formats.imports import cells
-from gpumon.formats.imports.headers import SPACES, Header, split_row
+from gpumon.formats.imports.headers import SPACES, TableHeader, split_row
 from gpumon.formats.imports.reading import DamagedError, Reading
 from gpumon.formats.text import MAX_LINE_CHARACTERS
 
@@ -20,7 +20,9 @@ Accepts = Callable[[Sequence[str]], object]
 
 
 class Rows:
-    def __init__(self, header: Header, reading: Reading, accepts: Accepts | None = None) -> None:
+    def __init__(
+        self, header: TableHeader, reading: Reading, accepts: Accepts | None = None
+    ) -> None:
         self._header, self._reading, self._accepts = header, reading, accepts
         self._take(header.names if accepts else header.titles)
         reading.line = header.line
@@ -106,7 +108,7 @@ class Rows:
         """A file that was appended to has another, perhaps with other columns."""
         if any(cell[:1].isdigit() for cell in row):
             return False
-        names = Header(self._reading.line, self._text, self._header.delimiter).names
+        names = TableHeader(self._reading.line, self._text, self._header.delimiter).names
         if is_accepted := bool(self._accepts and self._accepts(names)):
             self._take(names)
         return is_accepted

@@ -40,6 +40,10 @@ class _Row:
     command: str
     target: ListedRun | jobs.Attachable
 
+    @property
+    def is_run(self) -> bool:
+        return isinstance(self.target, ListedRun)
+
     def mentions(self, word: str) -> bool:
         return word in f"{self.name} {self.pid} {self.kind} {self.command}".lower()
 
@@ -47,9 +51,7 @@ class _Row:
 _COLUMNS: list[Column[_Row]] = [
     Column("Name", lambda row: row.name[:28]),
     Column("PID", lambda row: str(row.pid or ""), lambda row: row.pid),
-    Column(
-        "Kind", lambda row: row.kind, tone=lambda row: "good" if row.kind == "live run" else None
-    ),
+    Column("Kind", lambda row: row.kind, tone=lambda row: "good" if row.is_run else None),
     Column(
         "Memory",
         lambda row: format_size(row.rss_bytes),

@@ -172,5 +172,5 @@ class WorkerRow(QFrame):
             if process.alive:  # its number may have gone to another while the question was open
                 model.send(RestartWorkers(process.number, now=True, force=True))
 
-        text = wording.END_WORKER_WARNINGS[process.pool]
+        text = wording.END_WORKER_WARNINGS.get(process.pool, wording.END_WORKER_WARNINGS["other"])
         confirm(self.window(), f"End worker {process.number}?", text, "End it anyway", end)

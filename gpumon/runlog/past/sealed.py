@@ -83,7 +83,11 @@ def read_table(
         if name == "trials":
             table = trial_table.completed(table, names)
             return table.select([n for n in table.schema.names if n != "line" or n in names])
-        table = table.select([each for each in names if each in table.column_names])
+        found = dict(zip(table.column_names, table.columns, strict=True))
+        if not found:
+            raise ValueError("it has none of its columns")
+        nulls = {each.name: pa.nulls(len(table), each.type) for each in schema}
+        table = pa.table({each: found.get(each, nulls[each]) for each in names})
         is_lacking = name == "events" and any(each.null_count for each in table.columns[:3])
         if is_lacking or not table.schema.equals(schema):
             raise ValueError("these are not its columns")

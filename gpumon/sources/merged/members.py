@@ -102,7 +102,7 @@ class Follower:
 
 
 @dataclass
-class Member(Piece):
+class MergedPart(Piece):
     follower: Follower | None = None
     status: Summary | None = None
     """Its folder's own, if it was found in a parent."""
@@ -124,13 +124,13 @@ class Members:
         self.sources, self.parents, self._kind = sources, parents, kind
         self.lock = threading.RLock()
         """Held while any member's state is read or changed."""
-        self.found: list[Member] = []
+        self.found: list[MergedPart] = []
         self.followers = {each.origin.place: Follower(each, self.lock) for each in sources}
 
-    def read_on(self, found: list[Member]) -> bool:
+    def read_on(self, found: list[MergedPart]) -> bool:
         """Whether anything is new."""
 
-        def poll(member: Member) -> bool:
+        def poll(member: MergedPart) -> bool:
             if (follower := member.follower) is None:
                 return False
             has_news = follower.poll(member.status.state in LIVE_STATES if member.status else None)
@@ -142,7 +142,7 @@ class Members:
             has_news, before, self.found = any(list(pool.map(poll, found))), self.found, found
         return has_news or list(map(_digest, before)) != list(map(_digest, found))
 
-    def survey(self) -> list[Member]:
+    def survey(self) -> list[MergedPart]:
         """In order, and each with a label of its own."""
         for follower in list(self.followers.values()):
             follower.wait_for_the_past()
@@ -162,19 +162,19 @@ class Members:
             each.label += f" ({seen[label]})" if seen[label] > 1 else ""
         return present
 
-    def _member(self, key: str, position: int, index: int | None = None) -> Member:
+    def _member(self, key: str, position: int, index: int | None = None) -> MergedPart:
         follower = self.followers.get(key)
         own = follower.source.request.part if follower else None
         index = next(each for each in (index, own, position) if each is not None)
-        member = Member(key, self._kind, index, f"{self._kind} {index}", follower=follower)
+        member = MergedPart(key, self._kind, index, f"{self._kind} {index}", follower=follower)
         if follower and self._kind == "source":
             origin, request = follower.source.origin, follower.source.request
             member.index, member.label = position, origin.title or origin.name
             member.label += "" if own is None else f" {request.part_kind} {own}"
         return member
 
-    def _members_of(self, parent: RunFolder, found: list[Standing], first: int) -> list[Member]:
-        members: list[Member] = []
+    def _members_of(self, parent: RunFolder, found: list[Standing], first: int) -> list[MergedPart]:
+        members: list[MergedPart] = []
         named = {source.origin.place for source in self.sources}
         current = {(each.index, each.restart) for each in latest(found)}
         for each in found:
@@ -192,5 +192,5 @@ class Members:
         return members
 
 
-def _digest(member: Member) -> object:
+def _digest(member: MergedPart) -> object:
     return member.key, member.standing, member.status and member.status.state, member.reason
