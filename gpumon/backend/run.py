@@ -198,6 +198,7 @@ class Run:
         self._step_scheduled = False
         if self._ended.done() or not self._has_begun:
             return
+        self._check_clocks()  # after a freeze, a signal or a message can come before the poll
         if self._recorder.journal.problem:
             self._recorder.journal.flush()
         due_s = self._loop.time() + min(1.1 * _IDLE_POLL_S, self._workload.step())
