@@ -19,7 +19,6 @@ from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.widgets import Tabs, Toast, dot_icon, menu_text, question, tooltip
 from gpumon.gui.menus import Menus
 from gpumon.gui.model.glance import Glance, host_of
-from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.opening import OpeningPage
 from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog, ask_to_delete
 from gpumon.gui.start.start_page import StartPage
@@ -30,6 +29,7 @@ from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Origin, Source
 
 if TYPE_CHECKING:
+    from gpumon.gui.model.run_model import RunModel
     from gpumon.gui.run.compare_view import CompareView
     from gpumon.gui.run.run_view import RunView
 
@@ -159,6 +159,8 @@ class MainWindow(QMainWindow):
         self.show_source(source)
 
     def show_source(self, source: Source, instead_of: OpeningPage | None = None) -> None:
+        from gpumon.gui.model.run_model import RunModel
+
         model = RunModel(source)  # first, so that it reads while pyqtgraph is imported
         from gpumon.gui.run.run_view import RunView
 
@@ -270,7 +272,7 @@ class MainWindow(QMainWindow):
         page.start()
         return page
 
-    def _ask_baseline(self, model: RunModel, names: list[str]) -> None:
+    def _ask_baseline(self, model: "RunModel", names: list[str]) -> None:
         dialog = BaselineDialog(self, model.name, model.source.origin.place)
         _ask(dialog, lambda name: self.compare([name], names))
 
@@ -371,7 +373,7 @@ class MainWindow(QMainWindow):
             ]
         )
 
-    def _announce(self, model: RunModel, message: str) -> None:
+    def _announce(self, model: "RunModel", message: str) -> None:
         """A backend on this machine notifies the desktop where it can, and so needs no window."""
         QApplication.alert(self)
         if not (model.source.path and shutil.which("notify-send")):

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from gpumon.protocol import metrics
 from gpumon.protocol.records import Gpu, Verdict
-from gpumon.state.run import RunState
 from gpumon.units import format_size
 from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure, share
+
+if TYPE_CHECKING:  # the start page has no run to read
+    from gpumon.state.run import RunState
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class GpuRow:
     verdict: Verdict | None = None
 
 
-def rows(state: RunState) -> list[GpuRow]:
+def rows(state: "RunState") -> list[GpuRow]:
     allocators = state.processes.allocators()
     return [
         GpuRow(
@@ -103,7 +106,7 @@ OF_A_RUN = [
 ]
 
 
-def report(state: RunState) -> Grid[GpuRow]:
+def report(state: "RunState") -> Grid[GpuRow]:
     def peak(row: GpuRow) -> float | None:
         return state.curves.get(metrics.GPU_USED, row.gpu.uuid).peak
 

@@ -1,13 +1,16 @@
 """Short phrases about a run and its trials, which every face shares."""
 
 from collections import Counter
+from typing import TYPE_CHECKING
 
 from gpumon.protocol.events import Planned, Trial
 from gpumon.protocol.records import PartState, Verdict
 from gpumon.state.processes import ProcessState
-from gpumon.state.run import RunState
 from gpumon.state.steps import TIMES, Steps
 from gpumon.units import format_duration, format_ms, format_rate, format_size
+
+if TYPE_CHECKING:  # the start page has no run to read
+    from gpumon.state.run import RunState
 
 TIMING_LABELS = {
     "measured": "",
@@ -84,12 +87,12 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def count_timings(state: RunState) -> list[str]:
+def count_timings(state: "RunState") -> list[str]:
     counts = {"trial": state.done, "step": len(state.steps)}
     return [counted(count, noun) for noun, count in counts.items() if count]
 
 
-def count_done(state: RunState) -> str:
+def count_done(state: "RunState") -> str:
     if state.request.job:
         return ", ".join(count_timings(state)) or "no timings"
     if state.plan is None:
@@ -99,7 +102,7 @@ def count_done(state: RunState) -> str:
     return f"{state.done:,} / {'' if state.plan.exact else 'about '}{state.plan.total:,}"
 
 
-def count_statuses(state: RunState) -> str:
+def count_statuses(state: "RunState") -> str:
     counts = sorted(state.trials.statuses.items(), key=lambda item: (item[0] != "ok", -item[1]))
     return ", ".join(f"{count:,} {status_label(status)}" for status, count in counts)
 
@@ -108,7 +111,7 @@ def part_state(state: PartState) -> str:
     return "not started" if state == "absent" else state
 
 
-def count_parts(state: RunState) -> str:
+def count_parts(state: "RunState") -> str:
     """``64 shards: 60 running, 3 queued, 1 failed``."""
     parts = state.parts
     counts = Counter(part_state(part.state) for part in parts).most_common()
@@ -121,7 +124,7 @@ def left_out(count: int, what: str, table: str) -> str:
     return f"{count:,} more {what} are in `gpumon export --table {table}`." if count else ""
 
 
-def outlook(state: RunState) -> str:
+def outlook(state: "RunState") -> str:
     if state.is_comparing:
         return "re-timing the finalists"
     left_s = state.left_s()

@@ -1,15 +1,19 @@
 """What becomes of a live run when its tab closes."""
 
+from typing import TYPE_CHECKING
+
 from PySide6.QtWidgets import QMessageBox, QWidget
 
 from gpumon.gui.kit.widgets import question
 from gpumon.gui.model.glance import takes_commands
-from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.commands import Stop
 from gpumon.runlog.parts import is_live
 
+if TYPE_CHECKING:  # the start page has no run to read
+    from gpumon.gui.model.run_model import RunModel
 
-def may_leave(parent: QWidget, models: list[RunModel]) -> bool:
+
+def may_leave(parent: QWidget, models: list["RunModel"]) -> bool:
     """Ask what is to become of any live runs. False if the user changes their mind."""
     live = [each for each in models if takes_commands(each) or (each.loading and _is_held(each))]
     if not live:
@@ -35,6 +39,6 @@ def may_leave(parent: QWidget, models: list[RunModel]) -> bool:
     return any(role != QMessageBox.ButtonRole.RejectRole for role in roles)
 
 
-def _is_held(model: RunModel) -> bool:
+def _is_held(model: "RunModel") -> bool:
     folder = model.source.own_folder
     return folder is not None and is_live(folder)

@@ -1,30 +1,32 @@
 """A run in a word and a colour, for its header, its tab and the tray."""
 
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from gpumon.findings.kinds import is_grave
 from gpumon.gui.kit.widgets import STATE_TONES
-from gpumon.gui.model.run_model import RunModel
 from gpumon.legacy.sentences import state_code
 from gpumon.runlog.source import Source
+
+if TYPE_CHECKING:  # the start page has no run to read
+    from gpumon.gui.model.run_model import RunModel
 
 _TONES = {**STATE_TONES, "disconnected": "bad", "unreadable": "bad"}
 
 
-def is_log(model: RunModel) -> bool:
+def is_log(model: "RunModel") -> bool:
     return model.source.origin.id is None
 
 
-def is_snapshot(model: RunModel) -> bool:
+def is_snapshot(model: "RunModel") -> bool:
     """An archive of a run that was still going."""
     return model.source.is_copy and state_code(model.state.status) == "backend_died"
 
 
-def is_cut_off(model: RunModel) -> bool:
+def is_cut_off(model: "RunModel") -> bool:
     return model.link is not None and not model.ended
 
 
-def takes_commands(model: RunModel) -> bool:
+def takes_commands(model: "RunModel") -> bool:
     return model.is_live and not is_cut_off(model)
 
 
@@ -33,18 +35,18 @@ def host_of(source: Source) -> str:
     return getattr(source, "host", "")
 
 
-def can_resume(model: RunModel) -> bool:
+def can_resume(model: "RunModel") -> bool:
     source = model.source
     is_ours = source.own_folder is not None or getattr(source, "is_resumable", False)
     is_unfinished = model.ended and model.state.state != "finished" and not model.read_error
     return is_ours and is_unfinished and source.request.job is None
 
 
-def can_resume_anyway(model: RunModel) -> bool:
+def can_resume_anyway(model: "RunModel") -> bool:
     return can_resume(model) and state_code(model.state.status) == "needs_allow_changes"
 
 
-def standing(model: RunModel) -> str:
+def standing(model: "RunModel") -> str:
     if is_cut_off(model):
         return "disconnected"
     if model.loading:
@@ -64,7 +66,9 @@ class Glance:
     """The tone of the gravest finding that holds."""
 
     @classmethod
-    def of(cls, model: RunModel) -> "Glance":
+    def of(cls, model: "RunModel") -> "Glance":
+        from gpumon.findings.kinds import is_grave
+
         state, is_live = model.state, model.is_live
         holding = [each for each in state.findings.values() if each.found.active and is_live]
         alarm = "bad" if any(map(is_grave, holding)) else "warn" if holding else None
