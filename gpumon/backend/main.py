@@ -15,7 +15,7 @@ from gpumon.runlog.folder import RunFolder
 
 
 def _workload(context: RunContext, arguments: argparse.Namespace) -> Workload:
-    if arguments.supervisor:
+    if arguments.supervisor is not None:
         from gpumon.backend.job.wrapped import WrappedJob
 
         return WrappedJob(context, arguments.supervisor, arguments.probes, arguments.output)
@@ -32,9 +32,9 @@ def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", type=Path)
     parser.add_argument("--lock", type=int, required=True, help="holds the folder's lock")
-    parser.add_argument("--viewer", type=int, required=True, help="the pipe to the parent")
+    parser.add_argument("--viewer", type=int, help="the pipe to a first viewer")
     parser.add_argument("--allow-changes", action="store_true")
-    parser.add_argument("--supervisor", type=int, help="the PID of a wrapped job's parent")
+    parser.add_argument("--supervisor", type=int, help="leads to a wrapped job's parent")
     parser.add_argument("--scratch", type=Path, help="the folder that its probes know")
     parser.add_argument("--probes", type=int, help="their listening socket")
     parser.add_argument("--output", type=int, action="append", default=[], help="a stream's copy")

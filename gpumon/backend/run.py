@@ -113,7 +113,7 @@ class Run:
         self._clocks = clocks.Clocks.read()
         self._judged_s = self._mail_read_s = 0.0
 
-    async def serve(self, parent: int) -> None:
+    async def serve(self, viewer: int | None) -> None:
         context, recorder, journal = self._context, self._recorder, self._recorder.journal
         for event in FolderReader(self._folder.path, samples=False).events():
             context.earlier.apply(event)
@@ -127,7 +127,8 @@ class Run:
             self._loop.add_signal_handler(number, self._end, "interrupted", reason)
         hello = Hello(VERSION, self._folder.meta.id, os.getpid())
         server = ViewerServer(self._socket_path, hello, journal, self._handle_command)
-        server.add(parent)
+        if viewer is not None:
+            server.add(viewer)
         self._sealer = Sealer(context, server.journal_was_set_aside)
         recorder.on_recorded = server.wake
         limit_bytes = memory.host().read().limit_bytes
