@@ -14,6 +14,8 @@ from gpumon.protocol.values import Real, Value, Whole
 
 MAX_WORKERS = 256
 DEFAULT_TIMEOUT_S = 300.0
+CAPS = ("max_rss", "max_tasks", "max_gpu_memory", "max_total")
+"""The limits whose effect is measured. A notice of what was done for one has its name as a code."""
 _MILLION = 10**6
 
 RunKind = Literal["sweep", "wrapped", "attached"]
@@ -222,11 +224,35 @@ class Limits(Value, frozen=True):
             hint="free memory before the run reaches Max total",
         ),
     ] = True
+    stateless_workers: Annotated[
+        bool,
+        Switch(
+            "--stateless-workers",
+            "Stateless wor&kers",
+            "stateless workers",
+            "Promise that no result depends on what a pool's worker keeps between tasks, and that "
+            "its initializer may run again.",
+            {"wrapped": "Without it, gpumon replaces only the workers that it can show are safe."},
+            hint="any pool's worker may be replaced",
+            panel_hint=None,
+        ),
+    ] = False
+
+    @property
+    def caps(self) -> dict[str, Any]:
+        """The values of those that are set, by their names in a report."""
+        values = (self.max_rss_bytes, self.max_tasks, self.max_gpu_memory, self.max_total_bytes)
+        return {name: value for name, value in zip(CAPS, values, strict=True) if value}
 
     @property
     def for_probes(self) -> dict[str, int | None]:
         """As the control file has them."""
-        return {"max_rss_bytes": self.max_rss_bytes, "max_tasks": self.max_tasks}
+        return {
+            "max_rss_bytes": self.max_rss_bytes,
+            "max_tasks": self.max_tasks,
+            "capped": bool(self.caps),
+            "stateless_workers": self.stateless_workers,
+        }
 
     def phrases(self) -> list[str]:
         return [limit.phrase(getattr(self, name)) for name, limit in LIMITS.items()]

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from gpumon.protocol.records import PoolKind, Role
+from gpumon.protocol.records import Role
 from gpumon.sensors.processes import Process
 
 _COMPILER = re.compile(
@@ -19,9 +19,9 @@ _PYTHON = re.compile(r"(?:python|pypy)[\d.]*[a-z]?")
 class GuessedRole:
     role: Role
     name: str
-    pool: PoolKind | None = None
+    pool: str | None = None
     is_python: bool = False
-    forks: PoolKind | None = None
+    forks: str | None = None
     """The kind of pool whose workers its forks are."""
 
 

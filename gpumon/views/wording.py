@@ -22,7 +22,7 @@ TIMED_BY_LABELS = {"cuda_graph": "CUDA graph", "gpu_wait": "wall clock", "timer"
 TOO_EARLY = "too early"
 """The code that a run stores as the shape of a series that it cannot judge yet."""
 ONLY_WRAPPED = "That is safe only from inside: start the job with `gpumon run`."
-END_WORKER_WARNINGS: dict[str, str] = {
+_END_WORKER_WARNINGS: dict[str, str] = {
     "multiprocessing": (
         "A multiprocessing.Pool, such as tinygrad's, hangs for good if a worker is killed while it "
         "is busy or holds the queue's lock. A concurrent.futures pool breaks."
@@ -31,6 +31,8 @@ END_WORKER_WARNINGS: dict[str, str] = {
         "This is a fork. If it is a multiprocessing.Pool's worker, the job may hang for good; if a "
         "DataLoader's or an executor's, the job fails."
     ),
+    "executor": "If an executor's worker is killed, every pending task fails.",
+    "loky": "If one of joblib's workers is killed, every pending task fails.",
     "inductor": "If one of Inductor's compile workers is killed, every pending compile fails.",
     "inductor_tuning": (
         "If Inductor's tuning process is killed, its choice counts as infinitely slow, and that is "
@@ -42,6 +44,10 @@ _CAVEATS = {
     "interpreted": "Interpreted: results are checked, but these times say nothing of GPU speed.",
     "compile_only": "Compile only: nothing was run, checked or timed.",
 }
+
+
+def end_worker_warning(pool: str) -> str:
+    return _END_WORKER_WARNINGS.get(pool, _END_WORKER_WARNINGS["other"])
 
 
 def caveat(plan: Planned | None) -> str | None:

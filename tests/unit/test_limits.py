@@ -8,7 +8,7 @@ from gpumon import cli
 from gpumon.backend.sweep.rules import KILL_FACTOR
 from gpumon.errors import InputError
 from gpumon.protocol.commands import SetLimits, decode_from_viewer
-from gpumon.protocol.limits import LIMITS, Limits, Size
+from gpumon.protocol.limits import LIMITS, Limits, Size, Switch
 from gpumon.units import GIB
 
 EVERY = Limits(
@@ -47,11 +47,11 @@ def test_what_cannot_be_lifted_is_not_read_as_null(name):
 def test_limits_are_worded_as_phrases_as_options_and_for_the_report():
     assert ", ".join(EVERY.phrases()) == (
         "3 workers, max RSS 8 GiB, max tasks 2,000, timeout 1 min 30 s, max GPU memory 80%, "
-        "max total 64 GiB, the guard off"
+        "max total 64 GiB, the guard off, stateless workers off"
     )
     assert ", ".join(Limits(workers=1).phrases()) == (
         "1 worker, no max RSS, no max tasks, no timeout, no max GPU memory, no max total, "
-        "the guard on"
+        "the guard on, stateless workers off"
     )
     assert Limits(max_tasks=2000, max_gpu_memory=Size(GIB)).as_options() == [
         "--max-tasks 2000",
@@ -66,10 +66,11 @@ def test_limits_are_worded_as_phrases_as_options_and_for_the_report():
         "max_gpu_share": 0.8,
         "max_total_bytes": 64 * GIB,
         "guard": False,
+        "stateless_workers": False,
     }
 
 
-@pytest.mark.parametrize("name", [name for name in LIMITS if name != "guard"])
+@pytest.mark.parametrize("name", [name for name in LIMITS if not isinstance(LIMITS[name], Switch)])
 def test_a_limit_reads_back_as_it_is_shown_and_refuses_nonsense(name):
     limit, value = LIMITS[name], getattr(EVERY, name)
     assert limit.parse(limit.format(value), lambda: None) == value
@@ -82,7 +83,9 @@ def test_a_limit_reads_back_as_it_is_shown_and_refuses_nonsense(name):
 def test_each_command_offers_its_kind_of_runs_limits_and_says_who_is_killed():
     assert f"reaches {KILL_FACTOR} times this size is killed" in help_of("tune")
     assert "never killed" in help_of("run") and "times this size" not in help_of("run")
-    for words in (["tune"], ["run"], ["ctl", "RUN", "set"]):
+    for words in (["run"], ["ctl", "RUN", "set"]):
         assert all(limit.option in help_of(*words) for limit in LIMITS.values())
+    left_out = [limit.option for limit in LIMITS.values() if limit.option not in help_of("tune")]
+    assert left_out == ["--stateless-workers"]
     offered = [limit.option for limit in LIMITS.values() if limit.option in help_of("attach")]
     assert offered == ["--max-total"]

@@ -243,7 +243,7 @@ class AttachedJob:
         if number not in workers:
             return control.no_such_worker(number, workers)
         if not command.force:
-            warning = wording.END_WORKER_WARNINGS[self.monitor.pool_of(workers[number])]
+            warning = wording.end_worker_warning(self.monitor.pool_of(workers[number]))
             return Reply(False, f"{warning} To end it anyway, add --force.")
         freed = Freed(workers[number].rss_bytes, self.gpus.held_by([workers[number].pid]))
         self._signaller.kill([workers[number]])

@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from gpumon.backend.sampling.allocators import Allocators
 from gpumon.protocol.events import Message, decode
-from gpumon.protocol.records import PoolKind, Status, Timing
+from gpumon.protocol.records import Status, Timing
 from gpumon.protocol.values import Value
 
 
@@ -49,7 +49,13 @@ class Replayed(Message, frozen=True):
 
 
 class PoolWorker(Message, frozen=True, tag="worker"):
-    pool: PoolKind
+    pool: str
+    rss_bytes: int | None = None
+    """Before its first task."""
+
+
+class Keeper(Message, frozen=True):
+    """It runs no tasks itself, and forks each of a pool's successive workers."""
 
 
 class Compiling(Value, frozen=True):
@@ -71,6 +77,15 @@ class Retired(Message, frozen=True):
     rss_bytes: int | None = None
 
 
+class Kept(Message, frozen=True):
+    """A worker was due to retire, but could not be replaced safely."""
+
+    pid: int
+    reason: str
+    why: str
+    remedy: str = "none"
+
+
 class Warned(Message, frozen=True, tag="warning"):
     kind: str
     message: str
@@ -88,7 +103,9 @@ FromProbe = (
     | Replayed
     | PoolWorker
     | PoolTask
+    | Keeper
     | Retired
+    | Kept
     | Allocators
     | Warned
     | MessagesDropped

@@ -7,10 +7,12 @@ from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.protocol.events import WorkerChanged
 from gpumon.protocol.limits import MAX_WORKERS
-from gpumon.protocol.records import PoolKind, Role
+from gpumon.protocol.records import Role
 from gpumon.sensors import processes, roles
 from gpumon.sensors.memory import HostMemory
 from gpumon.sensors.tree import Member
+
+KEEPER = "worker's template"
 
 
 class JobMonitor(Monitor):
@@ -36,10 +38,10 @@ class JobMonitor(Monitor):
         members = [each for each in self.tree.members.values() if self._source_of(each)]
         return [each for each in members if self._roles[each][0].role == "main"]
 
-    def pool_of(self, member: Member) -> PoolKind:
+    def pool_of(self, member: Member) -> str:
         return self._roles[member][0].pool or "other"
 
-    def add_pool_worker(self, pid: int, pool: PoolKind) -> None:
+    def add_pool_worker(self, pid: int, pool: str) -> None:
         """A process says that it is a pool's worker, and can be asked to retire."""
         if member := self.tree.members.get(pid):
             self._forget_ended_workers()
@@ -47,6 +49,17 @@ class JobMonitor(Monitor):
             role = roles.GuessedRole("worker", "worker", pool, True)
             self._roles[member] = (role, member.process.code_address, source)
             self._give_number(member, source, pool, cooperative=True)
+
+    def add_keeper(self, pid: int) -> None:
+        """What was taken for a worker says that it only forks its pool's workers."""
+        if member := self.tree.members.get(pid):
+            if member in self._sources:
+                self._forget(member)
+            parent = self.tree.members.get(member.first_parent_pid)
+            owner = self._source_of(parent) if parent else None
+            self._sources[member] = source = self._record_start(pid, "helper", KEEPER, owner)
+            role = roles.GuessedRole("helper", KEEPER, is_python=True)
+            self._roles[member] = (role, member.process.code_address, owner or source)
 
     def _forget_ended_workers(self) -> None:
         """So that a successor takes its predecessor's number."""
@@ -82,7 +95,7 @@ class JobMonitor(Monitor):
             self._give_number(member, source, guess.pool, cooperative=False)
         return source
 
-    def _give_number(self, member: Member, source: str, pool: PoolKind, cooperative: bool) -> None:
+    def _give_number(self, member: Member, source: str, pool: str, cooperative: bool) -> None:
         free = (number for number in itertools.count(1) if number not in self.workers)
         number = self.number_of(member.pid) or next(free)
         if number <= MAX_WORKERS:

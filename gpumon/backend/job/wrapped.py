@@ -194,7 +194,16 @@ class WrappedJob(AttachedJob):
                 probe.gpus |= message.gpus
             case messages.PoolWorker():
                 probe.is_worker = True
+                self._adopt(probe.pid)
                 self.monitor.add_pool_worker(probe.pid, message.pool)
+            case messages.Keeper():
+                probe.is_worker = False
+                self._adopt(probe.pid)
+                self.monitor.add_keeper(probe.pid)
+            case messages.Kept() if "worker_kept" not in self._warned:
+                self._warned.add("worker_kept")
+                warning = ProbeWarning(f"A worker was not replaced, because {message.why}.")
+                self._context.findings.post(finding("worker_kept", warning))
             case messages.PoolTask():
                 author = Author(self.monitor.name(probe.pid, True), probe.pid, in_pool=True)
                 self._ledger.compile(author, message.compiling)

@@ -172,5 +172,5 @@ class WorkerRow(QFrame):
             if process.alive:  # its number may have gone to another while the question was open
                 model.send(RestartWorkers(process.number, now=True, force=True))
 
-        text = wording.END_WORKER_WARNINGS.get(process.pool, wording.END_WORKER_WARNINGS["other"])
+        text = wording.end_worker_warning(process.pool)
         confirm(self.window(), f"End worker {process.number}?", text, "End it anyway", end)
