@@ -38,7 +38,7 @@ def _hidden_within(value: Any, hide: Callable[[str], str], name: str = "", depth
     if isinstance(value, list):
         return [_hidden_within(each, hide, name, depth + 1) for each in value]
     if isinstance(value, str):
-        return redact.HIDDEN if redact.names_a_secret(name) else hide(value)
+        return redact.HIDDEN if redact.is_named(name, value) else hide(value)
     return value
 
 

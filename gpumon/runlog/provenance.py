@@ -104,7 +104,7 @@ def gather(request: Request, version: str) -> dict[str, str]:
     variables = {
         f"${name}": secrets.hide(environment[name])[:_MAX_VALUE]
         for name in sorted(filter(_VARIABLES.fullmatch, environment))
-        if not redact.names_a_secret(name)
+        if not redact.is_named(name, environment[name])
     }
     known = {label: text for label, text in facts.items() if text} | variables
     return {label: text.encode(errors="replace").decode() for label, text in known.items()}
