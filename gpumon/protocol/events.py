@@ -236,6 +236,12 @@ class Judged(Timed, frozen=True):
     verdicts: dict[str, dict[str, Verdict]]
 
 
+class Stalled(Timed, frozen=True):
+    """The backend has just stood still, while the run's clock went on. No budget is charged."""
+
+    duration_s: Real
+
+
 class Output(Timed, frozen=True):
     source: str
     text: str
@@ -273,6 +279,7 @@ Event = (
     | Judged
     | Step
     | JobEnded
+    | Stalled
     | Output
     | LaterEvent
 )

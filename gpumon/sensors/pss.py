@@ -4,6 +4,7 @@ PSS costs about 11 ms a resident GiB to read, so it is read only as often as a b
 between, each process's last reading is carried forward by its RSS, which is nearly free.
 """
 
+import contextlib
 import threading
 import time
 from collections.abc import Mapping
@@ -86,9 +87,10 @@ class Total:
         # Half of the burst is kept for when processes come and go.
         settled = now_s - self._measured_s > _SETTLED_EVERY_S and self._credit_s > _BURST_S / 2
         if settled or (self._credit_s > 0 and (is_copying or members != self._measured)):
-            self._measured, self._measured_s = members, now_s
             self._reader = threading.Thread(target=self._read, args=(members,), daemon=True)
-            self._reader.start()
+            with contextlib.suppress(RuntimeError):  # threads have run out, so it stays due
+                self._reader.start()
+                self._measured, self._measured_s = members, now_s
 
     def _copied_bytes(self) -> int:
         """The most that forks can have copied by writing to shared pages, which moves no RSS."""
