@@ -11,7 +11,7 @@ from gpumon.protocol.values import Value, Whole
 
 UNEXPORTED = {
     *("id", "source", "began_s", "flops", "bytes", "first"),
-    *("gpu_cache_left_bytes", "gpu_outside_left_bytes", "later"),
+    *("gpu_cache_left_bytes", "gpu_outside_left_bytes", "later", "output_class", "output_sketch"),
     *(each.beside[0] for each in columns_of(Trial).values() if each.beside),  # has_resources
 }
 """Of a trial's columns. A field that is added to a trial is exported."""

@@ -150,6 +150,10 @@ class Outcome(Value, frozen=True):
     stderr: str | None = None
     footprint: Footprint | None = None
     timed_by: Word | None = None
+    output_class: Whole | None = None
+    """With no reference: trials of one kernel and shape whose outputs look alike share a number."""
+    output_sketch: str | None = None
+    """What the outputs of that class look like. Only its first trial keeps this."""
 
 
 class Finalist(Value, frozen=True):
@@ -161,6 +165,20 @@ class Finalist(Value, frozen=True):
     repeats: Whole | None = None
     error: str | None = None
     timed_by: Word | None = None
+    status: Word | None = None
+    """How it failed. Format 3 and earlier may not say."""
+
+
+class Ruling(Value, frozen=True):
+    """What a cross-check made of one candidate, or of all that have one class of output.
+
+    It found them right if ``checked`` and there is no ``error``, and wrong if there is one.
+    """
+
+    id: Whole | None = None
+    output_class: Whole | None = None
+    checked: bool = False
+    error: str | None = None
 
 
 class Gpu(Value, frozen=True):

@@ -136,6 +136,9 @@ class Bench:
 
     @contextlib.contextmanager
     def _off_device(self) -> Iterator[None]:
+        if not isinstance(self._device, Cuda):  # a compile takes the CPU that others are timed on
+            yield
+            return
         self._device.synchronize()
         self._request("none")
         try:

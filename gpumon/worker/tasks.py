@@ -35,6 +35,8 @@ class Tasks:
         )
         while True:
             task = channel.receive()
+            if task["type"] in ("count", "list") and device.kind == "cpu":
+                channel.request("shared")
             if task["type"] == "count":
                 total, exact = search.count()
                 channel.send("counted", total=total, exact=exact)

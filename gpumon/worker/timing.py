@@ -19,7 +19,8 @@ _MAX_MS = 250.0
 _MAX_REPEATS = 1000
 _PRECISION = 0.01
 _CLEARLY_SLOWER = 1.5
-_HOPELESS = 5.0
+_MIN_CUT_MS = 50.0
+_MAX_DOUBTED_REPEATS = 11
 _SLOW_MS = 1000.0
 _BATCH_MS = 5.0
 _MAX_BATCH = 50
@@ -79,20 +80,29 @@ def _warm_up(stopwatch: Stopwatch, now_ms: Callable[[], float]) -> int:
 def measure(
     stopwatch: Stopwatch, best_ms: float | None, now_ms: Callable[[], float] = _now_ms
 ) -> Timing:
-    """Repeat until the median is precise, time is up, or the candidate clearly cannot win."""
+    """Repeat until the median is precise, time is up, or the candidate clearly cannot win.
+
+    A hiccup of the machine only ever slows a sample, so a candidate is given up for its fastest
+    sample, and only if several agree over some time.
+    """
     batch = _warm_up(stopwatch, now_ms)
     samples: list[float] = []
     began = now_ms()
     while True:
         samples += stopwatch.take(batch)
         timing = Timing(samples, stopwatch.method)
-        spent_ms, fastest = now_ms() - began, min(samples)
-        if len(samples) >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
-            enough = spent_ms >= _MIN_MS or len(samples) >= _AMPLE_REPEATS
-            precise = enough and timing.is_precise(_PRECISION)
-            if precise or spent_ms >= _MAX_MS or len(samples) >= min(_MAX_REPEATS, stopwatch.most):
+        spent_ms, fastest, count = now_ms() - began, min(samples), len(samples)
+        is_behind = best_ms is not None and fastest > _CLEARLY_SLOWER * best_ms
+        is_doubted = timing.median_ms > _CLEARLY_SLOWER * fastest and not is_behind
+        if count >= (3 if fastest > _SLOW_MS else _MIN_REPEATS):
+            enough = spent_ms >= _MIN_MS or count >= _AMPLE_REPEATS
+            is_done = spent_ms >= _MAX_MS or (enough and timing.is_precise(_PRECISION))
+            if is_done and not (is_doubted and count < _MAX_DOUBTED_REPEATS):
                 return timing
-        if best_ms and fastest > best_ms * (_CLEARLY_SLOWER if len(samples) >= 3 else _HOPELESS):
+            if count >= min(_MAX_REPEATS, stopwatch.most):
+                return timing
+        is_steady = max(samples) <= _CLEARLY_SLOWER * fastest
+        if is_behind and is_steady and count >= 3 and spent_ms >= _MIN_CUT_MS:
             return Timing(samples, stopwatch.method, cut_short=True)
 
 

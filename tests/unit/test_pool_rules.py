@@ -74,7 +74,7 @@ def test_a_timing_has_the_device_to_itself_and_nobody_starves(steps):
     turns, wanted, holding = Turns(), {}, {}
 
     def grant():
-        for holder in turns.grant(0):
+        for holder in turns.grant():
             holding[holder] = wanted.pop(holder)
         assert "exclusive" not in holding.values() or len(holding) == 1
         assert holding or not wanted
@@ -90,14 +90,6 @@ def test_a_timing_has_the_device_to_itself_and_nobody_starves(steps):
     while holding:
         turns.leave(holding.popitem()[0])
         grant()
-
-
-def test_on_a_cpu_a_long_set_up_does_not_hold_timing_up():
-    turns = Turns(patience_s=1)
-    turns.ask("compiling", exclusive=False)
-    turns.ask("timing", exclusive=True)
-    turns.ask("later", exclusive=False)
-    assert (turns.grant(0), turns.grant(0.9), turns.grant(1.1)) == (["compiling"], [], ["timing"])
 
 
 def test_the_cap_retires_above_it_and_kills_at_one_and_a_half_times():

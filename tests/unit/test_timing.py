@@ -48,11 +48,18 @@ def test_a_slow_kernel_gets_the_fewest_repeats(time_ms, repeats):
 
 
 @pytest.mark.parametrize(
-    ("time_ms", "repeats", "cut"), [(14, 5, False), (20, 3, True), (60, 1, True)]
+    ("time_ms", "repeats", "cut"), [(14, 5, False), (20, 3, True), (60, 3, True)]
 )
 def test_timing_stops_early_only_when_clearly_slower_than_the_best(time_ms, repeats, cut):
     timing = Machine().measure(itertools.repeat(time_ms), best_ms=10)
     assert (len(timing.samples_ms), timing.cut_short) == (repeats, cut)
+
+
+@pytest.mark.parametrize("stalled", [{0}, {1}, {2}, {1, 2}, {1, 3, 4}])
+def test_stalls_in_the_first_calls_neither_cut_a_candidate_short_nor_move_its_time(stalled):
+    times_ms = (5030 if call in stalled else 30 for call in itertools.count())
+    timing = Machine().measure(times_ms, best_ms=60)
+    assert (timing.median_ms, timing.cut_short) == (30, False)
 
 
 def test_a_machine_that_slows_down_does_not_change_the_order_of_finalists():

@@ -1,6 +1,8 @@
-"""Who may use a device. Set-up is shared, timing is exclusive, and compiling needs no turn."""
+"""Who may use a device. Set-up is shared, and timing is exclusive.
 
-import time
+A compile or an import needs no turn on a GPU, but takes a shared one where the CPU is the device.
+"""
+
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
@@ -9,25 +11,15 @@ from gpumon.backend.sweep.messages import Granted
 from gpumon.backend.sweep.worker import Worker
 
 Holder = TypeVar("Holder", bound=Hashable)
-_CPU_PATIENCE_S = 1.0
 
 
 @dataclass
 class Turns(Generic[Holder]):
-    """One device's turns, first come, first served.
+    """One device's turns, first come, first served."""
 
-    With ``patience_s``, timing stops waiting for a set-up that has lasted that long. That suits a
-    CPU, where a slow set-up is a compile or a hang, and would otherwise hold every worker up.
-    """
-
-    patience_s: float | None = None
     _waiting: dict[Holder, bool] = field(default_factory=dict)
-    _shared_since_s: dict[Holder, float] = field(default_factory=dict)
-    _exclusive: Holder | None = None
-
-    @property
-    def is_awaited(self) -> bool:
-        return bool(self._waiting)
+    sharing: set[Holder] = field(default_factory=set)
+    exclusive: Holder | None = None
 
     def ask(self, holder: Holder, exclusive: bool) -> None:
         self.leave(holder)
@@ -35,41 +27,42 @@ class Turns(Generic[Holder]):
 
     def leave(self, holder: Holder) -> None:
         self._waiting.pop(holder, None)
-        self._shared_since_s.pop(holder, None)
-        if self._exclusive == holder:
-            self._exclusive = None
+        self.sharing.discard(holder)
+        if self.exclusive == holder:
+            self.exclusive = None
 
-    def grant(self, now_s: float) -> list[Holder]:
+    def grant(self) -> list[Holder]:
         """Those whose turn has come."""
         granted = []
         for holder, exclusive in list(self._waiting.items()):
-            if self._exclusive is not None or (exclusive and self._is_shared(now_s)):
+            if self.exclusive is not None or (exclusive and self.sharing):
                 break
             del self._waiting[holder]
             granted.append(holder)
             if exclusive:
-                self._exclusive = holder
+                self.exclusive = holder
             else:
-                self._shared_since_s[holder] = now_s
+                self.sharing.add(holder)
         return granted
-
-    def _is_shared(self, now_s: float) -> bool:
-        return any(
-            self.patience_s is None or now_s - since_s < self.patience_s
-            for since_s in self._shared_since_s.values()
-        )
 
 
 class DeviceQueue:
     """Hands out turns on each device to the workers that ask."""
 
     def __init__(self) -> None:
-        self._turns: dict[str | None, Turns[Worker]] = {None: Turns(_CPU_PATIENCE_S)}
+        self._turns: dict[str | None, Turns[Worker]] = {None: Turns()}
+
+    needs_time = False
 
     @property
-    def needs_time(self) -> bool:
-        """Whether a turn may come due with no word from any worker."""
-        return self._turns[None].is_awaited
+    def is_timing_on_cpu(self) -> bool:
+        """No worker may be started meanwhile."""
+        return self._turns[None].exclusive is not None
+
+    def note_started(self, worker: Worker) -> None:
+        """A worker with no GPU shares the CPU until it has loaded the spec."""
+        if worker.card is None:
+            self._turns[None].sharing.add(worker)
 
     def ask(self, worker: Worker, exclusive: bool) -> None:
         worker.stop_clock()
@@ -80,7 +73,7 @@ class DeviceQueue:
 
     def grant(self) -> None:
         for turns in self._turns.values():
-            for worker in turns.grant(time.monotonic()):
+            for worker in turns.grant():
                 worker.start_clock()
                 if worker.ending:  # tearing its context down is work for the GPU too
                     worker.kill()
