@@ -17,6 +17,7 @@ from gpumon.protocol.records import (
     Gpu,
     Outcome,
     Remedy,
+    Ruling,
     State,
     Verdict,
 )
@@ -125,7 +126,7 @@ class TrialStarted(Timed, frozen=True):
 
 
 class Trial(Timed, frozen=True):
-    """A candidate's final outcome. Each candidate has exactly one."""
+    """How a candidate ended. Each has one, which ``Retimed`` and ``CrossChecked`` may revise."""
 
     candidate: Candidate
     outcome: Outcome
@@ -157,6 +158,14 @@ class Retimed(Timed, frozen=True):
     finalists: list[Finalist]
     reference_ms: Real | None = None
     contended: bool | None = None
+
+
+class CrossChecked(Timed, frozen=True):
+    """Configs of one kernel and shape that has no reference were checked against each other."""
+
+    kernel: str
+    shape: dict[str, Any]
+    rulings: list[Ruling]
 
 
 class Notice(Timed, frozen=True):
@@ -274,6 +283,7 @@ Event = (
     | Trial
     | RetimeStarted
     | Retimed
+    | CrossChecked
     | Notice
     | Found
     | Judged
