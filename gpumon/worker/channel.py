@@ -6,17 +6,27 @@ import socket
 import threading
 from typing import Any, Literal
 
+from gpumon.errors import InputError
+from gpumon.lines import MAX_LINE_BYTES
+
 Json = dict[str, Any]
 Access = Literal["none", "shared", "exclusive", "context"]
 """A turn on the device. "context" is a shared one, once there is room for another process."""
 
 
-def _valid_unicode(value: Any) -> Any:
+MAX_CANDIDATE_BYTES = 1 << 20
+"""Of its kernel's name, its shape and its config together, as JSON. No other text is longer."""
+
+
+def _sendable(value: Any) -> Any:
+    """With valid Unicode, and with any text cut that would make too long a line."""
     if isinstance(value, str):
+        if len(value) > MAX_CANDIDATE_BYTES:
+            value = f"{value[:4000]} [cut: {len(value):,} characters is over the limit of 1 MiB]"
         return value.encode(errors="backslashreplace").decode()
     if isinstance(value, dict):
-        return {_valid_unicode(key): _valid_unicode(item) for key, item in value.items()}
-    return [_valid_unicode(item) for item in value] if isinstance(value, list) else value
+        return {_sendable(key): _sendable(item) for key, item in value.items()}
+    return [_sendable(item) for item in value] if isinstance(value, list) else value
 
 
 class Channel:
@@ -32,7 +42,12 @@ class Channel:
     def send(self, kind: str, **fields: Any) -> None:
         if os.getpid() != self._pid:  # a candidate forked, and its child came back here
             os._exit(0)
-        line = json.dumps({"type": kind, **_valid_unicode(fields)}, allow_nan=False)
+        line = json.dumps({"type": kind, **_sendable(fields)}, allow_nan=False)
+        if len(line) > MAX_LINE_BYTES:
+            raise InputError(
+                f"A worker's {kind!r} message takes {len(line):,} bytes, and the limit is "
+                f"{MAX_LINE_BYTES >> 20} MiB. It begins: {line[:200]}"
+            )
         with self._sending:
             self._socket.sendall(line.encode() + b"\n")
 

@@ -7,10 +7,11 @@ import math
 import random
 import time
 from dataclasses import dataclass
+from typing import Any
 
 from gpumon.errors import InputError
 from gpumon.spec import Kernel, Values
-from gpumon.worker.channel import Json
+from gpumon.worker.channel import MAX_CANDIDATE_BYTES, Json
 from gpumon.worker.failures import locate
 from gpumon.worker.identity import digest
 from gpumon.worker.loader import Spec
@@ -65,6 +66,32 @@ def _config(kernel: Kernel, index: int) -> Values:
     return dict(reversed(chosen))
 
 
+def _json_bytes(value: Any) -> int:
+    return len(json.dumps(value))
+
+
+def _require_small(path: str, kernel: Kernel, names: Names) -> None:
+    """Each candidate is sent, stored and shown whole, several times over."""
+    if _json_bytes([kernel.name, names.described]) <= MAX_CANDIDATE_BYTES:
+        return
+    shapes, space = names.described
+    if isinstance(space, dict):
+        space = [{name: max(values, key=_json_bytes) for name, values in space.items()}]
+    shape, config = max(shapes, key=_json_bytes), max(space, key=_json_bytes)
+    if (size_bytes := _json_bytes([kernel.name, shape, config])) <= MAX_CANDIDATE_BYTES:
+        return
+    parts = [("the kernel's name", kernel.name)]
+    for kind, values in (("shape", shape), ("config", config)):
+        parts += [(f"the name of a {kind} value", name) for name in values]
+        parts += [(f"the {kind} value {name[:40]!r}", value) for name, value in values.items()]
+    what, largest = max(parts, key=lambda part: _json_bytes(part[1]))
+    raise InputError(
+        f"{path}: a candidate of {kernel.name[:40]} takes {size_bytes:,} bytes, and the limit is "
+        f"{MAX_CANDIDATE_BYTES >> 20} MiB. The largest part is {what}, which begins "
+        f"{json.dumps(largest)[:40]}. Put a short key in its place, and look the value up by that."
+    )
+
+
 class Search:
     """Maps a position to a candidate.
 
@@ -76,6 +103,8 @@ class Search:
         self._path = spec.path
         self._kernels = spec.kernels
         self._names = {kernel.name: Names(kernel) for kernel in spec.kernels}
+        for kernel in spec.kernels:
+            _require_small(spec.path, kernel, self._names[kernel.name])
         self._groups = [(kernel, shape) for kernel in spec.kernels for shape in kernel.shapes]
         self._sizes = [_size(kernel) for kernel, _ in self._groups]
         self._starts = [0, *itertools.accumulate(self._sizes)]
@@ -101,13 +130,16 @@ class Search:
     def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
         """Up to ``count`` candidates from ``position``, and where to go on from, if anywhere."""
         candidates: list[Json] = []
-        deadline = time.monotonic() + _SLICE_S
+        deadline, size_bytes = time.monotonic() + _SLICE_S, 0
         while position < self._end and len(candidates) < count and time.monotonic() < deadline:
+            if size_bytes > MAX_CANDIDATE_BYTES:
+                break
             if (point := self.point(position)) and self._allows(point):
                 shape, config = map(self._names[point.kernel.name].of, (point.shape, point.config))
                 candidates.append(
                     {"id": position, "kernel": point.kernel.name, "shape": shape, "config": config}
                 )
+                size_bytes += _json_bytes(candidates[-1])
             position += 1
         return candidates, position if position < self._end else None
 
