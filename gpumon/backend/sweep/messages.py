@@ -22,6 +22,8 @@ class Load(Message, frozen=True):
     starts_gpu: bool
     """The spec does so as it loads."""
     interval_s: float
+    known: list[str] = msgspec.field(default_factory=list)
+    """The names in the run's identity so far. ``Ready`` says how each of them stands now."""
 
 
 class Count(Message, frozen=True):
@@ -39,6 +41,8 @@ class Measure(Message, frozen=True):
     method: TimedBy | None = None
     gpu_limit_bytes: int | None = None
     """The most that PyTorch's allocator may reserve."""
+    best_sketch: str | None = None
+    """Of the output that took ``best_ms``, if that was not checked."""
 
 
 class Compare(Message, frozen=True):
@@ -50,6 +54,8 @@ class Compare(Message, frozen=True):
     method: TimedBy | None = None
     turns: list[dict[str, Any]] = msgspec.field(default_factory=list)
     gpu_limit_bytes: int | None = None
+    is_cross_check: bool = False
+    """Then nothing is timed: the second candidate's output is compared with the first's."""
 
 
 class Granted(Message, frozen=True):
@@ -118,6 +124,8 @@ class Measured(Message, frozen=True):
     """Set if GPU memory ran out, to the least that is needed."""
     spoiled: bool = False
     """A CUDA graph's capture broke off, which may be the cause of any error."""
+    loaded: dict[str, str] = msgspec.field(default_factory=dict)
+    """What the task added to the worker's identity."""
 
     @property
     def failure(self) -> Outcome | None:
@@ -138,6 +146,10 @@ class Compared(Message, frozen=True):
     failure: Outcome | None = None
     gpu_need_bytes: int | None = None
     spoiled: bool = False
+    loaded: dict[str, str] = msgspec.field(default_factory=dict)
+    is_comparable: bool = False
+    """Whether a cross-check found that the two outputs ought to agree."""
+    difference: str | None = None
 
 
 Result = Measured | Compared
