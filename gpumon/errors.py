@@ -18,6 +18,10 @@ class InputError(GpumonError):
     exit_code = 2
 
 
+class DiskFullError(InputError):
+    """A run cannot begin, since its disk or its user's quota has no room."""
+
+
 class ChangedSweepError(InputError):
     """A resume is refused for changes that ``--allow-changes`` would accept."""
 

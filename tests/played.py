@@ -97,7 +97,7 @@ def play(path, seconds, trials, recycled, per_s, segment_bytes=0, workers=64, ev
 
 async def _serve(folder, seconds, trials, recycled, per_s, segment_bytes, workers, every_s):
     folder.lock()
-    heartbeat = HeartbeatThread(folder.path)
+    heartbeat = HeartbeatThread(folder)
     if segment_bytes:
         run.SEGMENT_BYTES, sealer._LAST_WAIT_S = segment_bytes, 200
     events = reference.events(seconds, trials, recycled, workers, ends=False, every_s=every_s)

@@ -8,11 +8,11 @@ import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Callable
-from functools import partial
+from typing import NamedTuple
 
 from gpumon.backend.children import Children
 from gpumon.backend.recorder import Recorder
+from gpumon.backend.shortage import Shortage
 from gpumon.errors import InputError
 from gpumon.findings.kinds import in_words
 from gpumon.protocol.events import Found
@@ -26,10 +26,19 @@ _MAX_AT_ONCE = 4
 _LAST_WAIT_S = 2.0
 
 
+class _Alert(NamedTuple):
+    name: str
+    command: list[str]
+    environment: dict[str, str]
+
+
 class Alerts:
-    def __init__(self, folder: RunFolder, recorder: Recorder, children: Children) -> None:
+    def __init__(
+        self, folder: RunFolder, recorder: Recorder, children: Children, shortage: Shortage
+    ) -> None:
         self._folder, self._recorder, self._children = folder, recorder, children
-        self._waiting: list[Callable[[], None]] = []
+        self._shortage = shortage
+        self._waiting: list[_Alert] = []
         self._running: dict[subprocess.Popen[bytes], float] = {}
         """When each was started."""
         self._command_line: str | None = None
@@ -49,7 +58,7 @@ class Alerts:
             body = html.escape(text, quote=False).replace("\\", "\\\\")
             title = f"{printable(folder.name)}: {found.kind.replace('_', ' ')}"
             command = [notifier, "--app-name=gpumon", "--icon=gpumon", "--", title, body]
-            self._waiting.append(partial(self._start, "notification", command, {}))
+            self._waiting.append(_Alert("notification", command, {}))
         if command_line := self._command_line:
             limit_in_s = Finding(found.time_s, found).limit_in_s
             details = {
@@ -58,7 +67,6 @@ class Alerts:
                 "MESSAGE": message,
                 "ADVICE": advice,
                 "RUN": folder.meta.id,
-                "RUN_PATH": str(folder.path),
                 "TIME_S": found.time_s,
                 "BYTES_PER_S": found.bytes_per_s and round(found.bytes_per_s),
                 "LIMIT_IN_S": limit_in_s and round(limit_in_s),
@@ -68,7 +76,7 @@ class Alerts:
                 for name, value in details.items()
             }
             command = ["/bin/sh", "-c", command_line]
-            self._waiting.append(partial(self._start, "alert", command, environment))
+            self._waiting.append(_Alert("alert", command, environment))
         self.poll()
 
     def poll(self) -> None:
@@ -83,37 +91,55 @@ class Alerts:
             elif overdue:  # still our unreaped child, so its group is no other process's
                 with contextlib.suppress(OSError):
                     os.killpg(process.pid, signal.SIGKILL)
+        # A shell that is refused a process gives up halfway, and cannot safely be run again.
         while self._waiting and len(self._running) < _MAX_AT_ONCE:
-            self._waiting.pop(0)()
+            if self._shortage.is_holding or self._shortage.is_tight() or not self._start_next():
+                break
+
+    def extend_deadlines(self, seconds: float) -> None:
+        self._running = {process: began_s + seconds for process, began_s in self._running.items()}
 
     async def finish(self) -> None:
         """A command that is still going at the run's end is left to finish by itself."""
-        while self._waiting:
-            self._waiting.pop(0)()
         deadline_s = time.monotonic() + _LAST_WAIT_S
-        while self._running and time.monotonic() < deadline_s:
+        while (self._waiting or self._running) and time.monotonic() < deadline_s:
+            self._shortage.poll()
+            while self._waiting and self._start_next():
+                pass
             await asyncio.sleep(0.01)
             self.poll()
+        if self._waiting:
+            self._complain("could not start, for lack of room for a process")
 
-    def _start(self, name: str, command: list[str], environment: dict[str, str]) -> None:
-        cwd = self._folder.meta.request.cwd
+    def _start_next(self) -> bool:
+        """False if it must go on waiting."""
         try:
-            self._folder.alerts_log.touch(0o600)
-            with self._folder.alerts_log.open("ab") as log:
-                process = subprocess.Popen(
-                    command,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    cwd=cwd if os.access(cwd, os.X_OK) else "/",
-                    env={**os.environ, **environment},
-                    start_new_session=True,
-                )
+            if not self._shortage.attempt(lambda: self._start(self._waiting[0])):
+                return False
         except (OSError, ValueError) as error:
             self._complain(f"could not start ({error})")
-            return
+        del self._waiting[0]
+        return True
+
+    def _start(self, alert: _Alert) -> None:
+        folder, cwd = self._folder, self._folder.meta.request.cwd
+        with contextlib.ExitStack() as opened:
+            log = subprocess.DEVNULL
+            with contextlib.suppress(OSError):  # a full disk must not silence an alert
+                if not folder.is_deleted():
+                    log = os.open(folder.alerts_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+                    opened.callback(os.close, log)
+            process = subprocess.Popen(
+                alert.command,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd=cwd if os.access(cwd, os.X_OK) else "/",
+                env={**os.environ, **alert.environment, "GPUMON_RUN_PATH": str(folder.path)},
+                start_new_session=True,
+            )
         self._running[process] = time.monotonic()
-        self._children.names[process.pid] = name
+        self._children.names[process.pid] = alert.name
         self._children.free_sessions.add(process.pid)
 
     def _complain(self, how: str) -> None:

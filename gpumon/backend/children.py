@@ -1,11 +1,14 @@
 """The backend's own children: which are expected, and the end of all others."""
 
 import contextlib
+import math
 import os
 import secrets
 import signal
+import stat
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 from gpumon.runlog.home import make_scratch
@@ -21,16 +24,35 @@ class Children:
         """Those of alert commands. What they leave running is the user's own business."""
         self.mark = secrets.token_hex(16)
         self.scratch = scratch or make_scratch()
-        self._janitor = subprocess.Popen(
-            [sys.executable, "-m", "gpumon.backend.janitor", str(os.getpid())],
-            stdin=subprocess.PIPE,
-            bufsize=0,
-        )
-        self.names[self._janitor.pid] = "janitor"
-        assert self._janitor.stdin
-        self._to_janitor = self._janitor.stdin.fileno()
+        self.has_scratch = True
+        """False while that cannot be put back, or something that is not ours has its name."""
+        self.scratch_lost_s = -math.inf
+        """When the temp folder was last found emptied, on the monotonic clock."""
+        self._for_janitor, self._to_janitor = os.pipe()
         os.write(self._to_janitor, b"%s %s\n" % (self.mark.encode(), os.fsencode(self.scratch)))
         os.set_blocking(self._to_janitor, False)
+
+    def start_janitor(self) -> None:
+        """What it was told before is waiting in its pipe."""
+        self._janitor = subprocess.Popen(
+            [sys.executable, "-m", "gpumon.backend.janitor", str(os.getpid())],
+            stdin=self._for_janitor,
+        )
+        os.close(self._for_janitor)
+        self.names[self._janitor.pid] = "janitor"
+
+    def restore_scratch(self) -> None:
+        """Put the folder back if a cleaner took it. Its name is known by now, so it is checked."""
+        try:
+            if not os.path.lexists(self.scratch):
+                self.scratch_lost_s = time.monotonic()
+                self.scratch.mkdir(mode=0o700, parents=True)
+            found = self.scratch.lstat()
+        except OSError:
+            self.has_scratch = False
+        else:
+            is_private = found.st_uid == os.geteuid() and not found.st_mode & 0o077
+            self.has_scratch = stat.S_ISDIR(found.st_mode) and is_private
 
     def tell_janitor(self, sign: bytes, process: Process) -> None:
         with contextlib.suppress(OSError):  # it has other ways to find most processes

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from gpumon.backend.children import Children
 from gpumon.backend.recorder import Recorder
+from gpumon.backend.shortage import Shortage
 from gpumon.findings.log import FindingLog
 from gpumon.protocol.records import Request, State
 from gpumon.runlog.folder import RunFolder
@@ -22,6 +23,7 @@ class RunContext:
     """What this backend has recorded."""
     recorder: Recorder
     children: Children
+    shortage: Shortage
     findings: FindingLog
     step_soon: Callable[[], None]
     set_state: Callable[[State, str | None], None]

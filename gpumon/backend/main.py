@@ -30,7 +30,7 @@ def _workload(context: RunContext, arguments: argparse.Namespace) -> Workload:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folder", help="says in a list of processes which run this is")
     parser.add_argument("--lock", type=int, required=True, help="holds the folder's lock")
     parser.add_argument("--viewer", type=int, help="the pipe to a first viewer")
     parser.add_argument("--allow-changes", action="store_true")
@@ -45,10 +45,11 @@ def main() -> None:
     with contextlib.suppress(PermissionError):  # refused to a process that already leads one
         os.setsid()
     prctl.adopt_orphans()
-    folder = RunFolder.open(arguments.folder)
+    # The folder may have been moved since it was named, and its lock has then gone with it.
+    folder = RunFolder.open(Path(f"/proc/self/fd/{arguments.lock}").readlink().parent).held()
     if folder.meta.request.is_parent:
         sys.exit("A parent folder has no backend of its own.")
-    heartbeat = HeartbeatThread(folder.path)
+    heartbeat = HeartbeatThread(folder)
 
     async def serve() -> None:
         run = Run(

@@ -12,29 +12,30 @@ from typing import Any, Protocol
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.children import Children
 from gpumon.backend.context import RunContext
+from gpumon.backend.folder_watch import FolderWatch
 from gpumon.backend.heartbeat_thread import HeartbeatThread
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.backend.sealer import Sealer
 from gpumon.backend.server import ViewerServer
+from gpumon.backend.shortage import Shortage
+from gpumon.backend.stalls import Stalls
 from gpumon.errors import GpumonError, InputError
 from gpumon.findings.judge import Judge
 from gpumon.findings.log import FindingLog
 from gpumon.findings.lookups import Lookups
-from gpumon.protocol import metrics
 from gpumon.protocol.commands import VERSION, Command, Hello, Reply
-from gpumon.protocol.events import Began, Event, Sample, StateChanged
+from gpumon.protocol.events import Began, Event, StateChanged
 from gpumon.protocol.records import State
 from gpumon.runlog import mailbox
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import SEGMENT_BYTES
-from gpumon.sensors import clocks, memory, processes
+from gpumon.sensors import memory, processes
 from gpumon.state.findings import Findings
 from gpumon.state.header import Header
-from gpumon.units import format_duration
 
 _IDLE_POLL_S = 1.0
 _MIN_JUDGE_S = 0.4
@@ -91,9 +92,10 @@ class Run:
             lambda uuid: self._workload.gpus.holders_of(uuid),
         )
         self._judge = Judge(self._request, lookups)
-        self._recorder = recorder = Recorder(JournalWriter(folder.journal), self._judge.apply)
-        self._findings, children = Findings(), Children(scratch)
-        self._alerts = Alerts(folder, recorder, children)
+        journal = JournalWriter(folder.anchor / folder.journal.name)
+        self._recorder = recorder = Recorder(journal, self._judge.apply)
+        self._findings, children, shortage = Findings(), Children(scratch), Shortage(recorder)
+        self._alerts = Alerts(folder, recorder, children, shortage)
         self._context = RunContext(
             folder=folder,
             request=self._request,
@@ -101,6 +103,7 @@ class Run:
             current=self._judge.current,
             recorder=recorder,
             children=children,
+            shortage=shortage,
             findings=FindingLog(recorder.now, recorder.record, self._findings, self._alerts.send),
             step_soon=self._step_soon,
             set_state=self._set_state,
@@ -110,12 +113,12 @@ class Run:
         self._workload: Workload = make_workload(self._context)
         self._has_begun = self._step_scheduled = False
         self._next_poll: asyncio.TimerHandle | None = None
-        self._clocks = clocks.Clocks.read()
+        self._stalls, self._folder_watch = Stalls(recorder), FolderWatch(self._context)
         self._judged_s = self._mail_read_s = 0.0
 
     async def serve(self, viewer: int | None) -> None:
         context, recorder, journal = self._context, self._recorder, self._recorder.journal
-        for event in FolderReader(self._folder.path, samples=False).events():
+        for event in FolderReader(self._folder.anchor, samples=False).events():
             context.earlier.apply(event)
             self._recall(event)
         recorder.start_clock(context.earlier.time_s)
@@ -127,6 +130,8 @@ class Run:
             self._loop.add_signal_handler(number, self._end, "interrupted", reason)
         hello = Hello(VERSION, self._folder.meta.id, os.getpid())
         server = ViewerServer(self._socket_path, hello, journal, self._handle_command)
+        self._server = server
+        self._keep_socket()
         if viewer is not None:
             server.add(viewer)
         self._sealer = Sealer(context, server.journal_was_set_aside)
@@ -135,13 +140,16 @@ class Run:
         began = Began(recorder.now(), time.time(), os.getpid(), os.uname()[1], limit_bytes)
         recorder.record(began)
         self._recall(began)
+        for start in (self._heartbeat.start, journal.start_syncing, context.children.start_janitor):
+            context.shortage.start_when_possible(start)
         self._alerts.begin()
-        mailbox.open_box(self._folder.path)
+        mailbox.open_box(self._folder.anchor)
         self._write_summary()
         self._loop.call_soon(self._begin)
 
         ending = await self._ended
         if self._has_begun:
+            self._check_clocks()
             self._workload.monitor.sample_host()
             self._diagnose(is_last=True)
         await self._workload.close()
@@ -154,7 +162,8 @@ class Run:
         self._set_state(ending.state, ending.reason, ending.bad_input, ending.code)
         if is_pressed:
             await self._sealer.finish()
-        mailbox.close_box(self._folder.path)
+        if not self._folder.is_deleted():
+            mailbox.close_box(self._folder.anchor)
         await server.flush(patience_s=1.0)
         journal.close()
 
@@ -163,8 +172,9 @@ class Run:
         self._workload.recall(event)
 
     def _begin(self) -> None:
+        self._folder_watch.begin()
         self._workload.begin()
-        self._has_begun, self._clocks = True, clocks.Clocks.read()
+        self._has_begun, self._stalls = True, Stalls(self._recorder)
         self._step()
         self._repeat_sample(self._loop.time())
 
@@ -200,13 +210,14 @@ class Run:
         if self._ended.done() or not self._has_begun:
             return
         self._check_clocks()  # after a freeze, a signal or a message can come before the poll
-        if self._recorder.journal.problem:
-            self._recorder.journal.flush()
+        self._folder_watch.check_disk()
+        if self._ended.done():
+            return
         due_s = self._loop.time() + min(1.1 * _IDLE_POLL_S, self._workload.step())
         if self._next_poll is None or due_s < self._next_poll.when():
             if self._next_poll:
                 self._next_poll.cancel()
-            self._next_poll = self._loop.call_at(due_s, self._poll)
+            self._next_poll, self._stalls.due_s = self._loop.call_at(due_s, self._poll), due_s
 
     def _poll(self) -> None:
         """What no message would bring about. It comes as seldom as is safe."""
@@ -214,13 +225,17 @@ class Run:
         if self._ended.done():
             return
         self._check_clocks()
+        self._context.shortage.poll()
+        self._keep_socket()
         self._workload.poll()
         self._alerts.poll()
         # A viewer of many parts replays the unsealed end of each.
         self._sealer.poll(SEGMENT_BYTES // 8 if self._request.parts else SEGMENT_BYTES)
         if time.monotonic() - self._mail_read_s >= _IDLE_POLL_S / 2:
             self._mail_read_s = time.monotonic()
-            mailbox.answer(self._folder.path, self._handle_command)
+            self._folder_watch.check_place()
+            if not self._folder_watch.is_deleted:
+                mailbox.answer(self._folder.anchor, self._handle_command)
         self._step()
         is_idle = self._summary.done == self._context.done and self._summary.name
         age_s = self._recorder.now() - self._summary.duration_s
@@ -228,22 +243,16 @@ class Run:
             self._write_summary()
 
     def _check_clocks(self) -> None:
-        before, self._clocks = self._clocks, clocks.Clocks.read()
-        lapse, recorder = clocks.lapse(before, self._clocks, _IDLE_POLL_S), self._recorder
-        if lapse.frozen_s or lapse.suspended_s:
+        if stalled_s := self._stalls.check():
+            for each in (self._workload, self._workload.gpus, self._alerts):
+                each.extend_deadlines(stalled_s)
+        if stalled_s or self._stalls.has_slept:
             self._heartbeat.beat()
-        if lapse.frozen_s:
-            self._workload.extend_deadlines(frozen_s := lapse.frozen_s + _IDLE_POLL_S)
-            recorder.record(Sample(recorder.now(), {metrics.RSS: {}}))
-            message = f"The backend was held still for {format_duration(frozen_s)}."
-            recorder.notice("frozen", f"{message} That counts towards no timeout.", "held still")
-        if lapse.suspended_s:
-            message = f"The machine slept for {format_duration(lapse.suspended_s)}."
-            recorder.notice("suspend", f"{message} The run's clock stood still.", "machine slept")
-        if lapse.clock_set_s:
-            way = "forward" if lapse.clock_set_s > 0 else "back"
-            how = f"{way} by {format_duration(abs(lapse.clock_set_s))}"
-            recorder.notice("clock", f"The system clock was set {how}. The run's is not affected.")
+
+    def _keep_socket(self) -> None:
+        self._context.children.restore_scratch()
+        if self._context.children.has_scratch:
+            self._server.listen()
 
     def _reap(self) -> None:
         self._workload.reap()
@@ -255,6 +264,7 @@ class Run:
     def _handle_command(self, command: Command) -> Reply:
         if self._ended.done() or not self._has_begun:
             return Reply(False, "The run is ending.")
+        self._check_clocks()
         self._step_soon()
         return self._workload.handle_command(command)
 
@@ -277,11 +287,14 @@ class Run:
             pid=os.getpid(),
             socket=None if self._ended.done() else str(self._socket_path),
         )
-        self._folder.write_summary(self._summary)
+        if not self._folder.is_deleted():
+            self._folder.write_summary(self._summary)
 
     def _end(
         self, state: State, reason: str | None, bad_input: bool = False, code: str | None = None
     ) -> None:
+        if state == "finished":
+            self._folder_watch.check_place()  # which may end it otherwise
         if not self._ended.done():
             self._ended.set_result(StateChanged(0, state, reason, bad_input, code))
 

@@ -1,6 +1,7 @@
 """Viewers: the parent on its pipe, and any that connect to the run's socket."""
 
 import asyncio
+import contextlib
 import os
 import socket
 import time
@@ -88,11 +89,27 @@ class ViewerServer:
     ) -> None:
         self._hello, self._journal, self._handle_command = hello, journal, handle_command
         self._viewers: list[_Viewer] = []
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(path))
-        self._listener.listen()
-        self._listener.setblocking(False)
-        asyncio.get_running_loop().add_reader(self._listener.fileno(), self._accept)
+        self._path = path
+        self._listener: socket.socket | None = None
+
+    def listen(self) -> None:
+        """Make the socket, unless it is still there. Without it, viewers have the run's folder."""
+        if os.path.lexists(self._path):
+            return
+        loop = asyncio.get_running_loop()
+        if self._listener:
+            self._accept(self._listener)
+            loop.remove_reader(self._listener)
+            self._listener.close()
+            self._listener = None
+        with contextlib.suppress(OSError), contextlib.ExitStack() as failed:
+            listener = failed.enter_context(socket.socket(socket.AF_UNIX))
+            listener.bind(str(self._path))
+            listener.listen()
+            listener.setblocking(False)
+            loop.add_reader(listener, self._accept, listener)
+            self._listener = listener
+            failed.pop_all()
 
     def add(self, descriptor: int) -> None:
         self._viewers = [viewer for viewer in self._viewers if not viewer.link.closed]
@@ -117,6 +134,6 @@ class ViewerServer:
         while any(viewer.behind for viewer in self._viewers) and time.monotonic() < deadline:
             await asyncio.sleep(0.005)
 
-    def _accept(self) -> None:
-        for descriptor, _ in accept_own(self._listener):
+    def _accept(self, listener: socket.socket) -> None:
+        for descriptor, _ in accept_own(listener):
             self.add(descriptor)

@@ -30,6 +30,8 @@ _PLAIN_LINE_EVERY_S = 10.0
 _REDRAW_EVERY_S = 0.25
 _DETACH_PATIENCE_S = 15.0
 _UNSAID = ("start_failed", "retry")
+_SAID_EARLY = ("changed", "gpu", "disk", "shortage", "moved")
+"""Even before the plan is known."""
 _ROUTINE = ("start", "finish", "stop", "restart", "retire")
 """From many shards, these would bury the rest."""
 
@@ -128,7 +130,7 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
                     news := _news(event, state)
                 ):
                     display.say(f"{format_clock(event.time_s)}  {news}")
-                elif is_ours and isinstance(event, Notice) and event.kind in ("changed", "gpu"):
+                elif is_ours and isinstance(event, Notice) and event.kind in _SAID_EARLY:
                     display.say(event.message)
             if detach and state.is_live and (announced or time.monotonic() > detach_by_s):
                 break
@@ -140,6 +142,9 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
     if detach and state.state in ("running", "paused", "finished") and not state.status.bad_input:
         click.echo(listed_id(folder))
         return 0
+    if folder.is_deleted() and not state.request.job:
+        print_result(launched.feed.origin, state)
+        raise GpumonError(state.status.reason or f"{launched.feed.origin.place} was deleted.")
     return _conclude(launched.feed.origin, state)
 
 
@@ -149,11 +154,12 @@ def follow(start: Callable[[], Source], detach: bool, gui: bool) -> int:
     if gui:
         return show_window(start=start)
     with contextlib.closing(start()) as source:
-        origin = source.origin
         if detach:
+            origin = source.origin
             click.echo(printable(origin.id if origin.id and origin.is_listed else origin.place))
             return 0
-        return _conclude(origin, _show_until_ended(source))
+        state = _show_until_ended(source)
+        return _conclude(source.origin, state)
 
 
 def _show_until_ended(source: Source) -> RunState:

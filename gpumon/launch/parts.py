@@ -14,6 +14,7 @@ from gpumon.launch.starting import Launched
 from gpumon.protocol.records import MAX_SHARDS, Request
 from gpumon.runlog import heartbeat
 from gpumon.runlog.folder import RunFolder
+from gpumon.runlog.home import listed_as
 from gpumon.runlog.parts import part_path, sameness
 
 _JOIN_PATIENCE_S = 10.0
@@ -95,7 +96,7 @@ def start_sweep(request: Request, out: Path | None) -> Launched:
     if place and request.part is not None and (place / "meta.json").exists():
         if not _is_restarted():
             raise InputError(f"{place} already exists. To continue it: gpumon resume {place}")
-        return take_over(RunFolder.open(place))
+        return take_over(RunFolder.open(place).held())
     return starting.start_run(request, place)
 
 
@@ -108,9 +109,4 @@ def take_over(folder: RunFolder, allow_changes: bool = False) -> Launched:
 
 
 def listed_id(folder: RunFolder) -> str:
-    """A part is listed through its parent."""
-    try:
-        parent = RunFolder.open(folder.path.parent) if folder.meta.request.parts else folder
-    except InputError:
-        parent = folder
-    return (parent if parent.meta.request.is_parent else folder).meta.id
+    return listed_as(folder).meta.id

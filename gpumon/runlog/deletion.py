@@ -23,6 +23,9 @@ def check_deletable(folder: RunFolder) -> None:
 def delete_run(folder: RunFolder) -> bool:
     """Returns whether the folder is gone too. It stays if the user keeps other files in it."""
     check_deletable(folder)
+    if folder.is_deleted():
+        raise InputError(f"Run {folder.meta.id} is no longer in {folder.path}.")
+    folder = RunFolder(folder.path, folder.meta)  # one that is held would lose its name as it goes
     inner = part_folders(folder) if folder.meta.request.is_parent else []
     paths = parts_of(folder.path) if folder.meta.request.is_parent else [folder.path]
     lockable = [] if sys.platform == "win32" else [folder, *inner]  # no backend runs there

@@ -1,14 +1,17 @@
 """A run folder's small files, and the lock that admits one backend."""
 
 import contextlib
+import errno
 import os
+import sys
 import time
-from dataclasses import dataclass
+import weakref
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 
-from gpumon.errors import InputError, explaining
+from gpumon.errors import DiskFullError, InputError, explaining
 from gpumon.protocol.records import LIVE_STATES, Request, State
 from gpumon.protocol.values import Value
 from gpumon.runlog import heartbeat
@@ -16,6 +19,7 @@ from gpumon.runlog.files import read_json, read_json_or_none, write_whole
 
 FORMAT = 3
 _LOCK_PATIENCE_S = 0.5
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Meta(Value, frozen=True):
@@ -44,29 +48,47 @@ class _Versioned(Value, frozen=True):
     format: int
 
 
+class _Hold:
+    """Keeps a folder open for as long as anything refers to this."""
+
+    def __init__(self, path: Path) -> None:
+        self.descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
+        weakref.finalize(self, os.close, self.descriptor).atexit = False
+
+
 @dataclass(frozen=True)
 class RunFolder:
-    path: Path
+    """One that is ``held`` is followed when it is moved, whatever then takes its old name."""
+
+    anchor: Path
+    """Leads this process into the folder, for as long as this object lives. It is not for users."""
     meta: Meta
+    _hold: _Hold | None = field(default=None, compare=False)
 
     @classmethod
     def create(cls, path: Path, meta: Meta) -> "RunFolder":
         """Claim a new or empty folder. One that holds anything is refused."""
         folder = cls(path, meta)
         taken = InputError(f"{path} already exists, and is never overwritten. Choose a new folder.")
+        undo = contextlib.ExitStack()  # so that the same folder can be named again
         try:
             if path.exists() and (not path.is_dir() or any(path.iterdir())):
                 raise taken
             path.mkdir(mode=0o700, parents=True, exist_ok=True)
             with (path / "meta.json").open("xb") as file:  # exclusive: of two racing runs, one wins
+                undo.callback((path / "meta.json").unlink)
                 file.write(_formatted(meta))
                 file.flush()
                 os.fsync(file.fileno())
             folder.journal.touch()
+            undo.pop_all()
         except FileExistsError:
             raise taken from None
         except OSError as error:
-            raise InputError(f"Cannot create the run folder {path}: {error.strerror}.") from None
+            with contextlib.suppress(OSError):
+                undo.close()
+            kind = DiskFullError if error.errno in _NO_ROOM else InputError
+            raise kind(f"Cannot create the run folder {path}: {error.strerror}.") from None
         return folder
 
     @classmethod
@@ -85,6 +107,39 @@ class RunFolder:
             raise InputError(f"Cannot read {path / 'meta.json'}: {error.strerror}.") from None
         except ValueError as error:
             raise InputError(f"{path / 'meta.json'} is damaged: {error}.") from None
+
+    def held(self) -> "RunFolder":
+        """Hundreds can be opened at once, so half of the descriptors are left for other uses."""
+        if self._hold is None and sys.platform == "linux":
+            with contextlib.suppress(OSError):  # whatever reads it next says what is wrong
+                hold = _Hold(self.anchor)
+                if hold.descriptor < os.sysconf("SC_OPEN_MAX") // 2:
+                    return RunFolder(Path(f"/proc/self/fd/{hold.descriptor}"), self.meta, hold)
+        return self
+
+    def open_inner(self, name: str) -> "RunFolder":
+        """A shard or a rank, which moves with this folder."""
+        inner = RunFolder.open(self.path / name)
+        return RunFolder(self.anchor / name, inner.meta, self._hold) if self._hold else inner
+
+    @property
+    def path(self) -> Path:
+        """Where it is now."""
+        return Path(os.path.realpath(self.anchor)) if self._hold else self.anchor
+
+    @property
+    def descriptors(self) -> list[int]:
+        """What a child must inherit to use ``anchor``."""
+        return [self._hold.descriptor] if self._hold else []
+
+    def is_deleted(self) -> bool:
+        """Also if it was only emptied, and if another run has been put in it since."""
+        try:
+            return read_json(self.anchor / "meta.json", Meta).id != self.meta.id
+        except OSError as error:
+            return error.errno in (errno.ENOENT, errno.ESTALE)
+        except ValueError:
+            return False
 
     @property
     def journal(self) -> Path:
@@ -111,30 +166,30 @@ class RunFolder:
     def status(self) -> Summary:
         """Its backend's last, corrected for one that died without a word. A parent has none."""
         live = self.has_backend()  # first: a backend writes its last status before it lets go
-        summary = read_json_or_none(self.path / "status.json", Summary) or Summary("running")
+        summary = read_json_or_none(self.anchor / "status.json", Summary) or Summary("running")
         if summary.state in LIVE_STATES and not live:
             return msgspec.structs.replace(summary, state="interrupted", socket=None)
         return summary
 
     def write_summary(self, summary: Summary) -> None:
         with contextlib.suppress(OSError):  # the journal reports a full disk, and holds the truth
-            write_whole(self.path / "status.json", msgspec.json.encode(summary))
+            write_whole(self.anchor / "status.json", msgspec.json.encode(summary))
 
     def raise_format(self) -> None:
         """Call it before adding events, so that an earlier release asks for an upgrade."""
         if self.meta.format < FORMAT:
             meta = msgspec.structs.replace(self.meta, format=FORMAT)
-            write_whole(self.path / "meta.json", _formatted(meta), sync=True)
+            write_whole(self.anchor / "meta.json", _formatted(meta), sync=True)
 
     def lock(self) -> int:
         """Take the writer's lock. It lasts until every copy of the descriptor is closed."""
         taken = f"Run {self.meta.id} is still going, and a run has only one backend."
         with explaining(f"write to {self.path}"):
-            descriptor = os.open(self.path / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+            descriptor = os.open(self.anchor / "lock", os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            if heartbeat.claim(self.path.resolve(), is_locked=_flock(descriptor)):
+            if heartbeat.claim(self.anchor, is_locked=_flock(descriptor)):
                 return descriptor
-            beat = heartbeat.read(self.path.resolve())
+            beat = heartbeat.read(self.anchor)
             taken = taken.replace("going", f"going on {beat.host}") if beat else taken
         except BlockingIOError:
             pass
@@ -148,13 +203,13 @@ class RunFolder:
         try:
             import fcntl
 
-            with (self.path / "lock").open("rb") as file:
+            with (self.anchor / "lock").open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             return True
         except (ImportError, OSError):
             pass
-        return heartbeat.is_beating(self.path)
+        return heartbeat.is_beating(self.anchor)
 
 
 def _flock(descriptor: int) -> bool:

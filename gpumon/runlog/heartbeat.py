@@ -48,8 +48,8 @@ class Heartbeat(Value, frozen=True):
         return self.is_locked and self.is_here
 
 
-_seen: dict[Path, tuple[Heartbeat, float, bool]] = {}
-"""Each folder's last beat, when this process first saw it, and whether it saw another before."""
+_seen: dict[str, tuple[Heartbeat, float, bool]] = {}
+"""Each backend's last beat, when this process first saw it, and whether it saw another before."""
 
 
 @functools.cache
@@ -79,12 +79,13 @@ def read(run: Path) -> Heartbeat | None:
     """The last beat in this very folder. One that was copied here is not its own."""
     if (found := _read(run)) is None:
         return None
-    beat, status = found
-    if beat.path != str(run) and beat.inode != status.st_ino:  # mounts differ in one or the other
+    (beat, status), path = found, os.path.realpath(run)
+    if beat.path != path and beat.inode != status.st_ino:  # mounts differ in one or the other
         return None
-    if run not in _seen or _seen[run][0] != beat:
-        was, since_s, _ = _seen.get(run, (None, 0.0, False))
-        _seen[run] = beat, time.monotonic(), bool(was) and time.monotonic() - since_s < SILENCE_S
+    was, since_s, _ = _seen.get(beat.token, (None, 0.0, False))
+    if was != beat:
+        now_s = time.monotonic()
+        _seen[beat.token] = beat, now_s, bool(was) and now_s - since_s < SILENCE_S
     return beat
 
 
@@ -92,7 +93,7 @@ def is_beating(run: Path) -> bool:
     """Whether a backend lives whose lock could be hidden from here. No clock is trusted alone."""
     if (beat := read(run)) is None or beat.is_local:
         return False
-    _, since_s, has_changed = _seen[run]
+    _, since_s, has_changed = _seen[beat.token]
     if time.monotonic() - since_s >= SILENCE_S:
         return False
     if has_changed or (age_s := _age_s(run, beat)) < SILENCE_S:
@@ -116,8 +117,9 @@ def _age_s(run: Path, beat: Heartbeat) -> float:
     return age_s
 
 
-def _write(descriptor: int, beat: Heartbeat) -> None:
-    content = msgspec.json.encode(msgspec.structs.replace(beat, unix_s=time.time()))
+def _write(descriptor: int, run: Path, beat: Heartbeat) -> None:
+    path = os.fsencode(os.path.realpath(run)).decode(errors="replace")  # it may have been moved
+    content = msgspec.json.encode(msgspec.structs.replace(beat, path=path, unix_s=time.time()))
     os.write(descriptor, content.ljust(os.fstat(descriptor).st_size))  # over all of the last
 
 
@@ -136,8 +138,8 @@ def claim(run: Path, is_locked: bool) -> bool:
         is_contested = not (last and last.is_local)
     try:
         inode = os.fstat(descriptor).st_ino
-        beat = Heartbeat(secrets.token_hex(8), _machine(), str(run), inode, is_locked, 0)
-        _write(descriptor, beat)
+        beat = Heartbeat(secrets.token_hex(8), _machine(), "", inode, is_locked, 0)
+        _write(descriptor, run, beat)
     finally:
         os.close(descriptor)
     if is_contested:
@@ -152,12 +154,14 @@ def renew(run: Path, beat: Heartbeat) -> bool:
     with contextlib.suppress(OSError):
         descriptor = os.open(run / FILE, os.O_RDWR | os.O_CREAT, 0o600)
         try:
-            _write(descriptor, beat)
+            _write(descriptor, run, beat)
         finally:
             os.close(descriptor)  # which is when NFS sends it
     return True
 
 
-def release(run: Path) -> None:
-    with contextlib.suppress(OSError):
-        (run / FILE).unlink()
+def release(run: Path, beat: Heartbeat | None) -> None:
+    """Another backend's beat is left."""
+    if (found := _read(run)) is None or (beat and found[0].token == beat.token):
+        with contextlib.suppress(OSError):
+            (run / FILE).unlink()

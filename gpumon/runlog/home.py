@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import secrets
 import time
 from pathlib import Path
@@ -16,6 +17,7 @@ from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.parts import summary_of
 
 _MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
+_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
 RUN_FILES = ("meta.json", "journal.jsonl")
 """Naming one of these is naming its run."""
 
@@ -26,11 +28,16 @@ def home() -> Path:
 
 
 def make_scratch() -> Path:
-    """A private, node-local folder for a run's sockets."""
-    import tempfile
-
-    short = len(os.fsencode(tempfile.gettempdir())) <= _MAX_SOCKET_FOLDER
-    return Path(tempfile.mkdtemp(prefix="gpumon-", dir=None if short else "/tmp"))
+    """A private, node-local folder for a run's sockets, in the first place that has room."""
+    name = f"gpumon-{os.urandom(6).hex()}"
+    for place in filter(None, (os.environ.get("TMPDIR"), "/tmp")):
+        with contextlib.suppress(OSError):
+            scratch = Path(place, name).absolute()
+            if len(os.fsencode(scratch.parent)) <= _MAX_SOCKET_FOLDER:
+                scratch.mkdir(mode=0o700)
+                return scratch
+    (scratch := Path("/dev/shm", name)).mkdir(mode=0o700)
+    return scratch
 
 
 def own_version() -> str:
@@ -68,8 +75,10 @@ def create_run(request: Request, out: Path | None = None) -> RunFolder:
     stored = privacy.set_alert_aside(request, home())
     meta = Meta(FORMAT, run_id, time.time(), own_version(), stored)
     try:
-        folder = RunFolder.create((out or listed).resolve(), meta)
+        folder = RunFolder.create((out or listed).resolve(), meta).held()
     except InputError:
+        with contextlib.suppress(OSError):
+            listed.rmdir()
         if stored is not request and (alert := privacy.alert_file(stored, home())):
             alert.unlink(missing_ok=True)
         raise
@@ -82,6 +91,39 @@ def create_run(request: Request, out: Path | None = None) -> RunFolder:
         with contextlib.suppress(OSError):  # a read-only home must not stop a run with --out
             listed.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             listed.symlink_to(folder.path)
+    return folder
+
+
+def listed_as(folder: RunFolder) -> RunFolder:
+    """The run itself, or the parent through which a shard or rank is listed."""
+    with contextlib.suppress(InputError):
+        parent = RunFolder.open(folder.path.parent) if folder.meta.request.parts else folder
+        if parent.meta.request.is_parent:
+            return parent
+    return folder
+
+
+def relist(folder: RunFolder) -> None:
+    """Have a moved run's id lead to it again. A copy never takes the id from its original."""
+    run = listed_as(folder)
+    listed = home() / "runs" / run.meta.id
+    if _ID.fullmatch(run.meta.id) and run.meta.request.part is None:
+        with contextlib.suppress(InputError):
+            _open_listed(listed)
+            return
+        with contextlib.suppress(OSError):  # which leaves a real folder of that name as it is
+            listed.unlink(missing_ok=True)
+            listed.symlink_to(run.path)
+
+
+def _open_listed(path: Path) -> RunFolder:
+    """Once a run has been moved, another can be where its id points."""
+    folder = RunFolder.open(path)
+    if _ID.fullmatch(path.name) and folder.meta.id != path.name:
+        raise InputError(
+            f"Run {path.name} has been moved or deleted, and {folder.path} now holds another run. "
+            "If it was moved, name its folder."
+        )
     return folder
 
 
@@ -99,8 +141,9 @@ def find_run(name: str) -> RunFolder:
     if name:
         for path in (Path(name), home() / "runs" / name):
             if os.path.exists(path):  # noqa: PTH110 - Path.exists() raises on a name that is too long
-                is_part = path.name in RUN_FILES and path.is_file()
-                return RunFolder.open(path.parent if is_part else path)
+                run = path.parent if path.name in RUN_FILES and path.is_file() else path
+                is_listed = path != Path(name) or run.is_symlink()
+                return (_open_listed if is_listed else RunFolder.open)(run).held()
     raise InputError(f"There is no run folder or run id {name!r}. See: gpumon list")
 
 
@@ -110,7 +153,7 @@ def list_runs() -> list[tuple[RunFolder, Summary]]:
     with contextlib.suppress(OSError):
         for path in (home() / "runs").iterdir():
             with contextlib.suppress(InputError):  # deleted, or not a run
-                folder = RunFolder.open(path)
+                folder = _open_listed(path)
                 folders[folder.path] = folder
     runs = [(folder, summary_of(folder)) for folder in folders.values()]
     runs.sort(key=lambda run: (run[1].state not in LIVE_STATES, -run[0].meta.created_unix_s))

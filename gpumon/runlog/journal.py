@@ -47,8 +47,13 @@ class JournalWriter:
         if self.cursor and not self.size_bytes:  # a crash cut set_aside() short
             self.append(SegmentBegan(0, self.cursor))
         self._closed = threading.Event()
-        self._syncer = threading.Thread(target=self._sync_until_closed, daemon=True)
-        self._syncer.start()
+        self._syncer: threading.Thread | None = None
+
+    def start_syncing(self) -> None:
+        """On a thread, since a network file system can take seconds over it."""
+        syncer = threading.Thread(target=self._sync_until_closed, daemon=True)
+        syncer.start()
+        self._syncer = syncer
 
     @property
     def size_bytes(self) -> int:
@@ -101,10 +106,12 @@ class JournalWriter:
     def close(self) -> None:
         self.flush()
         self._closed.set()
-        self._syncer.join(timeout=10)
+        if self._syncer:
+            self._syncer.join(timeout=10)
+        else:
+            self._sync_until_closed()
 
     def _sync_until_closed(self) -> None:
-        # On a thread, since a network file system can take seconds over it.
         while True:
             closed = self._closed.wait(_SYNC_EVERY_S)
             with contextlib.suppress(OSError):

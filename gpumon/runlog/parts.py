@@ -56,20 +56,20 @@ def part_folders(parent: RunFolder) -> list[RunFolder]:
     folders = []
     for path in _paths(parent.path).values():
         with contextlib.suppress(InputError):
-            folders.append(_open_part(path))
+            folders.append(_open_part(parent, path))
     return folders
 
 
-def _open_part(path: Path) -> RunFolder:
-    folder = RunFolder.open(path)
+def _open_part(parent: RunFolder, path: Path) -> RunFolder:
+    folder = parent.open_inner(path.name)
     if folder.meta.request.is_parent:
         raise InputError(f"{path} is not one part of a run.")
     return folder
 
 
-def _own_standing(index: int, restart: int, path: Path) -> Standing:
+def _own_standing(parent: RunFolder, index: int, restart: int, path: Path) -> Standing:
     try:
-        folder = _open_part(path)
+        folder = _open_part(parent, path)
     except InputError as error:
         with contextlib.suppress(OSError):
             if not any(each.stat().st_size for each in path.iterdir()):  # it is being made
@@ -85,20 +85,20 @@ def standings(parent: RunFolder) -> list[Standing]:
     paths, submission = _paths(parent.path), slurm_queue.read_submission(parent.path)
     for path in paths.values():
         heartbeat.read(path)  # where several must be watched for a beat, all are watched at once
-    found = {key: _own_standing(*key, path) for key, path in paths.items()}
+    found = {key: _own_standing(parent, *key, path) for key, path in paths.items()}
     started = {index for index, _ in found}
     found |= {(n, 0): Standing(n, 0, "absent") for n in range(count) if n not in started}
     if submission:
-        found = {key: _by_slurm(parent.path, submission, each) for key, each in found.items()}
+        found = {key: _by_slurm(parent, submission, each) for key, each in found.items()}
     return [found[key] for key in sorted(found)]
 
 
-def _by_slurm(parent: Path, submission: Submission, own: Standing) -> Standing:
+def _by_slurm(parent: RunFolder, submission: Submission, own: Standing) -> Standing:
     if own.state in (*LIVE_STATES, "finished") or (array := submission.array_of(own.index)) is None:
         return own
-    if submission.path != str(parent):
+    if submission.path != str(parent.path):
         return replace(own, state="interrupted") if own.state == "absent" else own
-    if (tasks := slurm_queue.tasks_of(parent, array)) is None:
+    if (tasks := slurm_queue.tasks_of(parent.path, array)) is None:
         if own.state != "absent":
             return own
         if submission.is_stopped:
@@ -112,15 +112,15 @@ def _by_slurm(parent: Path, submission: Submission, own: Standing) -> Standing:
         if submission.is_stopped:
             return replace(own, state="stopped")
         return replace(own, state="queued", reason=_waiting(task), host=task.host or None)
-    if (path := part_path(parent, "shard", own.index)).exists():  # it may have come and gone since
-        own = _own_standing(own.index, 0, path)
+    if (path := part_path(parent.path, "shard", own.index)).exists():  # it may have come and gone
+        own = _own_standing(parent, own.index, 0, path)
     if submission.is_stopped and own.state in ("absent", "interrupted"):
         return replace(own, state="stopped")
     how = f" as {task.state}" if task else ""
     if own.state == "absent":
         if task and task.state == "CANCELLED":
             return replace(own, state="interrupted", reason="It was cancelled in the queue.")
-        reason = f"Its job ended{how} before it began. See {log_path(parent, own.index)}"
+        reason = f"Its job ended{how} before it began. See {log_path(parent.path, own.index)}"
         return replace(own, state="failed", reason=reason)
     is_news = own.state == "interrupted" and task
     return replace(own, reason=f"Its job ended{how}.") if is_news else own

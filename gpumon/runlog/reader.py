@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -75,7 +76,8 @@ class FolderReader:
                         self._journal = first, JournalReader(self.cursor - first)
                     yield from self._from_lines(*self._journal, file)
         except OSError as error:
-            raise InputError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+            name = os.path.realpath(error.filename or path)
+            raise InputError(f"Cannot read {name}: {error.strerror}.") from None
 
     def batches_of(self, segment: Segment) -> Iterator[list[Event]]:
         self._skip_to(segment.first)

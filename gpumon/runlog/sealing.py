@@ -23,8 +23,8 @@ class Sealing:
     """Only one may be at work in a folder: that of the process which holds its lock."""
 
     def __init__(self, folder: RunFolder) -> None:
-        self._run = folder.path
-        found = overview.read_overview(folder.path)
+        self._folder, self._run = folder, folder.anchor  # which is valid while the folder is kept
+        found = overview.read_overview(folder.anchor)
         self._overview = found or Overview([], RunState(folder.meta.request))
 
     def seal(self, keep_overview: bool = True) -> None:
@@ -76,6 +76,6 @@ def _sync_folder(path: Path) -> None:
 
 if __name__ == "__main__":
     try:
-        Sealing(RunFolder.open(Path(sys.argv[1]))).seal()
+        Sealing(RunFolder.open(Path(sys.argv[1])).held()).seal()
     except OSError as error:
         sys.exit(f"A segment stays unsealed for now: {error}")

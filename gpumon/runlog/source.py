@@ -85,6 +85,14 @@ class Source(ABC):
         """Its folder on this machine, if that is the user's to resume, name or delete."""
         return None
 
+    def _keep_up_with_folder(self) -> None:
+        """Have ``path`` and ``origin`` say where a folder that was moved is now."""
+        if (folder := self.own_folder) and folder.path != self.path and not folder.is_deleted():
+            self.path = folder.path
+            self.origin = msgspec.structs.replace(
+                self.origin, place=str(self.path), is_listed=False
+            )
+
     @abstractmethod
     def batches(self, cursor: int | None = None) -> Iterator[Batch]:
         """The run as it goes on. Yields at least every second or so, and ends when the run has.

@@ -22,9 +22,13 @@ _HUNG_AFTER_S = 3.0
 _STALE_AFTER_S = 10.0
 
 
-def _start_thread(work: Callable[..., None], *arguments: object) -> threading.Thread:
+def _start_thread(work: Callable[..., None], *arguments: object) -> threading.Thread | None:
+    """None if threads have run out."""
     thread = threading.Thread(target=work, args=arguments, daemon=True)
-    thread.start()
+    try:
+        thread.start()
+    except RuntimeError:
+        return None
     return thread
 
 
@@ -46,8 +50,8 @@ class _Openers:
         self.unopened: list[Unopened] = []
         threads = []
         for index, opener in enumerate(openers):
-            if on_threads:
-                threads.append(_start_thread(self._open, index, opener))
+            if on_threads and (thread := _start_thread(self._open, index, opener)):
+                threads.append(thread)
             else:
                 self._open(index, opener)
         for thread in threads:
@@ -104,8 +108,9 @@ class _Readers:
             if self._threads and self._settled.wait(_WAIT_S / 25):
                 break
             if not self._waiting.empty() and self._threads < len(self._devices):
-                self._threads += 1
-                _start_thread(self._serve)
+                self._threads += _start_thread(self._serve) is not None
+                if not self._threads:
+                    self._read_next()
         readings, pending = [], []
         for index, gpu in enumerate(device.gpu for device in self._devices):
             waited_s = time.monotonic() - self._asked_s[index]
@@ -122,11 +127,14 @@ class _Readers:
 
     def _serve(self) -> None:
         while True:
-            index = self._waiting.get()
-            self._answers[index] = _read(self._devices[index])
-            self._awaited.discard(index)
-            if not self._awaited:
-                self._settled.set()
+            self._read_next()
+
+    def _read_next(self) -> None:
+        index = self._waiting.get()
+        self._answers[index] = _read(self._devices[index])
+        self._awaited.discard(index)
+        if not self._awaited:
+            self._settled.set()
 
 
 def main(vendor: str, parent_pid: int) -> None:

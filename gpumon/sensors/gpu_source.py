@@ -33,13 +33,17 @@ Sampler = subprocess.Popen[bytes]
 
 
 class GpuSource:
-    """``on_sampler`` is told of each process as it starts (True) and before it is ended."""
+    """``on_sampler`` is told of each process as it starts (True) and before it is ended.
+
+    ``attempt`` is given what starts a process, and may put that off by not calling it.
+    """
 
     def __init__(
         self,
         vendor: str,
         on_sampler: Callable[[Sampler, bool], None] = lambda *_: None,
         environment: Mapping[str, str] = os.environ,
+        attempt: Callable[[Callable[[], None]], object] = lambda start: start(),
     ) -> None:
         self.vendor, self._name = vendor, VENDORS[vendor]
         self.gpus: dict[str, Gpu] = {}
@@ -48,6 +52,7 @@ class GpuSource:
         self.is_absent = False
         """There is no such driver, so nothing more is ever asked."""
         self._on_sampler, self._environment = on_sampler, environment
+        self._attempt = attempt
         self._sampler: Sampler | None = None
         self._killed: list[Sampler] = []
         self._lines = LineSplitter()
@@ -72,10 +77,11 @@ class GpuSource:
             if self.is_absent or now_s < self._start_at_s or len(self._killed) >= _MAX_UNKILLABLE:
                 return None
             try:
-                self._start()
+                self._attempt(self._start)
             except OSError as error:
                 return self._give_up(f"The {self._name} sampler cannot start: {error}")
-        assert self._sampler and self._sampler.stdin
+        if self._sampler is None or self._sampler.stdin is None:
+            return None
         with contextlib.suppress(OSError):  # its death shows as the end of its output
             self._sampler.stdin.write(b"\n")
         self._asked_s = now_s
@@ -96,6 +102,10 @@ class GpuSource:
             return None
         self._asked_s, self._is_starting = None, False
         return self._accept(answers[-1] or GpuReadings(problem="The GPU sampler is garbled"))
+
+    def extend_deadline(self, seconds: float) -> None:
+        if self._asked_s is not None:
+            self._asked_s = min(time.monotonic(), self._asked_s + seconds)
 
     def wait(self, timeout_s: float) -> None:
         """Block until there is something to receive."""

@@ -127,7 +127,10 @@ def in_container() -> bool:
 
 
 def listed_pids() -> set[int]:
-    return {int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()}
+    try:
+        return {int(entry.name) for entry in os.scandir("/proc") if entry.name.isdigit()}
+    except OSError:  # descriptors have run out
+        return set()
 
 
 def all_processes() -> list[Process]:

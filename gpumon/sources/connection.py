@@ -84,8 +84,8 @@ def connect(folder: RunFolder, timeout_s: float) -> Connection | None:
 
 
 def _is_out_of_reach(folder: RunFolder, socket_path: str) -> bool:
-    """It is on another host, or in a job that has a /tmp of its own."""
-    beat = heartbeat.read(folder.path)
+    """It is on another host, in a job that has a /tmp of its own, or /tmp has been emptied."""
+    beat = heartbeat.read(folder.anchor)
     return (beat is not None and not beat.is_here) or not os.path.exists(socket_path)  # noqa: PTH110
 
 
@@ -103,7 +103,7 @@ def _ask(folder: RunFolder, command: Command) -> commands.Reply:
     deadline_s = time.monotonic() + PATIENCE_S
     while (summary := folder.status()).state in LIVE_STATES and time.monotonic() < deadline_s:
         if summary.socket and _is_out_of_reach(folder, summary.socket):
-            if reply := mailbox.ask(folder.path, command, 2 * PATIENCE_S):
+            if reply := mailbox.ask(folder.anchor, command, 2 * PATIENCE_S):
                 return reply
             summary = folder.status()
             break

@@ -4,6 +4,7 @@ import time
 from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
+from gpumon.errors import InputError
 from gpumon.protocol.commands import Behind, CaughtUp, Command, Follow, Hello, Reply
 from gpumon.protocol.events import Event
 from gpumon.runlog.about import origin_of
@@ -30,7 +31,7 @@ class FolderSource(Source):
 
     def __init__(self, folder: RunFolder, pipe: Connection | None = None) -> None:
         super().__init__(origin_of(folder), folder.meta.request)
-        self.folder, self.path = folder, folder.path
+        self.folder, self.path = folder.held(), folder.path
         self._pipe = pipe
         self._closeups: Closeups | None = None
 
@@ -43,7 +44,7 @@ class FolderSource(Source):
         reader, current = None, False
         try:
             if cursor is None:
-                reader = FolderReader(self.folder.path, 0, self.damage)
+                reader = FolderReader(self.folder.anchor, 0, self.damage)
                 yield from reader.overview(check=connection is None)
                 cursor = reader.cursor
             while True:
@@ -53,10 +54,13 @@ class FolderSource(Source):
                         connection.close()
                         connection = None
                     reader = None
-                live = (
-                    self.folder.has_backend()
-                )  # before reading, or its last events could be missed
-                reader = reader or FolderReader(self.folder.path, cursor, self.damage)
+                self._keep_up_with_folder()
+                if self.folder.is_deleted():
+                    if current:
+                        return
+                    raise InputError(f"{self.origin.place} has been deleted.")
+                live = self.folder.has_backend()  # first, or its last events could be missed
+                reader = reader or FolderReader(self.folder.anchor, cursor, self.damage)
                 for events in reader.batches():
                     yield Batch(events, current, reader.cursor)
                 cursor = reader.cursor
@@ -77,7 +81,9 @@ class FolderSource(Source):
 
     def events_since(self, start_s: float, samples: bool, trials: bool) -> Iterator[Event]:
         kinds = {"samples": samples, "trials": trials}
-        return self._read(FolderReader(self.folder.path, 0, self.damage, since_s=start_s, **kinds))
+        return self._read(
+            FolderReader(self.folder.anchor, 0, self.damage, since_s=start_s, **kinds)
+        )
 
     def trial_tables(self, numbers: range | None = None) -> Iterator[Any]:
         from gpumon.runlog.past.overview import read_index
@@ -85,10 +91,10 @@ class FolderSource(Source):
         from gpumon.runlog.past.trial_table import SCHEMA, tables_of
 
         if numbers is None:  # a line that was damaged before it was sealed may have been a trial
-            for sealed in read_index(self.folder.path).segments:
+            for sealed in read_index(self.folder.anchor).segments:
                 self.damage.count_lines(sealed.first, sealed.damaged_lines)
         cursor = last = 0
-        for segment in list_segments(self.folder.path):
+        for segment in list_segments(self.folder.anchor):
             if segment.lines.exists():
                 break
             if segment.first > cursor:
@@ -103,13 +109,13 @@ class FolderSource(Source):
                     return
                 elif last >= numbers.start:
                     yield read_table(segment, "trials", self.damage, SCHEMA.names)
-        rest = FolderReader(self.folder.path, cursor, self.damage, samples=False)
+        rest = FolderReader(self.folder.anchor, cursor, self.damage, samples=False)
         yield from tables_of(self._read(rest), last + 1)
 
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> "Closeup | None":
         from gpumon.runlog.closeups import Closeups
 
-        self._closeups = self._closeups or Closeups(self.folder.path, self.damage)
+        self._closeups = self._closeups or Closeups(self.folder.anchor, self.damage)
         return self._closeups.of(start_s, end_s, kernels)
 
     def send(self, command: Command) -> str:
@@ -146,5 +152,6 @@ class FolderSource(Source):
                 elif not isinstance(message, Reply):
                     cursor += 1
                     events.append(message)
+            self._keep_up_with_folder()
             yield Batch(events, current, cursor)
         return cursor, current, is_behind

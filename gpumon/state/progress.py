@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gpumon.protocol.events import Began, Event, StateChanged, Trial
+from gpumon.protocol.events import Began, Event, Stalled, StateChanged, Trial
 
 _RECENT_TRIALS = 200
 _MIN_TRIALS = 3
@@ -10,7 +10,7 @@ _MIN_TRIALS = 3
 
 @dataclass
 class WorkClock:
-    """Counts the time for which a run was running, not paused."""
+    """Counts the time for which a run was running, neither paused nor standing still."""
 
     before_s: float = 0.0
     since_s: float | None = None
@@ -24,6 +24,8 @@ class WorkClock:
             self.before_s = self.worked_s(event.time_s)
             running = isinstance(event, Began) or event.state == "running"
             self.since_s = event.time_s if running else None
+        elif isinstance(event, Stalled) and self.since_s is not None:
+            self.since_s = min(event.time_s, self.since_s + event.duration_s)
 
     def worked_s(self, now_s: float) -> float:
         return self.before_s + (0 if self.since_s is None else now_s - self.since_s)

@@ -91,7 +91,12 @@ class GpuWatch:
         self._recorder, self._children = context.recorder, context.children
         self._monitor, self._findings = monitor, context.findings
         self._sources = {
-            vendor: GpuSource(vendor, functools.partial(self._on_sampler, vendor), environment)
+            vendor: GpuSource(
+                vendor,
+                functools.partial(self._on_sampler, vendor),
+                environment,
+                context.shortage.attempt,
+            )
             for vendor in VENDORS
         }
         self._in_container = processes.in_container()
@@ -132,6 +137,10 @@ class GpuWatch:
         """Read the driver between two samples, unless it has only just been read."""
         if self.used_bytes(gpu, self._recorder.now() - _MIN_PAUSE_S) is None:
             self._ask(self._sources[gpu.vendor])
+
+    def extend_deadlines(self, seconds: float) -> None:
+        for source in self._sources.values():
+            source.extend_deadline(seconds)
 
     def close(self) -> None:
         for source in self._sources.values():

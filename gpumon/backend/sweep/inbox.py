@@ -42,12 +42,19 @@ def handle(pool: Pool, worker: Worker, message: messages.FromWorker | None) -> N
         pool.cards.note_refused(worker.card, worker.pid, message.message, message.lacks_memory)
         pool.end(worker, QUIET)
     elif isinstance(message, messages.Refused):
-        if message.bad_input and (worker.ready or pool.plan.first is None):
-            raise InputError(message.message)
-        pool.end(worker, Ending("refused", message.message))
+        _on_refused(pool, worker, message)
     else:
         pool.end(worker, Ending("refused", "wrote something else to its pipe"))
     pool.step_soon()
+
+
+def _on_refused(pool: Pool, worker: Worker, refused: messages.Refused) -> None:
+    if pool.excuses.grant(worker, worker.job, refused.message):
+        pool.end(worker, QUIET)
+    elif refused.bad_input and (worker.ready or pool.plan.first is None):
+        raise InputError(refused.message)
+    else:
+        pool.end(worker, Ending("refused", refused.message))
 
 
 def _on_want(pool: Pool, worker: Worker, want: messages.Want) -> None:
@@ -105,6 +112,12 @@ def _on_answer(pool: Pool, worker: Worker, answer: messages.Answer) -> None:
     job, worker.job = worker.job, None
     assert job
     pool.device_queue.leave(worker)
+    failure = answer.failure if isinstance(answer, messages.Result) else None
+    if failure and failure.status == "failed" and pool.excuses.grant(worker, job, failure.error):
+        pool.results.schedule.give_back(job)
+        worker.retire = QUIET  # a library that was refused its threads may never ask again
+        return
+    pool.excuses.note_progress(job)
     pool.results.answered(worker, job, answer)
     if worker.tenant:
         worker.tenant.sharers = None

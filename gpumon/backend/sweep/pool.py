@@ -16,6 +16,7 @@ from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sweep import rules
 from gpumon.backend.sweep.card import Card
 from gpumon.backend.sweep.cards import Cards, Quotas, surplus
+from gpumon.backend.sweep.excuses import Excuses
 from gpumon.backend.sweep.gpu_guard import GpuGuard
 from gpumon.backend.sweep.guard import Orders
 from gpumon.backend.sweep.messages import FromWorker
@@ -60,7 +61,9 @@ class Pool:
         self.gpu_guard = GpuGuard(self.recorder, gpus, self.cards)
         self.results = SweepResults(self.recorder, gpus, self.gpu_guard, plan, schedule)
         self.device_queue = DeviceQueue()
+        self.excuses, self._shortage = Excuses(context), context.shortage
         self._spawner = Spawner(context.request.python, context.children)
+        self._shortage.attempt(self._spawner.prepare)
         self.limits = context.earlier.limits
         self.workers: list[Worker] = []
         self.fresh = Usage()
@@ -103,7 +106,7 @@ class Pool:
         limits = self.limits
         unsettled = len(self.active) < self.size or any(each.ending for each in self.workers)
         has_output = any(each.stdout.unreported or each.stderr.unreported for each in self.workers)
-        if unsettled or has_output or self.device_queue.needs_time or self.gpu_guard.near_full():
+        if unsettled or has_output or self.gpu_guard.near_full():
             return _BUSY_POLL_S
         # A worker starts a candidate under its cap, and is killed at half as much again.
         cap_s = policy.next_poll_s((limits.max_rss_bytes or math.inf) / 8, _BUSY_POLL_S)
@@ -130,6 +133,8 @@ class Pool:
                     self.orders.tasks -= worker.job is not None
             if self._make_room_for_retry():
                 self.reconcile(working)
+            if not any(worker.job for worker in self.workers):
+                self.excuses.check_patience()
         self.device_queue.grant()
         self._keep_spares()
 
@@ -281,16 +286,22 @@ class Pool:
     def _start(self, number: int | None, card: Card | None) -> None:
         if self._has_given_up() or time.monotonic() < self._next_start_s:
             return
+        if self.device_queue.is_timing_on_cpu:
+            return
         try:
-            spawned = self._spawner.spawn(card.gpu.environment if card else {})
+            self._shortage.attempt(lambda: self._spawn(number, card))
         except OSError as error:
             self._count_failed_start(error.strerror or str(error))
-            return
+
+    def _spawn(self, number: int | None, card: Card | None) -> None:
+        spawned = self._spawner.spawn(card.gpu.environment if card else {})
         worker = Worker(
             spawned, number, card, self.monitor, self.gpus, self._on_message, self.step_soon
         )
+        worker.began_s = self.recorder.now()
         worker.link.send(self.plan.load(pinned=card is not None))
         self.workers.append(worker)
+        self.device_queue.note_started(worker)
         self.announce(worker, "starting")
 
     def _count_failed_start(self, problem: str) -> None:
@@ -306,6 +317,7 @@ class Pool:
 
     def note_ready(self, worker: Worker) -> None:
         worker.ready, self._failed_starts = True, 0
+        self.excuses.note_progress(None)
         self.announce(worker, "ready")
         worker.note_rest()
         worker.fresh_file_bytes = read_file_bytes(worker.pid)
@@ -323,6 +335,10 @@ class Pool:
         ending = worker.ending or policy.unplanned_ending(
             worker.exit_code or 0, worker.oom_killer_struck
         )
+        has_failed = ending.cause in ("crash", "outside", "timeout") and not self.is_closed
+        is_working = worker.job or not worker.ready
+        if has_failed and is_working and self.excuses.grant(worker, worker.job, ending.reason):
+            ending = QUIET
         self.has_lost_workers |= worker.ready and ending.cause not in ("planned", "quiet")
         self.announce(worker, "gone")
         if worker.ending is None:

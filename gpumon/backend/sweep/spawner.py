@@ -1,6 +1,7 @@
 """Starting a worker with ``multiprocessing``'s spawn method, in any Python environment."""
 
 import contextlib
+import errno
 import json
 import multiprocessing
 import os
@@ -16,10 +17,12 @@ from pathlib import Path
 import gpumon
 from gpumon.backend.children import Children
 from gpumon.backend.janitor import MARK_VARIABLE
+from gpumon.backend.shortage import is_refusal, tells_of_refusal
 from gpumon.errors import InputError
 from gpumon.sensors.processes import child_pids
 from gpumon.worker import entry
 
+_SITE = Path(gpumon.__file__).parent / "worker" / "site"
 _DESCRIBE = "import json, sys; print(); print(json.dumps([sys.version_info[:2], sys.path[1:]]))"
 
 
@@ -34,20 +37,25 @@ class Spawned:
 
 class Spawner:
     def __init__(self, python: str, children: Children) -> None:
-        self._children = children
-        # The worker's Python needs no gpumon of its own, and must not see our other packages.
-        (children.scratch / "gpumon").symlink_to(Path(gpumon.__file__).parent)
-        self._path = [str(children.scratch), *_search_path(python)]
+        self._python, self._children = python, children
+        self._path: list[str] = []
         self._environment = {MARK_VARIABLE: children.mark}
         if shutil.which(Path(python).name) != python:  # find its compilers, as if it were active
             self._environment["PATH"] = f"{Path(python).parent}:{os.environ.get('PATH', '')}"
         self._context = multiprocessing.get_context("spawn")
         self._context.set_executable(python)
-        resource_tracker.ensure_running()  # now, so that it does not inherit a worker's streams
-        for pid in child_pids(os.getpid()):
-            children.names.setdefault(pid, "resource tracker")
+
+    def prepare(self) -> None:
+        """Start what must come before any worker, unless that has been done."""
+        if not self._path:
+            path = [str(_SITE), *_search_path(self._python)]
+            resource_tracker.ensure_running()  # now, so that it does not inherit a worker's streams
+            for pid in child_pids(os.getpid()):
+                self._children.names.setdefault(pid, "resource tracker")
+            self._path = path
 
     def spawn(self, environment: dict[str, str]) -> Spawned:
+        self.prepare()
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
             def open_pipe() -> tuple[int, int]:
@@ -56,11 +64,14 @@ class Spawner:
                 theirs.callback(os.close, writer)
                 return reader, writer
 
+            def open_connection(duplex: bool) -> tuple[int, object]:
+                our_end, their_end = map(theirs.enter_context, self._context.Pipe(duplex))
+                ours.callback(os.close, descriptor := os.dup(our_end.fileno()))
+                return descriptor, their_end
+
             stdout, stderr = open_pipe(), open_pipe()
-            pipe, their_pipe = self._context.Pipe()
-            stacks, their_stacks = self._context.Pipe(duplex=False)
-            for connection in (pipe, their_pipe, stacks, their_stacks):
-                theirs.enter_context(connection)
+            pipe, their_pipe = open_connection(duplex=True)
+            stacks, their_stacks = open_connection(duplex=False)
             process = self._context.Process(
                 target=entry, args=(their_pipe, their_stacks, os.getpid()), name="gpumon worker"
             )
@@ -68,19 +79,19 @@ class Spawner:
                 process.start()
             assert process.pid
             self._children.names[process.pid] = "worker"
-            channel = os.dup(pipe.fileno())
             ours.pop_all()
-            return Spawned(process, channel, stdout[0], stderr[0], os.dup(stacks.fileno()))
+            return Spawned(process, pipe, stdout[0], stderr[0], stacks)
 
     @contextlib.contextmanager
     def _as_worker(self, environment: dict[str, str], streams: dict[int, int]) -> Iterator[None]:
         """Spawn gives a child our path, environment and streams, and cannot be given others."""
         path, variables = sys.path, dict(os.environ)
-        originals = {number: os.dup(number) for number in streams}
+        originals = {}
         try:
             sys.path = self._path
             os.environ.update(self._environment, **environment)
             for number, descriptor in streams.items():
+                originals[number] = os.dup(number)
                 os.dup2(descriptor, number)
             yield
         finally:
@@ -97,6 +108,8 @@ def _search_path(python: str) -> list[str]:
     try:
         answer = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, timeout=60)
     except OSError as error:
+        if is_refusal(error):
+            raise
         raise InputError(f"Cannot run {python}: {error.strerror}.") from None
     except subprocess.TimeoutExpired:
         raise InputError(f"{python} did not start within a minute.") from None
@@ -104,6 +117,8 @@ def _search_path(python: str) -> list[str]:
         (major, minor), path = json.loads(answer.stdout.splitlines()[-1])
     except (IndexError, TypeError, ValueError):
         said = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        if tells_of_refusal(said):  # it is a script, such as pyenv's
+            raise BlockingIOError(errno.EAGAIN, said) from None
         raise InputError(f"{python} is not a working Python. {said[:200]}".strip()) from None
     if (major, minor) < (3, 10):
         raise InputError(f"{python} is Python {major}.{minor}. Workers need 3.10 or newer.")

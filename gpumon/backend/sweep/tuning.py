@@ -1,6 +1,7 @@
 """A sweep as the workload of a run: its pool and guard, its budget, and a full disk."""
 
 import asyncio
+import math
 import time
 
 from gpumon.backend.context import RunContext
@@ -17,6 +18,7 @@ from gpumon.protocol.commands import Reply
 from gpumon.protocol.events import Event, ProcessStarted
 
 _EXIT_PATIENCE_S = 3.0
+_BUDGET_POLL_S = 0.1
 
 
 class Tuning:
@@ -56,7 +58,9 @@ class Tuning:
             return 0
         self._supervisor.poll()
         self._pool.reconcile(working=context.current.state == "running")
-        return min(self._pool.next_poll_s(), self._supervisor.next_poll_s)
+        # A stall is measured only as closely as the polls come.
+        budget_poll_s = max(_BUDGET_POLL_S, (context.request.budget_s or math.inf) / 200)
+        return min(self._pool.next_poll_s(), self._supervisor.next_poll_s, budget_poll_s)
 
     def poll(self) -> None:
         self._pool.watch()
@@ -121,7 +125,7 @@ class Tuning:
             self._paused_for_disk = True
             context.set_state(
                 "paused",
-                f"Cannot write to {context.folder.path}: {journal.problem}. Free some space, "
+                "Cannot write to the run's folder. Free some space, "
                 "and the run will continue by itself. No result is lost meanwhile.",
             )
         elif not journal.problem and self._paused_for_disk:

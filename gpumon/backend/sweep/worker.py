@@ -53,8 +53,9 @@ class Worker:
         self.tasks = 0
         self.has_raised = False
         self.allocators: dict[int, dict[str, int | None]] = {}
+        self.started_s = time.monotonic()
         self.began_s = 0.0
-        """When its task began, on the run's clock."""
+        """When its task, or its loading, began, on the run's clock."""
         self.timed_s = 0.0
         """The same, for when it last asked to have its device to itself."""
         self.outside_left_bytes: int | None = None
@@ -174,9 +175,9 @@ class Worker:
             self.grown_bytes = max(self.grown_bytes, self.held_bytes - self.rest_bytes)
 
     def extend_deadlines(self, seconds: float) -> None:
-        """The whole job stood still for this long."""
-        if self._busy_since_s is not None:
-            self._busy_since_s = min(time.monotonic(), self._busy_since_s + seconds)
+        """The whole job stood still for this long. Its clock may have been stopped since."""
+        self._busy_before_s -= min(seconds, self.busy_s)
+        self.ending_since_s += seconds
 
     def begin(self, job: Assignment) -> None:
         self.job, self.outside_left_bytes = job, None

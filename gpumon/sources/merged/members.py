@@ -37,6 +37,12 @@ class Follower:
             self._thread = threading.Thread(target=self._follow, daemon=True)
             self._thread.start()
 
+    @property
+    def place(self) -> str:
+        """What opens it now."""
+        folder = self.source.own_folder
+        return str(folder.path) if folder else self.source.origin.place
+
     def wait_for_the_past(self) -> None:
         """Call it without the lock."""
         if self._thread:
@@ -59,7 +65,7 @@ class Follower:
     def _read(self, folder: RunFolder, is_live: bool | None) -> None:
         is_live = folder.has_backend() if is_live is None else is_live
         if self._reader is None:
-            self._reader = FolderReader(folder.path, 0, self.source.damage)
+            self._reader = FolderReader(folder.anchor, 0, self.source.damage)
             for batch in self._reader.overview():
                 batch.apply_to(self.state)
         for event in self._reader.events():
@@ -138,8 +144,13 @@ class Members:
             return has_news
 
         # Threads wait for a shared file system together, and inflate overviews on every core.
-        with self.lock, ThreadPoolExecutor(_READERS) as pool:
-            has_news, before, self.found = any(list(pool.map(poll, found))), self.found, found
+        with self.lock:
+            try:
+                with ThreadPoolExecutor(_READERS) as pool:
+                    has_news = any(list(pool.map(poll, found)))
+            except RuntimeError:  # threads have run out, perhaps after some parts were read
+                has_news = any([*map(poll, found), True])
+            before, self.found = self.found, found
         return has_news or list(map(_digest, before)) != list(map(_digest, found))
 
     def survey(self) -> list[MergedPart]:
@@ -175,11 +186,11 @@ class Members:
 
     def _members_of(self, parent: RunFolder, found: list[Standing], first: int) -> list[MergedPart]:
         members: list[MergedPart] = []
-        named = {source.origin.place for source in self.sources}
+        named = {self.followers[source.origin.place].place for source in self.sources}
         current = {(each.index, each.restart) for each in latest(found)}
         for each in found:
-            key = str(each.folder.path) if each.folder else f"{parent.path}:{each.index}"
-            if key in named:
+            key = str(each.folder.anchor) if each.folder else f"{parent.anchor}:{each.index}"
+            if named and each.folder and str(each.folder.path) in named:
                 continue
             if each.folder and key not in self.followers:
                 self.followers[key] = Follower(FolderSource(each.folder), self.lock)

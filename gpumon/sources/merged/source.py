@@ -37,6 +37,7 @@ _EventsOf = Callable[[Source, Callable[[float], float]], Iterable[Event]]
 
 class MergedSource(Source):
     def __init__(self, sources: Sequence[Source], parents: Sequence[RunFolder]) -> None:
+        parents = [each.held() for each in parents]
         requests = [each.meta.request for each in parents] + [each.request for each in sources]
         origins = [*map(origin_of, parents), *(each.origin for each in sources)]
         request = next((each for each in requests if each.job is None and each.python), requests[0])
@@ -161,11 +162,12 @@ class MergedSource(Source):
 
     def _poll(self) -> None:
         with self._polling:
+            self._keep_up_with_folder()
             surveyed = self._members.survey()
             with self._members.lock:
                 self._version += self._members.read_on(surveyed)
                 for each in surveyed:
-                    each.place = each.key if each.follower and not self.is_copy else None
+                    each.place = each.follower.place if each.follower and not self.is_copy else None
                 self._gather_damage()
 
     def _followers(self) -> list[Follower]:
@@ -189,8 +191,8 @@ class MergedSource(Source):
         plans = [each.state.plan for each in members if each.state and each.state.plan]
         for plan in plans[1:] if self._kind == "shard" else ():
             first = plans[0].identity
-            if names := [
-                n for n, v in plan.identity.items() if first.get(n) != v and n != "the device"
+            if names := [  # a file that only one shard's candidates loaded is no difference
+                n for n, v in plan.identity.items() if first.get(n, v) != v and n != "the device"
             ]:
                 self.damage.note(
                     f"the shards differ in {', '.join(names)}, so their results may not compare."
