@@ -1,6 +1,7 @@
 import contextlib
 import json
 import re
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +10,9 @@ from gpumon.cli.report import warn_of_damage
 from gpumon.errors import GpumonError, InputError
 from gpumon.sources.opening import open_source
 from gpumon.units import format_kernel, printable
+
+if TYPE_CHECKING:
+    from gpumon.views.comparison import Change, Comparison
 
 
 def _parse_share(text: str) -> float:
@@ -24,8 +28,9 @@ def _parse_share(text: str) -> float:
 @click.option(
     "--fail-slower",
     type=options.Parsed("PERCENT", _parse_share),
-    help="Exit with 1 if a kernel no longer works in B, or if it is slower in B by more than "
-    "this percentage and by more than its noise.",
+    help="Exit with 1 if B lacks a kernel or shape of A, or has no working config for it, or is "
+    "slower by more than this percentage and by more than its noise. Where the searches differ, "
+    "the configs that both tried are compared.",
 )
 def command(a: str, b: str, as_json: bool, fail_slower: float | None) -> None:
     """Compare run B with run A.
@@ -44,17 +49,44 @@ def command(a: str, b: str, as_json: bool, fail_slower: float | None) -> None:
         from gpumon.cli.tables import print_comparison
 
         print_comparison(comparison)
-    if fail_slower is None:
-        return
+    if fail_slower is not None:
+        damaged = [name for name, each in (("A", first), ("B", second)) if each.damage.losses]
+        _check(comparison, fail_slower, damaged)
+
+
+def _check(comparison: "Comparison", most: float, damaged: list[str]) -> None:
+    """It passes only if all that A timed was held against B, and was no slower there."""
     for each in comparison.changes:
-        if each.verdict in ("same", "noisy") and each.share and each.share > fail_slower:
-            name = printable(format_kernel(each.group.kernel, each.group.shape))
+        if each.verdict in ("same", "noisy") and each.share and each.share > most:
             doubt = f"is {each.share:.1%} slower, but its noise is {each.noise or 0:.1%}"
-            click.echo(f"gpumon: {name} {doubt}, so that does not count.", err=True)
-    if failed := [each for each in comparison.changes if each.fails(fail_slower)]:
-        worst, more = failed[0], f", and {len(failed) - 1:,} more" if failed[1:] else ""
-        how = "no longer works" if worst.share is None else f"is {worst.share:.1%} slower"
-        name = format_kernel(worst.group.kernel, worst.group.shape)
-        raise GpumonError(f"Over --fail-slower {100 * fail_slower:g}%: {name} {how}{more}.")
-    if comparison.mean_share is None:  # a check that compared nothing must not pass
-        raise InputError("--fail-slower has nothing to check: no kernel was timed in both runs.")
+            click.echo(f"gpumon: {_name(each)} {doubt}, so that does not count.", err=True)
+    faults = [
+        f"{_name(each)} is {each.share:.1%} slower"
+        if each.verdict == "slower"
+        else f"{_name(each)} no longer works"
+        for each in comparison.changes
+        if each.fails(most)
+    ]
+    lacks = [f"B lacks {_name(each)}" for each in comparison.lacking]
+    unknown = [
+        f"{_name(each)} has no {'config in common' if each.common == 0 else 'time in B'}"
+        for each in comparison.changes
+        if each.is_unknown
+    ]
+    if faults or (lacks and comparison.mean_share is not None):
+        raise GpumonError(f"Over --fail-slower {100 * most:g}%: {_first_of(faults + lacks)}.")
+    if damaged:
+        raise GpumonError(f"--fail-slower cannot pass, since {damaged[0]} is damaged.")
+    if comparison.mean_share is None:
+        cause = _first_of(unknown + lacks or ["no kernel was timed in both runs"])
+        raise InputError(f"--fail-slower has nothing to check: {cause}.")
+    if unknown:
+        raise InputError(f"--fail-slower cannot check all of A: {_first_of(unknown)}.")
+
+
+def _name(change: "Change") -> str:
+    return printable(format_kernel(change.group.kernel, change.group.shape))
+
+
+def _first_of(texts: list[str]) -> str:
+    return texts[0] + (f", and {len(texts) - 1:,} more" if texts[1:] else "")

@@ -1,10 +1,9 @@
 """Two runs side by side: best times, failures, memory, and what differed around them."""
 
-import json
 import math
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from gpumon.protocol import metrics
@@ -15,6 +14,7 @@ from gpumon.state.winners import Group, Winner
 from gpumon.units import format_duration, format_ms, format_size, format_values
 from gpumon.views import memory, wording
 from gpumon.views.columns import Column, figure
+from gpumon.views.common_configs import GroupKey, TriedConfigs, has_kept, is_whole_search, spelled
 from gpumon.views.environment import environment
 from gpumon.views.report import winner_row
 
@@ -63,6 +63,8 @@ class Change:
     groups: tuple[Group | None, Group | None]
     a: Winner | None
     b: Winner | None
+    common: int | None = None
+    """Set where the searches differ: how many configs both tried. ``a`` and ``b`` are of those."""
 
     @property
     def group(self) -> Group:
@@ -97,6 +99,8 @@ class Change:
             return "broken" if in_a.ok else "fixed"
         if self.share is None or self.noise is None:
             return "untimed"
+        if self.common == 0 and self.share > self.noise:
+            return "untimed"
         if abs(self.share) > self.noise:
             return "slower" if self.share > 0 else "faster"
         return "noisy" if self.noise > _TOO_NOISY else "same"
@@ -104,6 +108,11 @@ class Change:
     def fails(self, slower_share: float) -> bool:
         is_slower = self.verdict == "slower" and (self.share or 0) > slower_share
         return is_slower or self.verdict == "broken"
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether A has a time, and B's cannot be held against it."""
+        return self.verdict == "untimed" and _speed_ms(self.a) is not None
 
     @property
     def kernel(self) -> str:
@@ -120,6 +129,8 @@ class Change:
         caveats = [f"{name} was contended" for name, each in sides.items() if each.contended]
         graphed = [name for name, each in sides.items() if each.timed_by == "cuda_graph"]
         caveats += [f"only {name} in a CUDA graph" for name in graphed if len(sides) > len(graphed)]
+        if self.common is not None:
+            caveats.append(f"{self.common or 'no'} config{'s' * (self.common != 1)} in common")
         return ", ".join([LABELS[self.verdict], *caveats])
 
     def config_change(self) -> str:
@@ -195,12 +206,36 @@ class Side:
         return f"{format_size(leak.bytes_per_s * 3600)}/h{each}"
 
 
-def _groups(state: RunState, by_device: bool) -> dict[tuple[str, str, str | None], Group]:
+def _groups(state: RunState, by_device: bool) -> dict[GroupKey, Group]:
     device = state.first_device if by_device else None
     return {
-        (each.kernel, json.dumps(each.shape, sort_keys=True), each.device or device): each
+        (each.kernel, spelled(each.shape), each.device or device): each
         for each in state.trials.groups.values()
     }
+
+
+def _may_be_unlike(change: Change) -> bool:
+    in_a, in_b = change.groups
+    if not (in_a and in_b and change.a and change.b) or change.share is None:
+        return False
+    return not (has_kept(in_a, change.b) and has_kept(in_b, change.a))
+
+
+def _like_with_like(
+    change: Change, key: GroupKey, a: TriedConfigs, b: TriedConfigs, are_whole: bool
+) -> Change:
+    """Where a winner is a config that the other run never tried, compare those that both did."""
+    common = {*a.of(key)} & {*b.of(key)}
+    winners = (spelled(each.trial.candidate.config) for each in (change.a, change.b) if each)
+    if common.issuperset(winners):
+        return change
+    of_a, of_b = a.best(key, common), b.best(key, common)
+    if of_a and not of_b:  # what worked in A no longer does, and B's winner must make up for it
+        return replace(change, a=of_a, common=len(common))
+    if not of_a:  # two whole spaces can still be compared, but two samples only by luck
+        return change if are_whole else replace(change, common=0)
+    alike = replace(change, a=of_a, b=of_b, common=len(common))
+    return change if change.verdict == "faster" and alike.verdict != "slower" else alike
 
 
 class Comparison:
@@ -211,16 +246,31 @@ class Comparison:
         states = self.a.state, self.b.state
         is_mixed = any(each.device for state in states for each in state.trials.groups.values())
         of_a, of_b = (_groups(state, is_mixed) for state in states)
-        pairs = ((of_a.get(key), of_b.get(key)) for key in of_a | of_b)
-        changes = (Change(pair, *(g.winner() if g else None for g in pair)) for pair in pairs)
+        pairs = {key: (of_a.get(key), of_b.get(key)) for key in of_a | of_b}
+        changes = {
+            key: Change(
+                (in_a, in_b), in_a.winner() if in_a else None, in_b.winner() if in_b else None
+            )
+            for key, (in_a, in_b) in pairs.items()
+        }
+        unlike = {key for key, change in changes.items() if _may_be_unlike(change)}
+        tried = TriedConfigs(a, states[0], unlike), TriedConfigs(b, states[1], unlike)
+        for key in unlike:
+            are_whole = all(map(is_whole_search, states))
+            changes[key] = _like_with_like(changes[key], key, *tried, are_whole)
         order = list(LABELS)
-        self.changes = sorted(changes, key=lambda c: (order.index(c.verdict), -abs(c.share or 0)))
+        self.changes = sorted(
+            changes.values(), key=lambda c: (order.index(c.verdict), -abs(c.share or 0))
+        )
+        shapes_of_b = {key[:2] for key in of_b}
+        self.lacking = [change for key, change in changes.items() if key[:2] not in shapes_of_b]
+        """A's kernels and shapes that B tried on no device."""
         self._figures = self.a.figures(), self.b.figures()
 
     @property
     def mean_share(self) -> float | None:
         """The geometric mean of the changes."""
-        shares = (each.share for each in self.changes)
+        shares = (each.share for each in self.changes if not each.is_unknown)
         logs = [math.log1p(share) for share in shares if share is not None and share > -1]
         return math.expm1(sum(logs) / len(logs)) if logs else None
 
