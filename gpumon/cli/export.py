@@ -13,6 +13,7 @@ from gpumon.cli import completion
 from gpumon.cli.report import warn_of_damage
 from gpumon.errors import GpumonError, InputError
 from gpumon.formats.exports.export import (
+    ARCHIVE,
     ENDINGS,
     PICTURE,
     TABLE_ENDINGS,
@@ -89,17 +90,26 @@ def _painter() -> Callable[[str], bytes]:
 @click.option("--table", type=click.Choice(list(TABLES)), help="Which table.  [default: trials]")
 @click.option("--from", "start_s", metavar="TIME", callback=_parse_time, help="From this far in.")
 @click.option("--to", "end_s", metavar="TIME", callback=_parse_time, help="Up to this far in.")
+@click.option(
+    "--with-output", is_flag=True, help="Put what the job or the workers printed in the archive."
+)
 def command(
     sources: tuple[str, ...],
     output: Path,
     table: str | None,
     start_s: float | None,
     end_s: float | None,
+    with_output: bool,
 ) -> None:
-    """Write a live or finished run to a file, in the format that its name ends with."""
+    """Write a live or finished run to a file, in the format that its name ends with.
+
+    If the run is damaged, this writes what can be saved, says what is missing, and exits with 1.
+    """
     ending = format_of(output).ending
     if table and format_of(output).holds:
         raise click.UsageError(f"--table is for {TABLE_ENDINGS}, and not for {ending}.")
+    if with_output and ending != ARCHIVE:
+        raise click.UsageError(f"--with-output is for {ARCHIVE}, and not for {ending}.")
     stretch = (start_s or 0.0, math.inf if end_s is None else end_s)
     if stretch[0] >= stretch[1]:
         raise click.UsageError("--to must be later than --from, and than the run's start.")
@@ -112,8 +122,10 @@ def command(
     table, chosen = table or "trials", None if stretch == (0, math.inf) else stretch
     try:
         with contextlib.closing(open_sources(sources)) as source, _progress_line() as progress:
-            rows = export(source, table, output, chosen, progress, svg_to_png)
+            rows = export(source, table, output, chosen, progress, svg_to_png, with_output)
     except KeyboardInterrupt:
         raise GpumonError(f"Cancelled. {output} was not written.") from None
     warn_of_damage(source)
     click.echo(printable(outcome(table, output, rows)), err=True)
+    if source.damage.losses:
+        raise GpumonError(f"The run is damaged, so {output} has only what could be read.")

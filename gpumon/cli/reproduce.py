@@ -3,7 +3,10 @@ from pathlib import Path
 import click
 
 from gpumon.cli import completion
-from gpumon.errors import InputError
+from gpumon.cli.report import warn_of_damage
+from gpumon.errors import InputError, explaining
+from gpumon.formats.exports.cleaning import Cleaner
+from gpumon.formats.exports.destination import check_is_no_input
 from gpumon.formats.exports.export import write_text
 from gpumon.sources.opening import open_source
 
@@ -15,7 +18,7 @@ from gpumon.sources.opening import open_source
     "-o",
     "--output",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Write the script here, not to stdout.",
+    help="Write the script here, not to stdout. It replaces only another such script.",
 )
 def command(run: str, trial: int, output: Path | None) -> None:
     """Write a script that runs one trial of a sweep.
@@ -28,11 +31,28 @@ def command(run: str, trial: int, output: Path | None) -> None:
     state = source.snapshot()
     if state.request.job:
         raise InputError("Only a sweep's trials can be run alone: this is another program's job.")
-    if state.plan is None or (found := source.trial(trial)) is None:
+    found = source.trial(trial)
+    warn_of_damage(source)
+    if state.plan is None or found is None:
+        if trial <= state.done:
+            raise InputError(f"Trial {trial} is in a part of the run that is damaged.")
         raise InputError(f"There is no trial {trial}: the run has {state.done:,}.")
+    found = Cleaner(source.request, source.origin).clean(found)
     script = reproducer(state.request, state.plan, found)
     if output is None:
         click.echo(script, nl=False)
     else:
+        check_is_no_input(output, source)
+        _check_is_no_other_script(output)
         write_text(output, script)
         click.echo(f"Run it with: {state.request.python} {output}", err=True)
+
+
+def _check_is_no_other_script(path: Path) -> None:
+    """It may be a module that the spec imports, or the spec under another name."""
+    with explaining(f"read {path}"):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(1 << 16)
+            if head.strip() and b"from gpumon.reproduce import" not in head:
+                raise InputError(f"{path} exists, and is no reproducer. Choose another name.")

@@ -1,6 +1,7 @@
 """Handing a sweep's shards to Slurm as a job array."""
 
 import contextlib
+import os
 import re
 import shlex
 import shutil
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from gpumon import redact
 from gpumon.errors import GpumonError, InputError, explaining
 from gpumon.launch import starting
 from gpumon.protocol.records import Request
@@ -48,7 +50,8 @@ def start(request: Request, out: Path | None, options: list[str]) -> RunFolder:
     existed = out is not None and out.exists()
     parent = RunFolder.open(starting.create_folder(request, out).path)
     try:
-        _submit(parent, Submission(str(parent.path), options), list(range(request.parts or 0)))
+        submission = Submission(str(parent.path), _without_secrets(options))
+        _submit(parent, submission, list(range(request.parts or 0)), options)
     except InputError:
         shutil.rmtree(parent.path, ignore_errors=True)
         with contextlib.suppress(OSError):
@@ -76,6 +79,7 @@ def resubmit(parent: RunFolder, allow_changes: bool) -> None:
     if not ended and any(each.state != "finished" for each in found):
         raise InputError(f"Run {parent.meta.id} is still going: every shard is live or finished.")
     if ended:
+        options = _with_secrets(submission.options)
         again = msgspec.structs.replace(
             submission,
             path=str(parent.path),
@@ -84,10 +88,38 @@ def resubmit(parent: RunFolder, allow_changes: bool) -> None:
             is_paused=any(each.state == "paused" for each in found),
         )
         try:
-            _submit(parent, again, ended)
+            _submit(parent, again, ended, options)
         except InputError:
             slurm_queue.write_submission(parent.path, submission)
             raise
+
+
+def _without_secrets(options: list[str]) -> list[str]:
+    """``--export=ALL,HF_TOKEN=x,N=2`` keeps all but the ``x``."""
+    pieces = [piece for option in options for piece in option.split(",")]
+    hide = redact.Secrets(pieces, os.environ).hide
+
+    def hidden(piece: str) -> str:
+        *names, value = piece.split("=", 2 if piece.startswith("-") else 1)
+        is_secret = names and redact.is_named(names[-1], value) and not os.path.lexists(value)
+        return "=".join([*names, redact.HIDDEN if is_secret else hide(value)])
+
+    return [",".join(map(hidden, option.split(","))) for option in options]
+
+
+def _with_secrets(options: list[str]) -> list[str]:
+    """A variable whose value was not stored takes it from this process."""
+
+    def exported(match: re.Match[str]) -> str:
+        if match[1] not in os.environ:
+            raise InputError(
+                f"--sbatch gave the shards {match[1]}, which is a secret and was not stored. "
+                "Export it in this shell, and resume again."
+            )
+        return f"{match[1]}={os.environ[match[1]]}"
+
+    hidden = rf"(?<![^=,])(\w+)=[^,]*{re.escape(redact.HIDDEN)}[^,]*"
+    return [re.sub(hidden, exported, option) for option in options]
 
 
 def _ranges(numbers: list[int]) -> str:
@@ -100,7 +132,9 @@ def _ranges(numbers: list[int]) -> str:
     return ",".join(f"{first}-{last}" if last > first else str(first) for first, last in spans)
 
 
-def _submit(parent: RunFolder, submission: Submission, shards: list[int]) -> None:
+def _submit(
+    parent: RunFolder, submission: Submission, shards: list[int], options: list[str]
+) -> None:
     run = parent.path
     slurm_queue.write_submission(run, submission)  # a shard may start before sbatch answers
     task = shlex.join([sys.executable, "-m", "gpumon", "slurm-task", str(run)])
@@ -109,7 +143,7 @@ def _submit(parent: RunFolder, submission: Submission, shards: list[int]) -> Non
     log = str(run).replace("%", "%%") + "/slurm-%a.log"
     command = ["sbatch", "--parsable", f"--array={_ranges(shards)}", "--requeue"]
     command += [f"--job-name=gpumon-{parent.name}", f"--output={log}", "--open-mode=append"]
-    command += [*submission.options, str(run / SCRIPT)]
+    command += [*options, str(run / SCRIPT)]
     try:
         answer = call(command, 300, starting.environment())
     except NoAnswerError:  # it may yet have been submitted

@@ -96,3 +96,9 @@ def _rewrite(text: str, rules: _Rules) -> str:
     for pattern, replacement in rules:
         text = re.sub(pattern, replacement, text, count=1)
     return text
+
+
+def tells_of_loss(note: str) -> bool:
+    """An older host sends what it could not read among its other notes."""
+    losses = r"The rest of the run is whole|damaged line\(s\) of the journal|could not read all of"
+    return bool(re.search(losses, note))

@@ -1,5 +1,6 @@
 """Commands and text as they may be stored and shown: without tokens and passwords."""
 
+import functools
 import json
 import os
 import re
@@ -15,9 +16,12 @@ _MAX_CHARACTERS = 2000
 _MAX_WORDS = 200
 _MAX_KNOWN = 400
 _MAX_KNOWN_CHARACTERS = 8192
+_MAX_CACHED = 200
 _MAX_HELD = 32768
+_ANCHOR = 8
 _SHORTEST_PIECE = 4
 """Of a known value, at the edge of a text that was cut."""
+_LITERAL = r"#([^\n]*)|\"{3}(.*?)\"{3}|'{3}(.*?)'{3}|\"((?:\\.|[^\"\\\n])*)\"|'((?:\\.|[^'\\\n])*)'"
 
 
 def _merged(spans: Iterable[Span]) -> list[Span]:
@@ -67,6 +71,29 @@ def _spellings(value: str) -> set[str]:
     }
 
 
+def _places(text: str, piece: str) -> Iterator[int]:
+    at = text.find(piece)
+    while at >= 0:
+        yield at
+        at = text.find(piece, at + len(piece))
+
+
+def _pieces(text: str, value: str) -> Iterator[Span]:
+    """The value, and its start or its end alone, as is left of it where a text was shortened."""
+    if value[:_ANCHOR] not in text and value[-_ANCHOR:] not in text:
+        return
+    yield from (Span(at, at + len(value)) for at in _places(text, value))
+    if "://" in value or not names.looks_random(value):  # its pieces may be ordinary words
+        return
+    for step in (1, -1):
+        seen, whole = text[::step], value[::step]
+        for at in _places(seen, whole[:_ANCHOR]):
+            piece = os.path.commonprefix([seen[at : at + len(whole)], whole])  # noqa: RUF071
+            if len(piece) >= 2 * _ANCHOR or not re.fullmatch("[a-z_-]+", piece):
+                start = at if step == 1 else len(text) - at - len(piece)
+                yield Span(start, start + len(piece))
+
+
 def _start_of_unfinished(text: str, value: str, earliest: int) -> int:
     """Where the text ends with the beginning of ``value``, or else its length."""
     at = max(len(text) - len(value), earliest - 1)
@@ -76,21 +103,23 @@ def _start_of_unfinished(text: str, value: str, earliest: int) -> int:
     return len(text)
 
 
-def is_named(name: str, value: str, parents: str = "") -> bool:
-    """Whether the name of a variable, an option or a dict's item shows its value to be a secret."""
-    return bool(value) and names.is_secret(names.odds_under(parents, name), value)
+def is_named(name: str, value: str) -> bool:
+    """Whether the name of a variable or an option shows its value to be a secret."""
+    return bool(value) and names.is_secret(names.odds_under("", name), value)
+
+
+def is_secret_item(keys: Sequence[str], value: str) -> bool:
+    """Of nested dicts. ``{"token": "prefill"}`` is a config, and must stay as it is."""
+    *_, parent, name = "", "", *keys
+    odds = names.odds_under(f"{parent}.", name)
+    if odds is names.Odds.SURE and name.lower().endswith("token"):
+        odds = names.Odds.LIKELY
+    return len(value) >= names.SHORTEST and names.is_secret(odds, value)
 
 
 def shown(arguments: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
     """A command as one line. A shell has put the values of this process's variables in it."""
     return Secrets(arguments, os.environ if environment is None else environment).command(arguments)
-
-
-def in_code(source: str) -> str:
-    """Only literals are hidden, so that the code still compiles."""
-    literal = re.compile(r"[\"'][^\"'\s\\{]+[\"']")
-    spans = patterns.find(source)
-    return _without(source, (each for each in spans if literal.match(source, each.start - 1)))
 
 
 class Secrets:
@@ -100,6 +129,7 @@ class Secrets:
         self, arguments: Sequence[str] = (), environment: Mapping[str, str] | None = None
     ) -> None:
         self._known: list[str] = []
+        self._hide_word = functools.lru_cache(4096)(self._hide)  # each trial's config repeats them
         self.learn(arguments, environment or {})
 
     def learn(self, arguments: Sequence[str], environment: Mapping[str, str]) -> None:
@@ -119,11 +149,26 @@ class Secrets:
             self._learn_spans(" ".join(arguments), _in_arguments(arguments))
 
     def hide(self, text: str) -> str:
-        return _without(text, self.find(text)) if len(text) >= names.SHORTEST else text
+        return self._hide_word(text) if len(text) < _MAX_CACHED else self._hide(text)
 
     def hide_in_excerpt(self, text: str) -> str:
         """For a text that may have been cut, at either end, in the middle of a known value."""
         return _without(text, [*self.find(text), *self._cut_off(text), *self._cut_into(text)])
+
+    def hide_in_code(self, source: str) -> str:
+        """Only strings and comments are changed, so that the code still compiles."""
+        spans = _merged(
+            each for each in self.find(source) if not source.startswith("{", each.start)
+        )
+        literals = (
+            match.span(match.lastindex or 0) for match in re.finditer(_LITERAL, source, re.DOTALL)
+        )
+        inside = (
+            Span(max(start, each.start), min(end, each.end))
+            for start, end in (literals if spans else ())
+            for each in spans
+        )
+        return _without(source, inside)
 
     def command(self, arguments: Sequence[str]) -> str:
         """Secrets are hidden before the command is shortened, which could cut one in two."""
@@ -146,12 +191,12 @@ class Secrets:
     def find(self, text: str) -> list[Span]:
         return [*self._find_known(text), *patterns.find(text)]
 
+    def _hide(self, text: str) -> str:
+        return _without(text, self.find(text)) if len(text) >= names.SHORTEST else text
+
     def _find_known(self, text: str) -> Iterator[Span]:
         for value in self._known:
-            at = text.find(value)
-            while at >= 0:
-                yield Span(at, at + len(value))
-                at = text.find(value, at + len(value))
+            yield from _pieces(text, value)
 
     def _unfinished_at(self, text: str, earliest: int = 0) -> int:
         starts = (_start_of_unfinished(text, value, earliest) for value in self._known)
@@ -181,6 +226,7 @@ class Secrets:
         if len(value) >= names.SHORTEST and not (value[0] == "/" and os.path.lexists(value)):
             new = (each for each in _spellings(value) if len(each) >= names.SHORTEST)
             self._known = list(dict.fromkeys([*self._known, *new]))[:_MAX_KNOWN]
+            self._hide_word.cache_clear()
 
 
 class Stream:

@@ -47,6 +47,7 @@ _AFTER_A_PHRASE = {
     "sshpass ": r"sshpass -p ?[\"']?",
     "login ": r"login (?:[^\n]{0,200}? )?-p [\"']?",
 }
+_IN_A_COMMAND = _AFTER_A_PHRASE | {"wandb login ": r"wandb login (?:--[\w=:/.-]+ )*(?!-)[\"']?"}
 _GAP = 300
 """Between two lines of a PEM key there may be escapes, quotes, headers or a logger's prefix."""
 
@@ -74,7 +75,7 @@ def find(text: str, is_command: bool = False) -> Iterator[Span]:
     for part in _NAME_PARTS:
         if part in lowered:
             yield from _named(text, lowered, part, is_command)
-    for phrase, pattern in _AFTER_A_PHRASE.items():
+    for phrase, pattern in (_IN_A_COMMAND if is_command else _AFTER_A_PHRASE).items():
         if phrase in lowered:
             for match in _compiled(f"{pattern}({_WORD}*)").finditer(lowered):
                 yield from _span(match, len(match[1]) >= SHORTEST)

@@ -1,73 +1,104 @@
 """Keeping secrets out of a run folder, which people copy and send."""
 
 import contextlib
+import copy
+import dataclasses
+import operator
 import os
 import re
 import secrets
-from collections.abc import Callable
+from collections import UserDict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from gpumon import redact
 from gpumon.protocol import events
-from gpumon.protocol.events import Event
 from gpumon.protocol.records import Request
-from gpumon.protocol.values import Value
 
 _FOLDER = "alerts"
 _MAX_DEPTH = 32
 _REFERENCE = re.compile(r"\(private: ([0-9a-f]{16})\)")
+_TEXTS = frozenset(
+    {"text", "message", "reason", "advice", "part", "problem", "note", "title", "name", "command"}
+    | {"error", "stack", "stderr", "provenance", "evidence", "facts", "fields", "later"}
+    | {"shape", "config", "values"}
+)
+"""The fields, of any record, that may hold what a user or a job wrote. Others name things."""
+_PLAIN = frozenset({int, float, bool, type(None), events.Sample, events.Judged, events.Step})
 
-_Part = TypeVar("_Part", bound=Value)
+_Hide = Callable[[str], str]
+_Hidden = TypeVar("_Hidden")
 
 
-def _with_hidden(part: _Part, hide: Callable[[str], str], *names: str) -> _Part:
-    changes = {name: hide(text) for name in names if (text := getattr(part, name))}
-    is_same = all(text == getattr(part, name) for name, text in changes.items())
-    return part if is_same else replace(part, **changes)
+def without_secrets(value: _Hidden, hide: _Hide) -> _Hidden:
+    """An event, a record or a state. What has no secret in it is not copied."""
+    hidden: _Hidden = _in_record(value, hide)
+    return hidden
 
 
-def _hidden_within(value: Any, hide: Callable[[str], str], name: str = "", depth: int = 0) -> Any:
-    """Whatever is nested too deep to be searched is left out."""
-    if depth > _MAX_DEPTH:
-        return None
-    if isinstance(value, dict):
-        return {key: _hidden_within(each, hide, key, depth + 1) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_hidden_within(each, hide, name, depth + 1) for each in value]
+def in_values(value: Any, hide: _Hide, keys: tuple[str, ...] = ()) -> Any:
+    """A text, or plain dicts and lists. Whatever is nested too deep to be searched is left out."""
     if isinstance(value, str):
-        return redact.HIDDEN if redact.is_named(name, value) else hide(value)
+        is_secret = keys and redact.is_secret_item([*filter(None, keys)], value)
+        return _unless_same(value, redact.HIDDEN if is_secret else hide(value))
+    if not isinstance(value, dict | list):
+        return _in_record(value, hide)
+    if len(keys) > _MAX_DEPTH:
+        return None
+    if isinstance(value, list):
+        return _unless_same(value, [in_values(each, hide, (*keys, "")) for each in value])
+    hidden = {
+        key: each if type(each) in _PLAIN else in_values(each, hide, (*keys, str(key)))
+        for key, each in value.items()
+    }
+    return _unless_same(value, hidden)
+
+
+def _unless_same(before: Any, after: Any) -> Any:
+    return before if after == before else after
+
+
+def _in_record(value: Any, hide: _Hide) -> Any:
+    if isinstance(value, str) or type(value) in _PLAIN:
+        return value
+    if isinstance(value, list | tuple):
+        items = [_in_record(each, hide) for each in value]
+        return value if all(map(operator.is_, items, value)) else type(value)(items)
+    if isinstance(value, dict | UserDict):
+        # A state's keys spell out shapes and configs. Those of a record are single words.
+        pairs = [
+            (hide(key) if _has_quotes(key) else key, _in_record(each, hide))
+            for key, each in value.items()
+        ]
+        is_same = all(key in value and value[key] is each for key, each in pairs)
+        return value if is_same else type(value)(pairs)
+    if isinstance(value, Struct):
+        changes = _changes(value, value.__struct_fields__, hide)
+        return replace(value, **changes) if changes else value
+    if dataclasses.is_dataclass(value):
+        changes = _changes(value, [each.name for each in dataclasses.fields(value)], hide)
+        value = copy.copy(value) if changes else value
+        for name, after in changes.items():
+            object.__setattr__(value, name, after)
     return value
 
 
-def without_secrets(event: Event, hide: Callable[[str], str]) -> Event:
-    """The same object, if none of its free text has any."""
-    match event:
-        case events.TrialStarted() | events.Sample():  # most events, so they leave first
-            return event
-        case events.Trial(outcome=outcome) if outcome.error or outcome.stack or outcome.stderr:
-            outcome = _with_hidden(event.outcome, hide, "error", "stack", "stderr")
-            return event if outcome is event.outcome else replace(event, outcome=outcome)
-        case events.Output():
-            return _with_hidden(event, hide, "text")
-        case events.Notice():
-            return _with_hidden(event, hide, "message", "reason")
-        case events.StateChanged():
-            return _with_hidden(event, hide, "reason")
-        case events.Found():
-            evidence, facts = _hidden_within([event.evidence, event.facts], hide)
-            if (evidence, facts) != (event.evidence, event.facts):
-                event = replace(event, evidence=evidence, facts=facts)
-            return _with_hidden(event, hide, "message", "advice", "part")
-        case events.Retimed():
-            finalists = [_with_hidden(each, hide, "error") for each in event.finalists]
-            return event if finalists == event.finalists else replace(event, finalists=finalists)
-        case events.LaterEvent():  # nothing is known of it, so any of its texts may hold a secret
-            fields = _hidden_within(event.fields, hide)
-            return event if fields == event.fields else replace(event, fields=fields)
-    return event
+def _changes(record: Any, names: Iterable[str], hide: _Hide) -> dict[str, Any]:
+    changes = {}
+    for name in names:
+        if type(before := getattr(record, name)) not in _PLAIN:
+            after = (in_values if name in _TEXTS else _in_record)(before, hide)
+            if after is not before:
+                changes[name] = after
+    return changes
+
+
+def _has_quotes(key: object) -> bool:
+    return isinstance(key, str) and ('"' in key or "'" in key)
 
 
 def alert_file(request: Request, home: Path) -> Path | None:

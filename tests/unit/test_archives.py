@@ -56,7 +56,7 @@ def zipped(files, name="x.gpumon"):
 @pytest.mark.parametrize("stored_run", [None, "format-1", "format-1-job"])
 def test_an_archive_reopens_whole_under_any_name(run, stored_run):
     original = DATA / stored_run if stored_run else run
-    command("export", original, "-o", "x.gpumon")
+    command("export", original, "-o", "x.gpumon", "--with-output")
     Path("x.gpumon").rename("attachment")
     assert report_of("attachment") == report_of(original)
     assert list(open_source("attachment").events()) == list(open_source(str(original)).events())

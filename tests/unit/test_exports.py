@@ -165,7 +165,7 @@ def test_a_damaged_segment_costs_only_its_trials(run, tmp_path):
     copy = shutil.copytree(run, tmp_path / "copy")
     lost = len(pq.read_table(damaged := list_segments(copy)[1].table("trials")))
     damaged.write_bytes(damaged.read_bytes()[:300])
-    assert damaged.name in command("export", copy, "-o", "t.csv")
+    assert damaged.name in command("export", copy, "-o", "t.csv", expect=1)
     assert len(rows_of("t.csv")) == 480 - lost
 
 

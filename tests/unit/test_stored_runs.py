@@ -127,7 +127,7 @@ def test_a_damaged_line_costs_only_itself(copy):
     lines[3:3] = [b"\xff\0 not json\n", b'{"type":"trial","time_s":"soon"}\n']
     copy.folder.journal.write_bytes(b"".join(lines))
     assert results(copy) == clean
-    assert "skipped 2 damaged" in gpumon("export", copy.path, "-o", "out.csv").stderr
+    assert "skipped 2 damaged" in gpumon("export", copy.path, "-o", "out.csv", expect=1).stderr
 
 
 def test_a_newer_format_is_refused_by_name(copy):
@@ -146,7 +146,7 @@ def test_a_job_s_text_is_no_formula_in_a_spreadsheet(copy):
 def test_a_cut_last_line_is_reported(copy):
     copy.folder.journal.write_bytes(copy.folder.journal.read_bytes()[:-9])
     assert "skipped 1 damaged" in gpumon("report", copy.path).stderr
-    assert "skipped 1 damaged" in gpumon("export", copy.path, "-o", "out.csv").stderr
+    assert "skipped 1 damaged" in gpumon("export", copy.path, "-o", "out.csv", expect=1).stderr
     assert len(copy.state.trials.latest) == 6
 
 

@@ -124,6 +124,7 @@ def edit(segment, **columns):
     table = pq.read_table(path := segment.table("trials"))
     changed = {name: pa.array([value] * len(table)) for name, value in columns.items()}
     pq.write_table(pa.table({name: table[name] for name in table.column_names} | changed), path)
+    (segment.run / "overview.bin").unlink(missing_ok=True)  # its checksums are of the old file
     return table["trial"].to_pylist()
 
 
@@ -161,7 +162,6 @@ def test_an_unknown_column_survives_merging_a_link_and_an_archive(run, tmp_path)
 
 def test_an_unknown_status_timing_or_method_costs_nothing(run):
     numbers = edit(list_segments(run)[1], status="pruned", timing="predicted", timed_by="cupti")
-    (run / "overview.bin").unlink()
     source = open_source(str(run))
     assert source.snapshot().trials.statuses["pruned"] == len(numbers)
     trial = source.trial(numbers[0])
@@ -175,7 +175,7 @@ def test_an_unknown_status_timing_or_method_costs_nothing(run):
 @pytest.mark.parametrize("change", [{"time_ms": "fast"}, {"kernel": None}, {"status": "\x1b[2J"}])
 def test_a_segment_that_holds_no_trials_is_named_when_its_rows_are_lost(run, change):
     lost = len(edit(segment := list_segments(run)[1], **change))
-    said = command("export", run, "-o", "t.csv")
+    said = command("export", run, "-o", "t.csv", expect=1)
     assert segment.table("trials").name in said and f"Wrote {240 - lost} rows" in said
 
 
@@ -249,13 +249,13 @@ def test_a_segment_that_is_gone_is_never_left_out_silently(run, index, stretch):
     segment = list_segments(run)[index]
     for path in segment.curves.parent.glob(f"{segment.curves.stem}.*"):
         path.unlink()
-    assert "damaged or missing" in command("export", run, "-o", "t.csv", *stretch)
+    assert "damaged or missing" in command("export", run, "-o", "t.csv", *stretch, expect=1)
 
 
 def test_a_trial_that_was_damaged_before_it_was_sealed_is_not_left_out_silently(tmp_path):
     broken = p.LaterEvent(1, {"type": "trial", "candidate": 7})
     run = reference.store(tmp_path / "run", [broken, *EVENTS], 50_000).path
-    assert "skipped 1 damaged line" in command("export", run, "-o", "t.csv")
+    assert "skipped 1 damaged line" in command("export", run, "-o", "t.csv", expect=1)
 
 
 @pytest.mark.parametrize("segment_bytes", [20_000, 1 << 40])
@@ -301,4 +301,5 @@ def test_a_samples_file_may_lack_a_column_that_it_never_needed(run):
     before = command("export", run, "--table", "samples", "-o", "t.csv")
     for path in (run / "segments").glob("*.samples.parquet"):
         pq.write_table(pq.read_table(path).drop_columns("real"), path)
+    (run / "overview.bin").unlink()
     assert command("export", run, "--table", "samples", "-o", "t.csv") == before

@@ -1,19 +1,17 @@
 """Writing a run to a file, in the format that its name ends with: whole or not at all."""
 
 import contextlib
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import BinaryIO
 
-from gpumon.errors import InputError, explaining
+from gpumon.errors import InputError
+from gpumon.formats.exports.destination import check_is_no_input, check_is_no_recording, replacing
+from gpumon.formats.exports.losses import count_losses, verify
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
 from gpumon.formats.exports.whole_run import ExportJob, Progress
-from gpumon.runlog import files
-from gpumon.runlog.contents import is_own
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.parts import is_live, summary_of
 from gpumon.runlog.source import Source
@@ -30,9 +28,11 @@ class ExportFormat:
     holds: str = ""
     """What the file is called in a sentence, if it holds a whole run rather than a table."""
     about: str = ""
+    mode: int = 0o666
+    """Of a new file, before the umask."""
 
 
-PICTURE = ".png"
+ARCHIVE, PICTURE = ".gpumon", ".png"
 FORMATS = (
     ExportFormat(".csv", "CSV", "table_files:write_csv"),
     ExportFormat(".jsonl", "JSON Lines", "table_files:write_json_lines"),
@@ -45,11 +45,12 @@ FORMATS = (
         about="One HTML page with the findings, plots, winners, failures and environment.",
     ),
     ExportFormat(
-        ".gpumon",
+        ARCHIVE,
         "Archive",
         "archiving:write_archive",
         holds="an archive",
         about="The run in one file, which gpumon opens on any machine.",
+        mode=0o600,
     ),
     ExportFormat(
         ".trace.json",
@@ -76,20 +77,6 @@ def format_of(path: Path) -> ExportFormat:
     if found := [each for each in FORMATS if path.name.lower().endswith(each.ending)]:
         return max(found, key=lambda each: len(each.ending))
     raise InputError(f"Cannot tell the format of {path} from how its name ends. {ENDINGS}")
-
-
-@contextlib.contextmanager
-def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
-    """A file that takes the place of ``path`` once it is complete."""
-    target = Path(os.path.realpath(path))
-    with explaining(f"write {path}"):
-        if is_own(target):
-            what = "journal" if target.name == "journal.jsonl" else "file"
-            raise InputError(f"{path} is a run's own {what}. Choose another name.")
-        if target.exists() and not target.is_file():
-            raise InputError(f"Cannot write {path}: it is not an ordinary file.")
-        with files.replacing(target, mode) as file:
-            yield file
 
 
 def write_text(path: Path, text: str) -> None:
@@ -128,22 +115,31 @@ def export(
     stretch: Stretch | None = None,
     progress: Progress = lambda _: None,
     svg_to_png: Callable[[str], bytes] | None = None,
+    with_output: bool = False,
 ) -> int:
-    """Returns how many rows were written. ``table`` counts only for a table's formats."""
+    """Returns how many rows were written. ``table`` counts only for a table's formats.
+
+    What could not be read is in ``source.damage`` afterwards.
+    """
     chosen, rows = format_of(path), 0
     reached = _reached(source, stretch, progress)
-    job = ExportJob(source, stretch, reached, progress=progress, svg_to_png=svg_to_png)
-    with contextlib.suppress(OSError):
-        if path.samefile(source.origin.place):
-            raise InputError(f"{path} is the file that is being read. Choose another name.")
+    job = ExportJob(
+        source, stretch, reached, progress=progress, svg_to_png=svg_to_png, with_output=with_output
+    )
+    check_is_no_input(path, source)
+    if not chosen.holds:
+        check_is_no_recording(path)
     write = resolve_name(f"{__package__}.{chosen.writer}")
-    with replacing(path) as file:
+    with replacing(path, chosen.mode) as file:
         if chosen.holds:
             write(file, job)
         else:
             from gpumon.formats.exports.table_files import write_table
 
             rows = write_table(file, TABLES[table], job, write)
+            verify(source)
+        is_every_trial = not (chosen.holds or stretch) and table == "trials"
+        count_losses(source, rows if is_every_trial else None)
         progress(1)
     return rows
 

@@ -7,7 +7,6 @@ from importlib import resources
 import jinja2
 from markupsafe import Markup
 
-from gpumon import redact
 from gpumon.formats.exports.charts import charts
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.protocol.events import Trial
@@ -62,12 +61,10 @@ def _tiles(state: RunState) -> list[tuple[str, str, str]]:
 
 
 def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damage) -> str:
-    hide = redact.Secrets().hide
-
     def as_text(value: object) -> object:
         """Every value passes through this, and then is escaped."""
         is_text = isinstance(value, str) and not isinstance(value, Markup)
-        return hide(printable(str(value).encode(errors="replace").decode())) if is_text else value
+        return printable(str(value).encode(errors="replace").decode()) if is_text else value
 
     jinja = jinja2.Environment(
         autoescape=True, finalize=as_text, trim_blocks=True, undefined=jinja2.StrictUndefined

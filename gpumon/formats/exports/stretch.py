@@ -1,5 +1,9 @@
-"""A run, or a stretch of it, as an exporter reads it. Times and trial numbers stay the run's."""
+"""A run, or a stretch of it, as an exporter reads it. Times and trial numbers stay the run's.
 
+All of it comes without secrets, whichever release stored it.
+"""
+
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,9 +11,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gpumon.formats.exports.cleaning import Cleaner
 from gpumon.protocol import events, metrics
 from gpumon.protocol.events import Retimed, Step, Trial, TrialStarted
-from gpumon.runlog.source import Source
+from gpumon.runlog.source import Origin, Source
 from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
 from gpumon.state.steps import Steps
@@ -30,6 +35,14 @@ class Excerpt:
     stretch: Stretch | None = None
     reached: Callable[[float | None], None] = lambda _: None
 
+    @functools.cached_property
+    def cleaner(self) -> Cleaner:
+        return Cleaner(self.source.request, self.source.origin)
+
+    @property
+    def origin(self) -> Origin:
+        return self.cleaner.clean(self.source.origin)
+
     @property
     def edges_s(self) -> Stretch:
         return self.stretch or (-math.inf, math.inf)
@@ -48,6 +61,8 @@ class Excerpt:
             is_before = event.time_s < start_s and isinstance(event, _MOMENTARY)
             if event.time_s > end_s or is_before:
                 continue
+            if not isinstance(event, events.Output):  # which only an archive holds, and cleans
+                event = self.cleaner.clean(event)
             if isinstance(event, Retimed) and start_s > 0:
                 # Its winner may have been cut off. Those that it rejected are still out.
                 if rejected := [each for each in event.finalists if each.time_ms is None]:
@@ -65,7 +80,7 @@ class Excerpt:
             self.reached(table["time_s"][-1].as_py())
             table = table.filter(is_inside) if self.stretch else table
             if len(table):
-                yield table
+                yield self.cleaner.trials(table)
 
     def curves(self) -> RunState:
         """The whole run's state, but for its curves."""
@@ -78,7 +93,7 @@ class Excerpt:
             state.curves = state.curves.spliced(closeup).cut(start_s, end_s)
             state.host.peak_total_bytes = state.curves.get(metrics.RSS, TOTAL).peak
             state.host.peaks = {}
-        return state
+        return self.cleaner.state(state)
 
     def state(self) -> RunState:
         """Curves, trials, steps and notices are the stretch's. Verdicts are the whole run's."""
@@ -108,7 +123,7 @@ class Excerpt:
             try:
                 trials = to_trials(table)
             except ValueError:
-                self.source.damage.note("skipped some damaged trials.")
+                self.source.damage.lose("skipped some damaged trials.")
                 continue
             shards = table["shard"].to_pylist() if devices else [-1] * len(table)
             numbers = table["trial"].to_pylist()

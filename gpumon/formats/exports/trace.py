@@ -104,7 +104,7 @@ def write_trace(file: BinaryIO, excerpt: Excerpt) -> None:
     state, encoder = excerpt.curves(), msgspec.json.Encoder()
     seats = map(worker_series, range(1, MAX_WORKERS + 1))
     tracks = _Tracks([name for name in seats if name in state.curves.of(metrics.RSS)])
-    headings = {_TRIALS: excerpt.source.origin.name_in(state), _HOST: "Host memory"}
+    headings = {_TRIALS: excerpt.origin.name_in(state), _HOST: "Host memory"}
     has_gpus = any(metric != metrics.RSS for metric, _, _ in state.curves)
     headings |= {_GPUS: "GPU memory"} if has_gpus else {}
     names = (encoder.encode(_named("process", pid, 0, name)) for pid, name in headings.items())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO
 
+from gpumon.formats.exports.losses import count_losses
 from gpumon.formats.exports.stretch import Excerpt
 
 Progress = Callable[[float | None], None]
@@ -14,12 +15,15 @@ Progress = Callable[[float | None], None]
 class ExportJob(Excerpt):
     progress: Progress
     svg_to_png: Callable[[str], bytes] | None
+    with_output: bool = False
 
 
 def write_page(file: BinaryIO, job: ExportJob) -> None:
     from gpumon.formats.exports.page import page
 
-    file.write(page(job.source.origin, job.state(), job.stretch, job.source.damage).encode())
+    state = job.state()
+    count_losses(job.source)
+    file.write(page(job.origin, state, job.stretch, job.source.damage).encode())
 
 
 def write_picture(file: BinaryIO, job: ExportJob) -> None:
@@ -27,4 +31,4 @@ def write_picture(file: BinaryIO, job: ExportJob) -> None:
 
     assert job.svg_to_png, "only the window's code can draw"
     state = job.state()
-    file.write(job.svg_to_png(sheet(job.source.origin.name_in(state), state, job.stretch)))
+    file.write(job.svg_to_png(sheet(job.origin.name_in(state), state, job.stretch)))

@@ -1,5 +1,6 @@
 """Another tool's file, as a run's events. What it is shows in its content, never in its name."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,8 @@ class Imported:
     """In order of time, to the ``StateChanged`` that ends the run."""
     warnings: list[str]
     """Complete once the events have been read. Each reads on from ``gpumon: ``."""
+    losses: list[str]
+    """Those of the warnings that tell of damage."""
 
 
 def read_log(path: Path, limit_bytes: int | None) -> Imported:
@@ -45,13 +48,25 @@ def read_log(path: Path, limit_bytes: int | None) -> Imported:
     reading = Reading(path, limit_bytes)
     for read in FORMATS.values():
         if events := read(reading):
-            return Imported(reading.request, _ended(events, reading), reading.warnings)
+            return Imported(
+                reading.request, _ended(events, reading), reading.warnings, reading.losses
+            )
     if "\0" in reading.text.head:
         raise InputError(
             f"{path} has zero bytes in its text, as UTF-32 has, and UTF-16 without a byte order "
             "mark. Save it as UTF-8."
         )
     raise InputError(f"{path} holds nothing that gpumon knows.\nIt reads {'; '.join(FORMATS)}.")
+
+
+def tool_of(path: Path) -> str | None:
+    """What another tool's file reads as. None for any other file, such as an exported table."""
+    reading = Reading(path, None)
+    with contextlib.suppress(InputError):
+        for name, read in FORMATS.items():
+            if read(reading):
+                return None if read is exported.read else name
+    return None
 
 
 def _ended(events: Iterator[Event], reading: Reading) -> Iterator[Event]:

@@ -37,11 +37,13 @@ class Reading:
     path: Path
     limit_bytes: int | None
     warnings: list[str] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)
     unit: str = "line"
     line: int = 1
     """Where the row in hand begins."""
     skipped: int = 0
     _first_fault: str = ""
+    _first_fault_line: int = 0
     _text: TextFile | None = None
 
     @property
@@ -81,6 +83,7 @@ class Reading:
 
     def skip(self, cause: object, count: int = 1) -> None:
         self.skipped += count
+        self._first_fault_line = self._first_fault_line or self.line
         self._first_fault = self._first_fault or f"{self.unit} {self.line}: {cause}"
 
     def error(self, cause: str) -> InputError:
@@ -125,8 +128,12 @@ class Reading:
         if self.skipped:
             skipped = f"skipped {self.skipped:,} damaged {self.unit}(s) of {self.name}."
             self.warnings.append(f"{skipped} The first is {self._first_fault}")
+            # A log that is still being written, or whose writer was killed, ends in half a line.
+            if self.skipped > 1 or self._first_fault_line < self.line or self.unit != "line":
+                self.losses.append(self.warnings[-1])
         if self._text and self._text.is_incomplete:
             self.warnings.append(f"{self.name} is an incomplete gzip file. Its start was read.")
+            self.losses.append(self.warnings[-1])
 
 
 def began(unix_s: float | None) -> list[Began]:

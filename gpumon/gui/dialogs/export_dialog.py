@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import (
+    QCheckBox,
     QComboBox,
     QDialogButtonBox,
     QFileDialog,
@@ -17,13 +18,15 @@ from PySide6.QtWidgets import (
 )
 
 from gpumon.errors import GpumonError, InputError
-from gpumon.formats.exports.export import FORMATS, PICTURE, export, outcome, replacing
+from gpumon.formats.exports.destination import check_is_no_input, replacing
+from gpumon.formats.exports.export import ARCHIVE, FORMATS, PICTURE, export, outcome
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
 from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.kit.layouts import Spring, hbox, vbox
 from gpumon.gui.kit.widgets import button, confirm, label
 from gpumon.gui.pictures import png_of
+from gpumon.runlog.damage import as_sentence
 from gpumon.runlog.source import Source
 from gpumon.units import format_clock
 
@@ -63,6 +66,8 @@ class ExportDialog(FormDialog):
         for key, (title, _) in _CHOICES.items():
             self.what.addItem(title, key)
         self.format.addItems(list(_FORMATS))
+        self.with_output = QCheckBox("Include what the job or the workers &printed")
+        self.with_output.setToolTip("It may hold private data that gpumon cannot recognise.")
         self.span.addItem("The whole run")
         if stretch:
             self.span.addItem(f"The selection, {' to '.join(map(format_clock, stretch))}")
@@ -97,6 +102,7 @@ class ExportDialog(FormDialog):
         file_label.setBuddy(self.file)
         form.addRow("&What", self.what)
         form.addRow("", self._about)
+        form.addRow("", self.with_output)
         form.addRow("&Format", self.format)
         form.addRow("&Time", self.span)
         form.addRow(file_label, hbox(self.file, browse, grow=self.file))
@@ -115,6 +121,7 @@ class ExportDialog(FormDialog):
         key, stem = self.what.currentData(), self.file.text().strip()
         self._about.setText(_CHOICES[key][1])
         self._form.setRowVisible(self.format, key in TABLES)
+        self._form.setRowVisible(self.with_output, key == ARCHIVE)
         self._form.setRowVisible(self.span, key != PICTURE)
         if stem.endswith(self._suffix):
             stem = stem.removesuffix(self._suffix)
@@ -135,6 +142,7 @@ class ExportDialog(FormDialog):
             raise InputError("Give the file a name.")
         name += "" if name.lower().endswith(self._ending) else self._ending
         path = Path(os.path.expanduser(name)).absolute()  # noqa: PTH111 - it never raises
+        check_is_no_input(path, self._source)
         if path != self._confirmed and os.path.lexists(path):
             text = f"{path.name} already exists. Replace it?"
             confirm(self, "Export", text, "Replace", lambda: self._start(path))
@@ -145,13 +153,15 @@ class ExportDialog(FormDialog):
         source, table = self._source, self.what.currentData()
         stretch = self._stretch if self.span.currentIndex() else None
         image = self._plots.grab().toImage() if self._ending == PICTURE else None
-        progress = self._progress
+        progress, with_output = self._progress, self.with_output.isChecked()
 
         def write() -> str:
             if image is None:
-                rows = export(source, table, path, stretch, progress)
-                losses = [f"gpumon {each}" for each in source.damage.warnings]
-                return ". ".join([outcome(table, path, rows), " ".join(losses)]).removesuffix(". ")
+                rows = export(source, table, path, stretch, progress, with_output=with_output)
+                if losses := "\n".join(map(as_sentence, source.damage.losses[-3:])):
+                    done = outcome(table, path, rows)
+                    raise GpumonError(f"{done}, but the run is damaged.\n{losses}")
+                return outcome(table, path, rows)
             with replacing(path) as file:
                 file.write(png_of(image))
             return outcome(table, path, 0)

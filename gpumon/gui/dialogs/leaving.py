@@ -25,6 +25,8 @@ def may_leave(parent: QWidget, models: list["RunModel"]) -> bool:
         "A run goes on without the window. The start page leads back to it."
     )
     text += " A job that was attached to goes on either way." if any(attached) else ""
+    if any(model.state.request.kind == "wrapped" for model in live):
+        text += " Stopping a job ends it, and what it has not saved is lost."
     title = "Keep the run going?" if one else "Keep the runs going?"
     verb = "&Detach" if all(attached) else "&Stop it" if one else "&Stop them"
 

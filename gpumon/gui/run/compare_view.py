@@ -18,6 +18,7 @@ from gpumon.gui.plots.plot import Plot
 from gpumon.gui.plots.plot_items import LogTimeAxis, SizeAxis
 from gpumon.gui.plots.reduce import visible_curve
 from gpumon.protocol import metrics
+from gpumon.runlog.damage import as_sentence
 from gpumon.runlog.source import Source
 from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
@@ -158,7 +159,7 @@ class CompareView(QWidget):
         for each in self._buttons:
             each.setEnabled(True)
         warnings = [text for source in self._sources for text in source.damage.warnings]
-        self.problem.say(" ".join(text[:1].upper() + text[1:] for text in warnings), "warn")
+        self.problem.say(" ".join(map(as_sentence, warnings)), "warn")
         self.headline.setText(comparison.headline)
         names = (f"{side.name} ({side.origin.id or side.origin.place})" for side in sides)
         self._names.setText("A: {}      B: {}".format(*names))

@@ -27,6 +27,7 @@ from gpumon.gui.run.run_header import RunHeader
 from gpumon.gui.run.workers_panel import WorkersPanel
 from gpumon.gui.tabs.findings_view import FindingsBanner
 from gpumon.gui.tabs.results import Results
+from gpumon.runlog.damage import as_sentence
 from gpumon.views import wording
 
 if TYPE_CHECKING:
@@ -308,7 +309,7 @@ class RunView(QWidget):
         warnings = model.source.damage.warnings
         notes = [
             None if is_log(model) else wording.caveat(state.plan),
-            *map(_sentence, warnings[:3]),
+            *map(as_sentence, warnings[:3]),
             f"About lists {len(warnings) - 3:,} more." if len(warnings) > 3 else None,
         ]
         text = " ".join(filter(None, notes))
@@ -319,8 +320,3 @@ class RunView(QWidget):
         has_failed = model.ended and state.state == "failed"
         self.edit_button.setVisible(has_failed and self._can_run_again())
         self.anyway_button.setVisible(can_resume_anyway(model))
-
-
-def _sentence(warning: str) -> str:
-    """A warning reads on from ``gpumon: ``, and may begin with a file's name."""
-    return warning[:1].upper() + warning[1:] if warning.partition(" ")[0].isalpha() else warning

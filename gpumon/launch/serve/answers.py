@@ -52,10 +52,12 @@ class Answers:
                 yield from _read(self._find(question.run), question)
 
     def damage_of(self, question: wire.Question) -> Damage:
-        """A copy of what reading the question's run has skipped."""
+        """A bounded copy of what reading the question's run has skipped."""
         held = self._held.get(question.run.key) if isinstance(question, wire.OfRun) else None
-        damage = held.source.damage if held else Damage()
-        return Damage(dict(damage.lines), list(damage.notes))
+        damage = Damage()
+        if held:
+            damage.add(held.source.damage)
+        return damage
 
     def release(self, key: int) -> None:
         self._opening.pop(key, None)

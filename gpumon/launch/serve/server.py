@@ -22,7 +22,6 @@ from gpumon.sources.remote import wire
 
 _INLINE_BYTES = 4 << 10
 _MAX_CALLS = 256
-_MAX_NOTES = 100
 _PARTING_S = 5.0
 _messages: msgspec.json.Decoder[wire.FromViewer] = msgspec.json.Decoder(wire.FromViewer)
 _questions: msgspec.json.Decoder[wire.Question] = msgspec.json.Decoder(wire.Question)
@@ -111,8 +110,7 @@ class Server:
     def _tell_of_damage(self, call: _Call, question: wire.Question) -> None:
         if (damage := self._answers.damage_of(question)) != call.told:
             call.told = damage
-            notes = [note[:1000].encode(errors="replace").decode() for note in damage.notes]
-            self._send(wire.Damaged, call.number, Damage(damage.lines, notes[:_MAX_NOTES]))
+            self._send(wire.Damaged, call.number, damage)
 
     def _send_item(self, call: _Call, item: object) -> None:
         is_json = not isinstance(item, bytes)
