@@ -137,7 +137,9 @@ def _submit(
 ) -> None:
     run = parent.path
     slurm_queue.write_submission(run, submission)  # a shard may start before sbatch answers
-    task = shlex.join([sys.executable, "-m", "gpumon", "slurm-task", str(run)])
+    task = shlex.join(
+        [sys.executable, "-m", "gpumon", "slurm-task", str(run), f"--id={parent.meta.id}"]
+    )
     with explaining(f"write to {run}"):
         (run / SCRIPT).write_text(f"#!/bin/sh\ncd /\nexec {task}\n")
     log = str(run).replace("%", "%%") + "/slurm-%a.log"

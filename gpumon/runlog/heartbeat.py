@@ -48,7 +48,7 @@ class Heartbeat(Value, frozen=True):
         return self.is_locked and self.is_here
 
 
-_seen: dict[str, tuple[Heartbeat, float, bool]] = {}
+_seen: dict[tuple[str, str], tuple[Heartbeat, float, bool]] = {}
 """Each backend's last beat, when this process first saw it, and whether it saw another before."""
 
 
@@ -82,10 +82,10 @@ def read(run: Path) -> Heartbeat | None:
     (beat, status), path = found, os.path.realpath(run)
     if beat.path != path and beat.inode != status.st_ino:  # mounts differ in one or the other
         return None
-    was, since_s, _ = _seen.get(beat.token, (None, 0.0, False))
+    was, since_s, _ = _seen.get((beat.token, beat.path), (None, 0.0, False))
     if was != beat:
         now_s = time.monotonic()
-        _seen[beat.token] = beat, now_s, bool(was) and now_s - since_s < SILENCE_S
+        _seen[beat.token, beat.path] = beat, now_s, bool(was) and now_s - since_s < SILENCE_S
     return beat
 
 
@@ -93,7 +93,7 @@ def is_beating(run: Path) -> bool:
     """Whether a backend lives whose lock could be hidden from here. No clock is trusted alone."""
     if (beat := read(run)) is None or beat.is_local:
         return False
-    _, since_s, has_changed = _seen[beat.token]
+    _, since_s, has_changed = _seen[beat.token, beat.path]
     if time.monotonic() - since_s >= SILENCE_S:
         return False
     if has_changed or (age_s := _age_s(run, beat)) < SILENCE_S:

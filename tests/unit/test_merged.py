@@ -239,9 +239,10 @@ def test_files_of_one_job_lie_side_by_side(tmp_path):
 
 def test_shards_that_do_not_belong_together_are_warned_of(tmp_path):
     first, second = parent(tmp_path / "a", 2), parent(tmp_path / "b", 2)
-    shard(first, 0, opening("a"))
-    changed = p.Planned(0, "k", "k.py", "cuda", "A100", "measured", ["k"], 2, True, {"triton": "9"})
-    shard(second, 0, [*opening("a"), changed])
+    for run, version in ((first, "8"), (second, "9")):
+        identity = {"triton": version}
+        plan = p.Planned(0, "k", "k.py", "cuda", "A100", "measured", ["k"], 2, True, identity)
+        shard(run, 0, [*opening("a"), plan])
     source = open_source(str(tmp_path))
     assert [part.label for part in source.snapshot().parts] == ["shard 0", "shard 0 (2)", "shard 1"]
     twice, differing = source.damage.warnings

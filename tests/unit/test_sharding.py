@@ -162,7 +162,7 @@ def test_a_file_system_without_locks_still_admits_one_backend(folder, monkeypatc
     assert folder.has_backend()
     with pytest.raises(InputError, match="only one backend"):
         folder.lock()
-    heartbeat.release(folder.path)
+    heartbeat.release(folder.path, heartbeat.read(folder.path))
     assert not folder.has_backend()
 
 

@@ -132,6 +132,8 @@ class Members:
         """Held while any member's state is read or changed."""
         self.found: list[MergedPart] = []
         self.followers = {each.origin.place: Follower(each, self.lock) for each in sources}
+        self._named = list(self.followers)
+        """The keys of ``sources``, which stay as they are when one is moved."""
 
     def read_on(self, found: list[MergedPart]) -> bool:
         """Whether anything is new."""
@@ -159,7 +161,7 @@ class Members:
             follower.wait_for_the_past()
         surveyed = [standings(parent) for parent in self.parents]  # Slurm may be slow: no lock
         with self.lock:
-            members = [self._member(each.origin.place, n) for n, each in enumerate(self.sources)]
+            members = [self._member(key, n) for n, key in enumerate(self._named)]
             for parent, found in zip(self.parents, surveyed, strict=True):
                 members += self._members_of(parent, found, len(members))
         present = [each for each in members if each.standing != "absent"]
@@ -186,7 +188,7 @@ class Members:
 
     def _members_of(self, parent: RunFolder, found: list[Standing], first: int) -> list[MergedPart]:
         members: list[MergedPart] = []
-        named = {self.followers[source.origin.place].place for source in self.sources}
+        named = {self.followers[key].place for key in self._named}
         current = {(each.index, each.restart) for each in latest(found)}
         for each in found:
             key = str(each.folder.anchor) if each.folder else f"{parent.anchor}:{each.index}"
