@@ -9,6 +9,9 @@ from gpumon.units import GIB, format_size
 
 WATCH, GROW, WARN, RELIEVE, KILL = 0.6, 0.7, 0.75, 0.85, 0.95
 """Shares of the job's memory limit."""
+FAR_OVER = 1.5
+"""Times a worker's cap."""
+_SET_BY = {"max_rss": "Max RSS (--max-rss)", "max_gpu_memory": "Max GPU (--max-gpu-memory)"}
 _FASTEST_FILL_BYTES_PER_S = 8 * GIB
 _FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
@@ -57,14 +60,16 @@ class Usage:
     gpu_size_bytes: int | None = None
 
     def against(self, limits: Limits) -> list[tuple[int, int, str, str]]:
-        """For each cap that applies: the figure, the cap, the cap in words, and what sets it."""
+        """For each cap that applies: the figure, the cap, the cap in words, and its name."""
         gpu_cap = limits.max_gpu_memory.of(self.gpu_size_bytes) if limits.max_gpu_memory else None
         caps = (
-            (self.rss_bytes, limits.max_rss_bytes, "cap", "Max RSS (--max-rss)"),
-            (self.gpu_bytes, gpu_cap, "GPU cap", "Max GPU (--max-gpu-memory)"),
+            (self.rss_bytes, limits.max_rss_bytes, "cap", "max_rss"),
+            (self.gpu_bytes, gpu_cap, "GPU cap", "max_gpu_memory"),
         )
         return [
-            (n, cap, f"{format_size(cap)} {name}", by) for n, cap, name, by in caps if n and cap
+            (size, cap, f"{format_size(cap)} {noun}", name)
+            for size, cap, noun, name in caps
+            if size and cap
         ]
 
 
@@ -77,11 +82,11 @@ def limits_problem(limits: Limits, fresh: Usage, backend_bytes: int = 0) -> str 
         amount = (value.bytes or value.share or 0) if isinstance(value, Size) else value
         if amount is not None and not isinstance(limit, Switch) and not amount > 0:
             return "A limit must be above 0."
-    for size_bytes, cap_bytes, _, option in fresh.against(limits):
+    for size_bytes, cap_bytes, _, name in fresh.against(limits):
         if cap_bytes <= size_bytes:
             return (
                 f"A cap of {format_size(cap_bytes)} cannot hold: a fresh worker already "
-                f"takes {format_size(size_bytes)}. Choose a higher {option}."
+                f"takes {format_size(size_bytes)}. Choose a higher {_SET_BY[name]}."
             )
     least_bytes = fresh.rss_bytes + backend_bytes if fresh.rss_bytes else 0
     if limits.max_total_bytes and limits.max_total_bytes <= least_bytes:
@@ -93,10 +98,14 @@ def limits_problem(limits: Limits, fresh: Usage, backend_bytes: int = 0) -> str 
 
 
 def over_cap(limits: Limits, usage: Usage) -> Ending | None:
-    for size_bytes, cap_bytes, words, _ in usage.against(limits):
+    for size_bytes, cap_bytes, words, name in usage.against(limits):
         if size_bytes > cap_bytes:
-            return Ending("cap", f"over the {words}")
+            return Ending("cap", f"over the {words}", name)
     return None
+
+
+def out_of_tasks(limits: Limits) -> Ending:
+    return Ending("planned", f"reached max tasks ({limits.max_tasks or 0:,})", "max_tasks")
 
 
 def signal_name(exit_code: int | None) -> str | None:

@@ -14,6 +14,7 @@ from gpumon.units import format_size
 
 MAX_OUTPUT_BYTES = 16 << 20
 """For a whole run."""
+_LAST_OUTPUT_BYTES = 16 << 10
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,14 @@ class Freed:
 
 class Recorder:
     def __init__(self, journal: JournalWriter, on_event: Callable[[Event], None]) -> None:
-        """``on_event`` sees every event, even one that a full disk leaves out."""
-        self.journal, self._on_event = journal, on_event
+        self.journal, self.listeners = journal, [on_event]
+        """They see every event, even one that a full disk leaves out."""
         self.on_recorded: Callable[[], None] = lambda: None
         self.dropped = 0
         """Samples and output left out while the disk was full. Results are held instead."""
-        self._secrets = redact.Secrets()
-        self._secrets.learn_variables(os.environ)
-        self._output_bytes = 0
+        self.secrets = redact.Secrets(environment=os.environ)
+        self._output_bytes = self._unkept_bytes = 0
+        self._unkept_tail = ""
 
     def start_clock(self, start_s: float) -> None:
         self._origin = time.monotonic() - start_s
@@ -44,9 +45,10 @@ class Recorder:
 
     def record(self, event: Event) -> None:
         if isinstance(event, ProcessStarted) and event.role == "main" and event.pid:
-            self._learn_secrets_of(event.pid)
-        event = without_secrets(event, self._secrets.hide)
-        self._on_event(event)
+            self.learn_secrets_of(event.pid)
+        event = without_secrets(event, self.secrets.hide)
+        for listener in self.listeners:
+            listener(event)
         if self.journal.problem and isinstance(event, Sample | Output):
             self.dropped += 1
             return
@@ -55,11 +57,22 @@ class Recorder:
 
     def output(self, source: str, text: str) -> bool:
         """Record what a process printed. Returns whether that is the last that will be kept."""
-        if not text or self._output_bytes >= MAX_OUTPUT_BYTES:
+        if not text:
+            return False
+        if self._output_bytes >= MAX_OUTPUT_BYTES:
+            self._unkept_bytes += len(text)
+            self._unkept_tail = (self._unkept_tail + text)[-_LAST_OUTPUT_BYTES:]
             return False
         self.record(Output(self.now(), source, text))
         self._output_bytes += len(text)
         return self._output_bytes >= MAX_OUTPUT_BYTES
+
+    def last_output(self, source: str) -> None:
+        """A job has ended. Its last lines are kept even if there was no more room for output."""
+        if self._unkept_tail:
+            left_out = f"[{self._unkept_bytes - len(self._unkept_tail):,} bytes left out]\n"
+            self.record(Output(self.now(), source, left_out + self._unkept_tail))
+        self._unkept_bytes, self._unkept_tail = 0, ""
 
     def notice(
         self,
@@ -79,7 +92,6 @@ class Recorder:
             Notice(self.now(), kind, message, reason, worker, freed_bytes, None, gpu_bytes, code)
         )
 
-    def _learn_secrets_of(self, pid: int) -> None:
+    def learn_secrets_of(self, pid: int) -> None:
         entries = (each.decode(errors="replace").partition("=") for each in read_environment(pid))
-        self._secrets.learn_variables({name: value for name, _, value in entries})
-        self._secrets.learn_arguments(read_arguments(pid))
+        self.secrets.learn(read_arguments(pid), {name: value for name, _, value in entries})

@@ -1,6 +1,7 @@
 """Sockets and pipes that never block the loop."""
 
 import asyncio
+import codecs
 import os
 import socket
 import struct
@@ -10,10 +11,12 @@ from collections.abc import Callable, Iterator
 from gpumon.lines import MAX_LINE_BYTES, LineSplitter
 from gpumon.protocol.events import encode
 from gpumon.protocol.values import Value
+from gpumon.redact import Secrets
 from gpumon.units import printable
 
 _MAX_DRAIN_READS = 64
 _KEPT_BYTES = 4096
+_READ_BYTES = 4 * _KEPT_BYTES
 _LAST_LINES = 20
 
 
@@ -126,21 +129,32 @@ class LineSocket(_Stream):
 class PipeReader(_Stream):
     """What a process prints. It is always read, so that none blocks, but only so much is kept.
 
-    ``on_news`` is called when there comes to be something to take.
+    ``on_news`` is called when there comes to be something to take. Secrets are hidden before text
+    is cut, so that no part of one is kept.
     """
 
     def __init__(
-        self, descriptor: int, on_news: Callable[[], None], keep_start: bool = False
+        self,
+        descriptor: int,
+        on_news: Callable[[], None],
+        keep_start: bool = False,
+        secrets: Secrets | None = None,
     ) -> None:
         super().__init__(descriptor)
         self._on_news, self._keep_start = on_news, keep_start
+        self._secrets = secrets or Secrets()
+        self._hider = self._secrets.stream()
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._tail = b""
         self.unreported = b""
         self._dropped_bytes = 0
+        self.is_whole = False
+        """Nothing follows what has come, so the start of a secret need not be held back."""
 
     def tail(self) -> str:
         """The last lines since ``forget``."""
-        return printable(self._tail.decode(errors="replace")).strip()
+        text = self._secrets.hide_in_excerpt(self._tail.decode(errors="replace"))
+        return printable(text if self._keep_start else text[-_KEPT_BYTES:]).strip()
 
     def last_lines(self) -> str | None:
         self.drain()
@@ -152,16 +166,25 @@ class PipeReader(_Stream):
 
     def take(self) -> str:
         """What has not been taken yet. The start of a flood is replaced by its size."""
-        text = printable(self.unreported.decode(errors="replace"))
-        if self._dropped_bytes:
-            text = f"[{self._dropped_bytes:,} bytes left out]\n{text}"
-        self.unreported, self._dropped_bytes = b"", 0
-        return text
+        data, self.unreported = self.unreported, b""
+        dropped_bytes, self._dropped_bytes = self._dropped_bytes, 0
+        is_whole, self.is_whole = self.is_whole or self.closed, False
+        before, lead = "", 0
+        if dropped_bytes:  # a secret that was cut is in the lead, which is read but not kept
+            before, lead = self._hider.close(), max(len(data) // 2, len(data) - _KEPT_BYTES)
+            self._hider.feed(self._decoder.decode(data[:lead]))
+            before += f"[{dropped_bytes + lead:,} bytes left out]\n"
+        text = self._hider.feed(self._decoder.decode(data[lead:], is_whole)) if data else ""
+        return printable(before + text + (self._hider.close() if is_whole else ""))
+
+    def _leave_out(self, gap_bytes: int) -> None:
+        self._dropped_bytes += len(self.unreported) + gap_bytes
+        self.unreported = b""
 
     def _take_in(self, data: bytes) -> None:
         if not self.unreported:
             self._on_news()
         tail, unreported = self._tail + data, self.unreported + data
-        self._tail = tail[: 2 * _KEPT_BYTES] if self._keep_start else tail[-_KEPT_BYTES:]
-        self._dropped_bytes += max(0, len(unreported) - _KEPT_BYTES)
-        self.unreported = unreported[-_KEPT_BYTES:]
+        self._tail = tail[: 2 * _KEPT_BYTES] if self._keep_start else tail[-_READ_BYTES:]
+        self._dropped_bytes += max(0, len(unreported) - _READ_BYTES)
+        self.unreported = unreported[-_READ_BYTES:]

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from importlib import import_module
 
@@ -73,8 +74,11 @@ def main() -> None:
         if context := getattr(error, "ctx", None):
             click.echo(f"See: {context.command_path} --help", err=True)
         code = error.exit_code
-    except click.Abort:
+    except click.Abort as abort:
         code = 1
+        if isinstance(abort.__cause__, KeyboardInterrupt):
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # only this ends a shell's loop too
+            signal.raise_signal(signal.SIGINT)
     except BrokenPipeError:  # as with `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         code = 0

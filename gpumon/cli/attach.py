@@ -2,7 +2,6 @@ from pathlib import Path
 from typing import Any
 
 import click
-import msgspec
 
 from gpumon.cli import completion, options
 from gpumon.launch import starting
@@ -20,12 +19,7 @@ from gpumon.protocol.limits import Limits
     help="Read timings from this file. The default is the file that the job's output goes to.",
 )
 @options.limit_options("attached")
-@click.option(
-    "--on-limit",
-    type=click.Choice(["alert", "pause", "stop"]),
-    default="alert",
-    help="What to do when the job passes --max-total. The default is only to alert.",
-)
+@options.on_limit_option("")
 @options.recording_options
 @options.viewer_options
 def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
@@ -37,11 +31,7 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
     from gpumon.launch.jobs import describe_process
 
     starting.require_linux()
-    if given["on_limit"] != "alert" and not given["max_total_bytes"]:
-        raise click.UsageError("--on-limit needs --max-total.")
-    job = msgspec.structs.replace(
-        describe_process(pid, None, list(logs)), on_limit=given["on_limit"]
-    )
+    job = options.with_on_limit(describe_process(pid, None, list(logs)), given)
     request = options.request("attached", given, Limits(), job=job)
     return start_and_watch(
         lambda: starting.start_run(request, given["out"]), given["detach"], given["gui"]

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
+from msgspec.structs import replace
 
 from gpumon.cli import completion
 from gpumon.errors import InputError
@@ -21,7 +22,7 @@ from gpumon.protocol.limits import (
     WorkerCount,
     limits_of,
 )
-from gpumon.protocol.records import Request
+from gpumon.protocol.records import Job, Request
 from gpumon.sensors import memory
 from gpumon.units import parse_count, parse_duration
 
@@ -89,6 +90,21 @@ def chosen_limits(given: dict[str, Any]) -> SetLimits:
     return SetLimits(
         **{name: given[name] for name in LIMITS if source(name) is ParameterSource.COMMANDLINE}
     )
+
+
+def on_limit_option(when: str) -> Callable[[_Function], _Function]:
+    return click.option(
+        "--on-limit",
+        type=click.Choice(["alert", "pause", "stop"]),
+        default="alert",
+        help=f"What to do when the job passes --max-total{when}. The default is only to alert.",
+    )
+
+
+def with_on_limit(job: Job, given: dict[str, Any]) -> Job:
+    if given["on_limit"] != "alert" and not given["max_total_bytes"]:
+        raise click.UsageError("--on-limit needs --max-total.")
+    return replace(job, on_limit=given["on_limit"])
 
 
 def _interval(text: str) -> float:

@@ -22,6 +22,7 @@ from gpumon.protocol.limits import Limits
     "candidates are answered from the run's log.",
 )
 @options.limit_options("wrapped")
+@options.on_limit_option(", and is not restarted")
 @options.recording_options
 @options.viewer_options
 def command(command: tuple[str, ...], **given: Any) -> int:
@@ -30,10 +31,13 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     The job's input, output, signals and exit code pass through gpumon. Under srun or torchrun,
     give every rank the same --out: each gets a folder in it, and they are read as one run.
     """
+    from gpumon.launch import supervisor
     from gpumon.launch.jobs import describe_command
 
+    supervisor.hold_closed_streams()
     options.check_viewer(given["detach"], given["gui"])
     job = describe_command(list(command), Path.cwd(), given["restarts"])
+    job = options.with_on_limit(job, given)
     request = parts.as_rank(options.request("wrapped", given, Limits(), job=job))
     out = parts.place_of(request, given["out"])
     if given["gui"]:
@@ -44,7 +48,5 @@ def command(command: tuple[str, ...], **given: Any) -> int:
         click.echo(parts.listed_id(starting.start_wrapped(request, list(command), out).folder))
         return 0
     folder = starting.create_folder(request, out)
-    from gpumon.launch.supervisor import Supervisor, say
-
-    say(f"Watching it in {folder.path}")
-    return Supervisor(folder, list(command)).run()
+    supervisor.say(f"Watching it in {folder.path}")
+    return supervisor.end_as(supervisor.Supervisor(folder, list(command)).run())

@@ -14,7 +14,7 @@ from gpumon.runlog.source import Origin
 from gpumon.state.gpus import gpu_label
 from gpumon.state.run import RunState
 from gpumon.units import format_date, format_duration, format_size, printable
-from gpumon.views import gpus, history, memory, parts, trials, winners, wording
+from gpumon.views import caps, gpus, history, memory, parts, trials, winners, wording
 from gpumon.views.columns import Column, Grid, Row, figure
 
 if TYPE_CHECKING:
@@ -132,6 +132,7 @@ def _print_memory(terminal: _Terminal, origin: Origin, state: RunState) -> None:
         is_incident = kind_of(each.found).is_incident
         if advice and (matters(each, state.time_s, state.is_live) or is_incident):
             terminal.say(f"    {advice}", "cyan")
+    terminal.table(caps.table(state))
     terminal.table(memory.worst_causes(state))
     terminal.table(memory.verdicts(state, of_processes=origin.id is None))
     terminal.table(gpus.report(state))

@@ -19,6 +19,7 @@ from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial
 from gpumon.protocol.records import Evidence, Footprint, Forecast, Remedy
+from gpumon.state.caps import Cap
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, TOTAL, WORKERS, ProcessState
 
@@ -177,12 +178,20 @@ class HostLeaks:
             return None
         others, warm, peak = self._sizes()
         room = (ceiling_bytes - others) / self._worker_count() - peak
-        if limits.max_rss_bytes and limits.max_rss_bytes < room:
-            return "cap"
-        per_trial = cause.bytes_per_trial
+        cap_bytes, per_trial = limits.max_rss_bytes, cause.bytes_per_trial
+        if cap_bytes and cap_bytes < room and (cap := self._working_cap("max_rss", cause)):
+            return "cap" if cap.acted else "cap_ahead"
         if limits.max_tasks and per_trial and warm + limits.max_tasks * per_trial < room:
-            return "max_tasks"
+            cap = self._working_cap("max_tasks", cause)
+            return None if cap is None else "max_tasks" if cap.acted else "max_tasks_ahead"
         return None
+
+    def _working_cap(self, name: str, cause: _Cause) -> Cap | None:
+        """None if it has been seen to fail, or does not reach what leaks."""
+        cap, workers = self._current.caps.known.get(name), self._current.processes.workers.values()
+        if self._is_job and (cause.series != WORKERS or not all(w.cooperative for w in workers)):
+            return None
+        return cap if cap and cap.holds_workers else None
 
     def _forecast(self, causes: list[_Cause]) -> Forecast | None:
         total_bytes, ceiling_bytes = self._current.host.total_bytes, self._current.ceiling_bytes

@@ -9,7 +9,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from gpumon.findings.words import candidates, gpus, host, jobs, leaks
+from gpumon.findings.words import candidates, caps, gpus, host, jobs, leaks
 from gpumon.findings.words.facts import FindingFacts, Wording
 from gpumon.legacy import sentences
 from gpumon.protocol.events import Found
@@ -42,6 +42,7 @@ KINDS = {
     "runaway": Kind(candidates.Runaway, 70, is_grave=True, is_incident=True, has_causes=True),
     "stall": Kind(candidates.CandidateStall | jobs.JobStall, 60),
     "leak": Kind(_LEAKS, 50, is_chronic=True, has_causes=True),
+    "cap": Kind(caps.CapBreach, 45),
     "pressure": Kind(host.NearLimit, 40, has_causes=True),
     "allocator_gap": Kind(leaks.AllocatorGap, 30),
     "gpu_refused": Kind(gpus.GpuRefused, 20),
@@ -51,7 +52,7 @@ KINDS = {
     "fragmentation": Kind(gpus.Fragmentation),
     "throttled": Kind(gpus.Throttled),
     "orphan": Kind(host.Orphaned),
-    "warning": Kind(jobs.ProbeWarning),
+    "warning": Kind(jobs.ProbeWarning | caps.WorkerKept),
 }
 _UNKNOWN = Kind(None)
 _KIND_NAMES = {

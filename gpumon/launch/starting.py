@@ -1,5 +1,6 @@
 """Checking a request, and starting a backend for it as a child of this process."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -11,16 +12,20 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpumon import kernels
-from gpumon.errors import GpumonError, InputError
+from gpumon.errors import GpumonError, InputError, explaining
 from gpumon.launch.environments import likely_pythons
 from gpumon.protocol.records import Request
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.home import create_run
 from gpumon.runlog.spec_file import read_spec
-from gpumon.sources.connection import Connection
-from gpumon.sources.folder import FolderSource
+from gpumon.sensors.processes import read_environment
+
+if TYPE_CHECKING:  # a wrapped job does not wait for a viewer's code
+    from gpumon.sources.connection import Connection
+    from gpumon.sources.folder import FolderSource
 
 _DEVICE = re.compile(r"auto|cpu|interpreter|cuda(:[0-9]{1,3}(,[0-9]{1,3})*)?")
 _TARGET = re.compile(r"cuda:[0-9]{2,3}|hip:gfx[0-9a-f]{3,4}")
@@ -28,8 +33,8 @@ _TARGET = re.compile(r"cuda:[0-9]{2,3}|hip:gfx[0-9a-f]{3,4}")
 
 @dataclass(frozen=True)
 class Launched:
-    feed: FolderSource
-    pipe: Connection
+    feed: "FolderSource"
+    pipe: "Connection"
     pid: int
 
 
@@ -99,8 +104,10 @@ def start_run(request: Request, out: Path | None = None) -> Launched:
     return start_backend(create_folder(request, out), [])
 
 
-def start_wrapped(request: Request, command: list[str], out: Path | None = None) -> FolderSource:
+def start_wrapped(request: Request, command: list[str], out: Path | None = None) -> "FolderSource":
     """A job with no terminal. What it prints goes to its run's folder."""
+    from gpumon.sources.folder import FolderSource
+
     folder = create_folder(request, out)
     try:
         supervisor = _spawn(
@@ -122,29 +129,46 @@ def resume_run(folder: RunFolder, allow_changes: bool = False) -> Launched:
     return start_backend(folder, ["--allow-changes"] if allow_changes else [])
 
 
-def start_backend(folder: RunFolder, options: list[str], handed: Sequence[int] = ()) -> Launched:
-    lock = folder.lock()  # taken here and handed down, so the run is never seen without it
+def start_backend(folder: RunFolder, options: list[str]) -> Launched:
+    """With this process as its first viewer."""
+    from gpumon.sources.connection import Connection
+    from gpumon.sources.folder import FolderSource
+
     ours, theirs = socket.socketpair()
-    words = [str(folder.path), *options, "--lock", str(lock), "--viewer", str(theirs.fileno())]
+    with theirs, contextlib.ExitStack() as failed:
+        failed.enter_context(ours)
+        pid = spawn_backend(folder, [*options, f"--viewer={theirs.fileno()}"], [theirs.fileno()])
+        failed.pop_all()
+    pipe = Connection(ours)
+    return Launched(FolderSource(folder, pipe), pipe, pid)
+
+
+def spawn_backend(folder: RunFolder, options: list[str], handed: Sequence[int]) -> int:
+    lock = folder.lock()  # taken here and handed down, so the run is never seen without it
+    words = [str(folder.path), *options, f"--lock={lock}"]
     try:
-        folder.raise_format()
-        folder.write_summary(Summary("running"))
-        backend = _spawn(
-            "gpumon.backend", words, folder.backend_log, (lock, theirs.fileno(), *handed)
-        )
-    except OSError as error:
-        ours.close()
-        raise GpumonError(f"Cannot start the backend: {error}.") from None
+        with explaining("start the backend", GpumonError):
+            folder.raise_format()
+            folder.write_summary(Summary("running"))
+            return _spawn("gpumon.backend", words, folder.backend_log, (lock, *handed)).pid
     finally:
         os.close(lock)
-        theirs.close()
-    pipe = Connection(ours)
-    return Launched(FolderSource(folder, pipe), pipe, backend.pid)
+
+
+def callers_environment() -> dict[str, str]:
+    """As this process was given it. In the C locale, Python sets LC_CTYPE as it starts."""
+    variables = dict(os.environ)
+    if any(given := read_environment(os.getpid())):
+        variables.pop("LC_CTYPE", None)
+        for name, _, value in (os.fsdecode(entry).partition("=") for entry in given):
+            if name == "LC_CTYPE":
+                variables[name] = value
+    return variables
 
 
 def environment() -> dict[str, str]:
-    """This process's, for a child that starts in another folder."""
-    variables = dict(os.environ)
+    """The caller's, for a child that starts in another folder."""
+    variables = callers_environment()
     if paths := variables.get("PYTHONPATH"):
         absolute = (str(Path(path).absolute()) for path in paths.split(os.pathsep))
         variables["PYTHONPATH"] = os.pathsep.join(absolute)
@@ -166,5 +190,6 @@ def _spawn(
             pass_fds=handed,
             start_new_session=True,
         )
-    threading.Thread(target=child.wait, daemon=True).start()  # leave no zombie
+    with contextlib.suppress(RuntimeError):  # threads have run out
+        threading.Thread(target=child.wait, daemon=True).start()  # leave no zombie
     return child

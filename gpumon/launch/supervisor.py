@@ -1,37 +1,46 @@
 """The parent of a wrapped job: it starts it, passes signals on, and starts it again if told to.
 
-It decides nothing, and needs no backend to see the job to its end.
+It decides nothing, and needs no backend to see the job to its end. It has one loop, and does
+nothing in a signal's handler.
 """
 
 import contextlib
-import json
+import errno
+import math
 import os
-import queue
+import resource
+import select
 import signal
 import socket
 import subprocess
 import sys
-import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from types import FrameType
+from typing import NoReturn
+
+import msgspec
 
 from gpumon import probe
 from gpumon.errors import GpumonError, explaining
 from gpumon.launch import starting
+from gpumon.launch.inputs import Inputs
+from gpumon.launch.relay import PASSED_ON
 from gpumon.launch.streams import Streams
-from gpumon.protocol.commands import Continue, JobExited, JobStarted
-from gpumon.protocol.events import Found, JobEnded, LimitsChanged, Notice, StateChanged
-from gpumon.protocol.records import CONTROL_FILE, LIVE_STATES, PROBE_SOCKET, REPLAY_FILE
+from gpumon.lines import LineSplitter
+from gpumon.protocol import supervision
+from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE
+from gpumon.protocol.supervision import Decision, InputUsed, Interrupted, JobExited, JobStarted
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import make_scratch
+from gpumon.sensors.files import field, read_bytes
 from gpumon.sensors.processes import read_process
 from gpumon.units import printable
 
 _ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
-_PASSED_ON = (*_ENDING, signal.SIGUSR1, signal.SIGUSR2)
-_SAID = ("restart_job", "replay", "dropped", "alert_failed")
+_TICK_S = 1.0
 _BACKEND_PATIENCE_S = 20.0
+_HURRIED_S = 3.0
 
 
 def say(text: str) -> None:
@@ -39,71 +48,124 @@ def say(text: str) -> None:
         os.write(2, f"gpumon: {printable(text)}\n".encode(errors="replace"))
 
 
+def end_as(code: int) -> NoReturn:
+    """Exit with a code or, if it is negative, die of that signal: a shell tells the two apart."""
+    if code < 0:
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core would replace the job's
+        with contextlib.suppress(OSError):  # SIGKILL has no handler to take away
+            signal.signal(-code, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
+        os.kill(os.getpid(), -code)
+    os._exit(code if code >= 0 else 128 - code)  # PID 1 survives its own signals
+
+
+def hold_closed_streams() -> None:
+    """Nothing of gpumon's may take a closed stream's number. The job still finds it closed."""
+    while (unused := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(unused)
+
+
+def run_unwatched(command: list[str], why: str) -> NoReturn:
+    """The job matters more than its record."""
+    say(f"{why} The job runs unwatched, with no caps and no restarts.")
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these
+        signal.signal(number, signal.SIG_DFL)
+    with explaining(f"run {command[0]}"):
+        os.execvpe(command[0], command, starting.callers_environment())
+
+
 class Supervisor:
-    def __init__(self, folder: RunFolder, command: list[str]) -> None:
-        self._folder, self._command = folder, command
+    def __init__(self, folder: RunFolder, command: list[str], is_log: bool = False) -> None:
+        """With ``is_log``, our own output is the run's ``output.log``."""
+        self._folder, self._command, self._is_log = folder, command, is_log
         self._request = folder.meta.request
         self._workers = self._request.limits.workers
         self._job: subprocess.Popen[bytes] | None = None
-        self._unsent: list[int] = []
-        self._interrupted_at_s: float | None = None
-        self._verdicts: queue.SimpleQueue[bool] = queue.SimpleQueue()
+        self._peak_rss_bytes: int | None = None
+        self._lines = LineSplitter()
+        self._backend: socket.socket | None = None
+        self._decision: Decision | None = None
+        self._ending_signals: set[int] = set()
+        """Those that the job has had since it last started."""
+        self._late_signals: set[int] = set()
+        """Those that came when there was no job to have them."""
+        self._has_told_input = self._has_told_unread = False
 
     def run(self) -> int:
-        """Returns the job's exit code, as a shell would give it."""
-        while (unused := os.open(os.devnull, os.O_RDWR)) <= 2:  # a closed stream's number
-            os.set_inheritable(unused, True)
-        os.close(unused)
-        self._streams, self._scratch = Streams(), make_scratch()
-        self._launch_backend()
-        for number in _PASSED_ON:
-            if signal.getsignal(number) != signal.SIG_IGN:  # under nohup, the job inherits that
-                signal.signal(number, self._pass_on)
-        listener = threading.Thread(target=self._listen, daemon=True)
-        listener.start()
+        """Returns the job's exit code, which is negative for a signal."""
+        self._inputs = Inputs()
         try:
-            while True:
-                code = self._run_once()
-                self._streams.flush()
-                exited_s = time.monotonic()
-                interrupted_at_s = exited_s if self._streams.is_unread() else self._interrupted_at_s
-                self._launched.pipe.send(JobExited(code, interrupted_at_s))
-                if not self._is_to_restart():
-                    break
-                if (self._interrupted_at_s or 0) > exited_s:  # between two starts
-                    self._launched.pipe.send(JobExited(code, time.monotonic()))
-                    break
-        except GpumonError:
-            self._launched.pipe.send(JobExited(127, time.monotonic()))
-            raise
+            with explaining("start gpumon's helpers", GpumonError):
+                self._streams, self._scratch = Streams(self._is_log, say), make_scratch()
+                self._launch_backend()
+        except GpumonError as error:
+            if self._is_log:
+                raise
+            run_unwatched(self._command, str(error))
+        self._signals, wake = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (*PASSED_ON, signal.SIGCHLD):
+            if signal.getsignal(number) != signal.SIG_IGN or number == signal.SIGCHLD:  # nohup
+                signal.signal(number, lambda *_: None)
+        try:
+            code = self._run_until_done()
         finally:
-            self._streams.close()
-            listener.join(_BACKEND_PATIENCE_S)
-        return code if code >= 0 else 128 - code
+            self._wait(lambda: self._backend is None, _BACKEND_PATIENCE_S)
+        # Without gpumon, this Ctrl-C would have ended whatever the caller ran next.
+        is_interrupted = signal.SIGINT in self._late_signals - self._ending_signals
+        return -signal.SIGINT if is_interrupted else code
+
+    def _run_until_done(self) -> int:
+        while True:
+            try:
+                code = self._run_once()
+            except GpumonError:
+                self._tell(Interrupted(), JobExited(127))
+                raise
+            self._streams.flush()
+            self._wait(lambda: self._streams.is_flushed, math.inf, hurried_s=_HURRIED_S)
+            decision = self._ask(code)
+            if decision.again and self._late_signals:  # one crossed with the decision
+                decision = self._ask(code)
+            if not decision.again:
+                return code or int(self._streams.has_lost or decision.is_cut_short)
+            self._workers = decision.workers
+            self._inputs.rewind()
+
+    def _ask(self, code: int) -> Decision:
+        self._decision = None
+        self._tell_news()
+        self._tell(JobExited(code, self._peak_rss_bytes))
+        self._wait(lambda: bool(self._decision or not self._backend), _BACKEND_PATIENCE_S)
+        return self._decision or Decision(again=False)
 
     def _launch_backend(self) -> None:
         # The job does not wait for the backend. Meanwhile its workers read these caps, and its
         # probes queue at this socket.
         with contextlib.suppress(OSError):
-            (self._scratch / CONTROL_FILE).write_text(json.dumps(self._request.limits.for_probes))
-        with socket.socket(socket.AF_UNIX) as probes:
+            wishes = msgspec.json.encode(self._request.limits.for_probes)
+            (self._scratch / CONTROL_FILE).write_bytes(wishes)
+        ours, theirs = socket.socketpair()
+        with socket.socket(socket.AF_UNIX) as probes, theirs:
             probes.bind(str(self._scratch / PROBE_SOCKET))
             probes.listen(4096)
-            options = [f"--supervisor={os.getpid()}", f"--scratch={self._scratch}"]
-            options += [
-                f"--probes={probes.fileno()}",
-                *(f"--output={n}" for n in self._streams.copies),
-            ]
-            handed = (probes.fileno(), *self._streams.copies)
-            self._launched = starting.start_backend(self._folder, options, handed)
-        for descriptor in self._streams.copies:
+            copies = self._streams.copies
+            options = [f"--supervisor={theirs.fileno()}", f"--scratch={self._scratch}"]
+            options += [f"--probes={probes.fileno()}", *(f"--output={n}" for n in copies)]
+            starting.spawn_backend(
+                self._folder, options, (theirs.fileno(), probes.fileno(), *copies)
+            )
+        for descriptor in copies:
             os.close(descriptor)
+        self._backend = ours
 
     def _environment(self) -> dict[str, str]:
-        paths = filter(None, (str(probe.SITE_FOLDER), os.environ.get("PYTHONPATH")))
+        callers = starting.callers_environment()
+        paths = filter(None, (str(probe.SITE_FOLDER), callers.get("PYTHONPATH")))
         counts = dict.fromkeys(probe.WORKER_VARIABLES, str(self._workers)) if self._workers else {}
         return {
-            **os.environ,
+            **callers,
             **counts,
             "PYTHONPATH": os.pathsep.join(paths),
             "GPUMON_PROBE": str(self._scratch / PROBE_SOCKET),
@@ -112,67 +174,132 @@ class Supervisor:
             "GPUMON_INTERVAL": str(self._request.interval_s),
         }
 
+    def _start(self, command: list[str]) -> subprocess.Popen[bytes]:
+        has_said = False
+        while True:
+            try:
+                return subprocess.Popen(
+                    command,
+                    stdout=self._streams.stdout,
+                    stderr=self._streams.stderr,
+                    env=self._environment(),
+                    cwd=".",  # rules out posix_spawn, which leaves glibc's two signals ignored
+                    close_fds=False,  # as a shell would pass them on; ours close by themselves
+                )
+            except OSError as error:
+                if error.errno == errno.ENOEXEC and command is self._command:  # as a shell would
+                    return self._start(["/bin/sh", "-c", 'exec "$0" "$@"', *command])
+                if error.errno not in (errno.EAGAIN, errno.ENOMEM) or self._late_signals:
+                    raise
+                if not has_said:
+                    say(f"The job cannot start yet: {error.strerror}. Waiting.")
+                has_said = True
+                self._wait(lambda: bool(self._late_signals), _TICK_S)
+
     def _run_once(self) -> int:
-        sinks = self._streams.sinks
+        self._ending_signals.clear()
         with explaining(f"run {self._command[0]}"):
-            self._job = job = subprocess.Popen(
-                self._command,
-                stdout=sinks[0],
-                stderr=sinks[-1],
-                env=self._environment(),
-                cwd=self._request.cwd,
-                close_fds=False,  # as a shell would pass them on; ours close by themselves
-            )
+            self._job = job = self._start(self._command)
         process = read_process(job.pid)
-        self._launched.pipe.send(JobStarted(job.pid, process.start_ticks if process else 0))
-        while self._unsent:
-            job.send_signal(self._unsent.pop())
-        code, self._job = job.wait(), None
-        return code
+        self._tell(JobStarted(job.pid, process.start_ticks if process else 0))
+        self._take_signals(may_have_it=False)
+        self._wait(lambda: self._job is None, math.inf)
+        return job.returncode
 
-    def _is_to_restart(self) -> bool:
+    def _wait(
+        self, is_done: Callable[[], bool], left_s: float, hurried_s: float = math.inf
+    ) -> None:
+        """Time in which the machine stands still does not count.
+
+        ``hurried_s`` is the patience once the user has asked for the end.
+        """
+        while not is_done() and min(left_s, hurried_s) > 0:
+            sources = (self._signals, self._backend, self._streams.events, self._inputs.events)
+            poller, began_s = select.poll(), time.monotonic()
+            for source in filter(None, sources):
+                poller.register(source, select.POLLIN)
+            poller.poll(1000 * _TICK_S)
+            spent_s = min(_TICK_S, time.monotonic() - began_s)
+            left_s -= spent_s
+            hurried_s -= spent_s if self._ending_signals or self._late_signals else 0
+            self._take_signals(may_have_it=True)
+            self._reap()
+            self._streams.tend()
+            self._tell_news()
+            self._hear_backend()
+
+    def _reap(self) -> None:
+        if self._job and (ended := os.wait4(self._job.pid, os.WNOHANG))[0]:
+            self._job.returncode, self._job = os.waitstatus_to_exitcode(ended[1]), None
+            # Linux counts our own memory as the job's, up to its exec.
+            own_bytes = field(read_bytes("/proc/self/status"), b"VmHWM:") or math.inf
+            peak_bytes = ended[2].ru_maxrss << 10
+            self._peak_rss_bytes = peak_bytes if peak_bytes > own_bytes else None
+
+    def _take_signals(self, may_have_it: bool) -> None:
         try:
-            return self._verdicts.get(timeout=_BACKEND_PATIENCE_S)
-        except queue.Empty:
-            return False
+            numbers = os.read(self._signals, 4096)
+        except BlockingIOError:
+            return
+        for number in (each for each in numbers if each != signal.SIGCHLD):
+            if number in _ENDING:
+                (self._ending_signals if self._job else self._late_signals).add(number)
+                self._tell(Interrupted())
+            is_for_all = self._streams.went_to_the_group(number)
+            if self._job is None:
+                continue
+            pid = self._job.pid  # not yet reaped, so it is still the job's
+            with contextlib.suppress(OSError):
+                if is_for_all and os.getpgid(pid) == pid:  # it would have led our group
+                    os.killpg(pid, number)
+                elif not (is_for_all and may_have_it and os.getpgid(pid) == os.getpgrp()):
+                    os.kill(pid, number)
 
-    def _pass_on(self, number: int, _: FrameType | None) -> None:
-        if number in _ENDING:
-            self._interrupted_at_s = time.monotonic()
-            self._launched.pipe.send(Continue())  # a paused job could not act on it
-        has_it = self._streams.went_to_the_group(number)
-        if self._job is None:
-            self._unsent.append(number)
-        elif not has_it:
-            self._job.send_signal(number)
+    def _tell_news(self) -> None:
+        if (name := self._inputs.used()) and not self._has_told_input:
+            self._has_told_input = True
+            self._tell(InputUsed(name))
+        if self._streams.is_unread and self._job is None and not self._has_told_unread:
+            self._has_told_unread = True
+            self._tell(Interrupted())
 
-    def _listen(self) -> None:
-        advice, has_ended = "", False
-        try:
-            for event in (each for batch in self._launched.feed.batches() for each in batch.events):
-                if isinstance(event, Found):
-                    from gpumon.findings.kinds import in_words  # not before the job has started
+    def _tell(self, *messages: supervision.FromSupervisor) -> None:
+        if self._backend:
+            with contextlib.suppress(OSError):  # a backend that is gone shows when it is read
+                self._backend.send(b"".join(m.encoded() for m in messages), socket.MSG_DONTWAIT)
 
-                    advice = in_words(event).advice
-                elif isinstance(event, Notice) and (event.series or event.kind in _SAID):
-                    say(f"▲ {event.message} {advice}" if event.series else event.message)
-                elif isinstance(event, LimitsChanged):
-                    self._workers = event.limits.workers
-                elif isinstance(event, JobEnded):
-                    self._verdicts.put(event.again)
-                elif isinstance(event, StateChanged):
-                    has_ended = event.state not in LIVE_STATES
-        except GpumonError as error:
-            say(str(error))
-        finally:
-            self._verdicts.put(False)
-        if self._job or not has_ended:
-            say("The backend has ended. The job goes on, unwatched.")
+    def _hear_backend(self) -> None:
+        while self._backend:
+            try:
+                data = self._backend.recv(1 << 16, socket.MSG_DONTWAIT)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            for line in self._lines.feed(data):
+                match msgspec.json.decode(line, type=supervision.ToSupervisor):
+                    case supervision.Say(text):
+                        say(text)
+                    case decision:
+                        self._decision = decision
+            if not data:
+                self._backend.close()
+                self._backend = None
+                if not self._decision or self._decision.again:
+                    say("The backend has ended. The job goes on, unwatched.")
+
+
+def _main(folder: str, *command: str) -> int:
+    """For a job with no terminal."""
+    run = RunFolder.open(Path(folder))
+    with explaining(f"enter {run.meta.request.cwd}"):
+        os.chdir(run.meta.request.cwd)
+    return Supervisor(run, list(command), is_log=True).run()
 
 
 if __name__ == "__main__":
     try:
-        sys.exit(Supervisor(RunFolder.open(Path(sys.argv[1])), sys.argv[2:]).run())
+        end_as(_main(*sys.argv[1:]))
     except GpumonError as error:
         say(str(error))
         sys.exit(error.exit_code)

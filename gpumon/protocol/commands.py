@@ -89,20 +89,7 @@ class RestartJob(Message, frozen=True):
     pass
 
 
-class JobStarted(Message, frozen=True):
-    """From a wrapped job's supervisor, as is ``JobExited``."""
-
-    pid: int
-    start_ticks: int
-
-
-class JobExited(Message, frozen=True):
-    exit_code: int
-    interrupted_at_s: float | None
-    """On the monotonic clock: when the user last signalled it to end, or stopped reading it."""
-
-
-Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob | JobStarted | JobExited
+Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob
 FromBackend = Event | Hello | CaughtUp | Behind | Reply
 
 _from_backend: msgspec.json.Decoder[FromBackend] = msgspec.json.Decoder(FromBackend)

@@ -181,7 +181,7 @@ class Notice(Timed, frozen=True):
     freed_gpu_bytes: Whole | None = None
     """The part of ``freed_bytes`` that was on a GPU."""
     code: str | None = None
-    """The reason, where other code acts on it: ``on_request`` or ``oom_killer``."""
+    """The reason, where other code acts on it: ``on_request``, ``oom_killer`` or a cap's name."""
 
 
 class Found(Timed, frozen=True):
@@ -245,6 +245,17 @@ class Judged(Timed, frozen=True):
     verdicts: dict[str, dict[str, Verdict]]
 
 
+class CapMeasured(Timed, frozen=True):
+    """A cap has been set, or has been seen not to hold.
+
+    The ``breach`` is ``outside`` for a process that the cap does not apply to, ``declined`` for a
+    worker that cannot be replaced safely, and ``beyond`` where acting is not enough.
+    """
+
+    name: str
+    breach: Word | None = None
+
+
 class Stalled(Timed, frozen=True):
     """The backend has just stood still, while the run's clock went on. No budget is charged."""
 
@@ -289,6 +300,7 @@ Event = (
     | Judged
     | Step
     | JobEnded
+    | CapMeasured
     | Stalled
     | Output
     | LaterEvent

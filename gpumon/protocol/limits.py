@@ -14,7 +14,12 @@ from gpumon.protocol.values import Real, Value, Whole
 
 MAX_WORKERS = 256
 DEFAULT_TIMEOUT_S = 300.0
-CAPS = ("max_rss", "max_tasks", "max_gpu_memory", "max_total")
+CAPS = {
+    "max_rss": "max_rss_bytes",
+    "max_tasks": "max_tasks",
+    "max_gpu_memory": "max_gpu_memory",
+    "max_total": "max_total_bytes",
+}
 """The limits whose effect is measured. A notice of what was done for one has its name as a code."""
 _MILLION = 10**6
 
@@ -241,8 +246,7 @@ class Limits(Value, frozen=True):
     @property
     def caps(self) -> dict[str, Any]:
         """The values of those that are set, by their names in a report."""
-        values = (self.max_rss_bytes, self.max_tasks, self.max_gpu_memory, self.max_total_bytes)
-        return {name: value for name, value in zip(CAPS, values, strict=True) if value}
+        return {name: value for name, field in CAPS.items() if (value := getattr(self, field))}
 
     @property
     def for_probes(self) -> dict[str, int | None]:

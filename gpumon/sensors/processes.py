@@ -94,6 +94,12 @@ def read_file_bytes(pid: int) -> int:
     return field(read_bytes(f"/proc/{pid}/status"), b"RssFile:") or 0
 
 
+def newest_pid() -> int | None:
+    """The last that was handed out. gVisor does not say."""
+    last = read_bytes("/proc/loadavg").rpartition(b" ")[2].strip()
+    return int(last) or None if last.isdigit() else None
+
+
 def read_environment(pid: int) -> list[bytes]:
     return read_bytes(f"/proc/{pid}/environ").split(b"\0")
 

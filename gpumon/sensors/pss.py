@@ -68,6 +68,17 @@ class Total:
         self._total_bytes = max(largest, sum(map(self.own_bytes, members)))
         return self._total_bytes
 
+    def droppable_bytes(self) -> int:
+        """The part of the total that is pages of files. Shared memory has no disk to go back to."""
+        firm_bytes = 0
+        for member in self._members.values():
+            if member.rss_bytes:
+                sharing = self._sharing.get(member) or self._guess(member)
+                shared = field(read_bytes(f"/proc/{member.pid}/status"), b"RssShmem:") or 0
+                of_files = max(0, member.file_bytes - sharing.file_bytes)
+                firm_bytes += self.own_bytes(member) - max(0, of_files - shared)
+        return max(0, self._total_bytes - firm_bytes)
+
     def swap_bytes(self) -> int | None:
         sizes = [each.swap_bytes for each in self._sharing.values() if each.swap_bytes is not None]
         return sum(sizes) if sizes else None

@@ -39,6 +39,10 @@ class SandboxTotal:
         largest = max((member.rss_bytes or 0 for member in members), default=0)
         return max(largest, sum(map(self.own_bytes, members)))
 
+    def droppable_bytes(self) -> int:
+        """Files are not in this total."""
+        return 0
+
     def swap_bytes(self) -> int | None:
         return None
 

@@ -7,7 +7,14 @@ from collections.abc import Iterable
 
 from gpumon.sensors import gvisor
 from gpumon.sensors.files import read_bytes
-from gpumon.sensors.processes import Process, child_pids, listed_pids, parse_stat, read_process
+from gpumon.sensors.processes import (
+    Process,
+    child_pids,
+    listed_pids,
+    newest_pid,
+    parse_stat,
+    read_process,
+)
 
 PAGE_BYTES = mmap.PAGESIZE
 _MAX_NEW_PIDS = 64
@@ -165,8 +172,7 @@ class Tree:
 
     def _new_pids(self) -> list[int] | None:
         """Those that were handed out since the last look, or None if there are too many."""
-        last = read_bytes("/proc/loadavg").rpartition(b" ")[2].strip()
-        before, self._last_pid = self._last_pid, int(last) if last.isdigit() else None
+        before, self._last_pid = self._last_pid, newest_pid()
         if not self._last_pid:  # gVisor, whose /proc is only the sandbox's, and so is short
             known, self._listed = self._listed, listed_pids()
             return sorted(self._listed - known)

@@ -9,6 +9,7 @@ from gpumon.protocol import events
 from gpumon.protocol.events import Began, LimitsChanged, Planned, StateChanged
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import LIVE_STATES, Request, State
+from gpumon.state.caps import Caps
 from gpumon.state.parts import Part, state_of_all
 from gpumon.state.progress import WorkClock
 from gpumon.state.series import Series
@@ -33,6 +34,7 @@ class Header:
     changed_limits: LimitsChanged | None = None
     rss_caps: Series = field(default_factory=Series)
     """--max-rss, with a point at each change."""
+    caps: Caps = field(default_factory=Caps)
     done: int = 0
     clock: WorkClock = field(default_factory=WorkClock)
     exit_code: int | None = None
@@ -92,6 +94,8 @@ class Header:
                 self.starts.append(event)
             case StateChanged():
                 self.status = event
+            case events.Notice() | events.CapMeasured():
+                self.caps.apply(event)
             case events.JobEnded():
                 self.exit_code = None if event.again else event.exit_code
 
@@ -108,6 +112,7 @@ class Header:
             host = hosts.pop() if len(hosts) == 1 else ""
             self.began = replace(self.starts[-1], pid=pid, host=host, memory_bytes=None)
         self.done = sum(each.done for each in headers)
+        self.caps.merge(each.caps for each in headers)
         self.plan = _plan(headers, parts, self.request)
         self.first_device = self.plan.device_name if self.plan else None
         if headers:

@@ -14,6 +14,7 @@ from gpumon.state.findings import Finding
 from gpumon.state.parts import Part
 from gpumon.state.run import RunState
 from gpumon.state.winners import Winner, gb_per_s, tflops
+from gpumon.views import caps
 
 _MAX_CAUSES = 20
 _GPU_FIELDS = (
@@ -91,6 +92,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "peak_total_bytes": state.host.peak_total_bytes,
             **dict(_host_figures(state)),
         },
+        "caps": [{"name": c.name, "state": c.state, "acted": c.acted} for c in caps.rows(state)],
         "shards": [_part_row(part) for part in state.parts],
         "gpus": [_gpu_row(state, gpu) for gpu in state.gpus.cards.values()],
         "processes": [

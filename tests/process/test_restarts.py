@@ -125,7 +125,7 @@ def test_a_stop_gives_a_shell_s_child_time_to_save(tmp_path):
 def test_a_job_that_somebody_ends_is_not_started_again(tmp_path):
     with begin(job("wait_at('gate')"), *PYTHON.split()) as wrapped:
         os.kill(reached(tmp_path, "gate"), signal.SIGTERM)
-    assert (wrapped.returncode, Run("run").state.state, statuses()) == (143, "stopped", [])
+    assert (wrapped.returncode, Run("run").state.state, statuses()) == (-15, "stopped", [])
 
 
 def test_closed_streams_are_no_error():

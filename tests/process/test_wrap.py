@@ -43,7 +43,7 @@ def test_much_binary_output_is_passed_on_whole_and_a_closed_pipe_is_felt():
     with subprocess.Popen([*GPUMON, "run", "yes"], stdout=subprocess.PIPE) as wrapped:
         wrapped.stdout.readline()
         wrapped.stdout.close()
-    assert wrapped.returncode == 128 + signal.SIGPIPE
+    assert wrapped.returncode == -signal.SIGPIPE
 
 
 def test_a_terminal_stays_a_terminal():
@@ -88,7 +88,7 @@ def test_if_gpumon_dies_the_job_goes_on(tmp_path, victims):
         Path("gate").touch()
         assert wrapped.stdout.read().endswith(b"xx\ndone\n")
     assert wrapped.returncode == (-9 if "command" in victims else 4)
-    assert run.finish().state == ("interrupted" if "backend" in victims else "finished")
+    assert run.finish().state == "interrupted"  # never "finished": its exit code was not seen
 
 
 def test_with_no_hello_the_log_is_read_and_that_is_said():

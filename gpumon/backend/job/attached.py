@@ -161,7 +161,11 @@ class AttachedJob:
         self._root_ended_s = self._root_ended_s or now_s
         if not left or (now_s - self._root_ended_s > _STRAGGLERS_S and not self._is_stopping):
             self.monitor.note_left_behind(left, "left")
-            self._finish("stopped" if self._is_stopping else "finished", None)
+            self._finish(*(("stopped", None) if self._is_stopping else self._unseen_ending()))
+
+    def _unseen_ending(self) -> tuple[State, str | None]:
+        """Only a process's parent learns its exit code."""
+        return "finished", None
 
     def _finish(self, state: State, reason: str | None) -> None:
         for follower in self._followers:
@@ -173,22 +177,22 @@ class AttachedJob:
         self._followers.clear()
         self._context.end(state, reason)
 
-    def _acting_limit_bytes(self) -> float | None:
-        """The total at which gpumon is to do more than tell."""
-        return self._current.limits.max_total_bytes if self._job.on_limit != "alert" else None
+    def _acting_limit_bytes(self) -> float:
+        """The total at which gpumon may do more than tell."""
+        is_acting = self._action_at_limit() in ("restart", "pause", "stop")
+        return (is_acting and self._current.limits.max_total_bytes) or math.inf
 
     def _next_reading_s(self) -> float:
-        headroom_bytes = (self._acting_limit_bytes() or math.inf) - self.monitor.total_bytes
-        return policy.next_poll_s(headroom_bytes, _BUSY_POLL_S)
+        limit_bytes = self._acting_limit_bytes()
+        return policy.next_poll_s(limit_bytes - self.monitor.held_bytes(limit_bytes), _BUSY_POLL_S)
 
     def _check_total(self) -> None:
-        monitor, limit_bytes = self.monitor, self._acting_limit_bytes()
+        monitor, limit_bytes = self.monitor, self._current.limits.max_total_bytes
         monitor.read_total(if_older_s=self._next_reading_s())
-        max_total_bytes = self._current.limits.max_total_bytes
-        monitor.check_pressure(monitor.reachable_bytes, max_total_bytes, self._action_at_limit())
         was_over = self._is_over_limit
-        self._is_over_limit = limit_bytes is not None and monitor.total_bytes >= limit_bytes
-        if self._is_over_limit and not was_over:
+        self._is_over_limit = bool(limit_bytes and monitor.held_bytes(limit_bytes) >= limit_bytes)
+        monitor.check_pressure(monitor.reachable_bytes, limit_bytes, self._action_at_limit())
+        if self._is_over_limit and not was_over and not self._kill_at_s:
             self._at_limit(f"passed its limit of {format_size(limit_bytes)}")
 
     def _action_at_limit(self) -> AtLimit:
@@ -196,9 +200,12 @@ class AttachedJob:
 
     def _at_limit(self, why: str) -> None:
         if self._job.on_limit == "pause":
+            run = self._context.folder.meta.id
+            message = f"Pausing the job: it {why}. To go on: gpumon ctl {run} continue"
+            self._recorder.notice("limit", message, why, code="max_total")
             self._pause(f"The job {why}.")
-        else:
-            self._recorder.notice("kill", f"Stopping the job: it {why}.", why)
+        elif self._job.on_limit == "stop":
+            self._recorder.notice("kill", f"Stopping the job: it {why}.", why, code="max_total")
             self._stop(commands.Stop(end_job=True))
 
     def _pause(self, reason: str | None) -> None:

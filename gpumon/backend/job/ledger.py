@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-import shutil
+import os
 import time
 from collections import Counter
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.recorder import LogRecorder
 from gpumon.protocol.events import Trial, TrialStarted
 from gpumon.protocol.records import Candidate, Outcome, Status, Timing
+from gpumon.runlog.files import replacing
 
 _COMPILE = -1
 
@@ -48,6 +49,7 @@ class Ledger:
     def __init__(self, recorder: Recorder, replay: Path | None = None) -> None:
         self._recorder, self._replay = recorder, replay
         self._answers = replay.with_suffix(".new").open("w+b") if replay else None
+        self._replayed_bytes = 0
         self._ids = itertools.count()
         self.open: dict[tuple[int, int], OpenTrial] = {}
         """By PID and the probe's own id."""
@@ -107,12 +109,15 @@ class Ledger:
         self._fatal.clear()
         self.open.clear()
 
-    def write_replay(self) -> None:
-        """For the next start. Until then answers are kept apart, so a job never reads its own."""
+    def write_replay(self, is_new_start: bool) -> None:
+        """Answers are kept apart until the next start, so that a job never reads its own."""
         if self._replay and self._answers:
-            with contextlib.suppress(OSError), self._replay.open("wb") as file:
-                self._answers.seek(0)
-                shutil.copyfileobj(self._answers, file)
+            with contextlib.suppress(OSError):
+                self._answers.flush()
+                if is_new_start:
+                    self._replayed_bytes = self._answers.tell()
+                with replacing(self._replay) as file:
+                    os.sendfile(file.fileno(), self._answers.fileno(), 0, self._replayed_bytes)
 
     def add_logged(self, author: Author, entry: Entry) -> None:
         if event := self._log.event(entry, self._recorder.now(), author.source, author.pid):

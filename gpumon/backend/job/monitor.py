@@ -4,6 +4,7 @@ import itertools
 import os
 
 from gpumon.backend.context import RunContext
+from gpumon.backend.sampling.caps import KEEPER
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.protocol.events import WorkerChanged
 from gpumon.protocol.limits import MAX_WORKERS
@@ -11,8 +12,6 @@ from gpumon.protocol.records import Role
 from gpumon.sensors import processes, roles
 from gpumon.sensors.memory import HostMemory
 from gpumon.sensors.tree import Member
-
-KEEPER = "worker's template"
 
 
 class JobMonitor(Monitor):
@@ -22,6 +21,10 @@ class JobMonitor(Monitor):
         self.workers: dict[int, Member] = {}
         self._roles: dict[Member, tuple[roles.GuessedRole, int, str]] = {}
         """Its role, the program that this was told from, and whom its children belong to."""
+
+    def sample_host(self) -> None:
+        super().sample_host()
+        self.caps.measure_processes()
 
     def name(self, pid: int, is_worker: bool = False) -> str:
         """The source of a process that has spoken, even if it ended before it was seen."""
@@ -41,14 +44,14 @@ class JobMonitor(Monitor):
     def pool_of(self, member: Member) -> str:
         return self._roles[member][0].pool or "other"
 
-    def add_pool_worker(self, pid: int, pool: str) -> None:
-        """A process says that it is a pool's worker, and can be asked to retire."""
+    def add_pool_worker(self, pid: int, pool: str, cooperative: bool = True) -> None:
+        """A process says that it is a pool's worker, and whether it can be asked to retire."""
         if member := self.tree.members.get(pid):
             self._forget_ended_workers()
             source = self._source_of(member)
             role = roles.GuessedRole("worker", "worker", pool, True)
             self._roles[member] = (role, member.process.code_address, source)
-            self._give_number(member, source, pool, cooperative=True)
+            self._give_number(member, source, pool, cooperative)
 
     def add_keeper(self, pid: int) -> None:
         """What was taken for a worker says that it only forks its pool's workers."""

@@ -6,6 +6,7 @@ import os
 import socket
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from gpumon.backend.job.messages import FromProbe, ProbeHello, decode_from_probe
 from gpumon.backend.sampling.allocators import ChosenGpu
@@ -32,11 +33,19 @@ class Probe:
 
 class Probes:
     def __init__(self, descriptor: int, on_message: Callable[[Probe, FromProbe], None]) -> None:
-        self._listener = socket.socket(fileno=descriptor)
-        self._listener.setblocking(False)
         self._on_message = on_message
         self._links: dict[Probe, LineSocket] = {}
-        asyncio.get_running_loop().add_reader(descriptor, self._accept)
+        self._listen(socket.socket(fileno=descriptor))
+
+    def listen_again(self, path: Path) -> None:
+        """The socket's file has been deleted."""
+        listener = socket.socket(socket.AF_UNIX)
+        listener.bind(str(path))
+        listener.listen(socket.SOMAXCONN)
+        self._accept()
+        asyncio.get_running_loop().remove_reader(self._listener)
+        self._listener.close()
+        self._listen(listener)
 
     @property
     def connected(self) -> list[Probe]:
@@ -53,6 +62,11 @@ class Probes:
         self._accept()
         for link in list(self._links.values()):
             link.drain()
+
+    def _listen(self, listener: socket.socket) -> None:
+        self._listener = listener
+        listener.setblocking(False)
+        asyncio.get_running_loop().add_reader(listener, self._accept)
 
     def _accept(self) -> None:
         for descriptor, pid in accept_own(self._listener):

@@ -7,15 +7,19 @@ import msgspec
 
 from gpumon.backend import control, policy
 from gpumon.backend.context import RunContext
-from gpumon.backend.job.messages import Retired
+from gpumon.backend.job.messages import Kept, PoolWorker, Retired
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.policy import ON_REQUEST, Ending
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.findings.kinds import finding
+from gpumon.findings.words.caps import WorkerKept
 from gpumon.protocol.commands import Reply, RestartWorkers
+from gpumon.protocol.limits import CAPS
 from gpumon.protocol.records import CONTROL_FILE
 from gpumon.runlog.files import write_whole
+from gpumon.state.processes import ProcessState
 from gpumon.units import format_size
 
 _WORTH_A_RESTART = 0.05
@@ -27,6 +31,7 @@ class Retirer:
     ) -> None:
         self._recorder, self._current = context.recorder, context.current
         self._monitor, self._gpus, self._probes = monitor, gpus, probes
+        self._findings = context.findings
         self._path = context.children.scratch / CONTROL_FILE
         self._asked: dict[int, tuple[float, Ending]] = {}
         """By PID: when, and why."""
@@ -80,23 +85,47 @@ class Retirer:
             if probe.pid not in self._asked and (ending := policy.over_cap(limits, usage)):
                 self._ask(probe.pid, ending)
         relief_bytes = sum(size for pid, size in swelling.items() if pid in self._asked)
-        if total_bytes and self._monitor.total_bytes - relief_bytes >= policy.RELIEVE * total_bytes:
+        held_bytes = self._monitor.held_bytes(total_bytes)
+        if total_bytes and held_bytes - relief_bytes >= policy.RELIEVE * total_bytes:
             unasked = {pid: size for pid, size in swelling.items() if pid not in self._asked}
             pid = max(unasked, key=unasked.__getitem__, default=None)
             if pid and unasked[pid] * len(swelling) >= _WORTH_A_RESTART * total_bytes:
                 why = f"the job neared its limit of {format_size(total_bytes)}"
-                self._ask(pid, Ending("planned", why))
+                self._ask(pid, Ending("planned", why, "max_total"))
+
+    def note_worker(self, pid: int, worker: PoolWorker) -> None:
+        self._monitor.add_pool_worker(pid, worker.pool)
+        if process := self._process(pid):
+            self._monitor.caps.measure(process, policy.Usage(worker.rss_bytes), is_fresh=True)
+
+    def note_kept(self, kept: Kept) -> None:
+        member = self._monitor.tree.members.get(kept.pid)
+        if member and self._monitor.number_of(kept.pid):
+            self._monitor.add_pool_worker(kept.pid, self._monitor.pool_of(member), False)
+        if (cap := self._ending_of(kept).code or "") in CAPS:
+            self._monitor.caps.note_declined(cap, self._process(kept.pid), kept.why, kept.remedy)
+        else:
+            self._findings.post(finding("worker_kept", WorkerKept(kept.why, kept.remedy)))
 
     def note_retired(self, retired: Retired) -> None:
-        limits = self._current.limits
-        ending = {
-            "max_rss": Ending("cap", f"over the {format_size(limits.max_rss_bytes)} cap"),
-            "max_tasks": Ending("planned", f"reached max tasks ({limits.max_tasks or 0:,})"),
-        }.get(retired.reason) or self._asked.get(retired.pid, (0, ON_REQUEST))[1]
+        ending = self._ending_of(retired)
+        if process := self._process(retired.pid):
+            self._monitor.caps.measure(process, policy.Usage(retired.rss_bytes))
         number = self._monitor.number_of(retired.pid)
         freed = Freed(retired.rss_bytes, self._gpu_bytes(retired.pid))
         message = f"{f'Worker {number}' if number else 'A worker'} restarted: {ending.reason}."
         self._recorder.notice("restart", message, ending.reason, number, freed, ending.code)
+
+    def _process(self, pid: int) -> ProcessState | None:
+        return self._current.processes.alive.get(self._monitor.source_of(pid) or "")
+
+    def _ending_of(self, message: Retired | Kept) -> Ending:
+        limits = self._current.limits
+        if message.reason == "max_rss":
+            return Ending("cap", f"over the {format_size(limits.max_rss_bytes)} cap", "max_rss")
+        if message.reason == "max_tasks":
+            return policy.out_of_tasks(limits)
+        return self._asked.get(message.pid, (0, ON_REQUEST))[1]
 
     def _gpu_bytes(self, pid: int) -> int | None:
         own = (probe for probe in self._probes.connected if probe.pid == pid)

@@ -1,88 +1,77 @@
 """A job under `gpumon run`: probes report from inside it, and it can be started again.
 
 The job is the supervisor's child, not the backend's, so it goes on if the backend dies. The
-supervisor says when it starts and ends, and starts it again if a ``JobEnded`` event says so.
+supervisor says when it starts and ends, and starts it again if the backend's ``Decision`` says so.
 """
 
+import contextlib
 import math
 import os
 import signal
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from gpumon.backend import policy
 from gpumon.backend.context import RunContext
-from gpumon.backend.job import messages
+from gpumon.backend.job import restarts
 from gpumon.backend.job.attached import AttachedJob
+from gpumon.backend.job.inbox import ProbeInbox
 from gpumon.backend.job.ledger import Author
-from gpumon.backend.job.probes import Probe, Probes
-from gpumon.backend.job.retirer import Retirer
+from gpumon.backend.job.output import JobOutput
+from gpumon.backend.job.supervisor_link import SupervisorLink
 from gpumon.backend.recorder import Freed
-from gpumon.backend.sampling.allocators import Allocators, Holder
-from gpumon.backend.streams import PipeReader
-from gpumon.findings.kinds import finding
+from gpumon.backend.sampling.allocators import Holder
 from gpumon.findings.words.host import AtLimit
-from gpumon.findings.words.jobs import FailedHook, NoProbe, ProbeWarning
 from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
-from gpumon.formats.tuner_logs.reader import TunerLogParser
-from gpumon.protocol import commands
+from gpumon.protocol import commands, supervision
 from gpumon.protocol.commands import Reply
 from gpumon.protocol.events import JobEnded
-from gpumon.protocol.records import PROBE_SOCKET, REPLAY_FILE, State
+from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE, State
 from gpumon.sensors import processes
-from gpumon.units import format_duration
+from gpumon.state.current import ceiling_of
+from gpumon.units import format_duration, format_size
 
 _HELLO_PATIENCE_S = 10.0
 _VERDICT_PATIENCE_S = 1.0
 _TERM_PATIENCE_S = 3.0
-_PROBE = "Probe"
 _DIED = "its process died"
 _MEANT = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)
 _OUTLIVED_S = 300.0
 
 
-class _JobStream(PipeReader):
-    """A copy of what the job prints, which is also read for tuners' lines."""
+@dataclass(frozen=True)
+class _Ending:
+    """gpumon is ending the job, to start it again."""
 
-    def __init__(
-        self, descriptor: int, context: RunContext, on_entries: Callable[[list[Entry]], None]
-    ) -> None:
-        super().__init__(descriptor, context.step_soon)
-        self._parser, self._on_entries = TunerLogParser(), on_entries
-
-    def finish(self) -> None:
-        """For when the job has ended. The pipe stays open, for the job's next start."""
-        self.drain()
-        self._on_entries(self._parser.close())
-
-    def _take_in(self, data: bytes) -> None:
-        self._on_entries(self._parser.feed(data) if data else self._parser.close())
-        super()._take_in(data)
+    why: str
+    freed: Freed
+    failure: restarts.Failure | None
+    """None if the user asked for it."""
+    code: str | None
 
 
 class WrappedJob(AttachedJob):
     def __init__(
-        self, context: RunContext, supervisor_pid: int, probe_socket: int, outputs: list[int]
+        self, context: RunContext, supervisor: int, probe_socket: int, outputs: list[int]
     ) -> None:
         super().__init__(context, context.children.scratch / REPLAY_FILE)
-        self._supervisor_pid = supervisor_pid
-        self._probes = Probes(probe_socket, self._on_message)
-        self._streams = [_JobStream(each, context, self._add_logged) for each in outputs]
-        self._retirer = Retirer(context, self.monitor, self.gpus, self._probes)
-        self._restarts_left = self._job.restarts
-        self._restart: tuple[str, float | None] | None = None
-        """Why the job is being ended to start again, and when the user asked for that, if so."""
+        self._supervisor = SupervisorLink(supervisor, self._recorder, self._on_supervisor)
+        self._inbox = ProbeInbox(
+            context, probe_socket, self.monitor, self.gpus, self._ledger, self._adopt
+        )
+        self._probes, self._retirer = self._inbox.probes, self._inbox.retirer
+        self._streams = [JobOutput(each, context, self._add_logged) for each in outputs]
+        self._restarts, self._squeeze = restarts.Restarts(self._job.restarts), restarts.Squeeze()
+        self._ending: _Ending | None = None
+        self._exited: supervision.JobExited | None = None
         self._started_s: float | None = None
-        self._has_hello = False
-        self._hooked: set[str] = set()
+        self._done_at_start = 0
+        self._interrupted_s = -math.inf
+        """When the user last signalled the job to end, unless a restart was asked for since."""
+        self._has_declined = self._is_cut_short = False
         self._gone_s: dict[int, float] = {}
         self._polled_s = time.monotonic()
-        self._exited: commands.JobExited | None = None
-        self._wanted_s = 0.0
-        """When a restart was last asked for, which outweighs any signal before it."""
-        self._replayed = self._dropped = 0
-        self._freed: Freed | None = None
-        self._warned: set[str] = set()
 
     def begin(self) -> None:
         self._plan("wrapped")
@@ -100,31 +89,28 @@ class WrappedJob(AttachedJob):
 
     def poll(self) -> None:
         now_s = time.monotonic()
+        self._restore_files()
         self._record_output()
         self._check_candidates(now_s)
         self._retirer.check()
         if self._started_s is not None and now_s - self._started_s > _HELLO_PATIENCE_S:
-            self._check_hello()
-        self._report_counts(now=False)
+            self._inbox.check_hello()
+        self._inbox.report_counts(now=False)
 
     def holders(self) -> Sequence[Holder]:
         return [probe for probe in self._probes.connected if probe.allocators]
 
     def handle_command(self, command: commands.Command) -> Reply:
         match command:
-            case commands.JobStarted(pid=pid):
-                self._started_s, self._is_over_limit = time.monotonic(), False
-                self._take_root(pid, command.start_ticks)
-                self._logger = Author(self.monitor.name(pid), pid)
-                return Reply(True, "")
-            case commands.JobExited():
-                self._exited = command
-                return Reply(True, "")
-            case commands.RestartJob() if not self._has_supervisor():
-                return Reply(False, "The `gpumon run` that started this job is gone.")
             case commands.RestartJob():
-                self._end_for_restart("on request", asked=True)
-                return Reply(True, "Restarting the job. Finished candidates will not be run again.")
+                if self._supervisor.is_gone:
+                    return Reply(False, "The `gpumon run` that started this job is gone.")
+                if obstacle := self._restarts.obstacle():
+                    return Reply(False, f"The job cannot be started again: {obstacle}.")
+                self._interrupted_s = -math.inf
+                self._end_for_restart("on request", None)
+                kept = " Finished candidates will not be run again." * bool(self._current.done)
+                return Reply(True, f"Restarting the job from its beginning.{kept}")
             case commands.RestartWorkers():
                 return self._retirer.restart(command) or self._end_worker(command)
         reply = super().handle_command(command)
@@ -137,8 +123,32 @@ class WrappedJob(AttachedJob):
     def _is_lingering(self) -> bool:
         return time.monotonic() < (self._kill_at_s or 0) and bool(self._signaller.everyone())
 
-    def _has_supervisor(self) -> bool:
-        return os.getppid() == self._supervisor_pid
+    def _on_supervisor(self, message: supervision.FromSupervisor) -> None:
+        match message:
+            case supervision.JobStarted(pid, start_ticks):
+                self._started_s, self._done_at_start = time.monotonic(), self._current.done
+                self._is_over_limit = self._has_declined = False
+                self._take_root(pid, start_ticks)
+                self._logger = Author(self.monitor.name(pid), pid)
+            case supervision.Interrupted():
+                self._interrupted_s = time.monotonic()
+                self._continue()  # a paused job could not act on a signal
+            case supervision.InputUsed(name):
+                self._restarts.used_input = name
+            case supervision.JobExited():
+                self._exited = message
+        self._context.step_soon()
+
+    def _restore_files(self) -> None:
+        """Those that the job's probes need, if the temp folder has been cleaned."""
+        scratch = self._context.children.scratch
+        if not (scratch / CONTROL_FILE).exists():
+            self._retirer.publish()
+        if not (scratch / REPLAY_FILE).exists():
+            self._ledger.write_replay(is_new_start=False)
+        if not (scratch / PROBE_SOCKET).exists():
+            with contextlib.suppress(OSError):
+                self._probes.listen_again(scratch / PROBE_SOCKET)
 
     def _record_output(self) -> None:
         self._recorder.output(self._logger.source, "".join(each.take() for each in self._streams))
@@ -147,6 +157,8 @@ class WrappedJob(AttachedJob):
         self._probes.drain()
         for stream in self._streams:
             stream.finish()
+        self._record_output()
+        self._recorder.last_output(self._logger.source)
 
     def _add_logged(self, entries: list[Entry]) -> None:
         if entries:
@@ -154,75 +166,18 @@ class WrappedJob(AttachedJob):
         super()._add_logged([entry for entry in entries if not self._is_probed(entry)])
 
     def _is_probed(self, entry: Entry) -> bool:
-        return isinstance(entry, LoggedTrial) and entry.tuner in self._hooked and entry.is_candidate
-
-    def _author(self, probe: Probe) -> Author:
-        member = self.monitor.tree.members.get(probe.pid)
-        probe.source = self.monitor.name(probe.pid, probe.is_worker)
-        gpus = self.gpus.gpus_of(probe)
-        gpus = gpus if len(gpus) == 1 else self.gpus.gpus_of(probe, probe.device)
-        gpu = gpus[0] if len(gpus) == 1 else None
-        return Author(
-            probe.source,
-            probe.pid,
-            self.monitor.number_of(probe.pid),
-            member.read_memory() if member else None,
-            gpu.uuid if gpu else None,
-            self.gpus.throttled(gpu),
-            self.gpus.contended(gpu),
-            probe.is_worker,
+        return (
+            isinstance(entry, LoggedTrial)
+            and entry.tuner in self._inbox.hooked
+            and entry.is_candidate
         )
-
-    def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
-        match message:
-            case messages.CandidateStarted():
-                probe.device = message.device
-                self._ledger.start(self._author(probe), message)
-            case messages.CandidateEnded() if message.status == "ok" or not self._kill_at_s:
-                self._ledger.end(self._author(probe), message)
-            case messages.ProbeHello():
-                self._has_hello = True
-                self._context.findings.withdraw("sensor", _PROBE)
-                self._adopt(probe.pid)
-            case messages.Hooked(problem=str(problem)):
-                facts = FailedHook(message.tuner, message.version, problem)
-                self._context.findings.post(finding(f"{_PROBE} in {facts.name}", facts))
-            case messages.Hooked():
-                self._hooked.add(message.tuner)
-            case Allocators():
-                probe.allocators, probe.source = message.devices, self.monitor.name(probe.pid)
-                probe.gpus |= message.gpus
-            case messages.PoolWorker():
-                probe.is_worker = True
-                self._adopt(probe.pid)
-                self.monitor.add_pool_worker(probe.pid, message.pool)
-            case messages.Keeper():
-                probe.is_worker = False
-                self._adopt(probe.pid)
-                self.monitor.add_keeper(probe.pid)
-            case messages.Kept() if "worker_kept" not in self._warned:
-                self._warned.add("worker_kept")
-                warning = ProbeWarning(f"A worker was not replaced, because {message.why}.")
-                self._context.findings.post(finding("worker_kept", warning))
-            case messages.PoolTask():
-                author = Author(self.monitor.name(probe.pid, True), probe.pid, in_pool=True)
-                self._ledger.compile(author, message.compiling)
-            case messages.Retired():
-                self._retirer.note_retired(message)
-            case messages.Warned() if message.kind not in self._warned:
-                self._warned.add(message.kind)
-                self._context.findings.post(finding(message.kind, ProbeWarning(message.message)))
-            case messages.Replayed():
-                self._replayed += 1
-            case messages.MessagesDropped():
-                self._dropped += message.count
 
     def _adopt(self, pid: int) -> None:
         """One whose parent ended before it was seen is still the job's, if it bears our mark."""
         tree = self.monitor.tree
         if pid not in tree.members and self._is_root_gone():  # it can speak before its supervisor
             root = processes.read_process(pid)
-            while root and root.parent_pid != self._supervisor_pid:
+            while root and root.parent_pid != self._supervisor.pid:
                 root = processes.read_process(root.parent_pid)
             if root:
                 self._take_root(root.pid, root.start_ticks)
@@ -233,22 +188,22 @@ class WrappedJob(AttachedJob):
         if process and mark in processes.read_environment(pid):
             tree.add_stray(process)
 
-    def _check_hello(self) -> None:
-        if not self._has_hello:
-            self._context.findings.post(finding(_PROBE, NoProbe()))
+    def _failure(self, why: str) -> restarts.Failure:
+        pid = self._logger.pid
+        pids = range(pid, max(pid, processes.newest_pid() or pid) + 1)
+        likeness = restarts.likeness(why, "".join(each.tail() for each in self._streams), pids)
+        has_advanced = self._current.done > self._done_at_start or bool(self._ledger.open)
+        return restarts.Failure(likeness, time.monotonic() - (self._started_s or 0), has_advanced)
 
-    def _report_counts(self, now: bool) -> None:
-        if self._replayed and (now or self._ledger.open):
-            message = f"{self._replayed:,} candidate(s) were answered from this run's log."
-            self._recorder.notice("replay", message)
-            self._replayed = 0
-        if self._dropped:
-            message = f"The probe dropped {self._dropped:,} event(s), so as not to hold the job up."
-            self._recorder.notice("dropped", message)
-            self._dropped = 0
-
-    def _can_restart(self) -> bool:
-        return self._restarts_left > 0 and self._has_supervisor() and not self._kill_at_s
+    def _may_restart(self, why: str, failure: restarts.Failure) -> bool:
+        """If a restart is left but cannot help, that is said."""
+        if not self._restarts.are_left or self._supervisor.is_gone:
+            return False
+        if (obstacle := self._restarts.obstacle(failure)) and not self._has_declined:
+            self._has_declined = True
+            message = f"The job is not started again, though {why}: {obstacle}."
+            self._recorder.notice("no_restart", message, "job not restarted")
+        return not obstacle
 
     def _check_candidates(self, now_s: float) -> None:
         """One whose process died or hangs. If the job dies with it, that says more."""
@@ -266,73 +221,124 @@ class WrappedJob(AttachedJob):
                 self._gone_s[pid] = gone_s.get(pid, now_s)
                 if now_s - self._gone_s[pid] > _VERDICT_PATIENCE_S and not self._is_root_gone():
                     self._ledger.blame(place, "crashed", _DIED)
-                    if opened.author.in_pool and self._can_restart():  # its pool waits for good
-                        self._end_for_restart("a candidate killed a pool's worker", asked=False)
+                    if opened.author.in_pool:  # its pool waits for good
+                        self._try_restart("a candidate killed a pool's worker")
             elif process.state in "Tt":  # Ctrl-Z, or a debugger
                 opened.began_s = min(now_s, opened.began_s + elapsed_s)
-            elif now_s - opened.began_s > timeout_s and self._can_restart():
+            elif now_s - opened.began_s > timeout_s:
                 why = f"no result after {format_duration(timeout_s)}"
-                self._ledger.blame(place, "timeout", why)
-                self._end_for_restart(f"a candidate gave {why}", asked=False)
+                if self._try_restart(f"a candidate gave {why}"):
+                    self._ledger.blame(place, "timeout", why)
 
-    def _acting_limit_bytes(self) -> float | None:
-        if not (self._restarts_left and self._current.limits.guard and self._has_supervisor()):
-            return None
-        ceiling_bytes = policy.KILL * (self.monitor.reachable_bytes or math.inf)
-        return min(ceiling_bytes, self._current.limits.max_total_bytes or math.inf)
+    def _can_rescue(self) -> bool:
+        has_obstacle = self._supervisor.is_gone or self._has_declined
+        return self._restarts.are_left and self._current.limits.guard and not has_obstacle
+
+    def _ceiling_bytes(self) -> int | None:
+        """The job's mapped files are among what the machine has available."""
+        monitor = self.monitor
+        room = monitor.room
+        held_bytes = monitor.held_bytes(monitor.reachable_bytes)
+        return ceiling_of(held_bytes, room.available_bytes, room.limit_bytes)
+
+    def _acting_limit_bytes(self) -> float:
+        ceiling_bytes = self._ceiling_bytes() if self._can_rescue() else None
+        return min(policy.KILL * (ceiling_bytes or math.inf), super()._acting_limit_bytes())
+
+    def _check_total(self) -> None:
+        super()._check_total()
+        if self._can_rescue() and (ceiling_bytes := self._ceiling_bytes()):
+            monitor = self.monitor
+            sizes = monitor.held_bytes(ceiling_bytes), ceiling_bytes, monitor.room.limit_bytes or 0
+            if self._squeeze.is_its_own_doing(*sizes):
+                limit = format_size(policy.KILL * ceiling_bytes)
+                self._rescue(f"passed its limit of {limit}", None)
 
     def _action_at_limit(self) -> AtLimit:
-        return "restart" if self._acting_limit_bytes() else "no_restart"
+        if self._can_rescue() or self._ending:
+            return "restart"
+        action = super()._action_at_limit()
+        return "no_restart" if action == "alert" else action
 
     def _at_limit(self, why: str) -> None:
-        if not self._kill_at_s:
-            self._probes.drain()
+        if not (self._can_rescue() and self._rescue(why, "max_total")):
+            self._is_cut_short = self._job.on_limit == "stop"
+            super()._at_limit(why)
+
+    def _rescue(self, why: str, code: str | None) -> bool:
+        self._probes.drain()
+        if is_restarting := self._try_restart(f"it {why}", code):
             for place in list(self._ledger.open):
                 self._ledger.suspect(place, "out_of_memory", f"the job {why} twice while it ran")
-            self._end_for_restart(f"it {why}", asked=False)
+        return is_restarting
 
-    def _end_for_restart(self, why: str, asked: bool) -> None:
-        self._restart = why, time.monotonic() if asked else None
+    def _try_restart(self, why: str, code: str | None = None) -> bool:
+        if self._kill_at_s or not self._may_restart(why, failure := self._failure(why)):
+            return False
+        self._end_for_restart(why, failure, code)
+        return True
+
+    def _end_for_restart(
+        self, why: str, failure: restarts.Failure | None, code: str | None = None
+    ) -> None:
         self.monitor.sample_host()
         gpu_bytes = self.gpus.held_or_reserved(list(self.monitor.tree.members), self.holders())
-        self._freed = Freed(self.monitor.total_bytes, gpu_bytes)
+        self._ending = _Ending(why, Freed(self.monitor.total_bytes, gpu_bytes), failure, code)
         self._end_job(_TERM_PATIENCE_S)
 
+    def _end_job(self, patience_s: float) -> None:
+        self._inbox.is_job_ending = True
+        super()._end_job(patience_s)
+
     def _check_end(self) -> None:
-        if not self._has_supervisor():  # then nobody will say how it ended
+        if self._supervisor.is_gone and not self._exited:  # nobody will say how it ended
             self._hear_out()
             super()._check_end()
 
-    def _on_exit(self, exited: commands.JobExited) -> None:
+    def _unseen_ending(self) -> tuple[State, str | None]:
+        return "interrupted", "The job ended after `gpumon run` had, so its exit code is unknown."
+
+    def _on_exit(self, exited: supervision.JobExited) -> None:
         self._hear_out()
-        self._record_output()
-        code, (why, asked_s) = exited.exit_code, self._restart or ("", None)
-        self._wanted_s = asked_s or self._wanted_s
-        self._is_stopping |= self._was_meant(exited, is_ours=bool(why))
-        left, is_own_end = self._signaller.everyone(), not why and not self._is_stopping
+        code, ours, self._ending = exited.exit_code, self._ending, None
+        if exited.peak_rss_bytes:
+            self.monitor.caps.note_peak(exited.peak_rss_bytes)
+        self._is_stopping |= self._was_meant(code, is_ours=bool(ours))
+        left, is_own_end = self._signaller.everyone(), not ours and not self._is_stopping
+        why = f"it {_in_words(code)}" if code else "a candidate killed its Python"
+        ending = ours or _Ending(why, Freed(None), self._failure(why), None)
         lost_main = is_own_end and self._blame_the_dead(code, {each.pid for each in left})
         self._ledger.settle(has_crashed=is_own_end and code != 0)
-        self._report_counts(now=True)
-        is_wanted = bool(code or why or lost_main) and not self._is_stopping
-        again = is_wanted and (asked_s is not None or self._restarts_left > 0)
+        self._inbox.report_counts(now=True)
+        again = bool(code or ours or lost_main) and not self._is_stopping and self._allows(ending)
         if again or self._kill_at_s:
             self._signaller.kill(left)
-        self._restart = self._kill_at_s = None
+        self._kill_at_s, self._inbox.is_job_ending = None, False
         self._continue()
         if again:
-            own = f"it {_in_words(code)}" if code else "a candidate killed its Python"
-            self._begin_again(why or own, asked_s is not None, self._freed if why else None)
+            self._begin_again(ending)
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
+        is_cut_short = self._is_cut_short or bool(ours and not again and not self._is_stopping)
+        decision = supervision.Decision(again, self._current.limits.workers, is_cut_short)
+        self._supervisor.send(decision)
         if not again:
-            self._check_hello()
-            state: State = "stopped" if self._is_stopping else "failed" if code else "finished"
-            self._finish(state, f"The job {_in_words(code)}." if state == "failed" else None)
+            self._inbox.check_hello()
+            if (code or is_cut_short) and not self._is_stopping:
+                self._finish("failed", f"The job {_in_words(code)}.")
+            else:
+                self._finish("stopped" if self._is_stopping else "finished", None)
 
-    def _was_meant(self, exited: commands.JobExited, is_ours: bool) -> bool:
+    def _allows(self, ending: _Ending) -> bool:
+        self._has_declined = False
+        if ending.failure:
+            return self._may_restart(ending.why, ending.failure)
+        return not (self._supervisor.is_gone or self._restarts.obstacle())
+
+    def _was_meant(self, exit_code: int, is_ours: bool) -> bool:
         """Whether somebody wanted the job to end, so that it must not be started again."""
-        if (exited.interrupted_at_s or 0) > max(self._wanted_s, time.monotonic() - _OUTLIVED_S):
+        if time.monotonic() - self._interrupted_s < _OUTLIVED_S:
             return True
-        return not is_ours and -_behind_shell(exited.exit_code) in _MEANT
+        return not is_ours and -_behind_shell(exit_code) in _MEANT
 
     def _blame_the_dead(self, code: int, alive: set[int]) -> bool:
         """Returns whether a candidate died with a main process, whatever a shell made of that."""
@@ -345,18 +351,23 @@ class WrappedJob(AttachedJob):
             judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
             details = {
                 "signal": policy.signal_name(its_code),
-                "stderr": self._streams[-1].last_lines(),
+                "stderr": self._streams[-1].last_lines() if self._streams else None,
             }
             judge(place, "crashed", ending.reason if code else _DIED, **details)
             lost_main |= not opened.author.worker
         return lost_main
 
-    def _begin_again(self, why: str, asked: bool, freed: Freed | None) -> None:
-        self._restarts_left -= not asked
-        self._ledger.write_replay()
-        count = f" ({self._job.restarts - self._restarts_left} of {self._job.restarts})"
-        message = f"Starting the job again{'' if asked else count}: {why}."
-        self._recorder.notice("restart_job", message, f"job restarted: {why}", None, freed)
+    def _begin_again(self, ending: _Ending) -> None:
+        count, why = "", ending.why
+        if ending.failure:
+            self._restarts.spend(ending.failure)
+            count = f" ({self._restarts.spent} of {self._restarts.allowed})"
+        self._ledger.write_replay(is_new_start=True)
+        self._restore_files()
+        for stream in self._streams:
+            stream.forget()
+        message, reason = f"Starting the job again{count}: {why}.", f"job restarted: {why}"
+        self._recorder.notice("restart_job", message, reason, None, ending.freed, ending.code)
 
 
 def _behind_shell(code: int) -> int:

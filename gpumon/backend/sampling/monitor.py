@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from gpumon.backend import policy
 from gpumon.backend.context import RunContext
+from gpumon.backend.sampling.caps import CapMeter
 from gpumon.findings.kinds import finding
 from gpumon.findings.words.host import AtLimit, Fate, LimitSetter, NearLimit, Orphaned, UnreadMemory
 from gpumon.protocol import metrics
@@ -24,6 +25,7 @@ from gpumon.units import printable
 _UNREAD_AFTER_S = 3.0  # a process has no memory for a moment as it starts and as it ends
 _ORPHANED_AFTER_S = 5.0
 _SQUEEZED = 0.85
+_ACTIONS: tuple[AtLimit, ...] = ("guard", "restart", "pause", "stop")
 
 
 class Monitor(ABC):
@@ -31,10 +33,11 @@ class Monitor(ABC):
         self._recorder, self._findings, self._host = context.recorder, context.findings, host
         self.last_serial = 0
         """Of the sources so far, those of earlier backends included."""
-        self.tree = Tree()
+        self.tree, self.caps = Tree(), CapMeter(context)
         self.total = (SandboxTotal if gvisor.IS_HERE else Total)(self.tree.members)
         self.room = Room()
         self.total_bytes = 0
+        self._droppable_bytes: int | None = None
         self._read_at_s = 0.0
         """When ``room`` and ``total_bytes`` were last brought up to date."""
         self._sources: dict[Member, str] = {}
@@ -50,6 +53,17 @@ class Monitor(ABC):
     def reachable_bytes(self) -> int | None:
         """What the machine, the cgroup and other programs allow the job."""
         return ceiling_of(self.total_bytes, self.room.available_bytes, self.room.limit_bytes)
+
+    def held_bytes(self, limit_bytes: float | None) -> int:
+        """What counts against a limit: the total, less mapped files, which the kernel can drop.
+
+        Those are looked up only where they could matter.
+        """
+        if limit_bytes is None or self.total_bytes < policy.WATCH * limit_bytes:
+            return self.total_bytes
+        if self._droppable_bytes is None:
+            self._droppable_bytes = self.total.droppable_bytes()
+        return max(0, self.total_bytes - self._droppable_bytes)
 
     @abstractmethod
     def _introduce(self, member: Member) -> str:
@@ -74,6 +88,7 @@ class Monitor(ABC):
             self._add_up()
 
     def sample_host(self) -> None:
+        self.caps.follow_limits()
         self.tree.read()
         for member in [each for each in self._sources if self._is_over(each)]:
             self._forget(member)
@@ -110,7 +125,10 @@ class Monitor(ABC):
     ) -> None:
         """Warn while the job is near its memory limit."""
         limit_bytes = ceiling_of(0, None, reachable_bytes, max_total_bytes)
-        share = self.total_bytes / limit_bytes if limit_bytes else 0
+        held_bytes = self.held_bytes(limit_bytes)
+        self.caps.follow_limits()
+        self.caps.measure_total(held_bytes, at_limit in _ACTIONS)
+        share = held_bytes / limit_bytes if limit_bytes else 0
         self._is_warned = share >= (policy.WATCH if self._is_warned else policy.WARN)
         if not (self._is_warned and limit_bytes):
             self._findings.withdraw("pressure", TOTAL)
@@ -120,7 +138,7 @@ class Monitor(ABC):
             setter = "max_total"
         elif self.is_squeezed(reachable_bytes, max_total_bytes):
             setter = "others"
-        facts = NearLimit(self.total_bytes, limit_bytes, setter, at_limit)
+        facts = NearLimit(held_bytes, limit_bytes, setter, at_limit)
         self._findings.post(finding(TOTAL, facts))
 
     def note_left_behind(self, left: list[Member], fate: Fate, worker: int | None = None) -> None:
@@ -128,7 +146,8 @@ class Monitor(ABC):
             self._left_behind = _orphaned(left, fate, worker)
 
     def findings(self) -> Iterator[Found]:
-        """Processes that have outlived their parents, and live ones whose memory reads as 0."""
+        """Caps that do not hold, orphans, and live processes whose memory reads as 0."""
+        yield from self.caps.findings()
         left_behind, self._left_behind = self._left_behind, None
         if orphans := self._lasting(self._is_orphan, self._orphaned_since_s, _ORPHANED_AFTER_S):
             yield _orphaned(orphans, self._fate_of(orphans))
@@ -170,7 +189,7 @@ class Monitor(ABC):
     def _add_up(self) -> None:
         self.total.refresh()
         self.room, self.total_bytes = self._host.read(), self.total.total_bytes()
-        self._read_at_s = time.monotonic()
+        self._read_at_s, self._droppable_bytes = time.monotonic(), None
 
     def _record_start(self, pid: int, role: Role, name: str, owner: str | None = None) -> str:
         self.last_serial += 1

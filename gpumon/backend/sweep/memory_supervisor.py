@@ -111,18 +111,19 @@ class MemorySupervisor:
             self._recorder.notice("waiting", message, "waiting for memory")
         pool.orders = orders
         why = f"the job neared its limit of {format_size(now.ceiling_bytes)}"
+        cap = "max_total" if now.ceiling_bytes == pool.limits.max_total_bytes else None
         if now.total_bytes >= policy.WARN * now.ceiling_bytes or self._guard.allowed:
             pool.drop_spares()
         self._resize(now.total_bytes, now.ceiling_bytes)
         if orders.kill is not None:
-            cause = Ending("memory" if orders.is_to_blame else "guard", why)
+            cause = Ending("memory" if orders.is_to_blame else "guard", why, cap)
             pool.retire(workers[orders.kill], cause, now=True)
         elif orders.is_overfull:  # finalists are set up one after another, and it can end between
             comparing = (w for w in workers.values() if w.job and w.finalist is not None)
             if largest := max(comparing, key=lambda each: each.rest_bytes or 0, default=None):
-                pool.retire(largest, Ending("cap", why), now=True)
+                pool.retire(largest, Ending("cap", why, cap), now=True)
         for number in (*orders.dismiss, *orders.recycle):
-            pool.retire(workers[number], Ending("planned", why))
+            pool.retire(workers[number], Ending("planned", why, cap))
 
     def _resize(self, total_bytes: int, ceiling_bytes: int) -> None:
         pool, before = self._pool, self._pool.size

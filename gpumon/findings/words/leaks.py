@@ -13,9 +13,18 @@ _NEVER_S = 365 * 86400
 _MAX_LISTED = 4
 
 Cure = Literal[
-    "cap", "max_tasks", "own_recycling", "wrap", "restart_job", "resume", "restart_all", "restart"
+    "cap",
+    "max_tasks",
+    "own_recycling",
+    "cap_ahead",
+    "max_tasks_ahead",
+    "wrap",
+    "restart_job",
+    "resume",
+    "restart_all",
+    "restart",
 ]
-"""The first three already hold the leak."""
+"""The first three have been seen to hold the leak, and the next two have yet to be reached."""
 Band = Literal["tensors", "cache", "outside"]
 HeldBy = Literal["guard", "max_tasks"] | None
 
@@ -102,6 +111,7 @@ class HostLeak(FindingFacts, frozen=True, tag="host"):
     def words(self, found: Found, tense: Tense) -> Wording:
         cap, is_parent = format_size(self.cap_bytes), self.place == "parent"
         held = tense("holds it, so nothing needs doing.", "held it.")
+        tasks, unreached = f"{self.max_tasks or 0:,} tasks", "No worker had reached its cap."
         size = typed_size(self.cap_bytes) if self.cap_bytes else "SIZE"
         options = "--restarts N --max-total SIZE" if is_parent else f"--max-rss {size}"
         restart = f"A restart frees it{' with its worker' if self.place == 'compiler' else ''}."
@@ -110,7 +120,9 @@ class HostLeak(FindingFacts, frozen=True, tag="host"):
             restart += f" A cap of {cap} on {workers} fits this machine."
         cures: dict[Cure, str] = {
             "cap": f"The {cap} cap {held}",
-            "max_tasks": f"Recycling after {self.max_tasks or 0:,} tasks {held}",
+            "max_tasks": f"Recycling after {tasks} {held}",
+            "cap_ahead": tense(f"Workers will be replaced at the {cap} cap.", unreached),
+            "max_tasks_ahead": tense(f"Workers will be replaced after {tasks}.", unreached),
             "own_recycling": f"The job's own recycling {held}",
             "wrap": f"To hold it, start the job with: gpumon run {options}",
             "restart_job": tense(

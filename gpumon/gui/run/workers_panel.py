@@ -9,14 +9,14 @@ from PySide6.QtWidgets import QFrame, QGridLayout, QScrollArea, QWidget
 from gpumon.errors import InputError
 from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
 from gpumon.gui.kit.limit_fields import CountField, LimitFields, SwitchField, TextField
-from gpumon.gui.kit.widgets import ElidedLabel, label, restyle
+from gpumon.gui.kit.widgets import ElidedLabel, label, restyle, tooltip
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.run.worker_row import WorkerRow, is_busy, restart_button
 from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.limits import LIMITS, RunKind
 from gpumon.state.processes import ProcessState
-from gpumon.views import wording
+from gpumon.views import caps, wording
 
 _COMPACT_ABOVE = 4
 _OF_PARTS = (
@@ -39,6 +39,8 @@ class WorkersPanel(QFrame):
         self.max_rss = self.limits.fields["max_rss_bytes"]
         self.held_back = label("", "error", wrap=True)
         self.held_back.setContentsMargins(10, 0, 10, 0)
+        self.caps = label("", "muted", wrap=True)
+        self.caps.setContentsMargins(10, 0, 10, 0)
         self.restart_all = restart_button(model, "Restart all", None)
         self.tally = ElidedLabel("muted")
         title = label("Workers", "strong")
@@ -51,7 +53,7 @@ class WorkersPanel(QFrame):
         scroll.setWidget(content)
         scroll.setAccessibleName("Workers")
         scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        parts = (top, self._lay_out_limits(kind), self.held_back, scroll)
+        parts = (top, self._lay_out_limits(kind), self.caps, self.held_back, scroll)
         vbox(*parts, of=self, grow=scroll, spacing=4, margins=(0, 6, 0, 2))
         scroll.verticalScrollBar().valueChanged.connect(self.refresh)
         model.failed.connect(self._show_limits)
@@ -99,6 +101,7 @@ class WorkersPanel(QFrame):
         self.empty.setVisible(bool(state.parts) or (job is not None and not workers))
         self.held_back.setText(f"There is room for {allowed} just now.")
         self.held_back.setVisible(allowed is not None)
+        self._show_caps()
         for number, row in list(self.rows.items()):
             # An empty seat within the pool's size is only between two processes.
             size = 0 if job else self._most if allowed is None else allowed
@@ -115,6 +118,13 @@ class WorkersPanel(QFrame):
                 self.rows[number].refresh(process)
         if new:
             self._order_tabs()
+
+    def _show_caps(self) -> None:
+        rows = caps.rows(self._model.state)
+        self.caps.setText(" · ".join(cap.phrase for cap in rows))
+        self.caps.setToolTip(tooltip("\n".join(f"{cap.option}: {cap.meaning}" for cap in rows)))
+        self.caps.setVisible(bool(rows))
+        restyle(self.caps, "look", "error" if any(cap.tone == "bad" for cap in rows) else "muted")
 
     def _show_tally(self, workers: list[ProcessState]) -> None:
         """Most rows of a large pool are out of view."""

@@ -1,0 +1,112 @@
+"""Acts on what the probes in a wrapped job say."""
+
+from collections.abc import Callable
+
+from gpumon.backend.context import RunContext
+from gpumon.backend.job import messages
+from gpumon.backend.job.ledger import Author, Ledger
+from gpumon.backend.job.monitor import JobMonitor
+from gpumon.backend.job.probes import Probe, Probes
+from gpumon.backend.job.retirer import Retirer
+from gpumon.backend.sampling.allocators import Allocators
+from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.findings.kinds import finding
+from gpumon.findings.words.jobs import FailedHook, NoProbe, ProbeWarning
+
+_PROBE = "Probe"
+
+
+class ProbeInbox:
+    def __init__(
+        self,
+        context: RunContext,
+        descriptor: int,
+        monitor: JobMonitor,
+        gpus: GpuWatch,
+        ledger: Ledger,
+        adopt: Callable[[int], None],
+    ) -> None:
+        """``adopt`` makes a process that has spoken a member of the job's tree."""
+        self._recorder, self._findings = context.recorder, context.findings
+        self._monitor, self._gpus, self._ledger, self._adopt = monitor, gpus, ledger, adopt
+        self.probes = Probes(descriptor, self._on_message)
+        self.retirer = Retirer(context, monitor, gpus, self.probes)
+        self.hooked: set[str] = set()
+        self.is_job_ending = False
+        """gpumon is ending it, so a candidate that fails now is not at fault."""
+        self._has_hello = False
+        self._replayed = self._dropped = 0
+        self._warned: set[str] = set()
+
+    def check_hello(self) -> None:
+        if not self._has_hello:
+            self._findings.post(finding(_PROBE, NoProbe()))
+
+    def report_counts(self, now: bool) -> None:
+        if self._replayed and (now or self._ledger.open):
+            message = f"{self._replayed:,} candidate(s) were answered from this run's log."
+            self._recorder.notice("replay", message)
+            self._replayed = 0
+        if self._dropped:
+            message = f"The probe dropped {self._dropped:,} event(s), so as not to hold the job up."
+            self._recorder.notice("dropped", message)
+            self._dropped = 0
+
+    def _author(self, probe: Probe) -> Author:
+        member = self._monitor.tree.members.get(probe.pid)
+        probe.source = self._monitor.name(probe.pid, probe.is_worker)
+        gpus = self._gpus.gpus_of(probe)
+        gpus = gpus if len(gpus) == 1 else self._gpus.gpus_of(probe, probe.device)
+        gpu = gpus[0] if len(gpus) == 1 else None
+        return Author(
+            probe.source,
+            probe.pid,
+            self._monitor.number_of(probe.pid),
+            member.read_memory() if member else None,
+            gpu.uuid if gpu else None,
+            self._gpus.throttled(gpu),
+            self._gpus.contended(gpu),
+            probe.is_worker,
+        )
+
+    def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
+        match message:
+            case messages.CandidateStarted():
+                probe.device = message.device
+                self._ledger.start(self._author(probe), message)
+            case messages.CandidateEnded() if message.status == "ok" or not self.is_job_ending:
+                self._ledger.end(self._author(probe), message)
+            case messages.ProbeHello():
+                self._has_hello = True
+                self._findings.withdraw("sensor", _PROBE)
+                self._adopt(probe.pid)
+            case messages.Hooked(problem=str(problem)):
+                facts = FailedHook(message.tuner, message.version, problem)
+                self._findings.post(finding(f"{_PROBE} in {facts.name}", facts))
+            case messages.Hooked():
+                self.hooked.add(message.tuner)
+            case Allocators():
+                probe.allocators, probe.source = message.devices, self._monitor.name(probe.pid)
+                probe.gpus |= message.gpus
+            case messages.PoolWorker():
+                probe.is_worker = True
+                self._adopt(probe.pid)
+                self.retirer.note_worker(probe.pid, message)
+            case messages.Keeper():
+                probe.is_worker = False
+                self._adopt(probe.pid)
+                self._monitor.add_keeper(probe.pid)
+            case messages.Kept():
+                self.retirer.note_kept(message)
+            case messages.PoolTask():
+                author = Author(self._monitor.name(probe.pid, True), probe.pid, in_pool=True)
+                self._ledger.compile(author, message.compiling)
+            case messages.Retired():
+                self.retirer.note_retired(message)
+            case messages.Warned() if message.kind not in self._warned:
+                self._warned.add(message.kind)
+                self._findings.post(finding(message.kind, ProbeWarning(message.message)))
+            case messages.Replayed():
+                self._replayed += 1
+            case messages.MessagesDropped():
+                self._dropped += message.count
