@@ -105,7 +105,12 @@ class _Copy:
         return self._wait(lambda: self._held_bytes < _MAX_HELD_BYTES, is_charged=True)
 
     def flush(self) -> None:
-        self._wait(lambda: not (self._held or self._is_sending), is_charged=False)
+        """If the backend is not reading, the last lines are what it will get first."""
+        with self._changed:
+            self._moved_s = time.monotonic()
+            if not self._wait(lambda: not (self._held or self._is_sending), is_charged=False):
+                while self._held_bytes > _TAIL_BYTES:
+                    self._left_out_bytes += len(self._take())
 
     def _wait(self, is_done: Callable[[], bool], is_charged: bool) -> bool:
         """Only for a backend that is reading, and for little of the job's time in all."""
@@ -219,7 +224,7 @@ class Piped:
                 self._link.tell(BROKEN + bytes([self._index, error]))
 
 
-class _File:
+class _Tailed:
     """The job writes to a file itself, which is only read here, from the source's offset."""
 
     def __init__(self, source: int, copy: _Copy) -> None:
@@ -271,7 +276,7 @@ class _File:
             self._copy.add(b"", left_out_bytes)
 
 
-class _Discarded(_File):
+class _Discarded(_Tailed):
     """In place of /dev/null: a file in memory, whose pages are freed once they have been read."""
 
     _freed_bytes = 0
@@ -299,7 +304,7 @@ def free_pages(file: int, start: int, end: int) -> None:
         pages.madvise(mmap.MADV_REMOVE)
 
 
-def _answer_flushes(link: _Link, streams: Sequence[Piped | _File]) -> None:
+def _answer_flushes(link: _Link, streams: Sequence[Piped | _Tailed]) -> None:
     with contextlib.suppress(OSError):
         while os.read(link.descriptor, 1):
             for stream in streams:
@@ -307,7 +312,7 @@ def _answer_flushes(link: _Link, streams: Sequence[Piped | _File]) -> None:
             link.tell(FLUSHED)
 
 
-def _witness_signals(questions: int, ended: int, streams: Sequence[Piped | _File]) -> None:
+def _witness_signals(questions: int, ended: int, streams: Sequence[Piped | _Tailed]) -> None:
     """This process is in the job's group, so a signal that it has had, the job has had too."""
     signals, wake = os.pipe2(os.O_NONBLOCK)
     signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -328,8 +333,8 @@ def _witness_signals(questions: int, ended: int, streams: Sequence[Piped | _File
             serving -= len(os.read(ended, serving))
         if questions in readable:
             try:
-                at_s = had_at_s.pop(number := os.read(questions, 1)[0], -_SIGNAL_KEPT_S)
-                os.write(questions, bytes([number, time.monotonic() - at_s < _SIGNAL_KEPT_S]))
+                at_s = had_at_s.pop(which := os.read(questions, 1)[0], -_SIGNAL_KEPT_S)
+                os.write(questions, bytes([which, time.monotonic() - at_s < _SIGNAL_KEPT_S]))
             except (IndexError, OSError):  # the supervisor has gone
                 asked = []
 
@@ -339,15 +344,17 @@ def main(arguments: list[str], piped: type[Piped] = Piped) -> None:
     routes = [argument.split(":") for argument in arguments[3:]]
     for unused in {1, 2} - {int(target) for way, _, target, _ in routes if way == "piped"}:
         _let_go(unused)
-    link, streams = _Link(*of_link), list[Piped | _File]()
+    link, streams = _Link(*of_link), list[Piped | _Tailed]()
     for index, (way, source, target, copy) in enumerate(routes):
         if way == "piped":
             streams.append(piped(index, int(source), int(target), _Copy(int(copy)), link))
         else:
-            streams.append((_File if way == "file" else _Discarded)(int(source), _Copy(int(copy))))
+            streams.append(
+                (_Tailed if way == "file" else _Discarded)(int(source), _Copy(int(copy)))
+            )
     ended, end = os.pipe()
 
-    def serve(stream: Piped | _File) -> None:
+    def serve(stream: Piped | _Tailed) -> None:
         stream.serve()
         os.write(end, b".")
 

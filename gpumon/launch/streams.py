@@ -91,7 +91,7 @@ class Streams:
         # One stream where both go to the same place, or their order would be lost.
         is_one = os.path.sameopenfile(1, 2) and os.get_inheritable(1) and os.get_inheritable(2)
         routes = [_route_to(target, is_log) for target in ([1] if is_one else [1, 2])]
-        self.stdout, self.stderr = (each and each.sink for each in (routes[0], routes[-1]))
+        self.stdout, self.stderr = (each.sink if each else None for each in (routes[0], routes[-1]))
         self._routes = [route for route in routes if route]
         self.copies: list[int] = []
         """For the backend."""

@@ -83,7 +83,7 @@ class Supervisor:
         self._workers = self._request.limits.workers
         self._job: subprocess.Popen[bytes] | None = None
         self._peak_rss_bytes: int | None = None
-        self._lines = LineSplitter()
+        self._lines, self._unsent = LineSplitter(), bytearray()
         self._backend: socket.socket | None = None
         self._decision: Decision | None = None
         self._ending_signals: set[int] = set()
@@ -138,6 +138,10 @@ class Supervisor:
         self._tell_news()
         self._tell(JobExited(code, self._peak_rss_bytes))
         self._wait(lambda: bool(self._decision or not self._backend), _BACKEND_PATIENCE_S)
+        if self._backend and not self._decision:
+            say("The backend does not answer, so the run's record may be incomplete.")
+            self._backend.close()
+            self._backend = None
         return self._decision or Decision(again=False)
 
     def _launch_backend(self) -> None:
@@ -214,7 +218,8 @@ class Supervisor:
         ``hurried_s`` is the patience once the user has asked for the end.
         """
         while not is_done() and min(left_s, hurried_s) > 0:
-            sources = (self._signals, self._backend, self._streams.events, self._inputs.events)
+            backend = self._backend.fileno() if self._backend else None
+            sources = (self._signals, backend, self._streams.events, self._inputs.events)
             poller, began_s = select.poll(), time.monotonic()
             for source in filter(None, sources):
                 poller.register(source, select.POLLIN)
@@ -241,7 +246,7 @@ class Supervisor:
             numbers = os.read(self._signals, 4096)
         except BlockingIOError:
             return
-        for number in (each for each in numbers if each != signal.SIGCHLD):
+        for number in (each for each in dict.fromkeys(numbers) if each != signal.SIGCHLD):
             if number in _ENDING:
                 (self._ending_signals if self._job else self._late_signals).add(number)
                 self._tell(Interrupted())
@@ -262,11 +267,13 @@ class Supervisor:
         if self._streams.is_unread and self._job is None and not self._has_told_unread:
             self._has_told_unread = True
             self._tell(Interrupted())
+        self._tell()
 
     def _tell(self, *messages: supervision.FromSupervisor) -> None:
-        if self._backend:
+        self._unsent += b"".join(message.encoded() for message in messages)
+        if self._backend and self._unsent:
             with contextlib.suppress(OSError):  # a backend that is gone shows when it is read
-                self._backend.send(b"".join(m.encoded() for m in messages), socket.MSG_DONTWAIT)
+                del self._unsent[: self._backend.send(self._unsent, socket.MSG_DONTWAIT)]
 
     def _hear_backend(self) -> None:
         while self._backend:

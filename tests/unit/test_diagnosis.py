@@ -161,6 +161,8 @@ def test_a_parent_s_leak_is_judged_apart_and_no_restart_is_offered():
 )
 def test_short_lives_are_pooled(growth, bytes_per_trial):
     run = Script(max_tasks=8)
+    run.judge.apply(p.CapMeasured(0, "max_tasks"))
+    run.judge.apply(p.Notice(0, "restart", "Worker 1 restarted.", code="max_tasks"))
     for _ in range(20):
         for age in range(8):
             run.trial(1, growth(age))

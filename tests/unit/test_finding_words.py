@@ -27,8 +27,9 @@ GROWTH = {
     "bytes_per_trial": 2 * MIB,
     "forecast": Forecast(GIB, MIB, MIB / 2, 2 * MIB, 4 * GIB),
 }
+RELEASED_CURES = [cure for cure in get_args(leaks.Cure) if not cure.endswith("_ahead")]
 EXAMPLES = [
-    *(leaks.HostLeak(WORKER, cure, None, GIB, 2, 8, 60.0) for cure in get_args(leaks.Cure)),
+    *(leaks.HostLeak(WORKER, cure, None, GIB, 2, 8, 60.0) for cure in RELEASED_CURES),
     leaks.HostLeak(leaks.Leakers(1, "main", "python", 8), "restart_job", "parent"),
     leaks.HostLeak(leaks.Leakers(3, "compiler", "ptxas", 9), "restart", "compiler"),
     leaks.HostLeak("total", "restart_all"),

@@ -184,13 +184,17 @@ class AttachedJob:
 
     def _next_reading_s(self) -> float:
         limit_bytes = self._acting_limit_bytes()
-        return policy.next_poll_s(limit_bytes - self.monitor.held_bytes(limit_bytes), _BUSY_POLL_S)
+        return policy.next_poll_s(
+            limit_bytes - self.monitor.counted_bytes(limit_bytes), _BUSY_POLL_S
+        )
 
     def _check_total(self) -> None:
         monitor, limit_bytes = self.monitor, self._current.limits.max_total_bytes
         monitor.read_total(if_older_s=self._next_reading_s())
         was_over = self._is_over_limit
-        self._is_over_limit = bool(limit_bytes and monitor.held_bytes(limit_bytes) >= limit_bytes)
+        self._is_over_limit = bool(
+            limit_bytes and monitor.counted_bytes(limit_bytes) >= limit_bytes
+        )
         monitor.check_pressure(monitor.reachable_bytes, limit_bytes, self._action_at_limit())
         if self._is_over_limit and not was_over and not self._kill_at_s:
             self._at_limit(f"passed its limit of {format_size(limit_bytes)}")

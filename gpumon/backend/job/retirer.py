@@ -85,7 +85,7 @@ class Retirer:
             if probe.pid not in self._asked and (ending := policy.over_cap(limits, usage)):
                 self._ask(probe.pid, ending)
         relief_bytes = sum(size for pid, size in swelling.items() if pid in self._asked)
-        held_bytes = self._monitor.held_bytes(total_bytes)
+        held_bytes = self._monitor.counted_bytes(total_bytes)
         if total_bytes and held_bytes - relief_bytes >= policy.RELIEVE * total_bytes:
             unasked = {pid: size for pid, size in swelling.items() if pid not in self._asked}
             pid = max(unasked, key=unasked.__getitem__, default=None)

@@ -238,7 +238,7 @@ class WrappedJob(AttachedJob):
         """The job's mapped files are among what the machine has available."""
         monitor = self.monitor
         room = monitor.room
-        held_bytes = monitor.held_bytes(monitor.reachable_bytes)
+        held_bytes = monitor.counted_bytes(monitor.reachable_bytes)
         return ceiling_of(held_bytes, room.available_bytes, room.limit_bytes)
 
     def _acting_limit_bytes(self) -> float:
@@ -249,7 +249,11 @@ class WrappedJob(AttachedJob):
         super()._check_total()
         if self._can_rescue() and (ceiling_bytes := self._ceiling_bytes()):
             monitor = self.monitor
-            sizes = monitor.held_bytes(ceiling_bytes), ceiling_bytes, monitor.room.limit_bytes or 0
+            sizes = (
+                monitor.counted_bytes(ceiling_bytes),
+                ceiling_bytes,
+                monitor.room.limit_bytes or 0,
+            )
             if self._squeeze.is_its_own_doing(*sizes):
                 limit = format_size(policy.KILL * ceiling_bytes)
                 self._rescue(f"passed its limit of {limit}", None)

@@ -54,7 +54,7 @@ class Monitor(ABC):
         """What the machine, the cgroup and other programs allow the job."""
         return ceiling_of(self.total_bytes, self.room.available_bytes, self.room.limit_bytes)
 
-    def held_bytes(self, limit_bytes: float | None) -> int:
+    def counted_bytes(self, limit_bytes: float | None) -> int:
         """What counts against a limit: the total, less mapped files, which the kernel can drop.
 
         Those are looked up only where they could matter.
@@ -125,7 +125,7 @@ class Monitor(ABC):
     ) -> None:
         """Warn while the job is near its memory limit."""
         limit_bytes = ceiling_of(0, None, reachable_bytes, max_total_bytes)
-        held_bytes = self.held_bytes(limit_bytes)
+        held_bytes = self.counted_bytes(limit_bytes)
         self.caps.follow_limits()
         self.caps.measure_total(held_bytes, at_limit in _ACTIONS)
         share = held_bytes / limit_bytes if limit_bytes else 0
