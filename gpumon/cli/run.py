@@ -1,11 +1,15 @@
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from gpumon.cli import completion, options
+from gpumon.errors import DiskFullError
 from gpumon.launch import parts, starting
 from gpumon.protocol.limits import Limits
+
+if TYPE_CHECKING:
+    from gpumon.sources.folder import FolderSource
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -19,7 +23,8 @@ from gpumon.protocol.limits import Limits
     metavar="N",
     help="Start the job again, up to N times, when it fails, when a candidate passes --timeout, "
     "or when the job passes --max-total. The whole script runs again, but its finished "
-    "candidates are answered from the run's log.",
+    "candidates are answered from the run's log. A job that has read from a pipe, or fails three "
+    "times alike with no progress, is not started again.",
 )
 @options.limit_options("wrapped")
 @options.on_limit_option(", and is not restarted")
@@ -39,14 +44,20 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     job = describe_command(list(command), Path.cwd(), given["restarts"])
     job = options.with_on_limit(job, given)
     request = parts.as_rank(options.request("wrapped", given, Limits(), job=job))
-    out = parts.place_of(request, given["out"])
+
+    def start_detached() -> "FolderSource":
+        return starting.start_wrapped(request, list(command), parts.place_of(request, given["out"]))
+
     if given["gui"]:
         from gpumon.cli.open_app import show_window
 
-        return show_window(start=lambda: starting.start_wrapped(request, list(command), out))
+        return show_window(start=start_detached)
     if given["detach"]:
-        click.echo(parts.listed_id(starting.start_wrapped(request, list(command), out).folder))
+        click.echo(parts.listed_id(start_detached().folder))
         return 0
-    folder = starting.create_folder(request, out)
+    try:
+        folder = starting.create_folder(request, parts.place_of(request, given["out"]))
+    except DiskFullError as error:
+        supervisor.run_unwatched(list(command), str(error))
     supervisor.say(f"Watching it in {folder.path}")
     return supervisor.end_as(supervisor.Supervisor(folder, list(command)).run())

@@ -55,6 +55,7 @@ class WrappedJob(AttachedJob):
     def __init__(
         self, context: RunContext, supervisor: int, probe_socket: int, outputs: list[int]
     ) -> None:
+        context.children.restore_scratch()
         super().__init__(context, context.children.scratch / REPLAY_FILE)
         self._supervisor = SupervisorLink(supervisor, self._recorder, self._on_supervisor)
         self._inbox = ProbeInbox(
@@ -142,6 +143,8 @@ class WrappedJob(AttachedJob):
     def _restore_files(self) -> None:
         """Those that the job's probes need, if the temp folder has been cleaned."""
         scratch = self._context.children.scratch
+        if not self._context.children.has_scratch:
+            return
         if not (scratch / CONTROL_FILE).exists():
             self._retirer.publish()
         if not (scratch / REPLAY_FILE).exists():
@@ -366,6 +369,7 @@ class WrappedJob(AttachedJob):
         if ending.failure:
             self._restarts.spend(ending.failure)
             count = f" ({self._restarts.spent} of {self._restarts.allowed})"
+        self._context.children.restore_scratch()
         self._ledger.write_replay(is_new_start=True)
         self._restore_files()
         for stream in self._streams:
