@@ -31,6 +31,7 @@ _ACTIONS: tuple[AtLimit, ...] = ("guard", "restart", "pause", "stop")
 class Monitor(ABC):
     def __init__(self, context: RunContext, host: HostMemory) -> None:
         self._recorder, self._findings, self._host = context.recorder, context.findings, host
+        self.secrets = context.recorder.secrets
         self.last_serial = 0
         """Of the sources so far, those of earlier backends included."""
         self.tree, self.caps = Tree(), CapMeter(context)
