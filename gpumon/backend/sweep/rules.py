@@ -1,11 +1,11 @@
 """When a sweep's worker is replaced or killed, and what becomes of its task. Pure functions."""
 
-from gpumon.backend.policy import Cause, Ending, Usage, over_cap
+from gpumon.backend.policy import FAR_OVER, Cause, Ending, Usage, out_of_tasks, over_cap
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Status
 from gpumon.units import GIB, format_duration, format_size
 
-KILL_FACTOR = 1.5
+KILL_FACTOR = FAR_OVER
 _MAX_OUTSIDE_KILLS = 3
 _MIN_START_TIMEOUT_S = 60.0
 
@@ -15,15 +15,17 @@ def reason_to_retire(limits: Limits, tasks: int, usage: Usage) -> Ending | None:
     if tasks and (ending := over_cap(limits, usage)):
         return ending
     if limits.max_tasks and tasks >= limits.max_tasks:
-        return Ending("planned", f"reached max tasks ({limits.max_tasks:,})")
+        return out_of_tasks(limits)
     return None
 
 
 def reason_to_kill(limits: Limits, busy_s: float, usage: Usage) -> Ending | None:
     """For a worker in the middle of a candidate."""
-    for size_bytes, cap_bytes, words, _ in usage.against(limits):
+    for size_bytes, cap_bytes, words, name in usage.against(limits):
         if size_bytes >= KILL_FACTOR * cap_bytes:
-            return Ending("memory", f"reached {format_size(size_bytes)}, far over the {words}")
+            return Ending(
+                "memory", f"reached {format_size(size_bytes)}, far over the {words}", name
+            )
     if limits.timeout_s and busy_s > limits.timeout_s:
         return Ending("timeout", f"no result after {format_duration(limits.timeout_s)}")
     return None

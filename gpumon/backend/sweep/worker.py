@@ -82,9 +82,11 @@ class Worker:
         self.link = LineSocket(
             spawned.pipe, lambda line: on_message(self, decode_from_worker(line))
         )
-        self.stdout = PipeReader(spawned.stdout, on_output)
-        self.stderr = PipeReader(spawned.stderr, on_output)
-        self.stacks = PipeReader(spawned.stacks, on_output, keep_start=True)
+        self.stdout = PipeReader(spawned.stdout, on_output, secrets=monitor.secrets)
+        self.stderr = PipeReader(spawned.stderr, on_output, secrets=monitor.secrets)
+        self.stacks = PipeReader(
+            spawned.stacks, on_output, keep_start=True, secrets=monitor.secrets
+        )
         self._oom_kills = memory.host().oom_kills() or 0
         self._fallback: asyncio.TimerHandle | None = None
         self._busy_before_s = 0.0
