@@ -11,6 +11,7 @@ import time
 from typing import NamedTuple
 
 from gpumon.backend.children import Children
+from gpumon.backend.logs import AlertOutput
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.shortage import Shortage
 from gpumon.errors import InputError
@@ -41,6 +42,7 @@ class Alerts:
         self._waiting: list[_Alert] = []
         self._running: dict[subprocess.Popen[bytes], float] = {}
         """When each was started."""
+        self._outputs: dict[int, AlertOutput] = {}
         self._command_line: str | None = None
 
     def begin(self) -> None:
@@ -85,6 +87,8 @@ class Alerts:
             overdue = time.monotonic() - began_s > _PATIENCE_S
             if process.poll() is not None:
                 del self._running[process]
+                if output := self._outputs.pop(process.pid, None):
+                    output.keep()
                 if self._children.names.pop(process.pid) == "alert" and process.returncode:
                     how = f"ended with code {process.returncode}"
                     self._complain(f"took over {format_duration(_PATIENCE_S)}" if overdue else how)
@@ -108,6 +112,9 @@ class Alerts:
                 pass
             await asyncio.sleep(0.01)
             self.poll()
+        for output in self._outputs.values():
+            output.keep()
+        self._outputs.clear()
         if self._waiting:
             self._complain("could not start, for lack of room for a process")
 
@@ -123,21 +130,20 @@ class Alerts:
 
     def _start(self, alert: _Alert) -> None:
         folder, cwd = self._folder, self._folder.meta.request.cwd
-        with contextlib.ExitStack() as opened:
-            log = subprocess.DEVNULL
-            with contextlib.suppress(OSError):  # a full disk must not silence an alert
-                if not folder.is_deleted():
-                    log = os.open(folder.alerts_log, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-                    opened.callback(os.close, log)
-            process = subprocess.Popen(
-                alert.command,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd=cwd if os.access(cwd, os.X_OK) else "/",
-                env={**os.environ, **alert.environment, "GPUMON_RUN_PATH": str(folder.path)},
-                start_new_session=True,
-            )
+        output = None
+        with contextlib.suppress(OSError):  # a full disk must not silence an alert
+            output = None if folder.is_deleted() else AlertOutput(folder, alert.command)
+        process = subprocess.Popen(
+            alert.command,
+            stdin=subprocess.DEVNULL,
+            stdout=output.file if output else subprocess.DEVNULL,
+            stderr=subprocess.STDOUT,
+            cwd=cwd if os.access(cwd, os.X_OK) else "/",
+            env={**os.environ, **alert.environment, "GPUMON_RUN_PATH": str(folder.path)},
+            start_new_session=True,
+        )
+        if output:
+            self._outputs[process.pid] = output
         self._running[process] = time.monotonic()
         self._children.names[process.pid] = alert.name
         self._children.free_sessions.add(process.pid)

@@ -10,6 +10,7 @@ from pathlib import Path
 from gpumon import prctl
 from gpumon.backend.context import RunContext
 from gpumon.backend.heartbeat_thread import HeartbeatThread
+from gpumon.backend.logs import WithoutSecrets
 from gpumon.backend.run import Run, Workload
 from gpumon.runlog.folder import RunFolder
 
@@ -29,6 +30,7 @@ def _workload(context: RunContext, arguments: argparse.Namespace) -> Workload:
 
 
 def main() -> None:
+    sys.stderr = WithoutSecrets(sys.stderr)
     parser = argparse.ArgumentParser()
     parser.add_argument("folder", help="says in a list of processes which run this is")
     parser.add_argument("--lock", type=int, required=True, help="holds the folder's lock")

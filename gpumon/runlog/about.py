@@ -1,13 +1,17 @@
 """What a run folder says of itself: the user's name and note for it, and where it came from."""
 
+import os
+
 import msgspec
 
+from gpumon import redact
 from gpumon.errors import InputError, explaining
 from gpumon.protocol.values import Value
 from gpumon.runlog.files import read_json_or_none, write_whole
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.home import home
 from gpumon.runlog.parts import summary_of
+from gpumon.runlog.privacy import without_secrets
 from gpumon.runlog.provenance import FILE as PROVENANCE_FILE
 from gpumon.runlog.source import Origin
 from gpumon.units import printable
@@ -62,6 +66,7 @@ def annotate(folder: RunFolder, name: str | None = None, note: str | None = None
     """None leaves one as it is, and an empty text clears it. A live run is not disturbed."""
     was = label_of(folder)
     label = _tidy(was.name if name is None else name, was.note if note is None else note)
+    label = without_secrets(label, redact.Secrets((), os.environ).hide)
     for what, text, most in (("name", label.name, MAX_NAME), ("note", label.note, MAX_NOTE)):
         if len(text) > most:
             raise InputError(f"That {what} has {len(text):,} characters. The limit is {most:,}.")

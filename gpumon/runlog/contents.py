@@ -10,7 +10,7 @@ from pathlib import Path
 from gpumon.runlog import files, mailbox, segments
 
 _SHARED = re.compile(
-    r"(?:meta|status|label|provenance)\.json|journal\.jsonl|overview\.bin|backend\.log"
+    r"(?:meta|status|label|provenance|damage)\.json|journal\.jsonl|overview\.bin|backend\.log"
     r"|spec-[0-9a-f]{1,64}\.py"
 )
 _LOCAL = re.compile(r"lock|heartbeat|(?:output|alerts|slurm-\d+)\.log|slurm\.json|job\.sh")

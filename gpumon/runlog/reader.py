@@ -83,7 +83,7 @@ class FolderReader:
         self._skip_to(segment.first)
         try:
             file = segment.lines.open("rb")
-        except FileNotFoundError:
+        except OSError:  # sealed, or else unreadable, which costs only this segment
             from gpumon.runlog.past.sealed import read_sealed  # a short run never waits for pyarrow
 
             lines, events = read_sealed(segment, self.cursor, self.damage, *self._wanted())
@@ -102,7 +102,8 @@ class FolderReader:
         self.cursor = segment.end
 
     def note_torn_end(self) -> None:
-        """Nothing is writing the journal, so half a line at its end is damage."""
+        """Nothing is writing the journal, so half a line at its end is damage, as is no end."""
+        self.damage.check_ending(self._run)
         if self._journal and self._journal[1].ends_mid_line:
             self.damage.count_lines(self._journal[0], self._journal[1].damaged_lines + 1)
 

@@ -39,7 +39,8 @@ def open_file(path: Path, limit_bytes: int | None, open_folder: Callable[[str], 
             )  # it is read only once
             source = open_folder(str(scratch))
             source.origin = Origin(None, place, path.name)
-            source.damage.notes += imported.warnings
+            source.damage.lost += imported.losses
+            source.damage.notes += [t for t in imported.warnings if t not in imported.losses]
     except BaseException:
         remove()
         raise

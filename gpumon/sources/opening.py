@@ -27,7 +27,9 @@ def open_source(name: str, limit_bytes: int | None = None) -> Source:
         raise InputError("--max-total is for another tool's log. A run has its own limit.")
     if runs := _parts_in(path):
         return open_sources(runs)
-    return open_folder(find_run(name))
+    source = open_folder(folder := find_run(name))
+    source.damage.add_stored(folder.path)
+    return source
 
 
 def open_folder(folder: RunFolder) -> Source:

@@ -101,7 +101,7 @@ class Follower:
         self._is_current.set()
 
     def _lose(self, error: GpumonError) -> None:
-        self.source.damage.note(f"could not read all of it: {error}")
+        self.source.damage.lose(f"could not read all of it: {error}")
         self._has_news |= self.problem is None
         self.problem = str(error)
         self.state.lose_backend()

@@ -181,8 +181,13 @@ class MergedSource(Source):
     def _gather_damage(self) -> None:
         members = self._members.found
         for each in members:
-            for text in each.follower.source.damage.warnings if each.follower else ():
-                self.damage.note(text if each.label in text else f"in {each.label}, {text}")
+            if each.follower:
+                self.damage.add_part(each.label, each.follower.source.damage)
+            elif each.standing == "failed":
+                self.damage.lose(f"skipped {each.label}. {each.reason}")
+        for held in self._holds:  # an archive of shards knows what it lacks
+            if isinstance(held, MergedSource):
+                self.damage.add(held.damage)
         for index, count in Counter(each.index for each in members).items():
             if count > 1 and self._kind == "shard":
                 self.damage.note(

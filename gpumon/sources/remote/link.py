@@ -79,10 +79,7 @@ class Call:
                     self._partial.clear()
             case wire.Damaged():
                 if self._damage is not None:
-                    for first_cursor, count in frame.damage.lines.items():
-                        self._damage.count_lines(first_cursor, count)
-                    for note in frame.damage.notes:
-                        self._damage.note(printable(note[:_MAX_ERROR]))
+                    self._damage.add(frame.damage)
             case _:
                 self._inbox.put(frame)
         return self._inbox.qsize() <= wire.WINDOW + 1

@@ -202,7 +202,7 @@ class RemoteSource(Source):
     def _known(self, lines: list[msgspec.Raw]) -> list[Event]:
         events = [event for line in lines if (event := decode_event(bytes(line)))]
         if len(events) < len(lines):
-            self.damage.note(f"skipped events from {self.host} that this gpumon cannot read.")
+            self.damage.lose(f"skipped events from {self.host} that this gpumon cannot read.")
         return events
 
     def _items(self, question: wire.Reading) -> Iterator[bytes]:
