@@ -94,7 +94,8 @@ class Run:
         self._judge = Judge(self._request, lookups)
         journal = JournalWriter(folder.anchor / folder.journal.name)
         self._recorder = recorder = Recorder(journal, self._judge.apply)
-        self._findings, children, shortage = Findings(), Children(scratch), Shortage(recorder)
+        self._findings, children = Findings(), Children(scratch)
+        shortage = Shortage(recorder, may_probe=self._request.job is None)
         self._alerts = Alerts(folder, recorder, children, shortage)
         self._context = RunContext(
             folder=folder,

@@ -53,8 +53,9 @@ def _has_room(count: int) -> bool:
 class Shortage:
     """Everything that the backend starts goes through ``attempt``. Times are the run's."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self._recorder = recorder
+    def __init__(self, recorder: Recorder, may_probe: bool) -> None:
+        """A probe takes the last of the room for an instant, which could fail a watched job."""
+        self._recorder, self._may_probe = recorder, may_probe
         self.since_s: float | None = None
         """When room ran out, if none has been found since."""
         self.is_holding = False
@@ -87,8 +88,7 @@ class Shortage:
         unless a child ``was_refused``. That may have been a library with a thread for each core.
         """
         needed = _LEAST_ROOM + was_refused * 2 * len(os.sched_getaffinity(0))
-        is_old = self.since_s is not None and self._recorder.now() - self.since_s > _RECENT_S
-        if (is_old and not was_refused) or _has_room(needed):
+        if (self._is_old and not was_refused) or self._finds_room(needed):
             return False
         self._needed = max(self._needed, needed)
         self._hold()
@@ -97,10 +97,18 @@ class Shortage:
     def poll(self) -> None:
         if self.since_s is None or time.monotonic() < self._retry_s:
             return
-        self.is_holding, self._retry_s = False, time.monotonic() + _RETRY_S
+        self.is_holding = False
+        self._retry_s = time.monotonic() + (_RECENT_S if self._is_old else _RETRY_S)
         self._waiting = [start for start in self._waiting if not self.attempt(start)]
-        if not self.is_holding and _has_room(self._needed):
+        if not self.is_holding and self._finds_room(self._needed):
             self.since_s, self._needed = None, _LEAST_ROOM
+
+    @property
+    def _is_old(self) -> bool:
+        return self.since_s is not None and self._recorder.now() - self.since_s > _RECENT_S
+
+    def _finds_room(self, count: int) -> bool:
+        return not self._may_probe or _has_room(count)
 
     def _hold(self) -> None:
         now_s = self._recorder.now()

@@ -50,7 +50,11 @@ class _Courier(QObject):
 
     def start(self, task: _Task) -> None:
         self._tasks[number := next(self._numbers)] = task
-        threading.Thread(target=self._run, args=[number], daemon=task.discard is not None).start()
+        thread = threading.Thread(target=self._run, args=[number], daemon=task.discard is not None)
+        try:
+            thread.start()
+        except RuntimeError:  # threads have run out, and a slow window is better than a deaf one
+            self._run(number)
 
     def _run(self, number: int) -> None:
         self._tasks[number].run()
