@@ -76,6 +76,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "export sweep -o trials.csv": "Write a row for each candidate.",
         "export sweep -o report.html": "Make one page, to attach to a bug report.",
         "export sweep -o sweep.gpumon": "Pack the whole run, to open on another machine.",
+        "export job -o job.gpumon --with-output": "The same, with what the job printed.",
         "export sweep -o rss.parquet --table samples --from 10m --to 2h": (
             "Write the memory readings from 10 min to 2 h, for pandas."
         ),

@@ -109,12 +109,11 @@ def is_named(name: str, value: str) -> bool:
 
 
 def is_secret_item(keys: Sequence[str], value: str) -> bool:
-    """Of nested dicts. ``{"token": "prefill"}`` is a config, and must stay as it is."""
-    *_, parent, name = "", "", *keys
-    odds = names.odds_under(f"{parent}.", name)
-    if odds is names.Odds.SURE and name.lower().endswith("token"):
-        odds = names.Odds.LIKELY
-    return len(value) >= names.SHORTEST and names.is_secret(odds, value)
+    """Of nested dicts. Names count for less, since two shapes that were hidden would be one."""
+    *_, parent, name = "", "", *map(str.lower, keys)
+    if len(value) < names.SHORTEST or names.odds_under(f"{parent}.", name) is not names.Odds.SURE:
+        return False
+    return not name.endswith("token") or names.looks_random(value)
 
 
 def shown(arguments: Sequence[str], environment: Mapping[str, str] | None = None) -> str:

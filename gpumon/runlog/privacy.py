@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import dataclasses
+import functools
 import operator
 import os
 import re
@@ -10,10 +11,10 @@ import secrets
 from collections import UserDict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import fields, replace
 
 from gpumon import redact
 from gpumon.protocol import events
@@ -28,7 +29,7 @@ _TEXTS = frozenset(
     | {"shape", "config", "values"}
 )
 """The fields, of any record, that may hold what a user or a job wrote. Others name things."""
-_PLAIN = frozenset({int, float, bool, type(None), events.Sample, events.Judged, events.Step})
+_PLAIN = frozenset({int, float, bool, type(None), events.Sample})
 
 _Hide = Callable[[str], str]
 _Hidden = TypeVar("_Hidden")
@@ -49,12 +50,11 @@ def in_values(value: Any, hide: _Hide, keys: tuple[str, ...] = ()) -> Any:
         return _in_record(value, hide)
     if len(keys) > _MAX_DEPTH:
         return None
+    if _PLAIN.issuperset(map(type, value.values() if isinstance(value, dict) else value)):
+        return value
     if isinstance(value, list):
         return _unless_same(value, [in_values(each, hide, (*keys, "")) for each in value])
-    hidden = {
-        key: each if type(each) in _PLAIN else in_values(each, hide, (*keys, str(key)))
-        for key, each in value.items()
-    }
+    hidden = {key: in_values(each, hide, (*keys, str(key))) for key, each in value.items()}
     return _unless_same(value, hidden)
 
 
@@ -77,7 +77,9 @@ def _in_record(value: Any, hide: _Hide) -> Any:
         is_same = all(key in value and value[key] is each for key, each in pairs)
         return value if is_same else type(value)(pairs)
     if isinstance(value, Struct):
-        changes = _changes(value, value.__struct_fields__, hide)
+        changes = _changes(value, _fields_with_text(type(value)), hide)
+        if isinstance(value, events.Planned) and value.device == "job":  # its spec is its command
+            changes |= {"spec": spec} if (spec := hide(value.spec)) != value.spec else {}
         return replace(value, **changes) if changes else value
     if dataclasses.is_dataclass(value):
         changes = _changes(value, [each.name for each in dataclasses.fields(value)], hide)
@@ -95,6 +97,18 @@ def _changes(record: Any, names: Iterable[str], hide: _Hide) -> dict[str, Any]:
             if after is not before:
                 changes[name] = after
     return changes
+
+
+@functools.cache
+def _fields_with_text(kind: type[Struct]) -> list[str]:
+    """Most of a trial is numbers, and the backend has thousands a second to record."""
+
+    def may_hold_text(hint: Any) -> bool:
+        if isinstance(hint, type) and not get_args(hint) and issubclass(hint, Struct):
+            return bool(_fields_with_text(hint))
+        return hint is Any or any(map(may_hold_text, get_args(hint)))
+
+    return [each.name for each in fields(kind) if each.name in _TEXTS or may_hold_text(each.type)]
 
 
 def _has_quotes(key: object) -> bool:

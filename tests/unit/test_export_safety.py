@@ -1,17 +1,14 @@
 """An export replaces nothing by surprise, and passes on no secret and no output unasked."""
 
-import io
 import json
 import os
-import zipfile
-import zlib
 from pathlib import Path
 
-import pyarrow.parquet as pq
 import pytest
 import reference
 from msgspec.structs import replace
 from small_runs import command, stored, timed, trial
+from unpacking import everything_in
 
 from gpumon.errors import InputError
 from gpumon.formats.exports.destination import replacing
@@ -26,19 +23,6 @@ from gpumon.sources.opening import open_source
 MEMORY = "time_s,rss_bytes\n" + "".join(f"{n},{300_000_000 + n}\n" for n in range(5))
 IN_OPTION, IN_VARIABLE, IN_DICT = "SECRET-option", "SECRET-variable", "SECRET-nested"
 ENDINGS = ["csv", "jsonl", "parquet", "html", "trace.json", "gpumon"]
-
-
-def everything_in(name, content=None):
-    """With all that is packed within it."""
-    content = Path(name).read_bytes() if content is None else content
-    if name.endswith(".gpumon"):
-        with zipfile.ZipFile(io.BytesIO(content)) as packed:
-            return "".join(everything_in(each, packed.read(each)) for each in packed.namelist())
-    if name.endswith(".parquet"):
-        return str(pq.read_table(io.BytesIO(content)).to_pydict())
-    if name.endswith((".bin", ".curves")):
-        content = zlib.decompress(content[1:])
-    return content.decode()
 
 
 def as_the_release_stored(path, **request):
@@ -57,7 +41,8 @@ def as_the_release_stored(path, **request):
     job = Job("train.py", f"python train.py --wandb.key={IN_OPTION}")
     request = replace(reference.REQUEST, job=job, **request)
     filler = [timed(n, "other", 2.0) for n in range(3, 40)]
-    folder = stored(path, *some(1), *filler, *some(40), segment_bytes=6000, request=request)
+    plan = p.Planned(0, job.name, job.command, "job", "", "measured", [], 0, False, {})
+    folder = stored(path, plan, *some(1), *filler, *some(40), segment_bytes=6000, request=request)
     folder.journal.write_bytes(
         folder.journal.read_bytes()
         + b"".join(map(p.encode, [*some(50), p.StateChanged(52, "finished")]))

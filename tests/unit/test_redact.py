@@ -8,6 +8,7 @@ import random
 import pytest
 
 from gpumon import redact
+from gpumon.runlog.privacy import in_values
 
 KNOWN = "Zq7made-up/Value'91"
 MADE_UP = "q7Zx41madeUp93kLw0"
@@ -151,3 +152,15 @@ def test_ordinary_variables_are_not_secrets():
 )
 def test_a_command_is_shown_without_its_secrets(arguments, line):
     assert redact.shown(arguments, {"MY_TOKEN": KNOWN}) == line
+
+
+def test_only_a_name_that_is_sure_hides_part_of_a_shape_or_config():
+    kept = {"key": MADE_UP, "SPLIT_KEY": "columns", "TOKEN_LAYOUT": "tiled_v2", "token": "prefill"}
+    given = kept | {"wandb": {"key": "plain words"}, "HF_TOKEN": MADE_UP, "urls": [KNOWN]}
+    hidden = kept | {"wandb": {"key": "***"}, "HF_TOKEN": "***", "urls": ["***"]}
+    assert in_values(given, secrets().hide) == hidden
+
+
+def test_the_start_or_end_of_a_random_value_is_hidden_but_not_that_of_a_word():
+    hide = redact.Secrets((), {"A_TOKEN": MADE_UP, "B_TOKEN": "password123"}).hide
+    assert hide(f"{MADE_UP[:9]}…{MADE_UP[-8:]} no password") == "***…*** no password"
