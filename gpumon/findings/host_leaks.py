@@ -41,6 +41,8 @@ class _Cause:
     worker: int | None = None
     contained_by: Cure | None = None
     pid: int | None = None
+    is_in_reach: bool = True
+    """Whether a cap can have the processes that leak replaced."""
 
 
 def _rates(leaks: list[Leak]) -> Rates:
@@ -142,6 +144,7 @@ class HostLeaks:
             above_bytes=max(leak.peak_bytes - (p.rss_bytes or 0) for p, leak in members),
             worker=owners.pop() if len(owners) == 1 else None,
             pid=max(members, key=lambda member: member[1].bytes_per_s)[0].pid,
+            is_in_reach=not self._is_job or all(process.cooperative for process, _ in members),
         )
 
     def _of_short_lives(self) -> _Cause | None:
@@ -155,7 +158,8 @@ class HostLeaks:
         cause = _Cause(WORKERS, "workers", rates, rates[0] / pace if pace else None, evidence)
         largest = max(workers.values(), key=lambda each: each.rss_bytes or 0, default=None)
         cause.pid = largest.pid if largest else None
-        cause.contained_by = "own_recycling" if self._is_job else None
+        if self._is_job and not any(cap.acted for cap in self._current.caps.known.values()):
+            cause.contained_by, cause.is_in_reach = "own_recycling", False
         return cause
 
     def _worker_count(self) -> int:
@@ -188,10 +192,8 @@ class HostLeaks:
 
     def _working_cap(self, name: str, cause: _Cause) -> Cap | None:
         """None if it has been seen to fail, or does not reach what leaks."""
-        cap, workers = self._current.caps.known.get(name), self._current.processes.workers.values()
-        if self._is_job and (cause.series != WORKERS or not all(w.cooperative for w in workers)):
-            return None
-        return cap if cap and cap.holds_workers else None
+        cap = self._current.caps.known.get(name)
+        return cap if cap and cap.holds_workers and cause.is_in_reach else None
 
     def _forecast(self, causes: list[_Cause]) -> Forecast | None:
         total_bytes, ceiling_bytes = self._current.host.total_bytes, self._current.ceiling_bytes
