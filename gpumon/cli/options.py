@@ -10,7 +10,7 @@ from click.core import ParameterSource
 from msgspec.structs import replace
 
 from gpumon.cli import completion
-from gpumon.errors import InputError
+from gpumon.errors import InputError, explaining
 from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.limits import (
     LIMITS,
@@ -138,9 +138,12 @@ def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) ->
     """From the options that every kind of run has, and the fields that are this kind's own."""
     fields = {"spec": None, "python": "", "interval_s": given["interval"], **own}
     limits = chosen_limits(given).applied_to(limits)
-    return Request(
-        kind=kind, cwd=str(Path.cwd()), limits=limits, on_alert=given["on_alert"], **fields
-    )
+    return Request(kind=kind, cwd=str(cwd()), limits=limits, on_alert=given["on_alert"], **fields)
+
+
+def cwd() -> Path:
+    with explaining("find the current folder"):
+        return Path.cwd()
 
 
 def check_viewer(detach: bool, gui: bool) -> None:

@@ -1,4 +1,3 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -41,7 +40,7 @@ def command(command: tuple[str, ...], **given: Any) -> int:
 
     supervisor.hold_closed_streams()
     options.check_viewer(given["detach"], given["gui"])
-    job = describe_command(list(command), Path.cwd(), given["restarts"])
+    job = describe_command(list(command), options.cwd(), given["restarts"])
     job = options.with_on_limit(job, given)
     request = parts.as_rank(options.request("wrapped", given, Limits(), job=job))
 

@@ -21,7 +21,6 @@ from gpumon.protocol.records import Request
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.home import create_run
 from gpumon.runlog.spec_file import read_spec
-from gpumon.sensors.processes import read_environment
 
 if TYPE_CHECKING:  # a wrapped job does not wait for a viewer's code
     from gpumon.sources.connection import Connection
@@ -158,7 +157,8 @@ def spawn_backend(folder: RunFolder, options: list[str], handed: Sequence[int]) 
 def callers_environment() -> dict[str, str]:
     """As this process was given it. In the C locale, Python sets LC_CTYPE as it starts."""
     variables = dict(os.environ)
-    if any(given := read_environment(os.getpid())):
+    with contextlib.suppress(OSError):
+        given = Path("/proc/self/environ").read_bytes().split(b"\0")
         variables.pop("LC_CTYPE", None)
         for name, _, value in (os.fsdecode(entry).partition("=") for entry in given):
             if name == "LC_CTYPE":

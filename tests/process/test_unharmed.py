@@ -102,6 +102,11 @@ def test_the_job_has_the_caller_s_environment_and_the_documented_variables(given
     assert seen.keys() - given.keys() == added | {"PYTHONPATH"} and given.items() <= seen.items()
 
 
+def test_an_empty_environment_gains_no_locale():
+    code = "from gpumon.launch.starting import callers_environment as f; print(f())"
+    assert subprocess.check_output(python(code), env={}) == b"{}\n"
+
+
 def test_the_job_has_the_caller_s_descriptors_and_signal_settings():
     script = 'trap "" HUP; "$@" 7</dev/null'
     look = ["sh", "-c", "ls /proc/$$/fd; exec grep -E 'Sig(Ign|Blk)' /proc/self/status"]

@@ -9,6 +9,14 @@ from gpumon.formats.tuner_logs.reader import TunerLogParser
 from gpumon.units import format_size
 
 _HEADER_BYTES = 8
+_CONTROLS = bytes(code for code in range(32) if code not in b"\a\b\t\n\r\x1b")
+_SAMPLE_BYTES = 256
+
+
+def _is_binary(data: bytes) -> bool:
+    """Looking for lines in a stream of data would slow the job that writes it."""
+    ends = (data[:_SAMPLE_BYTES], data[-_SAMPLE_BYTES:]) if len(data) > 16 * _SAMPLE_BYTES else ()
+    return bool(ends) and all(len(end.translate(None, _CONTROLS)) < 0.96 * len(end) for end in ends)
 
 
 class JobOutput(PipeReader):
@@ -38,5 +46,6 @@ class JobOutput(PipeReader):
             self._on_entries(self._parser.close())
             self._unread_bytes += gap_bytes
             self._leave_out(gap_bytes)
-        self._on_entries(self._parser.feed(data) if message else self._parser.close())
+        is_text = bool(message) and not _is_binary(data)
+        self._on_entries(self._parser.feed(data) if is_text else self._parser.close())
         super()._take_in(data)
