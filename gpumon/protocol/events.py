@@ -106,6 +106,15 @@ class WorkerChanged(Timed, frozen=True):
     """Whether such a worker can be asked to retire."""
 
 
+class WarmedUp(Timed, frozen=True):
+    """A process's imports, first compiles or pool's start ended just before this.
+
+    It comes again if the process later does more of those. One that has no probe never has it.
+    """
+
+    source: str
+
+
 class GpusFound(Timed, frozen=True):
     gpus: list[Gpu]
     problem: str | None = None
@@ -288,6 +297,7 @@ Event = (
     | ProcessStarted
     | ProcessEnded
     | WorkerChanged
+    | WarmedUp
     | GpusFound
     | Sample
     | TrialStarted
