@@ -9,7 +9,7 @@ from gpumon import redact
 from gpumon.protocol.events import Event, Notice, Output, ProcessStarted, Sample
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.privacy import without_secrets
-from gpumon.sensors.processes import read_arguments, read_environment
+from gpumon.sensors.processes import read_arguments, read_variables
 from gpumon.units import format_size
 
 MAX_OUTPUT_BYTES = 16 << 20
@@ -93,5 +93,4 @@ class Recorder:
         )
 
     def learn_secrets_of(self, pid: int) -> None:
-        entries = (each.decode(errors="replace").partition("=") for each in read_environment(pid))
-        self.secrets.learn(read_arguments(pid), {name: value for name, _, value in entries})
+        self.secrets.learn(read_arguments(pid), read_variables(pid))

@@ -103,7 +103,7 @@ def describe_process(pid: int, start_ticks: int | None, logs: list[Path]) -> Job
         follower.close()
     paths = tuple(str(path.absolute()) for path in logs)
     name = _job_name(arguments, process.name)
-    return Job(name, redact.shown(arguments), pid, process.start_ticks, paths)
+    return Job(name, processes.read_command(pid), pid, process.start_ticks, paths)
 
 
 def _user_name(uid: int | None) -> str:
@@ -152,7 +152,7 @@ def attachable() -> list[Attachable]:
             process.pid,
             process.start_ticks,
             printable(part.name),
-            command := redact.shown(arguments),
+            command := processes.read_command(process.pid),
             part.role,
             _hint(process.pid, command) if part.is_python and part.role == "main" else "",
             sum(sizes[pid] for pid in families[process.pid]),

@@ -108,6 +108,7 @@ def start_wrapped(request: Request, command: list[str], out: Path | None = None)
     from gpumon.sources.folder import FolderSource
 
     folder = create_folder(request, out)
+    _require_room(folder)
     try:
         supervisor = _spawn(
             "gpumon.launch.supervisor", [str(folder.path), *command], folder.job_output
@@ -119,6 +120,22 @@ def start_wrapped(request: Request, command: list[str], out: Path | None = None)
     if not folder.journal.stat().st_size:
         raise GpumonError(f"The job could not be watched. See {folder.job_output}")
     return FolderSource(folder)
+
+
+def _require_room(folder: RunFolder) -> None:
+    """A job with no terminal would lose its output, and have no way to say so."""
+    import tempfile
+
+    from gpumon.runlog.deletion import delete_run
+
+    try:
+        with tempfile.TemporaryFile(dir=folder.path) as file:  # a quota shows in no other way
+            file.write(bytes(64 << 10))
+    except OSError as error:
+        message = f"Cannot write to {folder.path}: {error.strerror}."
+        with contextlib.suppress(GpumonError):
+            delete_run(folder)
+        raise InputError(f"{message} The job was not started: its output would be lost.") from None
 
 
 def resume_run(folder: RunFolder, allow_changes: bool = False) -> Launched:

@@ -104,13 +104,18 @@ def read_environment(pid: int) -> list[bytes]:
     return read_bytes(f"/proc/{pid}/environ").split(b"\0")
 
 
+def read_variables(pid: int) -> dict[str, str]:
+    entries = (each.decode(errors="replace").partition("=") for each in read_environment(pid))
+    return {name: value for name, _, value in entries}
+
+
 def read_arguments(pid: int) -> list[str]:
     line = read_bytes(f"/proc/{pid}/cmdline").decode(errors="replace").rstrip("\0")
     return line.split("\0") if line else []
 
 
 def read_command(pid: int) -> str:
-    return redact.shown(read_arguments(pid))
+    return redact.shown(read_arguments(pid), {**os.environ, **read_variables(pid)})
 
 
 def read_executable(pid: int) -> str:

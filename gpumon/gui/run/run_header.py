@@ -28,9 +28,9 @@ class RunHeader(QWidget):
         self.stop.setToolTip("End the job." if self._job else "End the run now. It can be resumed.")
         self.detach = button("Detach", lambda: model.send(Stop()))
         self.detach.setToolTip("Stop watching. The job goes on.")
-        self.restart_job = button("Restart job", lambda: model.send(RestartJob()))
+        self.restart_job = button("Restart job…", lambda: model.send(RestartJob()))
         self.restart_job.setToolTip(
-            "Start it again. Finished candidates are answered from this run's log."
+            "End the job, and run its whole command again."
             if model.state.request.kind == "wrapped"
             else wording.ONLY_WRAPPED
         )
