@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gpumon.spec import Case
-from gpumon.worker.compare import compare, default_rtol, is_array, is_tensor
+from gpumon.worker.compare import compare, is_array, is_tensor, rounding_of
 
 _ROOM_FOR_COPIES = 3
 _INTEGER_POISON = 113
@@ -67,7 +67,7 @@ def _fill(buffer: Any, content: Any) -> None:
 
 
 def _poison(buffer: Any) -> None:
-    holds_nan = isinstance(buffer, list) or (hasattr(buffer, "dtype") and default_rtol(buffer))
+    holds_nan = isinstance(buffer, list) or (hasattr(buffer, "dtype") and rounding_of(buffer))
     _fill(buffer, math.nan if holds_nan else _INTEGER_POISON)
 
 
