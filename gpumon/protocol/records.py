@@ -150,6 +150,10 @@ class Outcome(Value, frozen=True):
     stderr: str | None = None
     footprint: Footprint | None = None
     timed_by: Word | None = None
+    first_ms: Real | None = None
+    """A finalist's time before the finals."""
+    cross_checked: bool = False
+    """It was ``checked`` against other configs, for want of a reference."""
     output_class: Whole | None = None
     """With no reference: trials of one kernel and shape whose outputs look alike share a number."""
     output_sketch: str | None = None

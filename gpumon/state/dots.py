@@ -56,6 +56,15 @@ class Dots:
         )
         self.numbers.append(number)
 
+    def revised(self, trials: dict[int, Trial]) -> "Dots":
+        """A copy, in which these trials, by their numbers, are drawn as they are now."""
+        dots = Dots(*(column[:] for column in self.columns))
+        for number, trial in trials.items():
+            place = bisect.bisect_left(self.numbers, number)
+            if place < len(self.numbers) and self.numbers[place] == number:
+                dots.heights[place] = height_of(trial)
+        return dots
+
 
 Staircase = list[tuple[float, float]]
 

@@ -7,7 +7,15 @@ field needs only a default.
 
 from dataclasses import dataclass, field
 
-from gpumon.protocol.events import Event, Retimed, SegmentBegan, StateChanged, Step, Trial
+from gpumon.protocol.events import (
+    CrossChecked,
+    Event,
+    Retimed,
+    SegmentBegan,
+    StateChanged,
+    Step,
+    Trial,
+)
 from gpumon.state.current import CurrentState
 from gpumon.state.curves import BUCKETS, Curves
 from gpumon.state.findings import Findings
@@ -33,7 +41,7 @@ class RunState(CurrentState):
     segment_began: tuple[float, int] | None = None
     """When the newest segment did, and how many trials were done by then."""
 
-    def device_of(self, event: Trial | Retimed) -> str | None:
+    def device_of(self, event: Trial | Retimed | CrossChecked) -> str | None:
         """The model of GPU that a result is ranked under, if that is not the run's first."""
         if self.request.job is None:  # a shard may be requeued to another model
             device = self.plan.device_name if self.plan and self.request.parts else None
@@ -68,8 +76,9 @@ class RunState(CurrentState):
                 began_s = process.last_began_s if process else None
                 began_s = event.time_s if began_s is None else began_s
                 self.add_trial(event, self.done, began_s, self.device_of(event))
-            case Retimed():
-                self.trials.groups.apply(event, self.device_of(event))
+            case Retimed() | CrossChecked():
+                if changed := self.trials.revise(event, self.device_of(event)):
+                    self.curves.dots = self.curves.dots.revised(changed)
             case Step():
                 self.steps.apply(event)
             case SegmentBegan():
@@ -84,7 +93,7 @@ class RunState(CurrentState):
                 self.verdicts.trim(self.processes.trim())
 
     def add_trial(self, trial: Trial, number: int, began_s: float, device: str | None) -> None:
-        self.trials.add(trial, number, began_s, device)
+        trial = self.trials.add(trial, number, began_s, device)
         self.curves.dots.add(trial, self.trials.kernels[trial.candidate.kernel], number)
 
     def trim(self, until_s: float, done: int) -> None:

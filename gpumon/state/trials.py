@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from gpumon.protocol.events import Trial
+from gpumon.protocol.events import CrossChecked, Retimed, Trial
 from gpumon.state.causes import Causes
 from gpumon.state.dots import Staircase, descend, height_of
 from gpumon.state.placement import Clock, Placed, Placement
@@ -36,9 +36,12 @@ class Trials:
     counted_causes: Causes = field(default_factory=Causes)
     uncounted: int = 0
     """How many of ``latest`` are not in ``counted_causes``. Many are quicker to count at once."""
+    revised: int = 0
+    """How often trials have changed since they were added."""
 
     def __post_init__(self) -> None:
         check_lengths(self.latest, self.starts_s)
+        self._places: tuple[tuple[int, int], dict[str, list[int]]] = (0, 0), {}
 
     @property
     def failed(self) -> int:
@@ -57,8 +60,11 @@ class Trials:
             self.uncounted = 0
         return self.counted_causes
 
-    def add(self, trial: Trial, number: int, began_s: float, device: str | None) -> None:
+    def add(self, trial: Trial, number: int, began_s: float, device: str | None) -> Trial:
         """``device`` is the model of GPU that it is ranked under, if not the run's first."""
+        key = group_key(trial.candidate.kernel, trial.candidate.shape, device)
+        group = self.groups.of(trial.candidate, device, key)
+        trial = group.revisions.applied_to(trial) if group.revisions else trial
         candidate, status = trial.candidate, trial.outcome.status
         self.latest.append(trial)
         self.starts_s.append(began_s)
@@ -71,10 +77,52 @@ class Trials:
             if len(self.compiled) < KEPT_EXAMPLES:
                 self.compiled.append((number, trial))
         self.kernels.setdefault(candidate.kernel, len(self.kernels))
-        key = group_key(candidate.kernel, candidate.shape, device)
-        self.groups.of(candidate, device, key).add(trial)
+        group.add(trial, number)
         if trial.timing == "measured" and not math.isnan(height := height_of(trial)):
             descend(self.best_so_far.setdefault(key, []), trial.time_s, height)
+        return trial
+
+    def revise(self, event: Retimed | CrossChecked, device: str | None) -> dict[int, Trial]:
+        """Returns the trials at hand that have changed, by their numbers."""
+        changed: dict[int, Trial] = {}
+        for group in self.groups.revised_by(event, device):
+            at_hand = {group.numbers.get(t.candidate.id, 0): t for t in group.fastest}
+            at_hand.pop(0, None)
+            at_hand |= {self.forgotten + n + 1: self.latest[n] for n in self._places_of(group)}
+            for status, count in group.revise(event).items():
+                self.statuses[status] = self.statuses.get(status, 0) + count
+                self.statuses["ok"] -= count
+            for number, trial in at_hand.items():
+                if (final := group.revisions.applied_to(trial)) != trial:
+                    changed[number] = at_hand[number] = final
+            self._redraw_best(group, at_hand)
+        for number, trial in changed.items():
+            if number > self.forgotten:
+                self.latest[number - self.forgotten - 1] = trial
+        failed = {n: trial for n, trial in changed.items() if trial.outcome.status != "ok"}
+        self.failures = sorted((dict(self.failures) | failed).items())[:KEPT_EXAMPLES]
+        self.statuses = {status: count for status, count in self.statuses.items() if count}
+        self.revised += 1
+        return changed
+
+    def _places_of(self, group: Group) -> list[int]:
+        """In ``latest``. Revisions come together, when a sweep ends, so one search serves all."""
+        if self._places[0] != (span := (self.forgotten, len(self.latest))):
+            self._places = span, {}
+            for place, trial in enumerate(self.latest):
+                key = group_key(trial.candidate.kernel, trial.candidate.shape)
+                self._places[1].setdefault(key, []).append(place)
+        return self._places[1].get(group_key(group.kernel, group.shape), [])
+
+    def _redraw_best(self, group: Group, at_hand: dict[int, Trial]) -> None:
+        """The line must not stay at a time that turned out to be wrong or lucky."""
+        least = height_of(group.fastest[0]) if group.fastest else math.inf
+        if (steps := self.best_so_far.get(group.key)) and steps[-1][1] < least:
+            points = [step for step in steps if step[1] >= least]
+            points += [(t.time_s, height_of(t)) for t in at_hand.values() if height_of(t) >= least]
+            del self.best_so_far[group.key]
+            for time_s, height in sorted(points):
+                descend(self.best_so_far.setdefault(group.key, []), time_s, height)
 
     def trim(self, done: int) -> None:
         """Forget the trials up to this number."""
@@ -89,6 +137,7 @@ class Trials:
         for place, own in parts:
             merged.forgotten += own.forgotten + len(own.latest)
             merged.compiled_count += own.compiled_count
+            merged.revised += own.revised
             for status, count in own.statuses.items():
                 merged.statuses[status] = merged.statuses.get(status, 0) + count
             for examples, kept in (

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections import UserDict
+from collections import Counter, UserDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +10,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from gpumon.protocol.events import Event, Retimed, Trial
+from gpumon.protocol.events import CrossChecked, Event, Retimed, Trial
 from gpumon.protocol.metrics import is_noisy
 from gpumon.protocol.records import Candidate, Finalist
+from gpumon.state.revisions import Revisions, of_finalist, of_ruling
 
 _TIE_FLOOR = 0.02
 _TIE_ERRORS = 3
@@ -20,6 +21,8 @@ _ALWAYS_FINALISTS = 3
 _MAX_FINALISTS = 6
 _CLOSE_TO_BEST = 1.15
 _KEPT = 32  # the finalists, and those who step up when one fails its second check
+_CHALLENGE = 1.05
+_MAX_FINALS = 3
 
 
 def group_key(kernel: str, shape: dict[str, Any], device: str | None = None) -> str:
@@ -83,6 +86,11 @@ def _is_disturbed(trial: Trial) -> bool:
     return bool(trial.contended or trial.throttled)
 
 
+def _kind(trial: Trial) -> tuple[bool, int | None]:
+    """One kind's times may all come to nothing, so they must not crowd out another's."""
+    return _is_disturbed(trial), trial.outcome.output_class
+
+
 def _leaders(trials: list[Trial]) -> list[Trial]:
     close = sum(_time_ms(trial) <= _CLOSE_TO_BEST * _time_ms(trials[0]) for trial in trials)
     return trials[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
@@ -100,6 +108,17 @@ class Group:
     untimed: Trial | None = None
     device: str | None = None
     """The GPU's model, where a run's times are of more than one."""
+    finals: int = 0
+    """How many have timed their finalists."""
+    revisions: Revisions = field(default_factory=Revisions)
+    classes: dict[int, int] = field(default_factory=dict)
+    """How many ok trials have each class of output."""
+    numbers: dict[int, int] = field(default_factory=dict)
+    """Of the trials in ``fastest``, by their candidates' ids."""
+
+    def __post_init__(self) -> None:
+        if self.final and not self.finals:  # packed by a release that kept first timings
+            self.settle(self.final)
 
     @property
     def key(self) -> str:
@@ -111,38 +130,99 @@ class Group:
 
     @property
     def needs_final(self) -> bool:
-        return self.final is None and any(each.timing == "measured" for each in self.fastest)
+        is_timed = any(each.timing == "measured" for each in self.fastest)
+        return is_timed if self.final is None else bool(self._challengers())
 
     def finalists(self) -> list[Trial]:
         """A disturbed timing says little beside a clean one, so each kind sends its own."""
+        if (challengers := self._challengers()) and (winner := self.winner()):
+            return [*challengers[: _MAX_FINALISTS - 1], winner.trial]
         kinds = ([t for t in self.fastest if _is_disturbed(t) == kind] for kind in (False, True))
         chosen = [trial for trials in kinds if trials for trial in _leaders(trials)]
         return sorted(chosen, key=_time_ms)
 
-    def add(self, trial: Trial) -> None:
-        self.ok += trial.outcome.status == "ok"
-        if trial.outcome.status == "ok" and trial.outcome.time_ms is not None:
+    def _challengers(self) -> list[Trial]:
+        """Those that beat the final's winner, and were kept out of it by lucky first timings."""
+        if not self.final or self.final.contended or self.finals >= _MAX_FINALS:
+            return []
+        times_ms = {each.id: each.time_ms or 0 for each in self.final.finalists}
+        to_beat_ms = min(times_ms.values(), default=0) / _CHALLENGE
+        others = (each for each in self.fastest if each.candidate.id not in times_ms)
+        return [each for each in others if _time_ms(each) < to_beat_ms]
+
+    def add(self, trial: Trial, number: int = 0) -> None:
+        if trial.outcome.status != "ok":
+            return
+        self.ok += 1
+        if (output_class := trial.outcome.output_class) is not None:
+            self.classes[output_class] = self.classes.get(output_class, 0) + 1
+        if trial.outcome.time_ms is not None:
             bisect.insort(self.fastest, trial, key=_time_ms)
-            if len(self.fastest) > _KEPT:  # the slowest goes, of a kind that has enough
-                kind = _is_disturbed(self.fastest[-1])
-                kind ^= sum(_is_disturbed(each) == kind for each in self.fastest) <= _MAX_FINALISTS
-                last = next(
-                    n for n in range(_KEPT, -1, -1) if _is_disturbed(self.fastest[n]) == kind
-                )
-                del self.fastest[last]
+            self.numbers[trial.candidate.id] = number
+            if len(self.fastest) > _KEPT:
+                self._drop_slowest()
             self.final = None
-        elif trial.outcome.status == "ok" and trial.timing != "compile_only":
+        elif trial.timing != "compile_only":
             self.untimed = trial
 
-    def settle(self, final: Retimed) -> None:
+    def _drop_slowest(self) -> None:
+        """Of a kind that has enough."""
+        kinds = list(map(_kind, self.fastest))
+        for index in reversed(range(len(kinds))):
+            if kinds.count(kinds[index]) > _MAX_FINALISTS:
+                self.numbers.pop(self.fastest.pop(index).candidate.id, None)
+                return
+
+    def revise(self, event: Retimed | CrossChecked) -> Counter[str]:
+        """Returns how many trials that were ok now have each other status."""
+        if isinstance(event, Retimed):
+            return self.settle(event)
+        news = Revisions()
+        for ruling in event.rulings:
+            if ruling.id is not None:
+                news.by_id[ruling.id] = of_ruling(ruling)
+            elif ruling.output_class is not None:
+                news.by_class[ruling.output_class] = of_ruling(ruling)
+        return self._revise(news)
+
+    def settle(self, final: Retimed) -> Counter[str]:
         """A finalist with an error is out, and the rest must then be compared without it."""
-        rejected = {each.id for each in final.finalists if each.time_ms is None}
-        self.fastest = [trial for trial in self.fastest if trial.candidate.id not in rejected]
-        self.final = None if rejected else final
-        if self.final:  # none need step up now, and they would be most of a shard's overview
-            timed = {each.id for each in final.finalists}
-            late = (each for each in self.fastest[_MAX_FINALISTS:] if each.candidate.id in timed)
-            self.fastest = [*self.fastest[:_MAX_FINALISTS], *late]
+        before = {trial.candidate.id: trial.outcome for trial in self.fastest}
+        known = sorted((f for f in final.finalists if f.id in before), key=lambda f: f.time_ms or 0)
+        news = Revisions(by_id={each.id: of_finalist(each, before[each.id]) for each in known})
+        if any(each.time_ms is None for each in final.finalists):
+            self.final = None
+            return self._revise(news)
+        self.final, self.finals = final, self.finals + 1
+        others_ms = [each.time_ms or 0 for key, each in before.items() if key not in news.by_id]
+        timed, best_ms = set(news.by_id), (known[0].time_ms or 0) if known else 0
+        if known and min([*others_ms, math.inf]) <= best_ms > (before[known[0].id].time_ms or 0):
+            # Tables are searched for their least time, so the winner's row keeps its better one.
+            del news.by_id[known[0].id]
+        self._revise(news)
+        self.fastest = [  # few need step up now, and they would be most of a shard's overview
+            each
+            for place, each in enumerate(self.fastest)
+            if place < _MAX_FINALISTS or each.candidate.id in timed or _time_ms(each) < best_ms
+        ]
+        self.numbers = {t.candidate.id: self.numbers.get(t.candidate.id, 0) for t in self.fastest}
+        return Counter()
+
+    def _revise(self, news: Revisions) -> Counter[str]:
+        self.revisions.add(news)
+        failed: Counter[str] = Counter()
+        for output_class, changes in news.by_class.items():
+            if "status" in changes:
+                failed[changes["status"]] += self.classes.pop(output_class, 0)
+        for trial in self.fastest:
+            if status := news.by_id.get(trial.candidate.id, {}).get("status"):
+                failed[status] += 1
+        revised = map(news.applied_to, self.fastest)
+        self.fastest = sorted((t for t in revised if t.outcome.status == "ok"), key=_time_ms)
+        self.ok -= failed.total()
+        if failed.total():
+            self.final = None
+        return +failed
 
     def winner(self) -> Winner | None:
         trials = {trial.candidate.id: trial for trial in self.fastest}
@@ -190,20 +270,31 @@ class Group:
             merged.fastest.append(trial)
             finalists_kept += [replace(finalist, id=trial.candidate.id)] if finalist else []
         if entrants and (final := entrants[0][3]):
-            merged.final = replace(final, finalists=finalists_kept)
+            merged.final, merged.finals = replace(final, finalists=finalists_kept), 1
         merged.fastest.sort(key=lambda trial: trial.outcome.time_ms or 0)
         return merged
 
 
 class Groups(UserDict[str, Group]):
-    def of(self, member: Candidate | Retimed, device: str | None = None, key: str = "") -> Group:
+    def of(
+        self, member: Candidate | Retimed | CrossChecked, device: str | None = None, key: str = ""
+    ) -> Group:
         key = key or group_key(member.kernel, member.shape, device)
         if key not in self.data:
             self.data[key] = Group(member.kernel, member.shape, device=device)
         return self.data[key]
 
+    def revised_by(self, event: Retimed | CrossChecked, device: str | None) -> list[Group]:
+        """Times belong to one model of GPU, and outputs to any."""
+        own = self.of(event, device)
+        if isinstance(event, Retimed) or device is None:
+            return [own]
+        return [g for g in self.values() if (g.kernel, g.shape) == (own.kernel, own.shape)]
+
     def apply(self, event: Event, device: str | None = None) -> None:
         if isinstance(event, Trial):
-            self.of(event.candidate, device).add(event)
-        elif isinstance(event, Retimed):
-            self.of(event, device).settle(event)
+            group = self.of(event.candidate, device)
+            group.add(group.revisions.applied_to(event))
+        elif isinstance(event, Retimed | CrossChecked):
+            for group in self.revised_by(event, device):
+                group.revise(event)

@@ -61,11 +61,13 @@ def describe(trial: Trial, state: RunState) -> str:
         time += "; cut short as clearly slower than the best" if outcome.cut_short else ""
     rates = tflops(trial, outcome.time_ms), gb_per_s(trial, outcome.time_ms)
     at_least = "" if memory.gpu_peak_exact else "at least "
+    checker = "other configs" if outcome.cross_checked else "the reference"
     facts = {
         "Error": outcome.error,
         "Kernel": format_kernel(candidate.kernel, candidate.shape),
         "Config": format_values(candidate.config),
         "Time": time if outcome.status == "ok" else None,
+        "First": outcome.first_ms and f"{format_ms(outcome.first_ms)}, before the finals",
         "Spread": spread and f"±{spread:.1%}: the middle half spans {format_ms(outcome.spread_ms)}",
         "Rank": _against_best(trial, state),
         "Rate": _listed(
@@ -84,7 +86,7 @@ def describe(trial: Trial, state: RunState) -> str:
             (memory.gpu_peak_bytes, f"GPU peak {at_least}{format_size(memory.gpu_peak_bytes)}"),
             (memory.gpu_left_bytes, f"GPU left {format_size(memory.gpu_left_bytes)}"),
         ),
-        "Checked": "against the reference" if outcome.checked else "no",
+        "Checked": f"against {checker}" if outcome.checked else "no",
         "Worker": trial.pid and f"{trial.worker or 'main'} (PID {trial.pid})",
         "GPU": trial.gpu,
         "Slowed": trial.throttled,

@@ -19,6 +19,11 @@ def may_improve(origin: Origin, state: RunState) -> bool:
 
 def standing(winner: Winner, is_open: bool) -> str:
     """``is_open`` is whether its run may still find a faster one."""
+    place = _place(winner, is_open)
+    return place if winner.trial.outcome.checked else f"unchecked, {place}"
+
+
+def _place(winner: Winner, is_open: bool) -> str:
     if winner.time_ms is None:
         return "the tuner's choice"
     if winner.trial.timing == "cached":
@@ -69,7 +74,8 @@ def rows(origin: Origin, state: RunState) -> list[Best]:
             return Best(group, winner, standing(winner, may_improve(origin, state)))
         if state.plan and state.plan.timing == "compile_only":
             return Best(group, None, f"compile only: {group.ok:,} fit")
-        why = "the fastest all failed when run again" if group.ok else "no candidate worked"
+        is_rejected = group.ok or group.revisions
+        why = "the fastest all failed when run again" if is_rejected else "no candidate worked"
         return Best(group, None, why)
 
     return [best(group) for group in state.trials.groups.values()]
@@ -120,7 +126,8 @@ COLUMNS: list[Column[Best]] = [
 VERDICT = Column[Best](
     "Verdict",
     lambda best: best.verdict,
-    help="At the end of a sweep, its fastest candidates are timed again, in turns",
+    help="At the end of a sweep, its fastest candidates are timed again, in turns. "
+    "Unchecked: neither a reference nor other configs confirmed its output",
 )
 
 

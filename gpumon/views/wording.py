@@ -41,7 +41,7 @@ _END_WORKER_WARNINGS: dict[str, str] = {
     "other": "gpumon does not know this kind of worker. Its job may fail or hang without it.",
 }
 _CAVEATS = {
-    "interpreted": "Interpreted: results are checked, but these times say nothing of GPU speed.",
+    "interpreted": "Interpreted: these times say nothing of GPU speed.",
     "compile_only": "Compile only: nothing was run, checked or timed.",
 }
 

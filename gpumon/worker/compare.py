@@ -142,7 +142,7 @@ class Comparison:
                 mine, theirs = widen(mine, library), widen(theirs, library)
             differs = mine != theirs
             if self.nan_matches_nan:
-                differs &= (mine == mine) | (theirs == theirs)  # noqa: PLR0124
+                differs &= (mine == mine) | (theirs == theirs)
             if not int(differs.sum()):
                 continue
             wrong = differs

@@ -222,14 +222,15 @@ class SweepResults:
                 job.task = replace(task, apart=True)
             self._try_again(worker, job, None)
         elif culprit and not is_short:
-            self._record_final(worker, job, Compared([Finalist(culprit.id, error=failure.error)]))
+            rejected = Finalist(culprit.id, error=failure.error, status=failure.status)
+            self._record_final(worker, job, Compared([rejected]))
             message = f"{_describe(culprit)} cannot win: it failed when it was run again."
-            self._recorder.notice("finalists", f"{message} {failure.error}")
+            self._recorder.notice("finalists", f"{message} {failure.error}", code="rejected")
         else:
             self._record_final(worker, job, Compared([]))
             who = format_kernel(task.candidates[0].kernel, task.candidates[0].shape)
             message = f"The finalists of {who} keep their first timings: {failure.error}"
-            self._recorder.notice("finalists", message)
+            self._recorder.notice("finalists", message, code="not_retimed")
 
     def _record_final(
         self, worker: Worker, job: Assignment, result: Compared, contended: bool | None = None

@@ -149,6 +149,7 @@ class RunModel(QObject):
 
     def _take_batches(self) -> None:
         deadline_s, version = time.monotonic() + _APPLY_BUDGET_S, self.version
+        revised = self.state.trials.revised
         while not self._batches.empty() and time.monotonic() < deadline_s:
             item, self.version = self._batches.get(), self.version + 1
             if isinstance(item, Batch):
@@ -165,6 +166,9 @@ class RunModel(QObject):
                 self.loading, self.ended = False, True
         if not self._batches.empty():
             self._take_soon()
+        if self.state.trials.revised != revised and (number := self.selected_number):
+            self.selected_number = None
+            self.select_trial(number)
         if self.version != version:
             if self.state.trials.uncounted > _UNCOUNTED_TRIALS:
                 self.state.trials.causes()  # now, or forgetting a segment would hold the window up

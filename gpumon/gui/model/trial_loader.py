@@ -36,7 +36,7 @@ class TrialLoader(QObject):
         super().__init__()
         self._source, self._state, self._closed = source, state, closed
         self._store: TrialStore | None = None
-        self._covered = 0
+        self._covered = self._revised = 0
         self.is_loading = False
         self._rest = QTimer(self, singleShot=True)
         self._rest.timeout.connect(self.loaded)
@@ -48,6 +48,9 @@ class TrialLoader(QObject):
 
         state = self._state
         self._store = self._store or TrialStore()
+        if self._revised != state.trials.revised and not self.is_loading:
+            self._covered, self._revised = 0, state.trials.revised
+            self._store = self._store if state.trials.forgotten else TrialStore()
         if self._covered < state.trials.forgotten:
             if not self.is_loading and not self._rest.isActive():
                 self._start()

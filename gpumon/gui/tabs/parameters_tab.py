@@ -209,12 +209,12 @@ class ParametersTab(QFrame):
             reading = f"Reading {model.state.done:,} trials…"
             self.panels.show_parameters([], reading if model.state.done else "No trials.")
             return
-        if self._shown == (id(store), store.count, model.stretch, self.group.currentIndex()):
+        if self._shown == (store, store.count, model.stretch, self.group.currentIndex()):
             return
         keys, named = groups(store)
         for kernel, shape in list(named)[self.group.count() : _MAX_GROUPS]:
             self.group.addItem(format_kernel(kernel, values_in(shape)))
-        self._shown = id(store), store.count, model.stretch, self.group.currentIndex()
+        self._shown = store, store.count, model.stretch, self.group.currentIndex()
         rows = store.matching([], model.stretch)
         rows = rows[keys[rows] == list(named.values())[self.group.currentIndex()]]
         is_compiled = np.isnan(store["time_ms"][rows]).all()

@@ -56,7 +56,7 @@ class TrialsTab(QSplitter):
         if model.trials.is_loading and not store.count:
             table.when_empty = f"Reading {model.state.done:,} trials…"
         table.viewport().update()
-        if self._listed != (wanted := (id(store), store.count, words, model.stretch)):
+        if self._listed != (wanted := (store, store.count, words, model.stretch)):
             is_first = not len(table.rows) and not model.is_live
             self._listed, self._is_listing, table.store = wanted, True, store
             rows: Any = store.matching(words, model.stretch)

@@ -55,9 +55,12 @@ class Overview(Index):
 
 def read_overview(run: Path) -> Overview | None:
     try:
-        return unpack((run / FILE).read_bytes(), Overview)
+        overview = unpack((run / FILE).read_bytes(), Overview)
     except (OSError, ValueError):
         return None
+    # An earlier release, whose notices have no code, went on counting a failed finalist as ok.
+    notices = overview.state.log.notices
+    return None if any(n.kind == "finalists" and not n.code for n in notices) else overview
 
 
 def read_index(run: Path) -> Index:

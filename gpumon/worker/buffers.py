@@ -1,0 +1,81 @@
+"""Copying and overwriting the tensors, arrays and lists in an output."""
+
+import contextlib
+import copy
+import math
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gpumon.worker.compare import is_array, is_tensor, rounding_of
+
+_ROOM_FOR_COPIES = 3
+_INTEGER_POISON = 113
+_PATTERN = (69, -115, 23, -46, 115, 2, -92)  # which sorting, clamping or scaling would change
+
+
+def is_tight(tensor: Any) -> bool:
+    """Whether a copy on its GPU could be why the candidate does not fit."""
+    if not tensor.is_cuda:
+        return False
+    cuda, device = sys.modules["torch"].cuda, tensor.device
+    cached_bytes = cuda.memory_reserved(device) - cuda.memory_allocated(device)
+    size_bytes = tensor.numel() * tensor.element_size()
+    return bool(cuda.mem_get_info(device)[0] + cached_bytes < _ROOM_FOR_COPIES * size_bytes)
+
+
+def snapshot(value: Any) -> Any:
+    if is_tensor(value):
+        return value.detach().cpu() if is_tight(value) else value.detach().clone()
+    if isinstance(value, Mapping):
+        return {key: snapshot(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [snapshot(item) for item in value]
+    return copy.copy(value) if is_array(value) or isinstance(value, bytearray) else value
+
+
+def buffers_in(value: Any) -> Iterator[Any]:
+    """The parts of an output that can be overwritten."""
+    if is_tensor(value) or isinstance(value, bytearray):
+        yield value
+    elif is_array(value):
+        if value.flags.writeable:
+            yield value
+    elif isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+        yield value
+    elif isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from buffers_in(item)
+
+
+def fill(buffer: Any, content: Any) -> None:
+    """Set a buffer to a number, or to a snapshot of itself."""
+    number = isinstance(content, int | float)
+    with contextlib.suppress(RuntimeError, TypeError, ValueError):  # as a broadcast view refuses
+        if is_tensor(buffer):
+            with sys.modules["torch"].inference_mode():
+                buffer.copy_(buffer.new_full((), content) if number else content)
+        elif is_array(buffer):
+            buffer[...] = content
+        else:
+            buffer[:] = [content] * len(buffer) if number else content
+
+
+def poison(buffer: Any) -> None:
+    holds_nan = isinstance(buffer, list) or (hasattr(buffer, "dtype") and rounding_of(buffer))
+    fill(buffer, math.nan if holds_nan else _INTEGER_POISON)
+
+
+def scramble(buffer: Any) -> None:
+    size = math.prod(buffer.shape) if hasattr(buffer, "shape") else len(buffer)
+    repeats = size // len(_PATTERN) + 1
+    if is_tensor(buffer):
+        pattern = sys.modules["torch"].tensor(_PATTERN, device=buffer.device).to(buffer.dtype)
+        fill(buffer, pattern.repeat(repeats)[:size].reshape(buffer.shape))
+    elif is_array(buffer):
+        numpy = sys.modules["numpy"]
+        fill(buffer, numpy.resize(numpy.array(_PATTERN).astype(buffer.dtype), buffer.shape))
+    else:
+        fill(buffer, [abs(value) for value in _PATTERN * repeats][:size])
+
+
