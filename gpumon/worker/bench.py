@@ -2,17 +2,19 @@
 
 import contextlib
 import dataclasses
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from gpumon.spec import Case
-from gpumon.worker import failures, timing
+from gpumon.worker import failures, peers, seeding, timing
 from gpumon.worker.channel import Access, Json
 from gpumon.worker.check import Wrong, check
 from gpumon.worker.devices import CompileTarget, Cuda, Device
 from gpumon.worker.resources import require_fit, resources_of
 from gpumon.worker.search import Point
+from gpumon.worker.sketch import Sketch, sketch_of
 from gpumon.worker.stopwatches import Stopwatch, by_timer, in_order
 from gpumon.worker.timing import Timing
 from gpumon.worker.triton_hooks import TritonWatch
@@ -40,13 +42,24 @@ class Bench:
         self.gpu_need_bytes: int | None = None
         """Set when a candidate runs out of GPU memory, to the least that it needs."""
 
-    def measure(self, point: Point, best_ms: float | None, method: str | None = None) -> Json:
-        """One candidate's outcome. Whatever it raises is a result, not an error."""
+    def measure(
+        self,
+        point: Point,
+        best_ms: float | None,
+        method: str | None = None,
+        best_sketch: str | None = None,
+    ) -> Json:
+        """One candidate's outcome. Whatever it raises is a result, not an error.
+
+        ``best_sketch`` is of the output that took ``best_ms``, which may yet be outvoted.
+        """
         outcome: Json = {"status": "ok"}
         try:
-            case = self.prepare(point, outcome)
+            case = self.prepare(point, outcome, with_sketch=True)
             if self._device.timing == "measured":
-                measured = self.time(case, best_ms, method)
+                best, own = map(Sketch.from_text, (best_sketch, outcome.get("output_sketch")))
+                is_rival = best is None or (own is not None and own.matches(best))
+                measured = self.time(case, best_ms if is_rival else None, method)
                 outcome.update(measured.fields(), cut_short=measured.cut_short)
         except BaseException as error:
             outcome.update(self.failure(error), time_ms=None)
@@ -54,7 +67,7 @@ class Bench:
         outcome["resources"] = resources_of(self._triton.kernels)
         return outcome
 
-    def prepare(self, point: Point, outcome: Json) -> Case:
+    def prepare(self, point: Point, outcome: Json, with_sketch: bool = False) -> Case:
         """Set a candidate up, call it once, and check it. Adds what it learns to ``outcome``."""
         device = self._device
         self._request("shared")
@@ -73,8 +86,11 @@ class Bench:
                 self._look()
                 return output
 
-            if case.reference is None or isinstance(device, CompileTarget):
+            if isinstance(device, CompileTarget) or not (case.reference or with_sketch):
                 first_call()
+            elif case.reference is None:
+                sketch = sketch_of(*peers.written_output(_with_reset(case), first_call))
+                outcome["output_sketch"] = sketch and sketch.text()
             else:
                 check(_with_reset(case), first_call, lambda: _with_reset(self._set_up(point)))
                 outcome["checked"] = True
@@ -85,6 +101,18 @@ class Bench:
             for kernel in self._triton.kernels:
                 require_fit(kernel, device.target)
         return case
+
+    def cross_check(self, points: list[Point]) -> Json:
+        """Of a witness, a suspect and another witness."""
+        self._request("shared")
+        set_ups = (functools.partial(lambda p: _with_reset(self._set_up(p)), p) for p in points)
+        try:
+            with self._triton.watching():
+                finding = peers.cross_check(*set_ups)
+            self._device.synchronize()
+        except BaseException as error:
+            finding = {"failure": self.failure(error)}
+        return {"finalists": [], **finding}
 
     def time(self, case: Case, best_ms: float | None = None, method: str | None = None) -> Timing:
         self._request("exclusive")
@@ -124,6 +152,7 @@ class Bench:
         return self._device.stopwatch(case.run, case.reset, method)
 
     def _set_up(self, point: Point) -> Case:
+        seeding.seed()
         case = point.kernel.function(dict(point.config), dict(point.shape), self._device.torch_name)
         if isinstance(case, Case):
             return case

@@ -77,5 +77,3 @@ def scramble(buffer: Any) -> None:
         fill(buffer, numpy.resize(numpy.array(_PATTERN).astype(buffer.dtype), buffer.shape))
     else:
         fill(buffer, [abs(value) for value in _PATTERN * repeats][:size])
-
-

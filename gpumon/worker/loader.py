@@ -3,7 +3,6 @@
 import ast
 import importlib.util
 import linecache
-import random
 import sys
 import types
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from gpumon.errors import InputError
 from gpumon.spec import MARKED, Kernel
+from gpumon.worker import seeding
 from gpumon.worker.failures import locate
 from gpumon.worker.identity import identity_of, imported_names
 
@@ -42,12 +42,10 @@ def load_spec(path: str, source: bytes) -> Spec:
         lines = [f"{line}\n" for line in text.split("\n")]
         linecache.cache[path] = (len(text), None, lines, path)
         tree = ast.parse(text, path)
-        random.seed(0)  # a space drawn with `random` must come out the same in every worker
+        seeding.seed()  # what is drawn here must come out the same in every worker
         exec(compile(tree, path, "exec", dont_inherit=True), module.__dict__)
     except BaseException as error:
         raise InputError(locate(error, path)) from error
-    finally:
-        random.seed()
     return Spec(path, source, _kernels_in(module, path), imported_names(tree))
 
 

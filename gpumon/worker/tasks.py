@@ -67,7 +67,9 @@ class Tasks:
     def _measure(self, task: Json) -> Json:
         self._memory.begin()
         point = self._point(task["candidate"])
-        outcome = self._bench.measure(point, task["best_ms"], task.get("method"))
+        outcome = self._bench.measure(
+            point, task["best_ms"], task.get("method"), task.get("best_sketch")
+        )
         self._rest()
         return {"outcome": {**outcome, "footprint": self._memory.end()}}
 
@@ -77,10 +79,13 @@ class Tasks:
                 self._rest()
             self._channel.send("running", finalist=finalist, turns=turns)
 
-        pairs = zip(task["candidates"], task["first_ms"], strict=True)
-        contenders = [Contender(each["id"], self._point(each), ms) for each, ms in pairs]
-        final = Final(self._bench, contenders, task.get("method"), task.get("turns", []), announce)
-        result = final.run(task["apart"])
+        if task.get("is_cross_check"):
+            result = self._bench.cross_check([self._point(each) for each in task["candidates"]])
+        else:
+            pairs = zip(task["candidates"], task["first_ms"], strict=True)
+            contenders = [Contender(each["id"], self._point(each), ms) for each, ms in pairs]
+            method, turns = task.get("method"), task.get("turns", [])
+            result = Final(self._bench, contenders, method, turns, announce).run(task["apart"])
         self._rest()
         return result
 

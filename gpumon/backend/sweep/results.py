@@ -14,6 +14,7 @@ from gpumon.backend.sweep.guard import Peaks
 from gpumon.backend.sweep.messages import Compare, Compared, Measure, Measured
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.schedule import Assignment, Schedule
+from gpumon.backend.sweep.votes import Finding
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.events import Retimed, RetimeStarted, Trial, TrialStarted
@@ -49,6 +50,7 @@ class SweepResults:
         """Give an idle worker its next task, if any. A candidate is recorded before it starts."""
         assert self._plan.first
         self.schedule.turn_to(self._plan.first.device_name)
+        self._record_rulings()
         suits = functools.partial(self._gpu_guard.may_take, worker)
         while (job := self.schedule.take(not worker.tasks, suits)) and job.kills_backends:
             error = f"the backend or the machine went down {job.backend_deaths} times while it ran"
@@ -62,7 +64,7 @@ class SweepResults:
         if isinstance(task, Measure):
             started = TrialStarted(now_s, task.candidate, worker.source, worker.rest_bytes)
             self._recorder.record(started)
-        elif isinstance(task, Compare):
+        elif isinstance(task, Compare) and not task.is_cross_check:
             first = task.candidates[0]
             job.first_began_s = job.first_began_s if task.turns else now_s
             self._recorder.record(RetimeStarted(now_s, first.kernel, first.shape, worker.source))
@@ -86,6 +88,8 @@ class SweepResults:
             self._measured(worker, job, answer)
         elif answer.failure:
             self._final_failed(worker, job, answer.failure, answer.gpu_need_bytes is not None)
+        elif isinstance(job.task, Compare) and job.task.is_cross_check:
+            self._cross_checked(job, Finding(answer.is_comparable, answer.difference))
         else:
             self._compared(worker, job, answer)
         self.settle_total()
@@ -173,6 +177,8 @@ class SweepResults:
             footprint = replace(footprint, gpu_outside_left_bytes=worker.outside_left_bytes)
             outcome = replace(outcome, footprint=footprint)
             self.peaks.add(footprint)
+        assert isinstance(job.task, Measure)
+        outcome = self.schedule.vote_of(job.task.candidate).classified(outcome)
         worker.has_raised |= outcome.status == "failed"
         if outcome.status != "ok":
             outcome = replace(outcome, stderr=worker.stderr.last_lines())
@@ -195,6 +201,18 @@ class SweepResults:
             rss_bytes=read_rss_bytes(worker.pid) if worker.exit_code is None else None,
         )
         self._conclude(job, trial)
+
+    def _cross_checked(self, job: Assignment, finding: Finding) -> None:
+        assert isinstance(job.task, Compare)
+        suspect = job.task.candidates[1]
+        self.schedule.vote_of(suspect).note_finding(suspect, finding)
+        self.schedule.finish(job)
+        self._record_rulings()
+
+    def _record_rulings(self) -> None:
+        while checked := self.schedule.due_rulings(self._recorder.now()):
+            self._recorder.record(checked)
+            self.schedule.note(checked)
 
     def _compared(self, worker: Worker, job: Assignment, result: Compared) -> None:
         """Finalists that another program disturbed are timed again, if a GPU is free of others."""
@@ -221,6 +239,8 @@ class SweepResults:
             if not worker.tasks:
                 job.task = replace(task, apart=True)
             self._try_again(worker, job, None)
+        elif task.is_cross_check:  # which proves nothing of the outputs
+            self._cross_checked(job, Finding())
         elif culprit and not is_short:
             rejected = Finalist(culprit.id, error=failure.error, status=failure.status)
             self._record_final(worker, job, Compared([rejected]))
@@ -247,3 +267,4 @@ class SweepResults:
         self._recorder.record(result)
         self.schedule.note(result)
         self.schedule.finish(job)
+        self._record_rulings()

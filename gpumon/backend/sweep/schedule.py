@@ -1,15 +1,24 @@
 """Which task comes next. Pure: it knows nothing of processes, clocks or files."""
 
 import zlib
-from collections import Counter, deque
-from collections.abc import Callable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from gpumon.backend.sweep.card import Card
 from gpumon.backend.sweep.messages import Compare, Count, Counted, List, Listed, Measure, Task
-from gpumon.protocol.events import Began, Event, Planned, StateChanged, Trial, TrialStarted
+from gpumon.backend.sweep.votes import Step, Vote
+from gpumon.protocol.events import (
+    Began,
+    CrossChecked,
+    Event,
+    Planned,
+    StateChanged,
+    Trial,
+    TrialStarted,
+)
 from gpumon.protocol.records import LIVE_STATES, Candidate, TimedBy
-from gpumon.state.winners import Group, Groups
+from gpumon.state.winners import Group, Groups, group_key
 
 _BATCH = 256
 _RUN_ALONE_AFTER = 2
@@ -65,12 +74,11 @@ class Assignment:
 
 
 class Schedule:
-    """Count, then list and measure, then compare each kernel and shape's fastest candidates."""
+    """Count, then list and measure, then cross-check, and time the fastest candidates again."""
 
     def __init__(self, max_trials: int | None, shard: Shard | None = None) -> None:
         """``max_trials`` is of the whole sweep, so its shards together try the same sample."""
         self._shard, self._is_shard = shard or Shard(), shard is not None
-        self.has_ok_trial = False
         self.was_cut_short = False
         self._max_trials = max_trials
         self._finished_earlier: set[int] = set()
@@ -87,6 +95,8 @@ class Schedule:
         self._later_device: str | None = None
         self._out: set[Assignment] = set()
         self._groups = Groups()
+        self._votes: defaultdict[str, Vote] = defaultdict(Vote)
+        self._settled: set[Group] = set()
 
     @property
     def total(self) -> int | None:
@@ -95,7 +105,11 @@ class Schedule:
 
     @property
     def finished(self) -> bool:
-        return self._swept and not self._out and not self._again and not self._to_compare()
+        return self._swept and not self._out and not self._again and not any(self._unsettled())
+
+    @property
+    def has_ok_trial(self) -> bool:
+        return any(group.ok for group in self._groups.values())
 
     @property
     def need_fresh_workers(self) -> list[Assignment]:
@@ -142,7 +156,18 @@ class Schedule:
     def note(self, event: Event) -> None:
         """Take in a result."""
         self._groups.apply(event, self._later_device)
-        self.has_ok_trial |= isinstance(event, Trial) and event.outcome.status == "ok"
+        if isinstance(event, Trial | CrossChecked):
+            self.vote_of(event.candidate if isinstance(event, Trial) else event).note(event)
+
+    def vote_of(self, member: Candidate | CrossChecked | Group) -> Vote:
+        return self._votes[group_key(member.kernel, member.shape)]
+
+    def due_rulings(self, now_s: float) -> CrossChecked | None:
+        """Some that need nothing more of a worker, and are to be recorded."""
+        for group, step in self._unsettled() if self._swept else ():
+            if step and not step.to_compare:
+                return CrossChecked(now_s, group.kernel, group.shape, step.rulings)
+        return None
 
     def take(
         self, worker_is_fresh: bool, suits: Callable[[Assignment], bool] = lambda job: True
@@ -195,28 +220,39 @@ class Schedule:
     def _new_job(self) -> Assignment | None:
         if self._queue:
             candidate = self._queue.popleft()
-            measure = Measure(candidate, self._groups.of(candidate, self._later_device).best_ms)
+            group = self._groups.of(candidate, self._later_device)
+            sketch = self.vote_of(group).sketch_of(group.fastest[0]) if group.fastest else None
+            measure = Measure(candidate, group.best_ms, best_sketch=sketch)
             return Assignment(measure, backend_deaths=self._backend_deaths[candidate.id])
         if self._position is not None and not self._listing:
             self._listing = True
             return Assignment(List(self._position, _BATCH))
-        if self._swept and (group := self._to_compare()):
-            trials = group.finalists()
-            first_ms = [trial.outcome.time_ms or 0 for trial in trials]
-            # A graph's times and the events' differ in kind, so all are to be taken one way.
-            used = {trial.outcome.timed_by for trial in trials}
-            method = next((each for each in _METHODS if each in used), None)
-            candidates = [trial.candidate for trial in trials]
-            return Assignment(Compare(candidates, first_ms, False, method))
+        for group, step in self._unsettled() if self._swept else ():
+            if step is None:
+                return Assignment(_final_of(group))
+            if step.to_compare:
+                return Assignment(Compare(step.to_compare, [], True, is_cross_check=True))
         return None
 
-    def _to_compare(self) -> Group | None:
+    def _unsettled(self) -> Iterator[tuple[Group, Step | None]]:
+        """Each group that no worker has in hand, with its vote's next step, or else for a final."""
         tasks = (job.task for job in (*self._out, *self._again))
         device, groups = self._later_device, self._groups
         in_hand = [
             groups.of(task.candidates[0], device) for task in tasks if isinstance(task, Compare)
         ]
-        waiting = (
-            group for group in groups.values() if group.needs_final and group.device == device
-        )
-        return next((group for group in waiting if group not in in_hand), None)
+        for group in groups.values():
+            if group.device == device and group not in in_hand and group not in self._settled:
+                if (step := self.vote_of(group).next_step(group)) or group.needs_final:
+                    yield group, step
+                else:
+                    self._settled.add(group)
+
+
+def _final_of(group: Group) -> Compare:
+    trials = group.finalists()
+    first_ms = [trial.outcome.time_ms or 0 for trial in trials]
+    # A graph's times and the events' differ in kind, so all are to be taken one way.
+    used = {trial.outcome.timed_by for trial in trials}
+    method = next((each for each in _METHODS if each in used), None)
+    return Compare([trial.candidate for trial in trials], first_ms, False, method)

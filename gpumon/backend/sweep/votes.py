@@ -1,0 +1,152 @@
+"""Finding which configs a majority outvotes, where there is no reference. Pure, as the schedule is.
+
+Outputs are put into classes by their sketches, as they come. Nobody is judged until the sweep is
+over, since the first or the fastest may be the wrong ones. A worker then compares one of each
+other class with the majority's, whole, and only that can make a candidate wrong.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from gpumon.protocol.events import CrossChecked, Trial
+from gpumon.protocol.records import Candidate, Outcome, Ruling
+from gpumon.state.winners import Group
+from gpumon.worker.sketch import Sketch
+
+_MAX_CLASSES = 64
+_NEAR = 0.1
+"""Sketches that are closer than this may turn out to differ only by rounding."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    is_comparable: bool = False
+    difference: str | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    to_compare: list[Candidate] = field(default_factory=list)
+    """A witness, a suspect and another witness. If there are none, the rulings are due."""
+    rulings: list[Ruling] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class OutputClass:
+    number: int
+    sketch: Sketch
+    first: Candidate
+    last: Candidate
+    count: int = 0
+
+
+@dataclass
+class Vote:
+    """Of one kernel and shape. Each form of output is voted on by itself."""
+
+    classes: dict[int, OutputClass] = field(default_factory=dict)
+    is_over: bool = False
+    _findings: dict[int, Finding] = field(default_factory=dict)
+    """By the candidate's id."""
+    _rulings: list[Ruling] = field(default_factory=list)
+    _leaders: list[tuple[OutputClass, list[OutputClass]]] | None = None
+
+    def classified(self, outcome: Outcome) -> Outcome:
+        """With its class. It keeps its sketch only if it is the first of that."""
+        sketch, bare = Sketch.from_text(outcome.output_sketch), replace(outcome, output_sketch=None)
+        if sketch is None or outcome.status != "ok":
+            return bare
+        for each in self.classes.values():
+            if each.sketch.matches(sketch):
+                return replace(bare, output_class=each.number)
+        number = max(self.classes, default=-1) + 1
+        return replace(outcome, output_class=number) if number < _MAX_CLASSES else bare
+
+    def note(self, event: Trial | CrossChecked) -> None:
+        if isinstance(event, CrossChecked):
+            self._rulings += event.rulings
+            self.is_over = True
+        elif (number := event.outcome.output_class) is not None:
+            if sketch := Sketch.from_text(event.outcome.output_sketch):
+                self.classes[number] = OutputClass(number, sketch, event.candidate, event.candidate)
+            if known := self.classes.get(number):
+                known.count, known.last = known.count + 1, event.candidate
+                self.is_over, self._leaders = False, None
+
+    def note_finding(self, suspect: Candidate, finding: Finding) -> None:
+        self._findings[suspect.id] = finding
+
+    def sketch_of(self, trial: Trial) -> str | None:
+        number = trial.outcome.output_class
+        known = None if number is None else self.classes.get(number)
+        return known.sketch.text() if known else None
+
+    def next_step(self, group: Group) -> Step | None:
+        """None when the finals may begin.
+
+        A finalist may have no class, if there were too many or an earlier release timed it.
+        """
+        if not self.is_over:
+            return self._count()
+        confirmed = {each.output_class for each in self._rulings if each.checked and not each.error}
+        majorities = [each for each in self.classes.values() if each.number in confirmed]
+        if not majorities:
+            return None
+        leader = max(majorities, key=lambda each: each.count)
+        ruled = {each.id for each in self._rulings}
+        for trial in group.finalists():
+            outcome, candidate = trial.outcome, trial.candidate
+            if outcome.output_class is None and not (outcome.checked or candidate.id in ruled):
+                if (finding := self._findings.get(candidate.id)) is None:
+                    return Step([leader.first, candidate, leader.last])
+                return Step(rulings=[replace(_ruling(finding, leader.count), id=candidate.id)])
+        return None
+
+    def _count(self) -> Step | None:
+        rulings: list[Ruling] = []
+        for leader, others in self._contests():
+            for each in others:
+                if each.first.id not in self._findings:
+                    return Step([leader.first, each.first, leader.last])
+            findings = {each: self._findings[each.first.id] for each in others}
+            findings[leader] = Finding(is_comparable=True)
+            total = sum(each.count for each in findings)
+            agreed = sum(c.count for c, f in findings.items() if f == findings[leader])
+            rival = max((c.count for c, f in findings.items() if f.difference), default=0)
+            if 2 * agreed > total > 1 and agreed >= 2 * rival:
+                rulings += [
+                    replace(_ruling(finding, agreed), output_class=each.number)
+                    for each, finding in findings.items()
+                ]
+        ruled = {each.output_class for each in self._rulings}
+        rulings = [each for each in rulings if each.output_class not in ruled]
+        # With no majority, that is recorded too, so that a resume does not look for one again.
+        was_contested = any(others for _, others in self._contests())
+        return Step(rulings=rulings) if rulings or was_contested or self._rulings else None
+
+    def _contests(self) -> list[tuple[OutputClass, list[OutputClass]]]:
+        """For each form in which most outputs are near one class: that class, and the others."""
+        if self._leaders is None:
+            forms: defaultdict[str, list[OutputClass]] = defaultdict(list)
+            for each in self.classes.values():
+                forms[each.sketch.form].append(each)
+            self._leaders = []
+            for rivals in forms.values():
+                nearness = {
+                    one: [(1 - one.sketch.distance(c.sketch) / _NEAR, c.count) for c in rivals]
+                    for one in rivals
+                }
+                leader = max(rivals, key=lambda c: sum(s * n for s, n in nearness[c] if s > 0))
+                near = sum(count for share, count in nearness[leader] if share > 0)
+                if 2 * near > sum(each.count for each in rivals):
+                    self._leaders.append((leader, [each for each in rivals if each is not leader]))
+        return self._leaders
+
+
+def _ruling(finding: Finding, majority: int) -> Ruling:
+    error = f"It disagrees with {majority:,} configs that agree with each other: "
+    return Ruling(
+        checked=finding.is_comparable, error=finding.difference and error + finding.difference
+    )

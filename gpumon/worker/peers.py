@@ -1,0 +1,137 @@
+"""Checking configs against each other, where there is no reference."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gpumon.spec import Case
+from gpumon.worker import seeding
+from gpumon.worker.buffers import fill, is_tight, poison, snapshot
+from gpumon.worker.channel import Json
+from gpumon.worker.compare import Comparison, is_array, is_tensor, rounding_of, widen
+from gpumon.worker.sketch import Parts, form_of, parts_of
+
+_MAX_COPIED_BYTES = 256 << 20
+_ALIKE = Comparison(nan_matches_nan=True)
+
+
+def _may_spoil(part: Any) -> bool:
+    """Whole numbers may be indices, and a subclass of array may be a file."""
+    if is_tensor(part):
+        return bool(part.ndim and part.is_floating_point() and not is_tight(part))
+    is_plain = is_array(part) and type(part) is sys.modules["numpy"].ndarray
+    return bool(is_plain and part.flags.writeable and rounding_of(part))
+
+
+def _address(part: Any) -> int:
+    return int(part.data_ptr() if is_tensor(part) else part.ctypes.data)
+
+
+def _library_of(part: Any) -> Any:
+    return sys.modules["torch" if is_tensor(part) else "numpy"]
+
+
+def written_output(case: Case, first_call: Callable[[], Any]) -> tuple[Parts, bool]:
+    """The first call's output, with zeros wherever ``run`` writes nothing, and whether it writes.
+
+    What is there may be garbage, or the right values from an earlier candidate. So spoil an
+    output, and see how much of it comes back. ``run`` must include the case's ``reset``.
+    """
+    first = parts_of(first_call())
+    places = [place for place, part in first.items() if _may_spoil(part)]
+    if not 0 < sum(first[place].nbytes for place in places) <= _MAX_COPIED_BYTES:
+        return first, True
+    kept, second = snapshot(first), parts_of(case.run())
+    if form_of(second) != form_of(first) or not all(_may_spoil(second[each]) for each in places):
+        return kept, True
+    reused = {p: second[p] for p in places if _address(second[p]) == _address(first[p])}
+    if reused and _ALIKE.problem(second, kept):  # it works in place, and NaN would stay for good
+        return kept, True
+    for place in places:
+        poison(second[place])
+    del second  # for the allocator to hand out again
+    saved, is_rewritten = {place: snapshot(kept[place]) for place in reused}, True
+    try:
+        third = parts_of(case.run())
+        for place in places if form_of(third) == form_of(first) else ():
+            is_nan = third[place] != third[place]
+            count, size = int(is_nan.sum()), len(is_nan.reshape(-1))
+            if place in reused and count == size:  # or it is its own input
+                is_rewritten = False
+            elif count:
+                library = _library_of(kept[place])
+                kept[place] = library.where(is_nan, library.zeros_like(kept[place]), kept[place])
+            else:  # leave nothing right for the next candidate
+                fill(third[place], 0)
+                saved.pop(place, None)
+    finally:
+        for place, values in saved.items():
+            fill(reused[place], values)
+    return kept, is_rewritten
+
+
+@dataclass(frozen=True)
+class _Look:
+    parts: Parts
+    comparison: Comparison
+    drawn: int
+    """Where the set-up left the generators."""
+    is_random: bool
+
+
+def _look_at(set_up: Callable[[], Case]) -> _Look:
+    case = set_up()
+    drawn = seeding.position()
+    parts = snapshot(written_output(case, case.run)[0])
+    comparison = replace(_ALIKE, rtol=case.rtol, atol=case.atol)
+    return _Look(parts, comparison, drawn, seeding.position() != drawn)
+
+
+def cross_check(
+    witness: Callable[[], Case], suspect: Callable[[], Case], other_witness: Callable[[], Case]
+) -> Json:
+    """Compare whole outputs in one process, where the inputs are surely the same.
+
+    Each argument sets a candidate up. The two witnesses are of the majority.
+    """
+    right, mine = _look_at(witness), _look_at(suspect)
+    if not mine.parts or form_of(mine.parts) != form_of(right.parts):
+        return {}
+    comparison = mine.comparison
+    if not (difference := _difference(comparison, mine.parts, right.parts)):
+        return {"is_comparable": True}
+    second, again = _look_at(other_witness), _look_at(suspect)
+    loose = replace(comparison, any_precision=True)
+    is_by_chance = (
+        right.is_random
+        or mine.is_random
+        or _difference(loose, second.parts, right.parts)
+        or _difference(loose, again.parts, mine.parts)
+    )
+    is_by_design = (
+        right.drawn == second.drawn != again.drawn  # it has other inputs
+        or not _difference(loose, mine.parts, right.parts)
+        or not _difference(comparison, _sorted(mine.parts), _sorted(right.parts))  # another layout
+    )
+    return {} if is_by_chance or is_by_design else {"is_comparable": True, "difference": difference}
+
+
+def _difference(comparison: Comparison, mine: Parts, theirs: Parts) -> str | None:
+    if mine.keys() != theirs.keys():
+        return "the outputs have different parts"
+    problems = (comparison.problem(mine[place], theirs[place], place) for place in theirs)
+    return next(filter(None, problems), None)
+
+
+def _sorted(parts: Parts) -> Parts:
+    """The values of each array in order, and those of the plain numbers."""
+    numbers = [place for place, part in parts.items() if type(part) in (int, float)]
+    ordered = parts | dict(zip(sorted(numbers), sorted(parts[p] for p in numbers), strict=True))
+    for place, part in parts.items():
+        if is_tensor(part) and not part.is_complex():
+            order = widen(part.reshape(-1), _library_of(part)).argsort()
+            ordered[place] = part.reshape(-1)[order]
+        elif is_array(part):
+            ordered[place] = _library_of(part).sort(part, axis=None)
+    return ordered
