@@ -143,6 +143,10 @@ class Outcome(Value, frozen=True):
     compile_ms: Real | None = None
     flops: Real | None = None
     bytes: Real | None = None
+    first_ms: Real | None = None
+    """A finalist's time before the finals."""
+    cross_checked: bool = False
+    """It was ``checked`` against other configs, for want of a reference."""
     resources: Resources | None = None
     error: str | None = None
     signal: str | None = None
@@ -150,10 +154,6 @@ class Outcome(Value, frozen=True):
     stderr: str | None = None
     footprint: Footprint | None = None
     timed_by: Word | None = None
-    first_ms: Real | None = None
-    """A finalist's time before the finals."""
-    cross_checked: bool = False
-    """It was ``checked`` against other configs, for want of a reference."""
     output_class: Whole | None = None
     """With no reference: trials of one kernel and shape whose outputs look alike share a number."""
     output_sketch: str | None = None

@@ -32,7 +32,7 @@ def _encode(value: Numbers | UserDict[Any, Any]) -> object:
 def _decode(kind: Any, encoded: Any) -> object:
     if kind is not array:
         pair: Any = tuple[get_args(kind.__orig_bases__[0])]  # type: ignore[misc]
-        return kind(msgspec.convert(encoded, list[pair]))
+        return kind(msgspec.convert(encoded, list[pair], str_keys=True))
     planes = _inflate(base64.b64decode(encoded))
     raw, count = bytearray(len(planes)), len(planes) // _WIDTH
     for offset in range(_WIDTH):

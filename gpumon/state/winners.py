@@ -115,6 +115,8 @@ class Group:
     """How many ok trials have each class of output."""
     numbers: dict[int, int] = field(default_factory=dict)
     """Of the trials in ``fastest``, by their candidates' ids."""
+    dropped_ms: float | None = None
+    """The least time of those that it has no room for."""
 
     def __post_init__(self) -> None:
         if self.final and not self.finals:  # packed by a release that kept first timings
@@ -166,12 +168,16 @@ class Group:
             self.untimed = trial
 
     def _drop_slowest(self) -> None:
-        """Of a kind that has enough."""
+        """Of the kind that has most, if that has enough."""
         kinds = list(map(_kind, self.fastest))
-        for index in reversed(range(len(kinds))):
-            if kinds.count(kinds[index]) > _MAX_FINALISTS:
-                self.numbers.pop(self.fastest.pop(index).candidate.id, None)
-                return
+        kind, count = Counter(kinds).most_common(1)[0]
+        if count > _MAX_FINALISTS:
+            self._drop(len(kinds) - 1 - kinds[::-1].index(kind))
+
+    def _drop(self, index: int) -> None:
+        trial = self.fastest.pop(index)
+        self.numbers.pop(trial.candidate.id, None)
+        self.dropped_ms = min(self.dropped_ms or math.inf, _time_ms(trial))
 
     def revise(self, event: Retimed | CrossChecked) -> Counter[str]:
         """Returns how many trials that were ok now have each other status."""
@@ -194,18 +200,19 @@ class Group:
             self.final = None
             return self._revise(news)
         self.final, self.finals = final, self.finals + 1
-        others_ms = [each.time_ms or 0 for key, each in before.items() if key not in news.by_id]
         timed, best_ms = set(news.by_id), (known[0].time_ms or 0) if known else 0
-        if known and min([*others_ms, math.inf]) <= best_ms > (before[known[0].id].time_ms or 0):
-            # Tables are searched for their least time, so the winner's row keeps its better one.
-            del news.by_id[known[0].id]
+        # Tables are searched for their least time. So where another row may be below the winner's
+        # new time, the winner's row has the least of its own.
+        others_ms = [each.time_ms or 0 for key, each in before.items() if key not in timed]
+        if known and min([*others_ms, self.dropped_ms or math.inf]) <= best_ms:
+            was = before[known[0].id]
+            if (least_ms := min(was.time_ms or 0, was.first_ms or math.inf)) < best_ms:
+                news.by_id[known[0].id] = {"time_ms": least_ms}
         self._revise(news)
-        self.fastest = [  # few need step up now, and they would be most of a shard's overview
-            each
-            for place, each in enumerate(self.fastest)
-            if place < _MAX_FINALISTS or each.candidate.id in timed or _time_ms(each) < best_ms
-        ]
-        self.numbers = {t.candidate.id: self.numbers.get(t.candidate.id, 0) for t in self.fastest}
+        # Few need step up now, and the rest would be most of a shard's overview.
+        for index, each in reversed(list(enumerate(self.fastest))[_MAX_FINALISTS:]):
+            if each.candidate.id not in timed and _time_ms(each) >= best_ms:
+                self._drop(index)
         return Counter()
 
     def _revise(self, news: Revisions) -> Counter[str]:

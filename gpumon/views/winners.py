@@ -20,7 +20,7 @@ def may_improve(origin: Origin, state: RunState) -> bool:
 def standing(winner: Winner, is_open: bool) -> str:
     """``is_open`` is whether its run may still find a faster one."""
     place = _place(winner, is_open)
-    return place if winner.trial.outcome.checked else f"unchecked, {place}"
+    return place if winner.trial.outcome.checked else f"{place}, unchecked"
 
 
 def _place(winner: Winner, is_open: bool) -> str:

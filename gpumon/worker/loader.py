@@ -12,18 +12,15 @@ from gpumon.errors import InputError
 from gpumon.spec import MARKED, Kernel
 from gpumon.worker import seeding
 from gpumon.worker.failures import locate
-from gpumon.worker.identity import identity_of, imported_names
+from gpumon.worker.identity import Identity, imported_names
 
 
 @dataclass(frozen=True)
 class Spec:
     path: str
-    source: bytes
     kernels: list[Kernel]
     imports: set[str]
-
-    def identity(self) -> dict[str, str]:
-        return identity_of(Path(self.path), self.source, self.imports)
+    identity: Identity
 
     @property
     def uses_torch(self) -> bool:
@@ -35,6 +32,7 @@ def load_spec(path: str, source: bytes) -> Spec:
     name = f"gpumon_spec_{''.join(c if c.isalnum() else '_' for c in Path(path).stem)}"
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = path
+    identity = Identity(Path(path), source)
     sys.path.insert(0, str(Path(path).parent))
     try:
         text = _decode(source, path)
@@ -46,7 +44,7 @@ def load_spec(path: str, source: bytes) -> Spec:
         exec(compile(tree, path, "exec", dont_inherit=True), module.__dict__)
     except BaseException as error:
         raise InputError(locate(error, path)) from error
-    return Spec(path, source, _kernels_in(module, path), imported_names(tree))
+    return Spec(path, _kernels_in(module, path), imported_names(tree), identity)
 
 
 def _decode(source: bytes, path: str) -> str:

@@ -15,6 +15,7 @@ from gpumon.worker.search import Point, Search
 class Tasks:
     def __init__(self, channel: Channel, load: Json, spec: Spec, device: Device) -> None:
         self._channel, self._spec, self._device = channel, spec, device
+        self._known = load.get("known", [])
         self._search = Search(spec, load["seed"])
         self._memory = MemoryWatch(
             lambda each: channel.send("allocators", devices=each), load["interval_s"]
@@ -24,11 +25,12 @@ class Tasks:
     def serve(self, name: str) -> None:
         channel, spec, device, search = self._channel, self._spec, self._device, self._search
         self._rest()
+        identity = spec.identity.at_start(spec.imports, self._known)
         channel.send(
             "ready",
             spec=name,
             kernels=[kernel.name for kernel in spec.kernels],
-            identity={**spec.identity(), "the search space": search.fingerprint()},
+            identity={**identity, "the search space": search.fingerprint()},
             device=device.kind,
             device_name=device.name(),
             timing=device.timing,
@@ -59,6 +61,7 @@ class Tasks:
         self._channel.send(
             "measured" if is_trial else "compared",
             **answer,
+            loaded=self._spec.identity.news(),
             poisoned=bench.poisoned,
             spoiled=device.is_spoiled,
             gpu_need_bytes=bench.gpu_need_bytes,

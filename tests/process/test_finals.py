@@ -53,10 +53,8 @@ def test_finalists_that_fail_when_run_again_give_way_to_the_next(tmp_path, tune,
 
 def test_when_every_finalist_fails_there_is_no_winner(tmp_path, tune):
     setup = "if (HERE / str(i)).exists(): os.abort()\n(HERE / str(i)).touch()"
-    run = tune(grid_spec(tmp_path, 2, setup))
-    run.assert_each_once(2)
-    assert run.report()["best"] == []
-    assert "the fastest all failed when run again" in run.stdout
+    report = tune(grid_spec(tmp_path, 2, setup), expect=1).report()
+    assert (report["best"], report["trials"]) == ([], {"total": 2, "ok": 0, "crashed": 2})
 
 
 def test_finalists_that_fit_the_cap_only_one_at_a_time_are_timed_so(tmp_path, tune):

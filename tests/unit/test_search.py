@@ -19,7 +19,7 @@ def search(*spaces, seed=None, where=None, shapes=None):
         function.__name__ = f"k{number}"
         gpumon.kernel(space, shapes, where)(function)
         kernels.append(MARKED.pop())
-    return Search(Spec("spec.py", b"", kernels, set()), seed)
+    return Search(Spec("spec.py", kernels, set(), None), seed)
 
 
 def walk(order, batch=7):

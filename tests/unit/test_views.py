@@ -32,6 +32,7 @@ def page_of(source, tmp_path):
     ],
 )
 def test_a_winner_is_the_best_so_far_only_if_its_run_can_go_on(tmp_path, asked, ending, verdict):
+    verdict += ", unchecked"
     events = [p.Began(0, 1.7e9, 9, "node"), timed(1, "k", 2.0), p.StateChanged(2, ending)]
     reference.store(tmp_path / "run", events, request=asked)
     assert f"  {verdict}\n" in command("report", tmp_path / "run")

@@ -3,26 +3,32 @@
 import contextlib
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from gpumon import kernels
 from gpumon.backend.context import RunContext
 from gpumon.backend.sweep.messages import Load, Ready, Scouted
-from gpumon.errors import ChangedSweepError, InputError
+from gpumon.errors import ChangedSweepError, GpumonError, InputError
 from gpumon.protocol.events import Planned
+from gpumon.runlog.about import origin_of
 from gpumon.runlog.spec_file import read_spec
+from gpumon.worker.identity import ABSENT, CORES, THREADS, UNSET
 
 _SPACE, _DEVICE = "the search space", "the device"
 
 
 def _differences(before: dict[str, str], now: dict[str, str]) -> dict[str, str]:
-    """Each in words, by the name of what differs."""
+    """Each in words, by the name of what differs. What only one side has loaded does not."""
+    if THREADS in before:
+        before = {name: UNSET for name in now if name.startswith("$")} | before
     return {
         name: f"{name} has changed"
-        if "sha256:" in before.get(name, "") + now.get(name, "")
-        else f"{name} was {before.get(name, 'absent')} and is now {now.get(name, 'absent')}"
-        for name in {**before, **now}
-        if before.get(name) != now.get(name)
+        if "sha256:" in was and now[name] != ABSENT
+        else f"{name} is gone"
+        if now[name] == ABSENT
+        else f"{name} was {was} and is now {now[name]}"
+        for name, was in before.items()
+        if now.get(name, was) != was
     }
 
 
@@ -39,6 +45,8 @@ class Plan:
         self.first: Ready | None = None
         """What the first worker found."""
         self.planned: Planned | None = None
+        self._identity = dict(self._earlier.identity) if self._earlier else {}
+        """Of all that any worker has loaded."""
 
     @property
     def device(self) -> str | None:
@@ -62,22 +70,47 @@ class Plan:
             pinned=pinned,
             starts_gpu=bool(self.scouted and self.scouted.starts_gpu),
             interval_s=request.interval_s,
+            known=list(self._identity),
         )
 
     def admit(self, ready: Ready) -> str | None:
         """Why this worker's results cannot go with the others. Raises if no worker's would."""
+        identity = ready.identity
+        if ready.device != "cpu" or self._request.parts:  # a requeued shard takes what it gets
+            identity = {name: value for name, value in identity.items() if name != CORES}
         if self.first is None:
-            self._check_against_earlier(ready)
+            identity = identity | {_DEVICE: ready.device_name}
+            self._check_against_earlier(ready, identity)
             self.first = ready
             self._keep_copy(ready)
-        elif changes := _differences(self.first.identity, ready.identity):
+        elif changes := _differences(self._identity, identity):
             if changes.keys() == {_SPACE}:
                 raise InputError(
                     f"{ready.spec}: the search space differs from one worker to the next. "
                     "Build it without clocks or unseeded random numbers."
                 )
             return f"since the run began, {'; '.join(changes.values())}"
+        self._extend(identity)
         return None
+
+    def note_loaded(self, loaded: dict[str, str]) -> None:
+        """Raises if a task ran other code than earlier ones did, so that its result is not kept."""
+        if changes := _differences(self._identity, loaded):
+            raise GpumonError(
+                f"Since the run began, {'; '.join(changes.values())}. Undo that and resume, or "
+                "mix old and new results with `gpumon resume --allow-changes`."
+            )
+        self._extend(loaded)
+
+    def _extend(self, identity: dict[str, str]) -> None:
+        if identity.items() <= self._identity.items():
+            return
+        self._identity = self._identity | identity
+        if self.planned:
+            self.planned = replace(
+                self.planned, time_s=self._recorder.now(), identity=self._identity
+            )
+            self._recorder.record(self.planned)
 
     def set_total(self, total: int, exact: bool) -> None:
         assert self.first
@@ -94,13 +127,17 @@ class Plan:
             kernels=first.kernels,
             total=total,
             exact=exact,
-            identity=_with_device(first),
+            identity=self._identity,
         )
         self._recorder.record(self.planned)
 
-    def _check_against_earlier(self, ready: Ready) -> None:
-        earlier = self._earlier
-        if not earlier or not (changes := _differences(earlier.identity, _with_device(ready))):
+    def _check_against_earlier(self, ready: Ready, identity: dict[str, str]) -> None:
+        if not (earlier := self._earlier):
+            return
+        changes = _differences(earlier.identity, identity)
+        if THREADS not in earlier.identity and not self._request.parts:  # an earlier release's
+            changes |= _differences(*self._threads_then_and_now(identity))
+        if not changes:
             return
         listed = "; ".join(changes.values())
         comparable = _SPACE not in changes and earlier.timing == ready.timing
@@ -110,7 +147,7 @@ class Plan:
         if comparable and self._request.parts and (is_requeued_elsewhere or self._allow_changes):
             # At once, since trials may end before the candidates have been counted again.
             now_s, name = self._recorder.now(), ready.device_name
-            self._recorder.record(msgspec.structs.replace(earlier, time_s=now_s, device_name=name))
+            self._recorder.record(replace(earlier, time_s=now_s, device_name=name))
         if comparable and is_requeued_elsewhere:
             message = f"This shard is now on {ready.device_name}, whose winners are kept apart."
             self._recorder.notice("changed", message)
@@ -123,6 +160,12 @@ class Plan:
         refusal = ChangedSweepError if comparable else InputError
         raise refusal(f"Cannot resume: {listed}. Undo that, or {remedy}.{copy}")
 
+    def _threads_then_and_now(self, identity: dict[str, str]) -> list[dict[str, str]]:
+        """Where a run's identity has no variables, its provenance has at least these."""
+        noted = origin_of(self._folder).provenance
+        names = [f"${each}_NUM_THREADS" for each in ("OMP", "MKL", "OPENBLAS") if "system" in noted]
+        return [{name: side.get(name, UNSET) for name in names} for side in (noted, identity)]
+
     def _keep_copy(self, first: Ready) -> None:
         if self._source is not None:
             digest = first.identity["the spec"].partition(":")[2]
@@ -130,7 +173,3 @@ class Plan:
                 copy = self._folder.path / f"spec-{digest}.py"
                 copy.touch(0o600)
                 copy.write_bytes(self._source)
-
-
-def _with_device(ready: Ready) -> dict[str, str]:
-    return {**ready.identity, _DEVICE: ready.device_name}

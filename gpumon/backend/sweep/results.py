@@ -72,6 +72,8 @@ class SweepResults:
         worker.begin(job)
 
     def answered(self, worker: Worker, job: Assignment, answer: messages.Answer) -> None:
+        if isinstance(answer, messages.Result):
+            self._plan.note_loaded(answer.loaded)
         if isinstance(job.task, Measure | Compare) and getattr(answer, "spoiled", False):
             self._uncapturable.add(_group_of(job.task))
         if isinstance(answer, messages.Counted):

@@ -52,8 +52,6 @@ class DeviceQueue:
     def __init__(self) -> None:
         self._turns: dict[str | None, Turns[Worker]] = {None: Turns()}
 
-    needs_time = False
-
     @property
     def is_timing_on_cpu(self) -> bool:
         """No worker may be started meanwhile."""
