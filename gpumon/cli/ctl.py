@@ -71,7 +71,8 @@ def restart_workers(run: _Opener, worker: int | None, now: bool, force: bool) ->
 def restart_job(run: _Opener) -> None:
     """Restart a job that `gpumon run` started.
 
-    The whole script runs again, but its finished candidates are answered from the run's log.
+    What the job has not saved is lost, and the whole script runs again. Candidates that gpumon's
+    probe has recorded are not timed again.
     """
     _send(run, commands.RestartJob())
 

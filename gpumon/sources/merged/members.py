@@ -45,8 +45,8 @@ class Follower:
 
     def wait_for_the_past(self) -> None:
         """Call it without the lock."""
-        if self._thread:
-            self._is_current.wait(_FIRST_PATIENCE_S)
+        if self._thread and not self._is_current.wait(_FIRST_PATIENCE_S):
+            self.source.damage.lose(f"part of it had not arrived after {_FIRST_PATIENCE_S:.0f} s.")
 
     def poll(self, is_live: bool | None = None) -> bool:
         """Whether anything is new. ``is_live`` must have been found out before this call."""
