@@ -5,7 +5,6 @@ import errno
 import os
 import sys
 import time
-import weakref
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from gpumon.protocol.records import LIVE_STATES, Request, State
 from gpumon.protocol.values import Value
 from gpumon.runlog import heartbeat
 from gpumon.runlog.files import read_json, read_json_or_none, write_whole
+from gpumon.runlog.hold import Hold
 
 FORMAT = 3
 _LOCK_PATIENCE_S = 0.5
@@ -48,14 +48,6 @@ class _Versioned(Value, frozen=True):
     format: int
 
 
-class _Hold:
-    """Keeps a folder open for as long as anything refers to this."""
-
-    def __init__(self, path: Path) -> None:
-        self.descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
-        weakref.finalize(self, os.close, self.descriptor).atexit = False
-
-
 @dataclass(frozen=True)
 class RunFolder:
     """One that is ``held`` is followed when it is moved, whatever then takes its old name."""
@@ -63,7 +55,7 @@ class RunFolder:
     anchor: Path
     """Leads this process into the folder, for as long as this object lives. It is not for users."""
     meta: Meta
-    _hold: _Hold | None = field(default=None, compare=False)
+    _hold: Hold | None = field(default=None, compare=False)
 
     @classmethod
     def create(cls, path: Path, meta: Meta) -> "RunFolder":
@@ -112,9 +104,9 @@ class RunFolder:
         """Hundreds can be opened at once, so half of the descriptors are left for other uses."""
         if self._hold is None and sys.platform == "linux":
             with contextlib.suppress(OSError):  # whatever reads it next says what is wrong
-                hold = _Hold(self.anchor)
+                hold = Hold(self.anchor)
                 if hold.descriptor < os.sysconf("SC_OPEN_MAX") // 2:
-                    return RunFolder(Path(f"/proc/self/fd/{hold.descriptor}"), self.meta, hold)
+                    return RunFolder(hold.anchor, self.meta, hold)
         return self
 
     def open_inner(self, name: str) -> "RunFolder":

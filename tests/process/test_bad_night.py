@@ -134,6 +134,26 @@ def test_a_sweep_that_is_moved_finishes_there_and_leaves_its_old_name_alone(tmp_
     assert not new.exists() and contents(old) == other
 
 
+def test_a_sweep_outlives_the_move_of_its_project_with_its_spec_and_python(tmp_path):
+    project = tmp_path / "project"
+    venv.create(project / ".venv", symlinks=True)
+    (next(project.glob(".venv/lib/*/site-packages")) / "library.py").touch()
+    (project / "helper.py").touch()
+    setup = f"""
+    globals()["HERE"] = Path("{tmp_path}")
+    {GATED}
+    import helper, library
+    open("helper.py").close()
+    """
+    words = ("tune", grid_spec(project, 4, setup), "--python", ".venv", "--out", "run")
+    with watching(*words, "--workers", 1, "--max-tasks", 1, cwd=project) as command:
+        reached(tmp_path, "gate")
+        project.rename(tmp_path / "monday")
+        (tmp_path / "gate").touch()
+        assert "4 / 4" in ended(command)
+    Run("monday/run").assert_each_once(4)
+
+
 def test_an_id_never_leads_to_the_run_that_took_its_folder_s_name(tmp_path):
     spec = quick_spec(tmp_path)
     gpumon("tune", spec, "--out", "run")

@@ -8,6 +8,7 @@ import pytest
 
 from gpumon.backend import shortage
 from gpumon.backend.sweep.excuses import Excuses
+from gpumon.backend.sweep.places import Places
 from gpumon.errors import GpumonError
 
 
@@ -19,7 +20,7 @@ class Machine:
         self.recorder = SimpleNamespace(now=lambda: self.now_s, notice=self.notice)
         self.shortage = shortage.Shortage(self.recorder, may_probe=True)
         self.children = SimpleNamespace(restore_scratch=lambda: None, scratch_lost_s=-1)
-        self.excuses = Excuses(self)
+        self.excuses = Excuses(self, Places())
 
     def notice(self, kind, message, reason):
         self.said.append(self.now_s)

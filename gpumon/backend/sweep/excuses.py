@@ -4,6 +4,7 @@ from collections import Counter
 
 from gpumon.backend.context import RunContext
 from gpumon.backend.shortage import ADVICE, tells_of_refusal
+from gpumon.backend.sweep.places import Places
 from gpumon.backend.sweep.schedule import Assignment
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError
@@ -14,9 +15,9 @@ _PATIENCE_S = 600.0
 
 
 class Excuses:
-    def __init__(self, context: RunContext) -> None:
+    def __init__(self, context: RunContext, places: Places) -> None:
         self._shortage, self._children = context.shortage, context.children
-        self._now = context.recorder.now
+        self._now, self._places = context.recorder.now, places
         self._granted: Counter[Assignment | None] = Counter()
         """By task. Loading the spec is None."""
         self._progressed_s = 0.0
@@ -32,7 +33,8 @@ class Excuses:
         if is_tight and since_s is not None and since_s <= worker.began_s:
             return True
         self._children.restore_scratch()
-        has_lost_files = self._children.scratch_lost_s >= worker.started_s
+        lost_s = max(self._children.scratch_lost_s, self._places.last_move_s())
+        has_lost_files = lost_s >= worker.started_s
         tries = _TRIES_WHEN_TIGHT if is_tight else _TRIES * (was_refused or has_lost_files)
         if self._granted[job] >= tries:
             return False

@@ -20,6 +20,7 @@ from gpumon.backend.sweep.excuses import Excuses
 from gpumon.backend.sweep.gpu_guard import GpuGuard
 from gpumon.backend.sweep.guard import Orders
 from gpumon.backend.sweep.messages import FromWorker
+from gpumon.backend.sweep.places import Places
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.results import SweepResults
@@ -61,8 +62,9 @@ class Pool:
         self.gpu_guard = GpuGuard(self.recorder, gpus, self.cards)
         self.results = SweepResults(self.recorder, gpus, self.gpu_guard, plan, schedule)
         self.device_queue = DeviceQueue()
-        self.excuses, self._shortage = Excuses(context), context.shortage
-        self._spawner = Spawner(context.request.python, context.children)
+        self._places, self._shortage = Places(), context.shortage
+        self.excuses = Excuses(context, self._places)
+        self._spawner = Spawner(context.request.python, context.children, self._places)
         self._shortage.attempt(self._spawner.prepare)
         self.limits = context.earlier.limits
         self.workers: list[Worker] = []
@@ -299,7 +301,9 @@ class Pool:
             spawned, number, card, self.monitor, self.gpus, self._on_message, self.step_soon
         )
         worker.began_s = self.recorder.now()
-        worker.link.send(self.plan.load(pinned=card is not None))
+        load = self.plan.load(pinned=card is not None)
+        spec, cwd = load.spec and self._places.file(load.spec), self._places.folder(load.cwd)
+        worker.link.send(msgspec.structs.replace(load, spec=spec, cwd=cwd))
         self.workers.append(worker)
         self.device_queue.note_started(worker)
         self.announce(worker, "starting")

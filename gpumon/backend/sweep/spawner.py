@@ -18,6 +18,7 @@ import gpumon
 from gpumon.backend.children import Children
 from gpumon.backend.janitor import MARK_VARIABLE
 from gpumon.backend.shortage import is_refusal, tells_of_refusal
+from gpumon.backend.sweep.places import Places
 from gpumon.errors import InputError
 from gpumon.sensors.processes import child_pids
 from gpumon.worker import entry
@@ -36,19 +37,16 @@ class Spawned:
 
 
 class Spawner:
-    def __init__(self, python: str, children: Children) -> None:
-        self._python, self._children = python, children
+    def __init__(self, python: str, children: Children, places: Places) -> None:
+        self._python, self._children, self._places = python, children, places
         self._path: list[str] = []
-        self._environment = {MARK_VARIABLE: children.mark}
-        if shutil.which(Path(python).name) != python:  # find its compilers, as if it were active
-            self._environment["PATH"] = f"{Path(python).parent}:{os.environ.get('PATH', '')}"
         self._context = multiprocessing.get_context("spawn")
-        self._context.set_executable(python)
 
     def prepare(self) -> None:
         """Start what must come before any worker, unless that has been done."""
         if not self._path:
             path = [str(_SITE), *_search_path(self._python)]
+            self._context.set_executable(self._python)
             resource_tracker.ensure_running()  # now, so that it does not inherit a worker's streams
             for pid in child_pids(os.getpid()):
                 self._children.names.setdefault(pid, "resource tracker")
@@ -56,6 +54,11 @@ class Spawner:
 
     def spawn(self, environment: dict[str, str]) -> Spawned:
         self.prepare()
+        python = self._places.file(self._python)
+        self._context.set_executable(python)
+        environment = {MARK_VARIABLE: self._children.mark, **environment}
+        if shutil.which(Path(python).name) != python:  # find its compilers, as if it were active
+            environment["PATH"] = f"{Path(python).parent}:{os.environ.get('PATH', '')}"
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
             def open_pipe() -> tuple[int, int]:
@@ -88,15 +91,15 @@ class Spawner:
         path, variables = sys.path, dict(os.environ)
         originals = {}
         try:
-            sys.path = self._path
-            os.environ.update(self._environment, **environment)
+            sys.path = list(map(self._places.folder, self._path))
+            os.environ.update(environment)
             for number, descriptor in streams.items():
                 originals[number] = os.dup(number)
                 os.dup2(descriptor, number)
             yield
         finally:
             sys.path = path
-            for name in {*self._environment, *environment} - variables.keys():
+            for name in environment.keys() - variables.keys():
                 os.environ.pop(name, None)
             os.environ.update(variables)
             for number, descriptor in originals.items():
