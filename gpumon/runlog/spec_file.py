@@ -1,7 +1,9 @@
 """Reading a spec's text, without running it."""
 
+import os
 from pathlib import Path
 
+from gpumon import redact
 from gpumon.errors import InputError
 from gpumon.units import MIB
 
@@ -19,3 +21,8 @@ def read_spec(path: Path) -> bytes:
     if len(source) > _MAX_BYTES:
         raise InputError(f"{path} is over the limit of {_MAX_BYTES // MIB} MiB for a spec.")
     return source
+
+
+def spec_without_secrets(source: bytes) -> bytes:
+    hidden = redact.Secrets((), os.environ).hide_in_code(source.decode(errors="surrogateescape"))
+    return hidden.encode(errors="surrogateescape")

@@ -11,7 +11,7 @@ from gpumon.backend.sweep.messages import Load, Ready, Scouted
 from gpumon.errors import ChangedSweepError, GpumonError, InputError
 from gpumon.protocol.events import Planned
 from gpumon.runlog.about import origin_of
-from gpumon.runlog.spec_file import read_spec
+from gpumon.runlog.spec_file import read_spec, spec_without_secrets
 from gpumon.worker.identity import ABSENT, CORES, THREADS, UNSET
 
 _SPACE, _DEVICE = "the search space", "the device"
@@ -172,4 +172,4 @@ class Plan:
             with contextlib.suppress(OSError):  # the journal reports a full disk
                 copy = self._folder.path / f"spec-{digest}.py"
                 copy.touch(0o600)
-                copy.write_bytes(self._source)
+                copy.write_bytes(spec_without_secrets(self._source))

@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Qt, QTimer, Signal
 from gpumon.errors import GpumonError
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.model.trial_loader import TrialLoader
-from gpumon.protocol.commands import Command
+from gpumon.protocol.commands import Command, RestartJob
 from gpumon.protocol.events import Trial
 from gpumon.runlog.source import Batch, Source
 from gpumon.state.run import RunState
@@ -27,6 +27,7 @@ class RunModel(QObject):
     answered = Signal(str)
     failed = Signal(str)
     trial_selected = Signal()
+    restart_asked = Signal()
     _arrived = Signal()
 
     def __init__(self, source: Source) -> None:
@@ -70,7 +71,11 @@ class RunModel(QObject):
         is_heard = self.is_live and self.link is None
         return self.state.time_s + (time.monotonic() - self._last_event_s if is_heard else 0)
 
-    def send(self, command: Command) -> None:
+    def send(self, command: Command, is_confirmed: bool = False) -> None:
+        """Whichever control asks for a job's restart, the user is asked first."""
+        if isinstance(command, RestartJob) and not is_confirmed:
+            self.restart_asked.emit()
+            return
         source = self.source
         in_background(self, lambda: source.send(command), self.answered.emit, self.failed.emit)
 

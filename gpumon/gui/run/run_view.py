@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, cast
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QWidget
 
+from gpumon.gui.dialogs.restarting import confirm_restart
 from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.layouts import vbox
@@ -27,6 +28,7 @@ from gpumon.gui.run.run_header import RunHeader
 from gpumon.gui.run.workers_panel import WorkersPanel
 from gpumon.gui.tabs.findings_view import FindingsBanner
 from gpumon.gui.tabs.results import Results
+from gpumon.protocol.commands import RestartJob
 from gpumon.runlog.damage import as_sentence
 from gpumon.views import wording
 
@@ -90,6 +92,7 @@ class RunView(QWidget):
         self.results.moment_chosen.connect(self._show_moment)
         self.findings.all_asked.connect(lambda: self.results.show_page("Findings"))
         model.changed.connect(self._on_changed)
+        model.restart_asked.connect(self._ask_restart)
         model.failed.connect(self.refusal.say)
         model.failed.connect(self._refresh_banner)
         model.answered.connect(self.refusal.hide)
@@ -213,6 +216,11 @@ class RunView(QWidget):
         dialog = ExportDialog(self, model.source, model.name, model.stretch, self.timeline)
         dialog.submitted.connect(model.answered.emit)
         dialog.open()
+
+    def _ask_restart(self) -> None:
+        model = self.model
+        restart = functools.partial(model.send, RestartJob(), is_confirmed=True)
+        confirm_restart(self, model.name, model.state, restart)
 
     def _dismiss_notes(self) -> None:
         self._dismissed_notes = self._notes_text

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from PySide6.QtWidgets import QApplication, QFileDialog, QWidget
 
+from gpumon.formats.exports.cleaning import Cleaner
 from gpumon.formats.exports.export import write_text
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.layouts import hbox, vbox
@@ -31,7 +32,8 @@ class TrialDetails(QWidget):
     def save_reproducer(self, path: Path) -> None:
         model, state = self._model, self._model.state
         if model.selected_trial and state.plan:
-            script = reproducer(state.request, state.plan, model.selected_trial)
+            trial = Cleaner(state.request, model.source.origin).clean(model.selected_trial)
+            script = reproducer(state.request, state.plan, trial)
             in_background(
                 self,
                 lambda: write_text(path, script),
