@@ -76,7 +76,7 @@ class Menus(QObject):
     def _fill_run(self, menu: QMenu) -> None:
         self._item(menu, "&Pause", "Ctrl+P", "pause")
         self._item(menu, "Restart &workers", "Ctrl+R", "restart_workers")
-        self._item(menu, "Restart &job", "Ctrl+Shift+R", "restart_job")
+        self._item(menu, "Restart &job…", "Ctrl+Shift+R", "restart_job")
         self._item(menu, "Set &Max RSS", "Ctrl+Shift+M", "cap")
         menu.addSeparator()
         self._item(menu, "&Detach", "", "detach")
