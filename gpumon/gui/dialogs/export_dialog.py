@@ -182,5 +182,6 @@ class ExportDialog(FormDialog):
 
     def _refuse(self, problem: str) -> None:
         super()._refuse(problem)
+        self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
         self.file.setFocus()  # or Enter would press Cancel, which took the focus meanwhile
         self.verb.setDefault(True)
