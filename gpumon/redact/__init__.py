@@ -213,12 +213,12 @@ class Secrets:
                 yield Span(0, length)
 
     def _learn_spans(self, text: str, spans: Iterable[Span]) -> None:
-        for span in spans:
-            if span.is_secret:
-                value = text[span.start : span.end]
+        for span in filter(lambda each: each.is_secret, spans):
+            value = text[span.start : span.end]
+            if not text.endswith("://", 0, span.start):
                 self._learn(value)
-                if text.endswith("://", 0, span.start):
-                    self._learn(value.partition(":")[2])
+            elif ":" in value or names.looks_random(value):  # a user's name is an ordinary word
+                self._learn(value.partition(":")[2] or value)
 
     def _learn(self, value: str) -> None:
         """A path, as in ``SSH_KEY=/home/me/key``, only says where a secret is."""

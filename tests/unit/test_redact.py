@@ -128,6 +128,7 @@ def test_ordinary_variables_are_not_secrets():
         "MAX_TOKENS": "409600",
         "TOKEN_POOLING": "average",
         "SSH_AUTH_SOCK": "/tmp/agent.123",
+        "REMOTE": "ssh://average@host",
         "SORT_KEY": "latency",
         "PWD": "/no/such/folder",
         "DATABASE_URL": f"postgres://me:{MADE_UP}@host/db",
