@@ -129,14 +129,21 @@ def recording_options(function: _Function) -> _Function:
     on_alert = click.option(
         "--on-alert",
         metavar="COMMAND",
-        help="A shell command to run for each finding, with its details in GPUMON_* variables.",
+        help="A shell command to run for each alarm, with its details in GPUMON_* variables.",
     )
-    return out(interval(on_alert(function)))
+    alert_on = click.option(
+        "--alert-on",
+        type=click.Choice(["alarms", "notes"]),
+        default="alarms",
+        help="With notes, findings that are no threat yet are sent too. The default is alarms.",
+    )
+    return out(interval(on_alert(alert_on(function))))
 
 
 def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) -> Request:
     """From the options that every kind of run has, and the fields that are this kind's own."""
     fields = {"spec": None, "python": "", "interval_s": given["interval"], **own}
+    fields["alert_on"] = given["alert_on"]
     limits = chosen_limits(given).applied_to(limits)
     return Request(kind=kind, cwd=str(cwd()), limits=limits, on_alert=given["on_alert"], **fields)
 

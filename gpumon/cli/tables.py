@@ -128,7 +128,9 @@ def _print_memory(terminal: _Terminal, origin: Origin, state: RunState) -> None:
         terminal.spans()
     for each in history.findings(state, state.is_live):
         message, advice = each.words
-        terminal.spans((f"{each.kind} ({each.when}): ", _TONE_STYLES[each.tone]), (message, ""))
+        terminal.spans(
+            (f"{each.kind} ({each.when}): ", _TONE_STYLES.get(each.tone or "", "")), (message, "")
+        )
         is_incident = kind_of(each.found).is_incident
         if advice and (matters(each, state.time_s, state.is_live) or is_incident):
             terminal.say(f"    {advice}", "cyan")

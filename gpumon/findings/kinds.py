@@ -1,9 +1,11 @@
-"""The table of kinds, which gives every finding its urgency and its words when it is shown.
+"""The table of kinds, which gives every finding its level, its urgency and its words.
 
 A new kind needs a class of facts in ``words``, a row here, and a detector that calls ``finding``.
 """
 
 import contextlib
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, get_args
 
@@ -12,12 +14,13 @@ import msgspec
 from gpumon.findings.words import candidates, caps, gpus, host, jobs, leaks
 from gpumon.findings.words.facts import FindingFacts, Wording
 from gpumon.legacy import sentences
-from gpumon.protocol.events import Found
+from gpumon.protocol.events import Found, Level
 from gpumon.protocol.records import Evidence, Remedy
 from gpumon.state.findings import Finding, Findings
 from gpumon.units import typed_size
 
 _SOON_S = 6 * 3600
+_NEARLY_FULL = 0.95
 _ENDING_S = 5.0
 
 
@@ -26,8 +29,11 @@ class Kind:
     forms: Any
     """A class of facts, or a union of them."""
     urgency: int = 0
-    is_grave: bool = False
-    """Even with no limit in sight."""
+    """Orders findings of one level that are as far from doing harm."""
+    level: Level | Callable[[Found], bool] = "note"
+    """Or a rule for when it is an alarm. A detector that knows more sets ``Found.level``."""
+    is_said: bool = False
+    """The terminal has it even as a note, since gpumon is not doing what it was asked to."""
     is_incident: bool = False
     """It may be over before anyone looks, and its advice still applies then."""
     is_chronic: bool = False
@@ -36,23 +42,44 @@ class Kind:
     """The memory that each kernel and parameter takes may explain it."""
 
 
+def _share_held(pressure: Found) -> float:
+    facts = _facts_of(pressure)
+    return facts.total_bytes / max(1, facts.limit_bytes) if isinstance(facts, host.NearLimit) else 0
+
+
+def _is_out_of_room(pressure: Found) -> bool:
+    """Where gpumon frees memory by itself, only passing the limit is a threat."""
+    is_rescued = pressure.facts.get("at_limit") in ("guard", "restart")
+    return _share_held(pressure) >= (1 if is_rescued else _NEARLY_FULL)
+
+
+def _stays_over(cap: Found) -> bool:
+    return cap.facts.get("why") == "still_over"
+
+
+def _fills_soon(growth: Found) -> bool:
+    return harm_in_s(growth) < _SOON_S
+
+
 _LEAKS = leaks.HostLeak | leaks.GpuLeak | leaks.UnownedGpuLeak | leaks.ColumnLeak
 KINDS = {
-    "oom_kill": Kind(host.OomKill, 80, is_grave=True),
-    "runaway": Kind(candidates.Runaway, 70, is_grave=True, is_incident=True, has_causes=True),
-    "stall": Kind(candidates.CandidateStall | jobs.JobStall, 60),
-    "cap": Kind(caps.CapBreach, 55),
-    "leak": Kind(_LEAKS, 50, is_chronic=True, has_causes=True),
-    "pressure": Kind(host.NearLimit, 40, has_causes=True),
-    "allocator_gap": Kind(leaks.AllocatorGap, 30),
-    "gpu_refused": Kind(gpus.GpuRefused, 20),
-    "sensor": Kind(gpus.DriverFault | host.UnreadMemory | jobs.NoProbe | jobs.FailedHook, 10),
-    "non_finite_loss": Kind(jobs.NonFiniteLoss, is_grave=True),
+    "oom_kill": Kind(host.OomKill, 80, "alarm"),
+    "runaway": Kind(candidates.Runaway, 70, is_incident=True, has_causes=True),
+    "stall": Kind(candidates.CandidateStall | jobs.JobStall, 60, "alarm"),
+    "cap": Kind(caps.CapBreach, 55, _stays_over, is_said=True),
+    "leak": Kind(_LEAKS, 50, _fills_soon, is_chronic=True, has_causes=True),
+    "pressure": Kind(host.NearLimit, 40, _is_out_of_room, has_causes=True),
+    "allocator_gap": Kind(leaks.AllocatorGap, 30, _fills_soon),
+    "gpu_refused": Kind(gpus.GpuRefused, 20, is_said=True),
+    "sensor": Kind(
+        gpus.DriverFault | host.UnreadMemory | jobs.NoProbe | jobs.FailedHook, 10, is_said=True
+    ),
+    "non_finite_loss": Kind(jobs.NonFiniteLoss, 45, "alarm"),
     "host_bound": Kind(jobs.HostBound),
     "fragmentation": Kind(gpus.Fragmentation),
     "throttled": Kind(gpus.Throttled),
     "orphan": Kind(host.Orphaned),
-    "warning": Kind(jobs.ProbeWarning | caps.WorkerKept),
+    "warning": Kind(jobs.ProbeWarning | caps.WorkerKept, is_said=True),
 }
 _UNKNOWN = Kind(None)
 _KIND_NAMES = {
@@ -74,9 +101,28 @@ def finding(
     return Found(0, _KIND_NAMES[type(facts)], series, evidence=listed, facts=rest, **fields)
 
 
-def is_grave(each: Finding) -> bool:
-    is_soon = each.limit_in_s is not None and each.limit_in_s < _SOON_S
-    return is_soon or kind_of(each.found).is_grave
+def level_of(found: Found) -> Level:
+    level = found.level or kind_of(found).level
+    if callable(level):
+        return "alarm" if level(found) else "note"
+    return level
+
+
+def is_alarm(each: Finding) -> bool:
+    return level_of(each.found) == "alarm"
+
+
+def first_alarm_s(each: Finding) -> float | None:
+    """A release that had no levels alerted at the first verdict."""
+    is_old = each.found.level is None
+    return each.first_alert_s if is_old and is_alarm(each) else each.found.alarm_s
+
+
+def harm_in_s(found: Found) -> float:
+    """0 if the harm is being done, and infinite if none is in sight."""
+    if found.forecast:
+        return found.forecast.reached_in_s(found.forecast.bytes_per_s)
+    return 0 if kind_of(found).level == "alarm" or _share_held(found) >= 1 else math.inf
 
 
 def matters(each: Finding, now_s: float, is_live: bool) -> bool:
@@ -86,9 +132,12 @@ def matters(each: Finding, now_s: float, is_live: bool) -> bool:
 
 
 def by_urgency(findings: Findings) -> list[Finding]:
-    def rank(each: Finding) -> tuple[bool, bool, int, float]:
-        urgency = kind_of(each.found).urgency
-        return not each.found.active, not is_grave(each), -urgency, each.first_alert_s
+    """Alarms that hold come first, the one that will do harm soonest at their head."""
+
+    def rank(each: Finding) -> tuple[bool, bool, float, int, float]:
+        found = each.found
+        left_s, urgency = harm_in_s(found) if found.active else 0, kind_of(found).urgency
+        return not found.active, not is_alarm(each), left_s, -urgency, each.first_alert_s
 
     return sorted(findings.values(), key=rank)
 

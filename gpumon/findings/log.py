@@ -1,22 +1,58 @@
-"""Records findings, live or in a replay: each is announced once, and updated when that is news."""
+"""Records findings, live or in a replay, and decides when the user is told of one."""
 
+import math
 from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from gpumon.findings.kinds import in_words
-from gpumon.protocol.events import Event, Found, Notice, withdrawn
+from gpumon.findings.kinds import harm_in_s, in_words, kind_of, level_of
+from gpumon.protocol.events import Event, Found, Level, Notice, withdrawn
 from gpumon.state.findings import Finding, Findings
 
 _MIN_UPDATE_S = 2.0
 _MAX_UPDATE_S = 30.0
 _MOVED = 0.25
+_FIRST_PAUSE_S = 10.0
+_MAX_PAUSE_S = 3600.0
+_SHRUNK = 0.25
+_MIN_REMINDER_S = 60.0
 
 
-def announcement(found: Found) -> Notice:
-    """A finding's row among the events."""
-    reason = found.kind.replace("_", " ")
-    return Notice(found.time_s, found.kind, in_words(found).message, reason, series=found.series)
+def terminal_line(notice: Notice, found: Found | None = None) -> str | None:
+    """For a notice that announces a finding. None for a note that is only listed."""
+    if notice.code == "quiet":
+        return None
+    mark = "Note:" if notice.code == "note" else "▲"
+    return f"{mark} {notice.message} {in_words(found).advice if found else ''}".strip()
+
+
+class _Pacer:
+    """Lets one finding alert again, but after a pause that doubles, so that it cannot flap."""
+
+    def __init__(self) -> None:
+        self.sent: Level | None = None
+        """The level that it was last sent at, since it began or returned."""
+        self._sent_s = {"note": -math.inf, "alarm": -math.inf}
+        self._pause_s = {"note": _FIRST_PAUSE_S / 2, "alarm": _FIRST_PAUSE_S / 2}
+        self._left_s = math.inf
+
+    def is_due(self, found: Found) -> bool:
+        """A yes counts as an alert. One that is held back goes later, if it still holds."""
+        level, left_s = level_of(found), harm_in_s(found)
+        since_s, pause_s = found.time_s - self._sent_s[level], self._pause_s[level]
+        if self.sent == level == "alarm":
+            # The host's limit is told of by the pressure finding, which every run has.
+            has_passed = left_s == 0 and (found.forecast is None or bool(found.forecast.gpu))
+            has_shrunk = 0 < left_s < _SHRUNK * self._left_s and since_s >= _MIN_REMINDER_S
+            is_due = has_shrunk or (has_passed and self._left_s > 0)
+        elif is_due := self.sent != level and since_s >= pause_s:
+            is_forgotten = since_s > 2 * _MAX_PAUSE_S
+            self._pause_s[level] = (
+                _FIRST_PAUSE_S if is_forgotten else min(_MAX_PAUSE_S, 2 * pause_s)
+            )
+        if is_due:
+            self.sent, self._sent_s[level], self._left_s = level, found.time_s, left_s
+        return is_due
 
 
 class FindingLog:
@@ -26,18 +62,29 @@ class FindingLog:
         record: Callable[[Event], None],
         earlier: Findings,
         alert: Callable[[Found], None] = lambda _: None,
+        alerts_on_notes: bool = False,
     ) -> None:
         self._now, self._record, self._findings, self._alert = now, record, earlier, alert
+        self._alerts_on_notes = alerts_on_notes
         self._holding: dict[tuple[str, str], Found] = {}
+        self._pacers: dict[tuple[str, str], _Pacer] = {}
 
     def post(self, found: Found, is_last: bool = False) -> None:
-        known, found = self._findings.get(found.key), replace(found, time_s=self._now())
-        if known and not _is_news(known, found, is_last):
+        known = self._findings.get(found.key)
+        found = _following(known.found if known else None, replace(found, time_s=self._now()))
+        pacer = self._pacers.setdefault(found.key, _Pacer())
+        may_alert = found.level == "alarm" or self._alerts_on_notes
+        is_sent = may_alert and (found.active or not known) and pacer.is_due(found)
+        if not (found.active and may_alert):
+            pacer.sent = None
+        if known and not is_sent and not _is_news(known, found, is_last):
             return
+        found = replace(found, alerts=found.alerts + is_sent)
         self._findings.apply(found)
         self._record(found)
-        if known is None:
-            self._record(announcement(found))
+        if is_sent or not known:
+            self._record(announcement(found, is_sent))
+        if is_sent:
             self._alert(found)
 
     def withdraw(self, kind: str, series: str) -> None:
@@ -54,13 +101,33 @@ class FindingLog:
                 self.post(withdrawn(found))
 
 
+def announcement(found: Found, is_sent: bool = False) -> Notice:
+    """A finding's row among the events."""
+    code = found.level if is_sent or kind_of(found).is_said else "quiet"
+    message, reason = in_words(found).message, found.kind.replace("_", " ")
+    return Notice(found.time_s, found.kind, message, reason, series=found.series, code=code)
+
+
+def _following(before: Found | None, found: Found) -> Found:
+    """With its level and its history. An alarm stays one until it ends, or a cap holds it."""
+    level = level_of(found)
+    if before and before.active and before.level == "alarm":
+        is_held = before.forecast and not found.forecast and found.active
+        level = level if is_held else "alarm"
+    alarm_s = before.alarm_s if before else None
+    if alarm_s is None and level == "alarm":
+        alarm_s = found.time_s
+    return replace(found, level=level, alarm_s=alarm_s, alerts=before.alerts if before else 0)
+
+
 def _is_news(known: Finding, found: Found, is_last: bool) -> bool:
     """Figures move all the time. The older a finding is, the less often that matters."""
     before, age_s = known.found, found.time_s - known.found.time_s
     if replace(found, time_s=before.time_s) == before:
         return False
     was_s, now_s = known.limit_in_s, Finding(0, found).limit_in_s
-    if is_last or not (before.active and found.active) or (was_s is None) != (now_s is None):
+    has_turned = found.level != before.level or (was_s is None) != (now_s is None)
+    if is_last or has_turned or not (before.active and found.active):
         return True
     pause_s = min(_MAX_UPDATE_S, (found.time_s - known.first_alert_s) / 20)
     if was_s is not None and now_s is not None:

@@ -4,7 +4,7 @@ Stored runs hold them, so a field may be added, with a default, but never rename
 """
 
 import re
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -190,7 +190,13 @@ class Notice(Timed, frozen=True):
     freed_gpu_bytes: Whole | None = None
     """The part of ``freed_bytes`` that was on a GPU."""
     code: str | None = None
-    """The reason, where other code acts on it: ``on_request``, ``oom_killer`` or a cap's name."""
+    """The reason, where other code acts on it: ``on_request``, ``oom_killer`` or a cap's name.
+
+    For a finding, how it was told: ``alarm``, ``note``, or ``quiet`` if only the run lists it.
+    """
+
+
+Level = Literal["note", "alarm"]
 
 
 class Found(Timed, frozen=True):
@@ -216,6 +222,12 @@ class Found(Timed, frozen=True):
     """What the words need, besides the evidence."""
     part: str | None = None
     """The title of its shard or rank, where several are read as one run."""
+    level: Level | None = None
+    """None in an old run, and until it is posted. ``findings.kinds.level_of`` always knows."""
+    alarm_s: Real | None = None
+    """When it first became an alarm."""
+    alerts: Whole = 0
+    """How many times it has been sent to the user."""
 
     @property
     def key(self) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpumon.findings.kinds import by_urgency, in_hindsight, is_grave
+from gpumon.findings.kinds import by_urgency, in_hindsight, is_alarm
 from gpumon.findings.words.facts import Wording
 from gpumon.protocol.events import Notice
 from gpumon.state.findings import Finding
@@ -34,11 +34,13 @@ class ShownFinding(Finding):
     @property
     def gravity(self) -> str:
         """A forecast is no cause for alarm once the run is over."""
-        return "bad" if is_grave(self) and (self.is_live or not self.found.forecast) else "warn"
+        if not is_alarm(self):
+            return "note"
+        return "bad" if self.is_live or not self.found.forecast else "warn"
 
     @property
-    def tone(self) -> str:
-        return self.gravity if self.found.active else "muted"
+    def tone(self) -> str | None:
+        return (self.gravity if is_alarm(self) else None) if self.found.active else "muted"
 
     @property
     def evidence(self) -> str:
@@ -73,7 +75,7 @@ EVENTS: list[Column[Notice]] = [
     Column(
         "Kind",
         lambda notice: wording.status_label(notice.kind),
-        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.series else None,
+        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.code == "alarm" else None,
     ),
     Column(
         "What happened",

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from gpumon.findings.kinds import by_urgency, in_words
+from gpumon.findings.kinds import by_urgency, first_alarm_s, in_words, level_of
 from gpumon.protocol import metrics
 from gpumon.protocol.records import Gpu
 from gpumon.runlog.source import Origin
@@ -180,7 +180,9 @@ def _finding_row(finding: Finding) -> dict[str, Any]:
         "series": found.series,
         "active": found.active,
         "pid": found.pid,
+        "level": level_of(found),
         "first_alert_s": finding.first_alert_s,
+        "alarm_s": first_alarm_s(finding),
         "message": words.message,
         "advice": words.advice,
         "bytes_per_s": found.bytes_per_s,

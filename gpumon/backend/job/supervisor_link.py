@@ -7,7 +7,7 @@ import msgspec
 
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.streams import LineSocket
-from gpumon.findings.kinds import in_words
+from gpumon.findings.log import terminal_line
 from gpumon.protocol.events import Event, Found, Notice
 from gpumon.protocol.supervision import FromSupervisor, Say, ToSupervisor
 
@@ -40,7 +40,8 @@ class SupervisorLink:
         """A finding's notice comes just after it."""
         if isinstance(event, Found):
             self._last_found = event
-        elif isinstance(event, Notice) and event.series and self._last_found:
-            self.send(Say(f"▲ {event.message} {in_words(self._last_found).advice}"))
+        elif isinstance(event, Notice) and event.series:
+            if line := terminal_line(event, self._last_found):
+                self.send(Say(line))
         elif isinstance(event, Notice) and event.kind in _SAID:
             self.send(Say(event.message))

@@ -63,15 +63,15 @@ class Glance:
     is_live: bool
     percent: int | None
     alarm: str | None
-    """The tone of the gravest finding that holds."""
+    """Its tone, while an alarm holds."""
 
     @classmethod
     def of(cls, model: "RunModel") -> "Glance":
-        from gpumon.findings.kinds import is_grave
+        from gpumon.findings.kinds import is_alarm
 
         state, is_live = model.state, model.is_live
         holding = [each for each in state.findings.values() if each.found.active and is_live]
-        alarm = "bad" if any(map(is_grave, holding)) else "warn" if holding else None
+        alarm = "bad" if any(map(is_alarm, holding)) else None
         percent = int(100 * state.share_done()) if state.plan and not state.request.job else None
         return cls(model.name, standing(model), is_live, percent, alarm)
 

@@ -4,7 +4,7 @@ from msgspec import UNSET
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSplitter
 
-from gpumon.findings.kinds import in_words, is_grave, kind_of, matters
+from gpumon.findings.kinds import in_words, is_alarm, kind_of, matters
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import Banner, button, text_view
 from gpumon.gui.model.glance import takes_commands
@@ -21,7 +21,7 @@ _INCIDENT_SHOWN_S = 60.0
 class FindingsBanner(Banner):
     all_asked = Signal()
     raised = Signal(str)
-    """Carries the message of a finding that is new since the run was opened."""
+    """Carries the message of each alert that is sent while the run is open."""
 
     def __init__(self, model: RunModel) -> None:
         self.restart = button("Restart", self._restart)
@@ -32,8 +32,8 @@ class FindingsBanner(Banner):
         self.more.clicked.connect(self.all_asked)
         self._model = model
         self._shown: history.ShownFinding | None = None
-        self._dismissed: set[tuple[tuple[str, str], bool]] = set()
-        self._announced: set[tuple[str, str]] | None = None
+        self._dismissed: set[tuple[tuple[str, str], int]] = set()
+        self._announced: set[tuple[tuple[str, str], int]] | None = None
         model.changed.connect(self._announce)
 
     def refresh(self) -> None:
@@ -41,7 +41,7 @@ class FindingsBanner(Banner):
         current = [
             each
             for each in ([] if model.loading else history.findings(state, model.is_live))
-            if (each.key, is_grave(each)) not in self._dismissed  # it returns if it turns grave
+            if (each.key, each.found.alerts) not in self._dismissed  # it returns with each alert
             and (
                 matters(each, state.time_s, state.is_live)
                 or (model.is_live and self._is_fresh_incident(each))
@@ -87,14 +87,19 @@ class FindingsBanner(Banner):
 
     def _dismiss(self) -> None:
         if self._shown:
-            self._dismissed |= {(self._shown.key, is_grave(self._shown)), (self._shown.key, False)}
+            self._dismissed.add((self._shown.key, self._shown.found.alerts))
             self.refresh()
 
     def _announce(self) -> None:
         model, findings = self._model, self._model.state.findings
-        new = () if self._announced is None else findings.keys() - self._announced
-        self._announced = None if model.loading else set(findings)
-        for key in new if model.is_live else ():
+        sent = {  # a backend of an older release does not count its alerts
+            (key, each.found.alerts)
+            for key, each in findings.items()
+            if each.found.alerts or is_alarm(each)
+        }
+        new = set() if self._announced is None else sent - self._announced
+        self._announced = None if model.loading else sent
+        for key, _ in new if model.is_live else ():
             self.raised.emit(in_words(findings[key].found).message)
 
 

@@ -69,7 +69,8 @@ class Piece:
 
 def placed_finding(found: Found, place: Placement, keeps_series: bool) -> Found:
     series = found.series if keeps_series else f"{place.label}: {found.series}"
-    return of_part(replace(found, series=series), place.title)
+    alarm_s = None if found.alarm_s is None else place.clock.of(found.alarm_s)
+    return of_part(replace(found, series=series, alarm_s=alarm_s), place.title)
 
 
 class Merger:
