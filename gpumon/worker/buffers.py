@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import ctypes
 import math
 import sys
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,23 @@ from gpumon.worker.compare import is_array, is_tensor, rounding_of
 
 _ROOM_FOR_COPIES = 3
 _INTEGER_POISON = 113
+_M_PERTURB = -6
+NAN_BYTE = 0xFF
 _PATTERN = (69, -115, 23, -46, 115, 2, -92)  # which sorting, clamping or scaling would change
+
+
+@contextlib.contextmanager
+def fresh_memory_holding(byte: int) -> Iterator[None]:
+    """What malloc hands out otherwise may hold an earlier candidate's output, on the same inputs.
+
+    The allocators that cache, as PyTorch's does on a GPU, give back the block that was freed last.
+    """
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(_M_PERTURB, 0x100 | (byte ^ 0xFF))
+    try:
+        yield
+    finally:
+        mallopt(_M_PERTURB, 0)
 
 
 def is_tight(tensor: Any) -> bool:

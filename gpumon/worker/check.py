@@ -4,7 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 from gpumon.spec import Case
-from gpumon.worker.buffers import buffers_in, fill, poison, scramble, snapshot
+from gpumon.worker.buffers import (
+    NAN_BYTE,
+    buffers_in,
+    fill,
+    fresh_memory_holding,
+    poison,
+    scramble,
+    snapshot,
+)
 from gpumon.worker.compare import compare
 
 
@@ -40,10 +48,11 @@ def check(case: Case, first_call: Callable[[], Any], set_up_again: Callable[[], 
     right = snapshot(output)
     try:
         # Zeros are for a kernel that adds to its output, or writes only a part of it.
-        for spoil in (poison, lambda buffer: fill(buffer, 0)):
+        for spoil, byte in ((poison, NAN_BYTE), (lambda buffer: fill(buffer, 0), 0)):
             list(map(spoil, buffers_in(output)))
             del output
-            output = case.run()
+            with fresh_memory_holding(byte):
+                output = case.run()
             if not (problem := compare(output, right, case)):
                 return
         if not _reads_its_output(case, output, right, set_up_again):

@@ -13,7 +13,7 @@ from gpumon.errors import InputError
 from gpumon.sensors.files import read_text
 from gpumon.worker.channel import Json
 from gpumon.worker.cuda_stopwatches import CudaStopwatches
-from gpumon.worker.stopwatches import Run, Stopwatch, by_clock, gpu_wait, in_order
+from gpumon.worker.stopwatches import Run, Stopwatch, awaited, by_clock, gpu_wait, in_order
 
 _LEAKED_SHARE = 0.08
 """Of the GPU: the most that the timing of a function that leaks may leave behind."""
@@ -41,7 +41,7 @@ class Cpu:
             wait()
 
     def stopwatch(self, run: Run, reset: Run | None = None, method: str | None = None) -> Stopwatch:
-        return by_clock(run, reset, gpu_wait())
+        return by_clock(awaited(run), reset, gpu_wait())
 
 
 class Interpreter(Cpu):
@@ -160,6 +160,8 @@ class Cuda(Cpu):
 
     def stopwatch(self, run: Run, reset: Run | None = None, method: str | None = None) -> Stopwatch:
         assert self._stopwatches
+        if (waiting := awaited(run)) is not run:  # which events on PyTorch's stream would miss
+            return by_clock(waiting, reset, self.synchronize)
         call = in_order(reset, run)
         leak_bytes = (first := self._kept_by(call)) and min(first, self._kept_by(call))
         spare_bytes = _LEAKED_SHARE * self._properties(0).total_memory

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpumon.spec import Case
 from gpumon.worker import seeding
-from gpumon.worker.buffers import fill, is_tight, poison, snapshot
+from gpumon.worker.buffers import NAN_BYTE, fill, fresh_memory_holding, is_tight, poison, snapshot
 from gpumon.worker.channel import Json
 from gpumon.worker.compare import Comparison, is_array, is_tensor, rounding_of, widen
 from gpumon.worker.sketch import Parts, form_of, parts_of
@@ -51,9 +51,10 @@ def written_output(case: Case, first_call: Callable[[], Any]) -> tuple[Parts, bo
     for place in places:
         poison(second[place])
     del second  # for the allocator to hand out again
-    saved, is_rewritten = {place: snapshot(kept[place]) for place in reused}, True
+    saved, is_rewritten = {place: kept[place] for place in reused}, True
     try:
-        third = parts_of(case.run())
+        with fresh_memory_holding(NAN_BYTE):
+            third = parts_of(case.run())
         for place in places if form_of(third) == form_of(first) else ():
             is_nan = third[place] != third[place]
             count, size = int(is_nan.sum()), len(is_nan.reshape(-1))

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpumon.worker.compare import is_array, is_tensor, rounding_of
+from gpumon.worker.compare import CHUNK, is_array, is_tensor, rounding_of
 from gpumon.worker.rounding import FLOAT32
 
 _BLOCKS = 32
@@ -40,6 +40,8 @@ def parts_of(output: Any, where: str = "output") -> Parts:
     if is_tensor(output):
         is_plain = str(output.layout) == "torch.strided" and not output.is_quantized
         return {where: output} if is_plain and not output.is_meta and output.numel() else {}
+    if isinstance(output, getattr(sys.modules.get("jax"), "Array", ())):
+        output = sys.modules["numpy"].asarray(output)
     if is_array(output):
         return {where: output} if output.dtype.kind in "biufc" and output.size else {}
     is_known = isinstance(output, int | float | complex | str | bytes | bytearray)
@@ -152,6 +154,8 @@ def _blocks_of(array: Any, count: int) -> Iterator[tuple[float, float, int]]:
     is_torch = is_tensor(array)
     library = sys.modules["torch" if is_torch else "numpy"]
     flat = (array.detach() if is_torch else library.asarray(array)).reshape(-1)
+    if is_torch and len(flat) <= CHUNK:  # quicker than some hundred launches on a GPU
+        flat = flat.cpu()
     wide = library.complex128 if "complex" in str(flat.dtype) else library.float64
     place = {"device": flat.device} if is_torch else {}
     steps = library.arange(min(_PIECE, len(flat) // count + 1), dtype=library.float64, **place)

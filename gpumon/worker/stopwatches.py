@@ -33,6 +33,14 @@ def in_order(*steps: Run | None) -> Run:
     return given[0] if len(given) == 1 else lambda: [None, *(step() for step in given)][-1]
 
 
+def awaited(run: Run) -> Run:
+    """JAX returns at once, and computes on a thread of its own, on the CPU too."""
+    jax: Any = sys.modules.get("jax")
+    if jax and any(isinstance(each, jax.Array) for each in jax.tree_util.tree_leaves(run())):
+        return lambda: jax.block_until_ready(run())
+    return run
+
+
 def by_clock(run: Run, before: Run | None = None, wait: Run | None = None) -> Stopwatch:
     """``before`` precedes each call, untimed. ``wait`` returns when the GPU has nothing left."""
     prepare, call = (before or wait) and in_order(before, wait), in_order(run, wait)

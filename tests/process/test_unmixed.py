@@ -150,3 +150,13 @@ def test_nothing_is_timed_on_the_cpu_while_another_worker_loads_or_sets_up(
     )
     assert timed
     assert [(a, b) for a in timed for b in busy if a[0] < b[1] and b[0] < a[1]] == []
+
+
+def test_a_shard_does_not_start_on_other_code_than_its_siblings_ran(tmp_path):
+    spec, out = grid_spec(tmp_path, 4), tmp_path / "run"
+    gpumon("tune", spec, "--shard", "0/2", "--out", out)
+    append(spec)
+    refusal = gpumon("tune", spec, "--shard", "1/2", "--out", out, expect=2).stderr
+    assert "the spec has changed" in refusal
+    gpumon("resume", out / "shard-1", "--allow-changes")
+    assert json.loads(gpumon("report", out, "--json").stdout)["trials"] == {"total": 4, "ok": 4}

@@ -1,6 +1,7 @@
 """What workers are told to load, and the proof that they all loaded the same thing."""
 
 import contextlib
+from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -11,10 +12,12 @@ from gpumon.backend.sweep.messages import Load, Ready, Scouted
 from gpumon.errors import ChangedSweepError, GpumonError, InputError
 from gpumon.protocol.events import Planned
 from gpumon.runlog.about import origin_of
+from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.spec_file import read_spec, spec_without_secrets
 from gpumon.worker.identity import ABSENT, CORES, THREADS, UNSET
 
 _SPACE, _DEVICE = "the search space", "the device"
+_EARLY_EVENTS = 500
 
 
 def _differences(before: dict[str, str], now: dict[str, str]) -> dict[str, str]:
@@ -45,7 +48,9 @@ class Plan:
         self.first: Ready | None = None
         """What the first worker found."""
         self.planned: Planned | None = None
-        self._identity = dict(self._earlier.identity) if self._earlier else {}
+        self._identity = (
+            dict(self._earlier.identity) if self._earlier else self._code_of_a_sibling()
+        )
         """Of all that any worker has loaded."""
 
     @property
@@ -133,6 +138,11 @@ class Plan:
 
     def _check_against_earlier(self, ready: Ready, identity: dict[str, str]) -> None:
         if not (earlier := self._earlier):
+            if (changes := _differences(self._identity, identity)) and not self._allow_changes:
+                raise ChangedSweepError(
+                    f"Since another shard began, {'; '.join(changes.values())}. Undo that and "
+                    "resume this shard, or mix old and new results with --allow-changes."
+                )
             return
         changes = _differences(earlier.identity, identity)
         if THREADS not in earlier.identity and not self._request.parts:  # an earlier release's
@@ -159,6 +169,19 @@ class Plan:
         copy = f" The spec as it was is in {self._folder.path}." if self._source else ""
         refusal = ChangedSweepError if comparable else InputError
         raise refusal(f"Cannot resume: {listed}. Undo that, or {remedy}.{copy}")
+
+    def _code_of_a_sibling(self) -> dict[str, str]:
+        """Shards may start days apart. Their machines may differ, but their code must not."""
+        siblings = self._folder.path.parent.glob("shard-*") if self._request.parts else ()
+        for path in siblings:
+            with contextlib.suppress(InputError):
+                events = FolderReader(path, samples=False, trials=False).events()
+                plans = [
+                    each for each in islice(events, _EARLY_EVENTS) if isinstance(each, Planned)
+                ]
+                if plans:
+                    return {n: v for n, v in plans[-1].identity.items() if v.startswith("sha256:")}
+        return {}
 
     def _threads_then_and_now(self, identity: dict[str, str]) -> list[dict[str, str]]:
         """Where a run's identity has no variables, its provenance has at least these."""

@@ -61,7 +61,7 @@ class SweepResults:
             job.task = replace(job.task, method="events")
         self._gpu_guard.fit(worker, job)
         task, now_s = job.task, self._recorder.now()
-        if isinstance(task, Measure):
+        if isinstance(task, Measure) and not job.is_borrowed:
             started = TrialStarted(now_s, task.candidate, worker.source, worker.rest_bytes)
             self._recorder.record(started)
         elif isinstance(task, Compare) and not task.is_cross_check:
@@ -188,6 +188,11 @@ class SweepResults:
 
     def _record_trial(self, worker: Worker, job: Assignment, outcome: Outcome) -> None:
         assert isinstance(job.task, Measure) and self._plan.first
+        if job.is_borrowed:
+            self.schedule.vote_of(job.task.candidate).note_borrowed(job.task.candidate, outcome)
+            self.schedule.finish(job)
+            self._record_rulings()
+            return
         timed_on = self._gpus.identify(worker.gpu) if worker.gpu and outcome.time_ms else None
         trial = Trial(
             time_s=self._recorder.now(),

@@ -62,6 +62,8 @@ class Assignment:
     first_began_s: float = 0.0
     """When the earliest of the finalists' turns did."""
     disturbances: int = 0
+    is_borrowed: bool = False
+    """Another shard's candidate, which only votes here, and is not recorded."""
 
     @property
     def runs_alone(self) -> bool:
@@ -165,7 +167,7 @@ class Schedule:
     def due_rulings(self, now_s: float) -> CrossChecked | None:
         """Some that need nothing more of a worker, and are to be recorded."""
         for group, step in self._unsettled() if self._swept else ():
-            if step and not step.to_compare:
+            if step and not (step.to_compare or step.to_borrow):
                 return CrossChecked(now_s, group.kernel, group.shape, step.rulings)
         return None
 
@@ -206,6 +208,8 @@ class Schedule:
             elif self._shard.has(self.listed):
                 self._queue.append(candidate)
                 self._accepted += 1
+            else:
+                self.vote_of(candidate).offer(candidate)
             self.listed += 1
         if self.listed == self._max_trials:
             self._position = None
@@ -230,6 +234,8 @@ class Schedule:
         for group, step in self._unsettled() if self._swept else ():
             if step is None:
                 return Assignment(_final_of(group))
+            if step.to_borrow:
+                return Assignment(Measure(step.to_borrow, group.best_ms), is_borrowed=True)
             if step.to_compare:
                 return Assignment(Compare(step.to_compare, [], True, is_cross_check=True))
         return None

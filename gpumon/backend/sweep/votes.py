@@ -16,6 +16,7 @@ from gpumon.state.winners import Group
 from gpumon.worker.sketch import Sketch
 
 _MAX_CLASSES = 64
+_QUORUM = 7
 _NEAR = 0.1
 """Sketches that are closer than this may turn out to differ only by rounding."""
 
@@ -31,6 +32,8 @@ class Step:
     to_compare: list[Candidate] = field(default_factory=list)
     """A witness, a suspect and another witness. If there are none, the rulings are due."""
     rulings: list[Ruling] = field(default_factory=list)
+    to_borrow: Candidate | None = None
+    """Before either: another shard's candidate, to be run here only for its vote."""
 
 
 @dataclass(eq=False)
@@ -48,6 +51,7 @@ class Vote:
 
     classes: dict[int, OutputClass] = field(default_factory=dict)
     is_over: bool = False
+    _offered: list[Candidate] = field(default_factory=list)
     _findings: dict[int, Finding] = field(default_factory=dict)
     """By the candidate's id."""
     _rulings: list[Ruling] = field(default_factory=list)
@@ -68,11 +72,24 @@ class Vote:
         if isinstance(event, CrossChecked):
             self._rulings += event.rulings
             self.is_over = True
-        elif (number := event.outcome.output_class) is not None:
-            if sketch := Sketch.from_text(event.outcome.output_sketch):
-                self.classes[number] = OutputClass(number, sketch, event.candidate, event.candidate)
+        else:
+            self._cast(event.candidate, event.outcome)
+
+    def offer(self, candidate: Candidate) -> None:
+        """Another shard's. A shard may have too few of its own for a majority to mean much."""
+        if len(self._offered) < _QUORUM:
+            self._offered.append(candidate)
+
+    def note_borrowed(self, candidate: Candidate, outcome: Outcome) -> None:
+        self._offered.remove(candidate)
+        self._cast(candidate, outcome)
+
+    def _cast(self, candidate: Candidate, outcome: Outcome) -> None:
+        if (number := outcome.output_class) is not None:
+            if sketch := Sketch.from_text(outcome.output_sketch):
+                self.classes[number] = OutputClass(number, sketch, candidate, candidate)
             if known := self.classes.get(number):
-                known.count, known.last = known.count + 1, event.candidate
+                known.count, known.last = known.count + 1, candidate
                 self.is_over, self._leaders = False, None
 
     def note_finding(self, suspect: Candidate, finding: Finding) -> None:
@@ -89,6 +106,9 @@ class Vote:
         A finalist may have no class, if there were too many or an earlier release timed it.
         """
         if not self.is_over:
+            votes = sum(each.count for each in self.classes.values())
+            if self._offered and (votes == 1 or (len(self.classes) > 1 and votes < _QUORUM)):
+                return Step(to_borrow=self._offered[0])
             return self._count()
         confirmed = {each.output_class for each in self._rulings if each.checked and not each.error}
         majorities = [each for each in self.classes.values() if each.number in confirmed]
