@@ -168,7 +168,7 @@ def test_a_viewer_that_reads_nothing_does_not_stall_the_run(tmp_path, start):
     with contextlib.closing(connect(run.folder, 30)) as stuck:
         stuck.send(Follow(0))
         (tmp_path / "gate").touch()
-        assert len(run.finish().trials.latest) == 150
+        assert run.finish().done == 150
 
 
 def test_nonsense_on_the_socket_is_refused_and_harms_nothing(tmp_path, start):
