@@ -86,6 +86,11 @@ class FolderSource(Source):
         )
 
     def trial_tables(self, numbers: range | None = None) -> Iterator[Any]:
+        from gpumon.runlog.revised import with_final_outcomes
+
+        return with_final_outcomes(self.folder.anchor, self.request, self._recorded_tables(numbers))
+
+    def _recorded_tables(self, numbers: range | None) -> Iterator[Any]:
         from gpumon.runlog.past.overview import read_index
         from gpumon.runlog.past.sealed import read_table
         from gpumon.runlog.past.trial_table import SCHEMA, tables_of
