@@ -1,4 +1,4 @@
-"""Telling the user of a new finding: a desktop notification, and their own --on-alert command."""
+"""Telling the user of an alarm: a desktop notification, and their own --on-alert command."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,7 @@ from gpumon.backend.logs import AlertOutput
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.shortage import Shortage
 from gpumon.errors import InputError
-from gpumon.findings.kinds import in_words
+from gpumon.findings.kinds import in_words, level_of
 from gpumon.protocol.events import Found
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import alert_command
@@ -65,6 +65,7 @@ class Alerts:
             limit_in_s = Finding(found.time_s, found).limit_in_s
             details = {
                 "KIND": found.kind,
+                "LEVEL": level_of(found),
                 "SERIES": found.series,
                 "MESSAGE": message,
                 "ADVICE": advice,

@@ -16,7 +16,7 @@ from gpumon.cli.open_app import show_window
 from gpumon.cli.options import check_viewer
 from gpumon.cli.tables import print_result
 from gpumon.errors import GpumonError, InputError
-from gpumon.findings.kinds import in_words
+from gpumon.findings.log import terminal_line
 from gpumon.launch.parts import listed_id
 from gpumon.launch.starting import Launched
 from gpumon.protocol.commands import Stop
@@ -84,9 +84,11 @@ class _Display:
 
 
 def _news(event: Event, state: RunState) -> str | None:
+    if isinstance(event, Notice) and event.series is not None:
+        finding = state.findings.get((event.kind, event.series))
+        return terminal_line(event, finding.found if finding else None)
     if isinstance(event, Notice) and event.kind not in _UNSAID:
-        finding = state.findings.get((event.kind, event.series or ""))
-        return f"▲ {event.message} {in_words(finding.found).advice}" if finding else event.message
+        return event.message
     if isinstance(event, StateChanged) and state.is_live:
         return state.log.notices[-1].message
     return None
@@ -180,8 +182,9 @@ def _show_until_ended(source: Source) -> RunState:
                 interrupted.clear()
                 display.say(source.send(Stop()))
             for notice in state.log.notices_after(told) if told is not None else []:
-                if notice.kind not in _UNSAID and not (state.parts and notice.kind in _ROUTINE):
-                    display.say(f"{format_clock(notice.time_s)}  {notice.message}")
+                is_routine = state.parts and notice.kind in _ROUTINE
+                if not is_routine and (news := _news(notice, state)):
+                    display.say(f"{format_clock(notice.time_s)}  {news}")
             told = state.log.notice_count if batch.current else None
             if batch.link != link:
                 display.say((link := batch.link) or "Connected again.")
