@@ -157,6 +157,7 @@ class Listener:
 
     def control(self, **wishes):
         nothing = {"max_rss_bytes": None, "max_tasks": None, "retire_all_before": None}
+        nothing["capped"] = bool(wishes.get("max_rss_bytes") or wishes.get("max_tasks"))
         (self.folder / "control.new").write_text(json.dumps({**nothing, "retire": {}, **wishes}))
         (self.folder / "control.new").replace(self.folder / "control.json")
 

@@ -25,9 +25,6 @@ def leak(_):
 def take(numbers):
     KEPT.append(numbers.get())
 
-def linger():
-    threading.Thread(target=threading.Event().wait, daemon=False).start()
-
 if __name__ == "__main__":
 """
 
@@ -64,7 +61,7 @@ def test_a_closing_pool_loses_nothing_to_a_cap(probe, python, method):
 
 
 def test_pools_that_end_in_every_way_never_hang(probe):
-    probe.control(max_rss_bytes=1)
+    probe.control(max_tasks=1)
     body = """
         for turn in range(30):
             with multiprocessing.get_context("fork").Pool(3, None, (), turn % 3 or None) as p:
@@ -121,29 +118,27 @@ def test_a_thread_pool_is_left_alone(probe):
     assert [each["type"] for each in probe.messages] == ["hello"]
 
 
-@pytest.mark.parametrize("initializer", ["take, [numbers]", "linger"])
-def test_a_worker_that_could_not_be_replaced_is_kept(probe, initializer):
+def test_an_initializer_that_takes_from_a_queue_runs_once(probe):
     probe.control(max_tasks=1)
-    body = f"""
+    body = """
         numbers = multiprocessing.Queue()
         numbers.put(0)
-        with multiprocessing.Pool(1, {initializer}) as pool:
+        with multiprocessing.Pool(1, take, [numbers]) as pool:
             print(len(set(pool.map(pid, range(4), 1))))
     """
-    assert probe.run(job(body)) == "1\n"
-    assert [each["kind"] for each in probe.of("warning")] == ["worker_kept"]
+    assert probe.run(job(body)) == "4\n"
 
 
 def test_a_gpu_worker_is_kept_once_its_parent_has_started_cuda(probe, cuda):
     probe.control(max_tasks=1)
     body = """
         import torch
-        with multiprocessing.get_context("fork").Pool(1, torch.cuda.init) as pool:
+        with multiprocessing.get_context("fork").Pool(1, torch.cuda.init, (), 9) as pool:
             torch.cuda.init()
             print(len(set(pool.map(pid, range(4), 1))))
     """
     assert probe.run(job(body)) == "1\n"
-    assert "has since started CUDA" in probe.of("warning")[0]["message"]
+    assert "has since started CUDA" in probe.of("kept")[0]["why"]
 
 
 def test_a_compile_pool_that_cannot_be_capped_is_named(probe):

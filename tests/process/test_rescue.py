@@ -85,14 +85,15 @@ def test_caps_hold_from_a_job_s_first_instant():
 
 def test_a_pool_s_leaking_workers_are_held_to_their_cap():
     Path("job.py").write_text(
-        "import multiprocessing\nkept = []\n"
-        "def task(n):\n    kept.append(b'x' * (20 << 20))\n    return n, len(kept)\n"
+        "import multiprocessing, resource\nkept = []\n"
+        "def task(n):\n    kept.append(b'x' * (20 << 20))\n"
+        "    return n, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10\n"
         "if __name__ == '__main__':\n    with multiprocessing.Pool(2) as pool:\n"
         "        results = list(pool.imap(task, range(60)))\n"
         "    print([n for n, _ in results] == [*range(60)], max(held for _, held in results))\n"
     )
     run, printed = wrap("job.py", "--max-rss", "100M")
-    assert printed.split()[0] == "True" and int(printed.split()[1]) <= 5
+    assert printed.split()[0] == "True" and int(printed.split()[1]) <= 125
     assert {notice.reason for notice in run.notices("restart")} == {"over the 100 MiB cap"}
 
 

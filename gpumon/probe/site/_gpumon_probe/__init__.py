@@ -8,7 +8,11 @@ from . import channel, imports
 
 # The job's module: the probe's module, and the function there that is given the job's module.
 _HOOKS = {
-    "multiprocessing.pool": ("pool", "hook"),
+    "concurrent.futures.process": ("pools.hooks", "hook_executor"),
+    "joblib._parallel_backends": ("pools.hooks", "hook_joblib"),
+    "joblib.externals.loky.process_executor": ("pools.hooks", "hook_loky"),
+    "loky.process_executor": ("pools.hooks", "hook_loky"),
+    "multiprocessing.pool": ("pools.hooks", "hook_pool"),
     "multiprocessing.popen_forkserver": ("cuda", "hook_forkserver"),
     "tinygrad": ("tinygrad_tuner", "check_layout"),
     "tinygrad.codegen.opt.search": ("tinygrad_tuner", "hook"),

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 _ORDINARY, _START, _END, _LAST_WORD = 0.5, 0.7, 0.9, 1.0
 _BUFFER_BYTES = 1 << 20
 _BACKLOG_BYTES = 1 << 20
+_RETRY_S = 0.25
 _BATCH_BYTES = 8192  # Linux takes a write this small whole, or not at all
 _FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
 _HELLO = b'{"type":"hello","python":"%d.%d.%d","pid":%%d}\n' % sys.version_info[:3]
@@ -39,6 +40,7 @@ class _Connection:
     def __init__(self, path: str) -> None:
         self.path = path
         self.began_s = time.monotonic()
+        self._retry_s = 0.0
         self.warned: set[str] = set()
         self._lock = _thread.RLock()
         self._is_writing = self._is_over = False
@@ -70,6 +72,7 @@ class _Connection:
 
     def finish(self) -> None:
         with self._lock:
+            self._retry_s = 0.0
             if (self._backlog or self._unfinished or self.dropped) and not self.write(b"", _END):
                 self.dropped += sum(lines.count(b"\n") for lines in self._backlog)
                 self._backlog, self._backlog_bytes = [], 0
@@ -93,6 +96,8 @@ class _Connection:
     def _deliver(self, lines: bytes, share: float) -> bool:
         link = self._socket
         if link is None or not self._is_still_ours(link):
+            if self._retry_s > time.monotonic():
+                return False
             link = self._connect()
         is_behind = self._unfinished or self._backlog or self.dropped
         if (not is_behind or self._catch_up(link)) and self._put(link, lines):
@@ -157,7 +162,10 @@ class _Connection:
             self._inode = os.fstat(link.fileno()).st_ino
         except OSError as error:
             link.close()
-            self._is_over = not isinstance(error, BlockingIOError)  # gpumon's queue is full
+            if isinstance(error, FileNotFoundError):  # gpumon puts back what a cleaner removed
+                self._retry_s = time.monotonic() + _RETRY_S
+            else:
+                self._is_over = not isinstance(error, BlockingIOError)  # gpumon's queue is full
             raise
         self._socket, self._unfinished = link, _HELLO % os.getpid()
         return link
@@ -176,13 +184,13 @@ def begin() -> bool:
     if _connection.path:
         return False
     _connection.path = os.environ["GPUMON_PROBE"]
-    os.register_at_fork(after_in_child=_begin_in_child)
+    os.register_at_fork(after_in_child=begin_in_child)
     atexit.register(finish)
     _connection.write(b"", _ORDINARY)
     return True
 
 
-def _begin_in_child() -> None:
+def begin_in_child() -> None:
     global _connection
     inherited, _connection = _connection, _Connection(_connection.path)
     inherited.abandon()

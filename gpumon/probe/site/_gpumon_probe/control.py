@@ -10,25 +10,37 @@ import time
 from . import channel
 from .values import Json
 
+_PATH = os.environ.get("GPUMON_CONTROL", "")
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 _SETTLING_S = 0.05
-_last_read: tuple[object, Json] = (None, {})
+_stamp: object = None
+_wishes: Json = {}
 
 
 def _read() -> Json:
-    global _last_read
-    path = os.environ["GPUMON_CONTROL"]
-    status = os.stat(path)
-    # A replacement may reuse the inode within one tick of the file system's clock.
-    is_settled = abs(time.time() - status.st_mtime) > _SETTLING_S
-    stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
-    if stamp != _last_read[0]:
-        with open(path, "rb") as file:
-            _last_read = (stamp if is_settled else None, json.loads(file.read()))
-    return _last_read[1]
+    """The last that was read, while a cleaner of temporary files has taken the file away."""
+    global _stamp, _wishes
+    with contextlib.suppress(OSError, ValueError):
+        status = os.stat(_PATH)
+        # A replacement may reuse the inode within one tick of the file system's clock.
+        is_settled = abs(time.time() - status.st_mtime) > _SETTLING_S
+        stamp = (status.st_ino, status.st_mtime_ns, status.st_size)
+        if stamp != _stamp:
+            with open(_PATH, "rb") as file:
+                _wishes = json.loads(file.read())
+            _stamp = stamp if is_settled else None
+    return _wishes if isinstance(_wishes, dict) else {}
 
 
-def _rss_bytes(pid: int) -> int:
+def wants(wish: str) -> bool:
+    return bool(_read().get(wish))
+
+
+def is_over_cap(size_bytes: int) -> bool:
+    return bool(size_bytes > (_read().get("max_rss_bytes") or size_bytes))
+
+
+def rss_bytes(pid: int) -> int:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
         _, resident, of_files = map(int, file.read(200).split()[:3])
         if of_files or not resident:
@@ -45,14 +57,14 @@ def reason_to_retire(pid: int, began_s: float, tasks: int) -> str | None:
         if any(at_s is not None and began_s < at_s <= time.monotonic() for at_s in requests):
             return "request"
         max_rss_bytes, max_tasks = wishes.get("max_rss_bytes"), wishes.get("max_tasks")
-        if tasks and max_rss_bytes and _rss_bytes(pid) > max_rss_bytes:
+        if tasks and max_rss_bytes and rss_bytes(pid) > max_rss_bytes:
             return "max_rss"
         if tasks and max_tasks and tasks >= max_tasks:
             return "max_tasks"
-    except (AttributeError, KeyError, OSError, TypeError, ValueError):
-        pass  # a file that is missing or malformed asks for nothing
+    except (AttributeError, TypeError, ValueError):
+        pass  # a malformed file asks for nothing
     return None
 
 
 def report_retired(pid: int, reason: str) -> None:
-    channel.send("retired", pid=pid, reason=reason, rss_bytes=_rss_bytes(pid))
+    channel.send("retired", pid=pid, reason=reason, rss_bytes=rss_bytes(pid))

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 def _call(hook: tuple[str, str], module: ModuleType) -> None:
     file, function = hook
     try:
-        getattr(__import__(file, globals(), level=1), function)(module)
+        getattr(__import__(file, globals(), None, [function], 1), function)(module)
     except Exception as error:  # the job's import must succeed
         library = sys.modules.get(module.__name__.partition(".")[0])
         version, problem = str(getattr(library, "__version__", "")), repr(error)
-        channel.send("hooked", tuner=file, version=version, problem=problem)
+        channel.send("hooked", tuner=file.partition(".")[0], version=version, problem=problem)
 
 
 class _Loader:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import json
 import os
@@ -40,14 +39,24 @@ def _unpack(result: str) -> Any:
     return numbers[0] if form == "number" else {"list": list, "tuple": tuple}[form](numbers)
 
 
-@functools.cache
+_known: dict[str, Any] | None = None
+
+
 def _answers() -> dict[str, Any]:
+    global _known
+    if _known is not None:
+        return _known
     found = {}
-    with contextlib.suppress(KeyError, OSError), open(os.environ["GPUMON_REPLAY"], "rb") as file:
-        for line in file:
-            with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
-                entry = json.loads(line)
-                found[entry["key"]] = SKIP if entry.get("skip") else _unpack(entry["result"])
+    try:
+        with open(os.environ.get("GPUMON_REPLAY", ""), "rb") as file:
+            for line in file:
+                with contextlib.suppress(AttributeError, LookupError, TypeError, ValueError):
+                    entry = json.loads(line)
+                    found[entry["key"]] = SKIP if entry.get("skip") else _unpack(entry["result"])
+    except OSError:
+        if not os.path.exists(os.environ.get("GPUMON_CONTROL", "")):
+            return found  # a cleaner has taken both files, and gpumon will put them back
+    _known = found
     return found
 
 

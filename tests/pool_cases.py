@@ -1,0 +1,321 @@
+"""Tasks that leave something for later tasks, and what gpumon must do about each.
+
+A case is the top of a script, which defines ``task`` and perhaps ``init``.
+"""
+
+BIG = 'bytearray(b"1") * (2 << 20)'
+
+# The worker is replaced, and each result is what it would have been.
+REPLACED = {
+    "seeded initializer": """
+        import random
+        def init(): random.seed(42)
+        def task(n): return random.randrange(1000), random.gauss(0, 1)
+    """,
+    "seeded by the first task": """
+        def task(n):
+            from random import random, seed
+            n or seed(1)
+            return random()
+    """,
+    "own generator": """
+        import random
+        dice = random.Random(3)
+        def task(n): return dice.random()
+    """,
+    "counters": """
+        import collections, itertools
+        count, ids, seen = 0, itertools.count(5), collections.Counter()
+        def task(n):
+            global count
+            count += 1
+            seen[n % 2] += 1
+            return count, next(ids), sorted(seen.items())
+    """,
+    "closure, default and attributes": """
+        def make():
+            total = 0
+            def add(n):
+                nonlocal total
+                total += n
+                return total
+            return add
+        add = make()
+        class Tally:
+            made = 0
+            def __init__(self): self.rows = {"n": 0}
+        tally = Tally()
+        def task(n, before=[]):
+            before.append(n)
+            Tally.made += 1
+            tally.rows["n"] += 2
+            task.calls = getattr(task, "calls", 0) + 1
+            return add(n), before[:], Tally.made, dict(tally.rows), task.calls
+    """,
+    "two names for one list": """
+        first = second = []
+        table = None
+        def task(n):
+            global table
+            table = table or {"made": n}
+            first.append(n)
+            return len(second), table
+    """,
+    "a variable in a library": """
+        def task(n):
+            sys.calls = getattr(sys, "calls", 0) + 1
+            return sys.calls
+    """,
+    "environment, folder and settings": """
+        import decimal, signal
+        def task(n):
+            if not n:
+                os.environ["MODE"] = "set"
+                os.chdir("/"), os.umask(0o11), sys.path.append("/nowhere")
+                signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+                decimal.getcontext().prec = 3
+            return (
+                os.environ["MODE"], os.getcwd(), os.umask(0o11), sys.path[-1],
+                signal.getsignal(signal.SIGUSR1), decimal.Decimal(1) / 3,
+            )
+    """,
+    "an initializer that prints, and a finalizer": """
+        import multiprocessing.util
+        def init():
+            print("starting")
+            multiprocessing.util.Finalize(None, print, ["ending"], exitpriority=0)
+        def task(n): print("task", n)
+    """,
+    "a file that the initializer opened": """
+        import multiprocessing.util
+        def init():
+            global log
+            log = open("log.txt", "w")
+            log.write("header ")
+            multiprocessing.util.Finalize(None, show, exitpriority=0)
+        def show():
+            log.close()
+            print(open("log.txt").read())
+        def task(n): log.write(f"{n} ")
+    """,
+    "who it is": """
+        import multiprocessing
+        def init():
+            global parent
+            parent = os.getppid()
+            os.register_at_fork(after_in_child=lambda: print("forked"))
+        def task(n):
+            own, pools = multiprocessing.current_process(), multiprocessing.parent_process()
+            return own.name, own.daemon, os.getppid() == parent, pools.name
+    """,
+    "a warning that is shown once": """
+        import warnings
+        warnings.showwarning = lambda message, *more: print(message)
+        def task(n): warnings.warn("once")
+    """,
+    "ordinary globals": """
+        import ctypes, dataclasses, enum, functools, logging, pathlib, re, struct, threading, typing
+        log, word, here = logging.getLogger("job"), re.compile("a+"), pathlib.Path("/tmp")
+        guard, libc, packer = threading.Lock(), ctypes.CDLL(None), struct.Struct("i")
+        class Colour(enum.Enum): RED = 1
+        class Pair(typing.NamedTuple):
+            a: int
+        @dataclasses.dataclass
+        class Point:
+            x: int = 0
+            tags: list = dataclasses.field(default_factory=list)
+            @property
+            def double(self): return 2 * self.x
+        origin, steps = Point(), {"inc": lambda n: n + 1, "abs": functools.partial(libc.abs)}
+        def task(n):
+            log.debug("task")
+            with guard:
+                found = word.match("aa")[0], str(here / "a"), Colour(1).name, Pair(n).a
+                return found, origin.double, steps["inc"](n), steps["abs"](-n), packer.pack(n)
+    """,
+    "a memo": f"""
+        import functools
+        @functools.lru_cache(None)
+        def table(n): return {BIG}
+        def task(n): return len(table(n))
+    """,
+}
+
+# Each is the whole of a task that leaks, with what it needs before it.
+HOARDS = {
+    "append": ("hoard = []", "hoard.append(BIG)"),
+    "+=": ("hoard = []", "global hoard; hoard += [BIG for _ in range(1)]"),
+    "bytes": ("hoard = b''", "global hoard; hoard = hoard + bytes(BIG)"),
+    "item": ("hoard = {}", "hoard[n] = BIG"),
+    "next item": ("hoard = {}", "hoard[len(hoard)] = BIG"),
+    "slot": ("hoard = [None] * 9", "hoard[n] = BIG"),
+    "grouped": (
+        "import collections; hoard = collections.defaultdict(list)",
+        "hoard[n].append(BIG)",
+    ),
+    "setdefault": ("hoard = {}", "hoard.setdefault(n % 2, []).append(BIG)"),
+    "keyed": ("state = {'hoard': [], 'n': 1}", "state['hoard'].append(BIG); n *= state['n']"),
+    "last": ("", "global last; last = BIG"),
+    "lazy": (
+        "hoard = None",
+        "global hoard\n    if hoard is None: hoard = []\n    hoard.append(BIG)",
+    ),
+    "globals": ("", "globals().setdefault('hoard', []).append(BIG)"),
+    "in a library": ("", "own = sys.__dict__.setdefault('hoard', []); own.append(BIG)"),
+    "hasattr": ("", "if not hasattr(sys, 'hoard'): sys.hoard = []\n    sys.hoard.append(BIG)"),
+    "class": ("class Cache: hoard = []", "Cache.hoard += [BIG]"),
+    "default": ("def keep(x, hoard=[]): hoard.append(x)", "keep(BIG)"),
+    "instance": (
+        "class Cache:\n    def __init__(self): self.hoard = []\n"
+        "    def keep(self, x): self.hoard.append(x)\ncache = Cache()",
+        "cache.keep(BIG)",
+    ),
+}
+REPLACED |= {
+    f"hoard: {name}": f"{before}\ndef task(n):\n    {body}\n    return n\n".replace("BIG", BIG)
+    for name, (before, body) in HOARDS.items()
+}
+
+# The worker stays, and the reason has these words.
+KEPT = {
+    "a hoard that is counted": (
+        "`hoard`",
+        f"""
+        hoard = []
+        def task(n):
+            hoard.append({BIG})
+            return len(hoard)
+        """,
+    ),
+    "a hoard that only the last task reads": (
+        "`hoard`",
+        f"""
+        hoard = {{}}
+        def total(): return sum(map(len, hoard.values()))
+        def task(n):
+            hoard[n] = {BIG}
+            return total() if n == 5 else 0
+        """,
+    ),
+    "a hoard under another name": (
+        "`count`",
+        f"""
+        hoard = []
+        count = hoard.__len__
+        def task(n):
+            hoard.append({BIG})
+            return count()
+        """,
+    ),
+    "a hoard in an object that is returned": (
+        "`cache.hoard`",
+        f"""
+        import pickle, types
+        cache = types.SimpleNamespace(hoard=[])
+        def task(n):
+            cache.hoard.append({BIG})
+            return len(pickle.dumps(cache)) >> 20
+        """,
+    ),
+    "a hoard whose name is computed": (
+        "`hoard`",
+        f"""
+        hoard = []
+        def task(n):
+            hoard.append({BIG})
+            return len(globals()["draoh"[::-1]])
+        """,
+    ),
+    "a part that two variables share": (
+        "`rows`",
+        """
+        rows = [[]]
+        views = [rows[0]]
+        def task(n):
+            rows.append(n)
+            n < 3 or rows[0].append(n)
+            return views[0][:]
+        """,
+    ),
+    "a generator": (
+        "`numbers`",
+        """
+        numbers = (n * n for n in range(99))
+        def task(n): return next(numbers)
+        """,
+    ),
+    "a file that is read": (
+        "`lines`",
+        """
+        def init():
+            global lines
+            lines = open(__file__)
+        def task(n): return lines.readline()
+        """,
+    ),
+    "a database": (
+        "`db`",
+        """
+        import sqlite3
+        def init():
+            global db
+            db = sqlite3.connect(":memory:")
+            db.execute("create table t(n)")
+        def task(n): return db.execute("insert into t values (1)").lastrowid
+        """,
+    ),
+    "a singleton": (
+        "`notes`",
+        """
+        import functools
+        @functools.cache
+        def notes(): return []
+        def task(n): return notes().append(n), len(notes())
+        """,
+    ),
+    "a lock that a task took": (
+        "`guard`",
+        """
+        import threading
+        guard = threading.Lock()
+        def task(n): return guard.acquire(False)
+        """,
+    ),
+    "logging that a task set up": (
+        "logging",
+        """
+        import logging
+        def task(n):
+            n or logging.basicConfig(stream=sys.stdout, level="INFO")
+            logging.getLogger().info("task %d", n)
+        """,
+    ),
+    "a module that prints": (
+        "line 1 of loud.py",
+        """
+        def task(n):
+            import loud
+            return n
+        """,
+    ),
+    "an initializer's thread": (
+        "started a thread",
+        """
+        import concurrent.futures
+        def init():
+            global helper
+            helper = concurrent.futures.ThreadPoolExecutor(1)
+            helper.submit(int).result()
+        def task(n): return helper.submit(abs, n).result()
+        """,
+    ),
+    "a task's thread": (
+        "thread `beat`",
+        """
+        import threading
+        def task(n):
+            n or threading.Thread(target=time.sleep, args=[99], name="beat", daemon=True).start()
+            return threading.active_count()
+        """,
+    ),
+}
