@@ -14,7 +14,7 @@ from gpumon.errors import InputError
 from gpumon.formats.exports.destination import replacing
 from gpumon.launch import slurm
 from gpumon.protocol import events as p
-from gpumon.protocol.records import Job, Outcome
+from gpumon.protocol.records import Finalist, Job, Outcome, Ruling
 from gpumon.redact import Secrets
 from gpumon.runlog import provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder
@@ -172,3 +172,12 @@ def test_the_draft_of_a_live_export_is_private_and_is_left_alone(tmp_path):
         command("export", run, "-o", "second.csv")
         draft.write(b"1")
     assert json.loads(Path("first.json").read_text()) == 1
+
+
+def test_an_archived_stretch_has_no_winner_that_was_rejected_after_it(tmp_path):
+    trials = [timed(n, "k", float(n)) for n in (1, 2, 3)]
+    ruled = p.CrossChecked(500, "k", {}, [Ruling(id=1, error="It disagrees.")])
+    final = p.Retimed(501, "k", {}, "p1", [Finalist(2, error="It crashed.")])
+    run = stored(tmp_path / "run", *trials, ruled, final).path
+    command("export", run, "-o", "x.gpumon", "--to", 5)
+    assert [each.time_ms for each in open_source("x.gpumon").snapshot().trials.winners()] == [3]

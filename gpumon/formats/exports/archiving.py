@@ -93,6 +93,7 @@ def _ended(excerpt: Excerpt) -> Iterator[Event]:
             is_live = isinstance(event, Began) or event.state in LIVE_STATES
         yield event
     if excerpt.stretch:
+        yield from (replace(each, time_s=time_s) for each in excerpt.later_rejections())
         edges = (format_clock(max(0, min(edge_s, time_s))) for edge_s in excerpt.stretch)
         reason = f"This is the stretch from {' to '.join(edges)} of a longer run."
         yield StateChanged(time_s, "stopped", reason)

@@ -27,6 +27,11 @@ _OF_TRIALS = Trial | TrialStarted | Retimed | events.RetimeStarted
 _MOMENTARY = _OF_TRIALS | events.Sample | Step | events.Notice | events.Output
 
 
+def _rejections(final: Retimed) -> Iterator[Retimed]:
+    if rejected := [each for each in final.finalists if each.time_ms is None]:
+        yield replace(final, finalists=rejected)
+
+
 @dataclass(frozen=True)
 class Excerpt:
     """``reached`` is told often how far into the run the reading is, and cancels it by raising."""
@@ -64,11 +69,19 @@ class Excerpt:
             if not isinstance(event, events.Output):  # which only an archive holds, and cleans
                 event = self.cleaner.clean(event)
             if isinstance(event, Retimed) and start_s > 0:
-                # Its winner may have been cut off. Those that it rejected are still out.
-                if rejected := [each for each in event.finalists if each.time_ms is None]:
-                    yield replace(event, finalists=rejected)
+                yield from _rejections(event)  # its winner may have been cut off
             else:
                 yield event
+
+    def later_rejections(self) -> Iterator[Retimed | events.CrossChecked]:
+        """A trial in the stretch may have been found wrong only after it."""
+        end_s = self.edges_s[1]
+        if end_s < math.inf and self.source.request.job is None:
+            for event in self.source.events(samples=False, trials=False):
+                if isinstance(event, events.CrossChecked) and event.time_s > end_s:
+                    yield self.cleaner.clean(event)
+                elif isinstance(event, Retimed) and event.time_s > end_s:
+                    yield from map(self.cleaner.clean, _rejections(event))
 
     def trial_tables(self) -> Iterator[Any]:
         """The trials that ended in the stretch."""
