@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gpumon.formats.exports.cleaning import Cleaner
 from gpumon.protocol import events, metrics
-from gpumon.protocol.events import Retimed, Step, Trial, TrialStarted
+from gpumon.protocol.events import CrossChecked, Retimed, Step, Trial, TrialStarted
 from gpumon.runlog.source import Origin, Source
 from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
@@ -73,12 +73,12 @@ class Excerpt:
             else:
                 yield event
 
-    def later_rejections(self) -> Iterator[Retimed | events.CrossChecked]:
+    def later_rejections(self) -> Iterator[Retimed | CrossChecked]:
         """A trial in the stretch may have been found wrong only after it."""
         end_s = self.edges_s[1]
         if end_s < math.inf and self.source.request.job is None:
             for event in self.source.events(samples=False, trials=False):
-                if isinstance(event, events.CrossChecked) and event.time_s > end_s:
+                if isinstance(event, CrossChecked) and event.time_s > end_s:
                     yield self.cleaner.clean(event)
                 elif isinstance(event, Retimed) and event.time_s > end_s:
                     yield from map(self.cleaner.clean, _rejections(event))
