@@ -29,7 +29,6 @@ analysis = Analysis(
     hiddenimports=modules,
     datas=[
         *((str(package.parent / path), str(path.parent)) for path in files),
-        *copy_metadata("gpumon"),
         *copy_metadata("nvidia-ml-py"),
     ],
     # The first three belong to the user's Python, and amdsmi must be the one that matches ROCm.

@@ -1,36 +1,24 @@
-"""Telling the user of an alarm: a desktop notification, and their own --on-alert command."""
+"""Runs the commands that tell the user of an alarm, a few at a time, without blocking the loop."""
 
 import asyncio
 import contextlib
-import html
 import os
-import shutil
 import signal
 import subprocess
 import time
-from typing import NamedTuple
 
+from gpumon.backend.alert_commands import Alert, AlertCommands
 from gpumon.backend.children import Children
 from gpumon.backend.logs import AlertOutput
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.shortage import Shortage
-from gpumon.errors import InputError
-from gpumon.findings.kinds import in_words, level_of
 from gpumon.protocol.events import Found
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.home import alert_command
-from gpumon.state.findings import Finding
-from gpumon.units import format_duration, printable
+from gpumon.units import format_duration
 
 _PATIENCE_S = 60.0
 _MAX_AT_ONCE = 4
 _LAST_WAIT_S = 2.0
-
-
-class _Alert(NamedTuple):
-    name: str
-    command: list[str]
-    environment: dict[str, str]
 
 
 class Alerts:
@@ -39,47 +27,18 @@ class Alerts:
     ) -> None:
         self._folder, self._recorder, self._children = folder, recorder, children
         self._shortage = shortage
-        self._waiting: list[_Alert] = []
+        self._waiting: list[Alert] = []
         self._running: dict[subprocess.Popen[bytes], float] = {}
         """When each was started."""
         self._outputs: dict[int, AlertOutput] = {}
-        self._command_line: str | None = None
+        self.commands = AlertCommands(folder)
 
     def begin(self) -> None:
-        try:
-            self._command_line = alert_command(self._folder.meta.request)
-        except InputError as error:
-            self._recorder.notice("alert_failed", str(error))
+        if self.commands.problem:
+            self._recorder.notice("alert_failed", self.commands.problem)
 
     def send(self, found: Found) -> None:
-        message, advice = in_words(found)
-        folder, text = self._folder, printable(f"{message} {advice}").strip()
-        desktop = ("DBUS_SESSION_BUS_ADDRESS", "DISPLAY", "WAYLAND_DISPLAY")
-        if any(map(os.environ.get, desktop)) and (notifier := shutil.which("notify-send")):
-            # The body is read for backslash escapes, and then as markup.
-            body = html.escape(text, quote=False).replace("\\", "\\\\")
-            title = f"{printable(folder.name)}: {found.kind.replace('_', ' ')}"
-            command = [notifier, "--app-name=gpumon", "--icon=gpumon", "--", title, body]
-            self._waiting.append(_Alert("notification", command, {}))
-        if command_line := self._command_line:
-            limit_in_s = Finding(found.time_s, found).limit_in_s
-            details = {
-                "KIND": found.kind,
-                "LEVEL": level_of(found),
-                "SERIES": found.series,
-                "MESSAGE": message,
-                "ADVICE": advice,
-                "RUN": folder.meta.id,
-                "TIME_S": found.time_s,
-                "BYTES_PER_S": found.bytes_per_s and round(found.bytes_per_s),
-                "LIMIT_IN_S": limit_in_s and round(limit_in_s),
-            }
-            environment = {
-                f"GPUMON_{name}": "" if value is None else printable(str(value))
-                for name, value in details.items()
-            }
-            command = ["/bin/sh", "-c", command_line]
-            self._waiting.append(_Alert("alert", command, environment))
+        self._waiting += self.commands.for_finding(found)
         self.poll()
 
     def poll(self) -> None:
@@ -129,20 +88,8 @@ class Alerts:
         del self._waiting[0]
         return True
 
-    def _start(self, alert: _Alert) -> None:
-        folder, cwd = self._folder, self._folder.meta.request.cwd
-        output = None
-        with contextlib.suppress(OSError):  # a full disk must not silence an alert
-            output = None if folder.is_deleted() else AlertOutput(folder, alert.command)
-        process = subprocess.Popen(
-            alert.command,
-            stdin=subprocess.DEVNULL,
-            stdout=output.file if output else subprocess.DEVNULL,
-            stderr=subprocess.STDOUT,
-            cwd=cwd if os.access(cwd, os.X_OK) else "/",
-            env={**os.environ, **alert.environment, "GPUMON_RUN_PATH": str(folder.path)},
-            start_new_session=True,
-        )
+    def _start(self, alert: Alert) -> None:
+        process, output = self.commands.start(alert)
         if output:
             self._outputs[process.pid] = output
         self._running[process] = time.monotonic()

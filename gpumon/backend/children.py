@@ -11,6 +11,7 @@ import sys
 import time
 from pathlib import Path
 
+from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import make_scratch
 from gpumon.sensors.processes import Process, child_pids
 
@@ -18,7 +19,8 @@ from gpumon.sensors.processes import Process, child_pids
 class Children:
     """Also holds the run's private, node-local folder, which the janitor removes."""
 
-    def __init__(self, scratch: Path | None) -> None:
+    def __init__(self, scratch: Path | None, folder: RunFolder) -> None:
+        self._folder = folder
         self.names: dict[int, str] = {}
         self.free_sessions: set[int] = set()
         """Those of alert commands. What they leave running is the user's own business."""
@@ -35,8 +37,15 @@ class Children:
     def start_janitor(self) -> None:
         """What it was told before is waiting in its pipe."""
         self._janitor = subprocess.Popen(
-            [sys.executable, "-m", "gpumon.backend.janitor", str(os.getpid())],
+            [
+                sys.executable,
+                "-m",
+                "gpumon.backend.janitor",
+                str(os.getpid()),
+                str(self._folder.anchor),
+            ],
             stdin=self._for_janitor,
+            pass_fds=self._folder.descriptors,
         )
         os.close(self._for_janitor)
         self.names[self._janitor.pid] = "janitor"
@@ -57,6 +66,10 @@ class Children:
     def tell_janitor(self, sign: bytes, process: Process) -> None:
         with contextlib.suppress(OSError):  # it has other ways to find most processes
             os.write(self._to_janitor, b"%s%d %d\n" % (sign, process.pid, process.start_ticks))
+
+    def tell_janitor_all_is_said(self) -> None:
+        with contextlib.suppress(OSError):
+            os.write(self._to_janitor, b".\n")
 
     def end_strays(self) -> bool:
         """Kill what dead workers left, and return whether there was any.

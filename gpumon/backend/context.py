@@ -2,15 +2,24 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Protocol
 
 from gpumon.backend.children import Children
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.shortage import Shortage
 from gpumon.findings.log import FindingLog
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.records import Request, State
 from gpumon.runlog.folder import RunFolder
 from gpumon.state.current import CurrentState
 from gpumon.state.header import Header
+
+
+class End(Protocol):
+    def __call__(
+        self, state: State, reason: str | None, *, ending: RunEnding | None = None
+    ) -> None:
+        """``ending`` need only have what the workload alone knows."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class RunContext:
     findings: FindingLog
     step_soon: Callable[[], None]
     set_state: Callable[[State, str | None], None]
-    end: Callable[[State, str | None], None]
+    end: End
 
     @property
     def done(self) -> int:

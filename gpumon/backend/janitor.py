@@ -3,17 +3,21 @@
 Workers die with the backend by themselves. Their compilers do not. A process belongs to the run if
 it is in the backend's session, whose id cannot be reused while the janitor is in it too, or if it
 left the session but carries the run's secret mark in its environment, or if the backend saw it in
-its tree. Its argument is the backend's PID. Standard input brings the mark and the scratch folder,
-then "+PID TICKS" for a process to end, "~PID TICKS" for another program's that is paused and must
-go on, and "-PID TICKS" for neither.
+its tree. Its arguments are the backend's PID and the run's folder. Standard input brings the mark
+and the scratch folder, then "+PID TICKS" for a process to end, "~PID TICKS" for another program's
+that is paused and must go on, and "-PID TICKS" for neither. A last line of "." says that the
+backend has told the user how the run ended. Otherwise the janitor does.
 """
 
+import contextlib
 import os
 import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
+from gpumon.errors import GpumonError
 from gpumon.sensors import signals
 from gpumon.sensors.processes import Process, all_processes, read_environment, read_process
 
@@ -40,11 +44,15 @@ def _leftovers(
 
 def main() -> None:
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.SIG_IGN)
+        signal.signal(number, lambda *_: None)  # unlike SIG_IGN, an alert does not inherit this
     mark, _, scratch = sys.stdin.buffer.readline().removesuffix(b"\n").partition(b" ")
     seen: set[tuple[int, int]] = set()
     paused: set[tuple[int, int]] = set()
+    is_said = False
     for line in sys.stdin.buffer:  # ends when the backend does
+        if line == b".\n":
+            is_said = True
+            continue
         pid, start_ticks = map(int, line[1:].split())
         for sign, group in ((b"+", seen), (b"~", paused)):
             (group.add if line.startswith(sign) else group.discard)((pid, start_ticks))
@@ -54,7 +62,7 @@ def main() -> None:
     if not scratch or myself is None:
         return
     # A backend that was started by hand may be in a shell's session, whose processes are not ours.
-    session = myself.session if sys.argv[1:] == [str(myself.session)] else None
+    session = myself.session if sys.argv[1] == str(myself.session) else None
     deadline = time.monotonic() + _PATIENCE_S
     while time.monotonic() < deadline:
         leftovers = _leftovers(f"{MARK_VARIABLE}=".encode() + mark, seen, myself, session)
@@ -64,6 +72,11 @@ def main() -> None:
             signals.send(process.pid, process.start_ticks, signal.SIGKILL)
         time.sleep(0.02)
     shutil.rmtree(scratch, ignore_errors=True)
+    if not is_said:
+        from gpumon.backend import lost
+
+        with contextlib.suppress(GpumonError, OSError):  # the folder has been deleted
+            lost.tell_of(Path(sys.argv[2]))
 
 
 if __name__ == "__main__":

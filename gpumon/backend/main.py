@@ -61,6 +61,9 @@ def main() -> None:
         sys.stderr.flush()
         heartbeat.end()
         os.close(arguments.lock)  # before viewers see the stream end, so that they may resume
-        os._exit(0)  # multiprocessing's exit handler would wait for a worker stuck in a driver
+        try:
+            run.run_end_command()
+        finally:
+            os._exit(0)  # multiprocessing's exit handler would wait for a worker stuck in a driver
 
     asyncio.run(serve())

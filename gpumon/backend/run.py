@@ -9,6 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from gpumon.backend.alerts import Alerts
 from gpumon.backend.children import Children
 from gpumon.backend.context import RunContext
@@ -26,6 +28,7 @@ from gpumon.findings.judge import Judge
 from gpumon.findings.log import FindingLog
 from gpumon.findings.lookups import Lookups
 from gpumon.protocol.commands import VERSION, Command, Hello, Reply
+from gpumon.protocol.endings import ABNORMAL, RunEnding
 from gpumon.protocol.events import Began, Event, StateChanged
 from gpumon.protocol.records import State
 from gpumon.runlog import mailbox
@@ -34,13 +37,14 @@ from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import SEGMENT_BYTES
 from gpumon.sensors import memory, processes
-from gpumon.state.findings import Findings
+from gpumon.state.findings import Findings, died
 from gpumon.state.header import Header
 
 _IDLE_POLL_S = 1.0
 _MIN_JUDGE_S = 0.4
 _SUMMARY_EVERY_S = 1.0
 _IDLE_SUMMARY_EVERY_S = 5.0
+_END_COMMAND_WAIT_S = 10.0
 
 
 class Workload(Protocol):
@@ -94,7 +98,7 @@ class Run:
         self._judge = Judge(self._request, lookups)
         journal = JournalWriter(folder.anchor / folder.journal.name)
         self._recorder = recorder = Recorder(journal, self._judge.apply)
-        self._findings, children = Findings(), Children(scratch)
+        self._findings, children = Findings(), Children(scratch, folder)
         shortage = Shortage(recorder, may_probe=self._request.job is None)
         self._alerts = Alerts(folder, recorder, children, shortage)
         self._context = RunContext(
@@ -118,7 +122,7 @@ class Run:
         )
         self._socket_path = children.scratch / "socket"
         self._workload: Workload = make_workload(self._context)
-        self._has_begun = self._step_scheduled = False
+        self._has_begun = self._step_scheduled = self._is_refused = False
         self._next_poll: asyncio.TimerHandle | None = None
         self._stalls, self._folder_watch = Stalls(recorder), FolderWatch(self._context)
         self._judged_s = self._mail_read_s = 0.0
@@ -159,6 +163,8 @@ class Run:
             self._check_clocks()
             self._workload.monitor.sample_host()
             self._diagnose(is_last=True)
+        if ending.ending and ending.ending.cause in ABNORMAL and not self._is_refused:
+            context.findings.post(died(ending.ending))
         await self._workload.close()
         self._workload.gpus.close()
         await self._alerts.finish()
@@ -166,13 +172,22 @@ class Run:
         is_pressed = ending.state == "interrupted"  # SIGKILL may follow, and sealing takes seconds
         if not is_pressed:
             await self._sealer.finish()
-        self._set_state(ending.state, ending.reason, ending.bad_input, ending.code)
+        self._record_status(ending)
         if is_pressed:
             await self._sealer.finish()
         if not self._folder.is_deleted():
             mailbox.close_box(self._folder.anchor)
         await server.flush(patience_s=1.0)
         journal.close()
+
+    def run_end_command(self) -> None:
+        """Once the run's lock is free, so that the command can export or resume it."""
+        status, commands = self._context.current.status, self._alerts.commands
+        self._context.children.tell_janitor_all_is_said()
+        if status.ending and not self._is_refused:
+            commands.run_last(
+                commands.for_ending(status.ending, status.time_s), _END_COMMAND_WAIT_S
+            )
 
     def _recall(self, event: Event) -> None:
         self._findings.apply(event)
@@ -275,10 +290,11 @@ class Run:
         self._step_soon()
         return self._workload.handle_command(command)
 
-    def _set_state(
-        self, state: State, reason: str | None, bad_input: bool = False, code: str | None = None
-    ) -> None:
-        self._recorder.record(StateChanged(self._recorder.now(), state, reason, bad_input, code))
+    def _set_state(self, state: State, reason: str | None) -> None:
+        self._record_status(StateChanged(0, state, reason))
+
+    def _record_status(self, status: StateChanged) -> None:
+        self._recorder.record(replace(status, time_s=self._recorder.now()))
         self._write_summary()
 
     def _write_summary(self) -> None:
@@ -293,17 +309,33 @@ class Run:
             duration_s=self._recorder.now(),
             pid=os.getpid(),
             socket=None if self._ended.done() else str(self._socket_path),
+            cause=ending.cause if (ending := context.current.status.ending) else None,
         )
         if not self._folder.is_deleted():
             self._folder.write_summary(self._summary)
 
     def _end(
-        self, state: State, reason: str | None, bad_input: bool = False, code: str | None = None
+        self,
+        state: State,
+        reason: str | None,
+        bad_input: bool = False,
+        code: str | None = None,
+        *,
+        ending: RunEnding | None = None,
     ) -> None:
         if state == "finished":
             self._folder_watch.check_place()  # which may end it otherwise
-        if not self._ended.done():
-            self._ended.set_result(StateChanged(0, state, reason, bad_input, code))
+        if self._ended.done():
+            return
+        current = self._context.current
+        ending = ending or RunEnding("signal" if state == "interrupted" else state, reason)
+        ending = replace(
+            ending,
+            in_flight=ending.in_flight or current.processes.in_flight(),
+            total_bytes=ending.total_bytes or self._workload.monitor.last_total_bytes(),
+            limit_bytes=current.limit_bytes,
+        )
+        self._ended.set_result(StateChanged(0, state, reason, bad_input, code, ending))
 
     def _fail(self, failure: dict[str, Any]) -> None:
         """Any callback may end the run by raising."""
@@ -314,7 +346,10 @@ class Run:
             traceback.print_exception(error or RuntimeError(failure["message"]))
             reason, code = f"The backend failed: {error!r}. See {self._folder.backend_log}.", None
         bad_input, earlier = isinstance(error, InputError), self._context.earlier
-        state: State = "failed"
-        if bad_input and earlier.plan:  # a resume that is refused leaves the run as it was
+        if not (bad_input and earlier.plan):
+            self._end("failed", reason, bad_input, code)
+        elif not self._ended.done():  # a resume that is refused leaves the run as it was
+            self._is_refused = True
             state = "interrupted" if earlier.is_live else earlier.state
-        self._end(state, reason, bad_input, code)
+            ending = RunEnding("lost") if earlier.is_live else earlier.status.ending
+            self._ended.set_result(StateChanged(0, state, reason, bad_input, code, ending))

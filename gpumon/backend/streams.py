@@ -151,10 +151,10 @@ class PipeReader(_Stream):
         self.is_whole = False
         """Nothing follows what has come, so the start of a secret need not be held back."""
 
-    def tail(self) -> str:
-        """The last lines since ``forget``."""
+    def tail(self, whole: bool = False) -> str:
+        """The last lines since ``forget``: enough to show, or the ``whole`` of what is kept."""
         text = self._secrets.hide_in_excerpt(self._tail.decode(errors="replace"))
-        return printable(text if self._keep_start else text[-_KEPT_BYTES:]).strip()
+        return printable(text if whole or self._keep_start else text[-_KEPT_BYTES:]).strip()
 
     def last_lines(self) -> str | None:
         self.drain()

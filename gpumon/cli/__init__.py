@@ -13,6 +13,7 @@ from gpumon.cli import completion
 from gpumon.cli.examples import add_examples
 from gpumon.errors import GpumonError
 from gpumon.units import printable
+from gpumon.version import VERSION
 
 _MODULES = {
     **{name: name for name in ("attach", "ctl", "doctor", "export", "report", "reproduce")},
@@ -41,7 +42,7 @@ class _Commands(click.Group):
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     cls=_Commands,
 )
-@click.version_option(package_name="gpumon")
+@click.version_option(VERSION)
 @click.pass_context
 def gpumon(context: click.Context) -> int | None:
     """Tune GPU kernels in isolated workers, and watch and cap their memory.

@@ -137,15 +137,21 @@ def recording_options(function: _Function) -> _Function:
         default="alarms",
         help="With notes, findings that are no threat yet are sent too. The default is alarms.",
     )
-    return out(interval(on_alert(alert_on(function))))
+    on_end = click.option(
+        "--on-end",
+        metavar="COMMAND",
+        help="A shell command to run when the run ends, however it does, with GPUMON_CAUSE and "
+        "GPUMON_MESSAGE.",
+    )
+    return out(interval(on_alert(alert_on(on_end(function)))))
 
 
 def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) -> Request:
     """From the options that every kind of run has, and the fields that are this kind's own."""
     fields = {"spec": None, "python": "", "interval_s": given["interval"], **own}
-    fields["alert_on"] = given["alert_on"]
+    fields |= {name: given[name] for name in ("on_alert", "alert_on", "on_end")}
     limits = chosen_limits(given).applied_to(limits)
-    return Request(kind=kind, cwd=str(cwd()), limits=limits, on_alert=given["on_alert"], **fields)
+    return Request(kind=kind, cwd=str(cwd()), limits=limits, **fields)
 
 
 def cwd() -> Path:

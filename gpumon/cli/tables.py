@@ -14,7 +14,7 @@ from gpumon.runlog.source import Origin
 from gpumon.state.gpus import gpu_label
 from gpumon.state.run import RunState
 from gpumon.units import format_date, format_duration, format_size, printable
-from gpumon.views import caps, gpus, history, memory, parts, trials, winners, wording
+from gpumon.views import caps, endings, gpus, history, memory, parts, trials, winners, wording
 from gpumon.views.columns import Column, Grid, Row, figure
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def print_runs(runs: list[ListedRun], prefix: str = "") -> None:
     columns: list[Column[ListedRun]] = [
         Column("Id", lambda run: prefix + run.id),
         Column("Name", lambda run: run.name),
-        Column("State", lambda run: run.state),
+        Column("State", lambda run: run.standing),
         Column("Trials", lambda run: run.progress, lambda run: run.done),
         Column("Started", lambda run: format_date(run.created_unix_s)),
         figure("Duration", lambda run: run.duration_s, format_duration),
@@ -152,13 +152,13 @@ def print_result(origin: Origin, state: RunState) -> None:
     name = origin.title or origin.name
     if plan and plan.device_name and (not job or origin.id is None):
         name = f"{origin.name_in(state)} on {plan.device_name}"
-    say(f"{name}: {state.state}, {format_duration(state.time_s)}", "bold")
+    say(f"{name}: {endings.standing(state)}, {format_duration(state.time_s)}", "bold")
     say(origin.note)
     if counts := wording.count_statuses(state):
         say(f"{wording.count_done(state)}{'' if job else ' candidates'}: {counts}")
     say(wording.count_parts(state))
     say(wording.step_averages(state.steps) if state.steps else None)
-    say(state.status.reason)
+    say(endings.reason(state))
     say(wording.caveat(plan), "yellow")
     _print_memory(terminal, origin, state)
     terminal.table(Grid(parts.COLUMNS, state.parts))

@@ -84,6 +84,8 @@ class _Display:
 
 
 def _news(event: Event, state: RunState) -> str | None:
+    if isinstance(event, Notice) and event.kind == "died":  # the command's last words say it
+        return None
     if isinstance(event, Notice) and event.series is not None:
         finding = state.findings.get((event.kind, event.series))
         return terminal_line(event, finding.found if finding else None)

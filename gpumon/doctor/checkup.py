@@ -22,6 +22,7 @@ from gpumon.sensors.gpu_sampler import VENDORS
 from gpumon.sensors.gpu_source import GpuSource
 from gpumon.sensors.readings import GpuReadings
 from gpumon.units import GIB, format_size
+from gpumon.version import VERSION
 
 _DRIVER_PATIENCE_S = 15.0
 _PYTHON_PATIENCE_S = 120.0
@@ -82,7 +83,7 @@ def check_versions(python: str) -> tuple[list[Check], list[Gpu]]:
     checks, gpus = check_gpus()
     with ThreadPoolExecutor(2) as threads:
         checks += threads.map(lambda check: check(python, gpus), (check_torch, check_triton))
-    own = Check("gpumon", "ok", f"{metadata.version('gpumon')} on {system}")
+    own = Check("gpumon", "ok", f"{VERSION} on {system}")
     return [own, *(check for check in checks if check.status != "absent")], gpus
 
 

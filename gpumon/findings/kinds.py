@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from gpumon.findings.words import candidates, caps, gpus, host, jobs, leaks
+from gpumon.findings.words import candidates, caps, endings, gpus, host, jobs, leaks
 from gpumon.findings.words.facts import FindingFacts, Wording
 from gpumon.legacy import sentences
 from gpumon.protocol.events import Found, Level
@@ -63,6 +63,7 @@ def _fills_soon(growth: Found) -> bool:
 
 _LEAKS = leaks.HostLeak | leaks.GpuLeak | leaks.UnownedGpuLeak | leaks.ColumnLeak
 KINDS = {
+    "died": Kind(endings.Died, 90, "alarm"),
     "oom_kill": Kind(host.OomKill, 80, "alarm"),
     "runaway": Kind(candidates.Runaway, 70, is_incident=True, has_causes=True),
     "stall": Kind(candidates.CandidateStall | jobs.JobStall, 60, "alarm"),

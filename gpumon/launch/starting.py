@@ -93,8 +93,8 @@ def create_folder(request: Request, out: Path | None) -> RunFolder:
     for path in (request.spec or "", request.python, request.cwd, str(out or ""), *logs):
         if re.search("[\ud800-\udfff]", path):
             raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
-    if re.search("[\ud800-\udfff]", request.on_alert or ""):
-        raise InputError("The alert command is not UTF-8.")
+    if re.search("[\ud800-\udfff]", f"{request.on_alert}{request.on_end}"):
+        raise InputError("The command of --on-alert or --on-end is not UTF-8.")
     return create_run(request, out)
 
 

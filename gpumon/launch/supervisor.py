@@ -33,6 +33,7 @@ from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE
 from gpumon.protocol.supervision import Decision, InputUsed, Interrupted, JobExited, JobStarted
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import make_scratch
+from gpumon.sensors import memory
 from gpumon.sensors.files import field, read_bytes
 from gpumon.sensors.processes import read_process
 from gpumon.units import printable
@@ -202,10 +203,11 @@ class Supervisor:
 
     def _run_once(self) -> int:
         self._ending_signals.clear()
+        oom_kills = memory.host().oom_kills()
         with explaining(f"run {self._command[0]}"):
             self._job = job = self._start(self._command)
         process = read_process(job.pid)
-        self._tell(JobStarted(job.pid, process.start_ticks if process else 0))
+        self._tell(JobStarted(job.pid, process.start_ticks if process else 0, oom_kills))
         self._take_signals(may_have_it=False)
         self._wait(lambda: self._job is None, math.inf)
         return job.returncode
@@ -249,7 +251,7 @@ class Supervisor:
         for number in (each for each in dict.fromkeys(numbers) if each != signal.SIGCHLD):
             if number in _ENDING:
                 (self._ending_signals if self._job else self._late_signals).add(number)
-                self._tell(Interrupted())
+                self._tell(Interrupted(number))
             is_for_all = self._streams.went_to_the_group(number)
             if self._job is None:
                 continue

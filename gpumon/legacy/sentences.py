@@ -6,6 +6,7 @@ These rules match the wording of the releases that stored sentences, so they nev
 import re
 from typing import Any
 
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import Found, Notice, StateChanged
 
 _Rules = tuple[tuple[str, str], ...]
@@ -78,6 +79,18 @@ def state_code(status: StateChanged) -> str | None:
     if status.reason == "The backend died. Everything that it recorded is kept.":
         return "backend_died"
     return "needs_allow_changes" if "--allow-changes" in status.reason else None
+
+
+def ending_of(status: StateChanged, exit_code: int | None) -> RunEnding:
+    """For a run that stored none."""
+    if status.reason == "gpumon detached, and the job was left as it was.":
+        return RunEnding("detached")
+    if status.state == "failed" and exit_code:
+        cause, code = ("signal", None) if exit_code < 0 else ("exit_code", exit_code)
+        return RunEnding(cause, status.reason, code)
+    if status.state == "interrupted":
+        return RunEnding("signal" if "SIG" in (status.reason or "") else "lost", status.reason)
+    return RunEnding(status.state, status.reason)
 
 
 def notice_code(notice: Notice) -> str | None:

@@ -8,6 +8,7 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import (
     Candidate,
@@ -70,6 +71,7 @@ class StateChanged(Timed, frozen=True):
     bad_input: bool = False
     code: str | None = None
     """The reason, where a viewer acts on it: ``backend_died`` or ``needs_allow_changes``."""
+    ending: RunEnding | None = None
 
 
 class LimitsChanged(Timed, frozen=True):

@@ -76,6 +76,7 @@ class Request(Value, frozen=True):
     """Which of them this is, from 0."""
     kind: RunKind = "sweep"
     alert_on: Literal["alarms", "notes"] = "alarms"
+    on_end: str | None = None
 
     def __post_init__(self) -> None:
         if self.job and self.kind == "sweep":  # formats 1 and 2 did not store it

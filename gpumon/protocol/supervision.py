@@ -11,10 +11,14 @@ class _Line(msgspec.Struct, frozen=True, tag=True):
 class JobStarted(_Line, frozen=True):
     pid: int
     start_ticks: int
+    oom_kills: int | None
+    """The count before it started. The backend may be slower to start than the job to die."""
 
 
 class Interrupted(_Line, frozen=True):
     """The user has signalled the job to end, or has stopped reading its output."""
+
+    signal: int | None = None
 
 
 class InputUsed(_Line, frozen=True):

@@ -6,11 +6,11 @@ import sys
 from pathlib import Path
 
 from gpumon.errors import InputError
+from gpumon.runlog import hooks
 from gpumon.runlog.contents import SUBFOLDERS, own_files, parts_of
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
 from gpumon.runlog.parts import is_live, part_folders
-from gpumon.runlog.privacy import alert_file
 
 _LOCK = "lock"
 
@@ -63,5 +63,4 @@ def _forget(folder: RunFolder, parts: list[RunFolder]) -> None:
         if listed.is_symlink():
             listed.unlink()
         for each in (folder, *parts):
-            if alert := alert_file(each.meta.request, home()):
-                alert.unlink(missing_ok=True)
+            hooks.forget(each.meta.request, home())

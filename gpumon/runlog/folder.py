@@ -42,6 +42,7 @@ class Summary(Value, frozen=True):
     duration_s: float = 0.0
     pid: int | None = None
     socket: str | None = None
+    cause: str | None = None
 
 
 class _Versioned(Value, frozen=True):

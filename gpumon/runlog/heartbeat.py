@@ -7,7 +7,6 @@ rewrites this file for as long as it lives, and removes it at its end.
 import contextlib
 import functools
 import os
-import secrets
 import socket
 import time
 from pathlib import Path
@@ -138,7 +137,7 @@ def claim(run: Path, is_locked: bool) -> bool:
         is_contested = not (last and last.is_local)
     try:
         inode = os.fstat(descriptor).st_ino
-        beat = Heartbeat(secrets.token_hex(8), _machine(), "", inode, is_locked, 0)
+        beat = Heartbeat(os.urandom(8).hex(), _machine(), "", inode, is_locked, 0)
         _write(descriptor, run, beat)
     finally:
         os.close(descriptor)

@@ -3,18 +3,16 @@
 import contextlib
 import os
 import re
-import secrets
 import time
 from pathlib import Path
 
 import platformdirs
-from msgspec.structs import replace
 
 from gpumon.errors import InputError
 from gpumon.protocol.records import LIVE_STATES, Request
-from gpumon.runlog import privacy, provenance
+from gpumon.runlog import hooks, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
-from gpumon.runlog.parts import summary_of
+from gpumon.version import VERSION
 
 _MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
 _ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
@@ -40,19 +38,10 @@ def make_scratch() -> Path:
     return scratch
 
 
-def own_version() -> str:
-    from importlib import metadata
-
-    try:
-        return metadata.version("gpumon")
-    except metadata.PackageNotFoundError:  # run from a checkout, through PYTHONPATH
-        return "unknown"
-
-
 def _claim_id(is_there: bool) -> tuple[str, Path]:
     """Many ranks can start in one second, so a folder in the home is claimed by making it."""
     while True:
-        run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
+        run_id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
         listed = home() / "runs" / run_id
         if os.path.lexists(listed):
             continue
@@ -71,16 +60,15 @@ def create_run(request: Request, out: Path | None = None) -> RunFolder:
     run_id, listed = _claim_id(is_there=out is None)
     if request.part is None:  # a run that is started again gets a file of its own
         with contextlib.suppress(InputError):
-            request = replace(request, on_alert=alert_command(request))
-    stored = privacy.set_alert_aside(request, home())
-    meta = Meta(FORMAT, run_id, time.time(), own_version(), stored)
+            request = hooks.restored(request, home())
+    stored = hooks.set_aside(request, home())
+    meta = Meta(FORMAT, run_id, time.time(), VERSION, stored)
     try:
         folder = RunFolder.create((out or listed).resolve(), meta).held()
     except InputError:
         with contextlib.suppress(OSError):
             listed.rmdir()
-        if stored is not request and (alert := privacy.alert_file(stored, home())):
-            alert.unlink(missing_ok=True)
+        hooks.forget(stored, home(), unless_in=request)
         raise
     with contextlib.suppress(OSError):  # it may have been there, empty, and be another user's
         folder.path.chmod(folder.path.stat().st_mode & ~0o077)
@@ -127,15 +115,6 @@ def _open_listed(path: Path) -> RunFolder:
     return folder
 
 
-def alert_command(request: Request) -> str | None:
-    """A run's ``--on-alert``. Raises ``InputError`` if it was set aside in another home."""
-    path = privacy.alert_file(request, home())
-    try:
-        return path.read_text(encoding="utf-8") if path else request.on_alert
-    except (OSError, ValueError):
-        raise InputError(f"This run's alert command is off: {path} cannot be read.") from None
-
-
 def find_run(name: str) -> RunFolder:
     """The run at a path, or with an id from ``list``."""
     if name:
@@ -149,6 +128,8 @@ def find_run(name: str) -> RunFolder:
 
 def list_runs() -> list[tuple[RunFolder, Summary]]:
     """Live runs, then the rest, newest first."""
+    from gpumon.runlog.parts import summary_of  # a wrapped job must not wait for it
+
     folders = {}
     with contextlib.suppress(OSError):
         for path in (home() / "runs").iterdir():

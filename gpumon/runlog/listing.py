@@ -2,6 +2,7 @@
 
 import msgspec
 
+from gpumon.protocol import endings
 from gpumon.protocol.records import State
 from gpumon.runlog.about import label_of, name_of
 from gpumon.runlog.contents import size_on_disk
@@ -22,6 +23,11 @@ class ListedRun(msgspec.Struct, frozen=True):
     path: str
     note: str = ""
     size_bytes: int | None = None
+    cause: str | None = None
+
+    @property
+    def standing(self) -> str:
+        return endings.standing(self.state, self.cause)
 
     @property
     def progress(self) -> str:
@@ -42,6 +48,7 @@ def listed_runs(sizes: bool = True) -> list[ListedRun]:
             str(folder.path),
             label_of(folder).note,
             size_on_disk(folder.path) if sizes else None,
+            summary.cause,
         )
         for folder, summary in list_runs()
     ]

@@ -1,16 +1,11 @@
 """Keeping secrets out of a run folder, which people copy and send."""
 
-import contextlib
 import copy
 import dataclasses
 import functools
 import operator
-import os
-import re
-import secrets
 from collections import UserDict
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from msgspec import Struct
@@ -18,11 +13,8 @@ from msgspec.structs import fields, replace
 
 from gpumon import redact
 from gpumon.protocol import events
-from gpumon.protocol.records import Request
 
-_FOLDER = "alerts"
 _MAX_DEPTH = 32
-_REFERENCE = re.compile(r"\(private: ([0-9a-f]{16})\)")
 _TEXTS = frozenset(
     {"text", "message", "reason", "advice", "part", "problem", "note", "title", "name", "command"}
     | {"error", "stack", "stderr", "provenance", "evidence", "facts", "fields", "later"}
@@ -113,26 +105,3 @@ def _fields_with_text(kind: type[Struct]) -> list[str]:
 
 def _has_quotes(key: object) -> bool:
     return isinstance(key, str) and ('"' in key or "'" in key)
-
-
-def alert_file(request: Request, home: Path) -> Path | None:
-    reference = _REFERENCE.fullmatch(request.on_alert or "")
-    return home / _FOLDER / reference[1] if reference else None
-
-
-def holds_alert(request: Request) -> bool:
-    """Whether it has the command itself, and no mere reference to it."""
-    return bool(request.on_alert and not _REFERENCE.fullmatch(request.on_alert))
-
-
-def set_alert_aside(request: Request, home: Path) -> Request:
-    """Move ``--on-alert`` to a file outside the run: a hook's very address can be its password."""
-    if not (request.on_alert and holds_alert(request)):
-        return request
-    path = home / _FOLDER / secrets.token_hex(8)
-    with contextlib.suppress(OSError):  # with a read-only home, it stays in the private folder
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(request.on_alert.encode())
-        return replace(request, on_alert=f"(private: {path.name})")
-    return request

@@ -152,5 +152,5 @@ class Source(ABC):
                 quiet_since_s = time.monotonic()
             if batch.current or time.monotonic() - quiet_since_s > _SNAPSHOT_PATIENCE_S:
                 return state
-        state.lose_backend()
+        state.lose_backend(has_died=not self.is_copy)
         return state

@@ -3,9 +3,17 @@
 from collections import UserDict
 from dataclasses import dataclass
 
+import msgspec
 from msgspec.structs import replace
 
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import Began, Event, Found, Notice, withdrawn
+
+
+def died(ending: RunEnding, time_s: float = 0) -> Found:
+    """The one finding that a viewer may have to raise itself, since the backend cannot."""
+    facts = {"form": "died", "ending": msgspec.json.decode(msgspec.json.encode(ending))}
+    return Found(time_s, "died", "Run", facts=facts, level="alarm", alarm_s=time_s, alerts=1)
 
 
 def of_part(found: Found, title: str) -> Found:

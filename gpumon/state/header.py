@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from gpumon.protocol import events
+from gpumon.protocol.endings import ABNORMAL, RunEnding
 from gpumon.protocol.events import Began, LimitsChanged, Planned, StateChanged
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import LIVE_STATES, Request, State
@@ -105,7 +106,9 @@ class Header:
         is_refused = bool(headers) and all(h.status.bad_input and not h.is_live for h in headers)
         is_refused &= whole not in LIVE_STATES
         code = next((each.status.code for each in headers if each.state == whole), None)
-        self.status = StateChanged(self.time_s, whole, _reason(whole, parts), is_refused, code)
+        reason = _reason(whole, parts)
+        ending = _ending(whole, headers, reason)
+        self.status = StateChanged(self.time_s, whole, reason, is_refused, code, ending)
         if self.starts:
             hosts = {part.host for part in parts if part.host}
             pid = headers[0].began.pid if len(headers) == 1 and headers[0].began else None
@@ -123,6 +126,13 @@ class Header:
             self.clock = WorkClock(worked_s / max(len(headers), _expected(parts)))
         codes = [part.exit_code for part in parts if part.exit_code is not None]
         self.exit_code = next(filter(None, codes), 0) if codes and not self.is_live else None
+
+
+def _ending(whole: State, headers: Sequence[Header], reason: str | None) -> RunEnding | None:
+    """That of a part which ended as the whole did, and badly if any did."""
+    endings = [each.status.ending for each in headers if each.state == whole]
+    ending = max(filter(None, endings), key=lambda each: each.cause in ABNORMAL, default=None)
+    return ending and replace(ending, reason=reason or ending.reason)
 
 
 def _expected(parts: Sequence[Part]) -> int:

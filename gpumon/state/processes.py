@@ -9,6 +9,7 @@ from gpumon.protocol.events import RetimeStarted, Trial, TrialStarted
 from gpumon.protocol.records import Verdict
 from gpumon.state.header import is_break
 from gpumon.state.placement import Placed
+from gpumon.units import format_kernel
 
 MOST_ENDED = 2000
 TOTAL, WORKERS, COMPILERS, OWN, SPARE = "Total", "Workers", "Compilers", "Backend", "Spare"
@@ -16,6 +17,7 @@ MAIN, HELPERS = "Main", "Helpers"
 
 
 _SERIES_OF = {"spare": SPARE, "compiler": COMPILERS, "main": MAIN, "worker": WORKERS}
+_MAX_IN_FLIGHT = 16
 
 
 def worker_series(number: int) -> str:
@@ -98,6 +100,16 @@ class Processes:
         """Who holds each seat. For a moment a seat can have two: the newer counts."""
         seated = {process.number: process for process in self.alive.values() if process.number}
         return dict(sorted(seated.items()))
+
+    def in_flight(self) -> tuple[str, ...]:
+        """What is being run, for the few that a sentence can name."""
+        doing = [each.doing for each in self.alive.values() if each.doing][:_MAX_IN_FLIGHT]
+        return tuple(
+            format_kernel(each.candidate.kernel, each.candidate.shape | each.candidate.config)[:200]
+            if isinstance(each, TrialStarted)
+            else f"the finalists of {format_kernel(each.kernel, each.shape)[:200]}"
+            for each in doing
+        )
 
     def allocators(self) -> dict[str, metrics.Figures]:
         """PyTorch's allocators on each GPU, summed over the job's processes."""

@@ -7,6 +7,7 @@ field needs only a default.
 
 from dataclasses import dataclass, field
 
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import (
     CrossChecked,
     Event,
@@ -18,7 +19,7 @@ from gpumon.protocol.events import (
 )
 from gpumon.state.current import CurrentState
 from gpumon.state.curves import BUCKETS, Curves
-from gpumon.state.findings import Findings
+from gpumon.state.findings import Findings, died
 from gpumon.state.log import Log
 from gpumon.state.processes import Processes
 from gpumon.state.series import bucket_for
@@ -62,11 +63,26 @@ class RunState(CurrentState):
         """Take on another state, for those who hold this one."""
         vars(self).update(vars(other))
 
-    def lose_backend(self) -> None:
-        """There will be no more events. If the run had not ended, its backend died."""
-        if self.is_live:
-            reason = "The backend died. Everything that it recorded is kept."
-            self.apply(StateChanged(self.time_s, "interrupted", reason, code="backend_died"))
+    def lose_backend(self, has_died: bool = True) -> None:
+        """There will be no more events. If the run had not ended, its backend died.
+
+        That is not known of a copy, which may have been made while the run was going.
+        """
+        if not self.is_live:
+            return
+        reason = "The backend died. Everything that it recorded is kept."
+        if has_died and self.request.job:
+            reason += " The job may still be running, unwatched."
+        ending = RunEnding(
+            "lost",
+            reason,
+            in_flight=self.processes.in_flight(),
+            total_bytes=self.host.total_bytes,
+            limit_bytes=self.limit_bytes,
+        )
+        if has_died and not self.parts:
+            self.apply(died(ending, self.time_s))
+        self.apply(StateChanged(self.time_s, "interrupted", reason, False, "backend_died", ending))
 
     def apply(self, event: Event) -> None:
         super().apply(event)

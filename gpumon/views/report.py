@@ -14,7 +14,7 @@ from gpumon.state.findings import Finding
 from gpumon.state.parts import Part
 from gpumon.state.run import RunState
 from gpumon.state.winners import Winner, gb_per_s, tflops
-from gpumon.views import caps
+from gpumon.views import caps, endings
 
 _MAX_CAUSES = 20
 _GPU_FIELDS = (
@@ -76,6 +76,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "exit_code": state.exit_code,
             "state": state.state,
             "reason": state.status.reason,
+            "ending": endings.reported(origin, state),
             "backend_pid": state.began.pid if state.began else None,
             "duration_s": state.time_s,
             "device": plan.device if plan else None,

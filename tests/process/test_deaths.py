@@ -235,7 +235,7 @@ def test_the_oom_killer_costs_only_its_candidate(tmp_path, small_cgroup):
 def test_a_janitor_spares_a_session_that_is_not_its_backend_s(tmp_path):
     shell = """
 import subprocess, sys
-command = [sys.executable, "-m", "gpumon.backend.janitor", "1"]
+command = [sys.executable, "-m", "gpumon.backend.janitor", "1", "no run"]
 janitor = subprocess.Popen(command, stdin=subprocess.PIPE)
 bystander = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
 janitor.communicate(b"mark " + sys.argv[1].encode())

@@ -28,11 +28,8 @@ def test_streams_and_the_exit_code_pass_through():
     assert [line for line in done.stderr.splitlines() if not line.startswith("gpumon:")] == ["oops"]
     run = Run("run")
     report = run.report()
-    assert (report["run"]["state"], report["run"]["exit_code"], report["findings"]) == (
-        "failed",
-        7,
-        [],
-    )
+    assert (report["run"]["state"], report["run"]["exit_code"]) == ("failed", 7)
+    assert [finding["kind"] for finding in report["findings"]] == ["died"]
     assert "oops" in "".join(output.text for _, output in run.state.log.outputs)
 
 
@@ -88,7 +85,8 @@ def test_if_gpumon_dies_the_job_goes_on(tmp_path, victims):
         Path("gate").touch()
         assert wrapped.stdout.read().endswith(b"xx\ndone\n")
     assert wrapped.returncode == (-9 if "command" in victims else 4)
-    assert run.finish().state == "interrupted"  # never "finished": its exit code was not seen
+    # Before Linux 6.15, only the job's parent can learn its exit code.
+    assert (run.finish().state, run.state.exit_code) in [("interrupted", None), ("failed", 4)]
 
 
 def test_with_no_hello_the_log_is_read_and_that_is_said():

@@ -15,7 +15,8 @@ from gpumon.errors import InputError
 from gpumon.protocol.records import Job
 from gpumon.runlog import provenance
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.home import alert_command, create_run, home
+from gpumon.runlog.home import create_run, home
+from gpumon.runlog.hooks import restored
 from gpumon.runlog.writing import write_run
 
 REQUEST = replace(reference.REQUEST, on_alert="curl https://example.test/SECRET")
@@ -72,7 +73,7 @@ def test_deleting_a_copy_leaves_the_original_whole(tmp_path):
     folder = make(tmp_path / "run")
     command("delete", shutil.copytree(folder.path, tmp_path / "copy"), "--yes")
     assert folder.meta.id in command("list")
-    assert alert_command(folder.meta.request) == REQUEST.on_alert
+    assert restored(folder.meta.request, home()).on_alert == REQUEST.on_alert
 
 
 def test_with_one_live_run_named_none_is_deleted():
@@ -97,7 +98,7 @@ def test_a_new_run_is_private_and_its_alert_command_is_elsewhere(tmp_path):
     assert aside.stat().st_mode & 0o077 == 0
     again = make(request=folder.meta.request)
     command("delete", out, "--yes")
-    assert alert_command(again.meta.request) == REQUEST.on_alert
+    assert restored(again.meta.request, home()).on_alert == REQUEST.on_alert
 
 
 def test_provenance_has_only_tuning_variables_and_the_job_s_libraries(tmp_path, monkeypatch):

@@ -8,8 +8,11 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from gpumon.backend import control, policy
 from gpumon.backend.context import RunContext
+from gpumon.backend.job import exits
 from gpumon.backend.job.ledger import Author, Ledger
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.signaller import Signaller
@@ -17,17 +20,20 @@ from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.allocators import Holder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.errors import InputError
+from gpumon.findings.words.endings import describe
 from gpumon.findings.words.host import AtLimit
 from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.follow import LogFollower
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Reply
+from gpumon.protocol.endings import RunEnding, Survivor
 from gpumon.protocol.events import Event, LimitsChanged, Planned
 from gpumon.protocol.limits import limits_of
 from gpumon.protocol.records import State
 from gpumon.sensors import memory, processes
+from gpumon.sensors.exits import ExitWatch
 from gpumon.sensors.tree import Member
-from gpumon.units import format_size
+from gpumon.units import format_size, printable
 from gpumon.views import wording
 
 _KILL_AFTER_S = 10.0
@@ -48,6 +54,8 @@ class AttachedJob:
         self._signaller = Signaller(self.monitor.tree, context.children)
         self._ledger = Ledger(context.recorder, replay)
         self._root: Member | None = None
+        self._exit: ExitWatch | None = None
+        self._stopped_for: str | None = None
         self._logger = Author("", 0)
         """Whom the lines of a log are put down to."""
         self._followers: list[LogFollower] = []
@@ -135,6 +143,9 @@ class AttachedJob:
 
     def _take_root(self, pid: int, start_ticks: int) -> bool:
         self._root, self._root_ended_s = self.monitor.tree.add_root(pid, start_ticks), None
+        if self._exit:
+            self._exit.close()
+        self._exit = ExitWatch(pid, start_ticks)
         self._logger = Author(self.monitor.name(pid) if self._root else "", pid)
         return self._root is not None
 
@@ -161,13 +172,24 @@ class AttachedJob:
         self._root_ended_s = self._root_ended_s or now_s
         if not left or (now_s - self._root_ended_s > _STRAGGLERS_S and not self._is_stopping):
             self.monitor.note_left_behind(left, "left")
-            self._finish(*(("stopped", None) if self._is_stopping else self._unseen_ending()))
+            if self._is_stopping:
+                self._finish("stopped", RunEnding("stopped", self._stopped_for))
+            else:
+                self._finish_unreported(self._exit.exit_code() if self._exit else None)
 
-    def _unseen_ending(self) -> tuple[State, str | None]:
-        """Only a process's parent learns its exit code."""
-        return "finished", None
+    def _finish_unreported(self, exit_code: int | None) -> None:
+        """The watching has finished, whatever became of the job."""
+        unknown = RunEnding("finished", "The job has ended. Linux does not tell gpumon how.")
+        self._finish("finished", unknown if exit_code is None else self._ending_of(exit_code, ""))
 
-    def _finish(self, state: State, reason: str | None) -> None:
+    def _ending_of(self, exit_code: int, errors: str) -> RunEnding:
+        ending = exits.ending_of(exit_code, errors, self.monitor.has_oom_killer_struck())
+        holding = ((each, self.gpus.held_by([each.pid])) for each in self._signaller.everyone())
+        left = [Survivor(m.pid, printable(m.process.name), size) for m, size in holding if size]
+        in_flight = self._current.processes.in_flight()
+        return replace(ending, in_flight=in_flight, survivors=tuple(left))
+
+    def _finish(self, state: State, ending: RunEnding, reason: str | None = None) -> None:
         for follower in self._followers:
             for _ in range(_MAX_LAST_READS):
                 self._add_logged(follower.read())
@@ -175,7 +197,7 @@ class AttachedJob:
                     break
             self._add_logged(follower.close())
         self._followers.clear()
-        self._context.end(state, reason)
+        self._context.end(state, reason, ending=replace(ending, last_step=self._ledger.last_step))
 
     def _acting_limit_bytes(self) -> float:
         """The total at which gpumon may do more than tell."""
@@ -210,6 +232,7 @@ class AttachedJob:
             self._pause(f"The job {why}.")
         elif self._job.on_limit == "stop":
             self._recorder.notice("kill", f"Stopping the job: it {why}.", why, code="max_total")
+            self._stopped_for = f"gpumon stopped the job, since it {why}."
             self._stop(commands.Stop(end_job=True))
 
     def _pause(self, reason: str | None) -> None:
@@ -226,7 +249,8 @@ class AttachedJob:
 
     def _stop(self, command: commands.Stop) -> Reply:
         if not command.end_job:
-            self._finish("stopped", "gpumon detached, and the job was left as it was.")
+            ending = RunEnding("detached")
+            self._finish("stopped", ending, describe(ending))
             return Reply(True, "Detached. The job goes on.")
         self._is_stopping = True
         self._end_job(_KILL_AFTER_S)

@@ -15,7 +15,7 @@ from gpumon.backend.job.messages import CandidateEnded, CandidateStarted, Compil
 from gpumon.backend.recorder import Recorder
 from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.recorder import LogRecorder
-from gpumon.protocol.events import Trial, TrialStarted
+from gpumon.protocol.events import Step, Trial, TrialStarted
 from gpumon.protocol.records import Candidate, Outcome, Status, Timing
 from gpumon.runlog.files import replacing
 
@@ -50,6 +50,7 @@ class Ledger:
         self._recorder, self._replay = recorder, replay
         self._answers = replay.with_suffix(".new").open("w+b") if replay else None
         self._replayed_bytes = 0
+        self.last_step: int | None = None
         self._ids = itertools.count()
         self.open: dict[tuple[int, int], OpenTrial] = {}
         """By PID and the probe's own id."""
@@ -122,6 +123,7 @@ class Ledger:
     def add_logged(self, author: Author, entry: Entry) -> None:
         if event := self._log.event(entry, self._recorder.now(), author.source, author.pid):
             self._recorder.record(event)
+            self.last_step = event.step if isinstance(event, Step) else self.last_step
 
     def _open(self, author: Author, own_id: int, told: CandidateStarted | Compiling) -> Candidate:
         candidate = Candidate(next(self._ids), told.kernel, told.shape, told.config)

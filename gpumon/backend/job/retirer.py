@@ -36,6 +36,8 @@ class Retirer:
         self._asked: dict[int, tuple[float, Ending]] = {}
         """By PID: when, and why."""
         self._all_before_s: float | None = None
+        self._forked_with_bytes: dict[int, int] = {}
+        """By PID: what a worker began with, which stays with its parent."""
 
     def publish(self) -> None:
         members = self._monitor.tree.members
@@ -95,6 +97,10 @@ class Retirer:
 
     def note_worker(self, pid: int, worker: PoolWorker) -> None:
         self._monitor.add_pool_worker(pid, worker.pool)
+        members = self._monitor.tree.members
+        self._forked_with_bytes = {p: n for p, n in self._forked_with_bytes.items() if p in members}
+        if worker.rss_bytes and pid in members and members[pid].process.forked:
+            self._forked_with_bytes[pid] = worker.rss_bytes
         if process := self._process(pid):
             self._monitor.caps.measure(process, policy.Usage(worker.rss_bytes), is_fresh=True)
 
@@ -112,7 +118,8 @@ class Retirer:
         if process := self._process(retired.pid):
             self._monitor.caps.measure(process, policy.Usage(retired.rss_bytes))
         number = self._monitor.number_of(retired.pid)
-        freed = Freed(retired.rss_bytes, self._gpu_bytes(retired.pid))
+        shared_bytes = self._forked_with_bytes.pop(retired.pid, 0)
+        freed = Freed(max(0, (retired.rss_bytes or 0) - shared_bytes), self._gpu_bytes(retired.pid))
         message = f"{f'Worker {number}' if number else 'A worker'} restarted: {ending.reason}."
         self._recorder.notice("restart", message, ending.reason, number, freed, ending.code)
 

@@ -12,9 +12,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from gpumon.backend import policy
 from gpumon.backend.context import RunContext
-from gpumon.backend.job import restarts
+from gpumon.backend.job import exits, restarts
 from gpumon.backend.job.attached import AttachedJob
 from gpumon.backend.job.inbox import ProbeInbox
 from gpumon.backend.job.ledger import Author
@@ -26,8 +28,9 @@ from gpumon.findings.words.host import AtLimit
 from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
 from gpumon.protocol import commands, supervision
 from gpumon.protocol.commands import Reply
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import JobEnded
-from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE, State
+from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE
 from gpumon.sensors import processes
 from gpumon.state.current import ceiling_of
 from gpumon.units import format_duration, format_size
@@ -37,11 +40,13 @@ _VERDICT_PATIENCE_S = 1.0
 _TERM_PATIENCE_S = 3.0
 _DIED = "its process died"
 _MEANT = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE)
+_IMPOSED = (signal.SIGHUP, signal.SIGTERM)
+"""By a scheduler or a lost login, as often as by the user."""
 _OUTLIVED_S = 300.0
 
 
 @dataclass(frozen=True)
-class _Ending:
+class _Restart:
     """gpumon is ending the job, to start it again."""
 
     why: str
@@ -64,13 +69,14 @@ class WrappedJob(AttachedJob):
         self._probes, self._retirer = self._inbox.probes, self._inbox.retirer
         self._streams = [JobOutput(each, context, self._add_logged) for each in outputs]
         self._restarts, self._squeeze = restarts.Restarts(self._job.restarts), restarts.Squeeze()
-        self._ending: _Ending | None = None
+        self._restart: _Restart | None = None
         self._exited: supervision.JobExited | None = None
         self._started_s: float | None = None
         self._done_at_start = 0
         self._interrupted_s = -math.inf
         """When the user last signalled the job to end, unless a restart was asked for since."""
-        self._has_declined = self._is_cut_short = False
+        self._signal: int | None = None
+        self._has_declined = False
         self._gone_s: dict[int, float] = {}
         self._polled_s = time.monotonic()
 
@@ -126,13 +132,14 @@ class WrappedJob(AttachedJob):
 
     def _on_supervisor(self, message: supervision.FromSupervisor) -> None:
         match message:
-            case supervision.JobStarted(pid, start_ticks):
+            case supervision.JobStarted(pid, start_ticks, oom_kills):
+                self.monitor.oom_kills = oom_kills
                 self._started_s, self._done_at_start = time.monotonic(), self._current.done
                 self._is_over_limit = self._has_declined = False
                 self._take_root(pid, start_ticks)
                 self._logger = Author(self.monitor.name(pid), pid)
-            case supervision.Interrupted():
-                self._interrupted_s = time.monotonic()
+            case supervision.Interrupted(number):
+                self._interrupted_s, self._signal = time.monotonic(), number or self._signal
                 self._continue()  # a paused job could not act on a signal
             case supervision.InputUsed(name):
                 self._restarts.used_input = name
@@ -262,14 +269,13 @@ class WrappedJob(AttachedJob):
                 self._rescue(f"passed its limit of {limit}", None)
 
     def _action_at_limit(self) -> AtLimit:
-        if self._can_rescue() or self._ending:
+        if self._can_rescue() or self._restart:
             return "restart"
         action = super()._action_at_limit()
         return "no_restart" if action == "alert" else action
 
     def _at_limit(self, why: str) -> None:
         if not (self._can_rescue() and self._rescue(why, "max_total")):
-            self._is_cut_short = self._job.on_limit == "stop"
             super()._at_limit(why)
 
     def _rescue(self, why: str, code: str | None) -> bool:
@@ -290,7 +296,7 @@ class WrappedJob(AttachedJob):
     ) -> None:
         self.monitor.sample_host()
         gpu_bytes = self.gpus.held_or_reserved(list(self.monitor.tree.members), self.holders())
-        self._ending = _Ending(why, Freed(self.monitor.total_bytes, gpu_bytes), failure, code)
+        self._restart = _Restart(why, Freed(self.monitor.total_bytes, gpu_bytes), failure, code)
         self._end_job(_TERM_PATIENCE_S)
 
     def _end_job(self, patience_s: float) -> None:
@@ -302,18 +308,23 @@ class WrappedJob(AttachedJob):
             self._hear_out()
             super()._check_end()
 
-    def _unseen_ending(self) -> tuple[State, str | None]:
-        return "interrupted", "The job ended after `gpumon run` had, so its exit code is unknown."
+    def _finish_unreported(self, exit_code: int | None) -> None:
+        if exit_code is None:
+            reason = "The job ended after `gpumon run` had, so its exit code is unknown."
+            self._finish("interrupted", RunEnding("lost", reason), reason)
+        else:
+            self._on_exit(supervision.JobExited(exit_code))
 
     def _on_exit(self, exited: supervision.JobExited) -> None:
         self._hear_out()
-        code, ours, self._ending = exited.exit_code, self._ending, None
+        code, ours, self._restart = exited.exit_code, self._restart, None
         if exited.peak_rss_bytes:
             self.monitor.caps.note_peak(exited.peak_rss_bytes)
+        seen = self._seen_ending(exited, ours)
         self._is_stopping |= self._was_meant(code, is_ours=bool(ours))
         left, is_own_end = self._signaller.everyone(), not ours and not self._is_stopping
-        why = f"it {_in_words(code)}" if code else "a candidate killed its Python"
-        ending = ours or _Ending(why, Freed(None), self._failure(why), None)
+        why = f"it {exits.in_words(code)}" if code else "a candidate killed its Python"
+        ending = ours or _Restart(why, Freed(None), self._failure(why), None)
         lost_main = is_own_end and self._blame_the_dead(code, {each.pid for each in left})
         self._ledger.settle(has_crashed=is_own_end and code != 0)
         self._inbox.report_counts(now=True)
@@ -325,17 +336,37 @@ class WrappedJob(AttachedJob):
         if again:
             self._begin_again(ending)
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
-        is_cut_short = self._is_cut_short or bool(ours and not again and not self._is_stopping)
+        is_cut_short = bool(self._stopped_for or (ours and not again and not self._is_stopping))
         decision = supervision.Decision(again, self._current.limits.workers, is_cut_short)
         self._supervisor.send(decision)
         if not again:
             self._inbox.check_hello()
             if (code or is_cut_short) and not self._is_stopping:
-                self._finish("failed", f"The job {_in_words(code)}.")
+                self._finish("failed", seen, f"The job {exits.in_words(code)}.")
             else:
-                self._finish("stopped" if self._is_stopping else "finished", None)
+                self._finish("stopped" if self._is_stopping else "finished", seen)
 
-    def _allows(self, ending: _Ending) -> bool:
+    def _seen_ending(self, exited: supervision.JobExited, ours: _Restart | None) -> RunEnding:
+        """Before anything is blamed or killed."""
+        errors = self._streams[-1].tail(whole=True) if self._streams else ""
+        ending = self._ending_of(exited.exit_code, errors)
+        total_bytes = self.monitor.last_total_bytes()
+        if ending.cause == "oom_kill" or not total_bytes:  # it can grow much between two samples
+            ending = replace(ending, total_bytes=max(total_bytes or 0, exited.peak_rss_bytes or 0))
+        if self._is_stopping or (self._was_interrupted() and self._signal not in _IMPOSED):
+            return RunEnding("stopped", self._stopped_for, in_flight=ending.in_flight)
+        if self._was_interrupted() and exited.exit_code:
+            name = policy.signal_name(-(self._signal or 0))
+            reason = (
+                f"`gpumon run` received {name}, and the job {exits.in_words(exited.exit_code)}."
+            )
+            return replace(ending, cause="signal", reason=reason, signal=name)
+        if ours:
+            reason = f"gpumon ended the job, since {ours.why}, and could not start it again."
+            return replace(ending, cause="failed", reason=reason)
+        return ending
+
+    def _allows(self, ending: _Restart) -> bool:
         self._has_declined = False
         if ending.failure:
             return self._may_restart(ending.why, ending.failure)
@@ -343,9 +374,10 @@ class WrappedJob(AttachedJob):
 
     def _was_meant(self, exit_code: int, is_ours: bool) -> bool:
         """Whether somebody wanted the job to end, so that it must not be started again."""
-        if time.monotonic() - self._interrupted_s < _OUTLIVED_S:
-            return True
-        return not is_ours and -_behind_shell(exit_code) in _MEANT
+        return self._was_interrupted() or (not is_ours and -exits.behind_shell(exit_code) in _MEANT)
+
+    def _was_interrupted(self) -> bool:
+        return time.monotonic() - self._interrupted_s < _OUTLIVED_S
 
     def _blame_the_dead(self, code: int, alive: set[int]) -> bool:
         """Returns whether a candidate died with a main process, whatever a shell made of that."""
@@ -353,7 +385,7 @@ class WrappedJob(AttachedJob):
         for place, opened in list(self._ledger.open.items()):
             if place[0] in alive or self._ledger.is_compile(place):
                 continue
-            its_code = code if place[0] == self._logger.pid else _behind_shell(code)
+            its_code = code if place[0] == self._logger.pid else exits.behind_shell(code)
             ending = policy.unplanned_ending(its_code, oom_killer_struck=False)
             judge = self._ledger.suspect if ending.cause == "outside" else self._ledger.blame
             details = {
@@ -364,24 +396,16 @@ class WrappedJob(AttachedJob):
             lost_main |= not opened.author.worker
         return lost_main
 
-    def _begin_again(self, ending: _Ending) -> None:
+    def _begin_again(self, ending: _Restart) -> None:
         count, why = "", ending.why
         if ending.failure:
             self._restarts.spend(ending.failure)
             count = f" ({self._restarts.spent} of {self._restarts.allowed})"
         self._context.children.restore_scratch()
         self._ledger.write_replay(is_new_start=True)
+        self._ledger.last_step = None
         self._restore_files()
         for stream in self._streams:
             stream.forget()
         message, reason = f"Starting the job again{count}: {why}.", f"job restarted: {why}"
         self._recorder.notice("restart_job", message, reason, None, ending.freed, ending.code)
-
-
-def _behind_shell(code: int) -> int:
-    """A shell reports a death by signal N as 128 + N."""
-    return 128 - code if 128 < code < 128 + signal.NSIG else code
-
-
-def _in_words(code: int) -> str:
-    return f"was killed by {policy.signal_name(code)}" if code < 0 else f"exited with code {code}"

@@ -1,7 +1,9 @@
 """Samples the host and every process in a tree, names them, and warns of what is amiss there."""
 
+import math
 import time
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator
 
 from gpumon.backend import policy
@@ -24,6 +26,7 @@ from gpumon.units import printable
 
 _UNREAD_AFTER_S = 3.0  # a process has no memory for a moment as it starts and as it ends
 _ORPHANED_AFTER_S = 5.0
+_LATELY_S = 2.5
 _SQUEEZED = 0.85
 _ACTIONS: tuple[AtLimit, ...] = ("guard", "restart", "pause", "stop")
 
@@ -48,12 +51,30 @@ class Monitor(ABC):
         self._orphaned_since_s: dict[Member, float] = {}
         self._left_behind: Found | None = None
         self._is_warned = False
+        self._totals: deque[tuple[float, int]] = deque(maxlen=64)
+        self.oom_kills, self._oom_killed_s = host.oom_kills(), -math.inf
         self._oom_kills_before = host.oom_kills()
 
     @property
     def reachable_bytes(self) -> int | None:
         """What the machine, the cgroup and other programs allow the job."""
         return ceiling_of(self.total_bytes, self.room.available_bytes, self.room.limit_bytes)
+
+    def last_total_bytes(self) -> int | None:
+        """Just before the latest reading, which may be of what a dead job has left."""
+        since_s = self._totals[-1][0] - _LATELY_S if self._totals else 0
+        return max((size for at_s, size in self._totals if at_s >= since_s), default=None)
+
+    def has_oom_killer_struck(self) -> bool:
+        """Lately, in the job's cgroup."""
+        self._count_oom_kills()
+        return time.monotonic() - self._oom_killed_s < 2 * _LATELY_S
+
+    def _count_oom_kills(self) -> int | None:
+        before, self.oom_kills = self.oom_kills, self._host.oom_kills()
+        if (self.oom_kills or 0) > (before or 0):
+            self._oom_killed_s = time.monotonic()
+        return self.oom_kills
 
     def counted_bytes(self, limit_bytes: float | None) -> int:
         """What counts against a limit: the total, less mapped files, which the kernel can drop.
@@ -99,7 +120,7 @@ class Monitor(ABC):
             source = self._source_of(member)
             rss[source], cpu[source] = member.rss_bytes, member.cpu_percent
         self._add_up()
-        room, before, kills = self.room, self._oom_kills_before, self._host.oom_kills()
+        room, before, kills = self.room, self._oom_kills_before, self._count_oom_kills()
         values: metrics.Readings = {
             metrics.RSS: rss,
             metrics.CPU: cpu,
@@ -191,6 +212,8 @@ class Monitor(ABC):
         self.total.refresh()
         self.room, self.total_bytes = self._host.read(), self.total.total_bytes()
         self._read_at_s, self._droppable_bytes = time.monotonic(), None
+        if self.total_bytes:
+            self._totals.append((self._read_at_s, self.total_bytes))
 
     def _record_start(self, pid: int, role: Role, name: str, owner: str | None = None) -> str:
         self.last_serial += 1

@@ -27,11 +27,11 @@ from gpumon.protocol.events import Began, Event, StateChanged, encode
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog import about, contents, damage, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
+from gpumon.runlog.hooks import has_commands
 from gpumon.runlog.journal import CHUNK_BYTES, first_cursor
 from gpumon.runlog.packing import pack
 from gpumon.runlog.parts import part_folders, summary_of
 from gpumon.runlog.past import overview
-from gpumon.runlog.privacy import holds_alert
 from gpumon.runlog.segments import FOLDER, TABLES, Segment, list_segments
 from gpumon.runlog.source import Source
 from gpumon.runlog.writing import write_run
@@ -226,7 +226,7 @@ class _Packer:
                 self._damage.lose_file(f"{FOLDER}/{path.name}")
             checksums.append(zlib.crc32(content or b""))
         request = self._folder.meta.request  # which the curves repeat. They only save time
-        is_clean = not holds_alert(request) and self._cleaner.clean(request) is request
+        is_clean = not has_commands(request) and self._cleaner.clean(request) is request
         if is_clean and (curves := self._read(segment.curves)):
             self._write(f"{FOLDER}/{segment.curves.name}", curves)
         events, samples, trials = checksums

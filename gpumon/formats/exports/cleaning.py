@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gpumon import redact
 from gpumon.protocol.events import Began, Event, Output, StateChanged, decode_event, encode
 from gpumon.protocol.records import LIVE_STATES, Request
+from gpumon.runlog.hooks import without_hooks
 from gpumon.runlog.privacy import in_values, without_secrets
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
@@ -45,7 +46,7 @@ class Cleaner:
         return without_secrets(part, self.secrets.hide)
 
     def request(self, request: Request) -> Request:
-        return self.clean(replace(request, on_alert=None))
+        return self.clean(without_hooks(request))
 
     def state(self, state: RunState) -> RunState:
         state, outputs = copy.copy(state), []

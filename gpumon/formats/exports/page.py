@@ -14,7 +14,18 @@ from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
 from gpumon.units import format_clock, format_duration, format_size, printable
-from gpumon.views import colours, gpus, history, memory, parts, trials, winners, wording
+from gpumon.views import (
+    caps,
+    colours,
+    endings,
+    gpus,
+    history,
+    memory,
+    parts,
+    trials,
+    winners,
+    wording,
+)
 from gpumon.views.columns import Grid
 from gpumon.views.environment import environment
 
@@ -22,7 +33,7 @@ _MAX_ROWS = 200
 _MAX_FINDINGS = 30
 _MAX_SERIES = 24
 _MAX_TEXT = 6000
-_TONES = {"running": "good", "finished": "good", "failed": "bad"}
+_TONES = {"running": "good", "finished": "good", "failed": "bad", "died": "bad"}
 
 
 def _failures(state: RunState) -> list[Grid[trials.NumberedTrial]]:
@@ -75,7 +86,10 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         name=origin.name_in(state),
         origin=origin,
         state=state,
-        tone=_TONES.get(state.state, "warn"),
+        standing=endings.standing(state),
+        reason=endings.reason(state),
+        tone=_TONES.get(endings.standing(state), "warn"),
+        caps=caps.table(state),
         began=began_unix_s and time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(began_unix_s)),
         stretch=stretch and [format_clock(min(edge_s, state.time_s)) for edge_s in stretch],
         warnings=damage.warnings,

@@ -16,7 +16,8 @@ from PySide6.QtWidgets import (
 
 from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.widgets import label, message_box
-from gpumon.runlog.home import home, own_version
+from gpumon.runlog.home import home
+from gpumon.version import VERSION
 
 _Keys = list[tuple[str, str]]
 _ELSEWHERE: dict[str, _Keys] = {
@@ -43,8 +44,7 @@ _COLUMNS = (("File", "Run", "Help"), ("View",), tuple(_ELSEWHERE))
 
 
 def about_box(parent: QWidget) -> QMessageBox:
-    version = own_version()
-    box = message_box(parent, "About gpumon", f"gpumon {version}".strip())
+    box = message_box(parent, "About gpumon", f"gpumon {VERSION}")
     box.setInformativeText(
         "Tunes GPU kernels in isolated workers, and watches and caps their memory.\n\n"
         f"Python {platform.python_version()}, Qt {qVersion()}\nRuns are kept in {home()}\n\n"

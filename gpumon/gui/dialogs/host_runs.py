@@ -15,7 +15,7 @@ from gpumon.views.columns import Column
 
 _COLUMNS: list[Column[ListedRun]] = [
     Column("Name", lambda run: run.name[:40]),
-    Column("State", lambda run: run.state, tone=lambda run: STATE_TONES.get(run.state)),
+    Column("State", lambda run: run.standing, tone=lambda run: STATE_TONES.get(run.standing)),
     Column("Trials", lambda run: run.progress, lambda run: run.done),
     Column("Started", lambda run: format_date(run.created_unix_s), lambda run: run.created_unix_s),
     Column("Duration", lambda run: format_duration(run.duration_s), lambda run: run.duration_s),

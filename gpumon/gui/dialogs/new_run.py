@@ -20,7 +20,8 @@ from gpumon.launch.jobs import split_command
 from gpumon.launch.machine import Facts
 from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, LIMITS, Limits
 from gpumon.protocol.records import Job, Request
-from gpumon.runlog.home import alert_command
+from gpumon.runlog import hooks
+from gpumon.runlog.home import home
 from gpumon.units import format_duration, is_none, parse_count, parse_duration
 
 _FILE, _COMMAND = "file", "command"
@@ -87,8 +88,14 @@ class NewRunDialog(HostDialog):
         )
         self.limits = LimitFields(LIMITS, "sweep", self.picker.memory_bytes)
         self.limits.show(Limits(timeout_s=DEFAULT_TIMEOUT_S))
-        self.on_alert = QLineEdit(placeholderText="a shell command, run once for each finding")
-        self.on_alert.setToolTip("Its details are in GPUMON_KIND, GPUMON_MESSAGE and others.")
+        self.on_alert = QLineEdit(placeholderText="a shell command")
+        self.on_end = QLineEdit(placeholderText="a shell command")
+        self.on_end.setToolTip(
+            "It runs however the run ends, with GPUMON_CAUSE and GPUMON_MESSAGE."
+        )
+        self.on_alert.setToolTip(
+            "It runs for each alarm, with GPUMON_KIND, GPUMON_MESSAGE and others."
+        )
         self.trials = QLineEdit(placeholderText="the whole grid")
         self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
         self.trials.setToolTip("Try a random sample of this many candidates.")
@@ -147,7 +154,8 @@ class NewRunDialog(HostDialog):
         self._of_sweeps += add(row + 1, 0, "&Trials", self.trials)
         self._of_sweeps += add(row + 1, 2, "&Budget", self.budget)
         grid.setRowMinimumHeight(row + 2, 6)
-        add(row + 3, 0, "On &alert", self.on_alert, self.on_alert)
+        add(row + 3, 0, "On &alert", self.on_alert)
+        add(row + 3, 2, "On en&d", self.on_end)
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
         self._lay_out(grid, self.problem, Spring(), spacing=14, margins=ROOMY)
@@ -168,8 +176,9 @@ class NewRunDialog(HostDialog):
         self.python.setCurrentText(request.python or self.python.currentText())
         self.limits.show(request.limits)
         with contextlib.suppress(InputError):  # only a host can look up what it has set aside
-            on_alert = request.on_alert if self.picker.name else alert_command(request)
-            self.on_alert.setText(on_alert or "")
+            hooked = request if self.picker.name else hooks.restored(request, home())
+            self.on_alert.setText(hooked.on_alert or "")
+            self.on_end.setText(hooked.on_end or "")
         self.trials.setText(str(request.trials or ""))
         self.budget.setText(format_duration(request.budget_s) if request.budget_s else "")
 
@@ -202,8 +211,8 @@ class NewRunDialog(HostDialog):
         command = split_command(self.command.text()) if self._is_job else []
         request = self._machine.check(self._job() if self._is_job else self._sweep(), command)
         limits = Limits(**self.limits.values())
-        on_alert = self.on_alert.text().strip() or None
-        request = msgspec.structs.replace(request, limits=limits, on_alert=on_alert)
+        on_alert, on_end = (each.text().strip() or None for each in (self.on_alert, self.on_end))
+        request = msgspec.structs.replace(request, limits=limits, on_alert=on_alert, on_end=on_end)
         self._begin(functools.partial(self._machine.start, request, command))
 
     def _job(self) -> Request:

@@ -39,6 +39,7 @@ STATE_TONES = {
     "paused": "warn",
     "interrupted": "warn",
     "failed": "bad",
+    "died": "bad",
 }
 
 

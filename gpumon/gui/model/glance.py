@@ -53,7 +53,15 @@ def standing(model: "RunModel") -> str:
         return "loading"
     if model.read_error and model.state.is_live:
         return "unreadable"
-    return "log" if is_log(model) else "snapshot" if is_snapshot(model) else model.state.state
+    from gpumon.views import endings
+
+    return (
+        "log"
+        if is_log(model)
+        else "snapshot"
+        if is_snapshot(model)
+        else endings.standing(model.state)
+    )
 
 
 @dataclass(frozen=True)

@@ -167,7 +167,7 @@ class RunModel(QObject):
                 self.read_error = str(item)
             else:
                 if self.read_error is None:
-                    self.state.lose_backend()
+                    self.state.lose_backend(has_died=not self.source.is_copy)
                 self.loading, self.ended = False, True
         if not self._batches.empty():
             self._take_soon()

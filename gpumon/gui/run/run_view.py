@@ -30,7 +30,7 @@ from gpumon.gui.tabs.findings_view import FindingsBanner
 from gpumon.gui.tabs.results import Results
 from gpumon.protocol.commands import RestartJob
 from gpumon.runlog.damage import as_sentence
-from gpumon.views import wording
+from gpumon.views import endings, wording
 
 if TYPE_CHECKING:
     from gpumon.sources.remote.source import RemoteSource
@@ -305,7 +305,7 @@ class RunView(QWidget):
     def _refresh_banner(self) -> None:
         model, state = self.model, self.model.state
         is_quiet = model.loading or (state.state == "running" and not state.parts)
-        reason = None if is_quiet else state.status.reason
+        reason = None if is_quiet else endings.reason(state)
         is_grave = bool(reason) and state.state in ("failed", "interrupted")
         if is_snapshot(model):
             reason, is_grave = "This copy was made while the run was still going.", False

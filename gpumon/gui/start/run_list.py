@@ -20,7 +20,7 @@ _SHARE = 0.01
 """Of the time, however many runs there are and however slow their file system is."""
 _COLUMNS: list[Column[ListedRun]] = [
     Column("Name", lambda run: run.name),
-    Column("State", lambda run: run.state, tone=lambda run: STATE_TONES.get(run.state)),
+    Column("State", lambda run: run.standing, tone=lambda run: STATE_TONES.get(run.standing)),
     Column("Trials", lambda run: run.progress, lambda run: run.done),
     Column("Duration", lambda run: format_duration(run.duration_s), lambda run: run.duration_s),
     Column("Started", lambda run: format_date(run.created_unix_s), lambda run: run.created_unix_s),

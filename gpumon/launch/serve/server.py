@@ -17,8 +17,8 @@ from gpumon.launch.serve.answers import Answers
 from gpumon.lines import LineSplitter
 from gpumon.protocol.events import decode, encode
 from gpumon.runlog.damage import Damage
-from gpumon.runlog.home import own_version
 from gpumon.sources.remote import wire
+from gpumon.version import VERSION
 
 _INLINE_BYTES = 4 << 10
 _MAX_CALLS = 256
@@ -50,7 +50,7 @@ class Server:
         self._ended = threading.Event()
 
     def run(self) -> None:
-        greeting = wire.Serving(wire.VERSIONS, f"{own_version()} (upgrade an older viewer to it)")
+        greeting = wire.Serving(wire.VERSIONS, f"{VERSION} (upgrade an older viewer to it)")
         self._outgoing.write(b"\n" + encode(greeting))  # a shell's banner may not end its line
         self._outgoing.flush()
         threading.Thread(target=self._beat, daemon=True).start()
