@@ -67,6 +67,10 @@ class Recorder:
         self._output_bytes += len(text)
         return self._output_bytes >= MAX_OUTPUT_BYTES
 
+    @property
+    def printed_bytes(self) -> int:
+        return self._output_bytes + self._unkept_bytes
+
     def last_output(self, source: str) -> None:
         """A job has ended. Its last lines are kept even if there was no more room for output."""
         if self._unkept_tail:

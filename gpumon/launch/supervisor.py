@@ -35,6 +35,7 @@ from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import make_scratch
 from gpumon.sensors import memory
 from gpumon.sensors.files import field, read_bytes
+from gpumon.sensors.memory_files import hand_over
 from gpumon.sensors.processes import read_process
 from gpumon.units import printable
 
@@ -289,6 +290,8 @@ class Supervisor:
                 match msgspec.json.decode(line, type=supervision.ToSupervisor):
                     case supervision.Say(text):
                         say(text)
+                    case supervision.OpenMemory(targets, address):
+                        hand_over(targets, address)
                     case decision:
                         self._decision = decision
             if not data:

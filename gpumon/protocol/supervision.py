@@ -40,6 +40,13 @@ class Say(_Line, frozen=True):
     text: str
 
 
+class OpenMemory(_Line, frozen=True):
+    """See ``sensors.memory_files``."""
+
+    targets: list[tuple[int, int]]
+    address: str
+
+
 class Decision(_Line, frozen=True):
     """The answer to ``JobExited``."""
 
@@ -50,4 +57,4 @@ class Decision(_Line, frozen=True):
 
 
 FromSupervisor = JobStarted | Interrupted | InputUsed | JobExited
-ToSupervisor = Say | Decision
+ToSupervisor = Say | OpenMemory | Decision

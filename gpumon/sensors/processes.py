@@ -149,15 +149,19 @@ def all_processes() -> list[Process]:
     return [process for process in found if process and not process.is_thread]
 
 
+def thread_folders(pid: int) -> list[str]:
+    try:
+        return [entry.path for entry in os.scandir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
 _KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
 
 
 def child_pids(pid: int) -> list[int]:
     if not _KERNEL_LISTS_CHILDREN:
         return [process.pid for process in all_processes() if process.parent_pid == pid]
-    try:
-        threads = [entry.path for entry in os.scandir(f"/proc/{pid}/task")]
-    except OSError:
-        return []
+    threads = thread_folders(pid)
     listed = (int(child) for each in threads for child in read_bytes(f"{each}/children").split())
     return [child for child in listed if _process_of(child) == child]  # gVisor lists threads too

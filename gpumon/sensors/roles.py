@@ -7,6 +7,7 @@ from pathlib import PurePath
 from gpumon.protocol.records import Role
 from gpumon.sensors.processes import Process
 
+COMPILE_POOL, FORK_SERVER = "compile pool", "fork server"
 _COMPILER = re.compile(
     r"(?:[\w.]+-)*(?:gcc|g\+\+|cc|c\+\+|clang(?:\+\+)?|cc1(?:plus)?|as|ld(?:\.\w+)?|lld|llc|opt|"
     r"collect2|ptxas|nvcc|cicc|cudafe\+\+|fatbinary|nvlink|cuobjdump|nvdisasm|hipcc|amdclang(?:\+\+)?|"
@@ -60,9 +61,9 @@ def classify(
     if "multiprocessing.resource_tracker" in line:
         return GuessedRole("helper", "resource tracker", is_python=True)
     if "multiprocessing.forkserver" in line:
-        return GuessedRole("helper", "fork server", is_python=True, forks="multiprocessing")
+        return GuessedRole("helper", FORK_SERVER, is_python=True, forks="multiprocessing")
     if "_inductor/compile_worker" in line:
-        return GuessedRole("helper", "compile pool", is_python=True, forks="inductor")
+        return GuessedRole("helper", COMPILE_POOL, is_python=True, forks="inductor")
     if "__autotune_main__" in line:
         return GuessedRole("worker", "worker", "inductor_tuning", is_python=True)
     if "--multiprocessing-fork" in arguments:

@@ -31,7 +31,7 @@ from gpumon.protocol.commands import Reply
 from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import JobEnded
 from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE
-from gpumon.sensors import processes
+from gpumon.sensors import memory_files, processes
 from gpumon.state.current import ceiling_of
 from gpumon.units import format_duration, format_size
 
@@ -107,6 +107,9 @@ class WrappedJob(AttachedJob):
     def holders(self) -> Sequence[Holder]:
         return [probe for probe in self._probes.connected if probe.allocators]
 
+    def printed_bytes(self) -> int | None:
+        return self._recorder.printed_bytes
+
     def handle_command(self, command: commands.Command) -> Reply:
         match command:
             case commands.RestartJob():
@@ -126,6 +129,13 @@ class WrappedJob(AttachedJob):
             if isinstance(command.workers, int):
                 return Reply(True, f"{reply.message} The count applies from the next restart-job.")
         return reply
+
+    def _open_memory(self, targets: memory_files.Targets) -> memory_files.Opened:
+        if self._supervisor.is_gone:
+            return memory_files.open_each(targets)
+        opened = memory_files.await_handover(address := self._context.children.scratch / "memory")
+        self._supervisor.send(supervision.OpenMemory(targets, str(address)))
+        return opened
 
     def _is_lingering(self) -> bool:
         return time.monotonic() < (self._kill_at_s or 0) and bool(self._signaller.everyone())
