@@ -164,6 +164,8 @@ def test_an_id_never_leads_to_the_run_that_took_its_folder_s_name(tmp_path):
     link = tmp_path / "home" / "runs" / first_id
     for words in (["delete", first_id, "--yes"], ["delete", link, "--yes"], ["report", first_id]):
         assert "holds another run" in gpumon(*words, expect=2).stderr
+    queued = ("slurm-task", "run", "--index", 0, "--id", first_id)
+    assert "holds another run" in gpumon(*queued, expect=2).stderr
     assert contents(tmp_path / "run") == other
     gpumon("resume", "monday")
     assert find_run(first_id).path == tmp_path / "monday"
@@ -278,6 +280,24 @@ def test_a_backend_that_begins_with_no_room_for_a_thread_waits(tmp_path, pids, t
         pids.leave(None)
         assert backend.wait(60) == 0
     run.assert_each_once(2)
+
+
+def test_a_job_s_sampler_and_alert_wait_for_room(tmp_path, pids, drivers, sleeper):
+    drivers("gpu 0 name=H100 total=8G")
+    words = ("attach", sleeper.pid, "--out", "run", "--interval", 0.1, "--detach")
+    gpumon(*words, "--on-alert", "touch alerted", "--alert-on", "notes", preexec_fn=pids.enter)
+    run = Run("run")
+    run.until(lambda state: state.gpus.cards)
+    pids.leave(-99)
+    (sampler,) = (each for each in run.backend.children() if "nvidia" in each.cmdline())
+    sampler.kill()  # which is a finding, and so an alert
+    wait_for(lambda: run.notices("shortage") and pids.refusals() > 2)
+    assert not Path("alerted").exists()
+    pids.leave(None)
+    wait_for(Path("alerted").exists)
+    run.until(lambda state: not any(each.found.active for each in state.findings.values()))
+    assert not run.notices("alert_failed")
+    run.ctl("detach")
 
 
 def test_a_sweep_waits_while_its_backend_has_no_descriptors(tmp_path, start):
