@@ -86,9 +86,9 @@ def set_limits(run: _Opener, /, **given: Any) -> None:
     The value `none` lifts any limit except --workers. The help of `tune`, `run` and `attach` says
     which limits each kind of run takes, and what they do there.
     """
-    if (limits := options.chosen_limits(given)) == commands.SetLimits():
+    if not (changes := options.chosen_limits(given)):
         raise click.UsageError("Give a limit to set, such as --max-rss 8G.")
-    _send(run, limits)
+    _send(run, commands.SetLimits(**changes))
 
 
 @command.command("pause")

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 
 from gpumon.cli import completion
 from gpumon.errors import InputError, explaining
-from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.limits import (
     LIMITS,
     MAX_WORKERS,
@@ -85,11 +84,9 @@ def limit_options(kind: RunKind | None) -> Callable[[_Function], _Function]:
     return decorate
 
 
-def chosen_limits(given: dict[str, Any]) -> SetLimits:
+def chosen_limits(given: dict[str, Any]) -> dict[str, Any]:
     source = click.get_current_context().get_parameter_source
-    return SetLimits(
-        **{name: given[name] for name in LIMITS if source(name) is ParameterSource.COMMANDLINE}
-    )
+    return {name: given[name] for name in LIMITS if source(name) is ParameterSource.COMMANDLINE}
 
 
 def on_limit_option(when: str) -> Callable[[_Function], _Function]:
@@ -150,7 +147,7 @@ def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) ->
     """From the options that every kind of run has, and the fields that are this kind's own."""
     fields = {"spec": None, "python": "", "interval_s": given["interval"], **own}
     fields |= {name: given[name] for name in ("on_alert", "alert_on", "on_end")}
-    limits = chosen_limits(given).applied_to(limits)
+    limits = replace(limits, **chosen_limits(given))
     return Request(kind=kind, cwd=str(cwd()), limits=limits, **fields)
 
 

@@ -15,7 +15,6 @@ from gpumon.protocol.records import MAX_SHARDS, Request
 from gpumon.runlog import heartbeat
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import listed_as
-from gpumon.runlog.parts import part_path, sameness
 
 _JOIN_PATIENCE_S = 10.0
 _RANK_VARIABLES = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"))
@@ -53,6 +52,8 @@ def _is_restarted() -> bool:
 
 
 def _join(request: Request, out: Path) -> RunFolder:
+    from gpumon.runlog.parts import sameness
+
     try:
         return starting.create_folder(replace(request, part=None), out)
     except InputError as refusal:
@@ -80,6 +81,8 @@ def place_of(request: Request, out: Path | None) -> Path | None:
     """The folder for a run, given the ``--out`` that all of its parts are given."""
     if out is None or request.part is None:
         return out
+    from gpumon.runlog.parts import part_path  # a job of one rank must not wait for it
+
     parent, restart = _join(request, out).path, 0
     while (
         request.job
