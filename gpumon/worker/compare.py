@@ -145,6 +145,10 @@ class Comparison:
                 differs &= (mine == mine) | (theirs == theirs)
             if not int(differs.sum()):
                 continue
+            if roundings and self.atol is None:  # the usual case, for a fraction of the work
+                small = roundings[0].bias / 4 * (abs(theirs) + typical)
+                if bool((abs(mine - theirs) < small).all()):
+                    continue
             wrong = differs
             if not is_exact:
                 is_close = library.isfinite(mine) & library.isfinite(theirs)
