@@ -53,7 +53,8 @@ def reproduce(
     if chosen.timing == "compile_only":
         print(f"ok: compiled only, in {format_ms(outcome['compile_ms'])}")
     else:
-        print(f"ok: {format_ms(outcome['time_ms'])} ({chosen.timing})")
+        caveat = "" if outcome.get("checked") else ", unchecked"
+        print(f"ok: {format_ms(outcome['time_ms'])} ({chosen.timing}){caveat}")
     return 0
 
 

@@ -12,7 +12,9 @@ _RUN = 16
 _MOST_LOCAL_SCALE = 30
 _SINGLE_SIGMAS = 14
 _LOCAL_SIGMAS = 7
+_SHARED_SIGMAS = 5
 _BIAS_SIGMAS = 3
+_SAMPLED = 5000
 _SIGMAS_A_MEDIAN = 1.48
 
 
@@ -106,12 +108,15 @@ class Errors:
             rows = (each.reshape(-1)[: self._count] for each in (self._leanings, self._weights))
             leanings, weights = (each.reshape(-1, self._width).sum(0) for each in rows)
             groups.append(("a column", leanings, weights))
+        # Neighbours share errors too, such as that of a softmax's largest term.
+        some = self._sizes.reshape(-1)[: self._count : self._count // _SAMPLED | 1]
+        shared = _SHARED_SIGMAS * _SIGMAS_A_MEDIAN * float(self._library.median(some))
         for where, leanings, weights in groups:
             is_telling = weights > _RUN / 4
             if len(biases := leanings[is_telling] / weights[is_telling] - self._bias):
                 sigma = _SIGMAS_A_MEDIAN * float(self._library.median(abs(biases)))
                 worst = float(biases[abs(biases).argmax()])
-                if abs(worst) > max(rounding.local_bias, _LOCAL_SIGMAS * sigma):
+                if abs(worst) > max(rounding.local_bias, _LOCAL_SIGMAS * sigma, shared):
                     return Fault(f"is {_leaning(worst + self._bias)} in {where}")
         return None
 

@@ -21,13 +21,13 @@ import gpumon
 SECRET = os.environ["GH_TOKEN_2"]
 PASSWORD = "Pv4nB-option-8sTd3"
 
-@gpumon.kernel(space={"i": [0, 1, 2], "url": ["host/" + SECRET]}, shapes=[{"of": SECRET}])
+@gpumon.kernel(space={"i": [0, 1, 2, 3, 4, 5], "url": ["host/" + SECRET]}, shapes=[{"of": SECRET}])
 def leaky(config, shape, device):
     print("PRINTED", SECRET, flush=True)
     if config["i"] == 2:
         print({"wandb": {"key": PASSWORD}}, SECRET, file=sys.stderr, flush=True)
         raise RuntimeError("refused " + SECRET)
-    return gpumon.Case(lambda: sum(range(100)))
+    return gpumon.Case(lambda: sum(range(3000 if config["i"] else 10)))
 """
 
 
@@ -44,6 +44,7 @@ def test_a_sweep_stores_and_exports_no_secret(monkeypatch):
     gpumon("tune", "spec.py", "--device", "cpu", "--workers", 1, "--out", "run")
     (winner,) = Run("run").state.trials.winners()
     assert winner.retimed and winner.trial.candidate.config["url"] == "host/***"
+    assert Run("run").state.trials.statuses == {"ok": 4, "failed": 1, "wrong": 1}
     assert leaks(*Path("run").rglob("*")) == []
     monkeypatch.delenv("GH_TOKEN_2")
     gpumon("export", "run", "-o", "run.gpumon")

@@ -19,6 +19,7 @@ from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.events import Retimed, RetimeStarted, Trial, TrialStarted
 from gpumon.protocol.records import Candidate, Finalist, Footprint, Outcome
+from gpumon.runlog.privacy import without_secrets
 from gpumon.sensors.processes import read_rss_bytes
 from gpumon.state.winners import group_key
 from gpumon.units import format_kernel, format_size
@@ -81,7 +82,8 @@ class SweepResults:
             self._plan.set_total(*self.schedule.total_of(answer))
         elif isinstance(answer, messages.Listed):
             self.schedule.finish(job)
-            self.schedule.add(answer)
+            # Shapes must read as they will be recorded. A worker goes by a candidate's id.
+            self.schedule.add(without_secrets(answer, self._recorder.secrets.hide))
         elif answer.spoiled and answer.failure:
             self._try_again(worker, job, "it cannot be captured in a CUDA graph", setback=False)
         elif self._finds_room(worker, job, answer):
