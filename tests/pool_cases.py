@@ -61,6 +61,22 @@ REPLACED = {
             first.append(n)
             return len(second), table
     """,
+    "an attribute of the process": """
+        import multiprocessing
+        def task(n):
+            own = multiprocessing.current_process()
+            own.done = getattr(own, "done", 0) + 1
+            return own.done
+    """,
+    "shared memory": """
+        import multiprocessing
+        def init():
+            global cells, total
+            cells, total = multiprocessing.RawArray("i", 1 << 19), multiprocessing.Value("i")
+        def task(n):
+            cells[n] = total.value = total.value + 1
+            return cells[:6]
+    """,
     "a variable in a library": """
         def task(n):
             sys.calls = getattr(sys, "calls", 0) + 1

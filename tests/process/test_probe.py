@@ -66,6 +66,24 @@ def test_a_python_that_is_too_old_is_left_alone(probe):
         assert (probe.messages, probe.errors) == ([], "")
 
 
+def test_a_probe_outlasts_the_cleaning_of_gpumon_s_files(probe):
+    script = f"""{CANDIDATES}
+    from _gpumon_probe import replay
+    begin(1).timed(1.0, 1.0)
+    print(replay.answer("key"))
+    wait_at("restored")
+    print(replay.answer("key"))
+    """
+    away = Path(probe.path).rename(f"{probe.path}.away")
+    job = probe.start(script)
+    probe.until(lambda: probe.reached("restored"))
+    away.rename(probe.path)
+    (probe.folder / "replay.jsonl").write_text('{"key": "key", "result": "number 0x1p1"}')
+    probe.release("restored")
+    assert probe.finish(job) == "None\n2.0\n"
+    assert [each["status"] for each in probe.candidates()] == ["ok"]
+
+
 def test_the_job_goes_on_when_gpumon_is_absent_or_dies(probe):
     script = f"""{CANDIDATES}
     import signal

@@ -141,6 +141,19 @@ def test_a_gpu_worker_is_kept_once_its_parent_has_started_cuda(probe, cuda):
     assert "has since started CUDA" in probe.of("kept")[0]["why"]
 
 
+def test_a_worker_whose_tasks_use_the_gpu_is_replaced_unless_it_began_with_it(probe, cuda):
+    probe.control(max_tasks=2)
+    script = """
+        import multiprocessing, torch
+        def task(n): return torch.empty(4, device="cuda").is_cuda and os.getpid()
+        for initializer in (None, torch.cuda.init):
+            with multiprocessing.get_context("fork").Pool(1, initializer) as pool:
+                print(len(set(pool.map(task, range(4), 1))))
+    """
+    assert probe.run(script) == "2\n1\n", probe.of("kept")
+    assert [each["remedy"] for each in probe.of("kept") if "CUDA" in each["why"]] == ["opt_in"]
+
+
 def test_a_compile_pool_that_cannot_be_capped_is_named(probe):
     folder = probe.folder / "torch/_inductor/compile_worker"
     folder.mkdir(parents=True)

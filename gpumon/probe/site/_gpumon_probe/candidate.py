@@ -28,11 +28,17 @@ def label(tuner: str, key: str | None, kernel: str, shape: Json, config: Json, d
 class RunningCandidate:
     """Making one reports its start. Exactly one of its methods then reports its end."""
 
-    def __init__(self, about: Json, timing: str = "measured", *, is_over: bool = False) -> None:
+    def __init__(
+        self, about: Json | str, timing: str = "measured", *, is_over: bool = False
+    ) -> None:
+        """``about`` is a ``label``, or its members already spelled as JSON."""
         self._id, self._timing, self._pid = next(_ids), timing, os.getpid()
         self.compile_ms: float | None = None
         cuda.notice()
-        start = channel.encode({"type": "start", "id": self._id, **about})
+        if isinstance(about, str):
+            start = f'{{"type":"start","id":{self._id},{about}}}\n'.encode()
+        else:
+            start = channel.encode({"type": "start", "id": self._id, **about})
         # A start that cannot go ahead of its candidate goes with its end.
         self._unsent = start if is_over or not channel.send_start(start) else None
 

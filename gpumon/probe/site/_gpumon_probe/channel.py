@@ -45,7 +45,8 @@ class _Connection:
         self._lock = _thread.RLock()
         self._is_writing = self._is_over = False
         self._socket: _Socket | None = None
-        self._inode = self._buffer_bytes = 0
+        self._peer: object = None
+        self._buffer_bytes = 0
         self._unfinished = b""  # goes before anything else
         self._backlog: list[bytes] = []
         self._backlog_bytes = self.dropped = 0
@@ -139,10 +140,9 @@ class _Connection:
 
     def _is_still_ours(self, link: _Socket) -> bool:
         try:
-            status = os.fstat(link.fileno())
+            return bool(link.getpeername() == self._peer)  # cheaper than an fstat
         except OSError:
             return False
-        return status.st_ino == self._inode and status.st_mode & 0o170000 == 0o140000  # a socket
 
     def _connect(self) -> _Socket:
         self._socket = None
@@ -159,7 +159,7 @@ class _Connection:
             link.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _BUFFER_BYTES)
             self._buffer_bytes = link.getsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF)
             self._allow(link, _ORDINARY)
-            self._inode = os.fstat(link.fileno()).st_ino
+            self._peer = link.getpeername()
         except OSError as error:
             link.close()
             if isinstance(error, FileNotFoundError):  # gpumon puts back what a cleaner removed
@@ -214,13 +214,18 @@ def _make_encoder() -> Encoder:
         return lambda message, _: [encoder.encode(message)]
 
 
+def spell(value: Any) -> str:
+    """As JSON."""
+    global _encode
+    if _encode is None:
+        _encode = _make_encoder()
+    return "".join(_encode(value, 0))
+
+
 def encode(message: dict[str, Any]) -> bytes:
     """One line, or nothing for what JSON cannot hold."""
-    global _encode
     try:
-        if _encode is None:
-            _encode = _make_encoder()
-        return "".join(_encode(message, 0)).encode() + b"\n"
+        return spell(message).encode() + b"\n"
     except Exception:
         count_dropped()
         return b""

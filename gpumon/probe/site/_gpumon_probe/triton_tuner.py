@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from . import cuda, replay, triton_source, values, wrapping
+from . import channel, cuda, replay, triton_source, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
 from .wrapping import Function, around
@@ -23,6 +23,28 @@ class _Worst(list[float]):
 
     def __gt__(self, other: object) -> bool:
         return True
+
+
+class _Tuning:
+    """What is the same for all the configs that are timed for one shape, on one device."""
+
+    def __init__(self, about: Json, digest: str | None) -> None:
+        self._digest = digest
+        shared = {name: value for name, value in about.items() if name not in ("key", "config")}
+        self._members = channel.spell(shared)[1:-1]
+
+    def describe(self, config: Any) -> tuple[str | None, str]:
+        """Its key for replay, and the members of its label."""
+        settings, pre_hook = config.all_kwargs(), getattr(config.pre_hook, "__qualname__", "")
+        numbers = settings.values()
+        if set(map(type, numbers)) == {int} and max(map(abs, numbers)) < 1 << 63:
+            spelled = channel.spell(settings)
+            exact: str | None = spelled
+        else:
+            exact, spelled = _spell(settings, ""), channel.spell(values.flat(settings))
+        key = replay.digest(self._digest, exact, pre_hook)
+        quoted = f'"{key}"' if key else "null"
+        return key, f'"key":{quoted},"config":{spelled},{self._members}'
 
 
 class _Kernel:
@@ -40,7 +62,7 @@ class _Kernel:
         self.timing = "interpreted" if self.is_interpreted else "measured"
         self.skips = 0
         self.digest = None
-        self.last_shape: dict[object, tuple[Json, str | None]] = {}
+        self.last_tuning: dict[object, _Tuning] = {}
         with contextlib.suppress(Exception):  # it can still be reported
             source = triton_source.spell_kernel(tuner.fn)
             self.digest = replay.digest("triton", _version(), own_key, source)
@@ -75,8 +97,8 @@ def _device() -> tuple[str, str | None]:
     return name, name
 
 
-def _shape(tuner: Any, kernel: _Kernel, kwargs: Json) -> tuple[Json, str | None]:
-    """The key by which ``Autotuner.run`` files its winner."""
+def _tuning(tuner: Any, kernel: _Kernel, kwargs: Json) -> _Tuning:
+    """By the key under which ``Autotuner.run`` files its winner."""
     given = {**tuner.nargs, **kwargs}
     names = getattr(tuner, "keys", None)
     if names is None:  # Triton 3.1
@@ -84,17 +106,20 @@ def _shape(tuner: Any, kernel: _Kernel, kwargs: Json) -> tuple[Json, str | None]
     key = {name: given[name] for name in names if name in given}
     arguments: Iterator[Any] = map(given.get, tuner.arg_names)
     types = [each.dtype for each in arguments if hasattr(each, "dtype")]
-    filed_under = (*key.items(), *types)
-    if known := kernel.last_shape.get(filed_under):
+    device, device_key = ("cpu", "interpreter") if kernel.is_interpreted else _device()
+    filed_under = (device, *key.items(), *types)
+    if known := kernel.last_tuning.get(filed_under):
         return known
     dtypes = [str(each) for each in types]
     shape, spelled = values.flat(key), _spell(key, dtypes)
     if dtypes:
         short = [dtype.rpartition(".")[2] for dtype in dtypes]
         shape.setdefault("dtype", short[0] if len(set(short)) == 1 else ",".join(short))
+    about = label("triton", None, kernel.name, shape, {}, device)
+    tuning = _Tuning(about, replay.digest(kernel.digest, spelled, device_key))
     if spelled:  # else it may hold one of the job's tensors
-        kernel.last_shape = {filed_under: (shape, spelled)}
-    return shape, spelled
+        kernel.last_tuning = {filed_under: tuning}
+    return tuning
 
 
 def _spell(named: Json, more: object) -> str | None:
@@ -103,17 +128,9 @@ def _spell(named: Json, more: object) -> str | None:
 
 
 @wrapping.or_none
-def _describe(tuner: Any, config: Any, kwargs: Json) -> Json:
+def _describe(tuner: Any, config: Any, kwargs: Json) -> tuple[_Kernel, str | None, str]:
     kernel = _kernels.get(tuner) or _kernels.setdefault(tuner, _Kernel(tuner))
-    shape, shape_key = _shape(tuner, kernel, kwargs)
-    settings = config.all_kwargs()
-    pre_hook = getattr(config.pre_hook, "__qualname__", "")
-    config_key: object = (settings, pre_hook)
-    if not all(type(value) is int and 0 <= value < 1 << 63 for value in settings.values()):
-        settings, config_key = values.flat(settings), _spell(settings, pre_hook)
-    device, device_key = ("cpu", "interpreter") if kernel.is_interpreted else _device()
-    key = replay.digest(kernel.digest, shape_key, config_key, device_key)
-    return label("triton", key, kernel.name, shape, settings, device)
+    return kernel, *_tuning(tuner, kernel, kwargs).describe(config)
 
 
 @wrapping.or_none
@@ -146,18 +163,19 @@ def _listen(tuner: Any, errors: list[BaseException]) -> Any:
 
 
 def _time_config(bench: Function, self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
-    about = _describe(self, config, kwargs)
-    if about is None:
+    described = _describe(self, config, kwargs)
+    if described is None:
         return bench(self, *args, config=config, **kwargs)
-    answer = replay.answer(about["key"])
+    kernel, key, about = described
+    answer = replay.answer(key)
     if answer is replay.SKIP:
-        _kernels[self].skips += 1
+        kernel.skips += 1
         return _Worst([math.inf] * 3)
     if answer is not None:
         return answer
     errors: list[BaseException] = []
     do_bench = _listen(self, errors)
-    candidate = RunningCandidate(about, _kernels[self].timing)
+    candidate = RunningCandidate(about, kernel.timing)
     try:
         timing = bench(self, *args, config=config, **kwargs)
     except BaseException as error:
@@ -179,8 +197,8 @@ def _count_skips(tuner: Any) -> int:
 @wrapping.or_none
 def _report_cached(tuner: Any, kwargs: Json) -> None:
     for config, timing in tuner.configs_timings.items():
-        if about := _describe(tuner, config, kwargs):
-            _report(RunningCandidate(about, "cached", is_over=True), timing, None)
+        if described := _describe(tuner, config, kwargs):
+            _report(RunningCandidate(described[2], "cached", is_over=True), timing, None)
 
 
 def _guard_cache(

@@ -14,3 +14,7 @@ class Obstacle(Exception):
     def __init__(self, why: str, remedy: str = "opt_in") -> None:
         super().__init__(why, remedy)
         self.why, self.remedy = why, remedy
+
+
+class Unsettled(Obstacle):
+    """One that usually passes by the next task, and so is not reported the first time."""

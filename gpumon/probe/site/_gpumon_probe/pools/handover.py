@@ -31,7 +31,6 @@ from .variables import Differs, Survey
 
 _KEEPER_HEARS_S = 30.0
 _PARENT_HEARS_S = 2.0  # it stops listening once a closed pool has all its results
-_POOLS = ("multiprocessing.", "joblib.", "loky.")
 
 
 class _Estate(NamedTuple):
@@ -118,8 +117,7 @@ class Handover:
         for own in filter(user_code.is_users, late.values()):
             reimport.check(own, origin.began_s)
         survey = Survey()
-        callbacks = [finalizers[key]._callback for key in finalizers.keys() - origin.finalizers]
-        if not all(getattr(each, "__module__", "").startswith(_POOLS) for each in callbacks) or (
+        if (survey.mentions("Finalize") and finalizers.keys() - origin.finalizers) or (
             survey.mentions("atexit") and atexit._ncallbacks() > origin.exit_handlers
         ):
             raise Obstacle("its tasks have left something to be done when it exits")

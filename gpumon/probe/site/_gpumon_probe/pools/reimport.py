@@ -45,12 +45,12 @@ def check(namespace: Namespace, began_s: float | None = None) -> None:
             tree = ast.parse(file.read())
     except (OSError, SyntaxError, ValueError):
         raise Obstacle(f"{name} can no longer be read") from None
-    if loud := _Module(tree).first_loud(tree.body):
+    if loud := _Module(tree, namespace["__name__"]).first_loud(tree.body):
         raise Obstacle(f"a new worker would run line {loud.lineno} of {name} again")
 
 
 class _Module:
-    def __init__(self, tree: ast.Module) -> None:
+    def __init__(self, tree: ast.Module, own_package: str) -> None:
         self._imported: dict[str, str] = {}
         self._defined: dict[str, list[ast.stmt]] = {}
         for node in ast.walk(tree):
@@ -60,7 +60,8 @@ class _Module:
                     self._imported[each.asname or top] = each.name if each.asname else top
             elif isinstance(node, ast.ImportFrom):
                 for each in node.names:
-                    self._imported[each.asname or each.name] = f"{node.module}.{each.name}"
+                    source = own_package if node.level else node.module
+                    self._imported[each.asname or each.name] = f"{source}.{each.name}"
             elif isinstance(node, ast.FunctionDef):
                 self._defined[node.name] = node.body
             elif isinstance(node, ast.ClassDef):
@@ -107,5 +108,6 @@ class _Module:
 
 
 def _is_users(dotted: str) -> bool:
-    top = dotted.partition(".")[0]
-    return top == "None" or user_code.is_users(user_code.loaded().get(top, {}))  # or relative
+    own = user_code.loaded().get(dotted.partition(".")[0], {})
+    is_namespace_package = "__path__" in own and not own.get("__file__")
+    return is_namespace_package or user_code.is_users(own)

@@ -17,11 +17,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from .. import cuda
-from . import Obstacle
+from . import Obstacle, Unsettled
 from .origin import descriptors
 
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
-_SETTLING_S = 0.25
+_SETTLING_S = 1.0
 _CUDA_NOT_INITIALIZED = 3
 
 libc = ctypes.PyDLL(None)
@@ -111,7 +111,7 @@ def check_at_rest(is_trusted: bool) -> None:
             continue
         if _is_idle(thread) is not None:
             if not wait_until(lambda: _is_idle(thread)):  # noqa: B023
-                raise Obstacle("what its tasks sent to another process is not yet read", "none")
+                raise Unsettled("what its tasks sent to another process is not yet read", "none")
         elif not is_trusted or not (thread.daemon or thread.name.startswith("ThreadPoolExecutor")):
             remedy = "opt_in" if thread.daemon else "none"
             raise Obstacle(f"its thread `{thread.name}` is still running", remedy)

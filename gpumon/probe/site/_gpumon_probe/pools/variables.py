@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import multiprocessing
 import sys
 import types
 from collections.abc import Iterator
@@ -25,6 +26,7 @@ _HOARDS = (list, dict, set, bytearray, bytes, str, tuple, collections.deque, *pl
 _UNREAD = frozenset((uses.STORE, uses.TEST))
 _ADDING = _UNREAD | {uses.ADD}
 _INERT_BASES = ("builtins.object", "abc.ABC", "typing.Generic")
+_PROCESS = "current_process()"  # tasks keep things in its attributes
 _METHODS = (types.FunctionType, classmethod, staticmethod)
 _INTERNALS = (
     "_abc_impl",
@@ -122,6 +124,7 @@ class Survey:
         self._unread: list[_Variable] = []
         self._modules = user_code.namespaces()
         self._holders: dict[Path, Any] = {(name,): own for name, own in self._modules.items()}
+        self._holders[_PROCESS,] = vars(multiprocessing.current_process())
         users = sorted(name for name, own in self._modules.items() if user_code.is_users(own))
         while self._visit_modules(users) or self._read_values():
             pass  # each may find more code, which mentions more variables
@@ -144,6 +147,7 @@ class Survey:
                     self._visit(None, (module, name), own, names)
         for module in sorted(libraries.intersection(self._modules).difference(users)):
             self._visit_library(module, self._modules[module])
+        self._visit_library(_PROCESS, self._holders[_PROCESS,])
         return len(self._variables) > count
 
     def _visit_library(self, module: str, own: Namespace) -> None:
@@ -151,7 +155,7 @@ class Survey:
         for name in sorted(
             key for key in own if f".{key}" in self._uses or f"'{key}" in self._uses
         ):
-            names = [f".{name}", f"'{name}"]
+            names = [f".{name}", f"'{name}", name][: 2 + (module == "builtins")]
             is_set = uses.STORE in self._uses_of(names) or f"'{name}" in self._uses
             is_open = isinstance(own[name], (list, dict, set)) and own[name] is not sys.modules
             if (is_set or is_open) and name[:2] != "__" and own[name] is not sys.path:
@@ -229,7 +233,7 @@ class Survey:
         return is_small and all(type(key) is str and f"'{key}" in self._uses for key in value)
 
     def mentions(self, name: str) -> bool:
-        return name in self._uses or f"'{name}" in self._uses
+        return bool(self._uses_of([name, f"'{name}", f".{name}"]))
 
     def _uses_of(self, names: list[str]) -> set[str]:
         return {use for name in names for use in self._uses.get(name, ())}

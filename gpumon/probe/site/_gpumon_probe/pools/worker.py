@@ -12,7 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import channel, control, cuda, values
-from . import Obstacle, spare, user_code
+from . import Obstacle, Unsettled, spare, user_code
 from .origin import Origin
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .link import Link
 
 _BUSY, _IDLE = b'{"type":"task","busy":true}\n', b'{"type":"task","busy":false}\n'
-_WORK_PER_ATTEMPT = 20
+_LONGEST_PAUSE_S, _WORK_PER_ATTEMPT = 30.0, 50
 _LEAST_GROWTH_BYTES = 4 << 20
 
 
@@ -133,7 +133,8 @@ class Worker:
         try:
             self._retire(reason)
         except Obstacle as obstacle:
-            self._tell(reason, obstacle)
+            if self._tried or not isinstance(obstacle, Unsettled):
+                self._tell(reason, obstacle)
         except TimeoutError:
             pass  # the pool is closing
         except Exception as error:
@@ -142,7 +143,9 @@ class Worker:
             control.report_retired(os.getpid(), reason)
             return True
         # Some obstacles pass, so it tries again, but ever more rarely.
-        self._pause_s = max(2 * self._pause_s, _WORK_PER_ATTEMPT * (time.monotonic() - began_s))
+        cost_s = time.monotonic() - began_s
+        longest_s = max(_LONGEST_PAUSE_S, _WORK_PER_ATTEMPT * cost_s)
+        self._pause_s = min(4 * self._pause_s + cost_s, longest_s)
         self._tried, self._retry_s = reason, time.monotonic() + self._pause_s
         return False
 
