@@ -12,6 +12,7 @@ import msgspec
 
 from gpumon import prctl
 from gpumon.sensors.readings import Device, GpuReading, GpuReadings, Opener, Unopened
+from gpumon.sensors.starvation import OwnTime
 
 VENDORS = {"nvidia": "NVIDIA", "amd": "AMD"}
 _MODULES = {"nvidia": "nvml", "amd": "amd"}
@@ -44,7 +45,7 @@ class _Openers:
     """Opens the cards. On threads, one that is slow joins in when it is ready."""
 
     def __init__(self, vendor: str, openers: list[Opener], on_threads: bool) -> None:
-        self._vendor, self._began_s = vendor, time.monotonic()
+        self._vendor, self._waited, began_s = vendor, OwnTime(os.getpid()), time.monotonic()
         self._results: dict[int, list[Device] | Unopened | None]
         self._results = dict.fromkeys(range(len(openers)))
         self.unopened: list[Unopened] = []
@@ -55,10 +56,12 @@ class _Openers:
             else:
                 self._open(index, opener)
         for thread in threads:
-            thread.join(max(0, self._began_s + 2 * _WAIT_S - time.monotonic()))
+            thread.join(max(0, began_s + 2 * _WAIT_S - time.monotonic()))
 
     def take(self) -> list[Device]:
         devices = []
+        if self._results:
+            self._waited.check()
         for index, result in list(self._results.items()):
             if result is None:
                 continue
@@ -70,7 +73,7 @@ class _Openers:
         return devices
 
     def waiting(self, hung: bool) -> list[str]:
-        is_late = time.monotonic() - self._began_s > _STALE_AFTER_S
+        is_late = self._waited.seconds > _STALE_AFTER_S
         return [f"{self._vendor} GPU {index}" for index in self._results if is_late == hung]
 
     def _open(self, index: int, opener: Opener) -> None:
@@ -88,7 +91,7 @@ class _Readers:
 
     def __init__(self, devices: list[Device]) -> None:
         self._devices = devices
-        self._asked_s: dict[int, float] = {}
+        self._asked: dict[int, tuple[float, OwnTime]] = {}
         self._waiting: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._answers: dict[int, GpuReading] = {}
         self._settled = threading.Event()
@@ -97,10 +100,10 @@ class _Readers:
 
     def read(self) -> tuple[list[GpuReading], list[str]]:
         """The readings that are in, and the GPUs that are still being read."""
-        self._awaited = {n for n in range(len(self._devices)) if n not in self._asked_s}
+        self._awaited = {n for n in range(len(self._devices)) if n not in self._asked}
         self._settled.clear()
         for index in sorted(self._awaited):
-            self._asked_s[index] = time.monotonic()
+            self._asked[index] = time.monotonic(), OwnTime(os.getpid())
             self._waiting.put(index)
         # One thread costs least. More are added only while calls keep the others waiting.
         deadline_s = time.monotonic() + _WAIT_S
@@ -113,12 +116,12 @@ class _Readers:
                     self._read_next()
         readings, pending = [], []
         for index, gpu in enumerate(device.gpu for device in self._devices):
-            waited_s = time.monotonic() - self._asked_s[index]
+            asked_s, waited = self._asked[index]
             if answer := self._answers.pop(index, None):
-                del self._asked_s[index]
-            if answer and waited_s < _STALE_AFTER_S:
+                del self._asked[index]
+            if answer and time.monotonic() - asked_s < _STALE_AFTER_S:
                 readings.append(answer)
-            elif waited_s < _HUNG_AFTER_S:
+            elif (waited.seconds if answer else waited.check()) < _HUNG_AFTER_S:
                 pending.append(gpu.uuid)
             else:
                 problem = f"{VENDORS[gpu.vendor]} GPU {gpu.index} does not answer"

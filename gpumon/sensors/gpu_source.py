@@ -19,6 +19,7 @@ from gpumon.protocol.records import Gpu
 from gpumon.sensors import visible
 from gpumon.sensors.gpu_sampler import VENDORS
 from gpumon.sensors.readings import GpuReading, GpuReadings
+from gpumon.sensors.starvation import OwnTime
 
 _DEADLINE_S = 5.0
 _START_DEADLINE_S = 60.0  # initialising many GPUs can take far longer than reading them
@@ -57,7 +58,8 @@ class GpuSource:
         self._killed: list[Sampler] = []
         self._lines = LineSplitter()
         self._is_starting = False
-        self._asked_s: float | None = None
+        self._waited: OwnTime | None = None
+        """Since the request that has not been answered yet."""
         self._start_at_s = 0.0
         self._pause_s = _FIRST_PAUSE_S
         self._reopen_at_s: float | None = None
@@ -66,8 +68,8 @@ class GpuSource:
     def ask(self) -> GpuReadings | None:
         """Request a reading. Returns a gap if the last request is overdue."""
         now_s = time.monotonic()
-        if self._asked_s is not None:
-            return self.receive() or self._mind_deadline(now_s - self._asked_s)
+        if waited := self._waited:
+            return self.receive() or self._mind_deadline(waited.check())
         if self._reopen_at_s is not None and now_s > self._reopen_at_s:
             self._reopen_at_s = None  # a GPU that has been reset comes back only to a new process
             self._reopen_after_s = min(2 * self._reopen_after_s, _MAX_REOPEN_S)
@@ -84,7 +86,7 @@ class GpuSource:
             return None
         with contextlib.suppress(OSError):  # its death shows as the end of its output
             self._sampler.stdin.write(b"\n")
-        self._asked_s = now_s
+        self._waited = OwnTime(self._sampler.pid)
         return None
 
     def receive(self) -> GpuReadings | None:
@@ -100,12 +102,12 @@ class GpuSource:
         answers = [decode(_decoder, line) for line in self._lines.feed(data)]
         if not answers:
             return None
-        self._asked_s, self._is_starting = None, False
+        self._waited, self._is_starting = None, False
         return self._accept(answers[-1] or GpuReadings(problem="The GPU sampler is garbled"))
 
     def extend_deadline(self, seconds: float) -> None:
-        if self._asked_s is not None:
-            self._asked_s = min(time.monotonic(), self._asked_s + seconds)
+        if self._waited:
+            self._waited.seconds = max(0.0, self._waited.check() - seconds)
 
     def wait(self, timeout_s: float) -> None:
         """Block until there is something to receive."""
@@ -115,7 +117,7 @@ class GpuSource:
             poller.poll(timeout_s * 1000)
 
     def close(self) -> None:
-        sampler, self._sampler, self._asked_s = self._sampler, None, None
+        sampler, self._sampler, self._waited = self._sampler, None, None
         if sampler and sampler.stdin and sampler.stdout:
             self._on_sampler(sampler, False)
             sampler.kill()
