@@ -8,6 +8,7 @@ from gpumon.backend.job.ledger import Author, Ledger
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.job.retirer import Retirer
+from gpumon.backend.job.warm_ups import WarmUps
 from gpumon.backend.sampling.allocators import Allocators
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.findings.kinds import finding
@@ -31,6 +32,7 @@ class ProbeInbox:
         self._monitor, self._gpus, self._ledger, self._adopt = monitor, gpus, ledger, adopt
         self.probes = Probes(descriptor, self._on_message)
         self.retirer = Retirer(context, monitor, gpus, self.probes)
+        self._warm_ups = WarmUps(context.recorder, monitor.source_of)
         self.hooked: set[str] = set()
         self.is_job_ending = False
         """gpumon is ending it, so a candidate that fails now is not at fault."""
@@ -43,6 +45,8 @@ class ProbeInbox:
             self._findings.post(finding(_PROBE, NoProbe()))
 
     def report_counts(self, now: bool) -> None:
+        """And whatever else is not recorded as each message comes."""
+        self._warm_ups.check(self.probes.connected)
         if self._replayed and (now or self._ledger.open):
             message = f"{self._replayed:,} candidate(s) were answered from this run's log."
             self._recorder.notice("replay", message)
@@ -70,6 +74,7 @@ class ProbeInbox:
         )
 
     def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
+        self._warm_ups.note(probe, message)
         match message:
             case messages.CandidateStarted():
                 probe.device = message.device

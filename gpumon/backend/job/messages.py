@@ -22,6 +22,12 @@ class Hooked(Message, frozen=True):
     problem: str | None = None
 
 
+class Warming(Message, frozen=True):
+    """It is importing, or one of its first compiles has begun or ended."""
+
+    is_compiling: bool | None = None
+
+
 class CandidateStarted(Message, frozen=True, tag="start"):
     id: int
     kernel: str
@@ -98,6 +104,7 @@ class MessagesDropped(Message, frozen=True, tag="dropped"):
 FromProbe = (
     ProbeHello
     | Hooked
+    | Warming
     | CandidateStarted
     | CandidateEnded
     | Replayed
