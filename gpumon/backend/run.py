@@ -19,6 +19,7 @@ from gpumon.backend.heartbeat_thread import HeartbeatThread
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sampling.monitor import Monitor
+from gpumon.backend.sampling.stack_reader import StackReader
 from gpumon.backend.sealer import Sealer
 from gpumon.backend.server import ViewerServer
 from gpumon.backend.shortage import Shortage
@@ -36,7 +37,7 @@ from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.journal import JournalWriter
 from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.segments import SEGMENT_BYTES
-from gpumon.sensors import memory, processes
+from gpumon.sensors import activity, memory, processes
 from gpumon.state.findings import Findings, died
 from gpumon.state.header import Header
 
@@ -51,6 +52,7 @@ class Workload(Protocol):
     """A sweep, or another program's job. It records nothing before ``begin``."""
 
     gpus: GpuWatch
+    stacks: StackReader
 
     @property
     def monitor(self) -> Monitor: ...
@@ -70,6 +72,8 @@ class Workload(Protocol):
     def reap(self) -> None: ...
 
     def busy_s(self, source: str) -> float | None: ...
+
+    def printed_bytes(self) -> int | None: ...
 
     def handle_command(self, command: Command) -> Reply: ...
 
@@ -94,6 +98,10 @@ class Run:
             processes.read_command,
             lambda source: self._workload.busy_s(source),
             lambda uuid: self._workload.gpus.holders_of(uuid),
+            lambda pid: activity.ActivityMeter(pid).read,
+            activity.read_wait,
+            lambda: self._workload.printed_bytes(),
+            lambda pids, since_s: self._workload.stacks.stacks_of(pids, since_s),
         )
         self._judge = Judge(self._request, lookups)
         journal = JournalWriter(folder.anchor / folder.journal.name)

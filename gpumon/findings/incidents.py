@@ -1,37 +1,29 @@
 """Trouble with one candidate or process: a runaway, a stall, or the kernel's OOM killer."""
 
 import math
-import statistics
 from collections import Counter, deque
 
 from gpumon.findings.kinds import finding
 from gpumon.findings.lives import RECENT_TRIALS
 from gpumon.findings.lookups import Lookups
-from gpumon.findings.words.candidates import CandidateStall, Runaway, RunawayStage
+from gpumon.findings.stalls.candidates import CandidateStalls
+from gpumon.findings.words.candidates import Runaway, RunawayStage, candidate_name
 from gpumon.findings.words.host import OomKill
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, Notice, ProcessEnded, Sample, Trial, TrialStarted
 from gpumon.protocol.records import Candidate
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
-from gpumon.units import GIB, format_kernel
+from gpumon.units import GIB
 
 _RUNAWAY_BYTES = GIB
 _RUNAWAY_SHARE = 0.25
 _RUNAWAY_TIMES = 4
-_MIN_STALL_S = 30.0
-_FIRST_STALL_S = 60.0
-_STALL_TIMES = 10
-
-
-def _name(candidate: Candidate) -> str:
-    return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})[:200]
 
 
 class Incidents:
     def __init__(self, current: CurrentState, lookups: Lookups) -> None:
-        self._current, self._lookups = current, lookups
-        self._durations_s: deque[float] = deque(maxlen=RECENT_TRIALS)
+        self._current, self._stalls = current, CandidateStalls(current, lookups)
         self._peaks_bytes: deque[int] = deque(maxlen=RECENT_TRIALS)
         self._most_bytes: dict[str, int] = {}
         """By worker: the most that its candidate has been seen to take."""
@@ -44,9 +36,10 @@ class Incidents:
         self._oom_victim: int | None = None
 
     def apply(self, event: Event) -> None:
+        self._stalls.apply(event)
         process = self._current.processes.alive.get(getattr(event, "source", ""))
         if isinstance(event, Trial):
-            self._take_trial(event, process)
+            self._take_trial(event)
         elif isinstance(event, TrialStarted) and process:
             self._most_bytes[event.source] = 0
         elif isinstance(event, ProcessEnded):
@@ -68,12 +61,12 @@ class Incidents:
             if found := self._running_away(process):
                 runaways[found.series] = found
         runaways, self._killed = runaways | self._killed, {}
-        return [*runaways.values(), *filter(None, (self._stall(busy), self._oom_kill()))]
+        return [*runaways.values(), *self._stalls.findings(), *filter(None, [self._oom_kill()])]
 
     def _family(self, worker: ProcessState) -> list[ProcessState]:
         return [worker, *self._children.get(worker.source, ())]
 
-    def _take_trial(self, trial: Trial, worker: ProcessState | None) -> None:
+    def _take_trial(self, trial: Trial) -> None:
         outcome = trial.outcome
         own_peak = outcome.footprint.peak_bytes if outcome.footprint else None
         peak_bytes = max(own_peak or 0, self._most_bytes.get(trial.source, 0))
@@ -86,8 +79,6 @@ class Incidents:
             error = outcome.error if was_killed else None
             found = self._runaway(trial.candidate, stage, peak_bytes, trial.pid, error=error)
             (self._killed if was_killed else self._passed)[found.series] = found
-        if worker and worker.last_began_s is not None and outcome.status != "timeout":
-            self._durations_s.append(trial.time_s - worker.last_began_s)
         if outcome.status == "ok":
             self._peaks_bytes.append(peak_bytes)
 
@@ -122,7 +113,7 @@ class Incidents:
     ) -> Found:
         is_running = stage == "running"
         facts = Runaway(
-            candidate=_name(candidate),
+            candidate=candidate_name(candidate),
             stage=stage,
             peak_bytes=peak_bytes or None,
             usual_peak_bytes=max(self._peaks_bytes, default=None),
@@ -132,38 +123,6 @@ class Incidents:
             **texts,
         )
         return finding(candidate.kernel, facts, active=is_running)
-
-    def _stall(self, busy: list[ProcessState]) -> Found | None:
-        current, timeout_s = self._current, self._current.limits.timeout_s
-        job, busy_s_of = current.request.job, self._lookups.busy_s_of
-        worker = max(busy, key=lambda each: busy_s_of(each.source) or 0, default=None)
-        if worker is None or (doing := worker.doing) is None:
-            return None
-        waited_s = busy_s_of(worker.source) or 0
-        if isinstance(doing, TrialStarted):
-            kernel, task = doing.candidate.kernel, _name(doing.candidate)
-        else:
-            kernel, task = doing.kernel, f"a finalist of {format_kernel(doing.kernel, doing.shape)}"
-        usual_s = statistics.median(self._durations_s) if self._durations_s else None
-        least_s = _FIRST_STALL_S if usual_s is None else _MIN_STALL_S
-        least_s = min(least_s, (timeout_s or math.inf) / 2)
-        if waited_s < max(least_s, _STALL_TIMES * (usual_s or 0)):
-            return None
-        child = max(reversed(self._family(worker)), key=lambda each: each.cpu_percent or 0)
-        command = self._lookups.command_of(child.pid or 0).strip()[:200] or child.name
-        facts = CandidateStall(
-            candidate=task,
-            pid=child.pid,
-            command=None if child is worker else command,
-            cpu_percent=child.cpu_percent,
-            waited_s=round(waited_s),
-            usual_s=usual_s,
-            worker_name=worker.series,
-            worker_pid=worker.pid,
-            timeout_s=timeout_s,
-            is_job=job is not None,
-        )
-        return finding(kernel, facts)
 
     def _oom_kill(self) -> Found | None:
         current, victim = self._current, self._oom_victim

@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from gpumon.findings.words import candidates, caps, endings, gpus, host, jobs, leaks
+from gpumon.findings.words import candidates, caps, endings, gpus, host, jobs, leaks, stalls
 from gpumon.findings.words.facts import FindingFacts, Wording
 from gpumon.legacy import sentences
 from gpumon.protocol.events import Found, Level
@@ -66,7 +66,7 @@ KINDS = {
     "died": Kind(endings.Died, 90, "alarm"),
     "oom_kill": Kind(host.OomKill, 80, "alarm"),
     "runaway": Kind(candidates.Runaway, 70, is_incident=True, has_causes=True),
-    "stall": Kind(candidates.CandidateStall | jobs.JobStall, 60, "alarm"),
+    "stall": Kind(stalls.Stall, 60, "alarm"),
     "cap": Kind(caps.CapBreach, 55, _stays_over, is_said=True),
     "leak": Kind(_LEAKS, 50, _fills_soon, is_chronic=True, has_causes=True),
     "pressure": Kind(host.NearLimit, 40, _is_out_of_room, has_causes=True),

@@ -1,7 +1,10 @@
 """What a finding may ask about a live process, beyond what its run's events say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+
+from gpumon.sensors.activity import Activity, Wait
+from gpumon.sensors.stacks.listing import Stacks
 
 
 @dataclass(frozen=True)
@@ -11,3 +14,10 @@ class Lookups:
     """For how long a process has worked on its task, not counting waits for a turn or a pause."""
     gpu_holders_of: Callable[[str], dict[str, int]] = lambda uuid: {}
     """What the driver says that each process holds on one GPU. Samples have only their sums."""
+    meter_of: Callable[[int], Callable[[], Activity]] = lambda pid: Activity
+    """A new meter. Each call of it tells what the process has done since the last."""
+    wait_of: Callable[[int, int], Wait] = lambda pid, root_pid: Wait()
+    printed_bytes: Callable[[], int | None] = lambda: None
+    """It changes when the job prints. It is None if gpumon cannot see the job's output."""
+    stacks_of: Callable[[Sequence[int], float], Stacks] = lambda pids, since_s: Stacks()
+    """They are read once for each stall, which is known by the time of its beginning."""

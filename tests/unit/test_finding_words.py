@@ -14,7 +14,7 @@ from support import GIB, MIB, gpumon
 from gpumon import redact
 from gpumon.findings.kinds import KINDS, finding, in_hindsight, in_words
 from gpumon.findings.traces import judge_traces
-from gpumon.findings.words import candidates, gpus, host, jobs, leaks
+from gpumon.findings.words import candidates, gpus, host, jobs, leaks, stalls
 from gpumon.findings.words.facts import FindingFacts
 from gpumon.protocol.events import Found, StateChanged, decode_event, encode, withdrawn
 from gpumon.protocol.records import Forecast, Remedy
@@ -49,9 +49,9 @@ EXAMPLES = [
     host.UnreadMemory("python", 1, 2),
     candidates.Runaway("k n=1", "running", GIB, MIB, 7, 1, False, None, "worker 1", "ptxas"),
     candidates.Runaway("k n=1", "killed", None, None, 7, 1, True, "over the cap"),
-    candidates.CandidateStall("k n=1", 8, "cc", 99.0, 40, 1.0, "Worker 1", 7, 120.0, False),
-    candidates.CandidateStall("k n=1", 7, None, None, 40, None, "Worker 1", 7, None, True),
-    *(jobs.JobStall(7, "ptxas", 70, is_busy) for is_busy in (True, False)),
+    stalls.CandidateStall("k n=1", 8, "cc", 99.0, 40, 1.0, "Worker 1", 7, 120.0, False),
+    stalls.CandidateStall("k n=1", 7, None, None, 40, None, "Worker 1", 7, None, True),
+    *(stalls.JobStall(7, "ptxas", 70, is_busy) for is_busy in (True, False)),
     jobs.HostBound(23.5, 13.2, 6),
     jobs.NonFiniteLoss(4),
     jobs.NoProbe(),
@@ -107,7 +107,7 @@ def test_secrets_are_hidden_in_facts_and_in_evidence():
     secrets.learn_variables({"API_KEY": secret})
     leaky = leaks.Leakers(1, "main", secret, 8)
     for found in (
-        finding("Job", jobs.JobStall(7, f"curl {secret}", 70, True)),
+        finding("Job", stalls.JobStall(7, f"curl {secret}", 70, True)),
         finding("NVIDIA", gpus.DriverFault(f"failed with password={secret[::-1]}")),
         finding("Main", leaks.HostLeak(leaky, "wrap"), bytes_per_s=MIB),
         Found(0, "later", "s", facts={"form": "x", "sites": [{"line": secret}]}),

@@ -19,6 +19,7 @@ from gpumon.backend.job.signaller import Signaller
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.allocators import Holder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.backend.sampling.stack_reader import StackReader
 from gpumon.errors import InputError
 from gpumon.findings.words.endings import describe
 from gpumon.findings.words.host import AtLimit
@@ -30,7 +31,7 @@ from gpumon.protocol.endings import RunEnding, Survivor
 from gpumon.protocol.events import Event, LimitsChanged, Planned
 from gpumon.protocol.limits import limits_of
 from gpumon.protocol.records import State
-from gpumon.sensors import memory, processes
+from gpumon.sensors import memory, memory_files, processes
 from gpumon.sensors.exits import ExitWatch
 from gpumon.sensors.tree import Member
 from gpumon.units import format_size, printable
@@ -51,6 +52,7 @@ class AttachedJob:
         self.monitor = JobMonitor(context, memory.HostMemory(pid=pid) if pid else memory.host())
         environment = _environment_of(pid) if pid else os.environ
         self.gpus = GpuWatch(context, self.monitor, self.holders, environment)
+        self.stacks = StackReader(self.monitor, self._open_memory)
         self._signaller = Signaller(self.monitor.tree, context.children)
         self._ledger = Ledger(context.recorder, replay)
         self._root: Member | None = None
@@ -111,6 +113,9 @@ class AttachedJob:
         opened = (each for each in self._ledger.open.values() if each.author.source == source)
         return max((now_s - each.began_s for each in opened), default=None)
 
+    def printed_bytes(self) -> int | None:
+        return sum(each.read_bytes for each in self._followers) if self._followers else None
+
     def extend_deadlines(self, seconds: float) -> None:
         for opened in self._ledger.open.values():
             opened.began_s += seconds
@@ -133,6 +138,9 @@ class AttachedJob:
 
     async def close(self) -> None:
         self._signaller.release()
+
+    def _open_memory(self, targets: memory_files.Targets) -> memory_files.Opened:
+        return memory_files.open_each(targets)
 
     def _plan(self, where: str) -> None:
         job, now_s = self._job, self._recorder.now()

@@ -6,6 +6,7 @@ import time
 
 from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.gpu_watch import GpuWatch
+from gpumon.backend.sampling.stack_reader import StackReader
 from gpumon.backend.sweep import inbox
 from gpumon.backend.sweep.memory_supervisor import MemorySupervisor
 from gpumon.backend.sweep.plan import Plan
@@ -31,6 +32,7 @@ class Tuning:
         """The pool's, once that has begun."""
         self.monitor = PoolMonitor(context)
         self.gpus = GpuWatch(context, self.monitor, lambda: self._workers)
+        self.stacks = StackReader(self.monitor)
         self._paused_for_disk = False
 
     def recall(self, event: Event) -> None:
@@ -71,6 +73,9 @@ class Tuning:
 
     def busy_s(self, source: str) -> float | None:
         return next((each.task_s for each in self._workers if each.source == source), None)
+
+    def printed_bytes(self) -> int | None:
+        return self._recorder.printed_bytes
 
     def extend_deadlines(self, seconds: float) -> None:
         for worker in self._workers:

@@ -1,15 +1,18 @@
-"""A candidate that takes too much memory, or too long."""
+"""A candidate that takes too much memory."""
 
 from typing import Literal
 
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.protocol.events import Found
-from gpumon.protocol.values import Real, Whole
-from gpumon.units import format_duration, format_size
-
-_BUSY_PERCENT = 20
+from gpumon.protocol.records import Candidate
+from gpumon.protocol.values import Whole
+from gpumon.units import format_kernel, format_size
 
 RunawayStage = Literal["running", "ended", "killed"]
+
+
+def candidate_name(candidate: Candidate) -> str:
+    return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})[:200]
 
 
 class Runaway(FindingFacts, frozen=True, tag="runaway"):
@@ -40,38 +43,4 @@ class Runaway(FindingFacts, frozen=True, tag="runaway"):
             "Take such configs out of the search."
             if self.is_job
             else "Rule such configs out with `where`, or set --max-rss so that they end early.",
-        )
-
-
-class CandidateStall(FindingFacts, frozen=True, tag="candidate"):
-    """``pid`` is the busiest of the worker and its children. Only a child has a ``command``."""
-
-    EVIDENCE = ("candidate", "pid", "command", "cpu_percent", "waited_s")
-    candidate: str
-    pid: Whole | None
-    command: str | None
-    cpu_percent: Real | None
-    waited_s: Whole
-    usual_s: Real | None
-    worker_name: str
-    worker_pid: Whole | None
-    timeout_s: Real | None
-    is_job: bool
-
-    def words(self, found: Found, tense: Tense) -> Wording:
-        cpu, usual = self.cpu_percent or 0, format_duration(self.usual_s or 0)
-        usually = f", where one usually {tense('takes', 'took')} {usual}" if self.usual_s else ""
-        what = "It" if self.command is None else f"Its child {self.pid}, `{self.command}`,"
-        state = f"busy, at {cpu:.0f}% of a core" if cpu >= _BUSY_PERCENT else "idle"
-        advice = "With --timeout, it would cost only itself."
-        if self.is_job:
-            advice = "With --timeout, and a restart left, it costs only itself."
-        elif self.timeout_s:
-            timeout = format_duration(self.timeout_s)
-            advice = tense(f"The timeout ends it after {timeout}, and tuning goes on.", "")
-        return Wording(
-            f"{self.worker_name} (PID {self.worker_pid}) {tense('has been', 'was')} on "
-            f"{self.candidate} for {format_duration(self.waited_s)}{usually}. "
-            f"{what} {tense('is', 'was')} {state}.",
-            advice,
         )

@@ -3,7 +3,7 @@
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.protocol.events import Found
 from gpumon.protocol.values import Real, Whole
-from gpumon.units import format_duration, format_ms
+from gpumon.units import format_ms
 
 _FROM_LOGS = "Timings come from the job's output instead, and nothing can be replayed."
 _NO_CAPS = "Caps and restart-workers do nothing to those workers. --restarts N still works."
@@ -12,25 +12,6 @@ _HOOKS = {
     "pool": ("this multiprocessing.Pool", _NO_CAPS),
     "cuda": ("the CUDA allocator of PyTorch", "Its tensors and cache are not shown."),
 }
-
-
-class JobStall(FindingFacts, frozen=True, tag="job"):
-    EVIDENCE = ("pid", "command", "waited_s")
-    pid: Whole | None
-    command: str
-    waited_s: Whole
-    is_busy: bool
-
-    def words(self, found: Found, tense: Tense) -> Wording:
-        verb = tense("is", "was")
-        return Wording(
-            f"The job {tense('has made', 'made')} no progress for "
-            f"{format_duration(self.waited_s)}. Process {self.pid}, `{self.command}`, {verb} "
-            f"{f'all that {verb} busy' if self.is_busy else 'idle'}.",
-            f"A compile may {tense('be running', 'have run')} away."
-            if self.is_busy
-            else "A pool that lost a worker waits for good.",
-        )
 
 
 class HostBound(FindingFacts, frozen=True, tag="host_bound"):

@@ -111,6 +111,7 @@ class LogFollower:
         self.is_behind = False  # more is waiting
         self.identity: tuple[int, int] | None = None  # st_dev and st_ino of the newest file
         self.problem: str | None = None  # why the last read() could not read what is at the path
+        self.read_bytes = 0
         self._path = path
         self._files: list[_File] = []  # oldest first
         self._is_closed = False
@@ -151,6 +152,7 @@ class LogFollower:
                 self._files.remove(file)
                 entries += file.close()
         self.is_behind = not budget
+        self.read_bytes += MAX_READ_BYTES - budget
         return entries
 
     def close(self) -> list[Entry]:

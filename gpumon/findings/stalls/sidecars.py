@@ -1,0 +1,59 @@
+"""The death of the process that runs Inductor's compile pool. No compile comes back after it."""
+
+from dataclasses import dataclass
+
+from gpumon.findings.lookups import Lookups
+from gpumon.findings.stalls.evidence import stacks_of, stall
+from gpumon.findings.stalls.progress import Progress
+from gpumon.findings.words.stalls import LostSidecar
+from gpumon.protocol.events import Event, Found, ProcessEnded
+from gpumon.sensors.roles import COMPILE_POOL
+from gpumon.state.current import CurrentState
+
+_SETTLING_S = 5.0  # a job that is ending shuts its pool down first
+
+
+@dataclass
+class _Ended:
+    pid: int | None
+    time_s: float
+
+
+class Sidecars:
+    def __init__(self, current: CurrentState, lookups: Lookups, progress: Progress) -> None:
+        self._current, self._lookups, self._progress = current, lookups, progress
+        self._ended: dict[str, _Ended] = {}
+        """By the source of the process whose pool it ran."""
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, ProcessEnded):
+            self._ended.pop(event.source, None)
+            process = self._current.processes.alive.get(event.source)
+            if process and process.name == COMPILE_POOL and process.owner:
+                self._ended[process.owner] = _Ended(process.pid, self._progress.now_s)
+
+    def find(self) -> Found | None:
+        now_s, alive, lookups = self._progress.now_s, self._current.processes.alive, self._lookups
+        for source, ended in list(self._ended.items()):
+            if now_s - ended.time_s < _SETTLING_S:
+                continue
+            own = [each for each in alive.values() if each.owner == source]
+            if source not in alive or any(each.name == COMPILE_POOL for each in own):
+                del self._ended[source]
+                continue
+            # A pool that is shut down takes its workers along, and is waited for.
+            parent, orphans = alive[source], sum(each.pool == "inductor" for each in own)
+            has_died = bool(orphans) or lookups.wait_of(ended.pid or 0, 0).kind == "parent"
+            active_s = self._progress.signs[source].active_s
+            wait = lookups.wait_of(parent.pid or 0, 0).kind
+            is_waiting = now_s - active_s >= _SETTLING_S and wait in ("blocked", "unknown")
+            hangs_since = self._progress.active_s < ended.time_s + _SETTLING_S and wait == "blocked"
+            if has_died or (hangs_since and is_waiting):
+                waited_s = round(now_s - ended.time_s)
+                facts = LostSidecar(ended.pid, parent.pid, waited_s, orphans, is_waiting)
+                return stall(
+                    "Compile pool", facts, stacks_of([parent], ended.time_s, lookups), is_waiting
+                )
+            if self._progress.active_s >= ended.time_s + _SETTLING_S:
+                del self._ended[source]
+        return None
