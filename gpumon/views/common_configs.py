@@ -14,7 +14,7 @@ GroupKey = tuple[str, str, str | None]
 """A kernel, its shape, and the model of GPU if the runs have several."""
 _Tried = dict[str, tuple[float | None, int]]
 """By config: its first time, unless it failed, and its trial's number."""
-_COLUMNS = ("trial", "kernel", "shape", "config", "status", "time_ms", "gpu", "shard")
+_COLUMNS = ("trial", "kernel", "shape", "config", "status", "time_ms", "first_ms", "gpu", "shard")
 
 
 def spelled(values: dict[str, Any]) -> str:
@@ -61,7 +61,7 @@ class TriedConfigs:
         outcome = trial.outcome
         return Winner(
             trial,
-            outcome.time_ms,
+            outcome.first_ms or outcome.time_ms,
             outcome.spread_ms,
             device=key[2],
             timed_by=outcome.timed_by,
@@ -71,7 +71,7 @@ class TriedConfigs:
     @staticmethod
     def _add(tried: _Tried, row: dict[str, Any]) -> None:
         config = spelled(json.loads(row["config"]))
-        time_ms = row["time_ms"] if row["status"] == "ok" else None
+        time_ms = row.get("first_ms") or row["time_ms"] if row["status"] == "ok" else None
         earlier_ms, _ = tried.get(config, (None, 0))
         if earlier_ms is None or (time_ms and time_ms < earlier_ms):  # ranks try the same ones
             tried[config] = time_ms, row["trial"]

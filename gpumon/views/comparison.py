@@ -129,6 +129,8 @@ class Change:
         caveats = [f"{name} was contended" for name, each in sides.items() if each.contended]
         graphed = [name for name, each in sides.items() if each.timed_by == "cuda_graph"]
         caveats += [f"only {name} in a CUDA graph" for name in graphed if len(sides) > len(graphed)]
+        unchecked = [name for name, each in sides.items() if not each.trial.outcome.checked]
+        caveats += [f"{' and '.join(unchecked)} unchecked"] if unchecked else []
         if self.common is not None:
             caveats.append(f"{self.common or 'no'} config{'s' * (self.common != 1)} in common")
         return ", ".join([LABELS[self.verdict], *caveats])

@@ -76,12 +76,12 @@ def test_two_runs_are_compared_overlaid_and_swapped(user, tmp_path):
     view = CompareView(run("a", 1.0, 100), run("b", 10.0, 200))
     user.window.add_page(view, view.title)
     user.wait(lambda: view.comparison)
-    assert user.cells(view.changes, "Verdict") == ["slower"]
+    assert user.cells(view.changes, "Verdict") == ["slower, A and B unchecked"]
     assert ["Peak host memory", "300 MiB", "600 MiB", "+100%"] in view.overview.rows
     assert [max(each.getData()[1][:3]) / reference.MIB for each in view.memory.curves] == [300, 600]
     assert [each.getData()[1][-1] for each in view.times.curves] == [0, 1]
     view.swap()
-    user.wait(lambda: user.cells(view.changes, "Verdict") == ["faster"])
+    user.wait(lambda: user.cells(view.changes, "Verdict") == ["faster, A and B unchecked"])
 
 
 def test_a_process_has_one_colour_in_the_window_and_the_report():

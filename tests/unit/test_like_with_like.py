@@ -8,7 +8,8 @@ import reference
 from msgspec.structs import replace
 from small_runs import command, stored, timed, trial
 
-from gpumon.protocol.records import Outcome
+from gpumon.protocol.events import Retimed
+from gpumon.protocol.records import Finalist, Outcome
 
 TIMES_MS = [1 + block / 4 for block in range(40)]
 SAMPLED = replace(reference.REQUEST, trials=5)
@@ -78,3 +79,11 @@ def test_a_damaged_run_never_passes(tmp_path):
     journal.write_bytes(journal.read_bytes().replace(b'"block":0}', b"\0"))
     assert "A is damaged" in gate(a, b, 1)
     assert "1 damaged line" in command("compare", a, b)
+
+
+def test_a_final_is_not_held_against_a_first_timing(tmp_path):
+    first = [
+        timed(n, "k", TIMES_MS[block], config={"block": block}) for n, block in ((1, 4), (2, 5))
+    ]
+    final = Retimed(3, "k", {}, "p1", [Finalist(1, 2.4, 0.0, 100), Finalist(2, 2.7, 0.0, 100)])
+    gate(search(tmp_path / "a", range(8)), stored(tmp_path / "b", *first, final).path, 0)
