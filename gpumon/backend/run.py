@@ -122,7 +122,7 @@ class Run:
                 recorder.record,
                 self._findings,
                 self._alerts.send,
-                alerts_on_notes=self._request.alert_on == "notes",
+                self._judge.current,
             ),
             step_soon=self._step_soon,
             set_state=self._set_state,

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from gpumon.findings.gpu_leaks import GpuLeaks
 from gpumon.findings.kinds import finding
 from gpumon.findings.lookups import Lookups
+from gpumon.findings.rooms import Rooms
 from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.gpus import Fragmentation, Throttled
 from gpumon.protocol import metrics
@@ -21,8 +22,11 @@ _THROTTLE_LINGERS_S = 3.0
 
 
 class GpuFindings:
-    def __init__(self, current: CurrentState, verdicts: Verdicts, lookups: Lookups) -> None:
+    def __init__(
+        self, current: CurrentState, verdicts: Verdicts, rooms: Rooms, lookups: Lookups
+    ) -> None:
         self._current, self._verdicts, self._lookups = current, verdicts, lookups
+        self._rooms = rooms
         self._leaks: dict[str, GpuLeaks] = {}
         self._throttled_trials: Counter[str] = Counter()
         self._last_throttle: dict[str, tuple[float, int]] = {}
@@ -62,7 +66,9 @@ class GpuFindings:
 
     def _leaks_on(self, uuid: str) -> GpuLeaks:
         if uuid not in self._leaks:
-            self._leaks[uuid] = GpuLeaks(uuid, self._current, self._verdicts, self._lookups)
+            self._leaks[uuid] = GpuLeaks(
+                uuid, self._current, self._verdicts, self._rooms, self._lookups
+            )
         return self._leaks[uuid]
 
     def _fragmentation(self, uuid: str, pool: Figures) -> Found | None:

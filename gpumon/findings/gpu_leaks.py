@@ -1,17 +1,28 @@
 """Who leaks on one GPU, in which band, when that fills it, and what would cure it."""
 
+import math
 from collections import deque
 from collections.abc import Set
 from typing import Any
+
+from msgspec.structs import replace
 
 from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.gpu_growth import ByClock, ByTrial, GpuGrowth
 from gpumon.findings.kinds import finding
 from gpumon.findings.lives import RECENT_TRIALS, trials_per_s
 from gpumon.findings.lookups import Lookups
+from gpumon.findings.rooms import Rooms, level_in
 from gpumon.findings.verdicts import Verdicts
-from gpumon.findings.words.facts import FindingFacts
-from gpumon.findings.words.leaks import AllocatorGap, GpuLeak, HeldBy, Leakers, UnownedGpuLeak, Who
+from gpumon.findings.words.leaks import (
+    AllocatorGap,
+    GpuLeak,
+    Growth,
+    HeldBy,
+    Leakers,
+    UnownedGpuLeak,
+    Who,
+)
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Found, Trial
@@ -27,9 +38,10 @@ _SIZES = (metrics.GPU_USED, metrics.GPU_JOB, metrics.ALLOCATED, metrics.ACTIVE, 
 
 class GpuLeaks:
     def __init__(
-        self, uuid: str, current: CurrentState, verdicts: Verdicts, lookups: Lookups
+        self, uuid: str, current: CurrentState, verdicts: Verdicts, rooms: Rooms, lookups: Lookups
     ) -> None:
         self._uuid, self._current, self._verdicts, self._lookups = uuid, current, verdicts, lookups
+        self._rooms = rooms
         self._by_trial, self._by_clock = ByTrial(), ByClock()
         self._trials_s: deque[float] = deque(maxlen=RECENT_TRIALS)
         self._peak_bytes = 0
@@ -77,6 +89,11 @@ class GpuLeaks:
         is_read = self._figures.get(metric) is not None
         return self._verdicts.leak(metric, self._uuid) if is_read else None
 
+    @property
+    def _surge(self) -> Leak | None:
+        """The guard keeps a sweep's GPU from filling, however its memory grows."""
+        return None if self._rooms.is_guarded else self._rooms.of(self._uuid).surge
+
     def _between_trials(self) -> Found | None:
         current, limits = self._current, self._current.limits
         growth = self._by_trial.growth(self._total_bytes)
@@ -89,7 +106,9 @@ class GpuLeaks:
         alive = (each.source for each in leakers if each.source in current.processes.alive)
         self.leaking = {source: rate / len(leakers) for source in alive}
         leak = Leak(trials[0].time_s, rate, rate, rate, 0, 0)
-        held_by: HeldBy = "guard" if limits.guard else "max_tasks" if limits.max_tasks else None
+        between_restarts_bytes = (limits.max_tasks or math.inf) * growth.total
+        is_recycled = between_restarts_bytes < (self._total_bytes or math.inf)
+        held_by: HeldBy = "guard" if limits.guard else "max_tasks" if is_recycled else None
         return self._of_processes(leakers, growth, leak, growth.total, held_by)
 
     def _over_time(self, listed: dict[str, int], waiting: Leak | None) -> Found | None:
@@ -100,7 +119,7 @@ class GpuLeaks:
         )
         own = (self._verdicts.leak(metrics.PROCESS_GPU, source) for source in mostly_here)
         leaks = (self._leak_of(metrics.GPU_JOB), tensors, self._leak_of(metrics.RESERVED), *own)
-        if (leak := next(filter(None, leaks), None)) is None:
+        if (leak := next(filter(None, leaks), None) or self._surge_of_job()) is None:
             self._named = set()
             return self._of_nobody()
         if waiting and waiting.bytes_per_s >= _EXPLAINED * leak.bytes_per_s and not tensors:
@@ -115,6 +134,12 @@ class GpuLeaks:
         leakers = [alive[source] for source in growth.by_source]
         pace = trials_per_s(self._trials_s, self._current.time_s)
         return self._of_processes(leakers, growth, leak, pace and leak.bytes_per_s / pace)
+
+    def _surge_of_job(self) -> Leak | None:
+        if (surge := self._surge) is None:
+            return None
+        by_source = self._by_clock.growth(surge.bytes_per_s, surge.since_s).by_source
+        return surge if sum(by_source.values()) >= _EXPLAINED * surge.low_bytes_per_s else None
 
     def _of_processes(
         self,
@@ -139,7 +164,7 @@ class GpuLeaks:
         return found
 
     def _of_nobody(self) -> Found | None:
-        if (leak := self._leak_of(metrics.GPU_USED)) is None:
+        if (leak := self._leak_of(metrics.GPU_USED) or self._surge) is None:
             return None
         are_owners_listed = self._figures.get(metrics.GPU_JOB) is not None
         return self._found(UnownedGpuLeak(self._label, are_owners_listed), leak)
@@ -152,18 +177,25 @@ class GpuLeaks:
         facts = AllocatorGap(self._label, waiting_bytes)
         return self._found(facts, leak, fills, remedy=Remedy(restart=True))
 
-    def _found(self, facts: FindingFacts, leak: Leak, fills: bool = True, **fields: Any) -> Found:
+    def _found(self, facts: Growth, leak: Leak, fills: bool = True, **fields: Any) -> Found:
         figures, rate = self._figures, leak.bytes_per_s
         forecast = self._forecast(leak) if fills else None
         evidence: Evidence = {"since_s": leak.since_s, "gpu": self._uuid}
         evidence |= {name: figures[name] for name in _SIZES if figures.get(name) is not None}
-        return finding(self._label, facts, evidence, bytes_per_s=rate, forecast=forecast, **fields)
+        if ends_in_s := self._rooms.sweep_ends_in_s(forecast):
+            facts = replace(facts, sweep_ends_in_s=ends_in_s)
+        elif fills:
+            filling = forecast.bytes_per_s if forecast else rate
+            fields["level"] = level_in(self._rooms.of(self._uuid), leak.since_s, filling, forecast)
+        fields = {"level": "note", "bytes_per_s": rate, "forecast": forecast} | fields
+        return finding(self._label, facts, evidence, **fields)
 
     def _forecast(self, leak: Leak) -> Forecast | None:
         used_bytes = self._figures.get(metrics.GPU_USED)
         if not self._total_bytes or used_bytes is None:
             return None
         leak = self._leak_of(metrics.GPU_USED) or leak  # whoever's it is, it fills
+        leak = (self._surge and self._rooms.of(self._uuid).fastest(leak)) or leak
         rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
         return Forecast(max(used_bytes, leak.peak_bytes), *rates, self._total_bytes, self._uuid)
 

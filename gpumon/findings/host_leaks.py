@@ -13,11 +13,12 @@ from msgspec.structs import replace
 from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.kinds import finding
 from gpumon.findings.lives import RECENT_TRIALS, Lives, Rates, trials_per_s
+from gpumon.findings.rooms import Rooms, level_in
 from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.leaks import Cure, HostLeak, Leakers, Who
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
-from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial
+from gpumon.protocol.events import Event, Found, Level, ProcessEnded, Sample, Trial
 from gpumon.protocol.records import Evidence, Footprint, Forecast, Remedy
 from gpumon.state.caps import Cap
 from gpumon.state.current import CurrentState
@@ -36,6 +37,7 @@ class _Cause:
     rates: Rates
     bytes_per_trial: float | None
     evidence: Evidence
+    since_s: float
     above_bytes: float = 0
     """How far its peaks reach above what it holds now."""
     worker: int | None = None
@@ -54,8 +56,8 @@ def _rates(leaks: list[Leak]) -> Rates:
 
 
 class HostLeaks:
-    def __init__(self, current: CurrentState, verdicts: Verdicts) -> None:
-        self._current, self._verdicts = current, verdicts
+    def __init__(self, current: CurrentState, verdicts: Verdicts, rooms: Rooms) -> None:
+        self._current, self._verdicts, self._rooms = current, verdicts, rooms
         self._is_job = current.request.job is not None
         self._lives = Lives(_MIN_JOB_LIFE_S) if self._is_job else Lives()
         self._lived_s = 0.0
@@ -86,7 +88,10 @@ class HostLeaks:
 
     def findings(self) -> list[Found]:
         groups: dict[str, list[tuple[ProcessState, Leak]]] = {}
-        for source, leak in self._verdicts.leaks(metrics.RSS).items():
+        leaks = self._verdicts.leaks(metrics.RSS)
+        if surge := self._unexplained_surge(sum(each.bytes_per_s for each in leaks.values())):
+            leaks |= self._shares_of(surge)
+        for source, leak in leaks.items():
             if process := self._current.processes.alive.get(source):
                 series = WORKERS if process.role in ("worker", "spare") else process.series
                 groups.setdefault(series, []).append((process, leak))
@@ -99,10 +104,35 @@ class HostLeaks:
             cause.contained_by = self._container_of(cause) or cause.contained_by
         loose = [cause for cause in causes if not cause.contained_by]
         forecast = self._forecast([each for each in loose if each.series == TOTAL] or loose)
-        return [self._found(cause, None if cause.contained_by else forecast) for cause in causes]
+        fastest = max(loose, key=lambda cause: cause.rates[0], default=None)
+        return [
+            self._found(cause, None if cause.contained_by else forecast, cause is fastest)
+            for cause in causes
+        ]
+
+    def _unexplained_surge(self, explained_bytes_per_s: float) -> Leak | None:
+        """A sweep's guard deals with a surge, and the candidate behind it is a runaway."""
+        room = self._rooms.of()
+        return (
+            None if self._rooms.is_guarded or room.explains(explained_bytes_per_s) else room.surge
+        )
+
+    def _shares_of(self, surge: Leak) -> dict[str, Leak]:
+        """Of the processes that took it. Empty unless they took most of it."""
+        grown: dict[str, float] = {}
+        for source, process in self._current.processes.alive.items():
+            low_bytes = self._verdicts.lowest_since(metrics.RSS, source, surge.since_s)
+            if low_bytes is not None and process.rss_bytes:
+                grown[source] = process.rss_bytes - low_bytes
+        least_bytes = max(grown.values(), default=0) / 4
+        grown = {source: size for source, size in grown.items() if size > least_bytes > 0}
+        if sum(grown.values()) < _EXPLAINED * self._rooms.of().kept_bytes(surge.since_s):
+            return {}
+        return {source: surge.times(size / sum(grown.values())) for source, size in grown.items()}
 
     def _of_total(self, explained_bytes_per_s: float) -> _Cause | None:
-        total, now_s = self._verdicts.leak(metrics.PSS, metrics.JOB), self._current.time_s
+        surge, now_s = self._unexplained_surge(explained_bytes_per_s), self._current.time_s
+        total = surge or self._verdicts.leak(metrics.PSS, metrics.JOB)
         if total is None or explained_bytes_per_s >= _EXPLAINED * total.bytes_per_s:
             self._unexplained_s = None
             return None
@@ -110,11 +140,11 @@ class HostLeaks:
             self._unexplained_s = now_s
         # The total can show a leak before its owner does, and for a while after it is restarted.
         patience_s = min(_MAX_PATIENCE_S, self._unexplained_s - total.since_s)
-        if now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
+        if not surge and now_s - self._unexplained_s < max(_MIN_PATIENCE_S, patience_s / 2):
             return None
         alive = self._current.processes.alive
         evidence: Evidence = {"since_s": total.since_s, "processes": len(alive)}
-        return _Cause(TOTAL, "total", _rates([total]), None, evidence)
+        return _Cause(TOTAL, "total", _rates([total]), None, evidence, total.since_s)
 
     def _trials_per_s(self) -> float | None:
         return trials_per_s(self._trials_s, self._current.time_s)
@@ -128,8 +158,9 @@ class HostLeaks:
             lives = ((self._lives.alive.get(each.source), leak) for each, leak in members)
             slopes = (life.bytes_per_trial(leak.since_s) for life, leak in lives if life)
             per_trial = statistics.fmean([*filter(None, slopes)] or [0]) or None
+        since_s = min(leak.since_s for leak in leaks)
         evidence: Evidence = {
-            "since_s": min(leak.since_s for leak in leaks),
+            "since_s": since_s,
             "rss_bytes": sum(process.rss_bytes or 0 for process, _ in members),
             "pids": " ".join(str(process.pid) for process, _ in members[:16]),
         }
@@ -141,6 +172,7 @@ class HostLeaks:
             rates,
             per_trial,
             evidence,
+            since_s,
             above_bytes=max(leak.peak_bytes - (p.rss_bytes or 0) for p, leak in members),
             worker=owners.pop() if len(owners) == 1 else None,
             pid=max(members, key=lambda member: member[1].bytes_per_s)[0].pid,
@@ -155,7 +187,9 @@ class HostLeaks:
             return None
         rates = tuple(bytes_per_trial * speed for bytes_per_trial in pooled)
         evidence: Evidence = {"workers_compared": len(self._lives.ended)}
-        cause = _Cause(WORKERS, "workers", rates, rates[0] / pace if pace else None, evidence)
+        per_trial, now_s = rates[0] / pace if pace else None, self._current.time_s
+        # Each restart frees it, so it is a threat only as a surge within one life.
+        cause = _Cause(WORKERS, "workers", rates, per_trial, evidence, since_s=now_s)
         largest = max(workers.values(), key=lambda each: each.rss_bytes or 0, default=None)
         cause.pid = largest.pid if largest else None
         if self._is_job and not any(cap.acted for cap in self._current.caps.known.values()):
@@ -210,10 +244,15 @@ class HostLeaks:
         level_bytes = total_bytes + max(0, *(cause.above_bytes for cause in causes))
         return Forecast(level_bytes, likely, low, high, ceiling_bytes)
 
-    def _found(self, cause: _Cause, forecast: Forecast | None) -> Found:
-        (facts, remedy), left_s = self._advise(cause), self._current.left_s()
-        if forecast and left_s and left_s < forecast.reached_in_s(forecast.high_bytes_per_s) / 2:
-            facts = replace(facts, sweep_ends_in_s=left_s)
+    def _found(self, cause: _Cause, forecast: Forecast | None, is_fastest: bool) -> Found:
+        """The fastest cause answers for all that the forecast counts, so that one alarm is sent."""
+        facts, remedy = self._advise(cause)
+        level: Level = "note"
+        if ends_in_s := self._rooms.sweep_ends_in_s(forecast):
+            facts = replace(facts, sweep_ends_in_s=ends_in_s)
+        elif not cause.contained_by:
+            rate = forecast.bytes_per_s if forecast and is_fastest else cause.rates[0]
+            level = level_in(self._rooms.of(), cause.since_s, rate, forecast)
         return finding(
             cause.series,
             facts,
@@ -223,6 +262,7 @@ class HostLeaks:
             forecast=forecast,
             remedy=remedy,
             pid=cause.pid,
+            level=level,
         )
 
     def _advise(self, cause: _Cause) -> tuple[HostLeak, Remedy | None]:
@@ -231,6 +271,7 @@ class HostLeaks:
             return HostLeak(who, held, None, limits.max_rss_bytes, None, limits.max_tasks), None
         kind, is_parent = current.request.kind, cause.series in (MAIN, HELPERS)
         willing = any(each.cooperative for each in current.processes.workers.values())
+        willing &= all(cap.holds_workers for cap in current.caps.known.values())
         wanted, ceiling_bytes = self._worker_count(), current.ceiling_bytes
         fit = fitting_cap(ceiling_bytes, *self._sizes(), wanted) if ceiling_bytes else None
         if fit and self._is_job and fit[0] < wanted:  # the job chooses how many workers it has

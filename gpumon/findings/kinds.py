@@ -13,13 +13,13 @@ import msgspec
 
 from gpumon.findings.words import candidates, caps, endings, gpus, host, jobs, leaks, stalls
 from gpumon.findings.words.facts import FindingFacts, Wording
+from gpumon.leaks import room
 from gpumon.legacy import sentences
 from gpumon.protocol.events import Found, Level
 from gpumon.protocol.records import Evidence, Remedy
 from gpumon.state.findings import Finding, Findings
 from gpumon.units import typed_size
 
-_SOON_S = 6 * 3600
 _NEARLY_FULL = 0.95
 _ENDING_S = 5.0
 
@@ -58,7 +58,13 @@ def _stays_over(cap: Found) -> bool:
 
 
 def _fills_soon(growth: Found) -> bool:
-    return harm_in_s(growth) < _SOON_S
+    """For an old run, which has only its last forecast to go by."""
+    since_s = growth.evidence.get("since_s")
+    if growth.forecast is None or growth.facts.get("sweep_ends_in_s"):
+        return False
+    age_s = growth.time_s - since_s if isinstance(since_s, int | float) else 0
+    left_s = harm_in_s(growth)
+    return age_s >= room.SHARE * (age_s + left_s) or room.has_lasted(age_s, left_s)
 
 
 _LEAKS = leaks.HostLeak | leaks.GpuLeak | leaks.UnownedGpuLeak | leaks.ColumnLeak
@@ -129,7 +135,7 @@ def harm_in_s(found: Found) -> float:
 def matters(each: Finding, now_s: float, is_live: bool) -> bool:
     """It holds, or it ended only because its job did."""
     lasted = kind_of(each.found).is_chronic and now_s - each.found.time_s <= _ENDING_S
-    return each.found.active or (lasted and not is_live)
+    return each.found.active or (lasted and not is_live and not each.found.has_levelled)
 
 
 def by_urgency(findings: Findings) -> list[Finding]:
@@ -176,11 +182,12 @@ def _facts_of(found: Found) -> FindingFacts | None:
 
 
 def _options(found: Found, remedy: Remedy) -> str:
+    lacking = found.setup.lacking
     if remedy.max_gpu_bytes:
-        return f"--max-gpu-memory {typed_size(remedy.max_gpu_bytes)}"
+        return lacking(f"--max-gpu-memory {typed_size(remedy.max_gpu_bytes)}")
     if remedy.max_rss_bytes:
-        workers = f"--workers {remedy.workers} " if remedy.workers else ""
-        return f"{workers}--max-rss {typed_size(remedy.max_rss_bytes)}"
-    if remedy.restart_job:
-        return "--restarts N --max-total SIZE"
-    return "--max-tasks N" if remedy.restart and kind_of(found).is_chronic else ""
+        cap = lacking(f"--max-rss {typed_size(remedy.max_rss_bytes)}")
+        return f"--workers {remedy.workers} {cap}" if cap and remedy.workers else cap
+    if remedy.restart_job:  # --max-total does not count a GPU's memory
+        return "" if "gpu" in found.evidence else lacking("--restarts N", "--max-total SIZE")
+    return lacking("--max-tasks N") if remedy.restart and kind_of(found).is_chronic else ""

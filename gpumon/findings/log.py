@@ -6,12 +6,15 @@ from collections.abc import Callable, Iterable
 from msgspec.structs import replace
 
 from gpumon.findings.kinds import harm_in_s, in_words, kind_of, level_of
+from gpumon.findings.setup import fitted, setup_of
 from gpumon.protocol.events import Event, Found, Level, Notice, withdrawn
+from gpumon.state.current import CurrentState
 from gpumon.state.findings import Finding, Findings
 
 _MIN_UPDATE_S = 2.0
 _MAX_UPDATE_S = 30.0
 _MOVED = 0.25
+_JITTER = 0.15
 _FIRST_PAUSE_S = 10.0
 _MAX_PAUSE_S = 3600.0
 _SHRUNK = 0.25
@@ -62,16 +65,21 @@ class FindingLog:
         record: Callable[[Event], None],
         earlier: Findings,
         alert: Callable[[Found], None] = lambda _: None,
-        alerts_on_notes: bool = False,
+        current: CurrentState | None = None,
     ) -> None:
         self._now, self._record, self._findings, self._alert = now, record, earlier, alert
-        self._alerts_on_notes = alerts_on_notes
+        self._current = current
+        self._alerts_on_notes = current is not None and current.request.alert_on == "notes"
         self._holding: dict[tuple[str, str], Found] = {}
         self._pacers: dict[tuple[str, str], _Pacer] = {}
 
     def post(self, found: Found, is_last: bool = False) -> None:
         known = self._findings.get(found.key)
-        found = _following(known.found if known else None, replace(found, time_s=self._now()))
+        before = known.found if known else None
+        found = _following(before, replace(found, time_s=self._now()))
+        found = fitted(found, setup_of(self._current), before) if self._current else found
+        if before and before.active and found.active and not is_last:
+            found = _steadied(before, found)
         pacer = self._pacers.setdefault(found.key, _Pacer())
         may_alert = found.level == "alarm" or self._alerts_on_notes
         is_sent = may_alert and (found.active or not known) and pacer.is_due(found)
@@ -83,7 +91,7 @@ class FindingLog:
         self._findings.apply(found)
         self._record(found)
         if is_sent or not known:
-            self._record(announcement(found, is_sent))
+            self._record(_announcement(found, is_sent))
         if is_sent:
             self._alert(found)
 
@@ -101,7 +109,7 @@ class FindingLog:
                 self.post(withdrawn(found))
 
 
-def announcement(found: Found, is_sent: bool = False) -> Notice:
+def _announcement(found: Found, is_sent: bool) -> Notice:
     """A finding's row among the events."""
     code = found.level if is_sent or kind_of(found).is_said else "quiet"
     message, reason = in_words(found).message, found.kind.replace("_", " ")
@@ -118,6 +126,25 @@ def _following(before: Found | None, found: Found) -> Found:
     if alarm_s is None and level == "alarm":
         alarm_s = found.time_s
     return replace(found, level=level, alarm_s=alarm_s, alerts=before.alerts if before else 0)
+
+
+def _is_near(was: float | None, now: float | None) -> bool:
+    return was is not None and now is not None and abs(now - was) <= _JITTER * abs(was)
+
+
+def _steadied(before: Found, found: Found) -> Found:
+    """Estimates jitter. Each keeps its last value until it has really moved, so it can be read."""
+    for name in ("bytes_per_s", "bytes_per_trial"):
+        if _is_near(getattr(before, name), getattr(found, name)):
+            found = replace(found, **{name: getattr(before, name)})
+    was, now = before.forecast, found.forecast
+    if was is None or now is None:
+        return found
+    if _is_near(was.bytes_per_s, now.bytes_per_s):
+        now = replace(was, level_bytes=now.level_bytes, limit_bytes=now.limit_bytes)
+    if _is_near(was.limit_bytes - now.level_bytes, now.limit_bytes - now.level_bytes):
+        now = replace(now, limit_bytes=was.limit_bytes)  # other programs move it all the time
+    return replace(found, forecast=now)
 
 
 def _is_news(known: Finding, found: Found, is_last: bool) -> bool:

@@ -19,7 +19,9 @@ def with_findings(
 ) -> Iterator[Event]:
     """Only samples and steps are judged, and only for the kinds that their file can show."""
     judge, recorded, next_s = Judge(request, Lookups()), list[Event](), 0.0
-    log = FindingLog(lambda: judge.current.time_s, recorded.append, Findings())
+    log = FindingLog(
+        lambda: judge.current.time_s, recorded.append, Findings(), current=judge.current
+    )
     # Until there is a plan, no GPU is judged.
     judge.apply(Planned(0, "", "", "", "", "measured", [], 0, False, {}))
 

@@ -5,16 +5,17 @@ import math
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
-import msgspec
-
 from gpumon.findings.kinds import finding
-from gpumon.findings.log import announcement
+from gpumon.findings.log import FindingLog
+from gpumon.findings.rooms import ended, level_in
 from gpumon.findings.verdicts import verdict_of
 from gpumon.findings.words.leaks import ColumnLeak
 from gpumon.leaks.detector import Leak, LeakDetector
+from gpumon.leaks.room import Room
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, Judged
 from gpumon.protocol.records import Evidence, Forecast
+from gpumon.state.findings import Findings
 
 _MISSED_SAMPLES = 10
 
@@ -27,28 +28,59 @@ def judge_traces(
 ) -> Iterator[Event]:
     """A column at a time. NaN is no reading, and ``limit_bytes`` applies to each column alone."""
     for name, values in columns.items():
-        detector, first_s, last = LeakDetector(), None, None
         known = [pair for pair in zip(times_s, values, strict=True) if not math.isnan(pair[1])]
-        for time_s, value in known:
-            detector.add(time_s, value)
-            if detector.leak:
-                last = detector.leak
-                if first_s is None:
-                    first_s = time_s
-                    yield (found := _found(time_s, name, last, limit_bytes))
-                    yield announcement(found)
-        if last:
-            steps = (later[0] - each[0] for each, later in itertools.pairwise(known))
-            has_ended = times_s[-1] - known[-1][0] > _MISSED_SAMPLES * statistics.median(steps)
-            found = _found(times_s[-1], name, last, limit_bytes)
-            yield msgspec.structs.replace(found, active=bool(detector.leak) and not has_ended)
         if known:
-            yield Judged(times_s[-1], {metric: {name: verdict_of(detector)}})
+            column = _Column(name, limit_bytes)
+            for time_s, value in known:
+                column.add(time_s, value)
+            steps = [later[0] - each[0] for each, later in itertools.pairwise(known)] or [0]
+            has_ended = times_s[-1] - known[-1][0] > _MISSED_SAMPLES * statistics.median(steps)
+            column.finish(times_s[-1], has_ended)
+            yield from column.events
+            yield Judged(times_s[-1], {metric: {name: verdict_of(column.detector)}})
 
 
-def _found(time_s: float, name: str, leak: Leak, limit_bytes: int | None) -> Found:
-    rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
-    forecast = Forecast(leak.peak_bytes, *rates, limit_bytes) if limit_bytes else None
-    evidence: Evidence = {"since_s": leak.since_s, "level_bytes": round(leak.level_bytes)}
-    found = finding(name, ColumnLeak(name), evidence, bytes_per_s=rates[0], forecast=forecast)
-    return msgspec.structs.replace(found, time_s=time_s)
+class _Column:
+    """Its finding is recorded only when it begins, becomes an alarm or ends, and at the end."""
+
+    def __init__(self, name: str, limit_bytes: int | None) -> None:
+        self.detector, self.events = LeakDetector(), list[Event]()
+        self._name, self._limit_bytes, self._room, self._now_s = name, limit_bytes, Room(), 0.0
+        self._log = FindingLog(lambda: self._now_s, self.events.append, Findings())
+        self._leak: Leak | None = None
+        self._is_alarm = False
+
+    def add(self, time_s: float, size_bytes: float) -> None:
+        self._now_s, room, before = time_s, self._room, self._leak
+        self.detector.add(time_s, size_bytes)
+        room.add(time_s, size_bytes, self._limit_bytes)
+        self._leak = leak = room.fastest(self.detector.leak)
+        if leak and not self._is_alarm:
+            level = level_in(room, leak.since_s, leak.bytes_per_s, self._forecast(leak))
+            self._is_alarm = level == "alarm"
+            if self._is_alarm or not before:
+                self._log.post(self._found(leak))
+        elif before and not leak:
+            self._log.post(ended(self._found(before), room))
+            self._is_alarm = False
+
+    def finish(self, time_s: float, has_ended: bool) -> None:
+        self._now_s = time_s
+        if self._leak:
+            self._log.post(self._found(self._leak, active=not has_ended), is_last=True)
+
+    def _forecast(self, leak: Leak) -> Forecast | None:
+        rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
+        return Forecast(leak.peak_bytes, *rates, self._limit_bytes) if self._limit_bytes else None
+
+    def _found(self, leak: Leak, active: bool = True) -> Found:
+        evidence: Evidence = {"since_s": leak.since_s, "level_bytes": round(leak.level_bytes)}
+        return finding(
+            self._name,
+            ColumnLeak(self._name),
+            evidence,
+            active=active,
+            bytes_per_s=leak.bytes_per_s,
+            forecast=self._forecast(leak),
+            level="alarm" if self._is_alarm else "note",
+        )

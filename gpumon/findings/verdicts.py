@@ -36,6 +36,10 @@ class Verdicts:
         each = self._watched.get(metric, {}).items()
         return {source: leak for source, watched in each if (leak := watched.detector.leak)}
 
+    def lowest_since(self, metric: str, source: str, time_s: float) -> float | None:
+        watched = self._watched.get(metric, {}).get(source)
+        return watched.detector.lowest_since(time_s) if watched else None
+
     def name_leaks(self, metric: str, rates: dict[str, float]) -> None:
         """These leak by other evidence than their own curves, and no others do."""
         by_source = self._watched.setdefault(metric, {})

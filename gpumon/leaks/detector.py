@@ -42,6 +42,10 @@ class LeakDetector:
                 self._shape = "levelling off"
         return self._shape
 
+    def lowest_since(self, time_s: float) -> float | None:
+        """None until it has a few samples."""
+        return self._envelope.lowest_since(time_s) if self._envelope.scales else None
+
     def add(self, time_s: float, value_bytes: float) -> None:
         """Take a sample. One that is older than the last, or is not a real size, is ignored."""
         if not (self._now_s <= time_s and -1e18 < time_s < 1e18 and -1e30 < value_bytes < 1e30):

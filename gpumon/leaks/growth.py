@@ -32,6 +32,12 @@ class Leak:
     level_bytes: float  # the trend's value now, under any spikes or teeth
     peak_bytes: float  # how high recent spikes or teeth reach at that level
 
+    def times(self, share: float) -> "Leak":
+        """The part of it that one process has, whose own level is not known here."""
+        rates = (self.bytes_per_s, self.low_bytes_per_s, self.high_bytes_per_s)
+        likely, low, high = (share * rate for rate in rates)
+        return Leak(self.since_s, likely, low, high, 0, 0)
+
 
 class Growth:
     """Active, stalled (withdrawn, but it may resume) or over."""

@@ -19,6 +19,7 @@ from gpumon.protocol.records import (
     Outcome,
     Remedy,
     Ruling,
+    Setup,
     State,
     Verdict,
 )
@@ -230,6 +231,9 @@ class Found(Timed, frozen=True):
     """When it first became an alarm."""
     alerts: Whole = 0
     """How many times it has been sent to the user."""
+    has_levelled: bool = False
+    """Of growth that is over: it stopped by itself, so it was no leak."""
+    setup: Setup = Setup()
 
     @property
     def key(self) -> tuple[str, str]:

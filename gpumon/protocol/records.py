@@ -232,6 +232,19 @@ class Forecast(Value, frozen=True):
         return max(0.0, self.limit_bytes - self.level_bytes) / max(bytes_per_s, 1e-9)
 
 
+class Setup(Value, frozen=True):
+    """What a finding's advice may speak of. The defaults suit the findings of old runs."""
+
+    has_workers: bool = True
+    has_candidates: bool = True
+    options: tuple[str, ...] = ()
+    """Those that the run was given, such as ``--max-rss``."""
+
+    def lacking(self, *options: str) -> str:
+        """Of options with their values, those that the run was not given."""
+        return " ".join(each for each in options if each.split()[0] not in self.options)
+
+
 class Remedy(Value, frozen=True):
     """What a finding offers to do: restart workers (one, if it is named), and set limits."""
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpumon.findings.kinds import by_urgency, in_hindsight, is_alarm
+from gpumon.findings.kinds import by_urgency, first_alarm_s, in_hindsight, is_alarm, level_of
 from gpumon.findings.words.facts import Wording
 from gpumon.protocol.events import Notice
 from gpumon.state.findings import Finding
@@ -21,11 +21,19 @@ class ShownFinding(Finding):
 
     @property
     def kind(self) -> str:
-        return wording.status_label(self.found.kind)
+        return "growth" if self.found.has_levelled else wording.status_label(self.found.kind)
+
+    @property
+    def level(self) -> str:
+        return level_of(self.found)
 
     @property
     def when(self) -> str:
-        return f"from {format_clock(self.first_alert_s)}" + ("" if self.found.active else ", over")
+        alarm_s, since = first_alarm_s(self), f"from {format_clock(self.first_alert_s)}"
+        when = f"{self.level} {since}"
+        if alarm_s is not None and (alarm_s > self.first_alert_s or not is_alarm(self)):
+            when = f"note {since}, alarm at {format_clock(alarm_s)}"
+        return when + ("" if self.found.active else ", over")
 
     @property
     def words(self) -> Wording:
@@ -67,6 +75,7 @@ def _lasted(finding: ShownFinding) -> str:
 FINDINGS: list[Column[ShownFinding]] = [
     figure("Since", lambda each: each.first_alert_s, format_clock),
     Column("Kind", lambda each: each.kind, tone=lambda each: each.tone),
+    Column("Level", lambda each: each.level, tone=lambda each: each.tone),
     Column("State", _lasted, tone=lambda each: each.tone),
     Column("Finding", lambda each: each.words.message),
 ]

@@ -114,7 +114,7 @@ def test_a_leaking_worker_is_named_with_its_rate_forecast_and_remedy():
     assert list(run.ever) == [("leak", "Workers")]
     found = run.found["leak", "Workers"]
     assert in_words(found).message.startswith(
-        "Worker 3 leaks 3.52 GiB an hour (1 MiB a trial). At this rate"
+        "Worker 3 is growing by 3.52 GiB an hour (1 MiB a trial),"
     )
     forecast, left_s = found.forecast, (LIMIT - sum(run.rss.values())) / MIB
     assert forecast.reached_in_s(forecast.bytes_per_s) == pytest.approx(left_s, rel=0.05)

@@ -29,7 +29,10 @@ GROWTH = {
 }
 RELEASED_CURES = [cure for cure in get_args(leaks.Cure) if not cure.endswith("_ahead")]
 EXAMPLES = [
-    *(leaks.HostLeak(WORKER, cure, None, GIB, 2, 8, 60.0) for cure in RELEASED_CURES),
+    *(
+        leaks.HostLeak(WORKER, cure, None, GIB, 2, 8, sweep_ends_in_s=60.0)
+        for cure in RELEASED_CURES
+    ),
     leaks.HostLeak(leaks.Leakers(1, "main", "python", 8), "restart_job", "parent"),
     leaks.HostLeak(leaks.Leakers(3, "compiler", "ptxas", 9), "restart", "compiler"),
     leaks.HostLeak("total", "restart_all"),
@@ -67,7 +70,8 @@ def stored(found):
 
 def test_every_class_of_facts_has_a_row_and_an_example():
     in_table = {form for kind in KINDS.values() for form in get_args(kind.forms) or [kind.forms]}
-    assert in_table == set(FindingFacts.__subclasses__()) >= {type(each) for each in EXAMPLES}
+    forms = {*FindingFacts.__subclasses__(), *leaks.Growth.__subclasses__()} - {leaks.Growth}
+    assert in_table == forms >= {type(each) for each in EXAMPLES}
 
 
 @pytest.mark.parametrize("facts", EXAMPLES, ids=lambda facts: type(facts).__name__)

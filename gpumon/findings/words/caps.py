@@ -4,12 +4,12 @@ from typing import Literal
 
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.protocol.events import Found
+from gpumon.protocol.records import Setup
 from gpumon.protocol.values import Whole
 from gpumon.units import format_size, typed_size
 
 Why = Literal["no_pool", "declined", "one_task", "fresh", "unseen", "no_action", "still_over"]
 
-_RESTARTS = "--max-total SIZE with --restarts N, or with --on-limit stop, limits the whole job."
 _REMEDIES = {
     "opt_in": "If no result depends on that, add --stateless-workers. Otherwise, ",
     "cap_from_start": "A cap that is set before the job starts would work. Otherwise, ",
@@ -18,6 +18,26 @@ _REMEDIES = {
 
 def _option(cap: str) -> str:
     return f"--{cap.replace('_', '-')}"
+
+
+def _instead(cap: str, setup: Setup) -> str:
+    """What would limit the whole job, where its workers cannot be capped."""
+    if cap == "max_gpu_memory":
+        how = setup.lacking("--restarts N") or "gpumon"
+        return f"{how} starts the job again if it runs out of GPU memory."
+    total = "--max-total SIZE" if setup.lacking("--max-total") else "gpumon's max total"
+    if setup.lacking("--restarts") and setup.lacking("--on-limit"):
+        total += " with --restarts N, or with --on-limit stop,"
+    return f"{total} limits the whole job."
+
+
+def _at_the_limit(setup: Setup) -> str:
+    if not setup.lacking("--restarts"):
+        return "gpumon could not restart it. Choose a higher limit."
+    return (
+        "With --on-limit, gpumon would pause or stop it. " * bool(setup.lacking("--on-limit"))
+        + "Under `gpumon run --restarts N`, it is started again while that can help."
+    )
 
 
 class CapBreach(FindingFacts, frozen=True, tag="cap"):
@@ -37,10 +57,7 @@ class CapBreach(FindingFacts, frozen=True, tag="cap"):
         fails = f"{cap.strip()} {tense('does', 'did')} not hold"
         peak, verb = format_size(self.peak_bytes), tense("is", "was")
         reached = f"{self.who} reached {peak}"
-        instead = _RESTARTS
-        if self.cap == "max_gpu_memory":
-            instead = "--restarts N starts the job again if it runs out of GPU memory."
-        instead = _REMEDIES.get(self.remedy, "") + instead
+        instead = _REMEDIES.get(self.remedy, "") + _instead(self.cap, found.setup)
         wordings: dict[Why, tuple[str, str]] = {
             "no_pool": (
                 f"{cannot}: {reached}, and {verb} no worker of a pool that gpumon knows.",
@@ -61,12 +78,11 @@ class CapBreach(FindingFacts, frozen=True, tag="cap"):
             "unseen": (f"{fails}: {reached} before gpumon could act.", instead),
             "no_action": (
                 f"The job {tense('has passed', 'passed')} {cap}, and reached {peak}.",
-                "With --on-limit, gpumon would pause or stop it. Under `gpumon run --restarts N`, "
-                "it is started again while that can help.",
+                _at_the_limit(found.setup),
             ),
             "still_over": (
                 f"{fails}: the run reached {peak}.",
-                "Use fewer workers, or choose a higher limit.",
+                "Choose a higher limit" + ", or fewer workers" * found.setup.has_workers + ".",
             ),
         }
         return Wording(*wordings[self.why])

@@ -20,7 +20,7 @@ class Fragmentation(FindingFacts, frozen=True, tag="fragmentation"):
             f"{format_size(self.pool_bytes)} that PyTorch {tense('reserves is', 'reserved was')} "
             f"in fragments that it {tense('cannot', 'could not')} return.{retried}",
             "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True"
-            f"{tense(', or restart the workers', '')}.",
+            f"{tense(', or restart the workers', '') * found.setup.has_workers}.",
         )
 
 

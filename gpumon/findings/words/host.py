@@ -50,9 +50,13 @@ class OomKill(FindingFacts, frozen=True, tag="oom_kill"):
         if self.worker is not None:
             who = f"{what}, among them " * (self.kills > 1) + _worker(self.worker)
         guard = f" The guard {tense('is', 'was')} off." if self.is_guard_off else ""
+        cap = found.setup.lacking("--max-rss")
+        advice = f"Use fewer workers{f', or set {cap}' if cap else ''}."
+        if not found.setup.has_workers:
+            advice = "Give the job more memory, or make it hold less."
         return Wording(
             f"The kernel's OOM killer {tense('has ended', 'ended')} {who}.",
-            f"Use fewer workers, or set --max-rss.{guard}",
+            f"{advice}{guard}",
         )
 
 
@@ -64,14 +68,21 @@ class NearLimit(FindingFacts, frozen=True, tag="near_limit"):
     at_limit: AtLimit
 
     def words(self, found: Found, tense: Tense) -> Wording:
+        setup = found.setup
+        replays = ", and replays its finished candidates" * setup.has_candidates
+        by_hand = "Restart the job, or give it more memory."
+        if setup.has_workers:
+            by_hand = f"Restart {'or cap ' * bool(setup.lacking('--max-rss'))}its workers."
+        rescue = "With --restarts N, gpumon would restart it at the limit."
+        if not setup.lacking("--restarts"):
+            rescue = "gpumon cannot restart it at the limit."
         advice: dict[AtLimit, str] = {
             "guard": "The guard recycles workers and shrinks the pool as needed. "
             "Fewer workers would help.",
             "no_guard": f"The guard {tense('is', 'was')} off. "
-            "Restart or cap the workers, or use fewer.",
-            "restart": "At the limit gpumon restarts the job, and replays its finished candidates.",
-            "no_restart": "Restart or cap its workers. "
-            "With --restarts N, gpumon would restart it at the limit.",
+            f"Restart {'or cap ' * bool(setup.lacking('--max-rss'))}the workers, or use fewer.",
+            "restart": f"At the limit gpumon restarts the job{replays}.",
+            "no_restart": f"{by_hand} {rescue}",
             "pause": "gpumon pauses the job at the limit.",
             "stop": "gpumon stops the job at the limit.",
             "alert": "gpumon only watches this job. "

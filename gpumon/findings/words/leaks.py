@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
+from gpumon.leaks.room import PATIENCE_S
 from gpumon.protocol.events import Found
 from gpumon.protocol.values import Real, Value, Whole
 from gpumon.state.processes import ProcessState
@@ -11,6 +12,7 @@ from gpumon.units import format_duration, format_size, typed_size
 
 _NEVER_S = 365 * 86400
 _MAX_LISTED = 4
+_DOUBT = "a leak or only warm-up"
 
 Cure = Literal[
     "cap",
@@ -63,10 +65,9 @@ Who = Leakers | Literal["workers", "job", "total"]
 _GROUPS = {"workers": "Workers", "job": "The job", "total": "The job as a whole"}
 
 
-def _leaks(who: Who, found: Found, tense: Tense) -> str:
-    name = _GROUPS[who] if isinstance(who, str) else who
-    is_plural = who == "workers" if isinstance(who, str) else who.count > 1
-    return f"{name} {tense('leak' if is_plural else 'leaks', 'leaked')} {_rate(found)}"
+def _named(who: Who) -> tuple[str, bool]:
+    """And whether that is a plural."""
+    return (_GROUPS[who], who == "workers") if isinstance(who, str) else (str(who), who.count > 1)
 
 
 def _rate(found: Found) -> str:
@@ -83,8 +84,13 @@ def roughly(seconds: float) -> str:
     return format_duration(max(step, round(seconds / step) * step))
 
 
+def _is_young(found: Found) -> bool:
+    since_s = found.evidence.get("since_s")
+    return isinstance(since_s, int | float) and found.time_s - since_s < PATIENCE_S
+
+
 def _outlook(found: Found, what: str, tense: Tense) -> str:
-    if (forecast := found.forecast) is None:
+    if (forecast := found.forecast) is None or found.has_levelled:
         return ""
     limit = f"its limit of {format_size(forecast.limit_bytes)}"
     if forecast.level_bytes >= forecast.limit_bytes:
@@ -93,10 +99,38 @@ def _outlook(found: Found, what: str, tense: Tense) -> str:
     likely, soonest, latest = (roughly(forecast.reached_in_s(rate)) for rate in rates)
     when = likely if soonest == latest else f"{likely} ({soonest} to {latest})"
     would = f" At that rate, {what} would have reached {limit} in another {when}."
-    return tense(f" At this rate, {what} reaches {limit} in {when}.", would if found.active else "")
+    if found.level == "note":
+        will = f" If it goes on, {what} reaches {limit} in about {likely}."
+    else:
+        will = f" At this rate, {what} reaches {limit} in {when}."
+    return tense(will, would if found.active else "")
 
 
-class HostLeak(FindingFacts, frozen=True, tag="host"):
+class Growth(FindingFacts, frozen=True, kw_only=True):
+    """What is said alike of growth in any memory."""
+
+    sweep_ends_in_s: Real | None = None
+    """Set if that is safely before the memory runs out."""
+
+    def is_in_doubt(self, found: Found) -> bool:
+        return found.level == "note" and _is_young(found)
+
+    def _grows(self, who: tuple[str, bool], found: Found, tense: Tense, place: str = "") -> str:
+        (name, is_plural), rate = who, f"{_rate(found)}{place}"
+        if found.has_levelled:
+            return f"{name} grew by {rate} for a while, then levelled off."
+        if self.is_in_doubt(found):
+            grows = tense("are growing" if is_plural else "is growing", "grew")
+            return f"{name} {grows} by {rate}, which may {tense('be', 'have been')} {_DOUBT}."
+        return f"{name} {tense('leak' if is_plural else 'leaks', 'leaked')} {rate}."
+
+    def _wording(self, found: Found, tense: Tense, message: str, advice: str) -> Wording:
+        if self.sweep_ends_in_s:
+            advice += tense(f" The sweep should end first, in {roughly(self.sweep_ends_in_s)}.", "")
+        return Wording(message, "" if found.has_levelled else advice)
+
+
+class HostLeak(Growth, frozen=True, tag="host"):
     who: Who
     cure: Cure
     place: Literal["parent", "compiler"] | None = None
@@ -105,15 +139,25 @@ class HostLeak(FindingFacts, frozen=True, tag="host"):
     """The cap that holds the leak, or one that would fit this many ``workers``."""
     workers: Whole | None = None
     max_tasks: Whole | None = None
-    sweep_ends_in_s: Real | None = None
-    """Set if that is well before the memory runs out."""
+
+    def is_in_doubt(self, found: Found) -> bool:
+        """Not once it has filled a cap."""
+        return super().is_in_doubt(found) and self.cure != "cap"
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        cap, is_parent = format_size(self.cap_bytes), self.place == "parent"
+        cap, is_parent, setup = format_size(self.cap_bytes), self.place == "parent", found.setup
         held = tense("holds it, so nothing needs doing.", "held it.")
         tasks, unreached = f"{self.max_tasks or 0:,} tasks", "No worker had reached its cap."
         size = typed_size(self.cap_bytes) if self.cap_bytes else "SIZE"
-        options = "--restarts N --max-total SIZE" if is_parent else f"--max-rss {size}"
+        options = f"--max-rss {size}"
+        if is_parent or not setup.has_workers:
+            options = setup.lacking("--restarts N", "--max-total SIZE")
+        replayed = ", and its finished candidates are not run again" * setup.has_candidates
+        restart_job = f"Restarting the job frees it{replayed}."
+        if not setup.lacking("--restarts", "--max-total"):
+            restart_job += " gpumon does that at the limit, if it can."
+        elif not (setup.has_workers or setup.has_candidates):
+            restart_job = f"Look for a list or a cache that keeps growing. {restart_job}"
         restart = f"A restart frees it{' with its worker' if self.place == 'compiler' else ''}."
         if self.cap_bytes:
             workers = f"{self.workers} worker{'' if self.workers == 1 else 's'}"
@@ -125,9 +169,7 @@ class HostLeak(FindingFacts, frozen=True, tag="host"):
             "max_tasks_ahead": tense(f"Workers will be replaced after {tasks}.", unreached),
             "own_recycling": f"The job's own recycling {held}",
             "wrap": f"To hold it, start the job with: gpumon run {options}",
-            "restart_job": tense(
-                "Restarting the job frees it, and its finished candidates are not run again.", ""
-            ),
+            "restart_job": tense(restart_job, ""),
             "resume": tense("Stop the run, and resume it.", ""),
             "restart_all": tense(
                 "No one process explains it. Restarting the workers ends what they started.",
@@ -135,20 +177,24 @@ class HostLeak(FindingFacts, frozen=True, tag="host"):
             ),
             "restart": tense(restart, ""),
         }
-        advice = "Restarting workers cannot cure their parent. " * is_parent + cures[self.cure]
-        if self.sweep_ends_in_s:
-            advice += tense(f" The sweep should end first, in {roughly(self.sweep_ends_in_s)}.", "")
-        outlook = _outlook(found, "host memory", tense)
-        return Wording(f"{_leaks(self.who, found, tense)}.{outlook}", advice)
+        advice = "Restarting workers cannot cure their parent. " * (is_parent and setup.has_workers)
+        message = self._grows(_named(self.who), found, tense) + _outlook(
+            found, "host memory", tense
+        )
+        return self._wording(found, tense, message, advice + cures[self.cure])
 
 
-class GpuLeak(FindingFacts, frozen=True, tag="gpu"):
+class GpuLeak(Growth, frozen=True, tag="gpu"):
     who: Who
     label: str
     bands: tuple[Band, ...] = ()
     """Only those that were seen to grow."""
     held_by: HeldBy = None
     cap_bytes: Whole | None = None
+
+    def is_in_doubt(self, found: Found) -> bool:
+        """A leak that is held was measured between trials, with warm-up left out."""
+        return super().is_in_doubt(found) and not self.held_by
 
     def words(self, found: Found, tense: Tense) -> Wording:
         inside = outside = ""
@@ -167,50 +213,49 @@ class GpuLeak(FindingFacts, frozen=True, tag="gpu"):
             "max_tasks": f"Each restart {tense('frees', 'freed')} it.",
             None: tense(f"A restart frees it.{cap if self.cap_bytes else ''}", ""),
         }[self.held_by]
-        return Wording(
-            f"{_leaks(self.who, found, tense)} on {self.label}."
-            + _outlook(found, self.label, tense),
-            " ".join(filter(None, (inside, outside, cure))),
-        )
+        message = self._grows(_named(self.who), found, tense, f" on {self.label}")
+        message += _outlook(found, self.label, tense)
+        return self._wording(found, tense, message, " ".join(filter(None, (inside, outside, cure))))
 
 
-class UnownedGpuLeak(FindingFacts, frozen=True, tag="unowned_gpu"):
+class UnownedGpuLeak(Growth, frozen=True, tag="unowned_gpu"):
     label: str
     are_owners_listed: bool
 
     def words(self, found: Found, tense: Tense) -> Wording:
+        whom = "its workers" if found.setup.has_workers else "the job"
         not_ours = tense(
-            "It is not listed under this job, so restarting its workers may not help.",
+            f"It is not listed under this job, so restarting {whom} may not help.",
             "It was not listed under this job.",
         )
-        return Wording(
-            f"{self.label}'s memory {tense('leaks', 'leaked')} {_rate(found)}."
-            + _outlook(found, self.label, tense),
-            not_ours if self.are_owners_listed else "The driver does not say whose it is.",
-        )
+        message = self._grows((f"{self.label}'s memory", False), found, tense)
+        advice = not_ours if self.are_owners_listed else "The driver does not say whose it is."
+        return self._wording(found, tense, message + _outlook(found, self.label, tense), advice)
 
 
-class ColumnLeak(FindingFacts, frozen=True, tag="column"):
+class ColumnLeak(Growth, frozen=True, tag="column"):
     """In another tool's log, which does not say what role the process has."""
 
     name: str
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        return Wording(
-            f"{self.name} {tense('leaks', 'leaked')} {_rate(found)}.{_outlook(found, 'it', tense)}",
-            "Only restarting the process that holds it frees it.",
-        )
+        message = self._grows((self.name, False), found, tense) + _outlook(found, "it", tense)
+        advice = "Only restarting the process that holds it frees it."
+        return self._wording(found, tense, message, advice)
 
 
-class AllocatorGap(FindingFacts, frozen=True, tag="allocator_gap"):
+class AllocatorGap(Growth, frozen=True, tag="allocator_gap"):
     label: str
     waiting_bytes: Real
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        return Wording(
+        restart = tense(", or restart the workers", "") * found.setup.has_workers
+        return self._wording(
+            found,
+            tense,
             f"On {self.label}, freed blocks that {tense('wait', 'waited')} for another stream "
             f"{tense('hold', 'held')} {format_size(self.waiting_bytes)}, and "
             f"{tense('grow', 'grew')} by {_rate(found)}.{_outlook(found, self.label, tense)}",
             "They were used with record_stream(). Synchronise that stream and call "
-            f"torch.cuda.empty_cache(){tense(', or restart the workers', '')}.",
+            f"torch.cuda.empty_cache(){restart}.",
         )

@@ -1,0 +1,117 @@
+"""The room on the host and on each GPU, and the level that it gives each finding of growth."""
+
+import math
+from collections import Counter, defaultdict
+
+from msgspec.structs import replace
+
+from gpumon.findings.words.jobs import NoProbe
+from gpumon.leaks.room import Room
+from gpumon.protocol import metrics
+from gpumon.protocol.events import (
+    Began,
+    Event,
+    Found,
+    Level,
+    ProcessEnded,
+    Sample,
+    Trial,
+    WarmedUp,
+)
+from gpumon.protocol.records import Forecast
+from gpumon.state.current import CurrentState
+
+_MAX_START_S = 120.0
+_MAX_WARM_UPS = 3
+_ENDS_FIRST = 0.8
+
+
+def level_in(room: Room, since_s: float, bytes_per_s: float, forecast: Forecast | None) -> Level:
+    left_bytes = max(0, forecast.limit_bytes - forecast.level_bytes) if forecast else None
+    return "alarm" if room.is_threat(since_s, bytes_per_s, left_bytes) else "note"
+
+
+def ended(found: Found, room: Room) -> Found:
+    """Growth that is over has levelled off, unless what it took was freed."""
+    since_s = found.evidence.get("since_s")
+    is_kept = isinstance(since_s, int | float) and room.kept_bytes(since_s) > 0
+    return replace(found, active=False, has_levelled=is_kept)
+
+
+class Rooms:
+    def __init__(self, current: CurrentState) -> None:
+        self._current = current
+        self._rooms: defaultdict[str | None, Room] = defaultdict(Room)
+        """By GPU. None is the host."""
+        self._warm_s = -math.inf
+        self._is_starting = False
+        """Until the probe says that the job has warmed up, or it turns out to have no probe."""
+        self._warm_ups: Counter[str] = Counter()
+        self._has_lost_worker = False
+        self._growing: dict[tuple[str, str], Found] = {}
+
+    @property
+    def is_guarded(self) -> bool:
+        return self._current.request.job is None and self._current.limits.guard
+
+    def of(self, gpu: str | None = None) -> Room:
+        room = self._rooms[gpu]
+        is_starting = self._is_starting and self._current.time_s < _MAX_START_S
+        room.warm_s = math.inf if is_starting else self._warm_s
+        return room
+
+    def apply(self, event: Event) -> None:
+        """Before the state has it."""
+        match event:
+            case Began(pid=int()):  # which no imported file has
+                self._is_starting = self._current.request.kind == "wrapped"
+            case WarmedUp():
+                self._note_warm(event.source, event.time_s)
+            case Trial(outcome=outcome) if outcome.footprint and outcome.footprint.first:
+                self._note_warm(event.source, event.time_s)
+            case Found(facts={"form": NoProbe.__struct_config__.tag}):
+                self._is_starting = False
+            case ProcessEnded():
+                process = self._current.processes.alive.get(event.source)
+                self._has_lost_worker |= bool(process and process.role == "worker")
+                del self._warm_ups[event.source]
+
+    def sample(self, sample: Sample) -> None:
+        """After the state has it."""
+        current, time_s = self._current, sample.time_s
+        if metrics.RSS in sample.values and (total_bytes := current.host.total_bytes):
+            self.of().add(time_s, total_bytes, current.ceiling_bytes)
+        for uuid, used_bytes in sample.values.get(metrics.GPU_USED, {}).items():
+            card = current.gpus.cards.get(uuid)
+            if used_bytes is not None:
+                self.of(uuid).add(time_s, used_bytes, card.total_bytes if card else None)
+
+    def sweep_ends_in_s(self, forecast: Forecast | None) -> float | None:
+        """Set if that is safely before the memory runs out."""
+        if forecast is None or (left_s := self._current.left_s()) is None:
+            return None
+        soonest_s = forecast.reached_in_s(forecast.high_bytes_per_s)
+        return left_s if 0 < left_s < _ENDS_FIRST * soonest_s else None
+
+    def levelled(self, findings: list[Found]) -> list[Found]:
+        """The leaks of the last call that have levelled off since, while their process lives on."""
+        before = self._growing
+        self._growing = {each.key: each for each in findings if each.bytes_per_s}
+        # One finding may only have taken another's place.
+        still = {each.evidence.get("gpu") for each in self._growing.values()}
+        over = [each for each in before.values() if each.evidence.get("gpu") not in still]
+        if not over:
+            return []
+        pids = {None, *(each.pid for each in self._current.processes.alive.values())}
+        return [ended(each, self._room_of(each)) for each in over if each.pid in pids]
+
+    def _room_of(self, found: Found) -> Room:
+        gpu = found.evidence.get("gpu")
+        return self.of(None if gpu is None else str(gpu))
+
+    def _note_warm(self, source: str, time_s: float) -> None:
+        """Imports and compiles that never end, or new workers for ever, are no longer warm-up."""
+        self._is_starting = False
+        self._warm_ups[source] += 1
+        if self._warm_ups[source] <= _MAX_WARM_UPS and not self._has_lost_worker:
+            self._warm_s = time_s
