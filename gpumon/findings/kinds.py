@@ -53,10 +53,6 @@ def _is_out_of_room(pressure: Found) -> bool:
     return _share_held(pressure) >= (1 if is_rescued else _NEARLY_FULL)
 
 
-def _stays_over(cap: Found) -> bool:
-    return cap.facts.get("why") == "still_over"
-
-
 def _fills_soon(growth: Found) -> bool:
     """For an old run, which has only its last forecast to go by."""
     since_s = growth.evidence.get("since_s")
@@ -73,7 +69,7 @@ KINDS = {
     "oom_kill": Kind(host.OomKill, 80, "alarm"),
     "runaway": Kind(candidates.Runaway, 70, is_incident=True, has_causes=True),
     "stall": Kind(stalls.Stall, 60, "alarm"),
-    "cap": Kind(caps.CapBreach, 55, _stays_over, is_said=True),
+    "cap": Kind(caps.CapBreach, 55, is_said=True),
     "leak": Kind(_LEAKS, 50, _fills_soon, is_chronic=True, has_causes=True),
     "pressure": Kind(host.NearLimit, 40, _is_out_of_room, has_causes=True),
     "allocator_gap": Kind(leaks.AllocatorGap, 30, _fills_soon),

@@ -43,6 +43,8 @@ class _Pacer:
         """A yes counts as an alert. One that is held back goes later, if it still holds."""
         level, left_s = level_of(found), harm_in_s(found)
         since_s, pause_s = found.time_s - self._sent_s[level], self._pause_s[level]
+        if (soonest_s := min(left_s, self._left_s)) < math.inf and level == "alarm":
+            pause_s = max(pause_s, min(_MAX_PAUSE_S, soonest_s / 4))  # a slow leak can wait
         if self.sent == level == "alarm":
             # The host's limit is told of by the pressure finding, which every run has.
             has_passed = left_s == 0 and (found.forecast is None or bool(found.forecast.gpu))
@@ -51,7 +53,7 @@ class _Pacer:
         elif is_due := self.sent != level and since_s >= pause_s:
             is_forgotten = since_s > 2 * _MAX_PAUSE_S
             self._pause_s[level] = (
-                _FIRST_PAUSE_S if is_forgotten else min(_MAX_PAUSE_S, 2 * pause_s)
+                _FIRST_PAUSE_S if is_forgotten else min(_MAX_PAUSE_S, 2 * self._pause_s[level])
             )
         if is_due:
             self.sent, self._sent_s[level], self._left_s = level, found.time_s, left_s

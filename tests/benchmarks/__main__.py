@@ -11,6 +11,7 @@ NAMES = [
     "backend",
     "sampling",
     "leaks",
+    "alarms",
     "triton_leak",
     "probe",
     "wrapping",

@@ -37,7 +37,7 @@ def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
     view = user.start(dialog)
     banner, state = view.findings, view.model.state
     user.wait(lambda: banner.isVisible() and view.timeline.host.cone.found)
-    assert banner.message.text().startswith("Worker 1 leaks")
+    assert banner.message.text().startswith("Worker 1 is growing")
     assert view.timeline.host.view.viewRange()[0][1] > 1.2 * state.time_s
     cap_bytes = state.findings["leak", "Workers"].found.remedy.max_rss_bytes
     user.click(banner.cap)

@@ -47,6 +47,7 @@ LEAK = p.Found(
     "A restart frees it.",
     forecast=Forecast(2 << 30, 3e5, 2e5, 4e5, 4 << 30),
     remedy=Remedy(restart=True, max_rss_bytes=1 << 30),
+    level="alarm",
 )
 
 

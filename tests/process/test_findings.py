@@ -34,12 +34,12 @@ def test_the_guard_holds_max_total_and_can_be_turned_off(tmp_path, tune):
     run = tune(spec, *options)
     run.assert_each_once(30)
     assert run.state.host.peak_total_bytes < 300 * MIB and run.notices("restart")
-    assert "▲ The job holds" in run.stderr or not run.notices("pressure")
+    assert "The job holds" not in run.stderr
     run = tune(spec, *options, "--no-guard")
     assert run.state.host.peak_total_bytes > 500 * MIB and not run.notices(
         "restart", "kill", "shrink"
     )
-    assert run.stderr.count("▲ The job holds") == 1
+    assert run.stderr.count("▲ The job holds") in (1, 2)  # nearly full, and past the limit
 
 
 def test_the_pool_shrinks_for_large_candidates_and_grows_back(tmp_path, start):
@@ -72,7 +72,7 @@ def test_a_total_that_one_worker_cannot_meet_is_refused(tmp_path, tune):
     assert "cannot hold" in tune(grid_spec(tmp_path, 1), "--max-total", "20M", expect=2).stderr
 
 
-def test_a_leak_is_alerted_once_with_its_details_as_data(tmp_path, start, monkeypatch):
+def test_a_note_is_alerted_once_on_request_with_its_details_as_data(tmp_path, start, monkeypatch):
     (tools := tmp_path / "bin").mkdir()
     (tools / "notify-send").write_text(f'#!/bin/sh\nprintf "%s\\n" "$@" >> {tmp_path}/notified\n')
     (tools / "notify-send").chmod(0o755)
@@ -85,11 +85,13 @@ def test_a_leak_is_alerted_once_with_its_details_as_data(tmp_path, start, monkey
         time.sleep(0.05)
         return work
     """
-    run = start(write_spec(tmp_path, body), "--workers", 1, "--seed", 1, "--on-alert", ALERT)
+    options = ("--workers", 1, "--seed", 1, "--on-alert", ALERT, "--alert-on", "notes")
+    run = start(write_spec(tmp_path, body), *options)
     wait_for(lambda: lines("alerts") and lines("notified"), 120)
     details = dict(line.split("=", 1) for line in lines("alert-leak"))
     assert details["GPUMON_RUN_PATH"] == str(run.path) and int(details["GPUMON_LIMIT_IN_S"]) > 0
-    assert details["GPUMON_MESSAGE"].startswith("Worker 1 leaks")
+    assert details["GPUMON_MESSAGE"].startswith("Worker 1 is growing")
+    assert details["GPUMON_LEVEL"] == "note"
     report = run.report()
     (finding,) = report["findings"]
     assert finding["bytes_per_trial"] == pytest.approx(MIB, rel=0.3)
@@ -137,9 +139,9 @@ def test_an_orphan_is_found_and_a_restart_ends_it(tmp_path, start):
     assert not is_running(sleeper)
 
 
-def test_a_finding_is_not_alerted_again_after_a_resume(tmp_path, start, drivers):
+def test_a_finding_that_returns_after_a_resume_is_alerted_again(tmp_path, start, drivers):
     drivers("gpu 0", "fault nvidia error=version_mismatch")
-    run = start(grid_spec(tmp_path, 1, "wait_at('gate')"), "--on-alert", ALERT)
+    run = start(grid_spec(tmp_path, 1, "wait_at('gate')"), "--on-alert", ALERT, "--alert-on", "notes")
     first_alert_s = (
         run.until(lambda state: state.findings).findings["sensor", "NVIDIA"].first_alert_s
     )
@@ -148,7 +150,7 @@ def test_a_finding_is_not_alerted_again_after_a_resume(tmp_path, start, drivers)
     state = run.until(lambda state: state.findings["sensor", "NVIDIA"].found.active)
     assert state.findings["sensor", "NVIDIA"].first_alert_s == first_alert_s
     run.ctl("stop")
-    assert lines("alerts") == ["sensor"]
+    assert lines("alerts") == ["sensor"] * 2
 
 
 def test_a_memory_csv_gets_the_same_verdicts():
@@ -170,7 +172,7 @@ def test_a_memory_csv_gets_the_same_verdicts():
         "Only restarting the process that holds it frees it."  # a name says nothing of a role
     }
     assert [each["shape"] for each in report["verdicts"]] == ["leak", "steady", "leak"]
-    assert "[red]worker leaked 3.52 GiB an hour" in gpumon("report", "memory.csv").stdout
+    assert "[red]worker grew by 3.52 GiB an hour" in gpumon("report", "memory.csv").stdout
     Path("bare.csv").write_text("time_s,rss\n0,300\n1,538\n")
     assert "name the unit" in gpumon("report", "bare.csv", expect=2).stderr
     assert "absent.csv" in gpumon("report", "absent.csv", expect=2).stderr

@@ -164,7 +164,7 @@ def test_a_job_with_no_restart_left_is_paused_at_its_limit_if_that_was_asked(tmp
 )
 def test_a_cap_that_cannot_be_enforced_is_said_at_once(code):
     with begin(job(code, "--max-rss=50M")) as wrapped:
-        said = next(line for line in wrapped.stderr if "▲" in line)
+        said = next(line for line in wrapped.stderr if "Note:" in line)
         assert "--max-rss 50M cannot be enforced" in said and "--restarts N" in said
         assert caps() == {"max_rss": ("unenforced", 0)}
         Path("gate").touch()

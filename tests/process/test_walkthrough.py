@@ -36,13 +36,13 @@ def test_the_walkthrough_works_when_pasted(monkeypatch):
     output(paste(start))
     run, alerts = Run("sweep"), Path("alerts.txt")
 
-    # A leak's verdict can take over a minute, so the growth is read from the trials, and a lower
-    # limit raises the alert.
     trials = wait_for(lambda: len(done := run.events(Trial)) >= 60 and done, 180)
     assert trials[59].rss_bytes - trials[3].rss_bytes > 70 * MIB
+    wait_for(lambda: ("leak", "Workers") in run.state.findings, 180)
+    # The alarm would take minutes more, so a lower limit brings it forward.
     run.ctl("set", "--max-total", int(run.report()["host"]["total_bytes"] / 0.8))
     wait_for(lambda: alerts.exists() and alerts.read_text())
-    assert re.search("--max-total allows|Worker 1 leaks", output(paste(alert)))
+    assert "Worker 1 leaks" in output(paste(alert))
     run.ctl("set", "--max-total", "2G")
     assert " / 800 candidates" in output(paste(evening))
     assert output(paste(cap)) == "Set max RSS 1.25 GiB.\n"

@@ -113,7 +113,7 @@ class Growth(FindingFacts, frozen=True, kw_only=True):
     """Set if that is safely before the memory runs out."""
 
     def is_in_doubt(self, found: Found) -> bool:
-        return found.level == "note" and _is_young(found)
+        return found.level == "note" and found.alarm_s is None and _is_young(found)
 
     def _grows(self, who: tuple[str, bool], found: Found, tense: Tense, place: str = "") -> str:
         (name, is_plural), rate = who, f"{_rate(found)}{place}"
