@@ -102,6 +102,7 @@ class Run:
             activity.read_wait,
             lambda: self._workload.printed_bytes(),
             lambda pids, since_s: self._workload.stacks.stacks_of(pids, since_s),
+            droppable_bytes=lambda: self._workload.monitor.total.droppable_bytes(),
         )
         self._judge = Judge(self._request, lookups)
         journal = JournalWriter(folder.anchor / folder.journal.name)

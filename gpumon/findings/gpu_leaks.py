@@ -12,7 +12,7 @@ from gpumon.findings.gpu_growth import ByClock, ByTrial, GpuGrowth
 from gpumon.findings.kinds import finding
 from gpumon.findings.lives import RECENT_TRIALS, trials_per_s
 from gpumon.findings.lookups import Lookups
-from gpumon.findings.rooms import Rooms, level_in
+from gpumon.findings.rooms import Rooms
 from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.leaks import (
     AllocatorGap,
@@ -24,6 +24,7 @@ from gpumon.findings.words.leaks import (
     Who,
 )
 from gpumon.leaks.detector import Leak
+from gpumon.leaks.room import has_lasted
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Found, Trial
 from gpumon.protocol.metrics import Figures
@@ -182,13 +183,17 @@ class GpuLeaks:
         forecast = self._forecast(leak) if fills else None
         evidence: Evidence = {"since_s": leak.since_s, "gpu": self._uuid}
         evidence |= {name: figures[name] for name in _SIZES if figures.get(name) is not None}
+        is_threat = False
         if ends_in_s := self._rooms.sweep_ends_in_s(forecast):
             facts = replace(facts, sweep_ends_in_s=ends_in_s)
-        elif fills:
-            filling = forecast.bytes_per_s if forecast else rate
-            fields["level"] = level_in(self._rooms.of(self._uuid), leak.since_s, filling, forecast)
-        fields = {"level": "note", "bytes_per_s": rate, "forecast": forecast} | fields
-        return finding(self._label, facts, evidence, **fields)
+        elif forecast:
+            above_bytes = forecast.level_bytes - (figures[metrics.GPU_USED] or 0)
+            room = self._rooms.of(self._uuid)
+            is_threat = room.is_threat(leak.since_s, forecast.bytes_per_s, above_bytes)
+        elif fills:  # the driver does not say how full the GPU is
+            is_threat = has_lasted(self._current.time_s - leak.since_s, 0)
+        fields["level"] = "alarm" if is_threat else "note"
+        return finding(self._label, facts, evidence, bytes_per_s=rate, forecast=forecast, **fields)
 
     def _forecast(self, leak: Leak) -> Forecast | None:
         used_bytes = self._figures.get(metrics.GPU_USED)

@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.kinds import finding
 from gpumon.findings.lives import RECENT_TRIALS, Lives, Rates, trials_per_s
-from gpumon.findings.rooms import Rooms, level_in
+from gpumon.findings.rooms import Rooms
 from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.leaks import Cure, HostLeak, Leakers, Who
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
-from gpumon.protocol.events import Event, Found, Level, ProcessEnded, Sample, Trial
+from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial
 from gpumon.protocol.records import Evidence, Footprint, Forecast, Remedy
 from gpumon.state.caps import Cap
 from gpumon.state.current import CurrentState
@@ -247,12 +247,12 @@ class HostLeaks:
     def _found(self, cause: _Cause, forecast: Forecast | None, is_fastest: bool) -> Found:
         """The fastest cause answers for all that the forecast counts, so that one alarm is sent."""
         facts, remedy = self._advise(cause)
-        level: Level = "note"
+        is_threat = False
         if ends_in_s := self._rooms.sweep_ends_in_s(forecast):
             facts = replace(facts, sweep_ends_in_s=ends_in_s)
         elif not cause.contained_by:
             rate = forecast.bytes_per_s if forecast and is_fastest else cause.rates[0]
-            level = level_in(self._rooms.of(), cause.since_s, rate, forecast)
+            is_threat = self._rooms.of().is_threat(cause.since_s, rate, max(0, cause.above_bytes))
         return finding(
             cause.series,
             facts,
@@ -262,7 +262,7 @@ class HostLeaks:
             forecast=forecast,
             remedy=remedy,
             pid=cause.pid,
-            level=level,
+            level="alarm" if is_threat else "note",
         )
 
     def _advise(self, cause: _Cause) -> tuple[HostLeak, Remedy | None]:

@@ -18,7 +18,7 @@ class Judge:
     def __init__(self, request: Request, lookups: Lookups) -> None:
         self.current = current = CurrentState(request)
         self._verdicts = Verdicts(current)
-        self._rooms = Rooms(current)
+        self._rooms = Rooms(current, lookups)
         self._parts = (
             HostLeaks(current, self._verdicts, self._rooms),
             GpuFindings(current, self._verdicts, self._rooms, lookups),

@@ -21,3 +21,5 @@ class Lookups:
     """It changes when the job prints. It is None if gpumon cannot see the job's output."""
     stacks_of: Callable[[Sequence[int], float], Stacks] = lambda pids, since_s: Stacks()
     """They are read once for each stall, which is known by the time of its beginning."""
+    droppable_bytes: Callable[[], int] = lambda: 0
+    """The part of the job's total that is pages of files, which the kernel can take back."""

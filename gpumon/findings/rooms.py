@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
+from gpumon.findings.lookups import Lookups
 from gpumon.findings.words.jobs import NoProbe
 from gpumon.leaks.room import Room
 from gpumon.protocol import metrics
@@ -12,23 +13,21 @@ from gpumon.protocol.events import (
     Began,
     Event,
     Found,
-    Level,
     ProcessEnded,
     Sample,
     Trial,
     WarmedUp,
 )
 from gpumon.protocol.records import Forecast
-from gpumon.state.current import CurrentState
+from gpumon.state.current import CurrentState, ceiling_of
+from gpumon.units import MIB
 
 _MAX_START_S = 120.0
 _MAX_WARM_UPS = 3
+_TOLD_AFTER_S = 1.5
+"""The end of warm-up is known only once a process has been quiet for a while."""
 _ENDS_FIRST = 0.8
-
-
-def level_in(room: Room, since_s: float, bytes_per_s: float, forecast: Forecast | None) -> Level:
-    left_bytes = max(0, forecast.limit_bytes - forecast.level_bytes) if forecast else None
-    return "alarm" if room.is_threat(since_s, bytes_per_s, left_bytes) else "note"
+_MOVED_BYTES = 2 * MIB
 
 
 def ended(found: Found, room: Room) -> Found:
@@ -39,8 +38,9 @@ def ended(found: Found, room: Room) -> Found:
 
 
 class Rooms:
-    def __init__(self, current: CurrentState) -> None:
-        self._current = current
+    def __init__(self, current: CurrentState, lookups: Lookups) -> None:
+        self._current, self._lookups = current, lookups
+        self._droppable_bytes = self._looked_at_bytes = 0
         self._rooms: defaultdict[str | None, Room] = defaultdict(Room)
         """By GPU. None is the host."""
         self._warm_s = -math.inf
@@ -66,7 +66,7 @@ class Rooms:
             case Began(pid=int()):  # which no imported file has
                 self._is_starting = self._current.request.kind == "wrapped"
             case WarmedUp():
-                self._note_warm(event.source, event.time_s)
+                self._note_warm(event.source, event.time_s - _TOLD_AFTER_S)
             case Trial(outcome=outcome) if outcome.footprint and outcome.footprint.first:
                 self._note_warm(event.source, event.time_s)
             case Found(facts={"form": NoProbe.__struct_config__.tag}):
@@ -80,7 +80,14 @@ class Rooms:
         """After the state has it."""
         current, time_s = self._current, sample.time_s
         if metrics.RSS in sample.values and (total_bytes := current.host.total_bytes):
-            self.of().add(time_s, total_bytes, current.ceiling_bytes)
+            if abs(total_bytes - self._looked_at_bytes) > _MOVED_BYTES:
+                self._looked_at_bytes = total_bytes
+                self._droppable_bytes = self._lookups.droppable_bytes()
+            firm_bytes = total_bytes - self._droppable_bytes
+            available_bytes = current.host.latest.get(metrics.AVAILABLE)
+            self.of().add(
+                time_s, firm_bytes, ceiling_of(firm_bytes, available_bytes, current.limit_bytes)
+            )
         for uuid, used_bytes in sample.values.get(metrics.GPU_USED, {}).items():
             card = current.gpus.cards.get(uuid)
             if used_bytes is not None:

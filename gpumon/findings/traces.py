@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from gpumon.findings.kinds import finding
 from gpumon.findings.log import FindingLog
-from gpumon.findings.rooms import ended, level_in
+from gpumon.findings.rooms import ended
 from gpumon.findings.verdicts import verdict_of
 from gpumon.findings.words.leaks import ColumnLeak
 from gpumon.leaks.detector import Leak, LeakDetector
@@ -56,8 +56,8 @@ class _Column:
         room.add(time_s, size_bytes, self._limit_bytes)
         self._leak = leak = room.fastest(self.detector.leak)
         if leak and not self._is_alarm:
-            level = level_in(room, leak.since_s, leak.bytes_per_s, self._forecast(leak))
-            self._is_alarm = level == "alarm"
+            above_bytes = max(0, leak.peak_bytes - size_bytes)
+            self._is_alarm = room.is_threat(leak.since_s, leak.bytes_per_s, above_bytes)
             if self._is_alarm or not before:
                 self._log.post(self._found(leak))
         elif before and not leak:

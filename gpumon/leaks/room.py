@@ -84,17 +84,18 @@ class Room:
         """Whether there is a surge, and leaks of this rate account for it."""
         return self.surge is not None and bytes_per_s >= _EXPLAINS * self.surge.bytes_per_s
 
-    def is_threat(self, since_s: float, bytes_per_s: float, left_bytes: float | None) -> bool:
-        """Of a leak in this memory. ``left_bytes`` is None where the limit is unknown."""
+    def is_threat(self, since_s: float, bytes_per_s: float, above_bytes: float = 0) -> bool:
+        """Of a leak in this memory, whose spikes reach so far above what it holds now."""
         if self.explains(bytes_per_s):
             return True
         if not self.kept_bytes(since_s):
             return False
         now_s = self._times_s[-1]
-        if has_lasted(now_s - since_s, (left_bytes or 0) / max(bytes_per_s, 1e-9)):
+        if self._limit_bytes == math.inf:
+            return has_lasted(now_s - since_s, 0)
+        left_bytes = max(0, self._limit_bytes - self._floors[-1] - above_bytes)
+        if has_lasted(now_s - since_s, left_bytes / max(bytes_per_s, 1e-9)):
             return True
-        if left_bytes is None:
-            return False
         for start_s, share in ((max(since_s, self.warm_s), SHARE), (since_s, SHARE_IF_WARMING)):
             grown_bytes = min(bytes_per_s * (now_s - start_s), self.kept_bytes(start_s))
             if grown_bytes > 0 and grown_bytes >= share * (grown_bytes + left_bytes):
@@ -149,10 +150,11 @@ class Room:
 
     def _rate(self, span_s: float, share: float) -> float | None:
         """None unless it keeps its pace or speeds up smoothly, unlike a jump or a cache."""
-        rises = self._rises(span_s, 4)
+        parts = 4 if share > 1 / 4 else 6  # the less it has used, the plainer its curve must be
+        rises = self._rises(span_s, parts)
         is_speeding = all(0 < 1.1 * a <= b <= 3 * a for a, b in itertools.pairwise(rises))
         if is_speeding and span_s >= _MIN_SPEEDING_SPAN_S:
-            return 4 * rises[-1] / span_s
+            return parts * rises[-1] / span_s
         rises = self._rises(span_s, 3)
         is_even = max(rises) <= 2 * min(rises) and rises[-1] >= 0.6 * rises[0] > 0
         return sum(rises) / span_s if is_even and share >= SHARE else None

@@ -141,7 +141,9 @@ def test_an_orphan_is_found_and_a_restart_ends_it(tmp_path, start):
 
 def test_a_finding_that_returns_after_a_resume_is_alerted_again(tmp_path, start, drivers):
     drivers("gpu 0", "fault nvidia error=version_mismatch")
-    run = start(grid_spec(tmp_path, 1, "wait_at('gate')"), "--on-alert", ALERT, "--alert-on", "notes")
+    run = start(
+        grid_spec(tmp_path, 1, "wait_at('gate')"), "--on-alert", ALERT, "--alert-on", "notes"
+    )
     first_alert_s = (
         run.until(lambda state: state.findings).findings["sensor", "NVIDIA"].first_alert_s
     )
