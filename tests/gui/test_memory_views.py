@@ -41,7 +41,7 @@ def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
     assert view.timeline.host.view.viewRange()[0][1] > 1.2 * state.time_s
     cap_bytes = state.findings["leak", "Workers"].found.remedy.max_rss_bytes
     user.click(banner.cap)
-    user.wait(lambda: "cap holds it" in banner.message.text())
+    user.wait(lambda: "will be replaced at" in banner.message.text())
     assert state.limits.max_rss_bytes == cap_bytes and not banner.cap.isVisible()
     user.click(banner.more)
     assert user.cells(view.results.findings.table, "Kind") == ["leak"]
