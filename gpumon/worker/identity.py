@@ -93,7 +93,7 @@ class Identity:
     def _name_of(self, path: Path) -> str:
         packages = (folder for folder in path.parents if not (folder / "__init__.py").exists())
         roots = [root for root in (*self._roots, next(packages, path)) if root in path.parents]
-        names = (str(path.relative_to(root)) for root in roots)
+        names = sorted((str(path.relative_to(root)) for root in roots), key=len)
         return next((name for name in names if self._file_named(name) == path), str(path))
 
     def _file_named(self, name: str) -> Path | None:

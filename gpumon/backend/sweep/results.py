@@ -65,7 +65,7 @@ class SweepResults:
         if isinstance(task, Measure) and not job.is_borrowed:
             started = TrialStarted(now_s, task.candidate, worker.source, worker.rest_bytes)
             self._recorder.record(started)
-        elif isinstance(task, Compare) and not task.is_cross_check:
+        elif isinstance(task, Compare):
             first = task.candidates[0]
             job.first_began_s = job.first_began_s if task.turns else now_s
             self._recorder.record(RetimeStarted(now_s, first.kernel, first.shape, worker.source))
