@@ -89,8 +89,10 @@ class Bench:
             if isinstance(device, CompileTarget) or not (case.reference or with_sketch):
                 first_call()
             elif case.reference is None:
-                sketch = sketch_of(*peers.written_output(_with_reset(case), first_call))
-                outcome["output_sketch"] = sketch and sketch.text()
+                output = peers.written_output(_with_reset(case), first_call)
+                with contextlib.suppress(RuntimeError, TypeError, ValueError):  # an exotic tensor
+                    sketch = sketch_of(*output)
+                    outcome["output_sketch"] = sketch and sketch.text()
             else:
                 check(_with_reset(case), first_call, lambda: _with_reset(self._set_up(point)))
                 outcome["checked"] = True

@@ -70,8 +70,8 @@ def fill(buffer: Any, content: Any) -> None:
     number = isinstance(content, int | float)
     with contextlib.suppress(RuntimeError, TypeError, ValueError):  # as a broadcast view refuses
         if is_tensor(buffer):
-            with sys.modules["torch"].inference_mode():
-                buffer.copy_(buffer.new_full((), content) if number else content)
+            with sys.modules["torch"].inference_mode():  # `data`, or autograd would see a change
+                buffer.data.copy_(buffer.new_full((), content) if number else content)
         elif is_array(buffer):
             buffer[...] = content
         else:

@@ -105,8 +105,8 @@ def cross_check(
     second, again = _look_at(other_witness), _look_at(suspect)
     loose = replace(comparison, any_precision=True)
     is_by_chance = (
-        right.is_random
-        or mine.is_random
+        second.is_random  # by now, no compiler is drawing names for its files
+        or again.is_random
         or _difference(loose, second.parts, right.parts)
         or _difference(loose, again.parts, mine.parts)
     )
@@ -126,11 +126,12 @@ def _difference(comparison: Comparison, mine: Parts, theirs: Parts) -> str | Non
 
 
 def _sorted(parts: Parts) -> Parts:
-    """The values of each array in order, and those of the plain numbers."""
-    numbers = [place for place, part in parts.items() if type(part) in (int, float)]
-    ordered = parts | dict(zip(sorted(numbers), sorted(parts[p] for p in numbers), strict=True))
+    """With the values of each array and list in order."""
+    ordered = dict(parts)
     for place, part in parts.items():
-        if is_tensor(part) and not part.is_complex():
+        if isinstance(part, list):
+            ordered[place] = sorted(part, key=lambda each: (isinstance(each, str), each))
+        elif is_tensor(part) and not part.is_complex():
             order = widen(part.reshape(-1), _library_of(part)).argsort()
             ordered[place] = part.reshape(-1)[order]
         elif is_array(part):

@@ -12,6 +12,7 @@ import json
 import math
 import struct
 import sys
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,7 @@ from gpumon.worker.rounding import FLOAT32
 
 _BLOCKS = 32
 _MAX_ARRAYS = 128
+_MAX_DEPTH, _MAX_ITEMS = 6, 10_000
 _PIECE = 65_521
 """Values summed at a time. It is prime, so that no tile's twin has the same weights."""
 _TWIST = 0.7548776662
@@ -28,18 +30,23 @@ _OF_BIAS = 0.7
 _WHOLE_TOLERANCE = 1e-12
 
 Parts = dict[str, Any]
-"""An output's arrays, numbers and texts, by where they are in it."""
+"""An output's arrays, numbers, texts and flat lists, by where they are in it."""
 
 
-def parts_of(output: Any, where: str = "output") -> Parts:
+def parts_of(output: Any, where: str = "output", depth: int = 0) -> Parts:
     """Anything that cannot be compared, such as the kernel that a launch returns, is left out."""
+    if isinstance(output, list | tuple) and output and set(map(type, output)) <= {int, float, str}:
+        return {where: list(output)}
     if isinstance(output, Mapping | list | tuple):
+        if depth >= _MAX_DEPTH or len(output) > _MAX_ITEMS:
+            return {}
         pairs = output.items() if isinstance(output, Mapping) else enumerate(output)
-        inner = (parts_of(item, f"{where}[{key!r}]") for key, item in pairs)
+        inner = (parts_of(item, f"{where}[{key!r}]", depth + 1) for key, item in pairs)
         return {place: part for parts in inner for place, part in parts.items()}
     if is_tensor(output):
-        is_plain = str(output.layout) == "torch.strided" and not output.is_quantized
-        return {where: output} if is_plain and not output.is_meta and output.numel() else {}
+        is_exotic = output.is_quantized or output.is_nested or output.is_meta
+        is_plain = str(output.layout) == "torch.strided" and not is_exotic
+        return {where: output} if is_plain and output.numel() else {}
     if isinstance(output, getattr(sys.modules.get("jax"), "Array", ())):
         output = sys.modules["numpy"].asarray(output)
     if is_array(output):
@@ -53,7 +60,9 @@ def form_of(parts: Parts) -> str:
     sizes = (
         (
             place,
-            len(part) if isinstance(part, bytes | bytearray) else (*getattr(part, "shape", ()),),
+            len(part)
+            if isinstance(part, bytes | bytearray | list)
+            else (*getattr(part, "shape", ()),),
         )
         for place, part in parts.items()
     )
@@ -118,10 +127,11 @@ def sketch_of(parts: Parts, is_rewritten: bool = True) -> Sketch | None:
     arrays = [each for each in values if is_tensor(each) or is_array(each)]
     if not parts or len(arrays) > _MAX_ARRAYS:
         return None
-    plain = [each for each in values if not (is_tensor(each) or is_array(each))]
+    others = (each for each in values if not (is_tensor(each) or is_array(each)))
+    plain = [item for each in others for item in (each if isinstance(each, list) else [each])]
     reals = [x for z in plain if isinstance(z, float | complex) for x in _real_parts(z)]
     exact: list[object] = [
-        hex(each) if isinstance(each, int) else each
+        hex(each) if isinstance(each, int) else _shortened(each)
         for each in plain
         if not isinstance(each, float | complex)
     ]
@@ -138,6 +148,10 @@ def sketch_of(parts: Parts, is_rewritten: bool = True) -> Sketch | None:
             exact.append(not_finite)
     packed = struct.pack(f"<{len(blocks)}d", *blocks)
     return Sketch(form_of(parts), _digest(exact), is_rewritten, packed)
+
+
+def _shortened(text: str | bytes | bytearray) -> int:
+    return zlib.crc32(text.encode(errors="replace") if isinstance(text, str) else text)
 
 
 def _real_parts(number: complex) -> tuple[float, ...]:

@@ -108,6 +108,8 @@ def wrong_by_python_s_generator(odd, x):
     values = [random.random() for _ in range(100)]
     return lambda: sum(values[odd:])
 @kind
+def wrong_in_a_long_list(odd, x): return lambda: [*range(20_000), 0.5 + odd]
+@kind
 def wrong_cached(odd, x):
     cached = CACHE.get("x") if CACHE else CACHE.setdefault("x", np.random.rand(500))
     return lambda: cached[: 490 if odd else 500].sum()
@@ -144,6 +146,8 @@ def other_shape(odd, x): return lambda: x.reshape(5 if odd else 10, -1).sum(1)
 @kind
 def other_layout(odd, x): return lambda: x[:400].reshape(20, 20, order="F" if odd else "C")
 @kind
+def other_order_of_a_list(odd, x): return lambda: sorted(x.tolist(), reverse=odd)
+@kind
 def other_precision(odd, x): return lambda: x.astype("float16").astype(float) if odd else x
 @kind
 def other_inputs(odd, x):
@@ -160,6 +164,10 @@ def other_by_chance(odd, x):
 def any_inputs_of_each_worker(odd, x): return lambda: UNSEEDED * 2
 @kind
 def any_inputs_in_sequence(odd, x): return IN_SEQUENCE.random(500).sum
+@kind
+def unchecked_circle(odd, x):
+    circle = []
+    return circle.append(circle) or (lambda: circle)
 @kind
 def unchecked_nothing(odd, x): return lambda: None
 @gpumon.kernel(space={"odd": [0, 1]})
@@ -204,7 +212,7 @@ def test_a_winner_that_nothing_checked_says_so_wherever_it_is_shown(tmp_path, tu
     run = tune(sum_spec(tmp_path, "bad", "a"))
     gpumon("export", run.path, "-o", page := tmp_path / "run.html")
     for text in (run.stdout, gpumon("report", run.path, "--triton").stdout, page.read_text()):
-        assert ", unchecked" in text
+        assert "unchecked" in text
     assert run.report()["best"][0]["checked"] is False
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from gpumon import Case
 from gpumon.worker.check import Wrong, check
+from gpumon.worker.peers import written_output
 
 torch = pytest.importorskip("torch")
 torch.manual_seed(0)
@@ -134,6 +135,14 @@ def test_an_input_that_is_passed_through_excuses_only_itself():
     assert problem(lambda: (x * 2, x), lambda: (x * 2, x)) is None
     assert "stale" in problem(lambda: (stale, x), lambda: (x * 2, x))
     assert x.tolist() == list(range(1, 9))
+
+
+def test_an_output_that_autograd_has_saved_is_still_usable_afterwards():
+    x = torch.ones(4, requires_grad=True)
+    y = x.exp()
+    parts, _ = written_output(Case(lambda: y), lambda: y)
+    y.sum().backward()
+    assert torch.equal(x.grad, parts["output"])
 
 
 def test_a_stale_bytearray_does_not_pass():

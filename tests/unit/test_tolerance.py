@@ -21,6 +21,15 @@ SEEDS = range(int(os.environ.get("TOLERANCE_SEEDS", "1")))
 HONEST, PLANTED = [], []
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On a busy machine, more only wait for each other."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 class OnGpu(torch.Tensor):
     is_cuda = True
 
