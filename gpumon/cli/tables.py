@@ -134,6 +134,8 @@ def _print_memory(terminal: _Terminal, origin: Origin, state: RunState) -> None:
         is_incident = kind_of(each.found).is_incident
         if advice and (matters(each, state.time_s, state.is_live) or is_incident):
             terminal.say(f"    {advice}", "cyan")
+        for line in each.stacks.splitlines():
+            terminal.say(f"    {line}", "dim")
     terminal.table(caps.table(state))
     terminal.table(memory.worst_causes(state))
     terminal.table(memory.verdicts(state, of_processes=origin.id is None))

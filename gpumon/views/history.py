@@ -58,8 +58,13 @@ class ShownFinding(Finding):
             if isinstance(value, int | float) and name.endswith(("_bytes", "_s")):
                 name, _, unit = name.rpartition("_")
                 value = format_size(value) if unit == "bytes" else format_clock(value)
-            phrases += [] if value is None else [f"{wording.status_label(name)} {value}"]
+            is_listed = value is not None and name != "stacks"
+            phrases += [f"{wording.status_label(name)} {value}"] * is_listed
         return " · ".join(phrases)
+
+    @property
+    def stacks(self) -> str:
+        return str(self.found.evidence.get("stacks") or "")
 
 
 def findings(state: RunState, is_live: bool) -> list[ShownFinding]:

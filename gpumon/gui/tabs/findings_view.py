@@ -129,7 +129,7 @@ class FindingsTab(QSplitter):
 
     def _show_details(self) -> None:
         if finding := self.table.selected():
-            text = "\n\n".join(filter(None, (*finding.words, finding.evidence)))
+            text = "\n\n".join(filter(None, (*finding.words, finding.evidence, finding.stacks)))
             if text != self.details.toPlainText():  # or the user's selection would be lost
                 position = self.details.verticalScrollBar().value()
                 self.details.setPlainText(text)
