@@ -45,7 +45,7 @@ class GpuLeaks:
         self._rooms = rooms
         self._by_trial, self._by_clock = ByTrial(), ByClock()
         self._trials_s: deque[float] = deque(maxlen=RECENT_TRIALS)
-        self._peak_bytes = 0
+        self._peak_bytes, self._was_surge_ours = 0, False
         self._figures: Figures = {}
         self._named: Set[str] = set()
         self.leaking: dict[str, float] = {}
@@ -120,7 +120,9 @@ class GpuLeaks:
         )
         own = (self._verdicts.leak(metrics.PROCESS_GPU, source) for source in mostly_here)
         leaks = (self._leak_of(metrics.GPU_JOB), tensors, self._leak_of(metrics.RESERVED), *own)
-        if (leak := next(filter(None, leaks), None) or self._surge_of_job()) is None:
+        leak = next(filter(None, leaks), None) or self._surge_of_job()
+        self._was_surge_ours = bool(self._surge and (leak or self._was_surge_ours))
+        if leak is None:
             self._named = set()
             return self._of_nobody()
         if waiting and waiting.bytes_per_s >= _EXPLAINED * leak.bytes_per_s and not tensors:
@@ -165,7 +167,8 @@ class GpuLeaks:
         return found
 
     def _of_nobody(self) -> Found | None:
-        if (leak := self._leak_of(metrics.GPU_USED) or self._surge) is None:
+        surge = None if self._was_surge_ours else self._surge  # it is seen after its process ends
+        if (leak := self._leak_of(metrics.GPU_USED) or surge) is None:
             return None
         are_owners_listed = self._figures.get(metrics.GPU_JOB) is not None
         return self._found(UnownedGpuLeak(self._label, are_owners_listed), leak)

@@ -65,6 +65,7 @@ class HostLeaks:
         self._footprints: deque[Footprint] = deque(maxlen=RECENT_TRIALS)
         self._warm_bytes: deque[int] = deque(maxlen=8)
         self._unexplained_s: float | None = None
+        self._has_surge_had_owner = False
 
     def apply(self, event: Event) -> None:
         processes = self._current.processes
@@ -132,6 +133,11 @@ class HostLeaks:
 
     def _of_total(self, explained_bytes_per_s: float) -> _Cause | None:
         surge, now_s = self._unexplained_surge(explained_bytes_per_s), self._current.time_s
+        # A surge is still seen for a moment after the process that made it has ended.
+        self._has_surge_had_owner = bool(self._rooms.of().surge) and (
+            self._has_surge_had_owner or not surge
+        )
+        surge = None if self._has_surge_had_owner else surge
         total = surge or self._verdicts.leak(metrics.PSS, metrics.JOB)
         if total is None or explained_bytes_per_s >= _EXPLAINED * total.bytes_per_s:
             self._unexplained_s = None
