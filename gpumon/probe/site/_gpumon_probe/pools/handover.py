@@ -26,7 +26,7 @@ from .. import channel, control, values
 from . import Obstacle, reimport, resources, settings, spare, user_code, uses
 from .keeper import Keeper
 from .link import Address, Link
-from .origin import Origin, descriptors, finalizers
+from .origin import Origin, finalizers
 from .variables import Differs, Survey
 
 _KEEPER_HEARS_S = 30.0
@@ -111,8 +111,6 @@ class Handover:
         origin = self._origin
         for path in resources.written_files(origin.descriptors).values():
             raise Obstacle(f"its tasks keep {os.path.basename(path)} open for writing")
-        if not origin.descriptors.keys() <= descriptors().keys():
-            raise Obstacle("its tasks have closed a file that it began with")
         late = {name: own for name, own in user_code.loaded().items() if name not in origin.modules}
         for own in filter(user_code.is_users, late.values()):
             reimport.check(own, origin.began_s)

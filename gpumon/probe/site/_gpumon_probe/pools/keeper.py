@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import functools
+import gc
 import mmap
 import multiprocessing
 import os
@@ -43,6 +44,8 @@ class Keeper:
     def split(self, remedy: str) -> Link | None:
         """Returns in the first worker, and then in each successor, with its link to the last."""
         resources.check_forkable(remedy)
+        if gc.isenabled():
+            gc.collect(1)  # else each successor would finalize the initializer's garbage
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         is_reaping_off = signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN
         if is_reaping_off:
@@ -112,14 +115,20 @@ class Keeper:
 
     def _keep(self) -> Link:
         """Returns only in a successor."""
+        collects = gc.isenabled()
+        gc.disable()  # a finalizer that ran here would run in the worker too
         while True:
             got = signal.sigwaitinfo(signal.valid_signals())
-            self._reap()
-            if got.si_signo == _REQUEST and got.si_pid == self._worker:
-                if link := self._start_successor():
-                    return link
-            elif got.si_signo != signal.SIGCHLD and got.si_pid != self.pid:  # as is a SIGPIPE
-                self._pass_on(got)
+            with contextlib.suppress(OSError):  # it must never go on to run tasks itself
+                self._reap()
+                if got.si_signo == _REQUEST and got.si_pid == self._worker:
+                    if link := self._start_successor():
+                        break
+                elif got.si_signo != signal.SIGCHLD:
+                    self._pass_on(got)
+        if collects:
+            gc.enable()
+        return link
 
     def _reap(self) -> None:
         has_ended = self._has_ended(
@@ -146,28 +155,24 @@ class Keeper:
     def _start_successor(self) -> Link | None:
         if self._successor:
             self._dismiss_successor()
-        try:
-            link = Link.accept(_ADDRESS.unpack_from(self._page))
-        except OSError:
-            return None  # the worker stops waiting, and stays
+        link = Link.accept(_ADDRESS.unpack_from(self._page))
         pid = self._fork()
         if not pid:
             return link
         self._successor = max(pid, 0)
-        with contextlib.closing(link), contextlib.suppress(OSError):
+        with contextlib.closing(link):
             link.send(self._successor)
         return None
 
     def _pass_on(self, got: signal.struct_siginfo) -> None:
         """A signal to the whole group has reached the worker too, and must not come twice."""
         number, is_sent = got.si_signo, got.si_code <= _SI_USER  # and not the terminal's
-        with contextlib.suppress(OSError):
-            if got.si_pid == self._worker:  # meant for its parent
-                os.kill(_getppid(), number)
-            elif got.si_pid == self._pool_pid or (is_sent and not self._catches(number)):
-                os.kill(self._worker, number)
-                if self._page[_IS_LEAVING]:
-                    os.kill(self._successor, number)
+        if got.si_pid == self._worker:  # meant for its parent
+            os.kill(_getppid(), number)
+        elif got.si_pid == self._pool_pid or (is_sent and not self._catches(number)):
+            os.kill(self._worker, number)
+            if self._page[_IS_LEAVING]:
+                os.kill(self._successor, number)
 
     def _catches(self, number: int) -> bool:
         with open(f"/proc/{self._worker}/status") as file:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+import signal
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -47,7 +48,13 @@ class Link:
         return self._reader.fileno(), self._writer.fileno()
 
     def send(self, message: Any) -> None:
-        self._writer.send_bytes(pickle.dumps(message))
+        """The job may have made SIGPIPE fatal, and must outlive the other side."""
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])
+        try:
+            self._writer.send_bytes(pickle.dumps(message))
+        finally:
+            signal.sigtimedwait([signal.SIGPIPE], 0)
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
 
     def receive(self, timeout_s: float = _ANSWER_S) -> Any:
         """The other side's message. If that is an obstacle, it is raised."""

@@ -11,7 +11,6 @@ import os
 import time
 from collections.abc import Iterable
 
-from .. import channel
 from . import Obstacle, user_code
 from .user_code import Namespace
 
@@ -33,11 +32,13 @@ _QUIET_METHODS = (
 )
 
 
-def check(namespace: Namespace, began_s: float | None = None) -> None:
-    """The file must not have changed since ``began_s``, by ``time.monotonic``."""
+def check(namespace: Namespace, began_s: float) -> None:
+    """Its file must be as it was when the worker began. An installed module is taken on trust."""
     path = namespace.get("__file__") or ""
-    name = os.path.basename(path)
-    began = time.time() - time.monotonic() + (channel.began_s() if began_s is None else began_s)
+    if user_code.is_installed(path):
+        return
+    name = os.path.join(*path.split(os.sep)[-2 if path.endswith("__init__.py") else -1 :])
+    began = time.time() - time.monotonic() + began_s
     try:
         if os.stat(path).st_mtime > began:
             raise Obstacle(f"{name} has changed since the worker began")

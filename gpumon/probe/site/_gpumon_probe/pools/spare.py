@@ -12,6 +12,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
+from .. import channel
 from . import Obstacle, user_code
 from .origin import descriptors
 
@@ -74,7 +75,7 @@ def _start(pid: int, link: Link) -> int:
     elif "__file__" in vars(sys.modules["__main__"]):
         try:
             for own in filter(user_code.is_users, user_code.loaded().values()):
-                reimport.check(own)
+                reimport.check(own, channel.began_s())
         except Obstacle as obstacle:
             raise Obstacle(obstacle.why, _REMEDY) from None
     work = vars(sys.modules["multiprocessing.pool"])["worker"]

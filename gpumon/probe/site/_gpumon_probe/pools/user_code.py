@@ -36,13 +36,17 @@ def loaded() -> dict[str, Namespace]:
     }
 
 
+def is_installed(file: str) -> bool:
+    return "/site-packages/" in file or "/dist-packages/" in file
+
+
 def is_users(namespace: Namespace) -> bool:
     name, file = namespace.get("__name__"), namespace.get("__file__")
     if name in MAINS:  # loky's workers have one of loky's as their main module
         return not (isinstance(file, str) and "/loky/" in file)
     if not isinstance(file, str) or not file.endswith(".py") or file.startswith(_PROBE):
         return False
-    if "/site-packages/" in file or "/dist-packages/" in file:
+    if is_installed(file):
         return name in task_modules
     return os.path.isabs(file) and not file.startswith(_STANDARD)
 
