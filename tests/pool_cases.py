@@ -18,6 +18,10 @@ REPLACED = {
             n or seed(1)
             return random()
     """,
+    "C's generator": """
+        import ctypes
+        def task(n): return ctypes.CDLL(None).rand()
+    """,
     "own generator": """
         import random
         dice = random.Random(3)
@@ -78,20 +82,24 @@ REPLACED = {
             return cells[:6]
     """,
     "a variable in a library": """
+        import json
         def task(n):
             sys.calls = getattr(sys, "calls", 0) + 1
-            return sys.calls
+            if not n:
+                json.JSONEncoder.item_separator = ";"
+            return sys.calls, json.JSONEncoder().encode([1, 2])
     """,
     "environment, folder and settings": """
         import decimal, signal
         def task(n):
             if not n:
-                os.environ["MODE"] = "set"
+                os.environ["TZ"] = "JST-9"
+                time.tzset()
                 os.chdir("/"), os.umask(0o11), sys.path.append("/nowhere")
                 signal.signal(signal.SIGUSR1, signal.SIG_IGN)
                 decimal.getcontext().prec = 3
             return (
-                os.environ["MODE"], os.getcwd(), os.umask(0o11), sys.path[-1],
+                os.environ["TZ"], time.tzname, os.getcwd(), os.umask(0o11), sys.path[-1],
                 signal.getsignal(signal.SIGUSR1), decimal.Decimal(1) / 3,
             )
     """,
@@ -171,6 +179,7 @@ HOARDS = {
     ),
     "setdefault": ("hoard = {}", "hoard.setdefault(n % 2, []).append(BIG)"),
     "keyed": ("state = {'hoard': [], 'n': 1}", "state['hoard'].append(BIG); n *= state['n']"),
+    "touched": ("hoard = []", "hoard.append(BIG); hoard[-1][0] = 1"),
     "last": ("", "global last; last = BIG"),
     "lazy": (
         "hoard = None",
@@ -287,6 +296,37 @@ KEPT = {
         @functools.cache
         def notes(): return []
         def task(n): return notes().append(n), len(notes())
+        """,
+    ),
+    "a memo of chance": (
+        "`draw`",
+        """
+        import functools, random
+        def init(): random.seed(1)
+        @functools.cache
+        def draw(key): return random.random()
+        def task(n): return draw(n % 2)
+        """,
+    ),
+    "a set whose order shows its past": (
+        "`seen`",
+        """
+        seen = set()
+        def task(n):
+            seen.update(range(9 * n, 99))
+            for each in range(9 * n + 2, 99):
+                seen.discard(each)
+            return list(seen)
+        """,
+    ),
+    "a hoard whose last item may be old": (
+        "`hoard`",
+        f"""
+        hoard = []
+        def task(n):
+            if not n:
+                hoard.append({BIG})
+            return len(hoard[-1])
         """,
     ),
     "a lock that a task took": (

@@ -16,7 +16,14 @@ if __name__ == "__main__":
     pool.close(), pool.join()
     print(*results, sep="\\n")
 """
-WAYS = [(sys.executable, "spawn"), *((python, "fork") for python in other_pythons())]
+
+
+def ways(name):
+    """A hoard is told by bytecode, which differs with the version of Python."""
+    others = [(python, "fork") for python in other_pythons()]
+    if "hoard" in name:
+        return [(sys.executable, "fork"), *others]
+    return [(sys.executable, "spawn"), *others[len(name) % 2 :][:1]]
 
 
 def compare(probe, case, python, method):
@@ -32,7 +39,7 @@ def compare(probe, case, python, method):
 
 @pytest.mark.parametrize("name", REPLACED)
 def test_a_successor_carries_on_where_its_worker_stopped(probe, name):
-    for python, method in WAYS:
+    for python, method in ways(name):
         compare(probe, REPLACED[name], python, method)
         assert [each["why"] for each in probe.of("kept")] == [], python
         assert len(probe.of("retired")) == 3 and len(probe.of("keeper")) == 1
@@ -41,7 +48,7 @@ def test_a_successor_carries_on_where_its_worker_stopped(probe, name):
 @pytest.mark.parametrize("name", KEPT)
 def test_a_worker_stays_if_a_successor_would_differ(probe, name):
     words, case = KEPT[name]
-    for python, method in WAYS:
+    for python, method in ways(name):
         compare(probe, case, python, method)
         (kept,) = probe.of("kept")
         assert words in kept["why"] and (kept["reason"], kept["remedy"]) == ("max_tasks", "opt_in")

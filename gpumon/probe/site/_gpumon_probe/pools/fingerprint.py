@@ -6,6 +6,7 @@ It is a hash of the value's pickle. What cannot be pickled is described instead,
 from __future__ import annotations
 
 import ctypes
+import dis
 import functools
 import gc
 import hashlib
@@ -13,6 +14,7 @@ import io
 import itertools
 import mmap
 import pickle
+import re
 import sys
 import types
 import weakref
@@ -32,6 +34,8 @@ _HANDLES = (
     *("builtins.getset_descriptor", "builtins.member_descriptor", "_collections._tuplegetter"),
     *("dataclasses.", "torch._ops.", "tqdm.", "psutil.", "_cffi_backend.", "re.Match"),
 )
+_EFFECTS = re.compile("print|write|next|rand.*|choice|shuffle|uniform|uuid.*")
+_VARIADIC = 0x4 | 0x8  # the flags of code that takes *args, or **kwargs
 _WRAPPERS = ("__wrapped__", "py_func", "fn")  # those of functools, Numba and Triton
 
 
@@ -203,12 +207,15 @@ class _Pickler(pickle.Pickler):
 
 
 def _cached_state(function: Any) -> list[Any]:
-    """A memo can be filled again. Not so one that keeps a single shared object, or a generator."""
+    """A memo can be filled again, unless that shows, or it keeps a singleton or a generator."""
     code = getattr(function.__wrapped__, "__code__", None)
+    if code and user_code.is_users(function.__wrapped__.__globals__):
+        takes_any = code.co_argcount or code.co_kwonlyargcount or code.co_flags & _VARIADIC
+        stores = any(each.opname == "STORE_GLOBAL" for each in dis.get_instructions(code))
+        if not takes_any or stores or any(map(_EFFECTS.fullmatch, code.co_names)):
+            return [function.cache_info().currsize]
     kept = [each for each in gc.get_referents(function) if type(each) is not type]
     values = [each for held in kept for each in (held.values() if type(held) is dict else [held])]
-    if code and not code.co_argcount and not code.co_kwonlyargcount and not code.co_flags & 12:
-        return [function.cache_info().currsize]
     return [each for each in values if is_generator(each) or hasattr(type(each), "__next__")]
 
 

@@ -39,6 +39,12 @@ def _parts(value: Any) -> list[tuple[Any, int]]:
 _SOLE = _parts([[]])[0][1]
 
 
+def _is_rebuilt_alike(members: set[Any]) -> bool:
+    """A set's order depends on what has been in it."""
+    copy = set(iter(members))
+    return [*copy] == [*members] and sys.getsizeof(copy) == sys.getsizeof(members)
+
+
 class Budget:
     """What one handover may carry. More than this is what the cap is there to free."""
 
@@ -68,6 +74,8 @@ class Budget:
             kind is itertools.count or getattr(value, "default_factory", None) not in _FACTORIES
         ):
             return False
+        if kind is set and not _is_rebuilt_alike(value):
+            return False
         # A part that something else holds would be parted from it by the copy.
         return not is_container or all(
             (references <= _SOLE or is_frozen(part)) and self._take(part, depth + 1)
@@ -93,7 +101,7 @@ def portable(value: Any) -> Any:
 
 def contents(value: Any) -> Any:
     if not is_generator(value):
-        return dict(value) if isinstance(value, dict) else value
+        return value if is_array(value) else (dict if isinstance(value, dict) else list)(value)
     if hasattr(value, "bit_generator"):
         return value.bit_generator.state, _spawned(value)
     if hasattr(value, "getstate"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import gc
 import importlib
 import os
@@ -16,7 +17,9 @@ from typing import Any, NamedTuple
 from .. import cuda
 from . import Obstacle, plain, user_code
 from .fingerprint import is_generator_class, name_of
+from .resources import libc
 
+_C_STATE_BYTES = 128
 _LIMITS = sorted({value for name, value in vars(resource).items() if name[:7] == "RLIMIT_"})
 
 
@@ -51,6 +54,19 @@ def _put_handlers(_: Any, handlers: dict[int, Any]) -> None:
 def _put_limits(_: Any, limits: list[tuple[int, int]]) -> None:
     for which, limit in zip(_LIMITS, limits):
         resource.setrlimit(which, limit)
+
+
+def _c_generator(_: Any, new: bytes = b"") -> bytes:
+    """C gives out where its generator's state is only in exchange for another."""
+    start = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.c_uint, ctypes.c_char_p, ctypes.c_size_t)
+    other = ctypes.create_string_buffer(_C_STATE_BYTES)
+    address = start(("initstate", libc))(1, other, _C_STATE_BYTES)
+    is_usual = ctypes.c_int.from_address(address).value % 5 == 3  # glibc's code for that size
+    if is_usual:
+        ctypes.memmove(address, new, len(new))
+    state = ctypes.string_at(address, _C_STATE_BYTES) if is_usual else b""
+    libc.setstate(ctypes.c_void_p(address))
+    return state
 
 
 def _loggers(logging: Any) -> dict[str, Any]:
@@ -105,6 +121,8 @@ FOR_IMPORTS = {
     "`sys.path`": _attribute("sys", "path"),
 }
 OTHERS = {
+    "the time zone": _Setting("time", lambda own: own.tzname, lambda own, _: own.tzset()),
+    "the state of C's `rand`": _Setting("os", _c_generator, _c_generator),
     "the umask": _Setting("os", _umask, lambda _, mask: os.umask(mask)),
     "the priority": _Setting("os", lambda _: os.nice(0), lambda _, new: os.nice(new - os.nice(0))),
     "the CPU affinity": _Setting(

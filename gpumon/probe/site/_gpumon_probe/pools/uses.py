@@ -84,6 +84,7 @@ def _steps(code: CodeType) -> list[_Step]:
 class _Reader:
     def __init__(self, code: CodeType) -> None:
         self.steps = _steps(code)
+        self._targets = {each.offset for each in dis.get_instructions(code) if each.is_jump_target}
         self._locals: dict[str, set[str]] = {}
 
     def of_local(self, name: str) -> set[str]:
@@ -107,12 +108,26 @@ class _Reader:
                 return {ITEM}
             if taker.does == "STORE_SUBSCR":
                 return {SET_ITEM}
+            if key[:2] == ("constant", -1) and taken_at == at + 2 and self._follows_append(at):
+                return {ADD}
             return {ADD_WITHIN if self.of_value(taken_at) == {ADD} else READ}
         if above == 1 and taker.does == "add":
             after = next(step for step in self.steps[taken_at + 1 :] if step.does != "swap")
             if after[:2] == (f"store {self.steps[at].does}", self.steps[at].value):
                 return {ADD}
         return {READ}
+
+    def _follows_append(self, at: int) -> bool:
+        """Whether the only way to this step is past an append to what it loads."""
+        for earlier in range(at - 1, -1, -1):
+            since, until = self.steps[earlier].offset, self.steps[at].offset
+            if any(since < target <= until for target in self._targets):
+                break
+            if self.steps[earlier][:2] == self.steps[at][:2]:
+                return (
+                    self.steps[at].does != "attribute" and self.steps[earlier + 1].value == "append"
+                )
+        return False
 
     def _of_top(self, at: int, taken_at: int) -> set[str]:
         taker = self.steps[taken_at]

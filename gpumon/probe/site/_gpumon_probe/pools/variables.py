@@ -121,6 +121,7 @@ class Survey:
         self._uses = dict(user_code.task_uses)
         self._variables: dict[Path, _Variable] = {}
         self._by_id: dict[int, _Variable] = {}
+        self._library_classes: list[_Variable] = []
         self._unread: list[_Variable] = []
         self._modules = user_code.namespaces()
         self._holders: dict[Path, Any] = {(name,): own for name, own in self._modules.items()}
@@ -148,6 +149,8 @@ class Survey:
         for module in sorted(libraries.intersection(self._modules).difference(users)):
             self._visit_library(module, self._modules[module])
         self._visit_library(_PROCESS, self._holders[_PROCESS,])
+        for variable in self._library_classes:
+            self._visit_patches(variable.path, variable.value)
         return len(self._variables) > count
 
     def _visit_library(self, module: str, own: Namespace) -> None:
@@ -157,11 +160,21 @@ class Survey:
         ):
             names = [f".{name}", f"'{name}", name][: 2 + (module == "builtins")]
             is_set = uses.STORE in self._uses_of(names) or f"'{name}" in self._uses
-            is_open = isinstance(own[name], (list, dict, set)) and own[name] is not sys.modules
+            is_open = (
+                isinstance(own[name], (list, dict, set, type)) and own[name] is not sys.modules
+            )
             if (is_set or is_open) and name[:2] != "__" and own[name] is not sys.path:
                 self._visit(None, (module, name), own, names)
                 is_read = not is_set or self._uses_of(names) <= {uses.STORE}
                 self._variables[module, name].is_librarys = is_read
+
+    def _visit_patches(self, path: Path, kind: type) -> None:
+        """What the user's code may have set on a library's class."""
+        self._holders[path] = kind
+        for name, value in vars(kind).items():
+            is_simple = type(value) is types.FunctionType or plain.is_frozen(value)
+            if is_simple and uses.STORE in self._uses_of([f".{name}"]):
+                self._visit(None, (*path, name), kind, [])
 
     def _visit(self, parent: _Variable | None, path: Path, holder: Any, names: list[str]) -> None:
         if path in self._variables:
@@ -178,6 +191,9 @@ class Survey:
             self._open_function(variable, value)
         elif isinstance(value, type) and user_code.is_users_class(value):
             self._open(variable, value, name_of(value), [*value.__bases__])
+        elif isinstance(value, type):
+            variable.form, variable.content = "opened", name_of(value)
+            self._library_classes.append(variable)
         elif _has_only_attributes(type(value)):
             self._open(variable, vars(value), name_of(type(value)), [type(value)])
             variable.names += _own_names(type(value))
