@@ -6,6 +6,7 @@ import time
 from gpumon.sensors.activity import TICK_S, read_stat
 from gpumon.sensors.processes import thread_folders
 
+_STOPPED_SHARE = 0.1  # cpulimit stops a process for a while, but nobody may continue it
 _MIN_STEP_S = 0.2
 _MAX_STEP_S = 2.0  # in a longer gap between two checks, whoever checks may have stood still too
 
@@ -32,5 +33,7 @@ class OwnTime:
         self._used = cpu_s, page_ins
         if page_ins > page_ins_before or any(stat[0] == b"R" for stat in stats):
             step_s = min(step_s, max(0.0, cpu_s - cpu_before_s))  # a driver may hang by spinning
+        elif stats and stats[0][0] == b"T":
+            step_s *= _STOPPED_SHARE
         self.seconds += step_s
         return self.seconds

@@ -112,7 +112,8 @@ def test_a_stall_names_the_child_and_a_job_s_text_is_never_run(tmp_path, start):
     def k(config, shape, device):
         subprocess.run(["sleep", "600"])
     """
-    run = start(write_spec(tmp_path, body), "--timeout", 3, "--on-alert", f"{ALERT}; exit 3")
+    alerts = ("--alert-on", "notes", "--on-alert", f"{ALERT}; exit 3")
+    run = start(write_spec(tmp_path, body), "--timeout", 3, *alerts)
     state = run.finish()
     (details,) = [line for line in lines("alert-stall") if line.startswith("GPUMON_MESSAGE=")]
     assert "`sleep 600`, is idle" in details and "$(touch owned)" in details

@@ -88,8 +88,8 @@ def test_a_child_s_memory_is_in_its_trial_s_peak(tmp_path, tune):
 def test_a_stall_names_the_worker_that_hangs_not_one_that_waits_for_it(tmp_path, start):
     setup = """
     if i == 1:
-        return lambda: (HERE / "called").exists() and wait_at("timed") or note("called", i)
-    while not (HERE / "timed.reached").exists():
+        wait_at("set-up")  # and nothing is timed beside a set-up
+    while not (HERE / "set-up.reached").exists():
         time.sleep(0.01)
     """
     run = start(grid_spec(tmp_path, 2, setup), "--workers", 2, "--timeout", 8)

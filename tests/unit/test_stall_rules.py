@@ -162,6 +162,14 @@ def test_a_launcher_that_only_watches_its_ranks_does_not_excuse_them(launcher, l
     job.pool(2, "other", cooperative=False)
     job.waits[MAIN] = launcher
     assert job.play(70) == {"Job": level} and "pool" not in job.says()
+    assert job.stalls["Job"].evidence["pid"] == (MAIN if level == "note" else MAIN + 1)
+
+
+def test_torchrun_s_heartbeat_is_no_sign_of_life():
+    job = Played()
+    agent = job.start("main", "torchrun")
+    job.pool(2, "other", cooperative=False)
+    assert job.play(70, {agent: Activity(read_bytes=268, written_bytes=1010)}) == {"Job": "alarm"}
 
 
 def test_time_in_which_it_was_paused_stopped_or_frozen_does_not_count():

@@ -91,5 +91,7 @@ class IdleJob:
         for kind in _MAY_END:
             if kind in waiters:
                 return kind, waiters[kind]
-        mains = [each for each in alive if each.role == "main"]  # a shell comes before its Python
-        return "blocked", (mains or alive)[-1]
+        # A shell comes before its Python, and a launcher before its ranks.
+        last_main = max((n for n, each in enumerate(alive) if each.role == "main"), default=0)
+        blocked = (each for each in alive[last_main:] if self._waits.get(each.source) == "blocked")
+        return "blocked", next(blocked, alive[0])

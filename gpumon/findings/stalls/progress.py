@@ -3,7 +3,7 @@
 import statistics
 from collections import deque
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.stalls.meters import ActivityMeters
@@ -22,6 +22,14 @@ _RESTED_S = 5.0  # nor does a process that spins there get the CPU between every
 _RECENT = 20
 _HABIT = 3
 _BULK_BYTES = MIB
+_CHATTY = {
+    COMPILE_POOL,
+    "torchrun",
+    "torch.distributed.run",
+    "torch.distributed.launch",
+    "accelerate",
+}
+"""These read and write to keep track of their children, however idle those are."""
 
 
 @dataclass
@@ -104,8 +112,10 @@ class Progress:
         activities = self._meters.read(now_s, alive.values())
         if activities is None:
             return False
-        for source, activity in activities.items():
-            self._take(alive[source], activity)
+        for source in activities:
+            if alive[source].name in _CHATTY:
+                activities[source] = replace(activities[source], read_bytes=0, written_bytes=0)
+            self._take(alive[source], activities[source])
         if self._has_printed(activities.values()):
             self.advanced_s = self.worked_s = self.stirred_s = now_s
         mains = (each for source, each in activities.items() if alive[source].role == "main")
@@ -130,14 +140,13 @@ class Progress:
 
     def _take(self, process: ProcessState, activity: Activity) -> None:
         now_s, signs = self.now_s, self.signs[process.source]
-        # Under a cap, the probe in a compile pool reads its workers' sizes however idle they are.
-        read_bytes = 0 if process.name == COMPILE_POOL else activity.read_bytes
-        has_stirred = bool(read_bytes or activity.written_bytes or activity.has_reaped)
+        moved_bytes = activity.read_bytes + activity.written_bytes
+        has_stirred = bool(moved_bytes or activity.has_reaped)
         if has_stirred:
             self.stirred_s = now_s
         if has_stirred or activity.has_computed:
             signs.active_s = now_s
-        if read_bytes + activity.written_bytes >= _BULK_BYTES:
+        if moved_bytes >= _BULK_BYTES:
             self.advanced_s = self.worked_s = now_s
         if activity.is_busy:
             self.worked_s = now_s

@@ -1,5 +1,6 @@
 """Several processes' stacks as one text of bounded size."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ MAX_CHARACTERS = 8000
 _INNER_FRAMES, _OUTER_FRAMES = 10, 8
 _MAX_NAME = 160
 _MAX_NAMED = 4
+_LIBRARY = re.compile(r"^.*/lib(?:64)?/python[\d.]+/(?:(?:site|dist)-packages/)?")
 _OWN = ("/_gpumon_probe/", "/gpumon/worker/")
 _STARTERS = ("_bootstrap", "_bootstrap_inner")  # every thread begins in these
 
@@ -52,11 +54,12 @@ def _lines(stack: Stack, hide: Callable[[str], str]) -> Iterator[str]:
         return name if len(name) <= _MAX_NAME else f"…{name[-_MAX_NAME:]}"
 
     def line(frame: Frame) -> str:
-        return f'  File "{short(frame.file)}", line {frame.line} in {short(frame.function)}'
+        file = _LIBRARY.sub("…/", hide(frame.file))
+        return f'  File "{short(file)}", line {frame.line} in {short(frame.function)}'
 
     # In a deep stack the job's own code says most, and it may be anywhere among libraries' frames.
     outer = range(_INNER_FRAMES, len(stack))
-    kept = sorted(outer, key=lambda index: "/lib/python" in stack[index].file)[:_OUTER_FRAMES]
+    kept = sorted(outer, key=lambda index: bool(_LIBRARY.match(stack[index].file)))[:_OUTER_FRAMES]
     for index, frame in enumerate(stack):
         if index < _INNER_FRAMES or index in kept:
             yield line(frame)
