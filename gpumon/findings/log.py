@@ -21,11 +21,16 @@ _SHRUNK = 0.25
 _MIN_REMINDER_S = 60.0
 
 
+def announces_alarm(notice: Notice) -> bool:
+    """An old run's findings were all announced so."""
+    return notice.series is not None and notice.code in ("alarm", None)
+
+
 def terminal_line(notice: Notice, found: Found | None = None) -> str | None:
     """For a notice that announces a finding. None for a note that is only listed."""
     if notice.code == "quiet":
         return None
-    mark = "Note:" if notice.code == "note" else "▲"
+    mark = "▲" if announces_alarm(notice) else "Note:"
     return f"{mark} {notice.message} {in_words(found).advice if found else ''}".strip()
 
 

@@ -178,8 +178,9 @@ class Side:
 
     @property
     def leak(self) -> Found | None:
-        """The fastest that was found, whether or not it still holds."""
-        leaks = (each.found for each in self.state.findings.values() if each.found.kind == "leak")
+        """The fastest that was found, whether or not it still holds, unless it levelled off."""
+        every = (each.found for each in self.state.findings.values())
+        leaks = (found for found in every if found.kind == "leak" and not found.has_levelled)
         return max(leaks, key=lambda found: found.bytes_per_s or 0, default=None)
 
     def figures(self) -> dict[str, Any]:

@@ -82,7 +82,7 @@ _MEMORY = Column("Memory", _memory, _used, bar=lambda row: share(_used(row), row
 _TREND = Column[GpuRow](
     "Trend",
     lambda row: wording.trend(row.verdict),
-    tone=lambda row: "bad" if row.verdict and row.verdict.bytes_per_s else "muted",
+    tone=lambda row: None if row.verdict and row.verdict.bytes_per_s else "muted",
 )
 _LOAD = [
     figure("Busy", _reading(metrics.GPU_BUSY), "{:.0f}%".format),

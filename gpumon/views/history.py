@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from gpumon.findings.kinds import by_urgency, first_alarm_s, in_hindsight, is_alarm, level_of
+from gpumon.findings.log import announces_alarm
 from gpumon.findings.words.facts import Wording
 from gpumon.protocol.events import Notice
 from gpumon.state.findings import Finding
@@ -89,7 +90,7 @@ EVENTS: list[Column[Notice]] = [
     Column(
         "Kind",
         lambda notice: wording.status_label(notice.kind),
-        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or notice.code == "alarm" else None,
+        tone=lambda notice: "bad" if notice.kind in _BAD_KINDS or announces_alarm(notice) else None,
     ),
     Column(
         "What happened",

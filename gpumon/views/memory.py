@@ -106,7 +106,7 @@ PROCESSES: list[Column[ProcessState]] = [
     _allocator("Fragments", metrics.INACTIVE_SPLIT, format_size),
     _allocator("Retries", metrics.RETRIES, _whole),
     _allocator("OOMs", metrics.OOMS, _whole),
-    Column("Trend", wording.process_trend, tone=lambda each: "bad" if each.leaks else "muted"),
+    Column("Trend", wording.process_trend, tone=lambda each: None if each.leaks else "muted"),
 ]
 
 

@@ -56,16 +56,16 @@ def caveat(plan: Planned | None) -> str | None:
 
 def trend(verdict: Verdict | None) -> str:
     if verdict and verdict.bytes_per_s:
-        return f"leaks {format_size(verdict.bytes_per_s * 3600)}/h"
+        return f"grows {format_size(verdict.bytes_per_s * 3600)}/h"
     return verdict.shape if verdict else TOO_EARLY
 
 
 def process_trend(process: ProcessState) -> str:
-    """A leak on a GPU is named beside one on the host, and in place of any other verdict."""
+    """Growth on a GPU is named beside any on the host, and in place of any other verdict."""
     host, gpu = process.verdict, process.gpu_verdict
     if not (gpu and gpu.bytes_per_s):
         return trend(host)
-    on_gpu = f"GPU leak {format_size(gpu.bytes_per_s * 3600)}/h"
+    on_gpu = f"GPU grows {format_size(gpu.bytes_per_s * 3600)}/h"
     return f"{on_gpu}, RSS {trend(host)}" if host and host.bytes_per_s else on_gpu
 
 

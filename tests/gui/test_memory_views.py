@@ -46,7 +46,7 @@ def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
     user.click(banner.more)
     assert user.cells(view.results.findings.table, "Kind") == ["leak"]
     view.results.setCurrentWidget(view.results.processes)
-    user.wait(lambda: user.cells(view.results.processes, "Trend")[1].startswith("leaks"))
+    user.wait(lambda: user.cells(view.results.processes, "Trend")[1].startswith("grows"))
     user.click(banner.dismiss)
     assert not banner.isVisible()
 
@@ -107,7 +107,7 @@ def test_a_sweep_that_leaks_gpu_memory_is_named_in_the_window_and_held(tmp_path,
     for gpu in (GPU_0, GPU_1):
         user.wait(
             lambda gpu=gpu: any(
-                worker.gpu == gpu and number in rows and "GPU leak" in rows[number].status.text()
+                worker.gpu == gpu and number in rows and "GPU grows" in rows[number].status.text()
                 for number, worker in state.processes.workers.items()
             )
         )

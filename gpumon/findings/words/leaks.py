@@ -154,10 +154,11 @@ class HostLeak(Growth, frozen=True, tag="host"):
             options = setup.lacking("--restarts N", "--max-total SIZE")
         replayed = ", and its finished candidates are not run again" * setup.has_candidates
         restart_job = f"Restarting the job frees it{replayed}."
+        look = "If it is a leak, look" if self.is_in_doubt(found) else "Look"
         if not setup.lacking("--restarts", "--max-total"):
             restart_job += " gpumon does that at the limit, if it can."
         elif not (setup.has_workers or setup.has_candidates):
-            restart_job = f"Look for a list or a cache that keeps growing. {restart_job}"
+            restart_job = f"{look} for a list or a cache that keeps growing. {restart_job}"
         restart = f"A restart frees it{' with its worker' if self.place == 'compiler' else ''}."
         if self.cap_bytes:
             workers = f"{self.workers} worker{'' if self.workers == 1 else 's'}"

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpumon.findings.kinds import first_alarm_s
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.protocol import metrics
 from gpumon.state import thinning
@@ -144,8 +145,10 @@ def _memory(
     colours = {name: LIGHT.process(name, places.get(name, 0)) for name in names}
     highest, (limit_name, limit_bytes) = max(max(peaks.values()), 1024), limit
     shows_limit = limit_bytes is not None and 0 < limit_bytes < 1.6 * highest
-    alerts_s = [each.first_alert_s for each in state.findings.values()]
-    alerts_s = [time_s for time_s in alerts_s if span[0] <= time_s <= span[1]]
+    alarms_s = [first_alarm_s(each) for each in state.findings.values()]
+    alerts_s = [
+        time_s for time_s in alarms_s if time_s is not None and span[0] <= time_s <= span[1]
+    ]
     actions_s = [notice.time_s for notice in state.log.notices if notice.kind in _ACTIONS]
     legend = [(colours[name], f"{name}: {format_size(peaks[name])}") for name in names]
     canvas = _Canvas(title, legend, span)

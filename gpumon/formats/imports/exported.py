@@ -15,7 +15,7 @@ from gpumon.formats.table_rows import UNEXPORTED, EventRow
 from gpumon.formats.text import first_bytes
 from gpumon.legacy.sentences import add_facts_to_event_row
 from gpumon.protocol.columns import columns_of, record_of
-from gpumon.protocol.events import Event, Found, Notice, StateChanged, Step, Trial
+from gpumon.protocol.events import Event, Found, Level, Notice, StateChanged, Step, Trial
 from gpumon.protocol.records import LIVE_STATES, State, Timing
 
 _PARQUET = b"PAR1"
@@ -85,6 +85,7 @@ def _read_events(table: TableFile) -> Iterator[Event]:
     """A finding comes back as it was first announced: the table does not say how it ended."""
     complete = None if "series" in table.names else add_facts_to_event_row
     ending = None
+    alarms_s: dict[tuple[str, str], float] = {}
     for row in table.in_order(EventRow, complete):
         if ending:  # the run was resumed
             yield ending[1]
@@ -93,7 +94,13 @@ def _read_events(table: TableFile) -> Iterator[Event]:
             ending = StateChanged(row.time_s, _ENDINGS[row.reason], row.cause), notice
             continue
         if row.series is not None:
-            yield Found(row.time_s, row.kind, row.series, row.message)
+            level: Level | None = "alarm" if row.code == "alarm" else "note" if row.code else None
+            alarm_s = (
+                alarms_s.setdefault((row.kind, row.series), row.time_s)
+                if level == "alarm"
+                else None
+            )
+            yield Found(row.time_s, row.kind, row.series, row.message, level=level, alarm_s=alarm_s)
         yield notice
     if ending:
         yield ending[0]

@@ -8,6 +8,7 @@ import numpy as np
 from PySide6.QtCore import QLineF, QRectF, Qt
 from PySide6.QtGui import QColor, QImage, QPainter
 
+from gpumon.findings.log import announces_alarm
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.plot_items import FillsView
 from gpumon.legacy.sentences import notice_code
@@ -30,6 +31,8 @@ def mark_label(notice: Notice) -> str:
         host_bytes = (notice.freed_bytes or 0) - gpu_bytes
         freed = f", freed {format_size(gpu_bytes)} GPU + {format_size(host_bytes)} RSS"
     action = "restart " if notice.kind == "restart" and notice_code(notice) == "on_request" else ""
+    if notice.kind == "leak" and not announces_alarm(notice):
+        return "growth"
     return f"{who}{action}{notice.reason or notice.kind}"[:70] + freed
 
 
@@ -82,7 +85,7 @@ class Marks(FillsView):
         for index in chosen[::-1].tolist():
             notice, x = self.marked.notices[span.start + index], float(xs[index])
             colour = QColor(colours.worker(notice.worker) if notice.worker else colours.muted)
-            if notice.kind in _ALARMING or notice.series:
+            if notice.kind in _ALARMING or announces_alarm(notice):
                 colour = QColor(colours.bad)
             faint = QColor(colour)
             faint.setAlpha(110 if len(chosen) < _FAINT_ABOVE else 45)

@@ -10,6 +10,7 @@ import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
 
+from gpumon.findings.kinds import level_of
 from gpumon.findings.words.leaks import roughly
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.reduce import Floats
@@ -176,7 +177,8 @@ class Cone(FillsView):
         start, likely = tip(1e-9), tip(forecast.bytes_per_s)
         start.setX(transform.map(QPointF(from_s, 0)).x())
         high, low = tip(forecast.high_bytes_per_s), tip(forecast.low_bytes_per_s)
-        area, colour = transform.mapRect(view), QColor(theme.current().bad)
+        area, colours = transform.mapRect(view), theme.current()
+        colour = QColor(colours.bad if level_of(self.found) == "alarm" else colours.muted)
         faint = QColor(colour.red(), colour.green(), colour.blue(), 40)
         painter.resetTransform()
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)

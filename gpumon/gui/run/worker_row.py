@@ -147,16 +147,15 @@ class WorkerRow(QFrame):
         leaks, trend = process.leaks, wording.process_trend(process)
         status = trend if leaks and process.phase == "ready" else status
         if self.compact:
-            figures += [status] if len(figures) == 1 else ["leaks"] * leaks
+            figures += [status] if len(figures) == 1 else ["grows"] * leaks
         elif len(figures) == 1:
             figures.append(tasks)
         elif not leaks:
             status += f" · {tasks}"
         self.status.setText(status)
-        restyle(self.status, "look", "error" if leaks else "muted")
+        restyle(self.status, "look", "" if leaks else "muted")
         self.candidate.setText(what)
         self.figures.setText(" · ".join(figures))
-        restyle(self.figures, "look", "error" if leaks and self.compact else "")
         cpu = "" if process.cpu_percent is None else f", CPU {process.cpu_percent:.0f}%"
         about = f"PID {process.pid}{cpu}, {trend}"
         self.name.setToolTip(about)

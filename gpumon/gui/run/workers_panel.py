@@ -130,8 +130,8 @@ class WorkersPanel(QFrame):
         """Most rows of a large pool are out of view."""
         leaking = sum(each.leaks for each in workers)
         busy = f"{sum(map(is_busy, workers))} busy" if workers else ""
-        self.tally.setText(f"{leaking} leak{'s' * (leaking == 1)} · {busy}" if leaking else busy)
-        restyle(self.tally, "look", "error" if leaking else "muted")
+        self.tally.setText(f"{leaking} growing · {busy}" if leaking else busy)
+        restyle(self.tally, "look", "" if leaking else "muted")
 
     def _order_tabs(self) -> None:
         """A widget that is made late is last in the window's order, wherever it lies."""
