@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpumon.sensors.activity import Activity, Wait
+from gpumon.sensors.signs import Activity, Wait
 from gpumon.sensors.stacks.listing import Stacks
 
 

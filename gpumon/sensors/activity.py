@@ -6,48 +6,15 @@ import termios
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
-from gpumon.sensors.files import field, read_bytes
+from gpumon.sensors.files import field, read_bytes, read_stat
 from gpumon.sensors.processes import thread_folders
+from gpumon.sensors.signs import BUSY_SHARE, Activity, Wait, WaitKind
 
-TICK_S = 1 / os.sysconf("SC_CLK_TCK")
-BUSY_SHARE = 0.1
+_TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _LEAST_WORK_S = 0.02  # CPU time is counted in ticks, so less may be a rounding
 _WORK_PER_WAKE_S = 0.0015  # a loop that only looks and sleeps again takes a tenth of this
 _LISTENING, _ESTABLISHED = b"0A", b"01"
-
-WaitKind = Literal[
-    "terminal", "stream", "clients", "network", "timer", "blocked", "parent", "unknown"
-]
-"""``stream`` is a pipe that the job was given. ``blocked`` is a lock, a child or any other pipe.
-
-A process that has ended waits for its ``parent``.
-"""
-
-
-@dataclass(frozen=True)
-class Activity:
-    """What one process did between two readings."""
-
-    is_busy: bool = False
-    """It took a tenth of a core or more, with its children that have ended."""
-    has_computed: bool = False
-    """It used the CPU for more than polling."""
-    read_bytes: int = 0
-    written_bytes: int = 0
-    shows_io: bool = False
-    """Another user's process does not, nor does any in a sandbox."""
-    has_reaped: bool = False
-    is_stopped: bool = False
-
-
-@dataclass(frozen=True)
-class Wait:
-    """Of a process's first thread."""
-
-    kind: WaitKind = "unknown"
-    wakes: int = 0
 
 
 @dataclass(frozen=True)
@@ -75,8 +42,8 @@ class ActivityMeter:
         io = read_bytes(f"/proc/{self._pid}/io")
         now = _Counters(
             time.monotonic(),
-            (int(stat[11]) + int(stat[12])) * TICK_S,
-            (int(stat[13]) + int(stat[14])) * TICK_S,
+            (int(stat[11]) + int(stat[12])) * _TICK_S,
+            (int(stat[13]) + int(stat[14])) * _TICK_S,
             int(stat[8]),
             field(io, b"rchar:") or 0,
             field(io, b"wchar:") or 0,
@@ -115,11 +82,6 @@ class ActivityMeter:
                 return True
             unexplained_s -= used_s
         return unexplained_s > _LEAST_WORK_S  # by threads that have ended
-
-
-def read_stat(folder: str) -> list[bytes]:
-    """The fields of a process's or a thread's ``stat``, from its state on."""
-    return read_bytes(f"{folder}/stat").rpartition(b")")[2].split()
 
 
 def _read_thread(folder: str) -> tuple[float, int]:

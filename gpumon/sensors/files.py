@@ -20,6 +20,11 @@ def read_number(path: str | Path) -> int | None:
     return int(content) if content.isdigit() else None
 
 
+def read_stat(folder: str) -> list[bytes]:
+    """The fields of a process's or a thread's ``stat``, from its state on."""
+    return read_bytes(f"{folder}/stat").rpartition(b")")[2].split()
+
+
 def field(content: bytes, name: bytes) -> int | None:
     """The number on the line that starts with ``name``, in bytes if it is given in kB."""
     start = (b"\n" + content).find(b"\n" + name)

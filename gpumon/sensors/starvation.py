@@ -1,9 +1,10 @@
 """Telling a process that takes long from one that only gets no CPU."""
 
+import os
 import threading
 import time
 
-from gpumon.sensors.activity import TICK_S, read_stat
+from gpumon.sensors.files import read_stat
 from gpumon.sensors.processes import thread_folders
 
 _STOPPED_SHARE = 0.1  # cpulimit stops a process for a while, but nobody may continue it
@@ -27,7 +28,7 @@ class OwnTime:
         own = f"/{threading.get_native_id()}"
         stats = [read_stat(each) for each in thread_folders(self._pid) if not each.endswith(own)]
         stats = [stat for stat in stats if len(stat) > 12]
-        cpu_s = sum(int(stat[11]) + int(stat[12]) for stat in stats) * TICK_S
+        cpu_s = sum(int(stat[11]) + int(stat[12]) for stat in stats) / os.sysconf("SC_CLK_TCK")
         page_ins = sum(int(stat[9]) for stat in stats)
         cpu_before_s, page_ins_before = self._used or (cpu_s, page_ins)
         self._used = cpu_s, page_ins

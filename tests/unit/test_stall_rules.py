@@ -13,7 +13,7 @@ from gpumon.findings.lookups import Lookups
 from gpumon.protocol import events as p
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Candidate, Gpu, Job, Outcome, Request
-from gpumon.sensors.activity import Activity, Wait
+from gpumon.sensors.signs import Activity, Wait
 from gpumon.sensors.stacks.frames import Frame
 from gpumon.sensors.stacks.listing import Stacks
 
@@ -272,6 +272,13 @@ def test_a_long_last_task_has_patience_by_its_siblings():
     assert job.play(280, last) == {} and job.play(60, last) == {"Job": "alarm"}
 
 
+def test_two_long_tasks_in_a_small_pool_are_only_a_note():
+    job = Played()
+    workers = job.pool(4)
+    job.play(4, dict.fromkeys(workers, RESULT))
+    assert job.play(100, dict.fromkeys(workers[:2], BUSY)) == {"Job": "note"}
+
+
 @pytest.mark.parametrize("busy", [[2, 3, 4], [MAIN, 2], [MAIN]], ids=str)
 def test_long_work_that_is_not_one_worker_s_is_no_stall(busy):
     job = Played()
@@ -351,7 +358,10 @@ def test_the_death_of_a_sidecar_is_told_promptly(orphans, remains, parent, level
     job.play(10, {MAIN: BUSY})
     job.tell(p.ProcessEnded, str(sidecar))
     job.waits[sidecar] = remains
-    assert job.play(8, {MAIN: parent}).get("Compile pool") == level
+    assert (
+        job.play(8 if orphans or remains == "parent" else 16, {MAIN: parent}).get("Compile pool")
+        == level
+    )
     assert "Job" not in job.play(100, {MAIN: parent})
     job.start("helper", "compile pool")
     assert job.play(2) == {}

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Sequence
 
 from gpumon.backend.sampling.monitor import Monitor
@@ -13,12 +14,14 @@ from gpumon.sensors.stacks.listing import Stacks, list_stacks
 _MAX_PROCESSES = 32
 _MAX_KEPT = 16
 _WAIT_S = 0.25
+_PATIENCE_S = 6.0
 
 
 class StackReader:
     def __init__(self, monitor: Monitor, opener: Callable[[Targets], Opened] = open_each) -> None:
         self._monitor, self._open = monitor, opener
         self._kept: dict[tuple[int, float], Stacks] = {}
+        self._overdue_s = 0.0
         self._thread: threading.Thread | None = None
         self._reading: tuple[tuple[int, float], dict[int, list[Stack]]] | None = None
 
@@ -29,7 +32,7 @@ class StackReader:
         if stall not in self._kept and self._reading is None:
             members = filter(None, map(self._monitor.tree.members.get, pids[:_MAX_PROCESSES]))
             targets = [(each.pid, each.process.start_ticks) for each in members]
-            self._reading = stall, {}
+            self._reading, self._overdue_s = (stall, {}), time.monotonic() + _PATIENCE_S
             arguments = (self._open(targets), self._reading[1])
             self._thread = threading.Thread(target=_read, args=arguments, daemon=True)
             try:
@@ -45,7 +48,9 @@ class StackReader:
         if self._reading and self._thread:
             is_done, (stall, read) = not self._thread.is_alive(), self._reading
             by_pid = read.copy()
-            self._kept[stall] = Stacks(by_pid, list_stacks(by_pid, self._monitor.secrets.hide))
+            is_coming = not is_done and time.monotonic() < self._overdue_s
+            text = list_stacks(by_pid, self._monitor.secrets.hide)
+            self._kept[stall] = Stacks(by_pid, text, is_coming)
             self._kept = dict(list(self._kept.items())[-_MAX_KEPT:])
             if is_done:
                 self._reading = None

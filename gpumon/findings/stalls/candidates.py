@@ -85,7 +85,8 @@ class CandidateStalls:
         # A slow compile looks just the same, and is far more common than one that never ends.
         is_hung = waited_s >= (LONG_PATIENCE_S if working else PATIENCE_S)
         is_alarm = is_hung and not (timeout_s and can_restart and waited_s < 2 * timeout_s)
-        return [stall(kernel, facts, stacks_of(family, doing.time_s, lookups), is_alarm)]
+        found = stall(kernel, facts, stacks_of(family, doing.time_s, lookups), is_alarm)
+        return [found] if found else []
 
     def _working(self, family: list[ProcessState], within_s: float) -> list[ProcessState]:
         """Compilers that come and go between two samples count for the process that ran them."""

@@ -24,6 +24,8 @@ def stacks_of(processes: Iterable[ProcessState], since_s: float, lookups: Lookup
     return lookups.stacks_of([*dict.fromkeys(each.pid for each in processes if each.pid)], since_s)
 
 
-def stall(series: str, facts: FindingFacts, stacks: Stacks, is_alarm: bool) -> Found:
+def stall(series: str, facts: FindingFacts, stacks: Stacks, is_alarm: bool) -> Found | None:
+    if is_alarm and stacks.is_coming:  # whoever is woken should find them
+        return None
     level: Level = "alarm" if is_alarm else "note"
     return finding(series, facts, {"stacks": stacks.text or None}, level=level)

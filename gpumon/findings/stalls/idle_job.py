@@ -13,8 +13,8 @@ from gpumon.findings.stalls.evidence import (
 from gpumon.findings.stalls.progress import Progress
 from gpumon.findings.words.stalls import JobStall
 from gpumon.protocol.events import Found
-from gpumon.sensors.activity import WaitKind
 from gpumon.sensors.roles import FORK_SERVER
+from gpumon.sensors.signs import WaitKind
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Collection
 
 from gpumon.findings.lookups import Lookups
-from gpumon.sensors.activity import BUSY_SHARE, Activity
+from gpumon.sensors.signs import BUSY_SHARE, Activity
 from gpumon.state.processes import ProcessState
 
 _PROCESSES_PER_S = 50

@@ -9,8 +9,8 @@ from gpumon.findings.lookups import Lookups
 from gpumon.findings.stalls.meters import ActivityMeters
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, ProcessEnded, ProcessStarted, Sample, Stalled, Step, Trial
-from gpumon.sensors.activity import Activity
 from gpumon.sensors.roles import COMPILE_POOL
+from gpumon.sensors.signs import Activity
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 from gpumon.units import MIB

@@ -49,12 +49,13 @@ def find_spinner(current: CurrentState, lookups: Lookups, progress: Progress) ->
     is_odd = (
         roles == {"worker"} and spinner in workers and 2 * len(spinning) <= max(2, len(workers))
     )
-    if not is_odd or waited_s < max(PATIENCE_S, USUAL_TIMES * (usual_s or 0)):
+    patience_s = max(PATIENCE_S, USUAL_TIMES * (usual_s or 0), 2 * max(progress.tasks_s, default=0))
+    if not is_odd or waited_s < patience_s:
         return None
     stacks = stacks_of([spinner, *alive.values()], since_s, lookups)
     has_siblings = len(workers) > len(spinning)
     is_pool = _is_in_pool(spinner, [f for s in stacks.by_pid.get(spinner.pid or 0, ()) for f in s])
-    is_alarm = is_pool and progress.has_results
+    is_alarm = is_pool and progress.has_results and 4 * len(spinning) <= max(4, len(workers))
     if not (is_alarm or (has_siblings and (is_pool or spinner.pid not in stacks.by_pid))):
         return None  # such as a child that does all of the job's work
     words = SpinningWorker(spinner.pid, spinner.series, waited_s, usual_s, len(spinning) - 1)

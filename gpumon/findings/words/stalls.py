@@ -126,9 +126,10 @@ class LostSidecar(FindingFacts, frozen=True, tag="lost_sidecar"):
 
     def words(self, found: Found, tense: Tense) -> Wording:
         left = f", and left {self.orphans:,} worker(s) behind" * bool(self.orphans)
+        how = "died" if self.orphans else "ended"
         waits = f" Process {self.parent_pid} {tense('is', 'was')} waiting." * self.is_waiting
         return Wording(
-            f"The sidecar of Inductor's compile pool (PID {self.pid}) died{left}.{waits}",
+            f"The sidecar of Inductor's compile pool (PID {self.pid}) {how}{left}.{waits}",
             "Compiles that are sent to it never come back, so start the job again. "
             "With TORCHINDUCTOR_COMPILE_THREADS=1, there is no sidecar.",
         )

@@ -20,6 +20,8 @@ _STARTERS = ("_bootstrap", "_bootstrap_inner")  # every thread begins in these
 class Stacks:
     by_pid: dict[int, list[Stack]] = field(default_factory=dict)
     text: str = ""
+    is_coming: bool = False
+    """More are being read, and should be there in a moment."""
 
 
 def list_stacks(by_pid: Mapping[int, list[Stack]], hide: Callable[[str], str]) -> str:
