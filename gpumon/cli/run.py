@@ -1,3 +1,4 @@
+import os
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -35,7 +36,7 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     The job's input, output, signals and exit code pass through gpumon. Under srun or torchrun,
     give every rank the same --out: each gets a folder in it, and they are read as one run.
     """
-    from gpumon.launch import supervisor
+    from gpumon.launch import inputs, supervisor
     from gpumon.launch.jobs import describe_command
 
     supervisor.hold_closed_streams()
@@ -43,9 +44,11 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     job = describe_command(list(command), options.cwd(), given["restarts"])
     job = options.with_on_limit(job, given)
     request = parts.as_rank(options.request("wrapped", given, Limits(), job=job))
+    given_inputs = [each for each in inputs.inherited() if not os.isatty(each)]  # as nohup does
 
     def start_detached() -> "FolderSource":
-        return starting.start_wrapped(request, list(command), parts.place_of(request, given["out"]))
+        out = parts.place_of(request, given["out"])
+        return starting.start_wrapped(request, list(command), out, given_inputs)
 
     if given["gui"]:
         from gpumon.cli.open_app import show_window

@@ -11,7 +11,8 @@ _IN_ACCESS, _IN_ONESHOT = 0x1, 0x80000000
 _EVENT = struct.Struct("iIII")
 
 
-def _inherited() -> list[int]:
+def inherited() -> list[int]:
+    """The descriptors that a child could read from."""
     found = []
     for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
         with contextlib.suppress(OSError):  # the listing's own has been closed
@@ -36,7 +37,7 @@ class Inputs:
     def __init__(self) -> None:
         self._offsets: dict[int, int] = {}
         self._waiting: dict[int, int] = {}
-        for descriptor in _inherited():
+        for descriptor in inherited():
             mode = os.fstat(descriptor).st_mode
             if stat.S_ISFIFO(mode) or stat.S_ISSOCK(mode):
                 self._waiting[descriptor] = _waiting_bytes(descriptor)

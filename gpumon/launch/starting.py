@@ -103,15 +103,17 @@ def start_run(request: Request, out: Path | None = None) -> Launched:
     return start_backend(create_folder(request, out), [])
 
 
-def start_wrapped(request: Request, command: list[str], out: Path | None = None) -> "FolderSource":
-    """A job with no terminal. What it prints goes to its run's folder."""
+def start_wrapped(
+    request: Request, command: list[str], out: Path | None = None, inputs: Sequence[int] = ()
+) -> "FolderSource":
+    """A job with no terminal, which inherits ``inputs``. What it prints goes to its run's folder."""
     from gpumon.sources.folder import FolderSource
 
     folder = create_folder(request, out)
     _require_room(folder)
     try:
         supervisor = _spawn(
-            "gpumon.launch.supervisor", [str(folder.path), *command], folder.job_output
+            "gpumon.launch.supervisor", [str(folder.path), *command], folder.job_output, inputs
         )
     except (OSError, ValueError) as error:
         raise GpumonError(f"Cannot start the job: {error}.") from None
@@ -199,7 +201,7 @@ def _spawn(
     with os.fdopen(os.open(log_path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab") as log:
         child = subprocess.Popen(
             [sys.executable, "-m", module, *words],
-            stdin=subprocess.DEVNULL,
+            stdin=None if 0 in handed else subprocess.DEVNULL,
             stdout=log,
             stderr=log,
             cwd="/",  # `-m` imports from here, and the user's folder may hold a random.py

@@ -116,6 +116,12 @@ def test_the_job_has_the_caller_s_descriptors_and_signal_settings():
     assert wrapped == plain
 
 
+def test_a_detached_job_keeps_its_input():
+    gpumon("run", "--out", "run", "--detach", "wc", "-l", input="line\n" * 500)
+    Run("run").finish()
+    assert "500\n" in Path("run/output.log").read_text()
+
+
 def test_a_script_with_no_first_line_runs_as_in_a_shell():
     Path("job").write_text('echo "$1"')
     Path("job").chmod(0o755)
