@@ -17,6 +17,7 @@ _HOOKS = {
     "tinygrad": ("tinygrad_tuner", "check_layout"),
     "tinygrad.codegen.opt.search": ("tinygrad_tuner", "hook"),
     "torch": ("cuda", "hook"),
+    "torch._dynamo.callback": ("compiles", "hook"),
     "torch._inductor.autotune_process": ("inductor_tuner", "hook_subprocesses"),
     "torch._inductor.compile_worker.subproc_pool": ("inductor_pool", "hook"),
     "torch._inductor.runtime.triton_heuristics": ("inductor_pointwise", "hook"),

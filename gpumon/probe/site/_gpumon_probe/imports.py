@@ -1,9 +1,10 @@
-"""Calling a hook as soon as the job has imported a module."""
+"""Calling a hook as soon as the job has imported a module, and telling that it imports."""
 
 from __future__ import annotations
 
 import _thread
 import sys
+from time import monotonic  # the job may replace the one in the module
 
 from . import channel
 
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
+
+_TELL_EVERY_S = 0.5
 
 
 def _call(hook: tuple[str, str], module: ModuleType) -> None:
@@ -44,8 +47,13 @@ class _Finder:
     def __init__(self, hooks: dict[str, tuple[str, str]]) -> None:
         self._hooks = hooks
         self._finding: set[tuple[int, str]] = set()  # so that it declines when asked in turn
+        self._tell_at_s, self._modules = monotonic() + _TELL_EVERY_S, 0
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        # An import that fails is tried anew each time, and is no warm-up.
+        if monotonic() > self._tell_at_s and len(sys.modules) > self._modules:
+            self._tell_at_s, self._modules = monotonic() + _TELL_EVERY_S, len(sys.modules)
+            channel.send_lines(b'{"type":"warming"}\n')
         if name not in self._hooks or (search := (_thread.get_ident(), name)) in self._finding:
             return None
         self._finding.add(search)
