@@ -56,6 +56,12 @@ REPLACED = {
             task.calls = getattr(task, "calls", 0) + 1
             return add(n), before[:], Tally.made, dict(tally.rows), task.calls
     """,
+    "a global that is reached through its module": """
+        count = 0
+        def task(n):
+            sys.modules[__name__].count += 1
+            return sys.modules[__name__].count
+    """,
     "two names for one list": """
         first = second = []
         table = None

@@ -1,5 +1,6 @@
 """Programs that others wrote do the same under `gpumon run`, with tight caps, as without it."""
 
+import importlib.util
 import random
 import re
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from probe_support import probe_fixture  # noqa: F401
 from support import Run, gpumon
 
+needs_torch = pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs torch")
 SYSTEM_PYTHON = "/usr/bin/python3"
 
 
@@ -77,6 +79,7 @@ def test_joblib_with_arrays_that_it_maps_and_a_leak():
     assert replaced >= 3 and int(Path("peak").read_text()) < 160
 
 
+@needs_torch
 def test_a_data_loader_and_a_pool_that_returns_tensors():
     script = """
         import numpy as np, torch, torch.multiprocessing
@@ -100,6 +103,7 @@ def test_a_data_loader_and_a_pool_that_returns_tensors():
     assert replaced >= 2
 
 
+@needs_torch
 def test_torchrun_with_two_ranks():
     script = """
         import multiprocessing, torch, torch.distributed as dist

@@ -115,3 +115,13 @@ def test_a_probe_is_known_by_its_own_pid(tmp_path, sandboxed):
     run = sandboxed("{GPUMON} run --interval=0.1 --out=run -- {PYTHON} job.py")
     assert [each.name for each in run.events(ProcessStarted)] == ["job.py", *["worker"] * 3]
     assert len({each.source for each in run.events(WorkerChanged) if each.cooperative}) == 3
+
+
+def test_a_pool_s_workers_are_replaced_from_their_keeper(tmp_path, sandboxed):
+    (tmp_path / "job.py").write_text(
+        "import multiprocessing, random\ndef roll(_): return random.randrange(1000)\n"
+        "with multiprocessing.get_context('fork').Pool(1, random.seed, [42]) as pool:\n"
+        "    assert pool.map(roll, range(5), 1) == [654, 114, 25, 759, 281]\n"
+    )
+    run = sandboxed("{GPUMON} run --max-tasks=2 --out=run -- {PYTHON} job.py")
+    assert len(run.notices("restart")) == 2

@@ -141,7 +141,7 @@ class Survey:
         for module in users:
             own = self._modules[module]
             libraries.update(user_code.library_modules(own, self._uses))
-            has_importers = module not in MAINS or not libraries.isdisjoint(MAINS)
+            has_importers = module not in MAINS or any(map(self.mentions, (*MAINS, "modules")))
             for name in sorted(key for key in own if key[:2] != "__" or key[-2:] != "__"):
                 names = [name, uses.EVERY_GLOBAL, f"'{name}", f".{name}"][: 3 + has_importers]
                 if self._uses_of(names) or _is_code(own[name]):
@@ -155,15 +155,13 @@ class Survey:
 
     def _visit_library(self, module: str, own: Namespace) -> None:
         """What the user's code puts there, as in ``sys.seen = []``, or may alter in place."""
-        for name in sorted(
-            key for key in own if f".{key}" in self._uses or f"'{key}" in self._uses
-        ):
+        mentioned = [key for key in own if f".{key}" in self._uses or f"'{key}" in self._uses]
+        for name in sorted(mentioned):
+            if name[:2] == "__" or own[name] is sys.modules or own[name] is sys.path:
+                continue  # the handover sees to these
             names = [f".{name}", f"'{name}", name][: 2 + (module == "builtins")]
             is_set = uses.STORE in self._uses_of(names) or f"'{name}" in self._uses
-            is_open = (
-                isinstance(own[name], (list, dict, set, type)) and own[name] is not sys.modules
-            )
-            if (is_set or is_open) and name[:2] != "__" and own[name] is not sys.path:
+            if is_set or isinstance(own[name], (list, dict, set, type)):
                 self._visit(None, (module, name), own, names)
                 is_read = not is_set or self._uses_of(names) <= {uses.STORE}
                 self._variables[module, name].is_librarys = is_read
@@ -272,11 +270,8 @@ class Survey:
             if each.is_librarys or depth > 8:
                 return False
             if each.parent and not _is_code(each.parent.value):
-                parts = (
-                    {uses.ITEM, uses.SET_ITEM}
-                    if each.parent.content == "dict"
-                    else {uses.ATTRIBUTE}
-                )
+                is_table = each.parent.content == "dict"
+                parts = {uses.ITEM, uses.SET_ITEM} if is_table else {uses.ATTRIBUTE}
                 names = [name for one in (each.parent, *each.parent.aliases) for name in one.names]
                 if not self._uses_of(names) <= _ADDING | parts:
                     return False

@@ -92,7 +92,7 @@ class Worker:
                 settings.adopt_generators(self._generators)
         self._origin = self._origin or Origin()
         self._fresh_bytes = max(self._fresh_bytes, control.rss_bytes(os.getpid()))
-        channel.send("worker", pool=self._pool)
+        channel.send("worker", pool=self._pool, rss_bytes=self._fresh_bytes)
 
     def _split(self, remedy: str) -> None:
         if not self._may_split:
