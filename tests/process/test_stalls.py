@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from probe_support import every_python
+from probe_support import Listener, every_python
 from support import GPUMON, Run, gpumon, grid_spec, reached, wait_for
 
 from gpumon.protocol.events import Output, WarmedUp
@@ -256,3 +256,16 @@ while not os.path.exists("gate"):
     Path("gate").touch()
     assert job.wait() == 0 and warmed[0].source == printed.source
     assert warmed[0].time_s > printed.time_s - 1
+
+
+def test_only_the_first_runs_of_torch_compile_are_warm_up(tmp_path):
+    pytest.importorskip("torch")
+    probe = Listener(tmp_path)
+    printed = probe.run("""
+        import torch
+        for n in range(3):
+            print(int(torch.compile(eval(f"lambda x: x + {n}"), backend="eager")(torch.ones(1))))
+    """)
+    probe.close()
+    told = [each["is_compiling"] for each in probe.messages if "is_compiling" in each]
+    assert printed.split() == ["1", "2", "3"] and told == [True, False] * 2
