@@ -148,13 +148,5 @@ class Excerpt:
             whole = state.trials.groups.get(key)
             if whole and whole.ok == group.ok and whole.final and self.holds(whole.final.time_s):
                 fresh.trials.groups[key] = whole
-            elif whole and whole.fastest:  # one that the run dropped had failed when run again
-                kept = [each.candidate for each in whole.fastest]
-                slowest_ms = whole.fastest[-1].outcome.time_ms or 0
-                group.fastest = [
-                    each
-                    for each in group.fastest
-                    if each.candidate in kept or (each.outcome.time_ms or 0) >= slowest_ms
-                ]
         state.done, state.trials = fresh.done, fresh.trials
         state.curves.dots = fresh.curves.dots
