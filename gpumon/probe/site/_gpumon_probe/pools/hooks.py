@@ -142,11 +142,13 @@ def hook_loky(module: Any) -> None:
 
 
 def hook_joblib(module: Any) -> None:
-    """joblib sizes its batches by the clock, and a worker can retire only between two of them."""
-    batching = getattr(module, "AutoBatchingMixin", None)
-    for name in ("MIN_IDEAL_BATCH_DURATION", "MAX_IDEAL_BATCH_DURATION"):
-        if control.wants("capped") and hasattr(batching, name):
-            setattr(batching, name, getattr(batching, name) / _BATCH_SHRINK)
+    """joblib sizes its batches by the clock, and a worker can retire only between two of them.
+
+    Under a cap on tasks, shorter batches would only mean more replacements.
+    """
+    if control.wants("capped") and not control.wants("max_tasks"):
+        with contextlib.suppress(AttributeError):
+            module.AutoBatchingMixin.MIN_IDEAL_BATCH_DURATION /= _BATCH_SHRINK
 
 
 @wrapping.or_none
