@@ -36,6 +36,7 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     The job's input, output, signals and exit code pass through gpumon. Under srun or torchrun,
     give every rank the same --out: each gets a folder in it, and they are read as one run.
     """
+    starting.require_linux()
     from gpumon.launch import inputs, supervisor
     from gpumon.launch.jobs import describe_command
 

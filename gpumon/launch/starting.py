@@ -106,7 +106,7 @@ def start_run(request: Request, out: Path | None = None) -> Launched:
 def start_wrapped(
     request: Request, command: list[str], out: Path | None = None, inputs: Sequence[int] = ()
 ) -> "FolderSource":
-    """A job with no terminal, which inherits ``inputs``. What it prints goes to its run's folder."""
+    """A job with no terminal, which inherits ``inputs``, and prints to its run's folder."""
     from gpumon.sources.folder import FolderSource
 
     folder = create_folder(request, out)

@@ -75,7 +75,8 @@ class JobMonitor(Monitor):
     def _is_over(self, member: Member) -> bool:
         """A process that has run another program since is told of as a new one."""
         _, program, _ = self._roles[member]
-        return super()._is_over(member) or program != member.process.code_address
+        has_changed = program != member.process.code_address and not member.process.is_ending
+        return super()._is_over(member) or has_changed
 
     def _introduce(self, member: Member) -> str:
         parent = self.tree.members.get(member.first_parent_pid) if member.branch else None

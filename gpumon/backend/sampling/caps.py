@@ -10,7 +10,7 @@ from gpumon.findings.words.caps import CapBreach, Why
 from gpumon.protocol.events import CapMeasured, Found
 from gpumon.state.processes import ProcessState
 
-KEEPER = "worker's template"
+KEEPER = "keeper"
 _OVER_PATIENCE_S = 20.0
 _KINDS: dict[Why, str] = {"no_pool": "outside", "declined": "declined"}
 _TELLING: tuple[Why, ...] = ("unseen", "no_pool", "one_task", "fresh", "declined")
