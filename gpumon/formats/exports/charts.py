@@ -146,9 +146,7 @@ def _memory(
     highest, (limit_name, limit_bytes) = max(max(peaks.values()), 1024), limit
     shows_limit = limit_bytes is not None and 0 < limit_bytes < 1.6 * highest
     alarms_s = [first_alarm_s(each) for each in state.findings.values()]
-    alerts_s = [
-        time_s for time_s in alarms_s if time_s is not None and span[0] <= time_s <= span[1]
-    ]
+    alerts_s = [at_s for at_s in alarms_s if at_s is not None and span[0] <= at_s <= span[1]]
     actions_s = [notice.time_s for notice in state.log.notices if notice.kind in _ACTIONS]
     legend = [(colours[name], f"{name}: {format_size(peaks[name])}") for name in names]
     canvas = _Canvas(title, legend, span)

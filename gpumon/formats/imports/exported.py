@@ -94,13 +94,10 @@ def _read_events(table: TableFile) -> Iterator[Event]:
             ending = StateChanged(row.time_s, _ENDINGS[row.reason], row.cause), notice
             continue
         if row.series is not None:
-            level: Level | None = "alarm" if row.code == "alarm" else "note" if row.code else None
-            alarm_s = (
-                alarms_s.setdefault((row.kind, row.series), row.time_s)
-                if level == "alarm"
-                else None
-            )
-            yield Found(row.time_s, row.kind, row.series, row.message, level=level, alarm_s=alarm_s)
+            key, is_alarm = (row.kind, row.series), row.code == "alarm"
+            alarm_s = alarms_s.setdefault(key, row.time_s) if is_alarm else alarms_s.get(key)
+            level: Level | None = "alarm" if is_alarm else "note" if row.code else None
+            yield Found(row.time_s, *key, row.message, level=level, alarm_s=alarm_s)
         yield notice
     if ending:
         yield ending[0]
