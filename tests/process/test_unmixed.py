@@ -160,3 +160,12 @@ def test_a_shard_does_not_start_on_other_code_than_its_siblings_ran(tmp_path):
     assert "the spec has changed" in refusal
     gpumon("resume", out / "shard-1", "--allow-changes")
     assert json.loads(gpumon("report", out, "--json").stdout)["trials"] == {"total": 4, "ok": 4}
+
+
+def test_a_set_up_that_hangs_asleep_does_not_hold_the_others_up(tmp_path, start):
+    spec = grid_spec(tmp_path, 4, "while i == 0 and not (HERE / 'gate').exists(): time.sleep(0.2)")
+    run = start(spec, "--device", "cpu", "--workers", 2)
+    run.until(lambda state: state.done == 3)
+    (tmp_path / "gate").touch()
+    run.finish()
+    run.assert_each_once(4)

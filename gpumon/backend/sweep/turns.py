@@ -3,7 +3,8 @@
 A compile or an import needs no turn on a GPU, but takes a shared one where the CPU is the device.
 """
 
-from collections.abc import Hashable
+import time
+from collections.abc import Hashable, Set
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
@@ -11,6 +12,7 @@ from gpumon.backend.sweep.messages import Granted
 from gpumon.backend.sweep.worker import Worker
 
 Holder = TypeVar("Holder", bound=Hashable)
+_ASLEEP_AFTER_S = 10.0
 
 
 @dataclass
@@ -31,11 +33,11 @@ class Turns(Generic[Holder]):
         if self.exclusive == holder:
             self.exclusive = None
 
-    def grant(self) -> list[Holder]:
-        """Those whose turn has come."""
+    def grant(self, asleep: Set[Holder] = frozenset()) -> list[Holder]:
+        """Those whose turn has come. Nobody waits for a sharer that is ``asleep``."""
         granted = []
         for holder, exclusive in list(self._waiting.items()):
-            if self.exclusive is not None or (exclusive and self.sharing):
+            if self.exclusive is not None or (exclusive and self.sharing - asleep):
                 break
             del self._waiting[holder]
             granted.append(holder)
@@ -51,6 +53,8 @@ class DeviceQueue:
 
     def __init__(self) -> None:
         self._turns: dict[str | None, Turns[Worker]] = {None: Turns()}
+        self._active_s: dict[Worker, float] = {}
+        """When each sharer of the CPU was last seen to use it."""
 
     @property
     def is_timing_on_cpu(self) -> bool:
@@ -64,19 +68,30 @@ class DeviceQueue:
 
     def ask(self, worker: Worker, exclusive: bool) -> None:
         worker.stop_clock()
+        self._active_s.pop(worker, None)
         self._device_of(worker).ask(worker, exclusive)
 
     def leave(self, worker: Worker) -> None:
         self._device_of(worker).leave(worker)
 
     def grant(self) -> None:
+        asleep = self._asleep()
         for turns in self._turns.values():
-            for worker in turns.grant():
+            for worker in turns.grant(asleep):
                 worker.start_clock()
                 if worker.ending:  # tearing its context down is work for the GPU too
                     worker.kill()
                 else:
                     worker.link.send(Granted())
+
+    def _asleep(self) -> set[Worker]:
+        """A set-up that hangs on a lock or a download takes nothing from a timing."""
+        now_s, before = time.monotonic(), self._active_s
+        self._active_s = {
+            each: before.get(each, now_s) if each.is_resting else now_s
+            for each in self._turns[None].sharing
+        }
+        return {each for each, at_s in self._active_s.items() if now_s - at_s > _ASLEEP_AFTER_S}
 
     def _device_of(self, worker: Worker) -> Turns[Worker]:
         return self._turns.setdefault(worker.gpu.uuid if worker.gpu else None, Turns())

@@ -26,6 +26,7 @@ from gpumon.worker import LAST_STACK_SIGNAL
 
 _STACK_PATIENCE_S = 1.0
 _TASKS_IN_A_FINAL = 12
+_RESTING_PERCENT = 5
 
 
 class Worker:
@@ -135,6 +136,12 @@ class Worker:
     def held_bytes(self) -> int:
         """With its children, as last read."""
         return self._monitor.held_bytes(self._monitor.tree.branch(self.pid))
+
+    @property
+    def is_resting(self) -> bool:
+        """It and its children, when they were last sampled."""
+        shares = [each.cpu_percent for each in self._monitor.tree.branch(self.pid)]
+        return None not in shares and sum(filter(None, shares)) < _RESTING_PERCENT
 
     @property
     def driver_bytes(self) -> int | None:
