@@ -371,6 +371,14 @@ KEPT = {
         def task(n): return helper.submit(abs, n).result()
         """,
     ),
+    "state that is filed by PID": (
+        "notes its PID",
+        """
+        ready = {}
+        def init(): ready[os.getpid()] = True
+        def task(n): return ready[os.getpid()]
+        """,
+    ),
     "a task's thread": (
         "thread `beat`",
         """

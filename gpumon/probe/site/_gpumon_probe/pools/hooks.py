@@ -72,8 +72,8 @@ class _ExecutorResults(_Queue):
 
 
 @contextlib.contextmanager
-def _working(worker: Worker) -> Iterator[None]:
-    worker.before_initializer()
+def _working(worker: Worker, initializer: Any) -> Iterator[None]:
+    worker.before_initializer(initializer)
     try:
         yield
     finally:
@@ -100,7 +100,7 @@ def hook_pool(module: Any) -> None:
         worker.tell_parent = None if initializer or limit else outqueue.put
         if isinstance(initargs, spare.Ticket):
             worker.begin_as_spare(initargs)
-        with _working(worker):
+        with _working(worker, initializer):
             return work(_PoolTasks(inqueue, worker, limit), *args, **kwargs)
 
     module.worker = work_in_pool
@@ -120,23 +120,23 @@ def hook_executor(module: Any) -> None:
         limit = args[1] if args[1:] else None  # max_tasks_per_child, from Python 3.11
         worker = Worker("executor", recycles=limit is not None)
         queues = _ExecutorTasks(calls, worker, limit), _ExecutorResults(results, worker, limit)
-        with _working(worker):
+        with _working(worker, initializer):
             return work(*queues, initializer, *args)
 
     module._process_worker = work_in_executor
 
 
 def hook_loky(module: Any) -> None:
-    work = wrapping.find(module, "_process_worker", "call_queue", "result_queue")
+    work = wrapping.find(module, "_process_worker", "call_queue", "result_queue", "initializer")
 
     @functools.wraps(work)
-    def work_in_loky(calls: Any, results: Any, *args: Any) -> Any:
+    def work_in_loky(calls: Any, results: Any, initializer: Any, *args: Any) -> Any:
         if measure := getattr(module, "_get_memory_usage", None):  # its own check for leaks
             module._get_memory_usage = lambda _, **options: measure(os.getpid(), **options)
         worker = Worker("loky")
         queues = _ExecutorTasks(calls, worker), _ExecutorResults(results, worker)
-        with _working(worker):
-            return work(*queues, *args)
+        with _working(worker, initializer):
+            return work(*queues, initializer, *args)
 
     module._process_worker = work_in_loky
 

@@ -107,6 +107,17 @@ def _note_function(function: FunctionType) -> None:
             note_task(value, 1)
 
 
+def asks_for_pid(function: Any, depth: int = 2) -> bool:
+    """Whether it does, or one of the functions of its module that it names."""
+    function = getattr(function, "func", function)  # a partial
+    names = getattr(getattr(function, "__code__", None), "co_names", ())
+    if "getpid" in names or ("pid" in names and "current_process" in names):
+        return True
+    named = [function.__globals__.get(name) for name in names if depth]
+    own = [each for each in named if type(each) is FunctionType]
+    return any(asks_for_pid(each, depth - 1) for each in own if is_users(each.__globals__))
+
+
 @functools.cache
 def note_script() -> None:
     """loky's workers do not import the job's script, but any function in it may yet be sent."""

@@ -37,17 +37,19 @@ class Worker:
         self._keeper: Keeper | None = None
         self._no_keeper = Obstacle("it began with no cap", "cap_from_start")
         self._is_stateless = self._has_begun = self._is_busy = False
+        self._initializer: Any = None
         self._generators: list[Any] = []
         self._inherited_tasks = self._fresh_bytes = 0
         self._retry_s = self._pause_s = 0.0
         self._tried = ""
         self._told: set[tuple[str, str]] = set()
 
-    def before_initializer(self) -> None:
+    def before_initializer(self, initializer: Any) -> None:
         """If that may run again, the keeper comes first, before any threads or CUDA."""
         self._is_stateless = control.wants("capped") and control.wants("stateless_workers")
         if self._is_stateless:
             self._split(remedy="none")
+        self._initializer = initializer
 
     def begin_as_spare(self, ticket: spare.Ticket) -> None:
         ticket.close_strays()
@@ -101,6 +103,8 @@ class Worker:
             from . import handover, resources  # noqa: F401 (once, rather than in each successor)
             from .keeper import Keeper
 
+            if user_code.asks_for_pid(self._initializer):
+                raise Obstacle("its initializer notes its PID, which a successor would not have")
             if self._pool == "loky":
                 user_code.note_script()
             keeper, origin = Keeper(), Origin(has_c_output=bool(resources.c_output_bytes()))
