@@ -86,7 +86,8 @@ class FindingLog:
         found = _following(before, replace(found, time_s=self._now()))
         found = fitted(found, setup_of(self._current), before) if self._current else found
         if before and before.active and found.active and not is_last:
-            found = _steadied(before, found)
+            max_total_bytes = self._current.limits.max_total_bytes if self._current else None
+            found = _steadied(before, found, max_total_bytes)
         pacer = self._pacers.setdefault(found.key, _Pacer())
         may_alert = found.level == "alarm" or self._alerts_on_notes
         is_sent = may_alert and (found.active or not known) and pacer.is_due(found)
@@ -139,7 +140,7 @@ def _is_near(was: float | None, now: float | None) -> bool:
     return was is not None and now is not None and abs(now - was) <= _JITTER * abs(was)
 
 
-def _steadied(before: Found, found: Found) -> Found:
+def _steadied(before: Found, found: Found, max_total_bytes: int | None) -> Found:
     """Estimates jitter. Each keeps its last value until it has really moved, so it can be read."""
     for name in ("bytes_per_s", "bytes_per_trial"):
         if _is_near(getattr(before, name), getattr(found, name)):
@@ -149,7 +150,8 @@ def _steadied(before: Found, found: Found) -> Found:
         return found
     if _is_near(was.bytes_per_s, now.bytes_per_s):
         now = replace(was, level_bytes=now.level_bytes, limit_bytes=now.limit_bytes)
-    if _is_near(was.limit_bytes - now.level_bytes, now.limit_bytes - now.level_bytes):
+    has_room_held = _is_near(was.limit_bytes - now.level_bytes, now.limit_bytes - now.level_bytes)
+    if has_room_held and now.limit_bytes != max_total_bytes:
         now = replace(now, limit_bytes=was.limit_bytes)  # other programs move it all the time
     return replace(found, forecast=now)
 

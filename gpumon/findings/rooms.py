@@ -1,4 +1,4 @@
-"""The room on the host and on each GPU, and the level that it gives each finding of growth."""
+"""The room on the host and on each GPU, with what is known of a run's warm-up and its end."""
 
 import math
 from collections import Counter, defaultdict

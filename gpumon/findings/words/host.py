@@ -89,7 +89,10 @@ class NearLimit(FindingFacts, frozen=True, tag="near_limit"):
             "Under `gpumon run --restarts N` it could rescue it.",
         }
         held = f"{format_size(self.total_bytes)} of the {format_size(self.limit_bytes)}"
-        return Wording(f"The job holds {held} that {_SETTERS[self.set_by]}.", advice[self.at_limit])
+        holds = tense("holds", "held") if found.level else "holds"  # an old run keeps its wording
+        return Wording(
+            f"The job {holds} {held} that {_SETTERS[self.set_by]}.", advice[self.at_limit]
+        )
 
 
 class Orphaned(FindingFacts, frozen=True, tag="orphaned"):
