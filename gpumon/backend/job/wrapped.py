@@ -162,10 +162,10 @@ class WrappedJob(AttachedJob):
         scratch = self._context.children.scratch
         if not self._context.children.has_scratch:
             return
+        if not (scratch / REPLAY_FILE).exists():  # first: a probe waits for it only until the next
+            self._ledger.write_replay(is_new_start=False)
         if not (scratch / CONTROL_FILE).exists():
             self._retirer.publish()
-        if not (scratch / REPLAY_FILE).exists():
-            self._ledger.write_replay(is_new_start=False)
         if not (scratch / PROBE_SOCKET).exists():
             with contextlib.suppress(OSError):
                 self._probes.listen_again(scratch / PROBE_SOCKET)
