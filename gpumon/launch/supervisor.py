@@ -122,8 +122,8 @@ class Supervisor:
         while True:
             try:
                 code = self._run_once()
-            except GpumonError:
-                self._tell(Interrupted(), JobExited(127))
+            except GpumonError as error:
+                self._tell(JobExited(127, problem=printable(str(error))))
                 raise
             self._streams.flush()
             self._wait(lambda: self._streams.is_flushed, math.inf, hurried_s=_HURRIED_S)

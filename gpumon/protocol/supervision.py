@@ -32,6 +32,8 @@ class JobExited(_Line, frozen=True):
     """Negative for a signal."""
     peak_rss_bytes: int | None = None
     """Of the largest process that the job waited for, or was."""
+    problem: str | None = None
+    """Why the job could not be started."""
 
 
 class Say(_Line, frozen=True):

@@ -62,6 +62,13 @@ def test_a_signal_is_named(name):
     ended_by("signal", name, is_alarm=True)
 
 
+def test_a_job_that_cannot_be_started_has_failed():
+    Path("job").write_text("#!/no/such/python\n")
+    Path("job").chmod(0o755)
+    gpumon("run", "--out=run", "--restarts=2", *HOOKS, "./job", expect=2)
+    ended_by("failed", "Cannot run ./job", is_alarm=True)
+
+
 def test_a_crash_that_a_restart_mends_is_no_death():
     gpumon(*wrap("import os; os.path.exists('a') or (os.mkdir('a'), os.abort())", "--restarts=1"))
     ended_by("finished", is_alarm=False)

@@ -171,6 +171,11 @@ def test_a_cap_that_cannot_be_enforced_is_said_at_once(code):
     assert "unenforced" in gpumon("report", "run").stdout
 
 
+def test_a_count_of_tasks_is_unenforced_with_no_probe():
+    gpumon("run", "--out=run", "--max-tasks=2", sys.executable, "-Ic", "pass")
+    assert caps() == {"max_tasks": ("unenforced", 0)}
+
+
 def test_a_peak_between_two_samples_is_not_reported_as_idle():
     gpumon(*job("grow(80)", "--max-rss=50M", "--interval=60"))
     assert caps() == {"max_rss": ("unenforced", 0)}

@@ -15,6 +15,11 @@ OUT_OF_MEMORY = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2
 @pytest.mark.parametrize(
     ("output", "expected"),
     [
+        (
+            '  + Exception Group Traceback:\n  |   File "a", line 1\n  | ExceptionGroup: g\n'
+            '  +-+--- 1 ---\n    |   File "a", line 2\n    |     1/0\n    | Boom: x\n    +---\n',
+            "Boom: x",
+        ),
         ("loss: 3\nError: not one\n", None),
         (TRACEBACK.format("KeyboardInterrupt"), "KeyboardInterrupt"),
         (

@@ -9,6 +9,7 @@ from gpumon.protocol.endings import RunEnding
 _MAX_CHARACTERS = 300
 _CHOSEN = (signal.SIGINT, signal.SIGPIPE)
 _RANK = re.compile(r"^\[(?:rank|default)\d+\]: ?", re.MULTILINE)
+_IN_GROUP = re.compile(r"^ +\| ", re.MULTILINE)
 _EXCEPTION = re.compile(r'^  File ".*\n(?: .*\n)*([A-Za-z_][\w.<>]*(?::.*)?)$', re.MULTILINE)
 _CHILD_FAILED = "ChildFailedError"
 
@@ -24,7 +25,7 @@ def in_words(code: int) -> str:
 
 def last_exception(output: str) -> str | None:
     """torchrun's own comes after its rank's, and says nothing."""
-    found = _EXCEPTION.findall(_RANK.sub("", output))
+    found = _EXCEPTION.findall(_IN_GROUP.sub("", _RANK.sub("", output)))
     telling = [line for line in found if _CHILD_FAILED not in line] or found
     return telling[-1].strip()[:_MAX_CHARACTERS] if telling else None
 

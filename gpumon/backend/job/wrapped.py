@@ -101,7 +101,7 @@ class WrappedJob(AttachedJob):
         self._check_candidates(now_s)
         self._retirer.check()
         if self._started_s is not None and now_s - self._started_s > _HELLO_PATIENCE_S:
-            self._inbox.check_hello()
+            self._check_hello()
         self._inbox.report_counts(now=False)
 
     def holders(self) -> Sequence[Holder]:
@@ -137,6 +137,12 @@ class WrappedJob(AttachedJob):
         self._supervisor.send(supervision.OpenMemory(targets, str(address)))
         return opened
 
+    def _check_hello(self) -> None:
+        """No sample can show a worker to be over its count of tasks."""
+        if not self._probes.have_spoken:
+            self._inbox.check_hello()
+            self.monitor.caps.note_declined("max_tasks", None, "the job has no probe", "none")
+
     def _is_lingering(self) -> bool:
         return time.monotonic() < (self._kill_at_s or 0) and bool(self._signaller.everyone())
 
@@ -171,6 +177,8 @@ class WrappedJob(AttachedJob):
                 self._probes.listen_again(scratch / PROBE_SOCKET)
 
     def _record_output(self) -> None:
+        if any(stream.unreported for stream in self._streams):
+            self._probes.drain()  # they may have told of a secret
         self._recorder.output(self._logger.source, "".join(each.take() for each in self._streams))
 
     def _hear_out(self) -> None:
@@ -327,6 +335,11 @@ class WrappedJob(AttachedJob):
 
     def _on_exit(self, exited: supervision.JobExited) -> None:
         self._hear_out()
+        if exited.problem:
+            self._recorder.record(JobEnded(self._recorder.now(), exited.exit_code, False))
+            self._supervisor.send(supervision.Decision(again=False))
+            self._finish("failed", RunEnding("failed", exited.problem), exited.problem)
+            return
         code, ours, self._restart = exited.exit_code, self._restart, None
         if exited.peak_rss_bytes:
             self.monitor.caps.note_peak(exited.peak_rss_bytes)
@@ -350,7 +363,7 @@ class WrappedJob(AttachedJob):
         decision = supervision.Decision(again, self._current.limits.workers, is_cut_short)
         self._supervisor.send(decision)
         if not again:
-            self._inbox.check_hello()
+            self._check_hello()
             if (code or is_cut_short) and not self._is_stopping:
                 self._finish("failed", seen, f"The job {exits.in_words(code)}.")
             else:
