@@ -10,6 +10,7 @@ import math
 import os
 import resource
 import select
+import shutil
 import signal
 import socket
 import subprocess
@@ -100,7 +101,8 @@ class Supervisor:
         try:
             with explaining("start gpumon's helpers", GpumonError):
                 self._streams, self._scratch = Streams(self._is_log, say), make_scratch()
-                self._launch_backend()
+                self._probes = self._open_to_probes()
+                self._backend, self._backends_end = socket.socketpair()
         except GpumonError as error:
             if self._is_log:
                 raise
@@ -123,6 +125,7 @@ class Supervisor:
             try:
                 code = self._run_once()
             except GpumonError as error:
+                self._launch_backend()
                 self._tell(JobExited(127, problem=printable(str(error))))
                 raise
             self._streams.flush()
@@ -146,25 +149,33 @@ class Supervisor:
             self._backend = None
         return self._decision or Decision(again=False)
 
-    def _launch_backend(self) -> None:
-        # The job does not wait for the backend. Meanwhile its workers read these caps, and its
-        # probes queue at this socket.
+    def _open_to_probes(self) -> socket.socket:
+        """The job does not wait for the backend. Its workers read these caps, and queue here."""
         with contextlib.suppress(OSError):
             wishes = msgspec.json.encode(self._request.limits.for_probes)
             (self._scratch / CONTROL_FILE).write_bytes(wishes)
-        ours, theirs = socket.socketpair()
-        with socket.socket(socket.AF_UNIX) as probes, theirs:
-            probes.bind(str(self._scratch / PROBE_SOCKET))
-            probes.listen(4096)
-            copies = self._streams.copies
-            options = [f"--supervisor={theirs.fileno()}", f"--scratch={self._scratch}"]
-            options += [f"--probes={probes.fileno()}", *(f"--output={n}" for n in copies)]
-            starting.spawn_backend(
-                self._folder, options, (theirs.fileno(), probes.fileno(), *copies)
-            )
+        probes = socket.socket(socket.AF_UNIX)
+        probes.bind(str(self._scratch / PROBE_SOCKET))
+        probes.listen(4096)
+        return probes
+
+    def _launch_backend(self) -> None:
+        """Once, and only after the job has had the processor to start on."""
+        probes, copies = self._probes, self._streams.copies
+        if probes.fileno() < 0:
+            return
+        options = [f"--supervisor={self._backends_end.fileno()}", f"--scratch={self._scratch}"]
+        options += [f"--probes={probes.fileno()}", *(f"--output={n}" for n in copies)]
+        handed = (self._backends_end.fileno(), probes.fileno(), *copies)
+        with probes, self._backends_end:
+            try:
+                starting.spawn_backend(self._folder, options, handed)
+            except GpumonError as error:
+                say(f"{error} The job runs unwatched, with no caps and no restarts.")
+                shutil.rmtree(self._scratch, ignore_errors=True)
+                self._backend = None
         for descriptor in copies:
             os.close(descriptor)
-        self._backend = ours
 
     def _environment(self) -> dict[str, str]:
         callers = starting.callers_environment()
@@ -210,6 +221,7 @@ class Supervisor:
         process = read_process(job.pid)
         self._tell(JobStarted(job.pid, process.start_ticks if process else 0, oom_kills))
         self._take_signals(may_have_it=False)
+        self._launch_backend()
         self._wait(lambda: self._job is None, math.inf)
         return job.returncode
 
