@@ -169,6 +169,33 @@ REPLACED = {
         def table(n): return {BIG}
         def task(n): return len(table(n))
     """,
+    "a memo of immutable values": """
+        import functools
+        @functools.lru_cache(4)
+        def row(n): return n, (b"1" * n, str(n))
+        def task(n): return row(n)
+    """,
+    "a memo's hoard that is only looked at": f"""
+        import functools
+        @functools.lru_cache(4)
+        def table(n): return {BIG}
+        def task(n):
+            own = table(n)
+            return own[n], len(own), table(n).count(b"1"), own == table(0)
+    """,
+    "a memo that the initializer filled": """
+        import functools
+        @functools.cache
+        def model(name): return {"weights": [1, 2]}
+        def init(): model("a")
+        def task(n): return model("a")
+    """,
+    "a library's lazy attribute": """
+        import concurrent.futures
+        def task(n):
+            with concurrent.futures.ThreadPoolExecutor(2) as threads:
+                return list(threads.map(abs, [n, -n]))
+    """,
 }
 
 # Each is the whole of a task that leaks, with what it needs before it.
@@ -304,6 +331,38 @@ KEPT = {
         def task(n): return notes().append(n), len(notes())
         """,
     ),
+    "log records that are held back": (
+        "log handler",
+        """
+        import logging.handlers
+        def init():
+            target = logging.StreamHandler(sys.stdout)
+            logging.root.addHandler(logging.handlers.MemoryHandler(7, target=target))
+        def task(n):
+            logging.warning("task %d", n)
+            n < 5 or logging.root.handlers[0].flush()
+        """,
+    ),
+    "a memo of a library's function": (
+        "`db`",
+        """
+        import functools, sqlite3
+        db = functools.cache(sqlite3.connect)
+        def task(n):
+            db(":memory:").execute("create table if not exists t(n)")
+            return db(":memory:").execute("insert into t values (1)").lastrowid
+        """,
+    ),
+    "a singleton that the initializer made": (
+        "`notes`",
+        """
+        import functools
+        @functools.cache
+        def notes(): return []
+        def init(): notes()
+        def task(n): return notes().append(n), len(notes())
+        """,
+    ),
     "a memo of chance": (
         "`draw`",
         """
@@ -388,4 +447,24 @@ KEPT = {
             return threading.active_count()
         """,
     ),
+}
+
+# Each is what a memo returns, and how a task alters that.
+ALTERED = {
+    "method": ("set()", "memo(1).add(n)"),
+    "in place": ("[]", "own = memo(1); own += [n]"),
+    "item": ("{}", "memo(1)[n] = n"),
+    "inner": ("([],)", "memo(1)[0].append(n)"),
+    "passed on": ("[]", "list.append(memo(1), n)"),
+    "renamed": ("[]", "other = memo; other(1).append(n)"),
+    "second argument": ("[]", "(lambda a, b: b.append(n))(len, memo(1))"),
+    "mapped": ("[]", "max(map(memo, [1])).append(n)"),
+}
+KEPT |= {
+    f"a memo's hoard that is altered: {name}": (
+        "`memo`",
+        f"import functools\n@functools.lru_cache({[None, 4][len(name) % 2]})\n"
+        f"def memo(key): return {value}\ndef task(n):\n    {body}\n    return str(memo(1))\n",
+    )
+    for name, (value, body) in ALTERED.items()
 }

@@ -21,7 +21,7 @@ import weakref
 import zlib
 from typing import Any
 
-from . import user_code
+from . import memos, user_code
 
 _FRAME_BYTES = 1 << 17  # pickle writes anything larger straight from its object
 _MAX_PICKLED_BYTES, _MAX_BUFFER_BYTES = 64 << 20, 4 << 30
@@ -79,6 +79,8 @@ class Fingerprints:
         """The user's functions and classes in the last value, which its digest only names."""
         self.writers: dict[int, Any] = {}
         """The buffered files in all values, by descriptor."""
+        self.unaltered: set[int] = set()
+        """The ids of memos whose results the user's code only looks at."""
         self._pickled_bytes = self._buffer_bytes = 0
         self._hash = hashlib.sha256()
 
@@ -137,8 +139,8 @@ class Fingerprints:
             return (value.get(None),)
         if name in ("_csv.writer", "_csv.reader"):
             return [each for each in gc.get_referents(value) if "Dialect" not in repr(type(each))]
-        if name == "functools._lru_cache_wrapper":
-            return value.__wrapped__, _cached_state(value)
+        if kind is memos.Memo:
+            return value.__wrapped__, _cached_state(value, id(value) in self.unaltered)
         if user_code.is_users_class(kind):
             hides = any(name in vars(kind) for name in ("__getstate__", "__reduce__"))
             return (kind, getattr(value, "__dict__", None)) if hides else None
@@ -206,17 +208,19 @@ class _Pickler(pickle.Pickler):
         return described, (type(value).__name__,), [parts]  # as its state, which may hold it
 
 
-def _cached_state(function: Any) -> list[Any]:
-    """A memo can be filled again, unless that shows, or it keeps a singleton or a generator."""
+def _cached_state(function: Any, is_unaltered: bool) -> list[Any]:
+    """A memo can be filled again, unless that shows, or tasks may have altered what it holds."""
+    values = memos.results(function)
+    if memos.is_librarys(function):
+        return [each for each in values if is_generator(each) or hasattr(type(each), "__next__")]
+    state = [] if is_unaltered or all(map(memos.is_immutable, values)) else values
     code = getattr(function.__wrapped__, "__code__", None)
     if code and user_code.is_users(function.__wrapped__.__globals__):
         takes_any = code.co_argcount or code.co_kwonlyargcount or code.co_flags & _VARIADIC
         stores = any(each.opname == "STORE_GLOBAL" for each in dis.get_instructions(code))
         if not takes_any or stores or any(map(_EFFECTS.fullmatch, code.co_names)):
-            return [function.cache_info().currsize]
-    kept = [each for each in gc.get_referents(function) if type(each) is not type]
-    values = [each for held in kept for each in (held.values() if type(held) is dict else [held])]
-    return [each for each in values if is_generator(each) or hasattr(type(each), "__next__")]
+            return [len(values), *state]
+    return state
 
 
 def _is_shared(address: int) -> bool:

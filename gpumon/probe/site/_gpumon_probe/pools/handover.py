@@ -35,6 +35,7 @@ _PARENT_HEARS_S = 2.0  # it stops listening once a closed pool has all its resul
 
 class _Estate(NamedTuple):
     modules: list[str]
+    library_names: list[tuple[str, ...]]
     settings: dict[str, bytes | str]
     generators: list[Any]
     task_modules: set[str]
@@ -121,6 +122,7 @@ class Handover:
             raise Obstacle("its tasks have left something to be done when it exits")
         estate = _Estate(
             list(late),
+            survey.library_names(),
             settings.read({**settings.FOR_IMPORTS, **settings.OTHERS}),
             settings.generators(),
             user_code.task_modules,
@@ -182,6 +184,9 @@ def _inherit(link: Link, estate: _Estate) -> dict[int, Any]:
         if name not in sys.modules:
             with contextlib.suppress(ImportError):  # some are made by other code, and not found
                 importlib.import_module(name)
+    for module, name in estate.library_names:
+        with contextlib.suppress(Exception):  # a library may set it only when first asked for it
+            getattr(sys.modules[module], name)
     settings.adopt({**settings.FOR_IMPORTS, **settings.OTHERS}, estate.settings)
     settings.adopt_generators(estate.generators)
     survey = Survey()

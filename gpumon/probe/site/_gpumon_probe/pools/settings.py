@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import ctypes
 import gc
 import importlib
@@ -78,6 +79,14 @@ def _loggers(logging: Any) -> dict[str, Any]:
     }
 
 
+def _held_records(logging: Any) -> list[Any]:
+    """What handlers have yet to write, as a MemoryHandler has. A record is known by its time."""
+    handlers = filter(None, (each() for each in logging._handlerList))
+    held = [each for own in handlers for name, each in vars(own).items() if name != "filters"]
+    buffers = [each for each in held if isinstance(each, (list, collections.deque)) and each]
+    return [[getattr(record, "created", None) for record in each] for each in buffers]
+
+
 def _attribute(module: str, name: str) -> _Setting:
     return _Setting(
         module,
@@ -150,6 +159,7 @@ OTHERS = {
     "the decimal context": _pair("decimal", "getcontext", "setcontext"),
     "the sockets' timeout": _pair("_socket", "getdefaulttimeout", "setdefaulttimeout"),
     "the set-up of logging": _Setting("logging", _loggers),
+    "the records that a log handler holds back": _Setting("logging", _held_records),
     "NumPy's error handling": _keywords("numpy", "geterr", "seterr"),
     "NumPy's print options": _keywords("numpy", "get_printoptions", "set_printoptions"),
     "PyTorch's default dtype": _pair("torch", "get_default_dtype", "set_default_dtype"),

@@ -1,14 +1,17 @@
 """What code does with each name, read from its bytecode, since ``python -c`` leaves no source.
 
 A name is spelled ``hoard`` as a global or a closure's variable, ``.hoard`` as an attribute,
-``'hoard`` as a string, and ``grow:hoard`` as a parameter. Any use that is not recognised is a READ.
+``'hoard`` as a string, and ``grow:hoard`` as a parameter. ``table()`` is what a call of
+``table`` returns. Any use that is not recognised is a READ.
 """
 
 from __future__ import annotations
 
+import builtins
 import dis
 import functools
 import re
+import sys
 from collections.abc import Iterable
 from types import CodeType
 from typing import Any, NamedTuple
@@ -22,6 +25,11 @@ ADD_WITHIN = "add within"  # x[k].append(...)
 ITEM = "item"  # x["name"]
 ATTRIBUTE = "attribute"  # x.name
 
+# Of what a call returns. These leave it as it is, and keep no hold of it.
+LOOK = "look"  # len(f(k)), f(k).sum(), f(k) * 2
+ELEMENT = "element"  # f(k)[0], which is then put to any use
+PART = "part"  # f(k)[i] or a loop over f(k), likewise
+
 EVERY_GLOBAL = "globals()"
 """The name that is read by code that looks a global up by a name that it computes."""
 
@@ -29,6 +37,11 @@ Uses = dict[str, frozenset[str]]
 
 _ADDERS = ("append", "appendleft", "extend", "extendleft", "insert", "add", "update")
 _LOOKUPS = ("getattr", "get", "setdefault", "hasattr", "setattr")
+_LOOKERS = re.compile(  # as methods, or as functions of their first argument
+    "len|int|float|bool|str|bytes|sum|min|max|any|all|mean|std|var|prod|dot|norm|argm(in|ax)"
+    "|shape|size|ndim|nbytes|dtype|numel|item|copy|clone|tolist|tobytes|count|index|get|decode"
+)
+_COMPUTES = re.compile("add|test|BINARY_.*|UNARY_.*|(COMPARE|CONTAINS)_OP|TO_BOOL|POP_JUMP.*")
 _NOISE = ("NOP", "EXTENDED_ARG", "NOT_TAKEN", "KW_NAMES", "PRECALL")
 _FAMILIES = (  # The opcodes of Python 3.9 to 3.14, by what they mean here.
     ("global", "LOAD_(GLOBAL|NAME|DEREF|CLASSDEREF|FROM_DICT_OR_.*)"),
@@ -47,6 +60,7 @@ _FAMILIES = (  # The opcodes of Python 3.9 to 3.14, by what they mean here.
     ("swap", "SWAP|ROT_.*"),
     ("jump", "FOR_ITER|JUMP_FORWARD"),
 )
+_NULL_IS_FIRST = (3, 11) <= sys.version_info < (3, 13)  # the NULL that goes with a callable
 _PUSHES = ("global", "local", "constant", "push")
 _OPERATORS = {"[]": "item", "+": "add", "+=": "add", "|": "add", "|=": "add"}
 _REACHES = {"DUP_TOP": 1, "DUP_TOP_TWO": 2, "ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}
@@ -57,6 +71,7 @@ class _Step(NamedTuple):
     value: Any
     pushes: int  # less what it pops
     offset: int
+    is_in_place: bool = False
 
 
 @functools.cache
@@ -77,7 +92,11 @@ def _steps(code: CodeType) -> list[_Step]:
                 does, pushes = ("local", 1) if verb == "LOAD" else ("store local", -1)
                 steps.append(_Step(does, name, pushes, each.offset))
         elif each.opname not in _NOISE:
-            steps.append(_Step(does, _REACHES.get(each.opname, each.argval), pushes, each.offset))
+            value = _REACHES.get(each.opname, each.argval)
+            is_in_place = each.opname.startswith("INPLACE_") or (
+                each.opname == "BINARY_OP" and each.argrepr.endswith("=")
+            )
+            steps.append(_Step(does, value, pushes, each.offset, is_in_place))
     return steps
 
 
@@ -154,6 +173,55 @@ class _Reader:
         is_asked = self.steps[self._taker(at)[0]].does == "CONTAINS_OP"
         return {ITEM} if is_asked else self.of_value(at)
 
+    def of_call(self, at: int) -> set[str]:
+        """The uses of what is returned by the function that this step loads."""
+        step = self.steps[at]
+        is_method = step.does == "attribute" and step.pushes > 0
+        call_at = self._taker(at, above=int(is_method or step.pushes > 1))[0]
+        if self.steps[call_at].does != "call":
+            return {READ}
+        begin = at
+        while begin and self.steps[begin].does == "attribute":
+            begin -= 1
+        begin -= _NULL_IS_FIRST and not is_method and self.steps[begin - 1].does == "PUSH_NULL"
+        # A call that it is only passed to takes more than these steps pushed.
+        depth = sum(each.pushes for each in self.steps[begin : call_at + 1])
+        return self._looks(begin, call_at, ()) if depth == 1 else {READ}
+
+    def _looks(self, begin: int, at: int, through: tuple[str, ...]) -> set[str]:
+        """The uses of the value of the expression whose steps these are."""
+        taken_at, above = self._taker(at)
+        taker = self.steps[taken_at]
+        if taker.is_in_place:
+            return {READ if above else LOOK}
+        if taker.does in ("item", "BINARY_SLICE") and above:
+            if self._looks(begin, taken_at, through) <= {LOOK}:
+                return {LOOK}
+            key = self.steps[at + 1]
+            is_index = taken_at == at + 2 and key.does != "local" and type(key.value) is int
+            return {ELEMENT if is_index else PART}
+        if taker.does == "GET_ITER":
+            return {ELEMENT}
+        if taker.does == "store local" and not above and taker.value not in through:
+            loads = [n for n, step in enumerate(self.steps) if step[:2] == ("local", taker.value)]
+            return {use for n in loads for use in self._looks(n, n, (*through, taker.value))}
+        if taker.does == "call":
+            is_look = taker.value == above + 1 and self._follows_looker(begin)
+        elif taker.does == "attribute":
+            is_look = not above and bool(_LOOKERS.fullmatch(taker.value))
+        else:
+            is_look = bool(_COMPUTES.fullmatch(taker.does))
+        return {LOOK if is_look else READ}
+
+    def _follows_looker(self, at: int) -> bool:
+        """A ``norm`` of the user's own might work in place."""
+        before = [step[:2] for step in self.steps[:at] if step.does != "PUSH_NULL"][-2:]
+        if not before or not _LOOKERS.fullmatch(str(before[-1][1])):
+            return False
+        if before[-1][0] == "global":
+            return hasattr(builtins, before[-1][1])
+        return before[-1][0] == "attribute" and before[0][1] in ("np", "numpy", "linalg", "torch")
+
     def of_string(self, at: int) -> set[str]:
         """The uses of the variable that a string constant may name."""
         taken_at, above = self._taker(at)
@@ -192,11 +260,12 @@ def _of(code: CodeType) -> Uses:
     reader = _Reader(code)
     found: list[tuple[str, set[str]]] = []
     evaluates = not {"eval", "exec"}.isdisjoint(code.co_names)
-    for at, (does, value, pushes, _) in enumerate(reader.steps):
+    for at, (does, value, pushes, *_) in enumerate(reader.steps):
         if does in ("global", "attribute"):
             is_called = does == "global" and pushes > 1
             uses = {READ} if is_called else reader.of_value(at)
-            found.append((value if does == "global" else f".{value}", uses))
+            name = value if does == "global" else f".{value}"
+            found += [(name, uses), (f"{name}()", reader.of_call(at))]
             if value == "globals" and not reader.of_result(at) <= {ITEM, ADD}:
                 found.append((EVERY_GLOBAL, {READ}))
         elif does in ("store global", "store attribute"):

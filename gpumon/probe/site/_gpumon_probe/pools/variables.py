@@ -9,12 +9,13 @@ from __future__ import annotations
 import collections
 import itertools
 import multiprocessing
+import re
 import sys
 import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from . import Obstacle, plain, user_code, uses
+from . import Obstacle, memos, plain, user_code, uses
 from .fingerprint import Fingerprints, Opaque, name_of, shared_ranges
 from .user_code import MAINS, Namespace
 
@@ -127,7 +128,7 @@ class Survey:
         self._holders: dict[Path, Any] = {(name,): own for name, own in self._modules.items()}
         self._holders[_PROCESS,] = vars(multiprocessing.current_process())
         users = sorted(name for name, own in self._modules.items() if user_code.is_users(own))
-        while self._visit_modules(users) or self._read_values():
+        while self._visit_modules(users) or self._read_values() or self._read_memos():
             pass  # each may find more code, which mentions more variables
 
     def records(self) -> dict[Path, Record]:
@@ -135,6 +136,11 @@ class Survey:
             path: Record(each.form, each.content, (id(each.value), name_of(type(each.value))))
             for path, each in self._variables.items()
         }
+
+    def library_names(self) -> list[Path]:
+        """The module and name of each variable that was found in a library."""
+        paths = [path for path in self._variables if len(path) == 2 and path[0] in self._modules]
+        return [path for path in paths if not user_code.is_users(self._modules[path[0]])]
 
     def _visit_modules(self, users: list[str]) -> bool:
         count, libraries = len(self._variables), {key[1:] for key in self._uses if key[0] == "'"}
@@ -234,12 +240,37 @@ class Survey:
             if tables:
                 self._open(variable, variable.value, "dict", [])
                 continue
-            try:
-                variable.form, variable.content = "value", self.fingerprints.of(variable.value)
-            except Opaque as error:
-                raise Obstacle(f"its tasks can reach {variable.label}, which {error}") from None
-            self._visit_code(variable, self.fingerprints.code)
+            if type(variable.value) is memos.Memo:
+                self.fingerprints.unaltered.add(
+                    id(variable.value)
+                )  # until all its callers are known
+            self._read(variable)
         return bool(due)
+
+    def _read(self, variable: _Variable) -> None:
+        try:
+            variable.form, variable.content = "value", self.fingerprints.of(variable.value)
+        except Opaque as error:
+            raise Obstacle(f"its tasks can reach {variable.label}, which {error}") from None
+        self._visit_code(variable, self.fingerprints.code)
+
+    def _read_memos(self) -> bool:
+        """Again, with its results, each memo whose callers may have altered those."""
+        trusted = [self._by_id[each] for each in self.fingerprints.unaltered]
+        due = [each for each in trusted if not self._is_unaltered(each)]
+        for variable in sorted(due, key=lambda each: repr(each.path)):
+            self.fingerprints.unaltered.remove(id(variable.value))
+            self._read(variable)
+        return bool(due)
+
+    def _is_unaltered(self, memo: _Variable) -> bool:
+        names = [name for each in (memo, *memo.aliases) for name in each.names]
+        spelled = [name for name in names if re.fullmatch(r"\.?\w+", name)]
+        used = self._uses_of([f"{name}()" for name in spelled])
+        is_unseen = self._uses_of([name for name in names if name not in spelled])
+        if is_unseen or memo.is_held_elsewhere():
+            return False
+        return all(memos.is_unaltered(each, used) for each in memos.results(memo.value))
 
     def _is_table(self, value: Any) -> bool:
         """Whether it is a dict whose keys the code spells out."""
