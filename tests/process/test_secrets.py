@@ -103,3 +103,20 @@ def test_the_next_export_removes_what_a_killed_one_left(tmp_path):
             slow.kill()
     gpumon("export", small, "-o", out / "b.csv")
     assert [each.name for each in out.iterdir()] == ["b.csv"]
+
+
+def test_a_secret_that_a_job_sets_or_a_quick_python_inherits_is_not_stored():
+    Path("dotenv").write_text(f"export API_TOKEN={IN_VARIABLE}")
+    Path("other").write_text(IN_OPTION)
+    Path("job.py").write_text(
+        "import os, pickle\n"
+        "assert pickle.loads(pickle.dumps(os.putenv)) is os.putenv\n"
+        "os.environ['HF_TOKEN'] = open('other').read()\n"
+        "print('refused', os.environ['API_TOKEN'], 'and', os.getenv('HF_TOKEN'), 'too')\n"
+    )
+    gpumon("run", "--out", "run", "--", "sh", "-c", f". ./dotenv; {sys.executable} job.py")
+    Run("run").finish()
+    files = [each for each in Path("run").rglob("*") if each.is_file()]
+    stored_text = "".join(everything_in(str(each)) for each in files)
+    assert "refused *** and *** too" in stored_text
+    assert leaks(*files) == [] and IN_OPTION.encode().hex() not in stored_text

@@ -85,6 +85,8 @@ class ProbeInbox:
                 self._has_hello = True
                 self._findings.withdraw("sensor", _PROBE)
                 self._adopt(probe.pid)
+            case messages.Variable():
+                self._recorder.secrets.learn_variables(message.read())
             case messages.Hooked(problem=str(problem)):
                 facts = FailedHook(message.tuner, message.version, problem)
                 self._findings.post(finding(f"{_PROBE} in {facts.name}", facts))

@@ -16,6 +16,23 @@ class ProbeHello(Message, frozen=True, tag="hello"):
     pid: int | None = None
 
 
+class Variable(Message, frozen=True):
+    """One from the environment that may be a secret. It must never be stored or logged."""
+
+    entry_hex: str
+    """Of ``NAME=value``."""
+
+    def __repr__(self) -> str:
+        return "Variable(...)"
+
+    def read(self) -> dict[str, str]:
+        try:
+            name, _, value = bytes.fromhex(self.entry_hex).decode(errors="replace").partition("=")
+        except ValueError:
+            return {}
+        return {name: value}
+
+
 class Hooked(Message, frozen=True):
     tuner: str
     version: str | None = None
@@ -103,6 +120,7 @@ class MessagesDropped(Message, frozen=True, tag="dropped"):
 
 FromProbe = (
     ProbeHello
+    | Variable
     | Hooked
     | Warming
     | CandidateStarted

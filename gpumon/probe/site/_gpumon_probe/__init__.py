@@ -1,10 +1,10 @@
 """Reports a job's tuning to gpumon, from inside the job.
 
-Only this module, ``channel`` and ``imports`` load at start-up, and they keep to built-in modules.
+Only this module and those that it imports load at start-up, and they keep to built-in modules.
 Each of the others loads when the job imports the library that it hooks.
 """
 
-from . import channel, imports
+from . import channel, environment, imports
 
 # The job's module: the probe's module, and the function there that is given the job's module.
 _HOOKS = {
@@ -29,3 +29,4 @@ _HOOKS = {
 def install() -> None:
     if channel.begin():
         imports.watch(_HOOKS)
+        environment.watch()

@@ -196,6 +196,14 @@ def begin_in_child() -> None:
     inherited.abandon()
 
 
+def is_own_users() -> bool:
+    """Whether the socket is this user's. Once gpumon has gone, anyone could make one there."""
+    try:
+        return os.stat(_connection.path).st_uid == os.geteuid()
+    except OSError:
+        return False
+
+
 def began_s() -> float:
     """When this process began, by ``time.monotonic``."""
     return _connection.began_s
