@@ -1,7 +1,7 @@
 """What code does with each name, read from its bytecode, since ``python -c`` leaves no source.
 
 A name is spelled ``hoard`` as a global or a closure's variable, ``.hoard`` as an attribute,
-``'hoard`` as a string, and ``grow:hoard`` as a parameter. ``table()`` is what a call of
+``'hoard`` as a string, and ``grow:hoard`` as a parameter. ``table(k)`` is what a call of
 ``table`` returns. Any use that is not recognised is a READ.
 """
 
@@ -265,7 +265,7 @@ def _of(code: CodeType) -> Uses:
             is_called = does == "global" and pushes > 1
             uses = {READ} if is_called else reader.of_value(at)
             name = value if does == "global" else f".{value}"
-            found += [(name, uses), (f"{name}()", reader.of_call(at))]
+            found += [(name, uses), (f"{name}(k)", reader.of_call(at))]
             if value == "globals" and not reader.of_result(at) <= {ITEM, ADD}:
                 found.append((EVERY_GLOBAL, {READ}))
         elif does in ("store global", "store attribute"):

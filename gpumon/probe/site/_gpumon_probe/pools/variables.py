@@ -266,7 +266,7 @@ class Survey:
     def _is_unaltered(self, memo: _Variable) -> bool:
         names = [name for each in (memo, *memo.aliases) for name in each.names]
         spelled = [name for name in names if re.fullmatch(r"\.?\w+", name)]
-        used = self._uses_of([f"{name}()" for name in spelled])
+        used = self._uses_of([f"{name}(k)" for name in spelled])
         is_unseen = self._uses_of([name for name in names if name not in spelled])
         if is_unseen or memo.is_held_elsewhere():
             return False
