@@ -142,7 +142,8 @@ class Listener:
             message = json.loads(line, parse_constant=_refuse)
             assert (message["type"] == "hello") == (peer["lines"] == 0)
             peer["lines"] += 1
-            self.messages.append({**message, "from": peer["pid"]})
+            if message["type"] != "variable":  # these depend on who runs the tests
+                self.messages.append({**message, "from": peer["pid"]})
 
     def of(self, kind):
         return [message for message in self.messages if message["type"] == kind]
