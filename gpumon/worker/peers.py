@@ -1,5 +1,7 @@
 """Checking configs against each other, where there is no reference."""
 
+import math
+import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -10,9 +12,11 @@ from gpumon.worker import seeding
 from gpumon.worker.buffers import NAN_BYTE, fill, fresh_memory_holding, is_tight, poison, snapshot
 from gpumon.worker.channel import Json
 from gpumon.worker.compare import Comparison, is_array, is_tensor, rounding_of, widen
-from gpumon.worker.sketch import Parts, form_of, parts_of
+from gpumon.worker.sketch import NOTHING, Parts, form_of, parts_of
 
 _MAX_COPIED_BYTES = 256 << 20
+_MORE_CALLS = 3
+_PADDING_SEEN = 1 << 16
 _ALIKE = Comparison(nan_matches_nan=True)
 
 
@@ -79,14 +83,19 @@ class _Look:
     drawn: int
     """Where the set-up left the generators."""
     is_random: bool
+    wavers: bool
+    """Whether more calls after the same set-up, if any were made, gave other outputs."""
 
 
-def _look_at(set_up: Callable[[], Case]) -> _Look:
+def _look_at(set_up: Callable[[], Case], more_calls: int = 0) -> _Look:
     case = set_up()
     drawn = seeding.position()
     parts = snapshot(written_output(case, case.run)[0])
     comparison = replace(_ALIKE, rtol=case.rtol, atol=case.atol)
-    return _Look(parts, comparison, drawn, seeding.position() != drawn)
+    loose = replace(comparison, any_precision=True)
+    later = (written_output(case, case.run)[0] for _ in range(more_calls))
+    wavers = any(_difference(loose, each, parts) for each in later)
+    return _Look(parts, comparison, drawn, seeding.position() != drawn, wavers)
 
 
 def cross_check(
@@ -97,23 +106,27 @@ def cross_check(
     Each argument sets a candidate up. The two witnesses are of the majority.
     """
     right, mine = _look_at(witness), _look_at(suspect)
-    if not mine.parts or form_of(mine.parts) != form_of(right.parts):
-        return {}
     comparison = mine.comparison
+    loose = replace(comparison, any_precision=True)
+    if form_of(mine.parts) != form_of(right.parts):
+        lack = _lack(loose, mine.parts, right.parts)
+        return {"is_comparable": True, "difference": lack} if lack else {}
     if not (difference := _difference(comparison, mine.parts, right.parts)):
         return {"is_comparable": True}
-    second, again = _look_at(other_witness), _look_at(suspect)
-    loose = replace(comparison, any_precision=True)
+    second, again = _look_at(other_witness, _MORE_CALLS), _look_at(suspect, _MORE_CALLS)
     is_by_chance = (
         second.is_random  # by now, no compiler is drawing names for its files
         or again.is_random
         or _difference(loose, second.parts, right.parts)
-        or _difference(loose, again.parts, mine.parts)
+    )
+    # Inputs from a generator of its own change with each set-up, but a race changes with each call.
+    is_racy = (again.wavers and not second.wavers) or not _difference(
+        loose, again.parts, right.parts
     )
     is_by_design = (
         right.drawn == second.drawn != again.drawn  # it has other inputs
-        or not _difference(loose, mine.parts, right.parts)
-        or not _difference(comparison, _sorted(mine.parts), _sorted(right.parts))  # another layout
+        or (_difference(loose, again.parts, mine.parts) and not is_racy)
+        or not (_difference(loose, mine.parts, right.parts) or _is_shuffle(mine.parts, right.parts))
     )
     return {} if is_by_chance or is_by_design else {"is_comparable": True, "difference": difference}
 
@@ -123,6 +136,11 @@ def _difference(comparison: Comparison, mine: Parts, theirs: Parts) -> str | Non
         return "the outputs have different parts"
     problems = (comparison.problem(mine[place], theirs[place], place) for place in theirs)
     return next(filter(None, problems), None)
+
+
+def _is_shuffle(mine: Parts, theirs: Parts) -> bool:
+    """Values that are all much alike, in another order, would pass for coarse rounding."""
+    return not _difference(replace(_ALIKE, rtol=0, atol=0), _sorted(mine), _sorted(theirs))
 
 
 def _sorted(parts: Parts) -> Parts:
@@ -137,3 +155,46 @@ def _sorted(parts: Parts) -> Parts:
         elif is_array(part):
             ordered[place] = _library_of(part).sort(part, axis=None)
     return ordered
+
+
+def _lack(comparison: Comparison, mine: Parts, theirs: Parts) -> str | None:
+    """What an output of another form is missing. Padding and partial results miss nothing."""
+    if mine.keys() == NOTHING.keys():
+        return "run() returned None"
+    for place in sorted(mine.keys() & theirs.keys()):
+        if _is_cut_from(comparison, mine[place], theirs[place]):
+            own, whole = _shape(mine[place]), _shape(theirs[place])
+            return f"{place} has only a part of their values: its shape is {own}, not {whole}"
+    return None
+
+
+def _shape(part: Any) -> tuple[int, ...]:
+    return (len(part),) if isinstance(part, list) else tuple(getattr(part, "shape", ()))
+
+
+def _is_cut_from(comparison: Comparison, part: Any, whole: Any) -> bool:
+    """Whether it is the start or the end of ``whole``, and the rest is more than padding."""
+    own, full = _shape(part), _shape(whole)
+    if own == full or len(own) != len(full) or any(map(operator.gt, own, full)):
+        return False
+
+    def piece(spans: list[slice]) -> Any:
+        return whole[spans[0] if len(full) == 1 else tuple(spans)]
+
+    start = [(slice(size), slice(size, None)) for size in own]
+    end = [(slice(-size, None), slice(-size)) for size in own]
+    for corner in (start, end):
+        kept = [span for span, _ in corner]
+        if not comparison.problem(part, piece(kept)):
+            axes = (axis for axis, size in enumerate(own) if size < full[axis])
+            rests = (piece([*kept[:axis], corner[axis][1], *kept[axis + 1 :]]) for axis in axes)
+            return not all(map(_is_padding, rests))
+    return False
+
+
+def _is_padding(part: Any) -> bool:
+    """One value over and over, or a single one that padding is made of."""
+    values = part if isinstance(part, list) else part.reshape(-1)[:_PADDING_SEEN].tolist()
+    if len(values) > 1:
+        return len(set(map(repr, values))) == 1
+    return values[0] in (0, -1, math.inf, -math.inf) or values[0] != values[0]

@@ -31,10 +31,14 @@ _WHOLE_TOLERANCE = 1e-12
 
 Parts = dict[str, Any]
 """An output's arrays, numbers, texts and flat lists, by where they are in it."""
+NOTHING: Parts = {"nothing": "None"}
+"""Of a ``run`` that returns None. Those that do so agree on nothing."""
 
 
 def parts_of(output: Any, where: str = "output", depth: int = 0) -> Parts:
     """Anything that cannot be compared, such as the kernel that a launch returns, is left out."""
+    if output is None and not depth:
+        return NOTHING
     if isinstance(output, list | tuple) and output and set(map(type, output)) <= {int, float, str}:
         return {where: list(output)}
     if isinstance(output, Mapping | list | tuple):
@@ -56,7 +60,7 @@ def parts_of(output: Any, where: str = "output", depth: int = 0) -> Parts:
 
 
 def form_of(parts: Parts) -> str:
-    """Outputs of different forms differ by design."""
+    """Outputs of different forms cannot be compared value by value."""
     sizes = (
         (
             place,

@@ -131,6 +131,24 @@ def wrong_tail_of_fresh_memory(odd, x):
         out[: 80 if odd else 100] = x[: 80 if odd else 100]
         return out
     return run
+@kind
+def wrong_transposed(odd, x): return lambda: x[:400].reshape(20, 20, order="F" if odd else "C")
+@kind
+def wrong_order_of_a_list(odd, x): return lambda: sorted(x.tolist(), reverse=odd)
+@kind
+def wrong_order_of_close_values(odd, x): return lambda: (100 + x)[:: -1 if odd else 1]
+@kind
+def wrong_one_short(odd, x): return lambda: x[: 500 - odd]
+@kind
+def wrong_first_column_missing(odd, x): return lambda: x.reshape(20, 25)[:, int(odd) :]
+@kind
+def wrong_short_list(odd, x): return lambda: x.tolist()[: 500 - odd]
+@kind
+def wrong_none(odd, x): return lambda: None if odd else x
+@kind
+def wrong_race(odd, x):
+    chance = random.SystemRandom()
+    return lambda: x * (np.arange(500) != (chance.randrange(500) if odd else -1))
 
 @kind
 def checked_reordered(odd, x): return lambda: x.astype("float32")[:: -1 if odd else 1].cumsum()[-1]
@@ -144,9 +162,9 @@ def checked_padded(odd, x):
 @kind
 def other_shape(odd, x): return lambda: x.reshape(5 if odd else 10, -1).sum(1)
 @kind
-def other_layout(odd, x): return lambda: x[:400].reshape(20, 20, order="F" if odd else "C")
+def other_padding(odd, x): return lambda: np.pad(x, (0, 12 * odd))
 @kind
-def other_order_of_a_list(odd, x): return lambda: sorted(x.tolist(), reverse=odd)
+def other_lack_of_padding(odd, x): return lambda: np.pad(x, (0, 0 if odd else 12))
 @kind
 def other_precision(odd, x): return lambda: x.astype("float16").astype(float) if odd else x
 @kind
@@ -170,6 +188,9 @@ def unchecked_circle(odd, x):
     return circle.append(circle) or (lambda: circle)
 @kind
 def unchecked_nothing(odd, x): return lambda: None
+@gpumon.kernel(space={"order": ["C", "F"], "block": [1, 2]})
+def unchecked_layouts(config, shape, device):
+    return lambda: np.arange(400.0).reshape(20, 20, order=config["order"])
 @gpumon.kernel(space={"odd": [0, 1]})
 def unchecked_one_against_one(config, shape, device): return lambda: config["odd"]
 """

@@ -213,8 +213,8 @@ class SweepResults:
 
     def _cross_checked(self, job: Assignment, finding: Finding) -> None:
         assert isinstance(job.task, Compare)
-        suspect = job.task.candidates[1]
-        self.schedule.vote_of(suspect).note_finding(suspect, finding)
+        witness, suspect, _ = job.task.candidates
+        self.schedule.vote_of(suspect).note_finding(witness, suspect, finding)
         self.schedule.finish(job)
         self._record_rulings()
 

@@ -5,7 +5,7 @@ over, since the first or the fastest may be the wrong ones. A worker then compar
 other class with the majority's, whole, and only that can make a candidate wrong.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from gpumon.protocol.events import CrossChecked, Trial
 from gpumon.protocol.records import Candidate, Outcome, Ruling
 from gpumon.state.winners import Group
-from gpumon.worker.sketch import Sketch
+from gpumon.worker.sketch import NOTHING, Sketch, form_of
 
 _MAX_CLASSES = 64
 _QUORUM = 7
 _NEAR = 0.1
 """Sketches that are closer than this may turn out to differ only by rounding."""
+_NO_FORM = form_of(NOTHING)
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,16 @@ class OutputClass:
 
 @dataclass
 class Vote:
-    """Of one kernel and shape. Each form of output is voted on by itself."""
+    """Of one kernel and shape. Each form of output is voted on by itself.
+
+    A clear majority of all outputs is also compared with the other forms, which may lack values.
+    """
 
     classes: dict[int, OutputClass] = field(default_factory=dict)
     is_over: bool = False
     _offered: list[Candidate] = field(default_factory=list)
-    _findings: dict[int, Finding] = field(default_factory=dict)
-    """By the candidate's id."""
+    _findings: dict[tuple[int, int], Finding] = field(default_factory=dict)
+    """By the ids of the first witness and the suspect."""
     _rulings: list[Ruling] = field(default_factory=list)
     _leaders: list[tuple[OutputClass, list[OutputClass]]] | None = None
 
@@ -92,8 +96,8 @@ class Vote:
                 known.count, known.last = known.count + 1, candidate
                 self.is_over, self._leaders = False, None
 
-    def note_finding(self, suspect: Candidate, finding: Finding) -> None:
-        self._findings[suspect.id] = finding
+    def note_finding(self, witness: Candidate, suspect: Candidate, finding: Finding) -> None:
+        self._findings[witness.id, suspect.id] = finding
 
     def sketch_of(self, trial: Trial) -> str | None:
         number = trial.outcome.output_class
@@ -106,7 +110,7 @@ class Vote:
         A finalist may have no class, if there were too many or an earlier release timed it.
         """
         if not self.is_over:
-            votes = sum(each.count for each in self.classes.values())
+            votes = sum(c.count for c in self.classes.values() if c.sketch.form != _NO_FORM)
             if self._offered and (votes == 1 or (len(self.classes) > 1 and votes < _QUORUM)):
                 return Step(to_borrow=self._offered[0])
             return self._count()
@@ -119,32 +123,46 @@ class Vote:
         for trial in group.finalists():
             outcome, candidate = trial.outcome, trial.candidate
             if outcome.output_class is None and not (outcome.checked or candidate.id in ruled):
-                if (finding := self._findings.get(candidate.id)) is None:
+                if (finding := self._findings.get((leader.first.id, candidate.id))) is None:
                     return Step([leader.first, candidate, leader.last])
                 return Step(rulings=[replace(_ruling(finding, leader.count), id=candidate.id)])
         return None
 
     def _count(self) -> Step | None:
-        rulings: list[Ruling] = []
+        rulings: dict[int, Ruling] = {}
+        was_contested = False
         for leader, others in self._contests():
-            for each in others:
-                if each.first.id not in self._findings:
-                    return Step([leader.first, each.first, leader.last])
-            findings = {each: self._findings[each.first.id] for each in others}
+            if step := self._comparison_due(leader, others):
+                return step
+            findings = {each: self._findings[leader.first.id, each.first.id] for each in others}
             findings[leader] = Finding(is_comparable=True)
             total = sum(each.count for each in findings)
             agreed = sum(c.count for c, f in findings.items() if f == findings[leader])
             rival = max((c.count for c, f in findings.items() if f.difference), default=0)
-            if 2 * agreed > total > 1 and agreed >= 2 * rival:
-                rulings += [
-                    replace(_ruling(finding, agreed), output_class=each.number)
-                    for each, finding in findings.items()
-                ]
+            was_contested |= bool(others)
+            if not _is_clear(agreed, total, rival):
+                continue
+            rulings = {c.number: _ruling(f, agreed) for c, f in findings.items()} | rulings
+            strangers = [each for each in self.classes.values() if each not in findings]
+            forms: Counter[str] = Counter()
+            for each in strangers:
+                forms[each.sketch.form] += each.count
+            if strangers and _is_clear(agreed, total + forms.total(), max(forms.values())):
+                if step := self._comparison_due(leader, strangers):
+                    return step
+                for each in strangers:
+                    if (finding := self._findings[leader.first.id, each.first.id]).difference:
+                        rulings[each.number] = _ruling(finding, agreed)
         ruled = {each.output_class for each in self._rulings}
-        rulings = [each for each in rulings if each.output_class not in ruled]
+        due = [replace(each, output_class=n) for n, each in rulings.items() if n not in ruled]
         # With no majority, that is recorded too, so that a resume does not look for one again.
-        was_contested = any(others for _, others in self._contests())
-        return Step(rulings=rulings) if rulings or was_contested or self._rulings else None
+        return Step(rulings=due) if due or was_contested or self._rulings else None
+
+    def _comparison_due(self, leader: OutputClass, others: list[OutputClass]) -> Step | None:
+        for each in others:
+            if (leader.first.id, each.first.id) not in self._findings:
+                return Step([leader.first, each.first, leader.last])
+        return None
 
     def _contests(self) -> list[tuple[OutputClass, list[OutputClass]]]:
         """For each form in which most outputs are near one class: that class, and the others."""
@@ -152,6 +170,7 @@ class Vote:
             forms: defaultdict[str, list[OutputClass]] = defaultdict(list)
             for each in self.classes.values():
                 forms[each.sketch.form].append(each)
+            forms.pop(_NO_FORM, None)
             self._leaders = []
             for rivals in forms.values():
                 nearness = {
@@ -163,6 +182,10 @@ class Vote:
                 if 2 * near > sum(each.count for each in rivals):
                     self._leaders.append((leader, [each for each in rivals if each is not leader]))
         return self._leaders
+
+
+def _is_clear(agreed: int, total: int, rival: int) -> bool:
+    return 2 * agreed > total > 1 and agreed >= 2 * rival
 
 
 def _ruling(finding: Finding, majority: int) -> Ruling:
