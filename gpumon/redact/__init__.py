@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from urllib import parse
 
 from gpumon.redact import names, patterns
 from gpumon.redact.patterns import Span
@@ -60,9 +61,12 @@ def _in_arguments(words: Sequence[str]) -> Iterator[Span]:
 
 
 def _spellings(value: str) -> set[str]:
-    """As it is printed bare, within a dict, as JSON or in a shell's quotes, and line by line."""
+    """As it is printed bare, within a dict, as JSON, a URL or a shell's word, and line by line."""
     value = value.strip()
     whole = {value, repr(value)[1:-1], json.dumps(value)[1:-1]}
+    raw = value.encode(errors="replace")
+    whole |= {parse.quote(raw), parse.quote(raw, safe=""), parse.quote_plus(raw)}
+    whole.add(parse.unquote(value))  # one that was learnt from a URL
     whole |= {value.replace("'", quote) for quote in ("\\'", "'\\''", "'\"'\"'")}
     lines = (line.strip() for line in value.splitlines())
     size = _MAX_KNOWN_CHARACTERS
@@ -108,6 +112,16 @@ def is_named(name: str, value: str) -> bool:
     return bool(value) and names.is_secret(names.odds_under("", name), value)
 
 
+def _may_hold_password(value: str) -> bool:
+    """An address, or JSON."""
+    return "://" in value or '":' in value
+
+
+def may_reveal(name: str, value: str) -> bool:
+    """Whether ``Secrets`` could learn anything from this variable."""
+    return is_named(name, value) or _may_hold_password(value)
+
+
 def is_secret_item(keys: Sequence[str], value: str) -> bool:
     """Of nested dicts. Names count for less, since two shapes that were hidden would be one."""
     *_, parent, name = "", "", *map(str.lower, keys)
@@ -140,7 +154,7 @@ class Secrets:
         for name, value in environment.items():
             if is_named(name, value):
                 self._learn(value)
-            if "://" in value or '":' in value:  # an address or JSON, with a password in it
+            if _may_hold_password(value):
                 self._learn_spans(value, patterns.find(value))
 
     def learn_arguments(self, arguments: Sequence[str]) -> None:

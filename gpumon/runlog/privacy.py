@@ -21,6 +21,8 @@ _TEXTS = frozenset(
     | {"shape", "config", "values"}
 )
 """The fields, of any record, that may hold what a user or a job wrote. Others name things."""
+_NAMED_BY_USER = frozenset({"shape", "config"})
+"""Elsewhere keys are gpumon's own words, which must stay even if a password is one of them."""
 _PLAIN = frozenset({int, float, bool, type(None), events.Sample})
 
 _Hide = Callable[[str], str]
@@ -42,12 +44,24 @@ def in_values(value: Any, hide: _Hide, keys: tuple[str, ...] = ()) -> Any:
         return _in_record(value, hide)
     if len(keys) > _MAX_DEPTH:
         return None
+    if isinstance(value, dict) and not _NAMED_BY_USER.isdisjoint(keys):
+        value = _with_keys_hidden(value, hide)
     if _PLAIN.issuperset(map(type, value.values() if isinstance(value, dict) else value)):
         return value
     if isinstance(value, list):
         return _unless_same(value, [in_values(each, hide, (*keys, "")) for each in value])
     hidden = {key: in_values(each, hide, (*keys, str(key))) for key, each in value.items()}
     return _unless_same(value, hidden)
+
+
+def _with_keys_hidden(value: dict[Any, Any], hide: _Hide) -> dict[Any, Any]:
+    hidden: dict[Any, Any] = {}
+    for key, each in value.items():
+        name = hide(key) if isinstance(key, str) else key
+        while name != key and (name in hidden or name in value):  # two secrets stay two items
+            name += "*"
+        hidden[name] = each
+    return value if hidden.keys() == value.keys() else hidden
 
 
 def _unless_same(before: Any, after: Any) -> Any:
@@ -85,7 +99,8 @@ def _changes(record: Any, names: Iterable[str], hide: _Hide) -> dict[str, Any]:
     changes = {}
     for name in names:
         if type(before := getattr(record, name)) not in _PLAIN:
-            after = (in_values if name in _TEXTS else _in_record)(before, hide)
+            keys = (name,) if name in _NAMED_BY_USER else ()
+            after = in_values(before, hide, keys) if name in _TEXTS else _in_record(before, hide)
             if after is not before:
                 changes[name] = after
     return changes

@@ -6,6 +6,7 @@ import socket
 import threading
 from typing import Any, Literal
 
+from gpumon import redact
 from gpumon.errors import InputError
 from gpumon.lines import MAX_LINE_BYTES
 
@@ -57,6 +58,22 @@ class Channel:
             os._exit(0)
         message: Json = json.loads(line)
         return message
+
+    def tell_of_secrets(self) -> None:
+        """From now on, the backend hears of a secret in a variable before it can be printed."""
+        put, told = os.putenv, set()
+
+        def tell_and_put(name: Any, value: Any, /) -> None:
+            put(name, value)
+            pair = os.fsdecode(name), os.fsdecode(value)
+            if pair not in told and os.getpid() == self._pid and redact.may_reveal(*pair):
+                told.add(pair)
+                waits = threading.current_thread() is threading.main_thread()  # the one reader
+                self.send("variable", name=pair[0], value=pair[1], waits=waits)
+                if waits:
+                    self.receive()
+
+        os.putenv = tell_and_put  # which os.environ calls
 
     def request(self, access: Access) -> None:
         """Give up the turn that this worker holds, and wait for the one asked for."""

@@ -35,6 +35,7 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
     pipe.close()
     try:
         load = channel.receive()
+        channel.tell_of_secrets()
         os.chdir(load["cwd"])
         name = load["spec"] or startup.default_spec(load["device"], load["target"])
         if loaded := (_load_on_gpu if load["pinned"] else _load)(channel, name, load):

@@ -20,6 +20,11 @@ def handle(pool: Pool, worker: Worker, message: messages.FromWorker | None) -> N
     if isinstance(message, Allocators):
         worker.allocators = message.devices
         return
+    if isinstance(message, messages.Variable):
+        pool.recorder.secrets.learn_variables({message.name: message.value})
+        if message.waits:
+            worker.link.send(messages.Granted())
+        return
     if worker.job and type(message) is messages.ANSWER_TO[type(worker.job.task)]:
         assert isinstance(message, messages.Answer)
         _on_answer(pool, worker, message)

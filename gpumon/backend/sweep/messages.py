@@ -59,7 +59,7 @@ class Compare(Message, frozen=True):
 
 
 class Granted(Message, frozen=True):
-    """Answers ``Want`` and ``Resting``."""
+    """Answers ``Want``, ``Resting`` and a ``Variable`` that ``waits``."""
 
 
 Task = Count | List | Measure | Compare
@@ -105,6 +105,14 @@ class Resting(Message, frozen=True):
     """Of the whole GPU."""
     taken_bytes: int
     """What the allocator had reserved, above its last rest."""
+
+
+class Variable(Message, frozen=True):
+    """The spec has set one that may hold a secret."""
+
+    name: str
+    value: str
+    waits: bool
 
 
 class Counted(Message, frozen=True):
@@ -154,7 +162,8 @@ class Compared(Message, frozen=True):
 
 Result = Measured | Compared
 Answer = Counted | Listed | Result
-FromWorker = Scouted | Ready | Refused | NoContext | Want | Resting | Running | Allocators | Answer
+_News = Running | Allocators | Variable
+FromWorker = Scouted | Ready | Refused | NoContext | Want | Resting | _News | Answer
 ANSWER_TO = {Count: Counted, List: Listed, Measure: Measured, Compare: Compared}
 
 _decoder: msgspec.json.Decoder[FromWorker] = msgspec.json.Decoder(FromWorker)
