@@ -29,7 +29,9 @@ class Player:
         self._context, self._events, self._per_s = context, events, per_s
         self.monitor, self.gpus = mock.Mock(), mock.Mock()
         # A mock would keep its calls.
-        self.monitor.sample_host = self.gpus.sample = lambda *_: None
+        self.monitor.sample_host = self.monitor.last_total_bytes = self.gpus.sample = lambda *_: (
+            None
+        )
         self.gpus.holders_of = lambda _: {}
         self.monitor.findings = list
         self._time_s, self._noted_s = 0.0, -1e9

@@ -15,7 +15,7 @@ from gpumon.state.current import CurrentState
 from gpumon.state.header import Header
 
 
-class End(Protocol):
+class EndRun(Protocol):
     def __call__(
         self, state: State, reason: str | None, *, ending: RunEnding | None = None
     ) -> None:
@@ -36,7 +36,7 @@ class RunContext:
     findings: FindingLog
     step_soon: Callable[[], None]
     set_state: Callable[[State, str | None], None]
-    end: End
+    end: EndRun
 
     @property
     def done(self) -> int:

@@ -17,7 +17,7 @@ from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.leaks import (
     AllocatorGap,
     GpuLeak,
-    Growth,
+    GrowthFacts,
     HeldBy,
     Leakers,
     UnownedGpuLeak,
@@ -181,7 +181,7 @@ class GpuLeaks:
         facts = AllocatorGap(self._label, waiting_bytes)
         return self._found(facts, leak, fills, remedy=Remedy(restart=True))
 
-    def _found(self, facts: Growth, leak: Leak, fills: bool = True, **fields: Any) -> Found:
+    def _found(self, facts: GrowthFacts, leak: Leak, fills: bool = True, **fields: Any) -> Found:
         figures, rate = self._figures, leak.bytes_per_s
         forecast = self._forecast(leak) if fills else None
         evidence: Evidence = {"since_s": leak.since_s, "gpu": self._uuid}

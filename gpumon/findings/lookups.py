@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpumon.sensors.signs import Activity, Wait
+from gpumon.sensors.signs import Activity, ThreadWait
 from gpumon.sensors.stacks.listing import Stacks
 
 
@@ -16,7 +16,7 @@ class Lookups:
     """What the driver says that each process holds on one GPU. Samples have only their sums."""
     meter_of: Callable[[int], Callable[[], Activity]] = lambda pid: Activity
     """A new meter. Each call of it tells what the process has done since the last."""
-    wait_of: Callable[[int, int], Wait] = lambda pid, root_pid: Wait()
+    wait_of: Callable[[int, int], ThreadWait] = lambda pid, root_pid: ThreadWait()
     printed_bytes: Callable[[], int | None] = lambda: None
     """It changes when the job prints. It is None if gpumon cannot see the job's output."""
     stacks_of: Callable[[Sequence[int], float], Stacks] = lambda pids, since_s: Stacks()

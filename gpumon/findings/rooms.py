@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.words.jobs import NoProbe
-from gpumon.leaks.room import Room
+from gpumon.leaks.room import RoomWatch
 from gpumon.protocol import metrics
 from gpumon.protocol.events import (
     Began,
@@ -30,7 +30,7 @@ _ENDS_FIRST = 0.8
 _MOVED_BYTES = 2 * MIB
 
 
-def ended(found: Found, room: Room) -> Found:
+def ended(found: Found, room: RoomWatch) -> Found:
     """Growth that is over has levelled off, unless what it took was freed."""
     since_s = found.evidence.get("since_s")
     is_kept = isinstance(since_s, int | float) and room.kept_bytes(since_s) > 0
@@ -41,7 +41,7 @@ class Rooms:
     def __init__(self, current: CurrentState, lookups: Lookups) -> None:
         self._current, self._lookups = current, lookups
         self._droppable_bytes = self._looked_at_bytes = 0
-        self._rooms: defaultdict[str | None, Room] = defaultdict(Room)
+        self._rooms: defaultdict[str | None, RoomWatch] = defaultdict(RoomWatch)
         """By GPU. None is the host."""
         self._warm_s = -math.inf
         self._is_starting = False
@@ -54,7 +54,7 @@ class Rooms:
     def is_guarded(self) -> bool:
         return self._current.request.job is None and self._current.limits.guard
 
-    def of(self, gpu: str | None = None) -> Room:
+    def of(self, gpu: str | None = None) -> RoomWatch:
         room = self._rooms[gpu]
         is_starting = self._is_starting and self._current.time_s < _MAX_START_S
         room.warm_s = math.inf if is_starting else self._warm_s
@@ -112,7 +112,7 @@ class Rooms:
         pids = {None, *(each.pid for each in self._current.processes.alive.values())}
         return [ended(each, self._room_of(each)) for each in over if each.pid in pids]
 
-    def _room_of(self, found: Found) -> Room:
+    def _room_of(self, found: Found) -> RoomWatch:
         gpu = found.evidence.get("gpu")
         return self.of(None if gpu is None else str(gpu))
 

@@ -11,7 +11,7 @@ from gpumon.findings.rooms import ended
 from gpumon.findings.verdicts import verdict_of
 from gpumon.findings.words.leaks import ColumnLeak
 from gpumon.leaks.detector import Leak, LeakDetector
-from gpumon.leaks.room import Room
+from gpumon.leaks.room import RoomWatch
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, Judged
 from gpumon.protocol.records import Evidence, Forecast
@@ -30,7 +30,7 @@ def judge_traces(
     for name, values in columns.items():
         known = [pair for pair in zip(times_s, values, strict=True) if not math.isnan(pair[1])]
         if known:
-            column = _Column(name, limit_bytes)
+            column = _JudgedColumn(name, limit_bytes)
             for time_s, value in known:
                 column.add(time_s, value)
             steps = [later[0] - each[0] for each, later in itertools.pairwise(known)] or [0]
@@ -40,12 +40,12 @@ def judge_traces(
             yield Judged(times_s[-1], {metric: {name: verdict_of(column.detector)}})
 
 
-class _Column:
+class _JudgedColumn:
     """Its finding is recorded only when it begins, becomes an alarm or ends, and at the end."""
 
     def __init__(self, name: str, limit_bytes: int | None) -> None:
         self.detector, self.events = LeakDetector(), list[Event]()
-        self._name, self._limit_bytes, self._room, self._now_s = name, limit_bytes, Room(), 0.0
+        self._name, self._limit_bytes, self._room, self._now_s = name, limit_bytes, RoomWatch(), 0.0
         self._log = FindingLog(lambda: self._now_s, self.events.append, Findings())
         self._leak: Leak | None = None
         self._is_alarm = False

@@ -35,7 +35,7 @@ def has_lasted(age_s: float, left_s: float) -> bool:
     return age_s >= max(PATIENCE_S, left_s / FAR_OFF)
 
 
-class Room:
+class RoomWatch:
     """Follows what one memory holds, against its limit."""
 
     def __init__(self) -> None:

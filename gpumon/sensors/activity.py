@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpumon.sensors.files import field, read_bytes, read_stat
 from gpumon.sensors.processes import thread_folders
-from gpumon.sensors.signs import BUSY_SHARE, Activity, Wait, WaitKind
+from gpumon.sensors.signs import BUSY_SHARE, Activity, ThreadWait, WaitKind
 
 _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _LEAST_WORK_S = 0.02  # CPU time is counted in ticks, so less may be a rounding
@@ -93,9 +93,9 @@ def _wakes(folder: str) -> int:
     return field(read_bytes(f"{folder}/status"), b"voluntary_ctxt_switches:") or 0
 
 
-def read_wait(pid: int, root_pid: int) -> Wait:
+def read_wait(pid: int, root_pid: int) -> ThreadWait:
     """``root_pid`` is the job's first process, which has the streams that the job was given."""
-    return Wait(_wait_kind(f"/proc/{pid}", f"/proc/{root_pid}"), _wakes(f"/proc/{pid}"))
+    return ThreadWait(_wait_kind(f"/proc/{pid}", f"/proc/{root_pid}"), _wakes(f"/proc/{pid}"))
 
 
 def _wait_kind(folder: str, root: str) -> WaitKind:

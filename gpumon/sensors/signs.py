@@ -31,7 +31,7 @@ class Activity:
 
 
 @dataclass(frozen=True)
-class Wait:
+class ThreadWait:
     """Of a process's first thread."""
 
     kind: WaitKind = "unknown"

@@ -4,10 +4,12 @@ from typing import Any
 
 import msgspec
 
+from gpumon.findings.kinds import in_words
 from gpumon.findings.words.endings import describe
 from gpumon.legacy import sentences
 from gpumon.protocol import endings
 from gpumon.protocol.endings import RunEnding
+from gpumon.protocol.events import Found
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
 
@@ -24,10 +26,20 @@ def standing(state: RunState) -> str:
     return endings.standing(state.state, ending.cause if ending else None)
 
 
+def _death(state: RunState) -> Found | None:
+    died = state.findings.get(("died", "Run"))
+    return died.found if died and died.found.active else None
+
+
 def reason(state: RunState) -> str | None:
     """To show beside the findings, of which one may say it better."""
-    died = state.findings.get(("died", "Run"))
-    return None if died and died.found.active else state.status.reason
+    return None if _death(state) else state.status.reason
+
+
+def in_full(state: RunState) -> str | None:
+    """To show in place of that finding."""
+    death = _death(state)
+    return " ".join(in_words(death)).strip() if death else state.status.reason
 
 
 def reported(origin: Origin, state: RunState) -> dict[str, Any] | None:

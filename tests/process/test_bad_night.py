@@ -230,7 +230,8 @@ def pids():
             (group / "cgroup.procs").write_text("0")
 
         def leave(room):
-            used = int((group / "pids.current").read_text())
+            counts = (time.sleep(0.01) or (group / "pids.current").read_text() for _ in range(30))
+            used = min(map(int, counts))  # without the backend's passing threads
             (group / "pids.max").write_text("max" if room is None else str(max(0, used + room)))
 
         def refusals():

@@ -42,7 +42,7 @@ def test_two_configs_abort_triton_and_it_still_ends_with_the_right_winner():
 
 
 def test_with_no_restarts_the_crash_is_named_and_passed_on():
-    run, _ = wrap(JOBS / "triton_aborts.py", expect=134)
+    run, _ = wrap(JOBS / "triton_aborts.py", expect=-6)
     assert statuses(run) == {16: "ok", 32: "crashed"}
 
 

@@ -18,7 +18,7 @@ from gpumon.protocol.events import Output, WarmedUp
 from gpumon.sensors.activity import ActivityMeter, read_wait
 from gpumon.sensors.memory_files import open_each
 from gpumon.sensors.processes import read_process
-from gpumon.sensors.stacks.frames import Frame, read_stacks
+from gpumon.sensors.stacks.frames import StackFrame, read_stacks
 from gpumon.sensors.stacks.listing import MAX_CHARACTERS, list_stacks
 from gpumon.sensors.starvation import OwnTime
 
@@ -103,8 +103,8 @@ def test_another_program_and_a_reused_pid_have_no_stacks():
 
 
 def test_a_listing_is_bounded_and_keeps_the_job_s_own_frames():
-    library = [Frame("/lib/python3.11/" + "x" * 999, n, "call") for n in range(200)]
-    by_pid = {pid: [(*library, Frame("job.py", pid, "own"), *library)] for pid in range(1, 99)}
+    library = [StackFrame("/lib/python3.11/" + "x" * 999, n, "call") for n in range(200)]
+    by_pid = {pid: [(*library, StackFrame("job.py", pid, "own"), *library)] for pid in range(1, 99)}
     text = list_stacks(by_pid, str)
     assert len(text) < MAX_CHARACTERS + 99 and "line 1 in own" in text and "left out" in text
 

@@ -70,7 +70,9 @@ def stored(found):
 
 def test_every_class_of_facts_has_a_row_and_an_example():
     in_table = {form for kind in KINDS.values() for form in get_args(kind.forms) or [kind.forms]}
-    forms = {*FindingFacts.__subclasses__(), *leaks.Growth.__subclasses__()} - {leaks.Growth}
+    forms = {*FindingFacts.__subclasses__(), *leaks.GrowthFacts.__subclasses__()} - {
+        leaks.GrowthFacts
+    }
     assert in_table == forms >= {type(each) for each in EXAMPLES}
 
 

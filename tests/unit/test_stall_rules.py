@@ -13,8 +13,8 @@ from gpumon.findings.lookups import Lookups
 from gpumon.protocol import events as p
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Candidate, Gpu, Job, Outcome, Request
-from gpumon.sensors.signs import Activity, Wait
-from gpumon.sensors.stacks.frames import Frame
+from gpumon.sensors.signs import Activity, ThreadWait
+from gpumon.sensors.stacks.frames import StackFrame
 from gpumon.sensors.stacks.listing import Stacks
 
 BUSY = Activity(is_busy=True, has_computed=True)
@@ -45,7 +45,7 @@ class Played:
 
     def wait_of(self, pid, _):
         kind = self.waits.get(pid, "blocked")
-        return Wait("timer", self.time_s) if kind == "polling" else Wait(kind)
+        return ThreadWait("timer", self.time_s) if kind == "polling" else ThreadWait(kind)
 
     def tell(self, kind, *fields, **more):
         self.judge.apply(kind(self.time_s, *fields, **more))
@@ -289,8 +289,8 @@ def test_long_work_that_is_not_one_worker_s_is_no_stall(busy):
 @pytest.mark.parametrize(
     ("frame", "count", "level"),
     [
-        (Frame("/torch/utils/data/_utils/worker.py", 1, "_worker_loop"), 1, "alarm"),
-        (Frame("/train.py", 1, "worker"), 2, None),
+        (StackFrame("/torch/utils/data/_utils/worker.py", 1, "_worker_loop"), 1, "alarm"),
+        (StackFrame("/train.py", 1, "worker"), 2, None),
         (None, 2, "note"),
         (None, 1, None),
     ],

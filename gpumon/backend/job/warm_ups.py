@@ -18,7 +18,7 @@ _FIRSTS = (messages.ProbeHello, messages.PoolWorker, messages.CandidateEnded, Al
 
 
 @dataclass
-class _Process:
+class _Warming:
     quiet: OwnTime | None = None
     """Since its last sign of warming up. None once that has been recorded."""
     is_compiling: bool = False
@@ -28,22 +28,22 @@ class _Process:
 class WarmUps:
     def __init__(self, recorder: Recorder, source_of: Callable[[int], str | None]) -> None:
         self._recorder, self._source_of = recorder, source_of
-        self._processes: dict[Probe, _Process] = {}
+        self._processes: dict[Probe, _Warming] = {}
 
     def note(self, probe: Probe, message: messages.FromProbe) -> None:
         if isinstance(message, messages.Warming):
-            process = self._processes.setdefault(probe, _Process())
+            process = self._processes.setdefault(probe, _Warming())
             process.quiet = OwnTime(probe.pid)
             if message.is_compiling is not None:
                 process.is_compiling = message.is_compiling
         elif isinstance(message, _FIRSTS):
-            process = self._processes.setdefault(probe, _Process())
+            process = self._processes.setdefault(probe, _Warming())
             if type(message) not in process.firsts:
                 process.firsts.add(type(message))
                 process.quiet = OwnTime(probe.pid)
 
     def check(self, connected: list[Probe]) -> None:
-        self._processes = {each: self._processes.get(each) or _Process() for each in connected}
+        self._processes = {each: self._processes.get(each) or _Warming() for each in connected}
         for probe, process in self._processes.items():
             if process.quiet and not process.is_compiling and process.quiet.check() > _QUIET_S:
                 process.quiet = None

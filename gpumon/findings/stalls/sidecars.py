@@ -15,7 +15,7 @@ _UNPROVEN_S = 15.0
 
 
 @dataclass
-class _Ended:
+class _EndedSidecar:
     pid: int | None
     time_s: float
     orphans: int = 0
@@ -24,7 +24,7 @@ class _Ended:
 class Sidecars:
     def __init__(self, current: CurrentState, lookups: Lookups, progress: Progress) -> None:
         self._current, self._lookups, self._progress = current, lookups, progress
-        self._ended: dict[str, _Ended] = {}
+        self._ended: dict[str, _EndedSidecar] = {}
         """By the source of the process whose pool it ran."""
 
     def apply(self, event: Event) -> None:
@@ -32,13 +32,13 @@ class Sidecars:
             self._ended.pop(event.source, None)
             process = self._current.processes.alive.get(event.source)
             if process and process.name == COMPILE_POOL and process.owner:
-                self._ended[process.owner] = _Ended(process.pid, self._progress.now_s)
+                self._ended[process.owner] = _EndedSidecar(process.pid, self._progress.now_s)
 
     def find(self) -> Found | None:
         found = [self._judge(source, ended) for source, ended in list(self._ended.items())]
         return max(filter(None, found), key=lambda each: each.level == "alarm", default=None)
 
-    def _judge(self, source: str, ended: _Ended) -> Found | None:
+    def _judge(self, source: str, ended: _EndedSidecar) -> Found | None:
         progress, alive, lookups = self._progress, self._current.processes.alive, self._lookups
         if (waited_s := progress.now_s - ended.time_s) < _SETTLING_S:
             return None

@@ -14,7 +14,7 @@ from gpumon.findings.stalls.evidence import (
 from gpumon.findings.stalls.progress import Progress
 from gpumon.findings.words.stalls import JobStall, SpinningWorker
 from gpumon.protocol.events import Found
-from gpumon.sensors.stacks.frames import Frame
+from gpumon.sensors.stacks.frames import StackFrame
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 
@@ -62,6 +62,6 @@ def find_spinner(current: CurrentState, lookups: Lookups, progress: Progress) ->
     return stall("Job", words, stacks, is_alarm)
 
 
-def _is_in_pool(worker: ProcessState, frames: list[Frame]) -> bool:
+def _is_in_pool(worker: ProcessState, frames: list[StackFrame]) -> bool:
     places = {(frame.file.rpartition("/")[2], frame.function) for frame in frames}
     return worker.cooperative or not places.isdisjoint(_WORKER_LOOPS)

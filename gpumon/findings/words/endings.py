@@ -35,6 +35,8 @@ def _what(ending: RunEnding) -> str:
 
 def describe(ending: RunEnding) -> str:
     sentences = [_what(ending)]
+    if ending.cause == "failed":  # gpumon knows why, and the rest has no bearing
+        return sentences[0]
     if said := ending.exception or ending.last_line:
         sentences.append(f"Its last {'exception' if ending.exception else 'line'} was `{said}`.")
     if ending.in_flight:

@@ -106,7 +106,7 @@ def _outlook(found: Found, what: str, tense: Tense) -> str:
     return tense(will, would if found.active else "")
 
 
-class Growth(FindingFacts, frozen=True, kw_only=True):
+class GrowthFacts(FindingFacts, frozen=True, kw_only=True):
     """What is said alike of growth in any memory."""
 
     sweep_ends_in_s: Real | None = None
@@ -130,7 +130,7 @@ class Growth(FindingFacts, frozen=True, kw_only=True):
         return Wording(message, "" if found.has_levelled else advice)
 
 
-class HostLeak(Growth, frozen=True, tag="host"):
+class HostLeak(GrowthFacts, frozen=True, tag="host"):
     who: Who
     cure: Cure
     place: Literal["parent", "compiler"] | None = None
@@ -185,7 +185,7 @@ class HostLeak(Growth, frozen=True, tag="host"):
         return self._wording(found, tense, message, advice + cures[self.cure])
 
 
-class GpuLeak(Growth, frozen=True, tag="gpu"):
+class GpuLeak(GrowthFacts, frozen=True, tag="gpu"):
     who: Who
     label: str
     bands: tuple[Band, ...] = ()
@@ -219,7 +219,7 @@ class GpuLeak(Growth, frozen=True, tag="gpu"):
         return self._wording(found, tense, message, " ".join(filter(None, (inside, outside, cure))))
 
 
-class UnownedGpuLeak(Growth, frozen=True, tag="unowned_gpu"):
+class UnownedGpuLeak(GrowthFacts, frozen=True, tag="unowned_gpu"):
     label: str
     are_owners_listed: bool
 
@@ -234,7 +234,7 @@ class UnownedGpuLeak(Growth, frozen=True, tag="unowned_gpu"):
         return self._wording(found, tense, message + _outlook(found, self.label, tense), advice)
 
 
-class ColumnLeak(Growth, frozen=True, tag="column"):
+class ColumnLeak(GrowthFacts, frozen=True, tag="column"):
     """In another tool's log, which does not say what role the process has."""
 
     name: str
@@ -245,7 +245,7 @@ class ColumnLeak(Growth, frozen=True, tag="column"):
         return self._wording(found, tense, message, advice)
 
 
-class AllocatorGap(Growth, frozen=True, tag="allocator_gap"):
+class AllocatorGap(GrowthFacts, frozen=True, tag="allocator_gap"):
     label: str
     waiting_bytes: Real
 

@@ -305,8 +305,8 @@ class RunView(QWidget):
     def _refresh_banner(self) -> None:
         model, state = self.model, self.model.state
         is_quiet = model.loading or (state.state == "running" and not state.parts)
-        reason = None if is_quiet else endings.reason(state)
-        is_grave = bool(reason) and state.state in ("failed", "interrupted")
+        reason = None if is_quiet else endings.in_full(state)
+        is_grave = bool(reason) and endings.standing(state) in ("failed", "interrupted", "died")
         if is_snapshot(model):
             reason, is_grave = "This copy was made while the run was still going.", False
         needs_login = getattr(model.source, "needs_login", False)

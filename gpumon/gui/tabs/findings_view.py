@@ -42,6 +42,7 @@ class FindingsBanner(Banner):
             each
             for each in ([] if model.loading else history.findings(state, model.is_live))
             if (each.key, each.found.alerts) not in self._dismissed  # it returns with each alert
+            and each.key != ("died", "Run")  # the run's own banner has it
             and (
                 matters(each, state.time_s, state.is_live)
                 or (model.is_live and self._is_fresh_incident(each))

@@ -17,13 +17,13 @@ _ENCODINGS = {1: "latin-1", 2: "utf-16-le", 4: "utf-32-le"}
 _COMPACT, _ASCII = 0x20, 0x40
 
 
-class Frame(NamedTuple):
+class StackFrame(NamedTuple):
     file: str
     line: int
     function: str
 
 
-Stack = tuple[Frame, ...]
+Stack = tuple[StackFrame, ...]
 """Innermost first."""
 
 
@@ -33,19 +33,19 @@ def read_stacks(pid: int, descriptor: int) -> list[Stack]:
     with contextlib.suppress(Unreadable):
         runtime, layout = find_runtime(pid, memory)
         interpreter = memory.number(runtime + layout.interpreters)
-        thread, reader = memory.number(interpreter + layout.threads), _Reader(memory, layout)
+        thread, reader = memory.number(interpreter + layout.threads), _MemoryReader(memory, layout)
         while thread and len(stacks) < _MAX_THREADS:
             stacks.append(tuple(reader.frames(thread)))
             thread = memory.number(thread + layout.next_thread)
     return [stack for stack in reversed(stacks) if stack]
 
 
-class _Reader:
+class _MemoryReader:
     def __init__(self, memory: Memory, layout: Layout) -> None:
         self._memory, self._layout = memory, layout
-        self._known: dict[tuple[int, int], Frame] = {}
+        self._known: dict[tuple[int, int], StackFrame] = {}
 
-    def frames(self, thread: int) -> Iterator[Frame]:
+    def frames(self, thread: int) -> Iterator[StackFrame]:
         number, layout, frame = self._memory.number, self._layout, thread
         with contextlib.suppress(Unreadable):
             for offset in layout.frame:
@@ -57,7 +57,7 @@ class _Reader:
                     yield self._describe(frame)
                 frame = number(frame + layout.caller)
 
-    def _describe(self, frame: int) -> Frame:
+    def _describe(self, frame: int) -> StackFrame:
         number, layout = self._memory.number, self._layout
         code = number(frame + layout.code) & ~7  # from 3.14, its lowest bits are tags
         if layout.bytecode:
@@ -70,7 +70,7 @@ class _Reader:
             before = itertools.takewhile(lambda step: step[0] <= max(0, offset), steps)
             line = number(code + layout.first_line, 4) + sum(lines for _, lines in before)
             file, function = (self._text(number(code + n)) for n in (layout.file, layout.function))
-            self._known[code, offset] = Frame(file, line, function)
+            self._known[code, offset] = StackFrame(file, line, function)
         return self._known[code, offset]
 
     def _text(self, string: int) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gpumon.sensors.stacks.frames import Frame, Stack
+from gpumon.sensors.stacks.frames import Stack, StackFrame
 from gpumon.units import printable
 
 MAX_CHARACTERS = 8000
@@ -46,7 +46,7 @@ def list_stacks(by_pid: Mapping[int, list[Stack]], hide: Callable[[str], str]) -
     return "\n".join(blocks)
 
 
-def _says_something(frame: Frame) -> bool:
+def _says_something(frame: StackFrame) -> bool:
     return not any(own in frame.file for own in _OWN) and frame.function not in _STARTERS
 
 
@@ -55,7 +55,7 @@ def _lines(stack: Stack, hide: Callable[[str], str]) -> Iterator[str]:
         name = printable(hide(name)).replace("\n", " ")  # hidden first, or a cut could split it
         return name if len(name) <= _MAX_NAME else f"…{name[-_MAX_NAME:]}"
 
-    def line(frame: Frame) -> str:
+    def line(frame: StackFrame) -> str:
         file = _LIBRARY.sub("…/", hide(frame.file))
         return f'  File "{short(file)}", line {frame.line} in {short(frame.function)}'
 

@@ -127,6 +127,8 @@ class Worker:
 
     def _is_worth_replacing(self) -> bool:
         """Else a cap below a new worker's size would have one replaced after every task."""
+        if not self._may_split:
+            return True  # tinygrad's own pool replaces its workers nearly as often
         if not self._inherited_tasks and (self._keeper or self.tell_parent):
             return True  # its successor will know that it is one
         growth_bytes = control.rss_bytes(os.getpid()) - self._fresh_bytes
