@@ -33,7 +33,8 @@ class Player:
             None
         )
         self.gpus.holders_of = lambda _: {}
-        self.monitor.findings = list
+        self.monitor.findings, self.monitor.total.droppable_bytes = list, int
+        self.stacks = mock.Mock(stacks_of=lambda *_: None)
         self._time_s, self._noted_s = 0.0, -1e9
         context.recorder.now = lambda: self._time_s
 
@@ -77,7 +78,7 @@ class Player:
     def _nothing(self, *_):
         return None
 
-    recall = poll = reap = busy_s = extend_deadlines = _nothing
+    recall = poll = reap = busy_s = printed_bytes = extend_deadlines = _nothing
 
     async def close(self):
         self._task.cancel()

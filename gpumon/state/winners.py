@@ -194,7 +194,7 @@ class Group:
     def settle(self, final: Retimed) -> Counter[str]:
         """A finalist with an error is out, and the rest must then be compared without it."""
         before = {trial.candidate.id: trial.outcome for trial in self.fastest}
-        known = sorted((f for f in final.finalists if f.id in before), key=lambda f: f.time_ms or 0)
+        known = sorted((f for f in final.finalists if f.id in before), key=self._rank)
         news = Revisions(by_id={each.id: of_finalist(each, before[each.id]) for each in known})
         if any(each.time_ms is None for each in final.finalists):
             self.final = None
@@ -231,11 +231,15 @@ class Group:
             self.final = None
         return +failed
 
+    def _rank(self, finalist: Finalist) -> tuple[float, int]:
+        """Of equal times the first row wins, as it does for whoever searches a table."""
+        return finalist.time_ms or 0, self.numbers.get(finalist.id, 0)
+
     def winner(self) -> Winner | None:
         trials = {trial.candidate.id: trial for trial in self.fastest}
         timed = [each for each in self.final.finalists if each.id in trials] if self.final else []
         if self.final and timed:
-            best, *others = sorted(timed, key=lambda each: each.time_ms or 0)
+            best, *others = sorted(timed, key=self._rank)
             ties = [trials[other.id] for other in others if within_noise(best, other)]
             trial, reference_ms = trials[best.id], self.final.reference_ms
             time_ms = best.time_ms or 0

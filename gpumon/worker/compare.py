@@ -52,11 +52,11 @@ def rounding_of(array: Any) -> Rounding | None:
 
 def compare(actual: Any, expected: Any, case: Case) -> str | None:
     """What is wrong with ``actual``, if anything."""
-    return Comparison(case.rtol, case.atol).problem(actual, expected)
+    return OutputComparison(case.rtol, case.atol).problem(actual, expected)
 
 
 @dataclass(frozen=True)
-class Comparison:
+class OutputComparison:
     rtol: float | None = None
     atol: float | None = None
     nan_matches_nan: bool = False
@@ -110,7 +110,7 @@ class Comparison:
         if self.any_precision and size == 1 and _coarsest(actual, expected):
             if not self._of_scalars(actual.item(), expected.item(), where):
                 return None
-            return Comparison(self.rtol, self.atol).problem(actual, expected, where)
+            return OutputComparison(self.rtol, self.atol).problem(actual, expected, where)
         with library.errstate(all="ignore") if tensor is None else contextlib.nullcontext():
             for fault, mine, theirs in self._faults(actual, expected, library):
                 if fault.wrong is None and not count:

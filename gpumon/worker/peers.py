@@ -11,13 +11,13 @@ from gpumon.spec import Case
 from gpumon.worker import seeding
 from gpumon.worker.buffers import NAN_BYTE, fill, fresh_memory_holding, is_tight, poison, snapshot
 from gpumon.worker.channel import Json
-from gpumon.worker.compare import Comparison, is_array, is_tensor, rounding_of, widen
+from gpumon.worker.compare import OutputComparison, is_array, is_tensor, rounding_of, widen
 from gpumon.worker.sketch import NOTHING, Parts, form_of, parts_of
 
 _MAX_COPIED_BYTES = 256 << 20
 _MORE_CALLS = 3
 _PADDING_SEEN = 1 << 16
-_ALIKE = Comparison(nan_matches_nan=True)
+_ALIKE = OutputComparison(nan_matches_nan=True)
 
 
 def _may_spoil(part: Any) -> bool:
@@ -79,7 +79,7 @@ def written_output(case: Case, first_call: Callable[[], Any]) -> tuple[Parts, bo
 @dataclass(frozen=True)
 class _Look:
     parts: Parts
-    comparison: Comparison
+    comparison: OutputComparison
     drawn: int
     """Where the set-up left the generators."""
     is_random: bool
@@ -131,7 +131,7 @@ def cross_check(
     return {} if is_by_chance or is_by_design else {"is_comparable": True, "difference": difference}
 
 
-def _difference(comparison: Comparison, mine: Parts, theirs: Parts) -> str | None:
+def _difference(comparison: OutputComparison, mine: Parts, theirs: Parts) -> str | None:
     if mine.keys() != theirs.keys():
         return "the outputs have different parts"
     problems = (comparison.problem(mine[place], theirs[place], place) for place in theirs)
@@ -157,7 +157,7 @@ def _sorted(parts: Parts) -> Parts:
     return ordered
 
 
-def _lack(comparison: Comparison, mine: Parts, theirs: Parts) -> str | None:
+def _lack(comparison: OutputComparison, mine: Parts, theirs: Parts) -> str | None:
     """What an output of another form is missing. Padding and partial results miss nothing."""
     if mine.keys() == NOTHING.keys():
         return "run() returned None"
@@ -172,7 +172,7 @@ def _shape(part: Any) -> tuple[int, ...]:
     return (len(part),) if isinstance(part, list) else tuple(getattr(part, "shape", ()))
 
 
-def _is_cut_from(comparison: Comparison, part: Any, whole: Any) -> bool:
+def _is_cut_from(comparison: OutputComparison, part: Any, whole: Any) -> bool:
     """Whether it is the start or the end of ``whole``, and the rest is more than padding."""
     own, full = _shape(part), _shape(whole)
     if own == full or len(own) != len(full) or any(map(operator.gt, own, full)):

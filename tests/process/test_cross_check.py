@@ -213,7 +213,7 @@ def test_only_outputs_that_ought_to_agree_are_outvoted(tmp_path, tune):
         if found != expected.get(kind, [("ok", False)] * len(rows)):
             unexpected[kernel] = found, list(rows.error.dropna())
     assert unexpected == {}
-    assert winners_of(run.path) == by_the_manual(trials)
+    assert winners_of(run.path) == by_the_manual(trials.sort_index())
 
 
 def test_torch_is_seeded_even_if_a_set_up_is_first_to_import_it(tmp_path, tune):

@@ -85,7 +85,7 @@ class ProbeInbox:
                 self._has_hello = True
                 self._findings.withdraw("sensor", _PROBE)
                 self._adopt(probe.pid)
-            case messages.Variable():
+            case messages.VariableSet():
                 self._recorder.secrets.learn_variables(message.read())
             case messages.Hooked(problem=str(problem)):
                 facts = FailedHook(message.tuner, message.version, problem)

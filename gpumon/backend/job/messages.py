@@ -16,14 +16,14 @@ class ProbeHello(Message, frozen=True, tag="hello"):
     pid: int | None = None
 
 
-class Variable(Message, frozen=True):
+class VariableSet(Message, frozen=True, tag="variable"):
     """One from the environment that may be a secret. It must never be stored or logged."""
 
     entry_hex: str
     """Of ``NAME=value``."""
 
     def __repr__(self) -> str:
-        return "Variable(...)"
+        return "VariableSet(...)"
 
     def read(self) -> dict[str, str]:
         try:
@@ -120,7 +120,7 @@ class MessagesDropped(Message, frozen=True, tag="dropped"):
 
 FromProbe = (
     ProbeHello
-    | Variable
+    | VariableSet
     | Hooked
     | Warming
     | CandidateStarted

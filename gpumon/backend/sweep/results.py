@@ -14,7 +14,7 @@ from gpumon.backend.sweep.guard import Peaks
 from gpumon.backend.sweep.messages import Compare, Compared, Measure, Measured
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.schedule import Assignment, Schedule
-from gpumon.backend.sweep.votes import Finding
+from gpumon.backend.sweep.votes import VoteResult
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.events import Retimed, RetimeStarted, Trial, TrialStarted
@@ -93,7 +93,7 @@ class SweepResults:
         elif answer.failure:
             self._final_failed(worker, job, answer.failure, answer.gpu_need_bytes is not None)
         elif isinstance(job.task, Compare) and job.task.is_cross_check:
-            self._cross_checked(job, Finding(answer.is_comparable, answer.difference))
+            self._cross_checked(job, VoteResult(answer.is_comparable, answer.difference))
         else:
             self._compared(worker, job, answer)
         self.settle_total()
@@ -211,7 +211,7 @@ class SweepResults:
         )
         self._conclude(job, trial)
 
-    def _cross_checked(self, job: Assignment, finding: Finding) -> None:
+    def _cross_checked(self, job: Assignment, finding: VoteResult) -> None:
         assert isinstance(job.task, Compare)
         witness, suspect, _ = job.task.candidates
         self.schedule.vote_of(suspect).note_finding(witness, suspect, finding)
@@ -249,7 +249,7 @@ class SweepResults:
                 job.task = replace(task, apart=True)
             self._try_again(worker, job, None)
         elif task.is_cross_check:  # which proves nothing of the outputs
-            self._cross_checked(job, Finding())
+            self._cross_checked(job, VoteResult())
         elif culprit and not is_short:
             rejected = Finalist(culprit.id, error=failure.error, status=failure.status)
             self._record_final(worker, job, Compared([rejected]))

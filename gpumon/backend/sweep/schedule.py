@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from gpumon.backend.sweep.card import Card
 from gpumon.backend.sweep.messages import Compare, Count, Counted, List, Listed, Measure, Task
-from gpumon.backend.sweep.votes import Step, Vote
+from gpumon.backend.sweep.votes import Vote, VoteStep
 from gpumon.protocol.events import (
     Began,
     CrossChecked,
@@ -240,7 +240,7 @@ class Schedule:
                 return Assignment(Compare(step.to_compare, [], True, is_cross_check=True))
         return None
 
-    def _unsettled(self) -> Iterator[tuple[Group, Step | None]]:
+    def _unsettled(self) -> Iterator[tuple[Group, VoteStep | None]]:
         """Each group that no worker has in hand, with its vote's next step, or else for a final."""
         tasks = (job.task for job in (*self._out, *self._again))
         device, groups = self._later_device, self._groups

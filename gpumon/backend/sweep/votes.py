@@ -23,13 +23,13 @@ _NO_FORM = form_of(NOTHING)
 
 
 @dataclass(frozen=True)
-class Finding:
+class VoteResult:
     is_comparable: bool = False
     difference: str | None = None
 
 
 @dataclass(frozen=True)
-class Step:
+class VoteStep:
     to_compare: list[Candidate] = field(default_factory=list)
     """A witness, a suspect and another witness. If there are none, the rulings are due."""
     rulings: list[Ruling] = field(default_factory=list)
@@ -56,7 +56,7 @@ class Vote:
     classes: dict[int, OutputClass] = field(default_factory=dict)
     is_over: bool = False
     _offered: list[Candidate] = field(default_factory=list)
-    _findings: dict[tuple[int, int], Finding] = field(default_factory=dict)
+    _findings: dict[tuple[int, int], VoteResult] = field(default_factory=dict)
     """By the ids of the first witness and the suspect."""
     _rulings: list[Ruling] = field(default_factory=list)
     _leaders: list[tuple[OutputClass, list[OutputClass]]] | None = None
@@ -96,7 +96,7 @@ class Vote:
                 known.count, known.last = known.count + 1, candidate
                 self.is_over, self._leaders = False, None
 
-    def note_finding(self, witness: Candidate, suspect: Candidate, finding: Finding) -> None:
+    def note_finding(self, witness: Candidate, suspect: Candidate, finding: VoteResult) -> None:
         self._findings[witness.id, suspect.id] = finding
 
     def sketch_of(self, trial: Trial) -> str | None:
@@ -104,7 +104,7 @@ class Vote:
         known = None if number is None else self.classes.get(number)
         return known.sketch.text() if known else None
 
-    def next_step(self, group: Group) -> Step | None:
+    def next_step(self, group: Group) -> VoteStep | None:
         """None when the finals may begin.
 
         A finalist may have no class, if there were too many or an earlier release timed it.
@@ -112,7 +112,7 @@ class Vote:
         if not self.is_over:
             votes = sum(c.count for c in self.classes.values() if c.sketch.form != _NO_FORM)
             if self._offered and (votes == 1 or (len(self.classes) > 1 and votes < _QUORUM)):
-                return Step(to_borrow=self._offered[0])
+                return VoteStep(to_borrow=self._offered[0])
             return self._count()
         confirmed = {each.output_class for each in self._rulings if each.checked and not each.error}
         majorities = [each for each in self.classes.values() if each.number in confirmed]
@@ -124,18 +124,18 @@ class Vote:
             outcome, candidate = trial.outcome, trial.candidate
             if outcome.output_class is None and not (outcome.checked or candidate.id in ruled):
                 if (finding := self._findings.get((leader.first.id, candidate.id))) is None:
-                    return Step([leader.first, candidate, leader.last])
-                return Step(rulings=[replace(_ruling(finding, leader.count), id=candidate.id)])
+                    return VoteStep([leader.first, candidate, leader.last])
+                return VoteStep(rulings=[replace(_ruling(finding, leader.count), id=candidate.id)])
         return None
 
-    def _count(self) -> Step | None:
+    def _count(self) -> VoteStep | None:
         rulings: dict[int, Ruling] = {}
         was_contested = False
         for leader, others in self._contests():
             if step := self._comparison_due(leader, others):
                 return step
             findings = {each: self._findings[leader.first.id, each.first.id] for each in others}
-            findings[leader] = Finding(is_comparable=True)
+            findings[leader] = VoteResult(is_comparable=True)
             total = sum(each.count for each in findings)
             agreed = sum(c.count for c, f in findings.items() if f == findings[leader])
             rival = max((c.count for c, f in findings.items() if f.difference), default=0)
@@ -156,12 +156,12 @@ class Vote:
         ruled = {each.output_class for each in self._rulings}
         due = [replace(each, output_class=n) for n, each in rulings.items() if n not in ruled]
         # With no majority, that is recorded too, so that a resume does not look for one again.
-        return Step(rulings=due) if due or was_contested or self._rulings else None
+        return VoteStep(rulings=due) if due or was_contested or self._rulings else None
 
-    def _comparison_due(self, leader: OutputClass, others: list[OutputClass]) -> Step | None:
+    def _comparison_due(self, leader: OutputClass, others: list[OutputClass]) -> VoteStep | None:
         for each in others:
             if (leader.first.id, each.first.id) not in self._findings:
-                return Step([leader.first, each.first, leader.last])
+                return VoteStep([leader.first, each.first, leader.last])
         return None
 
     def _contests(self) -> list[tuple[OutputClass, list[OutputClass]]]:
@@ -188,7 +188,7 @@ def _is_clear(agreed: int, total: int, rival: int) -> bool:
     return 2 * agreed > total > 1 and agreed >= 2 * rival
 
 
-def _ruling(finding: Finding, majority: int) -> Ruling:
+def _ruling(finding: VoteResult, majority: int) -> Ruling:
     error = f"It disagrees with {majority:,} configs that agree with each other: "
     return Ruling(
         checked=finding.is_comparable, error=finding.difference and error + finding.difference

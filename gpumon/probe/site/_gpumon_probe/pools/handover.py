@@ -24,10 +24,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from .. import channel, control, values
 from . import Obstacle, reimport, resources, settings, spare, user_code, uses
-from .keeper import Keeper
-from .link import Address, Link
-from .origin import Origin, finalizers
-from .variables import Differs, Survey
+from .keeper import KeeperProcess
+from .link import Address, HandoverLink
+from .origin import WorkerOrigin, finalizers
+from .variables import Differs, VariableSurvey
 
 _KEEPER_HEARS_S = 30.0
 _PARENT_HEARS_S = 2.0  # it stops listening once a closed pool has all its results
@@ -54,8 +54,8 @@ class Handover:
 
     def __init__(
         self,
-        origin: Origin,
-        keeper: Keeper | None,
+        origin: WorkerOrigin,
+        keeper: KeeperProcess | None,
         tell_parent: Callable[[Any], None] | None,
         reason: str,
         tasks: int,
@@ -67,7 +67,7 @@ class Handover:
         """End this process if a successor can take over, and otherwise raise."""
         resources.check_at_rest(is_trusted=not is_checked)
         estate, survey = self._take_stock() if is_checked else (None, None)
-        link, offered, address = Link.offer()
+        link, offered, address = HandoverLink.offer()
         with contextlib.closing(link):
             with contextlib.closing(offered):
                 self._ask(link, address)
@@ -92,14 +92,14 @@ class Handover:
                 raise
             self._leave(successor)
 
-    def _ask(self, link: Link, address: Address) -> None:
+    def _ask(self, link: HandoverLink, address: Address) -> None:
         if self._keeper:
             self._keeper.ask_for_successor(address)
         elif self._tell_parent:
-            self._tell_parent(spare.Request(address))
+            self._tell_parent(spare.SpareRequest(address))
         link.receive(_KEEPER_HEARS_S if self._keeper else _PARENT_HEARS_S)
 
-    def _changes(self, survey: Survey, theirs: Any) -> list[Any]:
+    def _changes(self, survey: VariableSurvey, theirs: Any) -> list[Any]:
         try:
             return survey.changes_from(theirs)
         except Differs as variable:
@@ -108,14 +108,14 @@ class Handover:
             why = f"its tasks read {variable}, which they or its parent have changed"
             raise Obstacle(why, "cap_from_start") from None
 
-    def _take_stock(self) -> tuple[_Estate, Survey]:
+    def _take_stock(self) -> tuple[_Estate, VariableSurvey]:
         origin = self._origin
         for path in resources.written_files(origin.descriptors).values():
             raise Obstacle(f"its tasks keep {os.path.basename(path)} open for writing")
         late = {name: own for name, own in user_code.loaded().items() if name not in origin.modules}
         for own in filter(user_code.is_users, late.values()):
             reimport.check(own, origin.began_s)
-        survey = Survey()
+        survey = VariableSurvey()
         if (survey.mentions("Finalize") and finalizers.keys() - origin.finalizers) or (
             survey.mentions("atexit") and atexit._ncallbacks() > origin.exit_handlers
         ):
@@ -148,7 +148,7 @@ class Handover:
             os._exit(0)
 
 
-def succeed(link: Link) -> tuple[int, list[Any]]:
+def succeed(link: HandoverLink) -> tuple[int, list[Any]]:
     """Take over, or end. Returns how many tasks went before, and any generators yet to be set."""
     try:
         try:
@@ -175,7 +175,7 @@ def succeed(link: Link) -> tuple[int, list[Any]]:
     return farewell.tasks, farewell.generators
 
 
-def _inherit(link: Link, estate: _Estate) -> dict[int, Any]:
+def _inherit(link: HandoverLink, estate: _Estate) -> dict[int, Any]:
     """Returns the buffered files that its variables hold."""
     user_code.task_modules.update(estate.task_modules)
     uses.merge(user_code.task_uses, estate.task_uses.items())
@@ -189,7 +189,7 @@ def _inherit(link: Link, estate: _Estate) -> dict[int, Any]:
             getattr(sys.modules[module], name)
     settings.adopt({**settings.FOR_IMPORTS, **settings.OTHERS}, estate.settings)
     settings.adopt_generators(estate.generators)
-    survey = Survey()
+    survey = VariableSurvey()
     link.send(survey.records())
     changes, warnings_shown = link.receive()
     survey.apply(changes)

@@ -17,7 +17,7 @@ from typing import Any
 
 from .. import channel, control, cuda, wrapping
 from . import Obstacle, spare
-from .worker import Worker
+from .worker import RetiringWorker
 
 _BATCH_SHRINK = 10
 
@@ -29,7 +29,7 @@ _notices: dict[int, mmap.mmap] = {}
 class _Queue:
     """One of a pool's queues, as one worker sees it."""
 
-    def __init__(self, queue: Any, worker: Worker, limit: int | None = None) -> None:
+    def __init__(self, queue: Any, worker: RetiringWorker, limit: int | None = None) -> None:
         self._queue, self._worker, self._pid = queue, worker, os.getpid()
         self._limit = limit  # the pool's own count of tasks starts again in each successor
 
@@ -72,7 +72,7 @@ class _ExecutorResults(_Queue):
 
 
 @contextlib.contextmanager
-def _working(worker: Worker, initializer: Any) -> Iterator[None]:
+def _working(worker: RetiringWorker, initializer: Any) -> Iterator[None]:
     worker.before_initializer(initializer)
     try:
         yield
@@ -95,7 +95,9 @@ def hook_pool(module: Any) -> None:
             return work(inqueue, *args, **kwargs)
         outqueue, initializer, initargs, limit = args[:4]
         is_known = _library_of(initializer).startswith("tinygrad.")
-        worker = Worker("multiprocessing", recycles=limit is not None, may_split=not is_known)
+        worker = RetiringWorker(
+            "multiprocessing", recycles=limit is not None, may_split=not is_known
+        )
         worker.check_replaceable = functools.partial(_check_replaceable, limit is not None)
         worker.tell_parent = None if initializer or limit else outqueue.put
         if isinstance(initargs, spare.Ticket):
@@ -118,7 +120,7 @@ def hook_executor(module: Any) -> None:
         if _library_of(initializer).startswith("torch._inductor."):  # see inductor_pool
             return work(calls, results, initializer, *args)
         limit = args[1] if args[1:] else None  # max_tasks_per_child, from Python 3.11
-        worker = Worker("executor", recycles=limit is not None)
+        worker = RetiringWorker("executor", recycles=limit is not None)
         queues = _ExecutorTasks(calls, worker, limit), _ExecutorResults(results, worker, limit)
         with _working(worker, initializer):
             return work(*queues, initializer, *args)
@@ -133,7 +135,7 @@ def hook_loky(module: Any) -> None:
     def work_in_loky(calls: Any, results: Any, initializer: Any, *args: Any) -> Any:
         if measure := getattr(module, "_get_memory_usage", None):  # its own check for leaks
             module._get_memory_usage = lambda _, **options: measure(os.getpid(), **options)
-        worker = Worker("loky")
+        worker = RetiringWorker("loky")
         queues = _ExecutorTasks(calls, worker), _ExecutorResults(results, worker)
         with _working(worker, initializer):
             return work(*queues, initializer, *args)

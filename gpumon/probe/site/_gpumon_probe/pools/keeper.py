@@ -22,7 +22,7 @@ from typing import NoReturn
 
 from .. import channel
 from . import Obstacle, resources
-from .link import Address, Link
+from .link import Address, HandoverLink
 from .origin import finalizers
 
 _PR_SET_PDEATHSIG = 1
@@ -34,14 +34,14 @@ _SI_USER = 0
 _getppid = os.getppid
 
 
-class Keeper:
+class KeeperProcess:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self._pool_pid = getattr(multiprocessing.parent_process(), "pid", None) or _getppid()
         self._page = mmap.mmap(-1, _IS_LEAVING + 1)
         self._worker = self._successor = 0
 
-    def split(self, remedy: str) -> Link | None:
+    def split(self, remedy: str) -> HandoverLink | None:
         """Returns in the first worker, and then in each successor, with its link to the last."""
         resources.check_forkable(remedy)
         if gc.isenabled():
@@ -113,7 +113,7 @@ class Keeper:
 
         os.getppid = sys.modules["posix"].getppid = getppid  # type: ignore[attr-defined]
 
-    def _keep(self) -> Link:
+    def _keep(self) -> HandoverLink:
         """Returns only in a successor."""
         collects = gc.isenabled()
         gc.disable()  # a finalizer that ran here would run in the worker too
@@ -152,10 +152,10 @@ class Keeper:
         os.waitpid(self._successor, 0)
         self._successor = 0
 
-    def _start_successor(self) -> Link | None:
+    def _start_successor(self) -> HandoverLink | None:
         if self._successor:
             self._dismiss_successor()
-        link = Link.accept(_ADDRESS.unpack_from(self._page))
+        link = HandoverLink.accept(_ADDRESS.unpack_from(self._page))
         pid = self._fork()
         if not pid:
             return link

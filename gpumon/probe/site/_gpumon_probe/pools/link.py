@@ -16,20 +16,20 @@ Address = tuple[int, int, int, int]
 _ANSWER_S = 600.0  # a successor may have large libraries to import
 
 
-class Link:
+class HandoverLink:
     def __init__(self, reader: int, writer: int) -> None:
         self._reader = Connection(reader, writable=False)
         self._writer = Connection(writer, readable=False)
 
     @classmethod
-    def offer(cls) -> tuple[Link, Link, Address]:
+    def offer(cls) -> tuple[HandoverLink, HandoverLink, Address]:
         """The worker's end, the successor's, and where that can be found until it is closed."""
         (their_reader, writer), (reader, their_writer) = os.pipe(), os.pipe()
         address = os.getpid(), their_reader, their_writer, os.fstat(their_reader).st_ino
         return cls(reader, writer), cls(their_reader, their_writer), address
 
     @classmethod
-    def accept(cls, address: Address) -> Link:
+    def accept(cls, address: Address) -> HandoverLink:
         pid, reader, writer, inode = address
         ends = [os.open(f"/proc/{pid}/fd/{each}", os.O_PATH) for each in (writer, reader)]
         try:

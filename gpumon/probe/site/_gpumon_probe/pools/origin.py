@@ -23,7 +23,7 @@ def descriptors(pid: int | str = "self") -> dict[int, str]:
     return found
 
 
-class Origin:
+class WorkerOrigin:
     def __init__(self, *, has_c_output: bool = False) -> None:
         self.modules, self.finalizers = set(sys.modules), set(finalizers)
         self.descriptors, self.began_s = descriptors(), channel.began_s()

@@ -17,14 +17,14 @@ from . import Obstacle, user_code
 from .origin import descriptors
 
 if TYPE_CHECKING:
-    from .link import Address, Link
+    from .link import Address, HandoverLink
 
 _NO_RESULT = (-1, 0, (True, None))  # the pool ignores the result of a job that it does not know
 _STARTER = "Pool._handle_workers"
 _REMEDY = "cap_from_start"
 
 
-class Request:
+class SpareRequest:
     """Goes down the pool's queue of results, and does its work when the parent unpickles it."""
 
     def __init__(self, address: Address) -> None:
@@ -37,7 +37,7 @@ class Request:
 class Ticket:
     """Given to a spare in the place of the initializer's arguments, which its pool has none of."""
 
-    def __init__(self, link: Link, strays: set[int]) -> None:
+    def __init__(self, link: HandoverLink, strays: set[int]) -> None:
         self.link, self._strays = link, strays
 
     def close_strays(self) -> None:
@@ -49,9 +49,9 @@ class Ticket:
 
 def _answer(address: Address) -> tuple[Any, ...]:
     with contextlib.suppress(Exception):  # it would end the thread that reads the pool's results
-        from .link import Link
+        from .link import HandoverLink
 
-        with contextlib.closing(Link.accept(address)) as link:
+        with contextlib.closing(HandoverLink.accept(address)) as link:
             try:
                 link.send(_start(address[0], link))
             except Obstacle as obstacle:
@@ -59,7 +59,7 @@ def _answer(address: Address) -> tuple[Any, ...]:
     return _NO_RESULT
 
 
-def _start(pid: int, link: Link) -> int:
+def _start(pid: int, link: HandoverLink) -> int:
     from . import reimport
 
     # The thread that starts a pool's workers was given all that it takes.

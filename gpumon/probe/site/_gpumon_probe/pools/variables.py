@@ -113,7 +113,7 @@ def _spell(code: types.CodeType) -> Iterator[object]:
             yield sorted(map(repr, each)) if isinstance(each, frozenset) else repr(each)
 
 
-class Survey:
+class VariableSurvey:
     """This process's variables, as they are now."""
 
     def __init__(self) -> None:

@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any
 
 from .. import channel, control, cuda, values
 from . import Obstacle, Unsettled, spare, user_code
-from .origin import Origin
+from .origin import WorkerOrigin
 
 if TYPE_CHECKING:
-    from .keeper import Keeper
-    from .link import Link
+    from .keeper import KeeperProcess
+    from .link import HandoverLink
 
 _BUSY, _IDLE = b'{"type":"task","busy":true}\n', b'{"type":"task","busy":false}\n'
 _LONGEST_PAUSE_S, _WORK_PER_ATTEMPT = 30.0, 50
 _LEAST_GROWTH_BYTES = 4 << 20
 
 
-class Worker:
+class RetiringWorker:
     def __init__(self, pool: str, *, recycles: bool = False, may_split: bool = True) -> None:
         self.tasks = 0
         """With those of the workers that it succeeded."""
@@ -33,8 +33,8 @@ class Worker:
         self.check_replaceable: Callable[[], None] | None = None
         """Set if the pool replaces a worker that just leaves. Raises if it no longer could."""
         self._pool, self._recycles, self._may_split = pool, recycles, may_split
-        self._origin: Origin | None = None
-        self._keeper: Keeper | None = None
+        self._origin: WorkerOrigin | None = None
+        self._keeper: KeeperProcess | None = None
         self._no_keeper = Obstacle("it began with no cap", "cap_from_start")
         self._is_stateless = self._has_begun = self._is_busy = False
         self._initializer: Any = None
@@ -92,7 +92,7 @@ class Worker:
 
             with contextlib.suppress(Exception):
                 settings.adopt_generators(self._generators)
-        self._origin = self._origin or Origin()
+        self._origin = self._origin or WorkerOrigin()
         self._fresh_bytes = max(self._fresh_bytes, control.rss_bytes(os.getpid()))
         channel.send("worker", pool=self._pool, rss_bytes=self._fresh_bytes)
 
@@ -101,13 +101,16 @@ class Worker:
             return
         try:
             from . import handover, resources  # noqa: F401 (once, rather than in each successor)
-            from .keeper import Keeper
+            from .keeper import KeeperProcess
 
             if user_code.asks_for_pid(self._initializer):
                 raise Obstacle("its initializer notes its PID, which a successor would not have")
             if self._pool == "loky":
                 user_code.note_script()
-            keeper, origin = Keeper(), Origin(has_c_output=bool(resources.c_output_bytes()))
+            keeper, origin = (
+                KeeperProcess(),
+                WorkerOrigin(has_c_output=bool(resources.c_output_bytes())),
+            )
             self._fresh_bytes = control.rss_bytes(os.getpid())
             link = keeper.split(remedy)
         except Obstacle as obstacle:
@@ -119,7 +122,7 @@ class Worker:
             if link:
                 self._succeed(link)
 
-    def _succeed(self, link: Link) -> None:
+    def _succeed(self, link: HandoverLink) -> None:
         from . import handover
 
         self.tasks, self._generators = handover.succeed(link)
