@@ -5,6 +5,7 @@ from PySide6.QtWidgets import QApplication
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.model.run_model import RunModel
 from gpumon.units import format_moment
+from gpumon.views import caps
 from gpumon.views.columns import Column
 
 _Fact = tuple[str, str]
@@ -23,6 +24,7 @@ def facts(model: RunModel) -> list[_Fact]:
         "Spec": state.request.spec,
         "Python": state.request.python,
         "Device": state.plan and state.plan.device_name,
+        "Caps": " · ".join(cap.phrase for cap in caps.rows(state)),
     }
     titles = {name.lower(): name for name in rows}
     rows |= {titles.get(name.lower(), name): value for name, value in origin.provenance.items()}
