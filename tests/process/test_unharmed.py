@@ -178,7 +178,8 @@ def test_a_relay_that_is_killed_with_output_in_hand_makes_the_command_fail(tmp_p
     pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen([*WRAP, *python(code)], **pipes) as wrapped:
         reached(tmp_path, "job")
-        relay_of(wrapped).kill()
+        (relay := relay_of(wrapped)).kill()
+        wait_for(lambda: not is_running(relay))  # or it could still finish its write
         Path("gate").touch()
         output, errors = wrapped.communicate()
     assert len(output) < 150_000
