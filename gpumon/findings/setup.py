@@ -3,13 +3,14 @@
 from msgspec.structs import replace
 
 from gpumon.protocol.events import Found
+from gpumon.protocol.limits import option_of
 from gpumon.protocol.records import Remedy, Setup
 from gpumon.state.current import CurrentState
 
 
 def setup_of(current: CurrentState) -> Setup:
     job = current.request.job
-    options = [f"--{name.replace('_', '-')}" for name in current.limits.caps]
+    options = [option_of(name) for name in current.limits.caps]
     options += ["--restarts"] * bool(job and job.restarts)
     options += ["--on-limit"] * bool(job and job.on_limit != "alert")
     return Setup(

@@ -280,6 +280,11 @@ LIMITS: dict[str, Limit] = {name: hint.__metadata__[0] for name, hint in _HINTS.
 VALUE_TYPES: dict[str, Any] = {name: hint.__origin__ for name, hint in _HINTS.items()}
 
 
+def option_of(cap: str) -> str:
+    """A cap's option. Its name may come from a later release's run."""
+    return f"--{cap.replace('_', '-')}"
+
+
 def limits_of(kind: RunKind) -> dict[str, Limit]:
     """The limits that a kind of run takes."""
     return {name: limit for name, limit in LIMITS.items() if kind in limit.kinds}

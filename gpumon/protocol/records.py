@@ -22,7 +22,6 @@ Status = Literal[
 ]
 Timing = Literal["measured", "interpreted", "cached", "compile_only"]
 TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
-PoolKind = Literal["multiprocessing", "fork", "inductor", "inductor_tuning", "other"]
 Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
 Evidence = dict[str, Whole | Real | str | bool | list[Any] | dict[str, Any] | None]

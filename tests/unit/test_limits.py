@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from gpumon import cli
-from gpumon.backend.sweep.rules import KILL_FACTOR
+from gpumon.backend.policy import FAR_OVER
 from gpumon.errors import InputError
 from gpumon.protocol.commands import SetLimits, decode_from_viewer
 from gpumon.protocol.limits import LIMITS, Limits, Size, Switch
@@ -81,7 +81,7 @@ def test_a_limit_reads_back_as_it_is_shown_and_refuses_nonsense(name):
 
 
 def test_each_command_offers_its_kind_of_runs_limits_and_says_who_is_killed():
-    assert f"reaches {KILL_FACTOR} times this size is killed" in help_of("tune")
+    assert f"reaches {FAR_OVER} times this size is killed" in help_of("tune")
     assert "never killed" in help_of("run") and "times this size" not in help_of("run")
     for words in (["run"], ["ctl", "RUN", "set"]):
         assert all(limit.option in help_of(*words) for limit in LIMITS.values())

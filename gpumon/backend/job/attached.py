@@ -296,8 +296,8 @@ class AttachedJob:
 
 
 def _environment_of(pid: int) -> Mapping[str, str]:
-    entries = (os.fsdecode(entry).partition("=") for entry in processes.read_environment(pid))
-    return {name: value for name, _, value in entries if "VISIBLE" in name or "ORDER" in name}
+    variables = processes.read_variables(pid).items()
+    return {name: value for name, value in variables if "VISIBLE" in name or "ORDER" in name}
 
 
 def _file_behind(link: Path) -> Path:

@@ -43,6 +43,8 @@ class ProbeInbox:
     def check_hello(self) -> None:
         if not self._has_hello:
             self._findings.post(finding(_PROBE, NoProbe()))
+            # No sample can show a worker to be over its count of tasks.
+            self._monitor.caps.note_declined("max_tasks", None, "the job has no probe", "none")
 
     def report_counts(self, now: bool) -> None:
         """And whatever else is not recorded as each message comes."""

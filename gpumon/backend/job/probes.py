@@ -33,7 +33,7 @@ class Probe:
 
 class Probes:
     def __init__(self, descriptor: int, on_message: Callable[[Probe, FromProbe], None]) -> None:
-        self._on_message, self.have_spoken = on_message, False
+        self._on_message = on_message
         self._links: dict[Probe, LineSocket] = {}
         self._listen(socket.socket(fileno=descriptor))
 
@@ -76,7 +76,6 @@ class Probes:
 
     def _on_line(self, probe: Probe, line: bytes) -> None:
         if message := decode_from_probe(line):
-            self.have_spoken = True
             # gVisor gives the PID of whoever asks for the peer's.
             if isinstance(message, ProbeHello) and probe.pid == os.getpid():
                 probe.pid = message.pid or probe.pid

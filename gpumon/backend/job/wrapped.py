@@ -101,7 +101,7 @@ class WrappedJob(AttachedJob):
         self._check_candidates(now_s)
         self._retirer.check()
         if self._started_s is not None and now_s - self._started_s > _HELLO_PATIENCE_S:
-            self._check_hello()
+            self._inbox.check_hello()
         self._inbox.report_counts(now=False)
 
     def holders(self) -> Sequence[Holder]:
@@ -136,12 +136,6 @@ class WrappedJob(AttachedJob):
         opened = memory_files.await_handover(address := self._context.children.scratch / "memory")
         self._supervisor.send(supervision.OpenMemory(targets, str(address)))
         return opened
-
-    def _check_hello(self) -> None:
-        """No sample can show a worker to be over its count of tasks."""
-        if not self._probes.have_spoken:
-            self._inbox.check_hello()
-            self.monitor.caps.note_declined("max_tasks", None, "the job has no probe", "none")
 
     def _is_lingering(self) -> bool:
         return time.monotonic() < (self._kill_at_s or 0) and bool(self._signaller.everyone())
@@ -363,7 +357,7 @@ class WrappedJob(AttachedJob):
         decision = supervision.Decision(again, self._current.limits.workers, is_cut_short)
         self._supervisor.send(decision)
         if not again:
-            self._check_hello()
+            self._inbox.check_hello()
             if (code or is_cut_short) and not self._is_stopping:
                 self._finish("failed", seen, f"The job {exits.in_words(code)}.")
             else:

@@ -8,6 +8,7 @@ from gpumon.backend.context import RunContext
 from gpumon.findings.kinds import finding
 from gpumon.findings.words.caps import CapBreach, Why
 from gpumon.protocol.events import CapMeasured, Found
+from gpumon.protocol.limits import option_of
 from gpumon.state.processes import ProcessState
 
 KEEPER = "keeper"
@@ -31,7 +32,7 @@ class CapMeter:
     def __init__(self, context: RunContext) -> None:
         self._recorder, self._current = context.recorder, context.current
         self._findings = context.findings
-        self._values: dict[str, object] = {}
+        self._values: dict[str, tuple[object, bool]] = {}
         self._breaches: dict[str, CapBreach] = {}
         self._excused: dict[str, set[str]] = {}
         """For a cap that was changed live: the processes that had grown under the old one."""
@@ -47,7 +48,7 @@ class CapMeter:
                     self._excused[name] = set(self._current.processes.alive)
                 if name in values:
                     self._recorder.record(CapMeasured(self._recorder.now(), name))
-        self._values = {**values}
+        self._values = values
 
     def measure_processes(self) -> None:
         """Of another program's job. A sweep kills a worker that is far over a cap."""
@@ -111,4 +112,4 @@ class CapMeter:
 
 
 def _found(breach: CapBreach) -> Found:
-    return finding(f"--{breach.cap.replace('_', '-')}", breach)
+    return finding(option_of(breach.cap), breach)

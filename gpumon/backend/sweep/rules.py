@@ -5,7 +5,6 @@ from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Status
 from gpumon.units import GIB, format_duration, format_size
 
-KILL_FACTOR = FAR_OVER
 _MAX_OUTSIDE_KILLS = 3
 _MIN_START_TIMEOUT_S = 60.0
 
@@ -22,7 +21,7 @@ def reason_to_retire(limits: Limits, tasks: int, usage: Usage) -> Ending | None:
 def reason_to_kill(limits: Limits, busy_s: float, usage: Usage) -> Ending | None:
     """For a worker in the middle of a candidate."""
     for size_bytes, cap_bytes, words, name in usage.against(limits):
-        if size_bytes >= KILL_FACTOR * cap_bytes:
+        if size_bytes >= FAR_OVER * cap_bytes:
             return Ending(
                 "memory", f"reached {format_size(size_bytes)}, far over the {words}", name
             )

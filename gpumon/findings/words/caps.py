@@ -4,6 +4,7 @@ from typing import Literal
 
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.protocol.events import Found
+from gpumon.protocol.limits import option_of
 from gpumon.protocol.records import Setup
 from gpumon.protocol.values import Whole
 from gpumon.units import format_size, typed_size
@@ -14,10 +15,6 @@ _REMEDIES = {
     "opt_in": "If no result depends on that, add --stateless-workers. Otherwise, ",
     "cap_from_start": "A cap that is set before the job starts would work. Otherwise, ",
 }
-
-
-def _option(cap: str) -> str:
-    return f"--{cap.replace('_', '-')}"
 
 
 def _instead(cap: str, setup: Setup) -> str:
@@ -52,7 +49,7 @@ class CapBreach(FindingFacts, frozen=True, tag="cap"):
     remedy: str = "none"
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        cap = f"{_option(self.cap)} {typed_size(self.limit_bytes) if self.limit_bytes else ''}"
+        cap = f"{option_of(self.cap)} {typed_size(self.limit_bytes) if self.limit_bytes else ''}"
         cannot = f"{cap.strip()} {tense('cannot', 'could not')} be enforced"
         fails = f"{cap.strip()} {tense('does', 'did')} not hold"
         peak, verb = format_size(self.peak_bytes), tense("is", "was")
