@@ -14,7 +14,7 @@ _PROBES = 3
 _TINY_MS = 0.01  # a pair of events adds a few microseconds of its own
 _SHORT_MS = 1.0
 _WARM_GAIN = 5  # the most that a warm L2 cache explains
-_ESCAPED_MS = 0.03
+_ESCAPED_MS, _ESCAPED_LEAD, _NAP_S = 0.03, 5, 0.001
 _CAPTURE_MS = 5.0
 _MIN_GRAPH_CALLS, _MAX_GRAPH_CALLS = 30, 100
 _NO_KERNEL_MS = 0.0005  # none is this quick
@@ -64,13 +64,19 @@ class CudaStopwatches:
         return self._cuda.Event(enable_timing=True)
 
     def _escapes(self, run: Run, wait: Run) -> bool:
-        """Whether the GPU is still busy after the stream is done, where events would not see it."""
-        for _ in range(_PROBES):  # once could be the scheduler
+        """Whether the GPU is still busy after the stream is done, where events would not see it.
+
+        Any call is slow just after a sleep, so the wait is compared with one that follows a sleep
+        too. The scheduler can tip one try either way, so the tries vote.
+        """
+        lead = 0
+        while 0 <= lead < _ESCAPED_LEAD:
             run()
             self._cuda.current_stream().synchronize()
-            if _wall_ms(wait) - _wall_ms(wait) < _ESCAPED_MS:
-                return False
-        return True
+            waited_ms = _wall_ms(wait)
+            time.sleep(_NAP_S)
+            lead += 1 if waited_ms - _wall_ms(wait) >= _ESCAPED_MS else -1
+        return lead > 0
 
     def _probe(self, run: Run) -> tuple[float, bool]:
         """A rough time, and whether the GPU sits idle in it while Python launches."""
