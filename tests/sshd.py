@@ -110,6 +110,8 @@ class Sshd:
             PermitUserRC no
             PasswordAuthentication no
             KbdInteractiveAuthentication no
+            Match User nobody
+                PasswordAuthentication yes
         """
         (folder / "sshd_config").write_text(settings)
         command = [SSHD, "-D", "-f", folder / "sshd_config", "-E", log]
@@ -128,6 +130,18 @@ class Sshd:
             Host inner
                 ProxyJump box
                 Port {self.port}
+            Host behind-password
+                ProxyJump nobody@box
+            Host piped-behind-password
+                ProxyCommand ssh -W 127.0.0.1:{self.port} nobody@box
+            Host behind-locked
+                ProxyJump locked-first
+                Port {self.port}
+            Host locked-first
+                IdentityFile {folder}/locked
+            Host quiet
+                LogLevel QUIET
+                IdentityFile {folder}/other
             Host unknown
                 HostKeyAlias unknown
             Host changed
@@ -136,7 +150,7 @@ class Sshd:
                 IdentityFile {folder}/locked
             Host denied
                 IdentityFile {folder}/other
-            Host * !locked !denied
+            Host * !locked !denied !quiet
                 IdentityFile {folder}/user
             Host *
                 HostName 127.0.0.1

@@ -1,6 +1,5 @@
 """What ssh asks, in a dialog. It is a process of its own, so the answer goes only to ssh."""
 
-import contextlib
 import os
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from PySide6.QtWidgets import QDialog, QLineEdit
 from gpumon.gui.dialogs.form_dialog import ROOMY
 from gpumon.gui.kit.layouts import Spring, hbox, vbox
 from gpumon.gui.kit.widgets import button, label
+from gpumon.sources.remote.no_answer import give_up
 from gpumon.units import printable
 
 _MAX_PROMPT = 2000
@@ -54,8 +54,7 @@ def ask(prompt: str, cancelled: Path) -> int:
     if is_answered:
         sys.stdout.buffer.write(f"{dialog.answer}\n".encode())
     elif dialog.kind != "none":
-        with contextlib.suppress(OSError):
-            cancelled.touch()
+        give_up(cancelled)
     return int(not is_answered)
 
 

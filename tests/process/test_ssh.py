@@ -30,6 +30,7 @@ from gpumon.sources.folder import FolderSource
 from gpumon.sources.opening import open_source
 from gpumon.sources.remote import hosts, link
 from gpumon.sources.remote.host import Host
+from gpumon.sources.remote.ssh import LoginRefused
 from gpumon.state.run import RunState
 
 AWKWARD = "-a run; touch pwned $(touch pwned) 'é"
@@ -269,6 +270,25 @@ def test_the_window_prompts_at_a_login_and_never_at_a_reconnect(box, monkeypatch
     wait_for(lambda: viewer.ended)
     source.close()
     assert viewer.states == 1 and not any(isinstance(each, Trial) for each in viewer.events)
+
+
+@pytest.mark.parametrize("host", ["behind-password", "piped-behind-password"])
+def test_a_reconnect_sends_no_password_to_a_jump_host(box, host):
+    log = box.folder / "sshd.log"
+    before = log.read_text().count("user nobody")
+    with pytest.raises(LoginRefused, match=f"login to {host} needs a password"):
+        list_remote(host)
+    wait_for(lambda: log.read_text().count("user nobody") > before)  # the connection has closed
+    assert "for nobody from" not in log.read_text()  # as in "Failed password for nobody from"
+
+
+def test_a_reconnect_passes_over_a_jump_host_s_locked_key(box):
+    assert list_remote("behind-locked") == []
+
+
+def test_a_refusal_is_known_for_one_though_ssh_is_set_to_be_quiet(box):
+    with pytest.raises(LoginRefused, match="Permission denied"):
+        list_remote("quiet")
 
 
 def test_a_terminal_is_asked_about_a_new_host_key(box):

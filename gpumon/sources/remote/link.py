@@ -132,7 +132,8 @@ class Link:
             while not self._settled.wait(0.25):
                 waited_s = time.monotonic() - began_s
                 if Path(self._scratch.name, ssh.CANCELLED).exists():
-                    self._end(ssh.LoginRefused(f"The login to {self.host} was cancelled."))
+                    how = "needs a password" if self._prompts == "none" else "was cancelled"
+                    self._end(ssh.LoginRefused(f"The login to {self.host} {how}."))
                 elif waited_s > patience_s:
                     last = ssh.last_words(self._said.decode(errors="replace"))
                     self._end(

@@ -17,12 +17,14 @@ Prompts = Literal["terminal", "window", "none"]
 """Where ssh asks for a password, or whether to trust a host's key."""
 
 CANCELLED = "cancelled"
-"""The dialog leaves this file, since ssh takes Cancel for a wrong password and asks again."""
+"""An askpass with no answer leaves this file and waits to be ended with its ssh. If it returned,
+ssh would send an empty password, and a few of those can get an address banned."""
 
 _OPTIONS = (
     "RemoteCommand=none",
     "ClearAllForwardings=yes",  # a port that the user forwards is likely to be taken
     "PermitLocalCommand=no",
+    "LogLevel=INFO",  # under QUIET, a refused login looks like an outage
     "ControlMaster=no",  # a master is used, but ending this ssh must not end the user's others
 )
 _UNATTENDED = ("BatchMode=yes", "ConnectTimeout=10")
@@ -58,14 +60,11 @@ def start_ssh(host: str, command: str, prompts: Prompts, scratch: Path) -> subpr
     arguments += ["--", target, _DEFAULT if command == DEFAULT_COMMAND else f"{command} serve"]
     environment = dict(os.environ)
     try:
-        if prompts == "none":  # BatchMode does not reach a jump host's ssh
-            environment["SSH_ASKPASS_REQUIRE"] = "never"
-            environment.pop("DISPLAY", None)
-        elif prompts == "window":
+        if prompts != "terminal":  # BatchMode does not reach a jump host's ssh, but these do
             environment["SSH_ASKPASS_REQUIRE"] = "force"
             environment.setdefault("DISPLAY", ":0")  # before 8.4, ssh asks only if there is one
-            if not shutil.which(environment.get("SSH_ASKPASS") or "/"):
-                environment["SSH_ASKPASS"] = str(_write_askpass(scratch))
+            if prompts == "none" or not shutil.which(environment.get("SSH_ASKPASS") or "/"):
+                environment["SSH_ASKPASS"] = str(_write_askpass(scratch, prompts))
         elif sys.platform != "win32":
             arguments = [*_DEAF, *arguments]
         return subprocess.Popen(
@@ -82,15 +81,19 @@ def start_ssh(host: str, command: str, prompts: Prompts, scratch: Path) -> subpr
         raise LoginRefused(f"Cannot start ssh: {error}.") from None
 
 
-def _write_askpass(folder: Path) -> Path:
+def _write_askpass(folder: Path, prompts: Prompts) -> Path:
     """ssh runs a program with no arguments of ours, so a script supplies them."""
     words = [sys.executable, "-m", "gpumon.gui.login_prompt", str(folder / CANCELLED)]
+    if prompts == "none":
+        words[2] = "gpumon.sources.remote.no_answer"
     if sys.platform == "win32":  # cmd would run what a server puts in its prompt
         path, text = folder / "askpass.cmd", f"@{subprocess.list2cmdline(words)}\n"
     else:
         path, text = folder / "askpass", f'#!/bin/sh\ncd /\nexec {shlex.join(words)} "$1"\n'
     path.write_text(text)
     path.chmod(0o700)
+    if not os.access(path, os.X_OK):
+        raise LoginRefused(f"ssh cannot run a program in {folder.parent}. Set TMPDIR elsewhere.")
     return path
 
 
