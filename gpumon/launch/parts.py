@@ -15,10 +15,13 @@ from gpumon.protocol.records import MAX_SHARDS, Request
 from gpumon.runlog import heartbeat
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import listed_as
+from gpumon.sensors.files import read_stat
+from gpumon.sensors.processes import read_process
 
 _JOIN_PATIENCE_S = 10.0
-_RANK_VARIABLES = (("RANK", "WORLD_SIZE"), ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"))
-"""Of torchrun, and of srun. A batch script itself has no step."""
+_TERMINAL = 4
+_TORCHRUN = ("RANK", "WORLD_SIZE")
+_SRUN = ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS")  # a batch script itself has no step
 
 
 def parse_shard(text: str) -> tuple[int, int]:
@@ -37,9 +40,24 @@ def _number(environment: Mapping[str, str], name: str) -> int | None:
     return int(text) if re.fullmatch("[0-9]{1,6}", text) else None
 
 
+def _is_in_srun_shell(environment: Mapping[str, str]) -> bool:
+    """Under ``srun --pty``, only task 0 has the terminal, and the other shells exit.
+
+    The tasks of an srun that is typed in that shell inherit its mark, but not its terminal.
+    """
+    if "SLURM_PTY_PORT" not in environment or _number(environment, "SLURM_PROCID"):
+        return False
+    task = read_process(os.getpid())
+    while task and (parent := read_process(task.parent_pid)):
+        if parent.name.startswith("slurmstepd"):
+            return read_stat(f"/proc/{task.pid}")[_TERMINAL : _TERMINAL + 1] != [b"0"]
+        task = parent
+    return True
+
+
 def as_rank(request: Request, environment: Mapping[str, str] = os.environ) -> Request:
     """The same request, marked as one rank if a launcher has started several."""
-    for names in _RANK_VARIABLES:
+    for names in (_TORCHRUN,) if _is_in_srun_shell(environment) else (_TORCHRUN, _SRUN):
         rank, count = (_number(environment, name) for name in names)
         if rank is not None and count is not None and rank < count and count > 1:
             return replace(request, part=rank, parts=count)

@@ -18,10 +18,19 @@ from gpumon.runlog.parts import part_path
 from gpumon.runlog.slurm_queue import Submission, call, read_submission
 
 _PATIENCE_S = 10.0
-_SIGNALLED = "The shard's job received SIGTERM."
+_ASKED_SIGNAL = re.compile(r"--sig[a-z]*[= ]R?BR?:(?:SIG)?(\w+)", re.IGNORECASE)
 
 
-def reason_to_requeue(job: str, restarts: int, has_progressed: bool) -> str | None:
+def warning_signals(options: str) -> set[signal.Signals]:
+    """Those that say that time is nearly up: the usual two, and any of ``--signal=B:…``."""
+    asked = {f"SIG{each.upper()}" for each in _ASKED_SIGNAL.findall(options)}
+    found = {each for each in signal.Signals if {each.name, f"SIG{each.value}"} & asked}
+    return (found | {signal.SIGUSR1, signal.SIGUSR2}) - {signal.SIGKILL, signal.SIGSTOP}
+
+
+def reason_to_requeue(
+    job: str, restarts: int, has_progressed: bool, was_warned: bool = False
+) -> str | None:
     """``job`` is what ``scontrol show job`` says, once its shard has been interrupted.
 
     None if it was cancelled, or Slurm has requeued it already, or more time would not help.
@@ -29,36 +38,46 @@ def reason_to_requeue(job: str, restarts: int, has_progressed: bool) -> str | No
     facts = dict(re.findall(r"(?<!\S)(JobState|Reason|Restarts|PreemptTime)=(\S+)", job))
     if facts.get("Restarts", str(restarts)) != str(restarts):
         return None
-    if facts.get("JobState") == "TIMEOUT" or facts.get("Reason") == "TimeLimit":
+    state = facts.get("JobState")
+    if state == "TIMEOUT" or facts.get("Reason") == "TimeLimit":
         return "it ran out of time" if has_progressed else None
-    is_preempted = (
-        facts.get("JobState") == "PREEMPTED" or facts.get("PreemptTime", "None") != "None"
-    )
-    return "it was pre-empted" if is_preempted else None
+    if state == "PREEMPTED" or facts.get("PreemptTime", "None") != "None":
+        return "it was pre-empted"
+    is_due = was_warned and state == "RUNNING" and has_progressed
+    return "its time is nearly up" if is_due else None
 
 
 class ShardTask:
     def __init__(self, parent: RunFolder, index: int) -> None:
         self._parent, self._index = parent, index
         self._launched: Launched | None = None
-        self._has_progressed = False
+        self._has_progressed = self._was_warned = False
+        submission = read_submission(parent.path)
+        options = [f"--signal={os.environ.get('SBATCH_SIGNAL')}"]
+        self._warnings = warning_signals(
+            " ".join(options + submission.options if submission else options)
+        )
 
     def run(self) -> int:
-        signal.signal(signal.SIGTERM, self._on_signal)
+        for number in (caught := {signal.SIGTERM, *self._warnings}):
+            signal.signal(number, self._on_signal)
         try:
             ending = self._tune()
-        except _Terminated:
-            ending = StateChanged(0, "interrupted", _SIGNALLED)
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        except _Terminated as terminated:
+            ending = StateChanged(0, "interrupted", str(terminated))
+        for number in caught:
+            signal.signal(number, signal.SIG_IGN)
         say(f"Shard {self._index}: {ending.state}. {ending.reason or ''}".strip())
         if ending.state == "interrupted" and not ending.bad_input:
             self._requeue()
         return 0 if ending.state in ("finished", "stopped") and not ending.bad_input else 1
 
     def _on_signal(self, number: int, _: FrameType | None) -> None:
+        self._was_warned |= number in self._warnings
+        reason = f"The shard's job received {signal.Signals(number).name}."
         if self._launched is None:
-            raise _Terminated
-        self._launched.pipe.send(Stop(_SIGNALLED))
+            raise _Terminated(reason)
+        self._launched.pipe.send(Stop(reason))
 
     def _tune(self) -> StateChanged:
         run, submission = self._parent.path, read_submission(self._parent.path)
@@ -105,12 +124,12 @@ class ShardTask:
         job_id = "{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}".format_map(os.environ)
         restarts = int(os.environ.get("SLURM_RESTART_COUNT", "0"))
         job = call(["scontrol", "show", "job", job_id], _PATIENCE_S)
-        if reason := reason_to_requeue(job, restarts, self._has_progressed):
+        if reason := reason_to_requeue(job, restarts, self._has_progressed, self._was_warned):
             say(f"Requeueing it, since {reason}.")
             call(["scontrol", "requeue", job_id], _PATIENCE_S)
-        elif "TimeLimit" in re.findall(r"Reason=(\S+)", job):
+        elif reason_to_requeue(job, restarts, True, self._was_warned):
             say("No candidate ended within the time limit, so it is not requeued.")
 
 
 class _Terminated(BaseException):
-    """SIGTERM came before there was a backend to stop."""
+    """A signal came before there was a backend to stop."""

@@ -1,7 +1,10 @@
 """Sweeps and ranks under a real Slurm."""
 
 import json
+import os
+import pty
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -131,3 +134,29 @@ def test_stopping_failing_resuming_and_ranks(slurm, tmp_path):
         ("rank 0", "rank 0\n"),
         ("rank 1", "rank 1\n"),
     ]
+
+
+@pytest.mark.parametrize("name", ["TERM", "USR1"])
+def test_a_shard_that_is_warned_of_its_time_limit_is_requeued(slurm, tmp_path, name):
+    out, spec = tmp_path / "run", grid_spec(tmp_path, 6, TWO_THEN_WAIT)
+    submit(spec, 2, out, "--detach", "--sbatch", f"--signal=B:{name}@60")
+    job, source = slurm_queue.read_submission(out).arrays[0].id, open_source(str(out))
+    until(source, lambda state: state.done == 4)
+    slurm("scancel", "--batch", f"--signal={name}", f"{job}_0")
+    wait_for(lambda: "since its time is nearly up" in (out / "slurm-0.log").read_text())
+    (tmp_path / "go").touch()
+    slurm.hurry(f"{job}_0")
+    state = until(source, lambda state: state.state == "finished")
+    assert [part.starts for part in state.parts] == [2, 1]
+    assert tried(source) == list(range(6))
+
+
+def test_a_shell_under_srun_is_no_rank_but_the_tasks_that_it_starts_are(slurm, tmp_path):
+    wrapped = f"{' '.join(GPUMON)} run --out"
+    script = f"{wrapped} alone -- true; srun --overlap -n2 {wrapped} ranks -- true"
+    ours, theirs = pty.openpty()
+    command = ["srun", "-N2", "-n2", "--pty", "sh", "-c", f"[ $SLURM_PROCID = 1 ] || ({script})"]
+    subprocess.run(command, stdin=theirs, stdout=theirs, check=True)
+    os.close(theirs), os.close(ours)
+    assert not open_source("alone").snapshot().parts
+    assert states(open_source("ranks").snapshot()) == ["finished"] * 2

@@ -19,7 +19,7 @@ from gpumon.backend.sweep.schedule import Schedule, Shard
 from gpumon.errors import InputError
 from gpumon.launch.parts import as_rank, parse_shard
 from gpumon.launch.slurm import split_options
-from gpumon.launch.slurm_task import reason_to_requeue
+from gpumon.launch.slurm_task import reason_to_requeue, warning_signals
 from gpumon.protocol.commands import Pause, Reply
 from gpumon.protocol.events import Began, Trial
 from gpumon.protocol.records import Candidate, Outcome
@@ -81,6 +81,8 @@ def test_what_is_no_shard_is_refused(text):
         ),
         ({"SLURM_PROCID": "1", "SLURM_STEP_NUM_TASKS": "2"}, (1, 2)),
         ({"SLURM_PROCID": "0", "SLURM_NTASKS": "4"}, (None, None)),
+        ({"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "9"}, (None, None)),
+        ({"RANK": "0", "WORLD_SIZE": "2", "SLURM_PTY_PORT": "9"}, (0, 2)),
         ({"RANK": "0", "WORLD_SIZE": "1"}, (None, None)),
         ({"RANK": "first", "WORLD_SIZE": "2"}, (None, None)),
     ],
@@ -110,6 +112,26 @@ def test_sbatch_gets_options_and_nothing_else():
 )
 def test_a_shard_requeues_itself_unless_cancelled_requeued_or_stuck(facts, has_progressed, reason):
     assert reason_to_requeue(f"JobId=7\n   {facts}\n", 1, has_progressed) == reason
+
+
+def test_an_early_signal_requeues_a_running_shard_that_has_got_somewhere():
+    assert reason_to_requeue("JobState=RUNNING", 0, True, was_warned=True)
+    assert not reason_to_requeue("JobState=RUNNING", 0, False, was_warned=True)
+    assert not reason_to_requeue("JobState=COMPLETING", 0, True, was_warned=True)
+    assert not reason_to_requeue("JobState=RUNNING", 0, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "more"),
+    [
+        ("--signal=B:TERM@60", {"SIGTERM"}),
+        ("--signal B:SIGINT", {"SIGINT"}),
+        ("--sig=RB:1@9", {"SIGHUP"}),
+        ("--signal=TERM@60 --signal=B:KILL", set()),
+    ],
+)
+def test_any_signal_may_be_the_early_one(options, more):
+    assert {each.name for each in warning_signals(options)} == {"SIGUSR1", "SIGUSR2", *more}
 
 
 @pytest.fixture
