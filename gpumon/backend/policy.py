@@ -9,6 +9,8 @@ from gpumon.units import GIB, format_size
 
 WATCH, GROW, WARN, RELIEVE, KILL = 0.6, 0.7, 0.75, 0.85, 0.95
 """Shares of the job's memory limit."""
+KILLED_WHOLE = 0.9
+"""The share of its memory that is a job's limit, where one overrun would end all of it."""
 FAR_OVER = 1.5
 """Times a worker's cap."""
 _SET_BY = {"max_rss": "Max RSS (--max-rss)", "max_gpu_memory": "Max GPU (--max-gpu-memory)"}

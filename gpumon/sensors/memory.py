@@ -4,9 +4,13 @@ import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from gpumon.sensors import gvisor
 from gpumon.sensors.files import field, read_bytes, read_number, read_text
+
+Overrun = Literal["kill", "kill_all", "throttle"]
+"""What Linux does at the limit: end one process, end the whole cgroup, or slow it to a crawl."""
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,7 @@ _V1 = _Files(
     "memory.oom_control",
 )
 _V2 = _Files("sys/fs/cgroup", "memory.max", "memory.current", b"", "memory.events")
+_CACHES = (b"inactive_file ", b"active_file ", b"slab_reclaimable ")
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Room:
     swap_used_bytes: int | None = None
     swap_total_bytes: int | None = None
     by_cgroup: bool = False
+    overrun: Overrun = "kill"
 
 
 class HostMemory:
@@ -51,6 +57,7 @@ class HostMemory:
         folders = (root / self._files.mount / each for each in (group, *group.parents))
         # In a container, the path may name groups above the one that is mounted.
         self._groups = [str(each) for each in folders if os.access(each, os.R_OK)]
+        self._is_killed_whole = any(read_number(f"{g}/memory.oom.group") for g in self._groups)
 
     def read(self) -> Room:
         meminfo, files = read_bytes(self._meminfo), self._files
@@ -59,21 +66,24 @@ class HostMemory:
             return Room()
         if self._is_gvisor:  # its own figure takes every mapped file for memory in use
             available = max(0, total - (field(meminfo, b"AnonPages:") or 0))
-        limit_bytes = total
+        limit_bytes = hard_bytes = total
         for group in self._groups:
-            limit = read_number(f"{group}/{files.limit}")
-            if limit is None or limit >= total:
+            hard = read_number(f"{group}/{files.limit}") or total
+            limit = min(hard, read_number(f"{group}/memory.high") or total)
+            if limit >= total:
                 continue
-            limit_bytes = min(limit_bytes, limit)
+            limit_bytes, hard_bytes = min(limit_bytes, limit), min(hard_bytes, hard)
             if (usage := read_number(f"{group}/{files.usage}")) is not None:
                 stat = read_bytes(f"{group}/memory.stat")
-                for cache in (b"inactive_file ", b"active_file "):
-                    usage -= field(stat, files.prefix + cache) or 0
+                usage -= sum(field(stat, files.prefix + cache) or 0 for cache in _CACHES)
                 left = max(0, limit - max(0, usage))
                 available = left if available is None else min(available, left)
         swap, swap_free = field(meminfo, b"SwapTotal:"), field(meminfo, b"SwapFree:")
         swap_used = None if swap is None or swap_free is None else swap - swap_free
-        return Room(limit_bytes, available, swap_used, swap, by_cgroup=limit_bytes < total)
+        overrun: Overrun = "kill_all" if self._is_killed_whole else "kill"
+        if limit_bytes < hard_bytes:
+            overrun = "throttle"
+        return Room(limit_bytes, available, swap_used, swap, limit_bytes < total, overrun)
 
     def oom_kills(self) -> int | None:
         """How many processes the kernel has killed for memory: in our cgroup, or else anywhere."""

@@ -134,6 +134,37 @@ def test_the_limit_is_the_tightest_of_ram_and_cgroups(tmp_path, files, limit, av
     assert (room.limit_bytes, room.available_bytes) == (limit, available)
 
 
+@pytest.mark.parametrize(
+    ("files", "limit", "available", "overrun"),
+    [
+        ({"job/memory.high": 3000, "job/memory.current": 3100}, 3000, 0, "throttle"),
+        ({"memory.high": 2000, "job/memory.max": 3000}, 2000, 4096, "throttle"),
+        ({"job/memory.high": 3000, "job/memory.max": 2000}, 2000, 4096, "kill"),
+        ({"job/memory.high": "max", "job/memory.oom.group": 0}, 8192, 4096, "kill"),
+        ({"job/memory.max": 3000, "job/memory.oom.group": 1}, 3000, 4096, "kill_all"),
+        ({"memory.oom.group": 1}, 8192, 4096, "kill_all"),
+        (
+            {
+                "job/memory.max": 4000,
+                "job/memory.current": 4000,
+                "job/memory.stat": "slab_reclaimable 1500\nslab_unreclaimable 9\nslab 1509",
+            },
+            4000,
+            1500,
+            "kill",
+        ),
+    ],
+)
+def test_the_limits_that_clusters_set(tmp_path, files, limit, available, overrun):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    files |= {"proc/meminfo": "MemTotal: 8 kB\nMemAvailable: 4 kB", "proc/self/cgroup": "0::/job"}
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    room = memory.HostMemory(tmp_path).read()
+    assert (room.limit_bytes, room.available_bytes, room.overrun) == (limit, available, overrun)
+
+
 def test_swap_and_the_cgroup_s_own_oom_kills_are_read(tmp_path):
     files = {
         "proc/meminfo": "MemTotal: 8 kB\nSwapTotal: 4 kB\nSwapFree: 1 kB\n",
