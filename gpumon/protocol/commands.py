@@ -10,6 +10,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from gpumon.protocol.events import Event, Message, decode, decode_event
+from gpumon.protocol.inspection import DEFAULT_INSPECTION_S
 from gpumon.protocol.limits import VALUE_TYPES, Limits
 
 VERSION = 1
@@ -89,7 +90,15 @@ class RestartJob(Message, frozen=True):
     pass
 
 
-Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob
+class Inspect(Message, frozen=True):
+    """Trace one process's allocations. If none is named, the one that leaks, or the largest."""
+
+    worker: int | None = None
+    pid: int | None = None
+    for_s: float = DEFAULT_INSPECTION_S
+
+
+Command = RestartWorkers | SetLimits | Pause | Continue | Stop | RestartJob | Inspect
 FromBackend = Event | Hello | CaughtUp | Behind | Reply
 
 _from_backend: msgspec.json.Decoder[FromBackend] = msgspec.json.Decoder(FromBackend)

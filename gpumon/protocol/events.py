@@ -9,6 +9,7 @@ from typing import Any, Literal, get_args
 import msgspec
 
 from gpumon.protocol.endings import RunEnding
+from gpumon.protocol.inspection import Inspection, Site
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import (
     Candidate,
@@ -234,6 +235,8 @@ class Found(Timed, frozen=True):
     has_levelled: bool = False
     """Of growth that is over: it stopped by itself, so it was no leak."""
     setup: Setup = Setup()
+    sites: tuple[Site, ...] = ()
+    """Where an inspection found the leak, without the stacks."""
 
     @property
     def key(self) -> tuple[str, str]:
@@ -242,6 +245,18 @@ class Found(Timed, frozen=True):
 
 def withdrawn(found: Found) -> Found:
     return msgspec.structs.replace(found, active=False)
+
+
+class InspectionStarted(Timed, frozen=True):
+    """A process has been asked to trace its allocations. ``Inspected`` follows."""
+
+    pid: Whole
+    name: str
+    for_s: Real
+
+
+class Inspected(Timed, frozen=True):
+    inspection: Inspection
 
 
 class Step(Timed, frozen=True):
@@ -326,6 +341,8 @@ Event = (
     | Notice
     | Found
     | Judged
+    | InspectionStarted
+    | Inspected
     | Step
     | JobEnded
     | CapMeasured

@@ -76,6 +76,8 @@ class Request(Value, frozen=True):
     kind: RunKind = "sweep"
     alert_on: Literal["alarms", "notes"] = "alarms"
     on_end: str | None = None
+    inspect: Literal["auto", "off"] | None = None
+    """Whether a leak is traced by itself. None is ``auto`` for a sweep, and ``off`` for a job."""
 
     def __post_init__(self) -> None:
         if self.job and self.kind == "sweep":  # formats 1 and 2 did not store it
