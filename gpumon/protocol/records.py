@@ -161,6 +161,10 @@ class Outcome(Value, frozen=True):
     """With no reference: trials of one kernel and shape whose outputs look alike share a number."""
     output_sketch: str | None = None
     """What the outputs of that class look like. Only its first trial keeps this."""
+    objective: str | None = None
+    """What another tuner ranked it by, if not its time. ``score`` is how much of that it has."""
+    score: Real | None = None
+    higher_is_better: bool | None = None
 
 
 class Finalist(Value, frozen=True):

@@ -17,6 +17,7 @@ from gpumon.state.winners import Winner, gb_per_s, tflops
 from gpumon.views import caps, endings
 
 _MAX_CAUSES = 20
+_OBJECTIVE = ("objective", "score", "higher_is_better")
 _GPU_FIELDS = (
     "uuid",
     "name",
@@ -57,6 +58,7 @@ def winner_row(winner: Winner, device: str | None = None) -> dict[str, Any]:
         "contended": winner.contended,
         "device_name": winner.device or device,
         "ties": [tie.candidate.config for tie in winner.ties],
+        **{name: getattr(trial.outcome, name) for name in _OBJECTIVE if trial.outcome.objective},
     }
 
 
@@ -123,6 +125,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
         "findings": [_finding_row(finding) for finding in by_urgency(state.findings)],
         "verdicts": [
             {"series": state.name_of(source), "metric": metric, **msgspec.structs.asdict(verdict)}
+            | _column_peak(state, metric, source)
             for (metric, source), verdict in state.verdicts.items()
         ],
         "causes": {
@@ -130,6 +133,12 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "by_peak": [_cause_row(cause) for cause in causes.ranked(by_peak=True)[:_MAX_CAUSES]],
         },
     }
+
+
+def _column_peak(state: RunState, metric: str, name: str) -> dict[str, float | None]:
+    """A column of another tool's log is neither a process nor a GPU, which have their own peaks."""
+    peak_bytes = state.curves.get(metrics.RSS, name).peak
+    return {"peak_bytes": peak_bytes} if metric == metrics.TRACE else {}
 
 
 def _host_figures(state: RunState) -> Iterator[tuple[str, float | None]]:
