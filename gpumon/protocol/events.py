@@ -237,6 +237,10 @@ class Found(Timed, frozen=True):
     setup: Setup = Setup()
     sites: tuple[Site, ...] = ()
     """Where an inspection found the leak, without the stacks."""
+    region: Word | None = None
+    """Of growth: the kind of memory that most of it is in, if that was measured."""
+    regions: dict[Word, Real] = msgspec.field(default_factory=dict)
+    """The share of the growth that each kind has. ``private`` is what could not be told apart."""
 
     @property
     def key(self) -> tuple[str, str]:

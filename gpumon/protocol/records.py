@@ -232,6 +232,8 @@ class Forecast(Value, frozen=True):
     high_bytes_per_s: Real
     limit_bytes: Real
     gpu: str | None = None
+    metric: Word | None = None
+    """Set for a series that is not plotted. The figures are in its unit, which may be files."""
 
     def reached_in_s(self, bytes_per_s: float) -> float:
         return max(0.0, self.limit_bytes - self.level_bytes) / max(bytes_per_s, 1e-9)

@@ -190,6 +190,7 @@ def _finding_row(finding: Finding) -> dict[str, Any]:
         "series": found.series,
         "active": found.active,
         "pid": found.pid,
+        "where": {"region": found.region, "sites": []},
         "level": level_of(found),
         "first_alert_s": finding.first_alert_s,
         "alarm_s": first_alarm_s(finding),
