@@ -148,6 +148,10 @@ class Listener:
     def of(self, kind):
         return [message for message in self.messages if message["type"] == kind]
 
+    def misfits(self):
+        """The problem of each hook that has one, by the hook's name."""
+        return {each["tuner"]: each["problem"] for each in self.of("hooked") if each["problem"]}
+
     def candidates(self):
         """Each start, merged with its end if it has one."""
         found = {(start["from"], start["id"]): start for start in self.of("start")}

@@ -209,5 +209,5 @@ def test_an_unknown_version_is_left_unhooked_and_says_so(probe, files, module, p
         (probe.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (probe.folder / name).write_text(text)
     loader = probe.run(f"import {module}; print(type({module}.__spec__.loader).__name__)")
-    assert [each["problem"] for each in probe.of("hooked")] == [problem]
+    assert list(probe.misfits().values()) == [problem]
     assert (loader, probe.errors) == ("SourceFileLoader\n", "")

@@ -115,7 +115,7 @@ def test_a_malformed_control_file_asks_for_nothing(probe, text):
 def test_a_thread_pool_is_left_alone(probe):
     probe.control(max_tasks=1)
     probe.run(job("with multiprocessing.pool.ThreadPool(2) as pool: pool.map(square, range(9))"))
-    assert [each["type"] for each in probe.messages] == ["hello"]
+    assert [each["type"] for each in probe.messages] == ["hello", "hooked"]
 
 
 def test_an_initializer_that_takes_from_a_queue_runs_once(probe):
@@ -160,7 +160,7 @@ def test_a_compile_pool_that_cannot_be_capped_is_named(probe):
     (probe.folder / "torch/__init__.py").write_text("__version__ = '2.8.0'")
     (folder / "subproc_pool.py").write_text("class SubprocMain: pass")
     probe.run("import torch._inductor.compile_worker.subproc_pool")
-    (hooked,) = probe.of("hooked")
+    (hooked,) = [each for each in probe.of("hooked") if each["tuner"] == "inductor_pool"]
     assert (hooked["tuner"], hooked["version"]) == ("inductor_pool", "2.8.0") and hooked["problem"]
 
 

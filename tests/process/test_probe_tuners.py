@@ -34,7 +34,7 @@ def test_a_triton_script_whose_configs_abort_ends_with_the_right_winner(probe):
     (last,) = probe.candidates()
     assert (last["kernel"], last["device"], last["timing"]) == ("add", "cpu", "interpreted")
     assert (last["shape"], last["spread_ms"]) == ({"size": 512, "dtype": "float32"}, 1.5)
-    assert [each["problem"] for each in probe.of("hooked")] == [None]
+    assert probe.of("hooked") and not probe.misfits()
 
 
 SCALARS = """
@@ -177,8 +177,7 @@ def test_tinygrad_s_reasons_for_not_compiling_are_reported_without_workers_too(p
 @needs("torch", "g++")
 def test_inductor_s_max_autotune_is_reported(probe):
     assert probe.run(JOBS / "inductor_autotune.py") == "result correct\n"
-    hooked = {each["tuner"]: each["problem"] for each in probe.of("hooked")}
-    assert hooked["inductor"] is None and len(probe.candidates()) >= 2
+    assert "inductor" not in probe.misfits() and len(probe.candidates()) >= 2
     for each in probe.candidates():
         assert each["key"] and each["shape"]["inputs"].startswith("16x64, ")
         assert f"{each['config']['choice']} {each['time_ms']:.4f} ms" in probe.errors

@@ -102,7 +102,7 @@ def test_an_unknown_tuner_version_is_read_from_its_log(tmp_path):
     (tmp_path / "triton/runtime/autotuner.py").write_text("class Autotuner: pass")
     script = f"import triton.runtime.autotuner; print(open('{LOGS}/triton-forms.log').read())"
     done = gpumon("run", "--out", "run", sys.executable, "-c", script)
-    assert "The probe does not know triton 9.0" in done.stderr
+    assert "does not fit the autotuner of Triton 9.0" in done.stderr
     assert len(Run("run").state.trials.latest) == 3
 
 

@@ -100,6 +100,10 @@ class Ledger:
         else:
             del self.open[place]
 
+    def abandon(self, pid: int) -> None:
+        """A hook in this process has stopped, so the end of its candidate may never be told."""
+        self.open = {place: each for place, each in self.open.items() if place[0] != pid}
+
     def is_compile(self, place: tuple[int, int]) -> bool:
         return place[1] == _COMPILE
 

@@ -1,17 +1,52 @@
 """Trouble in another program's job, or with the probe inside it."""
 
+from typing import NamedTuple
+
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.protocol.events import Found
 from gpumon.protocol.values import Real, Whole
 from gpumon.units import format_ms
 
 _FROM_LOGS = "Timings come from the job's output instead, and nothing can be replayed."
+_PRINTS = _FROM_LOGS + " The job prints them if {} is set."
 _NO_CAPS = "Caps and restart-workers do nothing to those workers. --restarts N still works."
-_HOOKS = {
-    "inductor_pool": ("the compile pool of PyTorch", _NO_CAPS),
-    "pool": ("this multiprocessing.Pool", _NO_CAPS),
-    "cuda": ("the CUDA allocator of PyTorch", "Its tensors and cache are not shown."),
+
+
+class HookUse(NamedTuple):
+    library: str
+    part: str
+    lost: str
+    """Without it."""
+    has_caps: bool = False
+    has_trials: bool = False
+
+
+HOOKS = {
+    "triton": HookUse(
+        "Triton", "autotuner", _PRINTS.format("TRITON_PRINT_AUTOTUNING=1"), has_trials=True
+    ),
+    "tinygrad": HookUse("tinygrad", "BEAM search", _PRINTS.format("DEBUG=2"), has_trials=True),
+    "inductor": HookUse("PyTorch", "max-autotune", _FROM_LOGS, has_trials=True),
+    "inductor_pointwise": HookUse(
+        "PyTorch", "pointwise tuner", "Its configs are not shown or replayed.", has_trials=True
+    ),
+    "inductor_precompile": HookUse(
+        "PyTorch",
+        "precompiling",
+        "Choices that fail to compile are not shown, and a restart compiles every choice again.",
+    ),
+    "inductor_pool": HookUse("PyTorch", "compile pool", _NO_CAPS, has_caps=True),
+    "compiles": HookUse(
+        "PyTorch", "compile callbacks", "The growth of the first compiles may be taken for a leak."
+    ),
+    "cuda": HookUse("PyTorch", "CUDA allocator", "Its tensors and cache are not shown."),
+    "pool": HookUse("Python", "multiprocessing.Pool", _NO_CAPS, has_caps=True),
+    "executor": HookUse("Python", "ProcessPoolExecutor", _NO_CAPS, has_caps=True),
+    "forkserver": HookUse("Python", "forkserver", "There is no warning of its use under ROCm."),
+    "loky": HookUse("joblib or loky", "pool", _NO_CAPS, has_caps=True),
+    "joblib": HookUse("joblib", "batching", "A worker may pass its cap by more, within a batch."),
 }
+"""By the name that the probe or the worker gives to ``Hook``."""
 
 
 class HostBound(FindingFacts, frozen=True, tag="host_bound"):
@@ -53,13 +88,21 @@ class FailedHook(FindingFacts, frozen=True, tag="failed_hook"):
     error: str
 
     @property
-    def name(self) -> str:
-        return _HOOKS[self.hook][0] if self.hook in _HOOKS else self.hook
+    def use(self) -> HookUse:
+        return HOOKS.get(self.hook) or HookUse(self.hook, "code", _FROM_LOGS)
+
+    @property
+    def series(self) -> str:
+        return f"Hook on the {self.use.part} of {self.use.library}"
+
+    @property
+    def misfit(self) -> str:
+        library = f"{self.use.library} {self.version or ''}".strip()
+        return f"gpumon's hook does not fit the {self.use.part} of {library}"
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        known_as = f"{self.name} {self.version or ''}".strip()
-        advice = _HOOKS[self.hook][1] if self.hook in _HOOKS else _FROM_LOGS
-        return Wording(f"The probe does not know {known_as}: {self.error}.", advice)
+        cause = self.error.partition("\n")[0].rstrip(".")
+        return Wording(f"{self.misfit}: {cause}.", self.use.lost)
 
 
 class ProbeWarning(FindingFacts, frozen=True, tag="probe"):

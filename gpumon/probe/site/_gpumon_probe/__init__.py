@@ -6,27 +6,29 @@ Each of the others loads when the job imports the library that it hooks.
 
 from . import channel, environment, imports
 
-# The job's module: the probe's module, and the function there that is given the job's module.
-_HOOKS = {
-    "concurrent.futures.process": ("pools.hooks", "hook_executor"),
-    "joblib._parallel_backends": ("pools.hooks", "hook_joblib"),
-    "joblib.externals.loky.process_executor": ("pools.hooks", "hook_loky"),
-    "loky.process_executor": ("pools.hooks", "hook_loky"),
-    "multiprocessing.pool": ("pools.hooks", "hook_pool"),
-    "multiprocessing.popen_forkserver": ("cuda", "hook_forkserver"),
-    "tinygrad": ("tinygrad_tuner", "check_layout"),
-    "tinygrad.codegen.opt.search": ("tinygrad_tuner", "hook"),
-    "torch": ("cuda", "hook"),
-    "torch._dynamo.callback": ("compiles", "hook"),
-    "torch._inductor.autotune_process": ("inductor_tuner", "hook_subprocesses"),
-    "torch._inductor.compile_worker.subproc_pool": ("inductor_pool", "hook"),
-    "torch._inductor.runtime.triton_heuristics": ("inductor_pointwise", "hook"),
-    "torch._inductor.select_algorithm": ("inductor_tuner", "hook"),
-    "triton": ("triton_tuner", "hook"),
-}
+# The job's module, the hook's name, and the probe's function that is given the job's module.
+_HOOKS = [
+    ("concurrent.futures.process", "executor", "pools.hooks:hook_executor"),
+    ("joblib._parallel_backends", "joblib", "pools.hooks:hook_joblib"),
+    ("joblib.externals.loky.process_executor", "loky", "pools.hooks:hook_loky"),
+    ("loky.process_executor", "loky", "pools.hooks:hook_loky"),
+    ("multiprocessing.pool", "pool", "pools.hooks:hook_pool"),
+    ("multiprocessing.popen_forkserver", "forkserver", "cuda:hook_forkserver"),
+    ("tinygrad.codegen.opt.search", "tinygrad", "tinygrad_tuner:hook"),
+    ("torch", "cuda", "cuda:hook"),
+    ("torch._dynamo.callback", "compiles", "compiles:hook"),
+    ("torch._inductor.autotune_process", "inductor", "inductor_tuner:hook_subprocesses"),
+    ("torch._inductor.compile_worker.subproc_pool", "inductor_pool", "inductor_pool:hook"),
+    ("torch._inductor.runtime.triton_heuristics", "inductor_pointwise", "inductor_pointwise:hook"),
+    ("torch._inductor.select_algorithm", "inductor", "inductor_tuner:hook"),
+    ("torch._inductor.select_algorithm", "inductor_precompile", "inductor_tuner:hook_precompile"),
+    ("triton", "triton", "triton_tuner:hook"),
+]
+# A hook whose module has moved would never be placed, so these are searched once they are imported.
+_PACKAGES = ("joblib", "tinygrad", "torch._dynamo", "torch._inductor")
 
 
 def install() -> None:
     if channel.begin():
-        imports.watch(_HOOKS)
+        imports.watch(_HOOKS, _PACKAGES)
         environment.watch()

@@ -6,7 +6,7 @@ import itertools
 import os
 from typing import Any
 
-from . import channel, cuda, replay, values, wrapping
+from . import channel, cuda, replay, values
 from .values import Json
 
 _ids = itertools.count(1)
@@ -52,7 +52,6 @@ class RunningCandidate:
         )
         self._send((f'{line},"result":"{result}"}}\n' if result else f"{line}}}\n").encode())
 
-    @wrapping.or_none
     def failed(self, cause: BaseException | str, answer: Any) -> None:
         """The tuner goes on, with ``answer`` for this candidate."""
         global _is_poisoned
@@ -66,7 +65,6 @@ class RunningCandidate:
         _is_poisoned = _is_poisoned or values.poisons_context(error)
         self._end(status, answer if is_its_own else None, error=error)
 
-    @wrapping.or_none
     def raised(self, error: BaseException) -> None:
         """The exception is on its way out of the tuner."""
         if isinstance(error, KeyboardInterrupt):

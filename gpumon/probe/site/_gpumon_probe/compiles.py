@@ -12,11 +12,11 @@ _FIRST_COMPILES = 2
 def hook(module: Any) -> None:
     left = _FIRST_COMPILES
 
-    def on_start(*_: Any) -> None:
+    def on_start(*_: Any, **__: Any) -> None:
         if left > 0:
             channel.send("warming", is_compiling=True)
 
-    def on_end(*_: Any) -> None:
+    def on_end(*_: Any, **__: Any) -> None:
         nonlocal left
         if left > 0:
             channel.send("warming", is_compiling=False)

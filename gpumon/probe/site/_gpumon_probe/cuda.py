@@ -23,6 +23,7 @@ _COUNTS = {"alloc_retries": "num_alloc_retries", "alloc_ooms": "num_ooms"}
 _CHOOSERS = ("CUDA_DEVICE_ORDER", *(f"{each}_VISIBLE_DEVICES" for each in ("CUDA", "HIP", "ROCR")))
 _SHORTEST_INTERVAL_S = 0.01
 
+_hook = wrapping.hook("cuda")
 when_started: list[Callable[[], None]] = []
 _torch: Any = None
 _sampled_pid: int | None = None
@@ -31,16 +32,17 @@ _sampled_pid: int | None = None
 def hook(torch: Any) -> None:
     global _torch
     if _torch is None and hasattr(torch, "cuda"):
+        wrapping.find(torch.cuda, "is_initialized")
         _torch = torch
-        os.register_at_fork(after_in_child=_watch_fork)
-        torch.cuda._lazy_call(_start_sampling)  # torch calls it while initialising CUDA
+        os.register_at_fork(after_in_child=_hook.guard(_watch_fork))
+        wrapping.find(torch.cuda, "_lazy_call")(_start_sampling)  # called as CUDA starts
+        wrapping.find(torch.cuda, "memory_stats_as_nested_dict")
 
 
 def is_started() -> bool:
-    try:
+    with _hook.guarding():
         return _torch is not None and bool(_torch.cuda.is_initialized())
-    except Exception:
-        return False
+    return False
 
 
 def notice() -> None:
@@ -61,7 +63,7 @@ def _start_sampling() -> None:
     if _sampled_pid == os.getpid():
         return
     _sampled_pid = os.getpid()
-    with contextlib.suppress(Exception):  # it would fail the job's first CUDA call
+    with _hook.guarding():
         for listener in when_started:
             listener()
         interval_s = values.finite(os.environ.get("GPUMON_INTERVAL")) or 1.0
@@ -86,7 +88,7 @@ def _sample(interval_s: float, reading: _thread.LockType) -> None:
 def _report() -> None:
     devices: Json = {}
     gpus: Json = {}
-    with contextlib.suppress(Exception):  # a poisoned context
+    with _hook.guarding(), contextlib.suppress(RuntimeError):  # CUDA's, in a poisoned context
         cuda = _torch.cuda
         for ordinal in range(cuda.device_count() if cuda.is_initialized() else 0):
             stats = cuda.memory_stats_as_nested_dict(ordinal)
@@ -123,22 +125,22 @@ def _watch_fork() -> None:
 
     One that does is refused by ``_lazy_init``, which asks this first, or else by the driver.
     """
-    is_in_bad_fork = getattr(_torch.cuda, "_is_in_bad_fork", None)
-    if is_in_bad_fork is None or hasattr(is_in_bad_fork, "__wrapped__") or not is_in_bad_fork():
+    is_in_bad_fork = wrapping.find(_torch.cuda, "_is_in_bad_fork")
+    if hasattr(is_in_bad_fork, "__wrapped__") or not is_in_bad_fork():
         return
 
     @functools.wraps(is_in_bad_fork)
-    def warn_and_answer() -> Any:
+    def warn_and_answer(*args: Any) -> Any:
         if sys._getframe(1).f_code.co_name == "_lazy_init":
             _warn_of_fork()
-        return is_in_bad_fork()
+        return is_in_bad_fork(*args)
 
     def warn_and_init(error: RuntimeError, *args: object) -> None:
         _warn_of_fork()
         RuntimeError.__init__(error, *args)
 
     _torch.cuda._is_in_bad_fork = warn_and_answer
-    with contextlib.suppress(AttributeError, TypeError):  # it has a class from PyTorch 2.8
+    if hasattr(_torch, "AcceleratorError"):  # it has a class from PyTorch 2.8
         _torch.AcceleratorError.__init__ = warn_and_init
 
 
@@ -151,10 +153,7 @@ def _warn_of_fork() -> None:
 
 
 def hook_forkserver(module: Any) -> None:
-    launch = wrapping.find(module.Popen, "_launch", "self")
-
-    @functools.wraps(launch)
-    def warn_and_launch(*args: Any, **kwargs: Any) -> Any:
+    def warn_and_launch(launch: wrapping.Function, /, *args: Any, **kwargs: Any) -> Any:
         if getattr(getattr(_torch, "version", None), "hip", None):
             channel.warn(
                 "forkserver_on_rocm",
@@ -163,4 +162,4 @@ def hook_forkserver(module: Any) -> None:
             )
         return launch(*args, **kwargs)
 
-    module.Popen._launch = warn_and_launch
+    wrapping.hook("forkserver").wrap(module.Popen, "_launch", warn_and_launch, "self")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import _thread
+import os
 import sys
 from time import monotonic  # the job may replace the one in the module
 
@@ -10,29 +11,43 @@ from . import channel
 
 TYPE_CHECKING = False  # importing typing would slow every Python's start
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from importlib.machinery import ModuleSpec
     from types import ModuleType
     from typing import Any
 
+    OnImport = Callable[[str, ModuleType], None]
+
 _TELL_EVERY_S = 0.5
 
 
-def _call(hook: tuple[str, str], module: ModuleType) -> None:
-    file, function = hook
-    try:
+def _place(name: str, target: str, module: ModuleType) -> None:
+    from . import wrapping
+
+    def place(module: ModuleType) -> None:
+        file, function = target.split(":")
         getattr(__import__(file, globals(), None, [function], 1), function)(module)
-    except Exception as error:  # the job's import must succeed
-        library = sys.modules.get(module.__name__.partition(".")[0])
-        version, problem = str(getattr(library, "__version__", "")), repr(error)
-        channel.send("hooked", tuner=file.partition(".")[0], version=version, problem=problem)
+
+    wrapping.hook(name).place(place, module)
+
+
+def _look_for(inner: str, name: str, package: ModuleType) -> None:
+    file = getattr(package, "__file__", None) or ""
+    path = os.path.join(os.path.dirname(file), *inner.split("."))
+    if os.path.isfile(file) and not any(os.path.exists(path + end) for end in (".py", ".pyc", "")):
+        from . import wrapping
+
+        hook = wrapping.hook(name)
+        hook.library = package.__name__.partition(".")[0]
+        hook.fail(wrapping.Unfamiliar(f"{inner} is missing"))
 
 
 class _Loader:
     """Stands in for a module's loader until the module runs. Loaders may be shared."""
 
-    def __init__(self, spec: ModuleSpec, hook: tuple[str, str]) -> None:
+    def __init__(self, spec: ModuleSpec, on_import: OnImport) -> None:
         self._real: Any = spec.loader
-        self._spec, self._hook = spec, hook
+        self._spec, self._on_import = spec, on_import
 
     def __getattr__(self, name: str) -> Any:
         return getattr(object.__getattribute__(self, "_real"), name)
@@ -40,12 +55,12 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         self._spec.loader = module.__loader__ = self._real
         self._real.exec_module(module)
-        _call(self._hook, module)
+        self._on_import(self._spec.name, module)
 
 
 class _Finder:
-    def __init__(self, hooks: dict[str, tuple[str, str]]) -> None:
-        self._hooks = hooks
+    def __init__(self, names: set[str], on_import: OnImport) -> None:
+        self._names, self._on_import = names, on_import
         self._finding: set[tuple[int, str]] = set()  # so that it declines when asked in turn
         self._tell_at_s, self._modules = monotonic() + _TELL_EVERY_S, 0
 
@@ -54,7 +69,7 @@ class _Finder:
         if monotonic() > self._tell_at_s and len(sys.modules) > self._modules:
             self._tell_at_s, self._modules = monotonic() + _TELL_EVERY_S, len(sys.modules)
             channel.send_lines(b'{"type":"warming"}\n')
-        if name not in self._hooks or (search := (_thread.get_ident(), name)) in self._finding:
+        if name not in self._names or (search := (_thread.get_ident(), name)) in self._finding:
             return None
         self._finding.add(search)
         try:
@@ -62,15 +77,22 @@ class _Finder:
                 spec: Any = hasattr(finder, "find_spec") and finder.find_spec(name, path, target)
                 if spec:
                     if hasattr(spec.loader, "exec_module"):
-                        spec.loader = _Loader(spec, self._hooks[name])
+                        spec.loader = _Loader(spec, self._on_import)
                     return spec  # type: ignore[no-any-return]
             return None
         finally:
             self._finding.discard(search)
 
 
-def watch(hooks: dict[str, tuple[str, str]]) -> None:
-    sys.meta_path.insert(0, _Finder(hooks))
-    for name, hook in hooks.items():
-        if name in sys.modules:  # a .pth file came first
-            _call(hook, sys.modules[name])
+def watch(hooks: list[tuple[str, str, str]], packages: tuple[str, ...]) -> None:
+    def on_import(imported: str, module: ModuleType) -> None:
+        for wanted, name, target in hooks:
+            if wanted == imported:
+                _place(name, target, module)
+            elif imported in packages and wanted.startswith(f"{imported}."):
+                _look_for(wanted[len(imported) + 1 :], name, module)
+
+    names = {wanted for wanted, _, _ in hooks}.union(packages)
+    sys.meta_path.insert(0, _Finder(names, on_import))
+    for name in sorted(names.intersection(sys.modules)):  # a .pth file came first
+        on_import(name, sys.modules[name])

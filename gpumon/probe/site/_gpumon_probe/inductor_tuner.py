@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
 import math
 import re
@@ -14,17 +13,14 @@ from typing import Any
 from . import cuda, replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
-from .wrapping import Function, around
+from .wrapping import Function
 
 _SETTING = re.compile(r"(\w+)=('[^']*'|[^,\s]+)")
 
+_hook = wrapping.hook("inductor")
 # A choice does not know which operation it is for, so its table says.
 _described: weakref.WeakKeyDictionary[Any, Json] = weakref.WeakKeyDictionary()
 _skipped: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def version() -> str:
-    return str(sys.modules["torch"].__version__)
 
 
 def device_name(kind: str, ordinal: int | None) -> str:
@@ -32,23 +28,21 @@ def device_name(kind: str, ordinal: int | None) -> str:
 
 
 def hook(module: Any) -> None:
-    with wrapping.announcing("inductor", version()):
-        selector: Any = getattr(module, "AlgorithmSelectorCache", None)
-        lookup = wrapping.find(selector, "lookup", "self", "choices", "op", "inputs", "benchmark")
-        benchmark = wrapping.find(selector, "benchmark_choice", "cls", "choice")
-        selector.lookup = around(lookup, _look_up)
-        selector.benchmark_choice = classmethod(around(benchmark.__func__, _time_choice))
-        with contextlib.suppress(wrapping.Unfamiliar):
-            parameters = ("self", "choices", "name", "inputs_key")
-            precompile = wrapping.find(selector, "make_precompile_fn", *parameters)
-            selector.make_precompile_fn = around(precompile, _precompile_unknown)
-            log = wrapping.find(module, "_log_autotune_exceptions", "exceptions")
-            module._log_autotune_exceptions = around(log, _log_exceptions)
+    selector = getattr(module, "AlgorithmSelectorCache", None)
+    _hook.wrap(selector, "lookup", _look_up, "self", "choices", "op", "inputs", "benchmark")
+    _hook.wrap(selector, "benchmark_choice", _time_choice, "cls", "choice")
 
 
 def hook_subprocesses(module: Any) -> None:
-    pool = module.TuningProcessPool
-    pool.target = around(wrapping.find(pool, "target", "self", "choice"), _time_choice)
+    _hook.wrap(module.TuningProcessPool, "target", _time_choice, "self", "choice")
+
+
+def hook_precompile(module: Any) -> None:
+    if _hook.is_on:
+        wrap, selector = wrapping.hook("inductor_precompile").wrap, module.AlgorithmSelectorCache
+        parameters = ("self", "choices", "name", "inputs_key")
+        wrap(selector, "make_precompile_fn", _precompile_unknown, *parameters)
+        wrap(module, "_log_autotune_exceptions", _log_exceptions, "exceptions")
 
 
 @functools.lru_cache(16)
@@ -73,22 +67,20 @@ def _config(choice: Any) -> Json:
     return values.flat(config)
 
 
-@wrapping.or_none
 def _describe(choice: Any, operation: str, inputs: str, hint: object) -> Json:
     place = choice.input_nodes[0].get_device() if choice.input_nodes else choice.layout.device
     device = device_name(place.type, place.index)
     precision = sys.modules["torch"].get_float32_matmul_precision()
     # These are what Inductor files a timing under. The hash covers the source and the config.
     filed_under = (operation, inputs, str(hint), precision, choice.hash_key())
-    key = replay.digest("inductor", version(), *filed_under, device)
+    key = replay.digest("inductor", wrapping.version_of("torch"), *filed_under, device)
     about = label("inductor", key, operation, _shape(inputs), _config(choice), device)
     _described[choice] = about
     return about
 
 
-@wrapping.or_none
 def report(candidate: RunningCandidate, timing: Any) -> None:
-    time_ms = values.finite(timing)
+    time_ms = values.duration(timing)
     if time_ms is None:  # with no reason known, it may be no fault of this choice
         candidate.failed("Inductor gave it no time", None)
     else:
@@ -124,7 +116,7 @@ def _look_up(
         return timings
     if timings is None:
         for choice, about in zip(choices, abouts):
-            if about and choice in found:
+            if choice in found:
                 report(RunningCandidate(about, "cached", is_over=True), found[choice])
     return found
 
@@ -155,22 +147,15 @@ def _time_choice(benchmark: Function, owner: Any, choice: Any, *args: Any, **kwa
 def _precompile_unknown(
     make: Function, self: Any, choices: Any, name: str, inputs_key: str, *args: Any, **kwargs: Any
 ) -> Any:
-    abouts = [_describe(choice, name, inputs_key, None) or {} for choice in choices]
-    unknown = [
-        choice for choice, about in zip(choices, abouts) if not replay.knows(about.get("key"))
-    ]
+    abouts = [_describe(choice, name, inputs_key, None) for choice in choices]
+    unknown = [choice for choice, about in zip(choices, abouts) if not replay.knows(about["key"])]
     wanted = choices if len(unknown) == len(choices) else unknown
     return make(self, wanted, name, inputs_key, *args, **kwargs)
 
 
-@wrapping.or_none
-def _report_uncompiled(failures: Any) -> None:
-    for choice, error in failures:
+def _log_exceptions(log: Function, exceptions: Any, *args: Any, **kwargs: Any) -> Any:
+    for choice, error in exceptions:
         if about := _described.get(choice):
             # Not for replay: one dead worker fails every compile that was waiting.
             RunningCandidate(about, is_over=True).failed(error, None)
-
-
-def _log_exceptions(log: Function, exceptions: Any, *args: Any, **kwargs: Any) -> Any:
-    _report_uncompiled(exceptions)
     return log(exceptions, *args, **kwargs)

@@ -8,19 +8,23 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import sys
 import threading
 import time
 from typing import Any
 
-from . import channel, replay, values, wrapping
+from . import replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
-from .wrapping import Function, around
+from .wrapping import Function
 
 _TAG = "_gpumon_about"  # on a candidate, which carries it to the worker
 _FAILURE: list[float] = []  # the answer for a candidate that has no times
+_hook = wrapping.hook("tinygrad")
+
+
+class _Skipped(wrapping.Deliberate, RuntimeError):
+    """The search goes on after a RuntimeError."""
 
 
 class _Search:
@@ -33,7 +37,7 @@ class _Search:
         is_cpu = target.device == "CPU"
         self._device = "cpu" if is_cpu else f"{target.device} {target.arch}".strip()
         self._digest = replay.digest(
-            *("tinygrad", _version(), tree, sorted(variables.items())),
+            *("tinygrad", wrapping.version_of("tinygrad"), tree, sorted(variables.items())),
             *(repr(target), type(scheduler.ren).__name__),
             sorted({buffer.device for buffer in buffers if buffer is not None}),
         )
@@ -53,67 +57,36 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def _folder() -> str:
-    return os.path.dirname(sys.modules["tinygrad"].__file__ or "")
-
-
-@functools.cache
-def _version() -> str:
-    """tinygrad has no ``__version__``, and importlib.metadata would slow each worker's start."""
-    for name in os.listdir(os.path.dirname(_folder())):
-        if name.startswith("tinygrad-") and name.endswith(".dist-info"):
-            return name[len("tinygrad-") : -len(".dist-info")]
-    return "unknown"
-
-
-def check_layout(tinygrad: Any) -> None:
-    """The search is imported only when it is needed, so its absence would go unreported."""
-    if not os.path.exists(os.path.join(_folder(), "codegen", "opt", "search.py")):
-        problem = "codegen.opt.search is missing"
-        channel.send("hooked", tuner="tinygrad", version=_version(), problem=problem)
-
-
 def hook(module: Any) -> None:
-    with wrapping.announcing("tinygrad", _version()):
-        find = functools.partial(wrapping.find, module)
-        vars(module).update(
-            beam_search=around(find("beam_search", "s", "rawbufs", "var_vals"), _search),
-            get_kernel_actions=around(find("get_kernel_actions", "s"), _tag_actions),
-            to_program=around(find("to_program", "ast"), _note_error),
-            _try_compile=around(find("_try_compile", "x"), _compile),
-            _time_program=around(find("_time_program", "prg", "var_vals", "rawbufs"), _time),
-        )
-        vars(module._try_compile)[wrapping.SUBJECT] = _tag_of
-
-
-@wrapping.or_none
-def _begin_search(args: Any, kwargs: Json) -> _Search:
-    given = {**dict(zip(("s", "rawbufs", "var_vals"), args)), **kwargs}
-    return _Search(given["s"], given["rawbufs"], given["var_vals"])
+    wrap = functools.partial(_hook.wrap, module)
+    wrap("beam_search", _search, "s", "rawbufs", "var_vals")
+    wrap("get_kernel_actions", _tag_actions, "s")
+    wrap("to_program", _note_error, "ast")
+    wrap("_try_compile", _compile, "x")
+    wrap("_time_program", _time, "prg", "var_vals", "rawbufs")
+    wrapping.require_use(module.beam_search, "get_kernel_actions", "_try_compile", "_time_program")
+    vars(module._try_compile)[wrapping.SUBJECT] = _hook.guard(_tag_of)
 
 
 def _search(search: Function, *args: Any, **kwargs: Any) -> Any:
-    outer, _current.search = _current.search, _begin_search(args, kwargs)
+    given = {**dict(zip(("s", "rawbufs", "var_vals"), args)), **kwargs}
+    inner = _Search(given["s"], given["rawbufs"], given["var_vals"])
+    outer, _current.search = _current.search, inner
     try:
         return search(*args, **kwargs)
     finally:
         _current.search = outer
 
 
-@wrapping.or_none
-def _tag(search: _Search, actions: dict[int, Any]) -> None:
-    """Also leaves out what is known not to compile, so that no worker reads the replay file."""
-    for number, scheduler in list(actions.items()):
-        about = search.describe(scheduler.applied_opts)
-        setattr(scheduler, _TAG, about)
-        if replay.answer(about["key"]) is not None:
-            del actions[number]
-
-
 def _tag_actions(get_actions: Function, *args: Any, **kwargs: Any) -> Any:
+    """Also leaves out what is known not to compile, so that no worker reads the replay file."""
     actions = get_actions(*args, **kwargs)
-    if _current.search:
-        _tag(_current.search, actions)
+    if search := _current.search:
+        for number, scheduler in list(actions.items()):
+            about = search.describe(scheduler.applied_opts)
+            setattr(scheduler, _TAG, about)
+            if replay.answer(about["key"]) is not None:
+                del actions[number]
     return actions
 
 
@@ -125,7 +98,6 @@ def _note_error(compile_program: Function, *args: Any, **kwargs: Any) -> Any:
         raise
 
 
-@wrapping.or_none
 def _tag_of(numbered: Any) -> Json | None:
     return getattr(numbered[1], _TAG, None)
 
@@ -140,7 +112,8 @@ def _compile(try_compile: Function, x: Any, *args: Any, **kwargs: Any) -> Any:
         raise
     finally:
         cause, _current.compile_error = _current.compile_error, None
-    if about and isinstance(outcome, tuple) and outcome[-1] is None:
+    _, program = outcome
+    if about and program is None:
         reason = cause or "tinygrad rejected it, as it does past BEAM_UOPS_MAX operations"
         _uncompiled(about, began_s).failed(reason, _FAILURE)
     return outcome
@@ -152,16 +125,14 @@ def _uncompiled(about: Json, began_s: float) -> RunningCandidate:
     return candidate
 
 
-@wrapping.or_none
 def _describe_program(search: _Search, program: Any, kwargs: Json) -> Json:
     binary = hashlib.sha256(program.src[3].arg).hexdigest()
     scaled = bool(kwargs.get("allow_test_size", True))
     return search.describe(program.src[0].arg.applied_opts, binary, scaled)
 
 
-@wrapping.or_none
 def _report(candidate: RunningCandidate, times_s: Any) -> None:
-    time_ms = values.finite(min(times_s), 1000)
+    time_ms = values.duration(min(times_s), 1000)
     if time_ms is None:
         candidate.failed("It could not be launched", times_s)
     else:
@@ -175,7 +146,7 @@ def _time(time_program: Function, prg: Any, *args: Any, **kwargs: Any) -> Any:
         return time_program(prg, *args, **kwargs)
     answer = replay.answer(about["key"])
     if answer is replay.SKIP or answer == _FAILURE:
-        raise RuntimeError("gpumon skipped this candidate, which failed in an earlier attempt")
+        raise _Skipped("gpumon skipped this candidate, which failed in an earlier attempt")
     if answer is not None:
         return answer
     candidate = RunningCandidate(about)

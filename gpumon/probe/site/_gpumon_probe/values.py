@@ -35,6 +35,11 @@ def finite(value: Any, scale: float = 1.0) -> float | None:
     return number if math.isfinite(number) else None
 
 
+def duration(value: Any, scale: float = 1.0) -> float | None:
+    """A tuner's timing, or None for its "failed". What is no number at all raises."""
+    return finite(float(value), scale)
+
+
 def _scalar(value: Any) -> Any:
     kind = type(value)
     if kind is int:

@@ -16,10 +16,12 @@ from types import FunctionType
 from typing import Any
 
 from .. import channel, control, cuda, wrapping
+from ..wrapping import Function
 from . import Obstacle, spare
 from .worker import RetiringWorker
 
 _BATCH_SHRINK = 10
+_EXECUTOR_PARAMETERS = ("call_queue", "result_queue", "initializer")
 
 # What a parent tells the workers that it forked, by its PID: one shared byte for each fact.
 _USES_CUDA, _CANNOT_FORK = range(2)
@@ -44,7 +46,8 @@ class _PoolTasks(_Queue):
             return None  # how the pool itself tells a worker to leave
         task = self._queue.get()
         if task is not None:
-            self._worker.start_task(task[2:4], _name_subject(task))
+            with self._worker.hook.guarding():
+                self._worker.start_task(task[2:4], _name_subject(task))
         return task
 
 
@@ -56,7 +59,8 @@ class _ExecutorTasks(_Queue):
         self._worker.is_to_leave()
         item = self._queue.get(*args, **kwargs)
         if item is not None:
-            self._worker.start_task((item.fn, item.args))
+            with self._worker.hook.guarding():
+                self._worker.start_task((item.fn, item.args))
         return item
 
 
@@ -86,17 +90,15 @@ def _library_of(initializer: Any) -> str:
 
 
 def hook_pool(module: Any) -> None:
-    parameters = ("inqueue", "outqueue", "initializer", "initargs", "maxtasks")
-    work = wrapping.find(module, "worker", *parameters)
+    hook = wrapping.hook("pool")
 
-    @functools.wraps(work)  # spawn and forkserver pickle it by name
-    def work_in_pool(inqueue: Any, *args: Any, **kwargs: Any) -> Any:
+    def work_in_pool(work: Function, inqueue: Any, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(inqueue, "_writer") or len(args) < 4:  # a ThreadPool's queue has no pipe
             return work(inqueue, *args, **kwargs)
         outqueue, initializer, initargs, limit = args[:4]
         is_known = _library_of(initializer).startswith("tinygrad.")
         worker = RetiringWorker(
-            "multiprocessing", recycles=limit is not None, may_split=not is_known
+            "multiprocessing", hook, recycles=limit is not None, may_split=not is_known
         )
         worker.check_replaceable = functools.partial(_check_replaceable, limit is not None)
         worker.tell_parent = None if initializer or limit else outqueue.put
@@ -105,7 +107,8 @@ def hook_pool(module: Any) -> None:
         with _working(worker, initializer):
             return work(_PoolTasks(inqueue, worker, limit), *args, **kwargs)
 
-    module.worker = work_in_pool
+    parameters = ("inqueue", "outqueue", "initializer", "initargs", "maxtasks")
+    hook.wrap(module, "worker", work_in_pool, *parameters)
     os.register_at_fork(before=_open_notices)
     cuda.when_started.append(lambda: _post(_USES_CUDA))
     if (3, 12) <= sys.version_info < (3, 12, 3):  # these cannot fork once the main thread ends
@@ -113,34 +116,34 @@ def hook_pool(module: Any) -> None:
 
 
 def hook_executor(module: Any) -> None:
-    work = wrapping.find(module, "_process_worker", "call_queue", "result_queue", "initializer")
+    hook = wrapping.hook("executor")
 
-    @functools.wraps(work)
-    def work_in_executor(calls: Any, results: Any, initializer: Any, *args: Any) -> Any:
+    def work_in_executor(
+        work: Function, calls: Any, results: Any, initializer: Any, *args: Any
+    ) -> Any:
         if _library_of(initializer).startswith("torch._inductor."):  # see inductor_pool
             return work(calls, results, initializer, *args)
         limit = args[1] if args[1:] else None  # max_tasks_per_child, from Python 3.11
-        worker = RetiringWorker("executor", recycles=limit is not None)
+        worker = RetiringWorker("executor", hook, recycles=limit is not None)
         queues = _ExecutorTasks(calls, worker, limit), _ExecutorResults(results, worker, limit)
         with _working(worker, initializer):
             return work(*queues, initializer, *args)
 
-    module._process_worker = work_in_executor
+    hook.wrap(module, "_process_worker", work_in_executor, *_EXECUTOR_PARAMETERS)
 
 
 def hook_loky(module: Any) -> None:
-    work = wrapping.find(module, "_process_worker", "call_queue", "result_queue", "initializer")
+    hook = wrapping.hook("loky")
 
-    @functools.wraps(work)
-    def work_in_loky(calls: Any, results: Any, initializer: Any, *args: Any) -> Any:
+    def work_in_loky(work: Function, calls: Any, results: Any, initializer: Any, *args: Any) -> Any:
         if measure := getattr(module, "_get_memory_usage", None):  # its own check for leaks
             module._get_memory_usage = lambda _, **options: measure(os.getpid(), **options)
-        worker = RetiringWorker("loky")
+        worker = RetiringWorker("loky", hook)
         queues = _ExecutorTasks(calls, worker), _ExecutorResults(results, worker)
         with _working(worker, initializer):
             return work(*queues, initializer, *args)
 
-    module._process_worker = work_in_loky
+    hook.wrap(module, "_process_worker", work_in_loky, *_EXECUTOR_PARAMETERS)
 
 
 def hook_joblib(module: Any) -> None:
@@ -149,11 +152,9 @@ def hook_joblib(module: Any) -> None:
     Under a cap on tasks, shorter batches would only mean more replacements.
     """
     if control.wants("capped") and not control.wants("max_tasks"):
-        with contextlib.suppress(AttributeError):
-            module.AutoBatchingMixin.MIN_IDEAL_BATCH_DURATION /= _BATCH_SHRINK
+        module.AutoBatchingMixin.MIN_IDEAL_BATCH_DURATION /= _BATCH_SHRINK
 
 
-@wrapping.or_none
 def _name_subject(task: Any) -> bytes | None:
     """If the task kills its worker, this is the only evidence of which candidate it was."""
     function, args = task[2:4]

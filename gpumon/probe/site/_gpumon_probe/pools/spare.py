@@ -12,7 +12,7 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from .. import channel
+from .. import channel, wrapping
 from . import Obstacle, user_code
 from .origin import descriptors
 
@@ -48,7 +48,8 @@ class Ticket:
 
 
 def _answer(address: Address) -> tuple[Any, ...]:
-    with contextlib.suppress(Exception):  # it would end the thread that reads the pool's results
+    # An error would end the thread that reads the pool's results. The worker may have gone.
+    with wrapping.hook("pool").guarding(), contextlib.suppress(OSError, EOFError):
         from .link import HandoverLink
 
         with contextlib.closing(HandoverLink.accept(address)) as link:

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .. import channel, control, cuda, values
+from ..wrapping import Hook
 from . import Obstacle, Unsettled, spare, user_code
 from .origin import WorkerOrigin
 
@@ -25,7 +26,10 @@ _LEAST_GROWTH_BYTES = 4 << 20
 
 
 class RetiringWorker:
-    def __init__(self, pool: str, *, recycles: bool = False, may_split: bool = True) -> None:
+    def __init__(
+        self, pool: str, hook: Hook, *, recycles: bool = False, may_split: bool = True
+    ) -> None:
+        self.hook = hook
         self.tasks = 0
         """With those of the workers that it succeeded."""
         self.tell_parent: Callable[[Any], None] | None = None
@@ -58,6 +62,9 @@ class RetiringWorker:
     def is_to_leave(self) -> bool:
         """Call it before taking each task. If a successor takes over, it does not return."""
         self.rest()
+        return bool(self.hook.guard(self._is_to_leave)())
+
+    def _is_to_leave(self) -> bool:
         if not self._has_begun:
             self._begin()
         own_tasks = self.tasks - self._inherited_tasks
@@ -74,8 +81,7 @@ class RetiringWorker:
         self._is_busy = True
         channel.send_lines(line or _BUSY)
         if self._keeper or self.tell_parent:
-            with contextlib.suppress(Exception):
-                user_code.note_task(task)
+            user_code.note_task(task)
 
     def rest(self) -> None:
         if self._is_busy:
@@ -90,8 +96,7 @@ class RetiringWorker:
         if self._generators:
             from . import settings
 
-            with contextlib.suppress(Exception):
-                settings.adopt_generators(self._generators)
+            settings.adopt_generators(self._generators)
         self._origin = self._origin or WorkerOrigin()
         self._fresh_bytes = max(self._fresh_bytes, control.rss_bytes(os.getpid()))
         channel.send("worker", pool=self._pool, rss_bytes=self._fresh_bytes)
