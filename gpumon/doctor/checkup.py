@@ -240,6 +240,10 @@ def check_limits() -> list[Check]:
         f"{format_size(room.limit_bytes)}, set by {'the cgroup' if room.by_cgroup else 'RAM'}; "
         f"{format_size(room.available_bytes)} available; {swap}"
     )
+    detail += {
+        "throttle": "; past the limit (memory.high), a job is slowed to a crawl",
+        "kill_all": "; an OOM kill ends the whole container, so the guard keeps a wider margin",
+    }.get(room.overrun, "")
     checks = [Check("memory limit", "ok", detail)]
     if (room.available_bytes or 0) < 2 * GIB:
         remedy = "A worker with PyTorch takes 300 MiB or more. Use few, or raise the limit."
