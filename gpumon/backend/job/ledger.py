@@ -104,6 +104,10 @@ class Ledger:
         """A hook in this process has stopped, so the end of its candidate may never be told."""
         self.open = {place: each for place, each in self.open.items() if place[0] != pid}
 
+    def reserve_ids(self, count: int) -> int:
+        """For candidates that others record. Returns the first of them."""
+        return min(itertools.islice(self._ids, count))
+
     def is_compile(self, place: tuple[int, int]) -> bool:
         return place[1] == _COMPILE
 
