@@ -58,7 +58,15 @@ class Monitor(ABC):
     @property
     def reachable_bytes(self) -> int | None:
         """What the machine, the cgroup and other programs allow the job."""
-        return ceiling_of(self.total_bytes, self.room.available_bytes, self.room.limit_bytes)
+        return self.reachable_from(self.total_bytes)
+
+    def reachable_from(self, held_bytes: int) -> int | None:
+        ceiling_bytes = ceiling_of(held_bytes, self.room.available_bytes, self.room.limit_bytes)
+        return ceiling_bytes and int(self._safe_share * ceiling_bytes)
+
+    @property
+    def _safe_share(self) -> float:
+        return policy.KILLED_WHOLE if self.room.overrun == "kill_all" else 1
 
     def last_total_bytes(self) -> int | None:
         """Just before the latest reading, which may be of what a dead job has left."""
@@ -139,7 +147,8 @@ class Monitor(ABC):
 
     def is_squeezed(self, reachable_bytes: int | None, max_total_bytes: int | None) -> bool:
         """Whether other programs hold a good part of what the job's limits would allow it."""
-        allowed_bytes = ceiling_of(0, None, self.room.limit_bytes, max_total_bytes) or 0
+        safe_bytes = self._safe_share * (self.room.limit_bytes or 0)
+        allowed_bytes = ceiling_of(0, None, safe_bytes, max_total_bytes) or 0
         return (reachable_bytes or 1 << 62) < _SQUEEZED * allowed_bytes
 
     def check_pressure(
@@ -160,6 +169,8 @@ class Monitor(ABC):
             setter = "max_total"
         elif self.is_squeezed(reachable_bytes, max_total_bytes):
             setter = "others"
+        elif self.room.overrun != "kill":
+            setter = self.room.overrun
         facts = NearLimit(held_bytes, limit_bytes, setter, at_limit)
         self._findings.post(finding(TOTAL, facts))
 

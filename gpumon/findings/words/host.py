@@ -7,7 +7,7 @@ from gpumon.protocol.events import Found
 from gpumon.protocol.values import Whole
 from gpumon.units import format_size
 
-LimitSetter = Literal["machine", "cgroup", "max_total", "others"]
+LimitSetter = Literal["machine", "cgroup", "max_total", "others", "kill_all", "throttle"]
 AtLimit = Literal["guard", "no_guard", "restart", "no_restart", "pause", "stop", "alert"]
 """What gpumon will do when the job reaches its limit."""
 Fate = Literal["ended", "left", "with_worker", "unkillable", "adopted"]
@@ -18,6 +18,8 @@ _SETTERS: dict[LimitSetter, str] = {
     "cgroup": "its cgroup allows",
     "max_total": "--max-total allows",
     "others": "other programs leave it",
+    "kill_all": "is safe, where an OOM kill would end its whole container",
+    "throttle": "its cgroup allows before Linux slows it to a crawl (memory.high)",
 }
 _FATES: dict[Fate, str] = {
     "ended": "gpumon has ended what it left.",
