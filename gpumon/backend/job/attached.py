@@ -44,12 +44,15 @@ _MAX_LAST_READS = 1024
 
 
 class AttachedJob:
+    monitor_class = JobMonitor
+
     def __init__(self, context: RunContext, replay: Path | None = None) -> None:
         assert context.request.job
         self._context, self._job = context, context.request.job
         self._recorder, self._current = context.recorder, context.current
         pid = self._job.pid
-        self.monitor = JobMonitor(context, memory.HostMemory(pid=pid) if pid else memory.host())
+        host = memory.HostMemory(pid=pid) if pid else memory.host()
+        self.monitor = self.monitor_class(context, host)
         environment = _environment_of(pid) if pid else os.environ
         self.gpus = GpuWatch(context, self.monitor, self.holders, environment)
         self.stacks = StackReader(self.monitor, self._open_memory)

@@ -15,6 +15,9 @@ from gpumon.sensors.tree import Member
 
 
 class JobMonitor(Monitor):
+    first_number = 1
+    """Of the job's workers."""
+
     def __init__(self, context: RunContext, host: HostMemory) -> None:
         super().__init__(context, host)
         self.tree.ignored = {os.getpid(), os.getppid()}  # a job may attach gpumon to itself
@@ -100,7 +103,7 @@ class JobMonitor(Monitor):
         return source
 
     def _give_number(self, member: Member, source: str, pool: str, cooperative: bool) -> None:
-        free = (number for number in itertools.count(1) if number not in self.workers)
+        free = (each for each in itertools.count(self.first_number) if each not in self.workers)
         number = self.number_of(member.pid) or next(free)
         if number <= MAX_WORKERS:
             self.workers[number] = member

@@ -10,8 +10,8 @@ from gpumon.sensors.tree import Member
 
 
 class PoolMonitor(Monitor):
-    def __init__(self, context: RunContext) -> None:
-        super().__init__(context, memory.host())
+    def __init__(self, context: RunContext, host: memory.HostMemory | None = None) -> None:
+        super().__init__(context, host or memory.host())
         self._children = context.children
 
     def add_backend(self) -> None:
