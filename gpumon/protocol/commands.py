@@ -84,6 +84,8 @@ class Stop(Message, frozen=True):
 
     interrupted_by: str | None = None
     end_job: bool = False
+    after_finals: bool = False
+    """A sweep starts no more candidates, and times its finalists first."""
 
 
 class RestartJob(Message, frozen=True):

@@ -65,6 +65,8 @@ class Planned(Timed, frozen=True):
     total: Whole
     exact: bool
     identity: dict[str, str]
+    code: dict[str, str] = msgspec.field(default_factory=dict)
+    """For each kernel, a digest of the spec without its search space."""
 
 
 class StateChanged(Timed, frozen=True):
@@ -152,6 +154,8 @@ class Trial(Timed, frozen=True):
     throttled: str | None = None
     contended: bool | None = None
     """Whether another program used the GPU while it was timed. None where that is not known."""
+    reused: bool = False
+    """Its outcome was taken from an earlier run."""
     later: dict[str, Any] | None = None
     """The fields that a later release added, here or in a nested record. Each is a column."""
 

@@ -78,6 +78,8 @@ class Request(Value, frozen=True):
     on_end: str | None = None
     inspect: Literal["auto", "off"] | None = None
     """Whether a leak is traced by itself. None is ``auto`` for a sweep, and ``off`` for a job."""
+    reuse: str | None = None
+    """The absolute path of an earlier run, whose candidates are not run again."""
 
     def __post_init__(self) -> None:
         if self.job and self.kind == "sweep":  # formats 1 and 2 did not store it
