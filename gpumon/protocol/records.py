@@ -42,6 +42,11 @@ class Job(Value, frozen=True):
     logs: tuple[str, ...] = ()
     on_limit: Literal["alert", "pause", "stop"] = "alert"
     restarts: int = 0
+    tune: bool = False
+    """Whether gpumon's workers tune its Triton kernels."""
+    kernel: str | None = None
+    space: dict[str, list[Any]] | None = None
+    """The values that ``kernel`` is to be tuned over, besides its own."""
 
 
 class Attachment(Value, frozen=True):
