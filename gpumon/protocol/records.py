@@ -13,6 +13,8 @@ from gpumon.protocol.values import Real, Value, Whole, Word
 MAX_SHARDS = 4096
 PROBE_SOCKET, CONTROL_FILE, REPLAY_FILE = "probes", "control.json", "replay.jsonl"
 """In a wrapped job's scratch folder."""
+WINNERS_FILE = "winners.json"
+"""In the run folder of a job with ``--winners``."""
 
 State = Literal["running", "paused", "finished", "stopped", "failed", "interrupted"]
 PartState = State | Literal["queued", "absent"]
@@ -47,6 +49,8 @@ class Job(Value, frozen=True):
     kernel: str | None = None
     space: dict[str, list[Any]] | None = None
     """The values that ``kernel`` is to be tuned over, besides its own."""
+    winners: str | None = None
+    """The source whose winners it uses."""
 
 
 class Attachment(Value, frozen=True):
@@ -140,6 +144,20 @@ class Footprint(Value, frozen=True):
     gpu_outside_left_bytes: Whole | None = None
 
 
+class TimedLaunch(Value, frozen=True):
+    """A launch of a Triton function by a candidate. Only a worker knows the last two fields."""
+
+    function: str
+    code: str | None = None
+    """A digest of its source."""
+    device_name: str | None = None
+    pre_hook: str | None = None
+    as_python: dict[str, str | None] | None = None
+    """The ``pre_hook``, and the values that JSON cannot hold. None for one that has no name."""
+    arguments: dict[str, Any] | None = None
+    grid: list[int] | None = None
+
+
 class Outcome(Value, frozen=True):
     """How a candidate ended. ``time_ms`` is a median and ``spread_ms`` an interquartile range."""
 
@@ -168,6 +186,7 @@ class Outcome(Value, frozen=True):
     """With no reference: trials of one kernel and shape whose outputs look alike share a number."""
     output_sketch: str | None = None
     """What the outputs of that class look like. Only its first trial keeps this."""
+    launches: list[TimedLaunch] | None = None
     objective: str | None = None
     """What another tuner ranked it by, if not its time. ``score`` is how much of that it has."""
     score: Real | None = None
