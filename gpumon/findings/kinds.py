@@ -15,6 +15,7 @@ from gpumon.findings.words import candidates, caps, endings, gpus, host, jobs, l
 from gpumon.findings.words.facts import FindingFacts, Wording
 from gpumon.leaks import room
 from gpumon.legacy import sentences
+from gpumon.protocol.endings import Survivor
 from gpumon.protocol.events import Found, Level
 from gpumon.protocol.records import Evidence, Remedy
 from gpumon.state.findings import Finding, Findings
@@ -32,8 +33,8 @@ class Kind:
     """Orders findings of one level that are as far from doing harm."""
     level: Level | Callable[[Found], bool] = "note"
     """Or a rule for when it is an alarm. A detector that knows more sets ``Found.level``."""
-    is_said: bool = False
-    """The terminal has it even as a note, since gpumon is not doing what it was asked to."""
+    is_said: bool | Callable[[Found], bool] = False
+    """The terminal has it even as a note, as when gpumon is not doing what it was asked to."""
     is_incident: bool = False
     """It may be over before anyone looks, and its advice still applies then."""
     is_chronic: bool = False
@@ -63,6 +64,10 @@ def _fills_soon(growth: Found) -> bool:
     return age_s >= room.SHARE * (age_s + left_s) or room.has_lasted(age_s, left_s)
 
 
+def _holds_a_gpu(orphans: Found) -> bool:
+    return "gpu_bytes" in orphans.evidence
+
+
 _LEAKS = leaks.HostLeak | leaks.GpuLeak | leaks.UnownedGpuLeak | leaks.ColumnLeak
 KINDS = {
     "died": Kind(endings.Died, 90, "alarm"),
@@ -81,7 +86,7 @@ KINDS = {
     "host_bound": Kind(jobs.HostBound),
     "fragmentation": Kind(gpus.Fragmentation),
     "throttled": Kind(gpus.Throttled),
-    "orphan": Kind(host.Orphaned),
+    "orphan": Kind(host.Orphaned | endings.LeftOnGpu, is_said=_holds_a_gpu),
     "warning": Kind(jobs.ProbeWarning | caps.WorkerKept, is_said=True),
 }
 _UNKNOWN = Kind(None)
@@ -102,6 +107,17 @@ def finding(
     stored = msgspec.json.decode(msgspec.json.encode(facts))  # as a reader of the journal has them
     rest = {name: each for name, each in stored.items() if name not in listed}
     return Found(0, _KIND_NAMES[type(facts)], series, evidence=listed, facts=rest, **fields)
+
+
+def is_said(found: Found) -> bool:
+    rule = kind_of(found).is_said
+    return rule(found) if callable(rule) else rule
+
+
+def left_on_gpu(survivors: tuple[Survivor, ...]) -> Found:
+    evidence: Evidence = {"gpu_bytes": sum(each.gpu_bytes for each in survivors)}
+    pid = max(survivors, key=lambda each: each.gpu_bytes).pid
+    return finding("GPU memory", endings.LeftOnGpu(survivors), evidence, pid=pid)
 
 
 def level_of(found: Found) -> Level:

@@ -1,7 +1,7 @@
 """How a run ended, and the alarm for one that ended badly."""
 
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
-from gpumon.protocol.endings import RunEnding
+from gpumon.protocol.endings import RunEnding, Survivor
 from gpumon.protocol.events import Found
 from gpumon.units import format_size
 
@@ -17,6 +17,10 @@ _PLAIN = {
 def _listed(phrases: list[str]) -> str:
     more = len(phrases) - _MAX_LISTED
     return "; ".join(phrases[:_MAX_LISTED]) + (f"; and {more:,} more" if more > 0 else "")
+
+
+def _holders(survivors: tuple[Survivor, ...]) -> str:
+    return _listed([f"{p.name} (PID {p.pid}), {format_size(p.gpu_bytes)}" for p in survivors])
 
 
 def _what(ending: RunEnding) -> str:
@@ -47,8 +51,7 @@ def describe(ending: RunEnding) -> str:
         limit = f" of its {format_size(ending.limit_bytes)} limit" if ending.limit_bytes else ""
         sentences.append(f"It held {format_size(ending.total_bytes)}{limit}.")
     if ending.survivors:
-        each = [f"{p.name} (PID {p.pid}), {format_size(p.gpu_bytes)}" for p in ending.survivors]
-        sentences.append(f"Left running, with GPU memory: {_listed(each)}.")
+        sentences.append(f"Left running, with GPU memory: {_holders(ending.survivors)}.")
     return " ".join(sentences)
 
 
@@ -56,6 +59,15 @@ class Died(FindingFacts, frozen=True, tag="died"):
     ending: RunEnding
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        pids = " ".join(str(each.pid) for each in self.ending.survivors)
-        advice = f"If they are still there, free the GPU with: kill {pids}" if pids else ""
-        return Wording(describe(self.ending), advice)
+        return Wording(describe(self.ending), "")
+
+
+class LeftOnGpu(FindingFacts, frozen=True, tag="left_on_gpu"):
+    survivors: tuple[Survivor, ...]
+
+    def words(self, found: Found, tense: Tense) -> Wording:
+        pids = " ".join(str(each.pid) for each in self.survivors)
+        return Wording(
+            f"The job ended, and left processes that hold GPU memory: {_holders(self.survivors)}.",
+            f"If they are still there, free the GPU with: kill {pids}",
+        )
