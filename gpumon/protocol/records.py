@@ -22,7 +22,7 @@ PartState = State | Literal["queued", "absent"]
 Status = Literal[
     "ok", "wrong", "failed", "out_of_resources", "out_of_memory", "timeout", "crashed", "skipped"
 ]
-Timing = Literal["measured", "interpreted", "cached", "compile_only"]
+Timing = Literal["measured", "interpreted", "cached", "compile_only", "estimated"]
 TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
 Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
