@@ -82,6 +82,12 @@ def _time_ms(trial: Trial) -> float:
     return trial.outcome.time_ms or 0
 
 
+def _cost(trial: Trial) -> tuple[float, float]:
+    """Its time, unless another tuner ranked it by something else."""
+    score, sign = trial.outcome.score, -1 if trial.outcome.higher_is_better else 1
+    return math.inf if score is None else sign * score, _time_ms(trial)
+
+
 def _is_disturbed(trial: Trial) -> bool:
     return bool(trial.contended or trial.throttled)
 
@@ -159,7 +165,7 @@ class Group:
         if (output_class := trial.outcome.output_class) is not None:
             self.classes[output_class] = self.classes.get(output_class, 0) + 1
         if trial.outcome.time_ms is not None:
-            bisect.insort(self.fastest, trial, key=_time_ms)
+            bisect.insort(self.fastest, trial, key=_cost)
             self.numbers[trial.candidate.id] = number
             if len(self.fastest) > _KEPT:
                 self._drop_slowest()
@@ -267,7 +273,7 @@ class Group:
                 entrants += [(f.time_ms or 0, trials[f.id], f, group.final) for f in finalists]
             else:
                 entrants += [(t.outcome.time_ms or 0, t, None, None) for t in group.fastest[:3]]
-        entrants.sort(key=lambda each: each[0])
+        entrants.sort(key=lambda each: (_cost(each[1])[0], each[0]))
         configs: set[bytes] = set()
         ids: set[int] = set()
         finalists_kept = []
@@ -282,7 +288,7 @@ class Group:
             finalists_kept += [replace(finalist, id=trial.candidate.id)] if finalist else []
         if entrants and (final := entrants[0][3]):
             merged.final, merged.finals = replace(final, finalists=finalists_kept), 1
-        merged.fastest.sort(key=lambda trial: trial.outcome.time_ms or 0)
+        merged.fastest.sort(key=_cost)
         return merged
 
 
