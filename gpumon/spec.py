@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
 import math
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeVar
 
 Values = dict[str, Any]
@@ -59,6 +61,10 @@ class Kernel:
     space: dict[str, Sequence[Any]] | list[Values]
     shapes: list[Values]
     where: Callable[[Values, Values], Any] | None
+    hooked: dict[str, Any] = field(default_factory=dict)
+    """Each ``triton.Config`` that has a ``pre_hook``, by the ``repr`` of its values."""
+    tuners: list[Any] = field(default_factory=list)
+    """The ``@triton.autotune`` kernels whose configs are in the space."""
 
 
 MARKED: list[Kernel] = []
@@ -81,19 +87,40 @@ def kernel(
     if where is not None and not callable(where):
         raise TypeError("where must be a function of (config, shape)")
     configs: dict[str, Sequence[Any]] | list[Values]
+    tritons = []
     if isinstance(space, Mapping):
         configs = {name: _listed(values, f"space[{name!r}]") for name, values in space.items()}
         _require_names(configs, "space")
     else:
-        configs = [_as_dict(config, "space") for config in _listed(space, "space")]
+        entries = _listed(space, "space")
+        configs = [_as_dict(config, "space") for config in entries]
+        tritons = [each for each in entries if hasattr(each, "all_kwargs")]
+    hooked, tuners = _hooked(tritons), _tuners_with(tritons)
     all_shapes = [_as_dict(shape, "shapes") for shape in _listed(shapes or [{}], "shapes")]
 
     def mark(function: _Function) -> _Function:
-        marked = Kernel(function.__name__, function, configs, all_shapes, where)
+        marked = Kernel(function.__name__, function, configs, all_shapes, where, hooked, tuners)
         MARKED.append(marked)
         return function
 
     return mark
+
+
+def _hooked(configs: list[Any]) -> dict[str, Any]:
+    by_values: dict[str, Any] = {}
+    for config in configs:
+        if by_values.setdefault(repr(config.all_kwargs()), config).pre_hook is not config.pre_hook:
+            raise ValueError(f"two configs differ only in their pre_hook: {config}")
+    return {values: config for values, config in by_values.items() if config.pre_hook}
+
+
+def _tuners_with(configs: list[Any]) -> list[Any]:
+    """A config does not know its kernel."""
+    if not configs or not (module := sys.modules.get("triton.runtime.autotuner")):
+        return []
+    ids = set(map(id, configs))
+    tuners = (each for each in gc.get_objects() if issubclass(type(each), module.Autotuner))
+    return [each for each in tuners if not ids.isdisjoint(map(id, each.configs))]
 
 
 def _listed(values: Any, what: str) -> Sequence[Any]:
@@ -115,8 +142,6 @@ def _listed(values: Any, what: str) -> Sequence[Any]:
 
 def _as_dict(entry: Any, what: str) -> Values:
     if hasattr(entry, "all_kwargs"):  # triton.Config, recognised without importing Triton
-        if entry.pre_hook is not None:
-            raise ValueError("a triton.Config's pre_hook cannot be run here; do its work in run()")
         entry = entry.all_kwargs()
     if not isinstance(entry, Mapping):
         raise TypeError(f"each entry of {what} must be a dict, not {entry!r}")

@@ -4,6 +4,7 @@ import ast
 import importlib.util
 import linecache
 import sys
+import traceback
 import types
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +12,10 @@ from pathlib import Path
 from gpumon.errors import InputError
 from gpumon.spec import MARKED, Kernel
 from gpumon.worker import seeding
-from gpumon.worker.failures import locate
+from gpumon.worker.failures import locate, shorten
 from gpumon.worker.identity import Identity, imported_names
+
+_MACHINERY = (f"{Path(__file__).parents[1]}/", "<frozen importlib")
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,26 @@ def load_spec(path: str, source: bytes) -> Spec:
         seeding.seed()  # what is drawn here must come out the same in every worker
         exec(compile(tree, path, "exec", dont_inherit=True), module.__dict__)
     except BaseException as error:
-        raise InputError(locate(error, path)) from error
+        raise InputError(_users_traceback(error, path) + locate(error, path)) from error
     return Spec(path, _kernels_in(module, path), imported_names(tree), identity)
+
+
+def _users_traceback(error: BaseException, path: str) -> str:
+    """Nothing, if one line of the spec tells all."""
+    whole = traceback.TracebackException.from_exception(error)
+    each: traceback.TracebackException | None = whole
+    while each:
+        each.stack[:] = [frame for frame in each.stack if not frame.filename.startswith(_MACHINERY)]
+        each = each.__cause__ or each.__context__
+    if isinstance(error, SyntaxError) and error.filename == path:
+        return ""
+    parts = [part for part in whole.format() if not part.startswith("Traceback (")]
+    if len(parts) <= 2 and parts[-1].count("\n") == 1:
+        return ""
+    parts = parts[:-1] if parts[-1].count("\n") == 1 else parts  # the last line repeats it
+    return shorten(
+        f"{Path(path).name} failed to load. The most recent call is last:\n{''.join(parts)}"
+    )
 
 
 def _decode(source: bytes, path: str) -> str:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from gpumon import kernels
 from gpumon.errors import InputError
+from gpumon.worker.absent_gpu import compile_for
 from gpumon.worker.devices import Device, choose_device, has_gpu
 from gpumon.worker.failures import missing_module_advice
 from gpumon.worker.loader import Spec, load_spec
 from gpumon.worker.stopwatches import gpu_wait
-from gpumon.worker.triton_hooks import compile_for
 
 
 @contextlib.contextmanager

@@ -16,6 +16,10 @@ def _layers(kernel: Any) -> Iterator[Any]:
         kernel = getattr(kernel, "fn", None)
 
 
+def function_of(kernel: Any) -> Any:
+    return list(_layers(kernel))[-1]
+
+
 def tuner_of(kernel: Any) -> Any:
     """The ``Autotuner`` among a kernel's decorators, if there is one."""
     return next((each for each in _layers(kernel) if hasattr(each, "configs")), None)
@@ -36,7 +40,8 @@ class ConfiguredKernel:
     unless a whole ``triton.Config`` is given. Heuristics and a subclass's ``run`` still apply.
     """
 
-    def __init__(self, kernel: Any, values: Any) -> None:
+    def __init__(self, kernel: Any, values: Any, overrules: bool = True) -> None:
+        """With ``overrules``, ``values`` replace a launch's arguments of the same names."""
         import triton
 
         if tuner_of(kernel) is None:
@@ -48,9 +53,9 @@ class ConfiguredKernel:
         config = copy.copy(values if is_whole else nearest)
         config.kwargs = nearest.kwargs | {n: v for n, v in chosen.items() if n not in OPTIONS}
         vars(config).update({name: chosen[name] for name in OPTIONS if name in chosen})
-        self.config, self._chosen = config, chosen
-        self._names = list(_layers(kernel))[-1].arg_names
-        added = chosen.keys() - nearest.all_kwargs().keys()
+        self.config, self._chosen = config, chosen if overrules else {}
+        self._names = function_of(kernel).arg_names
+        added = self._chosen.keys() - nearest.all_kwargs().keys()
         *decorators, self._kernel = _layers(kernel)
         for original in reversed(decorators):
             layer = copy.copy(original)
@@ -61,7 +66,7 @@ class ConfiguredKernel:
                 layer.values = {n: rule for n, rule in layer.values.items() if n not in added}
 
     def launch(self, grid: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        """As a program does once tuning is over. The config replaces arguments that it names."""
+        """As a program does once tuning is over."""
         chosen = self._chosen
         args = [chosen.get(name, value) for name, value in zip(self._names, args, strict=False)]
         kwargs = {name: value for name, value in kwargs.items() if name not in chosen}

@@ -1,60 +1,12 @@
-"""Watching Triton compile and launch, and making it compile for a GPU that is not there."""
+"""Watching Triton compile and launch."""
 
 import contextlib
 import functools
-import os
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
-
-from gpumon.errors import InputError
-from gpumon.worker.resources import SHARED_KIB
-
-
-class _AbsentGpu:
-    """As much of a Triton driver as compiling needs."""
-
-    def __init__(self, target: Any) -> None:
-        self._target = target
-
-    def get_current_target(self) -> Any:
-        return self._target
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, device: int | None = None) -> int:
-        return 0
-
-    def get_active_torch_device(self) -> Any:
-        return sys.modules["torch"].device("cpu")
-
-    def get_benchmarker(self) -> Any:
-        raise RuntimeError(
-            "@triton.autotune cannot time anything under --target. "
-            "Launch the @triton.jit function itself, and give its configs as the space."
-        )
-
-
-def compile_for(target: str) -> None:
-    """From now on a launch compiles its kernel for ``target``, and runs nothing."""
-    if target not in SHARED_KIB:
-        raise InputError(f"Unknown target {target}. Choose from: {', '.join(SHARED_KIB)}.")
-    os.environ.pop("TRITON_INTERPRET", None)
-    os.environ.setdefault("TRITON_ALWAYS_COMPILE", "1")  # else a cache hit passes for compile time
-    import triton
-
-    backend, _, architecture = target.partition(":")
-    gpu_target = triton.backends.compiler.GPUTarget
-    if backend == "cuda":
-        chosen = gpu_target(backend, int(architecture), 32)
-    else:
-        chosen = gpu_target(backend, architecture, 64 if architecture.startswith("gfx9") else 32)
-    triton.runtime.driver.set_active(_AbsentGpu(chosen))
-    launch = triton.JITFunction.run
-    triton.JITFunction.run = lambda *args, **options: launch(*args, **{**options, "warmup": True})
 
 
 class TritonWatch:

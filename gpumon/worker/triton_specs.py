@@ -1,0 +1,115 @@
+"""Giving a candidate's config to the Triton kernels that its spec launches, as they are decorated.
+
+Every ``kernel[grid]`` goes through one method of Triton's, which is replaced here.
+"""
+
+import dataclasses
+import dis
+import functools
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from gpumon.spec import Case, Kernel, Values
+from gpumon.worker.triton_configs import OPTIONS, ConfiguredKernel, function_of, tuner_of
+
+
+class _Launches:
+    """Those of one candidate."""
+
+    running: "_Launches | None" = None
+    """Set for every thread, since autograd launches from its own."""
+
+    def __init__(self, kernel: Kernel, config: Values) -> None:
+        self._config, self._tuners = config, kernel.tuners
+        self._hooked: Any = kernel.hooked.get(repr(config))
+        self._is_unused = bool(config) and not _uses_config(kernel.function)
+        self._known: dict[object, ConfiguredKernel | None] = {}
+        self._misfit: str | None = None
+        self._is_taken = False
+
+    def during(self, run: Callable[[], Any]) -> Callable[[], Any]:
+        def configured_run() -> Any:
+            _Launches.running = self
+            try:
+                output = run()
+            finally:
+                _Launches.running = None
+            if self._misfit and not self._is_taken:  # or all configs would time the same thing
+                raise TypeError(self._misfit)
+            return output
+
+        return configured_run
+
+    def configured(self, kernel: Any, passed: Values) -> ConfiguredKernel | None:
+        if (key := (id(kernel), *passed)) not in self._known:
+            self._known[key] = self._configure(kernel, passed)
+        return self._known[key]
+
+    def _configure(self, kernel: Any, passed: Values) -> ConfiguredKernel | None:
+        if not self._is_for(kernel, passed):
+            return _as_passed(kernel, passed)
+        self._is_taken = True
+        configured = ConfiguredKernel(kernel, self._config, overrules=self._is_unused)
+        if self._hooked or self._tuners:
+            configured.config.pre_hook = self._hooked and self._hooked.pre_hook
+        return configured
+
+    def _is_for(self, kernel: Any, passed: Values) -> bool:
+        config, function = self._config, function_of(kernel)
+        if self._tuners:
+            is_needed = tuner_of(kernel) or self._hooked or self._is_unused
+            return bool(is_needed) and any(function_of(each) is function for each in self._tuners)
+        if not self._is_unused:
+            return bool(self._hooked) and self._hooked.kwargs.keys() <= passed.keys()
+        unknown = config.keys() - {*function.arg_names, *OPTIONS}
+        if 0 < len(unknown) < len(config):
+            self._misfit = f"{function.__name__} has no parameter {', '.join(sorted(unknown))}"
+        return not unknown
+
+
+def _as_passed(kernel: Any, passed: Values) -> ConfiguredKernel | None:
+    """A launch that sets what its tuner would choose is not tuned."""
+    tuned = tuner.configs[0].all_kwargs() if (tuner := tuner_of(kernel)) else {}
+    chosen = {name: passed[name] for name in tuned if name in passed}
+    return ConfiguredKernel(kernel, chosen, overrules=False) if chosen else None
+
+
+@functools.cache
+def _uses_config(function: Callable[..., Any]) -> bool:
+    if not inspect.isfunction(function) or not (code := function.__code__).co_argcount:
+        return True
+    name = code.co_varnames[0]
+    used = (each.argval for each in dis.get_instructions(code) if "LOAD_FAST" in each.opname)
+    return name in code.co_cellvars or any(name in (e if type(e) is tuple else (e,)) for e in used)
+
+
+def _launch(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
+    passed = dict(zip(getattr(kernel, "arg_names", ()), args, strict=False), **kwargs)
+    running = _Launches.running
+    configured = running.configured(kernel, passed) if running else _as_passed(kernel, passed)
+    if configured is None and tuner_of(kernel):
+        triton = sys.modules["triton"]
+        if not isinstance(function_of(kernel), triton.JITFunction):
+            configured = ConfiguredKernel(kernel, {})  # the interpreter has no speeds to choose by
+        elif getattr(triton.runtime.driver.active, "is_absent", False):
+            return None  # nothing runs, and this kernel's needs are not the candidate's
+    if configured:
+        return configured.launch(grid, args, kwargs)
+    return kernel.run(*args, grid=grid, warmup=False, **kwargs)
+
+
+def route_launches() -> bool:
+    """Whether Triton is in use."""
+    interface = getattr(sys.modules.get("triton.runtime.jit"), "KernelInterface", None)
+    if interface:
+        interface.__getitem__ = lambda kernel, grid: functools.partial(_launch, kernel, grid)
+    return interface is not None
+
+
+def with_config(case: Case, kernel: Kernel, config: Values) -> Case:
+    """Only ``run`` gets it: a set-up or a reference may well call the same kernel."""
+    if not route_launches():
+        return case
+    return dataclasses.replace(case, run=_Launches(kernel, config).during(case.run))
