@@ -78,7 +78,8 @@ class Trials:
                 self.compiled.append((number, trial))
         self.kernels.setdefault(candidate.kernel, len(self.kernels))
         group.add(trial, number)
-        if trial.timing == "measured" and not math.isnan(height := height_of(trial)):
+        is_timed = trial.timing in ("measured", "estimated")
+        if is_timed and not math.isnan(height := height_of(trial)):
             descend(self.best_so_far.setdefault(key, []), trial.time_s, height)
         return trial
 

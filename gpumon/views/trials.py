@@ -45,7 +45,8 @@ def _against_best(trial: Trial, state: RunState) -> str | None:
         group_key(trial.candidate.kernel, trial.candidate.shape, device)
     )
     winner, time_ms = group and group.winner(), trial.outcome.time_ms
-    if not winner or not winner.time_ms or not time_ms or trial.timing != "measured":
+    is_timed = trial.timing in ("measured", "estimated")
+    if not winner or not winner.time_ms or not time_ms or not is_timed:
         return None
     if winner.trial.candidate == trial.candidate:
         return "the best of its kernel and shape"
