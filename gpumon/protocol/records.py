@@ -142,6 +142,8 @@ class Footprint(Value, frozen=True):
     first: bool = False
     gpu_cache_left_bytes: Whole | None = None
     gpu_outside_left_bytes: Whole | None = None
+    trimmed_bytes: Whole | None = None
+    """Freed heap that its worker then gave back, which is not counted as left."""
 
 
 class TimedLaunch(Value, frozen=True):
