@@ -30,6 +30,9 @@ def _place(winner: Winner, is_open: bool) -> str:
         return "from the tuner's cache"
     if winner.trial.timing != "measured":
         return f"{winner.trial.timing}: not a measure of speed"
+    if (outcome := winner.trial.outcome).score is not None:
+        end = "highest" if outcome.higher_is_better else "lowest"
+        return f"{end} {outcome.objective}: {outcome.score:.6g}"
     place = "re-timed" if winner.retimed else "best so far" if is_open else "fastest"
     if winner.ties:
         place = f"ties with {wording.counted(len(winner.ties), 'other')}"
