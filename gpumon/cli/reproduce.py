@@ -4,9 +4,9 @@ import click
 
 from gpumon.cli import completion
 from gpumon.cli.report import warn_of_damage
-from gpumon.errors import InputError, explaining
+from gpumon.errors import InputError
 from gpumon.formats.exports.cleaning import Cleaner
-from gpumon.formats.exports.destination import check_is_no_input
+from gpumon.formats.exports.destination import check_is_no_input, check_is_no_other_script
 from gpumon.formats.exports.export import write_text
 from gpumon.sources.opening import open_source
 
@@ -43,16 +43,6 @@ def command(run: str, trial: int, output: Path | None) -> None:
         click.echo(script, nl=False)
     else:
         check_is_no_input(output, source)
-        _check_is_no_other_script(output)
+        check_is_no_other_script(output, b"from gpumon.reproduce import", "reproducer")
         write_text(output, script)
         click.echo(f"Run it with: {state.request.python} {output}", err=True)
-
-
-def _check_is_no_other_script(path: Path) -> None:
-    """It may be a module that the spec imports, or the spec under another name."""
-    with explaining(f"read {path}"):
-        if path.is_file():
-            with path.open("rb") as file:
-                head = file.read(1 << 16)
-            if head.strip() and b"from gpumon.reproduce import" not in head:
-                raise InputError(f"{path} exists, and is no reproducer. Choose another name.")

@@ -165,6 +165,8 @@ def print_result(origin: Origin, state: RunState) -> None:
     _print_memory(terminal, origin, state)
     terminal.table(Grid(parts.COLUMNS, state.parts))
     terminal.table(winners.report(origin, state))
+    for line in winners.remarks(origin, state).splitlines():
+        say(line, "dim")
     if ties := winners.ties(state):
         say("\nWithin noise of the best, and how each differs from it:", "dim")
     for where, configs in ties:

@@ -1,6 +1,6 @@
 """What a row of an exported table holds, where that is not just the fields of an event."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -15,6 +15,29 @@ UNEXPORTED = {
     *(each.beside[0] for each in columns_of(Trial).values() if each.beside),  # has_resources
 }
 """Of a trial's columns. A field that is added to a trial is exported."""
+
+
+class BestRow(Value, frozen=True):
+    """As in a report's ``best``."""
+
+    kernel: str
+    shape: dict[str, Any]
+    config: dict[str, Any]
+    time_ms: float | None
+    spread_ms: float | None
+    timing: str
+    device_name: str | None
+    tflops: float | None
+    gb_per_s: float | None
+    reference_ms: float | None
+    speedup: float | None
+    checked: bool
+    retimed: bool
+    timed_by: str | None
+    noisy: bool
+    contended: bool | None
+    ties: list[dict[str, Any]]
+    verdict: str
 
 
 class SampleRow(Value, frozen=True, gc=False):

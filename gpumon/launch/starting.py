@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING
 from gpumon import kernels
 from gpumon.errors import GpumonError, InputError, explaining
 from gpumon.launch.environments import likely_pythons
-from gpumon.protocol.records import Request
+from gpumon.protocol.records import WINNERS_FILE, Request
 from gpumon.runlog.folder import RunFolder, Summary
 from gpumon.runlog.home import create_run
 from gpumon.runlog.spec_file import read_spec
@@ -95,7 +95,26 @@ def create_folder(request: Request, out: Path | None) -> RunFolder:
             raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
     if re.search("[\ud800-\udfff]", f"{request.on_alert}{request.on_end}"):
         raise InputError("The command of --on-alert or --on-end is not UTF-8.")
-    return create_run(request, out)
+    winners = _winners_of(request.job.winners) if request.job and request.job.winners else None
+    folder = create_run(request, out)
+    if winners:
+        with explaining(f"write to {folder.path}"):
+            (folder.path / WINNERS_FILE).write_text(winners)
+    return folder
+
+
+def _winners_of(name: str) -> str:
+    """As JSON."""
+    import json
+
+    from gpumon.sources.opening import open_source
+    from gpumon.views.portable_winners import portable
+
+    with contextlib.closing(open_source(name)) as source:
+        winners = portable(source.origin, source.snapshot())
+    if not (winners := [each for each in winners if each["launches"]]):
+        raise InputError(f"--winners: {name} has no winner of a Triton kernel.")
+    return json.dumps(winners)
 
 
 def start_run(request: Request, out: Path | None = None) -> Launched:

@@ -9,6 +9,8 @@ so it uses only the standard library, and gpumon never imports it. It reads thes
     A JSON file of caps and requests for the job's own workers.
 ``GPUMON_REPLAY``
     A JSON Lines file of the candidates to answer or skip.
+``GPUMON_WINNERS``
+    A JSON file of the winners to use, or empty.
 ``GPUMON_INTERVAL``
     The seconds between readings of PyTorch's allocator.
 """

@@ -13,7 +13,9 @@ _SHARED = re.compile(
     r"(?:meta|status|label|provenance|damage)\.json|journal\.jsonl|overview\.bin|backend\.log"
     r"|spec-[0-9a-f]{1,64}\.py"
 )
-_LOCAL = re.compile(r"lock|heartbeat|(?:output|alerts|slurm-\d+)\.log|slurm\.json|job\.sh")
+_LOCAL = re.compile(
+    r"lock|heartbeat|(?:output|alerts|slurm-\d+)\.log|(?:slurm|winners)\.json|job\.sh"
+)
 _PART = re.compile(r"(?:shard|rank|source)-\d{1,6}(?:\.\d{1,6})?")
 SUBFOLDERS = (segments.FOLDER, mailbox.FOLDER)
 _OF_SEGMENT = re.compile(r"\d{12}-\d{12}\.(?:jsonl|curves|(?:events|samples|trials)\.parquet)")

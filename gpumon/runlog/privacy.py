@@ -18,7 +18,7 @@ _MAX_DEPTH = 32
 _TEXTS = frozenset(
     {"text", "message", "reason", "advice", "part", "problem", "note", "title", "name", "command"}
     | {"error", "stack", "stderr", "provenance", "evidence", "facts", "fields", "later"}
-    | {"shape", "config", "values", "file", "function"}
+    | {"shape", "config", "values", "arguments", "as_python", "file", "function"}
 )
 """The fields, of any record, that may hold what a user or a job wrote. Others name things."""
 _NAMED_BY_USER = frozenset({"shape", "config"})

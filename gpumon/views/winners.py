@@ -11,6 +11,15 @@ from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure
 from gpumon.views.report import run_kind
 
+_MAX_TOLD = 20
+_NO_TRIALS = {
+    "wrapped": "No trials: gpumon finds them in Triton's, Inductor's and tinygrad's tuners.\n"
+    "In a tuning loop of your own, call gpumon.record(kernel, config, time_ms=..., shape=...).\n"
+    "For a plain @triton.jit kernel, give `gpumon run` --tune --kernel NAME --space PARAM=V1,V2.",
+    "attached": "No trials: gpumon can read them from a tuner's output, with `attach --log FILE`.\n"
+    "Or start the job with `gpumon run`, where a loop of your own can call gpumon.record.",
+}
+
 
 def may_improve(origin: Origin, state: RunState) -> bool:
     """Whether the run is live, or is a sweep that can be resumed."""
@@ -58,6 +67,15 @@ def ties(state: RunState) -> list[tuple[str, str]]:
     """Each kernel and shape whose winner has ties, and their configs."""
     tied = ((each.trial.candidate, each) for each in state.trials.winners() if each.ties)
     return [(format_kernel(best.kernel, best.shape), _tied_configs(each)) for best, each in tied]
+
+
+def remarks(origin: Origin, state: RunState) -> str:
+    """For a job: what became of the winners that it was given, or else how to get trials."""
+    if told := [each.message for each in state.log.notices if each.kind == "winners"]:
+        return "\n".join(told[-_MAX_TOLD:])
+    if state.done or state.steps or (state.request.job and state.request.job.winners):
+        return ""
+    return _NO_TRIALS.get(run_kind(origin, state), "")
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ HOOKS = {
     "triton": HookUse(
         "Triton", "autotuner", _PRINTS.format("TRITON_PRINT_AUTOTUNING=1"), has_trials=True
     ),
+    "triton_winners": HookUse("Triton", "launches", "The job runs as it would without --winners."),
     "tinygrad": HookUse("tinygrad", "BEAM search", _PRINTS.format("DEBUG=2"), has_trials=True),
     "inductor": HookUse("PyTorch", "max-autotune", _FROM_LOGS, has_trials=True),
     "inductor_pointwise": HookUse(

@@ -17,7 +17,7 @@ from gpumon.runlog.privacy import in_values, without_secrets
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
 
-_TEXT_COLUMNS, _JSON_COLUMNS = ("error", "stack", "stderr"), ("shape", "config")
+_TEXT_COLUMNS, _JSON_COLUMNS = ("error", "stack", "stderr"), ("shape", "config", "launches")
 _HAS_TEXT = r'"[^"]{6,}"[,\]}]'
 """Of JSON: a string that is no key, and is long enough to be a secret."""
 _MAX_ROWS = 20_000_000

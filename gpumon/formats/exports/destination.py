@@ -50,6 +50,16 @@ def check_is_no_recording(path: Path) -> None:
             raise InputError(f"{path} is no export: it reads as {tool}. Choose another name.")
 
 
+def check_is_no_other_script(path: Path, mark: bytes, what: str) -> None:
+    """A script that gpumon writes has ``mark`` in it, and replaces only its own kind."""
+    with explaining(f"read {path}"):
+        if path.is_file():
+            with path.open("rb") as file:
+                head = file.read(1 << 16)
+            if head.strip() and mark not in head:
+                raise InputError(f"{path} exists, and is no {what}. Choose another name.")
+
+
 @contextlib.contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[BinaryIO]:
     """A file that takes the place of ``path`` once it is complete. ``mode`` is for a new one."""

@@ -7,7 +7,12 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from gpumon.errors import InputError
-from gpumon.formats.exports.destination import check_is_no_input, check_is_no_recording, replacing
+from gpumon.formats.exports.destination import (
+    check_is_no_input,
+    check_is_no_other_script,
+    check_is_no_recording,
+    replacing,
+)
 from gpumon.formats.exports.losses import count_losses, verify
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
@@ -32,7 +37,7 @@ class ExportFormat:
     """Of a new file, before the umask."""
 
 
-ARCHIVE, PICTURE = ".gpumon", ".png"
+ARCHIVE, PICTURE, MODULE = ".gpumon", ".png", ".py"
 FORMATS = (
     ExportFormat(".csv", "CSV", "table_files:write_csv"),
     ExportFormat(".jsonl", "JSON Lines", "table_files:write_json_lines"),
@@ -58,6 +63,13 @@ FORMATS = (
         "trace:write_trace",
         holds="a trace",
         about="A track for each worker, and memory as counters.",
+    ),
+    ExportFormat(
+        MODULE,
+        "Winners as Python",
+        "winners_module:write_module",
+        holds="a module of winners",
+        about="A module that looks winners up, and makes a program's Triton kernels use them.",
     ),
     ExportFormat(
         PICTURE,
@@ -129,6 +141,8 @@ def export(
     check_is_no_input(path, source)
     if not chosen.holds:
         check_is_no_recording(path)
+    elif chosen.ending == MODULE:
+        check_is_no_other_script(path, b"The configs that won a gpumon run", "module of winners")
     write = resolve_name(f"{__package__}.{chosen.writer}")
     with replacing(path, chosen.mode) as file:
         if chosen.holds:

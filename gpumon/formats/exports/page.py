@@ -102,6 +102,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         charts=[Markup(chart.svg) for chart in charts(state, stretch)],
         colours=colours,
         winners=winners.report(origin, state),
+        of_trials="" if stretch else winners.remarks(origin, state),
         ties=winners.ties(state),
         compiled=Grid(trials.COMPILED, state.trials.compiled),
         parts=Grid(parts.COLUMNS, state.parts),

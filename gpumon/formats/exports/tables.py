@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from gpumon.formats.exports.stretch import Excerpt
-from gpumon.formats.table_rows import UNEXPORTED, EventRow, SampleRow
+from gpumon.formats.table_rows import UNEXPORTED, BestRow, EventRow, SampleRow
 from gpumon.protocol import events, metrics
 from gpumon.protocol.columns import JSON_KINDS, columns_of, values_by_column
 from gpumon.protocol.events import Step
@@ -114,6 +114,19 @@ def _events(excerpt: Excerpt) -> Iterator[EventRow]:
             yield EventRow(**asdict(notice), cause=cause)
 
 
+def _best(excerpt: Excerpt) -> Iterator[BestRow]:
+    from gpumon.views import portable_winners, report, winners
+
+    state = excerpt.state()
+    for row in winners.rows(excerpt.origin, state):
+        if winner := row.winner:
+            device = portable_winners.device_of(state, winner)
+            is_sweep = state.request.job is None and state.first_device
+            values = report.winner_row(winner, state.first_device if is_sweep else device)
+            values["verdict"] = row.verdict
+            yield BestRow(*(values[name] for name in BestRow.__struct_fields__))
+
+
 TABLES = {
     "trials": ExportTable(
         "A row for each candidate, with its final outcome.",
@@ -124,6 +137,7 @@ TABLES = {
         "rss_bytes signal stack stderr left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes "
         "gpu_peak_exact throttled shard host contended timed_by",
     ),
+    "best": _of_records("A row for the winner of each kernel and shape.", BestRow, _best),
     "samples": _of_records(
         "A row for each reading of memory, load and power.", SampleRow, _samples
     ),

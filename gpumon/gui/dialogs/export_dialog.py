@@ -31,7 +31,7 @@ from gpumon.runlog.source import Source
 from gpumon.units import format_clock
 
 _CHOICES = {each.ending: (each.title, each.about) for each in FORMATS if each.holds}
-_CHOICES |= {name: (f"Table of {name}", each.about) for name, each in TABLES.items()}
+_CHOICES |= {n: (f"Table of {n.replace('best', 'winners')}", t.about) for n, t in TABLES.items()}
 """By a whole run's ending, or a table's name."""
 _FORMATS = {each.title: each.ending for each in FORMATS if not each.holds}
 _ANY_ENDING = re.compile("|".join(f"{re.escape(each.ending)}$" for each in FORMATS), re.IGNORECASE)

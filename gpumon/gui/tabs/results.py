@@ -175,8 +175,9 @@ class Results(Tabs):
             "Events": state.log.notice_count,
         }
         may_come = not (is_log(model) or model.ended or state.request.job)
+        why_empty = winners.remarks(model.source.origin, state) if not state.done else ""
         wanted = {
-            "Best": state.done or may_come,
+            "Best": state.done or may_come or why_empty,
             "Trials": state.done or may_come,
             "Parameters": state.done,
             "Steps": state.steps,
@@ -204,15 +205,16 @@ class Results(Tabs):
         if is_untouched and front is self.steps and self._front is not front:
             self.steps_began.emit()
         self._front = front
-        if model.ended:
-            self.best.when_empty = "No candidate was timed."
+        if model.ended or state.request.job:
+            self.best.when_empty = why_empty or "No candidate was timed."
 
     def _front_page(self) -> QWidget:
         """The one with most to say, until the user chooses."""
         state, offered = self._model.state, self.offered()
         if state.parts and state.is_live and not state.done:
             return self.shards
-        ranked = ("Best", "Steps", "Findings" if is_log(self._model) else "Processes", "Events")
+        ranked = ["Best"] if state.done or not state.request.job else []
+        ranked += ["Steps", "Findings" if is_log(self._model) else "Processes", "Events"]
         return self.pages[next(name for name in ranked if name in offered)]
 
     def _show_event(self, index: QModelIndex) -> None:

@@ -1,0 +1,394 @@
+"""The configs that won a gpumon run. This file needs only the standard library.
+
+    import winners
+
+    winners.apply()                  # this process's Triton kernels now use them
+    winners.config("matmul", n=512)  # or look one up
+
+`gpumon export RUN -o winners.py` writes it.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import copy
+import functools
+import hashlib
+import inspect
+import math
+import re
+import sys
+import textwrap
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Json = dict[str, Any]
+Tell = Callable[[str, "str | None"], None]
+"""Is given a kernel's name, and None if its winner was used, or else what the user must know."""
+
+WINNERS: list[Json] = []
+
+OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
+INTERPRETER = "Triton's interpreter"
+_DOES_NOT_FIT = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
+_MAX_CHOICES = 4096
+
+
+def config(kernel: str, /, **shape: Any) -> Json:
+    """The winning config of the nearest tuned shape. Raises KeyError if there is none.
+
+    Sizes are compared by their ratio. Dtypes, flags and other values must be equal.
+    """
+    return look_up(WINNERS, kernel, shape)
+
+
+@functools.cache  # so that a second call does nothing
+def apply() -> None:
+    """From now on, each Triton kernel that has winners is launched with the nearest.
+
+    A winner of another GPU model or of a changed kernel is left out, and stderr says so.
+    """
+    use(WINNERS, _warn)
+
+
+@functools.cache
+def _warn(kernel: str, problem: str | None) -> None:
+    if problem and sys.stderr:
+        print(f"gpumon winners: {kernel}: {problem}", file=sys.stderr)
+
+
+def look_up(winners: list[Json], kernel: str, shape: Json) -> Json:
+    own = [each for each in winners if kernel in (each["kernel"], *each["launches"])]
+    if not own:
+        known = ", ".join(sorted({each["kernel"] for each in winners})) or "none"
+        raise KeyError(f"{kernel} has no winner. Those that have one: {known}")
+    device, asked = device_name(), {name: plain(value) for name, value in shape.items()}
+    own = [each for each in own if each["device_name"] == device] or own
+
+    def distance(winner: Json) -> float:
+        tuned = winner["shape"]
+        if list(tuned) == ["key"] and "key" not in asked:  # Triton's log does not name the sizes
+            tuned = dict(zip(asked, tuned["key"] if isinstance(tuned["key"], list) else []))
+        return sum(_distance(tuned.get(name, ...), value) for name, value in asked.items())
+
+    winner = min(own, key=distance)
+    if distance(winner) == math.inf:
+        raise KeyError(f"{kernel} has no winner for {asked}. One is for {winner['shape']}")
+    models = {each["device_name"] for each in own} - {None}
+    if winner["device_name"] not in (None, device) and (device or len(models) > 1):
+        _warn(kernel, f"this winner is for {winner['device_name']}, and may not suit this GPU.")
+    return _revived(winner["config"], winner["as_python"])
+
+
+def plain(value: Any) -> Any:
+    """As a run stores it: a number, text, or a list of them."""
+    if value is None or type(value) in (bool, str):
+        return value
+    if type(value) in (int, float):
+        return value if abs(value) < 2**63 else str(value)  # NaN and infinity too
+    if isinstance(value, (list, tuple)):
+        return [plain(each) for each in value]
+    if type(value).__name__ == "constexpr":
+        return plain(value.value)
+    if isinstance(sizes := getattr(value, "shape", None), (list, tuple)) and hasattr(value, "item"):
+        return list(sizes) if sizes or hasattr(value, "data_ptr") else plain(value.item())
+    return re.sub(r" at 0x\w+", "", str(getattr(value, "__name__", value)))[:200]
+
+
+def _revived(values: Json, python: Json) -> Json:
+    """With its tuples, and with the dtypes of the libraries that are loaded, instead of text."""
+    values = copy.deepcopy(values)
+    for name in values.keys() & python.keys():
+        module, _, dtype = (python[name] or "").rpartition(".")
+        with contextlib.suppress(AttributeError, KeyError, SyntaxError, ValueError):
+            if module in ("triton.language", "torch"):
+                values[name] = getattr(sys.modules[module], dtype)
+            else:
+                values[name] = ast.literal_eval(python[name])
+    return values
+
+
+def _distance(tuned: Any, asked: Any) -> float:
+    """The logarithm of the ratio of two sizes, or infinity for what cannot stand in."""
+    tuned, asked = _comparable(tuned), _comparable(asked)
+    if isinstance(tuned, list) and isinstance(asked, list):
+        return sum(map(_distance, tuned, asked)) if len(tuned) == len(asked) else math.inf
+    if tuned == asked or not {type(tuned), type(asked)} <= {int, float}:
+        return 0.0 if tuned == asked else math.inf
+    if tuned * asked <= 0:  # they have no ratio
+        return 100 + math.log1p(abs(tuned - asked))
+    return abs(math.log(tuned / asked))
+
+
+def _comparable(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"\d+(x\d+)+|\((\d+,? ?)+\)", value):
+        return [int(size) for size in re.findall(r"\d+", value)]
+    return value.removeprefix("torch.") if isinstance(value, str) else value
+
+
+def layers(kernel: Any) -> list[Any]:
+    """A kernel's decorators, from the outermost to ``@triton.jit``."""
+    found = [kernel]
+    while hasattr(inner := getattr(found[-1], "fn", None), "run"):
+        found.append(inner)
+    return found
+
+
+def device_name(jit: Any = None) -> str | None:
+    if type(jit).__name__ == "InterpretedFunction":
+        return INTERPRETER
+    cuda: Any = getattr(sys.modules.get("torch"), "cuda", None)
+    return _model(cuda.current_device()) if cuda and cuda.is_initialized() else None
+
+
+@functools.cache
+def _model(ordinal: int) -> str:
+    return str(sys.modules["torch"].cuda.get_device_name(ordinal))
+
+
+def code_digest(jit: Any) -> str:
+    """Of a kernel and of the helpers and constants that it names. Comments do not count."""
+    lines = (line.partition("#")[0].rstrip() for line in "\n".join(_code(jit, set())).split("\n"))
+    return hashlib.sha256("\n".join(filter(None, lines)).encode()).hexdigest()[:16]
+
+
+def _code(jit: Any, seen: set[int]) -> Iterator[str]:
+    seen.add(id(jit))
+    source = getattr(jit, "src", None) or textwrap.dedent(inspect.getsource(jit.fn))
+    yield (source := re.sub(r"(?ms)\A.*?^(?=def\s)", "", source, count=1))  # without decorators
+    scope = {**jit.fn.__globals__, **inspect.getclosurevars(jit.fn).nonlocals}
+    names = re.findall(r"[^\W\d][\w.]*", re.sub("#.*", "", source))
+    for first, *rest in (each.split(".") for each in sorted(set(names))):
+        value = scope.get(first)
+        for name in rest:
+            value = vars(value).get(name) if inspect.ismodule(value) else value
+        if type(value).__name__ == "constexpr":
+            yield f"{first} = {plain(value)!r}"
+        elif type(value).__module__.startswith("triton.") and hasattr(value, "run"):
+            helper = layers(value)[-1]
+            if id(helper) not in seen and not helper.fn.__module__.startswith("triton."):
+                yield from _code(helper, seen)
+
+
+def arguments_of(jit: Any, given: Json) -> Json:
+    """A launch's arguments as a run stores them, with its tensors' ``dtype``."""
+    values = (given[name] for name in jit.arg_names if name in given)
+    dtypes = [str(each.dtype).rpartition(".")[2] for each in values if hasattr(each, "dtype")]
+    dtype = {"dtype": dtypes[0] if len(set(dtypes)) == 1 else ",".join(dtypes)} if dtypes else {}
+    return {**dtype, **{name: plain(value) for name, value in given.items()}}
+
+
+def grid_of(grid: Any, given: Json) -> list[int]:
+    return [*map(int, grid(given) if callable(grid) else grid), 1, 1][:3]
+
+
+class _Unusable(Exception):
+    """Says why a kernel's winners do not serve a launch."""
+
+
+class _Launch:
+    """One launch of an autotuner, or of a kernel that has none."""
+
+    def __init__(self, kernel: Any, args: tuple[Any, ...], kwargs: Json) -> None:
+        self.kernel, self.args, self.kwargs = kernel, args, kwargs
+        *decorators, self.jit = layers(kernel)
+        self.name: str = self.jit.fn.__name__
+        self.is_tuner = hasattr(kernel, "configs")
+        rules = [] if self.is_tuner else [each.values for each in decorators]
+        self.heuristics = [each for values in rules for each in values.items()]
+        self.given = {**dict(zip(self.jit.arg_names, args)), **kwargs}
+        self.grid = self.given.pop("grid", None)
+        self.given.pop("warmup", None)
+
+    def key(self) -> tuple[Any, ...]:
+        """Launches with equal keys get one config. An autotuner's is the one that Triton logs."""
+        if not self.is_tuner:
+            values = (plain(each) for each in self.given.values() if type(each) is not float)
+            key = [repr([*values, callable(self.grid) or self.grid])]
+        else:
+            key = [self.given[name] for name in self.kernel.keys if name in self.given]
+        return (*key, *(str(each.dtype) for each in self.given.values() if hasattr(each, "dtype")))
+
+    def choose(self, winners: list[Json], within: float) -> tuple[Any, Json]:
+        """What to launch with, and the winner that it comes from."""
+        device, code = device_name(self.jit), code_digest(self.jit)
+        if not (here := [each for each in winners if each["device_name"] in (None, device)]):
+            raise _Unusable(f"it was tuned on {winners[0]['device_name']}, not on {device}")
+        same = [each for each in here if each["launches"][self.name].get("code") in (None, code)]
+        if not same:
+            raise _Unusable("the kernel has changed since it was tuned")
+        why = "no tuned shape is near enough, or has these dtypes and flags"
+        for distance, _, winner in sorted((self._distance(w), n, w) for n, w in enumerate(same)):
+            if distance < math.log(within):
+                fit = self._as_config if self.is_tuner else self._as_arguments
+                if (choice := fit(winner, is_exact=not distance)) is not None:
+                    return choice, winner
+                why = "the program does not offer its values, which were checked on other launches"
+        raise _Unusable(why)
+
+    def _distance(self, winner: Json) -> float:
+        launch, asked = winner["launches"][self.name], arguments_of(self.jit, self._with({}))
+        asked.setdefault("key", plain(self.key()))
+        tuned = launch.get("arguments", winner["shape"])
+        names = tuned.keys() - {"grid"}
+        if "arguments" in launch and self.is_tuner:
+            names = {*self.kernel.keys, "dtype"} & asked.keys() & tuned.keys()
+        elif "arguments" in launch:
+            names = {n for n, v in {**tuned, **asked}.items() if not isinstance(v, float)}
+            names -= {"key", *OPTIONS, *launch["config"], *dict(self.heuristics)}
+        return sum(_distance(tuned.get(name), asked.get(name)) for name in names)
+
+    def _values(self, winner: Json, tuned_names: set[str]) -> Json:
+        launch = winner["launches"][self.name]
+        values = {n: v for n, v in launch.get("arguments", {}).items() if n in tuned_names}
+        values.update(launch.get("config", winner["config"]))
+        unknown = values.keys() - {*self.jit.arg_names, *OPTIONS, *tuned_names}
+        if unknown and "code" not in launch:
+            raise _Unusable(f"the kernel has no parameter {min(unknown)}")
+        return _revived(values, winner["as_python"])
+
+    def _as_config(self, winner: Json, is_exact: bool) -> Any:
+        """The tuner's most similar config, with its pre_hook, and then the winner's values."""
+        tuner, offered = self.kernel, self.kernel.configs
+        if tuner.early_config_prune:
+            named = dict(zip(tuner.arg_names, self.args))
+            offered = tuner.early_config_prune(list(offered), named, **self.kwargs)
+        values = self._values(winner, {name for each in offered for name in each.kwargs})
+        hook = winner["launches"][self.name].get("pre_hook")
+
+        def differences(own: Any) -> tuple[int, int, bool]:
+            known = own.all_kwargs()
+            names = {name for name in values if not _is_same(known.get(name), values[name])}
+            return len(names - {*OPTIONS}), len(names), plain(own.pre_hook) != hook
+
+        nearest = min(offered, key=differences)
+        if differences(nearest)[0] and not is_exact:
+            return None
+        chosen = copy.copy(nearest)
+        chosen.kwargs = dict(nearest.kwargs)
+        for name, value in values.items():
+            objects = (each.all_kwargs().get(name) for each in (nearest, *tuner.configs))
+            own = next((each for each in objects if _is_same(each, value)), value)
+            (vars(chosen) if name in OPTIONS else chosen.kwargs)[name] = own
+        return chosen
+
+    def _as_arguments(self, winner: Json, is_exact: bool) -> Json | None:
+        """A block size that suits one launch can leave part of another's output unwritten."""
+        values, own = self._values(winner, set()), self._with({})
+        values = {n: v for n, v in values.items() if not _is_same(own.get(n), v)}
+        if values.keys() <= {*OPTIONS}:
+            return values
+        grid = winner["launches"][self.name].get("grid")
+        fits = grid == grid_of(self.grid, self._with(values)) if grid else callable(self.grid)
+        return values if is_exact and fits else None
+
+    def _with(self, values: Json) -> Json:
+        """All of the arguments, after the heuristics."""
+        given = {**self.given, **values}
+        for name, heuristic in self.heuristics:
+            given[name] = values[name] if name in values else heuristic(given)
+        return given
+
+    def run(self, run: Callable[..., Any], choice: Any) -> Any:
+        kernel = self.kernel
+        if not self.is_tuner:
+            named = {**self.kwargs, **self._with(choice)}
+            args = [named.pop(name) for name in self.jit.arg_names[: len(self.args)]]
+            return self.jit.run(*args, **named)
+        single = copy.copy(kernel)  # an autotuner with one config times nothing
+        single.configs, single.cache = [choice], {}
+        kwargs = {n: v for n, v in self.kwargs.items() if n not in choice.all_kwargs()}
+        try:
+            return run(single, *self.args, **kwargs)
+        finally:
+            vars(kernel).update(vars(single), configs=kernel.configs, cache=kernel.cache)
+
+
+def _is_same(own: Any, stored: Any) -> bool:
+    return bool(_comparable(plain(own)) == _comparable(plain(stored)))
+
+
+def use(winners: list[Json], tell: Tell, within: float = math.inf) -> None:
+    """A winner serves the shapes whose sizes differ from its own by a factor under ``within``."""
+    import triton
+
+    by_name: dict[str, list[Json]] = {}
+    for winner in winners:
+        for name in winner["launches"]:
+            by_name.setdefault(name, []).append(winner)
+    busy = threading.local()
+
+    def choose(launch: _Launch) -> Any:
+        try:
+            choice, winner = launch.choose(by_name[launch.name], within)
+        except Exception as error:  # the program goes on as it would have
+            why = error if isinstance(error, _Unusable) else repr(error)
+            return tell(launch.name, f"a launch goes without its winner, since {why}.")
+        if launch.is_tuner:  # as Triton does once it has tuned
+            launch.kernel.pre_hook({**launch.given, **choice.all_kwargs()}, reset_only=True)
+        checks = {
+            "GPU": winner["device_name"],
+            "source": winner["launches"][launch.name].get("code"),
+        }
+        if unknown := " or ".join(what for what, value in checks.items() if not value):
+            tell(
+                launch.name, f"its winner is used unchecked: the run did not record its {unknown}."
+            )
+        return choice
+
+    def run_winner(run: Callable[..., Any], launch: _Launch) -> Any:
+        choices = vars(launch.kernel).setdefault(f"_choices_{id(by_name)}", {})
+        if is_new := (key := (device_name(launch.jit), launch.key())) not in choices:
+            if len(choices) >= _MAX_CHOICES:
+                choices.clear()
+            choices[key] = choose(launch)
+        try:
+            if (choice := choices.get(key)) is not None:
+                result = launch.run(run, choice)
+                if is_new:
+                    tell(launch.name, None)
+                return result
+        except Exception as error:
+            if type(error).__name__ not in _DOES_NOT_FIT:
+                raise
+            choices[key] = None
+            tell(
+                launch.name,
+                f"a launch goes without its winner, which raised {type(error).__name__}.",
+            )
+        return run(launch.kernel, *launch.args, **launch.kwargs)
+
+    def wrap(kind: Any) -> None:
+        run = vars(kind).get("run")
+
+        @functools.wraps(run)
+        def wrapper(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+            *decorators, jit = layers(kernel)
+            name = getattr(getattr(jit, "fn", None), "__name__", None)
+            is_outermost = name in by_name and jit not in vars(busy).setdefault("kernels", [])
+            is_plain = is_outermost and all(
+                type(each) is triton.runtime.Heuristics for each in decorators
+            )
+            if not (is_plain or (is_outermost and isinstance(kernel, triton.runtime.Autotuner))):
+                return run(kernel, *args, **kwargs)
+            busy.kernels.append(jit)
+            try:
+                return run_winner(run, _Launch(kernel, args, kwargs))
+            finally:
+                busy.kernels.pop()
+
+        if run:
+            kind.run = wrapper
+        for each in kind.__subclasses__():
+            wrap(each)
+
+    def wrap_later(kind: Any, /, **options: Any) -> None:
+        earlier(kind, **options)
+        wrap(kind)
+
+    base = triton.KernelInterface
+    earlier = base.__init_subclass__.__func__
+    base.__init_subclass__ = classmethod(wrap_later)
+    wrap(base)

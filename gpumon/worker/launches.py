@@ -1,0 +1,47 @@
+"""Noting which Triton kernels a candidate launches, and with what."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from gpumon.probe.site._gpumon_probe import launches, winners
+from gpumon.worker.channel import Json
+
+_MAX_KERNELS = 8
+_CLASSES = {"autotuner": "Autotuner", "jit": "JITFunction", "interpreter": "InterpretedFunction"}
+
+
+@contextlib.contextmanager
+def noting_launches(outcome: Json) -> Iterator[None]:
+    """Each kernel's first. They are described afterwards, since the block may be timed."""
+    seen: dict[int, tuple[Any, Json]] = {}
+    hooks: dict[int, Any] = {}
+
+    def watched(run: Any) -> Any:
+        def watched_run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+            result, jit = run(kernel, *args, **kwargs), winners.layers(kernel)[-1]
+            if jit is not kernel:
+                hooks.setdefault(id(jit), kernel.best_config.pre_hook)
+            elif len(seen) < _MAX_KERNELS:
+                seen.setdefault(
+                    id(jit), (jit, dict(zip(jit.arg_names, args, strict=False)) | kwargs)
+                )
+            return result
+
+        return watched_run
+
+    with contextlib.ExitStack() as undo:
+        for module, name in _CLASSES.items():
+            if kind := getattr(sys.modules.get(f"triton.runtime.{module}"), name, None):
+                undo.callback(setattr, kind, "run", kind.run)
+                kind.run = watched(kind.run)
+        yield
+    outcome.pop("launches", None)
+    for jit, given in seen.values():
+        with contextlib.suppress(Exception):  # it is still a result, which apply() cannot check
+            grid, _ = given.pop("grid"), given.pop("warmup", None)
+            launch = launches.LaunchNotes(jit).of(given, hooks.get(id(jit)))
+            launch |= {"arguments": winners.arguments_of(jit, given)}
+            outcome.setdefault("launches", []).append(launch)
+            launch["grid"] = winners.grid_of(grid, given)
