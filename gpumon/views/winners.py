@@ -37,6 +37,8 @@ def _place(winner: Winner, is_open: bool) -> str:
         return "the tuner's choice"
     if winner.trial.timing == "cached":
         return "from the tuner's cache"
+    if winner.trial.timing == "estimated":
+        return "estimated from a smaller launch"
     if winner.trial.timing != "measured":
         return f"{winner.trial.timing}: not a measure of speed"
     if (outcome := winner.trial.outcome).score is not None:
