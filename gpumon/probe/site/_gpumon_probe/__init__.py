@@ -23,6 +23,7 @@ _HOOKS = [
     ("torch._inductor.select_algorithm", "inductor", "inductor_tuner:hook"),
     ("torch._inductor.select_algorithm", "inductor_precompile", "inductor_tuner:hook_precompile"),
     ("triton", "triton", "triton_tuner:hook"),
+    ("triton", "triton_winners", "winners_hook:hook"),
 ]
 # A hook whose module has moved would never be placed, so these are searched once they are imported.
 _PACKAGES = ("joblib", "tinygrad", "torch._dynamo", "torch._inductor")
