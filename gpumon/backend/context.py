@@ -1,10 +1,11 @@
 """What every kind of run is given by its backend."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpumon.backend.children import Children
+from gpumon.backend.inspection_order import Order
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.shortage import Shortage
 from gpumon.findings.log import FindingLog
@@ -37,6 +38,8 @@ class RunContext:
     step_soon: Callable[[], None]
     set_state: Callable[[State, str | None], None]
     end: EndRun
+    orders: dict[int, Order] = field(default_factory=dict)
+    """By PID: the process that is to trace its allocations, if one is."""
 
     @property
     def done(self) -> int:

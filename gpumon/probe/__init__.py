@@ -18,6 +18,7 @@ so it uses only the standard library, and gpumon never imports it. It reads thes
 from pathlib import Path
 
 SITE_FOLDER: Path = Path(__file__).resolve().parent / "site"
+READING_SCRIPT: Path = SITE_FOLDER.with_name("read_inspection.py")
 
 WORKER_VARIABLES: tuple[str, ...] = ("PARALLEL", "TORCHINDUCTOR_COMPILE_THREADS")
 """How many workers tinygrad and Inductor start. Triton's autotuner has none."""

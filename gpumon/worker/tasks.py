@@ -10,6 +10,7 @@ from gpumon.worker.finals import Contender, Final
 from gpumon.worker.loader import Spec
 from gpumon.worker.memory import MemoryWatch, count_ooms
 from gpumon.worker.search import Point, Search
+from gpumon.worker.tracing import Tracing
 
 
 class Tasks:
@@ -20,6 +21,7 @@ class Tasks:
         self._memory = MemoryWatch(
             lambda each: channel.send("allocators", devices=each), load["interval_s"]
         )
+        self._tracing = Tracing()
         self._bench = Bench(device, self._request, self._memory.look)
 
     def serve(self, name: str) -> None:
@@ -54,7 +56,8 @@ class Tasks:
         if isinstance(device, Cuda):
             device.limit(task.get("gpu_limit_bytes"))
         is_trial = task["type"] == "measure"
-        answer = self._measure(task) if is_trial else self._compare(task)
+        with self._tracing.under(task.get("trace_folder")):
+            answer = self._measure(task) if is_trial else self._compare(task)
         if isinstance(device, Cuda) and count_ooms() > ooms:  # it may have caught that, and made do
             bench.gpu_need_bytes = bench.gpu_need_bytes or 0
         _flush_output()

@@ -114,7 +114,7 @@ def _on_ready(pool: Pool, worker: Worker, ready: messages.Ready) -> None:
 
 
 def _on_answer(pool: Pool, worker: Worker, answer: messages.Answer) -> None:
-    job, worker.job = worker.job, None
+    job, is_traced, worker.job = worker.job, worker.is_traced, None
     assert job
     pool.device_queue.leave(worker)
     failure = answer.failure if isinstance(answer, messages.Result) else None
@@ -123,7 +123,12 @@ def _on_answer(pool: Pool, worker: Worker, answer: messages.Answer) -> None:
         worker.retire = QUIET  # a library that was refused its threads may never ask again
         return
     pool.excuses.note_progress(job)
-    pool.results.answered(worker, job, answer)
+    if is_traced:
+        assert isinstance(answer, messages.Measured)
+        pool.plan.note_loaded(answer.loaded)
+        pool.traced.set_aside(job)
+    else:
+        pool.results.answered(worker, job, answer)
     if worker.tenant:
         worker.tenant.sharers = None
     if isinstance(answer, messages.Result):

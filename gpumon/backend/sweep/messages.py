@@ -43,6 +43,8 @@ class Measure(Message, frozen=True):
     """The most that PyTorch's allocator may reserve."""
     best_sketch: str | None = None
     """Of the output that took ``best_ms``, if that was not checked."""
+    trace_folder: str | None = None
+    """It runs under the tracer that is ordered there. Any other trial or final ends that trace."""
 
 
 class Compare(Message, frozen=True):

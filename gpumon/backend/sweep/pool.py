@@ -26,6 +26,7 @@ from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.results import SweepResults
 from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.spawner import Spawner
+from gpumon.backend.sweep.traced import TracedTasks
 from gpumon.backend.sweep.turns import DeviceQueue
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
@@ -61,6 +62,7 @@ class Pool:
         self.cards = Cards(context, gpus, plan)
         self.gpu_guard = GpuGuard(self.recorder, gpus, self.cards)
         self.results = SweepResults(self.recorder, gpus, self.gpu_guard, plan, schedule)
+        self.traced = TracedTasks(context.orders, self.results)
         self.device_queue = DeviceQueue()
         self._places, self._shortage = Places(), context.shortage
         self.excuses = Excuses(context, self._places)
@@ -128,10 +130,11 @@ class Pool:
         self._fill_vacancies()
         for worker in self.gpu_guard.admit_next(self.workers):
             self.device_queue.ask(worker, exclusive=False)
+        self.traced.give_back_when_over()
         if working:
             for worker in self.active.values():
                 if worker.ready and worker.job is None and self.orders.tasks >= 1:
-                    self.results.assign(worker)
+                    self.traced.assign(worker, self.workers)
                     self.orders.tasks -= worker.job is not None
             if self._make_room_for_retry():
                 self.reconcile(working)
@@ -356,7 +359,9 @@ class Pool:
             self._count_failed_start(": ".join(filter(None, (place, worker.describe_end(ending)))))
         elif ending.cause != "quiet":
             self._record_end(worker, ending)
-        if worker.job:
+        if worker.job and worker.is_traced:
+            self.traced.set_aside(worker.job)
+        elif worker.job:
             self.results.lost(worker, worker.job, ending)
         if worker.card and worker.card.tenants.pop(worker.pid, None) and worker.ready:
             worker.card.vacated_s = self.recorder.now()

@@ -8,6 +8,8 @@ import signal
 import time
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from gpumon.backend.policy import Ending, Usage
 from gpumon.backend.recorder import Freed
 from gpumon.backend.sampling.allocators import ChosenGpu, reserved_bytes
@@ -69,6 +71,8 @@ class Worker:
         """The most above that which the task in hand has been seen to take."""
         self.fresh_file_bytes = 0
         self.job: Assignment | None = None
+        self.trace_folder: str | None = None
+        """Set while its candidates are to run under a tracer."""
         self.finalist: int | None = None
         """Whose code is running, during a comparison."""
         self.retire: Ending | None = None
@@ -104,6 +108,10 @@ class Worker:
     @property
     def tenant(self) -> Tenant | None:
         return self.card.tenants.get(self.pid) if self.card else None
+
+    @property
+    def is_traced(self) -> bool:
+        return bool(self.trace_folder and self.job and isinstance(self.job.task, Measure))
 
     @property
     def is_opening(self) -> bool:
@@ -191,7 +199,9 @@ class Worker:
     def begin(self, job: Assignment) -> None:
         self.job, self.outside_left_bytes = job, None
         self.turn_to(None)
-        self.link.send(job.task)
+        self.link.send(
+            replace(job.task, trace_folder=self.trace_folder) if self.is_traced else job.task
+        )
 
     def turn_to(self, finalist: int | None) -> None:
         """What went before is no evidence about what comes next."""

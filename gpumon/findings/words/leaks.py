@@ -4,6 +4,7 @@ import math
 from typing import Literal
 
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
+from gpumon.findings.words.inspections import allocated_at
 from gpumon.leaks.room import PATIENCE_S
 from gpumon.protocol.events import Found
 from gpumon.protocol.values import Real, Value, Whole
@@ -117,12 +118,13 @@ class GrowthFacts(FindingFacts, frozen=True, kw_only=True):
 
     def _grows(self, who: tuple[str, bool], found: Found, tense: Tense, place: str = "") -> str:
         (name, is_plural), rate = who, f"{_rate(found)}{place}"
+        end = f"; {allocated_at(found.sites[0], tense)}." if found.sites else "."
         if found.has_levelled:
-            return f"{name} grew by {rate} for a while, then levelled off."
+            return f"{name} grew by {rate} for a while, then levelled off{end}"
         if self.is_in_doubt(found):
             grows = tense("are growing" if is_plural else "is growing", "grew")
-            return f"{name} {grows} by {rate}, which may {tense('be', 'have been')} {_DOUBT}."
-        return f"{name} {tense('leak' if is_plural else 'leaks', 'leaked')} {rate}."
+            return f"{name} {grows} by {rate}, which may {tense('be', 'have been')} {_DOUBT}{end}"
+        return f"{name} {tense('leak' if is_plural else 'leaks', 'leaked')} {rate}{end}"
 
     def _wording(self, found: Found, tense: Tense, message: str, advice: str) -> Wording:
         if self.sweep_ends_in_s:

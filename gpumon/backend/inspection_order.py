@@ -1,0 +1,52 @@
+"""The folder in which a process is asked for an inspection. See ``_gpumon_probe.inspector``."""
+
+import importlib.util
+import json
+import shutil
+import sys
+from pathlib import Path
+
+from gpumon import probe
+from gpumon.runlog.files import write_whole
+
+_MAX_CAPTURE_BYTES = 128 << 20
+
+
+def _own_memray() -> str | None:
+    spec = importlib.util.find_spec("memray")  # which a bundle lacks
+    return str(Path(spec.origin).parent) if spec and spec.origin else None
+
+
+class Order:
+    def __init__(self, scratch: Path, pid: int, for_s: float, at_most_s: float) -> None:
+        """A worker goes on past ``for_s`` until it has rested often enough."""
+        self.folder, self.at_most_s = scratch / f"inspect-{pid}", at_most_s
+        self.is_withdrawn = False
+        self.folder.mkdir(mode=0o700)
+        max_bytes = min(_MAX_CAPTURE_BYTES, shutil.disk_usage(scratch).free // 4)
+        order = {"for_s": for_s, "at_most_s": at_most_s, "max_bytes": max_bytes}
+        write_whole(self.folder / "order", json.dumps(order | {"memray": _own_memray()}).encode())
+
+    @property
+    def has_begun(self) -> bool:
+        return (self.folder / "log").exists()
+
+    @property
+    def is_done(self) -> bool:
+        return (self.folder / "done").exists()
+
+    def withdraw(self) -> None:
+        """The process stops tracing within a moment."""
+        self.is_withdrawn = True
+        (self.folder / "order").unlink(missing_ok=True)
+
+    def reading_command(self) -> list[str]:
+        """Only the memray that wrote a capture can be relied on to read it."""
+        with (self.folder / "log").open("rb") as log:
+            about = json.loads(log.readline()) | json.loads(log.readline())
+        is_ours = about.get("memray") in (None, _own_memray())
+        python = sys.executable if is_ours else about["python"]
+        return [python, "-IS", str(probe.READING_SCRIPT), str(self.folder)]
+
+    def remove(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)

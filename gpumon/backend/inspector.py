@@ -1,0 +1,202 @@
+"""An inspection from its start, by request or for a leak, to its record."""
+
+import asyncio
+import contextlib
+import subprocess
+import time
+from collections.abc import Callable
+
+import msgspec
+from msgspec.structs import replace
+
+from gpumon.backend import control, doorbell
+from gpumon.backend.context import RunContext
+from gpumon.backend.inspection_order import Order
+from gpumon.errors import GpumonError
+from gpumon.findings.sites import LeakSites
+from gpumon.findings.words import inspections as words
+from gpumon.protocol.commands import Inspect, Reply
+from gpumon.protocol.events import Found, Inspected, InspectionStarted
+from gpumon.protocol.inspection import DEFAULT_INSPECTION_S, Call, Inspection
+from gpumon.sensors import processes
+from gpumon.state.findings import Findings
+from gpumon.state.processes import ProcessState
+from gpumon.units import format_duration
+
+_POLL_S = 0.1
+_BEGIN_PATIENCE_S, _END_PATIENCE_S, _READING_PATIENCE_S = 60.0, 20.0, 120.0
+_LAST_WAIT_S = 10.0
+_WORKER_S = 6.0  # its candidates are all run again
+_SLOW_CANDIDATES = 5
+_MAX_TEXT = 300
+
+
+class Inspector:
+    def __init__(self, context: RunContext, findings: Findings) -> None:
+        self._context, self._recorder, self._current = context, context.recorder, context.current
+        self._findings, self._sites = findings, LeakSites(context.current)
+        self._is_sweep = context.request.kind == "sweep"
+        self._is_automatic = context.request.inspect == "auto" or (
+            self._is_sweep and context.request.inspect is None
+        )
+        self._task: asyncio.Task[None] | None = None
+        self._running: InspectionStarted | None = None
+        self._is_closing = False
+
+    def request(self, command: Inspect) -> Reply:
+        processes = self._current.processes
+        if refusal := words.refusal(self._current, self._running) or words.bad_window(command):
+            return Reply(False, refusal)
+        if command.worker is not None:
+            if not (process := processes.workers.get(command.worker)):
+                return control.no_such_worker(command.worker, processes.workers)
+        elif command.pid is not None:
+            if not (process := self._process(command.pid)):
+                return Reply(False, f"Process {command.pid} is not one of this run's.")
+        elif not (process := self._likeliest()):
+            return Reply(False, "This run has no Python process that can be inspected yet.")
+        if obstacle := self._obstacle(process):
+            return Reply(False, f"{words.name_of(process)} {obstacle}.")
+        self._start(process, command.for_s, command.for_s)
+        window = format_duration(command.for_s)
+        return Reply(
+            True, f"Tracing the allocations of {words.name_of(process, True)} for {window}."
+        )
+
+    def explain(self, findings: list[Found], may_start: bool) -> list[Found]:
+        """With their lines. A leak that has none yet is inspected, if that is to happen unasked."""
+        findings = [self._sites.added_to(found) for found in findings]
+        if may_start and self._is_automatic and not words.refusal(self._current, self._running):
+            for found in filter(self._sites.is_due, findings):
+                if process := self._suspect(found):
+                    for_s = _WORKER_S if self._is_sweep else DEFAULT_INSPECTION_S
+                    for_s *= self._sites.note_try(found)
+                    self._start(process, for_s, for_s * (_SLOW_CANDIDATES if self._is_sweep else 1))
+                    break
+        return findings
+
+    async def finish(self, is_hurried: bool) -> None:
+        """What was traced until the run ended is still read, if that is quick."""
+        self._is_closing = True
+        if self._task:
+            with contextlib.suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(self._task, 0 if is_hurried else _LAST_WAIT_S)
+
+    def _process(self, pid: int | None) -> ProcessState | None:
+        alive = self._current.processes.alive.values()
+        return next((each for each in alive if each.pid == pid), None)
+
+    def _obstacle(self, process: ProcessState) -> str | None:
+        if self._is_sweep:
+            return None if process.number else "is not one of the sweep's workers"
+        return doorbell.obstacle(process.pid or 0, self._context.children.scratch)
+
+    def _suspect(self, found: Found) -> ProcessState | None:
+        """Workers run the same code, so one can stand for another that has been replaced."""
+        leaker, workers = self._process(found.pid), self._current.processes.workers.values()
+        suspects = [leaker] if leaker else [e for e in workers if self._sites.is_about(found, e)]
+        ready = (each for each in suspects if each.phase in (None, "ready"))
+        return next((each for each in ready if not self._obstacle(each)), None)
+
+    def _likeliest(self) -> ProcessState | None:
+        leaks = (each.found for each in self._findings.values() if each.found.active)
+        leakers = [self._suspect(each) for each in leaks if each.kind == "leak"]
+        by_size = sorted(self._current.processes.alive.values(), key=lambda e: -(e.rss_bytes or 0))
+        return next(
+            (each for each in (*leakers, *by_size) if each and not self._obstacle(each)), None
+        )
+
+    def _start(self, process: ProcessState, for_s: float, at_most_s: float) -> None:
+        blank = Inspection(process.pid or 0, words.name_of(process), process.number)
+        self._running = InspectionStarted(self._recorder.now(), blank.pid, blank.name, for_s)
+        self._recorder.record(self._running)
+        self._task = asyncio.create_task(self._inspect(process, blank, for_s, at_most_s))
+
+    async def _inspect(
+        self, process: ProcessState, blank: Inspection, for_s: float, at_most_s: float
+    ) -> None:
+        inspection = replace(blank, problem="The run ended first.")
+        try:
+            with contextlib.ExitStack() as stack:
+                order = Order(self._context.children.scratch, blank.pid, for_s, at_most_s)
+                stack.callback(order.remove)
+                await self._trace(process, blank.pid, order)
+                found = msgspec.json.decode(await self._read(order))
+                inspection = msgspec.convert(msgspec.structs.asdict(blank) | found, Inspection)
+        except GpumonError as error:
+            inspection = replace(blank, problem=str(error))
+        except (OSError, ValueError, KeyError, msgspec.MsgspecError) as error:
+            inspection = replace(blank, problem=f"Its trace could not be kept or read: {error}.")
+        finally:
+            self._task = self._running = None
+            self._record(process, inspection)
+
+    async def _trace(self, process: ProcessState, pid: int, order: Order) -> None:
+        def is_over() -> bool:
+            is_gone = process.source not in self._current.processes.alive
+            return is_gone or self._is_closing or not order.folder.exists()
+
+        self._context.orders[pid] = order
+        try:
+            if not self._is_sweep and (now := processes.read_process(pid)) and not is_over():
+                await doorbell.ring(pid, now.start_ticks)
+            await _until(
+                lambda: order.has_begun or order.is_withdrawn or is_over(), _BEGIN_PATIENCE_S
+            )
+            if not order.has_begun:
+                raise GpumonError(words.never_began(is_over(), self._is_sweep))
+            await _until(lambda: order.is_done or is_over(), order.at_most_s + _END_PATIENCE_S)
+        finally:
+            order.withdraw()
+            del self._context.orders[pid]
+            self._context.step_soon()
+
+    async def _read(self, order: Order) -> bytes:
+        names = self._context.children.names
+        with (order.folder / "found").open("w+b") as found:
+            child = subprocess.Popen(
+                order.reading_command(), stdin=subprocess.DEVNULL, stdout=found
+            )
+            names[child.pid] = "inspector"
+            try:
+                await _until(lambda: child.poll() is not None, _READING_PATIENCE_S)
+            finally:
+                child.kill()
+                child.wait()
+                names.pop(child.pid, None)
+            if child.returncode:
+                raise GpumonError(
+                    f"Its trace could not be read. See {self._context.folder.backend_log}."
+                )
+            found.seek(0)
+            return found.read()
+
+    def _record(self, process: ProcessState, inspection: Inspection) -> None:
+        inspection = _shortened(inspection, self._recorder.secrets.hide)
+        self._recorder.record(Inspected(self._recorder.now(), inspection))
+        self._recorder.notice("inspection", words.summary(inspection), "inspected", process.number)
+        self._sites.note(process, inspection)
+        for known in list(self._findings.values()):
+            if (found := self._sites.added_to(known.found)) != known.found:
+                self._context.findings.post(found, is_last=True)
+
+
+async def _until(condition: Callable[[], bool], patience_s: float) -> None:
+    deadline_s = time.monotonic() + patience_s
+    while not condition() and time.monotonic() < deadline_s:
+        await asyncio.sleep(_POLL_S)
+
+
+def _shortened(inspection: Inspection, hide: Callable[[str], str]) -> Inspection:
+    def short(text: str) -> str:
+        text = hide(text)  # first, or a cut could split a secret
+        return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"
+
+    def of_call(call: Call) -> Call:
+        return replace(call, text=short(call.text), function=short(call.function))
+
+    sites = (
+        replace(site, text=short(site.text), stack=tuple(map(of_call, site.stack)))
+        for site in inspection.sites
+    )
+    return replace(inspection, sites=tuple(sites))

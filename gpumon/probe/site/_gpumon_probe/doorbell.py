@@ -1,0 +1,81 @@
+"""How gpumon asks a process of the job to inspect itself, at no cost until then.
+
+A thread that waited would be in every process, where a fork or ``unshare`` minds it. So gpumon
+sends SIGURG, which is ignored by default, also after an ``exec``. The job is not shown the handler.
+"""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import-not-found]  # importing signal would slow every start
+import _thread
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SCRATCH = os.path.dirname(os.environ.get("GPUMON_CONTROL", ""))
+_set, _get = _signal.signal, _signal.getsignal
+
+
+def install() -> None:
+    if _SCRATCH and _get(_signal.SIGURG) == _signal.SIG_DFL:
+        _set(_signal.SIGURG, _answer)
+        _signal.signal, _signal.getsignal = signal, getsignal
+
+
+def signal(signalnum: int, handler: Any, /) -> Any:
+    before = _set(signalnum, handler)
+    if signalnum == _signal.SIGURG:
+        if callable(handler):
+            _tell_that_it_is_taken()
+        elif handler == _signal.SIG_DFL:
+            _set(signalnum, _answer)
+    return _signal.SIG_DFL if before is _answer else before
+
+
+def getsignal(signalnum: int, /) -> Any:
+    return _signal.SIG_DFL if (handler := _get(signalnum)) is _answer else handler
+
+
+signal.__doc__, getsignal.__doc__ = _set.__doc__, _get.__doc__
+
+
+def _tell_that_it_is_taken() -> None:
+    try:
+        os.mkdir(f"{_SCRATCH}/doorbell-taken")
+    except OSError:
+        pass
+
+
+def _answer(number: int, frame: object) -> None:
+    """It may interrupt anything, even an import, so it only starts a thread."""
+    folder = f"{_SCRATCH}/inspect-{os.getpid()}"
+    if os.path.exists(f"{folder}/order"):
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+        try:  # the thread inherits this mask, and so takes none of the job's signals
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+            _thread.start_new_thread(_inspect, (folder, sys.getprofile() is not None))
+        except RuntimeError:
+            pass  # gpumon notices that nothing began
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+
+def _inspect(folder: str, is_profiled: bool) -> None:
+    try:
+        from .inspector import forks
+
+        with forks.held_off:
+            from .inspector.window import Window
+
+            window = Window(folder, is_profiled)
+        window.watch()
+    except BaseException:
+        pass  # nothing may reach the job's stderr
+
+
+def end_inspection(why: str) -> None:
+    if module := sys.modules.get(f"{__package__}.inspector.window"):
+        getattr(module, "interrupt", str)(why)  # it may be half imported

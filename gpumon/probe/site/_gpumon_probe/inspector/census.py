@@ -1,0 +1,79 @@
+"""How many objects there are of each type, and how many tensors of each sort.
+
+None of the job's code runs for it: types are told apart by their ``id``, and read through ``type``
+itself. Each walk is one call into C, so no other thread finds a half-made object held by us.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import gc
+import json
+import math
+import sys
+from collections.abc import Iterator
+from itertools import chain, compress, filterfalse, tee
+from typing import Any
+
+_MAX_OBJECTS = 4_000_000
+_NAME, _MODULE = (vars(type)[name].__get__ for name in ("__qualname__", "__module__"))
+_SOLE_OWNER = 4  # its container, our list of what that holds, the tee, and the call that counts
+_TENSOR_FIELDS = ("name", "shape", "dtype", "device", "holds_graph", "bytes")
+_count = vars(collections)["_count_elements"]
+
+
+def _tracked() -> Iterator[Any]:
+    return chain.from_iterable(map(gc.get_objects, [None]))  # listed only once it is walked
+
+
+def _untracked() -> Iterator[Any]:
+    """Such as bytes and arrays, which the collector knows only as what others hold.
+
+    Those that are held twice are left out, since telling them apart would take much memory.
+    """
+    held = chain.from_iterable(map(gc.get_referents, _tracked()))
+    objects, again = tee(filterfalse(gc.is_tracked, held))
+    return compress(objects, map(_SOLE_OWNER.__ge__, map(sys.getrefcount, again)))
+
+
+def _names() -> dict[int, str]:
+    names, unseen = {}, [object]
+    while unseen:
+        if id(kind := unseen.pop()) not in names:
+            names[id(kind)] = _NAME(kind)
+            with contextlib.suppress(AttributeError):
+                if type(module := _MODULE(kind)) is str and module not in ("builtins", "__main__"):
+                    names[id(kind)] = f"{module}.{_NAME(kind)}"
+            unseen += type.__subclasses__(kind)
+    return names
+
+
+def _tensors(torch: Any) -> Iterator[tuple[Any, ...]]:
+    """A subclass may be the job's code, so it is counted only as a type."""
+    kinds = {id(torch.Tensor), id(torch.nn.Parameter)}
+    objects, again = tee(_tracked())
+    tensors = list(compress(objects, map(kinds.__contains__, map(id, map(type, again)))))
+    del objects, again
+    with torch._C.DisableTorchFunction():
+        while tensors:
+            each = tensors.pop()
+            with contextlib.suppress(RuntimeError):  # a nested one has no shape
+                sort = (tuple(each.shape), str(each.dtype), str(each.device), not each.is_leaf)
+                yield ("torch.Tensor", *sort, math.prod(each.shape) * each.element_size())
+
+
+def take() -> dict[str, int] | None:
+    """By the fields of a ``CensusRow``, as JSON. None if it would hold the process up for long."""
+    if sys.getallocatedblocks() > _MAX_OBJECTS:
+        return None
+    counts: dict[int, int] = {}
+    _count(counts, map(id, map(type, chain(_tracked(), _untracked()))))
+    names, census = _names(), collections.Counter[str]()
+    for kind, count in counts.items():
+        census[json.dumps({"name": names.get(kind, "?")})] += count
+    if hasattr(torch := sys.modules.get("torch"), "nn"):
+        del census[json.dumps({"name": "torch.Tensor"})]
+        for sort, count in collections.Counter(_tensors(torch)).items():
+            census[json.dumps(dict(zip(_TENSOR_FIELDS, sort)))] = count
+    return census

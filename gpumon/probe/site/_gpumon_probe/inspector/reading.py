@@ -1,0 +1,200 @@
+"""Turns what a process recorded into an ``Inspection``. It runs in a process of its own."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from .growth import MIN_SAMPLES, Floors
+from .sites import Code, Frame, Json
+from .tracers import PrivateMemray
+
+_MAX_SITES, _MAX_CENSUS_ROWS, _MAX_NATIVE_FRAMES = 8, 8, 12
+_LEAST_BYTES, _LEAST_SHARE = 4096, 0.01
+_ENOUGH_RESTS = 6
+_REGIONS = {"PYMALLOC": "python", "MMAP": "mapped"}
+_INTERPRETERS = re.compile(r"_?Py|_?py|.*vectorcall|cfunction_|trace_call_|slot_tp_|type_call|<")
+
+
+class Series(NamedTuple):
+    region: str
+    stack: tuple[Frame, ...]
+    sizes: list[int]
+    record: Any = None
+    """memray's, which has the native frames."""
+
+
+class _Site:
+    def __init__(self, times_s: list[float]) -> None:
+        self.floors = Floors(times_s)
+        self.kept_bytes = 0
+        self._rises: list[tuple[int, Series, tuple[str, str] | None]] = []
+
+    def add(self, series: Series, library: tuple[str, str] | None) -> None:
+        self.kept_bytes += series.sizes[-1]
+        if rise := self.floors.add(series.sizes):
+            self._rises.append((rise, series, library))
+
+    def growth(self) -> dict[str, float]:
+        """By region."""
+        grown_bytes, regions = min(self.floors.growth(), self.kept_bytes), dict[str, float]()
+        for rise, series, _ in self._rises:
+            regions[series.region] = regions.get(series.region, 0) + rise
+        return {name: grown_bytes * n / sum(regions.values()) for name, n in regions.items()}
+
+    def largest(self) -> tuple[Series, tuple[str, str] | None]:
+        return max(self._rises, key=lambda each: each[0])[1:]
+
+
+def _from_samples(samples: list[Json], stacks: list[Any]) -> Iterator[Series]:
+    for number in samples[-1]["sizes"]:
+        region, frames = stacks[int(number)]
+        sizes = [each["sizes"].get(number, 0) for each in samples]
+        yield Series(region, tuple(map(tuple, frames)), sizes)
+
+
+def _from_capture(memray: Any, path: str, samples: list[Json]) -> tuple[list[float], list[Series]]:
+    """At each rest if the samples are those, or else at each of memray's own snapshots."""
+    reader = memray.FileReader(path)
+    times_s = [each.time / 1000 for each in reader.get_memory_snapshots()]
+    chosen = list(range(bisect.bisect(times_s, samples[-1]["span"][1])))
+    if samples[-1]["is_rest"]:
+        lasts = ((bisect.bisect(times_s, each["span"][1]) - 1, each["span"][0]) for each in samples)
+        chosen = [n for n, began_s in lasts if n >= 0 and times_s[n] >= began_s]
+    place = [bisect.bisect_left(chosen, n) for n in range(len(times_s) + 2)]
+    found: dict[tuple[int, str], list[Any]] = {}
+    for record in reader.get_temporal_allocation_records(merge_threads=True):
+        region = _REGIONS.get(memray.AllocatorType(record.allocator).name.split("_")[0], "heap")
+        if (key := (record.stack_id, region)) not in found:
+            found[key] = [collections.Counter(), -1, None]
+        changes, kept_bytes = found[key][0], 0
+        for each in record.intervals:
+            freed = each.deallocated_before_snapshot
+            changes[place[each.allocated_before_snapshot]] += each.n_bytes
+            changes[len(chosen) if freed is None else place[freed]] -= each.n_bytes
+            kept_bytes += each.n_bytes * (freed is None or place[freed] == len(chosen))
+        if kept_bytes > found[key][1]:
+            found[key][1:] = kept_bytes, record
+    series = []
+    for (_, region), (changes, kept_bytes, record) in found.items():
+        if kept_bytes:
+            stack = tuple((file, line, name) for name, file, line in record.stack_trace())
+            sizes = list(itertools.accumulate(changes[n] for n in range(len(chosen))))
+            series.append(Series(region, stack, sizes, record))
+    return [times_s[n] for n in chosen], series
+
+
+def _native_calls(series: Series) -> list[Json]:
+    """Those under the innermost Python frame."""
+    frames = series.record.hybrid_stack_trace() if series.record else []
+    inner = itertools.takewhile(
+        lambda each: (each[1], each[2], each[0]) not in series.stack, frames
+    )
+    names = [name for name, file, _ in inner if not _INTERPRETERS.match(name)]
+    return [{"file": "<native>", "line": None, "function": n} for n in names[:_MAX_NATIVE_FRAMES]]
+
+
+def _untraced(samples: list[Json], traced: Json, has_memray: bool) -> Json:
+    """Growth by region: what was traced, and what the process's own figures show besides."""
+    measured: dict[str, int] = collections.defaultdict(int)
+    for name in samples[-1]["figures"]:
+        floors = Floors([each["span"][0] for each in samples])
+        floors.add([each["figures"].get(name, 0) for each in samples])
+        measured[name] = floors.growth()
+    growth: Json = collections.defaultdict(int, traced)
+    if not has_memray:  # large Python objects are in malloc's heap too
+        growth["heap"] = max(
+            growth["heap"], measured["heap"] - measured["tracer"] - growth["python"]
+        )
+    growth["heap_free"] = measured["heap_free"]
+    rest_bytes = measured["anonymous"] - measured["heap"] - measured["heap_free"] - growth["python"]
+    # An address range that is only reserved, as CUDA's are, takes no memory.
+    growth["mapped"] = max(min(growth["mapped"], 2 * measured["resident"]), rest_bytes)
+    growth["gpu_tensors"] = max(growth["gpu_tensors"], measured["gpu_tensors"])
+    growth["gpu_cache"] = measured["gpu_reserved"] - growth["gpu_tensors"]
+    return {name: round(size) for name, size in growth.items() if size >= _LEAST_BYTES}
+
+
+def _census(before: Json, *later: Json) -> list[Json]:
+    """The tensors that took most, and then the types that grew most."""
+    counts = {
+        sort: min(each.get(sort, 0) for each in later) - before.get(sort, 0) for sort in later[0]
+    }
+    rows = [json.loads(sort) | {"count": count} for sort, count in counts.items() if count > 2]
+    rows.sort(key=lambda each: -each["count"])
+    tensors = [each | {"bytes": each["bytes"] * each["count"]} for each in rows if "bytes" in each]
+    tensors.sort(key=lambda each: -each["bytes"])
+    types = [each for each in rows if "bytes" not in each]
+    return tensors[:_MAX_CENSUS_ROWS] + types[:_MAX_CENSUS_ROWS]
+
+
+def read(folder: str) -> Json:
+    about: Json = {}
+    samples, stacks, censuses = list[Json](), list[Any](), list[Json]()
+    with open(f"{folder}/log") as file, contextlib.suppress(ValueError):  # cut by a kill
+        for line in map(json.loads, file):
+            if "span" in line:
+                samples.append(line)
+                stacks += line["stacks"]
+            elif "census" in line:
+                censuses.append(line["census"])
+            else:
+                about |= line
+    notes = about.get("notes", [])
+    if why := about.get("cut_short", "the process ended"):
+        notes.append(f"The trace was cut short, since {why}.")
+    elif not all(censuses):
+        notes.append("There were too many objects for a census.")
+    duration_s = samples[-1]["span"][1] - samples[0]["span"][0] if samples else 0
+    found = {"tracers": about.get("tracers", []), "duration_s": round(duration_s, 2)}
+    found |= {"note": " ".join(notes)}
+    if censuses[1:] and all(censuses):
+        found["census"] = _census(*censuses)
+    rests = [each for each in samples if each["is_rest"]]
+    samples = rests if len(rests) >= _ENOUGH_RESTS else [e for e in samples if not e["is_rest"]]
+    if len(samples) < MIN_SAMPLES:
+        return found | {"problem": "The trace was too short to tell what grows."}
+    return found | _sites(folder, about, samples, stacks)
+
+
+def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> Json:
+    code, sites = Code(about), dict[tuple[bool, str, Any], tuple[Frame, _Site]]()
+    recordings = [([each["span"][0] for each in samples], list(_from_samples(samples, stacks)))]
+    if about["memray"]:
+        with PrivateMemray(about["memray"]) as memray:
+            recordings.append(_from_capture(memray, f"{folder}/capture", samples))
+    for times_s, recording in recordings:
+        for series in recording if len(times_s) >= MIN_SAMPLES else ():
+            if placed := code.site_of(series.stack):
+                frame, library = placed
+                if (key := (series.region == "gpu_tensors", *frame[:2])) not in sites:
+                    sites[key] = frame, _Site(times_s)
+                sites[key][1].add(series, library)
+    grown = [(frame, site, site.growth()) for frame, site in sites.values()]
+    traced = {
+        region: sum(sizes.get(region, 0) for _, _, sizes in grown)
+        for region in ("python", "heap", "mapped", "gpu_tensors")
+    }
+    growth = _untraced(samples, traced, bool(about["memray"]))
+    on_host = sum(growth.get(region, 0) for region in ("python", "heap", "mapped"))
+    rows: list[tuple[Json, Frame, _Site]] = []
+    for frame, site, sizes in grown:
+        if sizes.get("mapped"):
+            sizes["mapped"] *= min(1, growth.get("mapped", 0) / traced["mapped"])
+        size = round(sum(sizes.values()))
+        whole = growth.get("gpu_tensors", 0) if "gpu_tensors" in sizes else on_host
+        if size >= max(_LEAST_BYTES, _LEAST_SHARE * whole):
+            row: Json = {"bytes": size, "share": round(size / max(size, whole), 4)}
+            rows.append((row | {"region": max(sizes, key=sizes.__getitem__)}, frame, site))
+    rows.sort(key=lambda each: -each[0]["bytes"])
+    for row, frame, site in rows[:_MAX_SITES]:
+        series, library = site.largest()
+        row |= code.call(frame) | dict(zip(("library", "version"), library or ()))
+        row["stack"] = _native_calls(series) + code.calls(series.stack)
+    return {"sites": [row for row, _, _ in rows[:_MAX_SITES]], "growth": growth}

@@ -1,0 +1,84 @@
+"""Whose code a stack is in: the user's, an installed library's, or Python's and gpumon's own."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import importlib.metadata
+import linecache
+import os
+import re
+from typing import Any, Optional
+
+Json = dict[str, Any]
+Frame = tuple[str, Optional[int], str]
+
+_MAX_TEXT = 20_000  # gpumon hides secrets in it, and then cuts it much shorter
+_INNER_FRAMES, _OUTER_FRAMES = 24, 8
+_GPUMONS = re.compile(r"/_gpumon_probe/|/gpumon/worker/")
+_NOT_USERS = re.compile(r"/(site|dist)-packages/|/torchinductor_[^/]*/|/gpumon/kernels/|^<")
+_NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "")
+_NATIVE: Frame = ("<native>", None, "a thread that runs no Python")
+
+
+class Code:
+    def __init__(self, about: Json) -> None:
+        self._standard, self._cwd = about["standard"] + "/", about["cwd"]
+        self._packages: dict[str, tuple[str, str]] = {}
+        """By the path of each top-level module. A project's own ``.egg-info`` has no record."""
+        for each in importlib.metadata.distributions(path=about["path"]):
+            with contextlib.suppress(Exception):  # one that is damaged
+                lines = (each.read_text("RECORD") or "").splitlines()
+                release = each.metadata["Name"], each.version
+                for top in {re.split("[/,]", line)[0] for line in lines}:
+                    self._packages.setdefault(str(each.locate_file(top)), release)
+
+    @functools.cache  # noqa: B019 (there is one, for the life of the process)
+    def library_of(self, file: str) -> tuple[str, str] | None:
+        while len(file) > 1 and file not in self._packages and not _GPUMONS.search(file):
+            file = os.path.dirname(file)
+        return self._packages.get(file)
+
+    @functools.cache  # noqa: B019
+    def is_users(self, file: str) -> bool:
+        is_others = _NOT_USERS.search(file) or _GPUMONS.search(file) or self.library_of(file)
+        return not (is_others or file.startswith(self._standard))
+
+    def site_of(self, stack: tuple[Frame, ...]) -> tuple[Frame, tuple[str, str] | None] | None:
+        """With the library that it calls. None for what the inspector allocated itself."""
+        if any("/_gpumon_probe/inspector/" in file for file, _, _ in stack):
+            return None
+        own = next((n for n, frame in enumerate(stack) if self.is_users(frame[0])), None)
+        inside = [frame for frame in stack[:own] if self.library_of(frame[0])]
+        site = stack[own] if own is not None else (*inside, *stack, _NATIVE)[0]
+        return site, self.library_of(inside[-1][0]) if inside else None
+
+    def call(self, frame: Frame) -> Json:
+        file, line, function = frame
+        if not line or file.startswith("<"):
+            return {"file": file, "line": line or None, "function": function}
+        file = os.path.join(self._cwd, file)
+        if function in _NAMELESS:
+            spans = (each for each in _functions_in(file) if each[0] <= line <= each[1])
+            function = max(spans, default=(0, 0, "<module>"))[2]
+        text = linecache.getline(file, line).strip() if self.is_users(frame[0]) else ""
+        return {"file": file, "line": line, "function": function, "text": text[:_MAX_TEXT]}
+
+    def calls(self, stack: tuple[Frame, ...]) -> list[Json]:
+        """Of a deep stack, the innermost calls and the user's own."""
+        shown = [frame for frame in stack if not _GPUMONS.search(frame[0])]
+        outer = [frame for frame in shown[_INNER_FRAMES:] if self.is_users(frame[0])]
+        return [self.call(frame) for frame in shown[:_INNER_FRAMES] + outer[:_OUTER_FRAMES]]
+
+
+@functools.cache
+def _functions_in(file: str) -> list[tuple[int, int, str]]:
+    try:
+        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+    except (SyntaxError, ValueError, RecursionError):
+        return []
+    functions = (
+        each for each in nodes if isinstance(each, (ast.FunctionDef, ast.AsyncFunctionDef))
+    )
+    return [(each.lineno, each.end_lineno or 0, each.name) for each in functions]
