@@ -154,8 +154,11 @@ class HostLeak(GrowthFacts, frozen=True, tag="host"):
         options = f"--max-rss {size}"
         if is_parent or not setup.has_workers:
             options = setup.lacking("--restarts N", "--max-total SIZE")
-        replayed = ", and its finished candidates are not run again" * setup.has_candidates
-        restart_job = f"Restarting the job frees it{replayed}."
+        restart_job = "Restarting the job frees it, but runs the script from its start."
+        if setup.has_candidates:
+            restart_job = (
+                "Restarting the job frees it, and its finished candidates are not run again."
+            )
         look = "If it is a leak, look" if self.is_in_doubt(found) else "Look"
         if not setup.lacking("--restarts", "--max-total"):
             restart_job += " gpumon does that at the limit, if it can."
