@@ -9,7 +9,6 @@ import importlib.machinery
 import importlib.util
 import os
 import sys
-from _tracemalloc import is_tracing
 from typing import Any
 
 Json = dict[str, Any]
@@ -116,7 +115,7 @@ class Tracemalloc(Tracer):
     name = "tracemalloc"
 
     def __init__(self) -> None:
-        self._is_ours = not is_tracing()
+        self._is_ours = not _tracemalloc.is_tracing()
 
     def start(self) -> None:
         if self._is_ours:

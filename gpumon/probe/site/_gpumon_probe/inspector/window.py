@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _tracemalloc
 import atexit
 import contextlib
 import ctypes
@@ -172,7 +173,7 @@ class Window:
         if "memray" in sys.modules:  # it may start at any time, and hooks what tracemalloc does
             self._notes.append("The job uses memray itself, so host memory was not traced.")
             return []
-        if tracers.is_tracing():
+        if _tracemalloc.is_tracing():
             self._notes.append("The job runs tracemalloc itself, so only its traces were read.")
         elif is_profiled or getattr(threading, "_profile_hook", None):
             self._notes.append("memray would replace the job's profiler, so it was not used.")
