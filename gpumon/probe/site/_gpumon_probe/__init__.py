@@ -4,8 +4,6 @@ Only this module and those that it imports load at start-up, and they keep to bu
 Each of the others loads when the job imports the library that it hooks.
 """
 
-from . import channel, environment, imports
-
 # The job's module, the hook's name, and the probe's function that is given the job's module.
 _HOOKS = [
     ("concurrent.futures.process", "executor", "pools.hooks:hook_executor"),
@@ -30,6 +28,8 @@ _PACKAGES = ("joblib", "tinygrad", "torch._dynamo", "torch._inductor")
 
 
 def install() -> None:
+    from . import channel, environment, imports  # gpumon imports `winners`, also off Linux
+
     if channel.begin():
         imports.watch(_HOOKS, _PACKAGES)
         environment.watch()

@@ -84,6 +84,17 @@ class _Finder:
             self._finding.discard(search)
 
 
+class _Gpumon:
+    """Comes last, so that a Python with no gpumon of its own can still call ``gpumon.record``."""
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "gpumon":
+            return None
+        from importlib.machinery import PathFinder
+
+        return PathFinder.find_spec(name, [__file__.rsplit(os.sep, 5)[0]])
+
+
 def watch(hooks: list[tuple[str, str, str]], packages: tuple[str, ...]) -> None:
     def on_import(imported: str, module: ModuleType) -> None:
         for wanted, name, target in hooks:
@@ -94,5 +105,6 @@ def watch(hooks: list[tuple[str, str, str]], packages: tuple[str, ...]) -> None:
 
     names = {wanted for wanted, _, _ in hooks}.union(packages)
     sys.meta_path.insert(0, _Finder(names, on_import))
+    sys.meta_path.append(_Gpumon())
     for name in sorted(names.intersection(sys.modules)):  # a .pth file came first
         on_import(name, sys.modules[name])
