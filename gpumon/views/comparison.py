@@ -45,7 +45,7 @@ _ALWAYS_DIFFERENT = ("command", "folder", "$SLURM_")
 
 def _speed_ms(winner: Winner | None) -> float | None:
     """An interpreter's time says nothing of speed."""
-    is_real = winner and winner.trial.timing in ("measured", "cached")
+    is_real = winner and winner.trial.timing in ("measured", "cached", "estimated")
     return winner.time_ms if winner and is_real and (winner.time_ms or 0) > 0 else None
 
 

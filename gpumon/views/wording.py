@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # the start page has no run to read
 TIMING_LABELS = {
     "measured": "",
     "cached": "cached",
+    "estimated": "estimated",
     "interpreted": "interpreted",
     "compile_only": "compile only",
 }

@@ -11,18 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
+from gpumon.probe.site._gpumon_probe import values
 from gpumon.worker import LAST_STACK_SIGNAL, STACK_SIGNAL
 from gpumon.worker.channel import Json
 
-_MAX_TEXT = 4000
 _WORKER_FOLDER = str(Path(__file__).parent)
-_POISON = (
-    "illegal memory access",
-    "misaligned address",
-    "illegal instruction",
-    "unspecified launch failure",
-    "device-side assert",
-)
 # As PyTorch, Triton, the drivers, and cuBLAS, cuDNN and their kin spell it.
 _NO_GPU_MEMORY = re.compile(
     r"(?i:cuda|hip|gpu).*(out of memory|OUT_OF_MEMORY|OutOfMemory|MemoryAllocation)"
@@ -30,6 +23,9 @@ _NO_GPU_MEMORY = re.compile(
 )
 _REQUEST = re.compile(r"Tried to allocate ([\d.]+) (bytes|[KMG]iB)")
 _UNITS = {"bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
+
+# A sweep and a job word their errors alike.
+shorten, describe, poisons_context = values.text, values.describe, values.poisons_context
 
 
 def record_stack_at_death(descriptor: int) -> None:
@@ -51,25 +47,6 @@ def record_stack_at_death(descriptor: int) -> None:
         real_exit(status)
 
     os._exit = exit_with_stack
-
-
-def shorten(text: str) -> str:
-    half = _MAX_TEXT // 2
-    return text if len(text) <= _MAX_TEXT else f"{text[:half]}\n[…]\n{text[-half:]}"
-
-
-def describe(error: BaseException) -> str:
-    try:
-        text = str(error).strip()
-    except Exception:
-        text = ""
-    if reason := getattr(error, "error_message", None):
-        # Triton quotes the source first, and the first line is the one that tables show.
-        cause = describe(error.__cause__) if error.__cause__ else str(reason).strip()
-        text = text if text.startswith(cause) else f"{cause}\n{text}"
-    elif type(error).__name__ == "CompilationError" and error.__cause__:
-        text = f"{describe(error.__cause__)}\n{text}"
-    return shorten(f"{type(error).__name__}: {text}" if text else type(error).__name__)
 
 
 def missing_module_advice(error: BaseException) -> str | None:
@@ -129,9 +106,3 @@ def requested_bytes(error: BaseException) -> int:
 def is_refused_context(error: BaseException) -> bool:
     """Whether the GPU has no room for this process, or is another's alone."""
     return lacks_gpu_memory(error) or any("busy or unavailable" in each for each in _causes(error))
-
-
-def poisons_context(error: BaseException) -> bool:
-    """Whether every later GPU call in this process will fail too."""
-    text = describe(error).lower()
-    return any(phrase in text for phrase in _POISON)

@@ -93,13 +93,12 @@ class FailedHook(FindingFacts, frozen=True, tag="failed_hook"):
         return HOOKS.get(self.hook) or HookUse(self.hook, "code", _FROM_LOGS)
 
     @property
-    def series(self) -> str:
-        return f"Hook on the {self.use.part} of {self.use.library}"
+    def name(self) -> str:
+        return f"the {self.use.part} of {self.use.library}"
 
     @property
     def misfit(self) -> str:
-        library = f"{self.use.library} {self.version or ''}".strip()
-        return f"gpumon's hook does not fit the {self.use.part} of {library}"
+        return f"gpumon's hook does not fit {self.name} {self.version or ''}".strip()
 
     def words(self, found: Found, tense: Tense) -> Wording:
         cause = self.error.partition("\n")[0].rstrip(".")

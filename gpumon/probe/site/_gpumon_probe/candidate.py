@@ -32,7 +32,7 @@ class RunningCandidate:
         self, about: Json | str, timing: str = "measured", *, is_over: bool = False
     ) -> None:
         """``about`` is a ``label``, or its members already spelled as JSON."""
-        self._id, self._timing, self._pid = next(_ids), timing, os.getpid()
+        self._id, self.timing, self._pid = next(_ids), timing, os.getpid()
         self.compile_ms: float | None = None
         cuda.notice()
         if isinstance(about, str):
@@ -44,25 +44,28 @@ class RunningCandidate:
 
     def timed(self, time_ms: float, answer: Any, spread_ms: float | None = None) -> None:
         """The times are finite. This is the common case, so it is spared the JSON encoder."""
+        global _is_poisoned
+        _is_poisoned &= self.timing == "cached"  # some drivers reset a device that has hung
         result = replay.pack(answer)
         line = (
             f'{{"type":"end","id":{self._id},"status":"ok","time_ms":{time_ms},'
             f'"spread_ms":{"null" if spread_ms is None else spread_ms},'
-            f'"compile_ms":{self.compile_ms or "null"},"error":null,"timing":"{self._timing}"'
+            f'"compile_ms":{self.compile_ms or "null"},"error":null,"timing":"{self.timing}"'
         )
         self._send((f'{line},"result":"{result}"}}\n' if result else f"{line}}}\n").encode())
 
-    def failed(self, cause: BaseException | str, answer: Any) -> None:
+    def failed(self, cause: BaseException | str, answer: Any, status: str = "") -> None:
         """The tuner goes on, with ``answer`` for this candidate."""
         global _is_poisoned
+        was_poisoned = _is_poisoned
         if isinstance(cause, str):
-            status, error = "failed", cause
+            status, error = status or "failed", cause
         else:
             error = values.describe(cause)
             status = values.status_of(cause, error)
+            _is_poisoned |= values.poisons_context(cause)
         # Neither a full device nor an earlier candidate's damage says anything of this one.
-        is_its_own = status != "out_of_memory" and not _is_poisoned
-        _is_poisoned = _is_poisoned or values.poisons_context(error)
+        is_its_own = status != "out_of_memory" and not was_poisoned
         self._end(status, answer if is_its_own else None, error=error)
 
     def raised(self, error: BaseException) -> None:
@@ -84,7 +87,7 @@ class RunningCandidate:
             "spread_ms": None,
             "compile_ms": self.compile_ms,
             "error": None,
-            "timing": self._timing,
+            "timing": self.timing,
             **fields,
         }
         if answer is not None and (result := replay.pack(answer)):

@@ -7,20 +7,29 @@ import functools
 import math
 import re
 import sys
+import threading
 import weakref
+from collections.abc import Callable
 from typing import Any
 
-from . import cuda, replay, values, wrapping
+from . import channel, cuda, replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
 from .wrapping import Function
 
 _SETTING = re.compile(r"(\w+)=('[^']*'|[^,\s]+)")
+_TAG = "_gpumon_about"
+_UNTRACKED = (
+    "Inductor timed some choices, such as those of collectives, where gpumon cannot follow. "
+    "Their times are recorded afterwards, and --timeout and replay do not apply to them."
+)
 
 _hook = wrapping.hook("inductor")
 # A choice does not know which operation it is for, so its table says.
 _described: weakref.WeakKeyDictionary[Any, Json] = weakref.WeakKeyDictionary()
 _skipped: weakref.WeakSet[Any] = weakref.WeakSet()
+_swallowed = threading.local()
+_seen: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def device_name(kind: str, ordinal: int | None) -> str:
@@ -31,10 +40,15 @@ def hook(module: Any) -> None:
     selector = getattr(module, "AlgorithmSelectorCache", None)
     _hook.wrap(selector, "lookup", _look_up, "self", "choices", "op", "inputs", "benchmark")
     _hook.wrap(selector, "benchmark_choice", _time_choice, "cls", "choice")
+    wrapping.require_use(selector, "lookup", "benchmark_choice")
 
 
 def hook_subprocesses(module: Any) -> None:
     _hook.wrap(module.TuningProcessPool, "target", _time_choice, "self", "choice")
+    _hook.wrap(module.TuningProcess, "get", _note_error, "self")
+    if hasattr(module, "AsyncAutotuner") or hasattr(module, "AutotuneProcessPool"):  # pipelined
+        _hook.wrap(module.AsyncAutotuner, "start", _tag_requests, "cls", "choices")
+        _hook.wrap(module, "run_autotune_in_subprocess", _time_request, "benchmark_request")
 
 
 def hook_precompile(module: Any) -> None:
@@ -114,34 +128,72 @@ def _look_up(
         found = lookup(self, choices, op, inputs, benchmark_all, *args, **kwargs)
     except wrapping.Uncacheable:
         return timings
-    if timings is None:
-        for choice, about in zip(choices, abouts):
-            if choice in found:
-                report(RunningCandidate(about, "cached", is_over=True), found[choice])
+    for choice, about in zip(choices, abouts):
+        if timings is None and choice in found:
+            report(RunningCandidate(about, "cached", is_over=True), found[choice])
+        elif choice in (timings or ()) and choice not in _seen:
+            # Such as a collective's. It has no key: to answer one rank would strand the others.
+            report(RunningCandidate({**about, "key": None}, is_over=True), found[choice])
+            if math.isfinite(found[choice]):
+                channel.warn("untracked_choices", _UNTRACKED)
     return found
 
 
 def _time_choice(benchmark: Function, owner: Any, choice: Any, *args: Any, **kwargs: Any) -> Any:
-    about = _described.get(choice)
-    if about is None:
-        return benchmark(owner, choice, *args, **kwargs)
-    answer = replay.answer(about["key"])
-    if answer is replay.SKIP:
+    run = functools.partial(benchmark, owner, choice, *args, **kwargs)
+    if (about := _described.get(choice)) is None:
+        return run()
+    _seen.add(choice)
+    if replay.is_skipped(about["key"]):
         _skipped.add(choice)
-        return math.inf
+    return _time_or_replay(about, run)
+
+
+def _time_or_replay(about: Json, run: Callable[[], Any]) -> Any:
+    answer = replay.answer(about["key"])
     if answer is not None:
-        return answer
-    candidate = RunningCandidate(about)
+        return math.inf if answer is replay.SKIP else answer
+    candidate, _swallowed.error = RunningCandidate(about), None
     try:
-        timing = benchmark(owner, choice, *args, **kwargs)
+        timing = run()
     except BaseException as error:
         if isinstance(error, RuntimeError) or type(error).__name__ == "OutOfResources":
             candidate.failed(error, math.inf)  # `benchmark_choices` goes on after these
         else:
             candidate.raised(error)
         raise
-    report(candidate, timing)
+    finally:
+        swallowed = vars(_swallowed).pop("error", None)
+    if isinstance(swallowed, EOFError):
+        candidate.failed("Inductor's tuning process died", None, "crashed")
+    elif swallowed:
+        candidate.failed(swallowed, None)
+    else:
+        report(candidate, timing)
     return timing
+
+
+def _note_error(function: Function, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:  # Inductor is about to turn it into inf
+        _swallowed.error = error
+        raise
+
+
+def _tag_requests(start: Function, cls: Any, choices: Any, *args: Any, **kwargs: Any) -> Any:
+    for choice in choices:
+        if choice not in _described:
+            raise wrapping.Unfamiliar("a choice is of no known operation")
+        setattr(choice.bmreq, _TAG, _described[choice])
+    return start(cls, choices, *args, **kwargs)
+
+
+def _time_request(run: Function, request: Any, *args: Any, **kwargs: Any) -> Any:
+    """In the process that times pipelined choices, on its own copy of the request."""
+    about = getattr(request, _TAG)
+    request.benchmark = _hook.around(request.benchmark, _note_error)
+    return _time_or_replay(about, functools.partial(run, request, *args, **kwargs))
 
 
 def _precompile_unknown(

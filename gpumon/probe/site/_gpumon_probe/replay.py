@@ -64,6 +64,10 @@ def knows(key: str | None) -> bool:
     return key is not None and key in _answers()
 
 
+def is_skipped(key: str | None) -> bool:
+    return _answers().get(key or "") is SKIP
+
+
 def answer(key: str | None) -> Any:
     """The timing that was packed for this key, or SKIP, or None if the candidate must run."""
     found = None if key is None else _answers().get(key)

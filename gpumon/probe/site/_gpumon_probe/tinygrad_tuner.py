@@ -52,6 +52,10 @@ class _Search:
 class _Current(threading.local):
     search: _Search | None = None
     compile_error: BaseException | None = None
+    is_estimate = False
+    """Whether the latest launch was shrunk, and its time scaled back up."""
+    has_failed = False
+    """Whether the latest launch did."""
 
 
 _current = _Current()
@@ -59,18 +63,21 @@ _current = _Current()
 
 def hook(module: Any) -> None:
     wrap = functools.partial(_hook.wrap, module)
-    wrap("beam_search", _search, "s", "rawbufs", "var_vals")
+    parameters = wrapping.parameters_of(wrapping.find(module, "beam_search", "s", "rawbufs"))
+    third = "amt" if parameters[2:3] == ("amt",) else "var_vals"  # up to 0.13, and from 0.14
+    wrap("beam_search", functools.partial(_search, third), "s", "rawbufs", third)
     wrap("get_kernel_actions", _tag_actions, "s")
     wrap("to_program", _note_error, "ast")
     wrap("_try_compile", _compile, "x")
+    wrap("get_test_global_size", _note_scale)
     wrap("_time_program", _time, "prg", "var_vals", "rawbufs")
     wrapping.require_use(module.beam_search, "get_kernel_actions", "_try_compile", "_time_program")
     vars(module._try_compile)[wrapping.SUBJECT] = _hook.guard(_tag_of)
 
 
-def _search(search: Function, *args: Any, **kwargs: Any) -> Any:
-    given = {**dict(zip(("s", "rawbufs", "var_vals"), args)), **kwargs}
-    inner = _Search(given["s"], given["rawbufs"], given["var_vals"])
+def _search(third: str, search: Function, *args: Any, **kwargs: Any) -> Any:
+    given = {**dict(zip(("s", "rawbufs", third), args)), **kwargs}
+    inner = _Search(given["s"], given["rawbufs"], given.get("var_vals", {}))
     outer, _current.search = _current.search, inner
     try:
         return search(*args, **kwargs)
@@ -126,9 +133,15 @@ def _uncompiled(about: Json, began_s: float) -> RunningCandidate:
 
 
 def _describe_program(search: _Search, program: Any, kwargs: Json) -> Json:
-    binary = hashlib.sha256(program.src[3].arg).hexdigest()
+    binary = hashlib.sha256(program.src[-1].arg).hexdigest()
     scaled = bool(kwargs.get("allow_test_size", True))
     return search.describe(program.src[0].arg.applied_opts, binary, scaled)
+
+
+def _note_scale(shrink: Function, *args: Any, **kwargs: Any) -> Any:
+    shrunk = shrink(*args, **kwargs)
+    _current.is_estimate = shrunk[1] > 1
+    return shrunk
 
 
 def _report(candidate: RunningCandidate, times_s: Any) -> None:
@@ -152,15 +165,18 @@ def _time(time_program: Function, prg: Any, *args: Any, **kwargs: Any) -> Any:
     candidate = RunningCandidate(about)
     search_frame = sys._getframe(2)  # the stand-in's caller
     candidate.compile_ms = values.finite(search_frame.f_locals.get("compile_et"), 1000)
+    followed_failure, _current.has_failed, _current.is_estimate = _current.has_failed, True, False
     try:
         times_s = time_program(prg, *args, **kwargs)
     except RuntimeError as error:  # the search goes on without it
-        # After a fault, tinygrad's own drivers fail every launch in words of their own.
-        is_its_own = values.poisons_context(values.describe(error))
+        # A lost device fails every launch, in any driver's words, so only the first is to blame.
+        is_its_own = not followed_failure or values.poisons_context(error)
         candidate.failed(error, _FAILURE if is_its_own else None)
         raise
     except BaseException as error:
         candidate.raised(error)
         raise
+    _current.has_failed = False
+    candidate.timing = "estimated" if _current.is_estimate else "measured"
     _report(candidate, times_s)
     return times_s

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,12 +11,18 @@ Json = dict[str, Any]
 
 _MAX_TEXT = 4000
 _NO_MEMORY = ("can't allocate memory", "out of memory", " alloc failed", " allocation failed")
-_POISON = (
-    "illegal memory access",
-    "misaligned address",
-    "illegal instruction",
-    "unspecified launch failure",
-    "device-side assert",
+_DEVICE_LOST = "|".join(
+    (
+        # CUDA and HIP
+        r"illegal (memory access|address|instruction)|misaligned address|device-side assert",
+        r"(unspecified launch|hardware stack) (failure|error)|invalid program counter",
+        r"launch timed out|uncorrectable (ecc|nvlink)|memory access fault",
+        # tinygrad's own drivers for AMD, NVIDIA and Qualcomm
+        r"wait timeout: \d|hang detected|fault detected|(mmu|hw|sm \d+) fault|is in error state",
+        # Metal, OpenCL and WebGPU
+        r"gpu (timeout|hang|address fault) error|excessive gpu errors|invalid command queue",
+        r"exec status error|device ?(is |was )?lost",
+    )
 )
 
 
@@ -56,15 +63,25 @@ def flat(values: Mapping[str, Any]) -> Json:
 
 
 def describe(error: BaseException) -> str:
+    """Its first line, which is the one that tables show, gives the cause."""
     try:
         said = str(error).strip()
-    except Exception:
+    except Exception:  # the job's own __str__
         said = ""
-    if reason := getattr(error, "error_message", None):
-        # Triton quotes the source first, and the first line is the one that tables show.
-        cause = str(reason).strip()
+    if reason := getattr(error, "error_message", None):  # Triton quotes the source first
+        cause = describe(error.__cause__) if error.__cause__ else str(reason).strip()
         said = said if said.startswith(cause) else f"{cause}\n{said}"
+    elif type(error).__name__ == "CompilationError" and error.__cause__:
+        said = f"{describe(error.__cause__)}\n{said}"
+    elif type(error).__name__ == "SubprocException":
+        return text(f"{_last_error(said)}\n{said}")
     return text(f"{type(error).__name__}: {said}" if said else type(error).__name__)
+
+
+def _last_error(traceback: str) -> str:
+    """Of the text of a traceback. A first line that ends in a colon only says where."""
+    lines = re.split(r'(?m)^  File ".*\n(?: .*\n)*', traceback)[-1].splitlines()
+    return f"{lines[0]} {lines[-1].strip()}" if lines[0].endswith(":") else lines[0]
 
 
 def status_of(error: BaseException, description: str) -> str:
@@ -77,6 +94,8 @@ def status_of(error: BaseException, description: str) -> str:
     return "timeout" if names & {"TimeoutError", "TimeoutException"} else "failed"
 
 
-def poisons_context(description: str) -> bool:
-    """Whether every later GPU call in this process will fail too."""
-    return any(phrase in description.lower() for phrase in _POISON)
+def poisons_context(error: BaseException) -> bool:
+    """Whether later GPU calls in this process fail too, unless the driver resets the device."""
+    # tinygrad's report of a hang may be empty, and is raised while it handles the timeout.
+    said = " ".join(describe(each) for each in (error, error.__context__) if each)
+    return bool(re.search(_DEVICE_LOST, said.lower().replace("_", " ")))

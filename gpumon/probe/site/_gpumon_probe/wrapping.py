@@ -40,11 +40,14 @@ def find(owner: Any, name: str, *parameters: str) -> Any:
     function = getattr(owner, name, None)
     if function is None:
         raise Unfamiliar(f"{name} is missing")
-    code = _code_of(function)
-    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
-    if names[: len(parameters)] != parameters:
+    if parameters_of(function)[: len(parameters)] != parameters:
         raise Unfamiliar(f"{name} takes other arguments")
     return function
+
+
+def parameters_of(function: Any) -> tuple[str, ...]:
+    code = _code_of(function)
+    return code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] if code else ()
 
 
 def require_use(owner: Any, *names: str) -> None:
