@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from gpumon.backend.context import RunContext
 from gpumon.backend.job import messages
+from gpumon.backend.job.hooks import HookReports
 from gpumon.backend.job.ledger import Author, Ledger
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
@@ -12,7 +13,7 @@ from gpumon.backend.job.warm_ups import WarmUps
 from gpumon.backend.sampling.allocators import Allocators
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.findings.kinds import finding
-from gpumon.findings.words.jobs import FailedHook, NoProbe, ProbeWarning
+from gpumon.findings.words.jobs import NoProbe, ProbeWarning
 
 _PROBE = "Probe"
 
@@ -33,7 +34,7 @@ class ProbeInbox:
         self.probes = Probes(descriptor, self._on_message)
         self.retirer = Retirer(context, monitor, gpus, self.probes)
         self._warm_ups = WarmUps(context.recorder, monitor.source_of)
-        self.hooked: set[str] = set()
+        self.hooked = HookReports(context.findings, monitor.caps, ledger)
         self.is_job_ending = False
         """gpumon is ending it, so a candidate that fails now is not at fault."""
         self._has_hello = False
@@ -48,6 +49,7 @@ class ProbeInbox:
 
     def report_counts(self, now: bool) -> None:
         """And whatever else is not recorded as each message comes."""
+        self.hooked.check_caps()
         self._warm_ups.check(self.probes.connected)
         if self._replayed and (now or self._ledger.open):
             message = f"{self._replayed:,} candidate(s) were answered from this run's log."
@@ -89,11 +91,8 @@ class ProbeInbox:
                 self._adopt(probe.pid)
             case messages.VariableSet():
                 self._recorder.secrets.learn_variables(message.read())
-            case messages.Hooked(problem=str(problem)):
-                facts = FailedHook(message.tuner, message.version, problem)
-                self._findings.post(finding(f"{_PROBE} in {facts.name}", facts))
             case messages.Hooked():
-                self.hooked.add(message.tuner)
+                self.hooked.note(probe.pid, message)
             case Allocators():
                 probe.allocators, probe.source = message.devices, self._monitor.name(probe.pid)
                 probe.gpus |= message.gpus

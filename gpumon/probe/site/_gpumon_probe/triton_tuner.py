@@ -12,7 +12,7 @@ from typing import Any
 from . import channel, cuda, replay, triton_source, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
-from .wrapping import Function, around
+from .wrapping import Function
 
 
 class _Worst(list[float]):
@@ -63,28 +63,21 @@ class _Kernel:
         self.skips = 0
         self.digest = None
         self.last_tuning: dict[object, _Tuning] = {}
-        with contextlib.suppress(Exception):  # it can still be reported
+        with contextlib.suppress(ValueError):  # an empty cell of a closure; it can be reported
             source = triton_source.spell_kernel(tuner.fn)
-            self.digest = replay.digest("triton", _version(), own_key, source)
+            self.digest = replay.digest("triton", wrapping.version_of("triton"), own_key, source)
 
 
 _kernels: weakref.WeakKeyDictionary[Any, _Kernel] = weakref.WeakKeyDictionary()
 
 
 def hook(triton: Any) -> None:
-    with wrapping.announcing("triton", _version()):
-        tuner: Any = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
-        bench = wrapping.find(tuner, "_bench", "self", "config")
-        wrapping.find(getattr(triton, "Config", None), "all_kwargs", "self")
-        tuner._bench = around(bench, _time_config)
-        with contextlib.suppress(wrapping.Unfamiliar):  # Triton 3.3 and older have no disk cache
-            parameters = ("self", "tuning_key", "configs", "bench_fn")
-            check = wrapping.find(tuner, "check_disk_cache", *parameters)
-            tuner.check_disk_cache = around(check, _guard_cache)
-
-
-def _version() -> str:
-    return str(getattr(sys.modules["triton"], "__version__", "unknown"))
+    tuner: Any = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
+    wrap = wrapping.hook("triton").wrap
+    wrap(tuner, "_bench", _time_config, "self", "config")
+    wrapping.require_use(tuner, "_bench")
+    if "cache_results" in tuner.__init__.__code__.co_varnames:  # from Triton 3.4
+        wrap(tuner, "check_disk_cache", _guard_cache, "self", "tuning_key", "configs", "bench_fn")
 
 
 def _device() -> tuple[str, str | None]:
@@ -127,16 +120,14 @@ def _spell(named: Json, more: object) -> str | None:
     return None if None in spelled.values() else repr((spelled, more))
 
 
-@wrapping.or_none
 def _describe(tuner: Any, config: Any, kwargs: Json) -> tuple[_Kernel, str | None, str]:
     kernel = _kernels.get(tuner) or _kernels.setdefault(tuner, _Kernel(tuner))
     return kernel, *_tuning(tuner, kernel, kwargs).describe(config)
 
 
-@wrapping.or_none
 def _report(candidate: RunningCandidate, timing: Any, error: BaseException | None) -> None:
     times = timing if isinstance(timing, (list, tuple)) else [timing]
-    time_ms = values.finite(times[0]) if times else None
+    time_ms = values.duration(times[0])
     if time_ms is None:
         candidate.failed(error or "Triton gave it no time", timing)
     else:
@@ -163,10 +154,7 @@ def _listen(tuner: Any, errors: list[BaseException]) -> Any:
 
 
 def _time_config(bench: Function, self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
-    described = _describe(self, config, kwargs)
-    if described is None:
-        return bench(self, *args, config=config, **kwargs)
-    kernel, key, about = described
+    kernel, key, about = _describe(self, config, kwargs)
     answer = replay.answer(key)
     if answer is replay.SKIP:
         kernel.skips += 1
@@ -194,11 +182,10 @@ def _count_skips(tuner: Any) -> int:
     return _kernels[tuner].skips if tuner in _kernels else 0
 
 
-@wrapping.or_none
 def _report_cached(tuner: Any, kwargs: Json) -> None:
     for config, timing in tuner.configs_timings.items():
-        if described := _describe(tuner, config, kwargs):
-            _report(RunningCandidate(described[2], "cached", is_over=True), timing, None)
+        _, _, about = _describe(tuner, config, kwargs)
+        _report(RunningCandidate(about, "cached", is_over=True), timing, None)
 
 
 def _guard_cache(
@@ -230,7 +217,5 @@ def _guard_cache(
 
 def _keyword_arguments(bench_fn: Any) -> Json:
     """Those of the launch, which only the closure knows."""
-    with contextlib.suppress(AttributeError, TypeError, ValueError):
-        place = bench_fn.__code__.co_freevars.index("kwargs")
-        return dict(bench_fn.__closure__[place].cell_contents)
-    return {}
+    place = bench_fn.__code__.co_freevars.index("kwargs")
+    return dict(bench_fn.__closure__[place].cell_contents)
