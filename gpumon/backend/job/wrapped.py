@@ -32,7 +32,6 @@ from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import JobEnded
 from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE
 from gpumon.sensors import memory_files, processes
-from gpumon.state.current import ceiling_of
 from gpumon.units import format_duration, format_size
 
 _HELLO_PATIENCE_S = 10.0
@@ -259,9 +258,7 @@ class WrappedJob(AttachedJob):
     def _ceiling_bytes(self) -> int | None:
         """The job's mapped files are among what the machine has available."""
         monitor = self.monitor
-        room = monitor.room
-        held_bytes = monitor.counted_bytes(monitor.reachable_bytes)
-        return ceiling_of(held_bytes, room.available_bytes, room.limit_bytes)
+        return monitor.reachable_from(monitor.counted_bytes(monitor.reachable_bytes))
 
     def _acting_limit_bytes(self) -> float:
         ceiling_bytes = self._ceiling_bytes() if self._can_rescue() else None
