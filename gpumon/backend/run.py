@@ -26,6 +26,7 @@ from gpumon.backend.shortage import Shortage
 from gpumon.backend.stalls import Stalls
 from gpumon.errors import GpumonError, InputError
 from gpumon.findings.judge import Judge
+from gpumon.findings.kinds import left_on_gpu
 from gpumon.findings.log import FindingLog
 from gpumon.findings.lookups import Lookups
 from gpumon.protocol.commands import VERSION, Command, Hello, Reply
@@ -174,6 +175,8 @@ class Run:
             self._diagnose(is_last=True)
         if ending.ending and ending.ending.cause in ABNORMAL and not self._is_refused:
             context.findings.post(died(ending.ending))
+        if ending.ending and ending.ending.survivors:
+            context.findings.post(left_on_gpu(ending.ending.survivors))
         await self._workload.close()
         self._workload.gpus.close()
         await self._alerts.finish()
