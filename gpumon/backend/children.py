@@ -14,6 +14,7 @@ from pathlib import Path
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import make_scratch
 from gpumon.sensors.processes import Process, child_pids
+from gpumon.sensors.tree import Member
 
 
 class Children:
@@ -24,6 +25,8 @@ class Children:
         self.names: dict[int, str] = {}
         self.free_sessions: set[int] = set()
         """Those of alert commands. What they leave running is the user's own business."""
+        self.worker_environment: dict[str, str] = {}
+        """What workers are given besides the backend's own: under --tune, the job's."""
         self.mark = secrets.token_hex(16)
         self.scratch = scratch or make_scratch()
         self.has_scratch = True
@@ -49,6 +52,10 @@ class Children:
         )
         os.close(self._for_janitor)
         self.names[self._janitor.pid] = "janitor"
+
+    def owns(self, member: Member) -> bool:
+        """Whether it is the backend or descends from it, and so is no part of a watched job."""
+        return member.process.session == os.getpid() or member.branch in self.names
 
     def restore_scratch(self) -> None:
         """Put the folder back if a cleaner took it. Its name is known by now, so it is checked."""

@@ -16,11 +16,16 @@ from gpumon.runlog.folder import RunFolder
 
 
 def _workload(context: RunContext, arguments: argparse.Namespace) -> Workload:
+    job, links = context.request.job, (arguments.supervisor, arguments.probes, arguments.output)
+    if job and job.tune:
+        from gpumon.backend.job.tuned import TunedJob
+
+        return TunedJob(context, *links)
     if arguments.supervisor is not None:
         from gpumon.backend.job.wrapped import WrappedJob
 
-        return WrappedJob(context, arguments.supervisor, arguments.probes, arguments.output)
-    if context.request.job:
+        return WrappedJob(context, *links)
+    if job:
         from gpumon.backend.job.attached import AttachedJob
 
         return AttachedJob(context)

@@ -5,11 +5,13 @@ import click
 
 from gpumon.cli import completion, options
 from gpumon.errors import DiskFullError
-from gpumon.launch import parts, starting
-from gpumon.protocol.limits import Limits
+from gpumon.launch import jobs, parts, starting
+from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
 
 if TYPE_CHECKING:
     from gpumon.sources.folder import FolderSource
+
+_OF_TUNE = ("kernel", "space", "trials", "budget", "seed")
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -26,6 +28,27 @@ if TYPE_CHECKING:
     "candidates are answered from the run's log. A job that has read from a pipe, or fails three "
     "times alike with no progress, is not started again.",
 )
+@click.option(
+    "--tune",
+    is_flag=True,
+    help="Tune the job's @triton.autotune kernels in gpumon's workers, and let the job go on with "
+    "the winners. The limits on workers then apply to these, and --timeout is 5 min by default.",
+)
+@click.option(
+    "--kernel", metavar="NAME", help="With --tune: the Triton kernel that --space is for."
+)
+@click.option(
+    "--space",
+    multiple=True,
+    type=options.Parsed("PARAM=V1,V2,…", jobs.parse_space),
+    help="Values to try for one parameter of --kernel, which may be a plain @triton.jit. "
+    "Repeat it for each parameter.",
+)
+@click.option("--trials", type=options.count, help="With --tune: try N random configs a key.")
+@click.option("--budget", type=options.duration, help="With --tune: try configs this long a key.")
+@click.option(
+    "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of the random order."
+)
 @options.limit_options("wrapped")
 @options.on_limit_option(", and is not restarted")
 @options.recording_options
@@ -38,13 +61,18 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     """
     starting.require_linux()
     from gpumon.launch import inputs, supervisor
-    from gpumon.launch.jobs import describe_command
 
     supervisor.hold_closed_streams()
     options.check_viewer(given["detach"], given["gui"])
-    job = describe_command(list(command), options.cwd(), given["restarts"])
+    job = jobs.describe_command(list(command), options.cwd(), given["restarts"])
     job = options.with_on_limit(job, given)
-    request = parts.as_rank(options.request("wrapped", given, Limits(), job=job))
+    if given["tune"]:
+        job = jobs.with_tuning(job, given["kernel"], given["space"])
+    elif stray := [name for name in _OF_TUNE if given[name] not in (None, ())]:
+        raise click.UsageError(f"--{stray[0]} needs --tune.")
+    limits = Limits(timeout_s=DEFAULT_TIMEOUT_S if job.tune else None)
+    search = {"trials": given["trials"], "budget_s": given["budget"], "seed": given["seed"]}
+    request = parts.as_rank(options.request("wrapped", given, limits, job=job, **search))
     given_inputs = [each for each in inputs.inherited() if not os.isatty(each)]  # as nohup does
 
     def start_detached() -> "FolderSource":

@@ -1,11 +1,20 @@
 """Other programs' jobs: describing a command to wrap, and finding a process to attach to."""
 
+import ast
+import contextlib
+import importlib.util
+import json
+import math
 import os
 import re
 import shlex
 import shutil
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from gpumon import redact
 from gpumon.errors import InputError
@@ -18,6 +27,7 @@ from gpumon.units import printable
 _TUNER_WORDS = re.compile(r"triton|tinygrad|inductor|autotun|\btune|torchrun|\bbeam", re.IGNORECASE)
 _TUNER_VARIABLES = (b"BEAM=", b"JITBEAM=", b"TRITON_", b"TORCHINDUCTOR_")
 _TUNER_LIBRARIES = {b"libtriton": "Triton", b"libtorch": "PyTorch"}
+_MAX_SPACE = 10_000
 _OURS = re.compile(r"gpumon(\.[a-z_.]+)?$")
 
 
@@ -67,6 +77,44 @@ def describe_command(command: list[str], cwd: Path, restarts: int) -> Job:
             f"Cannot run {program}: there is no such program, or it is not executable.{remedy}"
         )
     return Job(_job_name(command, Path(program).name), redact.shown(command), restarts=restarts)
+
+
+def parse_space(text: str) -> tuple[str, list[Any]]:
+    """``PARAM=V1,V2,…``. A value is a number, True, False or None if it can be, and else text."""
+    name, _, listed = (part.strip() for part in text.partition("="))
+    words = [word.strip() for word in listed.split(",")]
+    if not name.isidentifier() or not all(words):
+        raise InputError(f"write it as PARAM=V1,V2, such as BLOCK=64,128, not as {text[:80]!r}.")
+    return name, list({repr(value): value for value in map(_value, words)}.values())
+
+
+def _value(word: str) -> Any:
+    with contextlib.suppress(ValueError, SyntaxError, TypeError):
+        value = ast.literal_eval(word.title() if word in ("true", "false") else word)
+        if value is None or isinstance(value, str) or abs(float(value)) < 2**63:
+            return value
+    return word
+
+
+def with_tuning(job: Job, kernel: str | None, spaces: Sequence[tuple[str, list[Any]]]) -> Job:
+    space = dict(spaces)
+    if bool(kernel) != bool(space):
+        raise InputError(
+            "--kernel and --space go together, as in --kernel add --space BLOCK=64,128"
+        )
+    if len(space) < len(spaces):
+        raise InputError("--space names a parameter twice. List all of its values in one --space.")
+    if (size := math.prod(map(len, space.values()))) > _MAX_SPACE:
+        raise InputError(f"--space makes {size:,} configs, and the limit is {_MAX_SPACE:,}.")
+    return replace(job, tune=True, kernel=kernel, space=space or None)
+
+
+def tuning_for_probes(job: Job) -> str:
+    """The job's Python may have no cloudpickle, so it is told where gpumon's is."""
+    package = importlib.util.find_spec("cloudpickle")
+    assert package and package.origin
+    cloudpickle = str(Path(package.origin).with_name("cloudpickle.py"))
+    return json.dumps({"cloudpickle": cloudpickle, "kernel": job.kernel, "space": job.space})
 
 
 def _is_mine(status: bytes) -> bool:

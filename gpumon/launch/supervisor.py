@@ -24,7 +24,7 @@ import msgspec
 
 from gpumon import probe
 from gpumon.errors import GpumonError, explaining
-from gpumon.launch import starting
+from gpumon.launch import jobs, starting
 from gpumon.launch.inputs import Inputs
 from gpumon.launch.relay import PASSED_ON
 from gpumon.launch.streams import Streams
@@ -180,10 +180,13 @@ class Supervisor:
     def _environment(self) -> dict[str, str]:
         callers = starting.callers_environment()
         paths = filter(None, (str(probe.SITE_FOLDER), callers.get("PYTHONPATH")))
-        counts = dict.fromkeys(probe.WORKER_VARIABLES, str(self._workers)) if self._workers else {}
+        callers.pop("GPUMON_TUNE", None)  # of an outer run
+        if (job := self._request.job) and job.tune:  # --workers then counts gpumon's own
+            callers["GPUMON_TUNE"] = jobs.tuning_for_probes(job)
+        elif self._workers:
+            callers |= dict.fromkeys(probe.WORKER_VARIABLES, str(self._workers))
         return {
             **callers,
-            **counts,
             "PYTHONPATH": os.pathsep.join(paths),
             "GPUMON_PROBE": str(self._scratch / PROBE_SOCKET),
             "GPUMON_CONTROL": str(self._scratch / CONTROL_FILE),

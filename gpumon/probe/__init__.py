@@ -11,6 +11,8 @@ so it uses only the standard library, and gpumon never imports it. It reads thes
     A JSON Lines file of the candidates to answer or skip.
 ``GPUMON_WINNERS``
     A JSON file of the winners to use, or empty.
+``GPUMON_TUNE``
+    Under ``--tune``, as JSON: where gpumon's ``cloudpickle`` is, and ``kernel`` and ``space``.
 ``GPUMON_INTERVAL``
     The seconds between readings of PyTorch's allocator.
 """

@@ -15,7 +15,7 @@ from gpumon.state.winners import group_key
 
 
 def with_final_outcomes(run: Path, request: Request, tables: Iterable[Any]) -> Iterator[Any]:
-    revisions = _revisions_in(run, request) if request.job is None else {}
+    revisions = _revisions_in(run, request) if request.job is None or request.job.tune else {}
     ids = pa.array({key for each in revisions.values() for key in each.by_id}, pa.int64())
     for table in tables:
         yield _revised(table, revisions, ids) if revisions else table

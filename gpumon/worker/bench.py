@@ -12,6 +12,7 @@ from gpumon.worker import failures, peers, seeding, timing
 from gpumon.worker.channel import Access, Json
 from gpumon.worker.check import Wrong, check
 from gpumon.worker.devices import CompileTarget, Cuda, Device
+from gpumon.worker.observed import Observed
 from gpumon.worker.resources import require_fit, resources_of
 from gpumon.worker.search import Point
 from gpumon.worker.sketch import Sketch, sketch_of
@@ -93,6 +94,13 @@ class Bench:
                 with contextlib.suppress(RuntimeError, TypeError, ValueError):  # an exotic tensor
                     sketch = sketch_of(*output)
                     outcome["output_sketch"] = sketch and sketch.text()
+            elif isinstance(case, Observed):
+                expected = case.reference()
+                self._triton.kernels.clear()  # the reference's resources are not this config's
+                first_call()
+                if problem := peers.difference_from(expected, case.output()):
+                    raise Wrong(f"It differs from the launch as the job made it: {problem}")
+                outcome["checked"] = True
             else:
                 check(_with_reset(case), first_call, lambda: _with_reset(self._set_up(point)))
                 outcome["checked"] = True
@@ -126,6 +134,8 @@ class Bench:
 
     def reference_of(self, case: Case) -> Case | None:
         """The reference, to be timed as ``run`` is. None if the timer ignores its argument."""
+        if isinstance(case, Observed):
+            return case.shipped
         reference, calls = case.reference, []
         if reference and case.timer:
             self._request("exclusive")

@@ -12,6 +12,7 @@ from gpumon.worker import seeding
 from gpumon.worker.buffers import NAN_BYTE, fill, fresh_memory_holding, is_tight, poison, snapshot
 from gpumon.worker.channel import Json
 from gpumon.worker.compare import OutputComparison, is_array, is_tensor, rounding_of, widen
+from gpumon.worker.observed import Observed
 from gpumon.worker.sketch import NOTHING, Parts, form_of, parts_of
 
 _MAX_COPIED_BYTES = 256 << 20
@@ -43,6 +44,8 @@ def written_output(case: Case, first_call: Callable[[], Any]) -> tuple[Parts, bo
     output, and see how much of it comes back. ``run`` must include the case's ``reset``.
     """
     first = parts_of(first_call())
+    if isinstance(case, Observed):
+        return case.output(), True
     places = [place for place, part in first.items() if _may_spoil(part)]
     if not 0 < sum(first[place].nbytes for place in places) <= _MAX_COPIED_BYTES:
         return first, True
@@ -136,6 +139,10 @@ def _difference(comparison: OutputComparison, mine: Parts, theirs: Parts) -> str
         return "the outputs have different parts"
     problems = (comparison.problem(mine[place], theirs[place], place) for place in theirs)
     return next(filter(None, problems), None)
+
+
+def difference_from(expected: Parts, mine: Parts) -> str | None:
+    return _difference(_ALIKE, mine, expected)
 
 
 def _is_shuffle(mine: Parts, theirs: Parts) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpumon import kernels
 from gpumon.errors import InputError
 from gpumon.worker.absent_gpu import compile_for
+from gpumon.worker.captured import spec_of_launches
 from gpumon.worker.devices import Device, choose_device, has_gpu
 from gpumon.worker.failures import missing_module_advice
 from gpumon.worker.loader import Spec, load_spec
@@ -31,12 +32,14 @@ def default_spec(device: str, target: str | None) -> str:
 
 @_advising()
 def load(name: str, source: bytes | None, device: str, target: str | None) -> Spec:
-    """``name`` is a path or a built-in's."""
+    """``name`` is a path, a built-in's, or the folder of a job's launches."""
     if target:
         compile_for(target)
     elif device == "interpreter":
         os.environ["TRITON_INTERPRET"] = "1"
     path = kernels.path_of(name) or Path(name)
+    if source is None and path.is_dir():
+        return spec_of_launches(path)
     return load_spec(str(path), path.read_bytes() if source is None else source)
 
 

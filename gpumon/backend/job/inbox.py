@@ -35,6 +35,7 @@ class ProbeInbox:
         self.retirer = Retirer(context, monitor, gpus, self.probes)
         self._warm_ups = WarmUps(context.recorder, monitor.source_of)
         self.hooked = HookReports(context.findings, monitor.caps, ledger)
+        self.on_launch: Callable[[Probe, messages.OfLaunch], None] = lambda probe, message: None
         self.is_job_ending = False
         """gpumon is ending it, so a candidate that fails now is not at fault."""
         self._has_hello = False
@@ -114,6 +115,8 @@ class ProbeInbox:
             case messages.Warned() if message.kind not in self._warned:
                 self._warned.add(message.kind)
                 self._findings.post(finding(message.kind, ProbeWarning(message.message)))
+            case messages.Launch() | messages.LaunchKept() | messages.Launched():
+                self.on_launch(probe, message)
             case messages.Replayed():
                 self._replayed += 1
             case messages.MessagesDropped():

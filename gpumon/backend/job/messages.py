@@ -1,4 +1,4 @@
-"""What a probe inside a job says. Nothing is ever said back: it reads two files instead."""
+"""What a probe inside a job says. Nothing is ever said back: it reads files instead."""
 
 from typing import Any
 
@@ -114,12 +114,34 @@ class Warned(Message, frozen=True, tag="warning"):
     message: str
 
 
+class Launch(Message, frozen=True):
+    """Under --tune: the job waits for the launch in this folder to be tuned."""
+
+    folder: str
+
+
+class LaunchKept(Message, frozen=True):
+    """One that gpumon's workers did not tune, which the job tunes itself if ``is_tuned``."""
+
+    kernel: str
+    reason: str
+    is_tuned: bool
+
+
+class Launched(Message, frozen=True):
+    """Under --kernel, once for each kernel."""
+
+    kernel: str
+
+
 class MessagesDropped(Message, frozen=True, tag="dropped"):
     count: int
 
 
+OfLaunch = Launch | LaunchKept | Launched
 FromProbe = (
     ProbeHello
+    | OfLaunch
     | VariableSet
     | Hooked
     | Warming

@@ -21,8 +21,7 @@ class Signaller:
     def pause(self) -> None:
         """Parents first, and again until none has started a child meanwhile."""
         for _ in range(_MAX_ROUNDS):
-            self._tree.read()
-            members = self._tree.members.values()
+            members = self.everyone()
             # One that its owner had stopped is left out, so that it stays stopped afterwards.
             fresh = [m for m in members if m not in self._stopped and m.process.state not in "Tt"]
             if not fresh:
@@ -48,4 +47,4 @@ class Signaller:
 
     def everyone(self) -> list[Member]:
         self._tree.read()
-        return list(self._tree.members.values())
+        return [each for each in self._tree.members.values() if not self._children.owns(each)]

@@ -45,7 +45,7 @@ class Spawner:
     def prepare(self) -> None:
         """Start what must come before any worker, unless that has been done."""
         if not self._path:
-            path = [str(_SITE), *_search_path(self._python)]
+            path = [str(_SITE), *_search_path(self._python, self._children.worker_environment)]
             self._context.set_executable(self._python)
             resource_tracker.ensure_running()  # now, so that it does not inherit a worker's streams
             for pid in child_pids(os.getpid()):
@@ -56,9 +56,11 @@ class Spawner:
         self.prepare()
         python = self._places.file(self._python)
         self._context.set_executable(python)
-        environment = {MARK_VARIABLE: self._children.mark, **environment}
-        if shutil.which(Path(python).name) != python:  # find its compilers, as if it were active
-            environment["PATH"] = f"{Path(python).parent}:{os.environ.get('PATH', '')}"
+        environment = self._children.worker_environment | environment
+        environment[MARK_VARIABLE] = self._children.mark
+        path = environment.get("PATH", os.environ.get("PATH", ""))
+        if shutil.which(Path(python).name, path=path) != python:  # find its compilers too
+            environment["PATH"] = f"{Path(python).parent}:{path}"
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
 
             def open_pipe() -> tuple[int, int]:
@@ -107,9 +109,10 @@ class Spawner:
                 os.close(descriptor)
 
 
-def _search_path(python: str) -> list[str]:
+def _search_path(python: str, variables: dict[str, str]) -> list[str]:
+    command, environment = [python, "-c", _DESCRIBE], os.environ | variables
     try:
-        answer = subprocess.run([python, "-c", _DESCRIBE], capture_output=True, timeout=60)
+        answer = subprocess.run(command, capture_output=True, env=environment, timeout=60)
     except OSError as error:
         if is_refusal(error):
             raise

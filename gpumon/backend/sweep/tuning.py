@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 
+from gpumon.backend.children import Children
 from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sampling.stack_reader import StackReader
@@ -20,6 +21,13 @@ from gpumon.protocol.events import Event, ProcessStarted
 
 _EXIT_PATIENCE_S = 3.0
 _BUDGET_POLL_S = 0.1
+
+
+async def await_exits(workers: list[Worker], children: Children) -> None:
+    """``workers`` is a closed pool's own list, which empties as they are reaped."""
+    deadline_s = time.monotonic() + _EXIT_PATIENCE_S
+    while (workers or children.end_strays()) and time.monotonic() < deadline_s:
+        await asyncio.sleep(0.002)
 
 
 class Tuning:
@@ -107,9 +115,7 @@ class Tuning:
     async def close(self) -> None:
         if self._workers:
             self._pool.close()
-        children, deadline_s = self._context.children, time.monotonic() + _EXIT_PATIENCE_S
-        while (self._workers or children.end_strays()) and time.monotonic() < deadline_s:
-            await asyncio.sleep(0.002)
+        await await_exits(self._workers, self._context.children)
 
     def _check_budget(self) -> None:
         context, planned = self._context, self._pool.plan.planned

@@ -26,6 +26,8 @@ HOOKS = {
         "Triton", "autotuner", _PRINTS.format("TRITON_PRINT_AUTOTUNING=1"), has_trials=True
     ),
     "triton_winners": HookUse("Triton", "launches", "The job runs as it would without --winners."),
+    "triton_workers": HookUse("Triton", "autotuner", "The job tunes in place, as without --tune."),
+    "triton_space": HookUse("Triton", "launches", "--kernel is launched as the job has it."),
     "tinygrad": HookUse("tinygrad", "BEAM search", _PRINTS.format("DEBUG=2"), has_trials=True),
     "inductor": HookUse("PyTorch", "max-autotune", _FROM_LOGS, has_trials=True),
     "inductor_pointwise": HookUse(

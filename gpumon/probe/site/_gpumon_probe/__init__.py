@@ -4,6 +4,8 @@ Only this module and those that it imports load at start-up, and they keep to bu
 Each of the others loads when the job imports the library that it hooks.
 """
 
+import os
+
 # The job's module, the hook's name, and the probe's function that is given the job's module.
 _HOOKS = [
     ("concurrent.futures.process", "executor", "pools.hooks:hook_executor"),
@@ -23,6 +25,11 @@ _HOOKS = [
     ("triton", "triton", "triton_tuner:hook"),
     ("triton", "triton_winners", "winners_hook:hook"),
 ]
+_TO_TUNE = [
+    ("triton", "triton_workers", "triton_workers:hook"),
+    ("triton", "triton_space", "triton_space:hook"),
+    ("triton.runtime.interpreter", "triton_space", "triton_space:hook_interpreter"),
+]
 # A hook whose module has moved would never be placed, so these are searched once they are imported.
 _PACKAGES = ("joblib", "tinygrad", "torch._dynamo", "torch._inductor")
 
@@ -31,5 +38,5 @@ def install() -> None:
     from . import channel, environment, imports  # gpumon imports `winners`, also off Linux
 
     if channel.begin():
-        imports.watch(_HOOKS, _PACKAGES)
+        imports.watch(_HOOKS + _TO_TUNE * ("GPUMON_TUNE" in os.environ), _PACKAGES)
         environment.watch()

@@ -28,6 +28,7 @@ _BACKLOG_BYTES = 1 << 20
 _RETRY_S = 0.25
 _BATCH_BYTES = 8192  # Linux takes a write this small whole, or not at all
 _FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
+_PEEK = _socket.MSG_DONTWAIT | _socket.MSG_PEEK
 _HELLO = b'{"type":"hello","python":"%d.%d.%d","pid":%%d}\n' % sys.version_info[:3]
 
 
@@ -78,6 +79,14 @@ class _Connection:
                 self.dropped += sum(lines.count(b"\n") for lines in self._backlog)
                 self._backlog, self._backlog_bytes = [], 0
                 self.write(b"", _LAST_WORD)
+
+    def is_heard(self) -> bool:
+        self.write(b"", _END)
+        with self._lock:
+            try:
+                return not self._is_over and bool(self._socket and self._socket.recv(1, _PEEK))
+            except OSError as error:
+                return isinstance(error, BlockingIOError)
 
     def abandon(self) -> None:
         self._is_over = True
@@ -194,6 +203,11 @@ def begin_in_child() -> None:
     global _connection
     inherited, _connection = _connection, _Connection(_connection.path)
     inherited.abandon()
+
+
+def is_heard() -> bool:
+    """Whether gpumon still holds the other end."""
+    return _connection.is_heard()
 
 
 def is_own_users() -> bool:

@@ -6,7 +6,7 @@ import contextlib
 import math
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from . import channel, cuda, replay, triton_source, values, wrapping
@@ -15,7 +15,7 @@ from .values import Json
 from .wrapping import Function
 
 
-class _Worst(list[float]):
+class Worst(list[float]):
     """Triton's failure, made to lose also against a ``do_bench`` that returns no list."""
 
     def __lt__(self, other: object) -> bool:
@@ -25,11 +25,11 @@ class _Worst(list[float]):
         return True
 
 
-class _Tuning:
+class Tuning:
     """What is the same for all the configs that are timed for one shape, on one device."""
 
     def __init__(self, about: Json, digest: str | None) -> None:
-        self._digest = digest
+        self.about, self.digest = about, digest
         shared = {name: value for name, value in about.items() if name not in ("key", "config")}
         self._members = channel.spell(shared)[1:-1]
 
@@ -42,7 +42,7 @@ class _Tuning:
             exact: str | None = spelled
         else:
             exact, spelled = _spell(settings, ""), channel.spell(values.flat(settings))
-        key = replay.digest(self._digest, exact, pre_hook)
+        key = replay.digest(self.digest, exact, pre_hook)
         quoted = f'"{key}"' if key else "null"
         return key, f'"key":{quoted},"config":{spelled},{self._members}'
 
@@ -50,8 +50,8 @@ class _Tuning:
 class _Kernel:
     """What is the same for all of one autotuner's candidates."""
 
-    def __init__(self, tuner: Any) -> None:
-        function = tuner.fn
+    def __init__(self, kernel: Any) -> None:
+        function = kernel
         self.is_interpreted, own_key = False, ""
         while hasattr(function, "fn"):
             self.is_interpreted |= type(function).__name__ == "InterpretedFunction"
@@ -62,9 +62,9 @@ class _Kernel:
         self.timing = "interpreted" if self.is_interpreted else "measured"
         self.skips = 0
         self.digest = None
-        self.last_tuning: dict[object, _Tuning] = {}
+        self.last_tuning: dict[object, Tuning] = {}
         with contextlib.suppress(ValueError):  # an empty cell of a closure; it can be reported
-            source = triton_source.spell_kernel(tuner.fn)
+            source = triton_source.spell_kernel(kernel)
             self.digest = replay.digest("triton", wrapping.version_of("triton"), own_key, source)
 
 
@@ -74,7 +74,7 @@ _kernels: weakref.WeakKeyDictionary[Any, _Kernel] = weakref.WeakKeyDictionary()
 def hook(triton: Any) -> None:
     tuner: Any = getattr(sys.modules.get("triton.runtime.autotuner"), "Autotuner", None)
     wrap = wrapping.hook("triton").wrap
-    wrap(tuner, "_bench", _time_config, "self", "config")
+    wrap(tuner, "_bench", time_config, "self", "config")
     wrapping.require_use(tuner, "_bench")
     if "cache_results" in tuner.__init__.__code__.co_varnames:  # from Triton 3.4
         wrap(tuner, "check_disk_cache", _guard_cache, "self", "tuning_key", "configs", "bench_fn")
@@ -90,12 +90,19 @@ def _device() -> tuple[str, str | None]:
     return name, name
 
 
-def _tuning(tuner: Any, kernel: _Kernel, kwargs: Json) -> _Tuning:
-    """By the key under which ``Autotuner.run`` files its winner."""
-    given = {**tuner.nargs, **kwargs}
-    names = getattr(tuner, "keys", None)
-    if names is None:  # Triton 3.1
-        names = [tuner.arg_names[index] for index in tuner.key_idx]
+def _kernel_of(tuner: Any) -> _Kernel:
+    """``tuner`` may also be a kernel that has none."""
+    if tuner not in _kernels:
+        _kernels[tuner] = _Kernel(tuner.fn if hasattr(tuner, "configs") else tuner)
+    return _kernels[tuner]
+
+
+def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> Tuning:
+    """By the arguments with these names, or the key under which the tuner files its winner."""
+    kernel = _kernel_of(tuner)
+    if names is None:  # Triton 3.1 has only their places
+        places = getattr(tuner, "key_idx", ())
+        names = getattr(tuner, "keys", None) or [tuner.arg_names[index] for index in places]
     key = {name: given[name] for name in names if name in given}
     arguments: Iterator[Any] = map(given.get, tuner.arg_names)
     types = [each.dtype for each in arguments if hasattr(each, "dtype")]
@@ -109,7 +116,7 @@ def _tuning(tuner: Any, kernel: _Kernel, kwargs: Json) -> _Tuning:
         short = [dtype.rpartition(".")[2] for dtype in dtypes]
         shape.setdefault("dtype", short[0] if len(set(short)) == 1 else ",".join(short))
     about = label("triton", None, kernel.name, shape, {}, device)
-    tuning = _Tuning(about, replay.digest(kernel.digest, spelled, device_key))
+    tuning = Tuning(about, replay.digest(kernel.digest, spelled, device_key))
     if spelled:  # else it may hold one of the job's tensors
         kernel.last_tuning = {filed_under: tuning}
     return tuning
@@ -121,8 +128,7 @@ def _spell(named: Json, more: object) -> str | None:
 
 
 def _describe(tuner: Any, config: Any, kwargs: Json) -> tuple[_Kernel, str | None, str]:
-    kernel = _kernels.get(tuner) or _kernels.setdefault(tuner, _Kernel(tuner))
-    return kernel, *_tuning(tuner, kernel, kwargs).describe(config)
+    return _kernel_of(tuner), *tuning_of(tuner, {**tuner.nargs, **kwargs}).describe(config)
 
 
 def _report(candidate: RunningCandidate, timing: Any, error: BaseException | None) -> None:
@@ -153,12 +159,12 @@ def _listen(tuner: Any, errors: list[BaseException]) -> Any:
     return do_bench
 
 
-def _time_config(bench: Function, self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
+def time_config(bench: Function, self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
     kernel, key, about = _describe(self, config, kwargs)
     answer = replay.answer(key)
     if answer is replay.SKIP:
         kernel.skips += 1
-        return _Worst([math.inf] * 3)
+        return Worst([math.inf] * 3)
     if answer is not None:
         return answer
     errors: list[BaseException] = []

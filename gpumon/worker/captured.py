@@ -1,0 +1,224 @@
+"""Launches that a job under ``run --tune`` has handed over, in the place of a spec's kernels.
+
+The backend names the one in hand in a file. It is a whole sweep, whose ids begin at ``first_id``.
+"""
+
+import contextlib
+import functools
+import importlib
+import json
+import os
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from gpumon.errors import InputError
+from gpumon.spec import Kernel
+from gpumon.worker import failures
+from gpumon.worker.buffers import snapshot
+from gpumon.worker.channel import Json
+from gpumon.worker.compare import is_tensor
+from gpumon.worker.identity import Identity
+from gpumon.worker.loader import Spec
+from gpumon.worker.observed import Observed
+from gpumon.worker.search import Point, Search, Shuffle
+from gpumon.worker.sketch import Parts
+
+
+class _NoIdentity(Identity):
+    """The code comes with each launch, so it cannot change under the results."""
+
+    def __init__(self) -> None:
+        pass
+
+    def at_start(self, imports: set[str], known: list[str]) -> dict[str, str]:
+        return {}
+
+    def news(self) -> dict[str, str]:
+        return {}
+
+
+def spec_of_launches(folder: Path) -> Spec:
+    import torch  # noqa: F401
+    import triton  # noqa: F401
+
+    return Spec(str(folder), [], set(), _NoIdentity())
+
+
+def search_of(spec: Spec, seed: int | None) -> "Search | LaunchSearch":
+    return Search(spec, seed) if spec.kernels else LaunchSearch(Path(spec.path), seed)
+
+
+class LaunchSearch:
+    """As ``Search``, but a candidate's id goes by its config, whatever the order."""
+
+    def __init__(self, folder: Path, seed: int | None) -> None:
+        self._folder, self._seed = folder, seed
+        self._loaded: tuple[Json, _Launch] | None = None
+        with contextlib.suppress(InputError):  # now, since a candidate's timeout may be short
+            self._current()
+
+    def fingerprint(self) -> str:
+        return ""
+
+    def count(self) -> tuple[int, bool]:
+        return len(self._current()[1].ask["listed"]), True
+
+    def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
+        first_id, launch = self._current()
+        ask, order = launch.ask, list(launch.ask["listed"])
+        if self._seed is not None:  # any sample must hold the reference
+            rest = order[(kept := int(ask["reference"] is not None)) :]
+            shuffle = Shuffle(len(rest), str(self._seed))
+            order[kept:] = [rest[shuffle[place]] for place in range(len(rest))]
+        named = {"kernel": ask["kernel"], "shape": ask["shape"]}
+        chosen, end = order[position : position + count], position + count
+        candidates = [{"id": first_id + n, **named, "config": ask["configs"][n]} for n in chosen]
+        return candidates, end if end < len(order) else None
+
+    def point(self, candidate_id: int) -> Point:
+        first_id, launch = self._current()
+        ask, index = launch.ask, candidate_id - first_id
+        kernel = Kernel(ask["kernel"], lambda *_: launch.case(index), [], [], None)
+        return Point(kernel, ask["shape"], ask["configs"][index])
+
+    def _current(self) -> "tuple[int, _Launch]":
+        try:
+            current = json.loads((self._folder / "current").read_bytes())
+            if not (self._loaded and self._loaded[0] == current):
+                self._loaded = None
+                self._loaded = current, _Launch(self._folder / current["folder"])
+        except Exception as error:
+            raise InputError(f"a worker cannot load it: {failures.describe(error)}") from error
+        return current["first_id"], self._loaded[1]
+
+
+class _Tensors:
+    """They take memory only while a case holds this, since the job needs its GPU back."""
+
+    def __init__(self, path: Path, memories: list[Any]) -> None:
+        torch, self._memories = sys.modules["torch"], memories
+        self.after_call: Callable[[], object] | None = None
+        """The tuner's ``post_hook``, while that is owed."""
+        saved = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8)
+        self._originals = [saved[m.start : m.start + m.size].to(m.device) for m in memories]
+        for memory in memories:
+            memory.whole.untyped_storage().resize_(len(memory.whole))
+
+    def restore(self) -> None:
+        after_call, self.after_call = self.after_call, None
+        if after_call:
+            after_call()
+        for memory, original in zip(self._memories, self._originals, strict=True):
+            memory.whole[memory.padding :].copy_(original)
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception):  # a poisoned context
+            if self.after_call:
+                self.after_call()
+            for memory in self._memories:
+                memory.whole.untyped_storage().resize_(0)
+
+
+class _Launch:
+    def __init__(self, folder: Path) -> None:
+        self._folder, self.ask = folder, json.loads((folder / "ask.json").read_bytes())
+        for name, value in self.ask["environment"].items():
+            if not name.endswith("_VISIBLE_DEVICES"):
+                os.environ[name] = value
+        sys.path[1:] = self.ask["path"]
+        os.chdir(self.ask["cwd"])
+        shipping = importlib.import_module("_gpumon_probe.shipping")
+        self._parts, self._memories = shipping.unpack(str(folder))
+        for memory in self._memories:
+            memory.whole.untyped_storage().resize_(0)
+        if allocator := self._parts["allocator"]:
+            sys.modules["triton"].set_allocator(allocator)
+        self._held: Callable[[], _Tensors | None] = lambda: None
+        self._expected: Parts | None = None
+
+    def case(self, index: int, is_checked: bool = True) -> Observed:
+        tensors = self._held() or _Tensors(self._folder / "tensors", self._memories)
+        self._held = weakref.ref(tensors)
+        call = _Call(self._parts, index, tensors)
+        if self.ask["reference"] is None or not is_checked:
+            return Observed(call.run, reset=call.reset, output=call.output)
+        shipped = self.case(self.ask["reference"], is_checked=False)
+        expected = functools.partial(self._output_of, shipped)
+        return Observed(call.run, expected, reset=call.reset, output=call.output, shipped=shipped)
+
+    def _output_of(self, shipped: Observed) -> Parts:
+        if self._expected is None:
+            assert shipped.reset
+            shipped.reset()
+            shipped.run()
+            parts = shipped.output().items()
+            self._expected = {name: p.cpu() if is_tensor(p) else p for name, p in parts}
+        return self._expected
+
+
+class _Call:
+    """One config's launch. The config's hook is timed, since the job calls it at every launch."""
+
+    def __init__(self, parts: Json, index: int, tensors: _Tensors) -> None:
+        self._kernel, self._tensors = parts["kernel"], tensors
+        self._args, self._kwargs = parts["calls"][index]
+        self._named = dict(zip(self._kernel.arg_names, self._args, strict=False)) | self._kwargs
+        self._config_hook = parts["config_hooks"][index] or _nothing
+        hooks: tuple[Any, Any] = parts["hooks"] or (_nothing, _nothing)
+        self._pre_hook, self._post_hook = hooks
+        self._for_hooks = self._named if parts["hooks_take_names"] else self._args
+
+    def reset(self) -> None:
+        self._tensors.restore()
+        self._pre_hook(self._for_hooks)
+        self._tensors.after_call = functools.partial(
+            self._post_hook, self._for_hooks, exception=None
+        )
+
+    def run(self) -> None:
+        try:
+            self._config_hook(self._named)
+            self._kernel.run(*self._args, **self._kwargs)
+        except Exception as error:
+            self._tensors.after_call = None
+            self._post_hook(self._for_hooks, exception=error)
+            raise
+
+    def output(self) -> Parts:
+        """Every tensor that it was given, and how many values it writes in each.
+
+        ``torch.empty`` often hands out an earlier call's right answer, which a config that leaves
+        values unwritten would pass off as its own. So writes are counted, on other values.
+        """
+        given = {
+            place: each for name, value in self._named.items() for place, each in _in(name, value)
+        }
+        parts: Parts = snapshot(given)
+        self._tensors.restore()
+        self._pre_hook(self._for_hooks, reset_only=True)
+        self._config_hook(self._named)
+        floats = {name: each for name, each in given.items() if each.is_floating_point()}
+        marks = {name: (9 + number % 7) / 32 for number, name in enumerate(floats)}
+        with contextlib.suppress(Exception):  # it may insist on its real values
+            for name, each in floats.items():
+                each.fill_(marks[name])
+            self._kernel.run(*self._args, **self._kwargs)
+            for name, each in floats.items():
+                parts[f"the count of values written to {name}"] = int((each != marks[name]).sum())
+        return parts
+
+
+def _nothing(*args: object, **kwargs: object) -> None:
+    pass
+
+
+def _in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The tensors in an argument. A descriptor and a reinterpreted tensor have a ``base``."""
+    if isinstance(value, tuple | list):
+        for index, item in enumerate(value):
+            yield from _in(f"{name}[{index}]", item)
+    elif is_tensor(tensor := getattr(value, "base", value)) and tensor.numel():
+        yield name, tensor
