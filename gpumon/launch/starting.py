@@ -50,6 +50,20 @@ def find_spec(name: str | None) -> str | None:
     return str(path)
 
 
+def find_earlier_sweep(name: str | None) -> str | None:
+    """The absolute path of a sweep to reuse."""
+    if name is None:
+        return None
+    from gpumon.sources import opening, remote
+
+    if remote.is_remote(name):
+        raise InputError(f"To reuse {name}, first copy it here: gpumon export {name} -o run.gpumon")
+    with contextlib.closing(opening.open_source(name)) as source:
+        if source.request.job or not source.request.python:
+            raise InputError(f"{name} cannot be reused: it is not a run of `gpumon tune`.")
+        return source.origin.place
+
+
 def find_python(name: str | None) -> str:
     """A Python, given as a path, a command, or an environment's folder. Links are kept."""
     if not name:

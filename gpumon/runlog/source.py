@@ -117,6 +117,10 @@ class Source(ABC):
 
         return tables_of(self.events(samples=False))
 
+    def pieces(self) -> list["Source"]:
+        """Its shards or ranks that have begun, or else itself."""
+        return [self]
+
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> "Closeup | None":
         """What a state has thinned out of a stretch. ``kernels`` numbers the dots."""
         return None

@@ -17,7 +17,7 @@ class WorkClock:
     recent_s: list[float] = field(default_factory=list)
 
     def apply(self, event: Event) -> None:
-        if isinstance(event, Trial):
+        if isinstance(event, Trial) and not event.reused:
             self.recent_s.append(self.worked_s(event.time_s))
             del self.recent_s[:-_RECENT_TRIALS]
         elif isinstance(event, Began | StateChanged):

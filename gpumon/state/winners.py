@@ -82,24 +82,34 @@ def _time_ms(trial: Trial) -> float:
     return trial.outcome.time_ms or 0
 
 
-def _cost(trial: Trial) -> tuple[float, float]:
-    """Its time, unless another tuner ranked it by something else."""
-    score, sign = trial.outcome.score, -1 if trial.outcome.higher_is_better else 1
-    return math.inf if score is None else sign * score, _time_ms(trial)
+def cost(trial: Trial) -> tuple[float, ...]:
+    """What a group is ranked by: time, another tuner's objective, or a compiled kernel's needs."""
+    outcome = trial.outcome
+    if trial.timing == "compile_only" and (needs := outcome.resources):
+        figures = (outcome.status != "ok", needs.spill_bytes, needs.registers, needs.shared_bytes)
+        return tuple(math.inf if each is None else each for each in figures)
+    sign = -1 if outcome.higher_is_better else 1
+    return math.inf if outcome.score is None else sign * outcome.score, _time_ms(trial)
 
 
-def _is_disturbed(trial: Trial) -> bool:
-    return bool(trial.contended or trial.throttled)
+def _conditions(trial: Trial) -> tuple[bool, bool]:
+    """A disturbed timing, or another day's, says little beside a clean one of today."""
+    return bool(trial.contended or trial.throttled), trial.reused
 
 
-def _kind(trial: Trial) -> tuple[bool, int | None]:
+def _kind(trial: Trial) -> tuple[object, ...]:
     """One kind's times may all come to nothing, so they must not crowd out another's."""
-    return _is_disturbed(trial), trial.outcome.output_class
+    return _conditions(trial), trial.outcome.output_class
 
 
-def _leaders(trials: list[Trial]) -> list[Trial]:
-    close = sum(_time_ms(trial) <= _CLOSE_TO_BEST * _time_ms(trials[0]) for trial in trials)
-    return trials[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
+def leaders_of(fastest: list[Trial]) -> list[Trial]:
+    """Those that were timed under the same conditions send their own."""
+    chosen = []
+    for conditions in dict.fromkeys(map(_conditions, fastest)):
+        trials = [each for each in fastest if _conditions(each) == conditions]
+        close = sum(_time_ms(each) <= _CLOSE_TO_BEST * _time_ms(trials[0]) for each in trials)
+        chosen += trials[: min(max(_ALWAYS_FINALISTS, close), _MAX_FINALISTS)]
+    return sorted(chosen, key=_time_ms)
 
 
 @dataclass(eq=False)
@@ -142,12 +152,9 @@ class Group:
         return is_timed if self.final is None else bool(self._challengers())
 
     def finalists(self) -> list[Trial]:
-        """A disturbed timing says little beside a clean one, so each kind sends its own."""
         if (challengers := self._challengers()) and (winner := self.winner()):
             return [*challengers[: _MAX_FINALISTS - 1], winner.trial]
-        kinds = ([t for t in self.fastest if _is_disturbed(t) == kind] for kind in (False, True))
-        chosen = [trial for trials in kinds if trials for trial in _leaders(trials)]
-        return sorted(chosen, key=_time_ms)
+        return leaders_of(self.fastest)
 
     def _challengers(self) -> list[Trial]:
         """Those that beat the final's winner, and were kept out of it by lucky first timings."""
@@ -165,7 +172,7 @@ class Group:
         if (output_class := trial.outcome.output_class) is not None:
             self.classes[output_class] = self.classes.get(output_class, 0) + 1
         if trial.outcome.time_ms is not None:
-            bisect.insort(self.fastest, trial, key=_cost)
+            bisect.insort(self.fastest, trial, key=cost)
             self.numbers[trial.candidate.id] = number
             if len(self.fastest) > _KEPT:
                 self._drop_slowest()
@@ -273,7 +280,7 @@ class Group:
                 entrants += [(f.time_ms or 0, trials[f.id], f, group.final) for f in finalists]
             else:
                 entrants += [(t.outcome.time_ms or 0, t, None, None) for t in group.fastest[:3]]
-        entrants.sort(key=lambda each: (_cost(each[1])[0], each[0]))
+        entrants.sort(key=lambda each: (cost(each[1])[0], each[0]))
         configs: set[bytes] = set()
         ids: set[int] = set()
         finalists_kept = []
@@ -288,7 +295,7 @@ class Group:
             finalists_kept += [replace(finalist, id=trial.candidate.id)] if finalist else []
         if entrants and (final := entrants[0][3]):
             merged.final, merged.finals = replace(final, finalists=finalists_kept), 1
-        merged.fastest.sort(key=_cost)
+        merged.fastest.sort(key=cost)
         return merged
 
 

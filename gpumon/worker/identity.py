@@ -13,9 +13,10 @@ from pathlib import Path
 
 from gpumon.worker.loaded_code import LoadedCode, digest, digest_of
 
-__all__ = ["ABSENT", "CORES", "THREADS", "UNSET", "Identity", "digest", "imported_names"]
+__all__ = ["Identity", "digest", "imported_names"]
 
 ABSENT, UNSET = "absent", "unset"
+SPEC, SPACE = "the spec", "the search space"
 CORES = "the number of cores"
 THREADS = "$OMP_NUM_THREADS"
 """It is there even if unset, which shows that variables were looked at."""
@@ -144,7 +145,7 @@ def _beside_the_spec(path: Path, source: bytes, imports: set[str]) -> dict[str, 
                 with contextlib.suppress(OSError, SyntaxError, ValueError):
                     local[str(relative)] = digest(content := file.read_bytes())
                     pending |= imported_names(ast.parse(content), relative.parent.parts) - seen
-    found = {"Python": platform.python_version(), "the spec": digest(source)}
+    found = {"Python": platform.python_version(), SPEC: digest(source)}
     found.update(sorted(local.items()))
     for name in sorted(libraries - sys.stdlib_module_names - {"gpumon"}):
         if version := _version_of(name):

@@ -6,7 +6,7 @@ import linecache
 import sys
 import traceback
 import types
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gpumon.errors import InputError
@@ -14,6 +14,7 @@ from gpumon.spec import MARKED, Kernel
 from gpumon.worker import seeding
 from gpumon.worker.failures import locate, shorten
 from gpumon.worker.identity import Identity, imported_names
+from gpumon.worker.spec_code import SpecCode
 
 _MACHINERY = (f"{Path(__file__).parents[1]}/", "<frozen importlib")
 
@@ -24,6 +25,8 @@ class Spec:
     kernels: list[Kernel]
     imports: set[str]
     identity: Identity
+    code: dict[str, str] = field(default_factory=dict)
+    """For each kernel, a digest of the spec without its search space."""
 
     @property
     def uses_torch(self) -> bool:
@@ -47,7 +50,9 @@ def load_spec(path: str, source: bytes) -> Spec:
         exec(compile(tree, path, "exec", dont_inherit=True), module.__dict__)
     except BaseException as error:
         raise InputError(_users_traceback(error, path) + locate(error, path)) from error
-    return Spec(path, _kernels_in(module, path), imported_names(tree), identity)
+    kernels, code = _kernels_in(module, path), SpecCode(tree, vars(module))
+    digests = {kernel.name: code.digest_of(kernel) for kernel in kernels}
+    return Spec(path, kernels, imported_names(tree), identity, digests)
 
 
 def _users_traceback(error: BaseException, path: str) -> str:

@@ -113,6 +113,10 @@ class MergedSource(Source):
         yield from merged_tables(shares, numbers)
         self._gather_damage()
 
+    def pieces(self) -> list[Source]:
+        self.snapshot()
+        return [source for _, _, source in self._placed()]
+
     def closeup(self, start_s: float, end_s: float, kernels: list[str]) -> Closeup | None:
         bucket_s, parts, placed = bucket_for(end_s - start_s, 2 * BUCKETS), [], self._placed()
         deadline_s = time.monotonic() + _CLOSEUP_PATIENCE_S
