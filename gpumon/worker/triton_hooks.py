@@ -8,6 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpumon.worker.channel import Json
+from gpumon.worker.rehearsal import rehearse
+
 
 class TritonWatch:
     """Notes which kernels a candidate uses, and lets go of the device while they compile."""
@@ -17,6 +20,8 @@ class TritonWatch:
         self._compile: Any = None
         self._watching = False
         self.kernels: list[Any] = []
+        self.crash: Json | None = None
+        """While this is set, each compile is tried in a fork first."""
 
     @property
     def compile_ms(self) -> float | None:
@@ -51,6 +56,7 @@ class TritonWatch:
         if not self._watching or threading.current_thread() is not threading.main_thread():
             return self._compile(*args, **options)
         with self._off_device():
+            rehearse(lambda: self._compile(*args, **options), self.crash)
             began = time.perf_counter()
             kernel = self._compile(*args, **options)
             kernel._gpumon_compile_ms = (time.perf_counter() - began) * 1000
