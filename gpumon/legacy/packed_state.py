@@ -21,7 +21,7 @@ _KEPT = (
     *("request", "time_s", "status", "began", "plan", "first_device", "first_model", "done"),
     *("clock", "exit_code", "parts", "verdicts", "segment_began"),
 )
-_OF_TRIALS = ("statuses", "failures", "compiled", "compiled_count", "kernels", "best_so_far")
+_OF_TRIALS = ("statuses", "failures", "compiled_count", "kernels", "best_so_far")
 
 
 def upgraded(content: bytes, kind: type) -> object:

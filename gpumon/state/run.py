@@ -42,6 +42,12 @@ class RunState(CurrentState):
     segment_began: tuple[float, int] | None = None
     """When the newest segment did, and how many trials were done by then."""
 
+    @property
+    def lacks_finals(self) -> bool:
+        """Whether a stop would leave a sweep's winners with only their first timings."""
+        groups = self.trials.groups.values()
+        return self.request.job is None and any(group.needs_final for group in groups)
+
     def device_of(self, event: Trial | Retimed | CrossChecked) -> str | None:
         """The model of GPU that a result is ranked under, if that is not the run's first."""
         if self.request.job is None:  # a shard may be requeued to another model

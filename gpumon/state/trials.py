@@ -1,5 +1,6 @@
 """A run's trials: counts, winners and causes of all of them, and the latest ones whole."""
 
+import bisect
 import math
 from array import array
 from collections import defaultdict
@@ -12,7 +13,7 @@ from gpumon.state.causes import Causes
 from gpumon.state.dots import Staircase, descend, height_of
 from gpumon.state.placement import Clock, Placed, Placement
 from gpumon.state.series import Numbers, check_lengths
-from gpumon.state.winners import Group, Groups, Winner, group_key
+from gpumon.state.winners import Group, Groups, Winner, cost, group_key
 
 KEPT_EXAMPLES = 50
 
@@ -26,9 +27,11 @@ class Trials:
     """How many came before ``latest``."""
     statuses: dict[str, int] = field(default_factory=dict)
     failures: list[tuple[int, Trial]] = field(default_factory=list)
-    """The first few, with their numbers, as is ``compiled``."""
-    compiled: list[tuple[int, Trial]] = field(default_factory=list)
+    """The first few, with their numbers."""
+    leanest: dict[str, list[tuple[int, Trial]]] = field(default_factory=dict)
+    """For each group that was only compiled, the few that need least, in order."""
     compiled_count: int = 0
+    reused: int = 0
     kernels: dict[str, int] = field(default_factory=dict)
     """The number that each has in the dots of a plot."""
     groups: Groups = field(default_factory=Groups)
@@ -46,6 +49,10 @@ class Trials:
     @property
     def failed(self) -> int:
         return sum(count for status, count in self.statuses.items() if status != "ok")
+
+    @property
+    def compiled(self) -> list[tuple[int, Trial]]:
+        return [row for ranked in self.leanest.values() for row in ranked]
 
     def winners(self) -> list[Winner]:
         return [winner for group in self.groups.values() if (winner := group.winner())]
@@ -74,14 +81,19 @@ class Trials:
             self.failures.append((number, trial))
         if trial.timing == "compile_only" and trial.outcome.resources:
             self.compiled_count += 1
-            if len(self.compiled) < KEPT_EXAMPLES:
-                self.compiled.append((number, trial))
+            self._rank(key, number, trial)
+        self.reused += trial.reused
         self.kernels.setdefault(candidate.kernel, len(self.kernels))
         group.add(trial, number)
         is_timed = trial.timing in ("measured", "estimated")
         if is_timed and not math.isnan(height := height_of(trial)):
             descend(self.best_so_far.setdefault(key, []), trial.time_s, height)
         return trial
+
+    def _rank(self, key: str, number: int, trial: Trial) -> None:
+        ranked = self.leanest.setdefault(key, [])
+        bisect.insort(ranked, (number, trial), key=lambda each: (cost(each[1]), each[0]))
+        del ranked[KEPT_EXAMPLES:]
 
     def revise(self, event: Retimed | CrossChecked, device: str | None) -> dict[int, Trial]:
         """Returns the trials at hand that have changed, by their numbers."""
@@ -138,18 +150,15 @@ class Trials:
         for place, own in parts:
             merged.forgotten += own.forgotten + len(own.latest)
             merged.compiled_count += own.compiled_count
+            merged.reused += own.reused
             merged.revised += own.revised
             for status, count in own.statuses.items():
                 merged.statuses[status] = merged.statuses.get(status, 0) + count
-            for examples, kept in (
-                (own.failures, merged.failures),
-                (own.compiled, merged.compiled),
-            ):
-                kept += [
-                    (int(place.trial_numbers[number - 1]), _placed(trial, place))
-                    for number, trial in examples[: max(0, KEPT_EXAMPLES - len(kept))]
-                    if 0 < number <= len(place.trial_numbers)
-                ]
+            merged.failures += _renumbered(own.failures, place)
+            del merged.failures[KEPT_EXAMPLES:]
+            for key, ranked in own.leanest.items():
+                for number, trial in _renumbered(ranked, place):
+                    merged._rank(key, number, trial)
         merged.counted_causes = Causes.merge(own.causes() for _, own in parts)
         merged._merge_winners(parts)
         return merged
@@ -183,6 +192,11 @@ class Trials:
 
 def _placed(trial: Trial, place: Placement) -> Trial:
     return replace(trial, time_s=place.clock.of(trial.time_s), source=place.source(trial.source))
+
+
+def _renumbered(examples: list[tuple[int, Trial]], place: Placement) -> list[tuple[int, Trial]]:
+    numbers = place.trial_numbers
+    return [(int(numbers[n - 1]), _placed(t, place)) for n, t in examples if 0 < n <= len(numbers)]
 
 
 def _device_of(place: Placement, group: Group) -> str | None:

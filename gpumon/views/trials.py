@@ -1,14 +1,19 @@
 """Single trials: the tables of those that failed or only compiled, and all that is known of one."""
 
+from typing import Any
+
+from msgspec.structs import asdict
+
 from gpumon.protocol.events import Trial
 from gpumon.protocol.records import Footprint, Resources
 from gpumon.state.run import RunState
 from gpumon.state.winners import gb_per_s, group_key, tflops
 from gpumon.units import format_kernel, format_ms, format_rate, format_size, format_values
 from gpumon.views import wording
-from gpumon.views.columns import Column, figure
+from gpumon.views.columns import Column, Grid, figure
 
 NumberedTrial = tuple[int, Trial]
+_COMPILED_ROWS, _LEAST_OF_A_GROUP = 40, 3
 
 
 def _needs(row: NumberedTrial) -> Resources:
@@ -24,14 +29,35 @@ WHICH: list[Column[NumberedTrial]] = [
 STATUS = Column[NumberedTrial]("Status", lambda row: wording.status_label(row[1].outcome.status))
 ERROR = Column[NumberedTrial]("Error", lambda row: wording.first_line(row[1]), long="prose")
 FAILED = [*WHICH, STATUS, ERROR]
-COMPILED: list[Column[NumberedTrial]] = [
-    *WHICH,
-    STATUS,
-    figure("Compile", lambda row: row[1].outcome.compile_ms, format_ms),
-    figure("Registers", lambda row: _needs(row).registers, str),
+NEEDS: list[Column[NumberedTrial]] = [
     figure("Spills", lambda row: _needs(row).spill_bytes),
+    figure("Registers", lambda row: _needs(row).registers, str),
     figure("Shared", lambda row: _needs(row).shared_bytes),
 ]
+_COMPILE: Column[NumberedTrial] = figure(
+    "Compile", lambda row: row[1].outcome.compile_ms, format_ms
+)
+COMPILED = [*WHICH, STATUS, *NEEDS, _COMPILE]
+
+
+def compiled(state: RunState) -> Grid[NumberedTrial]:
+    """The first of each kernel and shape."""
+    groups = state.trials.leanest.values()
+    count = max(_LEAST_OF_A_GROUP, _COMPILED_ROWS // max(1, len(groups)))
+    order = "Ranked by spills, then registers, then shared memory. That is no measure of speed."
+    rows = [row for ranked in groups for row in ranked[:count]]
+    return Grid([*WHICH, STATUS, *NEEDS, _COMPILE], rows, order)
+
+
+def compiled_rows(state: RunState) -> list[dict[str, Any]]:
+    """For the JSON report: those that fit."""
+    return [
+        {"kernel": each.kernel, "shape": each.shape, "rank": rank, "config": each.config}
+        | asdict(_needs(row))
+        for ranked in state.trials.leanest.values()
+        for rank, row in enumerate(ranked, 1)
+        if (each := row[1].candidate) and row[1].outcome.status == "ok"
+    ]
 
 
 def _listed(*parts: tuple[object, str]) -> str:
@@ -88,6 +114,7 @@ def describe(trial: Trial, state: RunState) -> str:
             (memory.gpu_left_bytes, f"GPU left {format_size(memory.gpu_left_bytes)}"),
         ),
         "Checked": f"against {checker}" if outcome.checked else "no",
+        "Reused": trial.reused and f"from {state.request.reuse or 'an earlier run'}",
         "Worker": trial.pid and f"{trial.worker or 'main'} (PID {trial.pid})",
         "GPU": trial.gpu,
         "Slowed": trial.throttled,

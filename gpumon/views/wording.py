@@ -111,7 +111,8 @@ def count_done(state: "RunState") -> str:
 
 def count_statuses(state: "RunState") -> str:
     counts = sorted(state.trials.statuses.items(), key=lambda item: (item[0] != "ok", -item[1]))
-    return ", ".join(f"{count:,} {status_label(status)}" for status, count in counts)
+    reused = f" ({state.trials.reused:,} reused)" if state.trials.reused else ""
+    return ", ".join(f"{count:,} {status_label(status)}" for status, count in counts) + reused
 
 
 def part_state(state: PartState) -> str:

@@ -16,7 +16,7 @@ _EXACT = ("time_s", "trial")
 _ROUNDED = ("took_s", "time_ms", "spread_ms", "compile_ms", "flops", "bytes", "worker", "shard")
 _RESOURCES = ("registers", "spill_bytes", "shared_bytes")
 _FOOTPRINT = ("left_bytes", "peak_bytes", "gpu_left_bytes", "gpu_peak_bytes", "gpu_peak_exact")
-_NUMBERS = (*_EXACT, *_ROUNDED, *_RESOURCES, *_FOOTPRINT, "contended")
+_NUMBERS = (*_EXACT, *_ROUNDED, *_RESOURCES, *_FOOTPRINT, "contended", "reused")
 _UNSEARCHED = ("timing", "timed_by")
 _MAX_CHARACTERS = 2000
 _MAX_PIECES = 64
@@ -161,8 +161,9 @@ class TrialStore:
             chosen &= (ended_s >= stretch[0]) & (ended_s - self["took_s"] <= stretch[1])
         for word in words:
             has_it = (self.words["throttled"].codes > 0) & (word in "throttled")
-            if word in "contended" and self.has("contended"):
-                has_it |= self["contended"] > 0
+            for flag in ("contended", "reused"):
+                if word in flag and self.has(flag):
+                    has_it |= self[flag] > 0
             for name, column in self.words.items():
                 if name not in _UNSEARCHED and (hits := column.having(word)) is not None:
                     has_it |= hits

@@ -127,7 +127,8 @@ class TrialTable(Table[int]):
             return "bad" if name == "status" and self._store.words[name][row] != "ok" else None
 
         def text(row: int) -> str:
-            return show(self._store.words[name][row])
+            is_reused = name == "status" and self._store.number("reused", row)
+            return show(self._store.words[name][row]) + (", reused" if is_reused else "")
 
         column = Column(header, text, tone=tone, optional=optional)
         return self._add(column, name, lambda store: store.words[name].ranks())

@@ -58,6 +58,8 @@ def read_overview(run: Path) -> Overview | None:
         overview = unpack((run / FILE).read_bytes(), Overview)
     except (OSError, ValueError):
         return None
+    if overview.state.trials.compiled_count and not overview.state.trials.leanest:
+        return None  # of a release that did not rank them
     # An earlier release, whose notices have no code, went on counting a failed finalist as ok.
     notices = overview.state.log.notices
     return None if any(n.kind == "finalists" and not n.code for n in notices) else overview
