@@ -2,9 +2,8 @@
 
 import contextlib
 import signal
-import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
 
 import click
@@ -14,6 +13,7 @@ from rich.text import Text
 
 from gpumon.cli.open_app import show_window
 from gpumon.cli.options import check_viewer
+from gpumon.cli.stopping import is_attended, wants_finals
 from gpumon.cli.tables import print_result
 from gpumon.errors import GpumonError, InputError
 from gpumon.findings.log import terminal_line
@@ -30,7 +30,7 @@ _PLAIN_LINE_EVERY_S = 10.0
 _REDRAW_EVERY_S = 0.25
 _DETACH_PATIENCE_S = 15.0
 _UNSAID = ("start_failed", "retry")
-_SAID_EARLY = ("changed", "gpu", "disk", "shortage", "moved", "frozen")
+_SAID_EARLY = ("changed", "reuse", "gpu", "disk", "shortage", "moved", "frozen")
 """Even before the plan is known."""
 _ROUTINE = ("start", "finish", "stop", "restart", "retire")
 """From many shards, these would bury the rest."""
@@ -60,6 +60,12 @@ class _Display:
     def __exit__(self, *_: object) -> None:
         if not self._bar.disable:
             self._bar.stop()
+
+    @contextlib.contextmanager
+    def hidden(self) -> Iterator[None]:
+        self.__exit__()
+        yield
+        self.__enter__()
 
     def say(self, text: str) -> None:
         self._console.print(Text(printable(text)), soft_wrap=True)
@@ -100,13 +106,36 @@ def _is_finding(event: Event) -> bool:
     return isinstance(event, Notice) and event.series is not None
 
 
-def _stop_on_signals(launched: Launched) -> None:
-    def stop(number: int, _: FrameType | None) -> None:
-        signal.signal(number, signal.SIG_DFL)  # a second one ends this viewer at once
-        launched.pipe.send(Stop("gpumon received SIGTERM." if number == signal.SIGTERM else None))
+class _Interrupts:
+    """Ctrl-C stops the run. In a terminal it first offers the finals, which another one ends."""
 
-    signal.signal(signal.SIGINT, stop)
-    signal.signal(signal.SIGTERM, stop)
+    def __init__(self, send: Callable[[Stop], object], at_once: bool) -> None:
+        """``at_once`` is whether a signal's handler may call ``send``."""
+        self._send, self._at_once = send, at_once
+        self._is_pending = self._may_offer = self._has_offered = False
+        signal.signal(signal.SIGINT, self._interrupt)
+
+    def _interrupt(self, number: int, _: FrameType | None) -> None:
+        self._may_offer &= not self._is_pending
+        self._is_pending = self._may_offer or not self._at_once
+        if not self._may_offer:
+            signal.signal(number, signal.SIG_DFL)  # the next one ends this viewer at once
+        if not self._is_pending:
+            self._send(Stop())
+
+    def attend(self, state: RunState, display: _Display) -> None:
+        if not self._is_pending:
+            self._may_offer = not self._has_offered and state.lacks_finals and is_attended()
+        elif state.is_live:
+            may_offer, self._has_offered = self._may_offer, True
+            self._may_offer = self._is_pending = False
+            with display.hidden():
+                after_finals = may_offer and wants_finals(state, self._is_repeated)
+            self._is_pending = False
+            self._send(Stop(after_finals=after_finals))
+
+    def _is_repeated(self) -> bool:
+        return signal.getsignal(signal.SIGINT) is signal.SIG_DFL
 
 
 def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> int:
@@ -114,7 +143,13 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
     if gui:
         return show_window(start=lambda: start().feed)
     launched = start()
-    _stop_on_signals(launched)
+
+    def terminate(number: int, _: FrameType | None) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        launched.pipe.send(Stop("gpumon received SIGTERM."))
+
+    signal.signal(signal.SIGTERM, terminate)
+    interrupts = _Interrupts(launched.pipe.send, at_once=True)
     folder = launched.feed.folder
     state = RunState(folder.meta.request)
     detach_by_s = time.monotonic() + _DETACH_PATIENCE_S
@@ -138,6 +173,7 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
                     display.say(event.message)
             if detach and state.is_live and (announced or time.monotonic() > detach_by_s):
                 break
+            interrupts.attend(state, display)
             display.show(state)
         else:
             state.lose_backend()
@@ -167,22 +203,14 @@ def follow(start: Callable[[], Source], detach: bool, gui: bool) -> int:
 
 
 def _show_until_ended(source: Source) -> RunState:
-    interrupted = threading.Event()
-
-    def interrupt(number: int, _: FrameType | None) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        interrupted.set()
-
-    signal.signal(signal.SIGINT, interrupt)
     state, link, standing = RunState(source.request), None, ""
     told: int | None = None
     with _Display() as display:
+        interrupts = _Interrupts(lambda stop: display.say(source.send(stop)), at_once=False)
         display.say(f"Following {source.origin.place}. Ctrl-C stops the sweep.")
         for batch in source.batches():
             batch.apply_to(state)
-            if interrupted.is_set() and state.is_live:
-                interrupted.clear()
-                display.say(source.send(Stop()))
+            interrupts.attend(state, display)
             for notice in state.log.notices_after(told) if told is not None else []:
                 is_routine = state.parts and notice.kind in _ROUTINE
                 if not is_routine and (news := _news(notice, state)):

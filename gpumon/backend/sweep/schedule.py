@@ -18,7 +18,7 @@ from gpumon.protocol.events import (
     TrialStarted,
 )
 from gpumon.protocol.records import LIVE_STATES, Candidate, TimedBy
-from gpumon.state.winners import Group, Groups, group_key
+from gpumon.state.winners import Group, Groups, group_key, leaders_of
 
 _BATCH = 256
 _RUN_ALONE_AFTER = 2
@@ -81,7 +81,7 @@ class Schedule:
     def __init__(self, max_trials: int | None, shard: Shard | None = None) -> None:
         """``max_trials`` is of the whole sweep, so its shards together try the same sample."""
         self._shard, self._is_shard = shard or Shard(), shard is not None
-        self.was_cut_short = False
+        self.was_cut_short = self.is_stopping = False
         self._max_trials = max_trials
         self._finished_earlier: set[int] = set()
         self._open_earlier: set[int] = set()
@@ -120,7 +120,7 @@ class Schedule:
     @property
     def has_candidates(self) -> bool:
         """Whether any are yet to be handed out."""
-        return self._position is not None or bool(self._queue)
+        return not self.is_stopping and (self._position is not None or bool(self._queue))
 
     @property
     def _swept(self) -> bool:
@@ -221,19 +221,27 @@ class Schedule:
         self._queue.clear()
         self._position = None
 
+    def stop_after_finals(self) -> bool:
+        """The same, but the rest are left for a resume. False if no finals are to come."""
+        has_finals = any(group.needs_final for group in self._groups.values())
+        self.is_stopping |= has_finals and self.has_candidates
+        return has_finals
+
     def _new_job(self) -> Assignment | None:
-        if self._queue:
+        if self._queue and not self.is_stopping:
             candidate = self._queue.popleft()
             group = self._groups.of(candidate, self._later_device)
-            sketch = self.vote_of(group).sketch_of(group.fastest[0]) if group.fastest else None
-            measure = Measure(candidate, group.best_ms, best_sketch=sketch)
+            best = next((each for each in group.fastest if not each.reused), None)
+            best_ms = best.outcome.time_ms if best else None
+            sketch = self.vote_of(group).sketch_of(best) if best else None
+            measure = Measure(candidate, best_ms, best_sketch=sketch)
             return Assignment(measure, backend_deaths=self._backend_deaths[candidate.id])
-        if self._position is not None and not self._listing:
+        if self._position is not None and not (self._listing or self.is_stopping):
             self._listing = True
             return Assignment(List(self._position, _BATCH))
         for group, step in self._unsettled() if self._swept else ():
             if step is None:
-                return Assignment(_final_of(group))
+                return Assignment(_final_of(self._finalists_of(group)))
             if step.to_borrow:
                 return Assignment(Measure(step.to_borrow, group.best_ms), is_borrowed=True)
             if step.to_compare:
@@ -249,14 +257,24 @@ class Schedule:
         ]
         for group in groups.values():
             if group.device == device and group not in in_hand and group not in self._settled:
-                if (step := self.vote_of(group).next_step(group)) or group.needs_final:
+                if self.is_stopping:
+                    if group.final is None and group.needs_final:
+                        yield group, None
+                elif (step := self.vote_of(group).next_step(group)) or group.needs_final:
                     yield group, step
                 else:
                     self._settled.add(group)
 
+    def _finalists_of(self, group: Group) -> list[Trial]:
+        """A vote's rulings would outlast a resume, so a stop only goes by the commonest output."""
+        if not (self.is_stopping and group.classes):
+            return group.finalists()
+        commonest = max(group.classes, key=group.classes.__getitem__)
+        alike = [each for each in group.fastest if each.outcome.output_class == commonest]
+        return leaders_of(alike or group.fastest)
 
-def _final_of(group: Group) -> Compare:
-    trials = group.finalists()
+
+def _final_of(trials: list[Trial]) -> Compare:
     first_ms = [trial.outcome.time_ms or 0 for trial in trials]
     # A graph's times and the events' differ in kind, so all are to be taken one way.
     used = {trial.outcome.timed_by for trial in trials}

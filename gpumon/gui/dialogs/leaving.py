@@ -1,5 +1,6 @@
-"""What becomes of a live run when its tab closes."""
+"""What becomes of a live run when its tab closes, or when it is stopped."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from PySide6.QtWidgets import QMessageBox, QWidget
@@ -39,6 +40,21 @@ def may_leave(parent: QWidget, models: list["RunModel"]) -> bool:
     box.buttonClicked.connect(lambda chosen: roles.append(box.buttonRole(chosen)))
     box.exec()
     return any(role != QMessageBox.ButtonRole.RejectRole for role in roles)
+
+
+def stop_sweep(parent: QWidget, model: "RunModel") -> None:
+    if not model.state.lacks_finals:
+        model.send(Stop())
+        return
+    text = (
+        "The fastest candidates have been timed only once, and one timing can be lucky. "
+        "Either way, the sweep can be resumed."
+    )
+    answers: dict[str, Callable[[], object]] = {
+        "&Time the finalists, then stop": lambda: model.send(Stop(after_finals=True)),
+        "Stop &now": lambda: model.send(Stop()),
+    }
+    question(parent, "Time the finalists first?", text, answers, {}).open()
 
 
 def _is_held(model: "RunModel") -> bool:

@@ -3,6 +3,7 @@
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QProgressBar, QWidget
 
+from gpumon.gui.dialogs.leaving import stop_sweep
 from gpumon.gui.kit.layouts import FLUSH, hbox, vbox
 from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, label, restyle
 from gpumon.gui.model import glance
@@ -25,7 +26,7 @@ class RunHeader(QWidget):
         self.pause = button("Pause", self._pause_or_continue)
         self._job = model.state.request.job
         self.stop = button("Stop…" if self._job else "Stop", self._stop)
-        self.stop.setToolTip("End the job." if self._job else "End the run now. It can be resumed.")
+        self.stop.setToolTip("End the job." if self._job else "End the run. It can be resumed.")
         self.detach = button("Detach", lambda: model.send(Stop()))
         self.detach.setToolTip("Stop watching. The job goes on.")
         self.restart_job = button("Restart job…", lambda: model.send(RestartJob()))
@@ -98,7 +99,7 @@ class RunHeader(QWidget):
 
     def _stop(self) -> None:
         if self._job is None:
-            self._model.send(Stop())
+            stop_sweep(self, self._model)
             return
         text = (
             f"{self._job.name} and every process that it started will be asked to end, and killed "

@@ -41,6 +41,7 @@ _FEW_WORKERS = 8
 _PROMPT_S = 0.16
 _LOGGED_OUT = "The link to its host has closed. Zooming in and exporting need it."
 _MOMENT_S = 600
+_REASON_LINES = 10
 _SIZES = {"across": [900, 330], "down": [680, 320]}
 
 
@@ -306,6 +307,9 @@ class RunView(QWidget):
         model, state = self.model, self.model.state
         is_quiet = model.loading or (state.state == "running" and not state.parts)
         reason = None if is_quiet else endings.in_full(state)
+        if reason and len(rows := reason.splitlines()) > _REASON_LINES:  # a traceback
+            kept = [rows[0], "… The Events tab has it all.", *rows[2 - _REASON_LINES :]]
+            reason = "\n".join(kept)
         is_grave = bool(reason) and endings.standing(state) in ("failed", "interrupted", "died")
         if is_snapshot(model):
             reason, is_grave = "This copy was made while the run was still going.", False
