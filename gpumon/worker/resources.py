@@ -6,6 +6,7 @@ from typing import Any
 
 from gpumon.units import KIB, format_size
 from gpumon.worker.channel import Json
+from gpumon.worker.triton_fit import hook
 
 # The most shared memory (AMD: LDS) that one block can ask for.
 SHARED_KIB = {
@@ -60,6 +61,7 @@ def _amd_figure(assembly: str, name: str) -> int | None:
     return int(match[1]) if match else None
 
 
+@hook("triton_resources").guard
 def resources_of(kernels: list[Any]) -> Json | None:
     """The largest needs among the kernels that one candidate launched. Spills are per thread."""
     needs = []
@@ -68,7 +70,7 @@ def resources_of(kernels: list[Any]) -> Json | None:
             attributes = _cubin_attributes(kernel.asm["cubin"])
             registers, spill_bytes = attributes.get(_REGISTER_COUNT), attributes.get(_STACK_SIZE)
         else:
-            assembly = kernel.asm.get("amdgcn", "")
+            assembly = kernel.asm["amdgcn"]
             spilled = _amd_figure(assembly, "vgpr_spill_count")
             registers, spill_bytes = _amd_figure(assembly, "vgpr_count"), spilled and 4 * spilled
         needs.append((registers, spill_bytes, kernel.metadata.shared))

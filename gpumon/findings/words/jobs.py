@@ -28,6 +28,16 @@ HOOKS = {
     "triton_winners": HookUse("Triton", "launches", "The job runs as it would without --winners."),
     "triton_workers": HookUse("Triton", "autotuner", "The job tunes in place, as without --tune."),
     "triton_space": HookUse("Triton", "launches", "--kernel is launched as the job has it."),
+    "triton_watch": HookUse(
+        "Triton", "compiler", "Trials have no compile times or resources, and compile in turns."
+    ),
+    "triton_resources": HookUse(
+        "Triton", "compiled kernels", "Trials do not show registers, spills or shared memory."
+    ),
+    "triton_launches": HookUse(
+        "Triton", "launches", "Winners do not record their kernels, which apply() checks."
+    ),
+    "triton_interpreter": HookUse("Triton", "interpreter", "Loops may need NumPy 2.3 or older."),
     "tinygrad": HookUse("tinygrad", "BEAM search", _PRINTS.format("DEBUG=2"), has_trials=True),
     "inductor": HookUse("PyTorch", "max-autotune", _FROM_LOGS, has_trials=True),
     "inductor_pointwise": HookUse(
