@@ -28,7 +28,7 @@ class HookReports:
         if facts.use.has_trials:
             self._ledger.abandon(pid)
         if self._failed.setdefault(facts.hook, facts) is facts:
-            self._findings.post(finding(f"Hook on {facts.name}", facts))
+            self._findings.post(finding(f"Hook {facts.hook}", facts))
             self.check_caps()
 
     def check_caps(self) -> None:
