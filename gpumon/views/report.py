@@ -14,7 +14,7 @@ from gpumon.state.findings import Finding
 from gpumon.state.parts import Part
 from gpumon.state.run import RunState
 from gpumon.state.winners import Winner, gb_per_s, tflops
-from gpumon.views import caps, endings
+from gpumon.views import caps, endings, trials
 
 _MAX_CAUSES = 20
 _OBJECTIVE = ("objective", "score", "higher_is_better")
@@ -85,6 +85,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
             "device_name": plan.device_name if plan else None,
             "timing": plan.timing if plan else None,
             "candidates": plan.total if plan and not job else None,
+            "reused": state.trials.reused,
             "limits": state.limits.reported(),
             "identity": plan.identity if plan else {},
         },
@@ -116,6 +117,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
         "omitted_processes": state.processes.omitted,
         "trials": {"total": state.done, "ok": 0, **state.trials.statuses},
         "best": [winner_row(winner, device) for winner in state.trials.winners()],
+        "compiled": trials.compiled_rows(state),
         "steps": {
             "total": steps.count,
             "compiling": steps.compiling,
