@@ -20,6 +20,7 @@ from gpumon.protocol.events import (
 from gpumon.state.current import CurrentState
 from gpumon.state.curves import BUCKETS, Curves
 from gpumon.state.findings import Findings, died
+from gpumon.state.inspections import Inspections
 from gpumon.state.log import Log
 from gpumon.state.processes import Processes
 from gpumon.state.series import bucket_for
@@ -37,6 +38,7 @@ class RunState(CurrentState):
     log: Log = field(default_factory=Log)
     findings: Findings = field(default_factory=Findings)
     verdicts: LatestVerdicts = field(default_factory=LatestVerdicts)
+    inspections: Inspections = field(default_factory=Inspections)
     first_model: str | None = None
     """Of the GPU that a job's first trial ran on."""
     segment_began: tuple[float, int] | None = None
@@ -111,6 +113,7 @@ class RunState(CurrentState):
                 self.curves.apply(event, self)
                 self.log.apply(event, self.processes)
                 self.findings.apply(event)
+                self.inspections.apply(event)
                 self.verdicts.apply(event)
                 self.verdicts.trim(self.processes.trim())
 
