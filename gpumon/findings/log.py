@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from msgspec.structs import replace
 
-from gpumon.findings.kinds import harm_in_s, in_words, kind_of, level_of
+from gpumon.findings.kinds import harm_in_s, in_words, is_said, level_of
 from gpumon.findings.setup import fitted, setup_of
 from gpumon.protocol.events import Event, Found, Level, Notice, withdrawn
 from gpumon.state.current import CurrentState
@@ -52,7 +52,8 @@ class _Pacer:
             pause_s = max(pause_s, min(_MAX_PAUSE_S, soonest_s / 4))  # a slow leak can wait
         if self.sent == level == "alarm":
             # The host's limit is told of by the pressure finding, which every run has.
-            has_passed = left_s == 0 and (found.forecast is None or bool(found.forecast.gpu))
+            forecast = found.forecast
+            has_passed = left_s == 0 and not (forecast and not (forecast.gpu or forecast.metric))
             has_shrunk = 0 < left_s < _SHRUNK * self._left_s and since_s >= _MIN_REMINDER_S
             is_due = has_shrunk or (has_passed and self._left_s > 0)
         elif is_due := self.sent != level and since_s >= pause_s:
@@ -119,7 +120,7 @@ class FindingLog:
 
 def _announcement(found: Found, is_sent: bool) -> Notice:
     """A finding's row among the events."""
-    code = found.level if is_sent or kind_of(found).is_said else "quiet"
+    code = found.level if is_sent or is_said(found) else "quiet"
     message, reason = in_words(found).message, found.kind.replace("_", " ")
     return Notice(found.time_s, found.kind, message, reason, series=found.series, code=code)
 

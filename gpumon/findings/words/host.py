@@ -68,10 +68,14 @@ class NearLimit(FindingFacts, frozen=True, tag="near_limit"):
     limit_bytes: Whole
     set_by: LimitSetter
     at_limit: AtLimit
+    unseen_bytes: Whole = 0
+    """The part of the total that no RSS shows."""
 
     def words(self, found: Found, tense: Tense) -> Wording:
         setup = found.setup
-        replays = ", and replays its finished candidates" * setup.has_candidates
+        replays = ", and replays its finished candidates"
+        if not setup.has_candidates:
+            replays = ", which runs the script from its start"
         by_hand = "Restart the job, or give it more memory."
         if setup.has_workers:
             by_hand = f"Restart {'or cap ' * bool(setup.lacking('--max-rss'))}its workers."
@@ -92,9 +96,10 @@ class NearLimit(FindingFacts, frozen=True, tag="near_limit"):
         }
         held = f"{format_size(self.total_bytes)} of the {format_size(self.limit_bytes)}"
         holds = tense("holds", "held") if found.level else "holds"  # an old run keeps its wording
-        return Wording(
-            f"The job {holds} {held} that {_SETTERS[self.set_by]}.", advice[self.at_limit]
-        )
+        message = f"The job {holds} {held} that {_SETTERS[self.set_by]}"
+        if self.unseen_bytes > self.total_bytes / 10:
+            message += f", {format_size(self.unseen_bytes)} of it in /dev/shm or memfds"
+        return Wording(f"{message}.", advice[self.at_limit])
 
 
 class Orphaned(FindingFacts, frozen=True, tag="orphaned"):
