@@ -32,8 +32,9 @@ class GpuGrowth:
     by_band: dict[Band, float]
 
     def notable_bands(self) -> tuple[Band, ...]:
-        least = _NOTABLE * self.total
-        return tuple(band for band, size in self.by_band.items() if size > 0 and size >= least)
+        """The one that grows most comes first."""
+        least, ranked = _NOTABLE * self.total, sorted(self.by_band.items(), key=lambda e: -e[1])
+        return tuple(band for band, size in ranked if size > 0 and size >= least)
 
 
 @dataclass(frozen=True)

@@ -23,3 +23,7 @@ class Lookups:
     """They are read once for each stall, which is known by the time of its beginning."""
     droppable_bytes: Callable[[], int] = lambda: 0
     """The part of the job's total that is pages of files, which the kernel can take back."""
+    pattern_of: Callable[[str, int | None], str | None] = lambda metric, pid: None
+    """What most of the newest files that a metric counts are called."""
+    shares_of: Callable[[int, float], dict[str, float]] = lambda pid, since_s: {}
+    """The share of a process's growth that each kind of memory has, largest first."""

@@ -17,6 +17,7 @@ class _Watched:
         self.first_s = self.next_judged_s = first_s
         self.told = Verdict("too early")
         self.named: Verdict | None = None
+        self.latest = 0.0
 
 
 def verdict_of(detector: LeakDetector) -> Verdict:
@@ -40,6 +41,13 @@ class Verdicts:
         watched = self._watched.get(metric, {}).get(source)
         return watched.detector.lowest_since(time_s) if watched else None
 
+    def growth(self, metric: str, source: str, since_s: float) -> float:
+        """All that it has, if it has had a reading only since then."""
+        if (watched := self._watched.get(metric, {}).get(source)) is None:
+            return 0
+        is_older = watched.first_s <= since_s
+        return watched.latest - ((is_older and watched.detector.lowest_since(since_s)) or 0)
+
     def name_leaks(self, metric: str, rates: dict[str, float]) -> None:
         """These leak by other evidence than their own curves, and no others do."""
         by_source = self._watched.setdefault(metric, {})
@@ -50,8 +58,8 @@ class Verdicts:
 
     def apply(self, event: Event) -> None:
         if isinstance(event, ProcessEnded):
-            for metric in (metrics.RSS, metrics.PROCESS_GPU):
-                self._watched.get(metric, {}).pop(event.source, None)
+            for by_source in self._watched.values():
+                by_source.pop(event.source, None)
         if not isinstance(event, Sample):
             return
         for metric in metrics.JUDGED:
@@ -72,12 +80,14 @@ class Verdicts:
         for metric, by_source in self._watched.items():
             for source, watched in by_source.items():
                 told = watched.told
-                flipped = bool(watched.named or watched.detector.leak) == (told.bytes_per_s is None)
+                flipped = bool(watched.named or watched.detector.leak) != (told.shape == "leak")
                 if not (flipped or is_last) and now_s < watched.next_judged_s:
                     continue
                 pause_s = min(_MAX_PAUSE_S, max(_MIN_PAUSE_S, (now_s - watched.first_s) / 4))
                 watched.next_judged_s = now_s + pause_s
                 verdict, rate = watched.named or verdict_of(watched.detector), told.bytes_per_s or 0
+                if metric in metrics.WEIGHTS:  # its rate is not in bytes
+                    verdict = Verdict(verdict.shape)
                 moved = abs((verdict.bytes_per_s or 0) - rate) > _RATE_MOVED * rate
                 if moved or verdict.shape != told.shape:
                     watched.told = changes.setdefault(metric, {})[source] = verdict
@@ -89,4 +99,5 @@ class Verdicts:
             if value is not None:
                 if source not in by_source:
                     by_source[source] = _Watched(time_s)
-                by_source[source].detector.add(time_s, value)
+                by_source[source].latest = value
+                by_source[source].detector.add(time_s, value * metrics.WEIGHTS.get(metric, 1))

@@ -6,6 +6,12 @@ from typing import NamedTuple
 RSS = "rss_bytes"
 CPU = "cpu_percent"
 PROCESS_GPU = "gpu_process_bytes"
+OPEN_FILES = "open_files"
+FILE_LIMIT = "open_files_limit"
+
+# Of a process and of JOB, once the job has any. The mount's figures are of HOST.
+SHM, MEMFD = "shm_bytes", "memfd_bytes"
+SHM_SIZE, SHM_FREE = "shm_size_bytes", "shm_free_bytes"
 
 # Of JOB, the whole tree, or of HOST.
 JOB, HOST = "job", "host"
@@ -66,7 +72,9 @@ WAITING = "waiting_bytes"
 """Active minus allocated. It is judged, but not stored."""
 TRACE = "bytes"
 """A column of another tool's log."""
-JUDGED = (RSS, PSS, GPU_USED, GPU_JOB, PROCESS_GPU)
+JUDGED = (RSS, PSS, GPU_USED, GPU_JOB, PROCESS_GPU, OPEN_FILES, SHM, MEMFD)
+WEIGHTS = {OPEN_FILES: 512 << 10}
+"""The detector judges bytes, so a count is weighed: 32 more files are the least that can leak."""
 
 # The bits of GPU_THROTTLE. They are NVML's, and AMD's reasons are mapped to them.
 POWER_CAP, HARDWARE, HEAT, HARDWARE_HEAT, POWER_BRAKE = 0x4, 0x8, 0x20, 0x40, 0x80

@@ -56,6 +56,7 @@ class AttachedJob:
         environment = _environment_of(pid) if pid else os.environ
         self.gpus = GpuWatch(context, self.monitor, self.holders, environment)
         self.stacks = StackReader(self.monitor, self._open_memory)
+        self.monitor.makeups.open_memory = self._open_memory
         self._signaller = Signaller(self.monitor.tree, context.children)
         self._ledger = Ledger(context.recorder, replay)
         self._root: Member | None = None

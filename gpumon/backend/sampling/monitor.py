@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from gpumon.backend import policy
 from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.caps import CapMeter
+from gpumon.backend.sampling.holdings import HoldingsMeter
+from gpumon.backend.sampling.makeups import Makeups
 from gpumon.findings.kinds import finding
 from gpumon.findings.words.host import AtLimit, Fate, LimitSetter, NearLimit, Orphaned, UnreadMemory
 from gpumon.protocol import metrics
@@ -39,7 +41,8 @@ class Monitor(ABC):
         """Of the sources so far, those of earlier backends included."""
         self.tree, self.caps = Tree(), CapMeter(context)
         self.total = (SandboxTotal if gvisor.IS_HERE else Total)(self.tree.members)
-        self.room = Room()
+        self.room, self.holdings = Room(), HoldingsMeter()
+        self.makeups = Makeups(self.tree.members, context.recorder.now)
         self.total_bytes = 0
         self._droppable_bytes: int | None = None
         self._read_at_s = 0.0
@@ -143,13 +146,15 @@ class Monitor(ABC):
                 metrics.HOST: room.swap_used_bytes,
             },
         }
+        self.makeups.sample()
+        values |= self.holdings.read(self._sources)
         self._recorder.record(Sample(self._recorder.now(), values))
 
     def is_squeezed(self, reachable_bytes: int | None, max_total_bytes: int | None) -> bool:
         """Whether other programs hold a good part of what the job's limits would allow it."""
         safe_bytes = self._safe_share * (self.room.limit_bytes or 0)
         allowed_bytes = ceiling_of(0, None, safe_bytes, max_total_bytes) or 0
-        return (reachable_bytes or 1 << 62) < _SQUEEZED * allowed_bytes
+        return (reachable_bytes or 1 << 62) + self.holdings.unseen_bytes < _SQUEEZED * allowed_bytes
 
     def check_pressure(
         self, reachable_bytes: int | None, max_total_bytes: int | None, at_limit: AtLimit
@@ -159,6 +164,11 @@ class Monitor(ABC):
         held_bytes = self.counted_bytes(limit_bytes)
         self.caps.follow_limits()
         self.caps.measure_total(held_bytes, at_limit in _ACTIONS)
+        unseen_bytes = 0 if limit_bytes == max_total_bytes else self.holdings.unseen_bytes
+        held_bytes, limit_bytes = (
+            held_bytes + unseen_bytes,
+            limit_bytes and limit_bytes + unseen_bytes,
+        )
         share = held_bytes / limit_bytes if limit_bytes else 0
         self._is_warned = share >= (policy.WATCH if self._is_warned else policy.WARN)
         if not (self._is_warned and limit_bytes):
@@ -171,7 +181,7 @@ class Monitor(ABC):
             setter = "others"
         elif self.room.overrun != "kill":
             setter = self.room.overrun
-        facts = NearLimit(held_bytes, limit_bytes, setter, at_limit)
+        facts = NearLimit(held_bytes, limit_bytes, setter, at_limit, unseen_bytes)
         self._findings.post(finding(TOTAL, facts))
 
     def note_left_behind(self, left: list[Member], fate: Fate, worker: int | None = None) -> None:

@@ -8,10 +8,16 @@ from gpumon.backend.sweep.guard import Guard, Orders, Situation, WorkerMemory
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.worker import Worker
 from gpumon.findings.words.host import AtLimit
+from gpumon.protocol import metrics
+from gpumon.protocol.events import Event, Found
 from gpumon.sensors.processes import read_file_bytes
 from gpumon.units import format_size
 
 _MIN_POLL_S = 0.01
+_CROWDED: dict[str | None, str] = {
+    metrics.OPEN_FILES: "it neared its limit of open files",
+    metrics.SHM: "/dev/shm was nearly full",
+}
 
 
 class MemorySupervisor:
@@ -24,6 +30,8 @@ class MemorySupervisor:
         self._reachable_at_first: dict[Worker, int] = {}
         self.next_poll_s = 0.0
         """How long the job needs, at the least, to fill what is left."""
+        self._crowded: Found | None = None
+        pool.recorder.listeners.append(self._note_leak)
 
     def poll(self) -> None:
         """Call before any task is handed out."""
@@ -35,7 +43,8 @@ class MemorySupervisor:
         if any(worker.killed_at_s for worker in pool.workers):  # its RSS goes before its pages do
             reachable_bytes = max(reachable_bytes, self._reachable_bytes)
         self._reachable_bytes = reachable_bytes
-        suspect, unseen_bytes = self._unseen() if room.by_cgroup else (None, 0)
+        unseen = self._unseen(room.by_cgroup)
+        unseen_bytes = sum(unseen.values())
         total_bytes = monitor.total_bytes + unseen_bytes
         ceiling_bytes = min(reachable_bytes + unseen_bytes, limits.max_total_bytes or 1 << 62)
         at_limit: AtLimit = "guard" if limits.guard else "no_guard"
@@ -50,6 +59,8 @@ class MemorySupervisor:
         )
         if not limits.guard:
             self._guard, self.next_poll_s = Guard(), 1.0
+        elif self._crowded:
+            self._relieve(self._crowded)
         if not self._is_near and not self._guard.allowed:
             pool.orders = Orders()
             self._resize(total_bytes, ceiling_bytes)
@@ -62,9 +73,7 @@ class MemorySupervisor:
             now_s=time.monotonic(),
             total_bytes=total_bytes,
             ceiling_bytes=ceiling_bytes,
-            workers=[
-                self._memory_of(w, ranks.get(w, 0), unseen_bytes * (w is suspect)) for w in active
-            ],
+            workers=[self._memory_of(w, ranks.get(w, 0), unseen.get(w, 0)) for w in active],
             wanted=pool.wanted,
             fresh_bytes=fresh_bytes,
             peak_bytes=usual.bytes,
@@ -74,18 +83,35 @@ class MemorySupervisor:
         )
         self._carry_out(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
 
-    def _unseen(self) -> tuple[Worker | None, int]:
-        """What the cgroup has lost since a worker's first task, as to a memfd, which no RSS shows.
+    def _note_leak(self, event: Event) -> None:
+        if isinstance(event, Found) and event.active and (forecast := event.forecast):
+            is_near = forecast.level_bytes >= policy.WARN * forecast.limit_bytes
+            self._crowded = event if is_near and forecast.metric in _CROWDED else self._crowded
 
-        It is put down to that worker. If its restart brings nothing back, the count starts anew.
+    def _relieve(self, leak: Found) -> None:
+        """Or its next candidates would fail through no fault of their own."""
+        self._crowded, shared = None, self._monitor.holdings.shared
+        for worker in [each for each in self._pool.active.values() if each.pid == leak.pid]:
+            if leak.forecast and (leak.kind == "handle_leak" or shared.unnamed[worker.pid]):
+                self._pool.retire(worker, Ending("planned", _CROWDED[leak.forecast.metric]))
+
+    def _unseen(self, by_cgroup: bool) -> dict[Worker, int]:
+        """What no RSS shows, but a restart frees: each worker's memfds and deleted shared files.
+
+        Whatever else a cgroup has lost since a worker's first task is put down to that worker. If
+        its restart brings nothing back, the count starts anew.
         """
+        monitor, workers = self._monitor, self._pool.workers
+        unseen = {w: monitor.holdings.unnamed_bytes(monitor.tree.branch(w.pid)) for w in workers}
         self._reachable_at_first = firsts = {
             worker: self._reachable_at_first.get(worker, self._reachable_bytes)
-            for worker in self._pool.workers
-            if worker.warm_bytes
+            for worker in workers
+            if worker.warm_bytes and by_cgroup
         }
-        worker = max(firsts, key=firsts.__getitem__, default=None)
-        return worker, max(0, firsts[worker] - self._reachable_bytes) if worker else 0
+        if suspect := max(firsts, key=firsts.__getitem__, default=None):
+            lost_bytes = firsts[suspect] - self._reachable_bytes
+            unseen[suspect] += max(0, lost_bytes - sum(unseen.values()))
+        return unseen
 
     def _reclaimable_bytes(self) -> int:
         busy = (worker for worker in self._pool.workers if worker.job)

@@ -116,7 +116,8 @@ class MemoryPlot(Plot):
         self._limit.setValue(limit_bytes or 0)
         self._limit.setPen(pg.mkPen(theme.current().bad, style=Qt.PenStyle.SolidLine))
         found = (each.found for each in by_urgency(state.findings) if each.found.active)
-        chosen = next((f for f in found if f.forecast and f.forecast.gpu in gpus), None)
+        plotted = (f for f in found if f.forecast and not f.forecast.metric)
+        chosen = next((f for f in plotted if f.forecast and f.forecast.gpu in gpus), None)
         self.cone.show_for(chosen if state.is_live else None, state.time_s)
         return float(self.cone.height_at(end_s))
 

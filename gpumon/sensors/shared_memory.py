@@ -1,0 +1,182 @@
+"""What a job holds in /dev/shm and in memfds. Its RSS has only the pages that it has touched.
+
+A file is the job's if one of its processes has it open or mapped: for writing, if it has a name.
+A named file stays the job's once it is closed. Linux does not say who made a file, so one that was
+closed before it was seen is the job's only if the job, and nobody else, wrote about that much.
+"""
+
+import contextlib
+import itertools
+import math
+import os
+import stat
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpumon.protocol.metrics import MEMFD, SHM
+from gpumon.sensors import descriptors, files
+from gpumon.sensors.processes import listed_pids
+from gpumon.sensors.tree import PAGE_BYTES
+
+_MOUNT = "/dev/shm/"
+_PREFIXES = (_MOUNT, "/memfd:")
+_MAX_NAMED = 100_000
+_LEAST_WRITTEN, _MOST_WRITTEN, _AS_CLOSE = 0.8, 3.0, 0.1
+
+
+@dataclass(slots=True)
+class _File:
+    name: str
+    size_bytes: int
+    pid: int | None = None
+
+
+@dataclass(frozen=True)
+class Shared:
+    by_pid: dict[str, Counter[int]] = field(default_factory=dict)
+    """Bytes, by metric. A file counts once, for the oldest process that has it."""
+    patterns: dict[str, str | None] = field(default_factory=dict)
+    """What most of the newest files are called, by metric."""
+    unnamed: Counter[int] = field(default_factory=Counter)
+    """The bytes that go when a process ends."""
+    resident: Counter[int] = field(default_factory=Counter)
+    """The shared memory in each process's RSS."""
+    mount_bytes: int = 0
+    free_bytes: int = 0
+
+    @property
+    def total_bytes(self) -> int:
+        return sum(sizes.total() for sizes in self.by_pid.values())
+
+
+def mount_of(pid: int) -> Path:
+    """A container has its own."""
+    return Path(f"/proc/{pid}/root{_MOUNT}")
+
+
+def read_levels(mount: Path) -> tuple[int, int, int]:
+    """All the shared memory on the host, and what the mount has used and free. This is cheap."""
+    host_bytes = files.field(files.read_bytes("/proc/meminfo"), b"Shmem:") or 0
+    try:
+        disk = os.statvfs(mount)
+    except OSError:
+        return host_bytes, 0, 0
+    return host_bytes, (disk.f_blocks - disk.f_bfree) * disk.f_frsize, disk.f_bavail * disk.f_frsize
+
+
+class SharedScanner:
+    def __init__(self) -> None:
+        self._named: dict[int, _File] = {}
+        """By inode. What was there at first is no process's, and has the PID 0."""
+        self._written: dict[int, tuple[int, int]] = {}
+
+    def scan(self, pids: list[int], mount: Path) -> Shared:
+        """``pids`` are the job's, oldest first."""
+        host_bytes, used_bytes, free_bytes = read_levels(mount)
+        before, named = self._named, dict(itertools.islice(_walk(mount), _MAX_NAMED))
+        for inode, file in named.items():
+            file.pid = before[inode].pid if inode in before else None
+        held = {(SHM, inode): file for inode, file in named.items()}
+        for pid in reversed(pids):
+            for inode, file, is_writable in _held_by(pid):
+                key = (SHM if file.name.startswith(_MOUNT) else MEMFD, inode)
+                if file.name.endswith(" (deleted)") and (key[0] == MEMFD or inode not in named):
+                    held.setdefault(key, file).pid = pid
+                elif inode in named and is_writable and named[inode].pid != 0:
+                    named[inode].pid = pid
+        self._find_writers({i: f for i, f in named.items() if f.pid is None}, pids, mount)
+        self._named, found = (
+            named,
+            Shared(mount_bytes=used_bytes + free_bytes, free_bytes=free_bytes),
+        )
+        for metric, most_bytes in ((SHM, used_bytes), (MEMFD, host_bytes)):
+            own = {i: file for (kind, i), file in held.items() if kind == metric and file.pid}
+            # A mapping may be longer than what it has in memory.
+            share = min(
+                1, (most_bytes or math.inf) / (sum(f.size_bytes for f in own.values()) or 1)
+            )
+            found.by_pid[metric] = sizes = Counter[int]()
+            for inode, file in own.items():
+                pid, size_bytes = file.pid or 0, int(share * file.size_bytes)
+                sizes[pid] += size_bytes
+                found.unnamed[pid] += size_bytes * (metric == MEMFD or inode not in named)
+            found.patterns[metric] = descriptors.commonest(own[i].name for i in sorted(own)[-48:])
+        for pid in pids if found.total_bytes else ():
+            status = files.read_bytes(f"/proc/{pid}/status")
+            found.resident[pid] = files.field(status, b"RssShmem:") or 0
+        return found
+
+    def _find_writers(self, unowned: dict[int, _File], pids: list[int], mount: Path) -> None:
+        if not self._written:
+            for file in unowned.values():
+                file.pid = 0
+            self._written = {pid: _read_written(pid) for pid in listed_pids()}
+            return
+        grown: defaultdict[str, list[tuple[_File, int]]] = defaultdict(list)
+        for inode, file in unowned.items():
+            was_bytes = self._named[inode].size_bytes if inode in self._named else 0
+            if file.size_bytes > was_bytes:
+                grown[descriptors.pattern_of(file.name)].append((file, file.size_bytes - was_bytes))
+        if not grown:
+            return
+        before, self._written = self._written, {pid: _read_written(pid) for pid in listed_pids()}
+        amounts = [
+            (pid, now - was)
+            for pid, counts in self._written.items()
+            for now, was in zip(counts, before.get(pid, (0, 0)), strict=True)
+            if now > was and _device_of(mount_of(pid)) == _device_of(mount)
+        ]
+        # Names that are wholly random have no pattern in common, so all are tried together too.
+        for alike in (*grown.values(), [each for some in grown.values() for each in some]):
+            if writer := writer_of(sum(size for _, size in alike), amounts, pids):
+                for file, _ in alike:
+                    file.pid = file.pid or writer
+
+
+def writer_of(size_bytes: int, amounts: list[tuple[int, int]], pids: list[int]) -> int | None:
+    """The one of ``pids`` that wrote about that much, unless another process did so too."""
+    misses = sorted(
+        (abs(math.log(amount / size_bytes)), pid)
+        for pid, amount in amounts
+        if _LEAST_WRITTEN * size_bytes <= amount <= _MOST_WRITTEN * size_bytes
+    )
+    closest = [pid for miss, pid in misses if miss <= misses[0][0] + _AS_CLOSE]
+    return closest[0] if closest and set(closest) <= set(pids) else None
+
+
+def _device_of(mount: Path) -> int | None:
+    with contextlib.suppress(OSError):
+        return mount.stat().st_dev
+    return None
+
+
+def _read_written(pid: int) -> tuple[int, int]:
+    """With its ended children: bytes written but not to a disk, and faulted in but not kept."""
+    io, fields = files.read_bytes(f"/proc/{pid}/io"), files.read_stat(f"/proc/{pid}")
+    pages = int(fields[7]) + int(fields[8]) - int(fields[21]) if len(fields) > 21 else 0
+    written = (files.field(io, b"wchar:") or 0) - (files.field(io, b"write_bytes:") or 0)
+    return written, pages * PAGE_BYTES
+
+
+def _walk(mount: Path) -> Iterator[tuple[int, _File]]:
+    for folder, _, names in os.walk(mount):
+        for name in names:
+            with contextlib.suppress(OSError):
+                status = os.lstat(path := f"{folder}/{name}")
+                yield status.st_ino, _File(path[path.index(_MOUNT) :], status.st_blocks * 512)
+
+
+def _held_by(pid: int) -> Iterator[tuple[int, _File, bool]]:
+    """Each file's inode, and whether it may be written. Open ones come first, with true sizes."""
+    for link, name in descriptors.targets(pid, descriptors.listed(pid)):
+        if name.startswith(_PREFIXES):
+            with contextlib.suppress(OSError):
+                status = os.stat(link)  # noqa: PTH116
+                is_writable = not status.st_nlink or os.lstat(link).st_mode & stat.S_IWUSR
+                yield status.st_ino, _File(name, status.st_blocks * 512), bool(is_writable)
+    for line in files.read_text(f"/proc/{pid}/maps").split("\n"):
+        if "s " in line and (fields := line.split(None, 5))[-1].startswith(_PREFIXES):
+            start, _, end = fields[0].partition("-")
+            yield int(fields[4]), _File(fields[5], int(end, 16) - int(start, 16)), "w" in fields[1]
