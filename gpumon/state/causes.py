@@ -88,6 +88,7 @@ class Causes:
     kernels: dict[str, Cause] = field(default_factory=dict)
     parameters: dict[str, dict[str, dict[str, Cause]]] = field(default_factory=dict)
     """By kernel, parameter and value."""
+    trimmed_bytes: int = 0
 
     def add(self, trials: Iterable[Trial]) -> "Causes":
         of_kernels: defaultdict[str, list[_Row]] = defaultdict(list)
@@ -95,6 +96,7 @@ class Causes:
         for trial in trials:
             if trial.outcome.footprint is None:
                 continue
+            self.trimmed_bytes += trial.outcome.footprint.trimmed_bytes or 0
             candidate, row = trial.candidate, _row(trial.outcome.footprint)
             of_kernels[kernel := candidate.kernel].append(row)
             for name, value in (*candidate.config.items(), *candidate.shape.items()):
@@ -114,6 +116,7 @@ class Causes:
     def merge(cls, parts: Iterable["Causes"]) -> "Causes":
         merged = cls()
         for own in parts:
+            merged.trimmed_bytes += own.trimmed_bytes
             for kernel, cause in own.kernels.items():
                 merged.kernels.setdefault(kernel, Cause(kernel, {})).merge(cause)
                 named = merged.parameters.setdefault(kernel, {})

@@ -5,6 +5,7 @@ It never initialises CUDA, and never resets the allocator's peaks, which the spe
 
 import _thread
 import contextlib
+import ctypes
 import sys
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from pathlib import Path
 
 from gpumon.protocol import metrics
 from gpumon.sensors.files import field, read_bytes
+from gpumon.units import MIB
 from gpumon.worker.channel import Json
 
 _BYTES = {
@@ -23,6 +25,7 @@ _BYTES = {
 _COUNTS = {metrics.RETRIES: "num_alloc_retries", metrics.OOMS: "num_ooms"}
 _PEAK = "peak"
 _STATUS = "/proc/self/status"
+_TRIM_EVERY_BYTES = 8 * MIB
 
 
 def read_allocators() -> dict[int, Json]:
@@ -55,6 +58,10 @@ def _without_peak(figures: Json) -> Json:
     return {name: figures[name] for name in metrics.OF_ALLOCATORS}
 
 
+def _private_bytes() -> int:
+    return field(read_bytes(_STATUS), b"RssAnon:") or 0
+
+
 class MemoryWatch:
     def __init__(self, send: Callable[[dict[int, Json]], None], interval_s: float) -> None:
         self._send, self._interval_s = send, interval_s
@@ -64,6 +71,7 @@ class MemoryWatch:
         self._knows_peak = False
         self._before: dict[int, Json] = {}
         self._most_seen_bytes = 0
+        self._trimmed_to_bytes = _private_bytes()
 
     def look(self) -> dict[int, Json]:
         """Report the allocator now, and from now on at every interval."""
@@ -89,8 +97,10 @@ class MemoryWatch:
     def end(self) -> Json:
         """The footprint since ``begin``."""
         status, before, after = read_bytes(_STATUS), self._before, self.look()
+        if trimmed_bytes := self._trim(field(status, b"RssAnon:") or 0):
+            status = read_bytes(_STATUS)
         rss_bytes, peak_rss_bytes = field(status, b"VmRSS:"), field(status, b"VmHWM:")
-        footprint: Json = {"first": self._is_first}
+        footprint: Json = {"first": self._is_first, "trimmed_bytes": trimmed_bytes}
         self._is_first = False
         if self._rss_before and rss_bytes is not None:
             footprint["left_bytes"] = rss_bytes - self._rss_before
@@ -109,6 +119,16 @@ class MemoryWatch:
             footprint["gpu_peak_bytes"] = max(0, most_bytes - held_bytes)
             footprint["gpu_peak_exact"] = exact and len(after) == 1
         return footprint
+
+    def _trim(self, private_bytes: int) -> int | None:
+        """Give back the heap that malloc keeps though it is free, so that no restart is needed."""
+        self._trimmed_to_bytes = min(self._trimmed_to_bytes, private_bytes)
+        if private_bytes < self._trimmed_to_bytes + _TRIM_EVERY_BYTES:
+            return None
+        with contextlib.suppress(AttributeError):  # only glibc has it
+            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+        self._trimmed_to_bytes = _private_bytes()
+        return max(0, private_bytes - self._trimmed_to_bytes) or None
 
     def _sample(self) -> None:
         with contextlib.suppress(OSError):
