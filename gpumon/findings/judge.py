@@ -3,10 +3,12 @@
 import msgspec
 
 from gpumon.findings.gpu_findings import GpuFindings
+from gpumon.findings.holdings import Holdings
 from gpumon.findings.host_leaks import HostLeaks
 from gpumon.findings.incidents import Incidents
 from gpumon.findings.job_findings import JobFindings
 from gpumon.findings.lookups import Lookups
+from gpumon.findings.regions import Regions
 from gpumon.findings.rooms import Rooms
 from gpumon.findings.verdicts import Verdicts
 from gpumon.protocol.events import Event, Found, Judged, Sample
@@ -19,6 +21,8 @@ class Judge:
         self.current = current = CurrentState(request)
         self._verdicts = Verdicts(current)
         self._rooms = Rooms(current, lookups)
+        self._holdings = Holdings(current, self._verdicts, self._rooms, lookups)
+        self._regions = Regions(lookups)
         self._parts = (
             HostLeaks(current, self._verdicts, self._rooms),
             GpuFindings(current, self._verdicts, self._rooms, lookups),
@@ -31,6 +35,7 @@ class Judge:
             part.apply(event)
         self.current.apply(event)
         self._verdicts.apply(event)
+        self._holdings.apply(event)
         if isinstance(event, Sample):
             self._rooms.sample(event)
 
@@ -39,8 +44,9 @@ class Judge:
 
     def findings(self) -> list[Found]:
         """Those that hold now, and incidents that came and went since the last call."""
-        findings = [found for part in self._parts for found in part.findings()]
-        findings += self._rooms.levelled(findings)
+        placed = (self._regions.placed(found) for part in self._parts for found in part.findings())
+        findings = [found for found in placed if not self._holdings.explains(found)]
+        findings += [*self._rooms.levelled(findings), *self._holdings.findings()]
         if self.current.request.kind == "attached":  # no remedy is safe from outside
             return [msgspec.structs.replace(found, remedy=None) for found in findings]
         return findings

@@ -13,6 +13,8 @@ import msgspec
 
 from gpumon.findings.words import candidates, caps, endings, gpus, host, jobs, leaks, stalls
 from gpumon.findings.words.facts import FindingFacts, Wording
+from gpumon.findings.words.holdings import HandleLeak, SharedLeak
+from gpumon.findings.words.regions import region_advice
 from gpumon.leaks import room
 from gpumon.legacy import sentences
 from gpumon.protocol.endings import Survivor
@@ -68,7 +70,7 @@ def _holds_a_gpu(orphans: Found) -> bool:
     return "gpu_bytes" in orphans.evidence
 
 
-_LEAKS = leaks.HostLeak | leaks.GpuLeak | leaks.UnownedGpuLeak | leaks.ColumnLeak
+_LEAKS = leaks.HostLeak | leaks.GpuLeak | leaks.UnownedGpuLeak | leaks.ColumnLeak | SharedLeak
 KINDS = {
     "died": Kind(endings.Died, 90, "alarm"),
     "oom_kill": Kind(host.OomKill, 80, "alarm"),
@@ -76,6 +78,7 @@ KINDS = {
     "stall": Kind(stalls.Stall, 60, "alarm"),
     "cap": Kind(caps.CapBreach, 55, is_said=True),
     "leak": Kind(_LEAKS, 50, _fills_soon, is_chronic=True, has_causes=True),
+    "handle_leak": Kind(HandleLeak, 48, is_chronic=True),
     "pressure": Kind(host.NearLimit, 40, _is_out_of_room, has_causes=True),
     "allocator_gap": Kind(leaks.AllocatorGap, 30, _fills_soon),
     "gpu_refused": Kind(gpus.GpuRefused, 20, is_said=True),
@@ -165,6 +168,7 @@ def in_words(found: Found, is_past: bool = False) -> Wording:
     """As it is announced, unless it is asked for in the past tense."""
     if facts := _facts_of(found):
         message, advice = facts.words(found, lambda now, then: then if is_past else now)
+        advice = region_advice(found) + advice
     elif found.message:
         message, advice = sentences.in_past(found) if is_past else (found.message, found.advice)
     else:
