@@ -143,9 +143,19 @@ def recording_options(function: _Function) -> _Function:
     return out(interval(on_alert(alert_on(on_end(function)))))
 
 
+def inspect_option(default: str) -> Callable[[_Function], _Function]:
+    return click.option(
+        "--inspect",
+        type=click.Choice(["auto", "off"]),
+        help="With auto, a process that leaks is traced for some seconds, to find the line. "
+        f"The default is {default}.",
+    )
+
+
 def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) -> Request:
     """From the options that every kind of run has, and the fields that are this kind's own."""
     fields = {"spec": None, "python": "", "interval_s": given["interval"], **own}
+    fields["inspect"] = given.get("inspect")
     fields |= {name: given[name] for name in ("on_alert", "alert_on", "on_end")}
     limits = replace(limits, **chosen_limits(given))
     return Request(kind=kind, cwd=str(cwd()), limits=limits, **fields)

@@ -7,6 +7,7 @@ import msgspec
 
 from gpumon.findings.kinds import by_urgency, first_alarm_s, in_words, level_of
 from gpumon.protocol import metrics
+from gpumon.protocol.inspection import Site
 from gpumon.protocol.records import Gpu
 from gpumon.runlog.source import Origin
 from gpumon.state.causes import Cause
@@ -18,6 +19,7 @@ from gpumon.views import caps, endings, trials
 
 _MAX_CAUSES = 20
 _OBJECTIVE = ("objective", "score", "higher_is_better")
+_SITE_FIELDS = ("file", "line", "function", "bytes", "share", "text", "library", "version")
 _GPU_FIELDS = (
     "uuid",
     "name",
@@ -192,7 +194,7 @@ def _finding_row(finding: Finding) -> dict[str, Any]:
         "series": found.series,
         "active": found.active,
         "pid": found.pid,
-        "where": {"region": found.region, "sites": []},
+        "where": {"region": found.region, "sites": [_site_row(site) for site in found.sites]},
         "level": level_of(found),
         "first_alert_s": finding.first_alert_s,
         "alarm_s": first_alarm_s(finding),
@@ -205,6 +207,10 @@ def _finding_row(finding: Finding) -> dict[str, Any]:
         "evidence": found.evidence,
         "remedy": found.remedy and msgspec.structs.asdict(found.remedy),
     }
+
+
+def _site_row(site: Site) -> dict[str, Any]:
+    return {name: getattr(site, name) for name in _SITE_FIELDS}
 
 
 def _cause_row(cause: Cause) -> dict[str, Any]:
