@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import math
 import os
+import re
 import stat
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from gpumon.sensors.tree import PAGE_BYTES
 
 _MOUNT = "/dev/shm/"
 _PREFIXES = (_MOUNT, "/memfd:")
+_MAPPED = re.compile(r"\n(\w+)-(\w+) .(.).s \S+ \S+ (\d+) +((?:/dev/shm/|/memfd:).*)")
 _MAX_NAMED = 100_000
 _LEAST_WRITTEN, _MOST_WRITTEN, _AS_CLOSE = 0.8, 3.0, 0.1
 
@@ -176,7 +178,6 @@ def _held_by(pid: int) -> Iterator[tuple[int, _File, bool]]:
                 status = os.stat(link)  # noqa: PTH116
                 is_writable = not status.st_nlink or os.lstat(link).st_mode & stat.S_IWUSR
                 yield status.st_ino, _File(name, status.st_blocks * 512), bool(is_writable)
-    for line in files.read_text(f"/proc/{pid}/maps").split("\n"):
-        if "s " in line and (fields := line.split(None, 5))[-1].startswith(_PREFIXES):
-            start, _, end = fields[0].partition("-")
-            yield int(fields[4]), _File(fields[5], int(end, 16) - int(start, 16)), "w" in fields[1]
+    maps = "\n" + files.read_text(f"/proc/{pid}/maps")
+    for start, end, access, inode, name in _MAPPED.findall(maps):
+        yield int(inode), _File(name, int(end, 16) - int(start, 16)), access == "w"

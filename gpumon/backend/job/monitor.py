@@ -75,6 +75,10 @@ class JobMonitor(Monitor):
                 if self.tree.members.get(member.pid) is member:
                     self.tree.remove(member)
 
+    def _is_orphan(self, member: Member) -> bool:
+        """PyTorch's keeper of shared files outlives the worker that started it, by design."""
+        return super()._is_orphan(member) and member.process.name != "torch_shm_manag"
+
     def _is_over(self, member: Member) -> bool:
         """A process that has run another program since is told of as a new one."""
         _, program, _ = self._roles[member]

@@ -16,9 +16,10 @@ from gpumon.sensors.shared_memory import Shared, SharedScanner, mount_of, read_l
 from gpumon.sensors.tree import Member
 from gpumon.units import KIB, MIB
 
-_BUDGET, _GROWING_BUDGET = 0.002, 0.02
+_BUDGET, _GROWING_BUDGET = 0.003, 0.03
 """Shares of one core."""
 _FEW_FILES = 32
+_RECENT = 12
 _MOVED_BYTES = 256 * KIB
 
 
@@ -27,7 +28,7 @@ class HoldingsMeter:
         self.shared = Shared()
         self._scanner, self._thread = SharedScanner(), threading.Thread()
         self._levels: tuple[int, ...] = ()
-        self._totals: deque[int] = deque([0], maxlen=8)
+        self._totals: deque[int] = deque(maxlen=_RECENT)
         self._count_at_s = self._scan_at_s = 0.0
         self._told = self.shared
         self._used: set[str] = set()
@@ -71,7 +72,7 @@ class HoldingsMeter:
             if (count := descriptors.count(member.pid)) >= _FEW_FILES:
                 readings.setdefault(metrics.OPEN_FILES, {})[source] = count
                 readings.setdefault(metrics.FILE_LIMIT, {})[source] = descriptors.limit(member.pid)
-        self._count_at_s = time.monotonic() + (time.thread_time() - began_s) / _BUDGET / 4
+        self._count_at_s = time.monotonic() + (time.thread_time() - began_s) / _BUDGET
         return readings
 
     def _rescan(self, members: list[Member]) -> bool:
@@ -93,9 +94,8 @@ class HoldingsMeter:
     def _scan(self, pids: list[int], mount: Path) -> None:
         began_s, cpu_s = time.monotonic(), time.thread_time()
         self.shared = self._scanner.scan(pids, mount)
-        is_growing = self.shared.total_bytes > min(self._totals) and self.shared.total_bytes >= max(
-            self._totals
-        )
         self._totals.append(self.shared.total_bytes)
-        budget = _GROWING_BUDGET if is_growing or len(self._totals) < 6 else _BUDGET
+        totals, half = list(self._totals), len(self._totals) // 2
+        is_growing = half < _RECENT // 2 or min(totals[-2:]) > max(totals[:half])
+        budget = _GROWING_BUDGET if is_growing else _BUDGET
         self._scan_at_s = began_s + (time.thread_time() - cpu_s) / budget
