@@ -34,7 +34,9 @@ def _is_plain(value: Any) -> bool:
 
 
 def _names(node: ast.AST) -> set[str]:
-    return {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+    """Less those that it binds itself, as a comprehension does."""
+    names = [each for each in ast.walk(node) if isinstance(each, ast.Name)]
+    return {each.id for each in names} - {each.id for each in names if type(each.ctx) is ast.Store}
 
 
 class SpecCode:
