@@ -103,13 +103,13 @@ def require_linux() -> None:
 
 def create_folder(request: Request, out: Path | None) -> RunFolder:
     require_linux()
-    logs = request.job.logs if request.job else ()
+    logs = job.logs if (job := request.job) else ()
     for path in (request.spec or "", request.python, request.cwd, str(out or ""), *logs):
         if re.search("[\ud800-\udfff]", path):
             raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
     if re.search("[\ud800-\udfff]", f"{request.on_alert}{request.on_end}"):
         raise InputError("The command of --on-alert or --on-end is not UTF-8.")
-    winners = _winners_of(request.job.winners) if request.job and request.job.winners else None
+    winners = _winners_of(job.winners, job.kernel) if job and job.winners else None
     folder = create_run(request, out)
     if winners:
         with explaining(f"write to {folder.path}"):
@@ -117,8 +117,8 @@ def create_folder(request: Request, out: Path | None) -> RunFolder:
     return folder
 
 
-def _winners_of(name: str) -> str:
-    """As JSON."""
+def _winners_of(name: str, left_out: str | None) -> str:
+    """As JSON. ``left_out`` is a kernel that the job is to tune anew."""
     import json
 
     from gpumon.sources.opening import open_source
@@ -128,7 +128,7 @@ def _winners_of(name: str) -> str:
         winners = portable(source.origin, source.snapshot())
     if not (winners := [each for each in winners if each["launches"]]):
         raise InputError(f"--winners: {name} has no winner of a Triton kernel.")
-    return json.dumps(winners)
+    return json.dumps([each for each in winners if left_out not in each["launches"]])
 
 
 def start_run(request: Request, out: Path | None = None) -> Launched:

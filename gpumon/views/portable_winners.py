@@ -82,12 +82,8 @@ def _guessed(name: str, value: Any) -> Json:
 
 def _launch(group: Group, config: Json, launch: TimedLaunch) -> Json:
     kept: Json = {"code": launch.code, "pre_hook": launch.pre_hook}
-    shape, arguments = group.shape, launch.arguments
-    is_jobs = launch.function == group.kernel and shape.get("dtype") == (arguments or {}).get(
-        "dtype"
-    )
-    if arguments is None or (is_jobs and shape.keys() <= {*arguments, "grid"}):
-        sizes = [int(each) for each in re.findall(r"\d{1,18}", str(shape.get("grid", "")))]
+    if (arguments := launch.arguments) is None:
+        sizes = [int(each) for each in re.findall(r"\d{1,18}", str(group.shape.get("grid", "")))]
         kept["grid"] = [*sizes, 1, 1][:3] if sizes else None
     else:  # a spec's shape and config have names of its own choosing
         names = (*(_parameter(group, launch, name) for name in config), *OPTIONS)

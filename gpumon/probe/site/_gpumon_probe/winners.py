@@ -21,7 +21,7 @@ import re
 import sys
 import textwrap
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 Json = dict[str, Any]
@@ -34,6 +34,7 @@ OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 INTERPRETER = "Triton's interpreter"
 _DOES_NOT_FIT = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
 _MAX_CHOICES = 4096
+_WITHOUT = "a launch goes without its winner, since"
 
 
 def config(kernel: str, /, **shape: Any) -> Json:
@@ -50,7 +51,7 @@ def apply() -> None:
 
     A winner of another GPU model or of a changed kernel is left out, and stderr says so.
     """
-    use(WINNERS, _warn)
+    Applier(WINNERS, _warn).install()
 
 
 @functools.cache
@@ -193,22 +194,18 @@ class _Launch:
 
     def __init__(self, kernel: Any, args: tuple[Any, ...], kwargs: Json) -> None:
         self.kernel, self.args, self.kwargs = kernel, args, kwargs
-        *decorators, self.jit = layers(kernel)
+        self.jit, self.is_tuner = layers(kernel)[-1], hasattr(kernel, "configs")
         self.name: str = self.jit.fn.__name__
-        self.is_tuner = hasattr(kernel, "configs")
-        rules = [] if self.is_tuner else [each.values for each in decorators]
-        self.heuristics = [each for values in rules for each in values.items()]
         self.given = {**dict(zip(self.jit.arg_names, args)), **kwargs}
-        self.grid = self.given.pop("grid", None)
-        self.given.pop("warmup", None)
+        self.grid, _ = self.given.pop("grid", None), self.given.pop("warmup", None)
 
     def key(self) -> tuple[Any, ...]:
         """Launches with equal keys get one config. An autotuner's is the one that Triton logs."""
-        if not self.is_tuner:
+        if self.is_tuner:
+            key = [self.given[name] for name in self.kernel.keys if name in self.given]
+        else:
             values = (plain(each) for each in self.given.values() if type(each) is not float)
             key = [repr([*values, callable(self.grid) or self.grid])]
-        else:
-            key = [self.given[name] for name in self.kernel.keys if name in self.given]
         return (*key, *(str(each.dtype) for each in self.given.values() if hasattr(each, "dtype")))
 
     def choose(self, winners: list[Json], within: float) -> tuple[Any, Json]:
@@ -216,179 +213,200 @@ class _Launch:
         device, code = device_name(self.jit), code_digest(self.jit)
         if not (here := [each for each in winners if each["device_name"] in (None, device)]):
             raise _Unusable(f"it was tuned on {winners[0]['device_name']}, not on {device}")
-        same = [each for each in here if each["launches"][self.name].get("code") in (None, code)]
-        if not same:
+        if not (same := [each for each in here if each.get("code") in (None, code)]):
             raise _Unusable("the kernel has changed since it was tuned")
         why = "no tuned shape is near enough, or has these dtypes and flags"
-        for distance, _, winner in sorted((self._distance(w), n, w) for n, w in enumerate(same)):
-            if distance < math.log(within):
-                fit = self._as_config if self.is_tuner else self._as_arguments
-                if (choice := fit(winner, is_exact=not distance)) is not None:
-                    return choice, winner
-                why = "the program does not offer its values, which were checked on other launches"
+        asked = {"key": plain(self.key()), **arguments_of(self.jit, self._with({}))}
+        ranked = sorted((self._distance(each, asked), n) for n, each in enumerate(same))
+        for distance, winner in ((far, same[n]) for far, n in ranked if far < math.log(within)):
+            fit = self._as_config if self.is_tuner else self._as_arguments
+            if (choice := fit(winner, is_exact=not distance)) is not None:
+                return choice, winner
+            why = "the program does not offer its values, which were checked on other launches"
         raise _Unusable(why)
 
-    def _distance(self, winner: Json) -> float:
-        launch, asked = winner["launches"][self.name], arguments_of(self.jit, self._with({}))
-        asked.setdefault("key", plain(self.key()))
-        tuned = launch.get("arguments", winner["shape"])
+    def _distance(self, winner: Json, asked: Json) -> float:
+        tuned: Json = winner["arguments" if "arguments" in winner else "shape"]
         names = tuned.keys() - {"grid"}
-        if "arguments" in launch and self.is_tuner:
-            names = {*self.kernel.keys, "dtype"} & asked.keys() & tuned.keys()
-        elif "arguments" in launch:
+        if "arguments" in winner and self.is_tuner:
+            names &= {*self.kernel.keys, "dtype"}
+        elif "arguments" in winner:
             names = {n for n, v in {**tuned, **asked}.items() if not isinstance(v, float)}
-            names -= {"key", *OPTIONS, *launch["config"], *dict(self.heuristics)}
+            names -= {"key", *OPTIONS, *winner["config"], *self._heuristics()}
         return sum(_distance(tuned.get(name), asked.get(name)) for name in names)
 
     def _values(self, winner: Json, tuned_names: set[str]) -> Json:
-        launch = winner["launches"][self.name]
-        values = {n: v for n, v in launch.get("arguments", {}).items() if n in tuned_names}
-        values.update(launch.get("config", winner["config"]))
+        values = {n: v for n, v in winner.get("arguments", {}).items() if n in tuned_names}
+        values.update(winner["config"])
         unknown = values.keys() - {*self.jit.arg_names, *OPTIONS, *tuned_names}
-        if unknown and "code" not in launch:
+        if unknown and "code" not in winner:
             raise _Unusable(f"the kernel has no parameter {min(unknown)}")
         return _revived(values, winner["as_python"])
 
     def _as_config(self, winner: Json, is_exact: bool) -> Any:
         """The tuner's most similar config, with its pre_hook, and then the winner's values."""
         tuner, offered = self.kernel, self.kernel.configs
-        if tuner.early_config_prune:
+        if tuner.early_config_prune and len(offered) > 1:
             named = dict(zip(tuner.arg_names, self.args))
             offered = tuner.early_config_prune(list(offered), named, **self.kwargs)
         values = self._values(winner, {name for each in offered for name in each.kwargs})
-        hook = winner["launches"][self.name].get("pre_hook")
 
         def differences(own: Any) -> tuple[int, int, bool]:
-            known = own.all_kwargs()
-            names = {name for name in values if not _is_same(known.get(name), values[name])}
-            return len(names - {*OPTIONS}), len(names), plain(own.pre_hook) != hook
+            names = _changes({**self.given, **own.all_kwargs()}, values).keys()
+            return (
+                len(names - {*OPTIONS}),
+                len(names),
+                plain(own.pre_hook) != winner.get("pre_hook"),
+            )
 
         nearest = min(offered, key=differences)
         if differences(nearest)[0] and not is_exact:
             return None
         chosen = copy.copy(nearest)
         chosen.kwargs = dict(nearest.kwargs)
-        for name, value in values.items():
-            objects = (each.all_kwargs().get(name) for each in (nearest, *tuner.configs))
-            own = next((each for each in objects if _is_same(each, value)), value)
-            (vars(chosen) if name in OPTIONS else chosen.kwargs)[name] = own
+        for name, value in _changes({**self.given, **nearest.all_kwargs()}, values).items():
+            objects = [
+                c.kwargs[name] for c in tuner.configs if not _changes(c.kwargs, {name: value})
+            ]
+            (vars(chosen) if name in OPTIONS else chosen.kwargs)[name] = (
+                objects[0] if objects and value else _usable(winner, name, value)
+            )
         return chosen
 
     def _as_arguments(self, winner: Json, is_exact: bool) -> Json | None:
         """A block size that suits one launch can leave part of another's output unwritten."""
-        values, own = self._values(winner, set()), self._with({})
-        values = {n: v for n, v in values.items() if not _is_same(own.get(n), v)}
+        values = _changes(self._with({}), self._values(winner, set()))
         if values.keys() <= {*OPTIONS}:
             return values
-        grid = winner["launches"][self.name].get("grid")
+        grid = winner.get("grid")
         fits = grid == grid_of(self.grid, self._with(values)) if grid else callable(self.grid)
-        return values if is_exact and fits else None
+        return {n: _usable(winner, n, v) for n, v in values.items()} if is_exact and fits else None
+
+    def _heuristics(self) -> Json:
+        decorators = [] if self.is_tuner else layers(self.kernel)[:-1]
+        return {name: rule for each in decorators for name, rule in each.values.items()}
 
     def _with(self, values: Json) -> Json:
         """All of the arguments, after the heuristics."""
         given = {**self.given, **values}
-        for name, heuristic in self.heuristics:
+        for name, heuristic in self._heuristics().items():
             given[name] = values[name] if name in values else heuristic(given)
         return given
 
     def run(self, run: Callable[..., Any], choice: Any) -> Any:
-        kernel = self.kernel
+        kernel, values = self.kernel, choice.all_kwargs() if self.is_tuner else choice
+        places = self.jit.arg_names[: len(self.args)]
+        args = [values.get(name, value) for name, value in zip(places, self.args)]
         if not self.is_tuner:
-            named = {**self.kwargs, **self._with(choice)}
-            args = [named.pop(name) for name in self.jit.arg_names[: len(self.args)]]
-            return self.jit.run(*args, **named)
-        single = copy.copy(kernel)  # an autotuner with one config times nothing
-        single.configs, single.cache = [choice], {}
-        kwargs = {n: v for n, v in self.kwargs.items() if n not in choice.all_kwargs()}
+            kwargs = {**self.kwargs, **{n: v for n, v in values.items() if n not in places}}
+            return run(without_heuristics(kernel, values), *args, **kwargs)
+        # An autotuner with one config times nothing. It is a copy, for the sake of other threads.
+        single, config = copy.copy(kernel), copy.copy(choice)
+        config.kwargs = {n: v for n, v in choice.kwargs.items() if n not in places}
+        added = choice.kwargs.keys() - kernel.configs[0].kwargs.keys()
+        own = {name: getattr(kernel, name) for name in ("configs", "cache", "fn")}
+        single.configs, single.cache, single.fn = [config], {}, without_heuristics(kernel.fn, added)
         try:
-            return run(single, *self.args, **kwargs)
+            return run(single, *args, **{n: v for n, v in self.kwargs.items() if n not in values})
         finally:
-            vars(kernel).update(vars(single), configs=kernel.configs, cache=kernel.cache)
+            vars(kernel).update(vars(single), **own)
 
 
-def _is_same(own: Any, stored: Any) -> bool:
-    return bool(_comparable(plain(own)) == _comparable(plain(stored)))
+def _changes(own: Json, values: Json) -> Json:
+    differing = {n: v for n, v in values.items() if _distance(plain(own.get(n)), plain(v))}
+    return {n: v for n, v in differing.items() if str(own.get(n)) != v}
 
 
-def use(winners: list[Json], tell: Tell, within: float = math.inf) -> None:
-    """A winner serves the shapes whose sizes differ from its own by a factor under ``within``."""
-    import triton
+def _usable(winner: Json, name: str, value: Any) -> Any:
+    if name in winner["as_python"] and value == winner["config"].get(name):
+        raise _Unusable(f"its {name} is {value}, which the program does not offer")
+    return value
 
-    by_name: dict[str, list[Json]] = {}
-    for winner in winners:
-        for name in winner["launches"]:
-            by_name.setdefault(name, []).append(winner)
-    busy = threading.local()
 
-    def choose(launch: _Launch) -> Any:
-        try:
-            choice, winner = launch.choose(by_name[launch.name], within)
-        except Exception as error:  # the program goes on as it would have
-            why = error if isinstance(error, _Unusable) else repr(error)
-            return tell(launch.name, f"a launch goes without its winner, since {why}.")
-        if launch.is_tuner:  # as Triton does once it has tuned
-            launch.kernel.pre_hook({**launch.given, **choice.all_kwargs()}, reset_only=True)
-        checks = {
-            "GPU": winner["device_name"],
-            "source": winner["launches"][launch.name].get("code"),
-        }
-        if unknown := " or ".join(what for what, value in checks.items() if not value):
-            tell(
-                launch.name, f"its winner is used unchecked: the run did not record its {unknown}."
-            )
-        return choice
+def without_heuristics(kernel: Any, names: Container[str]) -> Any:
+    """Those that would undo a choice of these parameters."""
+    if not (names and hasattr(kernel, "values")):
+        return kernel
+    layer = copy.copy(kernel)
+    layer.values = {name: rule for name, rule in kernel.values.items() if name not in names}
+    layer.fn = without_heuristics(kernel.fn, names)
+    return layer
 
-    def run_winner(run: Callable[..., Any], launch: _Launch) -> Any:
-        choices = vars(launch.kernel).setdefault(f"_choices_{id(by_name)}", {})
-        if is_new := (key := (device_name(launch.jit), launch.key())) not in choices:
-            if len(choices) >= _MAX_CHOICES:
-                choices.clear()
-            choices[key] = choose(launch)
-        try:
-            if (choice := choices.get(key)) is not None:
-                result = launch.run(run, choice)
-                if is_new:
-                    tell(launch.name, None)
-                return result
-        except Exception as error:
-            if type(error).__name__ not in _DOES_NOT_FIT:
-                raise
-            choices[key] = None
-            tell(
-                launch.name,
-                f"a launch goes without its winner, which raised {type(error).__name__}.",
-            )
-        return run(launch.kernel, *launch.args, **launch.kwargs)
 
-    def wrap(kind: Any) -> None:
-        run = vars(kind).get("run")
+class Applier:
+    """Launches kernels with their winners, for shapes that differ by a factor under ``within``."""
 
-        @functools.wraps(run)
+    def __init__(self, winners: list[Json], tell: Tell, within: float = math.inf) -> None:
+        self._tell, self._within, self._thread = tell, within, threading.local()
+        self._winners: dict[str, list[Json]] = {}
+        for winner in winners:
+            for name, launch in winner["launches"].items():
+                self._winners.setdefault(name, []).append({**winner, **launch})
+
+    def install(self) -> None:
+        """On every class of kernel and of decorator, even one that is defined later."""
+        import triton
+
+        def init_subclass(kind: Any, /, **options: Any) -> None:
+            original(kind, **options)
+            self._wrap(kind)
+
+        self._runtime, base = triton.runtime, triton.KernelInterface
+        original = base.__init_subclass__.__func__
+        base.__init_subclass__ = classmethod(init_subclass)
+        self._wrap(base)
+
+    def _wrap(self, kind: Any) -> None:
         def wrapper(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
             *decorators, jit = layers(kernel)
-            name = getattr(getattr(jit, "fn", None), "__name__", None)
-            is_outermost = name in by_name and jit not in vars(busy).setdefault("kernels", [])
-            is_plain = is_outermost and all(
-                type(each) is triton.runtime.Heuristics for each in decorators
-            )
-            if not (is_plain or (is_outermost and isinstance(kernel, triton.runtime.Autotuner))):
+            if getattr(getattr(jit, "fn", None), "__name__", None) not in self._winners:
                 return run(kernel, *args, **kwargs)
-            busy.kernels.append(jit)
+            launching = vars(self._thread).setdefault("launching", [])
+            is_plain = all(isinstance(each, self._runtime.Heuristics) for each in decorators)
+            if jit in launching or not (is_plain or isinstance(kernel, self._runtime.Autotuner)):
+                return run(kernel, *args, **kwargs)
+            launching.append(jit)
             try:
-                return run_winner(run, _Launch(kernel, args, kwargs))
+                return self._run(run, _Launch(kernel, args, kwargs))
             finally:
-                busy.kernels.pop()
+                launching.pop()
 
+        run: Any = vars(kind).get("run")
         if run:
-            kind.run = wrapper
+            kind.run = functools.wraps(run)(wrapper)
         for each in kind.__subclasses__():
-            wrap(each)
+            self._wrap(each)
 
-    def wrap_later(kind: Any, /, **options: Any) -> None:
-        earlier(kind, **options)
-        wrap(kind)
+    def _run(self, run: Callable[..., Any], launch: _Launch) -> Any:
+        choices = vars(launch.kernel).setdefault(f"_choices_{id(self)}", {})
+        key = device_name(launch.jit), launch.key()
+        if is_new := (choice := choices.get(key, ...)) is ...:
+            if len(choices) >= _MAX_CHOICES:
+                choices.clear()
+            choice = choices[key] = self._choose(launch)
+        if choice is not None:
+            try:
+                result = launch.run(run, choice)
+            except Exception as error:
+                if type(error).__name__ not in _DOES_NOT_FIT:
+                    raise
+                choices[key] = None
+                self._tell(launch.name, f"{_WITHOUT} it raised {type(error).__name__}.")
+            else:
+                if is_new:
+                    self._tell(launch.name, None)
+                return result
+        return run(launch.kernel, *launch.args, **launch.kwargs)
 
-    base = triton.KernelInterface
-    earlier = base.__init_subclass__.__func__
-    base.__init_subclass__ = classmethod(wrap_later)
-    wrap(base)
+    def _choose(self, launch: _Launch) -> Any:
+        try:
+            choice, winner = launch.choose(self._winners[launch.name], self._within)
+        except Exception as error:  # the program goes on as it would have
+            why = error if isinstance(error, _Unusable) else repr(error)
+            return self._tell(launch.name, f"{_WITHOUT} {why}.")
+        if launch.is_tuner and len(launch.kernel.configs) > 1:  # as Triton does once it has tuned
+            launch.kernel.pre_hook({**launch.given, **choice.all_kwargs()}, reset_only=True)
+        checks = {"GPU": winner["device_name"], "source": winner.get("code")}
+        if unknown := " or ".join(what for what, value in checks.items() if not value):
+            self._tell(launch.name, f"its winner is used, though its run recorded no {unknown}.")
+        return choice

@@ -16,7 +16,7 @@ _WITHIN = 2.0
 def hook(triton: Any) -> None:
     if path := os.environ.get("GPUMON_WINNERS"):
         with open(path, "rb") as file:
-            winners.use(json.load(file), _tell, _WITHIN)
+            winners.Applier(json.load(file), _tell, _WITHIN).install()
 
 
 @functools.cache
