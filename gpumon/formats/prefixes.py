@@ -33,7 +33,8 @@ _PART = re.compile(
     )\ {0,8}""",
     re.VERBOSE | re.ASCII,
 )
-_WORDS = re.compile(r'[#" ]*(?!(?:[A-Z]{2,5}|[ap]m) ?[,;\t])[^\W\d]|[{}]')  # not a time's zone
+# Not a time's zone, nor the unit of the cell after it, as in 10:00:00,300 MiB.
+_WORDS = re.compile(r'[#" ]*(?!(?:[A-Z]{2,5}|[ap]m) ?[,;\t]|[kKMG]i?B\b)[^\W\d]|[{}]')
 _MAX_PARTS = 8
 _PREFIXED_SHARE = 0.9
 

@@ -8,7 +8,7 @@ import numpy as np
 from leak_scores import Verdict, judge, score, stored
 from traces import HARDER, KNOWN, MIB, generate
 
-from gpumon.formats.imports.memory_csv import read_traces
+from gpumon.formats.imports.memory_csv import read_table
 from gpumon.formats.imports.reading import Reading
 from gpumon.leaks.detector import LeakDetector
 
@@ -113,11 +113,11 @@ def _file(folder):
     path.write_text("\n".join(lines) + "\n")
 
     start_s = time.perf_counter()
-    table = read_traces(Reading(path, None))
+    traces = read_table(Reading(path, None)).traces
     read_s = time.perf_counter() - start_s
-    for values in table.columns.values():
+    for trace in traces.series.values():
         detector = LeakDetector()
-        for time_s, value in zip(table.times_s, values, strict=True):
+        for time_s, value in zip(trace.times_s, trace.values, strict=True):
             detector.add(time_s, value)
     total_s = time.perf_counter() - start_s
     yield f"a file of {SERIES} × {SAMPLES:,}: {total_s:.2f} s, of which {read_s:.2f} s to read it"

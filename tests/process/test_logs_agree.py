@@ -18,6 +18,8 @@ TEXTS["a search, and then a training loop on two devices"] = (
     + RUN.format("CUDA:1", 1000, 50).encode()
 )
 TEXTS["a search that never ends"] = TEXTS["triton-forms.log"].partition(b"function gemm")[0]
+FIELD = ("triton-no-keys.log", "inductor-precompiling.log", "tinygrad-steps-in-seconds.log")
+TEXTS["other versions"] = b"".join((LOGS.parent / "field" / name).read_bytes() for name in FIELD)
 TEXTS["no last line end"] = TEXTS["tinygrad-steps.log"].rstrip()
 
 
@@ -50,6 +52,9 @@ def test_report_attach_and_run_agree(name):
         assert content(run.events(Trial) + run.events(Step)) == opened != []
         live = run.report()
         assert (winners(live), live["trials"]) == (winners(report), report["trials"])
+        if name == "other versions":
+            assert "non_finite_loss" in [each["kind"] for each in live["findings"]]
+            assert ["Inductor counts" in each.message for each in run.notices("dropped")] == [True]
     if "loop" in name:
         assert [each[3] for each in winners(report)[-2:]] == [0.009, 0.05]
     if "never ends" in name:

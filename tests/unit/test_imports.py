@@ -110,7 +110,8 @@ def test_skimming_loses_nothing(sample):
 )
 def test_a_logger_s_stamps_are_the_clock(path, stamps, unix_s):
     log = Opened(path, "".join(stamp + STEP.format(n) for n, stamp in enumerate(stamps)))
-    assert list(log.state.steps.curves["time_s"].values) == [0, 1.5] and not log.warnings
+    assert list(log.state.steps.curves["time_s"].values) == [0, 1.5]
+    assert ["pass midnight" in each for each in log.warnings] == [True] * (not unix_s)
     assert log.state.began == (unix_s and Began(0, unix_s, None, ""))
 
 
@@ -213,8 +214,8 @@ def test_psrecord_s_leak_is_forecast_against_a_limit(path):
 @pytest.mark.parametrize(
     "header",
     [
-        "time_s,memory.used [MiB],b",
-        "timestamp,memory.used [GiB],b",
+        "time_s,memory.used [MiB],b_kb",
+        "timestamp,memory.used [GiB],b_kb",
         "timestamp,memory.used [MiB],rss (MiB)",
     ],
 )
@@ -308,15 +309,12 @@ def test_an_unfinished_or_torn_cache_keeps_every_whole_result(path):
     ("content", "message"),
     [
         ("Dear Ada,\nthe build is green.\nBob\n", "holds nothing that gpumon knows"),
-        ("2026/03/02 11:40:00.012, 0, 1180 MiB, 24564 MiB\n", "without its header"),
-        (
-            "timestamp, pid, used_gpu_memory [MiB]\n2026/03/02 11:40:00, 7, 9 MiB\n",
-            "processes on GPUs",
-        ),
+        ("97 %, 9000 MiB, 7000 MiB\n98 %, 9100 MiB, 6900 MiB\n", "without its header"),
+        ("pid, used_gpu_memory [MiB]\n7, [N/A]\n", "no process's memory"),
         ("timestamp, memory.used [MiB]\n", "an nvidia-smi log with no readings"),
         (
-            "timestamp, memory.used [MiB]\n02/03/2026 11:40, 5\n",
-            "line 2: '02/03/2026 11:40' is not a time",
+            "timestamp, memory.used [MiB]\n02/03/2026 11:40, 5\n03/03/2026 11:40, 5\n",
+            "line 2: '02/03/2026 11:40' may be day or month first",
         ),
         ("index;memory.used [MiB]\n0;1.180\n", "line 2: '1.180' may have decimals or thousands"),
         (

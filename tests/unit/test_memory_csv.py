@@ -11,8 +11,8 @@ from leak_scores import DATA
 
 from gpumon.errors import InputError
 from gpumon.formats import text
-from gpumon.formats.imports import memory_csv, read_log
-from gpumon.formats.imports.memory_csv import read_traces
+from gpumon.formats.imports import memory_csv, read_log, traces
+from gpumon.formats.imports.memory_csv import read_table
 from gpumon.formats.imports.reading import Reading
 from gpumon.protocol.events import Sample
 from gpumon.units import GIB, KIB, MIB
@@ -26,6 +26,15 @@ EXPECTED = ([0, 0.5, 1.5], {"größe": [1e6, 2e6, 3e6], "b": [None, 30, 40]})
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     return tmp_path_factory.mktemp("csv") / "memory.csv"
+
+
+def read_traces(reading):
+    """Every column of numbers, before those that are no sizes are left out."""
+    series = read_table(reading).traces.series
+    times_s = next(iter(series.values())).times_s
+    start_s = times_s[0] if abs(times_s[0]) > 1e9 else 0
+    columns = {name: each.values for (_, name), each in series.items()}
+    return SimpleNamespace(times_s=[each - start_s for each in times_s], columns=columns)
 
 
 def read(path, content):
@@ -66,7 +75,6 @@ SAME = {
     "n/a": CLEAN.replace("1000000,", "1000000,N/A"),
     "out of order": HEADER + "".join(reversed(ROWS)),
     "row index": "," + HEADER + "".join(f"{at},{row}" for at, row in enumerate(ROWS)),
-    "remarks": CLEAN.replace("\n", ",fine\n"),
     "time last": "größe,b,time_s\n1000000,,0\n2000000,30,0.5\n3000000,40,1.5",
     "milliseconds": "Elapsed (ms),größe,b\n0,1000000,\n500,2000000,30\n1500,3000000,40\n",
     "timestamps": "timestamp,größe,b\n2026-01-05 00:00:00.5,2000000,30\n"
@@ -129,9 +137,9 @@ def test_the_start_of_an_incomplete_gzip_file_is_read(path):
 
 
 def test_the_widest_table_is_read_and_its_cut_last_line_skipped(path):
-    names = [f"inductor_compile_worker_{at}_bytes" for at in range(memory_csv.MAX_COLUMNS - 1)]
-    traces = read(path, f"time_s,{','.join(names)}\n0{',5000' * len(names)}\n1{',5000' * 900}")
-    assert plain(traces) == ([0], {name: [5000] for name in names}) and traces.skipped_lines == 1
+    names = [f"inductor_compile_worker_{at}_bytes" for at in range(traces.MAX_SERIES - 1)]
+    wide = read(path, f"time_s,{','.join(names)}\n0{',5000' * len(names)}\n1{',5000' * 900}")
+    assert plain(wide) == ([0], {name: [5000] for name in names}) and wide.skipped_lines == 1
 
 
 def test_notes_and_totals_are_skipped_and_counted(path):
@@ -154,14 +162,16 @@ def test_notes_and_totals_are_skipped_and_counted(path):
         ("title\ntime_s,a,a\n1,2,3\n", "line 2: 2 columns are named 'a'"),
         ("time_s,a\n", "line 1: there are no numbers"),
         ("time_s,a\n0,\n1,n/a\n", "line 1: there are no numbers"),
-        ("time_s,a\n0,1\n1,lots\n", "line 3: 'lots' under 'a' is not a size"),
-        ("time_s,a\n0,1\n1,-5\n", "line 3: '-5' under 'a' is not a size"),
+        ("time_s,a_mb\n0,1\n1,lots\n", "line 3: 'lots' under 'a_mb' is not a size"),
+        ("time_s,a\n0,2000000\n1,-5\n", "line 3: '-5' under 'a' is not a size"),
+        ("time_s,a\n0,1\n", "no size reaches 1 MiB"),
         ("time_s,a\n0,1e999\n", "line 2: '1e999' under 'a' is not a size"),
         ("time_s,a\n0,1,000\n", "line 2: a value stands in a column without a header"),
         ("time_s;a\n0;1.234\n", "line 2: '1.234' may have decimals or thousands"),
-        ("time,a\n01/02/2026 10:00,1\n", "line 2: '01/02/2026 10:00' is not a time"),
+        ("time,a\n01/02/2026,1\n02/02/2026,1\n", "line 2: '01/02/2026' may be day or month"),
+        ("time,a\n40:00.1,1\n", "line 2: '40:00.1' is not a time"),
         ("time,a\n0,1\n2026-01-05,1\n", "line 3: the time column mixes"),
-        ("time,a\n1767225600000,1\n", "line 2: '1767225600000' is too large for seconds"),
+        ("time,a\n767225600000,1\n", "line 2: '767225600000' is too large for seconds"),
         ("date,a\n46027.4166,1\n46027.4167,1\n", "spreadsheet's day numbers"),
         ("time_s,a,b\n0,1,2\ntime_s,b,a\n1,2,1\n", "line 3: a second header names other columns"),
     ],
@@ -169,6 +179,7 @@ def test_notes_and_totals_are_skipped_and_counted(path):
 def test_a_refusal_names_the_file_and_the_cause(path, content, message):
     with pytest.raises(InputError) as refusal:
         read(path, content)
+        read_table(Reading(path, None)).sizes()
     assert str(path) in str(refusal.value)
     assert message in str(refusal.value)
 
@@ -183,10 +194,9 @@ def test_what_is_not_a_file_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("module", "limit", "value", "content", "message"),
     [
-        (memory_csv, "MAX_ROWS", 2, CLEAN, "more than 2 rows"),
         (text, "MAX_LINE_CHARACTERS", 10, CLEAN, "line 1: longer than 10"),
-        (memory_csv, "MAX_COLUMNS", 2, CLEAN, "line 1: more than 2 columns"),
-        (memory_csv, "MAX_CELLS", 5, CLEAN, "or 5 cells"),
+        (memory_csv, "MAX_SERIES", 2, CLEAN, "line 1: more than 2 columns"),
+        (traces, "MAX_READINGS", 5, CLEAN, "or 5 readings"),
     ],
 )
 def test_limits_give_a_refusal(path, monkeypatch, module, limit, value, content, message):

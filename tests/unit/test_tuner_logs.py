@@ -22,7 +22,8 @@ each_log = pytest.mark.parametrize("log", [LOGS[name] for name in sorted(LOGS)],
 def read(*chunks):
     reader = TunerLogParser()
     chunks = [chunk.encode() if isinstance(chunk, str) else chunk for chunk in chunks]
-    return [entry for chunk in chunks for entry in reader.feed(chunk)] + reader.close()
+    entries = [entry for chunk in chunks for entry in reader.feed(chunk)] + reader.close()
+    return [each for each in entries if not getattr(each, "left_out", 0)]
 
 
 def same(entries, others):
@@ -207,6 +208,7 @@ def test_encodings_and_line_ends_change_nothing(log, encoding, end):
 @pytest.mark.parametrize("tag", ["[rank%d]:", "%d: ", "[1,%d]<stdout>:", "trainer-%d  | "])
 def test_ranks_may_interleave(name, tag):
     logs = [LOGS[name], LOGS[name].replace(b"64", b"48").replace(b"gemm", b"conv")]
+    logs[1] = logs[1].replace(b"rms_norm", b"rms_mean")  # or its searches would be numbered
     first, second = (prefixed(log, tag % rank) for rank, log in enumerate(logs))
     mixed = [line for pair in zip(first, second, strict=True) for line in pair]
     assert sorted(map(repr, read(*mixed))) == sorted(map(repr, read(logs[0]) + read(logs[1])))

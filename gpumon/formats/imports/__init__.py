@@ -7,10 +7,12 @@ from pathlib import Path
 
 from gpumon.errors import InputError
 from gpumon.formats.imports import (
+    compute_apps,
     exported,
     helion,
     kernel_tuner,
     memory_csv,
+    mprof,
     nvidia_smi,
     psrecord,
     tuner_log,
@@ -23,10 +25,12 @@ from gpumon.protocol.records import Request
 # tuners' logs have cells that may quote a tuner's lines. Those below may be printed within a log.
 FORMATS: dict[str, Callable[[Reading], Iterator[Event] | None]] = {
     "its own exports": exported.read,
-    "Kernel Tuner's cache": kernel_tuner.read,
+    "Kernel Tuner's cache and T4 results": kernel_tuner.read,
     "Helion's CSV": helion.read,
     "the logs of Triton, Inductor and tinygrad": tuner_log.read,
-    "the CSV of nvidia-smi --query-gpu": nvidia_smi.read,
+    "nvidia-smi's --query-gpu and dmon": nvidia_smi.read,
+    "nvidia-smi's --query-compute-apps and pmon": compute_apps.read,
+    "mprof's .dat": mprof.read,
     "psrecord's log": psrecord.read,
     "a CSV headed like time_s,rss": memory_csv.read,
 }

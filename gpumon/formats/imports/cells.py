@@ -46,7 +46,10 @@ TIME_UNITS = {
     for name in names.split()
 }
 _UNITS = SIZE_UNITS | TIME_UNITS
-_TIME_WORDS = {"t", "ts", "time", "timestamp", "date", "datetime", "elapsed", "uptime", "epoch"}
+_TIME_WORDS = {
+    *("t", "ts", "time", "timestamp", "date", "datetime", "elapsed", "uptime", "epoch"),
+    *("zeit", "uhrzeit", "datum", "heure", "fecha", "hora", "时间", "日期"),
+}
 _LOST_MICRO = re.compile(r"(?<![a-z])\ufffd(?=s)")  # in Windows-1252. µs must not pass for seconds
 _WITH_UNIT = re.compile(r"(.{0,80}[0-9])\s?([a-zA-Z]+)")
 

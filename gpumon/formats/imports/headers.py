@@ -12,6 +12,9 @@ SPACES = " "
 """As a delimiter: any run of them."""
 _DELIMITERS = ",;\t|"
 _SEP_LINE = re.compile(r'"?sep=([^"])"?[,;\t]*', re.IGNORECASE)
+_QUERY = re.compile(r"--query-(?:gpu|compute-apps)[= ]['\"]?([\w.,]+)")
+"""A log of a shell has the command, which names the columns even of a table with no header."""
+_ONE_FIELD = re.compile(r"[\w.]+ \[[\w%]+\]")  # its cells hold spaces, and no delimiter
 _MAX_TITLE_LINES = 100
 _MAX_NAMES = 500
 _SNIFFED_CHARACTERS = 400  # the sniffer's time grows with the square of a line's length
@@ -47,14 +50,16 @@ class TableHeader:
     @functools.cached_property
     def titles(self) -> list[str]:
         text = self.text.lstrip("# ")
-        if self.delimiter == SPACES:  # a name may hold single spaces, as psrecord's do
-            return re.split(r"\s{2,}|(?<=\))\s", text.strip())
+        if query := _QUERY.search(text):
+            return query[1].split(",")
+        if self.delimiter == SPACES:  # psrecord's names have units, and single spaces
+            return re.split(r"\s{2,}|(?<=\))\s" if "(" in text else r"\s+", text.strip())
         return split_row([text], self.delimiter)
 
     @functools.cached_property
     def names(self) -> list[str]:
         """The titles in lower case, with _ for a space. A line of data has none."""
-        if not self.text.lstrip('#",;\t| \xa0')[:1].isalpha():
+        if not (self.text.lstrip('#",;\t| \xa0')[:1].isalpha() or _QUERY.search(self.text)):
             return []
         return ["_".join(each.lstrip("# ").lower().split()) for each in self.titles[:_MAX_NAMES]]
 
@@ -65,5 +70,6 @@ def possible_headers(file: TextFile) -> list[TableHeader]:
         if sep := _SEP_LINE.fullmatch(line.strip(" ")):
             delimiter = sep[1]
         elif line.strip():
-            headers.append(TableHeader(number, line, delimiter))
+            is_queried = _QUERY.search(line) or _ONE_FIELD.fullmatch(line.strip())
+            headers.append(TableHeader(number, line, "," if is_queried else delimiter))
     return headers

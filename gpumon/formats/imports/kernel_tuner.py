@@ -6,6 +6,11 @@
 "64": {"x": 64, "__error__": "CompilationFailedConfig", ...},
 
 Times are milliseconds. Older versions put the error's name in place of the time.
+
+Its T4 results, which other tuners write too, are a list of the same:
+
+{"results": [{"configuration": {"x": 32}, "invalidity": "correct", "times": {"runtimes": [...]},
+"measurements": [{"name": "time", "value": 0.23, "unit": "ms"}], "objectives": ["time"]}, ...
 """
 
 import itertools
@@ -15,8 +20,10 @@ import statistics
 from collections.abc import Generator, Iterator
 from typing import Any
 
+from msgspec.structs import replace
+
 from gpumon.errors import InputError
-from gpumon.formats.dates import to_unix_s
+from gpumon.formats.dates import StampClock, to_stamp
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.reading import DamagedError, Reading, began, in_order
 from gpumon.protocol.events import Event, StateChanged, Trial
@@ -26,15 +33,17 @@ MAX_ENTRY_CHARACTERS = 16_000_000
 
 # If its keys were sorted, the results come first.
 _SIGN = re.compile(r'(?<!\\)"tune_params_keys"\s*:|\A\s*\{\s*"cache"\s*:\s*\{')
+_T4_SIGNS = [re.compile(rf'"{each}') for each in (r'results"\s*:\s*\[', r'configuration"\s*:')]
+_T4_UNIT = re.compile(r'"timeunit"\s*:\s*"(\w+)"')
 _TITLE_LINES = 3
 # A cache that was closed by hand keeps its last comma. Kernel Tuner gives each result a line, so a
 # result that a crash tore holds zeros or lacks its end.
 _NEXT = re.compile(
     r"""[\s,\0\x1a]*(?:
       (?P<torn>(?<=\n)"[^"\n]*":\ \{"(?![^\0\n]*\},?\ *\n).*(?=\n))
-    | (?P<cache>"cache"\s*:\s*\{)
-    | "(?P<key>(?:[^"\\\n]|\\.){0,10000})"\s*:\s*
-    | (?P<end>\})
+    | (?P<cache>"cache"\s*:\s*\{|"results"\s*:\s*\[)
+    | (?P<key>"(?P<name>(?:[^"\\\n]|\\.){0,10000})"\s*:\s*|(?=\{))
+    | (?P<end>[]}])
     | (?P<other>))""",
     re.VERBOSE,
 )
@@ -47,7 +56,22 @@ _FAILURES: dict[str, tuple[Status, str]] = {
     "CompilationFailedConfig": ("failed", "It failed to compile"),
     "RuntimeFailedConfig": ("failed", "It failed to run"),
     "ErrorConfig": ("failed", "It failed"),
+    "T4 timeout": ("timeout", "It timed out"),
+    "T4 correctness": ("wrong", "Its result is wrong"),
 }
+_T4_FAILURES = {
+    "constraints": "InvalidConfig",
+    "compile": "CompilationFailedConfig",
+    "runtime": "RuntimeFailedConfig",
+    "timeout": "T4 timeout",
+    "correctness": "T4 correctness",
+    "correct": "T4 correctness",  # where its correctness is 0
+}
+# Neither file says which way its objective points. Kernel Tuner's own defaults agree with these.
+_HIGHER = re.compile(
+    r"[/_](?:s|sec|w|watt|j)\b|op/?s|fitness|score|through|bandw|speed|effic|accur"
+)
+_LOWER = re.compile(r"time|energy|cost|loss|power|latency|error|edp|joule")
 _OLD_FAILURE_MS = 1e20
 
 _Result = tuple[dict[str, Any], Outcome, float]
@@ -57,7 +81,12 @@ _Result = tuple[dict[str, Any], Outcome, float]
 def read(reading: Reading) -> Iterator[Event] | None:
     first_lines = list(filter(str.strip, reading.text.first_lines))[:_TITLE_LINES]
     is_json = any(line.lstrip().startswith("{") for line in first_lines)
-    return _events(reading) if is_json and _SIGN.search(reading.text.head) else None
+    if is_json and _SIGN.search(reading.text.head):
+        return _events(reading, None)
+    if is_json and all(sign.search(reading.text.head) for sign in _T4_SIGNS):
+        units = (found[1] for found in map(_T4_UNIT.search, reading.text.chunks()) if found)
+        return _events(reading, 1000 * cells.TIME_UNITS.get(next(units, ""), 1e-3))
+    return None
 
 
 class _Cache:
@@ -104,51 +133,104 @@ class _Cache:
             elif kind != "key":
                 self.depth += 1 if kind == "cache" else -1
             elif self.depth == 1:
-                self.header[found["key"]] = reading.plain(value)
+                self.header[found["name"] or ""] = reading.plain(value)
             else:
                 yield value
         return ""
 
 
-def _events(reading: Reading) -> Iterator[Event]:
-    cache, time_s, is_stamped = _Cache(reading), 0.0, None
+def _from_t4(result: dict[str, Any], unit_ms: float) -> dict[str, Any]:
+    """As the entry of a cache."""
+    match result:
+        case {"configuration": dict(config)}:
+            times = result["times"] if isinstance(result.get("times"), dict) else {}
+        case _:
+            raise DamagedError("it is not a result.")
+
+    invalidity = str(result.get("invalidity", "correct"))
+    failed = invalidity != "correct" or result.get("correctness") == 0
+
+    def in_ms(value: Any, unit: Any = "") -> float | None:
+        factor = 1000 * cells.TIME_UNITS.get(str(unit), unit_ms / 1000)
+        return None if (amount := _amount(value)) is None else amount * factor
+
+    entry: dict[str, Any] = (
+        {"__error__": _T4_FAILURES.get(invalidity, "ErrorConfig")} if failed else {}
+    )
+    entry |= {"timestamp": result.get("timestamp"), "objective": result.get("objectives")}
+    for each in _listed(result.get("measurements")):
+        if isinstance(each, dict):
+            name, value = str(each.get("name")), each.get("value")
+            entry[name] = (in_ms(value, each.get("unit")) or value) if name == "time" else value
+    entry["times"] = runtimes = list(filter(None, map(in_ms, _listed(times.get("runtimes")))))
+    entry.setdefault("time", statistics.fmean(runtimes) if runtimes else None)
+    entry["compile_time"] = in_ms(times.get("compilation", times.get("compilation_time")))
+    entry["benchmark_time"] = in_ms(times.get("benchmark")) or sum(runtimes)
+    return entry | {"configuration": config}
+
+
+def _events(reading: Reading, t4_unit_ms: float | None) -> Iterator[Event]:
+    cache, clock, time_s, is_stamped = _Cache(reading), StampClock(), 0.0, None
 
     def convert(entry: Any) -> tuple[float, _Result]:
         nonlocal time_s, is_stamped
         if not isinstance(entry, dict):
             raise DamagedError("it is not a result.")
-        outcome, stamp_s = _outcome(entry), to_unix_s(str(entry.pop("timestamp", "")))
-        spent_s = sum(_amount(entry.pop(name, 0)) or 0 for name in _SPENT) / 1000
-        is_stamped = stamp_s is not None if is_stamped is None else is_stamped
-        time_s = (stamp_s or time_s) if is_stamped else time_s + spent_s
+        entry = _from_t4(entry, t4_unit_ms) if t4_unit_ms else entry
+        outcome, stamp = _outcome(entry), to_stamp(str(entry.pop("timestamp", "")))
+        spent_s = sum(_amount(entry.get(name)) or 0 for name in _SPENT) / 1000
+        is_stamped = stamp is not None if is_stamped is None else is_stamped
+        time_s = (clock.seconds(stamp) if stamp else time_s) if is_stamped else time_s + spent_s
         entry.pop("times", None)
         return time_s, (reading.plain(entry), outcome, spent_s)
 
     results = in_order(reading.converted(cache.results(), convert), _Result)
     first, results = reading.peek(results, "a Kernel Tuner cache with no results")
-    header, names = cache.header, cache.header.get("tune_params_keys")
-    if not isinstance(names, list):
+    header = cache.header | (first[1][0] if t4_unit_ms else {})
+    if not (t4_unit_ms or isinstance(header.get("tune_params_keys"), list)):
         cause = "looks like a Kernel Tuner cache, but names no parameters."
         raise InputError(f"{reading.path} {cause}")
     start_s = first[0] - first[1][2] if is_stamped else 0.0  # a stamp is taken as a config ends
-    yield from began(start_s if start_s > 0 else None)
+    yield from began(start_s)
     yield reading.plan("Kernel Tuner", str(header.get("device_name") or ""))
     if not is_stamped:
         reading.lacks_a_clock()
-    if (objective := header.get("objective") or "time") not in ("time", ["time"]):
-        reading.warnings.append(
-            f"{reading.name} was tuned for {cells.quoted(str(objective))}. "
-            "The winner here is the fastest."
-        )
-    size = header.get("problem_size")
+    objective, is_higher = _objective(header.get("objective"), reading)
+    size, names = (
+        header.get("problem_size"),
+        list(map(str, _listed(header.get("tune_params_keys")))),
+    )
     shape = {} if size in (None, "callable") else {"problem_size": size}
     kernel = str(header.get("kernel_name") or "unknown")
     for number, (stamp_s, (entry, outcome, _)) in enumerate(results):
-        config = {name: entry[name] for name in map(str, names) if name in entry}
+        config = (
+            entry["configuration"] if t4_unit_ms else {n: entry[n] for n in names if n in entry}
+        )
+        if objective != "time" and outcome.status == "ok":
+            if type(score := entry.get(objective)) not in (int, float) or abs(score) >= 1e30:
+                score = None
+                reading.note(f"results with no {cells.quoted(objective)} rank last, by their time.")
+            outcome = replace(outcome, objective=objective, score=score, higher_is_better=is_higher)
         time_s, candidate = round(stamp_s - start_s, 6), Candidate(number, kernel, shape, config)
         yield Trial(time_s, candidate, outcome, "measured", "log", None)
     if cache.depth:
         yield StateChanged(time_s, "interrupted", _NEVER_CLOSED)
+
+
+def _objective(named: Any, reading: Reading) -> tuple[str, bool]:
+    """Its name, and whether higher is better."""
+    name, *others = map(str, _listed(named) or [named or "time"])
+    is_higher = bool(_HIGHER.search(name.lower()))
+    if name != "time" or others:
+        text = f"the winner has the {'highest' if is_higher else 'lowest'} {cells.quoted(name)}"
+        text += f", the first of {len(others) + 1} objectives." if others else ", its objective."
+        is_known = is_higher or _LOWER.search(name.lower())
+        reading.note(text if is_known else f"{text} That lower is better is a guess.")
+    return name, is_higher
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
 
 
 def _amount(value: Any) -> float | None:
@@ -164,8 +246,7 @@ def _outcome(entry: dict[str, Any]) -> Outcome:
         return Outcome(status, compile_ms=compile_ms, error=error)
     if (time_ms := _amount(entry.get("time"))) is None:
         raise DamagedError("it has no time.")
-    repeats = entry.get("times")
-    times_ms = list(filter(None, map(_amount, repeats))) if isinstance(repeats, list) else []
+    times_ms = list(filter(None, map(_amount, _listed(entry.get("times")))))
     spread_ms = None
     if len(times_ms) > 1:
         low, _, high = statistics.quantiles(times_ms, n=4, method="inclusive")

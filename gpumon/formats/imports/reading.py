@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from gpumon.errors import InputError
+from gpumon.formats.dates import UNIX_TIMES_S
 from gpumon.formats.imports.headers import TableHeader, possible_headers
 from gpumon.formats.text import TextFile
 from gpumon.protocol.events import Began, Event, Planned
@@ -89,6 +90,11 @@ class Reading:
     def error(self, cause: str) -> InputError:
         return self.text.error(self.line, cause)
 
+    def note(self, text: str) -> None:
+        """What was guessed or left out. It is said once."""
+        if (warning := f"in {self.name}, {text}") not in self.warnings:
+            self.warnings.append(warning)
+
     def lacks_a_clock(self) -> None:
         self.warnings.append(
             f"{self.name} has few or no timestamps, so its time is the sum of the durations in it."
@@ -136,9 +142,9 @@ class Reading:
             self.losses.append(self.warnings[-1])
 
 
-def began(unix_s: float | None) -> list[Began]:
-    """Only a file with a wall clock has a beginning. It names no process or host."""
-    return [] if unix_s is None else [Began(0, unix_s, None, "")]
+def began(first_s: float) -> list[Began]:
+    """Only a file whose times are Unix times has a beginning. It names no process or host."""
+    return [Began(0, first_s, None, "")] if UNIX_TIMES_S[0] < first_s < UNIX_TIMES_S[1] else []
 
 
 def merged(events: Iterable[Event], findings: Iterable[Event]) -> Iterator[Event]:

@@ -6,6 +6,7 @@ import re
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 
+from gpumon.formats.dates import to_stamp
 from gpumon.formats.imports import cells
 from gpumon.formats.imports.headers import SPACES, TableHeader, split_row
 from gpumon.formats.imports.reading import DamagedError, Reading
@@ -14,6 +15,9 @@ from gpumon.formats.text import MAX_LINE_CHARACTERS
 _RECENT_ROWS = 16
 _MAX_READING = 1e12  # so that its MiB, as bytes, fit 64 bits
 _DECIMALS = re.compile(r"[.,]\d")
+
+STAMP = "timestamp above"
+"""The name under which a row has the line that `date` printed before it."""
 
 Cells = dict[str, str]
 Accepts = Callable[[Sequence[str]], object]
@@ -28,6 +32,9 @@ class Rows:
         reading.line = header.line
         self._text = ""
         self._mark: str | None = None
+        self._above: Cells = {}
+        self.headers = 1
+        """How many have been passed. A loop in a shell prints one before each reading."""
         self.ended = True
         """False for a last row without a line end, which may have been cut."""
 
@@ -36,6 +43,22 @@ class Rows:
         """Those under the first header whose names are accepted."""
         header = next((each for each in reading.headers if accepts(each.names)), None)
         return cls(header, reading, accepts) if header else None
+
+    def follow_stamps(self) -> bool:
+        """Whether the table comes of a loop that also runs `date`. If so, rows have a ``STAMP``."""
+        for each in self._reading.headers:
+            if each.line <= self._header.line:
+                self._takes_stamp(each.text)
+        return bool(self._above)
+
+    def _takes_stamp(self, line: str) -> bool:
+        if is_stamp := ":" in line and bool(to_stamp(line.strip())):
+            self._above = {STAMP: line.strip()}
+        return is_stamp
+
+    def scan(self) -> Iterator[list[str]]:
+        """A look ahead at the rows, with no checks."""
+        return (row for _, _, row in self._records(spans_lines=False))
 
     def split(self, spans_lines: bool = False) -> Iterator[list[str]]:
         """The cells of each row that is neither empty nor cut short."""
@@ -53,12 +76,16 @@ class Rows:
         """With ``has_text``, a cell may span lines, and empty ones at a row's end may be absent."""
         for row in self.split(has_text):
             if not row[0][:1].isdigit() and self._is_header(row):
+                self.headers += 1
+                continue
+            is_comment = row[0].startswith("#") and not has_text  # such as dmon's units
+            if is_comment or (self._above and self._takes_stamp(self._text)):
                 continue
             if any(row[len(self.names) :]) or (len(row) < self._width and not has_text):
                 cause = f"it has {len(row):,} cell(s), and the header {self._width:,}."
                 self._reading.skip(cause)
             else:
-                yield dict(itertools.zip_longest(self.names, row, fillvalue=""))
+                yield dict(itertools.zip_longest(self.names, row, fillvalue=""), **self._above)
 
     def number(self, cell: str, least: float = 0, most: float = _MAX_READING) -> float | None:
         """None for a cell that is empty, or says that it is."""
@@ -76,7 +103,7 @@ class Rows:
         return self._mark or "."
 
     def _settle_mark(self, doubtful: str) -> str:
-        for _, _, row in self._records(spans_lines=False):
+        for row in self.scan():
             for marks in map(cells.decimal_marks, row):
                 if len(marks) == 1:
                     return marks[0]

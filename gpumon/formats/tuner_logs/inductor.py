@@ -5,14 +5,14 @@ strides: [6400, 64, 1], [19200, 300, 1]
 dtypes: torch.bfloat16, torch.bfloat16
   bmm 0.0080 ms 100.0%
   triton_bmm_7 0.0100 ms 80.0% BLOCK_K=32, num_warps=8
-SubProcess AUTOTUNE benchmarking takes 2.5000 seconds ...
+SubProcess AUTOTUNE benchmarking takes 2.5000 seconds and 9.1000 seconds precompiling for 18 choices
 """
 
 import re
 from dataclasses import dataclass
 from typing import Any
 
-from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial
+from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial, left_out
 from gpumon.formats.tuner_logs.lines import Line, PerWriter
 from gpumon.formats.tuner_logs.values import MAX_ERROR, parse_config, status_of
 from gpumon.protocol.records import Status
@@ -31,6 +31,11 @@ MAX_WAIT_LINES = 200  # for the reason of a failure, while other ranks write
 
 _HEADER = re.compile(r"AUTOTUNE ([^\s(]{1,300})\(([^()]{0,2000})\)")
 _FOOTER = re.compile(r"AUTOTUNE (?:benchmarking )?takes ")
+_COUNT = re.compile(r" for ([0-9]{1,9}) choices")
+_UNLISTED = (
+    "slower choice(s) that Inductor counts but does not print. To see them all, set "
+    "TORCHINDUCTOR_AUTOTUNE_NUM_CHOICES_DISPLAYED=all"
+)
 _DETAIL = re.compile(r"(strides(?=: \[)|dtypes(?=: torch)): ")
 # Early versions label the milliseconds "s".
 _ROW = re.compile(
@@ -55,7 +60,7 @@ _NO_DIGITS = str.maketrans("123456789", "0" * 9)
 class _Choices:
     kernel: str
     shape: dict[str, Any]
-    has_rows: bool = False
+    rows: int = 0
 
 
 class InductorLines:
@@ -79,10 +84,12 @@ class InductorLines:
         if found := _HEADER.search(text):
             self._tables.put(line.writer(found.start()), _Choices(found[1], {"inputs": found[2]}))
         elif found := _FOOTER.search(text):
-            self._tables.pop(line.writer(found.start()))
+            table, count = self._tables.pop(line.writer(found.start())), _COUNT.search(text)
+            if table and count and int(count[1]) > table.rows:
+                return [left_out("inductor", _UNLISTED, int(count[1]) - table.rows)]
         elif found := _DETAIL.search(text):
             table = self._tables.get(line.writer(found.start()))
-            if table and not table.has_rows:
+            if table and not table.rows:
                 table.shape[found[1]] = text[found.end() :].replace("torch.", "")
         elif line.ended:
             return self._read_failure(line, text)
@@ -100,8 +107,8 @@ class InductorLines:
             # Profilers print rows like these too, so only the name can vouch for this one.
             if not _KNOWN_CHOICE.match(choice):
                 return []
-            table = _Choices(UNKNOWN_KERNEL, {}, has_rows=True)
-        table.has_rows = True
+            table = _Choices(UNKNOWN_KERNEL, {})
+        table.rows += 1
         shape, config = dict(table.shape), {"choice": choice, **parse_config(settings, "=")}
         if row[1] == "inf":
             error = "Inductor could not time this choice"

@@ -35,6 +35,10 @@ class TunerLogParser:
     def wants_every_line(self) -> bool:
         return self._inductor.wants_every_line
 
+    def unfinished(self) -> list[tuple[str, str | None]]:
+        """The kernel of each of Triton's searches that has no winner, and the config in hand."""
+        return [(kernel, config) for (_, kernel), config in self._triton.unfinished.items()]
+
     def feed(self, data: bytes) -> list[Entry]:
         """The entries of the lines that ``data`` completes."""
         # Dropping zeros closes a file's holes, and turns the ASCII of UTF-16 or UTF-32 into UTF-8.

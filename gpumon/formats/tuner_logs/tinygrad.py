@@ -5,6 +5,7 @@
    0.90s:        36.53us from   7 ->   7 actions   64   16    4   64
 *** CPU        3 r_16_8_4   arg  3 mem   0.00 GB tm     39.24us/     2.16ms (...)
   1   36.00 ms run,   23.50 ms python,   12.50 ms CUDA * 6, 1170.00 loss, ...
+    2 2.500 s step, 2.350 s gbs, 0.140 s optim, 0.010 s data, 10.9500 loss, ...
 """
 
 import math
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpumon.formats.prefixes import strip_colours
-from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
+from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial, left_out
 from gpumon.formats.tuner_logs.lines import Line, PerWriter
 from gpumon.protocol.events import Step
 from gpumon.protocol.records import Status
@@ -22,11 +23,12 @@ HINTS = (
     r":(?<=\.\d\ds:) {1,24}(?:\d|from )",
     r"\*\*\* \w",
     "BEAM",
-    r",(?<=ms run,)",
+    r",(?<=s run,)",
+    r",(?<=s step,)",
 )
 BEAM_KERNEL = "beam"  # tinygrad names a kernel only after its search
 
-_TIME = r"(?P<time>[0-9]{1,12}\.[0-9]{2}|inf)(?P<unit>us|ms|s)"
+_TIME = r"(?P<time>[0-9]{1,12}\.[0-9]{2}|inf) ?(?P<unit>us|ms|s)"  # a space up to 0.10.1
 _UNIT_MS = {"us": 1e-3, "ms": 1.0, "s": 1e3}
 _START = re.compile(r"0\.00s: {1,24}from {1,4}1 -> {1,4}1 actions")
 _CANDIDATE = re.compile(
@@ -56,10 +58,14 @@ _AXIS_LETTERS = {
 }
 
 _RUN = re.compile(r"\*\*\* (\S{1,16}) {1,12}\d{1,12} ")
-_RUN_TIME = re.compile(r" arg {1,3}\d{1,4} mem {1,8}[\d.]{1,12} GB tm {1,12}" + _TIME + " ?/")
-_NOT_KERNELS = ("copy ", "view ", "xfer ")
+_RUN_TIME = re.compile(r" (?:arg {1,3}\d{1,4} )?mem {1,8}[\d.]{1,12} GB tm {1,12}" + _TIME + " ?/")
+_NOT_KERNEL = re.compile(r"(?:copy|view|xfer|empty|<?batched|enc/dec|submit|hcq\w{0,20})(?: |$)")
+_OTHER_WORK = "line(s) of tinygrad's copies, views and whole graphs, which are no kernels"
+_UNREAD = "line(s) of tinygrad's searches in a form that gpumon does not know"
+_OF_A_SEARCH = re.compile(r"\d\.\d\ds: .{0,120}(?: actions| \d{1,6}/ {0,4}\d{1,6} )")
 
-_STEP = re.compile(r"(?<![\w.])([0-9]{1,12}) {1,12}(?=[0-9]{1,12}\.[0-9]{1,9} ms run,)")
+_STEP = re.compile(r"(?<![\w.])([0-9]{1,12}):? {1,12}(?=[0-9.]{1,22} m?s (?:run|step),)")
+_LABELS = {"ms step": "ms run", "ms data": "ms fetch data", "train loss": "loss"}
 _FIELD = re.compile(r"(-?(?:[0-9]{1,60}(?:\.[0-9]{1,20})?(?:e[-+]?[0-9]{1,2})?|nan|inf)) (.+)")
 _DEVICE = re.compile(r"ms [A-Z][A-Z0-9:_]{0,20}(?: \* ([0-9]{1,6}))?")
 
@@ -78,7 +84,7 @@ class TinygradLines:
         self._searches: PerWriter[_Beam] = PerWriter()
 
     def read(self, line: Line) -> list[Entry]:
-        if "ms run," in line.text:
+        if "s run," in line.text or "s step," in line.text:
             return _read_step(line)
         if run := _RUN.search(line.text):
             return _read_run(line.text, run)
@@ -111,6 +117,8 @@ class TinygradLines:
             and _time_ms(found) < self._search(line, found).best_ms
         ):
             return self._timed(line, found, _opts(text[found.end() :]))
+        elif line.ended and _OF_A_SEARCH.search(text):
+            return [left_out("tinygrad", _UNREAD)]
         return []
 
     def _search(self, line: Line, found: re.Match[str]) -> _Beam:
@@ -149,7 +157,9 @@ def _read_run(text: str, run: re.Match[str]) -> list[Entry]:
     if not (found := _RUN_TIME.search(text, run.end())):
         return []
     kernel, time_ms = " ".join(text[run.end() : found.start()].split()), _time_ms(found)
-    if not kernel or kernel.startswith(_NOT_KERNELS) or math.isinf(time_ms):
+    if _NOT_KERNEL.match(kernel):
+        return [left_out("tinygrad", _OTHER_WORK, is_candidate=False)]
+    if not kernel or math.isinf(time_ms):
         return []
     shape = {"device": run[1]}
     return [LoggedTrial("tinygrad", kernel, shape, {}, "ok", time_ms or None, is_candidate=False)]
@@ -158,7 +168,7 @@ def _read_run(text: str, run: re.Match[str]) -> list[Entry]:
 def _read_step(line: Line) -> list[Entry]:
     if not (found := _STEP.search(line.text)):
         return []
-    if not (line.ended or line.text.rstrip().endswith(("GFLOPS", "GOPS"))):
+    if not (line.ended or line.text.rstrip().endswith(("GFLOPS", "GOPS", "MFU"))):
         return []
     values: dict[str, float] = {}
     loss = devices = None
@@ -166,13 +176,18 @@ def _read_step(line: Line) -> list[Entry]:
         if not (item := _FIELD.fullmatch(" ".join(part.split()))):
             continue
         value, label = float(item[1]), item[2]
+        if label.startswith("s "):
+            value, label = round(1000 * value, 6), f"m{label}"
+        label = _LABELS.get(label, label)
         if label == "loss":
             loss = value
         elif math.isfinite(value) and 0 <= value < 1e15:
             if device := _DEVICE.fullmatch(label):
                 label, devices = "ms device", int(device[1]) if device[1] else None
             # Another process's text may have joined the line after its last field.
-            values["GFLOPS" if label.startswith("GFLOPS") else label] = value
+            values.setdefault("GFLOPS" if label.startswith("GFLOPS") else label, value)
+    if loss is None and "ms run," not in line.text:  # other programs print steps too
+        return []
     is_finite = loss is None or math.isfinite(loss)
     used_gb = values.get("GB used")
     step = Step(

@@ -16,7 +16,7 @@ from dataclasses import replace
 from typing import Any
 
 from gpumon.formats.tuner_logs.entries import UNKNOWN_KERNEL, Entry, LoggedTrial
-from gpumon.formats.tuner_logs.lines import Line, PerWriter
+from gpumon.formats.tuner_logs.lines import MAX_WRITERS, Line, PerWriter
 from gpumon.formats.tuner_logs.values import MAX_ERROR, parse_config, status_of
 
 HINTS = ("Autotuning ", "Triton autotuning ", "key as ", "finished after ", "g selected: ")
@@ -35,6 +35,9 @@ class TritonLines:
         self._trying: PerWriter[tuple[str, str]] = PerWriter()  # kernel, config
         self._finished: PerWriter[tuple[str, dict[str, Any]]] = PerWriter()  # kernel, shape
         self._failures: list[LoggedTrial] = []
+        self._winners: dict[tuple[str, str | None], list[str]] = {}  # by kernel and key
+        self.unfinished: dict[tuple[str, str], str | None] = {}
+        """Searches with no winner yet, by writer and kernel, and the config that each is trying."""
 
     def release(self) -> list[Entry]:
         """The failures whose search has named no key yet."""
@@ -44,7 +47,10 @@ class TritonLines:
     def read(self, line: Line) -> list[Entry]:
         text = line.text.rstrip()
         if found := _TRYING.search(text):
-            self._trying.put(line.writer(found.start()), (found[1], text[found.end() :]))
+            writer, settings = line.writer(found.start()), text[found.end() :]
+            self._trying.put(writer, (found[1], settings))
+            if len(self.unfinished) < MAX_WRITERS or (writer, found[1]) in self.unfinished:
+                self.unfinished[writer, found[1]] = settings
             return []
         if found := _FAILED.search(text):
             if not (line.ended or text.endswith(".")):
@@ -61,6 +67,9 @@ class TritonLines:
         writer = line.writer(first.start())
         if function:
             self._finished.put(writer, (function[1], {}))
+            for other, kernel in list(self.unfinished):
+                if kernel == function[1] and (other == writer or not (other and writer)):
+                    del self.unfinished[other, kernel]
         if key and (finished := self._finished.get(writer)):
             finished[1]["key"] = text[key.end() :].rpartition("),")[0].rstrip(",")
         if not best:
@@ -69,6 +78,12 @@ class TritonLines:
         settings, end, _ = text[best.end() :].rpartition(";")
         if not end:
             return []
+        # A search must not replace another's winner: one of no key, or of another rank or start.
+        winners = self._winners.setdefault((kernel, shape.get("key")), [])
+        if not shape or settings not in winners:
+            winners.append(settings)
+        if (number := winners.index(settings) + 1 if shape else len(winners)) > 1:
+            shape["search"] = number
         failures = [replace(each, shape=shape) for each in self._failures if each.kernel == kernel]
         self._failures = [each for each in self._failures if each.kernel != kernel]
         winner = LoggedTrial("triton", kernel, shape, parse_config(settings, ":"), "ok", None)
@@ -76,6 +91,8 @@ class TritonLines:
 
     def _failure(self, writer: str, error: str) -> LoggedTrial:
         kernel, settings = self._trying.pop(writer) or (UNKNOWN_KERNEL, "")
+        if (writer, kernel) in self.unfinished:
+            self.unfinished[writer, kernel] = None
         if _POSITION.fullmatch(error):  # the only error that Triton catches and words like this
             error = f"A static assertion failed {error[:-1]}"
         config = parse_config(settings, ":")

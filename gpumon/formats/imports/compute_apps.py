@@ -1,0 +1,62 @@
+"""What `nvidia-smi --query-compute-apps=... -l 1` and `nvidia-smi pmon -s m` write.
+
+timestamp, gpu_uuid, pid, process_name, used_gpu_memory [MiB]
+2026/03/02 11:40:00.012, GPU-220671b6-4e9c, 4121, /usr/bin/python, 2856 MiB
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gpumon.formats.imports.reading import DamagedError, Reading
+from gpumon.formats.imports.rows import Cells, Rows
+from gpumon.formats.imports.smi_columns import field_of, fields_of, reading_times, without_unit
+from gpumon.formats.imports.traces import Traces
+from gpumon.protocol.events import Event
+from gpumon.units import MIB
+
+_GPU_NAMES = ("index", "pci.bus_id", "uuid", "serial")
+_BURST_S = 0.05
+_NOBODY = "an nvidia-smi log with no process's memory, which Windows and containers may hide"
+
+
+def _is_compute_apps(names: Sequence[str]) -> bool:
+    return {"pid", "memory.used"} <= set(map(field_of, names))
+
+
+def read(reading: Reading) -> Iterator[Event] | None:
+    rows = Rows.find(reading, _is_compute_apps)
+    return _events(rows, reading) if rows else None
+
+
+def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
+    times, traces = reading_times(rows, reading), Traces(reading)
+    seen, count, last_s, headers = Counter[str](), 0, 0.0, rows.headers
+
+    def convert(named: Cells) -> tuple[Cells, float | None, float | None, float | None]:
+        row = fields_of(named)
+        if not {"pid", "memory.used"} <= row.keys():
+            raise DamagedError("it is not of a process.")
+        size = rows.number(without_unit(row["memory.used"]))
+        time_s = times.seconds(named) if times else None
+        return row, rows.number(row["pid"]), time_s, size and size * MIB
+
+    for row, pid, time_s, size_bytes in reading.converted(rows.named(), convert):
+        if pid is None:  # pmon's row for an idle GPU
+            continue
+        program = row.get("process_name") or row.get("name", "")
+        name = f"{program.replace(chr(92), '/').rpartition('/')[2]} (PID {pid:.0f})".lstrip()
+        if gpu := next(filter(None, map(row.get, _GPU_NAMES)), None):
+            name += f" on {gpu[:12]}" if gpu.startswith("GPU-") else f" on GPU {gpu}"
+        # A process that uses several GPUs has several rows in a reading, which may not say which.
+        if time_s is None:
+            is_next = rows.headers > headers or (name in seen and rows.headers == 1)
+        else:
+            is_next, last_s = abs(time_s - last_s) > _BURST_S, time_s
+        if is_next and seen:
+            seen, count = Counter(), count + 1
+        seen[name], headers = seen[name] + 1, rows.headers
+        if seen[name] > 1 and not gpu:
+            reading.note("a PID's rows in one reading are taken as its GPUs, in turn.")
+            name += f" on its GPU no. {seen[name]}"
+        traces.add(name, count if time_s is None else time_s, size_bytes).pid = int(pid)
+    yield from traces.events(_NOBODY)

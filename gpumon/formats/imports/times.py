@@ -1,0 +1,109 @@
+"""The time of each row of a table: which columns hold it, and how they are written."""
+
+import itertools
+from collections import Counter
+
+from gpumon.formats.dates import DAY_S, UNIX_TIMES_S, Stamp, StampClock, to_stamp
+from gpumon.formats.imports import cells
+from gpumon.formats.imports.cells import TIME_UNITS, quoted
+from gpumon.formats.imports.reading import MAX_TIME_S, DamagedError, Reading
+from gpumon.formats.imports.rows import Cells, Rows
+
+_FIRST_ROWS = 20
+_DOUBTFUL_WORDS = {"epoch", "cpu", "gpu", "user", "system", "step", "iter", "batch", "start"}
+
+
+class RowTimes:
+    def __init__(self, rows: Rows, reading: Reading) -> None:
+        self._rows, self._reading, self._clock = rows, reading, StampClock(reading.note)
+        self._named = {name: at for at, name in enumerate(rows.names) if cells.names_time(name)}
+        self.names = self._chosen()
+        """None, one, or those of a date and a time of day."""
+        self.unit_s = cells.unit_in(" ".join(self.names), TIME_UNITS)
+        self._is_stamped: bool | None = None
+
+    def _chosen(self) -> list[str]:
+        """By what the first row holds. A script may also log `epoch`, or `cpu_time`."""
+        rows = itertools.islice(self._rows.scan(), _FIRST_ROWS)
+        row = next((row for row in rows if any(cell[:1].isdigit() for cell in row)), [])
+        kinds: dict[str, str] = {}
+        for name, at in self._named.items():
+            cell = "".join(row[at : at + 1])
+            if not (stamp := to_stamp(cell)):
+                is_doubtful = not _DOUBTFUL_WORDS.isdisjoint(cells.words_of(name))
+                is_unix = _unix_unit_s(cells.to_number(cell, ".") or 0)
+                kind = "unix" if is_unix else "doubtful" if is_doubtful else "number"
+            else:
+                kind = "date" if stamp.of_day_s is None else "both" if stamp.days else "clock"
+            kinds.setdefault(kind, name)
+        for choice in ("unix", "both", "date clock", "number", "clock", "date", "doubtful"):
+            if kinds.keys() >= set(choice.split()):
+                if choice == "doubtful":
+                    self._reading.note(f"{quoted(kinds[choice])} is taken as the time.")
+                return [kinds[kind] for kind in choice.split()]
+        return []
+
+    def text(self, row: Cells) -> str:
+        return " ".join([row.get(name, "") for name in self.names]).strip()
+
+    def seconds(self, row: Cells) -> float:
+        """Unix time, if the table has a wall clock."""
+        cell = self.text(row)
+        is_number = cell.replace(".", "", 1).isdigit()  # most are
+        if stamp := None if is_number else to_stamp(cell):
+            if self._clock.order is None and len(set(stamp.days.values())) > 1:
+                self._settle_order(cell)
+            time_s = self._clock.seconds(stamp)
+        else:
+            time_s = self._number_s(cell)
+        if self._is_stamped is (stamp is None):
+            raise self._reading.error("the time column mixes seconds and dates. Use one of them.")
+        self._is_stamped = stamp is not None
+        return time_s
+
+    def _number_s(self, cell: str) -> float:
+        time_s = cells.to_quantity(
+            cell, self._rows.decimal_mark(cell), self.unit_s or 1, TIME_UNITS
+        )
+        if time_s is None or len(self.names) > 1:
+            raise DamagedError(f"{quoted(cell)} is not a time. Write seconds, or 2026-01-31T12:00.")
+        if abs(time_s) < MAX_TIME_S:
+            return time_s
+        if self.unit_s or not (unit_s := _unix_unit_s(time_s)):
+            cause = f"{quoted(cell)} is too large for seconds. Name the unit, as in time_ms."
+            raise DamagedError(cause)
+        self._reading.note(f"the times are taken as Unix times, with {1 / unit_s:,.0f} a second.")
+        return time_s * unit_s
+
+    def _settle_order(self, doubtful: str) -> None:
+        """Of day and month: the only one that makes dates of all rows, or runs past midnight."""
+        places = [self._named.get(name, 0) for name in self.names]
+        texts = (" ".join(row[at] for at in places if at < len(row)) for row in self._rows.scan())
+        stamps = (stamp for stamp in map(to_stamp, texts) if stamp and stamp.days)
+        orders, nights, is_one_day = {"day", "month", "year"}, Counter[str](), True
+        for early, late in itertools.pairwise(itertools.chain([to_stamp(doubtful)], stamps)):
+            assert early and late
+            orders &= late.days.keys()
+            if early.days != late.days:
+                is_one_day = False
+                nights.update(o for o in orders & early.days.keys() if _is_night(early, late, o))
+        fitting = [each for each in orders if nights[each] == max(map(nights.__getitem__, orders))]
+        if is_one_day and orders:
+            self._clock.is_date_sure = False
+            self._reading.note(f"{quoted(doubtful)} may be day or month first, so it is undated.")
+        elif len(fitting) != 1:
+            cause = f"{quoted(doubtful)} may be day or month first. Write dates like 2026-01-31."
+            raise self._reading.error(cause)
+        elif len(orders) > 1:
+            self._reading.note(f"dates are read {fitting[0]} first, as midnight shows them to be.")
+        self._clock.order = min(fitting)
+
+
+def _is_night(early: Stamp, late: Stamp, order: str) -> bool:
+    clock_s = (late.of_day_s or 0) - (early.of_day_s or 0)
+    return abs((late.days[order] - early.days[order]) * DAY_S + clock_s) < 0.9 * DAY_S
+
+
+def _unix_unit_s(number: float) -> float | None:
+    fitting = (u for u in (1, 1e-3, 1e-6, 1e-9) if UNIX_TIMES_S[0] < number * u < UNIX_TIMES_S[1])
+    return next(fitting, None)
