@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gpumon.views.comparison import Comparison
 
 _MAX_FAILURES = 10
-_MAX_COMPILED = _MAX_EVENTS = 40
+_MAX_EVENTS = 40
 _TONE_STYLES = {"bad": "red", "good": "green", "warn": "yellow", "muted": "dim"}
 _CELL_WIDTH = 60
 _NOTE_WIDTH = 70
@@ -146,9 +146,9 @@ def print_result(origin: Origin, state: RunState) -> None:
     terminal, plan, job = _Terminal(), state.plan, state.request.job
     say = terminal.say
 
-    def print_trials(columns: list[Column[Row]], rows: list[Row], count: int) -> None:
-        terminal.table(Grid(columns, rows))
-        if more := count - len(rows):
+    def print_trials(grid: Grid[Row], count: int) -> None:
+        terminal.table(grid)
+        if more := count - len(grid.rows):
             say(f"… and {more:,} more: gpumon export {origin.handle} -o trials.csv")
 
     name = origin.title or origin.name
@@ -171,10 +171,9 @@ def print_result(origin: Origin, state: RunState) -> None:
         say("\nWithin noise of the best, and how each differs from it:", "dim")
     for where, configs in ties:
         say(f"  {where}: {configs}", "dim")
-    compiled = state.trials.compiled[:_MAX_COMPILED]
-    print_trials(trials.COMPILED, compiled, state.trials.compiled_count)
+    print_trials(trials.compiled(state), state.trials.compiled_count)
     failures = state.trials.failures[:_MAX_FAILURES]
-    print_trials(trials.FAILED, failures, state.trials.failed)
+    print_trials(Grid(trials.FAILED, failures), state.trials.failed)
     if failures and origin.id and not job and not (state.parts and state.is_live):
         number = failures[0][0]
         say(f"To run one alone: gpumon reproduce {origin.handle} {number} -o trial.py", "dim")

@@ -7,7 +7,7 @@ from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
 from gpumon.state.winners import Group, Winner, gb_per_s, tflops
 from gpumon.units import format_kernel, format_ms, format_rate, format_values
-from gpumon.views import wording
+from gpumon.views import trials, wording
 from gpumon.views.columns import Column, Grid, figure
 from gpumon.views.report import run_kind
 
@@ -85,6 +85,8 @@ class Best:
     group: Group
     winner: Winner | None
     verdict: str
+    leanest: trials.NumberedTrial | None = None
+    """Where nothing was timed, the one that needs least."""
 
     def verdict_and_ties(self) -> str:
         others = self.winner and _tied_configs(self.winner)
@@ -96,7 +98,11 @@ def rows(origin: Origin, state: RunState) -> list[Best]:
         if winner := group.winner():
             return Best(group, winner, standing(winner, may_improve(origin, state)))
         if state.plan and state.plan.timing == "compile_only":
-            return Best(group, None, f"compile only: {group.ok:,} fit")
+            ranked = state.trials.leanest.get(group.key) if group.ok else None
+            how = ", and this one needs least" if ranked else ""
+            return Best(
+                group, None, f"compile only: {group.ok:,} fit{how}", ranked[0] if ranked else None
+            )
         is_rejected = group.ok or group.revisions
         why = "the fastest all failed when run again" if is_rejected else "no candidate worked"
         return Best(group, None, why)
@@ -106,6 +112,20 @@ def rows(origin: Origin, state: RunState) -> list[Best]:
 
 def _kernel(best: Best) -> str:
     return best.group.kernel + (f" on {best.group.device}" if best.group.device else "")
+
+
+def _config(best: Best) -> str:
+    trial = best.winner.trial if best.winner else best.leanest and best.leanest[1]
+    return format_values(trial.candidate.config) if trial else ""
+
+
+def _of_leanest(column: Column[trials.NumberedTrial]) -> Column[Best]:
+    return Column(
+        column.header,
+        lambda best: column.text(best.leanest) if best.leanest else "",
+        lambda best: column.number(best.leanest) if best.leanest and column.number else None,
+        optional=True,
+    )
 
 
 def _of_winner(
@@ -126,7 +146,7 @@ COLUMNS: list[Column[Best]] = [
     Column("Shape", lambda best: format_values(best.group.shape), optional=True, long="values"),
     Column(
         "Best config",
-        lambda best: format_values(best.winner.trial.candidate.config) if best.winner else "",
+        _config,
         long="values",
     ),
     _of_winner("Time", lambda each: each.time_ms, format_ms, False, "The median time of one call"),
@@ -145,6 +165,7 @@ COLUMNS: list[Column[Best]] = [
         lambda speedup: f"{format_rate(speedup)}×",
         help="How many times faster than the spec's reference",
     ),
+    *map(_of_leanest, trials.NEEDS),
 ]
 VERDICT = Column[Best](
     "Verdict",

@@ -104,7 +104,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         winners=winners.report(origin, state),
         of_trials="" if stretch else winners.remarks(origin, state),
         ties=winners.ties(state),
-        compiled=Grid(trials.COMPILED, state.trials.compiled),
+        compiled=trials.compiled(state),
         parts=Grid(parts.COLUMNS, state.parts),
         parts_title=parts.title(state),
         failures=_failures(state),
