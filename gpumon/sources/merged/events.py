@@ -10,6 +10,7 @@ from gpumon.protocol import events, metrics
 from gpumon.protocol.events import Event
 from gpumon.state.findings import notice_of_part
 from gpumon.state.header import is_break
+from gpumon.state.inspections import inspected_in_part
 from gpumon.state.log import notice_of
 from gpumon.state.merging.merger import placed_finding
 from gpumon.state.placement import Placement
@@ -58,6 +59,8 @@ class _Retelling:
                     yield replace(event, verdicts=self._renamed(event.verdicts))
                 case events.Found():
                     yield placed_finding(event, place, event.key in self._merged.findings)
+                case events.Inspected():
+                    yield inspected_in_part(event, place.title)
                 case events.ProcessStarted():
                     self._alive[event.source] = None
                     yield replace(event, owner=event.owner and place.source(event.owner))

@@ -13,6 +13,7 @@ from gpumon.state.curves import BUCKETS, Curves
 from gpumon.state.findings import Finding, of_part
 from gpumon.state.gpus import Gpus
 from gpumon.state.host import HostFigures
+from gpumon.state.inspections import Inspections
 from gpumon.state.log import Log
 from gpumon.state.merging.alignment import Alignment
 from gpumon.state.merging.numbering import Numbering
@@ -111,6 +112,7 @@ class Merger:
                 [(p, own.curves) for p, own in placed], bucket_for(time_s, BUCKETS)
             ),
             steps=Steps.merge([(place, own.steps) for place, own in placed]),
+            inspections=Inspections.merge([(place, own.inspections) for place, own in placed]),
             log=self._log.merge_news([(place, own.log) for place, own in placed], self._logged),
         )
         current = [
