@@ -7,13 +7,16 @@ from typing import Any
 import click
 
 from gpumon.cli import completion, options
-from gpumon.errors import InputError
+from gpumon.errors import GpumonError, InputError
+from gpumon.findings.words import inspections
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Stop
+from gpumon.protocol.inspection import DEFAULT_INSPECTION_S
 from gpumon.protocol.limits import MAX_WORKERS
 from gpumon.protocol.records import LIVE_STATES
 from gpumon.runlog.source import Source
 from gpumon.sources.opening import open_source
+from gpumon.state.run import RunState
 from gpumon.units import printable
 
 _Opener = Callable[[], Source]
@@ -75,6 +78,41 @@ def restart_job(run: _Opener) -> None:
     probe has recorded are not timed again.
     """
     _send(run, commands.RestartJob())
+
+
+@command.command("inspect")
+@click.option("--worker", type=click.IntRange(0, MAX_WORKERS), metavar="N", help="Trace worker N.")
+@click.option("--pid", type=click.IntRange(1, 2**31), metavar="PID", help="Trace this process.")
+@click.option(
+    "--for",
+    "for_s",
+    type=options.duration,
+    default=f"{DEFAULT_INSPECTION_S:g}",
+    help=f"For how long. The default is {DEFAULT_INSPECTION_S:g} s.",
+)
+@click.pass_obj
+def inspect(run: _Opener, worker: int | None, pid: int | None, for_s: float) -> None:
+    """Trace a process's allocations, and print the lines that keep them.
+
+    Without --worker or --pid, it is the process that leaks, or else the largest. The process runs
+    more slowly meanwhile.
+    """
+    if worker is not None and pid is not None:
+        raise click.UsageError("Choose --worker or --pid, not both.")
+    state = run().snapshot()
+    if not state.parts and (reason := inspections.refusal(state, state.inspections.running)):
+        raise InputError(reason)
+    count = state.inspections.count
+    click.echo(printable(run().send(commands.Inspect(worker, pid, for_s))), err=True)
+    state = RunState(run().request)
+    for batch in run().batches():
+        batch.apply_to(state)
+        if state.inspections.count > count and not (state.parts and state.inspections.running):
+            break
+    else:
+        raise GpumonError("The run ended before the inspection did.")
+    for event in state.inspections.latest[count - state.inspections.count :]:
+        click.echo(printable(inspections.summary(event.inspection)))
 
 
 @command.command("set")
