@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gpumon.cli import completion, options
+from gpumon.cli import completion, options, stopping
 from gpumon.errors import GpumonError, InputError
 from gpumon.findings.words import inspections
 from gpumon.protocol import commands
@@ -149,8 +149,13 @@ def go_on(run: _Opener) -> None:
 
 @command.command("stop")
 @click.option("--yes", is_flag=True, help="End an attached job too, without asking.")
+@click.option(
+    "--finals/--no-finals",
+    default=None,
+    help="Whether a sweep times its finalists first. Without either, a terminal is asked.",
+)
 @click.pass_obj
-def stop(run: _Opener, yes: bool) -> None:
+def stop(run: _Opener, yes: bool, finals: bool | None) -> None:
     """End the run now.
 
     A sweep can be resumed later. A job that `gpumon run` started is ended. An attached job is
@@ -162,7 +167,9 @@ def stop(run: _Opener, yes: bool) -> None:
         yes = sys.stdin.isatty() and click.confirm(question, err=True)
         if not yes:
             click.echo("Only detaching. To end the job as well, use: stop --yes", err=True)
-    _send(run, Stop(end_job=yes or request.kind == "wrapped"))
+    if finals is None and not (request.job or yes) and stopping.is_attended():
+        finals = stopping.wants_finals(run().snapshot())
+    _send(run, Stop(end_job=yes or request.kind == "wrapped", after_finals=bool(finals)))
 
 
 @command.command("detach")

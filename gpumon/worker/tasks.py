@@ -33,6 +33,7 @@ class Tasks:
             spec=name,
             kernels=[kernel.name for kernel in spec.kernels],
             identity={**identity, "the search space": search.fingerprint()},
+            code=spec.code,
             device=device.kind,
             device_name=device.name(),
             timing=device.timing,

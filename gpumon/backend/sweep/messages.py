@@ -35,6 +35,13 @@ class List(Message, frozen=True):
     count: int
 
 
+class Crash(msgspec.Struct, frozen=True):
+    """How a config has ended a worker on another shape, and how long to wait for that again."""
+
+    signal: str | None
+    patience_s: float
+
+
 class Measure(Message, frozen=True):
     candidate: Candidate
     best_ms: float | None
@@ -45,6 +52,7 @@ class Measure(Message, frozen=True):
     """Of the output that took ``best_ms``, if that was not checked."""
     trace_folder: str | None = None
     """It runs under the tracer that is ordered there. Any other trial or final ends that trace."""
+    crash: Crash | None = None
 
 
 class Compare(Message, frozen=True):
@@ -80,6 +88,7 @@ class Ready(Message, frozen=True):
     device: Literal["cpu", "cuda", "interpreter", "target"]
     device_name: str
     timing: Timing
+    code: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class Refused(Message, frozen=True):
