@@ -4,12 +4,13 @@ import contextlib
 import sys
 
 from gpumon.worker.bench import Bench
+from gpumon.worker.captured import search_of
 from gpumon.worker.channel import Access, Channel, Json
 from gpumon.worker.devices import Cuda, Device
 from gpumon.worker.finals import Contender, Final
 from gpumon.worker.loader import Spec
 from gpumon.worker.memory import MemoryWatch, count_ooms
-from gpumon.worker.search import Point, Search
+from gpumon.worker.search import Point
 from gpumon.worker.tracing import Tracing
 
 
@@ -17,7 +18,7 @@ class Tasks:
     def __init__(self, channel: Channel, load: Json, spec: Spec, device: Device) -> None:
         self._channel, self._spec, self._device = channel, spec, device
         self._known = load.get("known", [])
-        self._search = Search(spec, load["seed"])
+        self._search = search_of(spec, load["seed"])
         self._memory = MemoryWatch(
             lambda each: channel.send("allocators", devices=each), load["interval_s"]
         )
