@@ -49,6 +49,7 @@ _TARGETS = "cuda:80 cuda:86 cuda:89 cuda:90 cuda:100 hip:gfx90a hip:gfx942"
     "--sbatch", multiple=True, metavar="OPTIONS", help="Options for sbatch, with --slurm."
 )
 @options.limit_options("sweep")
+@options.inspect_option("auto")
 @options.recording_options
 @options.viewer_options
 def command(spec: str | None, **given: Any) -> int:
