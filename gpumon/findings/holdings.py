@@ -180,7 +180,7 @@ class Holdings:
             evidence,
             bytes_per_s=None if is_files else rate,
             forecast=forecast,
-            remedy=Remedy(restart=True) if is_sweep else None,
+            remedy=Remedy(restart=True) if is_sweep and worst.metric != SHM else None,
             pid=pid,
             level="alarm" if is_threat else "note",
             region=region,
