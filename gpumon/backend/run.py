@@ -104,6 +104,8 @@ class Run:
             lambda: self._workload.printed_bytes(),
             lambda pids, since_s: self._workload.stacks.stacks_of(pids, since_s),
             droppable_bytes=lambda: self._workload.monitor.total.droppable_bytes(),
+            pattern_of=lambda metric, pid: self._workload.monitor.holdings.pattern_of(metric, pid),
+            shares_of=lambda pid, since_s: self._workload.monitor.makeups.shares_of(pid, since_s),
         )
         self._judge = Judge(self._request, lookups)
         journal = JournalWriter(folder.anchor / folder.journal.name)
