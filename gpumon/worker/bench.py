@@ -13,12 +13,14 @@ from gpumon.worker.channel import Access, Json
 from gpumon.worker.check import Wrong, check
 from gpumon.worker.devices import CompileTarget, Cuda, Device
 from gpumon.worker.observed import Observed
+from gpumon.worker.rehearsal import CrashedAgain, rehearse
 from gpumon.worker.resources import require_fit, resources_of
 from gpumon.worker.search import Point
 from gpumon.worker.sketch import Sketch, sketch_of
-from gpumon.worker.stopwatches import Stopwatch, by_timer, in_order
+from gpumon.worker.stopwatches import Stopwatch, by_timer, gpu_wait, in_order
 from gpumon.worker.timing import Timing
 from gpumon.worker.triton_hooks import TritonWatch
+from gpumon.worker.triton_specs import route_launches, with_config
 
 
 def _with_reset(case: Case) -> Case:
@@ -49,6 +51,7 @@ class Bench:
         best_ms: float | None,
         method: str | None = None,
         best_sketch: str | None = None,
+        crash: Json | None = None,
     ) -> Json:
         """One candidate's outcome. Whatever it raises is a result, not an error.
 
@@ -56,12 +59,15 @@ class Bench:
         """
         outcome: Json = {"status": "ok"}
         try:
-            case = self.prepare(point, outcome, with_sketch=True)
+            with self._rehearsing(point, crash):
+                case = self.prepare(point, outcome, with_sketch=True)
             if self._device.timing == "measured":
                 best, own = map(Sketch.from_text, (best_sketch, outcome.get("output_sketch")))
                 is_rival = best is None or (own is not None and own.matches(best))
                 measured = self.time(case, best_ms if is_rival else None, method)
                 outcome.update(measured.fields(), cut_short=measured.cut_short)
+        except CrashedAgain as error:
+            outcome.update(status="crashed", error=str(error), time_ms=None)
         except BaseException as error:
             outcome.update(self.failure(error), time_ms=None)
         outcome["compile_ms"] = self._triton.compile_ms
@@ -107,7 +113,9 @@ class Bench:
         device.synchronize()
         if isinstance(device, CompileTarget):
             if not self._triton.kernels:
-                raise RuntimeError("--target compiles Triton kernels, and run() launched none")
+                raise RuntimeError(
+                    "--target compiles Triton kernels, and run() launched none with the config"
+                )
             for kernel in self._triton.kernels:
                 require_fit(kernel, device.target)
         return case
@@ -165,15 +173,29 @@ class Bench:
 
     def _set_up(self, point: Point) -> Case:
         seeding.seed()
+        route_launches()
         case = point.kernel.function(dict(point.config), dict(point.shape), self._device.torch_name)
-        if isinstance(case, Case):
-            return case
-        if not callable(case):
+        if not isinstance(case, Case) and not callable(case):
             raise TypeError(
                 f"{point.kernel.name} must return a gpumon.Case or a function to time, "
                 f"not {type(case).__name__}"
             )
-        return Case(case)
+        return with_config(
+            case if isinstance(case, Case) else Case(case), point.kernel, point.config
+        )
+
+    @contextlib.contextmanager
+    def _rehearsing(self, point: Point, crash: Json | None) -> Iterator[None]:
+        """A fork cannot use a GPU, so there only the compiles are tried first."""
+        if crash and (isinstance(self._device, Cuda) or gpu_wait()):
+            self._triton.crash = crash
+        elif crash:
+            self._request("shared")
+            rehearse(lambda: _with_reset(self._set_up(point)).run(), crash)
+        try:
+            yield
+        finally:
+            self._triton.crash = None
 
     @contextlib.contextmanager
     def _off_device(self) -> Iterator[None]:

@@ -64,7 +64,10 @@ class Tuning:
         context = self._context
         if self._schedule.finished and not self._recorder.journal.problem:
             futile = "No candidate worked." if context.done else "This shard has no candidates."
-            context.end("finished", None if self._schedule.has_ok_trial else futile)
+            if self._schedule.is_stopping:
+                context.end("stopped", None)
+            else:
+                context.end("finished", None if self._schedule.has_ok_trial else futile)
             return 0
         self._supervisor.poll()
         self._pool.reconcile(working=context.current.state == "running")
@@ -107,6 +110,12 @@ class Tuning:
                 if context.current.state != "running":
                     context.set_state("running", None)
                 return Reply(True, "Running.")
+            case commands.Stop(after_finals=True) if self._schedule.stop_after_finals():
+                if not (reply := self.handle_command(commands.Continue())).ok:
+                    return reply
+                message = "Stopping once the finalists are timed. Stop again to end it now."
+                self._recorder.notice("finalists", message, code="stopping")
+                return Reply(True, message)
             case commands.Stop(interrupted_by=reason):
                 context.end("interrupted" if reason else "stopped", reason)
                 return Reply(True, "Stopped.")
