@@ -9,14 +9,15 @@ from msgspec.structs import replace
 from gpumon import kernels
 from gpumon.backend.context import RunContext
 from gpumon.backend.sweep.messages import Load, Ready, Scouted
+from gpumon.backend.sweep.reuse import Reuse
 from gpumon.errors import ChangedSweepError, GpumonError, InputError
 from gpumon.protocol.events import Planned
 from gpumon.runlog.about import origin_of
 from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.spec_file import read_spec, spec_without_secrets
-from gpumon.worker.identity import ABSENT, CORES, THREADS, UNSET
+from gpumon.worker.identity import ABSENT, CORES, SPACE, THREADS, UNSET
 
-_SPACE, _DEVICE = "the search space", "the device"
+_DEVICE = "the device"
 _EARLY_EVENTS = 500
 
 
@@ -52,6 +53,7 @@ class Plan:
             dict(self._earlier.identity) if self._earlier else self._code_of_a_sibling()
         )
         """Of all that any worker has loaded."""
+        self.reuse = Reuse(self._request, self._recorder)
 
     @property
     def device(self) -> str | None:
@@ -75,7 +77,7 @@ class Plan:
             pinned=pinned,
             starts_gpu=bool(self.scouted and self.scouted.starts_gpu),
             interval_s=request.interval_s,
-            known=list(self._identity),
+            known=[*self._identity, *self.reuse.names],
         )
 
     def admit(self, ready: Ready) -> str | None:
@@ -86,10 +88,11 @@ class Plan:
         if self.first is None:
             identity = identity | {_DEVICE: ready.device_name}
             self._check_against_earlier(ready, identity)
+            self.reuse.choose(ready, lambda before: _differences(before, identity))
             self.first = ready
             self._keep_copy(ready)
         elif changes := _differences(self._identity, identity):
-            if changes.keys() == {_SPACE}:
+            if changes.keys() == {SPACE}:
                 raise InputError(
                     f"{ready.spec}: the search space differs from one worker to the next. "
                     "Build it without clocks or unseeded random numbers."
@@ -133,6 +136,7 @@ class Plan:
             total=total,
             exact=exact,
             identity=self._identity,
+            code=first.code,
         )
         self._recorder.record(self.planned)
 
@@ -150,7 +154,7 @@ class Plan:
         if not changes:
             return
         listed = "; ".join(changes.values())
-        comparable = _SPACE not in changes and earlier.timing == ready.timing
+        comparable = SPACE not in changes and earlier.timing == ready.timing
         is_requeued_elsewhere = (
             self._request.parts and earlier.device == ready.device and changes.keys() == {_DEVICE}
         )
