@@ -2,6 +2,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec.structs import replace
 
 from gpumon.cli import completion, options
 from gpumon.errors import DiskFullError
@@ -49,6 +50,12 @@ _OF_TUNE = ("kernel", "space", "trials", "budget", "seed")
 @click.option(
     "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of the random order."
 )
+@click.option(
+    "--winners",
+    metavar="SOURCE",
+    shell_complete=completion.sources,
+    help="The job's Triton kernels use this run's winners, and time nothing that they cover.",
+)
 @options.limit_options("wrapped")
 @options.on_limit_option(", and is not restarted")
 @options.recording_options
@@ -65,7 +72,7 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     supervisor.hold_closed_streams()
     options.check_viewer(given["detach"], given["gui"])
     job = jobs.describe_command(list(command), options.cwd(), given["restarts"])
-    job = options.with_on_limit(job, given)
+    job = options.with_on_limit(replace(job, winners=given["winners"]), given)
     if given["tune"]:
         job = jobs.with_tuning(job, given["kernel"], given["space"])
     elif stray := [name for name in _OF_TUNE if given[name] not in (None, ())]:

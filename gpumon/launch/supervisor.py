@@ -30,7 +30,7 @@ from gpumon.launch.relay import PASSED_ON
 from gpumon.launch.streams import Streams
 from gpumon.lines import LineSplitter
 from gpumon.protocol import supervision
-from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE
+from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE, WINNERS_FILE
 from gpumon.protocol.supervision import Decision, InputUsed, Interrupted, JobExited, JobStarted
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import make_scratch
@@ -178,7 +178,7 @@ class Supervisor:
             os.close(descriptor)
 
     def _environment(self) -> dict[str, str]:
-        callers = starting.callers_environment()
+        callers, job = starting.callers_environment(), self._request.job
         paths = filter(None, (str(probe.SITE_FOLDER), callers.get("PYTHONPATH")))
         callers.pop("GPUMON_TUNE", None)  # of an outer run
         if (job := self._request.job) and job.tune:  # --workers then counts gpumon's own
@@ -191,6 +191,7 @@ class Supervisor:
             "GPUMON_PROBE": str(self._scratch / PROBE_SOCKET),
             "GPUMON_CONTROL": str(self._scratch / CONTROL_FILE),
             "GPUMON_REPLAY": str(self._scratch / REPLAY_FILE),
+            "GPUMON_WINNERS": str(self._folder.path / WINNERS_FILE) if job and job.winners else "",
             "GPUMON_INTERVAL": str(self._request.interval_s),
         }
 

@@ -12,6 +12,7 @@ from gpumon.worker import failures, peers, seeding, timing
 from gpumon.worker.channel import Access, Json
 from gpumon.worker.check import Wrong, check
 from gpumon.worker.devices import CompileTarget, Cuda, Device
+from gpumon.worker.launches import noting_launches
 from gpumon.worker.observed import Observed
 from gpumon.worker.rehearsal import CrashedAgain, rehearse
 from gpumon.worker.resources import require_fit, resources_of
@@ -86,10 +87,12 @@ class Bench:
             def first_call() -> Any:
                 if case.reset:
                     case.reset()
-                began = time.perf_counter()
-                output = case.run()
+                with noting_launches(case, outcome):
+                    began = time.perf_counter()
+                    output = case.run()
+                    took_ms = (time.perf_counter() - began) * 1000
                 if device.timing == "interpreted":  # too slow to repeat, and no measure of speed
-                    outcome.update(time_ms=(time.perf_counter() - began) * 1000, repeats=1)
+                    outcome.update(time_ms=took_ms, repeats=1)
                 self._look()
                 return output
 

@@ -143,11 +143,12 @@ class _Launch:
         tensors = self._held() or _Tensors(self._folder / "tensors", self._memories)
         self._held = weakref.ref(tensors)
         call = _Call(self._parts, index, tensors)
+        own = {"reset": call.reset, "output": call.output, "launch": self._parts["notes"][index]}
         if self.ask["reference"] is None or not is_checked:
-            return Observed(call.run, reset=call.reset, output=call.output)
+            return Observed(call.run, **own)
         shipped = self.case(self.ask["reference"], is_checked=False)
         expected = functools.partial(self._output_of, shipped)
-        return Observed(call.run, expected, reset=call.reset, output=call.output, shipped=shipped)
+        return Observed(call.run, expected, shipped=shipped, **own)
 
     def _output_of(self, shipped: Observed) -> Parts:
         if self._expected is None:

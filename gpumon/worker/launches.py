@@ -6,15 +6,21 @@ from collections.abc import Iterator
 from typing import Any
 
 from gpumon.probe.site._gpumon_probe import launches, winners
+from gpumon.spec import Case
 from gpumon.worker.channel import Json
+from gpumon.worker.observed import Observed
 
 _MAX_KERNELS = 8
 _CLASSES = {"autotuner": "Autotuner", "jit": "JITFunction", "interpreter": "InterpretedFunction"}
 
 
 @contextlib.contextmanager
-def noting_launches(outcome: Json) -> Iterator[None]:
+def noting_launches(case: Case, outcome: Json) -> Iterator[None]:
     """Each kernel's first. They are described afterwards, since the block may be timed."""
+    if isinstance(case, Observed):  # the job has described it
+        outcome["launches"] = [case.launch]
+        yield
+        return
     seen: dict[int, tuple[Any, Json]] = {}
     hooks: dict[int, Any] = {}
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from gpumon.spec import Case
 from gpumon.worker.sketch import Parts
@@ -13,5 +14,7 @@ class Observed(Case):
 
     output: Callable[[], Parts]
     """Of the call that has just been made."""
+    launch: dict[str, Any]
+    """What its trial is to remember of it."""
     shipped: "Observed | None" = None
     """The launch as the job made it, if that is the reference. ``reference`` gives its output."""

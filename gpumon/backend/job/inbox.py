@@ -10,6 +10,7 @@ from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.probes import Probe, Probes
 from gpumon.backend.job.retirer import Retirer
 from gpumon.backend.job.warm_ups import WarmUps
+from gpumon.backend.job.winner_use import WinnerUse
 from gpumon.backend.sampling.allocators import Allocators
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.findings.kinds import finding
@@ -38,6 +39,7 @@ class ProbeInbox:
         self.on_launch: Callable[[Probe, messages.OfLaunch], None] = lambda probe, message: None
         self.is_job_ending = False
         """gpumon is ending it, so a candidate that fails now is not at fault."""
+        self._winners = WinnerUse(context)
         self._has_hello = False
         self._replayed = self._dropped = 0
         self._warned: set[str] = set()
@@ -56,6 +58,8 @@ class ProbeInbox:
             message = f"{self._replayed:,} candidate(s) were answered from this run's log."
             self._recorder.notice("replay", message)
             self._replayed = 0
+        if now:
+            self._winners.sum_up()
         if self._dropped:
             message = f"The probe dropped {self._dropped:,} event(s), so as not to hold the job up."
             self._recorder.notice("dropped", message)
@@ -117,6 +121,8 @@ class ProbeInbox:
                 self._findings.post(finding(message.kind, ProbeWarning(message.message)))
             case messages.Launch() | messages.LaunchKept() | messages.Launched():
                 self.on_launch(probe, message)
+            case messages.WinnerTried():
+                self._winners.note(message.kernel, message.problem)
             case messages.Replayed():
                 self._replayed += 1
             case messages.MessagesDropped():

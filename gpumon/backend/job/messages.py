@@ -7,7 +7,7 @@ from msgspec import UNSET
 
 from gpumon.backend.sampling.allocators import Allocators
 from gpumon.protocol.events import Message, decode
-from gpumon.protocol.records import Status, Timing
+from gpumon.protocol.records import Status, TimedLaunch, Timing
 from gpumon.protocol.values import Value
 
 
@@ -53,6 +53,7 @@ class CandidateStarted(Message, frozen=True, tag="start"):
     key: str | None = None
     """It stands for the kernel's source, its tuning key, the config and the device."""
     device: str | None = None
+    launches: list[TimedLaunch] | None = None
 
 
 class CandidateEnded(Message, frozen=True, tag="end"):
@@ -69,6 +70,13 @@ class CandidateEnded(Message, frozen=True, tag="end"):
 
 class Replayed(Message, frozen=True):
     pass
+
+
+class WinnerTried(Message, frozen=True, tag="winner"):
+    """Under ``--winners``. With no ``problem``, the kernel was launched with one."""
+
+    kernel: str
+    problem: str | None = None
 
 
 class PoolWorker(Message, frozen=True, tag="worker"):
@@ -148,6 +156,7 @@ FromProbe = (
     | CandidateStarted
     | CandidateEnded
     | Replayed
+    | WinnerTried
     | PoolWorker
     | PoolTask
     | Keeper

@@ -1,4 +1,4 @@
-"""This process's connection to gpumon. Nothing here waits for gpumon, or raises.
+"""This process's connection to gpumon. Nothing here raises, and only ``send_patiently`` waits.
 
 What the kernel has no room for waits in a bounded backlog, and beyond that is counted as dropped.
 gpumon blames a death on the candidate that started and did not end, so part of the kernel's
@@ -26,6 +26,7 @@ _ORDINARY, _START, _END, _LAST_WORD = 0.5, 0.7, 0.9, 1.0
 _BUFFER_BYTES = 1 << 20
 _BACKLOG_BYTES = 1 << 20
 _RETRY_S = 0.25
+_PATIENCE_S = 10.0
 _BATCH_BYTES = 8192  # Linux takes a write this small whole, or not at all
 _FLAGS = _socket.MSG_DONTWAIT | _socket.MSG_NOSIGNAL
 _PEEK = _socket.MSG_DONTWAIT | _socket.MSG_PEEK
@@ -41,7 +42,7 @@ class _Connection:
     def __init__(self, path: str) -> None:
         self.path = path
         self.began_s = time.monotonic()
-        self._retry_s = 0.0
+        self._retry_s = self.wait_until_s = 0.0
         self.warned: set[str] = set()
         self._lock = _thread.RLock()
         self._is_writing = self._is_over = False
@@ -264,6 +265,18 @@ def send_lines(lines: bytes) -> None:
 def send_start(line: bytes) -> bool:
     """Whether the kernel has it. If not it is not kept, as it would be stale evidence."""
     return _connection.write(line, _START, or_never=True)
+
+
+def send_patiently(lines: bytes) -> None:
+    """For what the job itself records, however fast. It gives up on a gpumon that stands still."""
+    link = _connection
+    link.wait_until_s = link.wait_until_s or time.monotonic() + _PATIENCE_S
+    while not link.write(lines, _ORDINARY, or_never=True):
+        if link._is_over or time.monotonic() > link.wait_until_s:
+            send_lines(lines)
+            return
+        time.sleep(0.002)
+    link.wait_until_s = 0.0
 
 
 def send_end(line: bytes) -> None:

@@ -13,10 +13,9 @@ import math
 import os
 import sys
 import threading
-from collections.abc import Iterator
 from typing import Any
 
-from . import channel, replay, triton_tuner, triton_workers, wrapping
+from . import channel, replay, triton_tuner, triton_workers, winners, wrapping
 from .shipping import ASKED
 from .triton_tuner import Tuning
 from .triton_workers import Call, configured, named
@@ -48,15 +47,9 @@ def hook_interpreter(interpreter: Any) -> None:
         _hook.wrap(interpreter.InterpretedFunction, "run", _run, "self")
 
 
-def _layers(kernel: Any) -> Iterator[Any]:
-    while hasattr(kernel, "fn"):
-        yield kernel
-        kernel = kernel.fn
-
-
 def _run(run: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A launch is taken at its autotuner, or else at its outermost decorator."""
-    *layers, innermost = _layers(self)
+    *layers, innermost = winners.layers(self)
     if (name := innermost.fn.__name__) not in _seen:
         _seen.add(name)
         channel.send("launched", kernel=name)
@@ -116,7 +109,7 @@ def _tune(kernel: Any, tuner: Any, tuning: Tuning, call: Call) -> tuple[Any, Any
     else:
         shipped = [_empty_config()]
     configs = [_as_launched(below, call, each) for each in dict.fromkeys(shipped)]
-    below, count = _without_heuristics(below), len(configs)
+    below, count = winners.without_heuristics(below, _space), len(configs)
     plan = {
         "family": replay.digest(tuning.digest, *map(str, configs)) or os.urandom(16).hex(),
         "ids": count + math.prod(map(len, _space.values())),
@@ -155,7 +148,7 @@ def _with(config: Any, settings: Json) -> Any:
 
 def _as_launched(kernel: Any, call: Call, config: Any) -> Any:
     """With each value of the space that the launch, a heuristic or a default gives it."""
-    *layers, innermost = _layers(kernel)
+    *layers, innermost = winners.layers(kernel)
     given = {**named(kernel, call), **config.all_kwargs()}
     for layer in layers:
         if not _space.keys().isdisjoint(rules := getattr(layer, "values", {})):
@@ -165,13 +158,3 @@ def _as_launched(kernel: Any, call: Call, config: Any) -> Any:
         if parameter.default is not parameter.empty:
             given.setdefault(name, parameter.default)
     return _with(config, {name: given[name] for name in _space if name in given})
-
-
-def _without_heuristics(kernel: Any) -> Any:
-    """Those that would undo a choice from the space."""
-    if not hasattr(kernel, "values"):
-        return kernel
-    layer = copy.copy(kernel)
-    layer.values = {name: rule for name, rule in kernel.values.items() if name not in _space}
-    layer.fn = _without_heuristics(kernel.fn)
-    return layer

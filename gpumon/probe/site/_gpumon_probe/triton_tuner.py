@@ -11,6 +11,7 @@ from typing import Any
 
 from . import channel, cuda, replay, triton_source, values, wrapping
 from .candidate import RunningCandidate, label
+from .launches import LaunchNotes
 from .values import Json
 from .wrapping import Function
 
@@ -28,8 +29,8 @@ class Worst(list[float]):
 class Tuning:
     """What is the same for all the configs that are timed for one shape, on one device."""
 
-    def __init__(self, about: Json, digest: str | None) -> None:
-        self.about, self.digest = about, digest
+    def __init__(self, about: Json, digest: str | None, notes: LaunchNotes) -> None:
+        self.about, self.digest, self.notes = about, digest, notes
         shared = {name: value for name, value in about.items() if name not in ("key", "config")}
         self._members = channel.spell(shared)[1:-1]
 
@@ -44,7 +45,8 @@ class Tuning:
             exact, spelled = _spell(settings, ""), channel.spell(values.flat(settings))
         key = replay.digest(self.digest, exact, pre_hook)
         quoted = f'"{key}"' if key else "null"
-        return key, f'"key":{quoted},"config":{spelled},{self._members}'
+        launch = channel.spell(self.notes.of(config.kwargs, config.pre_hook))
+        return key, f'"key":{quoted},"config":{spelled},"launches":[{launch}],{self._members}'
 
 
 class _Kernel:
@@ -116,7 +118,7 @@ def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> Tu
         short = [dtype.rpartition(".")[2] for dtype in dtypes]
         shape.setdefault("dtype", short[0] if len(set(short)) == 1 else ",".join(short))
     about = label("triton", None, kernel.name, shape, {}, device)
-    tuning = Tuning(about, replay.digest(kernel.digest, spelled, device_key))
+    tuning = Tuning(about, replay.digest(kernel.digest, spelled, device_key), LaunchNotes(tuner))
     if spelled:  # else it may hold one of the job's tensors
         kernel.last_tuning = {filed_under: tuning}
     return tuning

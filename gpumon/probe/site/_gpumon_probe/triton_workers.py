@@ -66,6 +66,7 @@ def tune(
         "kernel": kernel,
         "calls": [configured(kernel.arg_names, call, each) for each in settings],
         "config_hooks": [each.pre_hook for each in configs],
+        "notes": [tuning.notes.of(each.kwargs, each.pre_hook) for each in configs],
         "hooks": (tuner.pre_hook, tuner.post_hook) if tuner else None,
         "hooks_take_names": hasattr(tuner, "keys"),  # Triton 3.1 gives them a list
         "allocator": allocator.get() if hasattr(allocator, "get") else allocator,
