@@ -27,6 +27,9 @@ class _Launches:
         self._is_unused = bool(config) and not _uses_config(kernel.function)
         self._known: dict[object, ConfiguredKernel | None] = {}
         self._misfit: str | None = None
+        if self._is_unused and self._tuners:
+            name = function_of(self._tuners[0]).__name__
+            self._misfit = f"the space has the configs of {name}, and run() did not launch that"
         self._is_taken = False
 
     def during(self, run: Callable[[], Any]) -> Callable[[], Any]:
