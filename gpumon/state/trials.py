@@ -50,10 +50,6 @@ class Trials:
     def failed(self) -> int:
         return sum(count for status, count in self.statuses.items() if status != "ok")
 
-    @property
-    def compiled(self) -> list[tuple[int, Trial]]:
-        return [row for ranked in self.leanest.values() for row in ranked]
-
     def winners(self) -> list[Winner]:
         return [winner for group in self.groups.values() if (winner := group.winner())]
 

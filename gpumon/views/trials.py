@@ -37,7 +37,6 @@ NEEDS: list[Column[NumberedTrial]] = [
 _COMPILE: Column[NumberedTrial] = figure(
     "Compile", lambda row: row[1].outcome.compile_ms, format_ms
 )
-COMPILED = [*WHICH, STATUS, *NEEDS, _COMPILE]
 
 
 def compiled(state: RunState) -> Grid[NumberedTrial]:
