@@ -33,6 +33,12 @@ _TARGETS = "cuda:80 cuda:86 cuda:89 cuda:90 cuda:100 hip:gfx90a hip:gfx942"
     "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of the random order."
 )
 @click.option(
+    "--reuse",
+    metavar="SOURCE",
+    shell_complete=completion.runs_that_are(("finished", "stopped", "failed", "interrupted")),
+    help="Do not run the candidates that this run measured, on the same code and device.",
+)
+@click.option(
     "--shard",
     type=options.Parsed("I/N", parts.parse_shard),
     help="Split the sweep into N shards, and run only shard I, counting from 0. "
@@ -76,6 +82,7 @@ def command(spec: str | None, **given: Any) -> int:
         trials=given["trials"],
         budget_s=given["budget"],
         seed=given["seed"],
+        reuse=starting.find_earlier_sweep(given["reuse"]),
         parts=count,
         part=part,
     )

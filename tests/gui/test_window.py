@@ -57,7 +57,9 @@ def test_rss_climbs_falls_at_a_restart_and_stays_under_a_cap(user, tmp_path):
     user.wait(lambda: sum("80 MiB cap" in each.message for each in notices) >= 2)
     assert max(trial.rss_bytes for trial in state.trials.latest[15:]) < 92 * MIB
     user.click(view.header.stop)
+    user.answer("Time the finalists")
     user.wait(lambda: view.header.state.text() == "stopped")
+    assert [winner.retimed for winner in state.trials.winners()] == [True]
     assert sorted(t.candidate.config["i"] for t in state.trials.latest) == list(
         range(len(state.trials.latest))
     )

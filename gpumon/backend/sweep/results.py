@@ -11,8 +11,9 @@ from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sweep import messages, rules
 from gpumon.backend.sweep.gpu_guard import GpuGuard
 from gpumon.backend.sweep.guard import Peaks
-from gpumon.backend.sweep.messages import Compare, Compared, Measure, Measured
+from gpumon.backend.sweep.messages import Compare, Compared, Crash, Measure, Measured
 from gpumon.backend.sweep.plan import Plan
+from gpumon.backend.sweep.reuse import key_of
 from gpumon.backend.sweep.schedule import Assignment, Schedule
 from gpumon.backend.sweep.votes import VoteResult
 from gpumon.backend.sweep.worker import Worker
@@ -26,10 +27,15 @@ from gpumon.units import format_kernel, format_size
 
 _MAX_LISTING_DEATHS = 5
 _MAX_DISTURBANCES = 2
+_LEAST_PATIENCE_S = 10.0
 
 
 def _describe(candidate: Candidate) -> str:
     return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})
+
+
+def _config_of(candidate: Candidate) -> bytes:
+    return key_of(replace(candidate, shape={}))
 
 
 def _group_of(task: Measure | Compare) -> str:
@@ -45,6 +51,8 @@ class SweepResults:
         self._plan, self.schedule = plan, schedule
         self._uncapturable: set[str] = set()
         """Kernels and shapes whose capture in a CUDA graph has cost a worker."""
+        self._crashes: dict[bytes, Crash] = {}
+        """By kernel and config."""
         self.peaks = Peaks()
 
     def assign(self, worker: Worker) -> None:
@@ -53,11 +61,13 @@ class SweepResults:
         self.schedule.turn_to(self._plan.first.device_name)
         self._record_rulings()
         suits = functools.partial(self._gpu_guard.may_take, worker)
-        while (job := self.schedule.take(not worker.tasks, suits)) and job.kills_backends:
-            error = f"the backend or the machine went down {job.backend_deaths} times while it ran"
-            self._record_trial(worker, job, Outcome("crashed", error=error))
+        while (job := self.schedule.take(not worker.tasks, suits)) and self._is_known(worker, job):
+            pass
         if job is None:
             return
+        if isinstance(job.task, Measure) and self._crashes:
+            crash = None if job.setbacks else self._crashes.get(_config_of(job.task.candidate))
+            job.task = replace(job.task, crash=crash)
         if isinstance(job.task, Measure | Compare) and _group_of(job.task) in self._uncapturable:
             job.task = replace(job.task, method="events")
         self._gpu_guard.fit(worker, job)
@@ -71,6 +81,23 @@ class SweepResults:
             self._recorder.record(RetimeStarted(now_s, first.kernel, first.shape, worker.source))
         worker.began_s = worker.timed_s = now_s
         worker.begin(job)
+
+    def _is_known(self, worker: Worker, job: Assignment) -> bool:
+        """Records the outcome of a candidate that need not be run."""
+        if job.kills_backends:
+            error = f"the backend or the machine went down {job.backend_deaths} times while it ran"
+            self._record_trial(worker, job, Outcome("crashed", error=error))
+            return True
+        if not isinstance(job.task, Measure) or job.is_borrowed:
+            return False
+        if earlier := self._plan.reuse.take(candidate := job.task.candidate):
+            outcome = self.schedule.vote_of(candidate).classified(earlier.outcome)
+            if outcome.status == "crashed":
+                self._crashes[_config_of(candidate)] = Crash(outcome.signal, _LEAST_PATIENCE_S)
+            trial = Trial(self._recorder.now(), candidate, outcome, earlier.timing, "", None)
+            how = {"throttled": earlier.throttled, "contended": earlier.contended}
+            self._conclude(job, replace(trial, reused=True, **how))
+        return earlier is not None
 
     def answered(self, worker: Worker, job: Assignment, answer: messages.Answer) -> None:
         if isinstance(answer, messages.Result):
@@ -124,7 +151,7 @@ class SweepResults:
             if job.setbacks + 1 >= _MAX_LISTING_DEATHS or ending.cause == "timeout":
                 raise GpumonError(f"Workers cannot list the candidates: {error}")
             self._try_again(worker, job, ending.reason)
-        elif not status:
+        elif not status or (isinstance(task, Measure) and task.crash and status != "crashed"):
             if ending.cause in ("guard", "memory") and isinstance(task, Measure) and worker.tasks:
                 self.peaks.add(Footprint(peak_bytes=worker.grown_bytes))
             job.needs_room |= ending.cause == "guard" and not worker.tasks
@@ -133,6 +160,9 @@ class SweepResults:
             self._final_failed(worker, job, Outcome(status, error=error))
         else:
             signal = None if worker.ending else policy.signal_name(worker.exit_code)
+            if ending.cause == "crash":
+                patience_s = max(_LEAST_PATIENCE_S, 3 * worker.busy_s)
+                self._crashes[_config_of(task.candidate)] = Crash(signal, patience_s)
             stack, stderr = worker.stack(), worker.stderr.last_lines()
             footprint = Footprint(peak_bytes=worker.grown_bytes) if worker.grown_bytes else None
             outcome = Outcome(
@@ -184,6 +214,10 @@ class SweepResults:
         assert isinstance(job.task, Measure)
         outcome = self.schedule.vote_of(job.task.candidate).classified(outcome)
         worker.has_raised |= outcome.status == "failed"
+        if outcome.status == "crashed" and job.task.crash:  # in the worker's fork
+            error = worker.describe_end(Ending("crash", outcome.error or ""))
+            signal = job.task.crash.signal
+            outcome = replace(outcome, error=error, signal=signal, stack=worker.stack())
         if outcome.status != "ok":
             outcome = replace(outcome, stderr=worker.stderr.last_lines())
         self._record_trial(worker, job, outcome)

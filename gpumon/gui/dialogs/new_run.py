@@ -100,6 +100,8 @@ class NewRunDialog(HostDialog):
         self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
         self.trials.setToolTip("Try a random sample of this many candidates.")
         self.budget.setToolTip("Try random candidates for this long.")
+        self.reuse = QLineEdit(placeholderText="an earlier run's id or folder")
+        self.reuse.setToolTip("What it measured on the same code and device is not run again.")
         self._arrange()
         self.kernels.currentIndexChanged.connect(self._show_details)
         self.kernels.activated.connect(self._suit_timeout)
@@ -153,9 +155,10 @@ class NewRunDialog(HostDialog):
         self._of_jobs += add(row, 0, "R&estarts", self.restarts)
         self._of_sweeps += add(row + 1, 0, "&Trials", self.trials)
         self._of_sweeps += add(row + 1, 2, "&Budget", self.budget)
-        grid.setRowMinimumHeight(row + 2, 6)
-        add(row + 3, 0, "On &alert", self.on_alert)
-        add(row + 3, 2, "On en&d", self.on_end)
+        self._of_sweeps += add(row + 2, 0, "Re&use", self.reuse, self.reuse)
+        grid.setRowMinimumHeight(row + 3, 6)
+        add(row + 4, 0, "On &alert", self.on_alert)
+        add(row + 4, 2, "On en&d", self.on_end)
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
         self._lay_out(grid, self.problem, Spring(), spacing=14, margins=ROOMY)
@@ -179,6 +182,7 @@ class NewRunDialog(HostDialog):
             hooked = request if self.picker.name else hooks.restored(request, home())
             self.on_alert.setText(hooked.on_alert or "")
             self.on_end.setText(hooked.on_end or "")
+        self.reuse.setText(request.reuse or "")
         self.trials.setText(str(request.trials or ""))
         self.budget.setText(format_duration(request.budget_s) if request.budget_s else "")
 
@@ -238,6 +242,7 @@ class NewRunDialog(HostDialog):
             target=target,
             trials=_read_optional(self.trials, parse_count),
             budget_s=_read_optional(self.budget, parse_duration),
+            reuse=self.reuse.text().strip() or None,
         )
 
     def _refuse(self, problem: str) -> None:
