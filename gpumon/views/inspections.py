@@ -6,6 +6,7 @@ from typing import NamedTuple
 from gpumon.findings.kinds import by_urgency
 from gpumon.findings.words.inspections import summary
 from gpumon.findings.words.regions import words_of
+from gpumon.leaks.onset import MIN_GROWTH_BYTES
 from gpumon.protocol.events import Found, Inspected
 from gpumon.protocol.inspection import Call, CensusRow, Inspection, Site
 from gpumon.state.run import RunState
@@ -54,7 +55,7 @@ def mixed_growth(state: RunState) -> Grid[GrowingPart]:
 def trimmed(state: RunState) -> str:
     size_bytes = state.trials.causes().trimmed_bytes
     text = f"Workers gave back {format_size(size_bytes)} of freed heap between candidates."
-    return text if size_bytes else ""
+    return text if size_bytes >= MIN_GROWTH_BYTES else ""
 
 
 def _line(place: Site | Call, is_short: bool = False) -> str:
