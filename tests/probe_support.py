@@ -1,9 +1,12 @@
 """gpumon's side of the probe's contract, small enough to test the probe alone."""
 
 import contextlib
+import importlib.metadata
+import importlib.util
 import json
 import os
 import selectors
+import shutil
 import signal
 import socket
 import struct
@@ -15,6 +18,7 @@ import time
 from pathlib import Path
 
 import pytest
+from packaging.version import Version
 
 from gpumon.probe import SITE_FOLDER
 
@@ -34,6 +38,18 @@ def wait_at(gate):
 
 def _refuse(constant):
     raise AssertionError(f"{constant} is not JSON")
+
+
+def needs(module, program="sh"):
+    is_missing = not (importlib.util.find_spec(module) and shutil.which(program))
+    return pytest.mark.skipif(is_missing, reason=f"needs {module} and {program}")
+
+
+def needs_version(library, least):
+    found = importlib.util.find_spec(library) and Version(importlib.metadata.version(library))
+    return pytest.mark.skipif(
+        not found or found < Version(least), reason=f"needs {library} {least}"
+    )
 
 
 def other_pythons():

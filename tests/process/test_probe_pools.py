@@ -5,7 +5,7 @@ import textwrap
 import time
 
 import pytest
-from probe_support import every_python, probe_fixture  # noqa: F401
+from probe_support import every_python, needs_version, probe_fixture  # noqa: F401
 from support import MIB
 
 TASKS = """
@@ -164,6 +164,7 @@ def test_a_compile_pool_that_cannot_be_capped_is_named(probe):
     assert (hooked["tuner"], hooked["version"]) == ("inductor_pool", "2.8.0") and hooked["problem"]
 
 
+@needs_version("torch", "2.9")
 def test_inductor_s_compile_workers_are_capped_within_a_burst_and_restarted_when_idle(probe):
     probe.control(max_tasks=3)
     running = probe.start("""

@@ -1,17 +1,9 @@
 """The real Triton, tinygrad and Inductor, reported and replayed from inside the job."""
 
-import importlib.util
 import json
-import shutil
 import signal
 
-import pytest
-from probe_support import JOBS, probe_fixture  # noqa: F401
-
-
-def needs(module, program="sh"):
-    is_missing = not (importlib.util.find_spec(module) and shutil.which(program))
-    return pytest.mark.skipif(is_missing, reason=f"needs {module} and {program}")
+from probe_support import JOBS, needs, needs_version, probe_fixture  # noqa: F401
 
 
 def skip_keys(probe, keys):
@@ -283,3 +275,72 @@ def test_inductor_s_failures_cache_and_replay(probe):
     probe.release("attempt2")
     assert probe.finish(job).splitlines()[::2] == ["fast bad broken fast slow", "slow broken"]
     assert list(probe.folder.glob("a/cache/*")) and not list(probe.folder.glob("b/cache/*"))
+
+
+ROUTES = """
+    import math, types, torch
+    from torch._inductor import autotune_process, config, ir, select_algorithm
+    from triton.runtime.errors import OutOfResources
+
+    INPUTS = repr([("cpu", "torch.float32", 4, 8, 8, 1, 0)])
+    LAYOUT = ir.FixedLayout(torch.device("cpu"), torch.float32, [4, 8])
+
+    class Request:
+        def __init__(self, name):
+            self.name = name
+
+        def benchmark(self):
+            if self.name.endswith("big"):
+                raise OutOfResources(9, 8, "shared memory")
+            return 1.0
+
+    class Choice(ir.ChoiceCaller):
+        def __init__(self, name):
+            super().__init__(name, [], LAYOUT, "")
+            self.bmreq = Request(name)
+
+        def hash_key(self):
+            return self.name
+
+    def in_subprocess(choice):
+        # The real pool and pipe, with this process at both ends.
+        pool, child = map(object.__new__, (autotune_process.TuningProcessPool, PROCESS))
+        reader, writer = os.pipe()
+        child.read_pipe, child.process = open(reader, "rb"), types.SimpleNamespace(pid=0)
+        child.put = child.kill = child.close = lambda *args, **options: None
+        child.selector = types.SimpleNamespace(select=lambda _: choice.name != "slow")
+        with open(writer, "wb") as pipe:
+            if choice.name == "big":
+                PROCESS.send(OutOfResources(9, 8, "shared memory"), pipe)
+        pool.process_queue = types.SimpleNamespace(get=lambda: child, put=lambda _: None)
+        return pool.target(choice)
+
+    if __name__ == "__main__":
+        PROCESS = autotune_process.TuningProcess
+        selector = select_algorithm.AlgorithmSelectorCache()
+        choices = [Choice(name) for name in ("slow", "big", "dead")]
+        selector.lookup(choices, "mm", INPUTS, lambda some: {c: in_subprocess(c) for c in some})
+        selector.lookup([Choice("collective")], "all", INPUTS, lambda some: {some[0]: 3.0})
+
+        if pipeline := getattr(autotune_process, "AsyncAutotuner", None):
+            config.pipeline_max_autotune_gemm = True
+            choices = [Choice(name) for name in ("piped", "piped_big")]
+            selector.make_precompile_fn(choices, "bmm", INPUTS)
+            pipeline.start(choices, INPUTS)
+            print(*pipeline.get_results(choices, INPUTS).values())
+            autotune_process.AutotuneProcessPool.shutdown_instance()
+"""
+
+
+@needs("triton")
+@needs_version("torch", "2.10")
+def test_choices_that_inductor_times_elsewhere_are_reported_with_their_causes(probe):
+    printed = probe.run(ROUTES, TORCHINDUCTOR_CACHE_DIR=str(probe.folder / "cache"))
+    found = {each["config"]["choice"]: each for each in probe.candidates()}
+    expected = {"slow": "timeout", "big": "out_of_resources", "dead": "crashed", "collective": "ok"}
+    if printed:  # this PyTorch can pipeline
+        expected |= {"piped": "ok", "piped_big": "out_of_resources"}
+        assert printed == "1.0 inf\n" and found["piped"]["key"] and found["piped"]["result"]
+    assert {name: each["status"] for name, each in found.items()} == expected
+    assert found["collective"]["key"] is None and not probe.misfits()
+    assert [each["kind"] for each in probe.of("warning")] == ["untracked_choices"]

@@ -195,11 +195,3 @@ def _send(name: str, version: str, problem: str | None) -> None:
 def hook(name: str) -> Hook:
     """The probe's one hook of this name."""
     return Hook(name, _send)
-
-
-# For triton_tuner, until it uses its hook directly.
-around, or_none = hook("triton").around, hook("triton").guard
-
-
-def announcing(tuner: str, version: str) -> contextlib.AbstractContextManager[None]:
-    return hook(tuner).guarding()
