@@ -35,8 +35,9 @@ _PACKAGES = ("joblib", "tinygrad", "torch._dynamo", "torch._inductor")
 
 
 def install() -> None:
-    from . import channel, environment, imports  # gpumon imports `winners`, also off Linux
+    from . import channel, doorbell, environment, imports  # gpumon imports `winners`, also off Linux
 
     if channel.begin():
         imports.watch(_HOOKS + _TO_TUNE * ("GPUMON_TUNE" in os.environ), _PACKAGES)
         environment.watch()
+        doorbell.install()
