@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 import re
 from collections.abc import Mapping
@@ -68,7 +69,10 @@ def describe(error: BaseException) -> str:
         said = str(error).strip()
     except Exception:  # the job's own __str__
         said = ""
-    if reason := getattr(error, "error_message", None):  # Triton quotes the source first
+    reason = getattr(error, "error_message", None)
+    if reason == "" and isinstance(node := getattr(error, "node", None), ast.Call):
+        reason = ast.unparse(node)  # a static_assert with no message
+    if reason:  # Triton quotes the source first
         cause = describe(error.__cause__) if error.__cause__ else str(reason).strip()
         said = said if said.startswith(cause) else f"{cause}\n{said}"
     elif type(error).__name__ == "CompilationError" and error.__cause__:
