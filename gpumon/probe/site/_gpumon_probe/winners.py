@@ -222,7 +222,7 @@ class _Launch:
             fit = self._as_config if self.is_tuner else self._as_arguments
             if (choice := fit(winner, is_exact=not distance)) is not None:
                 return choice, winner
-            why = "the program does not offer its values, which were checked on other launches"
+            why = "its values were checked only on another shape or grid"
         raise _Unusable(why)
 
     def _distance(self, winner: Json, asked: Json) -> float:
@@ -260,11 +260,14 @@ class _Launch:
             )
 
         nearest = min(offered, key=differences)
-        if differences(nearest)[0] and not is_exact:
+        changes = _changes({**self.given, **nearest.all_kwargs()}, values)
+        # The program may size its grid and buffers by what it passes, unlike a spec.
+        is_passed = "arguments" in winner and (changes.keys() - {*OPTIONS}) & self.given.keys()
+        if differences(nearest)[0] and (is_passed or not is_exact):
             return None
         chosen = copy.copy(nearest)
         chosen.kwargs = dict(nearest.kwargs)
-        for name, value in _changes({**self.given, **nearest.all_kwargs()}, values).items():
+        for name, value in changes.items():
             objects = [
                 c.kwargs[name] for c in tuner.configs if not _changes(c.kwargs, {name: value})
             ]
@@ -363,7 +366,8 @@ class Applier:
                 return run(kernel, *args, **kwargs)
             launching = vars(self._thread).setdefault("launching", [])
             is_plain = all(isinstance(each, self._runtime.Heuristics) for each in decorators)
-            if jit in launching or not (is_plain or isinstance(kernel, self._runtime.Autotuner)):
+            is_taken = is_plain or isinstance(kernel, self._runtime.Autotuner)
+            if not is_taken or jit in launching or kwargs.get("warmup"):
                 return run(kernel, *args, **kwargs)
             launching.append(jit)
             try:
