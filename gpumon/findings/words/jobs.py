@@ -37,6 +37,9 @@ HOOKS = {
     "triton_launches": HookUse(
         "Triton", "launches", "Winners do not record their kernels, which apply() checks."
     ),
+    "triton_configs": HookUse(
+        "Triton", "launches", "A kernel gets only the values that its spec passes to it."
+    ),
     "triton_interpreter": HookUse("Triton", "interpreter", "Loops may need NumPy 2.3 or older."),
     "tinygrad": HookUse("tinygrad", "BEAM search", _PRINTS.format("DEBUG=2"), has_trials=True),
     "inductor": HookUse("PyTorch", "max-autotune", _FROM_LOGS, has_trials=True),

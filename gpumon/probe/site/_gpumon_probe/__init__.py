@@ -35,9 +35,13 @@ _PACKAGES = ("joblib", "tinygrad", "torch._dynamo", "torch._inductor")
 
 
 def install() -> None:
-    from . import channel, doorbell, environment, imports  # gpumon imports `winners`, also off Linux
+    # Not at the top, since gpumon imports `winners`, also off Linux.
+    from . import channel, doorbell, environment, imports
 
     if channel.begin():
-        imports.watch(_HOOKS + _TO_TUNE * ("GPUMON_TUNE" in os.environ), _PACKAGES)
-        environment.watch()
-        doorbell.install()
+        try:
+            imports.watch(_HOOKS + _TO_TUNE * ("GPUMON_TUNE" in os.environ), _PACKAGES)
+            environment.watch()
+            doorbell.install()
+        except Exception as error:
+            channel.warn("probe", f"The probe did not start in full: {error!r}")
