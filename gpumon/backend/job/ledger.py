@@ -16,7 +16,7 @@ from gpumon.backend.recorder import Recorder
 from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.recorder import LogRecorder
 from gpumon.protocol.events import Step, Trial, TrialStarted
-from gpumon.protocol.records import Candidate, Outcome, Status, Timing
+from gpumon.protocol.records import Candidate, Outcome, Status, TimedLaunch, Timing
 from gpumon.runlog.files import replacing
 
 _COMPILE = -1
@@ -43,6 +43,7 @@ class OpenTrial:
     author: Author
     began_s: float
     """On the monotonic clock."""
+    launches: list[TimedLaunch] | None = None
 
 
 class Ledger:
@@ -60,6 +61,7 @@ class Ledger:
 
     def start(self, author: Author, start: CandidateStarted) -> None:
         candidate = self._open(author, start.id, start)
+        self.open[author.pid, start.id].launches = start.launches
         self._fatal.pop(author.pid, None)
         started = TrialStarted(self._recorder.now(), candidate, author.source, author.rss_bytes)
         self._recorder.record(started)
@@ -75,7 +77,12 @@ class Ledger:
             return
         time_ms = end.time_ms if end.status == "ok" else None
         outcome = Outcome(
-            end.status, time_ms, end.spread_ms, compile_ms=end.compile_ms, error=end.error
+            end.status,
+            time_ms,
+            end.spread_ms,
+            compile_ms=end.compile_ms,
+            error=end.error,
+            launches=opened.launches,
         )
         self._record(author, opened.candidate, outcome, end.timing)
         if opened.key and end.fatal:
