@@ -2,6 +2,7 @@
 
 import json
 import random
+from contextlib import suppress
 from datetime import datetime, timedelta
 
 import pytest
@@ -13,6 +14,7 @@ from gpumon.protocol import metrics
 from gpumon.protocol.events import Step
 
 FIELD = LOGS.parent / "field"
+ROUNDS = 5
 START = datetime(2026, 3, 2, 23, 59)
 
 
@@ -137,6 +139,14 @@ def test_one_gpu_stays_one_when_its_log_is_restarted(path, row):
 def test_without_a_header_what_is_free_is_not_taken_for_the_total(path):
     rows = "".join(f"0 %, {used} MiB, {20000 - used} MiB\n" for used in (2, 2, 1900, 19990, 4))
     assert gpu_peaks(Opened(path, rows)) == [19990]
+
+
+def test_one_odd_cell_changes_no_guess(path):
+    text = (FIELD / "smi-no-header.csv").read_text().replace("5200 MiB", "52")
+    assert gpu_peaks(Opened(path, text)) == gpu_peaks(Opened(path, text.replace(", ", ";")))
+    assert gpu_peaks(Opened(path, text)) == [11900]
+    text = (FIELD / "smi-month-first.csv").read_text().replace("Small Board", "[N/A]", 1)
+    assert gpu_peaks(Opened(path, text)) == [9121]
 
 
 def test_dmon_s_thermal_violations_are_a_throttle(path):
@@ -284,3 +294,35 @@ def test_kernel_tuner_s_own_objective_chooses_the_winner(path, is_t4, objective,
     log = Opened(path, json.dumps(file))
     (winner,) = log.report["best"]
     assert (winner["config"], winner["time_ms"]) == ({"x": best}, best + 1) and note in notes(log)
+
+
+@pytest.mark.parametrize(
+    "name", [*GPU_LOGS | PROCESS_LOGS, *sorted(each.name for each in FIELD.glob("*-*"))]
+)
+def test_a_damaged_file_is_read_or_refused(path, name):
+    text, rng = (
+        (GPU_LOGS | PROCESS_LOGS).get(name) or (FIELD / name).read_text(),
+        random.Random(name),
+    )
+    pieces = [
+        "",
+        "\n",
+        ",",
+        " ",
+        ":",
+        "-",
+        "#",
+        "9" * 12,
+        "[N/A]",
+        "pid",
+        "0",
+        '"',
+        "\nMEM 1.0 2.0\n",
+    ]
+    for _ in range(ROUNDS):
+        damaged = text[: rng.randint(1, 1500)]
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(damaged) + 1)
+            damaged = damaged[:at] + rng.choice(pieces) + damaged[at + rng.choice([0, 1, 9]) :]
+        with suppress(InputError):
+            Opened(path, damaged)

@@ -34,14 +34,14 @@ def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
 
     def convert(named: Cells) -> tuple[Cells, float | None, float | None, float | None]:
         row = fields_of(named)
-        if not {"pid", "memory.used"} <= row.keys():
-            raise DamagedError("it is not of a process.")
+        if not _is_compute_apps(list(row)) or (row["memory.used"] and not row["pid"][:1].isdigit()):
+            raise DamagedError("it names no process.")
         size = rows.number(without_unit(row["memory.used"]))
         time_s = times.seconds(named) if times else None
         return row, rows.number(row["pid"]), time_s, size and size * MIB
 
     for row, pid, time_s, size_bytes in reading.converted(rows.named(), convert):
-        if pid is None:  # pmon's row for an idle GPU
+        if pid is None:  # as in pmon's row for an idle GPU
             continue
         program = row.get("process_name") or row.get("name", "")
         name = f"{program.replace(chr(92), '/').rpartition('/')[2]} (PID {pid:.0f})".lstrip()

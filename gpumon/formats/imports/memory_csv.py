@@ -22,7 +22,6 @@ from gpumon.units import KIB, MIB
 _MAX_BYTES = 1e18
 _NUMBER_CELL = re.compile(r'(?:^|[,;\t|])[" ]{0,20}[\d.]{1,30}[" ]{0,20}(?:[,;\t|]|$)')
 _FEW_LINES = 20
-_FIRST_ROWS = 2000
 _MOST_LISTED = 8
 # These are matched with a header's words, which are joined by spaces.
 _OF_MEMORY = re.compile(r"mem|[rpu]ss|vms|vsz|vram|heap|swap|alloc|reserved")
@@ -30,8 +29,9 @@ _RATE = re.compile(r"\b(?:[kmgt]i?b|bytes) (?:per )?(?:s|sec|second)$")
 _NO_SIZE = re.compile(r"\b(?:percent|pct|temp|temperature|power|energy|count|steps?|tokens|pid)$")
 _WHOSE = re.compile(
     r"(?:(?:gpu|device|process|proc|rank|worker|container|pod|host|node) ?)?"
-    r"(?:id|index|idx|name|uuid|pid)?"
+    r"(?P<name>id|index|idx|name|uuid|pid)?"
 )
+_LONG_NUMBER = re.compile(r"\d.{2}")
 
 
 def read(reading: Reading) -> Iterator[Event] | None:
@@ -101,16 +101,18 @@ class MemoryTable:
 
     def _key_columns(self) -> list[str]:
         """Those that say whose a row is, where processes or GPUs take turns."""
-        titles, keys = self._header.titles, []
-        first = [r for r in itertools.islice(self._rows.scan(), _FIRST_ROWS) if len(r) > 1]
-        for at, title in enumerate(titles):
-            if title and _WHOSE.fullmatch(" ".join(cells.words_of(title))):
-                names = [row[at] for row in first if at < len(row) and row[at] != title]
-                turns = Counter(name for name, _ in itertools.groupby(names))
-                is_size = any(re.fullmatch(r"\d{8,}|[\d.,]+ ?\w?i?B", name) for name in turns)
-                # Unlike a load in percent, each comes back about as often as the others.
-                is_named = title.lower() != "gpu" or sum(turns.values()) >= 0.9 * len(names)
-                if is_named and not is_size and 1 < len(turns) <= sum(turns.values()) / 2:
+        keys = []
+        for at, title in enumerate(self._header.titles):
+            if title and (whose := _WHOSE.fullmatch(" ".join(cells.words_of(title)))):
+                names = (row[at] for row in self._rows.scan() if at < len(row) and row[at] != title)
+                runs = [(name, len(list(run))) for name, run in itertools.groupby(names)]
+                turns = Counter(name for name, _ in runs)
+                # A bare `worker` or `gpu` may as well head sizes or loads, which stay a while.
+                is_name = whose["name"] or (
+                    not any(map(_LONG_NUMBER.match, turns))
+                    and len(runs) >= 0.9 * sum(length for _, length in runs)
+                )
+                if is_name and 1 < len(turns) <= len(runs) / 2:
                     keys.append(title)
         if keys:
             self._reading.note(f"the rows are told apart by {_listed(keys)}.")
@@ -196,8 +198,9 @@ class MemoryTable:
         has_units = any(map(self._units.get, peaks))
         kept = {title for title, peak in peaks.items() if self._is_size(title, peak, has_units)}
         # Text among sizes is a mistake. A column of nothing but text is a remark.
-        for title in filter(kept.__contains__, self._faults):
-            raise self._faults[title]
+        for title, fault in self._faults.items():
+            if title in kept or (self._units[title] and not kept):
+                raise fault
         if max(map(peaks.__getitem__, kept), default=0) < MIB:
             raise InputError(
                 f"{self._reading.path}: no size reaches 1 MiB. If they are not bytes, name the "

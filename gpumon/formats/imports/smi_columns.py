@@ -6,7 +6,7 @@ import re
 
 from gpumon.errors import InputError
 from gpumon.formats.dates import to_stamp
-from gpumon.formats.imports.headers import TableHeader
+from gpumon.formats.imports.headers import SPACES, TableHeader
 from gpumon.formats.imports.reading import Reading
 from gpumon.formats.imports.rows import STAMP, Cells, Rows
 from gpumon.formats.imports.times import RowTimes
@@ -30,8 +30,8 @@ _OTHER_NAMES = {
 _FIELDS = {name: field for field, names in _OTHER_NAMES.items() for name in names.split()}
 _UNIT = re.compile(r"\s?(?:mib|%|w|mhz)$", re.IGNORECASE)
 _UNKNOWN = re.compile(r"\[[^\]]*\]|ERR!|N/A|-|")  # also [Not Supported] and [GPU is lost]
-_SIZE = re.compile(r"(?:^|, )\d+ MiB\s*(?:,|$)")
-# Of each, the first column whose cells all fit has that name.
+_SIZE = re.compile(r'(?:^|[,;\t])[ "]*\d+\sMiB[ "]*(?:[,;\t]|$)')
+# Of each, the first column whose cells fit has that name.
 _SHAPES = {
     "timestamp": r"1\d{9}(?:\.\d+)?",
     "uuid": "GPU-[0-9a-f-]+",
@@ -43,6 +43,7 @@ _SHAPES = {
     "name": "(?!P[0-9]+$|Enabled|Disabled|Default|Active|Not Active)[A-Za-z/.].*",
 }
 _SAMPLED_ROWS = 50_000
+_FIT = 0.75  # a few rows may be damaged
 _NAME_THEM = "Add a first line that names the columns, such as: timestamp, index, memory.used"
 
 
@@ -81,25 +82,22 @@ def guess_header(reading: Reading) -> None:
     lines = [each for each in reading.headers if _SIZE.search(each.text)]
     if 3 * len(lines) <= len(reading.headers):
         return
-    commas = max(1, lines[0].text.count(","))
-    above = (each.text for each in reading.headers if each.line < lines[0].line)
-    if any("memory" in text or text.count(",") >= commas for text in above):
+    delimiter = "," if lines[0].delimiter == SPACES else lines[0].delimiter
+    header = TableHeader(lines[0].line - 1, lines[0].text, delimiter)
+    above = (each.text for each in reading.headers if each.line <= header.line)
+    if any("memory" in t or t.count(delimiter) >= max(1, len(header.titles) - 1) for t in above):
         return
-    header = TableHeader(lines[0].line - 1, lines[0].text, ",")
     table = itertools.islice(Rows(header, reading).scan(), _SAMPLED_ROWS)
-    whole = [
-        row for row in table if len(row) == len(header.titles) and _SIZE.search(", ".join(row))
-    ]
-    whole = whole[: max(1, len(whole) - (reading.text.head[-1] != "\n"))]  # the last may be cut
+    whole = [row for row in table if len(row) == len(header.titles) and _SIZE.search(",".join(row))]
     columns = [[c for c in each if not _UNKNOWN.fullmatch(c)] for each in zip(*whole, strict=True)]
 
-    def fitting(shape: str) -> list[int]:
-        fits = re.compile(shape).fullmatch
-        return [at for at, column in enumerate(columns) if column and all(map(fits, set(column)))]
+    def fitting(shape: str) -> dict[int, list[str]]:
+        fitted = (list(filter(re.compile(shape).fullmatch, column)) for column in columns)
+        return {at: own for at, own in enumerate(fitted) if len(own) > _FIT * len(columns[at])}
 
-    names = {at: name for name, shape in _SHAPES.items() for at in fitting(shape)[:1]}
+    names = {at: name for name, shape in _SHAPES.items() for at in list(fitting(shape))[:1]}
     names |= {at: "timestamp" for at, column in enumerate(columns) if to_stamp("".join(column[:1]))}
-    sizes = {at: [int(cell[:-4]) for cell in columns[at]] for at in fitting(r"\d{1,9} MiB")}
+    sizes = {at: [int(cell[:-4]) for cell in own] for at, own in fitting(r"\d{1,9}\sMiB").items()}
     if len(sizes) > 1:
         total = max(sizes, key=lambda at: min(sizes[at]))
         variety = {at: len(set(each)) for at, each in sizes.items()}
@@ -116,6 +114,6 @@ def guess_header(reading: Reading) -> None:
     names[firsts[0][1]] = "memory.used"
     if not {"memory.total", "utilization.gpu", "power.draw"}.isdisjoint(names.values()):
         names = {at: name for at, name in names.items() if name != "pid"}
-    text = ", ".join(names.get(at, f"unused{at + 1}") for at in range(len(columns)))
-    reading.note(f"there is no header, so the columns are guessed: {text}.")
-    reading.headers.insert(0, TableHeader(header.line, text, ","))
+    titles = [names.get(at, f"unused{at + 1}") for at in range(len(columns))]
+    reading.note(f"there is no header, so the columns are guessed: {', '.join(titles)}.")
+    reading.headers.insert(0, TableHeader(header.line, delimiter.join(titles), delimiter))

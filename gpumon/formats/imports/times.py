@@ -10,7 +10,18 @@ from gpumon.formats.imports.reading import MAX_TIME_S, DamagedError, Reading
 from gpumon.formats.imports.rows import Cells, Rows
 
 _FIRST_ROWS = 20
-_DOUBTFUL_WORDS = {"epoch", "cpu", "gpu", "user", "system", "step", "iter", "batch", "start"}
+_DOUBTFUL_WORDS = {
+    "epoch",
+    "date",
+    "cpu",
+    "gpu",
+    "user",
+    "system",
+    "step",
+    "iter",
+    "batch",
+    "start",
+}
 
 
 class RowTimes:
@@ -53,6 +64,8 @@ class RowTimes:
         if stamp := None if is_number else to_stamp(cell):
             if self._clock.order is None and len(set(stamp.days.values())) > 1:
                 self._settle_order(cell)
+            if self._is_stamped is None and not stamp.days and cell.count(":") == 1:
+                self._reading.note(f"{quoted(cell)} is taken as hours and minutes.")
             time_s = self._clock.seconds(stamp)
         else:
             time_s = self._number_s(cell)

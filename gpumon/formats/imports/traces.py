@@ -69,6 +69,8 @@ class Traces:
                     if sum(repeated) >= _LEAST_RUN_ROWS:
                         cause = "time starts again here, as if a second run were appended."
                         raise self._reading.text.error(falls[row], f"{cause} Split the file.")
+            elif len(falls) < len(times_s) - 1:  # as in a column of durations
+                self._reading.note("the times are in no order, so the rows are sorted by them.")
             if falls:
                 order = sorted(range(len(times_s)), key=times_s.__getitem__)
                 trace.times_s = array("d", map(times_s.__getitem__, order))

@@ -78,9 +78,9 @@ def _rows_a_header(rows: list[GpuLine], is_timed: bool) -> int:
 def _period(rows: list[GpuLine], counts: range, is_timed: bool) -> int:
     """After how many rows the models come round again or, with no clock, the readings do."""
     models = [(row.cells.get("name"), row.cells.get("memory.total")) for row in rows]
-    fitting = [n for n in (1, *counts) if models[n:] == models[:-n]] or [1]
-    if fitting[0] > 1 or is_timed:
-        return fitting[0]
+    rounds = (n for n in (1, *counts) if 2 * n <= len(rows) or not is_timed)
+    if (count := next((n for n in rounds if models[n:] == models[:-n]), 1)) > 1 or is_timed:
+        return count
     curves = ([row.figures.get(metric) or 0 for row in rows] for metric in rows[0].figures)
     values = next((each for each in curves if len(set(each)) > 1), [])
     return next((n for n in counts if _comes_round(values, n)), 1)

@@ -199,7 +199,7 @@ def _read_step(line: Line) -> list[Entry]:
         device_ms=values.get("ms device"),
         devices=devices,
         loss=loss if is_finite else None,
-        used_bytes=None if used_gb is None else round(used_gb * 1e9),
+        used_bytes=None if used_gb is None or used_gb > 1e9 else round(used_gb * 1e9),
         gflops=values.get("GFLOPS"),
         non_finite=not is_finite,
     )
