@@ -13,6 +13,7 @@ NAMES = [
     "leaks",
     "alarms",
     "triton_leak",
+    "lines",
     "probe",
     "wrapping",
     "compiles",
