@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import functools
 import io
 import os
 import signal
@@ -12,7 +13,7 @@ from typing import Any
 
 from gpumon import prctl
 from gpumon.errors import InputError
-from gpumon.worker import failures, startup
+from gpumon.worker import failures, startup, triton_fit
 from gpumon.worker.channel import Channel, Json
 from gpumon.worker.devices import Cuda, Device
 from gpumon.worker.loader import Spec
@@ -33,6 +34,7 @@ def main(pipe: "Connection[Any, Any]", stacks: "Connection[Any, Any]", backend_p
             stream.reconfigure(line_buffering=True, errors="backslashreplace")
     channel = Channel(os.dup(pipe.fileno()))
     pipe.close()
+    triton_fit.listeners.append(functools.partial(channel.send, "misfit"))
     try:
         load = channel.receive()
         channel.tell_of_secrets()

@@ -7,6 +7,8 @@ from gpumon.backend.sweep import messages
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import InputError
+from gpumon.findings.kinds import finding
+from gpumon.findings.words.jobs import FailedHook
 
 _READING_PATIENCE_S = 0.5
 _FIRST_READING_PATIENCE_S = 5.0
@@ -19,6 +21,10 @@ def handle(pool: Pool, worker: Worker, message: messages.FromWorker | None) -> N
         return  # Slurm's SIGTERM reaches its compiler too
     if isinstance(message, Allocators):
         worker.allocators = message.devices
+        return
+    if isinstance(message, messages.Misfit):
+        facts = FailedHook(message.hook, message.version, message.problem)
+        pool.findings.post(finding(f"Hook {facts.hook}", facts))
         return
     if isinstance(message, messages.Variable):
         pool.recorder.secrets.learn_variables({message.name: message.value})

@@ -118,6 +118,14 @@ class Resting(Message, frozen=True):
     """What the allocator had reserved, above its last rest."""
 
 
+class Misfit(Message, frozen=True):
+    """One of its hooks does not fit its Triton."""
+
+    hook: str
+    version: str
+    problem: str
+
+
 class Variable(Message, frozen=True):
     """The spec has set one that may hold a secret."""
 
@@ -173,7 +181,7 @@ class Compared(Message, frozen=True):
 
 Result = Measured | Compared
 Answer = Counted | Listed | Result
-_News = Running | Allocators | Variable
+_News = Running | Allocators | Variable | Misfit
 FromWorker = Scouted | Ready | Refused | NoContext | Want | Resting | _News | Answer
 ANSWER_TO = {Count: Counted, List: Listed, Measure: Measured, Compare: Compared}
 

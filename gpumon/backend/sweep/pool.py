@@ -59,7 +59,7 @@ class Pool:
     ) -> None:
         self.recorder, self.monitor, self.gpus, self.plan = context.recorder, monitor, gpus, plan
         self._on_message, self.step_soon = functools.partial(on_message, self), context.step_soon
-        self.cards = Cards(context, gpus, plan)
+        self.findings, self.cards = context.findings, Cards(context, gpus, plan)
         self.gpu_guard = GpuGuard(self.recorder, gpus, self.cards)
         self.results = SweepResults(self.recorder, gpus, self.gpu_guard, plan, schedule)
         self.traced = TracedTasks(context.orders, self.results)
