@@ -76,7 +76,7 @@ class Tasks:
         self._memory.begin()
         point = self._point(task["candidate"])
         outcome = self._bench.measure(
-            point, task["best_ms"], task.get("method"), task.get("best_sketch")
+            point, task["best_ms"], task.get("method"), task.get("best_sketch"), task.get("crash")
         )
         self._rest()
         return {"outcome": {**outcome, "footprint": self._memory.end()}}
