@@ -62,6 +62,7 @@ def test_a_gpu_log_without_memory_says_so_and_gives_its_peaks():
     ("header", "row", "kept"),
     [
         ("pid,rss_bytes,cpu_percent,threads", "7,9000000,-1,{n}", ["rss_bytes"]),
+        ("pid,used_memory", "7,9000000", ["used_memory"]),
         ("rss,tokens_seen,gpu (MiB)", "9000000,{n}0000000,5", ["rss", "gpu (MiB)"]),
         ("rss,steps,fds,remark", "9000000,{n}0000000,{n},fine", ["rss"]),
         ("disk (MB/s),heap_kb,load", "{n},9000,55%", ["heap_kb"]),

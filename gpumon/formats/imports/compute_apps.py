@@ -7,6 +7,7 @@ timestamp, gpu_uuid, pid, process_name, used_gpu_memory [MiB]
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gpumon.formats.imports.cells import SIZE_UNITS, unit_in
 from gpumon.formats.imports.reading import DamagedError, Reading
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.formats.imports.smi_columns import field_of, fields_of, reading_times, without_unit
@@ -20,7 +21,9 @@ _NOBODY = "an nvidia-smi log with no process's memory, which Windows and contain
 
 
 def _is_compute_apps(names: Sequence[str]) -> bool:
-    return {"pid", "memory.used"} <= set(map(field_of, names))
+    """Somebody's own `used_memory` need not be in MiB, nor on a GPU."""
+    own = (n for n in names if n != "used_memory" and unit_in(n, SIZE_UNITS) in (None, MIB))
+    return {"pid", "memory.used"} <= set(map(field_of, own))
 
 
 def read(reading: Reading) -> Iterator[Event] | None:
@@ -34,7 +37,7 @@ def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
 
     def convert(named: Cells) -> tuple[Cells, float | None, float | None, float | None]:
         row = fields_of(named)
-        if not _is_compute_apps(list(row)) or (row["memory.used"] and not row["pid"][:1].isdigit()):
+        if row["memory.used"] and not row["pid"][:1].isdigit():
             raise DamagedError("it names no process.")
         size = rows.number(without_unit(row["memory.used"]))
         time_s = times.seconds(named) if times else None

@@ -51,7 +51,7 @@ class TableHeader:
     def titles(self) -> list[str]:
         text = self.text.lstrip("# ")
         if query := _QUERY.search(text):
-            return query[1].split(",")
+            return query[1].replace("used_memory", "used_gpu_memory").split(",")
         if self.delimiter == SPACES:  # psrecord's names have units, and single spaces
             return re.split(r"\s{2,}|(?<=\))\s" if "(" in text else r"\s+", text.strip())
         return split_row([text], self.delimiter)
