@@ -147,7 +147,7 @@ class Footprint(Value, frozen=True):
 
 
 class TimedLaunch(Value, frozen=True):
-    """A launch of a Triton function by a candidate. Only a worker knows the last two fields."""
+    """A launch of a Triton function by a candidate. Only a spec's have the last three fields."""
 
     function: str
     code: str | None = None
@@ -158,6 +158,8 @@ class TimedLaunch(Value, frozen=True):
     """The ``pre_hook``, and the values that JSON cannot hold. None for one that has no name."""
     arguments: dict[str, Any] | None = None
     grid: list[int] | None = None
+    tuned: list[str] | None = None
+    """The arguments that came from its autotuner's config."""
 
 
 class Outcome(Value, frozen=True):
