@@ -1,5 +1,6 @@
 """Where a run's memory goes: the kinds that grow, and each inspection's lines and census."""
 
+import re
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -43,7 +44,8 @@ def growing(state: RunState) -> list[GrowingPart]:
     return [
         GrowingPart(found, region, found.regions.get(region))
         for found in every
-        for region in found.regions or filter(None, [found.region])
+        for region in sorted(found.regions, key=lambda each: -found.regions[each])
+        or filter(None, [found.region])
     ]
 
 
@@ -89,22 +91,28 @@ def title(inspected: Inspected) -> str:
 
 def account(inspection: Inspection) -> str:
     tracers = f"Traced with {' and '.join(inspection.tracers)}." if inspection.tracers else ""
-    return " ".join(filter(None, (summary(inspection), tracers, inspection.note)))
+    part = inspection.part and f"{inspection.part}:"
+    return " ".join(filter(None, (part, summary(inspection), tracers, inspection.note)))
+
+
+def _frame(call: Call) -> str:
+    """A C++ name loses its parameters, which can fill a screen."""
+    if call.line is None:
+        name = re.split(r"(?<=\w)[(<]", call.function.replace("(anonymous namespace)::", ""))[0]
+        return f"  {name}" if call.file.startswith("<") else f"  {name}  {_line(call, True)}"
+    return f"  {call.function}  {_line(call)}" + f"\n      {call.text}" * bool(call.text)
 
 
 def stack(site: Site) -> str:
-    """Innermost first, with an arrow at the site itself."""
-    own = Call(site.file, site.line, site.function, site.text)
-    lines = []
-    for call in site.stack or (own,):
-        is_own = (call.file, call.line) == (own.file, own.line)
-        lines.append(f"{'→' if is_own else ' '} {call.function}  {_line(call)}")
-        lines += [f"      {text}" for text in [call.text or site.text * is_own] if text]
+    """The line itself, and then the calls that allocated most there."""
+    lines = [_line(site), *filter(None, [site.text and f"    {site.text}"])]
+    if len(site.stack) > 1:
+        lines += ["Its stack, innermost call first:", *map(_frame, site.stack)]
     return "\n".join(lines)
 
 
 def heading(site: Site) -> str:
-    return f"{site.share:.0%} at {_line(site, is_short=True)}"
+    return f"{site.share:.0%}, {format_size(site.bytes)}, in {site.function}"
 
 
 def as_text(inspection: Inspection) -> str:

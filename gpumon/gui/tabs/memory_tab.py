@@ -1,5 +1,6 @@
 """Where memory goes: the kinds that grow, each inspection's lines and census, and the causes."""
 
+import textwrap
 from typing import NamedTuple
 
 from PySide6.QtWidgets import QApplication, QPlainTextEdit, QSplitter, QStackedWidget, QWidget
@@ -13,6 +14,7 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.causes_tab import CausesTable
 from gpumon.protocol.commands import Inspect
 from gpumon.protocol.inspection import DEFAULT_INSPECTION_S, Inspection
+from gpumon.units import format_clock
 from gpumon.views import inspections
 from gpumon.views.columns import Column
 
@@ -35,7 +37,9 @@ class MemoryTab(QSplitter):
         self.copy = tool_button("Copy", self._copy)
         self.copy.setToolTip("Copy this inspection as text, for a bug report.")
         names: list[Column[_Topic]] = [Column("", lambda topic: topic.name)]
-        self.topics = LiveTable("Topics", names, "", self._topics, lambda topic: topic.name)
+        self.topics = LiveTable(
+            "Topics", names, "", self._topics, lambda t: (t.name, t.inspection.part)
+        )
         self.topics.horizontalHeader().hide()
         self.topics.setAlternatingRowColors(False)
         self.growing = LiveTable(
@@ -53,14 +57,14 @@ class MemoryTab(QSplitter):
         self._lines, self._pages = QSplitter(childrenCollapsible=False), QStackedWidget()
         self._lines.addWidget(self.sites)
         self._lines.addWidget(self.stack)
-        self._lines.setSizes([550, 450])
+        self._lines.setSizes([500, 500])
         for page in (self.growing, self._lines, self.census, self.causes):
             self._pages.addWidget(page)
         self.addWidget(self.topics)
         self.addWidget(right := QWidget())
         vbox(self.caption, self._pages, of=right, spacing=4, margins=(2, 4, 0, 0))
         self.setStretchFactor(1, 1)
-        self.setSizes([210, 1000])
+        self.setSizes([150, 1100])
         self.topics.selectionModel().selectionChanged.connect(self._show_topic)
         self.sites.selectionModel().selectionChanged.connect(self._show_stack)
 
@@ -99,17 +103,14 @@ class MemoryTab(QSplitter):
         state = self._model.state
         why_not = refusal(state, state.inspections.running)
         hint = why_not or "Inspect finds the lines that allocate it."
-        topics = [
-            _Topic("What grows", self.growing, f"{inspections.trimmed(state)} {hint}".strip())
-        ]
+        about = ("The kind of memory that each leak is in.", inspections.trimmed(state), hint)
+        topics = [_Topic("What grows", self.growing, " ".join(filter(None, about)))]
         for each in reversed(state.inspections.latest):
-            found, account = each.inspection, inspections.account(each.inspection)
-            topics.append(_Topic(inspections.title(each), self._lines, account, found))
+            found, at = each.inspection, format_clock(each.time_s)
+            topics.append(_Topic(f"Lines at {at}", self._lines, inspections.account(found), found))
             if found.census:
-                caption = f"What {inspections.title(each)} had more of, after its inspection."
-                topics.append(
-                    _Topic(f"Census, {inspections.title(each)}", self.census, caption, found)
-                )
+                caption = f"What {found.name} had more of at the end of its inspection."
+                topics.append(_Topic(f"Census at {at}", self.census, caption, found))
         if not state.request.job:
             caption = "The memory that the trials of each kernel and value leave behind."
             topics.append(_Topic("Causes", self.causes, caption))
@@ -130,6 +131,9 @@ class MemoryTab(QSplitter):
 
     def _show_stack(self) -> None:
         text = inspections.stack(site) if (site := self.sites.selected()) else ""
+        if not self.sites.rows:  # all that there is to say, which the caption may cut short
+            text = "\n".join(textwrap.wrap(inspections.account(self._shown), 120))
+        self.sites.setVisible(bool(self.sites.rows))
         if text != self.stack.toPlainText():  # or the user's selection would be lost
             self.stack.setPlainText(text)
 
