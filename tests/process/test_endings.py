@@ -179,3 +179,24 @@ def test_the_manual_s_webhook_recipe_delivers_any_text(monkeypatch):
     said = 'ValueError: a "b" $(touch owned) \\ é @f'
     assert said in dict(bodies)["/PHONE"].decode()
     assert said in json.loads(dict(bodies)["/CHAT"])["text"] and not Path("owned").exists()
+
+
+def test_what_a_job_leaves_on_a_gpu_is_an_orphan_and_is_said(tmp_path, drivers):
+    drivers("gpu 0 name=H100 total=80G")
+    code = (
+        f"import os, subprocess, sys, time; subprocess.Popen([sys.executable, '-c', {WAITS!r}])\n"
+        "while not os.path.exists('go'): time.sleep(0.02)"
+    )
+    with (tmp_path / "said").open("w") as said:
+        job = subprocess.Popen([*GPUMON, *wrap(code, "--interval=0.1")], stderr=said)
+    child = psutil.Process(reached(tmp_path, "job"))
+    try:
+        drivers("gpu 0 name=H100 total=80G used=10G", f"proc 0 pid={child.pid} mem=10G")
+        Run("run").until(lambda state: GPU_0 in state.gpus_in_use())
+        (tmp_path / "go").touch()
+        assert job.wait() == 0
+        (orphan,) = (each for each in Run("run").report()["findings"] if each["kind"] == "orphan")
+        assert orphan["pid"] == child.pid and f"(PID {child.pid}), 10 GiB" in orphan["message"]
+        assert f"(PID {child.pid}), 10 GiB" in (tmp_path / "said").read_text()
+    finally:
+        child.kill()
