@@ -34,7 +34,7 @@ LIVE_STATES: tuple[State, ...] = ("running", "paused")
 class Job(Value, frozen=True):
     """Another program's job: one that is attached to has a ``pid``.
 
-    ``command`` is for reading, with secrets hidden. It is never run.
+    ``command`` is for reading, with secrets hidden. Only a resume runs it, if it ``is_whole``.
     """
 
     name: str
@@ -44,6 +44,7 @@ class Job(Value, frozen=True):
     logs: tuple[str, ...] = ()
     on_limit: Literal["alert", "pause", "stop"] = "alert"
     restarts: int = 0
+    is_whole: bool = False
     tune: bool = False
     """Whether gpumon's workers tune its Triton kernels."""
     kernel: str | None = None
