@@ -13,7 +13,8 @@ from typing import Any
 
 from gpumon.errors import InputError
 from gpumon.units import GIB, KIB
-from gpumon.worker.resources import SHARED_KIB
+from gpumon.worker.resources import SHARED_KIB, require_fit
+from gpumon.worker.triton_fit import prove_target
 from gpumon.worker.triton_specs import route_launches
 
 # A target stands for many models of GPU, which differ in these.
@@ -29,7 +30,6 @@ def compile_for(target: str) -> None:
     if target not in SHARED_KIB:
         raise InputError(f"Unknown target {target}. Choose from: {', '.join(SHARED_KIB)}.")
     os.environ.pop("TRITON_INTERPRET", None)
-    os.environ.setdefault("TRITON_ALWAYS_COMPILE", "1")  # else a cache hit passes for compile time
     import triton
 
     backend, _, name = target.partition(":")
@@ -56,6 +56,8 @@ def compile_for(target: str) -> None:
     triton.runtime.driver.set_active(driver)
     launch = triton.JITFunction.run
     triton.JITFunction.run = lambda *args, **options: launch(*args, **{**options, "warmup": True})
+    prove_target(target, require_fit)
+    os.environ.setdefault("TRITON_ALWAYS_COMPILE", "1")  # else a cache hit passes for compile time
     route_launches()
     if importlib.util.find_spec("torch"):
         major, minor = (

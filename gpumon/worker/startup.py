@@ -14,6 +14,7 @@ from gpumon.worker.devices import Device, choose_device, has_gpu
 from gpumon.worker.failures import missing_module_advice
 from gpumon.worker.loader import Spec, load_spec
 from gpumon.worker.stopwatches import gpu_wait
+from gpumon.worker.triton_fit import mend_interpreter
 
 
 @contextlib.contextmanager
@@ -47,6 +48,8 @@ def load(name: str, source: bytes | None, device: str, target: str | None) -> Sp
 def device_for(name: str, spec: Spec, device: str, target: str | None) -> Device:
     """A GPU is only looked at, and must be opened before anything is timed on it."""
     chosen = choose_device(device, target, spec.uses_torch)
+    if chosen.kind == "interpreter":
+        mend_interpreter()
     if chosen.kind == "cpu" and name in kernels.TRITON:
         raise InputError(
             f"{name} is a Triton kernel, which needs a GPU. Without one, check its results with "

@@ -1,15 +1,18 @@
 """Watching Triton compile and launch."""
 
 import contextlib
-import functools
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from gpumon.probe.site._gpumon_probe.wrapping import find
+from gpumon.worker import triton_fit
 from gpumon.worker.channel import Json
 from gpumon.worker.rehearsal import rehearse
+
+_hook = triton_fit.hook("triton_watch")
 
 
 class TritonWatch:
@@ -34,23 +37,25 @@ class TritonWatch:
         """Launches are wrapped only in here, so that timed ones pay nothing."""
         self.kernels = []
         triton: Any = sys.modules.get("triton")
-        if triton is None or not hasattr(triton, "JITFunction"):
-            yield
-            return
-        if self._compile is None:
-            self._compile = triton.compiler.compile
-            triton.compile = triton.compiler.compile = self._watched_compile
-        launch = triton.JITFunction.run
-
-        @functools.wraps(launch)
-        def watched_launch(*args: Any, **options: Any) -> Any:
-            return self._note(launch(*args, **options))
-
-        triton.JITFunction.run, self._watching = watched_launch, True
+        launch = triton and _hook.guard(self._place)(triton)
         try:
             yield
         finally:
-            triton.JITFunction.run, self._watching = launch, False
+            if launch:
+                triton.JITFunction.run, self._watching = launch, False
+
+    def _place(self, triton: Any) -> Any:
+        """Returns the launch to put back."""
+        launch = find(triton.JITFunction, "run", "self")
+        if self._compile is None:
+            self._compile = find(triton.compiler, "compile")
+            triton.compile = triton.compiler.compile = self._watched_compile
+        _hook.wrap(triton.JITFunction, "run", self._watched_launch)
+        self._watching = True
+        return launch
+
+    def _watched_launch(self, launch: Any, /, *args: Any, **options: Any) -> Any:
+        return self._note(launch(*args, **options))
 
     def _watched_compile(self, *args: Any, **options: Any) -> Any:
         if not self._watching or threading.current_thread() is not threading.main_thread():
@@ -59,10 +64,12 @@ class TritonWatch:
             rehearse(lambda: self._compile(*args, **options), self.crash)
             began = time.perf_counter()
             kernel = self._compile(*args, **options)
-            kernel._gpumon_compile_ms = (time.perf_counter() - began) * 1000
-        return self._note(kernel)
+            with _hook.guarding():
+                kernel._gpumon_compile_ms = (time.perf_counter() - began) * 1000
+                self._note(kernel)
+        return kernel
 
     def _note(self, kernel: Any) -> Any:
-        if hasattr(kernel, "asm") and kernel not in self.kernels:
+        if kernel is not None and kernel not in self.kernels:
             self.kernels.append(kernel)
         return kernel
