@@ -11,8 +11,10 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from gpumon.probe.site._gpumon_probe.wrapping import find
 from gpumon.spec import Case, Kernel, Values
 from gpumon.worker.triton_configs import OPTIONS, ConfiguredKernel, function_of, tuner_of
+from gpumon.worker.triton_fit import hook
 
 
 class _Launches:
@@ -104,11 +106,14 @@ def _launch(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def route_launches() -> bool:
-    """Whether Triton is in use."""
-    interface = getattr(sys.modules.get("triton.runtime.jit"), "KernelInterface", None)
-    if interface:
-        interface.__getitem__ = lambda kernel, grid: functools.partial(_launch, kernel, grid)
-    return interface is not None
+    """Whether Triton is in use, and fits."""
+    if jit := sys.modules.get("triton.runtime.jit"):
+        with hook("triton_configs").guarding():
+            interface = jit.KernelInterface
+            find(interface, "__getitem__")
+            interface.__getitem__ = lambda kernel, grid: functools.partial(_launch, kernel, grid)
+            return True
+    return False
 
 
 def with_config(case: Case, kernel: Kernel, config: Values) -> Case:
