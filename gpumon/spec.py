@@ -82,6 +82,8 @@ def kernel(
     Each config is tried on each of ``shapes``, unless ``where(config, shape)`` is false. The
     function returns a ``Case``, or just the callable to time.
     """
+    while hasattr(space, "run") and hasattr(space, "fn"):  # a Triton kernel stands for its configs
+        space = getattr(space, "configs", space.fn)
     if callable(space):
         raise TypeError("@gpumon.kernel needs a space: @gpumon.kernel(space={'block': [32, 64]})")
     if where is not None and not callable(where):

@@ -90,11 +90,11 @@ def _is_out_of_reach(folder: RunFolder, socket_path: str) -> bool:
 
 
 def send_command(folder: RunFolder, command: Command) -> str:
-    """Have a live run carry out a command, and return its answer. A stop is waited for."""
+    """Have a live run carry out a command, and return its answer. A stop now is waited for."""
     reply = _ask(folder, command)
     if not reply.ok:
         raise InputError(reply.message)
-    if isinstance(command, commands.Stop):
+    if isinstance(command, commands.Stop) and not command.after_finals:
         wait_until_ended(folder)
     return reply.message
 

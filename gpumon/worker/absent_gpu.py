@@ -55,7 +55,9 @@ def compile_for(target: str) -> None:
     )
     triton.runtime.driver.set_active(driver)
     launch = triton.JITFunction.run
-    triton.JITFunction.run = lambda *args, **options: launch(*args, **{**options, "warmup": True})
+    triton.JITFunction.run = lambda self, /, *a, **named: launch(
+        self, *a, **named | {"warmup": True}
+    )
     prove_target(target, require_fit)
     os.environ.setdefault("TRITON_ALWAYS_COMPILE", "1")  # else a cache hit passes for compile time
     route_launches()
