@@ -9,7 +9,9 @@ from gpumon.probe.site._gpumon_probe import launches, winners
 from gpumon.spec import Case
 from gpumon.worker.channel import Json
 from gpumon.worker.observed import Observed
+from gpumon.worker.triton_fit import hook
 
+_hook = hook("triton_launches")
 _MAX_KERNELS = 8
 _CLASSES = {"autotuner": "Autotuner", "jit": "JITFunction", "interpreter": "InterpretedFunction"}
 
@@ -24,28 +26,25 @@ def noting_launches(case: Case, outcome: Json) -> Iterator[None]:
     seen: dict[int, tuple[Any, Json]] = {}
     hooks: dict[int, Any] = {}
 
-    def watched(run: Any) -> Any:
-        def watched_run(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-            result, jit = run(kernel, *args, **kwargs), winners.layers(kernel)[-1]
-            if jit is not kernel:
-                hooks.setdefault(id(jit), kernel.best_config.pre_hook)
-            elif len(seen) < _MAX_KERNELS:
-                seen.setdefault(
-                    id(jit), (jit, dict(zip(jit.arg_names, args, strict=False)) | kwargs)
-                )
-            return result
-
-        return watched_run
+    def watched_run(run: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result, jit = run(kernel, *args, **kwargs), winners.layers(kernel)[-1]
+        if jit is not kernel:
+            hooks.setdefault(id(jit), kernel.best_config.pre_hook)
+        elif len(seen) < _MAX_KERNELS:
+            seen.setdefault(id(jit), (jit, dict(zip(jit.arg_names, args, strict=False)) | kwargs))
+        return result
 
     with contextlib.ExitStack() as undo:
-        for module, name in _CLASSES.items():
-            if kind := getattr(sys.modules.get(f"triton.runtime.{module}"), name, None):
-                undo.callback(setattr, kind, "run", kind.run)
-                kind.run = watched(kind.run)
+        with _hook.guarding():
+            for module, name in _CLASSES.items():
+                if loaded := sys.modules.get(f"triton.runtime.{module}"):
+                    kind = getattr(loaded, name)
+                    undo.callback(setattr, kind, "run", kind.run)
+                    _hook.wrap(kind, "run", watched_run, "self")
         yield
     outcome.pop("launches", None)
     for jit, given in seen.values():
-        with contextlib.suppress(Exception):  # it is still a result, which apply() cannot check
+        with _hook.guarding():  # it is still a result, which apply() cannot check
             grid, _ = given.pop("grid"), given.pop("warmup", None)
             launch = launches.LaunchNotes(jit).of(given, hooks.get(id(jit)))
             launch |= {"arguments": winners.arguments_of(jit, given)}
