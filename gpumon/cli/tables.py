@@ -8,13 +8,25 @@ from rich.console import Console
 from rich.text import Text
 
 from gpumon.findings.kinds import kind_of, matters
+from gpumon.protocol.inspection import Inspection
 from gpumon.protocol.records import Gpu
 from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Origin
 from gpumon.state.gpus import gpu_label
 from gpumon.state.run import RunState
 from gpumon.units import format_date, format_duration, format_size, printable
-from gpumon.views import caps, endings, gpus, history, memory, parts, trials, winners, wording
+from gpumon.views import (
+    caps,
+    endings,
+    gpus,
+    history,
+    inspections,
+    memory,
+    parts,
+    trials,
+    winners,
+    wording,
+)
 from gpumon.views.columns import Column, Grid, Row, figure
 
 if TYPE_CHECKING:
@@ -23,6 +35,7 @@ if TYPE_CHECKING:
 
 _MAX_FAILURES = 10
 _MAX_EVENTS = 40
+_MAX_INSPECTIONS = _MAX_STACKS = 2
 _TONE_STYLES = {"bad": "red", "good": "green", "warn": "yellow", "muted": "dim"}
 _CELL_WIDTH = 60
 _NOTE_WIDTH = 70
@@ -121,9 +134,20 @@ def print_checks(checks: "list[Check]", cards: list[Gpu]) -> None:
     terminal.table(Grid(columns, cards))
 
 
+def print_inspection(inspection: Inspection) -> None:
+    terminal = _Terminal()
+    terminal.say(inspections.account(inspection))
+    terminal.table(Grid(inspections.SITES, inspection.sites))
+    for site in inspection.sites[:_MAX_STACKS]:
+        terminal.say(f"\n{inspections.heading(site)}:")
+        terminal.say(inspections.stack(site), "dim")
+    terminal.table(Grid(inspections.CENSUS, inspection.census))
+
+
 def _print_memory(terminal: _Terminal, origin: Origin, state: RunState) -> None:
     if peak_bytes := state.host.peak_total_bytes:
         terminal.say(f"Host memory peaked at {format_size(peak_bytes)}{memory.beside_peak(state)}.")
+    terminal.say(inspections.trimmed(state))
     if state.findings:
         terminal.spans()
     for each in history.findings(state, state.is_live):
@@ -136,6 +160,10 @@ def _print_memory(terminal: _Terminal, origin: Origin, state: RunState) -> None:
             terminal.say(f"    {advice}", "cyan")
         for line in each.stacks.splitlines():
             terminal.say(f"    {line}", "dim")
+    terminal.table(inspections.mixed_growth(state))
+    for inspected in state.inspections.latest[-_MAX_INSPECTIONS:]:
+        terminal.say(f"\nInspection of {inspections.title(inspected)}", "bold")
+        print_inspection(inspected.inspection)
     terminal.table(caps.table(state))
     terminal.table(memory.worst_causes(state))
     terminal.table(memory.verdicts(state, of_processes=origin.id is None))

@@ -18,7 +18,7 @@ _TABLE_KEYS = {
     "Parameters": "Ctrl+3",
     "Steps": "",
     "Findings": "Ctrl+4",
-    "Causes": "Ctrl+5",
+    "Memory": "Ctrl+5",
     "Processes": "Ctrl+6",
     "GPUs": "",
     "Events": "Ctrl+7",

@@ -96,7 +96,9 @@ def test_the_keys_zoom_pan_and_select_a_stretch_of_sealed_trials(user, view):
     start_s, end_s = view.model.stretch
     during = [each for each in ALL if each.time_s >= start_s and each.time_s - 0.7 <= end_s]
     user.wait(lambda: len(view.results.trials.table.rows) == len(during))
-    view.results.setCurrentWidget(causes := view.results.causes)
+    view.results.setCurrentWidget(memory := view.results.memory)
+    memory.topics.select(memory.topics.rows[-1])
+    causes = memory.causes
     user.wait(lambda: causes.rows)
     counted = sum(cause.trials for cause in causes.rows if not cause.values)
     assert counted == sum(each.outcome.footprint is not None for each in during)

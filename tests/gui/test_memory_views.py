@@ -65,9 +65,10 @@ def test_a_selected_stretch_lists_the_trials_that_ran_in_it(tmp_path, tune, user
     user.qtbot.mousePress(plot.canvas.viewport(), Qt.MouseButton.LeftButton, pos=at(1))
     user.qtbot.mouseRelease(plot.canvas.viewport(), Qt.MouseButton.LeftButton, pos=at(2))
     assert user.cells(results.trials.table, "Config") == ["i=1", "i=2"]
-    results.setCurrentWidget(results.causes)
-    assert user.cells(results.causes, "Trials") == ["1", "2", "1"]
-    assert results.causes.rows[0].label == "k i=2" and results.causes.rows[0].left_bytes >= 29 * MIB
+    results.setCurrentWidget(results.memory)
+    causes = results.memory.causes
+    assert user.cells(causes, "Trials") == ["1", "2", "1"]
+    assert causes.rows[0].label == "k i=2" and causes.rows[0].left_bytes >= 29 * MIB
     user.click(results.stretch_button)
     results.setCurrentWidget(results.trials)
     assert len(results.trials.table.rows) == 5 and not plot.stretch.isVisible()

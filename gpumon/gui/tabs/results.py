@@ -14,9 +14,9 @@ from gpumon.gui.kit.widgets import Tabs, first_control, label, tool_button
 from gpumon.gui.model.glance import is_log
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.about_tab import AboutTab
-from gpumon.gui.tabs.causes_tab import CausesTable
 from gpumon.gui.tabs.event_tabs import EventsTab, OutputTab
 from gpumon.gui.tabs.findings_view import FindingsTab
+from gpumon.gui.tabs.memory_tab import MemoryTab
 from gpumon.gui.tabs.parameters_tab import ParametersTab
 from gpumon.gui.tabs.shards_tab import ShardsTab
 from gpumon.gui.tabs.steps_tab import StepsTab
@@ -53,7 +53,7 @@ class Results(Tabs):
         self.trials = TrialsTab(model)
         self.steps = StepsTab(state)
         self.findings = FindingsTab(model)
-        self.causes = CausesTable(model)
+        self.memory = MemoryTab(model)
         self.parameters = ParametersTab(model)
         self.parameters.trial_clicked.connect(self.show_trial)
         self.processes = LiveTable(
@@ -77,7 +77,7 @@ class Results(Tabs):
             "Parameters": self.parameters,
             "Steps": self.steps,
             "Findings": self.findings,
-            "Causes": self.causes,
+            "Memory": self.memory,
             "Processes": self.processes,
             "GPUs": self.gpus,
             "Events": self.events,
@@ -101,6 +101,7 @@ class Results(Tabs):
             **dict.fromkeys(self.copy_buttons, self.best),
             self.trials.filter: self.trials,
             self.events.filter: self.events,
+            **dict.fromkeys((self.memory.copy, self.memory.inspect), self.memory),
             tool_button("Copy", self.about.copy): self.about,
         }
         """Each with the page that it is shown for."""
@@ -112,6 +113,7 @@ class Results(Tabs):
         for before, after in itertools.pairwise([self.tabBar(), self.stretch_button, *self._tools]):
             self.setTabOrder(before, after)
         self.currentChanged.connect(self.refresh)
+        self.memory.topics.clicked.connect(self.refresh)
         self.events.activated.connect(self._show_event)
         self.findings.table.activated.connect(self._show_finding)
         self.best.activated.connect(self._show_winner)
@@ -163,8 +165,9 @@ class Results(Tabs):
         self.left_out.setToolTip(note)
         self.left_out.setVisible(bool(note))
 
-    def _narrowed(self) -> tuple[TrialsTab, ParametersTab, CausesTable, EventsTab]:
-        return self.trials, self.parameters, self.causes, self.events
+    def _narrowed(self) -> list[QWidget]:
+        pages: list[QWidget] = [self.trials, self.parameters, self.events]
+        return [*pages, self.memory] if self.memory.shows_causes else pages
 
     def _refresh_tabs(self) -> None:
         model, state = self._model, self._model.state
@@ -181,7 +184,7 @@ class Results(Tabs):
             "Trials": state.done or may_come,
             "Parameters": state.done,
             "Steps": state.steps,
-            "Causes": not state.request.job and not is_log(model) and (state.done or may_come),
+            "Memory": not is_log(model) and (state.done or may_come or state.request.job),
             "Processes": state.processes.known or not (is_log(model) or model.ended),
             "GPUs": state.gpus.cards,
             "Shards": state.parts,
