@@ -5,7 +5,7 @@ import contextlib
 import re
 from typing import Any
 
-from gpumon.probe.site._gpumon_probe.winners import INTERPRETER, OPTIONS
+from gpumon.probe.site._gpumon_probe.winners import INTERPRETER, OPTIONS, plain
 from gpumon.protocol.records import TimedLaunch
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
@@ -64,8 +64,8 @@ def _entry(state: RunState, row: winners.Best, winner: Winner) -> Json:
 def _literal(text: str) -> Any:
     with contextlib.suppress(SyntaxError, ValueError, TypeError, MemoryError, RecursionError):
         value = ast.literal_eval(text)
-        is_plain = all(isinstance(each, int | str | None) or 0 * each == 0 for each in value)
-        return value if is_plain else None
+        is_plain = all(isinstance(each, int | float | str | None) for each in value)
+        return plain(value) if is_plain else None
     return None
 
 

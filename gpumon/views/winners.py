@@ -73,11 +73,10 @@ def ties(state: RunState) -> list[tuple[str, str]]:
 
 def remarks(origin: Origin, state: RunState) -> str:
     """For a job: what became of the winners that it was given, or else how to get trials."""
-    if told := [each.message for each in state.log.notices if each.kind == "winners"]:
+    if state.request.job and state.request.job.winners:
+        told = [each.message for each in state.log.notices if each.kind == "winners"]
         return "\n".join(told[-_MAX_TOLD:])
-    if state.done or state.steps or (state.request.job and state.request.job.winners):
-        return ""
-    return _NO_TRIALS.get(run_kind(origin, state), "")
+    return "" if state.done or state.steps else _NO_TRIALS.get(run_kind(origin, state), "")
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from PySide6.QtWidgets import (
 
 from gpumon.errors import GpumonError, InputError
 from gpumon.formats.exports.destination import check_is_no_input, replacing
-from gpumon.formats.exports.export import ARCHIVE, FORMATS, PICTURE, export, outcome
+from gpumon.formats.exports.export import ARCHIVE, FORMATS, MODULE, PICTURE, export, outcome
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
 from gpumon.gui.dialogs.form_dialog import FormDialog
@@ -74,7 +74,7 @@ class ExportDialog(FormDialog):
             self.span.setCurrentIndex(1)
         else:
             self.span.setToolTip("To export a part, first drag across a plot with Shift held.")
-        stem = re.sub(r"[^\w.+-]+", "-", name).strip("-.")[:80] or "run"
+        stem = re.sub(r"[^\w.+-]+", "-", name.removesuffix(".py")).strip("-.")[:80] or "run"
         folder = Path.home() if Path.cwd().parent == Path.cwd() else Path.cwd()
         self.file = QLineEdit(str(folder / stem))
         self.file.setAccessibleName("File")
@@ -128,6 +128,7 @@ class ExportDialog(FormDialog):
         else:
             stem = _ANY_ENDING.sub("", stem)
         self._suffix = key if key == self._ending else f"-{key}{self._ending}"
+        self._suffix = f"_winners{key}" if key == MODULE else self._suffix
         self.file.setText(stem + self._suffix)
 
     def _choose_file(self) -> None:

@@ -80,6 +80,8 @@ class TimesPlot(Plot):
         failures = state.trials.failed
         entries += [(colours.bad, f"{failures:,} failed (×)")] if failures else []
         waiting = "Waiting for the first timing…" if state.is_live else "No trials"
+        if state.request.job and state.began and state.began.pid and not state.steps:
+            waiting += " (see the Best tab)"
         self.legend.set_entries(entries or [(None, waiting)])
 
     def describe(self, point: QPointF) -> str:

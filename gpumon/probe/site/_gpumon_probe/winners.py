@@ -159,13 +159,15 @@ def _code(jit: Any, seen: set[int]) -> Iterator[str]:
     seen.add(id(jit))
     source = getattr(jit, "src", None) or textwrap.dedent(inspect.getsource(jit.fn))
     yield (source := re.sub(r"(?ms)\A.*?^(?=def\s)", "", source, count=1))  # without decorators
-    scope = {**jit.fn.__globals__, **inspect.getclosurevars(jit.fn).nonlocals}
+    used = inspect.getclosurevars(jit.fn)
+    scope, read = {**jit.fn.__globals__, **used.nonlocals}, {*used.globals, *used.nonlocals}
+    read -= {*jit.fn.__code__.co_varnames}  # a script's own `n` is not the kernel's
     names = re.findall(r"[^\W\d][\w.]*", re.sub("#.*", "", source))
     for first, *rest in (each.split(".") for each in sorted(set(names))):
         value = scope.get(first)
         for name in rest:
             value = vars(value).get(name) if inspect.ismodule(value) else value
-        if type(value).__name__ == "constexpr":
+        if first in read and type(value).__name__ in ("constexpr", "bool", "int", "float", "str"):
             yield f"{first} = {plain(value)!r}"
         elif type(value).__module__.startswith("triton.") and hasattr(value, "run"):
             helper = layers(value)[-1]
