@@ -24,6 +24,7 @@ def record(
     """
     if not isinstance(kernel, str) or not kernel:
         raise TypeError(f"kernel must be a name, such as 'matmul', not {kernel!r}")
+    pre_hook = getattr(config, "pre_hook", None)
     config = config.all_kwargs() if hasattr(config, "all_kwargs") else config
     shape = {} if shape is None else shape
     for what, values in (("config", config), ("shape", shape)):
@@ -41,4 +42,4 @@ def record(
         # A Python that was started with -I, or with a PYTHONPATH of its own, has no probe yet.
         package = "" if "_gpumon_probe" in sys.modules else "gpumon.probe.site."
         own_tuner = importlib.import_module(f"{package}_gpumon_probe.own_tuner")
-        own_tuner.report(kernel, config, shape, number)
+        own_tuner.report(kernel, config, shape, number, pre_hook)

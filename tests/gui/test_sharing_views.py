@@ -1,6 +1,7 @@
 """The Export dialog and the Compare tab."""
 
 import csv
+import runpy
 import threading
 from pathlib import Path
 
@@ -46,6 +47,18 @@ def test_a_selection_is_exported_and_a_mistake_can_be_mended(user, tmp_path):
     user.click(dialog.verb)
     user.wait(lambda: messages)
     assert QImage("my-sweep.png").width() >= user.window.width()
+
+
+def test_the_winners_are_exported_as_a_module_and_as_a_table(user, tmp_path):
+    source = FolderSource(stored(tmp_path / "run", timed(1, "k", 2.0), timed(2, "k", 1.0)))
+    for what in ("Winners as Python", "Table of winners"):
+        dialog, messages = dialog_for(user, source)
+        dialog.what.setCurrentText(what)
+        user.click(dialog.verb)
+        user.wait(messages.copy)
+    assert runpy.run_path("my-sweep_winners.py")["config"]("k") == {"i": 2}
+    (row,) = csv.DictReader(Path("my-sweep-best.csv").read_text().splitlines())
+    assert (row["config"], row["time_ms"]) == ('{"i": 2}', "1.0")
 
 
 def test_cancel_ends_an_export_and_leaves_no_file(user, tmp_path):

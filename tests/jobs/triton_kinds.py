@@ -43,9 +43,12 @@ def simple(out, n, BLOCK: tl.constexpr):
     fill(out, n, BLOCK, BLOCK)
 
 
+FACTOR = tl.constexpr(2)
+
+
 @triton.jit
 def twice(value):
-    return value * 2 // 2
+    return value * FACTOR // FACTOR
 
 
 @tuned(blocks())

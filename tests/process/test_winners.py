@@ -70,7 +70,11 @@ def test_apply_uses_the_nearest_winner_and_times_nothing(tuned, kernels):
 
 
 def test_a_job_is_told_which_winners_it_used(tuned, kernels):
-    text = kernels.read_text().replace("value * 2 // 2", "value * 3 // 3")
+    text = (
+        kernels.read_text()
+        .replace("tl.constexpr(2)", "tl.constexpr(3)")
+        .replace("\nbenched,", "\nn = 5\nbenched,")
+    )
     text = text.replace('"pruned": launch(pruned, n, limit=256),', "")
     kernels.write_text(text.replace("launch_all(2048)", "launch_all(2000), launch(simple, 512)"))
     gpumon("export", tuned, "-o", "tuned.gpumon")
@@ -102,7 +106,11 @@ def test_the_triton_lines_run_where_they_are_pasted(tuned, kernels):
 
 def test_a_sweep_s_winners_reach_the_kernels_that_its_spec_launched(kernels, tune, tmp_path):
     body = """
-    from triton_kinds import launch, plain, simple
+    from triton_kinds import hooked, launch, plain, simple, torch
+
+    @gpumon.kernel({"BLOCK": [32]}, [{"size": 512}])
+    def decorated(config, shape, device):
+        return lambda: launch(hooked, shape["size"], torch.zeros(1))
 
     @gpumon.kernel({"block": [128]}, [{"size": 512}])
     def both(config, shape, device):
@@ -122,6 +130,7 @@ def test_a_sweep_s_winners_reach_the_kernels_that_its_spec_launched(kernels, tun
         found["plain"] = launch(plain, 512, BLOCK=32), launch(plain, 512, 32)
         found["fixed grid"] = [launch(plain, 512, BLOCK=n, grid=(512 // n,)) for n in (256, 128)]
         found["other size"] = launch(plain, 1024, BLOCK=32)
+        found["hooked"] = launch(hooked, 512, torch.zeros(1))
         found["config"] = winners.config("both", size=9)
     """)
     assert found == {
@@ -130,8 +139,27 @@ def test_a_sweep_s_winners_reach_the_kernels_that_its_spec_launched(kernels, tun
         "plain": [128, 128],
         "fixed grid": [256, 128],
         "other size": 32,
+        "hooked": 32,
         "config": {"block": 128},
     }
     assert len(errors.splitlines()) == 2
     lines = gpumon("report", run.path, "--triton").stdout
     assert "# For plain:\ntriton.Config({'BLOCK': 128}, num_warps=2)," in lines
+    assert "'KIND': triton.language.float32" in lines and "pre_hook=set_flag" in lines
+
+
+def test_the_winners_in_triton_s_log_are_used_with_a_warning(kernels, tmp_path):
+    (tmp_path / "triton.log").write_text(
+        "Triton autotuning for function hooked,\n"
+        "with key as (100, 'torch.float32', 'torch.float32'),\nfinished after 3.10s,\n"
+        "best config selected: BLOCK: 256, KIND: fp32, PAIR: (1, 0), WORD: fp32, num_warps: 4, "
+        "num_ctas: 1, num_stages: 3, maxnreg: None;\n"
+    )
+    gpumon("export", "triton.log", "-o", "winners.py")
+    found, errors = python("""
+        from triton_kinds import *
+        import winners
+        winners.apply()
+        found = launch(hooked, 128, torch.zeros(1)), len(benched)
+    """)
+    assert found == [256, 0] and "recorded no GPU or source" in errors

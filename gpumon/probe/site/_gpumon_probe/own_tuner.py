@@ -13,9 +13,7 @@ from .values import Json
 _ids = itertools.count(1 << 40)  # apart from those of the tuners
 
 
-def report(
-    kernel: str, config: Json, shape: Json, time_ms: float | None, pre_hook: Any
-) -> None:
+def report(kernel: str, config: Json, shape: Json, time_ms: float | None, pre_hook: Any) -> None:
     channel.begin()
     cuda.notice()
     launch: Json = {"function": values.text(kernel), "device_name": winners.device_name()}
