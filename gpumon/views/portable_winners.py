@@ -86,7 +86,11 @@ def _launch(group: Group, config: Json, launch: TimedLaunch) -> Json:
         sizes = [int(each) for each in re.findall(r"\d{1,18}", str(group.shape.get("grid", "")))]
         kept["grid"] = [*sizes, 1, 1][:3] if sizes else None
     else:  # a spec's shape and config have names of its own choosing
-        names = (*(_parameter(group, launch, name) for name in config), *OPTIONS)
+        names = (
+            *(_parameter(group, launch, name) for name in config),
+            *(launch.tuned or ()),
+            *OPTIONS,
+        )
         kept["config"] = {name: arguments[name] for name in names if name in arguments}
         kept |= {"arguments": arguments, "grid": launch.grid}
     return {name: value for name, value in kept.items() if value is not None}

@@ -24,12 +24,12 @@ def noting_launches(case: Case, outcome: Json) -> Iterator[None]:
         yield
         return
     seen: dict[int, tuple[Any, Json]] = {}
-    hooks: dict[int, Any] = {}
+    configs: dict[int, Any] = {}
 
     def watched_run(run: Any, kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
         result, jit = run(kernel, *args, **kwargs), winners.layers(kernel)[-1]
         if jit is not kernel:
-            hooks.setdefault(id(jit), kernel.best_config.pre_hook)
+            configs.setdefault(id(jit), kernel.best_config)
         elif len(seen) < _MAX_KERNELS:
             seen.setdefault(id(jit), (jit, dict(zip(jit.arg_names, args, strict=False)) | kwargs))
         return result
@@ -46,7 +46,9 @@ def noting_launches(case: Case, outcome: Json) -> Iterator[None]:
     for jit, given in seen.values():
         with _hook.guarding():  # it is still a result, which apply() cannot check
             grid, _ = given.pop("grid"), given.pop("warmup", None)
-            launch = launches.LaunchNotes(jit).of(given, hooks.get(id(jit)))
+            config = configs.get(id(jit))
+            launch = launches.LaunchNotes(jit).of(given, config and config.pre_hook)
+            launch["tuned"] = config and list(config.kwargs)
             launch |= {"arguments": winners.arguments_of(jit, given)}
             outcome.setdefault("launches", []).append(launch)
             launch["grid"] = winners.grid_of(grid, given)

@@ -200,11 +200,13 @@ class _Launch:
         self.name: str = self.jit.fn.__name__
         self.given = {**dict(zip(self.jit.arg_names, args)), **kwargs}
         self.grid, _ = self.given.pop("grid", None), self.given.pop("warmup", None)
+        places = getattr(kernel, "key_idx", ())  # Triton 3.1
+        self.keys = getattr(kernel, "keys", None) or [self.jit.arg_names[n] for n in places]
 
     def key(self) -> tuple[Any, ...]:
         """Launches with equal keys get one config. An autotuner's is the one that Triton logs."""
         if self.is_tuner:
-            key = [self.given[name] for name in self.kernel.keys if name in self.given]
+            key = [self.given[name] for name in self.keys if name in self.given]
         else:
             values = (plain(each) for each in self.given.values() if type(each) is not float)
             key = [repr([*values, callable(self.grid) or self.grid])]
@@ -231,7 +233,7 @@ class _Launch:
         tuned: Json = winner["arguments" if "arguments" in winner else "shape"]
         names = tuned.keys() - {"grid"}
         if "arguments" in winner and self.is_tuner:
-            names &= {*self.kernel.keys, "dtype"}
+            names &= {*self.keys, "dtype"}
         elif "arguments" in winner:
             names = {n for n, v in {**tuned, **asked}.items() if not isinstance(v, float)}
             names -= {"key", *OPTIONS, *winner["config"], *self._heuristics()}
@@ -411,7 +413,10 @@ class Applier:
             why = error if isinstance(error, _Unusable) else repr(error)
             return self._tell(launch.name, f"{_WITHOUT} {why}.")
         if launch.is_tuner and len(launch.kernel.configs) > 1:  # as Triton does once it has tuned
-            launch.kernel.pre_hook({**launch.given, **choice.all_kwargs()}, reset_only=True)
+            named = {**launch.given, **choice.all_kwargs()}
+            launch.kernel.pre_hook(
+                named if hasattr(launch.kernel, "keys") else launch.args, reset_only=True
+            )
         checks = {"GPU": winner["device_name"], "source": winner.get("code")}
         if unknown := " or ".join(what for what, value in checks.items() if not value):
             self._tell(launch.name, f"its winner is used, though its run recorded no {unknown}.")
