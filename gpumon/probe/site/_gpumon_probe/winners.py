@@ -257,11 +257,8 @@ class _Launch:
 
         def differences(own: Any) -> tuple[int, int, bool]:
             names = _changes({**self.given, **own.all_kwargs()}, values).keys()
-            return (
-                len(names - {*OPTIONS}),
-                len(names),
-                plain(own.pre_hook) != winner.get("pre_hook"),
-            )
+            has_other_hook = plain(own.pre_hook) != winner.get("pre_hook")
+            return len(names - {*OPTIONS}), len(names), has_other_hook
 
         nearest = min(offered, key=differences)
         changes = _changes({**self.given, **nearest.all_kwargs()}, values)
@@ -272,12 +269,10 @@ class _Launch:
         chosen = copy.copy(nearest)
         chosen.kwargs = dict(nearest.kwargs)
         for name, value in changes.items():
-            objects = [
-                c.kwargs[name] for c in tuner.configs if not _changes(c.kwargs, {name: value})
-            ]
-            (vars(chosen) if name in OPTIONS else chosen.kwargs)[name] = (
-                objects[0] if objects and value else _usable(winner, name, value)
-            )
+            own = (each.kwargs for each in tuner.configs if name in each.kwargs)
+            same = [each[name] for each in own if not _changes(each, {name: value})]
+            where = vars(chosen) if name in OPTIONS else chosen.kwargs
+            where[name] = same[0] if same else _usable(winner, name, value)
         return chosen
 
     def _as_arguments(self, winner: Json, is_exact: bool) -> Json | None:
@@ -320,6 +315,7 @@ class _Launch:
 
 
 def _changes(own: Json, values: Json) -> Json:
+    """Those of a winner's values that the program's own are not. A run may have only their text."""
     differing = {n: v for n, v in values.items() if _distance(plain(own.get(n)), plain(v))}
     return {n: v for n, v in differing.items() if str(own.get(n)) != v}
 
@@ -414,9 +410,8 @@ class Applier:
             return self._tell(launch.name, f"{_WITHOUT} {why}.")
         if launch.is_tuner and len(launch.kernel.configs) > 1:  # as Triton does once it has tuned
             named = {**launch.given, **choice.all_kwargs()}
-            launch.kernel.pre_hook(
-                named if hasattr(launch.kernel, "keys") else launch.args, reset_only=True
-            )
+            is_old = hasattr(launch.kernel, "key_idx")
+            launch.kernel.pre_hook(launch.args if is_old else named, reset_only=True)
         checks = {"GPU": winner["device_name"], "source": winner.get("code")}
         if unknown := " or ".join(what for what, value in checks.items() if not value):
             self._tell(launch.name, f"its winner is used, though its run recorded no {unknown}.")
