@@ -18,6 +18,7 @@ from . import channel, values
 
 _Result = TypeVar("_Result")
 Function = Callable[..., Any]
+_TAKES_MORE = 0x4  # the flag of code that has *args
 
 SUBJECT = "_gpumon_subject"
 """An attribute of a pool's task function, which says from its argument what it is compiling."""
@@ -40,7 +41,10 @@ def find(owner: Any, name: str, *parameters: str) -> Any:
     function = getattr(owner, name, None)
     if function is None:
         raise Unfamiliar(f"{name} is missing")
-    if parameters_of(function)[: len(parameters)] != parameters:
+    names, code = parameters_of(function), _code_of(function)
+    if code and code.co_flags & _TAKES_MORE:  # such as a decorator's wrapper: only a call can tell
+        parameters = parameters[: len(names)]
+    if names[: len(parameters)] != parameters:
         raise Unfamiliar(f"{name} takes other arguments")
     return function
 
