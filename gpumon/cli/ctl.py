@@ -156,7 +156,7 @@ def go_on(run: _Opener) -> None:
 )
 @click.pass_obj
 def stop(run: _Opener, yes: bool, finals: bool | None) -> None:
-    """End the run now.
+    """End the run.
 
     A sweep can be resumed later. A job that `gpumon run` started is ended. An attached job is
     ended only if you confirm it; otherwise gpumon only stops watching it.
@@ -170,6 +170,8 @@ def stop(run: _Opener, yes: bool, finals: bool | None) -> None:
     if finals is None and not (request.job or yes) and stopping.is_attended():
         finals = stopping.wants_finals(run().snapshot())
     _send(run, Stop(end_job=yes or request.kind == "wrapped", after_finals=bool(finals)))
+    for _ in run().batches() if finals else ():  # they end when the run does
+        pass
 
 
 @command.command("detach")
