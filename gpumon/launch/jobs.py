@@ -76,7 +76,8 @@ def describe_command(command: list[str], cwd: Path, restarts: int) -> Job:
         raise InputError(
             f"Cannot run {program}: there is no such program, or it is not executable.{remedy}"
         )
-    return Job(_job_name(command, Path(program).name), redact.shown(command), restarts=restarts)
+    name, shown = _job_name(command, Path(program).name), redact.shown(command)
+    return Job(name, shown, restarts=restarts, is_whole=shown == shlex.join(command))
 
 
 def parse_space(text: str) -> tuple[str, list[Any]]:

@@ -10,6 +10,7 @@ import math
 import os
 import resource
 import select
+import shlex
 import shutil
 import signal
 import socket
@@ -23,7 +24,7 @@ from typing import NoReturn
 import msgspec
 
 from gpumon import probe
-from gpumon.errors import GpumonError, explaining
+from gpumon.errors import GpumonError, InputError, explaining
 from gpumon.launch import jobs, starting
 from gpumon.launch.inputs import Inputs
 from gpumon.launch.relay import PASSED_ON
@@ -181,7 +182,7 @@ class Supervisor:
         callers, job = starting.callers_environment(), self._request.job
         paths = filter(None, (str(probe.SITE_FOLDER), callers.get("PYTHONPATH")))
         callers.pop("GPUMON_TUNE", None)  # of an outer run
-        if (job := self._request.job) and job.tune:  # --workers then counts gpumon's own
+        if job and job.tune:  # --workers then counts gpumon's own
             callers["GPUMON_TUNE"] = jobs.tuning_for_probes(job)
         elif self._workers:
             callers |= dict.fromkeys(probe.WORKER_VARIABLES, str(self._workers))
@@ -317,12 +318,26 @@ class Supervisor:
                     say("The backend has ended. The job goes on, unwatched.")
 
 
-def _main(folder: str, *command: str) -> int:
-    """For a job with no terminal."""
+def resume_tuning(folder: RunFolder) -> NoReturn:
+    """Run a job under ``--tune`` again from its start. Its backend recalls what has been tuned."""
+    request, state = folder.meta.request, folder.status().state
+    assert request.job
+    if folder.has_backend() or state == "finished":
+        raise InputError(f"Run {folder.meta.id} is {state}, so there is nothing to resume.")
+    if request.parts or not request.job.is_whole:
+        why = "is one rank of several" if request.parts else "was not kept whole"
+        raise InputError(f"The job's command {why}. Run it again, with --winners {folder.path}")
+    hold_closed_streams()
+    say(f"Running it again: {request.job.command}")
+    end_as(_main(str(folder.path), *shlex.split(request.job.command), is_log=False))
+
+
+def _main(folder: str, *command: str, is_log: bool = True) -> int:
+    """By default, for a job with no terminal."""
     run = RunFolder.open(Path(folder))
     with explaining(f"enter {run.meta.request.cwd}"):
         os.chdir(run.meta.request.cwd)
-    return Supervisor(run, list(command), is_log=True).run()
+    return Supervisor(run, list(command), is_log).run()
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class LaunchSearch:
 
     def __init__(self, folder: Path, seed: int | None) -> None:
         self._folder, self._seed = folder, seed
-        self._loaded: tuple[Json, _Launch] | None = None
+        self._launch: _Launch | None = None
         with contextlib.suppress(InputError):  # now, since a candidate's timeout may be short
             self._current()
 
@@ -64,35 +64,36 @@ class LaunchSearch:
         return ""
 
     def count(self) -> tuple[int, bool]:
-        return len(self._current()[1].ask["listed"]), True
+        return len(self._current().ask["listed"]), True
 
     def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
-        first_id, launch = self._current()
-        ask, order = launch.ask, list(launch.ask["listed"])
+        launch = self._current()
+        ask, order, end = launch.ask, list(launch.ask["listed"]), position + count
         if self._seed is not None:  # any sample must hold the reference
             rest = order[(kept := int(ask["reference"] is not None)) :]
             shuffle = Shuffle(len(rest), str(self._seed))
             order[kept:] = [rest[shuffle[place]] for place in range(len(rest))]
-        named = {"kernel": ask["kernel"], "shape": ask["shape"]}
-        chosen, end = order[position : position + count], position + count
-        candidates = [{"id": first_id + n, **named, "config": ask["configs"][n]} for n in chosen]
-        return candidates, end if end < len(order) else None
+        named = {"kernel": launch.name, "shape": ask["shape"]}
+        return [
+            {"id": launch.first_id + index, **named, "config": ask["configs"][index]}
+            for index in order[position:end]
+        ], end if end < len(order) else None
 
     def point(self, candidate_id: int) -> Point:
-        first_id, launch = self._current()
-        ask, index = launch.ask, candidate_id - first_id
-        kernel = Kernel(ask["kernel"], lambda *_: launch.case(index), [], [], None)
-        return Point(kernel, ask["shape"], ask["configs"][index])
+        launch = self._current()
+        index = candidate_id - launch.first_id
+        kernel = Kernel(launch.name, lambda *_: launch.case(index), [], [], None)
+        return Point(kernel, launch.ask["shape"], launch.ask["configs"][index])
 
-    def _current(self) -> "tuple[int, _Launch]":
+    def _current(self) -> "_Launch":
         try:
-            current = json.loads((self._folder / "current").read_bytes())
-            if not (self._loaded and self._loaded[0] == current):
-                self._loaded = None
-                self._loaded = current, _Launch(self._folder / current["folder"])
+            folder, *about = json.loads((self._folder / "current").read_bytes())
+            if not (self._launch and self._launch.folder.name == folder):
+                self._launch = None  # so that two are never held
+                self._launch = _Launch(self._folder / folder, *about)
         except Exception as error:
             raise InputError(f"a worker cannot load it: {failures.describe(error)}") from error
-        return current["first_id"], self._loaded[1]
+        return self._launch
 
 
 class _Tensors:
@@ -123,8 +124,9 @@ class _Tensors:
 
 
 class _Launch:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self.ask = folder, json.loads((folder / "ask.json").read_bytes())
+    def __init__(self, folder: Path, first_id: int, name: str) -> None:
+        self.folder, self.first_id, self.name = folder, first_id, name
+        self.ask = json.loads((folder / "ask.json").read_bytes())
         for name, value in self.ask["environment"].items():
             if not name.endswith("_VISIBLE_DEVICES"):
                 os.environ[name] = value
@@ -140,7 +142,7 @@ class _Launch:
         self._expected: Parts | None = None
 
     def case(self, index: int, is_checked: bool = True) -> Observed:
-        tensors = self._held() or _Tensors(self._folder / "tensors", self._memories)
+        tensors = self._held() or _Tensors(self.folder / "tensors", self._memories)
         self._held = weakref.ref(tensors)
         call = _Call(self._parts, index, tensors)
         own = {"reset": call.reset, "output": call.output, "launch": self._parts["notes"][index]}

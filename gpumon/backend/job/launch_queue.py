@@ -5,9 +5,11 @@ A launch whose sweep fails goes back to the job, which tunes it in place. The ru
 
 import contextlib
 import dataclasses
+import json
 import math
 import shutil
 import time
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,7 +19,6 @@ import msgspec
 from msgspec.structs import replace
 
 from gpumon.backend.context import RunContext
-from gpumon.backend.policy import QUIET
 from gpumon.backend.sampling.allocators import ChosenGpu
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sweep import inbox, messages
@@ -28,9 +29,10 @@ from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError
-from gpumon.protocol.events import Event, Trial
+from gpumon.protocol.events import CrossChecked, Event, Notice, Retimed, Trial
 from gpumon.runlog.files import write_whole
-from gpumon.state.winners import Group, Winner
+from gpumon.state.header import Header
+from gpumon.state.winners import Groups, Winner, group_key
 from gpumon.units import format_kernel
 
 _WARM_S = 30.0
@@ -46,7 +48,6 @@ class Ask(msgspec.Struct, frozen=True):
     kernel: str
     shape: dict[str, Any]
     configs: list[dict[str, Any]]
-    reference: int | None
     python: str
     cwd: str
     environment: dict[str, str]
@@ -64,22 +65,15 @@ class Answer(msgspec.Struct, frozen=True):
     """Those that ended or hung a worker."""
 
 
-class _LaunchSchedule(Schedule):
-    def __init__(self, max_trials: int | None, earlier: list[Event]) -> None:
-        """What it is told is added to ``earlier``."""
-        super().__init__(max_trials)
-        self.results: list[Event] = []
-        for event in earlier:
-            self.recall(event)
-        self.results = earlier
-
-    def note(self, event: Event) -> None:
-        super().note(event)
-        self.results.append(event)
-
-    @property
-    def group(self) -> Group:
-        return next(iter(self._groups.values()), Group("", {}))
+@dataclasses.dataclass
+class _Family:
+    first_id: int
+    ids: int
+    label: int
+    """A checksum of its kernel's name and its shape."""
+    suffix: str
+    """For that name, if another kernel's rows have the same label."""
+    results: list[Event] = dataclasses.field(default_factory=list)
 
 
 class _LaunchPlan(Plan):
@@ -97,6 +91,7 @@ class _Sweep:
     folder: Path
     ask: Ask
     is_wanted: Callable[[], bool]
+    schedule: Schedule
     began_s: float | None = None
     """When a worker was first ready for it."""
 
@@ -114,14 +109,14 @@ class LaunchQueue:
         self.limits = context.request.limits
         self.pool: Pool | None = None
         self._waiting: deque[_Sweep] = deque()
-        self._in_hand: tuple[_Sweep, _LaunchSchedule] | None = None
-        self._families: dict[str, tuple[int, list[Event]]] = {}
-        """Each one's first id, and its results."""
+        self._in_hand: _Sweep | None = None
+        self.families: dict[str, _Family] = {}
+        self._latest: _Family | None = None
         self._cards: dict[str, ChosenGpu] = {}
         """Every GPU that a launch has come from."""
         self._pool_is_for: object = None
         self._idle_since_s = 0.0
-        self.asks = 0
+        context.recorder.listeners.append(self.note)
 
     @property
     def workers(self) -> list[Worker]:
@@ -131,151 +126,137 @@ class LaunchQueue:
     def is_idle(self) -> bool:
         return not (self._in_hand or self._waiting)
 
+    def note(self, event: Event) -> None:
+        """Of this backend or an earlier one. Results belong to the launch last announced."""
+        if isinstance(event, Notice) and event.kind == "launch" and event.code:
+            name, *fields = json.loads(event.code)
+            self._latest = self.families.setdefault(name, _Family(*fields))
+        elif (family := self._latest) and isinstance(event, Trial | Retimed | CrossChecked):
+            place = event.candidate.id - family.first_id if isinstance(event, Trial) else 0
+            family.results += [event] * (0 <= place < family.ids)
+
     def add(self, name: str, is_connected: Callable[[], bool]) -> None:
-        folder = self._folder / Path(name).name
+        folder, schedule = self._folder / Path(name).name, Schedule(self._context.request.trials)
         with contextlib.suppress(OSError):  # the job has stopped waiting
             ask = msgspec.json.decode((folder / "ask.json").read_bytes(), type=Ask)
-            self._waiting.append(_Sweep(folder, ask, lambda: is_connected() and folder.exists()))
-            self.asks += 1
+            sweep = _Sweep(folder, ask, lambda: is_connected() and folder.exists(), schedule)
+            self._waiting.append(sweep)
         self._context.step_soon()
 
     def step(self) -> float:
-        with self._giving_back():
-            if self._in_hand and (self._in_hand[1].finished or not self._in_hand[0].is_wanted()):
-                self._end(None)
+        with self.giving_back():
+            if (sweep := self._in_hand) and sweep.schedule.finished:
+                self._answer(self._result(sweep))
+            elif sweep and not sweep.is_wanted():
+                raise GpumonError("the job has stopped waiting")
             if self.is_idle and time.monotonic() - self._idle_since_s > _WARM_S:
                 self.dismiss()
-            while self._waiting and not self._in_hand and self._begin(self._waiting[0]):
-                pass
+            if self._waiting and not self._in_hand:
+                self._begin(self._waiting[0])
             if self.pool and not self.pool.is_closed:
                 self._work(self.pool)
-                return min(_POLL_S * 5, self.pool.next_poll_s(), self._guard.next_poll_s)
+                return min(self.pool.next_poll_s(), self._guard.next_poll_s)
         return _POLL_S if self.workers or self._waiting else math.inf
-
-    def poll(self) -> None:
-        with self._giving_back():
-            if self.pool:
-                self.pool.watch()
-
-    def reap(self) -> None:
-        with self._giving_back():
-            if self.pool:
-                self.pool.reap()
 
     def dismiss(self) -> None:
         """End the workers. The next launch gets new ones."""
         if self.pool and not self.pool.is_closed:
             self.pool.close()
 
-    def _work(self, pool: Pool) -> None:
-        self._guard.poll()
-        is_running = self._context.current.state == "running"
-        if self._in_hand and any(each.ready for each in pool.workers):
-            sweep, schedule = self._in_hand
-            now_s = self._context.current.clock.worked_s(self._context.recorder.now())
-            sweep.began_s = now_s if sweep.began_s is None else sweep.began_s
-            is_spent = now_s - sweep.began_s >= (self._context.request.budget_s or math.inf)
-            if is_spent and schedule.has_candidates and schedule.has_ok_trial:
-                schedule.cut_short()
-        pool.reconcile(working=is_running and bool(self._in_hand))
-        if self._in_hand and self._in_hand[1].finished:
-            self._context.step_soon()
-
-    def _begin(self, sweep: _Sweep) -> bool:
-        """False if it must wait for workers to end."""
-        ask, request = sweep.ask, self._context.request
-        model = next((each.name for each in self._cards.values()), None)
-        if not sweep.is_wanted() or (ask.gpu and model not in (None, ask.gpu.name)):
-            self._answer(self._waiting.popleft(), Answer(f"its GPU is not a {model}"))
-            return True
-        self._cards |= {ask.gpu.uuid: ask.gpu} if ask.gpu else {}
-        needed = (ask.python, ask.gpu and list(self._cards))
-        if needed != self._pool_is_for:
+    @contextlib.contextmanager
+    def giving_back(self) -> Iterator[None]:
+        """What would end a sweep ends only the launch in hand, and the workers."""
+        try:
+            yield
+        except GpumonError as error:
             self.dismiss()
-        if any(each.job or (self.pool and self.pool.is_closed) for each in self.workers):
-            return False
-        if ask.family not in self._families:
-            self._families[ask.family] = self._reserve_ids(ask.ids), []
-        first_id, results = self._families[ask.family]
-        schedule = _LaunchSchedule(request.trials, results)
-        self._in_hand = self._waiting.popleft(), schedule
+            self._answer(Answer(str(error)))
+
+    def _work(self, pool: Pool) -> None:
+        context, sweep = self._context, self._in_hand
+        self._guard.poll()
+        if sweep and any(each.ready for each in pool.workers):
+            now_s = context.current.clock.worked_s(context.recorder.now())
+            sweep.began_s = now_s if sweep.began_s is None else sweep.began_s
+            is_spent = now_s - sweep.began_s >= (context.request.budget_s or math.inf)
+            if is_spent and sweep.schedule.has_candidates and sweep.schedule.has_ok_trial:
+                sweep.schedule.cut_short()
+        pool.reconcile(working=bool(sweep) and context.current.state == "running")
+        if sweep and sweep.schedule.finished:
+            context.step_soon()
+
+    def _begin(self, sweep: _Sweep) -> None:
+        ask, model = sweep.ask, next((each.name for each in self._cards.values()), None)
+        if not sweep.is_wanted() or (ask.gpu and model not in (None, ask.gpu.name)):
+            self._in_hand = self._waiting.popleft()
+            self._answer(Answer(f"the workers time on a {model}, and its GPU is another model"))
+            return
+        self._cards |= {ask.gpu.uuid: ask.gpu} if ask.gpu else {}
+        if (needed := (ask.python, ask.gpu and list(self._cards))) != self._pool_is_for:
+            self.dismiss()
+        if self.pool and self.pool.is_closed and self.workers:
+            return
+        self._in_hand, self._pool_is_for = self._waiting.popleft(), needed
+        family = self._announce(ask)
+        for event in family.results:
+            sweep.schedule.recall(event)
         with contextlib.suppress(OSError):  # a worker then says that it cannot load it
-            current = {"folder": sweep.folder.name, "first_id": first_id}
+            current = [sweep.folder.name, family.first_id, ask.kernel + family.suffix]
             write_whole(self._folder / "current", msgspec.json.encode(current))
         if not self.pool or self.pool.is_closed:
-            self._start_pool(ask, schedule)
-            self._pool_is_for = needed
-        assert self.pool
-        self.pool.results.schedule = schedule
-        return True
+            self.pool = self._new_pool(sweep)
+            self.pool.limits, self._guard = self.limits, MemorySupervisor(self.pool)
+        self.pool.results.schedule = sweep.schedule
 
-    def _start_pool(self, ask: Ask, schedule: Schedule) -> None:
-        device = "auto" if ask.gpu else "interpreter"
+    def _announce(self, ask: Ask) -> _Family:
+        if not (family := self.families.get(ask.family)):
+            label = zlib.crc32(group_key(ask.kernel, ask.shape).encode())
+            twins = sum(each.label == label for each in self.families.values())
+            suffix = f" #{twins + 1}" if twins else ""
+            family = _Family(self._reserve_ids(ask.ids), ask.ids, label, suffix)
+        code = json.dumps([ask.family, family.first_id, family.ids, family.label, family.suffix])
+        message = f"The job waits for {format_kernel(ask.kernel + family.suffix, ask.shape)}."
+        self._context.recorder.notice("launch", message, code=code)
+        return self.families[ask.family]
+
+    def _new_pool(self, sweep: _Sweep) -> Pool:
+        ask, device = sweep.ask, "auto" if sweep.ask.gpu else "interpreter"
         request = replace(self._context.request, python=ask.python, cwd=ask.cwd, device=device)
-        context = dataclasses.replace(self._context, request=request)
+        context = dataclasses.replace(self._context, request=request, earlier=Header(request))
         context.children.worker_environment = ask.environment
         plan = _LaunchPlan(context, allow_changes=False)
         plan.spec = str(self._folder)
         if ask.gpu:
             plan.scouted = messages.Scouted(plan.spec, list(self._cards.values()), False)
         self._monitor.add_backend()
-        self.pool = Pool(context, self._monitor, self._gpus, plan, schedule, self._on_message)
-        self.pool.limits, self._guard = self.limits, MemorySupervisor(self.pool)
+        handle = self.giving_back()(inbox.handle)
+        return Pool(context, self._monitor, self._gpus, plan, sweep.schedule, handle)
 
-    def _on_message(self, pool: Pool, worker: Worker, message: messages.FromWorker | None) -> None:
-        with self._giving_back():
-            if isinstance(message, messages.Refused) and worker.job:
-                is_current = self._in_hand and not worker.ending
-                pool.end(worker, QUIET)
-                if is_current:
-                    self._end(message.message)
-                self._context.step_soon()
-            else:
-                inbox.handle(pool, worker, message)
-
-    @contextlib.contextmanager
-    def _giving_back(self) -> Iterator[None]:
-        """What would end a sweep ends only the launch in hand, and its workers."""
-        try:
-            yield
-        except GpumonError as error:
-            self.dismiss()
-            self._end(str(error))
+    def _answer(self, answer: Answer) -> None:
+        sweep, self._in_hand, self._idle_since_s = self._in_hand, None, time.monotonic()
+        if sweep:
+            with contextlib.suppress(OSError):  # the job then sees its folder go
+                if sweep.is_wanted():
+                    write_whole(self._folder / f"{sweep.ask.key}.json", msgspec.json.encode(answer))
+            shutil.rmtree(sweep.folder, ignore_errors=True)
             self._context.step_soon()
 
-    def _end(self, problem: str | None) -> None:
-        if not self._in_hand:
-            return
-        (sweep, schedule), self._in_hand = self._in_hand, None
-        self._idle_since_s = time.monotonic()
-        for worker in self.workers:
-            if self.pool and worker.job and not worker.ending:
-                self.pool.end(worker, QUIET)
-        is_done = schedule.finished and not problem
-        self._answer(sweep, self._result(sweep.ask, schedule) if is_done else Answer(problem))
-
-    def _answer(self, sweep: _Sweep, answer: Answer) -> None:
-        if sweep.is_wanted():
-            with contextlib.suppress(OSError):  # the job sees its folder go
-                write_whole(self._folder / f"{sweep.ask.key}.json", msgspec.json.encode(answer))
-        shutil.rmtree(sweep.folder, ignore_errors=True)
-
-    def _result(self, ask: Ask, schedule: _LaunchSchedule) -> Answer:
-        first_id, group = self._families[ask.family][0], schedule.group
-        trials = (each for each in schedule.results if isinstance(each, Trial))
-        outcomes = {
-            trial.candidate.id - first_id: trial.outcome
-            for trial in map(group.revisions.applied_to, trials)
-        }
+    def _result(self, sweep: _Sweep) -> Answer:
+        family, groups = self.families[sweep.ask.family], Groups()
+        for event in family.results:
+            groups.apply(event)
+        [group] = groups.values()
+        trials = (group.revisions.applied_to(t) for t in family.results if isinstance(t, Trial))
+        outcomes = {each.candidate.id - family.first_id: each.outcome for each in trials}
         if not (winner := group.winner()):
             error = next((each.error for each in outcomes.values() if each.error), "")
             fatal = [n for n, each in outcomes.items() if each.status in ("crashed", "timeout")]
             return Answer(f"no config worked in a worker: {error}", fatal=fatal)
         times_ms = {n: each.time_ms for n, each in outcomes.items() if each.status == "ok"}
-        best = winner.trial.candidate.id - first_id
+        best = winner.trial.candidate.id - family.first_id
         times_ms[best] = winner.time_ms
         self._context.recorder.notice("tuned", _in_words(winner, len(outcomes), len(times_ms)))
-        return Answer(None, best, [times_ms.get(n) for n in range(len(ask.configs))])
+        return Answer(None, best, [times_ms.get(n) for n in range(len(sweep.ask.configs))])
 
 
 def _in_words(winner: Winner, tried: int, worked: int) -> str:

@@ -19,6 +19,7 @@ from gpumon.findings.words.host import Fate
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Reply
 from gpumon.protocol.endings import RunEnding
+from gpumon.protocol.events import Event, ProcessStarted, Trial
 from gpumon.protocol.records import State
 from gpumon.sensors.tree import Member
 
@@ -59,18 +60,36 @@ class TunedJob(WrappedJob):
         super().__init__(context, supervisor, probe_socket, outputs)
         self._launches = LaunchQueue(context, self.monitor, self.gpus, self._ledger.reserve_ids)
         self._inbox.on_launch = self._on_launch
+        self._ids_used = 0
         self._launched: set[str] = set()
         self._said: set[messages.LaunchKept] = set()
+
+    def recall(self, event: Event) -> None:
+        self._launches.note(event)
+        if isinstance(event, ProcessStarted):
+            self.monitor.last_serial = max(self.monitor.last_serial, int(event.source[1:]))
+        elif isinstance(event, Trial):
+            self._ids_used = max(self._ids_used, event.candidate.id + 1)
+
+    def begin(self) -> None:
+        ends = (each.first_id + each.ids for each in self._launches.families.values())
+        if used := max([self._ids_used, *ends]):  # before a resume
+            self._ledger.reserve_ids(used)
+        super().begin()
 
     def step(self) -> float:
         return min(self._launches.step(), super().step())
 
     def poll(self) -> None:
         super().poll()
-        self._launches.poll()
+        with self._launches.giving_back():
+            if self._launches.pool:
+                self._launches.pool.watch()
 
     def reap(self) -> None:
-        self._launches.reap()
+        with self._launches.giving_back():
+            if self._launches.pool:
+                self._launches.pool.reap()
 
     def holders(self) -> Sequence[Holder]:
         return [*super().holders(), *self._launches.workers]
@@ -137,7 +156,7 @@ class TunedJob(WrappedJob):
             more = ", and others" * (len(launched) > _MAX_NAMED)
             others = f"It launched {', '.join(nearest)}{more}" if launched else "It launched none"
             return f"--kernel {kernel}: the job launched no Triton kernel of that name. {others}."
-        if not (self._launches.asks or self._said):
+        if not (self._launches.families or self._said or self._job.winners):
             return (
                 "Nothing was tuned in workers: the job reached no @triton.autotune kernel with "
                 "configs to choose from. For any other kernel, give --kernel and --space."

@@ -320,7 +320,8 @@ class Pool:
     def announce(self, worker: Worker, phase: Phase) -> None:
         gpu = self.gpus.uuid_of(worker.gpu)
         now_s = self.recorder.now()
-        self.recorder.record(WorkerChanged(now_s, worker.source, phase, worker.number, gpu))
+        changed = WorkerChanged(now_s, worker.source, phase, worker.number, gpu, cooperative=True)
+        self.recorder.record(changed)
 
     def note_ready(self, worker: Worker) -> None:
         worker.ready, self._failed_starts = True, 0

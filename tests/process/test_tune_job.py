@@ -1,0 +1,245 @@
+"""`gpumon run --tune`, on unmodified scripts under Triton's interpreter."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import psutil
+import pytest
+from support import GPUMON, Run, gpumon, is_running, reached, wait_for
+
+from gpumon.protocol.events import ProcessStarted, Trial
+from gpumon.sources.folder import FolderSource
+
+JOBS = Path(__file__).parent.parent / "jobs"
+HEAD = """
+import os, sys, time, torch, triton, triton.language as tl
+from pathlib import Path
+x = torch.arange(100.0)
+"""
+GATED = """
+def gate(named):
+    if named["BLOCK"] == 512 and named["n"] == 90 and not Path("open").exists():
+        Path("gate.reached").write_text(str(os.getpid()))
+        while not Path("open").exists():
+            time.sleep(0.02)
+
+@triton.autotune(
+    [triton.Config({"BLOCK": b}, pre_hook=gate) for b in (128, 256, 512)],
+    key=["n"],
+    do_bench=lambda call, quantiles: [call() or 1.0] * 3,
+)
+@triton.jit
+def double(source, out, n, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(out + at, 2 * tl.load(source + at, mask=at < n), mask=at < n)
+
+Path("script").write_text(str(os.getpid()))
+for n in (100, 90):
+    double[(1,)](x, out := torch.zeros(100), n)
+    print(int(out.sum()), flush=True)
+"""
+
+
+@pytest.fixture(autouse=True)
+def interpreter(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def script(body):
+    Path("job.py").write_text(HEAD + textwrap.dedent(body))
+    return "--", sys.executable, "job.py"
+
+
+def rows(run, kernel):
+    tables = FolderSource(run.folder).trial_tables()
+    return [row for table in tables for row in table.to_pylist() if row["kernel"] == kernel]
+
+
+def statuses(run, kernel, parameter):
+    trials = [each for each in run.state.trials.latest if each.candidate.kernel == kernel]
+    found = {each.candidate.config[parameter]: each.outcome.status for each in trials}
+    assert len(found) == len(trials), "a config has two rows"
+    return found
+
+
+def workers_of(run):
+    return {each.pid for each in run.events(ProcessStarted) if each.role in ("worker", "spare")}
+
+
+def log(name):
+    return Path(f"{name}.log").read_text().splitlines()
+
+
+def test_a_scripts_kernels_are_tuned_in_workers_and_it_goes_on_with_right_winners(monkeypatch):
+    Path("beside").mkdir()
+    Path("beside/__init__.py").write_text("print('True beside', file=open('top.log', 'a'))")
+    Path("beside/helpers.py").write_text(
+        "import triton, triton.language as tl\n@triton.jit\ndef plus_one(v):\n    return v + 1\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", ".")
+    options = ["--tune", "--out", "run", "--workers", 2, "--timeout", 20]
+    done = gpumon("run", *options, "--", sys.executable, JOBS / "triton_tuned.py", timeout=600)
+    run = Run("run")
+    assert done.stdout == "done\n" and "Traceback" not in done.stderr
+    assert log("top") == ["True beside", "True "]
+
+    failed = {m: s for m, s in statuses(run, "modes", "MODE").items() if s != "ok"}
+    wrong = dict.fromkeys(("off", "idle", "half"), "wrong")
+    assert failed == {"aborts": "crashed", "hangs": "timeout", "raises": "failed", **wrong}
+    assert Counter(row["status"] for row in rows(run, "modes"))["wrong"] == 3
+
+    assert statuses(run, "in_place", "BLOCK") == {32: "ok", 64: "ok", 128: "ok"}
+    assert set(log("layout")) == {f"{who} ((2,), 4, True, 100.0)" for who in (False, True)}
+    assert log("layout").count("True ((2,), 4, True, 100.0)") == 1
+    assert Counter(log("hooks")) == {"False pre": 2, "False post 64": 2}
+
+    trials, workers = run.events(Trial), workers_of(run)
+    assert len({each.candidate.id for each in trials}) == len(trials)
+    copies = [each for each in trials if each.candidate.kernel.startswith("copy")]
+    assert Counter(
+        (each.candidate.kernel, each.candidate.shape["AMOUNT"], each.pid in workers)
+        for each in copies
+    ) == {
+        ("copy", 1, True): 2,
+        ("copy #2", 1, True): 3,
+        ("copy", 2, False): 3,
+        ("copy", 3, False): 3,
+        ("copy", 4, True): 2,
+        ("copy", 5, True): 2,
+    }
+    assert [each.message for each in run.notices("in_place")] == [
+        "copy is tuned in place, since Stubborn times its configs in a way of its own.",
+        "copy is tuned in place, since it cannot be sent to a worker: "
+        "TypeError: cannot pickle '_thread.lock' object.",
+        "homesick is tuned in place, since no config worked in a worker: "
+        "AssertionError: not at home.",
+    ]
+    assert all(each.message in done.stderr for each in run.notices("in_place", "tuned"))
+    assert not any(map(psutil.pid_exists, workers))
+
+
+def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
+    job = script("""
+    def define(*decorators):
+        def scale(source, out, n, factor, BLOCK: tl.constexpr, SLOW: tl.constexpr = 0):
+            at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            tl.store(out + at, factor * tl.load(source + at, mask=at < n), mask=at < n)
+            tl.store(out + 100, 0.0)
+        kernel = triton.jit(scale)
+        kernel.add_pre_run_hook(seen)
+        for decorator in decorators:
+            kernel = decorator(kernel)
+        return kernel
+
+    SCRIPT = os.getpid()
+    def seen(*args, **kwargs):
+        if os.getpid() == SCRIPT:
+            print(kwargs.get("BLOCK") or args[4])
+
+    def launch(kernel, grid, n, *more):
+        for factor in (2.0, 3.0):
+            kernel[grid](x, out := torch.zeros(101), n, factor, *more)
+            assert torch.equal(out[:n], factor * x[:n])
+
+    follows = lambda meta: (triton.cdiv(meta["n"], meta["BLOCK"]),)
+    launch(define(), (2,), 100, 64)
+    launch(define(triton.heuristics({"BLOCK": lambda named: 16})), follows, 99)
+    own = [triton.Config({"BLOCK": b, "SLOW": 1}) for b in (8, 32)]
+    launch(define(triton.autotune(own, ["n"])), follows, 98)
+    """)
+    options = ["--kernel", "scale", "--space", "BLOCK=32,128", "--workers", 1]
+    done = gpumon("run", "--tune", *options, "--out", "run", *job, timeout=600)
+    state = Run("run").state
+    tried = sorted(
+        (each.candidate.shape["n"], each.candidate.config["BLOCK"], each.outcome.status)
+        for each in state.trials.latest
+    )
+    assert tried == [
+        *((98, block, "ok") for block in (8, 32, 128)),
+        *((99, block, "ok") for block in (16, 32, 128)),
+        *((100, 32, "wrong"), (100, 64, "ok"), (100, 128, "ok")),
+    ]
+    best = [str(each.trial.candidate.config["BLOCK"]) for each in state.trials.winners()]
+    assert done.stdout.split() == [block for block in best for _ in range(2)]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "space", "said"),
+    [
+        ("fil", "BLOCK=1", "the job launched no Triton kernel of that name. It launched fill."),
+        ("fill", "BLOK=1", "it has no parameter BLOK. It has BLOCK, num_warps"),
+    ],
+)
+def test_a_kernel_or_a_parameter_that_is_not_there_is_named(kernel, space, said):
+    job = script("""
+    @triton.jit
+    def fill(out, BLOCK: tl.constexpr):
+        tl.store(out + tl.arange(0, BLOCK), 1.0)
+    fill[(1,)](x, 4)
+    assert x[3] == 1
+    """)
+    assert said in gpumon("run", "--tune", "--kernel", kernel, "--space", space, *job).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        ("--kernel k --space A=1", "--kernel needs --tune"),
+        ("--trials 3", "--trials needs --tune"),
+        ("--tune --kernel k", "go together"),
+        ("--tune --kernel k --space A", "PARAM=V1,V2"),
+        ("--tune --kernel k --space A=1,,2", "PARAM=V1,V2"),
+        ("--tune --kernel k --space A=1 --space A=2", "twice"),
+        ("--tune --kernel k" + "".join(f" --space {n}=1,2,3,4" for n in "ABCDEFG"), "16,384"),
+    ],
+)
+def test_bad_options_are_refused_before_the_job_starts(options, said):
+    done = gpumon("run", *options.split(), "--", "touch", "started", expect=2)
+    assert said in done.stderr and not Path("started").exists()
+
+
+def start_gated(*options):
+    """Returns once the second key's last config is held in a worker."""
+    command = [*GPUMON, "run", "--tune", "--workers", "1", "--out", "run", *options, *script(GATED)]
+    job = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    wait_for(Path("gate.reached").exists, 300)
+    return job, psutil.Process(reached(".", "gate")), Run("run")
+
+
+def scratch_of(worker):
+    return Path(worker.environ()["GPUMON_CONTROL"]).parent
+
+
+def test_a_restart_and_a_resume_after_ctrl_c_repeat_no_config_and_leave_no_tensors():
+    job, worker, run = start_gated("--restarts", "1")
+    scratch = scratch_of(worker)
+    assert list(scratch.glob("launches/*/tensors"))
+    Path("gate.reached").unlink()
+    os.kill(int(Path("script").read_text()), signal.SIGKILL)
+    wait_for(Path("gate.reached").exists, 300)
+    assert not is_running(worker) and len(list(scratch.glob("launches/*/tensors"))) == 1
+    os.killpg(job.pid, signal.SIGINT)
+    assert job.communicate()[0] == "9900\n9900\n" and job.returncode == -signal.SIGINT
+    assert run.finish().state == "stopped"
+    wait_for(lambda: not scratch.exists())
+
+    Path("open").touch()
+    assert gpumon("resume", "run", timeout=600).stdout == "9900\n8010\n"
+    trials = [each.candidate for each in run.events(Trial)]
+    tried = [(each.shape["n"], each.config["BLOCK"]) for each in trials]
+    assert tried == [(n, block) for n in (100, 90) for block in (128, 256, 512)]
+    assert [each.id for each in trials] == list(range(6)) and run.state.state == "finished"
+
+
+def test_a_script_tunes_in_place_when_the_backend_dies():
+    job, worker, run = start_gated()
+    run.backend.kill()
+    wait_for(lambda: not is_running(worker))
+    Path("open").touch()
+    assert job.communicate(timeout=300)[0] == "9900\n8010\n" and job.returncode == 0
