@@ -87,7 +87,9 @@ def _device() -> tuple[str, str | None]:
     try:
         driver = sys.modules["triton"].runtime.driver.active
         name = cuda.device_name(driver.get_current_device())
-    except Exception:
+    except Exception as error:
+        why = values.describe(error).partition("\n")[0]
+        channel.warn("no_device", f"Triton's device is unknown ({why}), so nothing is replayed.")
         return "unknown", None
     return name, name
 
@@ -103,8 +105,8 @@ def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> Tu
     """By the arguments with these names, or the key under which the tuner files its winner."""
     kernel = _kernel_of(tuner)
     if names is None:  # Triton 3.1 has only their places
-        places = getattr(tuner, "key_idx", ())
-        names = getattr(tuner, "keys", None) or [tuner.arg_names[index] for index in places]
+        places = getattr(tuner, "key_idx", None)
+        names = tuner.keys if places is None else [tuner.arg_names[index] for index in places]
     key = {name: given[name] for name in names if name in given}
     arguments: Iterator[Any] = map(given.get, tuner.arg_names)
     types = [each.dtype for each in arguments if hasattr(each, "dtype")]
