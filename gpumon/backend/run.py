@@ -16,6 +16,7 @@ from gpumon.backend.children import Children
 from gpumon.backend.context import RunContext
 from gpumon.backend.folder_watch import FolderWatch
 from gpumon.backend.heartbeat_thread import HeartbeatThread
+from gpumon.backend.inspector import Inspector
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.backend.sampling.monitor import Monitor
@@ -29,7 +30,7 @@ from gpumon.findings.judge import Judge
 from gpumon.findings.kinds import left_on_gpu
 from gpumon.findings.log import FindingLog
 from gpumon.findings.lookups import Lookups
-from gpumon.protocol.commands import VERSION, Command, Hello, Reply
+from gpumon.protocol.commands import VERSION, Command, Hello, Inspect, Reply
 from gpumon.protocol.endings import ABNORMAL, RunEnding
 from gpumon.protocol.events import Began, Event, StateChanged
 from gpumon.protocol.records import State
@@ -134,6 +135,7 @@ class Run:
         )
         self._socket_path = children.scratch / "socket"
         self._workload: Workload = make_workload(self._context)
+        self._inspector = Inspector(self._context, self._findings)
         self._has_begun = self._step_scheduled = self._is_refused = False
         self._next_poll: asyncio.TimerHandle | None = None
         self._stalls, self._folder_watch = Stalls(recorder), FolderWatch(self._context)
@@ -181,6 +183,7 @@ class Run:
             context.findings.post(left_on_gpu(ending.ending.survivors))
         await self._workload.close()
         self._workload.gpus.close()
+        await self._inspector.finish(is_hurried=ending.state in ("interrupted", "stopped"))
         await self._alerts.finish()
         self._workload.monitor.close()
         is_pressed = ending.state == "interrupted"  # SIGKILL may follow, and sealing takes seconds
@@ -234,7 +237,7 @@ class Run:
         if news := self._judge.news():
             self._recorder.record(news)
         findings = [*self._judge.findings(), *self._workload.monitor.findings()]
-        self._context.findings.update(findings, is_last)
+        self._context.findings.update(self._inspector.explain(findings, not is_last), is_last)
 
     def _step_soon(self) -> None:
         if not self._step_scheduled:
@@ -302,6 +305,8 @@ class Run:
             return Reply(False, "The run is ending.")
         self._check_clocks()
         self._step_soon()
+        if isinstance(command, Inspect):
+            return self._inspector.request(command)
         return self._workload.handle_command(command)
 
     def _set_state(self, state: State, reason: str | None) -> None:

@@ -58,6 +58,7 @@ _OF_TUNE = ("kernel", "space", "trials", "budget", "seed")
 )
 @options.limit_options("wrapped")
 @options.on_limit_option(", and is not restarted")
+@options.inspect_option("off")
 @options.recording_options
 @options.viewer_options
 def command(command: tuple[str, ...], **given: Any) -> int:
