@@ -145,7 +145,7 @@ class TunedJob(WrappedJob):
                 self._recorder.notice("in_place", words, f"{kernel} {fate}")
 
     def _finish(self, state: State, ending: RunEnding, reason: str | None = None) -> None:
-        if words := self._what_was_missed() if state != "stopped" else None:
+        if words := self._what_was_missed() if state == "finished" else None:
             self._recorder.notice("in_place", words, "nothing to tune")
         super()._finish(state, ending, reason)
 
