@@ -72,9 +72,11 @@ def _run(run: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _winner(kernel: Any, call: Call) -> tuple[Any, Any] | None:
     given, tuner = named(kernel, call), kernel if hasattr(kernel, "configs") else None
-    names = None
+    # What it passes for a parameter of the space counts: BLOCK=n may be the only sign of its size.
+    passed = [n for n in kernel.arg_names if n in _space and n in given]
+    names = [*getattr(tuner, "keys", ()), *passed] if passed else None
     if not tuner:
-        names = [n for n in kernel.arg_names if n not in _space and _is_part_of_key(given.get(n))]
+        names = [n for n in kernel.arg_names if _is_part_of_key(given.get(n))]
         if not callable(grid := given["grid"]):  # it will not follow the config
             names, given["grid"] = [*names, "grid"], "x".join(map(str, grid))
     tuning = triton_tuner.tuning_of(kernel, given, names)
