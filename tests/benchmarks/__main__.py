@@ -17,6 +17,7 @@ NAMES = [
     "probe",
     "wrapping",
     "compiles",
+    "tuned_job",
     "recycling",
     "kills",
     "logs",
