@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from probe_support import probe_fixture  # noqa: F401
+from probe_support import needs_version, probe_fixture  # noqa: F401
 from support import GPU_0, GPU_1, MIB, Run, gpumon, write_spec
 
 FORK = """
@@ -48,7 +48,14 @@ def test_the_allocator_is_sampled_only_once_the_job_has_started_cuda(probe, cuda
     assert [each["kind"] for each in probe.of("warning")] == ["forkserver_on_rocm"]
 
 
-@pytest.mark.parametrize("use", ["torch.ones(1).cuda()", "x + 1", "torch.cuda.synchronize()"])
+@pytest.mark.parametrize(
+    "use",
+    [
+        "torch.ones(1).cuda()",
+        "torch.cuda.synchronize()",
+        pytest.param("x + 1", marks=needs_version("torch", "2.8")),
+    ],
+)
 def test_a_forked_child_that_wants_the_gpu_is_warned_of(probe, cuda, use):
     probe.run(
         FORK
@@ -61,6 +68,7 @@ def test_a_forked_child_that_wants_the_gpu_is_warned_of(probe, cuda, use):
     assert [each["kind"] for each in probe.of("warning")] == ["fork_after_cuda"]
 
 
+@needs_version("torch", "2.9")
 def test_a_compiled_model_with_a_data_loader_gets_no_warning_and_its_compiles_are_capped(
     tmp_path, cuda, monkeypatch
 ):

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from probe_support import needs_version
 from support import gpumon, write_spec
 
 from gpumon.kernels import TRITON
@@ -47,7 +48,9 @@ def test_each_built_in_agrees_with_pytorch_in_the_interpreter(tune, name):
     assert "interpreted" in gpumon("report", run.path, "--triton").stdout
 
 
-@pytest.mark.parametrize("target", ["cuda:90", "hip:gfx942"])
+@pytest.mark.parametrize(
+    "target", ["cuda:90", pytest.param("hip:gfx942", marks=needs_version("triton", "3.5"))]
+)
 def test_every_built_in_compiles_for_both_vendors(tmp_path, tune, target):
     body = f"""
     from importlib import import_module
@@ -110,7 +113,7 @@ def test_resources_match_cuobjdump_and_what_does_not_fit_is_named(tmp_path, tune
     run = tune(write_spec(tmp_path, body), "--target", "cuda:80", "--workers", 1, expect=1)
     gpumon("export", run.path, "-o", "trials.jsonl")
     row = json.loads(Path("trials.jsonl").read_text())
-    (cubin,) = (tmp_path / "cache").glob("*/*.cubin")
+    (cubin,) = (tmp_path / "cache").glob("*/matmul*.cubin")
     tool = Path(triton.__file__).parent / "backends" / "nvidia" / "bin" / "cuobjdump"
     dumped = subprocess.check_output([tool, "--dump-resource-usage", cubin], text=True)
     registers, stack = map(int, re.search(r"REG:(\d+) STACK:(\d+)", dumped).groups())
