@@ -28,7 +28,7 @@ class HoldingsMeter:
         self.shared = Shared()
         self._scanner, self._thread = SharedScanner(), threading.Thread()
         self._levels: tuple[int, ...] = ()
-        self._totals: deque[int] = deque(maxlen=_RECENT)
+        self._totals: deque[int] = deque([0] * _RECENT, maxlen=_RECENT)
         self._count_at_s = self._scan_at_s = 0.0
         self._told = self.shared
         self._used: set[str] = set()
@@ -94,8 +94,7 @@ class HoldingsMeter:
     def _scan(self, pids: list[int], mount: Path) -> None:
         began_s, cpu_s = time.monotonic(), time.thread_time()
         self.shared = self._scanner.scan(pids, mount)
-        self._totals.append(self.shared.total_bytes)
-        totals, half = list(self._totals), len(self._totals) // 2
-        is_growing = half < _RECENT // 2 or min(totals[-2:]) > max(totals[:half])
-        budget = _GROWING_BUDGET if is_growing else _BUDGET
+        total_bytes, earlier = self.shared.total_bytes, list(self._totals)[: _RECENT // 2]
+        self._totals.append(total_bytes)
+        budget = _GROWING_BUDGET if total_bytes > max(earlier) else _BUDGET
         self._scan_at_s = began_s + (time.thread_time() - cpu_s) / budget

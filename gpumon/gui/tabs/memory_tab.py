@@ -60,6 +60,7 @@ class MemoryTab(QSplitter):
         self._lines.setSizes([500, 500])
         for page in (self.growing, self._lines, self.census, self.causes):
             self._pages.addWidget(page)
+        self._pages.setCurrentWidget(self.growing if model.state.request.job else self.causes)
         self.addWidget(self.topics)
         self.addWidget(right := QWidget())
         vbox(self.caption, self._pages, of=right, spacing=4, margins=(2, 4, 0, 0))
@@ -78,7 +79,6 @@ class MemoryTab(QSplitter):
         if not (why_not or takes_commands(self._model)):
             why_not = "This run takes no commands from here."
         self.inspect.setEnabled(not why_not)
-        self.inspect.setText("Inspecting…" if state.inspections.running else "Inspect")
         self.inspect.setToolTip(tooltip(why_not or _OFFER))
         topics.refresh()
         # The one with most to say is in front, until the user chooses. A new inspection is news.
@@ -118,7 +118,8 @@ class MemoryTab(QSplitter):
 
     def _show_topic(self) -> None:
         if topic := self.topics.selected():
-            self.caption.setText(topic.caption)
+            running = self._model.state.inspections.running
+            self.caption.setText(f"Inspecting {running.name}…" if running else topic.caption)
             self._pages.setCurrentWidget(topic.page)
             self.copy.setEnabled(topic.inspection is not _NOTHING)
             for table in (self.growing, self.sites, self.census):
