@@ -3,6 +3,7 @@
 import ast
 import importlib.util
 import linecache
+import re
 import sys
 import traceback
 import types
@@ -12,11 +13,12 @@ from pathlib import Path
 from gpumon.errors import InputError
 from gpumon.spec import MARKED, Kernel
 from gpumon.worker import seeding
-from gpumon.worker.failures import locate, shorten
+from gpumon.worker.failures import describe, locate, shorten
 from gpumon.worker.identity import Identity, imported_names
 from gpumon.worker.spec_code import SpecCode
 
 _MACHINERY = (f"{Path(__file__).parents[1]}/", "<frozen importlib")
+_CARETS = re.compile(r"^ +[~^]+\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -64,13 +66,12 @@ def _users_traceback(error: BaseException, path: str) -> str:
         each = each.__cause__ or each.__context__
     if isinstance(error, SyntaxError) and error.filename == path:
         return ""
-    parts = [part for part in whole.format() if not part.startswith("Traceback (")]
+    parts = [_CARETS.sub("", part) for part in whole.format() if not part.startswith("Traceback (")]
     if len(parts) <= 2 and parts[-1].count("\n") == 1:
         return ""
     parts = parts[:-1] if parts[-1].count("\n") == 1 else parts  # the last line repeats it
-    return shorten(
-        f"{Path(path).name} failed to load. The most recent call is last:\n{''.join(parts)}"
-    )
+    cause = describe(error).partition("\n")[0][:200]
+    return shorten(f"{Path(path).name} failed to load: {cause}\n{''.join(parts)}")
 
 
 def _decode(source: bytes, path: str) -> str:

@@ -90,6 +90,7 @@ class RunHeader(QWidget):
         return [
             elapsed,
             wording.count_done(state),
+            f"{state.trials.reused:,} reused" if state.trials.reused else "",
             "" if model.loading else wording.outlook(state),
             wording.count_parts(state),
             plan.device_name if plan and state.request.kind != "wrapped" else "",

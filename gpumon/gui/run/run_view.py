@@ -308,7 +308,7 @@ class RunView(QWidget):
         is_quiet = model.loading or (state.state == "running" and not state.parts)
         reason = None if is_quiet else endings.in_full(state)
         if reason and len(rows := reason.splitlines()) > _REASON_LINES:  # a traceback
-            kept = [rows[0], "… The Events tab has it all.", *rows[2 - _REASON_LINES :]]
+            kept = [rows[0], "… The Findings tab has it all.", *rows[2 - _REASON_LINES :]]
             reason = "\n".join(kept)
         is_grave = bool(reason) and endings.standing(state) in ("failed", "interrupted", "died")
         if is_snapshot(model):
