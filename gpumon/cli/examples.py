@@ -25,6 +25,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "run --max-rss 4G --restarts 10 -- python tune.py": (
             "Cap the script's workers, and restart it if a config crashes it."
         ),
+        "run --winners sweep -- python train.py": "Use a run's winners in place of tuning again.",
         "run --gui -- env BEAM=2 python train.py": "Watch a tinygrad search in the window.",
     },
     "attach": {
@@ -74,6 +75,7 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "export": {
         "export sweep -o trials.csv": "Write a row for each candidate.",
+        "export sweep -o winners.py": "Write the winners as a module, for a program to apply.",
         "export sweep -o report.html": "Make one page, to attach to a bug report.",
         "export sweep -o sweep.gpumon": "Pack the whole run, to open on another machine.",
         "export job -o job.gpumon --with-output": "The same, with what the job printed.",

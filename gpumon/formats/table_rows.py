@@ -7,6 +7,7 @@ from msgspec import Meta
 from gpumon.protocol.columns import columns_of
 from gpumon.protocol.events import Notice, Trial
 from gpumon.protocol.limits import MAX_WORKERS
+from gpumon.protocol.records import TimedLaunch
 from gpumon.protocol.values import Value, Whole
 
 UNEXPORTED = {
@@ -18,7 +19,7 @@ UNEXPORTED = {
 
 
 class BestRow(Value, frozen=True):
-    """As in a report's ``best``."""
+    """As in a report's ``best``. With the last three fields, the table also opens as a run."""
 
     kernel: str
     shape: dict[str, Any]
@@ -38,6 +39,9 @@ class BestRow(Value, frozen=True):
     contended: bool | None
     ties: list[dict[str, Any]]
     verdict: str
+    time_s: float
+    status: str
+    launches: list[TimedLaunch] | None
 
 
 class SampleRow(Value, frozen=True, gc=False):

@@ -15,6 +15,7 @@ from gpumon.views import winners
 Json = dict[str, Any]
 
 _TRITON_DTYPE = re.compile(r"(?:fp|bf)(?:16|32|64|8e\d\w*)|u?int(?:1|8|16|32|64)")
+_OBJECT = re.compile(r"<(?:function |class |[\w.]+ object).*>|\w+Function\(.*\)")
 _OF_OTHER_TUNERS = {"choice", "block_sizes"}  # Inductor's and Helion's have num_warps too
 _INDUCTORS_KERNEL = re.compile(r"triton_(?:poi|red|per|tem|for|spl|unk)_")
 
@@ -45,7 +46,7 @@ def _entry(state: RunState, row: winners.Best, winner: Winner) -> Json:
     for name, value in config.items():
         if not any(each.code and name in (each.arguments or config) for each in launches):
             as_python |= _guessed(name, value)
-    is_spec = state.request.job is None and state.plan and state.plan.device != "job"
+    is_spec = state.request.job is None
     is_others = _OF_OTHER_TUNERS & config.keys() or _INDUCTORS_KERNEL.match(candidate.kernel)
     if not launches and (is_spec or ("num_warps" in config and not is_others)):
         launches = [TimedLaunch(candidate.kernel)]
@@ -77,7 +78,7 @@ def _guessed(name: str, value: Any) -> Json:
         return {name: f"triton.language.{value.replace('fp', 'float').replace('bf', 'bfloat')}"}
     if re.fullmatch(r"torch\.\w+", value) or (value.startswith("(") and _literal(value)):
         return {name: value}
-    return {name: None} if re.match(r"<.*>$|\w+\(.*\)$", value) else {}
+    return {name: None} if _OBJECT.fullmatch(value) else {}
 
 
 def _launch(group: Group, config: Json, launch: TimedLaunch) -> Json:

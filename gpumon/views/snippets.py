@@ -15,7 +15,7 @@ from gpumon.units import format_kernel, format_ms, format_values, printable
 from gpumon.views.portable_winners import Json, portable
 
 _DATA = (ast.Tuple, ast.Constant, ast.Name, ast.Attribute, ast.UnaryOp, ast.USub, ast.Load)
-_HINT = "`gpumon export -o winners.py` keeps it"
+_HINT = "Use `gpumon export -o winners.py`"
 
 
 def _comment(text: str) -> str:
@@ -30,37 +30,32 @@ def _name_or_literal(text: str | None) -> str | None:
     return None
 
 
-def _triton_config(winner: Json, launch: Json) -> str:
-    """With a comment. It is only the comment if the config cannot be written whole."""
-    config, as_python = dict(launch.get("config") or winner["config"]), winner["as_python"]
+def _triton_config(winner: Json, launch: Json | None) -> str:
+    """A comment, if the config cannot be written whole."""
+    if launch is None:
+        return _comment(f"No config of Triton's autotuner: {format_values(winner['config'])}")
+    config, as_python = dict(launch.get("config", winner["config"])), winner["as_python"]
     config |= {"pre_hook": None} if "pre_hook" in launch else {}
-    texts = {
-        n: _name_or_literal(as_python[n]) if n in as_python else repr(v) for n, v in config.items()
-    }
-    note = format_kernel(winner["kernel"], winner["shape"])
-    note += f" on {winner['device_name']}" if winner["device_name"] else ""
-    time = "" if winner["time_ms"] is None else f"{format_ms(winner['time_ms'])}, "
-    note += f": {time}{winner['verdict']}"
-    if nameless := [name for name, text in texts.items() if text is None]:
-        values = format_values(winner["config"])
-        return _comment(f"{note}: {values}. Its {nameless[0]} has no name to write here; {_HINT}")
+    texts = {name: repr(value) for name, value in config.items()}
+    for name in sorted(texts.keys() & as_python.keys()):
+        if not (text := _name_or_literal(as_python[name])):
+            return _comment(f"{format_values(winner['config'])}: its {name} has no name. {_HINT}")
+        texts[name] = text
     options = [f"{name}={texts.pop(name)}" for name in (*OPTIONS, "pre_hook") if name in texts]
     values = ", ".join(f"{name!r}: {text}" for name, text in texts.items())
-    return f"triton.Config({', '.join([f'{{{values}}}', *options])}),  {_comment(note)}"
+    return f"triton.Config({', '.join([f'{{{values}}}', *options])}),"
 
 
 def triton_configs(origin: Origin, state: RunState) -> str:
     lines = []
     for winner in portable(origin, state):
-        for name, launch in winner["launches"].items():
+        note = format_kernel(winner["kernel"], winner["shape"])
+        note += f" on {winner['device_name']}" if winner["device_name"] else ""
+        time = "" if winner["time_ms"] is None else f"{format_ms(winner['time_ms'])}, "
+        note = _comment(f"{note}: {time}{winner['verdict']}")
+        for name, launch in winner["launches"].items() or [("", None)]:
             lines += [_comment(f"For {name}:")] if len(winner["launches"]) > 1 else []
-            lines.append(_triton_config(winner, launch))
-        if not winner["launches"]:
-            where, values = (
-                format_kernel(winner["kernel"], winner["shape"]),
-                format_values(winner["config"]),
-            )
-            lines.append(_comment(f"{where}: not a config of Triton's autotuner: {values}"))
+            lines.append(f"{_triton_config(winner, launch)}  {note}")
     return "\n".join(lines)
 
 

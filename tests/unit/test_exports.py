@@ -70,7 +70,8 @@ def test_the_three_formats_hold_the_same_documented_table(run, table):
         columnar.to_pylist(), lines_of("t.jsonl"), rows_of("t.csv"), strict=True
     ):
         for name, value in row.items():
-            assert line[name] == (json.loads(value) if name in ("shape", "config") else value)
+            is_json = value and name in TABLES[table].json_columns
+            assert line[name] == (json.loads(value) if is_json else value)
             if isinstance(value, float):
                 assert float(cells[name]) == value
             else:

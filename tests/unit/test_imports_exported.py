@@ -33,7 +33,7 @@ def round_trip(name, table, path):
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
-@pytest.mark.parametrize("table", TABLES)
+@pytest.mark.parametrize("table", [name for name in TABLES if name != "best"])
 def test_exporting_an_import_gives_the_same_table(tmp_path, table, ending):
     run = LOGS / "tinygrad-steps.log" if table == "steps" else LOGS.parent / "format-1"
     export(open_source(str(run)), table, tmp_path / "first.jsonl")

@@ -119,7 +119,7 @@ def test_a_log_s_dtypes_and_tuples_are_written_as_python():
     )
     first, second = command("report", "--triton", "triton.log").splitlines()[-2:]
     assert "'OUT': triton.language.bfloat16, 'PAIR': (1, 2), 'ACT': 'relu'}, num_warps=4" in first
-    assert second.startswith("# gemm")
+    assert second.startswith("# BM=512")
     config = module_of("triton.log")["config"]
     assert config("gemm", M=400, N=8)["BM"] == 512
     assert config("gemm", key=(50, 8, "float16"))["PAIR"] == (1, 2)
@@ -153,6 +153,16 @@ def test_load_and_the_table_of_winners_agree_with_the_commands(name):
         same = {key: best[key] for key in row if best.get(key) is not None}
         assert row == row | same and {"kernel", "shape", "config", "ties"} <= same.keys()
         assert loaded.best(best["kernel"], **best["shape"]) == best["config"]
+
+
+@pytest.mark.parametrize("ending", ["csv", "jsonl", "parquet"])
+def test_the_table_of_winners_opens_as_a_source_of_them(tmp_path, ending):
+    trials = [won(1, {"n": 1}, {}), won(2, {"n": 2}, {"B": 2}, device_name="H100")]
+    trials += [trial(3, Outcome("ok", 0.5), "k", {"n": 1}, {"B": 1, "num_warps": 2})]
+    stored(tmp_path / "run", *trials)
+    command("export", tmp_path / "run", "-o", f"best.{ending}", "--table", "best")
+    before, after = (module_of(each)["WINNERS"] for each in (tmp_path / "run", f"best.{ending}"))
+    assert sorted(after, key=str) == before and len(before) == 2
 
 
 def test_importing_gpumon_is_cheap_and_loading_needs_no_qt():

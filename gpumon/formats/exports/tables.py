@@ -123,7 +123,8 @@ def _best(excerpt: Excerpt) -> Iterator[BestRow]:
             device = portable_winners.device_of(state, winner)
             is_sweep = state.request.job is None and state.first_device
             values = report.winner_row(winner, state.first_device if is_sweep else device)
-            values["verdict"] = row.verdict
+            values = {**asdict(winner.trial.outcome), **values, "verdict": row.verdict}
+            values["time_s"] = winner.trial.time_s
             yield BestRow(*(values[name] for name in BestRow.__struct_fields__))
 
 
@@ -137,7 +138,13 @@ TABLES = {
         "rss_bytes signal stack stderr left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes "
         "gpu_peak_exact throttled shard host contended timed_by",
     ),
-    "best": _of_records("A row for the winner of each kernel and shape.", BestRow, _best),
+    "best": _of_records(
+        "A row for the winner of each kernel and shape.",
+        BestRow,
+        _best,
+        "kernel shape config time_ms spread_ms timing device_name tflops gb_per_s reference_ms "
+        "speedup checked retimed timed_by noisy contended ties verdict",
+    ),
     "samples": _of_records(
         "A row for each reading of memory, load and power.", SampleRow, _samples
     ),

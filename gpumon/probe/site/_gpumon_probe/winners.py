@@ -191,7 +191,7 @@ class _Unusable(Exception):
     """Says why a kernel's winners do not serve a launch."""
 
 
-class _Launch:
+class _KernelLaunch:
     """One launch of an autotuner, or of a kernel that has none."""
 
     def __init__(self, kernel: Any, args: tuple[Any, ...], kwargs: Json) -> None:
@@ -371,7 +371,7 @@ class Applier:
                 return run(kernel, *args, **kwargs)
             launching.append(jit)
             try:
-                return self._run(run, _Launch(kernel, args, kwargs))
+                return self._run(run, _KernelLaunch(kernel, args, kwargs))
             finally:
                 launching.pop()
 
@@ -381,7 +381,7 @@ class Applier:
         for each in kind.__subclasses__():
             self._wrap(each)
 
-    def _run(self, run: Callable[..., Any], launch: _Launch) -> Any:
+    def _run(self, run: Callable[..., Any], launch: _KernelLaunch) -> Any:
         choices = vars(launch.kernel).setdefault(f"_choices_{id(self)}", {})
         key = device_name(launch.jit), launch.key()
         if is_new := (choice := choices.get(key, ...)) is ...:
@@ -402,7 +402,7 @@ class Applier:
                 return result
         return run(launch.kernel, *launch.args, **launch.kwargs)
 
-    def _choose(self, launch: _Launch) -> Any:
+    def _choose(self, launch: _KernelLaunch) -> Any:
         try:
             choice, winner = launch.choose(self._winners[launch.name], self._within)
         except Exception as error:  # the program goes on as it would have
