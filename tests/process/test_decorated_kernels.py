@@ -1,5 +1,8 @@
 """Specs of Triton kernels as a library decorates them, and libraries that ask for the GPU."""
 
+import subprocess
+import sys
+
 import pytest
 from support import gpumon, write_spec
 
@@ -166,3 +169,38 @@ def test_a_spec_that_fails_to_load_shows_the_users_frames_and_none_of_gpumons(tm
     assert 'library.py", line 5, in load' in shown and "KeyError: 'gpu'" in shown
     assert shown.endswith("spec.py:2: OSError: no\n")
     assert "loader.py" not in shown and "importlib" not in shown
+
+
+TUNED_IN_THE_SPEC = """
+import triton, triton.language as tl
+
+def hook(named):
+    named["out"][1] = 1
+
+def configs():
+    return [triton.Config({"BLOCK": block}, pre_hook=hook) for block in (16, 32)]
+
+@triton.heuristics({"HALF": lambda named: 2})
+@triton.autotune(configs=configs(), key=[])
+@triton.jit
+def fill(out, BLOCK: tl.constexpr, HALF: tl.constexpr):
+    tl.store(out, BLOCK + 5)
+
+@gpumon.kernel(space=fill, shapes=[{"dtype": tl.float16}])
+def k(config, shape, device):
+    return lambda: fill[(1,)](None, **config)
+"""
+DIGESTS = """
+import sys
+from gpumon.spec import MARKED
+from gpumon.worker.loader import load_spec
+for old, new in [("", ""), ("(16, 32)", "(8, 16, 32)"), ("+ 5", "+ 6"), ("[1] = 1", "[1] = 2")]:
+    MARKED.clear()
+    print(load_spec(sys.argv[1], open(sys.argv[1]).read().replace(old, new).encode()).code["k"])
+"""
+
+
+def test_a_config_added_to_a_tuner_keeps_results_and_an_edited_kernel_or_hook_does_not(tmp_path):
+    command = [sys.executable, "-c", DIGESTS, write_spec(tmp_path, TUNED_IN_THE_SPEC)]
+    first, *later = subprocess.check_output(command).split()
+    assert [each == first for each in later] == [True, False, False]

@@ -155,7 +155,7 @@ class NewRunDialog(HostDialog):
         self._of_jobs += add(row, 0, "R&estarts", self.restarts)
         self._of_sweeps += add(row + 1, 0, "&Trials", self.trials)
         self._of_sweeps += add(row + 1, 2, "&Budget", self.budget)
-        self._of_sweeps += add(row + 2, 0, "Re&use", self.reuse, self.reuse)
+        self._of_sweeps += add(row + 2, 0, "Reu&se", self.reuse, self.reuse)
         grid.setRowMinimumHeight(row + 3, 6)
         add(row + 4, 0, "On &alert", self.on_alert)
         add(row + 4, 2, "On en&d", self.on_end)
