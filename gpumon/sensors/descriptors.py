@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from gpumon.sensors.files import field, read_bytes
+from gpumon.units import printable
 
 _NEWEST = 48
 
@@ -39,6 +40,7 @@ def targets(pid: int, numbers: Iterable[int | str]) -> Iterator[tuple[str, str]]
 
 def pattern_of(name: str) -> str:
     """``/dev/shm/torch_*`` for ``/dev/shm/torch_12_345 (deleted)``, and ``pipes`` for a pipe."""
+    name = printable(name.encode(errors="replace").decode())
     if not name.startswith("/"):
         return re.sub(r"^anon_inode:|:\[\d+\]|[\[\]]", "", name) + "s"
     folder, _, file = name.removesuffix(" (deleted)").rpartition("/")

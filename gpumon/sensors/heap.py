@@ -7,6 +7,7 @@ can be opened, glibc's arenas give what ``mallinfo2`` would, and Python's pools 
 import contextlib
 import os
 import struct
+from array import array
 from collections.abc import Iterator
 
 from gpumon.sensors.files import field, read_bytes, read_stat
@@ -72,7 +73,7 @@ def _python_bytes(pid: int, memory: Memory, spans: list[range]) -> int:
 
 def _read_malloc(pid: int, memory: Memory, data: range) -> Makeup:
     """glibc exports neither structure, so each is found in its data by what it must hold."""
-    words = memoryview(memory.read(data.start, len(data))).cast("Q").tolist()
+    words = array("Q", memory.read(data.start, len(data)))
     # The last bin is never used, and an empty bin points at itself, as if it were a chunk.
     empty = [n for n in range(len(words) - 1) if words[n] == words[n + 1] == data[8 * n] - 16]
     heap_start = int(b"".join(read_stat(f"/proc/{pid}")[44:45]) or 0)

@@ -14,7 +14,7 @@ from support import GIB, MIB, gpumon
 from gpumon import redact
 from gpumon.findings.kinds import KINDS, finding, in_hindsight, in_words
 from gpumon.findings.traces import judge_traces
-from gpumon.findings.words import candidates, gpus, host, jobs, leaks, stalls
+from gpumon.findings.words import candidates, gpus, holdings, host, jobs, leaks, stalls
 from gpumon.findings.words.facts import FindingFacts
 from gpumon.protocol.events import Found, StateChanged, decode_event, encode, withdrawn
 from gpumon.protocol.records import Forecast, Remedy
@@ -70,9 +70,8 @@ def stored(found):
 
 def test_every_class_of_facts_has_a_row_and_an_example():
     in_table = {form for kind in KINDS.values() for form in get_args(kind.forms) or [kind.forms]}
-    forms = {*FindingFacts.__subclasses__(), *leaks.GrowthFacts.__subclasses__()} - {
-        leaks.GrowthFacts
-    }
+    bases = {FindingFacts, leaks.GrowthFacts, holdings.HoldingFacts}
+    forms = {form for base in bases for form in base.__subclasses__()} - bases
     assert in_table == forms >= {type(each) for each in EXAMPLES}
 
 

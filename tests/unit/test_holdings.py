@@ -10,15 +10,17 @@ import pytest
 from msgspec.structs import replace
 from support import GIB, MIB
 
+from gpumon.findings.gpu_growth import GpuGrowth
 from gpumon.findings.judge import Judge
-from gpumon.findings.kinds import in_words
+from gpumon.findings.kinds import finding, in_words
 from gpumon.findings.lookups import Lookups
-from gpumon.findings.regions import shares_of
+from gpumon.findings.regions import Regions, shares_of
+from gpumon.findings.words.leaks import GpuLeak
 from gpumon.protocol import events
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.metrics import MEMFD, SHM
 from gpumon.protocol.records import Job, Request, Setup
-from gpumon.sensors import descriptors
+from gpumon.sensors import descriptors, heap
 from gpumon.sensors.heap import read_makeup
 from gpumon.sensors.shared_memory import SharedScanner, writer_of
 
@@ -125,6 +127,17 @@ def test_open_files_are_counted_against_the_process_s_own_limit(child):
     job("kept += [socket.socket() for _ in range(100)]")
     assert (descriptors.count(job.pid) - before, descriptors.limit(job.pid)) == (100, 300)
     assert descriptors.newest_pattern(job.pid) == "sockets"
+    assert descriptors.pattern_of(os.fsdecode(b"/data/\xff\x1b[1mpart7.bin")) == "/data/?part*"
+
+
+def test_a_process_without_glibc_s_data_has_only_what_proc_gives(child, monkeypatch):
+    job, spans = child(), heap._writable_spans
+    monkeypatch.setattr(
+        heap, "_writable_spans", lambda p: [s for s in spans(p) if b"/" not in s[1]]
+    )
+    with Path(f"/proc/{job.pid}/mem").open("rb") as memory:
+        makeup = read_makeup(job.pid, memory.fileno())
+    assert makeup["private"] and makeup["python"] and "heap" not in makeup
 
 
 @pytest.mark.parametrize(
@@ -247,3 +260,18 @@ def test_a_leak_names_no_more_of_its_region_than_was_measured(shares, region, ad
     (found,) = job.found.values()
     found = replace(found, setup=Setup(False, False))
     assert found.region == region and in_words(found).advice.startswith(advice)
+
+
+@pytest.mark.parametrize(
+    ("rates", "region"),
+    [
+        ((6, 4, 0), "gpu_tensors"),
+        ((4, 6, 0), "gpu_cache"),
+        ((3, 0, 7), "gpu_other"),
+        ((0, 0, 0), None),
+    ],
+)
+def test_a_gpu_s_leak_is_in_the_band_that_grows_most(rates, region):
+    growth = GpuGrowth(10, {}, dict(zip(("tensors", "cache", "outside"), rates, strict=True)))
+    found = finding("GPU 0", GpuLeak("job", "GPU 0", growth.notable_bands()), {"gpu": "G"}, pid=7)
+    assert Regions(Lookups()).placed(found).region == region

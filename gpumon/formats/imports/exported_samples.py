@@ -21,7 +21,8 @@ from gpumon.protocol.events import Event
 from gpumon.protocol.records import Gpu, Role
 
 _OF_PROCESSES = {metrics.RSS, metrics.CPU, metrics.PROCESS_GPU, *metrics.OF_ALLOCATORS}
-_FINDINGS = ("leak", "oom_kill", "allocator_gap", "fragmentation", "throttled")
+_OF_PROCESSES |= {metrics.OPEN_FILES, metrics.FILE_LIMIT, metrics.SHM, metrics.MEMFD}
+_FINDINGS = ("leak", "handle_leak", "oom_kill", "allocator_gap", "fragmentation", "throttled")
 _PROCESS = re.compile(rf"(.*/)?({'|'.join(get_args(Role))})(?::([0-9]{{1,9}}))?")
 """A source that is a process: its shard or rank, its role, and its PID."""
 
