@@ -34,7 +34,7 @@ def _triton_config(winner: Json, launch: Json | None) -> str:
     """A comment, if the config cannot be written whole."""
     if launch is None:
         return _comment(f"No config of Triton's autotuner: {format_values(winner['config'])}")
-    config, as_python = dict(launch.get("config", winner["config"])), winner["as_python"]
+    config, as_python = dict((winner | launch)["config"]), winner["as_python"]
     config |= {"pre_hook": None} if "pre_hook" in launch else {}
     texts = {name: repr(value) for name, value in config.items()}
     for name in sorted(texts.keys() & as_python.keys()):
