@@ -16,12 +16,16 @@ ROOT = Path(__file__).parents[1]
 LIBRARIES = ("torch", "triton", "tinygrad")
 TESTS = (
     "tests/process/test_probe_tuners.py",
+    "tests/process/test_probe_pools.py",
     "tests/process/test_misfits.py",
     "tests/process/test_triton.py",
+    "tests/process/test_decorated_kernels.py",
+    "tests/process/test_tune_job.py",
+    "tests/process/test_winners.py",
     "tests/cuda/test_cuda_jobs.py",
-    "tests/process/test_probe_pools.py::"
-    "test_inductor_s_compile_workers_are_capped_within_a_burst_and_restarted_when_idle",
     "tests/cuda/test_cuda_sweeps.py",
+    "tests/cuda/test_cuda_tuned_jobs.py",
+    "tests/cuda/test_cuda_winners.py",
 )
 
 

@@ -63,7 +63,7 @@ def hook_precompile(module: Any) -> None:
 def _shape(inputs: str) -> Json:
     """Each input is a tuple of its device, dtype, sizes, strides and offset."""
     try:
-        parsed = ast.literal_eval(inputs)
+        parsed = ast.literal_eval(inputs[: inputs.rindex("]") + 1])  # 2.16 adds its policy
         sizes = ("x".join(map(str, each[2 : len(each) // 2 + 1])) for each in parsed)
         dtypes = dict.fromkeys(each[1].rpartition(".")[2] for each in parsed)
         return {"inputs": values.text(", ".join(sizes)), "dtype": ",".join(dtypes)}
@@ -199,7 +199,8 @@ def _time_request(run: Function, request: Any, *args: Any, **kwargs: Any) -> Any
 def _precompile_unknown(
     make: Function, self: Any, choices: Any, name: str, inputs_key: str, *args: Any, **kwargs: Any
 ) -> Any:
-    abouts = [_describe(choice, name, inputs_key, None) for choice in choices]
+    inputs = kwargs.get("benchmark_inputs_key") or inputs_key  # the first is from 2.16
+    abouts = [_describe(choice, name, inputs, None) for choice in choices]
     unknown = [choice for choice, about in zip(choices, abouts) if not replay.knows(about["key"])]
     wanted = choices if len(unknown) == len(choices) else unknown
     return make(self, wanted, name, inputs_key, *args, **kwargs)
