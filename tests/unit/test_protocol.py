@@ -77,7 +77,7 @@ def test_a_forecast_with_no_rate_is_far_off():
 
 
 def test_an_event_of_a_later_release_is_carried_and_a_damaged_one_is_not():
-    line = b'{"type":"inspected","time_s":2.5,"sites":[{"line":212}]}\n'
+    line = b'{"type":"later","time_s":2.5,"sites":[{"line":212}]}\n'
     assert encode(decode_event(line)) == encode(decode_from_backend(line)) == line
     assert decode_event(b'{"type":"trial","time_s":2.5}') is None
-    assert decode_event(b'{"type":"inspected"}') is None
+    assert decode_event(b'{"type":"later"}') is None

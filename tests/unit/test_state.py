@@ -120,5 +120,5 @@ def test_a_row_is_all_that_a_new_host_metric_needs(monkeypatch):
 def test_a_state_of_another_release_may_lack_a_part_or_have_more(part):
     state = folded(processes(3))
     fields = {name: each for name, each in vars(state).items() if name != part}
-    again = unpack(pack(fields | {"inspections": [1, 2]}), RunState)
+    again = unpack(pack(fields | {"a_later_part": [1, 2]}), RunState)
     assert again.curves.get(metrics.RSS, TOTAL).peak == 1002 and len(again.processes.known) == 3
