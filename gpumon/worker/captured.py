@@ -41,9 +41,10 @@ class _NoIdentity(Identity):
 
 
 def spec_of_launches(folder: Path) -> Spec:
-    import torch  # noqa: F401
+    import torch
     import triton  # noqa: F401
 
+    torch.set_num_threads(1)  # the CPU only checks outputs, and its other cores are compiling
     return Spec(str(folder), [], set(), _NoIdentity())
 
 
@@ -115,6 +116,13 @@ class _Tensors:
         for memory, original in zip(self._memories, self._originals, strict=True):
             memory.whole[memory.padding :].copy_(original)
 
+    def has_changed(self, tensor: Any) -> bool:
+        """Or anything else in its storage."""
+        address = tensor.untyped_storage().data_ptr()
+        pairs = zip(self._memories, self._originals, strict=True)
+        own = ((m.whole[m.padding :], was) for m, was in pairs if m.whole.data_ptr() == address)
+        return any(bool((now != was).any()) for now, was in own)
+
     def __del__(self) -> None:
         with contextlib.suppress(Exception):  # a poisoned context
             if self.after_call:
@@ -130,7 +138,7 @@ class _Launch:
         for name, value in self.ask["environment"].items():
             if not name.endswith("_VISIBLE_DEVICES"):
                 os.environ[name] = value
-        sys.path[1:] = self.ask["path"]
+        sys.path += [each for each in self.ask["path"] if each not in sys.path]
         os.chdir(self.ask["cwd"])
         shipping = importlib.import_module("_gpumon_probe.shipping")
         self._parts, self._memories = shipping.unpack(str(folder))
@@ -191,37 +199,43 @@ class _Call:
             raise
 
     def output(self) -> Parts:
-        """Every tensor that it was given, and how many values it writes in each.
+        """How many values it writes in each tensor, and the tensors that it writes.
 
         ``torch.empty`` often hands out an earlier call's right answer, which a config that leaves
         values unwritten would pass off as its own. So writes are counted, on other values.
         """
-        given = {
-            place: each for name, value in self._named.items() for place, each in _in(name, value)
-        }
-        parts: Parts = snapshot(given)
+        given = dict(pair for each in self._named.items() for pair in _tensors_in(*each))
+        changed = snapshot(
+            {n: each for n, each in given.items() if self._tensors.has_changed(each)}
+        )
+        counts = self._count_writes({n: t for n, t in given.items() if t.is_floating_point()})
+        self._tensors.restore()
+        unchanged = {n: given[n] for n, count in counts.items() if count and n not in changed}
+        counted = {f"the count of values written to {n}": count for n, count in counts.items()}
+        return {**counted, **changed, **snapshot(unchanged)}
+
+    def _count_writes(self, floats: Parts) -> dict[str, int]:
         self._tensors.restore()
         self._pre_hook(self._for_hooks, reset_only=True)
         self._config_hook(self._named)
-        floats = {name: each for name, each in given.items() if each.is_floating_point()}
         marks = {name: (9 + number % 7) / 32 for number, name in enumerate(floats)}
-        with contextlib.suppress(Exception):  # it may insist on its real values
+        try:
             for name, each in floats.items():
                 each.fill_(marks[name])
             self._kernel.run(*self._args, **self._kwargs)
-            for name, each in floats.items():
-                parts[f"the count of values written to {name}"] = int((each != marks[name]).sum())
-        return parts
+            return {name: int((each != marks[name]).sum()) for name, each in floats.items()}
+        except Exception:  # it may insist on its real values
+            return {}
 
 
 def _nothing(*args: object, **kwargs: object) -> None:
     pass
 
 
-def _in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+def _tensors_in(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     """The tensors in an argument. A descriptor and a reinterpreted tensor have a ``base``."""
     if isinstance(value, tuple | list):
         for index, item in enumerate(value):
-            yield from _in(f"{name}[{index}]", item)
+            yield from _tensors_in(f"{name}[{index}]", item)
     elif is_tensor(tensor := getattr(value, "base", value)) and tensor.numel():
         yield name, tensor

@@ -88,6 +88,7 @@ class _Look:
     is_random: bool
     wavers: bool
     """Whether more calls after the same set-up, if any were made, gave other outputs."""
+    may_vary_in_form: bool
 
 
 def _look_at(set_up: Callable[[], Case], more_calls: int = 0) -> _Look:
@@ -98,7 +99,8 @@ def _look_at(set_up: Callable[[], Case], more_calls: int = 0) -> _Look:
     loose = replace(comparison, any_precision=True)
     later = (written_output(case, case.run)[0] for _ in range(more_calls))
     wavers = any(_difference(loose, each, parts) for each in later)
-    return _Look(parts, comparison, drawn, seeding.position() != drawn, wavers)
+    is_random = seeding.position() != drawn
+    return _Look(parts, comparison, drawn, is_random, wavers, not isinstance(case, Observed))
 
 
 def cross_check(
@@ -111,7 +113,7 @@ def cross_check(
     right, mine = _look_at(witness), _look_at(suspect)
     comparison = mine.comparison
     loose = replace(comparison, any_precision=True)
-    if form_of(mine.parts) != form_of(right.parts):
+    if mine.may_vary_in_form and form_of(mine.parts) != form_of(right.parts):
         lack = _lack(loose, mine.parts, right.parts)
         return {"is_comparable": True, "difference": lack} if lack else {}
     if not (difference := _difference(comparison, mine.parts, right.parts)):
@@ -135,10 +137,9 @@ def cross_check(
 
 
 def _difference(comparison: OutputComparison, mine: Parts, theirs: Parts) -> str | None:
-    if mine.keys() != theirs.keys():
-        return "the outputs have different parts"
-    problems = (comparison.problem(mine[place], theirs[place], place) for place in theirs)
-    return next(filter(None, problems), None)
+    problems = (comparison.problem(mine[at], theirs[at], at) for at in theirs if at in mine)
+    odd = min(mine.keys() ^ theirs.keys(), default=None)
+    return next(filter(None, problems), odd and f"only one of the outputs has {odd}")
 
 
 def difference_from(expected: Parts, mine: Parts) -> str | None:

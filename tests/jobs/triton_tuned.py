@@ -47,39 +47,32 @@ def scaled(values, OFFSET: tl.constexpr = UNUSED_BY_BYTECODE):
 
 
 def misbehave(named):
+    assert named["KIND"] is tl.float32
     if named["MODE"] == "aborts":
         os.abort()
     if named["MODE"] == "hangs":
         threading.Event().wait()
 
 
-MODES = [
-    "right",
-    "aborts",
-    "hangs",
-    "off",
-    "idle",
-    "half",
-    "raises",
-    *(f"too{n}" for n in range(5)),
-]
+MODES = ["aborts", "hangs", "off", "half", "raises"]
+MODES += [f"{mode}{n}" for mode, count in (("idle", 4), ("right", 7)) for n in range(count)]
 
 
 @triton.autotune(configs(misbehave, MODE=MODES), key=["n"])
 @triton.jit
-def modes(source, out, n, MODE: tl.constexpr):
+def modes(source, out, n, KIND: tl.constexpr, MODE: tl.constexpr):
     tl.static_assert(MODE != "raises")
     at = tl.arange(0, 128)
     values = helpers.plus_one(scaled(tl.load(source + at, mask=at < n)))
     if MODE == "off":
         values += 1
-    if MODE != "idle":
+    if MODE not in ("idle0", "idle1", "idle2", "idle3"):
         tl.store(out + at, values, mask=at < (n // 2 if MODE == "half" else n))
 
 
 out = 2 * x + 1  # as torch.empty may hand it out
-modes[(1,)](x, out, N)
-assert modes.best_config.kwargs["MODE"][:3] in ("rig", "too") and torch.equal(out, 2 * x + 1)
+modes[(1,)](x, out, N, tl.float32)
+assert modes.best_config.kwargs["MODE"].startswith("right") and torch.equal(out, 2 * x + 1)
 
 
 @dataclasses.dataclass

@@ -90,9 +90,9 @@ def test_a_scripts_kernels_are_tuned_in_workers_and_it_goes_on_with_right_winner
     assert log("top") == ["True beside", "True "]
 
     failed = {m: s for m, s in statuses(run, "modes", "MODE").items() if s != "ok"}
-    wrong = dict.fromkeys(("off", "idle", "half"), "wrong")
+    wrong = dict.fromkeys(("off", "half", "idle0", "idle1", "idle2", "idle3"), "wrong")
     assert failed == {"aborts": "crashed", "hangs": "timeout", "raises": "failed", **wrong}
-    assert Counter(row["status"] for row in rows(run, "modes"))["wrong"] == 3
+    assert Counter(row["status"] for row in rows(run, "modes"))["wrong"] == 6
 
     assert statuses(run, "in_place", "BLOCK") == {32: "ok", 64: "ok", 128: "ok"}
     assert set(log("layout")) == {f"{who} ((2,), 4, True, 100.0)" for who in (False, True)}

@@ -32,7 +32,7 @@ from gpumon.errors import GpumonError
 from gpumon.protocol.events import CrossChecked, Event, Notice, Retimed, Trial
 from gpumon.runlog.files import write_whole
 from gpumon.state.header import Header
-from gpumon.state.winners import Groups, Winner, group_key
+from gpumon.state.winners import Group, Groups, Winner, group_key
 from gpumon.units import format_kernel
 
 _WARM_S = 30.0
@@ -147,8 +147,7 @@ class LaunchQueue:
         with self.giving_back():
             if (sweep := self._in_hand) and sweep.schedule.finished:
                 self._answer(self._result(sweep))
-            elif sweep and not sweep.is_wanted():
-                raise GpumonError("the job has stopped waiting")
+            self._check_wanted()
             if self.is_idle and time.monotonic() - self._idle_since_s > _WARM_S:
                 self.dismiss()
             if self._waiting and not self._in_hand:
@@ -198,6 +197,8 @@ class LaunchQueue:
             return
         self._in_hand, self._pool_is_for = self._waiting.popleft(), needed
         family = self._announce(ask)
+        # The job uses the winner at once, so a bare majority is better than none.
+        sweep.schedule.vote_of(Group(ask.kernel + family.suffix, ask.shape)).lead = 1
         for event in family.results:
             sweep.schedule.recall(event)
         with contextlib.suppress(OSError):  # a worker then says that it cannot load it
@@ -229,8 +230,16 @@ class LaunchQueue:
         if ask.gpu:
             plan.scouted = messages.Scouted(plan.spec, list(self._cards.values()), False)
         self._monitor.add_backend()
-        handle = self.giving_back()(inbox.handle)
-        return Pool(context, self._monitor, self._gpus, plan, sweep.schedule, handle)
+        return Pool(context, self._monitor, self._gpus, plan, sweep.schedule, self._on_message)
+
+    def _on_message(self, pool: Pool, worker: Worker, message: messages.FromWorker | None) -> None:
+        with self.giving_back():
+            self._check_wanted()  # or a candidate would be blamed for the tensors that went with it
+            inbox.handle(pool, worker, message)
+
+    def _check_wanted(self) -> None:
+        if self._in_hand and not self._in_hand.is_wanted():
+            raise GpumonError("the job has stopped waiting")
 
     def _answer(self, answer: Answer) -> None:
         sweep, self._in_hand, self._idle_since_s = self._in_hand, None, time.monotonic()

@@ -55,6 +55,8 @@ class Vote:
 
     classes: dict[int, OutputClass] = field(default_factory=dict)
     is_over: bool = False
+    lead: int = 2
+    """How many times as large as the next class a majority must be."""
     _offered: list[Candidate] = field(default_factory=list)
     _findings: dict[tuple[int, int], VoteResult] = field(default_factory=dict)
     """By the ids of the first witness and the suspect."""
@@ -140,14 +142,14 @@ class Vote:
             agreed = sum(c.count for c, f in findings.items() if f == findings[leader])
             rival = max((c.count for c, f in findings.items() if f.difference), default=0)
             was_contested |= bool(others)
-            if not _is_clear(agreed, total, rival):
+            if not self._is_clear(agreed, total, rival):
                 continue
             rulings = {c.number: _ruling(f, agreed) for c, f in findings.items()} | rulings
             strangers = [each for each in self.classes.values() if each not in findings]
             forms: Counter[str] = Counter()
             for each in strangers:
                 forms[each.sketch.form] += each.count
-            if strangers and _is_clear(agreed, total + forms.total(), max(forms.values())):
+            if strangers and self._is_clear(agreed, total + forms.total(), max(forms.values())):
                 if step := self._comparison_due(leader, strangers):
                     return step
                 for each in strangers:
@@ -157,6 +159,9 @@ class Vote:
         due = [replace(each, output_class=n) for n, each in rulings.items() if n not in ruled]
         # With no majority, that is recorded too, so that a resume does not look for one again.
         return VoteStep(rulings=due) if due or was_contested or self._rulings else None
+
+    def _is_clear(self, agreed: int, total: int, rival: int) -> bool:
+        return 2 * agreed > total > 1 and agreed >= self.lead * rival
 
     def _comparison_due(self, leader: OutputClass, others: list[OutputClass]) -> VoteStep | None:
         for each in others:
@@ -182,10 +187,6 @@ class Vote:
                 if 2 * near > sum(each.count for each in rivals):
                     self._leaders.append((leader, [each for each in rivals if each is not leader]))
         return self._leaders
-
-
-def _is_clear(agreed: int, total: int, rival: int) -> bool:
-    return 2 * agreed > total > 1 and agreed >= 2 * rival
 
 
 def _ruling(finding: VoteResult, majority: int) -> Ruling:

@@ -79,6 +79,11 @@ def _surroundings(is_interpreted: bool) -> Json:
     if "torch" not in sys.modules:
         raise Unmovable("the job does not use PyTorch")
     environment = {name: value for name, value in os.environ.items() if name != "GPUMON_PROBE"}
+    # A worker imports these before it sees the job's path, which may hold a checkout of one.
+    roots = (sys.modules[name].__path__[0].rpartition("/")[0] for name in ("triton", "torch"))
+    paths = [each for each in roots if not each.endswith("-packages")]
+    paths += environment.get("PYTHONPATH", "").split(os.pathsep)
+    environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, filter(None, paths)))
     return {
         "python": sys.executable,
         "path": [os.path.abspath(each) for each in sys.path],

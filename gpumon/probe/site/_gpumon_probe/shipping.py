@@ -143,6 +143,9 @@ class _Packer(_cloudpickle.Pickler):  # type: ignore[name-defined,misc]
         if isinstance(value, sys.modules["torch"].Tensor):
             layout = (value.storage_offset(), tuple(value.shape), value.stride())
             return _view, (self._memory_of(value), value.dtype, *layout)
+        if type(value) is (language := sys.modules["triton.language"]).dtype:  # `is` must hold
+            name = next((n for n, each in vars(language).items() if each is value), None)
+            return (getattr, (language, name)) if name else NotImplemented
         if kinds & _KERNELS:
             return _blank, (type(value),), _kernel_state(value), None, None, _rebuild_kernel
         if "_lru_cache_wrapper" in kinds:
