@@ -14,6 +14,7 @@ from gpumon.gui.dialogs.export_dialog import ExportDialog
 from gpumon.gui.kit import theme
 from gpumon.gui.run.compare_view import CompareView
 from gpumon.protocol import events as p
+from gpumon.protocol.records import Job, Request
 from gpumon.runlog.damage import Damage
 from gpumon.runlog.source import Origin
 from gpumon.sources.folder import FolderSource
@@ -59,6 +60,13 @@ def test_the_winners_are_exported_as_a_module_and_as_a_table(user, tmp_path):
     assert runpy.run_path("my-sweep_winners.py")["config"]("k") == {"i": 2}
     (row,) = csv.DictReader(Path("my-sweep-best.csv").read_text().splitlines())
     assert (row["config"], row["time_ms"]) == ('{"i": 2}', "1.0")
+
+
+def test_a_job_with_no_trials_says_how_to_get_them(user, tmp_path):
+    stored(tmp_path / "run", request=Request(None, "", "", job=Job("tune.py", "python tune.py")))
+    user.window.open_each([str(tmp_path / "run")])
+    user.wait(lambda: user.window.views and "gpumon.record" in user.view.results.best.when_empty)
+    assert "Best" in user.view.results.offered()
 
 
 def test_cancel_ends_an_export_and_leaves_no_file(user, tmp_path):

@@ -25,6 +25,7 @@ from collections.abc import Callable, Container, Iterator
 from typing import Any
 
 Json = dict[str, Any]
+Launcher = Callable[..., Any]
 Tell = Callable[[str, "str | None"], None]
 """Is given a kernel's name, and None if its winner was used, or else what the user must know."""
 
@@ -33,7 +34,7 @@ WINNERS: list[Json] = []
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "ir_override")
 INTERPRETER = "Triton's interpreter"
 _DOES_NOT_FIT = ("OutOfResources", "CompileTimeAssertionFailure", "PTXASError")
-_MAX_CHOICES = 4096
+_MAX_LAUNCHERS = 4096
 _WITHOUT = "a launch goes without its winner, since"
 
 
@@ -200,17 +201,7 @@ class _KernelLaunch:
         self.name: str = self.jit.fn.__name__
         self.given = {**dict(zip(self.jit.arg_names, args)), **kwargs}
         self.grid, _ = self.given.pop("grid", None), self.given.pop("warmup", None)
-        places = getattr(kernel, "key_idx", ())  # Triton 3.1
-        self.keys = getattr(kernel, "keys", None) or [self.jit.arg_names[n] for n in places]
-
-    def key(self) -> tuple[Any, ...]:
-        """Launches with equal keys get one config. An autotuner's is the one that Triton logs."""
-        if self.is_tuner:
-            key = [self.given[name] for name in self.keys if name in self.given]
-        else:
-            values = (plain(each) for each in self.given.values() if type(each) is not float)
-            key = [repr([*values, callable(self.grid) or self.grid])]
-        return (*key, *(str(each.dtype) for each in self.given.values() if hasattr(each, "dtype")))
+        self.keys = _key_names(kernel)
 
     def choose(self, winners: list[Json], within: float) -> tuple[Any, Json]:
         """What to launch with, and the winner that it comes from."""
@@ -220,7 +211,9 @@ class _KernelLaunch:
         if not (same := [each for each in here if each.get("code") in (None, code)]):
             raise _Unusable("the kernel has changed since it was tuned")
         why = "no tuned shape is near enough, or has these dtypes and flags"
-        asked = {"key": plain(self.key()), **arguments_of(self.jit, self._with({}))}
+        logged = [plain(self.given[name]) for name in self.keys if name in self.given]
+        logged += [str(each.dtype) for each in self.given.values() if hasattr(each, "dtype")]
+        asked = {"key": logged, **arguments_of(self.jit, self._with({}))}
         ranked = sorted((self._distance(each, asked), n) for n, each in enumerate(same))
         for distance, winner in ((far, same[n]) for far, n in ranked if far < math.log(within)):
             fit = self._as_config if self.is_tuner else self._as_arguments
@@ -295,23 +288,57 @@ class _KernelLaunch:
             given[name] = values[name] if name in values else heuristic(given)
         return given
 
-    def run(self, run: Callable[..., Any], choice: Any) -> Any:
-        kernel, values = self.kernel, choice.all_kwargs() if self.is_tuner else choice
+    def launcher(self, run: Launcher, choice: Any) -> Launcher:
+        """What takes the place of ``run``. It is called often, so the work is done here."""
+        values = choice.all_kwargs() if self.is_tuner else choice
         places = self.jit.arg_names[: len(self.args)]
-        args = [values.get(name, value) for name, value in zip(places, self.args)]
-        if not self.is_tuner:
-            kwargs = {**self.kwargs, **{n: v for n, v in values.items() if n not in places}}
-            return run(without_heuristics(kernel, values), *args, **kwargs)
-        # An autotuner with one config times nothing. It is a copy, for the sake of other threads.
-        single, config = copy.copy(kernel), copy.copy(choice)
-        config.kwargs = {n: v for n, v in choice.kwargs.items() if n not in places}
-        added = choice.kwargs.keys() - kernel.configs[0].kwargs.keys()
-        own = {name: getattr(kernel, name) for name in ("configs", "cache", "fn")}
-        single.configs, single.cache, single.fn = [config], {}, without_heuristics(kernel.fn, added)
-        try:
-            return run(single, *args, **{n: v for n, v in self.kwargs.items() if n not in values})
-        finally:
-            vars(kernel).update(vars(single), **own)
+        placed = {n: values[name] for n, name in enumerate(places) if name in values}
+        named = {name: value for name, value in values.items() if name not in places}
+        own: Json = {}
+        if self.is_tuner:
+            added = choice.kwargs.keys() - self.kernel.configs[0].kwargs.keys()
+            choice.kwargs = {n: v for n, v in choice.kwargs.items() if n in named}
+            own = {
+                "configs": [choice],
+                "cache": {},
+                "fn": without_heuristics(self.kernel.fn, added),
+            }
+
+        def launch(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
+            args = (*map(placed.get, range(len(args)), args),) if placed else args
+            if not own:
+                return run(without_heuristics(kernel, values), *args, **{**kwargs, **named})
+            for name in kwargs.keys() & named.keys():
+                del kwargs[name]
+            # An autotuner with one config times nothing. It is a copy, for other threads' sake.
+            single, state = object.__new__(type(kernel)), vars(kernel)
+            single.__dict__ = {**state, **own}
+            try:
+                return run(single, *args, **kwargs)
+            finally:
+                state.update(vars(single), **{name: state[name] for name in own})
+
+        return launch
+
+
+def _key_names(kernel: Any) -> list[str]:
+    places = getattr(kernel, "key_idx", ())  # Triton 3.1
+    return getattr(kernel, "keys", None) or [kernel.arg_names[n] for n in places]
+
+
+def _key(kernel: Any, args: tuple[Any, ...], kwargs: Json) -> tuple[Any, ...]:
+    """Launches with equal keys get one config."""
+    values = (*args, *kwargs.values())
+    key = [len(args), *(getattr(each, "dtype", None) for each in values)]
+    if hasattr(kernel, "configs"):
+        return (*key, *map(dict(zip(kernel.arg_names, args), **kwargs).get, _key_names(kernel)))
+    for each in values:
+        if type(each) in (int, bool, str):
+            key.append(each)
+        elif type(each) is not float:
+            sizes = getattr(each, "shape", None) or getattr(each, "__name__", None)
+            key.append(sizes if isinstance(sizes, (tuple, str)) else str(plain(each)))
+    return (*key, *kwargs)
 
 
 def _changes(own: Json, values: Json) -> Json:
@@ -336,11 +363,18 @@ def without_heuristics(kernel: Any, names: Container[str]) -> Any:
     return layer
 
 
+class _Launchers(dict[Any, Launcher]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A kernel that is pickled goes without them."""
+        return dict, ()
+
+
 class Applier:
     """Launches kernels with their winners, for shapes that differ by a factor under ``within``."""
 
     def __init__(self, winners: list[Json], tell: Tell, within: float = math.inf) -> None:
         self._tell, self._within, self._thread = tell, within, threading.local()
+        self._attribute = f"_launchers_{id(self)}"
         self._winners: dict[str, list[Json]] = {}
         for winner in winners:
             for name, launch in winner["launches"].items():
@@ -361,19 +395,16 @@ class Applier:
 
     def _wrap(self, kind: Any) -> None:
         def wrapper(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
-            *decorators, jit = layers(kernel)
-            if getattr(getattr(jit, "fn", None), "__name__", None) not in self._winners:
+            jit = layers(kernel)[-1]
+            name = getattr(getattr(jit, "fn", None), "__name__", None)
+            inside = getattr(self._thread, "inside", None)
+            if jit is inside or name not in self._winners or not self._takes(kernel, kwargs):
                 return run(kernel, *args, **kwargs)
-            launching = vars(self._thread).setdefault("launching", [])
-            is_plain = all(isinstance(each, self._runtime.Heuristics) for each in decorators)
-            is_taken = is_plain or isinstance(kernel, self._runtime.Autotuner)
-            if not is_taken or jit in launching or kwargs.get("warmup"):
-                return run(kernel, *args, **kwargs)
-            launching.append(jit)
+            self._thread.inside = jit
             try:
-                return self._run(run, _KernelLaunch(kernel, args, kwargs))
+                return self._run(run, kernel, jit, args, kwargs)
             finally:
-                launching.pop()
+                self._thread.inside = inside
 
         run: Any = vars(kind).get("run")
         if run:
@@ -381,26 +412,34 @@ class Applier:
         for each in kind.__subclasses__():
             self._wrap(each)
 
-    def _run(self, run: Callable[..., Any], launch: _KernelLaunch) -> Any:
-        choices = vars(launch.kernel).setdefault(f"_choices_{id(self)}", {})
-        key = device_name(launch.jit), launch.key()
-        if is_new := (choice := choices.get(key, ...)) is ...:
-            if len(choices) >= _MAX_CHOICES:
-                choices.clear()
-            choice = choices[key] = self._choose(launch)
-        if choice is not None:
-            try:
-                result = launch.run(run, choice)
-            except Exception as error:
-                if type(error).__name__ not in _DOES_NOT_FIT:
-                    raise
-                choices[key] = None
-                self._tell(launch.name, f"{_WITHOUT} it raised {type(error).__name__}.")
-            else:
-                if is_new:
-                    self._tell(launch.name, None)
-                return result
-        return run(launch.kernel, *launch.args, **launch.kwargs)
+    def _takes(self, kernel: Any, kwargs: Json) -> bool:
+        """A launch is taken at its autotuner, or else at its outermost decorator."""
+        return not kwargs.get("warmup") and (
+            isinstance(kernel, self._runtime.Autotuner)
+            or all(isinstance(each, self._runtime.Heuristics) for each in layers(kernel)[:-1])
+        )
+
+    def _run(
+        self, run: Launcher, kernel: Any, jit: Any, args: tuple[Any, ...], kwargs: Json
+    ) -> Any:
+        launchers = vars(kernel).setdefault(self._attribute, _Launchers())
+        key, name = (device_name(jit), _key(kernel, args, kwargs)), jit.fn.__name__
+        if is_new := (launcher := launchers.get(key)) is None:
+            if len(launchers) >= _MAX_LAUNCHERS:
+                launchers.clear()
+            choice = self._choose(launch := _KernelLaunch(kernel, args, kwargs))
+            launcher = launchers[key] = run if choice is None else launch.launcher(run, choice)
+        try:
+            result = launcher(kernel, *args, **kwargs)
+        except Exception as error:
+            if launcher is run or type(error).__name__ not in _DOES_NOT_FIT:
+                raise
+            launchers[key] = run
+            self._tell(name, f"{_WITHOUT} it raised {type(error).__name__}.")
+            return run(kernel, *args, **kwargs)
+        if is_new and launcher is not run:
+            self._tell(name, None)
+        return result
 
     def _choose(self, launch: _KernelLaunch) -> Any:
         try:
