@@ -26,7 +26,7 @@ _NAMES = {SHM: "/dev/shm", MEMFD: "memfd"}
 
 
 @dataclass
-class _Series:
+class _Limited:
     metric: str
     source: str
     room: RoomWatch = field(default_factory=RoomWatch)
@@ -61,8 +61,8 @@ class Holdings:
     ) -> None:
         self._current, self._verdicts, self._rooms = current, verdicts, rooms
         self._lookups = lookups
-        self._series: dict[tuple[str, str], _Series] = {}
-        self._growing: dict[tuple[str, str], tuple[Found, _Series]] = {}
+        self._series: dict[tuple[str, str], _Limited] = {}
+        self._growing: dict[tuple[str, str], tuple[Found, _Limited]] = {}
 
     def apply(self, event: Event) -> None:
         """After the state has it."""
@@ -97,7 +97,7 @@ class Holdings:
         return grown_bytes > _EXPLAINED * self._rooms.of().kept_bytes(since_s)
 
     def findings(self) -> list[Found]:
-        groups: dict[str, list[_Series]] = {}
+        groups: dict[str, list[_Limited]] = {}
         for each in self._series.values():
             each.room.warm_s = self._rooms.of().warm_s
             leak = each.room.fastest(self._verdicts.leak(each.metric, each.source))
@@ -119,15 +119,15 @@ class Holdings:
         ]
         return [*(found for found, _ in self._growing.values()), *over]
 
-    def _of_job(self, metric: str) -> _Series | None:
+    def _of_job(self, metric: str) -> _Limited | None:
         return self._series.get((metric, JOB))
 
     def _add(
         self, metric: str, source: str, level: float, limit: float | None, whole: float | None
-    ) -> _Series:
+    ) -> _Limited:
         """``whole`` is what the limit would be without other programs."""
         if (series := self._series.get((metric, source))) is None:
-            series = self._series[metric, source] = _Series(metric, source)
+            series = self._series[metric, source] = _Limited(metric, source)
         series.level, series.limit = level, limit
         series.is_full = bool(limit and whole and level >= max(_FULL * limit, whole / 2))
         series.room.add(
@@ -135,7 +135,7 @@ class Holdings:
         )
         return series
 
-    def _name_of(self, series: _Series) -> str:
+    def _name_of(self, series: _Limited) -> str:
         if process := self._current.processes.alive.get(series.source):
             return WORKERS if process.role in ("worker", "spare") else process.series
         return _NAMES[series.metric]
@@ -148,7 +148,7 @@ class Holdings:
         ranked = sorted(grown, key=grown.__getitem__, reverse=True)
         return [alive[source] for source in ranked if grown[source] > least]
 
-    def _found(self, name: str, worst: _Series, group: list[_Series]) -> Found:
+    def _found(self, name: str, worst: _Limited, group: list[_Limited]) -> Found:
         current, leak, forecast = self._current, worst.leak, worst.forecast()
         if is_files := worst.metric == OPEN_FILES:
             alive = current.processes.alive

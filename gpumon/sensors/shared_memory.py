@@ -29,14 +29,14 @@ _LEAST_WRITTEN, _MOST_WRITTEN, _AS_CLOSE = 0.8, 3.0, 0.1
 
 
 @dataclass(slots=True)
-class _File:
+class _Segment:
     name: str
     size_bytes: int
     pid: int | None = None
 
 
 @dataclass(frozen=True)
-class Shared:
+class SharedUse:
     by_pid: dict[str, Counter[int]] = field(default_factory=dict)
     """Bytes, by metric. A file counts once, for the oldest process that has it."""
     patterns: dict[str, str | None] = field(default_factory=dict)
@@ -70,11 +70,11 @@ def read_levels(mount: Path) -> tuple[int, int, int]:
 
 class SharedScanner:
     def __init__(self) -> None:
-        self._named: dict[int, _File] = {}
+        self._named: dict[int, _Segment] = {}
         """By inode. What was there at first is no process's, and has the PID 0."""
         self._written: dict[int, tuple[int, int]] = {}
 
-    def scan(self, pids: list[int], mount: Path) -> Shared:
+    def scan(self, pids: list[int], mount: Path) -> SharedUse:
         """``pids`` are the job's, oldest first."""
         host_bytes, used_bytes, free_bytes = read_levels(mount)
         before, named = self._named, dict(itertools.islice(_walk(mount), _MAX_NAMED))
@@ -91,7 +91,7 @@ class SharedScanner:
         self._find_writers({i: f for i, f in named.items() if f.pid is None}, pids, mount)
         self._named, found = (
             named,
-            Shared(mount_bytes=used_bytes + free_bytes, free_bytes=free_bytes),
+            SharedUse(mount_bytes=used_bytes + free_bytes, free_bytes=free_bytes),
         )
         for metric, most_bytes in ((SHM, used_bytes), (MEMFD, host_bytes)):
             own = {i: file for (kind, i), file in held.items() if kind == metric and file.pid}
@@ -110,13 +110,13 @@ class SharedScanner:
             found.resident[pid] = files.field(status, b"RssShmem:") or 0
         return found
 
-    def _find_writers(self, unowned: dict[int, _File], pids: list[int], mount: Path) -> None:
+    def _find_writers(self, unowned: dict[int, _Segment], pids: list[int], mount: Path) -> None:
         if not self._written:
             for file in unowned.values():
                 file.pid = 0
             self._written = {pid: _read_written(pid) for pid in listed_pids()}
             return
-        grown: defaultdict[str, list[tuple[_File, int]]] = defaultdict(list)
+        grown: defaultdict[str, list[tuple[_Segment, int]]] = defaultdict(list)
         for inode, file in unowned.items():
             was_bytes = self._named[inode].size_bytes if inode in self._named else 0
             if file.size_bytes > was_bytes:
@@ -162,22 +162,22 @@ def _read_written(pid: int) -> tuple[int, int]:
     return written, pages * PAGE_BYTES
 
 
-def _walk(mount: Path) -> Iterator[tuple[int, _File]]:
+def _walk(mount: Path) -> Iterator[tuple[int, _Segment]]:
     for folder, _, names in os.walk(mount):
         for name in names:
             with contextlib.suppress(OSError):
                 status = os.lstat(path := f"{folder}/{name}")
-                yield status.st_ino, _File(path[path.index(_MOUNT) :], status.st_blocks * 512)
+                yield status.st_ino, _Segment(path[path.index(_MOUNT) :], status.st_blocks * 512)
 
 
-def _held_by(pid: int) -> Iterator[tuple[int, _File, bool]]:
+def _held_by(pid: int) -> Iterator[tuple[int, _Segment, bool]]:
     """Each file's inode, and whether it may be written. Open ones come first, with true sizes."""
     for link, name in descriptors.targets(pid, descriptors.listed(pid)):
         if name.startswith(_PREFIXES):
             with contextlib.suppress(OSError):
                 status = os.stat(link)  # noqa: PTH116
                 is_writable = not status.st_nlink or os.lstat(link).st_mode & stat.S_IWUSR
-                yield status.st_ino, _File(name, status.st_blocks * 512), bool(is_writable)
+                yield status.st_ino, _Segment(name, status.st_blocks * 512), bool(is_writable)
     maps = "\n" + files.read_text(f"/proc/{pid}/maps")
     for start, end, access, inode, name in _MAPPED.findall(maps):
-        yield int(inode), _File(name, int(end, 16) - int(start, 16)), access == "w"
+        yield int(inode), _Segment(name, int(end, 16) - int(start, 16)), access == "w"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from gpumon.protocol import metrics
 from gpumon.sensors import descriptors
-from gpumon.sensors.shared_memory import Shared, SharedScanner, mount_of, read_levels
+from gpumon.sensors.shared_memory import SharedScanner, SharedUse, mount_of, read_levels
 from gpumon.sensors.tree import Member
 from gpumon.units import KIB, MIB
 
@@ -25,7 +25,7 @@ _MOVED_BYTES = 256 * KIB
 
 class HoldingsMeter:
     def __init__(self) -> None:
-        self.shared = Shared()
+        self.shared = SharedUse()
         self._scanner, self._thread = SharedScanner(), threading.Thread()
         self._levels: tuple[int, ...] = ()
         self._totals: deque[int] = deque([0] * _RECENT, maxlen=_RECENT)
