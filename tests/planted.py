@@ -23,13 +23,13 @@ def busy(n):
 {body}
 
 def main():
-    gate, n = pathlib.Path(__file__).with_suffix(".end"), 0
+    gate, n, began = pathlib.Path(__file__).with_suffix(".end"), 0, time.monotonic()
     print("began", flush=True)
     while not gate.exists():
         busy(n)
         step(n)
         n += 1
-        time.sleep(0.03)
+        time.sleep(max(0, began + 0.05 * n - time.monotonic()))  # at an even pace, if it can
 
 if __name__ == "__main__":
     main()

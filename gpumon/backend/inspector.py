@@ -24,7 +24,8 @@ from gpumon.state.processes import ProcessState
 from gpumon.units import format_duration
 
 _POLL_S = 0.1
-_BEGIN_PATIENCE_S, _END_PATIENCE_S, _READING_PATIENCE_S = 60.0, 20.0, 120.0
+_BEGIN_PATIENCES_S = (3.0, 7.0, 50.0)
+_END_PATIENCE_S, _READING_PATIENCE_S = 20.0, 120.0
 _LAST_WAIT_S = 10.0
 _WORKER_S = 6.0  # its candidates are all run again
 _SLOW_CANDIDATES = 5
@@ -65,7 +66,7 @@ class Inspector:
 
     def explain(self, findings: list[Found], may_start: bool) -> list[Found]:
         """With their lines. A leak that has none yet is inspected, if that is to happen unasked."""
-        findings = [self._sites.added_to(found) for found in findings]
+        findings = [self._sites.added_to(found) for found in self._sites.steadied(findings)]
         if may_start and self._is_automatic and not words.refusal(self._current, self._running):
             for found in filter(self._sites.is_due, findings):
                 if process := self._suspect(found):
@@ -110,6 +111,7 @@ class Inspector:
         blank = Inspection(process.pid or 0, words.name_of(process), process.number)
         self._running = InspectionStarted(self._recorder.now(), blank.pid, blank.name, for_s)
         self._recorder.record(self._running)
+        self._sites.note_start(process)
         self._task = asyncio.create_task(self._inspect(process, blank, for_s, at_most_s))
 
     async def _inspect(
@@ -136,13 +138,15 @@ class Inspector:
             is_gone = process.source not in self._current.processes.alive
             return is_gone or self._is_closing or not order.folder.exists()
 
+        def is_answered() -> bool:
+            return order.has_begun or order.is_withdrawn or is_over()
+
         self._context.orders[pid] = order
         try:
-            if not self._is_sweep and (now := processes.read_process(pid)) and not is_over():
-                await doorbell.ring(pid, now.start_ticks)
-            await _until(
-                lambda: order.has_begun or order.is_withdrawn or is_over(), _BEGIN_PATIENCE_S
-            )
+            for patience_s in _BEGIN_PATIENCES_S:
+                if not (self._is_sweep or is_answered()) and (now := processes.read_process(pid)):
+                    await doorbell.ring(pid, now.start_ticks)
+                await _until(is_answered, patience_s)
             if not order.has_begun:
                 raise GpumonError(words.never_began(is_over(), self._is_sweep))
             await _until(lambda: order.is_done or is_over(), order.at_most_s + _END_PATIENCE_S)
@@ -177,7 +181,8 @@ class Inspector:
         self._recorder.notice("inspection", words.summary(inspection), "inspected", process.number)
         self._sites.note(process, inspection)
         for known in list(self._findings.values()):
-            if (found := self._sites.added_to(known.found)) != known.found:
+            is_over = known.found.has_levelled
+            if not is_over and (found := self._sites.added_to(known.found)) != known.found:
                 self._context.findings.post(found, is_last=True)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gpumon.cli import completion, options, stopping
+from gpumon.cli import completion, options, stopping, tables
 from gpumon.errors import GpumonError, InputError
 from gpumon.findings.words import inspections
 from gpumon.protocol import commands
@@ -112,7 +112,9 @@ def inspect(run: _Opener, worker: int | None, pid: int | None, for_s: float) -> 
     else:
         raise GpumonError("The run ended before the inspection did.")
     for event in state.inspections.latest[count - state.inspections.count :]:
-        click.echo(printable(inspections.summary(event.inspection)))
+        if event.inspection.problem and not state.parts:
+            raise GpumonError(inspections.summary(event.inspection))
+        tables.print_inspection(event.inspection)
 
 
 @command.command("set")

@@ -5,7 +5,7 @@ only when no process explains it.
 """
 
 import statistics
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -18,7 +18,7 @@ from gpumon.findings.verdicts import Verdicts
 from gpumon.findings.words.leaks import Cure, HostLeak, Leakers, Who
 from gpumon.leaks.detector import Leak
 from gpumon.protocol import metrics
-from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial
+from gpumon.protocol.events import Event, Found, ProcessEnded, Sample, Trial, TrialStarted
 from gpumon.protocol.records import Evidence, Footprint, Forecast, Remedy
 from gpumon.state.caps import Cap
 from gpumon.state.current import CurrentState
@@ -61,6 +61,8 @@ class HostLeaks:
         self._is_job = current.request.job is not None
         self._lives = Lives(_MIN_JOB_LIFE_S) if self._is_job else Lives()
         self._lived_s = 0.0
+        self._uncounted_bytes: Counter[str] = Counter()
+        """By worker: what was left by candidates that made no trial, such as traced ones."""
         self._trials_s: deque[float] = deque(maxlen=RECENT_TRIALS)
         self._footprints: deque[Footprint] = deque(maxlen=RECENT_TRIALS)
         self._warm_bytes: deque[int] = deque(maxlen=8)
@@ -74,9 +76,17 @@ class HostLeaks:
             self._trials_s.append(event.time_s)
             self._footprints.append(footprint)
             if event.rss_bytes and event.source in processes.alive and not self._is_job:
-                self._lives.add(event.source, event.time_s, event.rss_bytes)
+                counted_bytes = event.rss_bytes - self._uncounted_bytes.get(event.source, 0)
+                self._lives.add(event.source, event.time_s, counted_bytes)
                 if footprint.first:
                     self._warm_bytes.append(event.rss_bytes)
+        elif isinstance(event, TrialStarted) and (worker := processes.alive.get(event.source)):
+            if (
+                isinstance(last := worker.doing, TrialStarted)
+                and last.rss_bytes
+                and event.rss_bytes
+            ):
+                self._uncounted_bytes[event.source] += event.rss_bytes - last.rss_bytes
         elif isinstance(event, Sample) and self._is_job and metrics.RSS in event.values:
             # Another program's workers time nothing, so their lives are counted in seconds.
             if event.time_s - self._lived_s >= 0.95:
@@ -86,6 +96,7 @@ class HostLeaks:
                         self._lives.add(process.source, event.time_s, rss_bytes)
         elif isinstance(event, ProcessEnded):
             self._lives.end(event.source)
+            self._uncounted_bytes.pop(event.source, None)
 
     def findings(self) -> list[Found]:
         groups: dict[str, list[tuple[ProcessState, Leak]]] = {}

@@ -1,5 +1,6 @@
 """Which leak an inspection explains, and which leaks are still to be inspected."""
 
+import math
 from collections import Counter, deque
 
 from msgspec.structs import replace
@@ -10,8 +11,10 @@ from gpumon.state.current import CurrentState
 from gpumon.state.processes import WORKERS, ProcessState
 
 _UNTRACEABLE = ("shared", "files")
+_HAS_NO_LINE = ("heap_free", "gpu_cache", "gpu_other")
+_RECOVERY_S = 40.0
 _MAX_TRIES = 2
-_LONGER = 3
+_LONGER = 2
 _EXPLAINED = 0.25
 _LEAST_SEEN = 0.005
 _KEPT = 16
@@ -24,13 +27,38 @@ def _is_on_gpu(found: Found) -> bool:
 class LeakSites:
     def __init__(self, current: CurrentState) -> None:
         self._current = current
-        self._latest: deque[tuple[ProcessState, Inspection]] = deque(maxlen=_KEPT)
+        self._latest: deque[tuple[float, ProcessState, Inspection]] = deque(maxlen=_KEPT)
         self._matched: dict[tuple[str, str], Inspection] = {}
         """It outlasts the process, since a successor runs the same code."""
+        self._levelled_s: dict[tuple[str, str], float] = {}
         self._tries: Counter[tuple[str, str]] = Counter()
+        self._slowed: ProcessState | None = None
+        self._slowed_until_s = 0.0
+        self._standing: dict[tuple[str, str], Found] = {}
+        self._endings: dict[tuple[str, str], Found] = {}
+
+    def note_start(self, process: ProcessState) -> None:
+        self._slowed, self._slowed_until_s = process, math.inf
 
     def note(self, process: ProcessState, inspection: Inspection) -> None:
-        self._latest.append((process, inspection))
+        self._latest.append((self._current.time_s, process, inspection))
+        self._slowed_until_s = self._current.time_s + _RECOVERY_S * bool(inspection.sites)
+
+    def steadied(self, findings: list[Found]) -> list[Found]:
+        """A tracer slows a leak down, so its end is not believed until a while afterwards."""
+        process, now = self._slowed, {found.key: found for found in findings}
+        is_slowed = process and process.alive and self._current.time_s < self._slowed_until_s
+        for key, before in self._standing.items():
+            if key in now and now[key].active:
+                self._endings.pop(key, None)
+            elif process and is_slowed and self.is_about(before, process):
+                if key in now:
+                    self._endings[key] = now[key]
+                now[key] = before
+            elif key in self._endings:
+                now[key] = self._endings.pop(key)
+        self._standing = {key: e for key, e in now.items() if e.active and e.kind == "leak"}
+        return list(now.values())
 
     def note_try(self, found: Found) -> float:
         """Returns how many times the usual window it gets. A leak may come in rare steps."""
@@ -38,7 +66,8 @@ class LeakSites:
         return float(_LONGER ** (self._tries[found.key] - 1))
 
     def is_due(self, found: Found) -> bool:
-        is_open = found.active and not found.sites and found.key not in self._matched
+        is_open = found.active and found.key not in self._matched
+        is_open &= found.region not in _HAS_NO_LINE
         return is_open and self._is_traceable(found) and self._tries[found.key] < _MAX_TRIES
 
     def is_about(self, found: Found, process: ProcessState) -> bool:
@@ -51,11 +80,16 @@ class LeakSites:
     def added_to(self, found: Found) -> Found:
         if not self._is_traceable(found):
             return found
-        for process, inspection in self._latest:
-            if self.is_about(found, process) and _growth(inspection, found):
+        for time_s, process, inspection in self._latest:
+            is_fresh = time_s > self._levelled_s.get(found.key, -1)
+            if is_fresh and self.is_about(found, process) and _growth(inspection, found):
                 self._matched[found.key] = inspection
         if (matched := self._matched.get(found.key)) is None:
             return found
+        if found.has_levelled:  # so a later leak is another
+            del self._matched[found.key]
+            self._tries[found.key] = min(self._tries[found.key], _MAX_TRIES - 1)
+            self._levelled_s[found.key] = self._current.time_s
         growth = _growth(matched, found)
         sites = [each for each in matched.sites if each.is_on_gpu == _is_on_gpu(found)]
         is_explained = sum(each.share for each in sites) >= _EXPLAINED

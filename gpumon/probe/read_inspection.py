@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 if __name__ == "__main__":
-    os.nice(10)
     with contextlib.suppress(OSError):  # if memory runs out, this goes before the job does
         Path("/proc/self/oom_score_adj").write_text("1000")
     os.environ.pop("DEBUGINFOD_URLS", None)  # memray would ask those servers for symbols

@@ -45,6 +45,8 @@ def _try(folder, kinds):
         named = next((each for each in leaks if each.sites), None)
         lines = [site.line for site in named.sites] if named else []
         after_s = named.time_s - leaks[0].time_s if named else None
+        if not leaks:
+            kind += " (which was not found to leak)"
         yield kind, lines.index(line) + 1 if line in lines else None, after_s, len(lines)
 
 

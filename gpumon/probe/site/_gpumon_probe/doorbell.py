@@ -49,18 +49,21 @@ def _tell_that_it_is_taken() -> None:
         pass
 
 
-def _answer(number: int, frame: object) -> None:
-    """It may interrupt anything, even an import, so it only starts a thread."""
+def _answer(number: int, frame: Any) -> None:
+    """It may interrupt anything, so it does little more than start a thread."""
     folder = f"{_SCRATCH}/inspect-{os.getpid()}"
-    if os.path.exists(f"{folder}/order"):
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
-        try:  # the thread inherits this mask, and so takes none of the job's signals
-            _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
-            _thread.start_new_thread(_inspect, (folder, sys.getprofile() is not None))
-        except RuntimeError:
-            pass  # gpumon notices that nothing began
-        finally:
-            _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    is_importing = frame and frame.f_code.co_filename.startswith("<frozen importlib")
+    if is_importing or not os.path.exists(f"{folder}/order"):
+        return  # gpumon asks again
+    mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
+    try:  # the thread inherits this mask, and so takes none of the job's signals
+        _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+        __import__("threading")  # which takes whoever imports it first for the main thread
+        _thread.start_new_thread(_inspect, (folder, sys.getprofile() is not None))
+    except (ImportError, MemoryError, OSError, RuntimeError):
+        pass  # gpumon notices that nothing began
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
 
 def _inspect(folder: str, is_profiled: bool) -> None:

@@ -18,7 +18,7 @@ from typing import Any
 
 _MAX_OBJECTS = 4_000_000
 _NAME, _MODULE = (vars(type)[name].__get__ for name in ("__qualname__", "__module__"))
-_SOLE_OWNER = 4  # its container, our list of what that holds, the tee, and the call that counts
+_SOLE_OWNER = 5  # its container, our list of what that holds, tee, compress and getrefcount
 _TENSOR_FIELDS = ("name", "shape", "dtype", "device", "holds_graph", "bytes")
 _count = vars(collections)["_count_elements"]
 
@@ -37,6 +37,11 @@ def _untracked() -> Iterator[Any]:
     return compress(objects, map(_SOLE_OWNER.__ge__, map(sys.getrefcount, again)))
 
 
+def instances(kinds: list[type]) -> list[Any]:
+    is_wanted, (objects, again) = set(map(id, kinds)).__contains__, tee(_tracked())
+    return list(compress(objects, map(is_wanted, map(id, map(type, again)))))
+
+
 def _names() -> dict[int, str]:
     names, unseen = {}, [object]
     while unseen:
@@ -51,10 +56,7 @@ def _names() -> dict[int, str]:
 
 def _tensors(torch: Any) -> Iterator[tuple[Any, ...]]:
     """A subclass may be the job's code, so it is counted only as a type."""
-    kinds = {id(torch.Tensor), id(torch.nn.Parameter)}
-    objects, again = tee(_tracked())
-    tensors = list(compress(objects, map(kinds.__contains__, map(id, map(type, again)))))
-    del objects, again
+    tensors = instances([torch.Tensor, torch.nn.Parameter])
     with torch._C.DisableTorchFunction():
         while tensors:
             each = tensors.pop()

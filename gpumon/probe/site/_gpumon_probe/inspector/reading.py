@@ -19,7 +19,10 @@ _MAX_SITES, _MAX_CENSUS_ROWS, _MAX_NATIVE_FRAMES = 8, 8, 12
 _LEAST_BYTES, _LEAST_SHARE = 4096, 0.01
 _ENOUGH_RESTS = 6
 _REGIONS = {"PYMALLOC": "python", "MMAP": "mapped"}
-_INTERPRETERS = re.compile(r"_?Py|_?py|.*vectorcall|cfunction_|trace_call_|slot_tp_|type_call|<")
+_INTERPRETERS = re.compile(
+    r"_?Py|_?py(?!bind)|.*vectorcall|cfunction_|trace_call_|slot_|type_call|ffi_|_c(types|all)_|<"
+)
+_ARRAY_ALLOCATORS = re.compile(r"PyDataMem_|c10::alloc_cpu")
 
 
 class Series(NamedTuple):
@@ -34,22 +37,22 @@ class _Site:
     def __init__(self, times_s: list[float]) -> None:
         self.floors = Floors(times_s)
         self.kept_bytes = 0
-        self._rises: list[tuple[int, Series, tuple[str, str] | None]] = []
+        self._rises: list[tuple[int, Series]] = []
 
-    def add(self, series: Series, library: tuple[str, str] | None) -> None:
+    def add(self, series: Series) -> None:
         self.kept_bytes += series.sizes[-1]
         if rise := self.floors.add(series.sizes):
-            self._rises.append((rise, series, library))
+            self._rises.append((rise, series))
 
     def growth(self) -> dict[str, float]:
         """By region."""
         grown_bytes, regions = min(self.floors.growth(), self.kept_bytes), dict[str, float]()
-        for rise, series, _ in self._rises:
+        for rise, series in self._rises:
             regions[series.region] = regions.get(series.region, 0) + rise
         return {name: grown_bytes * n / sum(regions.values()) for name, n in regions.items()}
 
-    def largest(self) -> tuple[Series, tuple[str, str] | None]:
-        return max(self._rises, key=lambda each: each[0])[1:]
+    def largest(self) -> Series:
+        return max(self._rises, key=lambda each: each[0])[1]
 
 
 def _from_samples(samples: list[Json], stacks: list[Any]) -> Iterator[Series]:
@@ -90,14 +93,20 @@ def _from_capture(memray: Any, path: str, samples: list[Json]) -> tuple[list[flo
     return [times_s[n] for n in chosen], series
 
 
-def _native_calls(series: Series) -> list[Json]:
-    """Those under the innermost Python frame."""
+def _described(code: Code, frame: Frame, series: Series) -> Json:
+    """The site's line and library, and the stack from the native functions under it."""
     frames = series.record.hybrid_stack_trace() if series.record else []
-    inner = itertools.takewhile(
-        lambda each: (each[1], each[2], each[0]) not in series.stack, frames
+    inner = itertools.takewhile(lambda f: (f[1], f[2], f[0]) not in series.stack, frames)
+    native = [name for name, _, _ in inner if not _INTERPRETERS.match(name)]
+    library = code.library_called(series.stack, native if series.region == "heap" else [])
+    is_array = (
+        any(_ARRAY_ALLOCATORS.search(f[0]) for f in frames) if frames else series.region != "python"
     )
-    names = [name for name, file, _ in inner if not _INTERPRETERS.match(name)]
-    return [{"file": "<native>", "line": None, "function": n} for n in names[:_MAX_NATIVE_FRAMES]]
+    if is_array and library and library[0] in ("numpy", "torch"):
+        library = None  # which only made what the caller keeps
+    calls = [code.call(("<native>", None, name)) for name in native[:_MAX_NATIVE_FRAMES]]
+    release = dict(zip(("library", "version"), library or ()))
+    return code.call(frame) | release | {"stack": calls + code.calls(series.stack)}
 
 
 def _untraced(samples: list[Json], traced: Json, has_memray: bool) -> Json:
@@ -108,10 +117,10 @@ def _untraced(samples: list[Json], traced: Json, has_memray: bool) -> Json:
         floors.add([each["figures"].get(name, 0) for each in samples])
         measured[name] = floors.growth()
     growth: Json = collections.defaultdict(int, traced)
-    if not has_memray:  # large Python objects are in malloc's heap too
-        growth["heap"] = max(
-            growth["heap"], measured["heap"] - measured["tracer"] - growth["python"]
-        )
+    seen_bytes = growth["python"] + growth["heap"]  # large Python objects are in the heap too
+    unseen_bytes = measured["heap"] - measured["tracer"] - seen_bytes
+    if unseen_bytes > seen_bytes * has_memray:  # less than that may be memray's own
+        growth["heap"] += unseen_bytes
     growth["heap_free"] = measured["heap_free"]
     rest_bytes = measured["anonymous"] - measured["heap"] - measured["heap_free"] - growth["python"]
     # An address range that is only reserved, as CUDA's are, takes no memory.
@@ -171,11 +180,10 @@ def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> 
             recordings.append(_from_capture(memray, f"{folder}/capture", samples))
     for times_s, recording in recordings:
         for series in recording if len(times_s) >= MIN_SAMPLES else ():
-            if placed := code.site_of(series.stack):
-                frame, library = placed
+            if frame := code.site_of(series.stack):
                 if (key := (series.region == "gpu_tensors", *frame[:2])) not in sites:
                     sites[key] = frame, _Site(times_s)
-                sites[key][1].add(series, library)
+                sites[key][1].add(series)
     grown = [(frame, site, site.growth()) for frame, site in sites.values()]
     traced = {
         region: sum(sizes.get(region, 0) for _, _, sizes in grown)
@@ -193,8 +201,5 @@ def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> 
             row: Json = {"bytes": size, "share": round(size / max(size, whole), 4)}
             rows.append((row | {"region": max(sizes, key=sizes.__getitem__)}, frame, site))
     rows.sort(key=lambda each: -each[0]["bytes"])
-    for row, frame, site in rows[:_MAX_SITES]:
-        series, library = site.largest()
-        row |= code.call(frame) | dict(zip(("library", "version"), library or ()))
-        row["stack"] = _native_calls(series) + code.calls(series.stack)
-    return {"sites": [row for row, _, _ in rows[:_MAX_SITES]], "growth": growth}
+    top = [row | _described(code, frame, site.largest()) for row, frame, site in rows[:_MAX_SITES]]
+    return {"sites": top, "growth": growth}

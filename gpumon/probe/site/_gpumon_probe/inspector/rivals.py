@@ -9,7 +9,7 @@ from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-_MODULES = ("memray", "cProfile")
+_MODULES = ("memray", "cProfile", "greenlet")
 _OF_TRACEMALLOC = ("start", "stop", "is_tracing", "get_traced_memory", "clear_traces")
 
 

@@ -6,14 +6,19 @@ import ast
 import contextlib
 import functools
 import importlib.metadata
+import itertools
 import linecache
+import mmap
 import os
 import re
 from typing import Any, Optional
 
 Json = dict[str, Any]
 Frame = tuple[str, Optional[int], str]
+Release = tuple[str, str]
+"""A package's name and version."""
 
+_MAX_SEARCHED_BYTES = 32 << 20
 _MAX_TEXT = 20_000  # gpumon hides secrets in it, and then cuts it much shorter
 _INNER_FRAMES, _OUTER_FRAMES = 24, 8
 _GPUMONS = re.compile(r"/_gpumon_probe/|/gpumon/worker/")
@@ -25,7 +30,8 @@ _NATIVE: Frame = ("<native>", None, "a thread that runs no Python")
 class Code:
     def __init__(self, about: Json) -> None:
         self._standard, self._cwd = about["standard"] + "/", about["cwd"]
-        self._packages: dict[str, tuple[str, str]] = {}
+        self._loaded = about["loaded"]
+        self._packages: dict[str, Release] = {}
         """By the path of each top-level module. A project's own ``.egg-info`` has no record."""
         for each in importlib.metadata.distributions(path=about["path"]):
             with contextlib.suppress(Exception):  # one that is damaged
@@ -35,7 +41,7 @@ class Code:
                     self._packages.setdefault(str(each.locate_file(top)), release)
 
     @functools.cache  # noqa: B019 (there is one, for the life of the process)
-    def library_of(self, file: str) -> tuple[str, str] | None:
+    def library_of(self, file: str) -> Release | None:
         while len(file) > 1 and file not in self._packages and not _GPUMONS.search(file):
             file = os.path.dirname(file)
         return self._packages.get(file)
@@ -45,14 +51,31 @@ class Code:
         is_others = _NOT_USERS.search(file) or _GPUMONS.search(file) or self.library_of(file)
         return not (is_others or file.startswith(self._standard))
 
-    def site_of(self, stack: tuple[Frame, ...]) -> tuple[Frame, tuple[str, str] | None] | None:
-        """With the library that it calls. None for what the inspector allocated itself."""
+    def site_of(self, stack: tuple[Frame, ...]) -> Frame | None:
+        """None for what the inspector allocated itself."""
         if any("/_gpumon_probe/inspector/" in file for file, _, _ in stack):
             return None
-        own = next((n for n, frame in enumerate(stack) if self.is_users(frame[0])), None)
-        inside = [frame for frame in stack[:own] if self.library_of(frame[0])]
-        site = stack[own] if own is not None else (*inside, *stack, _NATIVE)[0]
-        return site, self.library_of(inside[-1][0]) if inside else None
+        choices = (
+            f for test in (self.is_users, self.library_of, bool) for f in stack if test(f[0])
+        )
+        return next(choices, _NATIVE)
+
+    def library_called(self, stack: tuple[Frame, ...], native: list[str]) -> Release | None:
+        """By the user's innermost line: through Python frames, or else ``native`` functions."""
+        inner = itertools.takewhile(lambda frame: not self.is_users(frame[0]), stack)
+        if libraries := [each for frame in inner if (each := self.library_of(frame[0]))]:
+            return libraries[-1]
+        if not (names := re.findall(r"\w+", re.split("[(<]", native[-1])[0]) if native else []):
+            return None
+        # memray does not say which file a function is in. C++ spells a name with its length.
+        symbol = f"{len(names[-1])}{names[-1]}" if "(" in native[-1] else f"{names[-1]}\0"
+        owners = set()
+        for path in filter(self.library_of, self._loaded):
+            with contextlib.suppress(OSError, ValueError), open(path, "rb") as file:
+                size = min(os.path.getsize(path), _MAX_SEARCHED_BYTES)
+                if mmap.mmap(file.fileno(), size, prot=mmap.PROT_READ).find(symbol.encode()) >= 0:
+                    owners.add(self.library_of(path))
+        return owners.pop() if len(owners) == 1 else None
 
     def call(self, frame: Frame) -> Json:
         file, line, function = frame

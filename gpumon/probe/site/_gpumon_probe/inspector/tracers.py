@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import _tracemalloc
 import collections
+import contextlib
 import functools
 import importlib.machinery
 import importlib.util
 import os
+import struct
 import sys
 from typing import Any
+
+from . import foreign
 
 Json = dict[str, Any]
 Frame = tuple[str, int, str]
@@ -17,6 +21,7 @@ Frame = tuple[str, int, str]
 Sizes = collections.Counter[tuple[str, tuple[Frame, ...]]]
 """Bytes that are allocated, by region and by stack, innermost call first."""
 
+_EXTENSION = f"_memray{importlib.machinery.EXTENSION_SUFFIXES[0]}"
 _MAX_FRAMES = 128
 _MAX_TRACEMALLOC_BYTES = 64 << 20
 _SNAPSHOTS = 200
@@ -47,9 +52,8 @@ class Tracer:
 def find_memray(gpumons: str | None) -> str | None:
     """The folder of the job's own, or else of gpumon's, that was built for this Python."""
     spec = importlib.machinery.PathFinder.find_spec("memray")
-    extension = f"_memray{importlib.machinery.EXTENSION_SUFFIXES[0]}"
     folders = (spec and spec.origin and os.path.dirname(spec.origin), gpumons)
-    return next((each for each in folders if each and os.path.exists(f"{each}/{extension}")), None)
+    return next((each for each in folders if each and os.path.exists(f"{each}/{_EXTENSION}")), None)
 
 
 @functools.cache
@@ -90,7 +94,7 @@ class Memray(Tracer):
         self._capture, self._max_bytes = capture, max_bytes
         self.snapshot_s = max(_MIN_SNAPSHOT_S, for_s / _SNAPSHOTS)
         with PrivateMemray(package) as memray:
-            self.name = f"memray {memray.__version__}"
+            self.name, self._extension = f"memray {memray.__version__}", f"{package}/{_EXTENSION}"
             memray.set_log_level(100)  # it would write to the job's stderr
             self._tracker = memray.Tracker(
                 destination=memray.FileDestination(capture, compress_on_exit=False),
@@ -100,6 +104,8 @@ class Memray(Tracer):
             )
 
     def start(self) -> None:
+        with contextlib.suppress(OSError, struct.error):  # a system that is not glibc on 64 bits
+            foreign.redirect(self._extension)
         self._tracker.__enter__()
 
     def is_full(self) -> bool:

@@ -23,7 +23,7 @@ from .tracers import Json, Tracer
 _TICK_S = 0.05
 _SAMPLES = 60
 _REST_AFTER_SAMPLE = 5  # times what it took
-_ENOUGH_RESTS = 10
+_ENOUGH = 10  # samples, or rests
 _SETTLING_S = 0.3
 _FORK_WARNING = re.compile(r".* is multi-threaded, use of fork")
 _WITH_MEMRAY = "With memray in this Python, native allocations and their stacks are traced too."
@@ -36,17 +36,7 @@ def interrupt(why: str) -> None:
         window.close(why)
 
 
-def _leave_child() -> None:
-    if window := _open:
-        window.stop_tracers()
-
-
-def _at_exit() -> None:
-    interrupt("the process ended")
-
-
-atexit.register(_at_exit)
-os.register_at_fork(after_in_child=_leave_child)
+atexit.register(interrupt, "the process ended")
 
 
 class _HeapInfo(ctypes.Structure):
@@ -83,7 +73,8 @@ class Window:
         self._notes: list[str] = []
         self._stacks: dict[Any, int] = {}
         self._memray: str | None = None
-        self._rests, self._sample_at_s = 0, {False: 0.0, True: 0.0}
+        self._taken, self._sample_at_s = {False: 0, True: 0}, {False: 0.0, True: 0.0}
+        """By whether the sample is taken at rest."""
         self._tracers: list[Tracer] = []
         with held_off:
             _open, self._is_starting = self, True
@@ -105,7 +96,7 @@ class Window:
                     self.close(None)
                 elif any(each.is_full() for each in self._tracers):
                     self.close("the trace reached its limit in size")
-                elif self._age_s() > self._order["at_most_s"]:
+                elif self._age_s() > self._order["at_most_s"] and self._taken[False] >= _ENOUGH:
                     self.close(None)
                 self._sample(is_rest=False)
                 time.sleep(_TICK_S)
@@ -115,7 +106,7 @@ class Window:
     def rest(self) -> None:
         with contextlib.suppress(OSError):
             self._sample(is_rest=True)
-        if self._age_s() > self._order["for_s"] and self._rests >= _ENOUGH_RESTS:
+        if self._age_s() > self._order["for_s"] and self._taken[True] >= _ENOUGH:
             self.close(None)
 
     def close(self, why: str | None) -> None:
@@ -123,7 +114,7 @@ class Window:
         with held_off:
             if not self.is_open or self._is_starting:  # our own call has met the lookout
                 return
-            self.stop_tracers()
+            self._stop_tracers()
             with contextlib.suppress(Exception):
                 try:
                     self._write(cut_short=why)
@@ -136,17 +127,21 @@ class Window:
                 finally:
                     os.mkdir(f"{self.folder}/done")
 
-    def stop_tracers(self) -> None:
+    def _stop_tracers(self) -> None:
         global _open
-        _open = None
-        with contextlib.suppress(Exception):
-            self._undo.close()
+        if self.is_open:
+            _open = None
+            with contextlib.suppress(Exception):
+                self._undo.close()
 
     def _age_s(self) -> float:
         return time.monotonic() - self._began_s
 
     def _start(self, is_profiled: bool) -> None:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            loaded = {line[line.index("/") : -1] for line in maps if re.search(r"/.*\.so", line)}
         self._write(
+            loaded=list(loaded),
             python=sys.executable,
             path=[os.path.abspath(each) for each in sys.path if isinstance(each, str)],
             standard=os.path.dirname(os.__file__),
@@ -158,6 +153,7 @@ class Window:
         names = [each.name for each in self._tracers]
         self._write(tracers=names, memray=self._memray, notes=self._notes)
         self._write(census=census.take())
+        os.register_at_fork(after_in_child=self._stop_tracers)  # after memray's, or that would hang
         for tracer in self._tracers:
             tracer.start()
             self._undo.callback(tracer.stop)
@@ -177,6 +173,8 @@ class Window:
             self._notes.append("The job runs tracemalloc itself, so only its traces were read.")
         elif is_profiled or getattr(threading, "_profile_hook", None):
             self._notes.append("memray would replace the job's profiler, so it was not used.")
+        elif "greenlet" in sys.modules:  # it follows their switches only if the job imported it
+            self._notes.append("The job uses greenlets, so memray was not used.")
         elif not package:
             self._notes.append(f"Only Python's allocations were traced. {_WITH_MEMRAY}")
         else:
@@ -215,7 +213,7 @@ class Window:
             pause_s = _REST_AFTER_SAMPLE * (time.monotonic() - began_s)
             every_s = min(self._order["for_s"] / _SAMPLES, max(_TICK_S, self._age_s() / 10))
             self._sample_at_s[is_rest] = time.monotonic() + max(every_s, pause_s)
-            self._rests += is_rest
+            self._taken[is_rest] += 1
             if is_rest:
                 time.sleep(2 * max((each.snapshot_s for each in self._tracers), default=0))
             stacks, span = list(self._stacks)[known:], (at_unix_s, time.time())
