@@ -2,7 +2,8 @@
 
 A file is the job's if one of its processes has it open or mapped: for writing, if it has a name.
 A named file stays the job's once it is closed. Linux does not say who made a file, so one that was
-closed before it was seen is the job's only if the job, and nobody else, wrote about that much.
+closed before it was seen is the job's only if its name has the job's PID, or if the job and nobody
+else wrote about that much.
 """
 
 import contextlib
@@ -24,6 +25,8 @@ from gpumon.sensors.tree import PAGE_BYTES
 _MOUNT = "/dev/shm/"
 _PREFIXES = (_MOUNT, "/memfd:")
 _MAPPED = re.compile(r"\n(\w+)-(\w+) .(.).s \S+ \S+ (\d+) +((?:/dev/shm/|/memfd:).*)")
+_MAKER = re.compile(r"[-_./]([0-9]+)[-_./][a-z_-]*[0-9]")
+"""A number that another follows, as a PID is followed by a count in ``torch_4711_2``."""
 _MAX_NAMED = 100_000
 _LEAST_WRITTEN, _MOST_WRITTEN, _AS_CLOSE = 0.8, 3.0, 0.1
 
@@ -119,7 +122,9 @@ class SharedScanner:
         grown: defaultdict[str, list[tuple[_Segment, int]]] = defaultdict(list)
         for inode, file in unowned.items():
             was_bytes = self._named[inode].size_bytes if inode in self._named else 0
-            if file.size_bytes > was_bytes:
+            if (maker := _MAKER.search(file.name)) and int(maker[1]) in pids:
+                file.pid = int(maker[1])
+            elif file.size_bytes > was_bytes:
                 grown[descriptors.pattern_of(file.name)].append((file, file.size_bytes - was_bytes))
         if not grown:
             return

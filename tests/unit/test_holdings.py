@@ -73,7 +73,7 @@ def child():
 
 @pytest.fixture
 def folder():
-    made = Path("/dev/shm", f"gpumon-test-{uuid.uuid4().hex}")
+    made = Path("/dev/shm", f"gpumon-test-x{uuid.uuid4().hex}")
     made.mkdir()
     yield made
     for file in made.iterdir():
@@ -103,6 +103,8 @@ def test_a_job_has_what_it_holds_or_once_wrote_to_and_nothing_that_it_only_reads
     assert held()[0] == [2, 4]
     (folder / "gone_2").unlink()
     assert held()[0] == [0, 4]
+    job(f"with open('{folder}/part_{job.pid}_1', 'wb') as f: os.posix_fallocate(f.fileno(), 0, M)")
+    assert held()[0] == [1, 4]
 
 
 @pytest.mark.parametrize(
