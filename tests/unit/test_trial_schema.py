@@ -16,6 +16,7 @@ from imports_support import Opened
 from small_runs import command, stored, timed
 
 import gpumon
+from gpumon.formats.exports.tables import TABLES
 from gpumon.protocol import events as p
 from gpumon.protocol.columns import columns_of
 from gpumon.protocol.records import Outcome
@@ -93,7 +94,8 @@ def test_an_added_field_takes_its_default_in_older_runs_and_exports(later):
     assert later_export(later, FORMAT_2, "new.jsonl").startswith("Wrote 1,000 rows")
     for old, new in zip(lines_of("old.jsonl"), lines_of("new.jsonl"), strict=True):
         pinned = None if old["left_bytes"] is None else 7
-        assert list(new)[: len(old)] == list(old)
+        promised = [name for name in TABLES["trials"].promised.split() if name in old]
+        assert list(new)[: len(promised)] == promised
         assert new == old | {"warm": True, "tags": [], "fused": None, "pinned_bytes": pinned}
     for source in ("needs", "needs.csv"):
         later_export(later, source, "needs.jsonl")

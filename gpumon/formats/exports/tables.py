@@ -136,8 +136,8 @@ TABLES = {
         "time_s kernel shape config status time_ms timing compile_ms pid gpu error trial worker "
         "spread_ms repeats cut_short checked tflops gb_per_s registers spill_bytes shared_bytes "
         "rss_bytes signal stack stderr left_bytes peak_bytes gpu_left_bytes gpu_peak_bytes "
-        "gpu_peak_exact throttled shard host contended timed_by first_ms cross_checked reused "
-        "objective score higher_is_better launches trimmed_bytes",
+        "gpu_peak_exact throttled shard host contended timed_by first_ms reused objective "
+        "score higher_is_better",
     ),
     "best": _of_records(
         "A row for the winner of each kernel and shape.",
