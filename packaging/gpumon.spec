@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from PyInstaller.utils.hooks import copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, copy_metadata
 
 installed = metadata.distribution("gpumon")
 package = Path(installed.locate_file("gpumon"))
@@ -26,10 +26,12 @@ modules = [
 
 analysis = Analysis(
     [str(package / "cli" / "frozen.py")],
-    hiddenimports=modules,
+    hiddenimports=[*modules, "cloudpickle"],
     datas=[
         *((str(package.parent / path), str(path.parent)) for path in files),
         *copy_metadata("nvidia-ml-py"),
+        # A job under --tune loads this into its own Python.
+        *collect_data_files("cloudpickle", include_py_files=True),
     ],
     # The first three belong to the user's Python, and amdsmi must be the one that matches ROCm.
     excludes=[

@@ -25,6 +25,10 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "run --max-rss 4G --restarts 10 -- python tune.py": (
             "Cap the script's workers, and restart it if a config crashes it."
         ),
+        "run --tune -- python train.py": "Tune the script's Triton kernels in gpumon's workers.",
+        "run --tune --kernel add --space BLOCK=256,1024 -- python train.py": (
+            "Try one kernel with values that it does not ship."
+        ),
         "run --winners sweep -- python train.py": "Use a run's winners in place of tuning again.",
         "run --gui -- env BEAM=2 python train.py": "Watch a tinygrad search in the window.",
     },

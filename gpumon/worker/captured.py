@@ -57,7 +57,7 @@ class LaunchSearch:
 
     def __init__(self, folder: Path, seed: int | None) -> None:
         self._folder, self._seed = folder, seed
-        self._launch: _Launch | None = None
+        self._launch: _Captured | None = None
         with contextlib.suppress(InputError):  # now, since a candidate's timeout may be short
             self._current()
 
@@ -86,12 +86,12 @@ class LaunchSearch:
         kernel = Kernel(launch.name, lambda *_: launch.case(index), [], [], None)
         return Point(kernel, launch.ask["shape"], launch.ask["configs"][index])
 
-    def _current(self) -> "_Launch":
+    def _current(self) -> "_Captured":
         try:
             folder, *about = json.loads((self._folder / "current").read_bytes())
             if not (self._launch and self._launch.folder.name == folder):
                 self._launch = None  # so that two are never held
-                self._launch = _Launch(self._folder / folder, *about)
+                self._launch = _Captured(self._folder / folder, *about)
         except Exception as error:
             raise InputError(f"a worker cannot load it: {failures.describe(error)}") from error
         return self._launch
@@ -131,7 +131,7 @@ class _Tensors:
                 memory.whole.untyped_storage().resize_(0)
 
 
-class _Launch:
+class _Captured:
     def __init__(self, folder: Path, first_id: int, name: str) -> None:
         self.folder, self.first_id, self.name = folder, first_id, name
         self.ask = json.loads((folder / "ask.json").read_bytes())
@@ -152,7 +152,7 @@ class _Launch:
     def case(self, index: int, is_checked: bool = True) -> Observed:
         tensors = self._held() or _Tensors(self.folder / "tensors", self._memories)
         self._held = weakref.ref(tensors)
-        call = _Call(self._parts, index, tensors)
+        call = _ConfigCall(self._parts, index, tensors)
         own = {"reset": call.reset, "output": call.output, "launch": self._parts["notes"][index]}
         if self.ask["reference"] is None or not is_checked:
             return Observed(call.run, **own)
@@ -170,7 +170,7 @@ class _Launch:
         return self._expected
 
 
-class _Call:
+class _ConfigCall:
     """One config's launch. The config's hook is timed, since the job calls it at every launch."""
 
     def __init__(self, parts: Json, index: int, tensors: _Tensors) -> None:

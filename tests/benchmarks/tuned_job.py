@@ -58,7 +58,7 @@ def run(folder):
         tuned = [*GPUMON, "run", "--tune", "--workers", "2", "--out", str(out), "--", *job]
         for command, times_s in [(job, plain_s), (tuned, tuned_s)][:: -1 if number % 2 else 1]:
             times_s.append(wall_s(command, standin))
-        assert Run(out).state.trials.statuses == {"ok": 54} and not Run(out).notices("in_place")
+        assert Run(out).state.trials.statuses == {"ok": 54} and not Run(out).notices("warning")
     plain, tuned = statistics.median(plain_s), statistics.median(tuned_s)
     yield f"@triton.autotune: {plain:.1f} s"
     yield f"--tune with 2 workers: {tuned:.1f} s, which is {tuned / plain:.2f} of that"

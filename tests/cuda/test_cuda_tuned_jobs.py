@@ -5,6 +5,8 @@ from pathlib import Path
 
 from support import GPU_1, Run, gpumon
 
+from gpumon.protocol.events import Trial
+
 JOB = """
 import os, torch, triton, triton.language as tl
 from triton import knobs
@@ -31,6 +33,15 @@ knobs.compilation.listener = lambda cache_hit, **_: print("compiled before:", ca
 bump[lambda meta: (1024 // meta["BLOCK"],)](torch.ones(1025, device="cuda")[1:])
 torch.cuda.synchronize()
 print(bump.best_config.kwargs)
+
+@triton.autotune([triton.Config({}, num_warps=n) for n in (1, 2)], [], do_bench=lambda *_, **k: 1)
+@triton.jit
+def huge(x):
+    tl.store(x, 1)
+
+filler = torch.empty(5 << 30, dtype=torch.int8, device="cuda")
+knobs.compilation.listener = None
+huge[(1,)](torch.empty(1 << 30, dtype=torch.int8, device="cuda"))
 """
 
 
@@ -41,8 +52,11 @@ def test_a_poisoned_context_costs_a_row_and_the_script_finds_the_winner_compiled
     done = gpumon("run", *options, "--out", "run", "--", sys.executable, "job.py", timeout=600)
     assert done.stdout == "compiled before: True\n{'BLOCK': 512}\n"
     run = Run("run")
-    statuses = {block: each.status for block, each in run.outcomes("BLOCK").items()}
-    assert statuses == {256: "failed", 64: "ok", 128: "ok", 512: "ok"}
-    [winner] = run.state.trials.winners()
+    tried = [
+        (each.candidate.config.get("BLOCK"), each.outcome.status) for each in run.events(Trial)
+    ]
+    assert tried == [(256, "failed"), *((block, "ok") for block in (64, 128, 512, None, None))]
+    assert "huge is tuned in place, since its tensors take 1,024 MiB" in done.stderr
+    winner, _ = run.state.trials.winners()
     assert winner.retimed and winner.trial.gpu == GPU_1 and 1.5 < winner.speedup < 2.5
     assert {gpu for gpu, *_ in cuda.claims()} == {1}

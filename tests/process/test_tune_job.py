@@ -113,14 +113,14 @@ def test_a_scripts_kernels_are_tuned_in_workers_and_it_goes_on_with_right_winner
         ("copy", 4, True): 2,
         ("copy", 5, True): 2,
     }
-    assert [each.message for each in run.notices("in_place")] == [
+    assert [each.message for each in run.notices("warning")] == [
         "copy is tuned in place, since Stubborn times its configs in a way of its own.",
         "copy is tuned in place, since it cannot be sent to a worker: "
         "TypeError: cannot pickle '_thread.lock' object.",
         "homesick is tuned in place, since no config worked in a worker: "
         "AssertionError: not at home.",
     ]
-    assert all(each.message in done.stderr for each in run.notices("in_place", "tuned"))
+    assert all(each.message in done.stderr for each in run.notices("warning", "tuned"))
     assert not any(map(psutil.pid_exists, workers))
 
 
@@ -207,7 +207,10 @@ def test_bad_options_are_refused_before_the_job_starts(options, said):
 def start_gated(*options):
     """Returns once the second key's last config is held in a worker."""
     command = [*GPUMON, "run", "--tune", "--workers", "1", "--out", "run", *options, *script(GATED)]
-    job = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
+    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a shell's & ignores it
+    job = subprocess.Popen(
+        command, stdout=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
+    )
     wait_for(Path("gate.reached").exists, 300)
     return job, psutil.Process(reached(".", "gate")), Run("run")
 

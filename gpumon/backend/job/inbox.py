@@ -119,7 +119,7 @@ class ProbeInbox:
             case messages.Warned() if message.kind not in self._warned:
                 self._warned.add(message.kind)
                 self._findings.post(finding(message.kind, ProbeWarning(message.message)))
-            case messages.Launch() | messages.LaunchKept() | messages.Launched():
+            case messages.Launch() | messages.LaunchKept() | messages.KernelLaunched():
                 self.on_launch(probe, message)
             case messages.WinnerTried():
                 self._winners.note(message.kernel, message.problem)

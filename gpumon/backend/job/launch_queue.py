@@ -18,6 +18,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from gpumon.backend import policy
 from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.allocators import ChosenGpu
 from gpumon.backend.sampling.gpu_watch import GpuWatch
@@ -40,7 +41,7 @@ _WARM_S = 30.0
 _POLL_S = 0.1
 
 
-class Ask(msgspec.Struct, frozen=True):
+class LaunchAsk(msgspec.Struct, frozen=True):
     key: str
     family: str
     """Asks of one family share ``ids`` ids, and no candidate of theirs is run twice."""
@@ -55,7 +56,7 @@ class Ask(msgspec.Struct, frozen=True):
     """None under Triton's interpreter."""
 
 
-class Answer(msgspec.Struct, frozen=True):
+class LaunchAnswer(msgspec.Struct, frozen=True):
     """Configs go by their places in the ask."""
 
     problem: str | None = None
@@ -87,9 +88,9 @@ class _LaunchPlan(Plan):
 
 
 @dataclasses.dataclass
-class _Sweep:
+class _LaunchSweep:
     folder: Path
-    ask: Ask
+    ask: LaunchAsk
     is_wanted: Callable[[], bool]
     schedule: Schedule
     began_s: float | None = None
@@ -108,8 +109,8 @@ class LaunchQueue:
         self._folder, self._reserve_ids = context.children.scratch / "launches", reserve_ids
         self.limits = context.request.limits
         self.pool: Pool | None = None
-        self._waiting: deque[_Sweep] = deque()
-        self._in_hand: _Sweep | None = None
+        self._waiting: deque[_LaunchSweep] = deque()
+        self._in_hand: _LaunchSweep | None = None
         self.families: dict[str, _Family] = {}
         self._latest: _Family | None = None
         self._cards: dict[str, ChosenGpu] = {}
@@ -126,6 +127,12 @@ class LaunchQueue:
     def is_idle(self) -> bool:
         return not (self._in_hand or self._waiting)
 
+    @property
+    def _is_tight(self) -> bool:
+        """Whether the job may soon need what the workers hold on a GPU."""
+        shares = ((self._gpus.used_bytes(e) or 0) / e.total_bytes for e in self._cards.values())
+        return max(shares, default=0) >= policy.WARN
+
     def note(self, event: Event) -> None:
         """Of this backend or an earlier one. Results belong to the launch last announced."""
         if isinstance(event, Notice) and event.kind == "launch" and event.code:
@@ -138,8 +145,8 @@ class LaunchQueue:
     def add(self, name: str, is_connected: Callable[[], bool]) -> None:
         folder, schedule = self._folder / Path(name).name, Schedule(self._context.request.trials)
         with contextlib.suppress(OSError):  # the job has stopped waiting
-            ask = msgspec.json.decode((folder / "ask.json").read_bytes(), type=Ask)
-            sweep = _Sweep(folder, ask, lambda: is_connected() and folder.exists(), schedule)
+            ask = msgspec.json.decode((folder / "ask.json").read_bytes(), type=LaunchAsk)
+            sweep = _LaunchSweep(folder, ask, lambda: is_connected() and folder.exists(), schedule)
             self._waiting.append(sweep)
         self._context.step_soon()
 
@@ -148,7 +155,7 @@ class LaunchQueue:
             if (sweep := self._in_hand) and sweep.schedule.finished:
                 self._answer(self._result(sweep))
             self._check_wanted()
-            if self.is_idle and time.monotonic() - self._idle_since_s > _WARM_S:
+            if self.is_idle and (time.monotonic() - self._idle_since_s > _WARM_S or self._is_tight):
                 self.dismiss()
             if self._waiting and not self._in_hand:
                 self._begin(self._waiting[0])
@@ -169,7 +176,7 @@ class LaunchQueue:
             yield
         except GpumonError as error:
             self.dismiss()
-            self._answer(Answer(str(error)))
+            self._answer(LaunchAnswer(str(error)))
 
     def _work(self, pool: Pool) -> None:
         context, sweep = self._context, self._in_hand
@@ -184,11 +191,13 @@ class LaunchQueue:
         if sweep and sweep.schedule.finished:
             context.step_soon()
 
-    def _begin(self, sweep: _Sweep) -> None:
+    def _begin(self, sweep: _LaunchSweep) -> None:
         ask, model = sweep.ask, next((each.name for each in self._cards.values()), None)
         if not sweep.is_wanted() or (ask.gpu and model not in (None, ask.gpu.name)):
             self._in_hand = self._waiting.popleft()
-            self._answer(Answer(f"the workers time on a {model}, and its GPU is another model"))
+            self._answer(
+                LaunchAnswer(f"the workers time on a {model}, and its GPU is another model")
+            )
             return
         self._cards |= {ask.gpu.uuid: ask.gpu} if ask.gpu else {}
         if (needed := (ask.python, ask.gpu and list(self._cards))) != self._pool_is_for:
@@ -209,7 +218,7 @@ class LaunchQueue:
             self.pool.limits, self._guard = self.limits, MemorySupervisor(self.pool)
         self.pool.results.schedule = sweep.schedule
 
-    def _announce(self, ask: Ask) -> _Family:
+    def _announce(self, ask: LaunchAsk) -> _Family:
         if not (family := self.families.get(ask.family)):
             label = zlib.crc32(group_key(ask.kernel, ask.shape).encode())
             twins = sum(each.label == label for each in self.families.values())
@@ -220,7 +229,7 @@ class LaunchQueue:
         self._context.recorder.notice("launch", message, code=code)
         return self.families[ask.family]
 
-    def _new_pool(self, sweep: _Sweep) -> Pool:
+    def _new_pool(self, sweep: _LaunchSweep) -> Pool:
         ask, device = sweep.ask, "auto" if sweep.ask.gpu else "interpreter"
         request = replace(self._context.request, python=ask.python, cwd=ask.cwd, device=device)
         context = dataclasses.replace(self._context, request=request, earlier=Header(request))
@@ -241,7 +250,7 @@ class LaunchQueue:
         if self._in_hand and not self._in_hand.is_wanted():
             raise GpumonError("the job has stopped waiting")
 
-    def _answer(self, answer: Answer) -> None:
+    def _answer(self, answer: LaunchAnswer) -> None:
         sweep, self._in_hand, self._idle_since_s = self._in_hand, None, time.monotonic()
         if sweep:
             with contextlib.suppress(OSError):  # the job then sees its folder go
@@ -250,7 +259,7 @@ class LaunchQueue:
             shutil.rmtree(sweep.folder, ignore_errors=True)
             self._context.step_soon()
 
-    def _result(self, sweep: _Sweep) -> Answer:
+    def _result(self, sweep: _LaunchSweep) -> LaunchAnswer:
         family, groups = self.families[sweep.ask.family], Groups()
         for event in family.results:
             groups.apply(event)
@@ -260,12 +269,12 @@ class LaunchQueue:
         if not (winner := group.winner()):
             error = next((each.error for each in outcomes.values() if each.error), "")
             fatal = [n for n, each in outcomes.items() if each.status in ("crashed", "timeout")]
-            return Answer(f"no config worked in a worker: {error}", fatal=fatal)
+            return LaunchAnswer(f"no config worked in a worker: {error}", fatal=fatal)
         times_ms = {n: each.time_ms for n, each in outcomes.items() if each.status == "ok"}
         best = winner.trial.candidate.id - family.first_id
         times_ms[best] = winner.time_ms
         self._context.recorder.notice("tuned", _in_words(winner, len(outcomes), len(times_ms)))
-        return Answer(None, best, [times_ms.get(n) for n in range(len(sweep.ask.configs))])
+        return LaunchAnswer(None, best, [times_ms.get(n) for n in range(len(sweep.ask.configs))])
 
 
 def _in_words(winner: Winner, tried: int, worked: int) -> str:

@@ -136,7 +136,7 @@ class LaunchKept(Message, frozen=True):
     is_tuned: bool
 
 
-class Launched(Message, frozen=True):
+class KernelLaunched(Message, frozen=True):
     """Under --kernel, once for each kernel."""
 
     kernel: str
@@ -146,7 +146,7 @@ class MessagesDropped(Message, frozen=True, tag="dropped"):
     count: int
 
 
-OfLaunch = Launch | LaunchKept | Launched
+OfLaunch = Launch | LaunchKept | KernelLaunched
 FromProbe = (
     ProbeHello
     | OfLaunch

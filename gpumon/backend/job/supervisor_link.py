@@ -13,7 +13,7 @@ from gpumon.protocol.supervision import FromSupervisor, Say, ToSupervisor
 
 _SAID = (
     *("restart_job", "no_restart", "replay", "dropped", "limit", "kill"),
-    *("alert_failed", "disk", "moved", "shortage", "winners", "tuned", "in_place"),
+    *("alert_failed", "disk", "moved", "shortage", "winners", "tuned"),
 )
 
 

@@ -15,7 +15,9 @@ from gpumon.backend.sampling.allocators import Holder
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.tuning import await_exits
+from gpumon.findings.kinds import finding
 from gpumon.findings.words.host import Fate
+from gpumon.findings.words.jobs import ProbeWarning
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Reply
 from gpumon.protocol.endings import RunEnding
@@ -136,17 +138,17 @@ class TunedJob(WrappedJob):
         match message:
             case messages.Launch(folder):
                 self._launches.add(folder, lambda: probe in self._probes.connected)
-            case messages.Launched(kernel):
+            case messages.KernelLaunched(kernel):
                 self._launched.add(kernel)
             case messages.LaunchKept(kernel, reason, is_tuned) if message not in self._said:
                 self._said.add(message)
                 fate = "is tuned in place" if is_tuned else "is not tuned over --space"
-                words = f"{kernel} {fate}, since {reason.rstrip('.')}."
-                self._recorder.notice("in_place", words, f"{kernel} {fate}")
+                words = ProbeWarning(f"{kernel} {fate}, since {reason.rstrip('.')}.")
+                self._context.findings.post(finding(f"--tune {len(self._said)}", words))
 
     def _finish(self, state: State, ending: RunEnding, reason: str | None = None) -> None:
         if words := self._what_was_missed() if state == "finished" else None:
-            self._recorder.notice("in_place", words, "nothing to tune")
+            self._context.findings.post(finding("--tune", ProbeWarning(words)))
         super()._finish(state, ending, reason)
 
     def _what_was_missed(self) -> str | None:

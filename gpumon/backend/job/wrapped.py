@@ -1,15 +1,12 @@
-"""A job under `gpumon run`: probes report from inside it, and it can be started again.
+"""A job under `gpumon run`: how it ends, and whether it is started again.
 
 The job is the supervisor's child, not the backend's, so it goes on if the backend dies. The
 supervisor says when it starts and ends, and starts it again if the backend's ``Decision`` says so.
 """
 
-import contextlib
 import math
-import os
 import signal
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -17,21 +14,15 @@ from msgspec.structs import replace
 from gpumon.backend import policy
 from gpumon.backend.context import RunContext
 from gpumon.backend.job import exits, restarts
-from gpumon.backend.job.attached import AttachedJob
-from gpumon.backend.job.inbox import ProbeInbox
 from gpumon.backend.job.ledger import Author
-from gpumon.backend.job.output import JobOutput
-from gpumon.backend.job.supervisor_link import SupervisorLink
+from gpumon.backend.job.probed import ProbedJob
 from gpumon.backend.recorder import Freed
-from gpumon.backend.sampling.allocators import Holder
 from gpumon.findings.words.host import AtLimit
-from gpumon.formats.tuner_logs.entries import Entry, LoggedTrial
 from gpumon.protocol import commands, supervision
 from gpumon.protocol.commands import Reply
 from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import JobEnded
-from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE
-from gpumon.sensors import memory_files, processes
+from gpumon.sensors import processes
 from gpumon.units import format_duration, format_size
 
 _HELLO_PATIENCE_S = 10.0
@@ -55,18 +46,11 @@ class _Restart:
     code: str | None
 
 
-class WrappedJob(AttachedJob):
+class WrappedJob(ProbedJob):
     def __init__(
         self, context: RunContext, supervisor: int, probe_socket: int, outputs: list[int]
     ) -> None:
-        context.children.restore_scratch()
-        super().__init__(context, context.children.scratch / REPLAY_FILE)
-        self._supervisor = SupervisorLink(supervisor, self._recorder, self._on_supervisor)
-        self._inbox = ProbeInbox(
-            context, probe_socket, self.monitor, self.gpus, self._ledger, self._adopt
-        )
-        self._probes, self._retirer = self._inbox.probes, self._inbox.retirer
-        self._streams = [JobOutput(each, context, self._add_logged) for each in outputs]
+        super().__init__(context, supervisor, probe_socket, outputs)
         self._restarts, self._squeeze = restarts.Restarts(self._job.restarts), restarts.Squeeze()
         self._restart: _Restart | None = None
         self._exited: supervision.JobExited | None = None
@@ -78,10 +62,6 @@ class WrappedJob(AttachedJob):
         self._has_declined = False
         self._gone_s: dict[int, float] = {}
         self._polled_s = time.monotonic()
-
-    def begin(self) -> None:
-        self._plan("wrapped")
-        self._retirer.publish()
 
     def step(self) -> float:
         # A shell dies at once of a signal that its children may need a while for.
@@ -103,12 +83,6 @@ class WrappedJob(AttachedJob):
             self._inbox.check_hello()
         self._inbox.report_counts(now=False)
 
-    def holders(self) -> Sequence[Holder]:
-        return [probe for probe in self._probes.connected if probe.allocators]
-
-    def printed_bytes(self) -> int | None:
-        return self._recorder.printed_bytes
-
     def handle_command(self, command: commands.Command) -> Reply:
         match command:
             case commands.RestartJob():
@@ -129,13 +103,6 @@ class WrappedJob(AttachedJob):
                 return Reply(True, f"{reply.message} The count applies from the next restart-job.")
         return reply
 
-    def _open_memory(self, targets: memory_files.Targets) -> memory_files.Opened:
-        if self._supervisor.is_gone:
-            return memory_files.open_each(targets)
-        opened = memory_files.await_handover(address := self._context.children.scratch / "memory")
-        self._supervisor.send(supervision.OpenMemory(targets, str(address)))
-        return opened
-
     def _is_lingering(self) -> bool:
         return time.monotonic() < (self._kill_at_s or 0) and bool(self._signaller.everyone())
 
@@ -155,59 +122,6 @@ class WrappedJob(AttachedJob):
             case supervision.JobExited():
                 self._exited = message
         self._context.step_soon()
-
-    def _restore_files(self) -> None:
-        """Those that the job's probes need, if the temp folder has been cleaned."""
-        scratch = self._context.children.scratch
-        if not self._context.children.has_scratch:
-            return
-        if not (scratch / REPLAY_FILE).exists():  # first: a probe waits for it only until the next
-            self._ledger.write_replay(is_new_start=False)
-        if not (scratch / CONTROL_FILE).exists():
-            self._retirer.publish()
-        if not (scratch / PROBE_SOCKET).exists():
-            with contextlib.suppress(OSError):
-                self._probes.listen_again(scratch / PROBE_SOCKET)
-
-    def _record_output(self) -> None:
-        if any(stream.unreported for stream in self._streams):
-            self._probes.drain()  # they may have told of a secret
-        self._recorder.output(self._logger.source, "".join(each.take() for each in self._streams))
-
-    def _hear_out(self) -> None:
-        self._probes.drain()
-        for stream in self._streams:
-            stream.finish()
-        self._record_output()
-        self._recorder.last_output(self._logger.source)
-
-    def _add_logged(self, entries: list[Entry]) -> None:
-        if entries:
-            self._probes.drain()  # a tuner is hooked before it prints, but we may hear of it later
-        super()._add_logged([entry for entry in entries if not self._is_probed(entry)])
-
-    def _is_probed(self, entry: Entry) -> bool:
-        return (
-            isinstance(entry, LoggedTrial)
-            and entry.tuner in self._inbox.hooked
-            and entry.is_candidate
-        )
-
-    def _adopt(self, pid: int) -> None:
-        """One whose parent ended before it was seen is still the job's, if it bears our mark."""
-        tree = self.monitor.tree
-        if pid not in tree.members and self._is_root_gone():  # it can speak before its supervisor
-            root = processes.read_process(pid)
-            while root and root.parent_pid != self._supervisor.pid:
-                root = processes.read_process(root.parent_pid)
-            if root:
-                self._take_root(root.pid, root.start_ticks)
-        if pid not in tree.members:
-            tree.discover()
-        process = None if pid in tree.members else processes.read_process(pid)
-        mark = b"GPUMON_PROBE=" + os.fsencode(self._context.children.scratch / PROBE_SOCKET)
-        if process and mark in processes.read_environment(pid):
-            tree.add_stray(process)
 
     def _failure(self, why: str) -> restarts.Failure:
         pid = self._logger.pid

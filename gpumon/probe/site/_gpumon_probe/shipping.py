@@ -51,7 +51,7 @@ class Unmovable(Exception):
     """Why a launch cannot go to a worker."""
 
 
-class Memory:
+class Storage:
     """One storage. Its copy is as far past a multiple of 256, since compilers use alignment."""
 
     def __init__(self, start: int, size: int, padding: int, device: str) -> None:
@@ -64,7 +64,7 @@ class Memory:
         return torch.empty(self.padding + self.size, dtype=torch.uint8, device=self.device)
 
 
-def _view(memory: Memory, dtype: Any, offset: int, *layout: Any) -> Any:
+def _view(memory: Storage, dtype: Any, offset: int, *layout: Any) -> Any:
     offset += memory.padding // dtype.itemsize
     return memory.whole.new_empty(0, dtype=dtype).set_(
         memory.whole.untyped_storage(), offset, *layout
@@ -121,11 +121,11 @@ def _blank(kind: type) -> Any:
     return object.__new__(kind)
 
 
-class _Packer(_cloudpickle.Pickler):  # type: ignore[name-defined,misc]
+class _LaunchPacker(_cloudpickle.Pickler):  # type: ignore[name-defined,misc]
     def __init__(self, file: IO[bytes], device: str) -> None:
         super().__init__(file)
         self._device = device
-        self.storages: dict[tuple[int, int], tuple[Memory, Any]] = {}
+        self.storages: dict[tuple[int, int], tuple[Storage, Any]] = {}
         self.size_bytes = 0
         self._names: set[str] = set()
         """All that the code so far mentions."""
@@ -165,7 +165,7 @@ class _Packer(_cloudpickle.Pickler):  # type: ignore[name-defined,misc]
             seen |= self._names
         return due
 
-    def _memory_of(self, tensor: Any) -> Memory:
+    def _memory_of(self, tensor: Any) -> Storage:
         if tensor.device.type not in ("cpu", "cuda") or "Fake" in type(tensor).__name__:
             raise Unmovable(f"it has a {type(tensor).__name__} on {tensor.device}")
         storage = tensor.untyped_storage()
@@ -174,7 +174,7 @@ class _Packer(_cloudpickle.Pickler):  # type: ignore[name-defined,misc]
             if any(a < address + size and address < a + n for a, n in self.storages):
                 raise Unmovable("two of its tensors overlap, and neither is a view of the other")
             device = self._device if tensor.is_cuda else "cpu"
-            memory = Memory(self.size_bytes, size, address % _ALIGNMENT, device)
+            memory = Storage(self.size_bytes, size, address % _ALIGNMENT, device)
             self.storages[place], self.size_bytes = (memory, storage), self.size_bytes + size
         return self.storages[place][0]
 
@@ -185,7 +185,7 @@ def pack(launch: object, folder: str, device: str) -> None:
         if module.__name__ in sys.modules:
             _cloudpickle.register_pickle_by_value(module)
     with open(os.path.join(folder, _CODE), "wb") as file:
-        packer = _Packer(file, device)
+        packer = _LaunchPacker(file, device)
         packer.dump(launch)
         while attributes := packer.attributes_due():
             packer.dump(attributes)
@@ -205,7 +205,7 @@ def pack(launch: object, folder: str, device: str) -> None:
                 file.write((ctypes.c_char * len(chunk)).from_address(chunk.data_ptr()))
 
 
-def unpack(folder: str) -> tuple[Any, list[Memory]]:
+def unpack(folder: str) -> tuple[Any, list[Storage]]:
     """The launch, and the memory behind its tensors, which is yet to be filled."""
     with open(os.path.join(folder, _CODE), "rb") as file:
         unpickler = pickle.Unpickler(file)

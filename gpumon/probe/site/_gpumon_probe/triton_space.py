@@ -17,7 +17,7 @@ from typing import Any
 
 from . import channel, replay, triton_tuner, triton_workers, winners, wrapping
 from .shipping import ASKED
-from .triton_tuner import Tuning
+from .triton_tuner import KeyTuning
 from .triton_workers import Call, configured, named
 from .values import Json
 from .wrapping import Function
@@ -52,7 +52,7 @@ def _run(run: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
     *layers, innermost = winners.layers(self)
     if (name := innermost.fn.__name__) not in _seen:
         _seen.add(name)
-        channel.send("launched", kernel=name)
+        channel.send("kernel_launched", kernel=name)
     is_inside = getattr(_thread, "is_inside", False) or triton_workers.is_benching()
     is_above = any(hasattr(each, "configs") for each in layers[1:])
     if name != _name or is_inside or is_above or kwargs.get("warmup"):
@@ -96,7 +96,7 @@ def _is_part_of_key(value: Any) -> bool:
     return isinstance(value, (int, str)) or type(value).__name__ in ("dtype", "constexpr")
 
 
-def _tune(kernel: Any, tuner: Any, tuning: Tuning, call: Call) -> tuple[Any, Any] | None:
+def _tune(kernel: Any, tuner: Any, tuning: KeyTuning, call: Call) -> tuple[Any, Any] | None:
     known = [*kernel.arg_names, *_OPTIONS]
     if unknown := [name for name in _space if name not in known]:
         scalars = [n for n in kernel.arg_names if not hasattr(named(kernel, call).get(n), "dtype")]

@@ -26,7 +26,7 @@ class Worst(list[float]):
         return True
 
 
-class Tuning:
+class KeyTuning:
     """What is the same for all the configs that are timed for one shape, on one device."""
 
     def __init__(self, about: Json, digest: str | None, notes: LaunchNotes) -> None:
@@ -64,7 +64,7 @@ class _Kernel:
         self.timing = "interpreted" if self.is_interpreted else "measured"
         self.skips = 0
         self.digest = None
-        self.last_tuning: dict[object, Tuning] = {}
+        self.last_tuning: dict[object, KeyTuning] = {}
         with contextlib.suppress(ValueError):  # an empty cell of a closure; it can be reported
             source = triton_source.spell_kernel(kernel)
             self.digest = replay.digest("triton", wrapping.version_of("triton"), own_key, source)
@@ -101,7 +101,7 @@ def _kernel_of(tuner: Any) -> _Kernel:
     return _kernels[tuner]
 
 
-def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> Tuning:
+def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> KeyTuning:
     """By the arguments with these names, or the key under which the tuner files its winner."""
     kernel = _kernel_of(tuner)
     if names is None:  # Triton 3.1 has only their places
@@ -120,7 +120,7 @@ def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> Tu
         short = [dtype.rpartition(".")[2] for dtype in dtypes]
         shape.setdefault("dtype", short[0] if len(set(short)) == 1 else ",".join(short))
     about = label("triton", None, kernel.name, shape, {}, device)
-    tuning = Tuning(about, replay.digest(kernel.digest, spelled, device_key), LaunchNotes(tuner))
+    tuning = KeyTuning(about, replay.digest(kernel.digest, spelled, device_key), LaunchNotes(tuner))
     if spelled:  # else it may hold one of the job's tensors
         kernel.last_tuning = {filed_under: tuning}
     return tuning

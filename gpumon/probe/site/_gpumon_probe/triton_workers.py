@@ -11,7 +11,7 @@ from typing import Any
 
 from . import channel, handover, replay, triton_tuner, values, wrapping
 from .shipping import Unmovable
-from .triton_tuner import Tuning, Worst
+from .triton_tuner import KeyTuning, Worst
 from .values import Json
 from .wrapping import Function
 
@@ -42,7 +42,7 @@ def configured(names: Sequence[str], call: Call, settings: Json) -> Call:
 
 
 def tune(
-    kernel: Any, tuning: Tuning, call: Call, configs: list[Any], tuner: Any = None, **plan: Any
+    kernel: Any, tuning: KeyTuning, call: Call, configs: list[Any], tuner: Any = None, **plan: Any
 ) -> Json:
     """The workers' answer, in which ``best`` is None if the launch is left to the job.
 
