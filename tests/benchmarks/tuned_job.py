@@ -13,10 +13,14 @@ import time
 from support import GPUMON, Run, build_cuda
 
 ROUNDS = int(os.environ.get("ROUNDS", 2))
+TILES = {
+    "tiles of 64 to 256, as in Triton's tutorial": "[64, 128, 256], [64, 128, 256], [32, 64]",
+    "tiles of 32 to 128, which compile quickly": "[32, 64, 128], [32, 64, 128], [32, 64]",
+}
 JOB = """
 import itertools, torch, triton, triton.language as tl
 
-GRID = itertools.product([32, 64, 128], [32, 64, 128], [32, 64], [2, 3, 4])
+GRID = itertools.product(TILES, [2, 3, 4])
 CONFIGS = [triton.Config({"BM": m, "BN": n, "BK": k}, num_stages=s) for m, n, k, s in GRID]
 
 @triton.autotune(CONFIGS, key=["n"])
@@ -47,18 +51,20 @@ def wall_s(command, standin):
 
 
 def run(folder):
-    (folder / "job.py").write_text(JOB)
     (folder / "gpus").write_text("gpu 0 name=H100 total=16G\n")
     libraries = str(build_cuda(folder))
     standin = dict.fromkeys(("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"), libraries)
     standin |= {"LD_PRELOAD": f"{libraries}/libcuda.so.1", "STANDIN_GPUS": str(folder / "gpus")}
-    job, plain_s, tuned_s = [sys.executable, str(folder / "job.py")], [], []
-    for number in range(ROUNDS):
-        out = folder / f"run-{number}"
-        tuned = [*GPUMON, "run", "--tune", "--workers", "2", "--out", str(out), "--", *job]
-        for command, times_s in [(job, plain_s), (tuned, tuned_s)][:: -1 if number % 2 else 1]:
-            times_s.append(wall_s(command, standin))
-        assert Run(out).state.trials.statuses == {"ok": 54} and not Run(out).notices("warning")
-    plain, tuned = statistics.median(plain_s), statistics.median(tuned_s)
-    yield f"@triton.autotune: {plain:.1f} s"
-    yield f"--tune with 2 workers: {tuned:.1f} s, which is {tuned / plain:.2f} of that"
+    for name, tiles in TILES.items():
+        (folder / "job.py").write_text(JOB.replace("TILES", tiles))
+        job, plain_s, tuned_s = [sys.executable, str(folder / "job.py")], [], []
+        for number in range(ROUNDS):
+            out = tempfile.mkdtemp(dir=folder)
+            tuned = [*GPUMON, "run", "--tune", "--workers", "2", "--out", out, "--", *job]
+            for command, times_s in [(job, plain_s), (tuned, tuned_s)][:: -1 if number % 2 else 1]:
+                times_s.append(wall_s(command, standin))
+            assert Run(out).state.done == 54 and not Run(out).notices("warning")
+        plain, tuned = statistics.median(plain_s), statistics.median(tuned_s)
+        compiles_ms = [each.outcome.compile_ms for each in Run(out).state.trials.latest]
+        yield f"{name} (a compile takes {statistics.mean(compiles_ms) / 1000:.2f} s):"
+        yield f"  plain {plain:.1f} s, --tune with 2 workers {tuned:.1f} s: {tuned / plain:.2f}"

@@ -26,7 +26,7 @@ _POLL_S = 0.02
 
 
 def ask(key: str, about: Json, launch: object, is_interpreted: bool) -> Json:
-    """``backend/job/launch_queue.py`` has the ask's and the answer's fields. May be ``Unmovable``."""
+    """Raises ``Unmovable``. The fields of both are in ``backend/job/launch_queue.py``."""
     _require_gpumon()
     with contextlib.suppress(FileExistsError):
         os.mkdir(_FOLDER)
