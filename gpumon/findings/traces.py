@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 
 from gpumon.findings.kinds import finding
 from gpumon.findings.log import FindingLog
@@ -20,24 +20,22 @@ from gpumon.state.findings import Findings
 _MISSED_SAMPLES = 10
 
 
-def judge_traces(
-    times_s: Sequence[float],
-    columns: Mapping[str, Sequence[float]],
+def judge_trace(
+    name: str,
+    readings: Iterable[tuple[float, float]],
+    end_s: float,
     limit_bytes: int | None,
     metric: str = metrics.TRACE,
 ) -> Iterator[Event]:
-    """A column at a time. NaN is no reading, and ``limit_bytes`` applies to each column alone."""
-    for name, values in columns.items():
-        known = [pair for pair in zip(times_s, values, strict=True) if not math.isnan(pair[1])]
-        if known:
-            column = _JudgedColumn(name, limit_bytes)
-            for time_s, value in known:
-                column.add(time_s, value)
-            steps = [later[0] - each[0] for each, later in itertools.pairwise(known)] or [0]
-            has_ended = times_s[-1] - known[-1][0] > _MISSED_SAMPLES * statistics.median(steps)
-            column.finish(times_s[-1], has_ended)
-            yield from column.events
-            yield Judged(times_s[-1], {metric: {name: verdict_of(column.detector)}})
+    """Of times and sizes, in a log that goes on until ``end_s``. NaN is no reading."""
+    if known := [pair for pair in readings if not math.isnan(pair[1])]:
+        column = _JudgedColumn(name, limit_bytes)
+        for time_s, value in known:
+            column.add(time_s, value)
+        steps = [later[0] - each[0] for each, later in itertools.pairwise(known)] or [0]
+        column.finish(end_s, end_s - known[-1][0] > _MISSED_SAMPLES * statistics.median(steps))
+        yield from column.events
+        yield Judged(end_s, {metric: {name: verdict_of(column.detector)}})
 
 
 class _JudgedColumn:
@@ -69,11 +67,9 @@ class _JudgedColumn:
         if self._leak:
             self._log.post(self._found(self._leak, active=not has_ended), is_last=True)
 
-    def _forecast(self, leak: Leak) -> Forecast | None:
-        rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
-        return Forecast(leak.peak_bytes, *rates, self._limit_bytes) if self._limit_bytes else None
-
     def _found(self, leak: Leak, active: bool = True) -> Found:
+        rates = (leak.bytes_per_s, leak.low_bytes_per_s, leak.high_bytes_per_s)
+        limit_bytes = self._limit_bytes
         evidence: Evidence = {"since_s": leak.since_s, "level_bytes": round(leak.level_bytes)}
         return finding(
             self._name,
@@ -81,6 +77,6 @@ class _JudgedColumn:
             evidence,
             active=active,
             bytes_per_s=leak.bytes_per_s,
-            forecast=self._forecast(leak),
+            forecast=Forecast(leak.peak_bytes, *rates, limit_bytes) if limit_bytes else None,
             level="alarm" if self._is_alarm else "note",
         )

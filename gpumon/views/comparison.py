@@ -221,6 +221,8 @@ def _may_be_unlike(change: Change) -> bool:
     in_a, in_b = change.groups
     if not (in_a and in_b and change.a and change.b) or change.share is None:
         return False
+    if any(each.trial.outcome.objective for each in (change.a, change.b)):
+        return False  # what both tried is ranked by time, and these winners are not
     return not (has_kept(in_a, change.b) and has_kept(in_b, change.a))
 
 
@@ -301,13 +303,13 @@ class Comparison:
             change = f"{of_b / of_a - 1:+.0%}" if of_a and of_b and of_a != of_b else ""
             return [title, show(of_a), show(of_b), change]
 
-        sides = (self.a, self.b)
+        sides, kind = (self.a, self.b), memory.title(self.a.state, self.b.state).lower()
         rows = [
             ["State", *(side.state.state for side in sides), ""],
             row("Duration", "duration_s", format_duration),
             ["Trials", *(wording.count_statuses(side.state) or "–" for side in sides), ""],
             row("Failures", "failures", "{:,}".format) if self.changes else [],
-            row("Peak host memory", "peak_host_bytes", format_size),
+            row(f"Peak {kind}", "peak_host_bytes", format_size),
             row("Peak GPU memory", "peak_gpu_bytes", format_size),
             ["Leak", *(side.leak_text() for side in sides), row("", "leak_bytes_per_s", str)[3]],
             *([label, a or "–", b or "–", ""] for label, (a, b) in self.differences().items()),

@@ -18,6 +18,12 @@ _ROLE_ORDER = {"main": -1, "worker": 0, "spare": 1, "compiler": 2, "backend": 3}
 _whole = "{:,.0f}".format
 
 
+def title(*states: RunState) -> str:
+    """Of the RSS curves. The columns of another tool's log are among them, and may be a GPU's."""
+    has_columns = any(metric == metrics.TRACE for state in states for metric, _ in state.verdicts)
+    return "Memory" if has_columns else "Host memory"
+
+
 def beside_peak(state: RunState) -> str:
     """What follows the host's peak: its limit, and the peak of each metric that has a label."""
     text = f" of {format_size(state.limit_bytes)}" if state.limit_bytes else ""

@@ -20,7 +20,7 @@ from gpumon.findings.kinds import (
 )
 from gpumon.findings.log import FindingLog, terminal_line
 from gpumon.findings.lookups import Lookups
-from gpumon.findings.traces import judge_traces
+from gpumon.findings.traces import judge_trace
 from gpumon.findings.words import caps, host, jobs, leaks
 from gpumon.protocol import events as p
 from gpumon.protocol.limits import Limits
@@ -87,7 +87,7 @@ def test_growth_that_will_reach_a_limit_is_an_alarm_in_half_of_the_time(shape, s
     on_host, on_gpu = Watched().play(sizes), Watched()
     for size in sizes:
         on_gpu.hold(100, size)
-    column = judge_traces(range(seconds), {"a": [size * MIB for size in sizes]}, 2000 * MIB)
+    column = judge_trace("a", enumerate(size * MIB for size in sizes), seconds - 1, 2000 * MIB)
     in_file = [each for each in column if isinstance(each, p.Found) and each.level == "alarm"]
     for alarms in (on_host.alarms, on_gpu.alarms, in_file):
         assert alarms[0].alarm_s <= seconds / 2
@@ -126,7 +126,7 @@ def test_a_cache_is_a_calm_note_and_then_no_leak():
 @pytest.mark.parametrize(("limit_bytes", "by_s"), [(None, 1300), (64 * GIB, 1300), (2**43, 90000)])
 def test_a_slow_leak_is_an_alarm_in_the_end_and_later_the_more_room_it_has(limit_bytes, by_s):
     times_s = range(0, by_s, 5 if by_s < 2000 else 60)
-    events = judge_traces(times_s, {"a": [GIB + 500_000 * t for t in times_s]}, limit_bytes)
+    events = judge_trace("a", [(t, GIB + 500_000 * t) for t in times_s], times_s[-1], limit_bytes)
     *_, last = (each for each in events if isinstance(each, p.Found))
     assert 0.9 * by_s < last.alarm_s < by_s
 

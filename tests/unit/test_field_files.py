@@ -10,8 +10,11 @@ from imports_support import Opened
 from support import LOGS, MIB
 
 from gpumon.errors import InputError
+from gpumon.formats.exports.charts import sheet
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Step
+from gpumon.sources.opening import open_source
+from gpumon.views.comparison import Comparison
 
 FIELD = LOGS.parent / "field"
 ROUNDS = 5
@@ -67,6 +70,13 @@ def test_a_gpu_log_without_memory_says_so_and_gives_its_peaks():
         ("rss,steps,fds,remark", "9000000,{n}0000000,{n},fine", ["rss"]),
         ("disk (MB/s),heap_kb,load", "{n},9000,55%", ["heap_kb"]),
         ("used,busy,power", "900 MiB,55 %,100.5 W", ["used"]),
+        ("rss_mb,read_bytes,bytes_sent,mem_faults", "9" + ",{n}0000000" * 3, ["rss_mb"]),
+        ("main_bytes,worker", "9000000,8000000", ["main_bytes", "worker"]),
+        (
+            "date_parser,tiny,page,power_mw",
+            "9000000,500000,8192,250000",
+            ["date_parser", "tiny", "page"],
+        ),
     ],
 )
 def test_only_sizes_are_judged(path, header, row, kept):
@@ -74,6 +84,19 @@ def test_only_sizes_are_judged(path, header, row, kept):
     log = Opened(path, f"time_s,{header}\n{rows}")
     assert list(peaks(log)) == kept and not log.findings
     assert all(repr(name) in notes(log) for name in header.split(",") if name not in kept)
+
+
+def test_a_gpu_s_load_does_not_tell_rows_apart_and_a_rank_in_any_order_does(path):
+    rng = random.Random(1)
+    rows = "".join(f"{n},900,{rng.randint(20, 99)},{rng.randrange(4)}\n" for n in range(400))
+    log = Opened(path, f"time_s,mem_mb,gpu,rank\n{rows}")
+    assert sorted(peaks(log)) == [f"mem_mb of rank {rank}" for rank in range(4)]
+
+
+@pytest.mark.parametrize("names", ["date,clock", "day,time"])
+def test_one_half_of_a_time_may_have_any_name(path, names):
+    log = Opened(path, f"{names},rss_mb\n2026-03-02,23:59:00,9\n2026-03-04,00:01:00,9\n")
+    assert log.state.time_s == 86_520 and not log.warnings
 
 
 def test_sizes_that_may_be_ps_s_kilobytes_get_a_note(path):
@@ -100,6 +123,7 @@ DMON_DT = "#Date       Time        gpu    fb  bar1\n#YYYYMMDD   HH:MM:SS    Idx 
 GPU_LOGS = {
     "bursts": turns("timestamp, memory.used [MiB]", "{smi}, {used} MiB"),
     "slow bursts": turns("timestamp, memory.used [MiB]", "{smi}, {used} MiB", gap_ms=120),
+    "hardly a pause": turns("timestamp, memory.used [MiB]", "{smi}, {used} MiB", gap_ms=240),
     "no clock, one header": turns("memory.used [MiB]", "{used} MiB"),
     "a header each time": turns("memory.used [MiB]", "{used}", before="{header}"),
     "date each time": turns("memory.used [MiB]", "{used}", before="{now:%c}\n{header}"),
@@ -121,6 +145,11 @@ def test_a_leak_on_one_of_four_gpus_is_found(path, name):
     log = Opened(path, GPU_LOGS[name])
     assert gpu_peaks(log) == [300, 1776, 2300, 3300] and log.state.time_s == 119
     assert log.findings == [("leak", "GPU 1", True)] and "damaged" not in notes(log)
+
+
+def test_one_reading_of_several_gpus(path):
+    text = turns("timestamp, memory.used [MiB]", "{smi}, {used} MiB", seconds=1)
+    assert gpu_peaks(Opened(path, text)) == [300, 1300, 2300, 3300]
 
 
 def test_a_lost_row_does_not_swap_the_gpus_for_good(path):
@@ -165,6 +194,11 @@ PROCESS_LOGS = {
     "a header each time": turns(f"pid, {APPS}", "410{gpu}, {used} MiB", before="{header}"),
     "no header": turns("", "{smi}, 410{gpu}, python, {used} MiB"),
     "one process on four GPUs": turns(f"timestamp, pid, {APPS}", "{smi}, 4101, {used} MiB"),
+    "commas in a name": turns(f"pid, name, {APPS}", "410{gpu}, /opt/a --h=0,i,1, {used} MiB"),
+    "pmon, spaces in a name": turns("# gpu  pid  fb  command", "0  410{gpu}  {used}  Web Content"),
+    "pmon, a header now and then": turns("# gpu pid fb", "0 410{gpu} {used}").replace(
+        "0 4101 1500", "# gpu pid fb\n0 4101 1500"
+    ),
     "pmon": turns("# gpu  pid  type  fb  command", "0  410{gpu}  C  {used}  python\n1  -  -  -  -"),
 }
 
@@ -175,6 +209,12 @@ def test_the_process_that_leaks_on_a_gpu_is_named(path, name):
     assert list(peaks(log).values()) == [300, 1776, 2300, 3300]
     assert log.state.time_s == pytest.approx(119, abs=0.01) and "damaged" not in notes(log)
     assert [(each["kind"], each["pid"]) for each in log.report["findings"]] == [("leak", 4101)]
+    assert all("GPU" in each for each in peaks(log)) and "Host" not in sheet("", log.state, None)
+
+
+def test_pmon_without_memory_is_refused_with_a_remedy(path):
+    with pytest.raises(InputError, match="pmon needs -s m"):
+        Opened(path, "# gpu  pid  type  sm  command\n0  4101  C  90  python\n")
 
 
 @pytest.mark.parametrize(
@@ -199,6 +239,7 @@ def test_mprof_s_children_and_calls(path):
         lines += [f"CHLD 4102 20.000000 {1776418200 + second}.1040"] * (10 < second < 20)
     lines += ["MEM 0.000000 1776418320.1000"]
     lines += ["FUNC __main__.load 20.5 1776418201.0 50.5 1776418202.0 0"] * 2
+    lines[1:1] = ["FUNC __main__.f 20.5 1776418201.0 20.5 1776418202.0 0"] * 500
     log = Opened(path, "\n".join([*lines, ""]))
     processes = [(each["pid"], each["peak_rss_bytes"] / MIB) for each in log.report["processes"]]
     assert processes == [(None, 80.5), (4101, 526), (4102, 20)] and log.state.time_s == 120
@@ -272,6 +313,7 @@ def test_t4_results(path):
     [
         ("energy", 39, "lowest 'energy'"),
         ("GFLOPS/W", 30, "highest 'GFLOPS/W'"),
+        ("energy_j", 39, "lowest 'energy_j'"),
         ("wear", 39, "lower is better is a guess"),
         (["energy", "time"], 39, "first of 2 objectives"),
         ("unrecorded", 0, "rank last, by their time"),
@@ -279,7 +321,9 @@ def test_t4_results(path):
 )
 def test_kernel_tuner_s_own_objective_chooses_the_winner(path, is_t4, objective, best, note):
     figures = [
-        {"time": 1.0 + x, "energy": 50 - x, "wear": -x, "GFLOPS/W": -abs(x - 30)} for x in range(40)
+        {"time": 1.0 + x, "energy": 50 - x, "wear": -x, "GFLOPS/W": -abs(x - 30)}
+        | {"energy_j": str(50 - x)}
+        for x in range(40)
     ]
     cache = {str(x): {"x": x, **each} for x, each in enumerate(figures)}
     file = {"tune_params_keys": ["x"], "objective": objective, "cache": cache}
@@ -295,6 +339,21 @@ def test_kernel_tuner_s_own_objective_chooses_the_winner(path, is_t4, objective,
     log = Opened(path, json.dumps(file))
     (winner,) = log.report["best"]
     assert (winner["config"], winner["time_ms"]) == ({"x": best}, best + 1) and note in notes(log)
+
+
+def test_compare_keeps_the_winners_of_another_objective(tmp_path):
+    for count in (30, 40):
+        cache = {str(x): {"x": x, "time": str(1 + x), "energy": 50 - x} for x in range(count)}
+        file = {"tune_params_keys": ["x"], "objective": "energy", "cache": cache}
+        (tmp_path / str(count)).write_text(json.dumps(file))
+    both = Comparison(*(open_source(str(tmp_path / name)) for name in ("30", "40")))
+    (row,) = both.document()["kernels"]
+    assert (row["a"]["config"], row["b"]["config"]) == ({"x": 29}, {"x": 39})
+
+
+def test_helion_s_cells_may_have_no_break_spaces(path):
+    text = (LOGS / "helion-1.6.csv").read_text()
+    assert Opened(path, text.replace(" ", "\xa0", 5)).content == Opened(path, text).content
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from support import GIB, MIB, gpumon
 
 from gpumon import redact
 from gpumon.findings.kinds import KINDS, finding, in_hindsight, in_words
-from gpumon.findings.traces import judge_traces
+from gpumon.findings.traces import judge_trace
 from gpumon.findings.words import candidates, gpus, holdings, host, jobs, leaks, stalls
 from gpumon.findings.words.facts import FindingFacts
 from gpumon.protocol.events import Found, StateChanged, decode_event, encode, withdrawn
@@ -102,7 +102,7 @@ def test_a_shard_s_title_is_a_fact_and_its_series_is_not_worded():
 @pytest.mark.parametrize("name", ["main", "domain", "remaining", "parent", "backend", "networker"])
 def test_a_column_s_name_does_not_choose_its_advice(name):
     times_s = range(0, 3600, 10)
-    events = judge_traces(times_s, {name: [GIB + s * 100_000 for s in times_s]}, None)
+    events = judge_trace(name, [(s, GIB + s * 100_000) for s in times_s], times_s[-1], None)
     advice = {in_words(each).advice for each in events if isinstance(each, Found)}
     assert advice == {"Only restarting the process that holds it frees it."}
 

@@ -20,6 +20,7 @@ from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.state.steps import TIMES
 from gpumon.units import format_clock, format_ms, format_size, printable
+from gpumon.views import memory
 from gpumon.views.colours import LIGHT, ROLES, SEATS
 
 _WIDTH, _LEFT, _RIGHT, _AREA_HEIGHT, _ROW = 1000, 68, 976, 170, 18
@@ -249,7 +250,7 @@ def charts(state: RunState, stretch: Stretch | None) -> list[Chart]:
     gpus = {state.gpus.label(uuid): series for uuid, series in used.items()}
     sizes = {gpu.total_bytes for gpu in state.gpus.cards.values()}
     made = (
-        _memory("Host memory", host, state, span, ("limit", state.limit_bytes)),
+        _memory(memory.title(state), host, state, span, ("limit", state.limit_bytes)),
         _memory("Workers' memory", apart, state, span, ("cap", state.limits.max_rss_bytes)),
         _memory("GPU memory", gpus, state, span, ("of", sizes.pop() if len(sizes) == 1 else None)),
         _times(state, span),

@@ -15,6 +15,7 @@ from gpumon.state.processes import worker_series
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import MIB
+from gpumon.views import memory
 
 _Entry = dict[str, Any]
 _TRIALS, _HOST, _GPUS = 1, 2, 3
@@ -104,7 +105,7 @@ def write_trace(file: BinaryIO, excerpt: Excerpt) -> None:
     state, encoder = excerpt.curves(), msgspec.json.Encoder()
     seats = map(worker_series, range(1, MAX_WORKERS + 1))
     tracks = _Tracks([name for name in seats if name in state.curves.of(metrics.RSS)])
-    headings = {_TRIALS: excerpt.origin.name_in(state), _HOST: "Host memory"}
+    headings = {_TRIALS: excerpt.origin.name_in(state), _HOST: memory.title(state)}
     has_gpus = any(metric != metrics.RSS for metric, _, _ in state.curves)
     headings |= {_GPUS: "GPU memory"} if has_gpus else {}
     names = (encoder.encode(_named("process", pid, 0, name)) for pid, name in headings.items())

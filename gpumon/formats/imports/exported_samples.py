@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import math
 import re
 from array import array
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from gpumon.findings.replay import with_findings
-from gpumon.findings.traces import judge_traces
+from gpumon.findings.traces import judge_trace
 from gpumon.formats.imports.exported_rows import TableFile
 from gpumon.formats.imports.reading import MAX_GPUS, merged
 from gpumon.formats.table_rows import SampleRow
@@ -88,9 +87,7 @@ class _Samples:
 
     def trace_findings(self, limit_bytes: int | None) -> Iterator[Event]:
         for name, trace in self._traces.items():
-            pairs = [*sorted(zip(*trace, strict=True)), (self._end_s, math.nan)]
-            times_s, sizes = zip(*pairs, strict=True)
-            yield from judge_traces(times_s, {name: sizes}, limit_bytes)
+            yield from judge_trace(name, sorted(zip(*trace, strict=True)), self._end_s, limit_bytes)
 
     def _process_of(self, row: SampleRow) -> _Process | None:
         if row.metric not in _OF_PROCESSES or not (named := _named(row.source)):

@@ -11,6 +11,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
+from unicodedata import normalize
 
 import msgspec
 
@@ -59,6 +60,7 @@ def read(reading: Reading) -> Iterator[Event] | None:
 
 def _events(rows: Rows, reading: Reading) -> Iterator[Event]:
     def convert(row: Cells) -> tuple[Cells, float | None, Outcome | None]:
+        row = {name: normalize("NFKC", cell) for name, cell in row.items()}  # as from a web page
         time_s = rows.number(row["timestamp_s"])
         if not row["config"].endswith(")") or not row["status"] or (time_s or 0) > MAX_TIME_S:
             raise DamagedError("it has no status or config.")

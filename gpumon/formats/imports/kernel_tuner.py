@@ -56,21 +56,17 @@ _FAILURES: dict[str, tuple[Status, str]] = {
     "CompilationFailedConfig": ("failed", "It failed to compile"),
     "RuntimeFailedConfig": ("failed", "It failed to run"),
     "ErrorConfig": ("failed", "It failed"),
-    "T4 timeout": ("timeout", "It timed out"),
-    "T4 correctness": ("wrong", "Its result is wrong"),
 }
-_T4_FAILURES = {
-    "constraints": "InvalidConfig",
-    "compile": "CompilationFailedConfig",
-    "runtime": "RuntimeFailedConfig",
-    "timeout": "T4 timeout",
-    "correctness": "T4 correctness",
-    "correct": "T4 correctness",  # where its correctness is 0
+_T4_FAILURES: dict[str, tuple[Status, str]] = {
+    "constraints": _FAILURES["InvalidConfig"],
+    "compile": _FAILURES["CompilationFailedConfig"],
+    "runtime": _FAILURES["RuntimeFailedConfig"],
+    "timeout": ("timeout", "It timed out"),
+    "correctness": ("wrong", "Its result is wrong"),
 }
 # Neither file says which way its objective points. Kernel Tuner's own defaults agree with these.
-_HIGHER = re.compile(
-    r"[/_](?:s|sec|w|watt|j)\b|op/?s|fitness|score|through|bandw|speed|effic|accur"
-)
+_RATE = re.compile(r"(?:/|per.)(?:s|sec|w|watt|j|joule)\b|op/?s")
+_GAIN = re.compile(r"fitness|score|through|bandw|speed|effic|accur|occup|util")
 _LOWER = re.compile(r"time|energy|cost|loss|power|latency|error|edp|joule")
 _OLD_FAILURE_MS = 1e20
 
@@ -141,23 +137,18 @@ class _Cache:
 
 def _from_t4(result: dict[str, Any], unit_ms: float) -> dict[str, Any]:
     """As the entry of a cache."""
-    match result:
-        case {"configuration": dict(config)}:
-            times = result["times"] if isinstance(result.get("times"), dict) else {}
-        case _:
-            raise DamagedError("it is not a result.")
-
-    invalidity = str(result.get("invalidity", "correct"))
-    failed = invalidity != "correct" or result.get("correctness") == 0
+    if not isinstance(config := result.get("configuration"), dict):
+        raise DamagedError("it is not a result.")
+    times = result["times"] if isinstance(result.get("times"), dict) else {}
 
     def in_ms(value: Any, unit: Any = "") -> float | None:
         factor = 1000 * cells.TIME_UNITS.get(str(unit), unit_ms / 1000)
         return None if (amount := _amount(value)) is None else amount * factor
 
-    entry: dict[str, Any] = (
-        {"__error__": _T4_FAILURES.get(invalidity, "ErrorConfig")} if failed else {}
-    )
-    entry |= {"timestamp": result.get("timestamp"), "objective": result.get("objectives")}
+    entry = {"timestamp": result.get("timestamp"), "objective": result.get("objectives")}
+    invalidity = str(result.get("invalidity", "correct"))
+    if invalidity != "correct" or result.get("correctness") in (0, "0"):
+        entry["__error__"] = "correctness" if invalidity == "correct" else invalidity
     for each in _listed(result.get("measurements")):
         if isinstance(each, dict):
             name, value = str(each.get("name")), each.get("value")
@@ -196,19 +187,14 @@ def _events(reading: Reading, t4_unit_ms: float | None) -> Iterator[Event]:
     if not is_stamped:
         reading.lacks_a_clock()
     objective, is_higher = _objective(header.get("objective"), reading)
-    size, names = (
-        header.get("problem_size"),
-        list(map(str, _listed(header.get("tune_params_keys")))),
-    )
+    size, names = header.get("problem_size"), [*map(str, _listed(header.get("tune_params_keys")))]
     shape = {} if size in (None, "callable") else {"problem_size": size}
     kernel = str(header.get("kernel_name") or "unknown")
     for number, (stamp_s, (entry, outcome, _)) in enumerate(results):
-        config = (
-            entry["configuration"] if t4_unit_ms else {n: entry[n] for n in names if n in entry}
-        )
+        config = {name: entry[name] for name in names if name in entry}
+        config = entry["configuration"] if t4_unit_ms else config
         if objective != "time" and outcome.status == "ok":
-            if type(score := entry.get(objective)) not in (int, float) or abs(score) >= 1e30:
-                score = None
+            if (score := _number(entry.get(objective))) is None:
                 reading.note(f"results with no {cells.quoted(objective)} rank last, by their time.")
             outcome = replace(outcome, objective=objective, score=score, higher_is_better=is_higher)
         time_s, candidate = round(stamp_s - start_s, 6), Candidate(number, kernel, shape, config)
@@ -220,7 +206,7 @@ def _events(reading: Reading, t4_unit_ms: float | None) -> Iterator[Event]:
 def _objective(named: Any, reading: Reading) -> tuple[str, bool]:
     """Its name, and whether higher is better."""
     name, *others = map(str, _listed(named) or [named or "time"])
-    is_higher = bool(_HIGHER.search(name.lower()))
+    is_higher = bool(_RATE.search(name.lower()) or _GAIN.search(name.lower()))
     if name != "time" or others:
         text = f"the winner has the {'highest' if is_higher else 'lowest'} {cells.quoted(name)}"
         text += f", the first of {len(others) + 1} objectives." if others else ", its objective."
@@ -233,16 +219,22 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def _number(value: Any) -> float | None:
+    """Other tools write it as text."""
+    value = cells.to_number(value.strip(), ".") if isinstance(value, str) else value
+    return float(value) if type(value) in (int, float) and abs(value) < 1e30 else None
+
+
 def _amount(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and 0 <= value < 1e12 else None
+    return number if (number := _number(value)) is not None and 0 <= number < 1e12 else None
 
 
 def _outcome(entry: dict[str, Any]) -> Outcome:
     compile_ms = _amount(entry.get("compile_time")) or None
     named = (each for each in entry.values() if isinstance(each, str) and each in _FAILURES)
-    failure = next(named, "ErrorConfig" if "__error__" in entry else None)
-    if failure or entry.get("time") == _OLD_FAILURE_MS:
-        status, error = _FAILURES[failure or "ErrorConfig"]
+    failure = _FAILURES.get(next(named, "")) or _T4_FAILURES.get(str(entry.get("__error__")))
+    if failure or "__error__" in entry or _number(entry.get("time")) == _OLD_FAILURE_MS:
+        status, error = failure or _FAILURES["ErrorConfig"]
         return Outcome(status, compile_ms=compile_ms, error=error)
     if (time_ms := _amount(entry.get("time"))) is None:
         raise DamagedError("it has no time.")

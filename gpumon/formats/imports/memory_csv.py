@@ -1,6 +1,7 @@
 """Memory over time as a table: a column of times, and a column of sizes for each series."""
 
 import itertools
+import operator
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from gpumon.formats.imports.reading import DamagedError, Reading
 from gpumon.formats.imports.rows import Cells, Rows
 from gpumon.formats.imports.times import RowTimes
 from gpumon.formats.imports.traces import MAX_SERIES, Trace, Traces
-from gpumon.formats.imports.turns import rows_a_reading
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event
 from gpumon.units import KIB, MIB
@@ -23,13 +23,16 @@ _MAX_BYTES = 1e18
 _NUMBER_CELL = re.compile(r'(?:^|[,;\t|])[" ]{0,20}[\d.]{1,30}[" ]{0,20}(?:[,;\t|]|$)')
 _FEW_LINES = 20
 _MOST_LISTED = 8
+_LEAST_BYTES = 64 * KIB  # above any load or clock. Below it, only whole pages are a size
 # These are matched with a header's words, which are joined by spaces.
-_OF_MEMORY = re.compile(r"mem|[rpu]ss|vms|vsz|vram|heap|swap|alloc|reserved")
-_RATE = re.compile(r"\b(?:[kmgt]i?b|bytes) (?:per )?(?:s|sec|second)$")
-_NO_SIZE = re.compile(r"\b(?:percent|pct|temp|temperature|power|energy|count|steps?|tokens|pid)$")
+_OF_MEMORY = re.compile(r"mem|[rpu]ss|vms|vsz|vram|heap|swap|alloc|reserved|main|worker|child")
+_UNIT = "(?:[kmgt]i?b|bytes)"
+_FLOW = re.compile(rf"\b(?:{_UNIT} (?:per )?s(?:ec)?|read|writ+en?|sent|recv|[rt]x)(?: {_UNIT})?$")
+_COUNT = re.compile(r"\b(?:pid|count|steps?|iter\w*|tokens|samples|seen|faults|calls|requests)$")
+_OTHER = re.compile(r"\b(?:temp|temperature|power|energy)(?: [mu]?[cjw])?$")
 _WHOSE = re.compile(
     r"(?:(?:gpu|device|process|proc|rank|worker|container|pod|host|node) ?)?"
-    r"(?P<name>id|index|idx|name|uuid|pid)?"
+    r"(?P<name>id|index|idx|name|uuid|pid|cmd|command|program|service)?"
 )
 _LONG_NUMBER = re.compile(r"\d.{2}")
 
@@ -104,15 +107,13 @@ class MemoryTable:
         keys = []
         for at, title in enumerate(self._header.titles):
             if title and (whose := _WHOSE.fullmatch(" ".join(cells.words_of(title)))):
-                names = (row[at] for row in self._rows.scan() if at < len(row) and row[at] != title)
-                runs = [(name, len(list(run))) for name, run in itertools.groupby(names)]
-                turns = Counter(name for name, _ in runs)
-                # A bare `worker` or `gpu` may as well head sizes or loads, which stay a while.
-                is_name = whose["name"] or (
-                    not any(map(_LONG_NUMBER.match, turns))
-                    and len(runs) >= 0.9 * sum(length for _, length in runs)
-                )
-                if is_name and 1 < len(turns) <= len(runs) / 2:
+                names = [row[at] for row in self._rows.scan() if at < len(row) and row[at] != title]
+                count, runs = len(set(names)), sum(map(operator.ne, names, [None, *names]))
+                # A bare `worker` may as well head sizes, and `gpu` loads, which keep no order.
+                turns = sum(map(operator.eq, names, names[count:])) if "gpu" in whose[0] else runs
+                is_mixed = 2 * turns >= len(names) - count and 3 * runs >= len(names)
+                is_name = whose["name"] or (is_mixed and not any(map(_LONG_NUMBER.match, names)))
+                if is_name and 1 < count <= runs / 2:
                     keys.append(title)
         if keys:
             self._reading.note(f"the rows are told apart by {_listed(keys)}.")
@@ -207,13 +208,8 @@ class MemoryTable:
                 "unit in each header, as in: rss (MiB)"
             )
         for name, title in self._titles.items():
-            trace = series.pop((metrics.TRACE, name))
-            count = rows_a_reading(trace.times_s, trace.values) if title in kept else 0
-            for at in range(count):
-                part = Trace(trace.times_s[at::count], trace.values[at::count])
-                series[metrics.TRACE, f"{name}, row {at + 1}" if count > 1 else name] = part
-            if count > 1:
-                self._reading.note(f"the rows are taken as those of {count} series, in turn.")
+            if title not in kept:
+                del series[metrics.TRACE, name]
         filled = peaks.keys() | self._faults.keys()
         if others := [each for each in self._units if each in filled - kept]:
             self._reading.note(f"what is not known to be a size is left out: {_listed(others)}.")
@@ -221,14 +217,17 @@ class MemoryTable:
         small = [t for t in peaks if t in kept and not self._units[t] and peaks[t] < 256 * MIB]
         if doubtful := [title for title in small if peaks[title] % KIB]:
             self._reading.note(f"no unit is named, so these count as bytes: {_listed(doubtful)}.")
-        return self.traces
+        return self.traces.split_turns()
 
     def _is_size(self, title: str, peak: float, has_units: bool) -> bool:
         words = " ".join(cells.words_of(title))
-        if self._units[title]:
-            return not _RATE.search(words)
-        is_other = _NO_SIZE.search(words) or cells.names_time(title)
-        return peak >= MIB and not is_other and (not has_units or bool(_OF_MEMORY.search(words)))
+        if (is_flow := _FLOW.search(words)) or self._units[title]:
+            return not is_flow
+        if _COUNT.search(words) or _OTHER.search(words) or cells.names_time(words.split(" ")[-1]):
+            return False
+        if has_units:
+            return peak >= MIB and bool(_OF_MEMORY.search(words))
+        return peak >= _LEAST_BYTES or (peak > 0 and not peak % (4 * KIB))
 
 
 def _listed(titles: list[str]) -> str:

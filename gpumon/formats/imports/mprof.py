@@ -21,7 +21,7 @@ from gpumon.protocol import metrics
 from gpumon.protocol.events import Event
 from gpumon.units import MIB, format_size
 
-_SIGN = re.compile(r"\s*MEM\s+-?\d+\.\d+\s+\d+\.\d+\s*")
+_SIGN = re.compile(r"\s*(?:MEM|FUNC\s+\S+)(?:\s+-?\d+\.\d+\s+\d+\.\d+){1,2}[\s\d]*")
 _MOST_NUMBERED = 256  # Linux gives a program no PID as low
 
 

@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from gpumon.formats.dates import to_stamp
 from gpumon.formats.imports import cells
@@ -72,8 +72,11 @@ class Rows:
                 lengths.append(len(row[-1]))
             yield row
 
-    def named(self, has_text: bool = False) -> Iterator[Cells]:
-        """With ``has_text``, a cell may span lines, and empty ones at a row's end may be absent."""
+    def named(self, has_text: bool = False, unquoted: Collection[str] = ()) -> Iterator[Cells]:
+        """With ``has_text``, a cell may span lines, and empty ones at a row's end may be absent.
+
+        A column that is ``unquoted`` may hold the delimiter, so it takes the cells that are over.
+        """
         for row in self.split(has_text):
             if not row[0][:1].isdigit() and self._is_header(row):
                 self.headers += 1
@@ -81,6 +84,10 @@ class Rows:
             is_comment = row[0].startswith("#") and not has_text  # such as dmon's units
             if is_comment or (self._above and self._takes_stamp(self._text)):
                 continue
+            if any(over := row[len(self.names) :]):
+                for at in [at for at, name in enumerate(self.names) if name in unquoted][-1:]:
+                    span = slice(at, at + len(over) + 1)
+                    row[span] = [self._header.delimiter.join(row[span])]
             if any(row[len(self.names) :]) or (len(row) < self._width and not has_text):
                 cause = f"it has {len(row):,} cell(s), and the header {self._width:,}."
                 self._reading.skip(cause)

@@ -28,7 +28,7 @@ _OTHER_NAMES = {
     "clocks.current.memory": "mclk clocks.mem",
 }
 _FIELDS = {name: field for field, names in _OTHER_NAMES.items() for name in names.split()}
-_UNIT = re.compile(r"\s?(?:mib|%|w|mhz)$", re.IGNORECASE)
+without_unit = functools.partial(re.compile(r"\s?(?:mib|%|w|mhz)$", re.IGNORECASE).sub, "")
 _UNKNOWN = re.compile(r"\[[^\]]*\]|ERR!|N/A|-|")  # also [Not Supported] and [GPU is lost]
 _SIZE = re.compile(r'(?:^|[,;\t])[ "]*\d+\sMiB[ "]*(?:[,;\t]|$)')
 # Of each, the first column whose cells fit has that name.
@@ -56,10 +56,6 @@ def field_of(name: str) -> str:
 
 def fields_of(row: Cells) -> Cells:
     return {field_of(name): "" if _UNKNOWN.fullmatch(cell) else cell for name, cell in row.items()}
-
-
-def without_unit(cell: str) -> str:
-    return _UNIT.sub("", cell)
 
 
 def reading_times(rows: Rows, reading: Reading) -> RowTimes | None:

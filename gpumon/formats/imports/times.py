@@ -1,6 +1,7 @@
 """The time of each row of a table: which columns hold it, and how they are written."""
 
 import itertools
+import re
 from collections import Counter
 
 from gpumon.formats.dates import DAY_S, UNIX_TIMES_S, Stamp, StampClock, to_stamp
@@ -10,24 +11,12 @@ from gpumon.formats.imports.reading import MAX_TIME_S, DamagedError, Reading
 from gpumon.formats.imports.rows import Cells, Rows
 
 _FIRST_ROWS = 20
-_DOUBTFUL_WORDS = {
-    "epoch",
-    "date",
-    "cpu",
-    "gpu",
-    "user",
-    "system",
-    "step",
-    "iter",
-    "batch",
-    "start",
-}
+_DOUBTFUL = re.compile(r"epoch|date|[cg]pu|user|system|step|iter|batch|start")
 
 
 class RowTimes:
     def __init__(self, rows: Rows, reading: Reading) -> None:
         self._rows, self._reading, self._clock = rows, reading, StampClock(reading.note)
-        self._named = {name: at for at, name in enumerate(rows.names) if cells.names_time(name)}
         self.names = self._chosen()
         """None, one, or those of a date and a time of day."""
         self.unit_s = cells.unit_in(" ".join(self.names), TIME_UNITS)
@@ -38,15 +27,19 @@ class RowTimes:
         rows = itertools.islice(self._rows.scan(), _FIRST_ROWS)
         row = next((row for row in rows if any(cell[:1].isdigit() for cell in row)), [])
         kinds: dict[str, str] = {}
-        for name, at in self._named.items():
-            cell = "".join(row[at : at + 1])
-            if not (stamp := to_stamp(cell)):
-                is_doubtful = not _DOUBTFUL_WORDS.isdisjoint(cells.words_of(name))
-                is_unix = _unix_unit_s(cells.to_number(cell, ".") or 0)
-                kind = "unix" if is_unix else "doubtful" if is_doubtful else "number"
-            else:
+        named = list(itertools.zip_longest(self._rows.names, row, fillvalue=""))
+        for name, cell in sorted(named, key=lambda each: not cells.names_time(each[0])):
+            is_time = cells.names_time(name)
+            if stamp := to_stamp(cell):
                 kind = "date" if stamp.of_day_s is None else "both" if stamp.days else "clock"
-            kinds.setdefault(kind, name)
+            elif _unix_unit_s(cells.to_number(cell, ".") or 0):
+                kind = "unix"
+            else:
+                is_doubtful = any(map(_DOUBTFUL.fullmatch, cells.words_of(name)))
+                kind = "doubtful" if is_doubtful else "number"
+            # The other half of a date or a time of day counts under any name.
+            if is_time or (stamp and {kind, *kinds} >= {"date", "clock"}):
+                kinds.setdefault(kind, name)
         for choice in ("unix", "both", "date clock", "number", "clock", "date", "doubtful"):
             if kinds.keys() >= set(choice.split()):
                 if choice == "doubtful":
@@ -66,6 +59,8 @@ class RowTimes:
                 self._settle_order(cell)
             if self._is_stamped is None and not stamp.days and cell.count(":") == 1:
                 self._reading.note(f"{quoted(cell)} is taken as hours and minutes.")
+            if stamp.of_day_s is None:
+                self._reading.note("the rows have dates, but no time of day.")
             time_s = self._clock.seconds(stamp)
         else:
             time_s = self._number_s(cell)
@@ -90,7 +85,7 @@ class RowTimes:
 
     def _settle_order(self, doubtful: str) -> None:
         """Of day and month: the only one that makes dates of all rows, or runs past midnight."""
-        places = [self._named.get(name, 0) for name in self.names]
+        places = [at for at, name in enumerate(self._rows.names) if name in self.names]
         texts = (" ".join(row[at] for at in places if at < len(row)) for row in self._rows.scan())
         stamps = (stamp for stamp in map(to_stamp, texts) if stamp and stamp.days)
         orders, nights, is_one_day = {"day", "month", "year"}, Counter[str](), True

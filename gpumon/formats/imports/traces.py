@@ -11,8 +11,9 @@ from operator import itemgetter
 
 from msgspec.structs import replace
 
-from gpumon.findings.traces import judge_traces
+from gpumon.findings.traces import judge_trace
 from gpumon.formats.imports.reading import Reading, began, merged
+from gpumon.formats.imports.turns import rows_a_reading
 from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found, ProcessEnded, ProcessStarted, Sample
 
@@ -76,6 +77,19 @@ class Traces:
                 trace.times_s = array("d", map(times_s.__getitem__, order))
                 trace.values, trace.falls = array("d", map(trace.values.__getitem__, order)), {}
 
+    def split_turns(self) -> "Traces":
+        """Each series whose rows are those of several, which no column tells apart."""
+        self.sort()
+        for metric, name in list(self.series):
+            trace = self.series.pop((metric, name))
+            count = rows_a_reading(trace.times_s, trace.values)
+            for at in range(count):
+                part = Trace(trace.times_s[at::count], trace.values[at::count], pid=trace.pid)
+                self.series[metric, f"{name}, row {at + 1}" if count > 1 else name] = part
+            if count > 1:
+                self._reading.note(f"the rows are taken as those of {count} series, in turn.")
+        return self
+
     def events(self, what: str) -> Iterator[Event]:
         """A file with no sizes is refused, as being ``what``."""
         judged = {name: each for (m, name), each in self.series.items() if m == self._metric}
@@ -92,13 +106,14 @@ class Traces:
         end_s, starts, others = round(first_s + span_s - origin_s, 6), [], list[Event]()
         main = next(iter(judged))
         for name, trace in judged.items():
-            times_s, columns = [*trace.times_s, end_s], {name: [*trace.values, math.nan]}
-            for event in judge_traces(times_s, columns, self._reading.limit_bytes, self._metric):
+            times_s, limit_bytes = trace.times_s, self._reading.limit_bytes
+            readings = zip(times_s, trace.values, strict=True)
+            for event in judge_trace(name, readings, end_s, limit_bytes, self._metric):
                 others.append(replace(event, pid=trace.pid) if isinstance(event, Found) else event)
             if self._metric == metrics.RSS:
                 role, owner = ("main", None) if name == main else ("helper", main)
                 starts.append(ProcessStarted(times_s[0], name, trace.pid, role, name, owner))
-                others += [ProcessEnded(times_s[-2], name)] * (times_s[-2] < end_s)
+                others += [ProcessEnded(times_s[-1], name)] * (times_s[-1] < end_s)
         yield from began(first_s)
         starts.sort(key=lambda event: event.time_s)
         yield from heapq.merge(starts, merged(self._samples(), others), key=lambda e: e.time_s)

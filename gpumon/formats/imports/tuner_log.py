@@ -31,7 +31,7 @@ def read(reading: Reading) -> Iterator[Event] | None:
             first.append(each)
         if each[1] and len(first) >= _FIRST_LINES:
             break
-    if not (any(entries for _, entries in first) or parser.unfinished()):
+    if not (any(entries for _, entries in first) or parser.unfinished):
         reading.warnings.clear()
         return None
     clock = LogClock([line for line, _ in first], reading.note)
@@ -57,11 +57,7 @@ def _events(
     yield from with_findings(recorded(), reading.request, ("host_bound", "non_finite_loss"))
     for what, count in recorder.left_out.items():
         reading.note(f"left out {count:,} {what}.")
-    searches = [
-        f"{kernel}, while it was trying {config}" if config else f"{kernel}, after a config failed"
-        for kernel, config in dict.fromkeys(parser.unfinished())
-    ]
-    if searches:
+    if searches := dict.fromkeys(parser.unfinished.values()):
         reason = f"Triton's search stops with no winner for {'; for '.join(searches)}"
         yield StateChanged(clock.time_s, "interrupted", f"{reason[:MAX_ERROR]}.")
     else:

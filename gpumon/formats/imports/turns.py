@@ -11,8 +11,9 @@ from gpumon.formats.imports.rows import Cells
 
 _FIRST_ROWS = 400
 _MOST_GPUS = 16
-_PAUSE_TIMES = 3
+_PAUSE = 3  # times the gaps within a burst
 _LONGEST_BURST_GAP_S = 0.5
+ONE_READING_S = 0.05
 _LIKENESS = 0.2
 
 
@@ -44,10 +45,10 @@ def in_turns(rows: Iterator[GpuLine], reading: Reading) -> Iterator[tuple[str, G
         yield str(turn), row
 
 
-def rows_a_reading(times_s: Sequence[float], values: Sequence[float]) -> int:
-    """Of one column, which may as well be a single curve with a coarse clock."""
+def rows_a_reading(times_s: Sequence[float], values: Sequence[float], ratio: float = _PAUSE) -> int:
+    """Of one column. Without a pause between rounds, it may be one curve that rises and falls."""
     gaps_s = [late - early for early, late in itertools.pairwise(times_s[:_FIRST_ROWS])]
-    counts = (n for n in range(2, _MOST_GPUS + 1) if _pause_s(gaps_s, n))
+    counts = (n for n in range(2, _MOST_GPUS + 1) if not any(gaps_s) or _pause_s(gaps_s, n, ratio))
     return next((n for n in counts if _comes_round(values[:_FIRST_ROWS], n)), 1)
 
 
@@ -58,12 +59,12 @@ def _comes_round(values: Sequence[float], count: int) -> bool:
     return 3 * count <= len(values) and change(count) < _LIKENESS * change(1)
 
 
-def _pause_s(gaps_s: list[float], count: int) -> float:
+def _pause_s(gaps_s: list[float], count: int, ratio: float = _PAUSE) -> float:
     """If the rows come in bursts of this many, a time that only the gaps between bursts exceed."""
     if len(gaps_s) < count:
         return 0
     *_, within_s, between_s = sorted(median(gaps_s[at::count]) for at in range(count))
-    is_burst = between_s > _PAUSE_TIMES * within_s and within_s < _LONGEST_BURST_GAP_S
+    is_burst = between_s > ratio * within_s and within_s < _LONGEST_BURST_GAP_S
     return (within_s + between_s) / 2 if is_burst else 0
 
 
@@ -76,11 +77,14 @@ def _rows_a_header(rows: list[GpuLine], is_timed: bool) -> int:
 
 
 def _period(rows: list[GpuLine], counts: range, is_timed: bool) -> int:
-    """After how many rows the models come round again or, with no clock, the readings do."""
+    """After how many rows the models come round again, or else the readings do."""
     models = [(row.cells.get("name"), row.cells.get("memory.total")) for row in rows]
     rounds = (n for n in (1, *counts) if 2 * n <= len(rows) or not is_timed)
-    if (count := next((n for n in rounds if models[n:] == models[:-n]), 1)) > 1 or is_timed:
+    if (count := next((n for n in rounds if models[n:] == models[:-n]), 1)) > 1:
         return count
+    times_s = [row.time_s or 0 for row in rows]
+    if is_timed and len(rows) <= _MOST_GPUS and max(times_s) - min(times_s) < ONE_READING_S:
+        return len(rows)
     curves = ([row.figures.get(metric) or 0 for row in rows] for metric in rows[0].figures)
     values = next((each for each in curves if len(set(each)) > 1), [])
-    return next((n for n in counts if _comes_round(values, n)), 1)
+    return rows_a_reading(times_s, values, ratio=0)  # many GPUs may take the whole interval

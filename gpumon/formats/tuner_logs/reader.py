@@ -26,6 +26,7 @@ class TunerLogParser:
         """Those that looked like a tuner's, and were not too long."""
         self._inductor = inductor.InductorLines()
         self._triton = triton.TritonLines()
+        self.unfinished = self._triton.unfinished
         self._tinygrad = tinygrad.TinygradLines()
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         self._rest = ""  # since the last line feed or carriage return
@@ -34,10 +35,6 @@ class TunerLogParser:
     @property
     def wants_every_line(self) -> bool:
         return self._inductor.wants_every_line
-
-    def unfinished(self) -> list[tuple[str, str | None]]:
-        """The kernel of each of Triton's searches that has no winner, and the config in hand."""
-        return [(kernel, config) for (_, kernel), config in self._triton.unfinished.items()]
 
     def feed(self, data: bytes) -> list[Entry]:
         """The entries of the lines that ``data`` completes."""

@@ -45,17 +45,7 @@ _OPT = re.compile(r"Opt\(op=OptOps\.(\w{1,20}), axis=(\w{1,9}), (?:arg|amt)=")
 _ERASE = "\x1b[K"
 _AXIS = re.compile(r"\x1b\[(\d\d)m {0,4}([^\x1b]{1,200})\x1b\[0m")
 # Only its colour tells what an axis is for. The letters are the ones that tinygrad uses elsewhere.
-_AXIS_LETTERS = {
-    "31": "R",
-    "32": "d",
-    "33": "u",
-    "34": "g",
-    "35": "r",
-    "36": "l",
-    "91": "G",
-    "94": "t",
-    "96": "w",
-}
+_AXIS_LETTERS = {31: "R", 32: "d", 33: "u", 34: "g", 35: "r", 36: "l", 91: "G", 94: "t", 96: "w"}
 
 _RUN = re.compile(r"\*\*\* (\S{1,16}) {1,12}\d{1,12} ")
 _RUN_TIME = re.compile(r" (?:arg {1,3}\d{1,4} )?mem {1,8}[\d.]{1,12} GB tm {1,12}" + _TIME + " ?/")
@@ -145,7 +135,7 @@ def _axes(line: Line, found: re.Match[str]) -> str:
     ending = found[0][-7:]  # has no colours, so it marks the same place in the raw line
     after = line.raw.rpartition(ending)[2] if ending in line.raw else line.text[found.end() :]
     after = after.removeprefix(_ERASE).partition(_ERASE)[0]
-    lettered = _AXIS.sub(lambda axis: _AXIS_LETTERS.get(axis[1], "") + axis[2], after)
+    lettered = _AXIS.sub(lambda axis: _AXIS_LETTERS.get(int(axis[1]), "") + axis[2], after)
     return " ".join(strip_colours(lettered).split())
 
 

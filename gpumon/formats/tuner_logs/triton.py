@@ -36,8 +36,8 @@ class TritonLines:
         self._finished: PerWriter[tuple[str, dict[str, Any]]] = PerWriter()  # kernel, shape
         self._failures: list[LoggedTrial] = []
         self._winners: dict[tuple[str, str | None], list[str]] = {}  # by kernel and key
-        self.unfinished: dict[tuple[str, str], str | None] = {}
-        """Searches with no winner yet, by writer and kernel, and the config that each is trying."""
+        self.unfinished: dict[tuple[str, str], str] = {}
+        """Searches with no winner yet, by writer and kernel, and how far each has come."""
 
     def release(self) -> list[Entry]:
         """The failures whose search has named no key yet."""
@@ -50,7 +50,7 @@ class TritonLines:
             writer, settings = line.writer(found.start()), text[found.end() :]
             self._trying.put(writer, (found[1], settings))
             if len(self.unfinished) < MAX_WRITERS or (writer, found[1]) in self.unfinished:
-                self.unfinished[writer, found[1]] = settings
+                self.unfinished[writer, found[1]] = f"{found[1]}, while it was trying {settings}"
             return []
         if found := _FAILED.search(text):
             if not (line.ended or text.endswith(".")):
@@ -92,7 +92,7 @@ class TritonLines:
     def _failure(self, writer: str, error: str) -> LoggedTrial:
         kernel, settings = self._trying.pop(writer) or (UNKNOWN_KERNEL, "")
         if (writer, kernel) in self.unfinished:
-            self.unfinished[writer, kernel] = None
+            self.unfinished[writer, kernel] = f"{kernel}, after a config failed"
         if _POSITION.fullmatch(error):  # the only error that Triton catches and words like this
             error = f"A static assertion failed {error[:-1]}"
         config = parse_config(settings, ":")

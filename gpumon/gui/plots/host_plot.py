@@ -12,6 +12,7 @@ from gpumon.protocol import metrics
 from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
 from gpumon.state.run import RunState
 from gpumon.units import MIB, format_size
+from gpumon.views import memory
 from gpumon.views.colours import SEATS
 
 _MANY_WORKERS = 6
@@ -33,6 +34,7 @@ class HostPlot(MemoryPlot):
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
+        self.title.setText(memory.title(state))
         colours, curves = theme.current(), state.curves.of(metrics.RSS)
         seats = [name for name in SEATS if name in curves]
         group = f"{len(seats)} workers" if len(seats) > _MANY_WORKERS else ""

@@ -29,7 +29,7 @@ from gpumon.views.wording import counted
 _AXIS_PX, _GAP_PX, _LEVEL_PX, _BOX_PX = 62, 16, 24, 14
 _MAX_GROUPS = 500
 _HINT = (
-    "Boxes hold the middle half. The line joins each value's best. Click a value for that trial."
+    "Boxes hold the middle half. The line joins each value's fastest. Click a value for that trial."
 )
 _CENTRE = Qt.AlignmentFlag.AlignCenter
 
@@ -39,7 +39,7 @@ def _in_words(name: str, level: Level) -> str:
     text = f"{name}={level.value}: {counted(level.trials, 'trial')}{failed}"
     if level.quartiles_ms:
         best, median = map(format_ms, level.quartiles_ms[0:3:2])
-        text += f". Best {best}, median {median}"
+        text += f". Fastest {best}, median {median}"
     return text
 
 
