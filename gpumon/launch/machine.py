@@ -118,10 +118,8 @@ class Machine:
         """With its paths found. A job needs only its ``restarts``: ``command`` gives the rest."""
         if request.job is None:
             spec, python = starting.find_spec(request.spec), starting.find_python(request.python)
-            request = msgspec.structs.replace(
-                request, reuse=starting.find_earlier_sweep(request.reuse)
-            )
-            return msgspec.structs.replace(request, spec=spec, python=python, cwd=str(Path.cwd()))
+            reuse, here = starting.find_earlier_sweep(request.reuse), str(Path.cwd())
+            return msgspec.structs.replace(request, spec=spec, python=python, reuse=reuse, cwd=here)
         cwd = Path(_expanded(request.cwd)).absolute()
         if not os.path.isdir(cwd):  # noqa: PTH112 - Path's raises on a name that is too long
             raise InputError(f"Folder: {cwd} is not one.")

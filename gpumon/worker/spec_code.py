@@ -6,6 +6,7 @@ use. Whatever is in doubt stays in, which can only cost a candidate that is run 
 
 import ast
 import functools
+import os
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from gpumon.spec import Kernel
 from gpumon.worker.loaded_code import digest
 
 _BY_NAME = {"globals", "vars", "eval", "exec"}
+# Any string in a spec may name one of these. A path only says where things are kept.
+_VARIABLES = {name: value for name, value in os.environ.items() if "/" not in value}
 
 
 class _Statement(NamedTuple):
@@ -106,7 +109,7 @@ class SpecCode:
                 if isinstance(node := pending.pop(), list):
                     pending += ["]", *node, "["]
                 elif not isinstance(node, ast.AST):
-                    words.append(repr(node))
+                    words += [repr(node), _VARIABLES.get(node, "")]
                 elif node not in left_out:
                     words.append(type(node).__name__)
                     uses |= {node.id} if isinstance(node, ast.Name) else set()

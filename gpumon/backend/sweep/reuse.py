@@ -2,9 +2,11 @@
 
 import contextlib
 import math
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -13,22 +15,21 @@ from gpumon.backend.recorder import Recorder
 from gpumon.backend.sweep.messages import Ready
 from gpumon.errors import GpumonError
 from gpumon.protocol.events import LimitsChanged, Notice, Planned, Retimed, Trial
-from gpumon.protocol.records import Candidate, Request
+from gpumon.protocol.records import Candidate, Outcome, Request
 from gpumon.runlog.source import Source
 from gpumon.state.revisions import of_finalist
 from gpumon.state.winners import group_key
 from gpumon.views.wording import counted
-from gpumon.worker.identity import SPACE, SPEC, THREADS
+from gpumon.worker.identity import SPACE, SPEC
 
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
+_OF_THE_MACHINE = re.compile(r"(ModuleNotFound|Import|FileNotFound|Permission|OS)Error\b")
 _Differences = Callable[[dict[str, str]], dict[str, str]]
 """From an earlier identity to what differs now, in words."""
 
 
 def key_of(candidate: Candidate) -> bytes:
-    return msgspec.json.encode(
-        (candidate.kernel, candidate.shape, candidate.config), order="sorted"
-    )
+    return msgspec.json.encode(replace(candidate, id=0), order="sorted")
 
 
 @dataclass
@@ -45,6 +46,12 @@ class EarlierRun:
         """With the finals' outcomes, but not the votes': new configs may change the majority."""
         run, had_s = cls(), source.request.limits.timeout_s
         sketches: dict[tuple[str, int | None], str | None] = {}
+
+        def note(trial: Trial, **changes: Any) -> None:
+            outcome = replace(trial.outcome, **changes)
+            if _still_holds(outcome, has_more_time=(timeout_s or math.inf) > (had_s or 0)):
+                run.trials[trial.candidate.id] = replace(trial, outcome=outcome)
+
         for event in source.events(samples=False):
             match event:
                 case Planned():
@@ -54,41 +61,33 @@ class EarlierRun:
                 case Notice(kind="changed"):
                     run.is_mixed = True
                 case Trial(candidate=candidate, outcome=outcome):
-                    if _depends_on_its_run(event, (timeout_s or math.inf) > (had_s or 0)):
-                        continue
                     kind = group_key(candidate.kernel, candidate.shape), outcome.output_class
                     sketch = sketches[kind] = outcome.output_sketch or sketches.get(kind)
-                    bare = replace(outcome, output_class=None, output_sketch=sketch, footprint=None)
-                    run.trials[candidate.id] = replace(event, outcome=bare)
+                    note(event, output_class=None, output_sketch=sketch, footprint=None)
                 case Retimed():
                     for each in event.finalists:
-                        if trial := run.trials.get(each.id):
-                            changes = of_finalist(each, trial.outcome) | {"first_ms": None}
-                            outcome = replace(trial.outcome, **changes)
-                            run.trials[each.id] = replace(trial, outcome=outcome)
+                        if trial := run.trials.pop(each.id, None):
+                            note(trial, **of_finalist(each, trial.outcome) | {"first_ms": None})
         return run
 
-    def reasons_against(self, ready: Ready, differences: _Differences) -> dict[str, str]:
-        """For each kernel of the new run. An empty one lets its outcomes be reused."""
-        if self.plan is None or THREADS not in self.plan.identity:
-            return dict.fromkeys(ready.kernels, "that run does not say what it depended on")
+    def objection(self, kernel: str, ready: Ready, differences: _Differences) -> str | None:
+        """Why the outcomes of this kernel cannot be reused."""
+        if self.plan is None or kernel not in self.plan.code:
+            return "that run does not say what it depended on"
         if self.is_mixed:
-            return dict.fromkeys(ready.kernels, "its code or its device changed while it ran")
+            return "its code or its device changed while it ran"
         changes = differences(self.plan.identity)
-        others = "; ".join(words for name, words in changes.items() if name not in (SPEC, SPACE))
-        reasons = dict.fromkeys(ready.kernels, others)
-        for kernel in ready.kernels if SPEC in changes and not others else ():
-            if kernel not in self.plan.code:
-                reasons[kernel] = changes[SPEC]
-            elif self.plan.code[kernel] != ready.code.get(kernel):
-                reasons[kernel] = f"the spec of {kernel} has changed in more than its plain values"
-        return reasons
+        reasons = [words for name, words in changes.items() if name not in (SPEC, SPACE)]
+        if not reasons and self.plan.code[kernel] != ready.code[kernel]:
+            return f"the code of {kernel} has changed, or an environment variable that it names"
+        return "; ".join(reasons)
 
 
-def _depends_on_its_run(trial: Trial, has_more_time: bool) -> bool:
-    outcome = trial.outcome
+def _still_holds(outcome: Outcome, has_more_time: bool) -> bool:
+    """Not if it may have come of that day's limits, other programs or missing files."""
     is_killed = outcome.status == "out_of_memory" or outcome.signal in _FROM_OUTSIDE
-    return is_killed or (outcome.status == "timeout" and has_more_time)
+    is_late = outcome.status == "timeout" and has_more_time
+    return not (is_killed or is_late or _OF_THE_MACHINE.match(outcome.error or ""))
 
 
 class Reuse:
@@ -115,7 +114,7 @@ class Reuse:
         """Once the first worker has loaded the spec."""
         refusals: Counter[str] = Counter()
         for run in self._runs:
-            reasons = run.reasons_against(ready, differences)
+            reasons = {name: run.objection(name, ready, differences) for name in ready.kernels}
             for trial in run.trials.values():
                 if reason := reasons.get(trial.candidate.kernel):
                     refusals[reason] += 1
