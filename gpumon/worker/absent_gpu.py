@@ -3,7 +3,6 @@
 Libraries choose their code by what they learn of the GPU. Nothing here runs or times anything.
 """
 
-import contextlib
 import importlib.util
 import os
 import sys
@@ -12,13 +11,16 @@ from types import SimpleNamespace
 from typing import Any
 
 from gpumon.errors import InputError
-from gpumon.units import GIB, KIB
+from gpumon.units import GIB, KIB, MIB
 from gpumon.worker.resources import SHARED_KIB, require_fit
 from gpumon.worker.triton_fit import prove_target
 from gpumon.worker.triton_specs import route_launches
 
 # A target stands for many models of GPU, which differ in these.
 _MULTIPROCESSORS, _MEMORY_BYTES = 128, 80 * GIB
+# What a spec may do once it hears that there is a GPU. All of it does nothing.
+_IDLE_FUNCTIONS = """init set_device synchronize current_stream default_stream set_stream
+reset_peak_memory_stats reset_max_memory_allocated set_per_process_memory_fraction"""
 
 
 def _cannot_time(*args: Any, **options: Any) -> Any:
@@ -55,30 +57,12 @@ def compile_for(target: str) -> None:
     )
     triton.runtime.driver.set_active(driver)
     launch = triton.JITFunction.run
-    triton.JITFunction.run = lambda self, /, *a, **named: launch(
-        self, *a, **named | {"warmup": True}
-    )
+    triton.JITFunction.run = lambda *args, **named: launch(*args, **named | {"warmup": True})
     prove_target(target, require_fit)
     os.environ.setdefault("TRITON_ALWAYS_COMPILE", "1")  # else a cache hit passes for compile time
     route_launches()
     if importlib.util.find_spec("torch"):
-        major, minor = (
-            divmod(int(name), 10) if backend == "cuda" else (int(name[3:-2]), int(name[-2]))
-        )
-        about = SimpleNamespace(
-            name=target,
-            major=major,
-            minor=minor,
-            gcnArchName=name,
-            warp_size=warp_size,
-            total_memory=_MEMORY_BYTES,
-            multi_processor_count=_MULTIPROCESSORS,
-            regs_per_multiprocessor=65536,
-            shared_memory_per_block=48 * KIB if backend == "cuda" else shared_bytes,
-            shared_memory_per_block_optin=shared_bytes,
-            shared_memory_per_multiprocessor=shared_bytes,
-        )
-        _answer_for_torch(about)
+        _answer_for_torch(target, chosen, shared_bytes)
 
 
 def _is_pytorch(frame: Any) -> bool:
@@ -86,7 +70,9 @@ def _is_pytorch(frame: Any) -> bool:
     return frame.f_globals.get("__name__", "").partition(".")[0] in ("torch", "gpumon")
 
 
-def _answer_for_torch(about: SimpleNamespace) -> None:
+def _answer_for_torch(name: str, target: Any, shared_bytes: int) -> None:
+    from unittest.mock import MagicMock
+
     import torch
 
     def answering(real: Callable[..., Any], answer: Any) -> Callable[..., Any]:
@@ -94,33 +80,65 @@ def _answer_for_torch(about: SimpleNamespace) -> None:
             real(*args, **named) if _is_pytorch(sys._getframe(1)) else answer
         )
 
+    arch, is_nvidia, idle = target.arch, target.backend == "cuda", MagicMock()
+    major, minor = divmod(arch, 10) if is_nvidia else (int(arch[3:-2]), int(arch[-2]))
+    about = SimpleNamespace(
+        name=name,
+        major=major,
+        minor=minor,
+        gcnArchName=str(arch),
+        warp_size=target.warp_size,
+        total_memory=_MEMORY_BYTES,
+        multi_processor_count=_MULTIPROCESSORS,
+        L2_cache_size=40 * MIB,
+        max_threads_per_multi_processor=2048,
+        regs_per_multiprocessor=65536,
+        shared_memory_per_block=48 * KIB if is_nvidia else shared_bytes,
+        shared_memory_per_block_optin=shared_bytes,
+        shared_memory_per_multiprocessor=shared_bytes,
+    )
     answers = {
         "is_available": True,
-        "is_bf16_supported": about.major >= 8,
+        "is_bf16_supported": major >= 8,
         "device_count": 1,
         "current_device": 0,
-        "get_device_name": about.name,
-        "get_device_capability": (about.major, about.minor),
+        "get_device_name": name,
+        "get_device_capability": (major, minor),
         "get_device_properties": about,
-        "set_device": None,
-        "synchronize": None,
+        "mem_get_info": (_MEMORY_BYTES, _MEMORY_BYTES),
     }
-    for name, answer in answers.items():
-        setattr(torch.cuda, name, answering(getattr(torch.cuda, name), answer))
-    torch.cuda.device = type("device", (contextlib.nullcontext, torch.cuda.device), {})
+    for asked, answer in (answers | dict.fromkeys(_IDLE_FUNCTIONS.split(), idle)).items():
+        setattr(torch.cuda, asked, answering(getattr(torch.cuda, asked), answer))
+    for kind in (
+        "device",
+        "Stream",
+        "StreamContext",
+        "Event",
+    ):  # they stay classes, as PyTorch needs
+        getattr(torch.cuda, kind).__new__ = lambda *args, **named: idle
     torch.Tensor.is_cuda = property(lambda tensor: not _is_pytorch(sys._getframe(1)))
 
     def on_cpu(value: Any) -> Any:
         is_gpu = isinstance(value, str | torch.device) and str(value).startswith("cuda")
-        return "cpu" if is_gpu else value
+        return "cpu" if is_gpu or type(value) is int else value
 
     class TensorsOnCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-        def __torch_function__(
-            self, function: Any, _: Any, args: Any = (), named: Any = None
-        ) -> Any:
-            if function is torch.Tensor.cuda:
+        def __torch_function__(self, call: Any, _: Any, args: Any = (), named: Any = None) -> Any:
+            if call in (torch.Tensor.cuda, torch.Tensor.pin_memory):
                 return args[0]
-            args = map(on_cpu, args) if function is torch.Tensor.to else args
-            return function(*args, **{name: on_cpu(each) for name, each in (named or {}).items()})
+            args = map(on_cpu, args) if call is torch.Tensor.to else args
+            named = {n: on_cpu(v) if n == "device" else v for n, v in (named or {}).items()}
+            named.pop("pin_memory", None)
+            return call(*args, **named)
 
+    class Generators(type):
+        def __call__(cls, device: Any = None) -> Any:
+            return generator()
+
+        def __instancecheck__(cls, value: Any) -> bool:
+            return isinstance(value, generator)
+
+    generator, torch.Generator = torch.Generator, Generators("Generator", (), {})
+    set_default = torch.set_default_device
+    torch.set_default_device = lambda device: set_default(on_cpu(device))
     TensorsOnCpu().__enter__()
