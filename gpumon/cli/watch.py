@@ -112,30 +112,25 @@ class _Interrupts:
     def __init__(self, send: Callable[[Stop], object], at_once: bool) -> None:
         """``at_once`` is whether a signal's handler may call ``send``."""
         self._send, self._at_once = send, at_once
-        self._is_pending = self._may_offer = self._has_offered = False
+        self._count, self._answered, self._may_offer = 0, 0, False
         signal.signal(signal.SIGINT, self._interrupt)
 
     def _interrupt(self, number: int, _: FrameType | None) -> None:
-        self._may_offer &= not self._is_pending
-        self._is_pending = self._may_offer or not self._at_once
-        if not self._may_offer:
+        self._count += 1
+        if self._count > 1 or not self._may_offer:
             signal.signal(number, signal.SIG_DFL)  # the next one ends this viewer at once
-        if not self._is_pending:
-            self._send(Stop())
+            if self._at_once:
+                self._answered = self._count
+                self._send(Stop())
 
     def attend(self, state: RunState, display: _Display) -> None:
-        if not self._is_pending:
-            self._may_offer = not self._has_offered and state.lacks_finals and is_attended()
+        if (count := self._count) == self._answered:
+            self._may_offer = state.lacks_finals and is_attended()
         elif state.is_live:
-            may_offer, self._has_offered = self._may_offer, True
-            self._may_offer = self._is_pending = False
+            self._answered = count
             with display.hidden():
-                after_finals = may_offer and wants_finals(state, self._is_repeated)
-            self._is_pending = False
+                after_finals = count == 1 and wants_finals(state, lambda: self._count > 1)
             self._send(Stop(after_finals=after_finals))
-
-    def _is_repeated(self) -> bool:
-        return signal.getsignal(signal.SIGINT) is signal.SIG_DFL
 
 
 def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> int:

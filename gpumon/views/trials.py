@@ -34,9 +34,6 @@ NEEDS: list[Column[NumberedTrial]] = [
     figure("Registers", lambda row: _needs(row).registers, str),
     figure("Shared", lambda row: _needs(row).shared_bytes),
 ]
-_COMPILE: Column[NumberedTrial] = figure(
-    "Compile", lambda row: row[1].outcome.compile_ms, format_ms
-)
 
 
 def compiled(state: RunState) -> Grid[NumberedTrial]:
@@ -45,7 +42,8 @@ def compiled(state: RunState) -> Grid[NumberedTrial]:
     count = max(_LEAST_OF_A_GROUP, _COMPILED_ROWS // max(1, len(groups)))
     order = "Ranked by spills, then registers, then shared memory. That is no measure of speed."
     rows = [row for ranked in groups for row in ranked[:count]]
-    return Grid([*WHICH, STATUS, *NEEDS, _COMPILE], rows, order)
+    took: Column[NumberedTrial] = figure("Compile", lambda r: r[1].outcome.compile_ms, format_ms)
+    return Grid([*WHICH, STATUS, *NEEDS, took], rows, order)
 
 
 def compiled_rows(state: RunState) -> list[dict[str, Any]]:

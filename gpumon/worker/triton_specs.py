@@ -3,18 +3,81 @@
 Every ``kernel[grid]`` goes through one method of Triton's, which is replaced here.
 """
 
+import copy
 import dataclasses
 import dis
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from gpumon.probe.site._gpumon_probe.winners import OPTIONS, layers
 from gpumon.probe.site._gpumon_probe.wrapping import find
 from gpumon.spec import Case, Kernel, Values
-from gpumon.worker.triton_configs import OPTIONS, ConfiguredKernel, function_of, tuner_of
 from gpumon.worker.triton_fit import hook
+
+
+def _function_of(kernel: Any) -> Any:
+    return layers(kernel)[-1]
+
+
+def _tuner_of(kernel: Any) -> Any:
+    """The ``Autotuner`` among a kernel's decorators, if there is one."""
+    return next((each for each in layers(kernel) if hasattr(each, "configs")), None)
+
+
+def _nearest(configs: Sequence[Any], values: Values) -> Any:
+    def shared(config: Any) -> int:
+        own = config.all_kwargs()
+        return sum(name in own and own[name] == value for name, value in values.items())
+
+    return max(configs, key=shared)
+
+
+class _Configured:
+    """A copy of a kernel's decorators, whose tuner has one config. The kernel is not changed.
+
+    The library's nearest config gives what ``chosen`` leaves out, and the ``pre_hook``.
+    Heuristics and a subclass's ``run`` still apply.
+    """
+
+    def __init__(self, kernel: Any, chosen: Values, overrules: bool = False) -> None:
+        """With ``overrules``, its values replace a launch's arguments of the same names."""
+        import triton
+
+        if _tuner_of(kernel) is None:
+            bare = triton.Config({}, num_warps=None, num_stages=None, num_ctas=None)
+            kernel = triton.runtime.Autotuner(kernel, kernel.arg_names, [bare], [], None, None)
+        tuner = _tuner_of(kernel)
+        config = copy.copy(nearest := _nearest(tuner.configs, chosen))
+        config.kwargs = nearest.kwargs | {n: v for n, v in chosen.items() if n not in OPTIONS}
+        vars(config).update({name: chosen[name] for name in OPTIONS if name in chosen})
+        self.config, self._chosen = config, chosen if overrules else {}
+        self._names = _function_of(kernel).arg_names
+        added = self._chosen.keys() - nearest.all_kwargs().keys()
+        *decorators, self._kernel = layers(kernel)
+        for original in reversed(decorators):
+            layer = copy.copy(original)
+            layer.fn, self._kernel = self._kernel, layer
+            if original is tuner:
+                layer.configs, layer.cache, self._tuner = [config], {}, layer
+            elif isinstance(layer, triton.runtime.Heuristics):  # or it would undo the choice
+                layer.values = {n: rule for n, rule in layer.values.items() if n not in added}
+
+    def launch(self, grid: Any, args: Sequence[Any], kwargs: Values) -> Any:
+        """As a program does once tuning is over."""
+        chosen = self._chosen
+        args = [chosen.get(name, value) for name, value in zip(self._names, args, strict=False)]
+        kwargs = {name: value for name, value in kwargs.items() if name not in chosen}
+        # Triton refuses a value that comes both from the launch and from the config.
+        config = self._tuner.configs[0] = copy.copy(self.config)
+        for name in (*self._names[: len(args)], *kwargs):
+            if name in config.kwargs:
+                config.kwargs = {n: v for n, v in config.kwargs.items() if n != name}
+            elif name in OPTIONS:
+                setattr(config, name, None)
+        return self._kernel.run(*args, grid=grid, warmup=False, **kwargs)
 
 
 class _Launches:
@@ -27,10 +90,10 @@ class _Launches:
         self._config, self._tuners = config, kernel.tuners
         self._hooked: Any = kernel.hooked.get(repr(config))
         self._is_unused = bool(config) and not _uses_config(kernel.function)
-        self._known: dict[object, ConfiguredKernel | None] = {}
+        self._known: dict[object, _Configured | None] = {}
         self._misfit: str | None = None
         if self._is_unused and self._tuners:
-            name = function_of(self._tuners[0]).__name__
+            name = _function_of(self._tuners[0]).__name__
             self._misfit = f"the space has the configs of {name}, and run() did not launch that"
         self._is_taken = False
 
@@ -47,25 +110,25 @@ class _Launches:
 
         return configured_run
 
-    def configured(self, kernel: Any, passed: Values) -> ConfiguredKernel | None:
+    def configured(self, kernel: Any, passed: Values) -> _Configured | None:
         if (key := (id(kernel), *passed)) not in self._known:
             self._known[key] = self._configure(kernel, passed)
         return self._known[key]
 
-    def _configure(self, kernel: Any, passed: Values) -> ConfiguredKernel | None:
+    def _configure(self, kernel: Any, passed: Values) -> _Configured | None:
         if not self._is_for(kernel, passed):
             return _as_passed(kernel, passed)
         self._is_taken = True
-        configured = ConfiguredKernel(kernel, self._config, overrules=self._is_unused)
+        configured = _Configured(kernel, self._config, overrules=self._is_unused)
         if self._hooked or self._tuners:
             configured.config.pre_hook = self._hooked and self._hooked.pre_hook
         return configured
 
     def _is_for(self, kernel: Any, passed: Values) -> bool:
-        config, function = self._config, function_of(kernel)
+        config, function = self._config, _function_of(kernel)
         if self._tuners:
-            is_needed = tuner_of(kernel) or self._hooked or self._is_unused
-            return bool(is_needed) and any(function_of(each) is function for each in self._tuners)
+            is_needed = _tuner_of(kernel) or self._hooked or self._is_unused
+            return bool(is_needed) and any(_function_of(each) is function for each in self._tuners)
         if not self._is_unused:
             return bool(self._hooked) and self._hooked.kwargs.keys() <= passed.keys()
         unknown = config.keys() - {*function.arg_names, *OPTIONS}
@@ -74,11 +137,11 @@ class _Launches:
         return not unknown
 
 
-def _as_passed(kernel: Any, passed: Values) -> ConfiguredKernel | None:
+def _as_passed(kernel: Any, passed: Values) -> _Configured | None:
     """A launch that sets what its tuner would choose is not tuned."""
-    tuned = tuner.configs[0].all_kwargs() if (tuner := tuner_of(kernel)) else {}
+    tuned = tuner.configs[0].all_kwargs() if (tuner := _tuner_of(kernel)) else {}
     chosen = {name: passed[name] for name in tuned if name in passed}
-    return ConfiguredKernel(kernel, chosen, overrules=False) if chosen else None
+    return _Configured(kernel, chosen) if chosen else None
 
 
 @functools.cache
@@ -94,10 +157,10 @@ def _launch(kernel: Any, grid: Any, /, *args: Any, **kwargs: Any) -> Any:
     passed = dict(zip(getattr(kernel, "arg_names", ()), args, strict=False), **kwargs)
     running = _Launches.running
     configured = running.configured(kernel, passed) if running else _as_passed(kernel, passed)
-    if configured is None and tuner_of(kernel):
+    if configured is None and _tuner_of(kernel):
         triton = sys.modules["triton"]
-        if not isinstance(function_of(kernel), triton.JITFunction):
-            configured = ConfiguredKernel(kernel, {})  # the interpreter has no speeds to choose by
+        if not isinstance(_function_of(kernel), triton.JITFunction):
+            configured = _Configured(kernel, {})  # the interpreter has no speeds to choose by
         elif getattr(triton.runtime.driver.active, "is_absent", False):
             return None  # nothing runs, and this kernel's needs are not the candidate's
     if configured:
