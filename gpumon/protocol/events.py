@@ -175,6 +175,8 @@ class Retimed(Timed, frozen=True):
     finalists: list[Finalist]
     reference_ms: Real | None = None
     contended: bool | None = None
+    of_majority: bool = False
+    """Whether their output is a clear majority's, in a sweep that stopped before its vote."""
 
 
 class CrossChecked(Timed, frozen=True):
