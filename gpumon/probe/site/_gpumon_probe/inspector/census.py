@@ -38,8 +38,12 @@ def _untracked() -> Iterator[Any]:
 
 
 def instances(kinds: list[type]) -> list[Any]:
-    is_wanted, (objects, again) = set(map(id, kinds)).__contains__, tee(_tracked())
-    return list(compress(objects, map(is_wanted, map(id, map(type, again)))))
+    """The collector's list is made, walked and emptied, all within the last call."""
+    held: list[list[Any]] = []
+    fill, empty = map(held.append, map(gc.get_objects, [None])), map(list.clear, held)
+    types = map(id, map(type, chain.from_iterable(held)))
+    wanted = compress(chain.from_iterable(held), map(set(map(id, kinds)).__contains__, types))
+    return list(chain(fill, wanted, empty))[1:-1]
 
 
 def _names() -> dict[int, str]:

@@ -42,13 +42,13 @@ def _hooks(extension: str) -> dict[str, int]:
     return {name: loaded_at + offset for name, offset in offsets.items() if entry}
 
 
-def redirect(extension: str) -> None:
+def redirections(extension: str) -> list[tuple[ctypes.c_void_p, int]]:
+    """Where the job's function objects hold such an address, and the hook to put there."""
     process, libc = ctypes.CDLL(None), ctypes.CDLL("libc.so.6")
     hooks = _hooks(extension)
     addresses = {name: _address(libc[name]).value for name in hooks}
     if any(_address(process[name]).value != address for name, address in addresses.items()):
-        return  # another allocator is in use, which the hooks would call instead
+        return []  # another allocator is in use, which the hooks would call instead
     by_address = {address: hooks[name] for name, address in addresses.items()}
-    for function in census.instances(type.__subclasses__(vars(ctypes)["_CFuncPtr"])):
-        if hook := by_address.get(_address(function).value):
-            _address(function).value = hook
+    held = map(_address, census.instances(type.__subclasses__(vars(ctypes)["_CFuncPtr"])))
+    return [(each, by_address[each.value]) for each in held if each.value in by_address]

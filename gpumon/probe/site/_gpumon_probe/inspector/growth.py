@@ -8,6 +8,8 @@ rises only at first, until all that it holds was allocated under the tracer.
 
 from __future__ import annotations
 
+import bisect
+import itertools
 from collections.abc import Sequence
 
 MIN_SAMPLES = 4
@@ -19,8 +21,12 @@ class Floors:
     """Of one series, or the sum of several: at each point that is judged, and at the end."""
 
     def __init__(self, times_s: Sequence[float]) -> None:
-        last = len(times_s) - 1
-        self._points = [round(last * share) for share in _JUDGED_AT]
+        gaps_s = [later - earlier for earlier, later in zip(times_s, times_s[1:])]
+        longest_s = sorted(gaps_s)[len(gaps_s) * 9 // 10]  # or a pause would be most of the window
+        ages_s = [0, *itertools.accumulate(min(gap_s, longest_s) for gap_s in gaps_s)]
+        self._points = [bisect.bisect(ages_s, share * ages_s[-1]) - 1 for share in _JUDGED_AT]
+        if len(set(self._points)) < len(_JUDGED_AT):
+            self._points = list(range(len(ages_s)))[-len(_JUDGED_AT) :]
         judged_s = times_s[self._points[-1]] - times_s[self._points[0]]
         self._scale = (times_s[-1] - times_s[0]) / max(judged_s, 1e-6)
         self._sums = [0, 0, 0]

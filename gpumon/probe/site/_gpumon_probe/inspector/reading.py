@@ -17,7 +17,8 @@ from .tracers import PrivateMemray
 
 _MAX_SITES, _MAX_CENSUS_ROWS, _MAX_NATIVE_FRAMES = 8, 8, 12
 _LEAST_BYTES, _LEAST_SHARE = 4096, 0.01
-_ENOUGH_RESTS = 6
+_ENOUGH_RESTS, _MAX_SNAPSHOTS = 6, 400
+_FAR_MORE = 2
 _REGIONS = {"PYMALLOC": "python", "MMAP": "mapped"}
 _INTERPRETERS = re.compile(
     r"_?Py|_?py(?!bind)|.*vectorcall|cfunction_|trace_call_|slot_|type_call|ffi_|_c(types|all)_|<"
@@ -64,7 +65,8 @@ def _from_samples(samples: list[Json], stacks: list[Any]) -> Iterator[Series]:
 
 def _from_capture(memray: Any, path: str, samples: list[Json]) -> tuple[list[float], list[Series]]:
     """At each rest if the samples are those, or else at each of memray's own snapshots."""
-    reader = memray.FileReader(path)
+    is_long = not samples[-1]["is_rest"]  # a rest must keep its own snapshot
+    reader = memray.FileReader(path, max_memory_records=_MAX_SNAPSHOTS if is_long else 10_000)
     times_s = [each.time / 1000 for each in reader.get_memory_snapshots()]
     chosen = list(range(bisect.bisect(times_s, samples[-1]["span"][1])))
     if samples[-1]["is_rest"]:
@@ -109,19 +111,25 @@ def _described(code: Code, frame: Frame, series: Series) -> Json:
     return code.call(frame) | release | {"stack": calls + code.calls(series.stack)}
 
 
-def _untraced(samples: list[Json], traced: Json, has_memray: bool) -> Json:
-    """Growth by region: what was traced, and what the process's own figures show besides."""
+def _measured(samples: list[Json]) -> dict[str, int]:
+    """The growth of the process's own figures."""
     measured: dict[str, int] = collections.defaultdict(int)
     for name in samples[-1]["figures"]:
         floors = Floors([each["span"][0] for each in samples])
         floors.add([each["figures"].get(name, 0) for each in samples])
         measured[name] = floors.growth()
+    return measured
+
+
+def _untraced(measured: dict[str, int], traced: Json, has_memray: bool) -> Json:
+    """Growth by region: what was traced, and what was only measured."""
     growth: Json = collections.defaultdict(int, traced)
     seen_bytes = growth["python"] + growth["heap"]  # large Python objects are in the heap too
     unseen_bytes = measured["heap"] - measured["tracer"] - seen_bytes
     if unseen_bytes > seen_bytes * has_memray:  # less than that may be memray's own
         growth["heap"] += unseen_bytes
-    growth["heap_free"] = measured["heap_free"]
+    spare_bytes = measured["anonymous"] - measured["tracer"] - growth["python"] - growth["heap"]
+    growth["heap_free"] = min(measured["heap_free"], spare_bytes)
     rest_bytes = measured["anonymous"] - measured["heap"] - measured["heap_free"] - growth["python"]
     # An address range that is only reserved, as CUDA's are, takes no memory.
     growth["mapped"] = max(min(growth["mapped"], 2 * measured["resident"]), rest_bytes)
@@ -172,6 +180,22 @@ def read(folder: str) -> Json:
     return found | _sites(folder, about, samples, stacks)
 
 
+def _without_turnover(grown: list[Any], measured: dict[str, int]) -> list[Any]:
+    """A long queue frees older memory, which the tracer never saw, and so only seems to grow.
+
+    It gives itself away by growing far faster than the process, where other sites fit.
+    """
+    on_host = max(measured["anonymous"], measured["heap"]) - measured["tracer"]
+    for regions, whole in (
+        (("python", "heap"), on_host),
+        (("gpu_tensors",), measured["gpu_tensors"]),
+    ):
+        sizes = [sum(each[2].get(region, 0) for region in regions) for each in grown]
+        if whole > 0 and sum(size for size in sizes if size <= _FAR_MORE * whole) >= whole / 3:
+            grown = [each for each, size in zip(grown, sizes) if size <= _FAR_MORE * whole]
+    return grown
+
+
 def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> Json:
     code, sites = Code(about), dict[tuple[bool, str, Any], tuple[Frame, _Site]]()
     recordings = [([each["span"][0] for each in samples], list(_from_samples(samples, stacks)))]
@@ -185,11 +209,13 @@ def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> 
                     sites[key] = frame, _Site(times_s)
                 sites[key][1].add(series)
     grown = [(frame, site, site.growth()) for frame, site in sites.values()]
+    measured = _measured(samples)
+    grown = _without_turnover(grown, measured)
     traced = {
         region: sum(sizes.get(region, 0) for _, _, sizes in grown)
         for region in ("python", "heap", "mapped", "gpu_tensors")
     }
-    growth = _untraced(samples, traced, bool(about["memray"]))
+    growth = _untraced(measured, traced, bool(about["memray"]))
     on_host = sum(growth.get(region, 0) for region in ("python", "heap", "mapped"))
     rows: list[tuple[Json, Frame, _Site]] = []
     for frame, site, sizes in grown:

@@ -11,6 +11,7 @@ import importlib.util
 import os
 import struct
 import sys
+import threading
 from typing import Any
 
 from . import foreign
@@ -25,7 +26,7 @@ _EXTENSION = f"_memray{importlib.machinery.EXTENSION_SUFFIXES[0]}"
 _MAX_FRAMES = 128
 _MAX_TRACEMALLOC_BYTES = 64 << 20
 _SNAPSHOTS = 200
-_MIN_SNAPSHOT_S = 0.02
+_MIN_SNAPSHOT_S, _MAX_SNAPSHOT_S = 0.02, 0.1
 
 
 class Tracer:
@@ -92,9 +93,9 @@ class Memray(Tracer):
 
     def __init__(self, package: str, capture: str, for_s: float, max_bytes: int) -> None:
         self._capture, self._max_bytes = capture, max_bytes
-        self.snapshot_s = max(_MIN_SNAPSHOT_S, for_s / _SNAPSHOTS)
+        self.snapshot_s = min(max(_MIN_SNAPSHOT_S, for_s / _SNAPSHOTS), _MAX_SNAPSHOT_S)
         with PrivateMemray(package) as memray:
-            self.name, self._extension = f"memray {memray.__version__}", f"{package}/{_EXTENSION}"
+            self.name = f"memray {memray.__version__}"
             memray.set_log_level(100)  # it would write to the job's stderr
             self._tracker = memray.Tracker(
                 destination=memray.FileDestination(capture, compress_on_exit=False),
@@ -102,11 +103,14 @@ class Memray(Tracer):
                 trace_python_allocators=True,  # or whoever fills an arena is blamed for all of it
                 memory_interval_ms=int(self.snapshot_s * 1000),
             )
+        self._redirections = []
+        with contextlib.suppress(OSError, struct.error):  # a system that is not glibc on 64 bits
+            self._redirections = foreign.redirections(f"{package}/{_EXTENSION}")
 
     def start(self) -> None:
-        with contextlib.suppress(OSError, struct.error):  # a system that is not glibc on 64 bits
-            foreign.redirect(self._extension)
         self._tracker.__enter__()
+        for address, hook in self._redirections:  # only now are the hooks sure to work
+            address.value = hook
 
     def is_full(self) -> bool:
         return os.stat(self._capture).st_size > self._max_bytes
@@ -153,7 +157,7 @@ class TorchHistory(Tracer):
     """PyTorch's allocator notes the stack of each block that is in use."""
 
     def __init__(self, torch: Any) -> None:
-        self._cuda, self.name = torch.cuda, f"PyTorch {torch.__version__}"
+        self._cuda, self._names, self.name = torch.cuda, vars(torch), f"PyTorch {torch.__version__}"
         self._figures: Json = {}
 
     def start(self) -> None:
@@ -162,7 +166,7 @@ class TorchHistory(Tracer):
         )
 
     def sizes(self) -> Sizes:
-        sizes, segments = Sizes(), self._cuda.memory._snapshot()["segments"]
+        sizes, segments = Sizes(), self._segments()
         for block in (block for each in segments for block in each["blocks"]):
             if block["state"] == "active_allocated" and block["frames"]:
                 frames = ((f["filename"], f["line"], f["name"]) for f in block["frames"])
@@ -178,3 +182,18 @@ class TorchHistory(Tracer):
 
     def stop(self) -> None:
         self._cuda.memory._record_memory_history(None)
+
+    def _segments(self) -> Any:
+        """A snapshot looks for ``torch._inductor``, which would import it, and Dynamo with it."""
+        look_up, thread = self._names["__getattr__"], threading.get_ident()
+
+        def look_up_for_the_job(name: str) -> Any:
+            if name == "_inductor" and threading.get_ident() == thread:
+                raise AttributeError(name)
+            return look_up(name)
+
+        self._names["__getattr__"] = look_up_for_the_job
+        try:
+            return self._cuda.memory._snapshot()["segments"]
+        finally:
+            self._names["__getattr__"] = look_up
