@@ -31,6 +31,16 @@ SEVERAL = f"""
     import atexit
     atexit.register(lambda: print("memray" in sys.modules, signal.getsignal(signal.SIGURG).name))
 """
+POOL = """\
+import ctypes, multiprocessing, time
+libc = ctypes.CDLL(None)
+def task(_):
+    libc.malloc(100_000)
+    time.sleep(0.03)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print("began", flush=True)
+    pool.map(task, range(10**4), 1)
+"""
 
 
 @pytest.fixture
@@ -55,11 +65,11 @@ def wrap(tmp_path):
         job.stdout.close()
 
 
-def inspected(run, is_enough):
+def inspected(run, is_enough, *options):
     """On a machine so busy that the job hardly runs, a window may see too few steps."""
 
     def once():
-        printed = run.ctl("inspect", "--for", 2).stdout
+        printed = run.ctl("inspect", "--for", 2, *options).stdout
         inspection = run.state.inspections.latest[-1].inspection
         return is_enough({site.line for site in inspection.sites}) and (inspection, printed)
 
@@ -150,6 +160,27 @@ def test_a_job_that_is_killed_in_the_window_still_gives_its_line(tmp_path, wrap)
     (event,) = run.finish().inspections.latest
     assert "since the process ended" in event.inspection.note
     assert line in [site.line for site in event.inspection.sites] and run.job.wait() in (-9, 137)
+
+
+def test_a_pool_s_worker_is_traced_and_can_still_be_replaced(tmp_path, wrap):
+    (path := tmp_path / "pool.py").write_text(POOL)
+    run = wrap(sys.executable, path, options=("--max-rss", "1G"))
+    state = run.until(
+        lambda state: any(each.cooperative for each in state.processes.workers.values())
+    )
+    pid = state.processes.workers[1].pid
+    inspection, _ = inspected(run, lambda lines: lines == {4}, "--worker", 1)
+    assert (inspection.name, inspection.pid) == ("Worker 1", pid)
+    asking = subprocess.Popen(
+        [*GPUMON, "ctl", run.path, "inspect", "--worker", "1", "--for", "600"]
+    )
+    scratch = Path(summary_of(run.folder).socket).parent
+    wait_for((scratch / f"inspect-{pid}/log").exists)
+    run.ctl("restart-workers")
+    asking.wait()
+    assert "due to retire" in run.state.inspections.latest[-1].inspection.note
+    wait_for(lambda: run.notices("restart"))
+    assert ("warning", "worker_kept") not in run.state.findings
 
 
 def test_what_cannot_be_asked_safely_is_refused(tmp_path, wrap):

@@ -104,6 +104,8 @@ def test_the_job_prints_what_it_would_untraced(probe, tmp_path, before, during, 
         wait_for(lambda: order.is_done)
         probe.release("later")
     assert (probe.finish(job), probe.errors) == (plain, "") and plain
+    if "ThreadPool" in during:
+        assert '"cut_short": "the process ended"' in (order.folder / "log").read_text()
 
 
 def test_a_sleep_in_native_code_is_not_cut_short(monkeypatch):

@@ -37,8 +37,8 @@ def summary(inspection: Inspection) -> str:
     if not inspection.sites:
         return f"{name} was traced for {window}, and no line's allocations grew steadily."
     site = inspection.sites[0]
-    kept = f"{format_size(site.bytes / max(site.share, 1e-4))}{' on the GPU' * site.is_on_gpu}"
-    return f"{name} kept {kept} more in {window}; {allocated_at(site, lambda now, then: then)}."
+    kept = f"{format_size(site.bytes / max(site.share, 1e-4))} more{' on the GPU' * site.is_on_gpu}"
+    return f"{name} kept {kept} in {window}; {allocated_at(site, lambda now, then: then)}."
 
 
 def refusal(run: Header, running: InspectionStarted | None) -> str | None:

@@ -10,12 +10,15 @@ import _signal  # type: ignore[import-not-found]  # importing signal would slow 
 import _thread
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _SCRATCH = os.path.dirname(os.environ.get("GPUMON_CONTROL", ""))
+_PATIENCE_S = 10.0
+_threads: set[int] = set()
 _set, _get = _signal.signal, _signal.getsignal
 
 
@@ -59,7 +62,7 @@ def _answer(number: int, frame: Any) -> None:
     try:  # the thread inherits this mask, and so takes none of the job's signals
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         __import__("threading")  # which takes whoever imports it first for the main thread
-        _thread.start_new_thread(_inspect, (folder, sys.getprofile() is not None))
+        _threads.add(_thread.start_new_thread(_inspect, (folder, sys.getprofile() is not None)))
     except (ImportError, MemoryError, OSError, RuntimeError):
         pass  # gpumon notices that nothing began
     finally:
@@ -80,5 +83,10 @@ def _inspect(folder: str, is_profiled: bool) -> None:
 
 
 def end_inspection(why: str) -> None:
-    if module := sys.modules.get(f"{__package__}.inspector.window"):
-        getattr(module, "interrupt", str)(why)  # it may be half imported
+    """Returns once its thread has gone."""
+    deadline_s = time.monotonic() + _PATIENCE_S
+    while _threads and _threads & sys._current_frames().keys() and time.monotonic() < deadline_s:
+        window = sys.modules.get(f"{__package__}.inspector.window")
+        getattr(window, "interrupt", str)(why)  # it may not have been imported yet
+        time.sleep(0.01)
+    _threads.clear()

@@ -217,6 +217,7 @@ def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> 
     }
     growth = _untraced(measured, traced, bool(about["memray"]))
     on_host = sum(growth.get(region, 0) for region in ("python", "heap", "mapped"))
+    on_host = max(on_host, traced["python"] + traced["heap"])
     rows: list[tuple[Json, Frame, _Site]] = []
     for frame, site, sizes in grown:
         if sizes.get("mapped"):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import _tracemalloc
 import functools
 import sys
+import threading
 from collections.abc import Callable
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -18,7 +19,7 @@ def _functions() -> list[Any]:
     functions = [f for name, f in of_torch.items() if name.startswith("_cuda_record_memory_hist")]
     if not _tracemalloc.is_tracing():  # or else it is the job's, and only read
         functions += [getattr(_tracemalloc, name) for name in _OF_TRACEMALLOC]
-    return [*functions, sys.setprofile]
+    return [*functions, sys.setprofile, threading.setprofile]
 
 
 class Lookout:
@@ -61,7 +62,8 @@ def _finder(give_way: Callable[[str], None]) -> Any:
 def _stand_in(function: Any, give_way: Callable[[str], None]) -> Any:
     @functools.wraps(function)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        give_way("the job used a tracer or a profiler of its own")
+        if sys._getframe(1).f_globals is not vars(threading):  # a new thread takes memray's hook
+            give_way("the job used a tracer or a profiler of its own")
         return function(*args, **kwargs)
 
     return stand_in
