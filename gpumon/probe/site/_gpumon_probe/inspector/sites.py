@@ -22,7 +22,8 @@ _MAX_SEARCHED_BYTES = 32 << 20
 _MAX_TEXT = 20_000  # gpumon hides secrets in it, and then cuts it much shorter
 _INNER_FRAMES, _OUTER_FRAMES = 24, 8
 _GPUMONS = re.compile(r"/_gpumon_probe/|/gpumon/worker/")
-_NOT_USERS = re.compile(r"/(site|dist)-packages/|/torchinductor_[^/]*/|/gpumon/kernels/|^<")
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+_GENERATED = re.compile(r"/torchinductor_[^/]*/|^<")
 _NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "")
 _NATIVE: Frame = ("<native>", None, "a thread that runs no Python")
 
@@ -32,10 +33,14 @@ class Code:
         self._standard, self._cwd = about["standard"] + "/", about["cwd"]
         self._loaded = about["loaded"]
         self._packages: dict[str, Release] = {}
-        """By the path of each top-level module. A project's own ``.egg-info`` has no record."""
+        """By the path of each top-level module."""
         for each in importlib.metadata.distributions(path=about["path"]):
             with contextlib.suppress(Exception):  # one that is damaged
                 lines = (each.read_text("RECORD") or "").splitlines()
+                if not lines and _INSTALLED.search(
+                    str(each.locate_file("x"))
+                ):  # as by conda or apt
+                    lines = (each.read_text("top_level.txt") or each.metadata["Name"]).split()
                 release = each.metadata["Name"], each.version
                 for top in {re.split("[/,]", line)[0] for line in lines}:
                     self._packages.setdefault(str(each.locate_file(top)), release)
@@ -48,8 +53,10 @@ class Code:
 
     @functools.cache  # noqa: B019
     def is_users(self, file: str) -> bool:
-        is_others = _NOT_USERS.search(file) or _GPUMONS.search(file) or self.library_of(file)
-        return not (is_others or file.startswith(self._standard))
+        """A built-in spec stands for the user's."""
+        is_others = any(each.search(file) for each in (_INSTALLED, _GENERATED, _GPUMONS))
+        is_others |= file.startswith(self._standard) or bool(self.library_of(file))
+        return "/gpumon/kernels/" in file or not is_others
 
     def site_of(self, stack: tuple[Frame, ...]) -> Frame | None:
         """None for what the inspector allocated itself."""
