@@ -148,11 +148,16 @@ class _Captured:
             sys.modules["triton"].set_allocator(allocator)
         self._held: Callable[[], _Tensors | None] = lambda: None
         self._expected: Parts | None = None
+        self._is_warm = self.ask["gpu"] is not None
 
     def case(self, index: int, is_checked: bool = True) -> Observed:
         tensors = self._held() or _Tensors(self.folder / "tensors", self._memories)
         self._held = weakref.ref(tensors)
         call = _ConfigCall(self._parts, index, tensors)
+        if not self._is_warm:  # the interpreter times one call, and its first is slow
+            call.reset()
+            call.run()
+            self._is_warm = True
         own = {"reset": call.reset, "output": call.output, "launch": self._parts["notes"][index]}
         if self.ask["reference"] is None or not is_checked:
             return Observed(call.run, **own)

@@ -97,7 +97,8 @@ def test_a_scripts_kernels_are_tuned_in_workers_and_it_goes_on_with_right_winner
     assert statuses(run, "in_place", "BLOCK") == {32: "ok", 64: "ok", 128: "ok"}
     assert set(log("layout")) == {f"{who} ((2,), 4, True, 100.0)" for who in (False, True)}
     assert log("layout").count("True ((2,), 4, True, 100.0)") == 1
-    assert Counter(log("hooks")) == {"False pre": 2, "False post 64": 2}
+    calls = len(log("hooks")) // 2
+    assert calls >= 2 and Counter(log("hooks")) == {"False pre": calls, "False post 64": calls}
 
     trials, workers = run.events(Trial), workers_of(run)
     assert len({each.candidate.id for each in trials}) == len(trials)
