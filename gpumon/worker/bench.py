@@ -68,7 +68,7 @@ class Bench:
                 measured = self.time(case, best_ms if is_rival else None, method)
                 outcome.update(measured.fields(), cut_short=measured.cut_short)
         except CrashedAgain as error:
-            outcome.update(status="crashed", error=str(error), time_ms=None)
+            return {"status": "crashed", "error": str(error)}  # the kernels noted are another's
         except BaseException as error:
             outcome.update(self.failure(error), time_ms=None)
         outcome["compile_ms"] = self._triton.compile_ms

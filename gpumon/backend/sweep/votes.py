@@ -106,6 +106,12 @@ class Vote:
         known = None if number is None else self.classes.get(number)
         return known.sketch.text() if known else None
 
+    def majority_so_far(self) -> int | None:
+        """The class of output that has a clear majority, by the sketches alone."""
+        counts = {n: c.count for n, c in self.classes.items() if c.sketch.form != _NO_FORM}
+        (number, most), (_, rival) = [*Counter(counts).most_common(2), (0, 0), (0, 0)][:2]
+        return number if self._is_clear(most, sum(counts.values()), rival) else None
+
     def next_step(self, group: Group) -> VoteStep | None:
         """None when the finals may begin.
 
