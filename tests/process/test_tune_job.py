@@ -153,9 +153,12 @@ def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
     launch(define(triton.heuristics({"BLOCK": lambda named: 16})), follows, 99)
     own = [triton.Config({"BLOCK": b, "SLOW": 1}) for b in (8, 32)]
     launch(define(triton.autotune(own, ["n"])), follows, 98)
+    sys.exit("FAIL" in os.environ)
     """)
     options = ["--kernel", "scale", "--space", "BLOCK=32,128", "--workers", 1]
-    done = gpumon("run", "--tune", *options, "--out", "run", *job, timeout=600)
+    failing = {**os.environ, "FAIL": "\udcff"}  # which is no UTF-8
+    done = gpumon("run", "--tune", *options, "--out", "run", *job, env=failing, expect=1)
+    assert gpumon("resume", "run", timeout=600).stdout == done.stdout
     state = Run("run").state
     tried = sorted(
         (each.candidate.shape["n"], each.candidate.config["BLOCK"], each.outcome.status)

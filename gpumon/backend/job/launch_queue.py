@@ -12,6 +12,7 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +76,13 @@ class _Family:
     suffix: str
     """For that name, if another kernel's rows have the same label."""
     results: list[Event] = dataclasses.field(default_factory=list)
+
+    def results_for(self, ask: LaunchAsk) -> list[Event]:
+        """After a resume, a kernel's own configs are asked about as if no --space had followed."""
+        end = self.first_id + len(ask.configs)
+        return [
+            *takewhile(lambda e: not isinstance(e, Trial) or e.candidate.id < end, self.results)
+        ]
 
 
 class _LaunchPlan(Plan):
@@ -145,7 +153,7 @@ class LaunchQueue:
     def add(self, name: str, is_connected: Callable[[], bool]) -> None:
         folder, schedule = self._folder / Path(name).name, Schedule(self._context.request.trials)
         with contextlib.suppress(OSError):  # the job has stopped waiting
-            ask = msgspec.json.decode((folder / "ask.json").read_bytes(), type=LaunchAsk)
+            ask = msgspec.convert(json.loads((folder / "ask.json").read_bytes()), LaunchAsk)
             sweep = _LaunchSweep(folder, ask, lambda: is_connected() and folder.exists(), schedule)
             self._waiting.append(sweep)
         self._context.step_soon()
@@ -208,7 +216,7 @@ class LaunchQueue:
         family = self._announce(ask)
         # The job uses the winner at once, so a bare majority is better than none.
         sweep.schedule.vote_of(Group(ask.kernel + family.suffix, ask.shape)).lead = 1
-        for event in family.results:
+        for event in family.results_for(ask):
             sweep.schedule.recall(event)
         with contextlib.suppress(OSError):  # a worker then says that it cannot load it
             current = [sweep.folder.name, family.first_id, ask.kernel + family.suffix]
@@ -261,10 +269,10 @@ class LaunchQueue:
 
     def _result(self, sweep: _LaunchSweep) -> LaunchAnswer:
         family, groups = self.families[sweep.ask.family], Groups()
-        for event in family.results:
+        for event in (results := family.results_for(sweep.ask)):
             groups.apply(event)
         [group] = groups.values()
-        trials = (group.revisions.applied_to(t) for t in family.results if isinstance(t, Trial))
+        trials = (group.revisions.applied_to(t) for t in results if isinstance(t, Trial))
         outcomes = {each.candidate.id - family.first_id: each.outcome for each in trials}
         if not (winner := group.winner()):
             error = next((each.error for each in outcomes.values() if each.error), "")

@@ -80,7 +80,7 @@ def _winner(kernel: Any, call: Call) -> tuple[Any, Any] | None:
         if not callable(grid := given["grid"]):  # it will not follow the config
             names, given["grid"] = [*names, "grid"], "x".join(map(str, grid))
     tuning = triton_tuner.tuning_of(kernel, given, names)
-    place = (id(kernel), tuning.digest or str(tuning.about), *map(given.get, _space))
+    place = (kernel, tuning.digest or str(tuning.about), *map(given.get, _space))
     if place not in _winners:
         if not tuner and len(_winners) >= _MAX_KEYS:
             if (why := f"it was tuned for {_MAX_KEYS} sets of arguments, the most") not in _seen:

@@ -15,6 +15,8 @@ from .launches import LaunchNotes
 from .values import Json
 from .wrapping import Function
 
+_MAX_KEPT = 256
+
 
 class Worst(list[float]):
     """Triton's failure, made to lose also against a ``do_bench`` that returns no list."""
@@ -64,7 +66,7 @@ class _Kernel:
         self.timing = "interpreted" if self.is_interpreted else "measured"
         self.skips = 0
         self.digest = None
-        self.last_tuning: dict[object, KeyTuning] = {}
+        self.tunings: dict[object, KeyTuning] = {}
         with contextlib.suppress(ValueError):  # an empty cell of a closure; it can be reported
             source = triton_source.spell_kernel(kernel)
             self.digest = replay.digest("triton", wrapping.version_of("triton"), own_key, source)
@@ -112,7 +114,7 @@ def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> Ke
     types = [each.dtype for each in arguments if hasattr(each, "dtype")]
     device, device_key = ("cpu", "interpreter") if kernel.is_interpreted else _device()
     filed_under = (device, *key.items(), *types)
-    if known := kernel.last_tuning.get(filed_under):
+    if known := kernel.tunings.get(filed_under):
         return known
     dtypes = [str(each) for each in types]
     shape, spelled = values.flat(key), _spell(key, dtypes)
@@ -122,7 +124,9 @@ def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> Ke
     about = label("triton", None, kernel.name, shape, {}, device)
     tuning = KeyTuning(about, replay.digest(kernel.digest, spelled, device_key), LaunchNotes(tuner))
     if spelled:  # else it may hold one of the job's tensors
-        kernel.last_tuning = {filed_under: tuning}
+        if len(kernel.tunings) >= _MAX_KEPT:
+            kernel.tunings.clear()
+        kernel.tunings[filed_under] = tuning
     return tuning
 
 
