@@ -1,6 +1,7 @@
 """Whether this Triton fits a worker's hooks, and can do what the sweep asks of it."""
 
 import functools
+import re
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,10 @@ def prove_target(target: str, judge: Callable[[Any, str], None]) -> None:
         ) from error
 
 
+def _release(library: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", wrapping.version_of(library))[:2]]
+
+
 def mend_interpreter() -> None:
     """Before Triton 3.7.1 a loop's bound is ``int`` of an array, which NumPy refuses from 2.4."""
 
@@ -49,7 +54,13 @@ def mend_interpreter() -> None:
         tensor.__index__ = lambda self: int(self.handle.data.item())
         return result
 
-    module = sys.modules.get("triton.runtime.interpreter")
-    if module and [*map(int, sys.modules["triton"].__version__.split(".")[:2])] <= [3, 7]:
+    if (module := sys.modules.get("triton.runtime.interpreter")) is None:
+        return
+    if _release("triton") <= [3, 1] and _release("numpy") >= [2]:
+        raise InputError(
+            "Before Triton 3.2, its interpreter computes wrong results with NumPy 2. "
+            "Install a newer Triton, or NumPy 1.26."
+        )
+    if _release("triton") <= [3, 7]:
         with (mend := hook("triton_interpreter")).guarding():
             mend.wrap(module, "_patch_lang_tensor", patch_tensor, "tensor")

@@ -48,14 +48,7 @@ def test_the_allocator_is_sampled_only_once_the_job_has_started_cuda(probe, cuda
     assert [each["kind"] for each in probe.of("warning")] == ["forkserver_on_rocm"]
 
 
-@pytest.mark.parametrize(
-    "use",
-    [
-        "torch.ones(1).cuda()",
-        "torch.cuda.synchronize()",
-        pytest.param("x + 1", marks=needs_version("torch", "2.8")),
-    ],
-)
+@pytest.mark.parametrize("use", ["torch.ones(1).cuda()", "x + 1", "torch.cuda.synchronize()"])
 def test_a_forked_child_that_wants_the_gpu_is_warned_of(probe, cuda, use):
     probe.run(
         FORK

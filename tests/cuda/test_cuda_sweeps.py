@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 
-from probe_support import needs_version
 from support import GPU_0, GPU_1, gpu_spec, gpumon, write_spec
 
 from gpumon.worker.devices import pinned_to
@@ -84,7 +83,6 @@ def test_nothing_else_touches_a_gpu_while_a_candidate_is_timed(tmp_path, tune, c
     assert len(timings) == len(set(timings)) > 20 and len({pid for pid, *_ in timings}) == 2
 
 
-@needs_version("triton", "3.4")
 def test_a_compile_leaves_the_gpu_to_others(tmp_path, tune, cuda):
     # The first candidate's compile cannot end until the second has been timed on the same GPU.
     body = TRITON_SPEC.partition("@gpumon.kernel")[0] + (

@@ -12,7 +12,7 @@ def skip_keys(probe, keys):
         file.writelines(lines)
 
 
-@needs_version("triton", "3.2")
+@needs("triton")
 def test_a_triton_script_whose_configs_abort_ends_with_the_right_winner(probe):
     def tried():
         return [(each["config"]["BLOCK"], each.get("time_ms")) for each in probe.candidates()]
@@ -61,7 +61,7 @@ def scalars(times, n=8):
     return f"{SCALARS}\n    TIMES = {times}\n    kernel[(1,)]({n})\n    print(launched[-1])\n"
 
 
-@needs_version("triton", "3.2")
+@needs("triton")
 def test_triton_s_reasons_for_failing_are_reported_and_its_exceptions_pass_through(probe):
     script = scalars("{1: lambda: fail(OutOfResources(9, 8, 'shared')), 2: lambda: 1 / 0}")
     probe.run(script, expect=1)
@@ -73,7 +73,7 @@ def test_triton_s_reasons_for_failing_are_reported_and_its_exceptions_pass_throu
     assert probe.run(script) == "1\n", "what killed the job loses even to a failure"
 
 
-@needs_version("triton", "3.2")
+@needs("triton")
 def test_triton_is_replayed_only_for_the_same_source_and_key(probe):
     times = "{1: lambda: 1.0, 2: lambda: 2.0}"  # Triton's own failure cannot be compared to these
     probe.run(scalars(times))
@@ -88,7 +88,7 @@ def test_triton_is_replayed_only_for_the_same_source_and_key(probe):
         assert probe.run(changed) == "1\n" and not probe.of("replayed")
 
 
-@needs_version("triton", "3.4")
+@needs("triton")
 def test_triton_s_disk_cache_is_reported_and_never_holds_a_skip(probe, cuda, tmp_path):
     script = """
         import torch, triton, triton.language as tl
@@ -167,7 +167,6 @@ def test_tinygrad_s_reasons_for_not_compiling_are_reported_without_workers_too(p
 
 
 @needs("torch", "g++")
-@needs_version("torch", "2.8")
 def test_inductor_s_max_autotune_is_reported(probe):
     assert probe.run(JOBS / "inductor_autotune.py") == "result correct\n"
     assert "inductor" not in probe.misfits() and len(probe.candidates()) >= 2
