@@ -40,13 +40,13 @@ class Order:
         self.is_withdrawn = True
         (self.folder / "order").unlink(missing_ok=True)
 
-    def reading_command(self) -> list[str]:
+    def reading_command(self, room_bytes: int) -> list[str]:
         """Only the memray that wrote a capture can be relied on to read it."""
         with (self.folder / "log").open("rb") as log:
             about = json.loads(log.readline()) | json.loads(log.readline())
         is_ours = about.get("memray") in (None, _own_memray())
         python = sys.executable if is_ours else about["python"]
-        return [python, "-IS", str(probe.READING_SCRIPT), str(self.folder)]
+        return [python, "-IS", str(probe.READING_SCRIPT), str(self.folder), str(room_bytes)]
 
     def remove(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)

@@ -29,6 +29,7 @@ _END_PATIENCE_S, _READING_PATIENCE_S = 20.0, 120.0
 _LAST_WAIT_S = 10.0
 _WORKER_S = 6.0  # its candidates are all run again
 _SLOW_CANDIDATES = 5
+_LEAST_ROOM_BYTES = 64 << 20
 _MAX_TEXT = 300
 
 
@@ -156,10 +157,13 @@ class Inspector:
             self._context.step_soon()
 
     async def _read(self, order: Order) -> bytes:
-        names = self._context.children.names
+        names, current = self._context.children.names, self._current
+        room_bytes = (current.ceiling_bytes or 4 << 30) - (current.host.total_bytes or 0)
         with (order.folder / "found").open("w+b") as found:
             child = subprocess.Popen(
-                order.reading_command(), stdin=subprocess.DEVNULL, stdout=found
+                order.reading_command(max(_LEAST_ROOM_BYTES, room_bytes // 2)),
+                stdin=subprocess.DEVNULL,
+                stdout=found,
             )
             names[child.pid] = "inspector"
             try:

@@ -95,14 +95,16 @@ def _from_capture(memray: Any, path: str, samples: list[Json]) -> tuple[list[flo
     return [times_s[n] for n in chosen], series
 
 
-def _described(code: Code, frame: Frame, series: Series) -> Json:
+def _described(code: Code, frame: Frame, series: Series, names_native: bool) -> Json:
     """The site's line and library, and the stack from the native functions under it."""
-    frames = series.record.hybrid_stack_trace() if series.record else []
+    frames = series.record.hybrid_stack_trace() if series.record and names_native else []
     inner = itertools.takewhile(lambda f: (f[1], f[2], f[0]) not in series.stack, frames)
     native = [name for name, _, _ in inner if not _INTERPRETERS.match(name)]
     library = code.library_called(series.stack, native if series.region == "heap" else [])
     is_array = (
-        any(_ARRAY_ALLOCATORS.search(f[0]) for f in frames) if frames else series.region != "python"
+        any(_ARRAY_ALLOCATORS.search(f[0]) for f in frames)
+        if series.record
+        else series.region != "python"
     )
     if is_array and library and library[0] in ("numpy", "torch"):
         library = None  # which only made what the caller keeps
@@ -151,8 +153,8 @@ def _census(before: Json, *later: Json) -> list[Json]:
     return tensors[:_MAX_CENSUS_ROWS] + types[:_MAX_CENSUS_ROWS]
 
 
-def read(folder: str) -> Json:
-    about: Json = {}
+def read(folder: str, names_native: bool) -> Json:
+    about: Json = {"names_native": names_native}
     samples, stacks, censuses = list[Json](), list[Any](), list[Json]()
     with open(f"{folder}/log") as file, contextlib.suppress(ValueError):  # cut by a kill
         for line in map(json.loads, file):
@@ -228,5 +230,8 @@ def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> 
             row: Json = {"bytes": size, "share": round(size / max(size, whole), 4)}
             rows.append((row | {"region": max(sizes, key=sizes.__getitem__)}, frame, site))
     rows.sort(key=lambda each: -each[0]["bytes"])
-    top = [row | _described(code, frame, site.largest()) for row, frame, site in rows[:_MAX_SITES]]
+    top = [
+        row | _described(code, frame, site.largest(), about["names_native"])
+        for row, frame, site in rows[:_MAX_SITES]
+    ]
     return {"sites": top, "growth": growth}
