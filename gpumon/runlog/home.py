@@ -116,7 +116,9 @@ def _open_listed(path: Path) -> RunFolder:
 
 
 def find_run(name: str) -> RunFolder:
-    """The run at a path, or with an id from ``list``."""
+    """The run at a path, with an id from ``list``, or that was started last."""
+    if name == "latest" and not os.path.lexists(name) and (runs := _listed_folders()):
+        return max(runs, key=lambda folder: folder.meta.created_unix_s).held()
     if name:
         for path in (Path(name), home() / "runs" / name):
             if os.path.exists(path):  # noqa: PTH110 - Path.exists() raises on a name that is too long
@@ -126,16 +128,20 @@ def find_run(name: str) -> RunFolder:
     raise InputError(f"There is no run folder or run id {name!r}. See: gpumon list")
 
 
-def list_runs() -> list[tuple[RunFolder, Summary]]:
-    """Live runs, then the rest, newest first."""
-    from gpumon.runlog.parts import summary_of  # a wrapped job must not wait for it
-
+def _listed_folders() -> list[RunFolder]:
     folders = {}
     with contextlib.suppress(OSError):
         for path in (home() / "runs").iterdir():
             with contextlib.suppress(InputError):  # deleted, or not a run
                 folder = _open_listed(path)
                 folders[folder.path] = folder
-    runs = [(folder, summary_of(folder)) for folder in folders.values()]
+    return list(folders.values())
+
+
+def list_runs() -> list[tuple[RunFolder, Summary]]:
+    """Live runs, then the rest, newest first."""
+    from gpumon.runlog.parts import summary_of  # a wrapped job must not wait for it
+
+    runs = [(folder, summary_of(folder)) for folder in _listed_folders()]
     runs.sort(key=lambda run: (run[1].state not in LIVE_STATES, -run[0].meta.created_unix_s))
     return runs
