@@ -255,6 +255,8 @@ class Group:
             best, *others = sorted(timed, key=self._rank)
             ties = [trials[other.id] for other in others if within_noise(best, other)]
             trial, reference_ms = trials[best.id], self.final.reference_ms
+            if self.final.of_majority:
+                trial = replace(trial, outcome=replace(trial.outcome, checked=True))
             time_ms = best.time_ms or 0
             how = (self.device, best.timed_by, self.final.contended)
             return Winner(trial, time_ms, best.spread_ms, True, reference_ms, ties, *how)

@@ -143,7 +143,20 @@ from library import normalise, normalised
 
 @gpumon.kernel(space=normalise.configs)
 def k(config, shape, device):
+    if torch.cuda.is_available():  # as a spec may, from before this was true of a target
+        torch.cuda.reset_peak_memory_stats()
+        torch.set_default_device("cuda")
+        with torch.cuda.stream(torch.cuda.Stream()):
+            torch.cuda.Event().record(torch.cuda.current_stream())
+        drawn = torch.randn(4, generator=torch.Generator("cuda"), pin_memory=True).pin_memory()
+        assert isinstance(torch.default_generator, torch.Generator) and drawn.to(0) is drawn
     return lambda: normalised(torch.ones(4096, device="cuda"))
+
+@gpumon.kernel(space={"BLOCK": [16, 8]}, shapes=[{"n": 1}, {"n": 2}])
+def crashes(config, shape, device):
+    if config["BLOCK"] == 8:
+        __import__("os").abort()
+    return lambda: normalise[(1,)](torch.ones(16), **config)
 
 """
 
@@ -158,6 +171,8 @@ def test_a_library_that_asks_for_the_gpu_is_compiled_and_ranked_for_a_target(tmp
     assert run.stdout.index("BLOCK=32") < run.stdout.index("BLOCK=4096")
     trials = run.state.trials.latest
     assert {(each.timing, each.outcome.time_ms) for each in trials} == {("compile_only", None)}
+    crashed = [each.outcome for each in trials if each.outcome.status == "crashed"]
+    assert [(each.resources, each.compile_ms) for each in crashed] == [(None, None)] * 2
     assert ["BLOCK must be even" in each for each in errors_of(run, "asserted")] == [True] * 2
 
 

@@ -76,6 +76,29 @@ def test_nothing_is_reused_after_a_change_and_the_reason_is_given(tmp_path, tune
     assert "nowhere" in gpumon("tune", "spec.py", "--reuse", "nowhere", expect=2).stderr
 
 
+def test_what_came_of_a_missing_file_or_a_variable_is_run_again(tmp_path, tune, monkeypatch):
+    body = """
+    @gpumon.kernel(space={"block": [1, 2, 3]}, shapes=[{"n": 1}])
+    def k(config, shape, device):
+        note(os.environ["CALLS"], config["block"])
+        if config["block"] == 2 or (config["block"] == 1 and os.path.exists("swept")):
+            open("data").close()  # the first block lacks it only in the finals
+        if config["block"] == 3:
+            open("swept", "w").close()
+        return gpumon.Case(work, timer=lambda run: float(os.environ["SCALE"]))
+    """
+    monkeypatch.setenv("SCALE", "1")
+    monkeypatch.setenv("CALLS", str(tmp_path / "first"))
+    first = tune(write_spec(tmp_path, body), "--workers", 1)
+    (tmp_path / "data").touch()
+    monkeypatch.setenv("CALLS", str(tmp_path / "second"))
+    second = tune("spec.py", "--reuse", first.path, "--workers", 1)
+    assert started(second) == [(1, 1), (1, 2)]
+    monkeypatch.setenv("SCALE", "2")
+    third = tune("spec.py", "--reuse", second.path, "--workers", 1)
+    assert len(started(third)) == 3 and "environment variable" in third.stderr
+
+
 def test_the_shards_of_a_sweep_are_reused_together(tmp_path, tune):
     (tmp_path / "lazy.py").write_text("ANSWER = 7\n")
     write_spec(tmp_path, SPEC)
@@ -125,6 +148,7 @@ def test_a_sweep_that_is_stopped_after_its_finals_has_a_fair_winner_and_resumes(
     [winner] = state.trials.winners()
     assert (state.state, state.done, state.plan.total) == ("stopped", 5, 8)
     assert winner.retimed and winner.trial.candidate.config == {"i": 1}
+    assert report(run)["best"][0]["checked"]
     wait_for(lambda: not run.folder.has_backend())
     gpumon("resume", run.path)
     assert report(run)["trials"] == {"total": 8, "ok": 7, "wrong": 1}

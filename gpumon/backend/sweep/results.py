@@ -304,7 +304,7 @@ class SweepResults:
         final = Retimed(
             now_s, first.kernel, first.shape, worker.source, finalists, reference_ms, contended
         )
-        self._conclude(job, final)
+        self._conclude(job, replace(final, of_majority=bool(self.schedule.majority_of(first))))
 
     def _conclude(self, job: Assignment, result: Trial | Retimed) -> None:
         self._recorder.record(result)

@@ -241,7 +241,8 @@ class Schedule:
             return Assignment(List(self._position, _BATCH))
         for group, step in self._unsettled() if self._swept else ():
             if step is None:
-                return Assignment(_final_of(self._finalists_of(group)))
+                majority = self.majority_of(group.fastest[0].candidate)
+                return Assignment(_final_of(majority or group.finalists()))
             if step.to_borrow:
                 return Assignment(Measure(step.to_borrow, group.best_ms), is_borrowed=True)
             if step.to_compare:
@@ -265,13 +266,11 @@ class Schedule:
                 else:
                     self._settled.add(group)
 
-    def _finalists_of(self, group: Group) -> list[Trial]:
-        """A vote's rulings would outlast a resume, so a stop only goes by the commonest output."""
-        if not (self.is_stopping and group.classes):
-            return group.finalists()
-        commonest = max(group.classes, key=group.classes.__getitem__)
-        alike = [each for each in group.fastest if each.outcome.output_class == commonest]
-        return leaders_of(alike or group.fastest)
+    def majority_of(self, member: Candidate) -> list[Trial]:
+        """A stop's finalists, without a reference. A vote's rulings would outlast a resume."""
+        number = self.vote_of(member).majority_so_far() if self.is_stopping else None
+        fastest = [] if number is None else self._groups.of(member, self._later_device).fastest
+        return leaders_of([each for each in fastest if each.outcome.output_class == number])
 
 
 def _final_of(trials: list[Trial]) -> Compare:
