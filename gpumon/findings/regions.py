@@ -9,29 +9,33 @@ from gpumon.findings.lookups import Lookups
 from gpumon.protocol.events import Found
 
 _OF_BANDS = {"tensors": "gpu_tensors", "cache": "gpu_cache", "outside": "gpu_other"}
-_UNTOLD = {"private": None, "main_heap": "heap"}
-"""The parts that /proc alone cannot split, and the region that each is known to be in."""
+_OF_MALLOC = ("heap", "heap_free")
+_UNTOLD = ("private", "main_heap")
+"""The parts that may be in either of two regions."""
 _NOTABLE = 0.05
 
 
 def shares_of(points: Sequence[tuple[float, Mapping[str, int]]]) -> dict[str, float]:
     """Each kind's share of a process's growth, largest first, from ``sensors.heap``'s readings.
 
-    malloc also counts pages that are not resident, so it gets only what the others leave.
+    malloc and other mappings also count pages that are not resident, so what either could explain
+    is only known to be ``private``.
     """
 
-    def rate(part: str) -> float | None:
-        return slope([(time_s, each[part]) for time_s, each in points if part in each])
+    def rate(part: str) -> float:
+        return max(0, slope([(time_s, each.get(part)) for time_s, each in points]) or 0)
 
     points = points[len(points) // 4 :]  # growth may be dated from before the imports ended
-    parts = ["python", "heap", "heap_free"] if rate("heap") is not None else ["python", "main_heap"]
-    left, rates = max(0, rate("private") or 0), {}
-    for part in parts:
-        rates[part] = min(left, max(0, rate(part) or 0))
+    whole = [point for point in points if "heap" in point[1]]
+    points, of_malloc = (whole, _OF_MALLOC) if len(whole) > 1 else (points, ("main_heap",))
+    left, rates = rate("private"), dict[str, float]()
+    for part in ("python", *of_malloc):
+        rates[part] = min(rate(part), max(0, left - rate("anonymous") * (part != "python")))
         left -= rates[part]
-    rates["mapped" if "heap" in parts else "private"] = left
-    rates["mapped"] = rates.get("mapped", 0) + max(0, rate("of_files") or 0)
-    rates["shared"] = max(0, rate("shared") or 0)
+    of_mappings = max(0, left - sum(rate(part) - rates[part] for part in of_malloc))
+    of_mappings *= points is whole
+    rates["private"] = left - of_mappings
+    rates |= {"mapped": of_mappings + rate("of_files"), "shared": rate("shared")}
     total, ranked = sum(rates.values()), sorted(rates, key=rates.__getitem__, reverse=True)
     return {
         part: round(rates[part] / total, 2) for part in ranked if rates[part] > _NOTABLE * total
@@ -56,4 +60,4 @@ class Regions:
         if any(abs(share - known.get(part, 0)) > 2 * _NOTABLE for part, share in shares.items()):
             known = self._known[found.key] = shares  # or the words would never stand still
         largest = next(iter(known), None)
-        return replace(found, region=largest and _UNTOLD.get(largest, largest), regions=known)
+        return replace(found, region=None if largest in _UNTOLD else largest, regions=known)

@@ -5,10 +5,11 @@ can be opened, glibc's arenas give what ``mallinfo2`` would, and Python's pools 
 """
 
 import contextlib
-import os
+import re
 import struct
 from array import array
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpumon.sensors.files import field, read_bytes, read_stat
 from gpumon.sensors.stacks.runtime import Memory, Unreadable
@@ -17,9 +18,10 @@ from gpumon.units import KIB, MIB
 
 Makeup = dict[str, int]
 """Bytes in ``shared``, ``of_files``, ``private`` and, of the last, ``main_heap``. With the memory
-open, also in ``python`` and, unless malloc is another's, ``heap`` and ``heap_free``."""
+open, also in ``python`` and, if malloc can be read, ``heap``, ``heap_free`` and ``anonymous``, for
+all other mappings. Those three count pages that are not resident too."""
 
-_STATUS = {"private": b"RssAnon:", "of_files": b"RssFile:", "shared": b"RssShmem:"}
+_STATUS = (b"RssAnon:", b"RssFile:", b"RssShmem:")
 _BINS, _TOP = 127, 96
 _ARENA = struct.Struct(f"<Q8x{2 * _BINS}Q16xQ16xQ")
 """glibc's ``malloc_state``, from ``top`` on: the bins, the next arena, and ``system_mem``."""
@@ -30,49 +32,59 @@ _POOL_BYTES = (4 * KIB, 16 * KIB)
 _MAX_ARENAS, _MAX_CHUNKS, _MAX_POOLS = 256, 100_000, 16_384
 
 
+class _Resident(Memory):
+    """To read a page that is swapped out would bring it in, at the cost of one that is in use."""
+
+    def __init__(self, descriptor: int, pagemap: int) -> None:
+        super().__init__(descriptor)
+        self._pages = Memory(pagemap)
+
+    def read(self, address: int, size: int) -> bytes:
+        if self._pages.number(address // PAGE_BYTES * 8) >= 0:  # the top bit is for "present"
+            raise Unreadable
+        return super().read(address, size)
+
+
 def read_makeup(pid: int, descriptor: int | None) -> Makeup:
     """Empty if the process has ended. ``descriptor`` is for its ``/proc/PID/mem``."""
-    status, spans = read_bytes(f"/proc/{pid}/status"), list(_writable_spans(pid))
-    if not (spans and field(status, b"RssAnon:")):
+    status, maps = read_bytes(f"/proc/{pid}/status"), read_bytes(f"/proc/{pid}/maps")
+    private, of_files, shared = (field(status, key) or 0 for key in _STATUS)
+    if not (maps and private):
         return {}
-    makeup = {name: field(status, key) or 0 for name, key in _STATUS.items()}
-    makeup["main_heap"] = sum(len(span) for span, name in spans if name == b"[heap]")
+    # Linux also counts as shared an ``mmap(-1, size)`` that only this process has.
+    named = min(shared, sum(map(len, _spans(maps, rb"...s .* (?:/dev/shm/|/memfd:|/SYSV).*"))))
+    makeup = {"private": private, "of_files": of_files + shared - named, "shared": named}
+    makeup["main_heap"] = sum(map(len, _spans(maps, rb"rw-p .* \[heap\]")))
     if descriptor is not None:
-        memory = Memory(descriptor)
-        with contextlib.suppress(Unreadable, OSError):
-            unnamed = [span for span, name in spans if not name or name.startswith(b"[anon:")]
-            makeup["python"] = _python_bytes(pid, memory, unnamed)
-            libc = (span for span, name in spans if b"/libc.so" in name or b"/libc-2." in name)
-            makeup |= _read_malloc(pid, memory, next(libc, range(0)))
+        with contextlib.suppress(Unreadable, OSError), Path(f"/proc/{pid}/pagemap").open() as pages:
+            memory = _Resident(descriptor, pages.fileno())
+            unnamed = _spans(maps, rb"rw-p \S+ \S+ 0 *(?:\[anon:.*)?")
+            makeup["python"] = python_bytes = _python_bytes(memory, unnamed)
+            for data in _spans(maps, rb"rw-p .*/libc(?:\.so|-2\.).*")[:1]:
+                held, free = _read_malloc(pid, memory, data)
+                rest = sum(map(len, unnamed)) + makeup["main_heap"] - held - python_bytes
+                makeup |= {"heap": held - free, "heap_free": free, "anonymous": rest}
     return makeup
 
 
-def _writable_spans(pid: int) -> Iterator[tuple[range, bytes]]:
-    for line in read_bytes(f"/proc/{pid}/maps").split(b"\n"):
-        if b" rw-p " in line:
-            span, *_, name = (*line.split(None, 5), b"")[:6]
-            yield range(*(int(each, 16) for each in span.split(b"-"))), name
+def _spans(maps: bytes, rest_of_line: bytes) -> list[range]:
+    found = re.findall(rb"(?m)^(\w+)-(\w+) %s$" % rest_of_line, maps)
+    return [range(int(start, 16), int(end, 16)) for start, end in found]
 
 
-def _python_bytes(pid: int, memory: Memory, spans: list[range]) -> int:
+def _python_bytes(memory: Memory, spans: list[range]) -> int:
     """Small objects are in pools, and a page at every stride tells whether it begins one."""
-    stride = MIB // 4 * (1 + sum(map(len, spans)) // (_MAX_POOLS * MIB // 4))
-    pools, pages = 0, os.open(f"/proc/{pid}/pagemap", os.O_RDONLY)
-    try:
-        for span in spans:
-            for address in range(span.start + -span.start % stride, span.stop, stride):
-                # To read a page that is not resident would bring it in.
-                if os.pread(pages, 8, address // PAGE_BYTES * 8)[7:] >= b"\x80":
-                    with contextlib.suppress(Unreadable):
-                        size_class, last = _POOL.unpack(memory.read(address, _POOL.size))
-                        pools += size_class < 32 and last + 16 * (size_class + 1) in _POOL_BYTES
-    finally:
-        os.close(pages)
+    pools, stride = 0, MIB // 4 * (1 + sum(map(len, spans)) // (_MAX_POOLS * MIB // 4))
+    for span in spans:
+        for address in range(span.start + -span.start % stride, span.stop, stride):
+            with contextlib.suppress(Unreadable):
+                size_class, last = _POOL.unpack(memory.read(address, _POOL.size))
+                pools += size_class < 32 and last + 16 * (size_class + 1) in _POOL_BYTES
     return pools * stride
 
 
-def _read_malloc(pid: int, memory: Memory, data: range) -> Makeup:
-    """glibc exports neither structure, so each is found in its data by what it must hold."""
+def _read_malloc(pid: int, memory: Memory, data: range) -> tuple[int, int]:
+    """What it holds, and has free. glibc exports neither structure, so each is searched for."""
     words = array("Q", memory.read(data.start, len(data)))
     # The last bin is never used, and an empty bin points at itself, as if it were a chunk.
     empty = [n for n in range(len(words) - 1) if words[n] == words[n + 1] == data[8 * n] - 16]
@@ -90,7 +102,7 @@ def _read_malloc(pid: int, memory: Memory, data: range) -> Makeup:
         for number in range(_BINS):
             free_bytes += _bin_bytes(memory, address + 16 * number, bins[2 * number], budget)
         if following in data:  # the ring is back at the main arena
-            return {"heap": held_bytes - free_bytes, "heap_free": free_bytes}
+            return held_bytes, free_bytes
         address = following + _TOP
     raise Unreadable
 

@@ -36,6 +36,8 @@ class _Segment:
     name: str
     size_bytes: int
     pid: int | None = None
+    is_measured: bool = True
+    """Of a mapping, only the length is known."""
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,9 @@ class SharedUse:
     patterns: dict[str, str | None] = field(default_factory=dict)
     """What most of the newest files are called, by metric."""
     unnamed: Counter[int] = field(default_factory=Counter)
-    """The bytes that go when a process ends."""
-    resident: Counter[int] = field(default_factory=Counter)
-    """The shared memory in each process's RSS."""
+    """The bytes that are sure to go when a process ends."""
+    named_bytes: int = 0
+    host_bytes: int = 0
     mount_bytes: int = 0
     free_bytes: int = 0
 
@@ -92,25 +94,21 @@ class SharedScanner:
                 elif inode in named and is_writable and named[inode].pid != 0:
                     named[inode].pid = pid
         self._find_writers({i: f for i, f in named.items() if f.pid is None}, pids, mount)
-        self._named, found = (
-            named,
-            SharedUse(mount_bytes=used_bytes + free_bytes, free_bytes=free_bytes),
+        self._named, named_bytes = named, sum(f.size_bytes for f in named.values() if f.pid)
+        found = SharedUse(
+            {}, {}, Counter(), named_bytes, host_bytes, used_bytes + free_bytes, free_bytes
         )
         for metric, most_bytes in ((SHM, used_bytes), (MEMFD, host_bytes)):
             own = {i: file for (kind, i), file in held.items() if kind == metric and file.pid}
             # A mapping may be longer than what it has in memory.
-            share = min(
-                1, (most_bytes or math.inf) / (sum(f.size_bytes for f in own.values()) or 1)
-            )
+            claimed_bytes = sum(file.size_bytes for file in own.values())
+            share = most_bytes / claimed_bytes if claimed_bytes > most_bytes > 0 else 1
             found.by_pid[metric] = sizes = Counter[int]()
             for inode, file in own.items():
-                pid, size_bytes = file.pid or 0, int(share * file.size_bytes)
-                sizes[pid] += size_bytes
-                found.unnamed[pid] += size_bytes * (metric == MEMFD or inode not in named)
+                sizes[file.pid or 0] += int(share * file.size_bytes)
+                if file.is_measured and (metric == MEMFD or inode not in named):
+                    found.unnamed[file.pid or 0] += file.size_bytes
             found.patterns[metric] = descriptors.commonest(own[i].name for i in sorted(own)[-48:])
-        for pid in pids if found.total_bytes else ():
-            status = files.read_bytes(f"/proc/{pid}/status")
-            found.resident[pid] = files.field(status, b"RssShmem:") or 0
         return found
 
     def _find_writers(self, unowned: dict[int, _Segment], pids: list[int], mount: Path) -> None:
@@ -185,4 +183,4 @@ def _held_by(pid: int) -> Iterator[tuple[int, _Segment, bool]]:
                 yield status.st_ino, _Segment(name, status.st_blocks * 512), bool(is_writable)
     maps = "\n" + files.read_text(f"/proc/{pid}/maps")
     for start, end, access, inode, name in _MAPPED.findall(maps):
-        yield int(inode), _Segment(name, int(end, 16) - int(start, 16)), access == "w"
+        yield int(inode), _Segment(name, int(end, 16) - int(start, 16), None, False), access == "w"

@@ -7,11 +7,12 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from gpumon.protocol import metrics
 from gpumon.sensors import descriptors
+from gpumon.sensors.files import field, read_bytes
 from gpumon.sensors.shared_memory import SharedScanner, SharedUse, mount_of, read_levels
 from gpumon.sensors.tree import Member
 from gpumon.units import KIB, MIB
@@ -49,15 +50,18 @@ class HoldingsMeter:
                 readings[metrics.SHM_FREE] = {metrics.HOST: shared.free_bytes}
         return readings
 
-    @property
-    def unseen_bytes(self) -> int:
-        """The job's shared memory that is in no process's RSS."""
-        return max(0, self.shared.total_bytes - self.shared.resident.total())
-
-    def unnamed_bytes(self, members: list[Member]) -> int:
-        """What their end would free, besides their RSS."""
+    def unseen_bytes(self, members: Collection[Member], with_named: bool = True) -> int:
+        """Their shared memory that is in no RSS. A cap acts on it, so it errs on the low side."""
         shared = self.shared
-        return max(0, sum(shared.unnamed[m.pid] - shared.resident[m.pid] for m in members))
+        held_bytes = shared.named_bytes * with_named + sum(shared.unnamed[m.pid] for m in members)
+        if held_bytes < MIB:
+            return 0
+        # Since the scan, pages may have been freed, or touched.
+        held_bytes -= max(
+            0, shared.host_bytes - (field(read_bytes("/proc/meminfo"), b"Shmem:") or 0)
+        )
+        statuses = (read_bytes(f"/proc/{each.pid}/status") for each in members)
+        return max(0, held_bytes - sum(field(each, b"RssShmem:") or 0 for each in statuses))
 
     def pattern_of(self, metric: str, pid: int | None) -> str | None:
         if metric == metrics.OPEN_FILES and pid:

@@ -43,7 +43,7 @@ class Monitor(ABC):
         self.total = (SandboxTotal if gvisor.IS_HERE else Total)(self.tree.members)
         self.room, self.holdings = Room(), HoldingsMeter()
         self.makeups = Makeups(self.tree.members, context.recorder.now)
-        self.total_bytes = 0
+        self.total_bytes = self._unseen_bytes = 0
         self._droppable_bytes: int | None = None
         self._read_at_s = 0.0
         """When ``room`` and ``total_bytes`` were last brought up to date."""
@@ -88,15 +88,16 @@ class Monitor(ABC):
         return self.oom_kills
 
     def counted_bytes(self, limit_bytes: float | None) -> int:
-        """What counts against a limit: the total, less mapped files, which the kernel can drop.
+        """What counts against a limit: the total and any more shared memory, less mapped files.
 
-        Those are looked up only where they could matter.
+        The kernel can drop those. They are looked up only where they could matter.
         """
-        if limit_bytes is None or self.total_bytes < policy.WATCH * limit_bytes:
-            return self.total_bytes
+        held_bytes = self.total_bytes + self._unseen_bytes
+        if limit_bytes is None or held_bytes < policy.WATCH * limit_bytes:
+            return held_bytes
         if self._droppable_bytes is None:
             self._droppable_bytes = self.total.droppable_bytes()
-        return max(0, self.total_bytes - self._droppable_bytes)
+        return max(0, held_bytes - self._droppable_bytes)
 
     @abstractmethod
     def _introduce(self, member: Member) -> str:
@@ -154,21 +155,16 @@ class Monitor(ABC):
         """Whether other programs hold a good part of what the job's limits would allow it."""
         safe_bytes = self._safe_share * (self.room.limit_bytes or 0)
         allowed_bytes = ceiling_of(0, None, safe_bytes, max_total_bytes) or 0
-        return (reachable_bytes or 1 << 62) + self.holdings.unseen_bytes < _SQUEEZED * allowed_bytes
+        return (reachable_bytes or 1 << 62) + self._unseen_bytes < _SQUEEZED * allowed_bytes
 
     def check_pressure(
         self, reachable_bytes: int | None, max_total_bytes: int | None, at_limit: AtLimit
     ) -> None:
         """Warn while the job is near its memory limit."""
-        limit_bytes = ceiling_of(0, None, reachable_bytes, max_total_bytes)
+        limit_bytes = ceiling_of(self._unseen_bytes, reachable_bytes, max_total_bytes)
         held_bytes = self.counted_bytes(limit_bytes)
         self.caps.follow_limits()
         self.caps.measure_total(held_bytes, at_limit in _ACTIONS)
-        unseen_bytes = 0 if limit_bytes == max_total_bytes else self.holdings.unseen_bytes
-        held_bytes, limit_bytes = (
-            held_bytes + unseen_bytes,
-            limit_bytes and limit_bytes + unseen_bytes,
-        )
         share = held_bytes / limit_bytes if limit_bytes else 0
         self._is_warned = share >= (policy.WATCH if self._is_warned else policy.WARN)
         if not (self._is_warned and limit_bytes):
@@ -181,7 +177,7 @@ class Monitor(ABC):
             setter = "others"
         elif self.room.overrun != "kill":
             setter = self.room.overrun
-        facts = NearLimit(held_bytes, limit_bytes, setter, at_limit, unseen_bytes)
+        facts = NearLimit(held_bytes, limit_bytes, setter, at_limit, self._unseen_bytes)
         self._findings.post(finding(TOTAL, facts))
 
     def note_left_behind(self, left: list[Member], fate: Fate, worker: int | None = None) -> None:
@@ -232,6 +228,7 @@ class Monitor(ABC):
     def _add_up(self) -> None:
         self.total.refresh()
         self.room, self.total_bytes = self._host.read(), self.total.total_bytes()
+        self._unseen_bytes = self.holdings.unseen_bytes(self.tree.members.values())
         self._read_at_s, self._droppable_bytes = time.monotonic(), None
         if self.total_bytes:
             self._totals.append((self._read_at_s, self.total_bytes))

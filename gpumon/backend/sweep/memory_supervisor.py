@@ -101,8 +101,8 @@ class MemorySupervisor:
         Whatever else a cgroup has lost since a worker's first task is put down to that worker. If
         its restart brings nothing back, the count starts anew.
         """
-        monitor, workers = self._monitor, self._pool.workers
-        unseen = {w: monitor.holdings.unnamed_bytes(monitor.tree.branch(w.pid)) for w in workers}
+        holdings, tree, workers = self._monitor.holdings, self._monitor.tree, self._pool.workers
+        unseen = {w: holdings.unseen_bytes(tree.branch(w.pid), with_named=False) for w in workers}
         self._reachable_at_first = firsts = {
             worker: self._reachable_at_first.get(worker, self._reachable_bytes)
             for worker in workers

@@ -5,27 +5,14 @@ import os
 from gpumon.backend.context import RunContext
 from gpumon.backend.sampling.monitor import Monitor
 from gpumon.findings.words.host import Fate
-from gpumon.protocol.events import Event, Trial
 from gpumon.sensors import memory
 from gpumon.sensors.tree import Member
-from gpumon.units import MIB, format_size
-
-_WORTH_TELLING_BYTES = 16 * MIB
 
 
 class PoolMonitor(Monitor):
     def __init__(self, context: RunContext, host: memory.HostMemory | None = None) -> None:
         super().__init__(context, host or memory.host())
         self._children = context.children
-        self._trimmed_bytes = self._told_bytes = 0
-        context.recorder.listeners.append(self._note_trimmed)
-
-    def sample_host(self) -> None:
-        super().sample_host()
-        if self._trimmed_bytes >= max(_WORTH_TELLING_BYTES, 2 * self._told_bytes):
-            self._told_bytes, size = self._trimmed_bytes, format_size(self._trimmed_bytes)
-            message = f"Workers have given back {size} of freed heap so far, with no restart."
-            self._recorder.notice("trim", message)
 
     def add_backend(self) -> None:
         if backend := self.tree.add_root(os.getpid()):
@@ -53,10 +40,6 @@ class PoolMonitor(Monitor):
             (each.rss_bytes or 0) if each.branch in (0, each.pid) else self.total.own_bytes(each)
             for each in branch
         )
-
-    def _note_trimmed(self, event: Event) -> None:
-        if isinstance(event, Trial) and event.outcome.footprint:
-            self._trimmed_bytes += event.outcome.footprint.trimmed_bytes or 0
 
     def _is_orphan(self, member: Member) -> bool:
         has_no_worker = bool(member.branch) and member.branch not in self._announced

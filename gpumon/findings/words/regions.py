@@ -29,10 +29,7 @@ _REGIONS = {
         "malloc's heap, in use or freed",
         "If malloc_trim(0) gives none back, look for data that is kept.",
     ),
-    "private": RegionWords(
-        "private memory",
-        "To tell which kind, gpumon needs permission to trace the process, and glibc's malloc.",
-    ),
+    "private": RegionWords("private memory", "gpumon cannot tell which kind from outside."),
     "gpu_tensors": RegionWords("live GPU tensors", "Look for a list or a cache that keeps them."),
     "gpu_cache": RegionWords("PyTorch's GPU cache", "torch.cuda.empty_cache() may help."),
     "gpu_other": RegionWords("other GPU memory", "Look for compiled kernels that pile up."),
