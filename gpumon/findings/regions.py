@@ -12,7 +12,7 @@ _OF_BANDS = {"tensors": "gpu_tensors", "cache": "gpu_cache", "outside": "gpu_oth
 _OF_MALLOC = ("heap", "heap_free")
 _UNTOLD = ("private", "main_heap")
 """The parts that may be in either of two regions."""
-_NOTABLE = 0.05
+_NOTABLE, _ENOUGH = 0.05, 4
 
 
 def shares_of(points: Sequence[tuple[float, Mapping[str, int]]]) -> dict[str, float]:
@@ -27,13 +27,13 @@ def shares_of(points: Sequence[tuple[float, Mapping[str, int]]]) -> dict[str, fl
 
     points = points[len(points) // 4 :]  # growth may be dated from before the imports ended
     whole = [point for point in points if "heap" in point[1]]
-    points, of_malloc = (whole, _OF_MALLOC) if len(whole) > 1 else (points, ("main_heap",))
+    is_whole = len(whole) >= min(len(points), _ENOUGH)
+    points, of_malloc = (whole, _OF_MALLOC) if is_whole else (points, ("main_heap",))
     left, rates = rate("private"), dict[str, float]()
     for part in ("python", *of_malloc):
         rates[part] = min(rate(part), max(0, left - rate("anonymous") * (part != "python")))
         left -= rates[part]
-    of_mappings = max(0, left - sum(rate(part) - rates[part] for part in of_malloc))
-    of_mappings *= points is whole
+    of_mappings = is_whole * max(0, left - sum(rate(part) - rates[part] for part in of_malloc))
     rates["private"] = left - of_mappings
     rates |= {"mapped": of_mappings + rate("of_files"), "shared": rate("shared")}
     total, ranked = sum(rates.values()), sorted(rates, key=rates.__getitem__, reverse=True)

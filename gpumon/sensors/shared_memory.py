@@ -42,20 +42,16 @@ class _Segment:
 
 @dataclass(frozen=True)
 class SharedUse:
+    named_bytes: int = 0
+    host_bytes: int = 0
+    mount_bytes: int = 0
+    free_bytes: int = 0
     by_pid: dict[str, Counter[int]] = field(default_factory=dict)
     """Bytes, by metric. A file counts once, for the oldest process that has it."""
     patterns: dict[str, str | None] = field(default_factory=dict)
     """What most of the newest files are called, by metric."""
     unnamed: Counter[int] = field(default_factory=Counter)
     """The bytes that are sure to go when a process ends."""
-    named_bytes: int = 0
-    host_bytes: int = 0
-    mount_bytes: int = 0
-    free_bytes: int = 0
-
-    @property
-    def total_bytes(self) -> int:
-        return sum(sizes.total() for sizes in self.by_pid.values())
 
 
 def mount_of(pid: int) -> Path:
@@ -76,14 +72,19 @@ def read_levels(mount: Path) -> tuple[int, int, int]:
 class SharedScanner:
     def __init__(self) -> None:
         self._named: dict[int, _Segment] = {}
-        """By inode. What was there at first is no process's, and has the PID 0."""
+        self._first_bytes: dict[int, int] | None = None
+        """By inode too. Of a file that was there at first, only what it has gained counts."""
         self._written: dict[int, tuple[int, int]] = {}
 
     def scan(self, pids: list[int], mount: Path) -> SharedUse:
         """``pids`` are the job's, oldest first."""
         host_bytes, used_bytes, free_bytes = read_levels(mount)
         before, named = self._named, dict(itertools.islice(_walk(mount), _MAX_NAMED))
+        if self._first_bytes is None:
+            self._first_bytes = {inode: file.size_bytes for inode, file in named.items()}
+            self._written = {pid: _read_written(pid) for pid in listed_pids()}
         for inode, file in named.items():
+            file.size_bytes = max(0, file.size_bytes - self._first_bytes.get(inode, 0))
             file.pid = before[inode].pid if inode in before else None
         held = {(SHM, inode): file for inode, file in named.items()}
         for pid in reversed(pids):
@@ -91,13 +92,11 @@ class SharedScanner:
                 key = (SHM if file.name.startswith(_MOUNT) else MEMFD, inode)
                 if file.name.endswith(" (deleted)") and (key[0] == MEMFD or inode not in named):
                     held.setdefault(key, file).pid = pid
-                elif inode in named and is_writable and named[inode].pid != 0:
+                elif inode in named and is_writable:
                     named[inode].pid = pid
         self._find_writers({i: f for i, f in named.items() if f.pid is None}, pids, mount)
         self._named, named_bytes = named, sum(f.size_bytes for f in named.values() if f.pid)
-        found = SharedUse(
-            {}, {}, Counter(), named_bytes, host_bytes, used_bytes + free_bytes, free_bytes
-        )
+        found = SharedUse(named_bytes, host_bytes, used_bytes + free_bytes, free_bytes)
         for metric, most_bytes in ((SHM, used_bytes), (MEMFD, host_bytes)):
             own = {i: file for (kind, i), file in held.items() if kind == metric and file.pid}
             # A mapping may be longer than what it has in memory.
@@ -112,11 +111,6 @@ class SharedScanner:
         return found
 
     def _find_writers(self, unowned: dict[int, _Segment], pids: list[int], mount: Path) -> None:
-        if not self._written:
-            for file in unowned.values():
-                file.pid = 0
-            self._written = {pid: _read_written(pid) for pid in listed_pids()}
-            return
         grown: defaultdict[str, list[tuple[_Segment, int]]] = defaultdict(list)
         for inode, file in unowned.items():
             was_bytes = self._named[inode].size_bytes if inode in self._named else 0

@@ -143,6 +143,7 @@ def test_a_leak_is_named_and_held_and_its_finalists_are_timed_again(
         "GPU 0",
         700 * MIB,
     )
+    assert found["where"]["region"] == ("gpu_tensors" if options else "gpu_other")
     assert found["advice"].startswith(words) and "More is taken" not in found["advice"]
     assert found["pid"] in {trial.pid for trial in run.state.trials.latest}
     restart = run.notices("restart")[0]

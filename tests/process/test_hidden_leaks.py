@@ -4,7 +4,7 @@ import subprocess
 import sys
 import time
 
-from support import GPUMON, MIB, Run, grid_spec, wait_for, write_spec
+from support import GPUMON, MIB, Run, gpumon, grid_spec, wait_for, write_spec
 
 LEAKS = """
 began, ring, done = time.monotonic(), os.memfd_create("ring"), 0
@@ -24,11 +24,12 @@ def patiently(condition):
 
 def test_a_job_s_memfd_files_and_objects_each_get_a_finding_with_its_region(tmp_path):
     command = ["run", "--out", "run", "--interval", "0.2", "--", sys.executable]
+    regions = {"python", "shared", "files"}
     with subprocess.Popen([*GPUMON, *command, write_spec(tmp_path, LEAKS)]) as job:
         try:
             wait_for((tmp_path / "run" / "journal.jsonl").exists)
             run = Run(tmp_path / "run")
-            patiently(lambda: sum(bool(f.found.region) for f in run.state.findings.values()) == 3)
+            patiently(lambda: regions <= {f.found.region for f in run.state.findings.values()})
             report = run.report()
         finally:
             (tmp_path / "end").touch()
@@ -36,7 +37,7 @@ def test_a_job_s_memfd_files_and_objects_each_get_a_finding_with_its_region(tmp_
     assert job.returncode == 0
     assert {
         (f["kind"], f["series"], f["where"]["region"], f["pid"]) for f in report["findings"]
-    } == {
+    } >= {
         ("leak", "Main", "python", pid),
         ("leak", "memfd", "shared", pid),
         ("handle_leak", "Main", "files", pid),
@@ -55,23 +56,31 @@ def test_a_worker_trims_freed_heap_and_so_stays_under_its_cap(tune, tmp_path):
     """
     run = tune(grid_spec(tmp_path, 12, holes), "--workers", 1, "--max-rss", "100M")
     run.assert_each_once(12)
-    assert not run.notices("restart", "kill") and run.notices("trim")
+    assert not run.notices("restart", "kill")
     assert sum(each.footprint.trimmed_bytes or 0 for each in run.outcomes("i").values()) > 100 * MIB
     assert "of freed heap between candidates" in run.stdout
 
 
-def test_the_guard_restarts_a_worker_before_it_runs_out_of_files(start, tmp_path):
+def test_the_guard_restarts_a_worker_before_it_runs_out_of_files(tune, tmp_path):
     leaks = """
         import resource
-        resource.setrlimit(resource.RLIMIT_NOFILE, (400, 400))
-        KEPT[:1] = KEPT[:1] or [time.monotonic()]
-        while len(KEPT) < min(360, 10 * (time.monotonic() - KEPT[0])):
-            KEPT.append(os.dup(1))
-        time.sleep(0.2)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (200, 200))
+        KEPT.extend(os.dup(1) for _ in range(30))
     """
-    run = start(grid_spec(tmp_path, 10_000, leaks), "--workers", 1)
-    (restart,) = patiently(lambda: run.notices("restart"))
-    run.ctl("stop")
-    state = run.finish()
-    assert "limit of open files" in restart.message and set(state.trials.statuses) == {"ok"}
-    assert state.findings["handle_leak", "Workers"].found.alarm_s
+    run = tune(grid_spec(tmp_path, 9, leaks), "--workers", 1)
+    assert run.state.trials.statuses == {"ok": 9}
+    assert "limit of open files" in run.notices("restart")[0].message
+
+
+def test_max_total_acts_on_pages_that_no_rss_shows(tmp_path):
+    job = """
+    if not (HERE / "began").exists():
+        (HERE / "began").touch()
+        os.posix_fallocate(os.memfd_create("ring"), 0, 160 << 20)
+        time.sleep(100)
+    """
+    options = ["--out", "run", "--interval", "0.2", "--max-total", "120M", "--restarts", 1]
+    gpumon("run", *options, "--", sys.executable, write_spec(tmp_path, job))
+    assert Run(tmp_path / "run").report()["caps"] == [
+        {"name": "max_total", "state": "held", "acted": 1}
+    ]

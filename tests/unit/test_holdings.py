@@ -1,5 +1,8 @@
 """Open files, /dev/shm and memfds: what is read of real processes, and what is made of it."""
 
+import ctypes
+import dataclasses
+import mmap
 import os
 import subprocess
 import sys
@@ -10,6 +13,7 @@ import pytest
 from msgspec.structs import replace
 from support import GIB, MIB
 
+from gpumon.backend.sampling.holdings import HoldingsMeter
 from gpumon.findings.gpu_growth import GpuGrowth
 from gpumon.findings.judge import Judge
 from gpumon.findings.kinds import finding, in_words
@@ -23,6 +27,8 @@ from gpumon.protocol.records import Job, Request, Setup
 from gpumon.sensors import descriptors, heap
 from gpumon.sensors.heap import read_makeup
 from gpumon.sensors.shared_memory import SharedScanner, writer_of
+from gpumon.sensors.stacks.runtime import Unreadable
+from gpumon.sensors.tree import Tree
 
 CHILD = """
 import ctypes, mmap, os, resource, socket, sys, threading
@@ -36,8 +42,8 @@ def holes(size):
     for block in [filled(size) for _ in range(8 * M // size)]:
         libc.realloc(ctypes.c_void_p(block), 32)
 
-def mapped(flags):
-    kept.append(mmap.mmap(-1, 8 * M, flags=flags))
+def mapped(flags, file=-1):
+    kept.append(mmap.mmap(file, 8 * M, flags=flags))
     kept[-1][::4096] = bytes(2048)
 
 for line in sys.stdin:
@@ -105,6 +111,21 @@ def test_a_job_has_what_it_holds_or_once_wrote_to_and_nothing_that_it_only_reads
     assert held()[0] == [0, 4]
     job(f"with open('{folder}/part_{job.pid}_1', 'wb') as f: os.posix_fallocate(f.fileno(), 0, M)")
     assert held()[0] == [1, 4]
+    job("b.seek(0, 2); b.write('x' * 2 * M); b.flush()")
+    assert held()[0] == [3, 4], "a file that was there before counts by what it has gained"
+
+
+def test_a_cap_counts_no_shared_page_twice_and_none_that_is_only_mapped(child, folder):
+    job, meter = child(), HoldingsMeter()
+    members = [Tree().add_root(job.pid)]
+    job("m = os.memfd_create('ring'); os.posix_fallocate(m, 0, 16 * M)")
+    job("n = os.memfd_create('sparse'); os.ftruncate(n, 64 * M)")
+    job("libc.mmap(None, ctypes.c_size_t(64 * M), 3, 1, n, ctypes.c_size_t(0)); os.close(n)")
+    # Other programs may free theirs meanwhile, which would be taken off.
+    meter.shared = dataclasses.replace(SharedScanner().scan([job.pid], folder), host_bytes=0)
+    assert meter.unseen_bytes(members) == 16 * MIB
+    job("kept.append(mmap.mmap(m, 0)); kept[-1].write(bytes(16 * M))")
+    assert meter.unseen_bytes(members) < 8 * MIB
 
 
 @pytest.mark.parametrize(
@@ -133,10 +154,8 @@ def test_open_files_are_counted_against_the_process_s_own_limit(child):
 
 
 def test_a_process_without_glibc_s_data_has_only_what_proc_gives(child, monkeypatch):
-    job, spans = child(), heap._writable_spans
-    monkeypatch.setattr(
-        heap, "_writable_spans", lambda p: [s for s in spans(p) if b"/" not in s[1]]
-    )
+    job, read = child(), heap.read_bytes
+    monkeypatch.setattr(heap, "read_bytes", lambda path: read(path).replace(b"/libc", b"/musl"))
     with Path(f"/proc/{job.pid}/mem").open("rb") as memory:
         makeup = read_makeup(job.pid, memory.fileno())
     assert makeup["private"] and makeup["python"] and "heap" not in makeup
@@ -155,7 +174,10 @@ def test_a_process_without_glibc_s_data_has_only_what_proc_gives(child, monkeypa
         ),
         ("kept.append(0); holes(30_000 * len(kept))", "heap_free", "main_heap"),
         ("mapped(mmap.MAP_PRIVATE)", "mapped", "private"),
-        ("mapped(mmap.MAP_SHARED)", "shared", "shared"),
+        ("mapped(mmap.MAP_SHARED)", "mapped", "mapped"),
+        ("m = os.memfd_create(''); os.ftruncate(m, 8 * M); mapped(1, m)", "shared", "shared"),
+        ("libc.malloc(64 * M); mapped(mmap.MAP_PRIVATE)", "private", "private"),
+        ("kept.append(mmap.mmap(-1, 64 * M, flags=2)); filled(8 * M)", "private", "private"),
     ],
 )
 def test_the_kind_of_memory_that_grows_is_told_from_outside(child, step, inside, outside):
@@ -250,7 +272,7 @@ def test_shared_pages_that_rss_shows_too_are_one_finding_which_levels_off():
     ("shares", "region", "advice"),
     [
         ({"heap_free": 0.7, "python": 0.3}, "heap_free", "70% of it is in freed heap"),
-        ({"main_heap": 1}, "heap", "It is in malloc's heap, in use or freed."),
+        ({"main_heap": 1}, None, "It is in malloc's heap, in use or freed."),
         ({"private": 1}, None, "It is in private memory."),
         ({}, None, "If it is a leak"),
     ],
@@ -277,3 +299,19 @@ def test_a_gpu_s_leak_is_in_the_band_that_grows_most(rates, region):
     growth = GpuGrowth(10, {}, dict(zip(("tensors", "cache", "outside"), rates, strict=True)))
     found = finding("GPU 0", GpuLeak("job", "GPU 0", growth.notable_bands()), {"gpu": "G"}, pid=7)
     assert Regions(Lookups()).placed(found).region == region
+
+
+def test_a_gpu_s_leak_in_no_known_band_has_advice_after_a_job_with_no_workers():
+    found = finding("GPU 0", GpuLeak("job", "GPU 0"), {"gpu": "G"}, setup=Setup(False, False))
+    assert in_words(found, True).advice == "Look for tensors or buffers that stay on the GPU."
+
+
+def test_no_page_that_is_not_resident_is_brought_in():
+    page = mmap.mmap(-1, 4096, flags=mmap.MAP_PRIVATE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+    with Path("/proc/self/mem").open() as own, Path("/proc/self/pagemap").open() as pages:
+        memory = heap._Resident(own.fileno(), pages.fileno())
+        with pytest.raises(Unreadable):
+            memory.read(address, 2)
+        page.write(b"in")
+        assert memory.read(address, 2) == b"in"

@@ -57,9 +57,8 @@ class HoldingsMeter:
         if held_bytes < MIB:
             return 0
         # Since the scan, pages may have been freed, or touched.
-        held_bytes -= max(
-            0, shared.host_bytes - (field(read_bytes("/proc/meminfo"), b"Shmem:") or 0)
-        )
+        host_bytes = field(read_bytes("/proc/meminfo"), b"Shmem:") or 0
+        held_bytes -= max(0, shared.host_bytes - host_bytes)
         statuses = (read_bytes(f"/proc/{each.pid}/status") for each in members)
         return max(0, held_bytes - sum(field(each, b"RssShmem:") or 0 for each in statuses))
 
@@ -98,7 +97,8 @@ class HoldingsMeter:
     def _scan(self, pids: list[int], mount: Path) -> None:
         began_s, cpu_s = time.monotonic(), time.thread_time()
         self.shared = self._scanner.scan(pids, mount)
-        total_bytes, earlier = self.shared.total_bytes, list(self._totals)[: _RECENT // 2]
+        total_bytes = sum(sizes.total() for sizes in self.shared.by_pid.values())
+        earlier = list(self._totals)[: _RECENT // 2]
         self._totals.append(total_bytes)
         budget = _GROWING_BUDGET if total_bytes > max(earlier) else _BUDGET
         self._scan_at_s = began_s + (time.thread_time() - cpu_s) / budget

@@ -1,5 +1,6 @@
 """Watches the job's total against its limit, and carries out the guard's orders on the pool."""
 
+import math
 import time
 
 from gpumon.backend import policy
@@ -8,16 +9,13 @@ from gpumon.backend.sweep.guard import Guard, Orders, Situation, WorkerMemory
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.worker import Worker
 from gpumon.findings.words.host import AtLimit
-from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, Found
+from gpumon.protocol.metrics import SHM
+from gpumon.sensors import descriptors
 from gpumon.sensors.processes import read_file_bytes
 from gpumon.units import format_size
 
 _MIN_POLL_S = 0.01
-_CROWDED: dict[str | None, str] = {
-    metrics.OPEN_FILES: "it neared its limit of open files",
-    metrics.SHM: "/dev/shm was nearly full",
-}
 
 
 class MemorySupervisor:
@@ -30,7 +28,9 @@ class MemorySupervisor:
         self._reachable_at_first: dict[Worker, int] = {}
         self.next_poll_s = 0.0
         """How long the job needs, at the least, to fill what is left."""
-        self._crowded: Found | None = None
+        self._files_at_first: dict[Worker, int] = {}
+        self._fills_shm: int | None = None
+        """The PID of the process that does."""
         pool.recorder.listeners.append(self._note_leak)
 
     def poll(self) -> None:
@@ -59,8 +59,8 @@ class MemorySupervisor:
         )
         if not limits.guard:
             self._guard, self.next_poll_s = Guard(), 1.0
-        elif self._crowded:
-            self._relieve(self._crowded)
+        else:
+            self._relieve()
         if not self._is_near and not self._guard.allowed:
             pool.orders = Orders()
             self._resize(total_bytes, ceiling_bytes)
@@ -84,16 +84,23 @@ class MemorySupervisor:
         self._carry_out(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
 
     def _note_leak(self, event: Event) -> None:
-        if isinstance(event, Found) and event.active and (forecast := event.forecast):
-            is_near = forecast.level_bytes >= policy.WARN * forecast.limit_bytes
-            self._crowded = event if is_near and forecast.metric in _CROWDED else self._crowded
+        if isinstance(event, Found) and (forecast := event.forecast) and forecast.metric == SHM:
+            is_near = event.active and forecast.level_bytes >= policy.WARN * forecast.limit_bytes
+            self._fills_shm = event.pid if is_near else None
 
-    def _relieve(self, leak: Found) -> None:
-        """Or its next candidates would fail through no fault of their own."""
-        self._crowded, shared = None, self._monitor.holdings.shared
-        for worker in [each for each in self._pool.active.values() if each.pid == leak.pid]:
-            if leak.forecast and (leak.kind == "handle_leak" or shared.unnamed[worker.pid]):
-                self._pool.retire(worker, Ending("planned", _CROWDED[leak.forecast.metric]))
+    def _relieve(self) -> None:
+        """Or a worker's next candidates would fail through no fault of their own."""
+        pool, firsts = self._pool, self._files_at_first
+        self._files_at_first = firsts = {w: firsts[w] for w in pool.workers if w in firsts}
+        for worker in [each for each in pool.active.values() if each.tasks and not each.job]:
+            count = descriptors.count(worker.pid)
+            has_grown = count > firsts.setdefault(worker, count)
+            if has_grown and count >= policy.WARN * (descriptors.limit(worker.pid) or math.inf):
+                pool.retire(worker, Ending("planned", "it neared its limit of open files"))
+            elif (
+                worker.pid == self._fills_shm and self._monitor.holdings.shared.unnamed[worker.pid]
+            ):
+                pool.retire(worker, Ending("planned", "/dev/shm was nearly full"))
 
     def _unseen(self, by_cgroup: bool) -> dict[Worker, int]:
         """What no RSS shows, but a restart frees: each worker's memfds and deleted shared files.

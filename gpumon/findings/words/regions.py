@@ -43,9 +43,12 @@ def words_of(region: str) -> RegionWords:
 
 
 def region_advice(found: Found) -> str:
-    """For the largest part of a leak in a process's own memory. Other leaks word their own."""
+    """For the largest part of a leak in a process's own memory. A GPU's bands word their own."""
     part = max(found.regions, key=found.regions.__getitem__, default=found.region)
-    if found.facts.get("form") != "host" or found.has_levelled or not part:
+    form = None if found.has_levelled else found.facts.get("form")
+    if form == "gpu" and not part:
+        return "Look for tensors or buffers that stay on the GPU. "
+    if form != "host" or not part:
         return ""
     share, (name, remedy) = found.regions.get(part, 1), words_of(part)
     return f"{'It' if share > 0.85 else f'{share:.0%} of it'} is in {name}. {remedy} "
