@@ -46,7 +46,7 @@ def region_advice(found: Found) -> str:
     """For the largest part of a leak in a process's own memory. A GPU's bands word their own."""
     part = max(found.regions, key=found.regions.__getitem__, default=found.region)
     form = None if found.has_levelled else found.facts.get("form")
-    if form == "gpu" and not part:
+    if form == "gpu" and not (found.facts.get("bands") or found.setup.has_workers):
         return "Look for tensors or buffers that stay on the GPU. "
     if form != "host" or not part:
         return ""
