@@ -27,7 +27,7 @@ def command(pid: int, logs: tuple[Path, ...], **given: Any) -> int:
 
     gpumon records the job until it ends. Ctrl-C ends the recording, and leaves the job running.
     """
-    from gpumon.cli.watch import start_and_watch
+    from gpumon.cli.following import start_and_watch
     from gpumon.launch.jobs import describe_process
 
     starting.require_linux()

@@ -22,7 +22,7 @@ def command(run: str, allow_changes: bool, detach: bool, gui: bool) -> int:
     The sweep goes on in the same folder, and no finished candidate is repeated. A job under
     `run --tune` is run again from its start.
     """
-    from gpumon.cli.watch import follow, start_and_watch
+    from gpumon.cli.following import follow, start_and_watch
     from gpumon.launch import resuming
     from gpumon.launch.remote_machine import resume_remote
 

@@ -63,7 +63,7 @@ def command(spec: str | None, **given: Any) -> int:
 
     With no SPEC, gpumon tunes the built-in suite that suits this machine.
     """
-    from gpumon.cli.watch import follow, start_and_watch
+    from gpumon.cli.following import follow, start_and_watch
 
     if given["slurm"] and given["shard"]:
         raise click.UsageError("Choose --slurm or --shard, not both: --slurm starts every shard.")
