@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from gpumon.backend.children import Children
-from gpumon.backend.inspection_order import Order
+from gpumon.backend.inspection_order import InspectionOrder
 from gpumon.backend.recorder import Recorder
 from gpumon.backend.shortage import Shortage
 from gpumon.findings.log import FindingLog
@@ -38,7 +38,7 @@ class RunContext:
     step_soon: Callable[[], None]
     set_state: Callable[[State, str | None], None]
     end: EndRun
-    orders: dict[int, Order] = field(default_factory=dict)
+    orders: dict[int, InspectionOrder] = field(default_factory=dict)
     """By PID: the process that is to trace its allocations, if one is."""
 
     @property

@@ -17,7 +17,7 @@ def _own_memray() -> str | None:
     return str(Path(spec.origin).parent) if spec and spec.origin else None
 
 
-class Order:
+class InspectionOrder:
     def __init__(self, scratch: Path, pid: int, for_s: float, at_most_s: float) -> None:
         """A worker goes on past ``for_s`` until it has rested often enough."""
         self.folder, self.at_most_s = scratch / f"inspect-{pid}", at_most_s

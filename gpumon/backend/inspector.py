@@ -11,13 +11,13 @@ from msgspec.structs import replace
 
 from gpumon.backend import control, doorbell
 from gpumon.backend.context import RunContext
-from gpumon.backend.inspection_order import Order
+from gpumon.backend.inspection_order import InspectionOrder
 from gpumon.errors import GpumonError
 from gpumon.findings.sites import LeakSites
 from gpumon.findings.words import inspections as words
 from gpumon.protocol.commands import Inspect, Reply
 from gpumon.protocol.events import Found, Inspected, InspectionStarted
-from gpumon.protocol.inspection import DEFAULT_INSPECTION_S, Call, Inspection
+from gpumon.protocol.inspection import DEFAULT_INSPECTION_S, Inspection, StackFrame
 from gpumon.sensors import processes
 from gpumon.state.findings import Findings
 from gpumon.state.processes import ProcessState
@@ -121,7 +121,7 @@ class Inspector:
         inspection = replace(blank, problem="The run ended first.")
         try:
             with contextlib.ExitStack() as stack:
-                order = Order(self._context.children.scratch, blank.pid, for_s, at_most_s)
+                order = InspectionOrder(self._context.children.scratch, blank.pid, for_s, at_most_s)
                 stack.callback(order.remove)
                 await self._trace(process, blank.pid, order)
                 found = msgspec.json.decode(await self._read(order))
@@ -134,7 +134,7 @@ class Inspector:
             self._task = self._running = None
             self._record(process, inspection)
 
-    async def _trace(self, process: ProcessState, pid: int, order: Order) -> None:
+    async def _trace(self, process: ProcessState, pid: int, order: InspectionOrder) -> None:
         def is_over() -> bool:
             is_gone = process.source not in self._current.processes.alive
             return is_gone or self._is_closing or not order.folder.exists()
@@ -156,7 +156,7 @@ class Inspector:
             del self._context.orders[pid]
             self._context.step_soon()
 
-    async def _read(self, order: Order) -> bytes:
+    async def _read(self, order: InspectionOrder) -> bytes:
         names, current = self._context.children.names, self._current
         room_bytes = (current.ceiling_bytes or 4 << 30) - (current.host.total_bytes or 0)
         with (order.folder / "found").open("w+b") as found:
@@ -201,7 +201,7 @@ def _shortened(inspection: Inspection, hide: Callable[[str], str]) -> Inspection
         text = hide(text)  # first, or a cut could split a secret
         return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"
 
-    def of_call(call: Call) -> Call:
+    def of_call(call: StackFrame) -> StackFrame:
         return replace(call, text=short(call.text), function=short(call.function))
 
     sites = (

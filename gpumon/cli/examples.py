@@ -51,6 +51,10 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "ctl sweep restart-workers --worker 2 --now": "Replace a worker that is stuck.",
     },
     "ctl restart-job": {"ctl search restart-job": "Free all that the job has leaked."},
+    "ctl inspect": {
+        "ctl search inspect": "Name the lines whose memory piles up.",
+        "ctl sweep inspect --worker 2 --for 1m": "Trace one worker for a minute.",
+    },
     "ctl set": {
         "ctl sweep set --max-tasks 50 --timeout 90s": "Set two limits at once.",
         "ctl sweep set --max-rss none": "Lift a limit.",

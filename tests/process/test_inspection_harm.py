@@ -11,7 +11,7 @@ from probe_support import other_pythons, probe_fixture  # noqa: F401
 from support import wait_for
 
 from gpumon.backend import doorbell
-from gpumon.backend.inspection_order import Order
+from gpumon.backend.inspection_order import InspectionOrder
 from gpumon.errors import GpumonError
 from gpumon.sensors.processes import read_process
 
@@ -93,7 +93,7 @@ def test_the_job_prints_what_it_would_untraced(probe, tmp_path, before, during, 
 
     job = probe.start(script, **options)
     probe.until(lambda: probe.reached("open"))
-    order = Order(probe.folder, job.pid, 600, 600)
+    order = InspectionOrder(probe.folder, job.pid, 600, 600)
     while not order.has_begun:
         asyncio.run(doorbell.ring(job.pid, read_process(job.pid).start_ticks))
     wait_for(lambda: '"span"' in (order.folder / "log").read_text())

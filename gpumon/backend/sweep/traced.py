@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 
-from gpumon.backend.inspection_order import Order
+from gpumon.backend.inspection_order import InspectionOrder
 from gpumon.backend.sweep.results import SweepResults
 from gpumon.backend.sweep.schedule import Assignment
 from gpumon.backend.sweep.worker import Worker
 
 
 class TracedTasks:
-    def __init__(self, orders: Mapping[int, Order], results: SweepResults) -> None:
+    def __init__(self, orders: Mapping[int, InspectionOrder], results: SweepResults) -> None:
         self._orders, self._results = orders, results
         self._waiting: list[Assignment] = []
         """Until the trace is over: the same candidate twice may leak only the first time."""

@@ -26,7 +26,7 @@ _INTERPRETERS = re.compile(
 _ARRAY_ALLOCATORS = re.compile(r"PyDataMem_|c10::alloc_cpu")
 
 
-class Series(NamedTuple):
+class StackSizes(NamedTuple):
     region: str
     stack: tuple[Frame, ...]
     sizes: list[int]
@@ -38,9 +38,9 @@ class _Site:
     def __init__(self, times_s: list[float]) -> None:
         self.floors = Floors(times_s)
         self.kept_bytes = 0
-        self._rises: list[tuple[int, Series]] = []
+        self._rises: list[tuple[int, StackSizes]] = []
 
-    def add(self, series: Series) -> None:
+    def add(self, series: StackSizes) -> None:
         self.kept_bytes += series.sizes[-1]
         if rise := self.floors.add(series.sizes):
             self._rises.append((rise, series))
@@ -52,18 +52,20 @@ class _Site:
             regions[series.region] = regions.get(series.region, 0) + rise
         return {name: grown_bytes * n / sum(regions.values()) for name, n in regions.items()}
 
-    def largest(self) -> Series:
+    def largest(self) -> StackSizes:
         return max(self._rises, key=lambda each: each[0])[1]
 
 
-def _from_samples(samples: list[Json], stacks: list[Any]) -> Iterator[Series]:
+def _from_samples(samples: list[Json], stacks: list[Any]) -> Iterator[StackSizes]:
     for number in samples[-1]["sizes"]:
         region, frames = stacks[int(number)]
         sizes = [each["sizes"].get(number, 0) for each in samples]
-        yield Series(region, tuple(map(tuple, frames)), sizes)
+        yield StackSizes(region, tuple(map(tuple, frames)), sizes)
 
 
-def _from_capture(memray: Any, path: str, samples: list[Json]) -> tuple[list[float], list[Series]]:
+def _from_capture(
+    memray: Any, path: str, samples: list[Json]
+) -> tuple[list[float], list[StackSizes]]:
     """At each rest if the samples are those, or else at each of memray's own snapshots."""
     is_long = not samples[-1]["is_rest"]  # a rest must keep its own snapshot
     reader = memray.FileReader(path, max_memory_records=_MAX_SNAPSHOTS if is_long else 10_000)
@@ -91,11 +93,11 @@ def _from_capture(memray: Any, path: str, samples: list[Json]) -> tuple[list[flo
         if kept_bytes:
             stack = tuple((file, line, name) for name, file, line in record.stack_trace())
             sizes = list(itertools.accumulate(changes[n] for n in range(len(chosen))))
-            series.append(Series(region, stack, sizes, record))
+            series.append(StackSizes(region, stack, sizes, record))
     return [times_s[n] for n in chosen], series
 
 
-def _described(code: Code, frame: Frame, series: Series, names_native: bool) -> Json:
+def _described(code: Code, frame: Frame, series: StackSizes, names_native: bool) -> Json:
     """The site's line and library, and the stack from the native functions under it."""
     frames = series.record.hybrid_stack_trace() if series.record and names_native else []
     inner = itertools.takewhile(lambda f: (f[1], f[2], f[0]) not in series.stack, frames)
