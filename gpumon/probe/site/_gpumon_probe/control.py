@@ -7,7 +7,7 @@ import json
 import os
 import time
 
-from . import channel, doorbell
+from . import channel
 from .values import Json
 
 _PATH = os.environ.get("GPUMON_CONTROL", "")
@@ -51,12 +51,6 @@ def rss_bytes(pid: int) -> int:
 
 
 def reason_to_retire(pid: int, began_s: float, tasks: int) -> str | None:
-    if (reason := _reason(pid, began_s, tasks)) and pid == os.getpid():
-        doorbell.end_inspection("the worker was due to retire")  # one with threads is kept
-    return reason
-
-
-def _reason(pid: int, began_s: float, tasks: int) -> str | None:
     try:
         wishes = _read()
         requests = (wishes.get("retire_all_before"), (wishes.get("retire") or {}).get(str(pid)))

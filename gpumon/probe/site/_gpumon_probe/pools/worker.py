@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import channel, control, cuda, values
+from .. import channel, control, cuda, doorbell, values
 from ..wrapping import Hook
 from . import Obstacle, Unsettled, spare, user_code
 from .origin import WorkerOrigin
@@ -143,6 +143,7 @@ class RetiringWorker:
         return growth_bytes > max(_LEAST_GROWTH_BYTES, self._fresh_bytes // 20)
 
     def _attempt(self, reason: str) -> bool:
+        doorbell.end_inspection("the worker was due to retire")  # or its threads would keep it
         began_s = time.monotonic()
         try:
             self._retire(reason)
