@@ -17,7 +17,7 @@ from gpumon.findings.sites import LeakSites
 from gpumon.findings.words import inspections as words
 from gpumon.protocol.commands import Inspect, Reply
 from gpumon.protocol.events import Found, Inspected, InspectionStarted
-from gpumon.protocol.inspection import DEFAULT_INSPECTION_S, Inspection, StackFrame
+from gpumon.protocol.inspection import DEFAULT_INSPECTION_S, Inspection, SiteFrame
 from gpumon.sensors import processes
 from gpumon.state.findings import Findings
 from gpumon.state.processes import ProcessState
@@ -201,7 +201,7 @@ def _shortened(inspection: Inspection, hide: Callable[[str], str]) -> Inspection
         text = hide(text)  # first, or a cut could split a secret
         return text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}…"
 
-    def of_call(call: StackFrame) -> StackFrame:
+    def of_call(call: SiteFrame) -> SiteFrame:
         return replace(call, text=short(call.text), function=short(call.function))
 
     sites = (

@@ -11,7 +11,7 @@ DEFAULT_INSPECTION_S = 20.0
 MIN_INSPECTION_S, MAX_INSPECTION_S = 1.0, 3600.0
 
 
-class StackFrame(Value, frozen=True):
+class SiteFrame(Value, frozen=True):
     """A frame of a stack. A native one has its shared library for a ``file``, and no ``line``."""
 
     file: str
@@ -36,7 +36,7 @@ class Site(Value, frozen=True):
     library: str | None = None
     """The installed package that the line calls, if the memory was allocated in there."""
     version: str | None = None
-    stack: tuple[StackFrame, ...] = ()
+    stack: tuple[SiteFrame, ...] = ()
     """The one that kept most, innermost call first."""
 
     @property

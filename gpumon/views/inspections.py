@@ -9,7 +9,7 @@ from gpumon.findings.words.inspections import summary
 from gpumon.findings.words.regions import words_of
 from gpumon.leaks.onset import MIN_GROWTH_BYTES
 from gpumon.protocol.events import Found, Inspected
-from gpumon.protocol.inspection import CensusRow, Inspection, Site, StackFrame
+from gpumon.protocol.inspection import CensusRow, Inspection, Site, SiteFrame
 from gpumon.state.run import RunState
 from gpumon.units import format_clock, format_size
 from gpumon.views.columns import Column, Grid, figure
@@ -60,7 +60,7 @@ def trimmed(state: RunState) -> str:
     return text if size_bytes >= MIN_GROWTH_BYTES else ""
 
 
-def _line(place: Site | StackFrame, is_short: bool = False) -> str:
+def _line(place: Site | SiteFrame, is_short: bool = False) -> str:
     file = PurePath(place.file).name if is_short else place.file
     return file if place.line is None else f"{file}:{place.line}"
 
@@ -95,7 +95,7 @@ def account(inspection: Inspection) -> str:
     return " ".join(filter(None, (part, summary(inspection), tracers, inspection.note)))
 
 
-def _frame(call: StackFrame) -> str:
+def _frame(call: SiteFrame) -> str:
     """A C++ name loses its parameters, which can fill a screen."""
     if call.line is None:
         name = re.split(r"(?<=\w)[(<]", call.function.replace("(anonymous namespace)::", ""))[0]

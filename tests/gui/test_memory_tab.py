@@ -4,13 +4,13 @@ from PySide6.QtWidgets import QApplication
 from support import MIB, gpumon, grid_spec
 
 from gpumon.protocol.events import Inspected, encode
-from gpumon.protocol.inspection import CensusRow, Inspection, Site, StackFrame
+from gpumon.protocol.inspection import CensusRow, Inspection, Site, SiteFrame
 
 LINE = 'KEPT.append("<b>x</b>", password="hunter2hunter2")'
 STACK = (
-    StackFrame("<native>", None, "at::(anonymous namespace)::empty<int>(c10::ArrayRef<long>)"),
-    StackFrame("/src/tune.py", 212, "record", LINE),
-    StackFrame("/src/tune.py", 300, "main", "record()"),
+    SiteFrame("<native>", None, "at::(anonymous namespace)::empty<int>(c10::ArrayRef<long>)"),
+    SiteFrame("/src/tune.py", 212, "record", LINE),
+    SiteFrame("/src/tune.py", 300, "main", "record()"),
 )
 SITES = (
     Site("/src/tune.py", 212, "record", 94 * MIB, 0.94, "heap", LINE, "torch", "2.9", STACK),

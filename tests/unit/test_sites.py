@@ -9,13 +9,13 @@ from gpumon.findings.kinds import finding, in_words
 from gpumon.findings.sites import LeakSites
 from gpumon.findings.words.leaks import HostLeak
 from gpumon.probe.site._gpumon_probe.inspector.growth import Floors
-from gpumon.protocol.inspection import Inspection, Site, StackFrame
+from gpumon.protocol.inspection import Inspection, Site, SiteFrame
 from gpumon.protocol.records import Request
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 
 MIB = 1 << 20
-SITE = Site("/a/tune.py", 212, "record", 94 * MIB, 0.94, "heap", stack=(StackFrame("f", 1, "g"),))
+SITE = Site("/a/tune.py", 212, "record", 94 * MIB, 0.94, "heap", stack=(SiteFrame("f", 1, "g"),))
 FOUND = Inspection(8, "Worker 2", 2, 20, sites=(SITE,), growth={"heap": 94 * MIB, "python": MIB})
 LEAK = finding("Workers", HostLeak("workers", "restart"), bytes_per_s=9 * 2**30 / 3600, pid=8)
 
