@@ -5,6 +5,7 @@ import contextlib
 import subprocess
 import time
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -109,32 +110,49 @@ class Inspector:
         )
 
     def _start(self, process: ProcessState, for_s: float, at_most_s: float) -> None:
-        blank = Inspection(process.pid or 0, words.name_of(process), process.number)
-        self._running = InspectionStarted(self._recorder.now(), blank.pid, blank.name, for_s)
+        name = words.name_of(process)
+        self._running = InspectionStarted(self._recorder.now(), process.pid or 0, name, for_s)
         self._recorder.record(self._running)
-        self._sites.note_start(process)
-        self._task = asyncio.create_task(self._inspect(process, blank, for_s, at_most_s))
+        self._task = asyncio.create_task(self._inspect(process, for_s, at_most_s))
 
-    async def _inspect(
-        self, process: ProcessState, blank: Inspection, for_s: float, at_most_s: float
-    ) -> None:
-        inspection = replace(blank, problem="The run ended first.")
+    async def _inspect(self, process: ProcessState, for_s: float, at_most_s: float) -> None:
+        found: dict[str, Any] = {"problem": "The run ended first."}
+        scratch = self._context.children.scratch
         try:
             with contextlib.ExitStack() as stack:
-                order = InspectionOrder(self._context.children.scratch, blank.pid, for_s, at_most_s)
-                stack.callback(order.remove)
-                await self._trace(process, blank.pid, order)
+                while True:
+                    order = InspectionOrder(scratch, process.pid or 0, for_s, at_most_s)
+                    stack.callback(order.remove)
+                    if await self._trace(process, order):
+                        break
+                    process = await self._successor(process)
                 found = msgspec.json.decode(await self._read(order))
-                inspection = msgspec.convert(msgspec.structs.asdict(blank) | found, Inspection)
         except GpumonError as error:
-            inspection = replace(blank, problem=str(error))
-        except (OSError, ValueError, KeyError, msgspec.MsgspecError) as error:
-            inspection = replace(blank, problem=f"Its trace could not be kept or read: {error}.")
+            found = {"problem": str(error)}
+        except (OSError, ValueError, msgspec.MsgspecError) as error:
+            found = {"problem": f"Its trace could not be kept or read: {error}."}
         finally:
             self._task = self._running = None
-            self._record(process, inspection)
+            self._record(process, found)
 
-    async def _trace(self, process: ProcessState, pid: int, order: InspectionOrder) -> None:
+    async def _successor(self, process: ProcessState) -> ProcessState:
+        """A worker that leaks fast may be replaced before its next candidate."""
+
+        def seated() -> ProcessState | None:
+            worker = self._current.processes.workers.get(process.number or 0)
+            return worker if worker and worker.phase == "ready" else None
+
+        has_ended = self._is_closing or not process.alive
+        if self._is_sweep and has_ended:
+            await _until(lambda: self._is_closing or bool(seated()), sum(_BEGIN_PATIENCES_S))
+            if not self._is_closing and (successor := seated()):
+                return successor
+        raise GpumonError(words.never_began(has_ended, self._is_sweep))
+
+    async def _trace(self, process: ProcessState, order: InspectionOrder) -> bool:
+        """Returns whether it began."""
+        pid = process.pid or 0
+
         def is_over() -> bool:
             is_gone = process.source not in self._current.processes.alive
             return is_gone or self._is_closing or not order.folder.exists()
@@ -143,14 +161,15 @@ class Inspector:
             return order.has_begun or order.is_withdrawn or is_over()
 
         self._context.orders[pid] = order
+        self._sites.note_start(process)
         try:
             for patience_s in _BEGIN_PATIENCES_S:
                 if not (self._is_sweep or is_answered()) and (now := processes.read_process(pid)):
                     await doorbell.ring(pid, now.start_ticks)
                 await _until(is_answered, patience_s)
-            if not order.has_begun:
-                raise GpumonError(words.never_began(is_over(), self._is_sweep))
-            await _until(lambda: order.is_done or is_over(), order.at_most_s + _END_PATIENCE_S)
+            if has_begun := order.has_begun:
+                await _until(lambda: order.is_done or is_over(), order.at_most_s + _END_PATIENCE_S)
+            return has_begun
         finally:
             order.withdraw()
             del self._context.orders[pid]
@@ -179,15 +198,21 @@ class Inspector:
             found.seek(0)
             return found.read()
 
-    def _record(self, process: ProcessState, inspection: Inspection) -> None:
+    def _record(self, process: ProcessState, found: dict[str, Any]) -> None:
+        who = {"pid": process.pid, "name": words.name_of(process), "worker": process.number}
+        try:
+            inspection = msgspec.convert(who | found, Inspection)
+        except msgspec.ValidationError as error:
+            problem = f"Its trace is damaged: {error}."
+            inspection = msgspec.convert(who | {"problem": problem}, Inspection)
         inspection = _shortened(inspection, self._recorder.secrets.hide)
         self._recorder.record(Inspected(self._recorder.now(), inspection))
         self._recorder.notice("inspection", words.summary(inspection), "inspected", process.number)
         self._sites.note(process, inspection)
         for known in list(self._findings.values()):
             is_over = known.found.has_levelled
-            if not is_over and (found := self._sites.added_to(known.found)) != known.found:
-                self._context.findings.post(found, is_last=True)
+            if not is_over and (named := self._sites.added_to(known.found)) != known.found:
+                self._context.findings.post(named, is_last=True)
 
 
 async def _until(condition: Callable[[], bool], patience_s: float) -> None:

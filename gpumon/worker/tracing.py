@@ -22,6 +22,7 @@ class Tracing:
             with contextlib.suppress(OSError):  # the order was withdrawn, or has been carried out
                 module = importlib.import_module("gpumon.probe.site._gpumon_probe.inspector.window")
                 self._window = module.Window(folder, sys.getprofile() is not None, rests=True)
+                self._window.rest()
                 _thread.start_new_thread(self._window.watch, ())
         yield
         if self._window:

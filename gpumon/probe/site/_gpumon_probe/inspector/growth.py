@@ -12,7 +12,7 @@ import bisect
 import itertools
 from collections.abc import Sequence
 
-MIN_SAMPLES = 4
+MIN_SAMPLES = 3
 _JUDGED_AT = (0.4, 0.65, 0.9)
 _EVENNESS = 3
 

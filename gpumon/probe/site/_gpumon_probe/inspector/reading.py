@@ -17,7 +17,7 @@ from .tracers import PrivateMemray
 
 _MAX_SITES, _MAX_CENSUS_ROWS, _MAX_NATIVE_FRAMES = 8, 8, 12
 _LEAST_BYTES, _LEAST_SHARE = 4096, 0.01
-_ENOUGH_RESTS, _MAX_SNAPSHOTS = 6, 400
+_MAX_SNAPSHOTS = 400
 _FAR_MORE = 2
 _REGIONS = {"PYMALLOC": "python", "MMAP": "mapped"}
 _INTERPRETERS = re.compile(
@@ -178,7 +178,7 @@ def read(folder: str, names_native: bool) -> Json:
     if censuses[1:] and all(censuses):
         found["census"] = _census(*censuses)
     rests = [each for each in samples if each["is_rest"]]
-    samples = rests if len(rests) >= _ENOUGH_RESTS else [e for e in samples if not e["is_rest"]]
+    samples = rests if len(rests) >= MIN_SAMPLES else [e for e in samples if not e["is_rest"]]
     if len(samples) < MIN_SAMPLES:
         return found | {"problem": "The trace was too short to tell what grows."}
     return found | _sites(folder, about, samples, stacks)

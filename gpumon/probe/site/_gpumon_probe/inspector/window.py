@@ -203,7 +203,8 @@ class Window:
     def _sample(self, is_rest: bool) -> None:
         with held_off:
             began_s = time.monotonic()
-            if not self.is_open or began_s < self._sample_at_s[is_rest]:
+            is_precious = is_rest and self._taken[True] < _ENOUGH // 2  # it may soon be replaced
+            if not self.is_open or (began_s < self._sample_at_s[is_rest] and not is_precious):
                 return
             at_unix_s, known, sizes, figures = time.time(), len(self._stacks), {}, _host_figures()
             for tracer in self._tracers:
