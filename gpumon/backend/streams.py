@@ -126,11 +126,47 @@ class LineSocket(_Stream):
             self._on_drained()
 
 
-class PipeReader(_Stream):
+class Excerpt:
+    """Output on its way to the journal, of which a flood leaves only the end.
+
+    Secrets are hidden before text is cut, so that no part of one is kept.
+    """
+
+    def __init__(self, secrets: Secrets, most_bytes: int = _READ_BYTES) -> None:
+        self._hider, self._most_bytes = secrets.stream(), most_bytes
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self.unreported = b""
+        self._dropped_bytes = 0
+        self.is_whole = False
+        """Nothing follows what has come, so the start of a secret need not be held back."""
+
+    def add(self, data: bytes) -> None:
+        unreported = self.unreported + data
+        self._dropped_bytes += max(0, len(unreported) - self._most_bytes)
+        self.unreported = unreported[-self._most_bytes :]
+
+    def take(self) -> str:
+        """What has not been taken yet. The start of a flood is replaced by its size."""
+        data, self.unreported = self.unreported, b""
+        dropped_bytes, self._dropped_bytes = self._dropped_bytes, 0
+        is_whole, self.is_whole = self.is_whole, False
+        before, lead = "", 0
+        if dropped_bytes:  # a secret that was cut is in the lead, which is read but not kept
+            lead = max(len(data) // 2, len(data) - self._most_bytes // 4)
+            before = self._hider.close() + f"[{dropped_bytes + lead:,} bytes left out]\n"
+            self._hider.feed(self._decoder.decode(data[:lead]))
+        text = self._hider.feed(self._decoder.decode(data[lead:], is_whole)) if data else ""
+        return printable(before + text + (self._hider.close() if is_whole else ""))
+
+    def _leave_out(self, gap_bytes: int) -> None:
+        self._dropped_bytes += len(self.unreported) + gap_bytes
+        self.unreported = b""
+
+
+class PipeReader(_Stream, Excerpt):
     """What a process prints. It is always read, so that none blocks, but only so much is kept.
 
-    ``on_news`` is called when there comes to be something to take. Secrets are hidden before text
-    is cut, so that no part of one is kept.
+    ``on_news`` is called when there comes to be something to take.
     """
 
     def __init__(
@@ -140,16 +176,11 @@ class PipeReader(_Stream):
         keep_start: bool = False,
         secrets: Secrets | None = None,
     ) -> None:
-        super().__init__(descriptor)
         self._on_news, self._keep_start = on_news, keep_start
         self._secrets = secrets or Secrets()
-        self._hider = self._secrets.stream()
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._tail = b""
-        self.unreported = b""
-        self._dropped_bytes = 0
-        self.is_whole = False
-        """Nothing follows what has come, so the start of a secret need not be held back."""
+        _Stream.__init__(self, descriptor)
+        Excerpt.__init__(self, self._secrets)
 
     def tail(self, whole: bool = False) -> str:
         """The last lines since ``forget``: enough to show, or the ``whole`` of what is kept."""
@@ -165,26 +196,12 @@ class PipeReader(_Stream):
         self._tail = b""
 
     def take(self) -> str:
-        """What has not been taken yet. The start of a flood is replaced by its size."""
-        data, self.unreported = self.unreported, b""
-        dropped_bytes, self._dropped_bytes = self._dropped_bytes, 0
-        is_whole, self.is_whole = self.is_whole or self.closed, False
-        before, lead = "", 0
-        if dropped_bytes:  # a secret that was cut is in the lead, which is read but not kept
-            before, lead = self._hider.close(), max(len(data) // 2, len(data) - _KEPT_BYTES)
-            self._hider.feed(self._decoder.decode(data[:lead]))
-            before += f"[{dropped_bytes + lead:,} bytes left out]\n"
-        text = self._hider.feed(self._decoder.decode(data[lead:], is_whole)) if data else ""
-        return printable(before + text + (self._hider.close() if is_whole else ""))
-
-    def _leave_out(self, gap_bytes: int) -> None:
-        self._dropped_bytes += len(self.unreported) + gap_bytes
-        self.unreported = b""
+        self.is_whole |= self.closed
+        return super().take()
 
     def _take_in(self, data: bytes) -> None:
         if not self.unreported:
             self._on_news()
-        tail, unreported = self._tail + data, self.unreported + data
+        tail = self._tail + data
         self._tail = tail[: 2 * _KEPT_BYTES] if self._keep_start else tail[-_READ_BYTES:]
-        self._dropped_bytes += max(0, len(unreported) - _READ_BYTES)
-        self.unreported = unreported[-_READ_BYTES:]
+        self.add(data)

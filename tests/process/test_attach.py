@@ -15,6 +15,7 @@ from support import GIB, GPUMON, LOGS, MIB, Run, gpumon, is_running, wait_for
 
 from gpumon.errors import InputError
 from gpumon.launch import jobs
+from gpumon.views import output
 
 POOL = """
 import multiprocessing, subprocess, sys
@@ -80,6 +81,36 @@ def test_the_whole_tree_is_read_with_roles_and_left_untouched(job, drivers):
     assert run.finish().state == "stopped" and all(map(is_running, everyone))
     assert not any(b"hunter2" in path.read_bytes() for path in run.path.iterdir())
     assert "Only a sweep" in gpumon("resume", run.path, expect=2).stderr
+
+
+def test_the_end_of_a_deleted_log_and_what_it_gains_are_the_output(job, tmp_path):
+    with Path("out.log").open("ab", 0) as log:
+        log.write(b"old\n" * 500_000 + b"key hunter2-hunter2\n")
+        script = "import sys; sys.stdin.read()"
+        process = job(script, "--token", "hunter2-hunter2", stdout=log, stderr=subprocess.PIPE)
+        Path("out.log").unlink()
+        run = attach(process.pid)
+        run.until(lambda state: state.log.outputs)
+        log.write(b"10%\r20%\r\nlast")
+    process.stdin.close()
+    state = run.finish()
+    text = "".join(each.text for _, each in state.log.outputs)
+    assert text.endswith("old\nkey ***\n10%\n20%\nlast") and "bytes left out]" in text[:40]
+    assert output.gaps(state) == "The job's stderr goes to a pipe, which gpumon cannot read."
+
+
+def test_output_that_cannot_be_read_says_where_it_goes(job):
+    ends = os.openpty()
+    process = job(stderr=ends[1])
+    state = attach(process.pid).until(output.gaps)
+    assert output.why_empty(state).startswith(
+        "The job's stdout goes to /dev/null, which keeps nothing. "
+        "The job's stderr goes to a terminal, which gpumon cannot read. To see its output"
+    )
+    process.stdin.close()
+    assert output.why_empty(Run("run").finish()) == output.why_empty(state)
+    for end in ends:
+        os.close(end)
 
 
 def test_one_worker_is_ended_only_by_force_and_the_job_only_when_confirmed(job):

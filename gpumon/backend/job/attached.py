@@ -1,7 +1,5 @@
 """A job that gpumon only watches. It is not touched unless the user says so."""
 
-import contextlib
-import itertools
 import math
 import os
 import time
@@ -14,6 +12,7 @@ from gpumon.backend import control, policy
 from gpumon.backend.context import RunContext
 from gpumon.backend.job import exits
 from gpumon.backend.job.ledger import Author, Ledger
+from gpumon.backend.job.logs import JobLogs
 from gpumon.backend.job.monitor import JobMonitor
 from gpumon.backend.job.signaller import Signaller
 from gpumon.backend.recorder import Freed
@@ -24,7 +23,6 @@ from gpumon.errors import InputError
 from gpumon.findings.words.endings import describe
 from gpumon.findings.words.host import AtLimit
 from gpumon.formats.tuner_logs.entries import Entry
-from gpumon.formats.tuner_logs.follow import LogFollower
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Reply
 from gpumon.protocol.endings import RunEnding, Survivor
@@ -40,7 +38,6 @@ from gpumon.views import wording
 _KILL_AFTER_S = 10.0
 _STRAGGLERS_S = 2.0
 _BUSY_POLL_S = 0.05
-_MAX_LAST_READS = 1024
 
 
 class AttachedJob:
@@ -64,7 +61,7 @@ class AttachedJob:
         self._stopped_for: str | None = None
         self._logger = Author("", 0)
         """Whom the lines of a log are put down to."""
-        self._followers: list[LogFollower] = []
+        self._logs = JobLogs(context.recorder, self._add_logged)
         self._root_ended_s: float | None = None
         self._kill_at_s: float | None = None
         self._paused_s = 0.0
@@ -79,19 +76,15 @@ class AttachedJob:
             raise InputError(f"Process {pid} has ended.")
         self._plan(f"PID {pid}")
         for path in job.logs:
-            self._follow(Path(path))
-        for main, stream in itertools.product(() if job.logs else self.monitor.mains(), "12"):
-            with contextlib.suppress(InputError):  # a terminal or a pipe, which cannot be shared
-                self._follow(_file_behind(Path(f"/proc/{main.pid}/fd/{stream}")))
-        if not self._followers:
-            message = "The job's output goes to no file, so there are no timings."
-            self._recorder.notice("log", f"{message} Name one with --log.")
+            self._logs.follow(Path(path))
+        if not job.logs:
+            self._logs.follow_streams([main.pid for main in self.monitor.mains()])
 
     def step(self) -> float:
         self._check_total()
         if self._kill_at_s is not None and time.monotonic() > self._kill_at_s:
             self._signaller.kill(self._signaller.everyone())
-        if any(follower.is_behind for follower in self._followers):
+        if self._logs.is_behind:
             return 0
         if self._is_root_gone():
             self._check_end()
@@ -100,11 +93,7 @@ class AttachedJob:
         return self._next_reading_s()
 
     def poll(self) -> None:
-        for follower in self._followers:
-            before = follower.problem
-            self._add_logged(follower.read())
-            if follower.problem and follower.problem != before:
-                self._recorder.notice("log", follower.problem)
+        self._logs.poll(self._logger.source)
 
     def reap(self) -> None:
         """The job is not the backend's child."""
@@ -118,7 +107,7 @@ class AttachedJob:
         return max((now_s - each.began_s for each in opened), default=None)
 
     def printed_bytes(self) -> int | None:
-        return sum(each.read_bytes for each in self._followers) if self._followers else None
+        return self._logs.read_bytes
 
     def extend_deadlines(self, seconds: float) -> None:
         for opened in self._ledger.open.values():
@@ -164,17 +153,6 @@ class AttachedJob:
     def _is_root_gone(self) -> bool:
         return self._root is None or self.monitor.tree.members.get(self._root.pid) is not self._root
 
-    def _follow(self, path: Path) -> None:
-        follower = LogFollower(path)
-        entries = follower.read()
-        followed = {each.identity for each in self._followers} - {None}
-        if follower.identity not in followed:
-            self._followers.append(follower)
-            self._recorder.notice("log", f"Reading {path}.")
-            self._add_logged(entries)
-        else:
-            follower.close()
-
     def _add_logged(self, entries: list[Entry]) -> None:
         for entry in entries:
             self._ledger.add_logged(self._logger, entry)
@@ -202,13 +180,7 @@ class AttachedJob:
         return replace(ending, in_flight=in_flight, survivors=tuple(left))
 
     def _finish(self, state: State, ending: RunEnding, reason: str | None = None) -> None:
-        for follower in self._followers:
-            for _ in range(_MAX_LAST_READS):
-                self._add_logged(follower.read())
-                if not follower.is_behind:
-                    break
-            self._add_logged(follower.close())
-        self._followers.clear()
+        self._logs.close(self._logger.source)
         self._context.end(state, reason, ending=replace(ending, last_step=self._ledger.last_step))
 
     def _acting_limit_bytes(self) -> float:
@@ -302,13 +274,3 @@ class AttachedJob:
 def _environment_of(pid: int) -> Mapping[str, str]:
     variables = processes.read_variables(pid).items()
     return {name: value for name, value in variables if "VISIBLE" in name or "ORDER" in name}
-
-
-def _file_behind(link: Path) -> Path:
-    """By its own name, which outlives the job and follows a rotation, where we can see that."""
-    with contextlib.suppress(OSError):
-        if (named := link.readlink()).samefile(link):
-            return named
-    if not os.access(link, os.R_OK):
-        raise InputError(f"{link} cannot be read.")
-    return link

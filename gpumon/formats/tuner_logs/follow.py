@@ -5,6 +5,7 @@ import os
 import stat
 import time
 import zlib
+from collections.abc import Callable
 from pathlib import Path
 
 from gpumon.errors import InputError
@@ -23,7 +24,8 @@ _GZIP_WINDOW = 31
 class _File:
     """One open file. Its size cannot show a truncation once it has grown back, but its text can."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, on_text: Callable[[bytes], None]) -> None:
+        self._on_text = on_text
         # Not blocking, in case a pipe has taken the name since it was checked.
         flags = os.O_NONBLOCK | os.O_NOCTTY
         self._file = open(path, "rb", 0, opener=lambda name, mode: os.open(name, mode | flags))  # noqa: SIM115
@@ -63,6 +65,7 @@ class _File:
             self._first = (self._first + data[:used])[:_MARK_BYTES]
         self._last = (self._last + data[:used])[-_MARK_BYTES:]
         self._offset += used
+        self._on_text(text)
         return entries + reader.feed(text), cost
 
     def close(self) -> list[Entry]:
@@ -107,12 +110,12 @@ class _File:
 class LogFollower:
     """Reads the file at ``path`` from its start, and then whatever is added or takes its name."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, on_text: Callable[[bytes], None] = lambda _: None) -> None:
         self.is_behind = False  # more is waiting
         self.identity: tuple[int, int] | None = None  # st_dev and st_ino of the newest file
         self.problem: str | None = None  # why the last read() could not read what is at the path
         self.read_bytes = 0
-        self._path = path
+        self._path, self._on_text = path, on_text
         self._files: list[_File] = []  # oldest first
         self._is_closed = False
         self._open_newest()
@@ -179,7 +182,7 @@ class LogFollower:
             if identity not in known:
                 if len(known) >= MAX_FILES:
                     return
-                file = _File(self._path)
+                file = _File(self._path, self._on_text)
                 if file.identity != identity:  # replaced again just now: look next time
                     file.close()
                     return

@@ -2,6 +2,7 @@
 
 import itertools
 
+from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QLineEdit, QPlainTextEdit
 
 from gpumon.gui.kit.table import LiveTable
@@ -10,7 +11,7 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.events import Notice, Output
 from gpumon.state.run import RunState
 from gpumon.units import format_clock
-from gpumon.views import history
+from gpumon.views import history, output
 
 _MAX_OUTPUT_LINES = 10_000
 
@@ -43,27 +44,39 @@ class EventsTab(LiveTable[Notice]):
 class OutputTab(QPlainTextEdit):
     """It goes on from what it shows, unless the state was replaced."""
 
-    def __init__(self, state: RunState) -> None:
+    def __init__(self, state: RunState, is_copy: bool = False) -> None:
         super().__init__()
-        set_up_text_view(self, "What the job prints will be here.", "Output")
+        set_up_text_view(self, "", "Output")
         self.setMaximumBlockCount(_MAX_OUTPUT_LINES)
-        self._state = state
-        self._seen = 0
+        self._state, self._is_copy = state, is_copy
+        self._seen, self._gaps = 0, ""
         self._last: tuple[str, Output] | None = None
 
     def refresh(self) -> None:
-        outputs, count = self._state.log.outputs, self._state.log.output_count
-        if not self._state.is_live:
-            self.setPlaceholderText("Nothing was printed.")
+        state = self._state
+        outputs, count = state.log.outputs, state.log.output_count
+        self.setPlaceholderText("" if outputs else output.why_empty(state, self._is_copy))
         first = len(outputs) - (count - self._seen)
         if count < self._seen or (first > 0 and outputs[first - 1] != self._last):
             self.clear()
-            first = 0
-        self._seen, self._last = count, outputs[-1] if outputs else None
-        lines = [
-            f"{format_clock(output.time_s)} {who}: {line}"
-            for who, output in itertools.islice(outputs, max(0, first), None)
-            for line in output.text.splitlines()
-        ]
-        if lines:
-            self.appendPlainText("\n".join(lines[-_MAX_OUTPUT_LINES:]))
+            first, self._last, self._gaps = 0, None, ""
+        self._seen, parts = count, []
+        if outputs and state.request.kind == "attached" and self._gaps != output.gaps(state):
+            self._gaps, self._last = output.gaps(state), None
+            parts.append(f"\ngpumon: {self._gaps}")
+        for who, piece in itertools.islice(outputs, max(0, first), None):
+            start = f"\n{format_clock(piece.time_s)} {who}: "
+            goes_on = self._last and self._last[0] == who and self._last[1].text[-1:] != "\n"
+            parts += ["" if goes_on else start, start.join(piece.text.splitlines())]
+            self._last = who, piece
+        self._last = outputs[-1] if outputs else None
+        if text := "".join(parts):
+            self._append(text.removeprefix("\n") if self.document().isEmpty() else text)
+
+    def _append(self, text: str) -> None:
+        bar, end = self.verticalScrollBar(), QTextCursor(self.document())
+        follows = bar.value() == bar.maximum()
+        end.movePosition(QTextCursor.MoveOperation.End)
+        end.insertText("\n".join(text.split("\n")[-_MAX_OUTPUT_LINES:]))
+        if follows:
+            bar.setValue(bar.maximum())

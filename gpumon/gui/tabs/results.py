@@ -68,7 +68,7 @@ class Results(Tabs):
         )
         self.shards = ShardsTab(model)
         self.events = EventsTab(model)
-        self.output = OutputTab(state)
+        self.output = OutputTab(state, model.source.is_copy)
         self.about = AboutTab(model)
         self.pages: dict[str, QWidget] = {
             "Shards": self.shards,
