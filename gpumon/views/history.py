@@ -2,7 +2,15 @@
 
 from dataclasses import dataclass
 
-from gpumon.findings.kinds import by_urgency, first_alarm_s, in_hindsight, is_alarm, level_of
+from gpumon.findings.kinds import (
+    by_urgency,
+    first_alarm_s,
+    in_hindsight,
+    is_alarm,
+    kind_of,
+    level_of,
+    matters,
+)
 from gpumon.findings.log import announces_alarm
 from gpumon.findings.words.facts import Wording
 from gpumon.protocol.events import Notice
@@ -13,6 +21,7 @@ from gpumon.units import format_clock, format_size
 from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure
 
+_INCIDENT_SHOWN_S = 60.0
 _BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
 
 
@@ -72,6 +81,17 @@ def findings(state: RunState, is_live: bool) -> list[ShownFinding]:
     """The most urgent first."""
     ranked = by_urgency(state.findings)
     return [ShownFinding(each.first_alert_s, each.found, is_live) for each in ranked]
+
+
+def pressing(state: RunState, is_live: bool) -> list[ShownFinding]:
+    """Those for a banner: they matter now, or have just happened. The run's death has its own."""
+
+    def is_pressing(each: ShownFinding) -> bool:
+        is_fresh = is_live and state.time_s - each.first_alert_s < _INCIDENT_SHOWN_S
+        is_incident = is_fresh and kind_of(each.found).is_incident
+        return is_incident or matters(each, state.time_s, state.is_live)
+
+    return [f for f in findings(state, is_live) if f.key != ("died", "Run") and is_pressing(f)]
 
 
 def _lasted(finding: ShownFinding) -> str:

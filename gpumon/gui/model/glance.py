@@ -14,20 +14,20 @@ _TONES = {**STATE_TONES, "disconnected": "bad", "unreadable": "bad"}
 
 
 def is_log(model: "RunModel") -> bool:
-    return model.source.origin.id is None
+    return model.is_log
 
 
 def is_snapshot(model: "RunModel") -> bool:
     """An archive of a run that was still going."""
-    return model.source.is_copy and state_code(model.state.status) == "backend_died"
+    return model.is_snapshot
 
 
 def is_cut_off(model: "RunModel") -> bool:
-    return model.link is not None and not model.ended
+    return model.is_cut_off
 
 
 def takes_commands(model: "RunModel") -> bool:
-    return model.is_live and not is_cut_off(model)
+    return model.takes_commands
 
 
 def host_of(source: Source) -> str:
@@ -47,21 +47,7 @@ def can_resume_anyway(model: "RunModel") -> bool:
 
 
 def standing(model: "RunModel") -> str:
-    if is_cut_off(model):
-        return "disconnected"
-    if model.loading:
-        return "loading"
-    if model.read_error and model.state.is_live:
-        return "unreadable"
-    from gpumon.views import endings
-
-    return (
-        "log"
-        if is_log(model)
-        else "snapshot"
-        if is_snapshot(model)
-        else endings.standing(model.state)
-    )
+    return model.standing
 
 
 @dataclass(frozen=True)

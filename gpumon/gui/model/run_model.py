@@ -7,22 +7,19 @@ import time
 
 from PySide6.QtCore import QObject, Qt, QTimer, Signal
 
-from gpumon.errors import GpumonError
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.model.trial_loader import TrialLoader
 from gpumon.protocol.commands import Command, RestartJob
 from gpumon.protocol.events import Trial
 from gpumon.runlog.source import Batch, Source
-from gpumon.state.run import RunState
+from gpumon.views.followed import FollowedRun, Update
 
 _APPLY_BUDGET_S = 0.015
 _MAX_QUEUED_BATCHES = 16
 _UNCOUNTED_TRIALS = 500
 
-_Item = Batch | GpumonError | None
 
-
-class RunModel(QObject):
+class RunModel(FollowedRun, QObject):
     changed = Signal()
     answered = Signal(str)
     failed = Signal(str)
@@ -31,23 +28,12 @@ class RunModel(QObject):
     _arrived = Signal()
 
     def __init__(self, source: Source) -> None:
-        super().__init__()
-        self.source = source
-        self.state = RunState(source.request)
-        self.version = 0
-        """It counts the state's changes."""
-        self.link: str | None = None
-        """What is wrong with the link to a run on another host."""
-        self.loading = True
-        self.ended = False
-        """No more events will come."""
-        self.read_error: str | None = None
+        super().__init__(source)
         self.stretch: tuple[float, float] | None = None
         self.selected_number: int | None = None
         self.selected_trial: Trial | None = None
         """It follows its number, once it has been read."""
-        self._last_event_s = time.monotonic()
-        self._batches: queue.Queue[_Item] = queue.Queue(_MAX_QUEUED_BATCHES)
+        self._batches: queue.Queue[Update] = queue.Queue(_MAX_QUEUED_BATCHES)
         self._closed = threading.Event()
         self.trials = TrialLoader(source, self.state, self._closed)
         self.trials.setParent(self)
@@ -56,20 +42,6 @@ class RunModel(QObject):
         self._soon.timeout.connect(self._take_batches)
         self._arrived.connect(self._take_soon, Qt.ConnectionType.QueuedConnection)
         threading.Thread(target=self._read, daemon=True).start()
-
-    @property
-    def name(self) -> str:
-        return self.source.origin.name_in(self.state)
-
-    @property
-    def is_live(self) -> bool:
-        return not self.loading and not self.ended and self.state.is_live
-
-    @property
-    def now_s(self) -> float:
-        """The run's clock, which goes on between its events."""
-        is_heard = self.is_live and self.link is None
-        return self.state.time_s + (time.monotonic() - self._last_event_s if is_heard else 0)
 
     def send(self, command: Command, is_confirmed: bool = False) -> None:
         """Whichever control asks for a job's restart, the user is asked first."""
@@ -127,18 +99,17 @@ class RunModel(QObject):
     def _read(self) -> None:
         """On a thread."""
         news = None
-        try:
-            for batch in self.source.batches():
-                if batch.events or batch.state or news != (batch.current, batch.link):
-                    self._put(batch)
-                news = batch.current, batch.link
-                if self._closed.is_set():
-                    return
-        except GpumonError as error:
-            self._put(error)
-        self._put(None)
+        for update in self.updates():
+            if isinstance(update, Batch):
+                was, news = news, (update.current, update.link)
+                if update.events or update.state or news != was:
+                    self._put(update)
+            else:
+                self._put(update)
+            if self._closed.is_set():
+                return
 
-    def _put(self, item: _Item) -> None:
+    def _put(self, item: Update) -> None:
         while not self._closed.is_set():
             try:
                 self._batches.put(item, timeout=0.1)
@@ -156,19 +127,7 @@ class RunModel(QObject):
         deadline_s, version = time.monotonic() + _APPLY_BUDGET_S, self.version
         revised = self.state.trials.revised
         while not self._batches.empty() and time.monotonic() < deadline_s:
-            item, self.version = self._batches.get(), self.version + 1
-            if isinstance(item, Batch):
-                item.apply_to(self.state)
-                if item.events or item.state:
-                    self._last_event_s = time.monotonic()
-                self.link = item.link
-                self.loading &= not item.current
-            elif item is not None:
-                self.read_error = str(item)
-            else:
-                if self.read_error is None:
-                    self.state.lose_backend(has_died=not self.source.is_copy)
-                self.loading, self.ended = False, True
+            self.take(self._batches.get())
         if not self._batches.empty():
             self._take_soon()
         if self.state.trials.revised != revised and (number := self.selected_number):

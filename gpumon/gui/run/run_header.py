@@ -9,7 +9,6 @@ from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, label, restyle
 from gpumon.gui.model import glance
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.commands import Continue, Pause, RestartJob, Stop
-from gpumon.units import format_duration
 from gpumon.views import wording
 
 _STEPS = 1000
@@ -58,7 +57,7 @@ class RunHeader(QWidget):
         self._name.setText(model.name)
         self.state.setText(shown)
         restyle(self.state, "pill", glance.tone_of(shown))
-        self.summary.setText("  ·  ".join(filter(None, self._summary_parts())))
+        self.summary.setText("  ·  ".join(filter(None, model.progress())))
         self.note.setText(origin.note)
         self.note.setVisible(bool(origin.note))
         self._progress.setValue(round(_STEPS * state.share_done()))
@@ -74,29 +73,6 @@ class RunHeader(QWidget):
         self.compare.setVisible(not (model.is_live and self._job))  # the menu still has it
         self.resume.setVisible(glance.can_resume(model))
         self.resume.setText("Resume" if state.plan else "Try again")
-
-    def _summary_parts(self) -> list[str]:
-        model, state = self._model, self._model.state
-        if model.loading and not state.time_s:
-            return []
-        if glance.is_cut_off(model):
-            heard = format_duration(round(state.time_s))
-            return [f"last heard at {heard}", wording.count_done(state)]
-        elapsed = format_duration(round(model.now_s))
-        if glance.is_log(model):
-            counts = wording.count_timings(state)
-            return [elapsed if state.time_s >= 1 else "", *counts, model.source.origin.place]
-        plan = state.plan
-        return [
-            elapsed,
-            wording.count_done(state),
-            f"{state.trials.reused:,} reused" if state.trials.reused else "",
-            "" if model.loading else wording.outlook(state),
-            wording.count_parts(state),
-            plan.device_name if plan and state.request.kind != "wrapped" else "",
-            self._job.command if self._job else "",
-            "" if model.source.own_folder else model.source.origin.place,
-        ]
 
     def _stop(self) -> None:
         if self._job is None:

@@ -7,12 +7,11 @@ from typing import TYPE_CHECKING, Literal, cast
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QWidget
 
-from gpumon.gui.dialogs.restarting import confirm_restart
 from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.layouts import vbox
 from gpumon.gui.kit.pacing import Redraws, Sight, is_seen
-from gpumon.gui.kit.widgets import Banner, button, first_control, label
+from gpumon.gui.kit.widgets import Banner, button, confirm, first_control, label
 from gpumon.gui.model.glance import (
     can_resume_anyway,
     host_of,
@@ -30,7 +29,7 @@ from gpumon.gui.tabs.findings_view import FindingsBanner
 from gpumon.gui.tabs.results import Results
 from gpumon.protocol.commands import RestartJob
 from gpumon.runlog.damage import as_sentence
-from gpumon.views import endings, wording
+from gpumon.views import controls, endings, wording
 
 if TYPE_CHECKING:
     from gpumon.sources.remote.source import RemoteSource
@@ -221,7 +220,8 @@ class RunView(QWidget):
     def _ask_restart(self) -> None:
         model = self.model
         restart = functools.partial(model.send, RestartJob(), is_confirmed=True)
-        confirm_restart(self, model.name, model.state, restart)
+        text = controls.restart_job_warning(model.name, model.state)
+        confirm(self, "Restart the job?", text, "Restart the job", restart)
 
     def _dismiss_notes(self) -> None:
         self._dismissed_notes = self._notes_text

@@ -13,18 +13,12 @@ from gpumon.gui.kit.widgets import ElidedLabel, confirm, label, restyle, tool_bu
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol import metrics
 from gpumon.protocol.commands import RestartWorkers
-from gpumon.protocol.events import TrialStarted
 from gpumon.state.processes import ProcessState, worker_series
 from gpumon.state.run import RunState
-from gpumon.units import format_duration, format_kernel, format_size
-from gpumon.views import wording
+from gpumon.units import format_size
+from gpumon.views import wording, workers
 
 _TREND_S = 60.0
-_BUSY_PERCENT = 5
-
-
-def is_busy(process: ProcessState) -> bool:
-    return (process.cpu_percent or 0) >= _BUSY_PERCENT if process.pool else bool(process.doing)
 
 
 def restart_button(model: RunModel, text: str, number: int | None) -> QToolButton:
@@ -121,22 +115,11 @@ class WorkerRow(QFrame):
             self.candidate.setVisible(model.state.request.job is None)
 
     def refresh(self, process: ProcessState) -> None:
-        state, doing = self._model.state, process.doing
-        self._process, can_restart = process, process.pool is None or process.cooperative
+        state = self._model.state
+        self._process, can_restart = process, workers.can_restart(process)
         self.restart.setVisible(can_restart)
         self.end.setVisible(not can_restart)
-        if process.pool:
-            status, what = "busy" if is_busy(process) else "idle", ""
-        elif doing is None:
-            status, what = ("starting" if process.phase == "starting" else "idle"), "–"
-        else:
-            verb = "restart pending" if process.phase == "retiring" else "busy"
-            status = f"{verb} · {format_duration(max(0, round(self._model.now_s - doing.time_s)))}"
-            if isinstance(doing, TrialStarted):
-                candidate = doing.candidate
-                what = format_kernel(candidate.kernel, {**candidate.config, **candidate.shape})
-            else:
-                what = f"finalists of {format_kernel(doing.kernel, doing.shape)}"
+        status, what = workers.status(process, self._model.now_s), workers.task(process)
         figures = [("" if self.compact else "RSS ") + format_size(process.rss_bytes)]
         if process.gpu and process.gpu in state.gpus.cards:
             figures.append(f"{state.gpus.label(process.gpu)}: {format_size(process.gpu_bytes)}")

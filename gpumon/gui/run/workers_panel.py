@@ -12,11 +12,12 @@ from gpumon.gui.kit.limit_fields import CountField, LimitFields, SwitchField, Te
 from gpumon.gui.kit.widgets import ElidedLabel, label, restyle, tooltip
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
-from gpumon.gui.run.worker_row import WorkerRow, is_busy, restart_button
+from gpumon.gui.run.worker_row import WorkerRow, restart_button
 from gpumon.protocol.commands import SetLimits
 from gpumon.protocol.limits import LIMITS, RunKind
 from gpumon.state.processes import ProcessState
 from gpumon.views import caps, wording
+from gpumon.views.workers import is_busy
 
 _COMPACT_ABOVE = 4
 _OF_PARTS = (

@@ -1,21 +1,15 @@
 """Findings: the most urgent as a banner with its remedies, and all of them in a tab."""
 
-from msgspec import UNSET
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QSplitter
 
-from gpumon.findings.kinds import in_words, is_alarm, kind_of, matters
+from gpumon.findings.kinds import in_words, is_alarm
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import Banner, button, text_view
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
-from gpumon.protocol.commands import RestartJob, RestartWorkers, SetLimits
-from gpumon.protocol.limits import Size
 from gpumon.protocol.records import Remedy
-from gpumon.units import format_size
-from gpumon.views import history
-
-_INCIDENT_SHOWN_S = 60.0
+from gpumon.views import controls, history
 
 
 class FindingsBanner(Banner):
@@ -40,13 +34,8 @@ class FindingsBanner(Banner):
         model, state = self._model, self._model.state
         current = [
             each
-            for each in ([] if model.loading else history.findings(state, model.is_live))
+            for each in ([] if model.loading else history.pressing(state, model.is_live))
             if (each.key, each.found.alerts) not in self._dismissed  # it returns with each alert
-            and each.key != ("died", "Run")  # the run's own banner has it
-            and (
-                matters(each, state.time_s, state.is_live)
-                or (model.is_live and self._is_fresh_incident(each))
-            )
         ]
         self._shown = finding = current[0] if current else None
         if finding is None:
@@ -57,34 +46,22 @@ class FindingsBanner(Banner):
         self.say(f"{words.message}{gap}{words.advice}".strip(), finding.gravity)
         for each in (self.restart, self.cap):
             each.setEnabled(takes_commands(model))
-        self.restart.setVisible(remedy.restart or remedy.restart_job)
-        what = " job" if remedy.restart_job else f" worker {remedy.worker}" if remedy.worker else ""
-        self.restart.setText(f"Restart{what}")
-        cap_bytes = remedy.max_rss_bytes or remedy.max_gpu_bytes
-        fewer = remedy.workers and remedy.workers != state.limits.workers
-        self.cap.setVisible(bool(cap_bytes))
-        self.cap.setText(f"Cap {f'{remedy.workers} ' if fewer else ''}at {format_size(cap_bytes)}")
+        self.restart.setVisible(controls.remedy_restart(remedy) is not None)
+        self.restart.setText(controls.restart_label(remedy))
+        self.cap.setVisible(controls.remedy_cap(remedy) is not None)
+        self.cap.setText(controls.cap_label(remedy, state))
         self.more.setText(f"{len(current) - 1} more" if len(current) > 1 else "Details")
-
-    def _is_fresh_incident(self, finding: history.ShownFinding) -> bool:
-        recent = self._model.state.time_s - finding.first_alert_s < _INCIDENT_SHOWN_S
-        return recent and kind_of(finding.found).is_incident
 
     def _remedy(self) -> Remedy:
         return (self._model.is_live and self._shown and self._shown.found.remedy) or Remedy()
 
     def _restart(self) -> None:
-        remedy = self._remedy()
-        self._model.send(RestartJob() if remedy.restart_job else RestartWorkers(remedy.worker))
+        if command := controls.remedy_restart(self._remedy()):
+            self._model.send(command)
 
     def _cap(self) -> None:
-        remedy = self._remedy()
-        if remedy.max_gpu_bytes:
-            self._model.send(SetLimits(max_gpu_memory=Size(remedy.max_gpu_bytes)))
-        elif remedy.max_rss_bytes:
-            self._model.send(
-                SetLimits(workers=remedy.workers or UNSET, max_rss_bytes=remedy.max_rss_bytes)
-            )
+        if command := controls.remedy_cap(self._remedy()):
+            self._model.send(command)
 
     def _dismiss(self) -> None:
         if self._shown:
