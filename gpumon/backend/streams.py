@@ -126,7 +126,7 @@ class LineSocket(_Stream):
             self._on_drained()
 
 
-class Excerpt:
+class OutputBuffer:
     """Output on its way to the journal, of which a flood leaves only the end.
 
     Secrets are hidden before text is cut, so that no part of one is kept.
@@ -163,7 +163,7 @@ class Excerpt:
         self.unreported = b""
 
 
-class PipeReader(_Stream, Excerpt):
+class PipeReader(_Stream, OutputBuffer):
     """What a process prints. It is always read, so that none blocks, but only so much is kept.
 
     ``on_news`` is called when there comes to be something to take.
@@ -180,7 +180,7 @@ class PipeReader(_Stream, Excerpt):
         self._secrets = secrets or Secrets()
         self._tail = b""
         _Stream.__init__(self, descriptor)
-        Excerpt.__init__(self, self._secrets)
+        OutputBuffer.__init__(self, self._secrets)
 
     def tail(self, whole: bool = False) -> str:
         """The last lines since ``forget``: enough to show, or the ``whole`` of what is kept."""

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpumon.backend.recorder import Recorder
-from gpumon.backend.streams import Excerpt
+from gpumon.backend.streams import OutputBuffer
 from gpumon.errors import InputError
 from gpumon.formats.tuner_logs.entries import Entry
 from gpumon.formats.tuner_logs.follow import LogFollower
 
 _MAX_LAST_READS = 1024
-_EXCERPT_BYTES = 128 << 10
+_BUFFER_BYTES = 128 << 10
 _STREAMS = {1: "stdout", 2: "stderr"}
 _REMEDY = "To see its output and timings, attach with --log FILE, or start it with `gpumon run`."
 
@@ -22,7 +22,7 @@ class JobLogs:
 
     def __init__(self, recorder: Recorder, on_entries: Callable[[list[Entry]], None]) -> None:
         self._recorder, self._on_entries = recorder, on_entries
-        self._followed: dict[LogFollower, Excerpt] = {}
+        self._followed: dict[LogFollower, OutputBuffer] = {}
 
     @property
     def is_behind(self) -> bool:
@@ -33,8 +33,8 @@ class JobLogs:
         return sum(each.read_bytes for each in self._followed) if self._followed else None
 
     def follow(self, path: Path) -> None:
-        excerpt = Excerpt(self._recorder.secrets, _EXCERPT_BYTES)
-        follower = LogFollower(path, lambda data: excerpt.add(b"\n".join(_lines(data))))
+        buffer = OutputBuffer(self._recorder.secrets, _BUFFER_BYTES)
+        follower = LogFollower(path, lambda data: buffer.add(b"\n".join(_lines(data))))
         if follower.identity is None:
             self._recorder.notice("log", f"{path} has been deleted or moved.", code="unread")
         elif any(follower.identity == each.identity for each in self._followed):
@@ -42,7 +42,7 @@ class JobLogs:
             return
         else:
             self._recorder.notice("log", f"Reading {path}.", code="reading")
-        self._followed[follower] = excerpt
+        self._followed[follower] = buffer
         self._on_entries(follower.read())
 
     def follow_streams(self, pids: list[int]) -> None:
@@ -60,23 +60,23 @@ class JobLogs:
             self._recorder.notice("log", " ".join(said), code="unread")
 
     def poll(self, source: str) -> None:
-        for follower, excerpt in self._followed.items():
+        for follower, buffer in self._followed.items():
             before = follower.problem
             self._on_entries(follower.read())
             if follower.problem and follower.problem != before:
                 self._recorder.notice("log", follower.problem, code="unread")
             if not follower.is_behind:  # of a long log, it is the end that matters
-                self._recorder.output(source, excerpt.take())
+                self._recorder.output(source, buffer.take())
 
     def close(self, source: str) -> None:
-        for follower, excerpt in self._followed.items():
+        for follower, buffer in self._followed.items():
             for _ in range(_MAX_LAST_READS):
                 self._on_entries(follower.read())
                 if not follower.is_behind:
                     break
             self._on_entries(follower.close())
-            excerpt.is_whole = True
-            self._recorder.output(source, excerpt.take())
+            buffer.is_whole = True
+            self._recorder.output(source, buffer.take())
             self._recorder.last_output(source)
         self._followed.clear()
 
