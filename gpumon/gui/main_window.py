@@ -246,7 +246,7 @@ class MainWindow(QMainWindow):
     def _update_menus(self) -> None:
         checked = ["clock_time"] if self._shows_clock_time else []
         if view := self.view:
-            checked += [f"only_{view.alone}", "workers" if view.shows_workers else ""]
+            checked += ["workers"] * view.shows_workers
         is_paused = view is not None and view.model.state.state == "paused"
         commands = self.commands()
         self.menus.update(commands, checked, is_paused)

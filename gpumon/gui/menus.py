@@ -11,16 +11,13 @@ from gpumon.gui.dialogs.help_dialogs import ShortcutsDialog, about_box
 from gpumon.gui.kit import settings, theme
 from gpumon.gui.kit.widgets import menu_text
 
-_TABLE_KEYS = {
-    "Shards": "",
-    "Best": "Ctrl+1",
-    "Trials": "Ctrl+2",
-    "Parameters": "Ctrl+3",
-    "Steps": "",
-    "Findings": "Ctrl+4",
+_PAGE_KEYS = {
+    "Summary": "Ctrl+1",
+    "Timeline": "Ctrl+2",
+    "GPUs": "Ctrl+3",
+    "Trials": "Ctrl+4",
     "Memory": "Ctrl+5",
-    "Processes": "Ctrl+6",
-    "GPUs": "",
+    "Log": "Ctrl+6",
     "Events": "Ctrl+7",
     "Output": "Ctrl+8",
     "About": "Ctrl+9",
@@ -55,7 +52,7 @@ class Menus(QObject):
             action.setEnabled(name in available)
             action.setChecked(name in checked)
         self.items["pause"].setText("&Continue" if is_paused else "&Pause")
-        self._tables.setEnabled(any(name in available for name in _TABLE_KEYS))
+        self._pages.setEnabled(any(name in available for name in _PAGE_KEYS))
 
     def _fill_file(self, menu: QMenu) -> None:
         self._item(menu, "&New run…", "Ctrl+N", "new_run")
@@ -97,11 +94,9 @@ class Menus(QObject):
         self._item(menu, "Time of &day on the axis", "Ctrl+T", "clock_time").setCheckable(True)
         menu.addSeparator()
         self._item(menu, "&Filter", "Ctrl+F", "filter")
-        self._tables = menu.addMenu("Ta&ble")
-        for name, keys in _TABLE_KEYS.items():
-            self._item(self._tables, name, keys, name)
-        self._item(menu, "Plot&s only", "F7", "only_plots").setCheckable(True)
-        self._item(menu, "Tabl&es only", "F8", "only_tables").setCheckable(True)
+        self._pages = menu.addMenu("&Go to")
+        for name, keys in _PAGE_KEYS.items():
+            self._item(self._pages, name, keys, name)
         self._item(menu, "&Workers panel", "F9", "workers").setCheckable(True)
         self._item(menu, "Next &pane", "F6", "next_pane")
         self._item(menu, "&Reset the layout", "", "reset_layout")

@@ -53,6 +53,7 @@ def open_window(path):
     window.resize(1280, 720)
     window.show()
     window.show_source(open_source(path))
+    window.views[0].results.show_page("Timeline")
     return application, window, window.views[0]
 
 

@@ -69,12 +69,16 @@ class User:
     def run(self, spec):
         return self.start(self.new_run_dialog(spec))
 
-    def open(self, run):
+    def open(self, run, tab="Timeline"):
         self.window.open_each([str(run.path)])
-        return self.loaded()
+        return self.loaded(tab)
 
-    def loaded(self):
+    def loaded(self, tab="Timeline"):
+        """With no tab, the run stays on the one that it opened on."""
         self.wait(lambda: self.window.view and self.view.header.state.text() not in ("", "loading"))
+        if tab:
+            self.view.results.show_page(tab)
+            self.wait(self.view.timeline.isVisible if tab == "Timeline" else lambda: True)
         return self.view
 
     def press(self, keys):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import reference
 from PySide6.QtGui import QImage
+from PySide6.QtWidgets import QLabel
 from small_runs import stored, timed
 
 from gpumon.formats.exports.page import page
@@ -65,8 +66,8 @@ def test_the_winners_are_exported_as_a_module_and_as_a_table(user, tmp_path):
 def test_a_job_with_no_trials_says_how_to_get_them(user, tmp_path):
     stored(tmp_path / "run", request=Request(None, "", "", job=Job("tune.py", "python tune.py")))
     user.window.open_each([str(tmp_path / "run")])
-    user.wait(lambda: user.window.views and "gpumon.record" in user.view.results.best.when_empty)
-    assert "Best" in user.view.results.offered()
+    labels = user.loaded("Summary").results.summary.findChildren(QLabel)
+    assert any("gpumon.record" in each.text() for each in labels)
 
 
 def test_cancel_ends_an_export_and_leaves_no_file(user, tmp_path):

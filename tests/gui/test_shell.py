@@ -120,7 +120,10 @@ def test_a_dropped_log_shows_only_what_it_has_and_is_remembered(user):
     drop(user, LOGS / "nvidia-smi.csv")
     view = user.loaded()
     assert view.header.state.text() == "log"
-    assert view.results.offered() == ["Findings", "GPUs", "Events", "About"]
+    assert view.results.offered() == [
+        *("Summary", "Timeline", "GPUs", "Log"),
+        *("Findings", "Events", "About"),
+    ]
     assert not enabled(user) & {"pause", "stop", "resume", "again", "annotate", "delete", "Trials"}
     user.open_app()
     (link,) = user.window.start_page.recent
@@ -295,7 +298,7 @@ def test_the_tray_lists_live_runs_and_is_told_of_findings(user, live, monkeypatc
 def test_tab_goes_through_a_run_from_the_top_down_and_comes_round(user, live):
     tell(user, live, LEAK)
     user.wait(live.findings.isVisible)
-    panes = [live.header, live.findings, live.timeline, live.workers, live.results]
+    panes = [live.header, live.findings, live.results.tab_bar, live.timeline, live.workers]
     user.window.activateWindow()
     user.wait(user.window.isActiveWindow)
     live.header.pause.setFocus()
@@ -366,7 +369,9 @@ def test_the_layout_is_remembered_and_fits_a_small_screen(user, live):
     user.wait(live.findings.isVisible)
     least = user.window.minimumSizeHint()
     assert least.width() <= 1280 and least.height() <= 650
-    down = live.results.parentWidget()
+    live.results.show_trial(1)
+    down = live.results.splitter
+    user.wait(lambda: all(down.sizes()))
     down.moveSplitter(down.sizes()[0] - 20, 1)
     user.wait(lambda: settings.layout("down"))
     user.press("F9")
@@ -378,23 +383,34 @@ def test_the_layout_is_remembered_and_fits_a_small_screen(user, live):
     user.open_app(resize=False)
     user.window.show_source(Relayed([*past(), LEAK]))
     view = user.loaded()
-    sizes = view.results.parentWidget().sizes()
+    view.results.show_trial(1)
+    user.wait(lambda: all(view.results.splitter.sizes()))
+    sizes = view.results.splitter.sizes()
     assert user.window.height() == 740 and not view.workers.isVisible()
     assert sizes[0] / sum(sizes) == pytest.approx(share, abs=0.02)
 
 
-def test_plots_or_tables_take_the_whole_tab_until_the_other_is_needed(user, live):
-    user.press("F8")
-    assert not live.timeline.isVisible() and user.window.menus.items["only_tables"].isChecked()
-    live.results.show_page("Events")
+def test_a_live_run_leads_with_its_timeline_and_an_ended_one_with_its_summary(user):
+    user.window.show_source(Relayed(past()))
+    live = user.loaded(tab=None)
+    assert live.timeline.isVisible() and live.results.currentWidget() is None
+    tell(user, live, p.StateChanged(31, "finished"))
+    user.wait(live.results.summary.isVisible)
+    assert not live.timeline.isVisible()
+    assert user.open(stored("a"), tab=None).results.summary.isVisible()
+
+
+def test_an_event_leads_to_its_moment_and_a_selection_is_listed_under_the_plots(user, live):
+    user.press("Ctrl+7")
+    assert not live.timeline.isVisible()
     live.results.events.selectRow(2)
     user.press("Return")
     start_s, end_s = live.timeline.span_s
     assert live.timeline.isVisible() and 0 < start_s < live.results.events.selected().time_s < end_s
-    user.press("F7")
-    assert not live.results.isVisible()
-    user.press("Ctrl+1")
-    assert live.results.best.isVisible() and live.timeline.isVisible()
+    user.press("Return")
+    assert live.timeline.isVisible() and live.results.trials.isVisible()
+    user.click(live.results.close_button)
+    assert live.model.stretch is None and not live.results.trials.isVisible()
 
 
 def test_damaged_settings_are_ignored(user):

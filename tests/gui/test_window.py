@@ -26,15 +26,16 @@ def dots(view):
 
 def test_new_run_then_start_shows_real_timings_and_memory(user, no_gpu, drivers):
     view = user.start(user.new_run_dialog())
-    user.wait(lambda: dots(view) >= 3 and view.results.best.rows and view.workers.rows)
+    user.wait(lambda: dots(view) >= 3 and view.workers.rows)
     user.wait(lambda: drawn(view.timeline.host, "Worker 1").max() > 100 * MIB)
     assert user.window.windowTitle() == "cpu_suite – gpumon"
     assert view.header.state.text() == "running"
-    assert user.cells(view.results.best, "Kernel")[0] == "blocked_matmul"
     assert Run(view.model.source.folder.path).backend.ppid() == psutil.Process().pid
     gpu = view.timeline.gpu
     assert "No GPU" in gpu.legend.entries[0][1]
     assert gpu.height() < view.timeline.host.height() / 4
+    view.results.show_page("Best")
+    assert user.cells(view.results.best, "Kernel")[0] == "blocked_matmul"
 
 
 def test_rss_climbs_falls_at_a_restart_and_stays_under_a_cap(user, tmp_path):
@@ -229,6 +230,7 @@ def test_the_plots_zoom_together(user, finished):
 
 
 def test_winners_are_copied(user, finished):
+    finished.results.show_page("Best")
     triton, as_json = finished.results.copy_buttons
     user.click(triton)
     assert QApplication.clipboard().text().startswith("triton.Config({'ms': 1, ")
@@ -242,6 +244,7 @@ def test_a_job_s_text_stays_text(user, finished):
     assert "worker 1: hello <i>there</i>" in finished.results.output.toPlainText()
     for label in finished.findChildren(QLabel):
         assert label.textFormat() == Qt.TextFormat.PlainText
+    finished.results.show_page("Best")
     best = finished.results.best.model()
     assert "&lt;img" in best.index(0, 2).data(Qt.ItemDataRole.ToolTipRole)
 

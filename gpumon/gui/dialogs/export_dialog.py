@@ -5,7 +5,7 @@ import re
 import threading
 from pathlib import Path
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
@@ -53,6 +53,8 @@ class _Progress:
 
 class ExportDialog(FormDialog):
     """Submits what was written, as a sentence."""
+
+    plots_wanted = Signal()
 
     def __init__(
         self, parent: QWidget, source: Source, name: str, stretch: Stretch | None, plots: QWidget
@@ -123,6 +125,8 @@ class ExportDialog(FormDialog):
         self._form.setRowVisible(self.format, key in TABLES)
         self._form.setRowVisible(self.with_output, key == ARCHIVE)
         self._form.setRowVisible(self.span, key != PICTURE)
+        if key == PICTURE:
+            self.plots_wanted.emit()
         if stem.endswith(self._suffix):
             stem = stem.removesuffix(self._suffix)
         else:

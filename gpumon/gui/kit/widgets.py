@@ -72,6 +72,8 @@ def dot_icon(tone: str) -> QIcon:
 
 def first_control(pane: QWidget) -> QWidget | None:
     """Where the Tab key would enter a part of the window."""
+    if pane.focusPolicy() & Qt.FocusPolicy.TabFocus and pane.isVisible():
+        return pane
     widget = pane.nextInFocusChain()
     while widget and widget is not pane:
         takes_tab = widget.focusPolicy() & Qt.FocusPolicy.TabFocus

@@ -1,8 +1,9 @@
 """One run's tab."""
 
 import functools
+import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal, cast
+from typing import TYPE_CHECKING, cast
 
 from PySide6.QtCore import QEvent, Qt, QTimer, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QWidget
@@ -57,7 +58,6 @@ class RunView(QWidget):
         self.model = model
         model.setParent(self)
         self._wants_workers = settings.text("workers") != "hidden"
-        self.alone: Literal["plots", "tables"] | None = None
         self._was_active = False
         self._outline: object = None
         self._command_names: list[str] = []
@@ -75,20 +75,19 @@ class RunView(QWidget):
         self.timeline = Timeline(model)
         self.timeline.set_clock_time(settings.text("axis") != "elapsed")
         self.workers = WorkersPanel(model)
-        self.results = Results(model)
-        self._lay_out()
+        across = QSplitter(self, childrenCollapsible=False, handleWidth=8)
+        self.results = Results(model, across, self)
+        self._lay_out(across)
         self._plots = Redraws(self.timeline, self.timeline.refresh, _PLOTS_SHARE)
         self._panels = Redraws(self, self._refresh_panels, _PANELS_SHARE)
         self._panels.rest_s = (0.2, 3.0)
         self._clock = QTimer(self, interval=1000, timerType=Qt.TimerType.PreciseTimer)
         self._clock.timeout.connect(self._tick)
         Sight(self, lambda _: self._on_changed(at_once=True))
+        Sight(self.timeline, lambda _: self._on_changed(at_once=True))
         self.timeline.times.trial_clicked.connect(self.results.show_trial)
         self.timeline.stretch_chosen.connect(self._on_stretch)
         self.results.stretch_cleared.connect(self.timeline.clear_stretch)
-        self.results.steps_began.connect(lambda: self._splitters["down"].setSizes([550, 450]))
-        self.results.wanted.connect(lambda: self._need(self.results))
-        self.results.tabBarDoubleClicked.connect(self._toggle_tables)
         self.results.moment_chosen.connect(self._show_moment)
         self.findings.all_asked.connect(lambda: self.results.show_page("Findings"))
         model.changed.connect(self._on_changed)
@@ -123,8 +122,6 @@ class RunView(QWidget):
             "zoom_in": self.timeline.zoom_in,
             "zoom_out": self.timeline.zoom_out,
             "filter": results.begin_filter,
-            "only_plots": lambda: self._show_only(None if self.alone == "plots" else "plots"),
-            "only_tables": self._toggle_tables,
             "next_pane": self._focus_next_pane,
             "reset_layout": self._reset_layout,
         }
@@ -143,15 +140,11 @@ class RunView(QWidget):
         }
         return found | {name: command for name, (can, command) in sometimes.items() if can}
 
-    def _lay_out(self) -> None:
-        # From the outside in: each new parent has the style sheet applied to all below it again.
-        down = QSplitter(Qt.Orientation.Vertical, self, childrenCollapsible=False, handleWidth=6)
-        across = QSplitter(down, childrenCollapsible=False, handleWidth=8)
+    def _lay_out(self, across: QSplitter) -> None:
         across.addWidget(self.timeline)
         across.addWidget(self.workers)
         across.setStretchFactor(0, 1)
-        down.addWidget(self.results)
-        self._splitters = {"across": across, "down": down}
+        self._splitters = {"across": across, "down": self.results.splitter}
         for name, splitter in self._splitters.items():
             if not splitter.restoreState(settings.layout(name)):
                 splitter.setSizes(_SIZES[name])
@@ -163,32 +156,33 @@ class RunView(QWidget):
         self._reading = label("Reading the run…", "muted")
         self._reading.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._column.addWidget(self._reading, 1)
-        self._column.addWidget(down, 1)
-        down.hide()
+        self._column.addWidget(self.results, 1)
+        self.results.hide()
+        self._order_focus()
+
+    def _order_focus(self) -> None:
+        """From the top down, which is not the order in which the panes were made."""
+        results = self.results
+        panes = [self.header, self.findings, results.tab_bar, results.stretch_button]
+        panes += [self.timeline, self.workers, *results.tab_order(), *results.pages.values()]
+        chain, widget = [], self.nextInFocusChain()
+        while widget and widget is not self:
+            chain.append(widget)
+            widget = widget.nextInFocusChain()
+        controls = [w for w in chain if w.focusPolicy() != Qt.FocusPolicy.NoFocus]
+        controls = [each for each in controls if not each.focusProxy()]
+        ordered = (each for pane in panes for each in controls if pane.isAncestorOf(each))
+        for before, after in itertools.pairwise(dict.fromkeys(ordered)):
+            self.setTabOrder(before, after)
 
     def _save_layout(self, name: str) -> None:
         settings.remember(name, self._splitters[name].saveState())
 
     def _reset_layout(self) -> None:
-        self._show_only(None)
         self._want_workers(True)
         for name, splitter in self._splitters.items():
             splitter.setSizes(_SIZES[name])
             settings.remember(name, "")
-
-    def _toggle_tables(self) -> None:
-        self._show_only(None if self.alone == "tables" else "tables")
-
-    def _show_only(self, part: Literal["plots", "tables"] | None) -> None:
-        self.alone = part
-        self._splitters["across"].setVisible(part != "tables")
-        self.results.setVisible(part != "plots")
-        self._on_changed(at_once=True)
-        self.commands_changed.emit()
-
-    def _need(self, part: QWidget) -> None:
-        if self.alone and not part.isVisible():
-            self._show_only(None)
 
     def _want_workers(self, wanted: bool) -> None:
         self._wants_workers = wanted
@@ -197,12 +191,13 @@ class RunView(QWidget):
 
     def _begin_cap(self) -> None:
         self._want_workers(True)
-        self._need(self.workers)
+        self.results.show_page("Timeline")
         self.workers.max_rss.setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def _focus_next_pane(self) -> None:
-        parts = (self.header, self.findings, self.timeline, self.workers, self.results)
-        panes = {pane: control for pane in parts if (control := first_control(pane))}
+        tabs, page = self.results.tab_bar, self.results.currentWidget()
+        parts = (self.header, self.findings, tabs, self.timeline, self.workers, page)
+        panes = {pane: control for pane in parts if pane and (control := first_control(pane))}
         focused = QApplication.focusWidget()
         entered = (n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused))
         now = next(entered, -1)
@@ -212,8 +207,8 @@ class RunView(QWidget):
         from gpumon.gui.dialogs.export_dialog import ExportDialog
 
         model = self.model
-        self._need(self.timeline)
         dialog = ExportDialog(self, model.source, model.name, model.stretch, self.timeline)
+        dialog.plots_wanted.connect(lambda: self.results.show_page("Timeline"))
         dialog.submitted.connect(model.answered.emit)
         dialog.open()
 
@@ -231,10 +226,10 @@ class RunView(QWidget):
         """Empty plots would say that there is nothing, and drawing them would delay the run."""
         self._reading.hide()
         self._refresh_panels()
-        self._splitters["down"].show()
+        self.results.show()
         QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
         if not isinstance(QApplication.focusWidget(), QTabBar):
-            self.timeline.setFocus()
+            (self.timeline if self.timeline.isVisible() else self.results.summary).setFocus()
 
     def _log_in(self) -> None:
         log_in = cast("RemoteSource", self.model.source).log_in
@@ -247,7 +242,7 @@ class RunView(QWidget):
         return bool(source.own_folder or host_of(source)) and source.request.kind != "attached"
 
     def _show_moment(self, time_s: float) -> None:
-        self._need(self.timeline)
+        self.results.show_page("Timeline")
         start_s, end_s = self.timeline.span_s
         half_s = min(end_s - start_s, max(10, self.model.state.time_s / 4), _MOMENT_S) / 2
         self.timeline.follow_button.setChecked(False)
@@ -263,7 +258,7 @@ class RunView(QWidget):
             return
         model, state = self.model, self.model.state
         if not self._reading.isHidden():
-            if model.loading and not state.time_s:
+            if model.loading:  # which tab leads is not known yet
                 self.header.refresh()
                 self._refresh_banner()
                 self._column.activate()  # Qt puts this off for what appears while a tab is shown
@@ -308,7 +303,7 @@ class RunView(QWidget):
         is_quiet = model.loading or (state.state == "running" and not state.parts)
         reason = None if is_quiet else endings.in_full(state)
         if reason and len(rows := reason.splitlines()) > _REASON_LINES:  # a traceback
-            kept = [rows[0], "… The Findings tab has it all.", *rows[2 - _REASON_LINES :]]
+            kept = [rows[0], "… Log > Findings has it all.", *rows[2 - _REASON_LINES :]]
             reason = "\n".join(kept)
         is_grave = bool(reason) and endings.standing(state) in ("failed", "interrupted", "died")
         if is_snapshot(model):
@@ -322,7 +317,7 @@ class RunView(QWidget):
         notes = [
             None if is_log(model) else wording.caveat(state.plan),
             *map(as_sentence, warnings[:3]),
-            f"About lists {len(warnings) - 3:,} more." if len(warnings) > 3 else None,
+            f"Log > About lists {len(warnings) - 3:,} more." if len(warnings) > 3 else None,
         ]
         text = " ".join(filter(None, notes))
         tone = "note" if is_log(model) else "warn"

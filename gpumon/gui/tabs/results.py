@@ -1,16 +1,15 @@
-"""The tabs under the plots: results, findings, memory, events and output."""
+"""A run's tabs. Each answers one question, on one page or a few."""
 
-import itertools
 import json
 from dataclasses import replace
 from typing import Protocol, cast
 
 from PySide6.QtCore import QModelIndex, Qt, Signal
-from PySide6.QtWidgets import QApplication, QWidget
+from PySide6.QtWidgets import QApplication, QSplitter, QStackedWidget, QTabBar, QWidget
 
-from gpumon.gui.kit.layouts import hbox
+from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
 from gpumon.gui.kit.table import LiveTable
-from gpumon.gui.kit.widgets import Tabs, first_control, label, tool_button
+from gpumon.gui.kit.widgets import first_control, label, tool_button
 from gpumon.gui.model.glance import is_log
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.about_tab import AboutTab
@@ -20,29 +19,60 @@ from gpumon.gui.tabs.memory_tab import MemoryTab
 from gpumon.gui.tabs.parameters_tab import ParametersTab
 from gpumon.gui.tabs.shards_tab import ShardsTab
 from gpumon.gui.tabs.steps_tab import StepsTab
+from gpumon.gui.tabs.summary_tab import SummaryTab
 from gpumon.gui.tabs.trials_tab import TrialsTab
 from gpumon.units import format_clock
 from gpumon.views import gpus, history, memory, parts, winners
 from gpumon.views.report import winner_row
 from gpumon.views.snippets import triton_configs
 
+TABS = {
+    "Summary": ("Summary",),
+    "Timeline": ("Steps", "Shards"),
+    "GPUs": ("GPUs",),
+    "Trials": ("Trials", "Best", "Parameters"),
+    "Memory": ("Memory", "Processes"),
+    "Log": ("Events", "Findings", "Output", "About"),
+}
+"""The pages of each. The timeline's are under its plots."""
+_TITLES = {"Trials": "All trials", "Best": "Winners", "Memory": "Leaks"}
+
 
 class _Page(Protocol):
     def refresh(self) -> None: ...
 
 
-class Results(Tabs):
-    stretch_cleared = Signal()
-    wanted = Signal()
-    """The user has asked for a table, which may be hidden."""
-    moment_chosen = Signal(float)
-    steps_began = Signal()
-    """The job prints steps and no trials, so Steps has come to the front."""
+def _bar(name: str, count: int, look: str = "") -> QTabBar:
+    made = QTabBar(drawBase=False, expanding=False, usesScrollButtons=False)
+    made.setAccessibleName(name)
+    made.setProperty("look", look)
+    for _ in range(count):
+        made.addTab(name)
+    return made
 
-    def __init__(self, model: RunModel) -> None:
-        super().__init__("Tables")
+
+def _fill(bar: QTabBar, texts: list[str | None], current: int) -> None:
+    """A tab with no text is hidden. Only changes are made, since each repaints the window."""
+    bar.blockSignals(True)
+    for index, text in enumerate(texts):
+        if text and bar.tabText(index) != text:
+            bar.setTabText(index, text)
+        if bar.isTabVisible(index) != bool(text):
+            bar.setTabVisible(index, bool(text))
+    bar.setCurrentIndex(current)
+    bar.blockSignals(False)
+
+
+class Results(QWidget):
+    stretch_cleared = Signal()
+    moment_chosen = Signal(float)
+
+    def __init__(self, model: RunModel, plots: QWidget, parent: QWidget) -> None:
+        super().__init__(parent)
+        self._plots = plots
         self._model = model
         origin, state = model.source.origin, model.state
+        self.summary = SummaryTab(model)
         self.best = LiveTable(
             "Best",
             [*winners.COLUMNS, replace(winners.VERDICT, text=winners.Best.verdict_and_ties)],
@@ -71,6 +101,7 @@ class Results(Tabs):
         self.output = OutputTab(state, model.source.is_copy)
         self.about = AboutTab(model)
         self.pages: dict[str, QWidget] = {
+            "Summary": self.summary,
             "Shards": self.shards,
             "Best": self.best,
             "Trials": self.trials,
@@ -84,11 +115,11 @@ class Results(Tabs):
             "Output": self.output,
             "About": self.about,
         }
-        for name, page in self.pages.items():
-            self.addTab(page, name)
-        self._front: QWidget = self.best
-        self.setCurrentWidget(self.best)
-        self.setTabVisible(self.indexOf(self.shards), False)
+        self.tab, self._is_untouched = "Timeline", True
+        self._last_pages: dict[str, str] = {}
+        self._picked: str | None = None
+        """The page under the plots that lists what was chosen on them."""
+        self._offered: list[str] = []
         self.stretch_button = tool_button("", self.stretch_cleared.emit)
         self.stretch_button.setAccessibleName("Clear the selection")
         self.stretch_button.setToolTip("Only this stretch is listed. Press to list the whole run.")
@@ -105,53 +136,95 @@ class Results(Tabs):
             tool_button("Copy", self.about.copy): self.about,
         }
         """Each with the page that it is shown for."""
-        corner, tools = QWidget(), (self.left_out, self.stretch_button, *self._tools)
-        hbox(*tools, of=corner, margins=(0, 0, 0, 3))
-        for tool in tools:
-            tool.hide()
-        self.setCornerWidget(corner, Qt.Corner.TopRightCorner)
-        for before, after in itertools.pairwise([self.tabBar(), self.stretch_button, *self._tools]):
-            self.setTabOrder(before, after)
-        self.currentChanged.connect(self.refresh)
+        self.close_button = tool_button("Close", self._close_picked)
+        self._lay_out()
+        self.tab_bar.currentChanged.connect(lambda index: self._turn_to([*TABS][index]))
+        self.page_bar.currentChanged.connect(self._on_page_chosen)
+        self.summary.moment_chosen.connect(self.moment_chosen)
+        self.summary.trial_chosen.connect(self.show_trial)
+        self.summary.winners_asked.connect(lambda: self.show_page("Best"))
         self.memory.topics.clicked.connect(self.refresh)
         self.events.activated.connect(self._show_event)
         self.findings.table.activated.connect(self._show_finding)
         self.best.activated.connect(self._show_winner)
 
+    def _lay_out(self) -> None:
+        self.tab_bar = _bar("This run", len(TABS))
+        self.page_bar = _bar("Pages", max(map(len, TABS.values())), "pages")
+        self.splitter = QSplitter(Qt.Orientation.Vertical, self, childrenCollapsible=False)
+        self.splitter.setHandleWidth(6)
+        self.splitter.addWidget(self._plots)
+        self._lower = QWidget(self.splitter)
+        self._row, self._stack = QWidget(self._lower), QStackedWidget(self._lower)
+        for page in self.pages.values():
+            self._stack.addWidget(page)
+        tools = (self.left_out, *self._tools, self.close_button)
+        hbox(self.page_bar, Spring(1), *tools, of=self._row, margins=FLUSH)
+        self._row.setFixedHeight(self.trials.filter.sizeHint().height() + 4)
+        vbox(self._row, self._stack, of=self._lower, spacing=4, margins=FLUSH)
+        top = hbox(self.tab_bar, Spring(1), self.stretch_button)
+        vbox(top, self.splitter, of=self, grow=self.splitter, spacing=6, margins=FLUSH)
+
+    def tab_order(self) -> list[QWidget]:
+        return [self.page_bar, *self._tools, self.close_button]
+
     def offered(self) -> list[str]:
-        return [name for index, name in enumerate(self.pages) if self.isTabVisible(index)]
+        """The tabs and pages that this run has something for."""
+        return [*dict.fromkeys([*filter(self._has_tab, TABS), *self._offered])]
+
+    def currentWidget(self) -> QWidget | None:
+        """None while the plots are alone."""
+        return self.pages.get(self._page_name() or "")
+
+    def setCurrentWidget(self, page: QWidget) -> None:
+        name = next(name for name, each in self.pages.items() if each is page)
+        tab = next(tab for tab, names in TABS.items() if name in names)
+        self._last_pages[tab] = name
+        self._turn_to(tab)
 
     def show_page(self, name: str) -> None:
-        self.wanted.emit()
-        self.setCurrentWidget(page := self.pages[name])
-        (first_control(page) or page).setFocus(Qt.FocusReason.ShortcutFocusReason)
+        """Or a tab."""
+        if page := self.pages.get(name):
+            self.setCurrentWidget(page)
+        else:
+            self._turn_to(name)
+        pane = self._plots if name == "Timeline" else self._stack.currentWidget()
+        (first_control(pane) or pane).setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def begin_filter(self) -> None:
-        self.wanted.emit()
-        has_trials = "Trials" in self.offered() and self.currentWidget() is not self.events
+        has_trials = "Trials" in self._offered and self.currentWidget() is not self.events
         page = self.trials if has_trials else self.events
-        self.setCurrentWidget(page)
+        if self.currentWidget() is not page:
+            self.setCurrentWidget(page)
         page.filter.setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def show_trial(self, number: int) -> None:
-        self.wanted.emit()
         self.stretch_cleared.emit()
-        self.setCurrentWidget(self.trials)
+        if self.tab == "Timeline":
+            self._pick("Trials")
+        else:
+            self.setCurrentWidget(self.trials)
         self.trials.select(number)
 
     def show_stretch(self, stretch: tuple[float, float] | None) -> None:
-        self.trials.list_trials()  # at once, even while a live run rests between listings
         if stretch:
             self.stretch_button.setText(f"{' to '.join(map(format_clock, stretch))}  ×")
-            if self.currentWidget() not in self._narrowed():
-                self.setCurrentWidget(self.trials if self._model.state.done else self.events)
-        self.refresh()
+        self._pick(stretch and ("Trials" if self._model.state.done else "Events"))
+        self.trials.list_trials()  # at once, even while a live run rests between listings
 
     def refresh(self) -> None:
-        """Only the tab in view is brought up to date."""
+        """Only the page in view is brought up to date."""
         self._refresh_tabs()
         page, state = self.currentWidget(), self._model.state
-        self.stretch_button.setVisible(bool(self._model.stretch) and page in self._narrowed())
+        is_narrowed = self.tab == "Timeline" or page in self._narrowed()
+        self.stretch_button.setVisible(bool(self._model.stretch) and is_narrowed)
+        self._plots.setVisible(self.tab == "Timeline")
+        self._lower.setVisible(page is not None)
+        if page is None:
+            return
+        self._stack.setCurrentWidget(page)
+        self._row.setVisible(len(TABS[self.tab]) > 1)
+        self.close_button.setVisible(self.tab == "Timeline" and bool(self._picked))
         for tool, its_page in self._tools.items():
             tool.setVisible(page is its_page)
         cast("_Page", page).refresh()
@@ -169,6 +242,34 @@ class Results(Tabs):
         pages: list[QWidget] = [self.trials, self.parameters, self.events]
         return [*pages, self.memory] if self.memory.shows_causes else pages
 
+    def _turn_to(self, tab: str) -> None:
+        self.tab, self._is_untouched = tab, False
+        self.refresh()
+
+    def _pick(self, page: str | None) -> None:
+        self._picked, self._is_untouched = page, False
+        self.refresh()
+
+    def _close_picked(self) -> None:
+        self._model.select_trial(None)
+        self.stretch_cleared.emit()
+
+    def _on_page_chosen(self, index: int) -> None:
+        self._last_pages[self.tab] = self._pages_of(self.tab)[index]
+        self._turn_to(self.tab)
+
+    def _has_tab(self, tab: str) -> bool:
+        return tab == "Timeline" or bool(self._pages_of(tab))
+
+    def _pages_of(self, tab: str) -> list[str]:
+        if tab == "Timeline" and self._picked:
+            return [self._picked]
+        return [name for name in TABS[tab] if name in self._offered]
+
+    def _page_name(self) -> str | None:
+        names, last = self._pages_of(self.tab), self._last_pages.get(self.tab)
+        return last if last in names else next(iter(names), None)
+
     def _refresh_tabs(self) -> None:
         model, state = self._model, self._model.state
         counts = {
@@ -178,9 +279,8 @@ class Results(Tabs):
             "Events": state.log.notice_count,
         }
         may_come = not (is_log(model) or model.ended or state.request.job)
-        why_empty = winners.remarks(model.source.origin, state) if not state.done else ""
         wanted = {
-            "Best": state.done or may_come or why_empty,
+            "Best": state.done or may_come,
             "Trials": state.done or may_come,
             "Parameters": state.done,
             "Steps": state.steps,
@@ -190,35 +290,19 @@ class Results(Tabs):
             "Shards": state.parts,
             "Output": state.log.output_count or not is_log(model),
         }
-        was_offered, was_current = self.offered(), self.currentWidget()
-        self.blockSignals(True)
-        for index, name in enumerate(self.pages):
-            title = parts.title(state) if name == "Shards" else name
-            text = f"{title}  {counts[name]:,}" if name in counts else title
-            if self.tabText(index) != text:
-                self.tabBar().setTabText(index, text)
-            if (name in was_offered) != (is_wanted := bool(wanted.get(name, True))):
-                self.setTabVisible(index, is_wanted)
-        front = self._front_page()
-        is_gone = not self.isTabVisible(self.indexOf(was_current))
-        is_untouched = was_current is self._front or is_gone
-        if is_untouched and front is not was_current:
-            self.setCurrentWidget(front)
-        self.blockSignals(False)
-        if is_untouched and front is self.steps and self._front is not front:
-            self.steps_began.emit()
-        self._front = front
-        if model.ended or state.request.job:
-            self.best.when_empty = why_empty or "No candidate was timed."
-
-    def _front_page(self) -> QWidget:
-        """The one with most to say, until the user chooses."""
-        state, offered = self._model.state, self.offered()
-        if state.parts and state.is_live and not state.done:
-            return self.shards
-        ranked = ["Best"] if state.done or not state.request.job else []
-        ranked += ["Steps", "Findings" if is_log(self._model) else "Processes", "Events"]
-        return self.pages[next(name for name in ranked if name in offered)]
+        self._offered = [name for name in self.pages if wanted.get(name, True)]
+        self._is_untouched &= state.is_live or not self._plots.underMouse()
+        if self._is_untouched or not self._has_tab(self.tab):
+            self.tab = "Timeline" if state.is_live else "Summary"
+        tabs = [tab if self._has_tab(tab) else None for tab in TABS]
+        _fill(self.tab_bar, tabs, tabs.index(self.tab))
+        titles, names = _TITLES | {"Shards": parts.title(state)}, self._pages_of(self.tab)
+        texts: list[str | None] = [None] * self.page_bar.count()
+        for index, name in enumerate(names):
+            count = f"  {counts[name]:,}" if name in counts else ""
+            texts[index] = titles.get(name, name) + count
+        shown = self._page_name()
+        _fill(self.page_bar, texts, names.index(shown) if shown else 0)
 
     def _show_event(self, index: QModelIndex) -> None:
         self.moment_chosen.emit(self.events.rows[index.row()].time_s)
