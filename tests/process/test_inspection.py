@@ -183,6 +183,21 @@ def test_a_pool_s_worker_is_traced_and_can_still_be_replaced(tmp_path, wrap):
     assert ("warning", "worker_kept") not in run.state.findings
 
 
+def test_a_job_s_timings_from_under_the_tracer_are_not_kept(tmp_path, wrap):
+    body = """
+    import itertools
+    print("began", flush=True)
+    for i in itertools.count():
+        is_traced = "/capture" in Path("/proc/self/maps").read_text()
+        gpumon.record("k", {"i": i}, time_ms=7.0 if is_traced else 1.0)
+        time.sleep(0.02)
+    """
+    run = wrap(sys.executable, write_spec(tmp_path, body))
+    run.ctl("inspect", "--for", 1)
+    run.until(lambda state: state.trials.winners())
+    assert {each.outcome.time_ms for each in run.events(Trial)} == {None, 1.0}
+
+
 def test_what_cannot_be_asked_safely_is_refused(tmp_path, wrap):
     idle = "print('began', flush=True); import time; time.sleep(600)"
     own = f"import signal; signal.signal(signal.SIGURG, lambda *_: exit(3)); {idle}"

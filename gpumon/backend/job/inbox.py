@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+from msgspec import UNSET
+from msgspec.structs import replace
+
 from gpumon.backend.context import RunContext
 from gpumon.backend.job import messages
 from gpumon.backend.job.hooks import HookReports
@@ -17,6 +20,7 @@ from gpumon.findings.kinds import finding
 from gpumon.findings.words.jobs import NoProbe, ProbeWarning
 
 _PROBE = "Probe"
+_UNTIMED = {"time_ms": None, "spread_ms": None, "compile_ms": None, "result": UNSET}
 
 
 class ProbeInbox:
@@ -40,6 +44,8 @@ class ProbeInbox:
         self.is_job_ending = False
         """gpumon is ending it, so a candidate that fails now is not at fault."""
         self._winners = WinnerUse(context)
+        self._orders, self._traced = context.orders, set[int]()
+        """The processes whose latest candidate began under a tracer."""
         self._has_hello = False
         self._replayed = self._dropped = 0
         self._warned: set[str] = set()
@@ -87,8 +93,11 @@ class ProbeInbox:
         match message:
             case messages.CandidateStarted():
                 probe.device = message.device
+                (self._traced.add if probe.pid in self._orders else self._traced.discard)(probe.pid)
                 self._ledger.start(self._author(probe), message)
             case messages.CandidateEnded() if message.status == "ok" or not self.is_job_ending:
+                if probe.pid in self._traced or probe.pid in self._orders:
+                    message = replace(message, **_UNTIMED)
                 self._ledger.end(self._author(probe), message)
             case messages.ProbeHello():
                 self._has_hello = True
