@@ -1,6 +1,7 @@
 """Hearing from a job under `gpumon run`: its probes, its output and its supervisor."""
 
 import contextlib
+import itertools
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -29,6 +30,7 @@ class ProbedJob(AttachedJob, ABC):
         )
         self._probes, self._retirer = self._inbox.probes, self._inbox.retirer
         self._streams = [JobOutput(each, context, self._add_logged) for each in outputs]
+        self._handovers = itertools.cycle("1234")  # stacks and heaps may be asked for at once
 
     def begin(self) -> None:
         self._plan("wrapped")
@@ -46,7 +48,8 @@ class ProbedJob(AttachedJob, ABC):
     def _open_memory(self, targets: memory_files.Targets) -> memory_files.Opened:
         if self._supervisor.is_gone:
             return memory_files.open_each(targets)
-        opened = memory_files.await_handover(address := self._context.children.scratch / "memory")
+        address = self._context.children.scratch / f"mem{next(self._handovers)}"
+        opened = memory_files.await_handover(address)
         self._supervisor.send(supervision.OpenMemory(targets, str(address)))
         return opened
 

@@ -131,7 +131,8 @@ class TunedJob(WrappedJob):
         limit_bytes = self._current.limits.max_total_bytes or monitor.reachable_bytes or math.inf
         if self._launches.is_idle and monitor.total_bytes >= policy.WARN * limit_bytes:
             self._launches.dismiss()
-        if not workers or monitor.total_bytes - sum(w.held_bytes for w in workers) >= limit_bytes:
+        own_bytes = monitor.counted_bytes(None) - sum(each.held_bytes for each in workers)
+        if not workers or own_bytes >= limit_bytes:
             super()._check_total()
 
     def _on_launch(self, probe: Probe, message: messages.OfLaunch) -> None:

@@ -217,9 +217,12 @@ class WrappedJob(ProbedJob):
     def _end_for_restart(
         self, why: str, failure: restarts.Failure | None, code: str | None = None
     ) -> None:
-        self.monitor.sample_host()
-        gpu_bytes = self.gpus.held_or_reserved(list(self.monitor.tree.members), self.holders())
-        self._restart = _Restart(why, Freed(self.monitor.total_bytes, gpu_bytes), failure, code)
+        monitor = self.monitor
+        monitor.sample_host()
+        gpu_bytes = self.gpus.held_or_reserved(list(monitor.tree.members), self.holders())
+        unseen_bytes = monitor.holdings.unseen_bytes(monitor.tree.members.values(), False)
+        freed = Freed(monitor.total_bytes + unseen_bytes, gpu_bytes)
+        self._restart = _Restart(why, freed, failure, code)
         self._end_job(_TERM_PATIENCE_S)
 
     def _end_job(self, patience_s: float) -> None:
