@@ -1,10 +1,10 @@
 """Driving the real `gpumon` command, and waiting for what it does."""
 
 import contextlib
+import importlib.util
 import json
 import subprocess
 import sys
-import sysconfig
 import textwrap
 import time
 from pathlib import Path
@@ -70,7 +70,8 @@ def build_drivers(folder):
 
 def build_cuda(folder):
     """Against the headers that came with PyTorch, since CUDA 12 and 13 differ. None without any."""
-    site = Path(sysconfig.get_path("platlib"))
+    torch = importlib.util.find_spec("torch")
+    site = Path(torch.origin).parent.parent if torch else folder
     headers = next(site.glob("nvidia/*/include/cuda_runtime_api.h"), None)
     if headers is None:
         return None
