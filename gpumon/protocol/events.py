@@ -67,6 +67,11 @@ class Planned(Timed, frozen=True):
     identity: dict[str, str]
     code: dict[str, str] = msgspec.field(default_factory=dict)
     """For each kernel, a digest of the spec without its search space."""
+    space: Whole | None = None
+    """How many candidates pass ``where``, in all shards."""
+    is_space_exact: bool = False
+    end: Word | None = None
+    """A ``SearchEnd``: why no more than ``total`` are tried, once that is certain."""
 
 
 class StateChanged(Timed, frozen=True):

@@ -24,6 +24,8 @@ Status = Literal[
 ]
 Timing = Literal["measured", "interpreted", "cached", "compile_only", "estimated"]
 TimedBy = Literal["clock", "gpu_wait", "events", "cuda_graph", "timer"]
+SearchName = Literal["grid", "random", "model"]
+SearchEnd = Literal["exhausted", "trials", "budget", "converged"]
 Role = Literal["backend", "main", "worker", "spare", "compiler", "helper"]
 Phase = Literal["starting", "ready", "retiring", "gone"]
 Evidence = dict[str, Whole | Real | str | bool | list[Any] | dict[str, Any] | None]
@@ -90,6 +92,10 @@ class Request(Value, frozen=True):
     """Whether a leak is traced by itself. None is ``auto`` for a sweep, and ``off`` for a job."""
     reuse: str | None = None
     """The absolute path of an earlier run, whose candidates are not run again."""
+    search: SearchName | None = None
+    """None where ``trials``, ``budget_s`` and ``seed`` decide."""
+    warm_start: tuple[str, ...] = ()
+    """The absolute paths of the runs that the model starts from."""
 
     def __post_init__(self) -> None:
         if self.job and self.kind == "sweep":  # formats 1 and 2 did not store it
@@ -101,10 +107,14 @@ class Request(Value, frozen=True):
         return self.parts is not None and self.part is None
 
     @property
+    def strategy(self) -> SearchName:
+        is_sampled = (self.trials, self.budget_s, self.seed) != (None, None, None)
+        return self.search or ("random" if is_sampled else "grid")
+
+    @property
     def sample_seed(self) -> int | None:
-        """None where the whole grid is tried, in order."""
-        is_sampled = self.trials is not None or self.budget_s is not None
-        return 0 if self.seed is None and is_sampled else self.seed
+        """None where workers list the grid in its own order."""
+        return None if self.strategy == "grid" else self.seed or 0
 
     @property
     def part_kind(self) -> Literal["shard", "rank"]:

@@ -28,7 +28,8 @@ def has_kept(group: Group, winner: Winner) -> bool:
 
 def is_whole_search(state: RunState) -> bool:
     request = state.request
-    return state.state == "finished" and request.sample_seed is None and request.part is None
+    is_limited = request.sample_seed is not None or request.trials or request.budget_s
+    return state.state == "finished" and not is_limited and request.part is None
 
 
 class TriedConfigs:

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from gpumon.errors import InputError
+from gpumon.search.random import Shuffle
 from gpumon.spec import Kernel
 from gpumon.worker import failures
 from gpumon.worker.buffers import snapshot
@@ -23,7 +24,7 @@ from gpumon.worker.compare import is_tensor
 from gpumon.worker.identity import Identity
 from gpumon.worker.loader import Spec
 from gpumon.worker.observed import Observed
-from gpumon.worker.search import Point, Search, Shuffle
+from gpumon.worker.search import Point, Search
 from gpumon.worker.sketch import Parts
 
 
@@ -79,6 +80,10 @@ class LaunchSearch:
             {"id": launch.first_id + index, **named, "config": ask["configs"][index]}
             for index in order[position:end]
         ], end if end < len(order) else None
+
+    def near(self, like: Json, count: int) -> list[Json]:
+        """A launch has few enough configs for a model to list them all."""
+        return []
 
     def point(self, candidate_id: int) -> Point:
         launch = self._current()

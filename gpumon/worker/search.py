@@ -1,15 +1,18 @@
 """The order in which candidates are tried. A space is indexed, never built."""
 
 import bisect
+import heapq
 import itertools
 import json
 import math
 import random
 import time
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from gpumon.errors import InputError
+from gpumon.search.random import Shuffle
 from gpumon.spec import Kernel, Values
 from gpumon.worker.channel import MAX_CANDIDATE_BYTES, Json
 from gpumon.worker.failures import locate
@@ -20,26 +23,8 @@ from gpumon.worker.names import Names
 _COUNT_EXACTLY_UP_TO = 200_000
 _ESTIMATE_FROM = 20_000
 _SLICE_S = 1.0
-
-
-class Shuffle:
-    """A seeded permutation of ``range(size)`` that takes no memory: a Feistel network."""
-
-    def __init__(self, size: int, seed: str) -> None:
-        self._size = size
-        self._bits = max(2, ((size - 1).bit_length() + 1) // 2)
-        generator = random.Random(seed)
-        self._keys = [generator.getrandbits(self._bits + 64) | 1 for _ in range(6)]
-
-    def __getitem__(self, index: int) -> int:
-        mask = (1 << self._bits) - 1
-        while True:
-            left, right = index >> self._bits, index & mask
-            for key in self._keys:
-                left, right = right, left ^ ((right + key) ** 2 * key >> self._bits + 64 & mask)
-            index = left << self._bits | right
-            if index < self._size:  # otherwise walk on, round the cycle, until back in range
-                return index
+_SHORT_AXIS = 16
+_MAX_ID = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -64,6 +49,35 @@ def _config(kernel: Kernel, index: int) -> Values:
         index, digit = divmod(index, len(values))
         chosen.append((name, values[digit]))
     return dict(reversed(chosen))
+
+
+def _places_near(place: int, length: int) -> list[int]:
+    """All the others on a short axis. On a long one, steps that double."""
+    if length <= _SHORT_AXIS:
+        return [each for each in range(length) if each != place]
+    steps = (sign << power for power in range(length.bit_length()) for sign in (-1, 1))
+    return [place + step for step in steps if 0 <= place + step < length]
+
+
+def _grid_near(axes: dict[str, Sequence[Any]], config: Values, count: int) -> Iterator[int]:
+    """The indexes of a config, of those that differ in one value, and of some that differ more."""
+    generator = random.Random(json.dumps(config))
+    lengths = [len(values) for values in axes.values()]
+    strides = [math.prod(lengths[axis + 1 :]) for axis in range(len(lengths))]
+    centre, moves = 0, []
+    for (name, values), stride in zip(axes.items(), strides, strict=True):
+        value = config.get(name)
+        is_known = (isinstance(value, int) or not isinstance(values, range)) and value in values
+        place = values.index(value) if is_known else generator.randrange(len(values))
+        centre += place * stride
+        if others := _places_near(place, len(values)):
+            moves.append([(other - place) * stride for other in others])
+    singles = list(itertools.chain(*moves))
+    for move in (0, *generator.sample(singles, min(len(singles), count // 2))):
+        yield centre + move
+    for _ in range(8 * count):  # `where` may allow few
+        changed = generator.sample(moves, min(len(moves), generator.randint(2, 3)))
+        yield centre + sum(map(generator.choice, changed))
 
 
 def _json_bytes(value: Any) -> int:
@@ -129,19 +143,42 @@ class Search:
 
     def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
         """Up to ``count`` candidates from ``position``, and where to go on from, if anywhere."""
+        candidates, taken = self._allowed(range(position, self._end), count)
+        return candidates, position + taken if position + taken < self._end else None
+
+    def near(self, like: Json, count: int) -> list[Json]:
+        """Of the kernel and shape that have its id, those whose configs are most like its own."""
+        assert self._shuffles
+        group, config = like["id"] % len(self._groups), like["config"]
+        kernel = self._groups[group][0]
+        space = self._names[kernel.name].described[1]
+        indexes: Iterable[int]
+        if isinstance(kernel.space, list):
+            shared = [sum(each.get(n) == v for n, v in config.items()) for each in space]
+            indexes = heapq.nlargest(count, range(len(space)), key=shared.__getitem__)
+        else:
+            axes = {n: v if isinstance(v, range) else space[n] for n, v in kernel.space.items()}
+            indexes = dict.fromkeys(_grid_near(axes, config, count))
+        turns = map(self._shuffles[group].place_of, indexes)
+        positions = (turn * len(self._groups) + group for turn in turns)
+        return self._allowed((each for each in positions if each <= _MAX_ID), count)[0]
+
+    def _allowed(self, positions: Iterable[int], count: int) -> tuple[list[Json], int]:
+        """As many as one answer may hold, and how many positions that took."""
         candidates: list[Json] = []
-        deadline, size_bytes = time.monotonic() + _SLICE_S, 0
-        while position < self._end and len(candidates) < count and time.monotonic() < deadline:
-            if size_bytes > MAX_CANDIDATE_BYTES:
-                break
+        deadline, size_bytes, taken = time.monotonic() + _SLICE_S, 0, 0
+        for position in positions:
+            taken += 1
             if (point := self.point(position)) and self._allows(point):
                 shape, config = map(self._names[point.kernel.name].of, (point.shape, point.config))
                 candidates.append(
                     {"id": position, "kernel": point.kernel.name, "shape": shape, "config": config}
                 )
                 size_bytes += _json_bytes(candidates[-1])
-            position += 1
-        return candidates, position if position < self._end else None
+            is_full = len(candidates) == count or size_bytes > MAX_CANDIDATE_BYTES
+            if is_full or time.monotonic() > deadline:
+                break
+        return candidates, taken
 
     def count(self) -> tuple[int, bool]:
         """How many candidates pass ``where``, and whether that is exact or an estimate."""

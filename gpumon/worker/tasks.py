@@ -46,6 +46,8 @@ class Tasks:
             if task["type"] == "count":
                 total, exact = search.count()
                 channel.send("counted", total=total, exact=exact)
+            elif task["type"] == "list" and task.get("near"):
+                channel.send("listed", candidates=search.near(task["near"], task["count"]))
             elif task["type"] == "list":
                 candidates, position = search.batch(task["position"], task["count"])
                 channel.send("listed", candidates=candidates, position=position)

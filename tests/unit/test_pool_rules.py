@@ -7,19 +7,21 @@ from hypothesis import strategies as st
 
 from gpumon.backend.policy import Usage
 from gpumon.backend.sweep import rules
-from gpumon.backend.sweep.messages import Compare, List, Listed, Measure
+from gpumon.backend.sweep.messages import Compare, Measure
 from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.turns import Turns
 from gpumon.protocol.events import Retimed, Trial
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Candidate, Outcome
+from gpumon.search.grid import Grid
+from gpumon.search.strategy import List, Listed
 
 CAUSES = ["cap", "memory", "timeout", "oom_killer", "outside", "crash"]
 
 
 @given(st.integers(1, 12), st.none() | st.integers(1, 15), st.randoms(use_true_random=True))
 def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
-    journal, held, schedule = [], [], Schedule(max_trials)
+    journal, held, schedule = [], [], Schedule(Grid(max_trials))
 
     def record(job, status):
         outcome = Outcome(status, generator.random())
@@ -31,7 +33,7 @@ def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
             break
         step, fresh = generator.random(), generator.random() < 0.5
         if step < 0.02:  # the backend dies, and is resumed
-            held, schedule = [], Schedule(max_trials)
+            held, schedule = [], Schedule(Grid(max_trials))
             for event in journal:
                 schedule.recall(event)
         elif step < 0.5 or not held:

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 import gpumon
 from gpumon.spec import MARKED
 from gpumon.worker.loader import Spec
-from gpumon.worker.search import Search, Shuffle
+from gpumon.search.random import Shuffle
+from gpumon.worker.search import Search
 
 
 def search(*spaces, seed=None, where=None, shapes=None):

@@ -14,8 +14,8 @@ import reference
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpumon.backend.sweep.messages import List, Listed, Measure
-from gpumon.backend.sweep.schedule import Schedule, Shard
+from gpumon.backend.sweep.messages import Measure
+from gpumon.backend.sweep.schedule import Schedule
 from gpumon.errors import InputError
 from gpumon.launch.parts import as_rank, parse_shard
 from gpumon.launch.slurm import split_options
@@ -24,10 +24,12 @@ from gpumon.protocol.commands import Pause, Reply
 from gpumon.protocol.events import Began, Trial
 from gpumon.protocol.records import Candidate, Outcome
 from gpumon.runlog import heartbeat, mailbox
+from gpumon.search.grid import Grid, Shard
+from gpumon.search.strategy import List, Listed
 
 
 def handed_out(ids, trials, shard, earlier=()):
-    schedule, found = Schedule(trials, shard), []
+    schedule, found = Schedule(Grid(trials, shard)), []
     for each in earlier:
         schedule.recall(
             Trial(0, Candidate(each, "k", {}, {}), Outcome("failed"), "measured", "p1", 1)

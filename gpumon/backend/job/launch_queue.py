@@ -29,6 +29,7 @@ from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.schedule import Schedule
+from gpumon.backend.sweep.strategies import strategy_for
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError
 from gpumon.protocol.events import CrossChecked, Event, Notice, Retimed, Trial
@@ -91,7 +92,7 @@ class _LaunchPlan(Plan):
     def admit(self, ready: messages.Ready) -> None:
         self.first = self.first or ready
 
-    def set_total(self, total: int, exact: bool) -> None:
+    def set_total(self, total: int, exact: bool, end: str | None = None) -> None:
         pass
 
 
@@ -151,7 +152,7 @@ class LaunchQueue:
             family.results += [event] * (0 <= place < family.ids)
 
     def add(self, name: str, is_connected: Callable[[], bool]) -> None:
-        folder, schedule = self._folder / Path(name).name, Schedule(self._context.request.trials)
+        folder, schedule = self._folder / Path(name).name, Schedule(strategy_for(self._context))
         with contextlib.suppress(OSError):  # the job has stopped waiting
             ask = msgspec.convert(json.loads((folder / "ask.json").read_bytes()), LaunchAsk)
             sweep = _LaunchSweep(folder, ask, lambda: is_connected() and folder.exists(), schedule)

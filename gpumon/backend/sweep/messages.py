@@ -7,6 +7,7 @@ import msgspec
 from gpumon.backend.sampling.allocators import Allocators, ChosenGpu
 from gpumon.protocol.events import Message, decode
 from gpumon.protocol.records import Candidate, Finalist, Outcome, TimedBy, Timing
+from gpumon.search.strategy import List, Listed
 
 
 class Load(Message, frozen=True):
@@ -28,11 +29,6 @@ class Load(Message, frozen=True):
 
 class Count(Message, frozen=True):
     pass
-
-
-class List(Message, frozen=True):
-    position: int
-    count: int
 
 
 class Crash(msgspec.Struct, frozen=True):
@@ -137,11 +133,6 @@ class Variable(Message, frozen=True):
 class Counted(Message, frozen=True):
     total: int
     exact: bool
-
-
-class Listed(Message, frozen=True):
-    candidates: list[Candidate]
-    position: int | None
 
 
 class Measured(Message, frozen=True):

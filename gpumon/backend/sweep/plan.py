@@ -8,13 +8,15 @@ from msgspec.structs import replace
 
 from gpumon import kernels
 from gpumon.backend.context import RunContext
-from gpumon.backend.sweep.messages import Load, Ready, Scouted
+from gpumon.backend.sweep.messages import Counted, Load, Ready, Scouted
 from gpumon.backend.sweep.reuse import Reuse
 from gpumon.errors import ChangedSweepError, GpumonError, InputError
 from gpumon.protocol.events import Planned
+from gpumon.protocol.records import SearchEnd
 from gpumon.runlog.about import origin_of
 from gpumon.runlog.reader import FolderReader
 from gpumon.runlog.spec_file import read_spec, spec_without_secrets
+from gpumon.search.grid import Shard
 from gpumon.worker.identity import ABSENT, CORES, SPACE, THREADS, UNSET
 
 _DEVICE = "the device"
@@ -48,6 +50,7 @@ class Plan:
         self.scouted: Scouted | None = None
         self.first: Ready | None = None
         """What the first worker found."""
+        self.counted: Counted | None = None
         self.planned: Planned | None = None
         self._identity = (
             dict(self._earlier.identity) if self._earlier else self._code_of_a_sibling()
@@ -120,10 +123,17 @@ class Plan:
             )
             self._recorder.record(self.planned)
 
-    def set_total(self, total: int, exact: bool) -> None:
-        assert self.first
+    def note_count(self, counted: Counted) -> None:
+        self.counted, request = counted, self._request
+        shard = Shard(request.part or 0, request.parts or 1)
+        is_limited = request.trials is not None and counted.total >= request.trials
+        total = request.trials if is_limited and request.trials else counted.total
+        self.set_total(shard.share_of(total), is_limited or counted.exact)
+
+    def set_total(self, total: int, exact: bool, end: SearchEnd | None = None) -> None:
+        assert self.first and self.counted
         first, planned = self.first, self.planned
-        if planned and (planned.exact, planned.total) == (exact, total):
+        if planned and (planned.exact, planned.total, planned.end) == (exact, total, end):
             return
         self.planned = Planned(
             time_s=self._recorder.now(),
@@ -137,6 +147,9 @@ class Plan:
             exact=exact,
             identity=self._identity,
             code=first.code,
+            space=self.counted.total,
+            is_space_exact=self.counted.exact,
+            end=end,
         )
         self._recorder.record(self.planned)
 

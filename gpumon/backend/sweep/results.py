@@ -21,6 +21,7 @@ from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.events import Retimed, RetimeStarted, Trial, TrialStarted
 from gpumon.protocol.records import Candidate, Finalist, Footprint, Outcome
 from gpumon.runlog.privacy import without_secrets
+from gpumon.search.strategy import Listed
 from gpumon.sensors.processes import read_rss_bytes
 from gpumon.state.winners import group_key
 from gpumon.units import format_kernel, format_size
@@ -106,8 +107,8 @@ class SweepResults:
             self._uncapturable.add(_group_of(job.task))
         if isinstance(answer, messages.Counted):
             self.schedule.finish(job)
-            self._plan.set_total(*self.schedule.total_of(answer))
-        elif isinstance(answer, messages.Listed):
+            self._plan.note_count(answer)
+        elif isinstance(answer, Listed):
             self.schedule.finish(job)
             # Shapes must read as they will be recorded. A worker goes by a candidate's id.
             self.schedule.add(without_secrets(answer, self._recorder.secrets.hide))
@@ -135,9 +136,9 @@ class SweepResults:
     def settle_total(self) -> None:
         total, planned = self.schedule.total, self._plan.planned
         if total is not None and planned:
-            self._plan.set_total(total, exact=True)
-            if not total and not self.schedule.listed:
-                tried = " tried within the budget" if self.schedule.was_cut_short else ""
+            self._plan.set_total(total, exact=True, end=self.schedule.end)
+            if not total and not self.schedule.strategy.has_found_any:
+                tried = " tried within the budget" if self.schedule.end == "budget" else ""
                 raise InputError(f"{planned.spec}: `where` rules out every candidate{tried}.")
 
     def lost(self, worker: Worker, job: Assignment, ending: Ending) -> None:

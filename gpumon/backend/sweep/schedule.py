@@ -1,12 +1,11 @@
 """Which task comes next. Pure: it knows nothing of processes, clocks or files."""
 
-import zlib
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from gpumon.backend.sweep.card import Card
-from gpumon.backend.sweep.messages import Compare, Count, Counted, List, Listed, Measure, Task
+from gpumon.backend.sweep.messages import Compare, Count, Measure, Task
 from gpumon.backend.sweep.votes import Vote, VoteStep
 from gpumon.protocol.events import (
     Began,
@@ -17,33 +16,12 @@ from gpumon.protocol.events import (
     Trial,
     TrialStarted,
 )
-from gpumon.protocol.records import LIVE_STATES, Candidate, TimedBy
+from gpumon.protocol.records import LIVE_STATES, Candidate, SearchEnd, TimedBy
+from gpumon.search.strategy import List, Listed, Strategy, Told
 from gpumon.state.winners import Group, Groups, group_key, leaders_of
 
-_BATCH = 256
 _RUN_ALONE_AFTER = 2
 _METHODS: tuple[TimedBy, ...] = ("cuda_graph", "events")
-
-
-@dataclass(frozen=True)
-class Shard:
-    """Which candidates are whose. It depends on nothing but their order, so every node agrees."""
-
-    index: int = 0
-    count: int = 1
-
-    def has(self, ordinal: int) -> bool:
-        """``ordinal`` counts the candidates that pass ``where``, from 0.
-
-        Each ``count`` in a row go one to a shard. The deal starts at another shard each time, or
-        one could get only the candidates with one value of the last parameter, or of one kernel.
-        """
-        deal, place = divmod(ordinal, self.count)
-        return (place + zlib.crc32(b"%d" % deal) // 7) % self.count == self.index
-
-    def share_of(self, total: int) -> int:
-        deals, rest = divmod(total, self.count)
-        return deals + sum(map(self.has, range(total - rest, total)))
 
 
 @dataclass(eq=False)
@@ -76,23 +54,15 @@ class Assignment:
 
 
 class Schedule:
-    """Count, then list and measure, then cross-check, and time the fastest candidates again."""
+    """Count, then measure what the strategy asks for, then cross-check, and time the finalists."""
 
-    def __init__(self, max_trials: int | None, shard: Shard | None = None) -> None:
-        """``max_trials`` is of the whole sweep, so its shards together try the same sample."""
-        self._shard, self._is_shard = shard or Shard(), shard is not None
-        self.was_cut_short = self.is_stopping = False
-        self._max_trials = max_trials
-        self._finished_earlier: set[int] = set()
+    def __init__(self, strategy: Strategy, is_shard: bool = False) -> None:
+        self.strategy, self._is_shard = strategy, is_shard
+        self.is_stopping = self._was_cut_short = False
         self._open_earlier: set[int] = set()
         self._backend_deaths: Counter[int] = Counter()
         self._again: deque[Assignment] = deque([Assignment(Count())])
-        self._queue: deque[Candidate] = deque()
-        self._position: int | None = 0
-        self._listing = False
-        self._accepted = 0
-        self.listed = 0
-        """How many the whole sweep has been found to have so far, other shards' too."""
+        self._taken = 0
         self._first_device: str | None = None
         self._later_device: str | None = None
         self._out: set[Assignment] = set()
@@ -103,7 +73,11 @@ class Schedule:
     @property
     def total(self) -> int | None:
         """How many candidates the run has in all, once that is certain."""
-        return self._accepted if self._position is None else None
+        return None if self._left is None else self._taken + self._left
+
+    @property
+    def end(self) -> SearchEnd | None:
+        return "budget" if self._was_cut_short else self.strategy.end
 
     @property
     def finished(self) -> bool:
@@ -120,18 +94,16 @@ class Schedule:
     @property
     def has_candidates(self) -> bool:
         """Whether any are yet to be handed out."""
-        return not self.is_stopping and (self._position is not None or bool(self._queue))
+        return not self.is_stopping and self._left != 0
+
+    @property
+    def _left(self) -> int | None:
+        return 0 if self._was_cut_short else self.strategy.left
 
     @property
     def _swept(self) -> bool:
         busy = any(not isinstance(job.task, Compare) for job in (*self._out, *self._again))
         return not self.has_candidates and not busy
-
-    def total_of(self, counted: Counted) -> tuple[int, bool]:
-        """How many of the spec's candidates are this run's, and whether that is exact."""
-        if self._max_trials is not None and counted.total >= self._max_trials:
-            return self._shard.share_of(self._max_trials), True
-        return self._shard.share_of(counted.total), counted.exact
 
     def recall(self, event: Event) -> None:
         """Take in what an earlier backend recorded, and then this backend's ``Began``."""
@@ -140,8 +112,7 @@ class Schedule:
             self._open_earlier.add(event.candidate.id)
         elif isinstance(event, Trial):
             self._open_earlier.discard(event.candidate.id)
-            self._finished_earlier.add(event.candidate.id)
-            self._accepted += 1
+            self._taken += 1
         elif isinstance(event, StateChanged) and event.state not in LIVE_STATES:
             self._open_earlier.clear()
         elif isinstance(event, Planned):
@@ -158,8 +129,12 @@ class Schedule:
     def note(self, event: Event) -> None:
         """Take in a result."""
         self._groups.apply(event, self._later_device)
-        if isinstance(event, Trial | CrossChecked):
-            self.vote_of(event.candidate if isinstance(event, Trial) else event).note(event)
+        if isinstance(event, CrossChecked):
+            self.vote_of(event).note(event)
+        elif isinstance(event, Trial):
+            (vote := self.vote_of(event.candidate)).note(event)
+            time_ms = event.outcome.time_ms if event.outcome.status == "ok" else None
+            self.strategy.tell(Told(event.candidate, time_ms, vote.ballot_of(event.outcome)))
 
     def vote_of(self, member: Candidate | CrossChecked | Group) -> Vote:
         return self._votes[group_key(member.kernel, member.shape)]
@@ -196,30 +171,12 @@ class Schedule:
         self._again.append(job)
 
     def add(self, listed: Listed) -> None:
-        self._listing = False
-        if self._position is None:  # the budget ran out meanwhile
-            return
-        self._position = listed.position
-        for candidate in listed.candidates:
-            if self.listed == self._max_trials:
-                break
-            if candidate.id in self._finished_earlier:
-                self._finished_earlier.remove(candidate.id)
-            elif self._shard.has(self.listed):
-                self._queue.append(candidate)
-                self._accepted += 1
-            else:
-                self.vote_of(candidate).offer(candidate)
-            self.listed += 1
-        if self.listed == self._max_trials:
-            self._position = None
+        for candidate in self.strategy.offer(listed):
+            self.vote_of(candidate).offer(candidate)
 
     def cut_short(self) -> None:
         """Start no more candidates. Those in hand still end, and the finalists are compared."""
-        self.was_cut_short = True
-        self._accepted -= len(self._queue)
-        self._queue.clear()
-        self._position = None
+        self._was_cut_short = True
 
     def stop_after_finals(self) -> bool:
         """The same, but the rest are left for a resume. False if no finals are to come."""
@@ -228,17 +185,17 @@ class Schedule:
         return has_finals
 
     def _new_job(self) -> Assignment | None:
-        if self._queue and not self.is_stopping:
-            candidate = self._queue.popleft()
-            group = self._groups.of(candidate, self._later_device)
+        asked = self.strategy.ask() if self.has_candidates else None
+        if isinstance(asked, List):
+            return Assignment(asked)
+        if asked:
+            self._taken += 1
+            group = self._groups.of(asked, self._later_device)
             best = next((each for each in group.fastest if not each.reused), None)
             best_ms = best.outcome.time_ms if best else None
             sketch = self.vote_of(group).sketch_of(best) if best else None
-            measure = Measure(candidate, best_ms, best_sketch=sketch)
-            return Assignment(measure, backend_deaths=self._backend_deaths[candidate.id])
-        if self._position is not None and not (self._listing or self.is_stopping):
-            self._listing = True
-            return Assignment(List(self._position, _BATCH))
+            measure = Measure(asked, best_ms, best_sketch=sketch)
+            return Assignment(measure, backend_deaths=self._backend_deaths[asked.id])
         for group, step in self._unsettled() if self._swept else ():
             if step is None:
                 majority = self.majority_of(group.fastest[0].candidate)

@@ -13,7 +13,8 @@ from gpumon.backend.sweep.memory_supervisor import MemorySupervisor
 from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
-from gpumon.backend.sweep.schedule import Schedule, Shard
+from gpumon.backend.sweep.schedule import Schedule
+from gpumon.backend.sweep.strategies import strategy_for
 from gpumon.backend.sweep.worker import Worker
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Reply
@@ -34,8 +35,7 @@ class Tuning:
     def __init__(self, context: RunContext, allow_changes: bool) -> None:
         self._context, self._allow_changes = context, allow_changes
         self._recorder, request = context.recorder, context.request
-        shard = Shard(request.part or 0, request.parts) if request.parts else None
-        self._schedule = Schedule(request.trials, shard)
+        self._schedule = Schedule(strategy_for(context), is_shard=bool(request.parts))
         self._workers: list[Worker] = []
         """The pool's, once that has begun."""
         self.monitor = PoolMonitor(context)
@@ -122,6 +122,7 @@ class Tuning:
         return Reply(False, "That is for a job under `gpumon run`. A sweep has restart-workers.")
 
     async def close(self) -> None:
+        self._schedule.strategy.close()
         if self._workers:
             self._pool.close()
         await await_exits(self._workers, self._context.children)

@@ -106,6 +106,11 @@ class Vote:
         known = None if number is None else self.classes.get(number)
         return known.sketch.text() if known else None
 
+    def ballot_of(self, outcome: Outcome) -> int | None:
+        """Its class, if it has an output that can be outvoted."""
+        known = None if outcome.output_class is None else self.classes.get(outcome.output_class)
+        return known.number if known and known.sketch.form != _NO_FORM else None
+
     def majority_so_far(self) -> int | None:
         """The class of output that has a clear majority, by the sketches alone."""
         counts = {n: c.count for n, c in self.classes.items() if c.sketch.form != _NO_FORM}
