@@ -99,18 +99,20 @@ def _read_malloc(pid: int, memory: Memory, data: range) -> tuple[int, int]:
         top, *bins, following, system_bytes = _ARENA.unpack(memory.read(address, _ARENA.size))
         held_bytes += system_bytes
         free_bytes += memory.number(top + 8) & ~7
-        for number in range(_BINS):
-            free_bytes += _bin_bytes(memory, address + 16 * number, bins[2 * number], budget)
+        heads = range(address, address + 16 * _BINS, 16)
+        for head, chunk in zip(heads, bins[::2], strict=True):
+            free_bytes += _bin_bytes(memory, heads, head, chunk, budget)
         if following in data:  # the ring is back at the main arena
             return held_bytes, free_bytes
         address = following + _TOP
     raise Unreadable
 
 
-def _bin_bytes(memory: Memory, head: int, chunk: int, budget: Iterator[int]) -> int:
-    """The process goes on meanwhile, so the list is followed only as far as it is whole."""
+def _bin_bytes(memory: Memory, heads: range, head: int, chunk: int, budget: Iterator[int]) -> int:
+    """The process goes on meanwhile, so the list is followed only as far as it is whole. A chunk
+    that was just moved leads to the head of another bin."""
     total_bytes, before = 0, head
-    while chunk != head:
+    while chunk not in heads:
         size, following, back = _CHUNK.unpack(memory.read(chunk, _CHUNK.size))
         if next(budget, None) is None:
             raise Unreadable

@@ -9,9 +9,10 @@ import sys
 import uuid
 from pathlib import Path
 
+import psutil
 import pytest
 from msgspec.structs import replace
-from support import GIB, MIB
+from support import GIB, MIB, wait_for
 
 from gpumon.backend.sampling.holdings import HoldingsMeter
 from gpumon.findings.gpu_growth import GpuGrowth
@@ -66,6 +67,7 @@ def child():
         def do(line):
             print(line, file=process.stdin, flush=True)
             assert process.stdout.readline() == "\n"
+            wait_for(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
 
         do.pid = process.pid
         started.append(process)
