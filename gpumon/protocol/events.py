@@ -192,6 +192,19 @@ class CrossChecked(Timed, frozen=True):
     rulings: list[Ruling]
 
 
+class LaunchBegan(Timed, frozen=True):
+    """Under ``run --tune``: the results that follow are of this launch, until another begins."""
+
+    family: str
+    """A digest that a job's launch has again after a restart."""
+    first_id: Whole
+    ids: Whole
+    label: Whole
+    """A checksum of its kernel's name and its shape."""
+    suffix: str
+    """For that name, if another kernel's rows have the same label."""
+
+
 class Notice(Timed, frozen=True):
     """An action or incident. ``message`` is a whole sentence; ``reason`` is a few words."""
 
@@ -353,6 +366,7 @@ Event = (
     | RetimeStarted
     | Retimed
     | CrossChecked
+    | LaunchBegan
     | Notice
     | Found
     | Judged

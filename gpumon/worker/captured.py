@@ -228,7 +228,7 @@ class _ConfigCall:
         self._tensors.restore()
         self._pre_hook(self._for_hooks, reset_only=True)
         self._config_hook(self._named)
-        marks = {name: (9 + number % 7) / 32 for number, name in enumerate(floats)}
+        marks = {name: (33 + number % 31) / 128 for number, name in enumerate(floats)}
         try:
             for name, each in floats.items():
                 each.fill_(marks[name])

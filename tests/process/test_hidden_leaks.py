@@ -84,3 +84,4 @@ def test_max_total_acts_on_pages_that_no_rss_shows(tmp_path):
     assert Run(tmp_path / "run").report()["caps"] == [
         {"name": "max_total", "state": "held", "acted": 1}
     ]
+    assert Run(tmp_path / "run").notices("restart_job")[0].freed_bytes > 110 * MIB

@@ -10,7 +10,7 @@ import math
 import shutil
 import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 from pathlib import Path
@@ -32,7 +32,8 @@ from gpumon.backend.sweep.schedule import Schedule
 from gpumon.backend.sweep.strategies import strategy_for
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError
-from gpumon.protocol.events import CrossChecked, Event, Notice, Retimed, Trial
+from gpumon.protocol.events import CrossChecked, Event, LaunchBegan, Retimed, Trial
+from gpumon.protocol.records import Outcome
 from gpumon.runlog.files import write_whole
 from gpumon.state.header import Header
 from gpumon.state.winners import Group, Groups, Winner, group_key
@@ -70,17 +71,16 @@ class LaunchAnswer(msgspec.Struct, frozen=True):
 
 @dataclasses.dataclass
 class _Family:
-    first_id: int
-    ids: int
-    label: int
-    """A checksum of its kernel's name and its shape."""
-    suffix: str
-    """For that name, if another kernel's rows have the same label."""
+    began: LaunchBegan
     results: list[Event] = dataclasses.field(default_factory=list)
+
+    @property
+    def ids(self) -> range:
+        return range(self.began.first_id, self.began.first_id + self.began.ids)
 
     def results_for(self, ask: LaunchAsk) -> list[Event]:
         """After a resume, a kernel's own configs are asked about as if no --space had followed."""
-        end = self.first_id + len(ask.configs)
+        end = self.ids.start + len(ask.configs)
         return [
             *takewhile(lambda e: not isinstance(e, Trial) or e.candidate.id < end, self.results)
         ]
@@ -144,12 +144,11 @@ class LaunchQueue:
 
     def note(self, event: Event) -> None:
         """Of this backend or an earlier one. Results belong to the launch last announced."""
-        if isinstance(event, Notice) and event.kind == "launch" and event.code:
-            name, *fields = json.loads(event.code)
-            self._latest = self.families.setdefault(name, _Family(*fields))
+        if isinstance(event, LaunchBegan):
+            self._latest = self.families.setdefault(event.family, _Family(event))
         elif (family := self._latest) and isinstance(event, Trial | Retimed | CrossChecked):
-            place = event.candidate.id - family.first_id if isinstance(event, Trial) else 0
-            family.results += [event] * (0 <= place < family.ids)
+            is_in_place = isinstance(event, Trial) and event.candidate.id not in family.ids
+            family.results += [] if is_in_place else [event]
 
     def add(self, name: str, is_connected: Callable[[], bool]) -> None:
         folder, schedule = self._folder / Path(name).name, Schedule(strategy_for(self._context))
@@ -215,12 +214,13 @@ class LaunchQueue:
             return
         self._in_hand, self._pool_is_for = self._waiting.popleft(), needed
         family = self._announce(ask)
+        name = ask.kernel + family.began.suffix
         # The job uses the winner at once, so a bare majority is better than none.
-        sweep.schedule.vote_of(Group(ask.kernel + family.suffix, ask.shape)).lead = 1
+        sweep.schedule.vote_of(Group(name, ask.shape)).lead = 1
         for event in family.results_for(ask):
             sweep.schedule.recall(event)
         with contextlib.suppress(OSError):  # a worker then says that it cannot load it
-            current = [sweep.folder.name, family.first_id, ask.kernel + family.suffix]
+            current = [sweep.folder.name, family.ids.start, name]
             write_whole(self._folder / "current", msgspec.json.encode(current))
         if not self.pool or self.pool.is_closed:
             self.pool = self._new_pool(sweep)
@@ -228,14 +228,17 @@ class LaunchQueue:
         self.pool.results.schedule = sweep.schedule
 
     def _announce(self, ask: LaunchAsk) -> _Family:
-        if not (family := self.families.get(ask.family)):
+        recorder = self._context.recorder
+        if family := self.families.get(ask.family):
+            began = replace(family.began, time_s=recorder.now())
+        else:
             label = zlib.crc32(group_key(ask.kernel, ask.shape).encode())
-            twins = sum(each.label == label for each in self.families.values())
-            suffix = f" #{twins + 1}" if twins else ""
-            family = _Family(self._reserve_ids(ask.ids), ask.ids, label, suffix)
-        code = json.dumps([ask.family, family.first_id, family.ids, family.label, family.suffix])
-        message = f"The job waits for {format_kernel(ask.kernel + family.suffix, ask.shape)}."
-        self._context.recorder.notice("launch", message, code=code)
+            twins = sum(each.began.label == label for each in self.families.values())
+            first_id, suffix = self._reserve_ids(ask.ids), f" #{twins + 1}" if twins else ""
+            began = LaunchBegan(recorder.now(), ask.family, first_id, ask.ids, label, suffix)
+        recorder.record(began)
+        who = format_kernel(ask.kernel + began.suffix, ask.shape)
+        recorder.notice("launch", f"The job waits for {who}.")
         return self.families[ask.family]
 
     def _new_pool(self, sweep: _LaunchSweep) -> Pool:
@@ -274,24 +277,27 @@ class LaunchQueue:
             groups.apply(event)
         [group] = groups.values()
         trials = (group.revisions.applied_to(t) for t in results if isinstance(t, Trial))
-        outcomes = {each.candidate.id - family.first_id: each.outcome for each in trials}
+        outcomes = {each.candidate.id - family.ids.start: each.outcome for each in trials}
         if not (winner := group.winner()):
             error = next((each.error for each in outcomes.values() if each.error), "")
             fatal = [n for n, each in outcomes.items() if each.status in ("crashed", "timeout")]
             return LaunchAnswer(f"no config worked in a worker: {error}", fatal=fatal)
         times_ms = {n: each.time_ms for n, each in outcomes.items() if each.status == "ok"}
-        best = winner.trial.candidate.id - family.first_id
+        best = winner.trial.candidate.id - family.ids.start
         times_ms[best] = winner.time_ms
-        self._context.recorder.notice("tuned", _in_words(winner, len(outcomes), len(times_ms)))
+        self._context.recorder.notice("tuned", _in_words(winner, [*outcomes.values()]))
         return LaunchAnswer(None, best, [times_ms.get(n) for n in range(len(sweep.ask.configs))])
 
 
-def _in_words(winner: Winner, tried: int, worked: int) -> str:
-    candidate = winner.trial.candidate
+def _in_words(winner: Winner, outcomes: list[Outcome]) -> str:
+    candidate, statuses = winner.trial.candidate, Counter(each.status for each in outcomes)
+    worked, wrong = statuses["ok"], statuses["wrong"]
     config = " ".join(f"{name}={value}" for name, value in candidate.config.items())
     gain = f", {winner.speedup:.2f} times as fast as what was shipped" if winner.speedup else ""
     doubt = (
         "" if winner.trial.outcome.checked or worked == 1 else " No majority confirms its output."
     )
-    who, count = format_kernel(candidate.kernel, candidate.shape), f"{worked:,} of {tried:,}"
-    return f"Tuned {who}: {config or 'as launched'}{gain}. {count} configs worked.{doubt}"
+    who = format_kernel(candidate.kernel, candidate.shape)
+    count = f"{worked:,} of {len(outcomes):,} configs worked"
+    count += f", and {wrong:,} gave a wrong result" if wrong else ""
+    return f"Tuned {who}: {config or 'as launched'}{gain}. {count}.{doubt}"

@@ -74,7 +74,7 @@ class TunedJob(WrappedJob):
             self._ids_used = max(self._ids_used, event.candidate.id + 1)
 
     def begin(self) -> None:
-        ends = (each.first_id + each.ids for each in self._launches.families.values())
+        ends = (each.ids.stop for each in self._launches.families.values())
         if used := max([self._ids_used, *ends]):  # before a resume
             self._ledger.reserve_ids(used)
         super().begin()

@@ -37,11 +37,12 @@ def ask(key: str, about: Json, launch: object, is_interpreted: bool) -> Json:
             try:
                 _pack(folder, {**about, "key": key}, launch, is_interpreted)
                 channel.send("launch", folder=os.path.basename(folder))
-                while not os.path.exists(answer):
+                while os.path.exists(folder) and not os.path.exists(answer):
                     _require_gpumon()
-                    if not os.path.exists(folder):
-                        raise Unmovable("the temp folder was emptied")
                     time.sleep(_POLL_S)
+                if not os.path.exists(answer):  # which is written before the folder goes
+                    _require_gpumon()
+                    raise Unmovable("the temp folder was emptied")
             finally:
                 shutil.rmtree(folder, ignore_errors=True)
     with open(answer) as file:
