@@ -61,6 +61,8 @@ class MainWindow(QMainWindow):
             chooser.recent_chosen.connect(self.open_as_one)
         self.start_page.open.setMenu(self.menus.opening)
         self.start_page.selection_changed.connect(self._update_menus)
+        self.start_page.gpus.opened.connect(self.show_source)
+        self.start_page.gpus.failed.connect(self.toast.say)
         self.tabs.tabCloseRequested.connect(self.close_tab)
         self.tabs.currentChanged.connect(self._on_turned)
         self.setAcceptDrops(True)

@@ -138,7 +138,7 @@ def describe_process(pid: int, start_ticks: int | None, logs: list[Path]) -> Job
         raise InputError(f"{pid} is a thread. Attach to its process, {field(status, b'Tgid:')}.")
     if not _is_mine(status):
         raise InputError(
-            f"Process {pid} belongs to another user ({_user_name(field(status, b'Uid:'))}). "
+            f"Process {pid} belongs to another user ({user_name(field(status, b'Uid:'))}). "
             "gpumon attaches only to your own."
         )
     if not (arguments := processes.read_arguments(pid)) and processes.read_rss_bytes(pid) is None:
@@ -155,7 +155,7 @@ def describe_process(pid: int, start_ticks: int | None, logs: list[Path]) -> Job
     return Job(name, processes.read_command(pid), pid, process.start_ticks, paths)
 
 
-def _user_name(uid: int | None) -> str:
+def user_name(uid: int | None) -> str:
     import pwd
 
     try:

@@ -57,7 +57,10 @@ OF_GPUS = (
     *(GPU_USED, GPU_JOB, GPU_OTHERS, GPU_BUSY, GPU_TEMPERATURE),
     *(GPU_POWER, GPU_CLOCK, GPU_MEMORY_CLOCK, GPU_THROTTLE),
 )
-PLOTTED_OF_GPUS = (GPU_USED, GPU_JOB)
+PLOTTED_OF_GPUS = (GPU_USED, GPU_JOB, GPU_BUSY, GPU_TEMPERATURE, GPU_POWER, GPU_THROTTLE)
+
+# Of a process on one GPU, as the driver counts it, by "SOURCE@UUID".
+GPU_HELD = "gpu_held_bytes"
 
 # Of PyTorch's allocator, by "SOURCE@UUID".
 ALLOCATED = "allocated_bytes"

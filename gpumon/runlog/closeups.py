@@ -19,7 +19,7 @@ from gpumon.runlog.segments import Segment
 from gpumon.state import thinning
 from gpumon.state.current import CurrentState
 from gpumon.state.curves import BUCKETS, Closeup, Curves
-from gpumon.state.dots import LEAST_MS, UNTIMED, Dots
+from gpumon.state.dots import LEAST_MS, UNTIMED, Dots, tag_of
 from gpumon.state.processes import Processes
 from gpumon.state.run import RunState
 
@@ -100,7 +100,7 @@ class Closeups:
         return curves
 
     def _dots(self, segments: list[Segment], kernels: list[str]) -> Dots:
-        names = ("time_s", "time_ms", "compile_ms", "timing", "status", "kernel", "trial")
+        names = ("time_s", "time_ms", "compile_ms", "timing", "status", "kernel", "shape", "trial")
         table = pa.concat_tables(read_table(s, "trials", self._damage, names) for s in segments)
         compiled, is_ok = pc.equal(table["timing"], "compile_only"), pc.equal(table["status"], "ok")
         times_ms = pc.if_else(compiled, table["compile_ms"], table["time_ms"]).to_numpy()
@@ -108,5 +108,8 @@ class Closeups:
         heights = np.where(is_ok, np.log10(np.maximum(times_ms, LEAST_MS)), np.nan)
         kernel_of = pc.index_in(table["kernel"], pa.array(kernels, pa.string())).fill_null(0)
         kernel_of = np.where(is_ok & np.isnan(times_ms), UNTIMED, kernel_of.to_numpy())
-        columns = (table["time_s"].to_numpy(), heights, kernel_of, table["trial"].to_numpy())
+        keys = pc.binary_join_element_wise(table["kernel"], table["shape"], " ").fill_null("")
+        coded = keys.combine_chunks().dictionary_encode()
+        tags = np.array([*map(tag_of, coded.dictionary.to_pylist())])[coded.indices.to_numpy()]
+        columns = (table["time_s"].to_numpy(), heights, kernel_of, table["trial"].to_numpy(), tags)
         return Dots(*map(thinning.numbers, columns))

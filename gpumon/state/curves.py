@@ -26,6 +26,7 @@ class Curves:
     """By metric, then by source: a GPU's UUID, a seat in the pool, or a kind of process.
 
     ``RSS`` has every curve of the host's memory, such as the total and the columns of a log.
+    ``GPU_HELD`` has those of the processes on each GPU, by ``NAME@UUID``.
     """
     dots: Dots = field(default_factory=Dots)
     bucket_s: float = 0.0
@@ -42,6 +43,11 @@ class Curves:
     def allocator(self, source: str) -> dict[str, Series]:
         """PyTorch's allocator on a GPU or in a seat, by metric."""
         return {m: self.of(m)[source] for m in metrics.OF_ALLOCATORS if source in self.of(m)}
+
+    def holders(self, uuid: str) -> dict[str, Series]:
+        """What each seat and each kind of process has had on a GPU."""
+        keyed = ((*key.partition("@"), each) for key, each in self.of(metrics.GPU_HELD).items())
+        return {name: series for name, _, gpu, series in keyed if gpu == uuid}
 
     def __iter__(self) -> Iterator[tuple[str, str, Series]]:
         for metric, by_source in self.series.items():
@@ -152,6 +158,13 @@ class Curves:
         for uuid in values.get(metrics.GPU_USED, ()):
             for metric in metrics.PLOTTED_OF_GPUS:
                 self._curve(metric, uuid).add(time_s, now.gpus.latest[uuid][metric])
+        if metrics.GPU_USED in values:
+            held: metrics.Figures = {}
+            for uuid, sizes in now.gpus.holdings(now.processes).items():
+                for source, size_bytes in sizes.items():
+                    key = f"{now.processes.alive[source].series}@{uuid}"
+                    held[key] = (held.get(key) or 0) + size_bytes
+            self._add_all(metrics.GPU_HELD, time_s, held)
         if metrics.PROCESS_GPU in values:
             for number, process in now.processes.workers.items():
                 self._curve(metrics.GPU_JOB, worker_series(number)).add(time_s, process.gpu_bytes)

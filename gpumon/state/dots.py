@@ -1,13 +1,16 @@
 """Trials as they are plotted: a dot each, and the best so far of each kernel and shape."""
 
 import bisect
+import functools
 import math
 import sys
+import zlib
 from array import array
 from dataclasses import dataclass, field
 
 from gpumon.protocol.events import Trial
 from gpumon.state.series import Numbers, check_lengths
+from gpumon.state.winners import group_key
 
 UNTIMED = -1
 """In place of a kernel: the trial worked, but its log gives no time."""
@@ -21,6 +24,13 @@ def height_of(trial: Trial) -> float:
     return math.log10(max(time_ms or 0, LEAST_MS)) if is_timed else math.nan
 
 
+@functools.lru_cache(4096)
+def tag_of(key: str) -> float:
+    """A number for a ``group_key``, which is the same in every shard and on every host."""
+    text = key.encode(errors="replace")
+    return zlib.crc32(text) << 16 | zlib.adler32(text) & 0xFFFF
+
+
 @dataclass
 class Dots:
     """In order of time. A height is log10 of the milliseconds, or NaN for a failure."""
@@ -30,13 +40,16 @@ class Dots:
     kernels: Numbers = field(default_factory=lambda: array("d"))
     """Indices of ``Trials.kernels``."""
     numbers: Numbers = field(default_factory=lambda: array("d"))
+    tags: Numbers = field(default_factory=lambda: array("d"))
+    """Of each one's kernel and shape. 0 in a state that an earlier release packed."""
 
     def __post_init__(self) -> None:
+        self.tags = self.tags or array("d", [0]) * len(self.times_s)
         check_lengths(*self.columns)
 
     @property
     def columns(self) -> tuple[Numbers, ...]:
-        return self.times_s, self.heights, self.kernels, self.numbers
+        return self.times_s, self.heights, self.kernels, self.numbers, self.tags
 
     def numbers_around(self, start_s: float, end_s: float) -> range:
         """Trial numbers that take in all those of a stretch, however many dots were thinned out."""
@@ -55,6 +68,7 @@ class Dots:
             UNTIMED if math.isnan(height) and trial.outcome.status == "ok" else kernel
         )
         self.numbers.append(number)
+        self.tags.append(tag_of(group_key(trial.candidate.kernel, trial.candidate.shape)))
 
     def revised(self, trials: dict[int, Trial]) -> "Dots":
         """A copy, in which these trials, by their numbers, are drawn as they are now."""

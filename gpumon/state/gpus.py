@@ -8,6 +8,7 @@ from gpumon.protocol import metrics
 from gpumon.protocol.events import Event, GpusFound, Sample
 from gpumon.protocol.records import Gpu
 from gpumon.state.placement import Placed
+from gpumon.state.processes import Processes
 
 
 def gpu_label(gpu: Gpu, mixed: bool) -> str:
@@ -22,6 +23,8 @@ class Gpus:
     """By UUID. Those of the latest backend come first."""
     found: GpusFound | None = None
     latest: dict[str, metrics.Figures] = field(default_factory=dict)
+    held: metrics.Figures = field(default_factory=dict)
+    """What the driver last gave for each of the job's processes, by ``SOURCE@UUID``."""
 
     def label(self, uuid: str) -> str:
         """``GPU 2``, ``GPU 2.1`` for a MIG slice, and ``AMD 0`` where vendors are mixed."""
@@ -30,8 +33,26 @@ class Gpus:
             return uuid[:12]
         return gpu_label(gpu, mixed=any(each.vendor != gpu.vendor for each in self.cards.values()))
 
+    def holdings(self, processes: Processes) -> dict[str, dict[str, float]]:
+        """What each live process has on each GPU, by UUID and then by source.
+
+        Where the driver does not say, as in a container, it is what PyTorch has reserved.
+        """
+        holdings: dict[str, dict[str, float]] = {}
+        for source, process in processes.alive.items():
+            for uuid, figures in process.allocators.items():
+                if reserved_bytes := figures.get(metrics.RESERVED):
+                    holdings.setdefault(uuid, {})[source] = reserved_bytes
+        for key, size_bytes in self.held.items():
+            source, _, uuid = key.partition("@")
+            if size_bytes and source in processes.alive:
+                holdings.setdefault(uuid, {})[source] = size_bytes
+        return holdings
+
     def apply(self, event: Event) -> None:
         if isinstance(event, Sample):
+            if metrics.GPU_USED in event.values:
+                self.held = event.values.get(metrics.GPU_HELD, {})
             for uuid in event.values.get(metrics.GPU_USED, ()):
                 self.latest[uuid] = {m: event.values.get(m, {}).get(uuid) for m in metrics.OF_GPUS}
         elif isinstance(event, GpusFound):
@@ -42,6 +63,7 @@ class Gpus:
     def merge(cls, parts: Placed["Gpus"]) -> "Gpus":
         merged = cls()
         for place, own in parts:
+            merged.held |= {place.source(key): size for key, size in own.held.items()}
             here = {gpu.uuid for gpu in own.found.gpus} if own.found else set()
             for uuid in filter(own.cards.__contains__, place.gpus):
                 gpu = own.cards[uuid]

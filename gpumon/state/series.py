@@ -37,7 +37,13 @@ class Series:
 
     @property
     def peak(self) -> int | None:
-        return max((int(value) for value in self.values if not math.isnan(value)), default=None)
+        peak = max(filter(math.isfinite, self.values), default=None)
+        return None if peak is None else int(peak)
+
+    def at(self, time_s: float) -> float | None:
+        """The latest value by then, unless there is a gap."""
+        index = bisect.bisect_right(self.times_s, time_s) - 1
+        return None if index < 0 or math.isnan(self.values[index]) else self.values[index]
 
     def cut(self, start_s: float, end_s: float, margin: int = 0) -> "Series":
         """The points of a stretch, and ``margin`` more on either side."""

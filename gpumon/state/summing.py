@@ -90,7 +90,7 @@ def renumbered(dots: Dots, kernel_numbers: Sequence[int]) -> Dots:
     own = np.array(dots.kernels).astype(np.intp)
     lookup = np.array([*kernel_numbers, UNTIMED], np.float64)
     kernels = lookup[np.where((own < 0) | (own > len(kernel_numbers)), -1, own)]
-    return Dots(dots.times_s, dots.heights, numbers(kernels), dots.numbers)
+    return Dots(dots.times_s, dots.heights, numbers(kernels), dots.numbers, dots.tags)
 
 
 def merged_dots(parts: Placed[Dots]) -> Dots:
@@ -99,10 +99,11 @@ def merged_dots(parts: Placed[Dots]) -> Dots:
     rows = []
     for place, dots in parts:
         own = renumbered(dots, place.kernel_numbers)
-        times_s, heights, kernels, own_numbers = map(np.array, own.columns)
+        times_s, heights, kernels, own_numbers, tags = map(np.array, own.columns)
         kept = (own_numbers >= 1) & (own_numbers <= len(place.trial_numbers))
         trials = place.trial_numbers[own_numbers[kept].astype(np.intp) - 1]
-        rows.append((place.clock.of_all(times_s[kept]), heights[kept], kernels[kept], trials))
+        times_s = place.clock.of_all(times_s[kept])
+        rows.append((times_s, heights[kept], kernels[kept], trials, tags[kept]))
     columns = [np.concatenate(column) for column in zip(*rows, strict=True)]
     order = np.argsort(columns[0], kind="stable")
     return Dots(*(numbers(column[order]) for column in columns))

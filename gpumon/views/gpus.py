@@ -1,17 +1,47 @@
-"""A row for each GPU: of this machine, of a run as it stands, and of a report."""
+"""What is said of each GPU: of this machine, of a run as it stands, and of a report."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from gpumon.protocol import metrics
+from gpumon.protocol.events import Found
 from gpumon.protocol.records import Gpu, Verdict
+from gpumon.state.series import Series
 from gpumon.units import format_size
 from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure, share
 
 if TYPE_CHECKING:  # the start page has no run to read
+    from gpumon.state.processes import ProcessState
     from gpumon.state.run import RunState
+
+OTHERS, OUR_JOB, UNOWNED = "Other programs", "This job", "Owner unknown"
+
+
+class Gauge(NamedTuple):
+    """A reading of a GPU, other than its memory, that has a curve."""
+
+    metric: str
+    name: str
+    unit: str
+
+    def show(self, value: float | None) -> str:
+        return "–" if value is None else f"{value:.0f}{self.unit}"
+
+
+GAUGES = (
+    Gauge(metrics.GPU_BUSY, "Load", "%"),
+    Gauge(metrics.GPU_TEMPERATURE, "Temperature", " °C"),
+    Gauge(metrics.GPU_POWER, "Power", " W"),
+)
+
+
+class Trouble(NamedTuple):
+    words: str
+    """Such as ``leaks 9 GiB/h``."""
+    tone: str
+    """``bad`` for memory that grows, and otherwise ``warn``."""
 
 
 @dataclass(frozen=True)
@@ -21,16 +51,80 @@ class GpuRow:
     figures: metrics.Figures
     """The driver's, and those of PyTorch's allocators on it."""
     verdict: Verdict | None = None
+    trouble: Trouble | None = None
+
+
+def _findings_on(state: "RunState", *kinds: str) -> Iterator[tuple[str, Found]]:
+    """Those that hold, or that a run which has ended had, each with its GPU."""
+    for found in (each.found for each in state.findings.values() if each.found.kind in kinds):
+        uuid = found.evidence.get("gpu")
+        if isinstance(uuid, str) and not found.has_levelled and (found.active or not state.is_live):
+            yield uuid, found
+
+
+def leaks(state: "RunState") -> dict[str, Trouble]:
+    """The GPUs whose memory grows, or grew in a run that has ended. The fastest comes first."""
+    rates: dict[str, float] = {}
+    for uuid, found in _findings_on(state, "leak", "allocator_gap"):
+        rates[uuid] = max(rates.get(uuid, 0), 3600 * (found.bytes_per_s or 0))
+    verb = "leaks" if state.is_live else "leaked"
+    return {
+        uuid: Trouble(f"{verb} {format_size(rate)}/h" if rate else verb, "bad")
+        for uuid, rate in sorted(rates.items(), key=lambda each: -each[1])
+        if uuid in state.gpus.cards
+    }
+
+
+def troubles(state: "RunState") -> dict[str, Trouble]:
+    """The worst that is wrong with each GPU, or was in a run that has ended. The gravest first."""
+    worst = leaks(state)
+    verb = "throttled" if state.is_live else "was throttled"
+    for uuid in state.gpus.cards:
+        bits = state.curves.get(metrics.GPU_THROTTLE, uuid)
+        if why := metrics.throttle_reasons(int((bits.last if state.is_live else bits.peak) or 0)):
+            worst.setdefault(uuid, Trouble(f"{verb}: {why}", "warn"))
+    for uuid, _ in _findings_on(state, "fragmentation"):
+        if uuid in state.gpus.cards:
+            worst.setdefault(uuid, Trouble("fragmented", "warn"))
+    return worst
+
+
+def foremost(state: "RunState") -> str:
+    """The GPU to show first: the one that is worst off, or else the first that the job has used."""
+    used = (key.partition("@")[2] for key in state.curves.of(metrics.GPU_HELD))
+    usable = (uuid for uuid, gpu in state.gpus.cards.items() if gpu.visible is not False)
+    cards, ours = state.gpus.cards, set(used)
+    return next(iter([*troubles(state), *filter(ours.__contains__, cards), *usable, *cards]), "")
+
+
+def holders(state: "RunState", uuid: str) -> list[tuple["ProcessState", float]]:
+    """The job's live processes on a GPU, and what each has there. The largest comes first."""
+    sizes = state.gpus.holdings(state.processes).get(uuid, {})
+    return [(state.processes.alive[s], sizes[s]) for s in sorted(sizes, key=lambda s: -sizes[s])]
+
+
+def others_curve(state: "RunState", uuid: str) -> Series:
+    """The memory that is not the job's. It has gaps where the driver does not say which is."""
+    import numpy as np
+
+    from gpumon.state.thinning import numbers
+
+    used, job = (state.curves.get(metric, uuid) for metric in (metrics.GPU_USED, metrics.GPU_JOB))
+    if not (used.values and job.values):
+        return Series()
+    job_bytes = np.interp(used.times_s, job.times_s, job.values, left=np.nan)
+    return Series(used.times_s[:], numbers(np.maximum(np.array(used.values) - job_bytes, 0)))
 
 
 def rows(state: "RunState") -> list[GpuRow]:
-    allocators = state.processes.allocators()
+    allocators, worst = state.processes.allocators(), troubles(state)
     return [
         GpuRow(
             state.gpus.label(uuid),
             gpu,
             allocators.get(uuid, {}) | state.gpus.latest.get(uuid, {}),
             state.verdicts.get((metrics.GPU_USED, uuid)),
+            worst.get(uuid),
         )
         for uuid, gpu in state.gpus.cards.items()
     ]
@@ -60,6 +154,10 @@ def _slowed(row: GpuRow) -> str:
     return "–" if bits is None else metrics.throttle_reasons(int(bits)) or "no"
 
 
+def model_of(row: GpuRow) -> str:
+    return row.gpu.name + (" (hidden)" if row.gpu.visible is False else "")
+
+
 def _tone(row: GpuRow) -> str | None:
     return "muted" if row.gpu.visible is False else None
 
@@ -73,7 +171,7 @@ _WHICH: list[Column[GpuRow]] = [
     Column("GPU", lambda row: row.label, tone=_tone),
     Column(
         "Name",
-        lambda row: row.gpu.name + (" (hidden)" if row.gpu.visible is False else ""),
+        model_of,
         tone=_tone,
         help="A hidden GPU is one that a *_VISIBLE_DEVICES variable leaves out",
     ),
@@ -104,6 +202,36 @@ OF_A_RUN = [
     _of_allocator("OOMs", metrics.OOMS),
     _SLOWED,
 ]
+
+
+def in_brief(state: "RunState", row: GpuRow) -> tuple[str, str]:
+    """Its memory, and its gauges. Once the run has ended, these are its peaks."""
+    if not state.is_live:
+        peaks = {m: state.curves.get(m, row.gpu.uuid).peak for m in metrics.PLOTTED_OF_GPUS}
+        row = replace(row, figures={**peaks})
+    gauges = " · ".join(gauge.show(row.figures.get(gauge.metric)) for gauge in GAUGES)
+    used, total = format_size(_used(row)), format_size(row.gpu.total_bytes)
+    used = used.removesuffix(f" {total.split()[-1]}")
+    memory = f"{'' if state.is_live else 'peak '}{used} of {total}"
+    is_known = _used(row) is not None and row.gpu.total_bytes
+    return memory if is_known else _memory(row), gauges
+
+
+def particulars(state: "RunState", row: GpuRow) -> list[str]:
+    """What its plots leave out. A reading that the driver does not give is left out too."""
+    shown = ("Clock", "Memory clock", "Retries", "OOMs") if state.is_live else ("Retries", "OOMs")
+    columns = [each for each in OF_A_RUN if each.header in shown]
+    others = state.is_live and row.figures.get(metrics.GPU_OTHERS)
+    return [
+        model_of(row),
+        *([] if row.trouble or not row.verdict else [f"Trend: {wording.trend(row.verdict)}"]),
+        *(
+            f"{column.header}: {column.text(row)}"
+            for column in columns
+            if column.number and column.number(row)
+        ),
+        *([f"Other programs' processes: {others:.0f}"] if others else []),
+    ]
 
 
 def report(state: "RunState") -> Grid[GpuRow]:

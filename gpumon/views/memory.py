@@ -15,6 +15,11 @@ from gpumon.views.columns import Column, Grid, figure
 _MAX_CAUSES = 5
 _MAX_ENDED = 500
 _ROLE_ORDER = {"main": -1, "worker": 0, "spare": 1, "compiler": 2, "backend": 3}
+SHARED_ONCE = "shared pages count once"
+TOTAL_HELP = (
+    "Each process's RSS counts every page that it shares with others, such as a library's or its "
+    "parent's. The total is PSS, which counts such a page once, so it can be less than their sum."
+)
 _whole = "{:,.0f}".format
 
 
@@ -22,6 +27,17 @@ def title(*states: RunState) -> str:
     """Of the RSS curves. The columns of another tool's log are among them, and may be a GPU's."""
     has_columns = any(metric == metrics.TRACE for state in states for metric, _ in state.verdicts)
     return "Memory" if has_columns else "Host memory"
+
+
+def shares_pages(state: RunState) -> bool:
+    """Whether the processes add up to clearly more than the total, at any of a few moments."""
+    curves = state.curves.of(metrics.RSS)
+    times_s = curves[TOTAL].times_s if TOTAL in curves else ()
+    for time_s in times_s[:: -(len(times_s) // 4 or 1)]:
+        sizes = {name: series.at(time_s) or 0 for name, series in curves.items()}
+        if 0 < 1.02 * sizes.pop(TOTAL) < sum(sizes.values()):
+            return True
+    return False
 
 
 def beside_peak(state: RunState) -> str:

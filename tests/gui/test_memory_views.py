@@ -1,10 +1,10 @@
 """GPUs, findings and their remedies in the real window."""
 
+import numpy as np
 from PySide6.QtCore import QPoint, QPointF, Qt
 from support import GIB, GPU_0, GPU_1, MIB, gpu_spec, grid_spec
 
 from gpumon.findings.kinds import in_words
-from gpumon.protocol import metrics
 
 
 def test_the_start_page_shows_this_machine_s_gpus_live(drivers, user):
@@ -89,10 +89,12 @@ def test_the_allocator_is_drawn_as_bands_under_the_driver_s_figure(tmp_path, sta
     expected = ["Tensors  1 GiB", "Waiting  2 GiB", "Cache  3 GiB", "Outside  400 MiB"]
     user.wait(lambda: [text for _, text in plot.legend.entries[1:5]] == expected)
     assert plot.focus.currentText() == "GPU 0"
-    assert plot.bands[metrics.RESERVED].path.boundingRect().height() == 6 * GIB
+    assert np.nanmax(plot.bands.tops[2]) == 6 * GIB
     view.results.setCurrentWidget(view.results.gpus)
-    assert user.cells(view.results.gpus, "This job") == ["6.39 GiB", "0 B"]
-    assert user.cells(view.results.gpus, "Others")[0] == "2 GiB"
+    worker = f"Worker 1 (PID {view.model.state.processes.workers[1].pid})  6.39 GiB"
+    expected = ["Used  8.39 GiB of 16 GiB", worker, "Other programs  2 GiB"]
+    legend = view.results.gpus.stack.memory.legend
+    user.wait(lambda: [text for _, text in legend.entries] == expected)
 
 
 def test_a_sweep_that_leaks_gpu_memory_is_named_in_the_window_and_held(tmp_path, cuda, user):

@@ -213,7 +213,7 @@ def test_a_trace_has_a_track_for_each_worker_and_memory_counters(run):
         if entry["ph"] == "X":
             slices[names[entry["tid"]]].append((entry["ts"], entry["ts"] + entry["dur"]))
         elif entry["ph"] == "C":
-            counters[entry["name"]].append(entry["args"]["MiB"])
+            counters[entry["name"]].append(*entry["args"].values())
     assert {name: len(each) for name, each in slices.items()} == {
         f"Worker {n}": 160 for n in (1, 2, 3)
     }

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gpumon
+from gpumon.search.random import Shuffle
 from gpumon.spec import MARKED
 from gpumon.worker.loader import Spec
-from gpumon.search.random import Shuffle
 from gpumon.worker.search import Search
 
 

@@ -134,6 +134,7 @@ def test_a_spike_shows_at_every_zoom_and_the_closest_is_raw(run):
     assert wide.bucket_s and wide.series["rss_bytes"]["Worker 7"].peak == reference.SPIKE_BYTES
     assert list(wide.dots.numbers) == list(range(1, (sealed := state.trials.forgotten) + 1))
     assert wide.dots.kernels == whole.curves.dots.kernels[:sealed]
+    assert wide.dots.tags == whole.curves.dots.tags[:sealed] and len(set(wide.dots.tags)) == 24
     assert np.allclose(wide.dots.heights, whole.curves.dots.heights[:sealed], equal_nan=True)
     near = run.closeup(at_s - 400, at_s + 400, list(state.trials.kernels))
     assert near.bucket_s == 0

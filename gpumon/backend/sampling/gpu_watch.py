@@ -291,6 +291,11 @@ class GpuWatch:
         self._describe()
         if answer.readings:
             values[metrics.PROCESS_GPU] = self._by_process()
+            values[metrics.GPU_HELD] = {
+                f"{holder}@{uuid}": size_bytes
+                for uuid in self._shares
+                for holder, size_bytes in self.holders_of(uuid).items()
+            }
             self._recorder.record(Sample(self._recorder.now(), values))
         self._post_problems(VENDORS[source.vendor], answer)
 

@@ -16,12 +16,14 @@ from gpumon.findings.kinds import first_alarm_s
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.protocol import metrics
 from gpumon.state import thinning
+from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.state.steps import TIMES
 from gpumon.units import format_clock, format_ms, format_size, printable
 from gpumon.views import memory
 from gpumon.views.colours import LIGHT, ROLES, SEATS
+from gpumon.views.gpus import leaks
 
 _WIDTH, _LEFT, _RIGHT, _AREA_HEIGHT, _ROW = 1000, 68, 976, 170, 18
 _CHARACTER_PX = 6.9
@@ -158,6 +160,7 @@ def _memory(
     canvas.marks(alerts_s, LIGHT.bad)
     keys = [
         "sizes are peaks",
+        *[f"{memory.SHARED_ONCE} in the total"] * (TOTAL in lines and memory.shares_pages(state)),
         *["grey marks: restarts"] * bool(actions_s),
         *["red: alerts"] * bool(alerts_s),
     ]
@@ -247,7 +250,8 @@ def charts(state: RunState, stretch: Stretch | None) -> list[Chart]:
     workers = {name: series for name, series in rss.items() if name in SEATS}
     apart = workers if len(workers) > 4 or state.limits.max_rss_bytes else {}
     host = {name: series for name, series in rss.items() if name not in apart}
-    gpus = {state.gpus.label(uuid): series for uuid, series in used.items()}
+    notes = {uuid: f" ({each.words})" for uuid, each in leaks(state).items()}
+    gpus = {state.gpus.label(uuid) + notes.get(uuid, ""): series for uuid, series in used.items()}
     sizes = {gpu.total_bytes for gpu in state.gpus.cards.values()}
     made = (
         _memory(memory.title(state), host, state, span, ("limit", state.limit_bytes)),

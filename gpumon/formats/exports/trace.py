@@ -1,6 +1,7 @@
-"""A run in the Trace Event Format, which Perfetto opens: trials as slices, memory as counters."""
+"""A run in the Trace Event Format, for Perfetto: trials as slices, and readings as counters."""
 
 import math
+from array import array
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -15,11 +16,11 @@ from gpumon.state.processes import worker_series
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import MIB
-from gpumon.views import memory
+from gpumon.views import gpus, memory
 
 _Entry = dict[str, Any]
 _TRIALS, _HOST, _GPUS = 1, 2, 3
-"""The trace's processes, which are only headings."""
+"""The trace's processes, which are only headings. Each GPU has its own after these."""
 _FIRST_TID = 1001
 _JSON = msgspec.json.Decoder()
 _ARGUMENTS = ("trial", "status", "timing", "time_ms", "compile_ms", "error", "pid", "gpu")
@@ -81,24 +82,45 @@ def _happenings(excerpt: Excerpt, tracks: _Tracks) -> Iterator[_Entry]:
             yield from tracks.add("Events", None, notice.time_s, entry)
 
 
-def _counter(pid: int, name: str, series: Series) -> Iterator[_Entry]:
+def _counter(pid: int, name: str, series: Series, unit: str = "MiB") -> Iterator[_Entry]:
     """A counter holds its value until the next, and has no way to show a gap."""
-    last, count = math.nan, len(series.values)
+    last, count, scale = math.nan, len(series.values), MIB if unit == "MiB" else 1
     for index, (time_s, value) in enumerate(zip(series.times_s, series.values, strict=True), 1):
         if math.isfinite(value) and (value != last or index == count):
-            figure = {"MiB": round(value / MIB, 3)}
+            figure = {unit: round(value / scale, 3)}
             yield {"ph": "C", "pid": pid, "name": name, "ts": _us(time_s), "args": figure}
         last = value
 
 
+def _of_gpu(state: RunState, uuid: str, pid: int) -> Iterator[_Entry]:
+    """What the driver never gave has no counter."""
+    curves, label = state.curves, state.gpus.label(uuid)
+    yield _named("process", pid, 0, f"{label}: {state.gpus.cards[uuid].name}")
+    used = curves.get(metrics.GPU_USED, uuid)
+    for name, held in curves.holders(uuid).items():  # a process that has left holds nothing
+        left = Series()
+        for time_s, size in zip(held.times_s, held.values, strict=True):
+            left.add(time_s, 0 if math.isnan(size) and used.at(time_s) is not None else size)
+        yield from _counter(pid, f"{label} {name}", left)
+    yield from _counter(pid, f"{label} other programs", gpus.others_curve(state, uuid))
+    for metric, name, unit in gpus.GAUGES:
+        yield from _counter(pid, f"{label} {name.lower()}", curves.get(metric, uuid), unit.strip())
+    bits = curves.get(metrics.GPU_THROTTLE, uuid)
+    flags = array("d", (min(each, 1) for each in bits.values))
+    yield from _counter(pid, f"{label} throttled", Series(bits.times_s, flags), "0 or 1")
+
+
 def _counters(state: RunState) -> Iterator[_Entry]:
+    pids = {uuid: pid for pid, uuid in enumerate(state.gpus.cards, _GPUS + 1)}
     for metric, name, series in state.curves:
         if metric == metrics.RSS:
             yield from _counter(_HOST, name, series)
-        elif metric.endswith("_bytes"):
-            label = state.gpus.label(name) if name in state.gpus.cards else name
+        elif metric.endswith("_bytes") and metric != metrics.GPU_HELD:
+            label = state.gpus.label(name) if name in pids else name
             what = metric.removeprefix("gpu_").removesuffix("_bytes")
-            yield from _counter(_GPUS, f"{label} {what}", series)
+            yield from _counter(pids.get(name, _GPUS), f"{label} {what}", series)
+    for uuid, pid in pids.items():
+        yield from _of_gpu(state, uuid, pid)
 
 
 def write_trace(file: BinaryIO, excerpt: Excerpt) -> None:
@@ -106,8 +128,8 @@ def write_trace(file: BinaryIO, excerpt: Excerpt) -> None:
     seats = map(worker_series, range(1, MAX_WORKERS + 1))
     tracks = _Tracks([name for name in seats if name in state.curves.of(metrics.RSS)])
     headings = {_TRIALS: excerpt.origin.name_in(state), _HOST: memory.title(state)}
-    has_gpus = any(metric != metrics.RSS for metric, _, _ in state.curves)
-    headings |= {_GPUS: "GPU memory"} if has_gpus else {}
+    sources = {name for m, name, _ in state.curves if m not in (metrics.RSS, metrics.GPU_HELD)}
+    headings |= {_GPUS: "GPU memory"} if sources - state.gpus.cards.keys() else {}
     names = (encoder.encode(_named("process", pid, 0, name)) for pid, name in headings.items())
     file.write(b'{"displayTimeUnit":"ms","traceEvents":[\n' + b",\n".join(names))
     for entries in (_counters(state), _happenings(excerpt, tracks), _trials(excerpt, tracks)):

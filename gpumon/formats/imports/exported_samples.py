@@ -19,7 +19,8 @@ from gpumon.protocol import events, metrics
 from gpumon.protocol.events import Event
 from gpumon.protocol.records import Gpu, Role
 
-_OF_PROCESSES = {metrics.RSS, metrics.CPU, metrics.PROCESS_GPU, *metrics.OF_ALLOCATORS}
+_ON_ONE_GPU = {metrics.GPU_HELD, *metrics.OF_ALLOCATORS}
+_OF_PROCESSES = {metrics.RSS, metrics.CPU, metrics.PROCESS_GPU, *_ON_ONE_GPU}
 _OF_PROCESSES |= {metrics.OPEN_FILES, metrics.FILE_LIMIT, metrics.SHM, metrics.MEMFD}
 _FINDINGS = ("leak", "handle_leak", "oom_kill", "allocator_gap", "fragmentation", "throttled")
 _PROCESS = re.compile(rf"(.*/)?({'|'.join(get_args(Role))})(?::([0-9]{{1,9}}))?")
@@ -77,8 +78,7 @@ class _Samples:
                 metric, key, value = row.metric, row.source, row.value
                 if process := self._process_of(row):
                     yield from self._changes(process, row)
-                    is_of_allocator = metric in metrics.OF_ALLOCATORS
-                    key = f"{process.source}@{row.gpu or ''}" if is_of_allocator else process.source
+                    key = process.source + f"@{row.gpu or ''}" * (metric in _ON_ONE_GPU)
                 elif metric == metrics.RSS:  # its role is not known, so it is only a curve
                     metric = metrics.TRACE
                 is_whole = value is not None and value.is_integer()

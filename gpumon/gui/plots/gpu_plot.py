@@ -6,13 +6,14 @@ from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
 from gpumon.gui.plots.memory_plot import MemoryPlot, PlotLine
 from gpumon.gui.plots.plot import Entry
-from gpumon.gui.plots.plot_items import Band
-from gpumon.gui.plots.reduce import visible_curve
+from gpumon.gui.plots.raster import AreaRaster
+from gpumon.gui.plots.reduce import column_spans
 from gpumon.protocol import metrics
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import MIB, format_size
 from gpumon.views.colours import SEATS
+from gpumon.views.gpus import leaks as leaks_of
 
 _ALL = ""
 _NAMED_UP_TO, _LISTED_UP_TO = 2, 16
@@ -36,7 +37,7 @@ class GpuPlot(MemoryPlot):
         super().__init__("GPU memory", labelled_marks=False)
         self.title.setToolTip(_HELP)
         self.canvas.hide()
-        self.bands = {top: self.add(Band(), z=-90 - n) for n, top in enumerate(_BANDS)}
+        self.bands = self.add(AreaRaster(), z=-900)
         self.focus = small_choice("What the GPU plot shows", self._on_chosen)
         self.focus.hide()
         self.header.addWidget(self.focus)
@@ -52,8 +53,7 @@ class GpuPlot(MemoryPlot):
         gpus = [uuid for uuid in self._choices if uuid in state.gpus.cards and key in (uuid, _ALL)]
         # The others are there to be chosen, but a job that may not use them is not about them.
         gpus = [uuid for uuid in gpus if state.gpus.cards[uuid].visible is not False] or gpus
-        used = state.curves.of(metrics.GPU_USED)
-        lines = [self._line_of(state, uuid, len(gpus)) for uuid in gpus if uuid in used]
+        lines = self._lines_of(state, gpus)
         job = state.curves.get(metrics.GPU_JOB, key)
         if job.values and (key not in state.gpus.cards or any(job.values)):
             name = "This job" if key in state.gpus.cards else key
@@ -69,20 +69,29 @@ class GpuPlot(MemoryPlot):
         self._update_legend()
         self._reach(highest * 1.08)
 
-    def _line_of(self, state: RunState, uuid: str, count: int) -> PlotLine:
-        gpu, label = state.gpus.cards[uuid], state.gpus.label(uuid)
-        total = f" of {format_size(gpu.total_bytes)}" if gpu.total_bytes else ""
-        if count == 1 and state.curves.allocator(uuid):
-            label = "Used"  # the selector names it, and the bands need the room
-        elif count <= _NAMED_UP_TO:
-            label += f": {gpu.name}"
-        return PlotLine(
-            label,
-            theme.current().nth(list(state.gpus.cards).index(uuid)),
-            state.curves.of(metrics.GPU_USED)[uuid],
-            total if count <= _NAMED_UP_TO else "",
-            f"{count} GPUs" if count > _LISTED_UP_TO else "",
-        )
+    def _lines_of(self, state: RunState, uuids: list[str]) -> list[PlotLine]:
+        """Among many, only a GPU that leaks has a colour, and it is in front."""
+        colours, used, count = theme.current(), state.curves.of(metrics.GPU_USED), len(uuids)
+        leaks = {uuid: each for uuid, each in leaks_of(state).items() if uuid in uuids}
+        rest, lines = count - len(leaks), []
+        is_rest_grouped = rest > (_NAMED_UP_TO if leaks else _LISTED_UP_TO)
+        for uuid in filter(used.__contains__, dict.fromkeys((*leaks, *uuids))):
+            gpu, label = state.gpus.cards[uuid], state.gpus.label(uuid)
+            colour, suffix, group = colours.nth(list(state.gpus.cards).index(uuid)), "", ""
+            if count == 1 and state.curves.allocator(uuid):
+                label = "Used"  # the selector names it, and the bands need the room
+            elif count <= _NAMED_UP_TO:
+                label += f": {gpu.name}"
+            if gpu.total_bytes and count <= _NAMED_UP_TO:
+                suffix = f" of {format_size(gpu.total_bytes)}"
+            if uuid in leaks and count > 1:
+                suffix += f", {leaks[uuid].words}"
+                colour = colours.bad if len(leaks) == 1 else colour
+            elif is_rest_grouped:
+                group = f"{rest} other GPUs" if leaks else f"{rest} GPUs"
+                colour = colours.field if leaks else colour
+            lines.append(PlotLine(label, colour, used[uuid], suffix, group))
+        return lines
 
     def _offer_choices(self, state: RunState) -> None:
         bands = state.curves.of(metrics.ALLOCATED)
@@ -99,7 +108,7 @@ class GpuPlot(MemoryPlot):
             self.focus.setVisible(len(choices) > 1)
         if not self._is_chosen:  # a job on one GPU is best shown there, with its bands
             used = [uuid for uuid in bands if uuid in choices and uuid not in SEATS]
-            key = used[0] if len(used) == 1 else _ALL
+            key = used[0] if len(used) == 1 == len({*used, *leaks_of(state)}) else _ALL
         self.focus.setCurrentIndex(max(0, self.focus.findData(key)))
 
     def _on_chosen(self) -> None:
@@ -107,17 +116,11 @@ class GpuPlot(MemoryPlot):
         self.changed.emit()
 
     def _draw_bands(self, start_s: float, end_s: float) -> float:
-        highest, pixels = 0.0, max(100, int(self.view.width()))
-        for (top, band), colour in zip(self.bands.items(), theme.current().bands, strict=True):
-            band.setVisible(len(self._tops) > 1)
-            if len(self._tops) == 1:
-                continue
-            times_s, values = visible_curve(self._tops.get(top, Series()), start_s, end_s, pixels)
-            if len(values) > pixels:  # pairs of a pixel's least and greatest
-                times_s, values = times_s[1::2], values[1::2]
-            band.set_data(times_s, values, colour)
-            highest = max(highest, float(np.fmax.reduce(values, initial=0)))
-        return highest
+        edges_s = self._column_edges(start_s, end_s)
+        curves = [self._tops[top] for top in _BANDS] if len(self._tops) > 1 else []
+        tops = [column_spans(series, edges_s)[1] for series in curves]
+        self.bands.set_areas(tops, theme.current().bands)
+        return float(np.fmax.reduce(self.bands.tops, axis=None, initial=0))
 
     def _entries(self) -> list[Entry]:
         entries, below = [], 0.0

@@ -23,7 +23,7 @@ _ROLES = (TOTAL, MAIN, WORKERS, HELPERS, COMPILERS, SPARE, OWN)
 class HostPlot(MemoryPlot):
     def __init__(self) -> None:
         super().__init__("Host memory", labelled_marks=True)
-        self.title.setToolTip("Each process's RSS. The total is PSS: a shared page counts once.")
+        self.title.setToolTip(memory.TOTAL_HELP)
         self.cap = self.add(pg.PlotCurveItem(), z=4)
         self.scope = small_choice("What the host plot shows", self.changed.emit)
         self.scope.addItems(["Whole job", "Workers"])
@@ -31,6 +31,7 @@ class HostPlot(MemoryPlot):
         self.header.addWidget(self.scope)
         self._levels: list[Entry] = []
         """Figures that have no curve."""
+        self._shares_pages = False
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
@@ -44,6 +45,8 @@ class HostPlot(MemoryPlot):
         limit_bytes, cap_bytes = state.limit_bytes if whole else None, state.limits.max_rss_bytes
         if whole:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
+            self._shares_pages |= memory.shares_pages(state)
+            of_limit += f" ({memory.SHARED_ONCE})" * self._shares_pages
             lines += [
                 PlotLine(name, colours.process(name), curves[name], of_limit * (name == TOTAL))
                 for name in _ROLES
@@ -65,9 +68,6 @@ class HostPlot(MemoryPlot):
                 self._levels.append((None, f"{metric.label}  {figure}"))
         highest = max(self._draw_lines(lines, start_s, end_s), 64 * MIB)
         highest = max(highest, self._draw_outlook(state, [None] * whole, limit_bytes, end_s))
-        for level_bytes in (cap_bytes, limit_bytes):
-            if level_bytes and level_bytes < 1.6 * highest:
-                highest = max(highest, level_bytes)
         self.canvas.setVisible(bool(curves) or state.is_live)
         self._update_legend()
         changes_s = np.clip([*state.rss_caps.times_s, end_s], start_s, end_s)
@@ -77,8 +77,7 @@ class HostPlot(MemoryPlot):
             connect="finite",
             pen=pg.mkPen(colours.bad, style=Qt.PenStyle.DashLine),
         )
-        labels_share = min(0.25, 36 / max(self.view.height(), 1))
-        self._reach(highest / (1 - labels_share))
+        self._reach_under_labels(highest, cap_bytes, limit_bytes)
 
     def _entries(self) -> list[Entry]:
         nothing: Entry = (None, "" if self.canvas.isVisibleTo(self) else "Not recorded")

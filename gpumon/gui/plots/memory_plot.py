@@ -1,8 +1,7 @@
-"""What the host and GPU plots share: curves, their legend, a limit and a forecast."""
+"""What the plots of readings share: curves, their legend, a limit and a forecast."""
 
-import bisect
 import math
-from collections.abc import Container
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,10 +11,11 @@ from PySide6.QtCore import QPointF, Qt
 
 from gpumon.findings.kinds import by_urgency
 from gpumon.gui.kit import theme
+from gpumon.gui.plots.marks import LABELS_PX
 from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
-from gpumon.gui.plots.plot_items import Cone, SizeAxis
+from gpumon.gui.plots.plot_items import Cone, NumberAxis, SizeAxis
 from gpumon.gui.plots.raster import LineRaster
-from gpumon.gui.plots.reduce import column_spans, count_between, visible_curve
+from gpumon.gui.plots.reduce import Floats, column_spans, count_between, visible_curve
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_size
@@ -36,12 +36,17 @@ class PlotLine:
 
 
 class MemoryPlot(Plot):
-    def __init__(self, title: str, labelled_marks: bool) -> None:
-        super().__init__(title, SizeAxis("left"), labelled_marks)
+    def __init__(
+        self, title: str, labelled_marks: bool, show: Callable[[float], str] | None = None
+    ) -> None:
+        """``show`` is for readings that are not bytes."""
+        super().__init__(title, NumberAxis(show) if show else SizeAxis("left"), labelled_marks)
+        self._show: Callable[[float], str] = show or format_size
         self.curves: dict[str, Any] = {}
         self.raster = self.add(LineRaster())
         self.cone = self.add(Cone(), z=3)
         self._limit = self.add(pg.InfiniteLine(angle=0), z=2)
+        self._limit.hide()
         self._lines: list[PlotLine] = []
         self._peaks: list[float] = []
         """Of each line, in view."""
@@ -64,10 +69,7 @@ class MemoryPlot(Plot):
 
     def value_of(self, series: Series) -> float | None:
         """The value under the pointer, or else the latest."""
-        if self._pointer_s is None:
-            return series.last
-        index = bisect.bisect_right(series.times_s, self._pointer_s) - 1
-        return None if index < 0 or math.isnan(series.values[index]) else series.values[index]
+        return series.last if self._pointer_s is None else series.at(self._pointer_s)
 
     def describe(self, point: QPointF) -> str:
         """The line nearest to the pointer, and a spike at its full height."""
@@ -77,9 +79,13 @@ class MemoryPlot(Plot):
         for line in self._lines:
             (low,), (high,) = column_spans(line.series, edges_s)
             if (apart := max(low - point.y(), point.y() - high, 0)) < nearest[0]:
-                sizes = dict.fromkeys(map(format_size, (low, high)))
+                sizes = dict.fromkeys(map(self._show, (low, high)))
                 nearest = apart, f"{line.name}  {' to '.join(sizes)}"
         return "\n".join(filter(None, (nearest[1], super().describe(point))))
+
+    def _column_edges(self, start_s: float, end_s: float) -> Floats:
+        columns = round(max(100, int(self.view.width())) * self.devicePixelRatioF())
+        return np.linspace(start_s, end_s, columns + 1)
 
     def _draw_lines(self, lines: list[PlotLine], start_s: float, end_s: float) -> float:
         """Returns the highest value in view."""
@@ -88,7 +94,7 @@ class MemoryPlot(Plot):
         is_heavy = points > _MAX_SMOOTH_POINTS or len(lines) > _MAX_SMOOTH_LINES
         for name in self.curves.keys() - {line.name for line in lines if not is_heavy}:
             self.view.removeItem(self.curves.pop(name))
-        edges_s = np.linspace(start_s, end_s, round(pixels * self.devicePixelRatioF()) + 1)
+        edges_s = self._column_edges(start_s, end_s)
         spans = [column_spans(line.series, edges_s) for line in lines if is_heavy]
         self.raster.set_lines(spans, [line.colour for line in lines])
         if is_heavy:
@@ -96,7 +102,8 @@ class MemoryPlot(Plot):
             return float(max(self._peaks))
         for line in lines:
             if line.name not in self.curves:
-                self.curves[line.name] = self.add(pg.PlotCurveItem(), z=-len(self.curves))
+                self.curves[line.name] = self.add(pg.PlotCurveItem())
+            self.curves[line.name].setZValue(-len(self._peaks))
             times_s, values = visible_curve(line.series, start_s, end_s, pixels)
             self._peaks.append(float(np.fmax.reduce(values, initial=0)))
             is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
@@ -127,6 +134,13 @@ class MemoryPlot(Plot):
         if self.view.viewRange()[1] != [0, top_bytes]:
             self.view.setYRange(0, top_bytes, padding=0)
 
+    def _reach_under_labels(self, highest: float, *levels: int | None) -> None:
+        """A level, such as a limit, is shown if it is near."""
+        for level_bytes in levels:
+            if level_bytes and level_bytes < 1.6 * highest:
+                highest = max(highest, level_bytes)
+        self._reach(highest / (1 - min(0.25, LABELS_PX / max(self.view.height(), 1))))
+
     def _entries(self) -> list[Entry]:
         entries: dict[str, Entry] = {}
         groups: dict[str, list[float]] = {}
@@ -136,7 +150,7 @@ class MemoryPlot(Plot):
                 groups.setdefault(line.group, []).extend([] if value is None else [value])
                 entries[line.group] = (None, line.group)
             else:
-                size = "" if value is None else f"  {format_size(value)}{line.suffix}"
+                size = "" if value is None else f"  {self._show(value)}{line.suffix}"
                 entries[line.name] = (line.colour, line.name + size)
         for group, sizes in groups.items():
             span = f"  {format_size(min(sizes))} to {format_size(max(sizes))}" if sizes else ""

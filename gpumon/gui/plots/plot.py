@@ -94,6 +94,7 @@ class Plot(QWidget):
     """The user chose something else for it to show."""
     selected = Signal(float, float, bool)
     """A stretch of time, and whether the drag has ended."""
+    shows_trials = False
 
     def __init__(self, title: str, y_axis: Any, labelled_marks: bool = False) -> None:
         super().__init__()
@@ -159,6 +160,10 @@ class Plot(QWidget):
         """Mark when the selected trial ended."""
         self._pin.setVisible(time_s is not None)
         self._pin.setValue(time_s or 0)
+
+    def show_stretch(self, start_s: float, end_s: float) -> None:
+        self.stretch.setRegion((start_s, end_s))
+        self.stretch.setVisible(end_s > start_s)
 
     def point_at(self, time_s: float | None) -> None:
         self._crosshair.setVisible(time_s is not None)

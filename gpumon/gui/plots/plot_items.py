@@ -1,19 +1,17 @@
-"""The pyqtgraph items that the plots are made of: axes, bands and forecasts."""
+"""The pyqtgraph items that the plots are made of: axes and forecasts."""
 
 import math
 import time
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
+from PySide6.QtGui import QColor, QPainter, QPen, QPolygonF
 
 from gpumon.findings.kinds import level_of
 from gpumon.findings.words.leaks import roughly
 from gpumon.gui.kit import theme
-from gpumon.gui.plots.reduce import Floats
 from gpumon.protocol.events import Found
 from gpumon.units import format_clock, format_duration, format_ms, format_size
 
@@ -109,13 +107,15 @@ def log_ticks(low: float, high: float, pixels: float) -> list[float]:
 
 
 class LogTimeAxis(pg.AxisItem):
-    """For values that are the base-10 logarithm of milliseconds."""
+    """For values that are the base-10 logarithm of milliseconds, or of a ratio."""
+
+    is_ratio = False
 
     def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
         return [(1, log_ticks(low, high, pixels))]
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:
-        return [format_ms(10**value) for value in values]
+        return [f"{10**v:,.4g}×" if self.is_ratio else format_ms(10**v) for v in values]
 
 
 class FillsView(pg.GraphicsObject):
@@ -124,25 +124,6 @@ class FillsView(pg.GraphicsObject):
 
     def viewRangeChanged(self) -> None:
         self.prepareGeometryChange()
-
-
-class Band(FillsView):
-    """The area under a curve, left open at its gaps."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.path, self._colour = QPainterPath(), QColor()
-
-    def set_data(self, times_s: Floats, values: Floats, colour: str) -> None:
-        self.path, self._colour = QPainterPath(), QColor(colour)
-        known = np.pad(~np.isnan(values), 1)
-        for start, end in np.flatnonzero(known[1:] != known[:-1]).reshape(-1, 2):
-            x = np.pad(times_s[start:end], 1, mode="edge")
-            self.path.addPath(pg.arrayToQPath(x, np.pad(values[start:end], 1)))
-        self.update()
-
-    def paint(self, painter: QPainter, *_: Any) -> None:
-        painter.fillPath(self.path, self._colour)
 
 
 class Cone(FillsView):
@@ -168,6 +149,9 @@ class Cone(FillsView):
         if not self.found or not (forecast := self.found.forecast) or view.right() < self._now_s:
             return
         from_s = self.found.time_s
+        left_s = forecast.reached_in_s(forecast.bytes_per_s) - (self._now_s - from_s)
+        if left_s <= 0:  # the limit has been reached, or the forecast is out of date
+            return
 
         def tip(bytes_per_s: float) -> QPointF:
             span_s = min(view.right() - from_s, forecast.reached_in_s(bytes_per_s))
@@ -187,7 +171,6 @@ class Cone(FillsView):
         painter.drawPolygon(QPolygonF([start, high, QPointF(low.x(), high.y()), low]))
         painter.setPen(QPen(colour, 1.5, Qt.PenStyle.DashLine))
         painter.drawLine(start, likely)
-        left_s = forecast.reached_in_s(forecast.bytes_per_s) - (self._now_s - from_s)
         text = f"{format_size(forecast.limit_bytes)} in {roughly(left_s)}"
         metrics = painter.fontMetrics()
         x = min(likely.x(), area.right() - metrics.horizontalAdvance(text) - 4)

@@ -1,4 +1,4 @@
-"""Drawing many lines or dots straight into an image. A frame costs the same however noisy."""
+"""Drawing lines, areas or dots straight into an image. A frame costs the same however noisy."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -44,6 +44,21 @@ def line_pixels(tops: Floats, bottoms: Floats, colours: Sequence[str], height: i
     return pixels
 
 
+def area_pixels(shares: Floats, colours: Sequence[str], height: int) -> _Pixels:
+    """Each area fills its share of each column, from the bottom. The first is in front."""
+    width = shares.shape[1]
+    tops = np.ceil(np.maximum.accumulate(np.nan_to_num(shares).clip(0, 1)) * height)
+    lengths = np.diff(tops, axis=0, prepend=0, append=height).astype(np.intp)
+    inks = np.tile(np.append(_palette(colours), np.uint32(0)), width)
+    return np.ascontiguousarray(np.repeat(inks, lengths.T.ravel()).reshape(width, height).T[::-1])
+
+
+def image_of(pixels: _Pixels) -> QImage:
+    """It only borrows them."""
+    height, width = pixels.shape
+    return QImage(pixels.data, width, height, QImage.Format.Format_ARGB32_Premultiplied)
+
+
 class _Raster(FillsView):
     def __init__(self) -> None:
         super().__init__()
@@ -69,8 +84,7 @@ class _Raster(FillsView):
             return
         if self._image is None or self._image[0] != key:
             pixels = self._pixels(round(area.width() * ratio), round(area.height() * ratio), ratio)
-            shape = (pixels.shape[1], pixels.shape[0], QImage.Format.Format_ARGB32_Premultiplied)
-            self._image = key, QImage(pixels.data, *shape), pixels  # the image only borrows them
+            self._image = key, image_of(pixels), pixels
         painter.resetTransform()
         painter.drawImage(area, self._image[1])
 
@@ -91,6 +105,21 @@ class LineRaster(_Raster):
     def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
         tops, bottoms = self._rows(self.highs, height), self._rows(self.lows, height)
         return line_pixels(tops, bottoms + round(ratio) - 1, self._colours, height)
+
+
+class AreaRaster(_Raster):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tops = np.empty((0, 0))
+        self._colours: Sequence[str] = ()
+
+    def set_areas(self, tops: Sequence[Floats], colours: Sequence[str]) -> None:
+        """For each area, how high it reaches in each column of the view."""
+        self.tops, self._colours = np.array(tops), colours
+        self._changed(bool(len(tops)))
+
+    def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
+        return area_pixels(self.tops / self.boundingRect().height(), self._colours, height)
 
 
 class DotRaster(_Raster):

@@ -15,6 +15,7 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.about_tab import AboutTab
 from gpumon.gui.tabs.event_tabs import EventsTab, OutputTab
 from gpumon.gui.tabs.findings_view import FindingsTab
+from gpumon.gui.tabs.gpus_tab import GpusTab
 from gpumon.gui.tabs.memory_tab import MemoryTab
 from gpumon.gui.tabs.parameters_tab import ParametersTab
 from gpumon.gui.tabs.shards_tab import ShardsTab
@@ -22,7 +23,7 @@ from gpumon.gui.tabs.steps_tab import StepsTab
 from gpumon.gui.tabs.summary_tab import SummaryTab
 from gpumon.gui.tabs.trials_tab import TrialsTab
 from gpumon.units import format_clock
-from gpumon.views import gpus, history, memory, parts, winners
+from gpumon.views import history, memory, parts, winners
 from gpumon.views.report import winner_row
 from gpumon.views.snippets import triton_configs
 
@@ -93,9 +94,7 @@ class Results(QWidget):
             lambda: memory.process_rows(state),
             lambda process: process.source,
         )
-        self.gpus = LiveTable(
-            "GPUs", gpus.OF_A_RUN, "", lambda: gpus.rows(state), lambda row: row.gpu.uuid
-        )
+        self.gpus = GpusTab(model)
         self.shards = ShardsTab(model)
         self.events = EventsTab(model)
         self.output = OutputTab(state, model.source.is_copy)
