@@ -60,6 +60,7 @@ def test_sealed_trials_are_sorted_filtered_and_shown_in_full(user, view):
     trial = ALL[min(wanted)[1] - 1]
     user.wait(lambda: view.model.selected_trial == trial)
     assert f"{trial.outcome.resources.registers} registers" in tab.details.toPlainText()
+    view.results.show_page("Timeline")
     user.wait(view.timeline.times.ring.isVisible)
     tab.table.sortByColumn(4, Qt.SortOrder.DescendingOrder)
     assert tab.table.selected() == min(wanted)[1] - 1 and view.model.selected_trial == trial
