@@ -7,7 +7,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from PyInstaller.utils.hooks import collect_data_files, copy_metadata
+from PyInstaller.utils.hooks import collect_data_files, collect_submodules, copy_metadata
 
 installed = metadata.distribution("gpumon")
 package = Path(installed.locate_file("gpumon"))
@@ -26,7 +26,7 @@ modules = [
 
 analysis = Analysis(
     [str(package / "cli" / "frozen.py")],
-    hiddenimports=[*modules, "cloudpickle"],
+    hiddenimports=[*modules, "cloudpickle", *collect_submodules("textual")],
     datas=[
         *((str(package.parent / path), str(path.parent)) for path in files),
         *copy_metadata("nvidia-ml-py"),

@@ -33,6 +33,7 @@ class Player:
             None
         )
         self.gpus.holders_of = lambda _: {}
+        self.monitor.makeups.shares_of = lambda *_: {}
         self.monitor.findings, self.monitor.total.droppable_bytes = list, int
         self.stacks = mock.Mock(stacks_of=lambda *_: None)
         self._time_s, self._noted_s = 0.0, -1e9

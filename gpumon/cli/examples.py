@@ -76,6 +76,11 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "open gpu-box:sweep": "Watch a run on another host, over ssh.",
         "open before.gpumon memory.csv": "Show an archive and another tool's log.",
     },
+    "watch": {
+        "watch latest": "Follow the run that was started last. Press q to leave it running.",
+        "watch gpu-box:sweep": "Follow a run on another host, over ssh.",
+        "watch sweep --once": "Print one frame, for a log or a message.",
+    },
     "report": {
         "report sweep": "Print the findings, winners and failures.",
         "report sweep --triton": "Print the winners, ready to paste into @triton.autotune.",

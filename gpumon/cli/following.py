@@ -12,7 +12,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.text import Text
 
 from gpumon.cli.open_app import show_window
-from gpumon.cli.options import check_viewer
+from gpumon.cli.options import check_viewer, print_detached
 from gpumon.cli.stopping import is_attended, wants_finals
 from gpumon.cli.tables import print_result
 from gpumon.errors import GpumonError, InputError
@@ -175,7 +175,7 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
     if not is_ours and not (detach and state.is_live):
         raise GpumonError(f"The backend could not start. See {folder.backend_log}")
     if detach and state.state in ("running", "paused", "finished") and not state.status.bad_input:
-        click.echo(listed_id(folder))
+        print_detached(listed_id(folder))
         return 0
     if folder.is_deleted() and not state.request.job:
         print_result(launched.feed.origin, state)
@@ -191,7 +191,7 @@ def follow(start: Callable[[], Source], detach: bool, gui: bool) -> int:
     with contextlib.closing(start()) as source:
         if detach:
             origin = source.origin
-            click.echo(printable(origin.id if origin.id and origin.is_listed else origin.place))
+            print_detached(origin.id if origin.id and origin.is_listed else origin.place)
             return 0
         state = _show_until_ended(source)
         return _conclude(source.origin, state)

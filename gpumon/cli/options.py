@@ -1,5 +1,7 @@
 """Option types and options that several commands share."""
 
+import os
+import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,7 +25,7 @@ from gpumon.protocol.limits import (
 )
 from gpumon.protocol.records import Job, Request
 from gpumon.sensors import memory
-from gpumon.units import parse_count, parse_duration
+from gpumon.units import parse_count, parse_duration, printable
 
 _MIN_INTERVAL_S = 0.01
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -164,6 +166,13 @@ def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) ->
 def cwd() -> Path:
     with explaining("find the current folder"):
         return Path.cwd()
+
+
+def print_detached(run: str) -> None:
+    """A script gets only the run's id, and a person also the way back."""
+    click.echo(printable(run))
+    if os.isatty(2):
+        click.echo(printable(f"To follow it: gpumon watch {shlex.quote(run)}"), err=True)
 
 
 def check_viewer(detach: bool, gui: bool) -> None:

@@ -92,7 +92,7 @@ def command(command: tuple[str, ...], **given: Any) -> int:
 
         return show_window(start=start_detached)
     if given["detach"]:
-        click.echo(parts.listed_id(start_detached().folder))
+        options.print_detached(parts.listed_id(start_detached().folder))
         return 0
     try:
         folder = starting.create_folder(request, parts.place_of(request, given["out"]))

@@ -9,7 +9,7 @@ import sys
 from gpumon.errors import GpumonError
 
 _NO_DISPLAY = "There is no display. Over ssh, connect with `ssh -X`."
-_WITHOUT_WINDOW = "`gpumon tune` runs a sweep in the terminal, and needs no window."
+_WITHOUT_WINDOW = "`gpumon tune` runs a sweep in the terminal, and `gpumon watch` shows it there."
 
 # A library that Qt's wheel does not bring, and its package on Debian and on Fedora.
 _ALWAYS = {

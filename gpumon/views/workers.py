@@ -1,8 +1,11 @@
 """What each live worker is doing."""
 
 from gpumon.protocol.events import TrialStarted
-from gpumon.state.processes import ProcessState
+from gpumon.state.processes import OWN, ProcessState
+from gpumon.state.run import RunState
 from gpumon.units import format_duration, format_kernel
+from gpumon.views import wording
+from gpumon.views.columns import Column, Grid, figure
 
 _BUSY_PERCENT = 5
 
@@ -31,3 +34,28 @@ def task(process: ProcessState) -> str:
     if isinstance(doing := process.doing, TrialStarted):
         return format_kernel(doing.candidate.kernel, doing.candidate.config | doing.candidate.shape)
     return f"finalists of {format_kernel(doing.kernel, doing.shape)}" if doing else "–"
+
+
+def table(state: RunState, now_s: float) -> Grid[ProcessState]:
+    """The workers, or a job's processes if it has none. Those that grow come first."""
+    seated = [*state.processes.workers.values()]
+    others = [p for p in state.processes.alive.values() if p.series != OWN and not p.number]
+    rows = seated + sorted(others, key=lambda p: -(p.rss_bytes or 0)) * bool(state.request.job)
+
+    def tone(process: ProcessState) -> str | None:
+        return "warn" if process.leaks else None
+
+    columns: list[Column[ProcessState]] = [
+        Column(
+            f"{'Processes' if state.request.job else 'Workers'} ({len(rows):,})",
+            lambda p: p.series if p.number else f"{p.name[:15]} {p.pid}",
+            tone=tone,
+        ),
+        figure("RSS", lambda p: p.rss_bytes),
+        Column("On", lambda p: state.gpus.label(p.gpu) if p.gpu else ""),
+        figure("GPU", lambda p: p.gpu_bytes),
+        Column("Trend", lambda p: wording.process_trend(p) * p.leaks, tone=tone),
+        Column("State", lambda p: status(p, now_s).ljust(11) if p.number else p.role),
+        Column("Doing", lambda p: task(p) if p.number else "", long="values"),
+    ]
+    return Grid(columns, sorted(rows, key=lambda process: not process.leaks))

@@ -26,6 +26,7 @@ NAMES = [
     "shards",
     "scale",
     "live",
+    "watch",
     "soak",
 ]
 

@@ -1,0 +1,1 @@
+"""The live view in a terminal. Only ``app`` imports Textual."""

@@ -1,0 +1,120 @@
+"""Lines of styled text, and tables of them. No text is ever markup or a terminal's code."""
+
+import functools
+import locale
+import os
+import sys
+import textwrap
+import unicodedata
+from itertools import zip_longest
+
+from rich.cells import cell_len, chop_cells
+from rich.segment import Segment
+from rich.style import Style
+
+from gpumon.units import printable
+from gpumon.views.columns import Column, Grid, Row
+
+TextLine = list[Segment]
+_STYLES = {
+    "bad": Style(color="red", bold=True),
+    "warn": Style(color="color(166)"),
+    "good": Style(color="green"),
+    "note": Style(color="color(32)"),
+    "muted": Style(dim=True),
+    "strong": Style(bold=True),
+    "chosen": Style(reverse=True),
+}
+"""Middle tones, which can be read on a light background and on a dark one."""
+_IN_ASCII = str.maketrans("·–×µ▲─│▁▂▃▄▅▆▇█", "|-xu!-|__..::##") | str.maketrans(
+    {"…": "...", "≥": ">=", "≤": "<=", "±": "+-", "°": "", "→": "->"}
+)
+_MAX_TEXT = 4000
+_LEAST_LONG = 16
+
+
+@functools.cache
+def has_unicode() -> bool:
+    """In the C locale Python writes UTF-8, which the terminal or tmux then does not expect."""
+    is_coerced = sys.flags.utf8_mode and os.environ.get("LC_CTYPE") == "C.UTF-8"
+    of_locale = locale.nl_langinfo(locale.CODESET) if os.name == "posix" else "UTF-8"
+    encodings = of_locale, getattr(sys.__stdout__, "encoding", "")
+    return not is_coerced and all(each.upper() == "UTF-8" for each in encodings)
+
+
+def plain(text: str) -> str:
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else " " for c in printable(text[:_MAX_TEXT]))
+    if text.isascii() or has_unicode():
+        return text
+    letters = unicodedata.normalize("NFKD", text.translate(_IN_ASCII))
+    return "".join(c if c.isascii() else "" if unicodedata.combining(c) else "?" for c in letters)
+
+
+def span(text: str, tone: str | None = None) -> Segment:
+    return Segment(plain(text), _STYLES.get(tone or "") or Style.null())
+
+
+def fit(line: TextLine, width: int, is_cut: bool = False) -> TextLine:
+    """Padded, or ended with an ellipsis."""
+    if not is_cut and (length := Segment.get_line_length(line)) <= width:
+        return [*line, span(" " * (width - length))]
+    end = span("…", "muted")
+    kept = min(Segment.get_line_length(line), max(0, width - len(end.text)))
+    cut = [*Segment.adjust_line_length(line, kept), end]
+    return Segment.adjust_line_length(cut, width, Style.null())
+
+
+@functools.lru_cache(4096)
+def _rows(text: str, width: int, first: int) -> list[str]:
+    wrapper = textwrap.TextWrapper(width, " " * first, break_on_hyphens=False)
+    rows = []
+    for paragraph in text[:_MAX_TEXT].split("\n"):
+        rows += [cut for row in wrapper.wrap(plain(paragraph)) for cut in chop_cells(row, width)]
+        wrapper.initial_indent = ""
+    return [rows[0][first:], *rows[1:]] if rows else []
+
+
+def wrap(
+    text: str | None, width: int, tone: str | None = None, lead: Segment | None = None
+) -> list[TextLine]:
+    """Indented by two columns, or after ``lead`` on the first line."""
+    lead = lead or span("  ")
+    rows = _rows(text or "", max(20, width - 2), max(0, lead.cell_length - 2))
+    return [[span("  ") if n else lead, span(row, tone)] for n, row in enumerate(rows)]
+
+
+def beside(blocks: list[list[TextLine]], width: int) -> list[TextLine]:
+    """Each block starts ``width`` and two columns after the one before."""
+    rows = zip_longest(*blocks, fillvalue=[])
+    gap = span("  ")
+    return [[s for line in row[:-1] for s in (*fit(line, width), gap)] + row[-1] for row in rows]
+
+
+def table(grid: Grid[Row], width: int, is_whole: bool = True) -> list[TextLine]:
+    """Columns that do not fit go under their row if it is to be whole. If not, they are cut."""
+    texts = {c: [plain(t) for t in (c.header, *map(c.text, grid.rows))] for c in grid.columns}
+    blanks = ("", plain("–"))
+    texts = {c: cells for c, cells in texts.items() if any(t not in blanks for t in cells[1:])}
+    widths = {column: max(map(cell_len, cells)) for column, cells in texts.items()}
+    for column in reversed(sorted(widths, key=lambda column: bool(column.long))):  # noqa: C413
+        excess = sum(widths.values()) + 2 * (len(widths) - 1) - width
+        if excess > 0 and column.long and not is_whole:
+            widths[column] = max(widths[column] - excess, min(widths[column], _LEAST_LONG))
+        elif excess > 0 and len(widths) > 1:
+            del widths[column]
+
+    def cell(column: Column[Row], index: int) -> TextLine:
+        tone = (column.tone and column.tone(grid.rows[index - 1])) if index else "strong"
+        text = texts[column][index].rjust(widths[column] if column.number else 0)
+        return [*fit([span(text, tone)], widths[column]), span("  ")]
+
+    lines = []
+    for index in range(len(grid.rows) + 1 if widths else 0):
+        lines.append([each for column in widths for each in cell(column, index)][:-1])
+        under = [c for c in texts if c not in widths and texts[c][index] not in blanks]
+        if index and is_whole:
+            figures = (f"{c.header} {texts[c][index]}" for c in under if not c.long)
+            for text in (*(texts[c][index] for c in under if c.long), " · ".join(figures)):
+                lines += wrap(text, width, "note")
+    return lines + wrap(grid.footnote if is_whole else "", width, "muted")
