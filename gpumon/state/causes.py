@@ -29,6 +29,10 @@ class Cause:
     """The sum of its trials' peaks, on the host and the GPU."""
     gpu_left_bytes: int | None = None
     gpu_peak_bytes: int | None = None
+    split: int = 0
+    """The trials in the next two sums. An earlier release's overview has only their total."""
+    host_peaks_bytes: int = 0
+    gpu_peaks_bytes: int = 0
 
     @property
     def label(self) -> str:
@@ -44,14 +48,25 @@ class Cause:
         return (self.gpu_left_bytes or 0) / self.counted if known else None
 
     @property
-    def mean_peak_bytes(self) -> float:
-        return self.peaks_bytes / self.trials
+    def mean_peak_bytes(self) -> float | None:
+        """On the host."""
+        if not self.gpu_peak_bytes:
+            return self.peaks_bytes / self.trials
+        return self.host_peaks_bytes / self.split if self.split else None
+
+    @property
+    def mean_gpu_peak_bytes(self) -> float | None:
+        known = self.split and self.gpu_peak_bytes is not None
+        return self.gpu_peaks_bytes / self.split if known else None
 
     def merge(self, other: "Cause") -> None:
         self.trials += other.trials
         self.counted += other.counted
         self.left_bytes += other.left_bytes
         self.peaks_bytes += other.peaks_bytes
+        self.split += other.split
+        self.host_peaks_bytes += other.host_peaks_bytes
+        self.gpu_peaks_bytes += other.gpu_peaks_bytes
         self.peak_bytes = max(self.peak_bytes, other.peak_bytes)
         if other.gpu_left_bytes is not None:
             self.gpu_left_bytes = (self.gpu_left_bytes or 0) + other.gpu_left_bytes
@@ -65,6 +80,9 @@ class Cause:
         self.trials += len(rows)
         self.peak_bytes = max(self.peak_bytes, *peaks)
         self.peaks_bytes += sum(peaks) + sum(gpu_peaks)
+        self.split += len(rows)
+        self.host_peaks_bytes += sum(peaks)
+        self.gpu_peaks_bytes += sum(gpu_peaks)
         self.counted += sum(counted)
         self.left_bytes += sum(left)
         if any(has_gpu_peak):
@@ -137,6 +155,7 @@ class Causes:
 
         def size(cause: Cause) -> tuple[float, float]:
             left = (cause.left_bytes_per_trial or 0) + (cause.gpu_left_bytes_per_trial or 0)
-            return (cause.mean_peak_bytes, left) if by_peak else (left, cause.mean_peak_bytes)
+            peak = cause.peaks_bytes / cause.trials
+            return (peak, left) if by_peak else (left, peak)
 
         return sorted(causes, key=size, reverse=True)

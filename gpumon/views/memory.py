@@ -74,7 +74,7 @@ CAUSES: list[Column[Cause]] = [
         "Mean peak",
         lambda cause: cause.mean_peak_bytes,
         bar=lambda cause: cause.mean_peak_bytes,
-        help="What a trial added to its worker at its height, on the host and the GPU",
+        help="RSS that a trial added to its worker at its height, on average",
         in_reports=False,
     ),
     figure("Peak", lambda cause: cause.peak_bytes, help="The most RSS that a trial added"),
@@ -83,6 +83,13 @@ CAUSES: list[Column[Cause]] = [
         lambda cause: cause.gpu_left_bytes_per_trial,
         optional=True,
         help="Live tensors that a trial left behind, on average",
+    ),
+    figure(
+        "Mean GPU peak",
+        lambda cause: cause.mean_gpu_peak_bytes,
+        optional=True,
+        bar=lambda cause: cause.mean_gpu_peak_bytes,
+        in_reports=False,
     ),
     figure("GPU peak", lambda cause: cause.gpu_peak_bytes, optional=True, help="Live tensors"),
 ]

@@ -222,5 +222,6 @@ def _cause_row(cause: Cause) -> dict[str, Any]:
         "mean_peak_bytes": cause.mean_peak_bytes,
         "peak_bytes": cause.peak_bytes,
         "gpu_left_bytes_per_trial": cause.gpu_left_bytes_per_trial,
+        "mean_gpu_peak_bytes": cause.mean_gpu_peak_bytes,
         "gpu_peak_bytes": cause.gpu_peak_bytes,
     }

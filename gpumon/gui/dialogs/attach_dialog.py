@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from PySide6.QtCore import QEvent, QObject, Qt, QTimer
-from PySide6.QtWidgets import QComboBox, QFileDialog, QGridLayout, QLineEdit, QWidget
+from PySide6.QtWidgets import QFileDialog, QGridLayout, QLineEdit, QWidget
 
 from gpumon.errors import GpumonError, InputError
 from gpumon.gui.dialogs.form_dialog import ROOMY
 from gpumon.gui.dialogs.host_picker import HostDialog
 from gpumon.gui.kit.limit_fields import LimitFields
 from gpumon.gui.kit.table import Table
-from gpumon.gui.kit.widgets import add_field, label, pressed_key
+from gpumon.gui.kit.widgets import ComboBox, add_field, label, pressed_key
 from gpumon.launch import jobs
 from gpumon.launch.machine import Machine, Survey
 from gpumon.protocol.limits import limits_of
@@ -114,7 +114,7 @@ class AttachDialog(HostDialog):
         self.table = Table("Runs and processes", _COLUMNS, "")
         self.log = QLineEdit(placeholderText="the file that the job's output goes to")
         self.limits = LimitFields(limits_of("attached"), "attached", self.picker.memory_bytes)
-        self.on_limit = QComboBox()
+        self.on_limit = ComboBox()
         for value, text in _ON_LIMIT.items():
             self.on_limit.addItem(text, value)
         self._options = QWidget()

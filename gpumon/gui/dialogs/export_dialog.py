@@ -8,7 +8,6 @@ from pathlib import Path
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import (
     QCheckBox,
-    QComboBox,
     QDialogButtonBox,
     QFileDialog,
     QFormLayout,
@@ -24,7 +23,7 @@ from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
 from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.kit.layouts import Spring, hbox, vbox
-from gpumon.gui.kit.widgets import button, confirm, label
+from gpumon.gui.kit.widgets import ComboBox, button, confirm, label
 from gpumon.gui.pictures import png_of
 from gpumon.runlog.damage import as_sentence
 from gpumon.runlog.source import Source
@@ -64,7 +63,7 @@ class ExportDialog(FormDialog):
         self._source, self._stretch, self._plots = source, stretch, plots
         self._progress = _Progress()
         self._confirmed: Path | None = None
-        self.what, self.format, self.span = QComboBox(), QComboBox(), QComboBox()
+        self.what, self.format, self.span = ComboBox(), ComboBox(), ComboBox()
         for key, (title, _) in _CHOICES.items():
             self.what.addItem(title, key)
         self.format.addItems(list(_FORMATS))

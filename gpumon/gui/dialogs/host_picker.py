@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from PySide6.QtCore import QEvent, QObject, QSignalBlocker, QStringListModel, Qt, Signal
-from PySide6.QtGui import QFocusEvent, QKeyEvent, QWheelEvent
+from PySide6.QtGui import QFocusEvent, QKeyEvent
 from PySide6.QtWidgets import QComboBox, QCompleter, QDialog, QLineEdit, QPushButton, QWidget
 
 from gpumon.errors import GpumonError
 from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.layouts import FLUSH, hbox
-from gpumon.gui.kit.widgets import button, label, pressed_key, stretched, tooltip
+from gpumon.gui.kit.widgets import ComboBox, button, label, pressed_key, stretched, tooltip
 from gpumon.launch.machine import Facts, Machine
 from gpumon.sources.remote import hosts
 from gpumon.sources.remote.ssh import GpumonMissing
@@ -19,7 +19,7 @@ HERE = "This machine"
 _ENTER = (Qt.Key.Key_Return, Qt.Key.Key_Enter)
 
 
-class _HostBox(QComboBox):
+class _HostBox(ComboBox):
     """~/.ssh/config is read only once the user turns to it."""
 
     chosen = Signal()
@@ -52,9 +52,6 @@ class _HostBox(QComboBox):
         self._is_stepping = event.key() not in _ENTER
         super().keyPressEvent(event)
         self._is_stepping = False
-
-    def wheelEvent(self, event: QWheelEvent) -> None:
-        event.ignore()
 
     def _choose(self) -> None:
         if self.currentText() == HERE:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from PySide6.QtWidgets import QComboBox, QFileDialog, QGridLayout, QLineEdit, QSpinBox, QWidget
+from PySide6.QtWidgets import QComboBox, QFileDialog, QGridLayout, QLineEdit, QWidget
 
 from gpumon import kernels
 from gpumon.errors import InputError
@@ -14,7 +14,7 @@ from gpumon.gui.dialogs.form_dialog import ROOMY
 from gpumon.gui.dialogs.host_picker import HostDialog
 from gpumon.gui.kit.layouts import Spring
 from gpumon.gui.kit.limit_fields import LimitFields, blaming
-from gpumon.gui.kit.widgets import add_field, label, stretched
+from gpumon.gui.kit.widgets import ComboBox, SpinBox, add_field, label, stretched
 from gpumon.launch import starting
 from gpumon.launch.jobs import split_command
 from gpumon.launch.machine import Facts
@@ -53,7 +53,7 @@ class NewRunDialog(HostDialog):
         super().__init__(parent, "New run", "Start")
         self.setMinimumWidth(720)
         self._suggested = Facts("", [], None)
-        self.kernels = QComboBox()
+        self.kernels = ComboBox()
         self.kernels.addItem("The default for the machine", None)
         self.kernels.addItem("My own spec file", _FILE)
         self.kernels.addItem("My own command: an unmodified script", _COMMAND)
@@ -67,17 +67,17 @@ class NewRunDialog(HostDialog):
         self.spec.setAccessibleName("Spec file")
         self.command = QLineEdit(placeholderText="such as: env BEAM=2 python train.py")
         self.folder = QLineEdit()
-        self.restarts = QSpinBox(maximum=10**6)
+        self.restarts = SpinBox(maximum=10**6)
         self.restarts.setToolTip(
             "Start it again when it crashes, passes the timeout or passes Max total. "
             "Finished candidates are not run again."
         )
-        self.device = QComboBox()
+        self.device = ComboBox()
         for value, (text, _) in _DEVICES.items():
             self.device.addItem(text, value)
         self.device_detail = QLineEdit()
         self.device_detail.setAccessibleName("Which GPUs, or which target")
-        self.python = QComboBox(editable=True, minimumContentsLength=20)
+        self.python = ComboBox(editable=True, minimumContentsLength=20)
         self.python.setSizeAdjustPolicy(
             QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon
         )

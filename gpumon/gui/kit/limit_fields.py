@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from PySide6.QtCore import QSignalBlocker, Signal
-from PySide6.QtWidgets import QCheckBox, QGridLayout, QLineEdit, QSpinBox, QWidget
+from PySide6.QtWidgets import QCheckBox, QGridLayout, QLineEdit, QWidget
 
 from gpumon.errors import InputError
-from gpumon.gui.kit.widgets import add_field, tooltip
+from gpumon.gui.kit.widgets import SpinBox, add_field, tooltip
 from gpumon.protocol.limits import (
     MAX_WORKERS,
     HostMemory,
@@ -52,7 +52,7 @@ class TextField(QLineEdit):
             self.setText(self._limit.format(value) if value else "")
 
 
-class CountField(QSpinBox):
+class CountField(SpinBox):
     edited = Signal()
 
     def __init__(self, limit: Limit) -> None:

@@ -15,6 +15,7 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QTableView
 
 from gpumon.gui.kit import theme
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.widgets import tooltip
 from gpumon.views.columns import BLANKS, Column, Row
 
@@ -124,6 +125,7 @@ class Table(QTableView, Generic[Row]):
         self._unsorted: Sequence[Row] = []
         self._identity: Callable[[Row], object] = id
         self._wanted_px = [0] * len(columns)
+        self.steady = Steady(self)
         self.setModel(self._model)
         self.setAccessibleName(name)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
@@ -164,6 +166,10 @@ class Table(QTableView, Generic[Row]):
             self.scrollTo(self._model.index(position, max(0, self.columnAt(0))))
 
     def grow_to(self, rows: Sequence[Row], follow: bool = True) -> None:
+        """Rows that the user is aiming at stay where they are until then."""
+        self.steady.run(lambda: self.show_now(rows, follow), at_once=not len(self.rows))
+
+    def show_now(self, rows: Sequence[Row], follow: bool) -> None:
         """Stays scrolled to the newest row, unless the user has sorted, scrolled or selected."""
         bar = self.verticalScrollBar()
         unsorted = self.horizontalHeader().sortIndicatorSection() < 0
@@ -207,7 +213,8 @@ class Table(QTableView, Generic[Row]):
         if not len(self.rows):
             painter = QPainter(self.viewport())
             painter.setPen(QColor(theme.current().muted))
-            painter.drawText(self.viewport().rect(), Qt.AlignmentFlag.AlignCenter, self.when_empty)
+            flags = Qt.AlignmentFlag.AlignCenter.value | Qt.TextFlag.TextWordWrap.value
+            painter.drawText(self.viewport().rect().adjusted(24, 0, -24, 0), flags, self.when_empty)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         bar = self.verticalScrollBar()
@@ -280,5 +287,8 @@ class LiveTable(Table[Row]):
         self.follows = False
 
     def refresh(self) -> None:
+        self.steady.run(self._reread, at_once=not len(self.rows))
+
+    def _reread(self) -> None:
         if (rows := self._read()) != self._unsorted:
-            self.grow_to(rows, self.follows)
+            self.show_now(rows, self.follows)

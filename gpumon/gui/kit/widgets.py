@@ -14,6 +14,7 @@ from PySide6.QtGui import (
     QPainter,
     QPaintEvent,
     QPixmap,
+    QWheelEvent,
 )
 from PySide6.QtWidgets import (
     QComboBox,
@@ -24,6 +25,7 @@ from PySide6.QtWidgets import (
     QPlainTextEdit,
     QPushButton,
     QSizePolicy,
+    QSpinBox,
     QTabBar,
     QTabWidget,
     QToolButton,
@@ -148,9 +150,23 @@ def tool_button(text: str, on_click: Callable[[], object]) -> QToolButton:
     return made
 
 
+class ComboBox(QComboBox):
+    """The wheel scrolls what is behind it, and never changes the choice."""
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+
+class SpinBox(QSpinBox):
+    """As with ``ComboBox``, the wheel changes nothing."""
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()
+
+
 def small_choice(name: str, on_chosen: Callable[[], object]) -> QComboBox:
     """For the edge of a panel. ``on_chosen`` is called only for the user's own choices."""
-    made = QComboBox()
+    made = ComboBox()
     made.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
     made.setProperty("look", "small")
     made.setAccessibleName(name)

@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from collections.abc import Sequence
+import re
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,8 @@ _ROUNDED = ("took_s", "time_ms", "spread_ms", "compile_ms", "flops", "bytes", "w
 _RESOURCES = ("registers", "spill_bytes", "shared_bytes")
 _FOOTPRINT = ("left_bytes", "peak_bytes", "gpu_left_bytes", "gpu_peak_bytes", "gpu_peak_exact")
 _NUMBERS = (*_EXACT, *_ROUNDED, *_RESOURCES, *_FOOTPRINT, "contended", "reused")
-_UNSEARCHED = ("timing", "timed_by")
+_VALUE = r"""(?P<value>"(?:[^"\\]|\\.)*"|\[(?:[^\[\]]|\[[^\]]*\])*\]|[^,}]*)"""
+_KEPT_NAMES = 16
 _MAX_CHARACTERS = 2000
 _MAX_PIECES = 64
 
@@ -59,6 +60,7 @@ class Words:
         self._starts = [0, 1]
         self._searched: Any = pa.chunked_array(self._pieces)
         self._ranks: NDArray[np.float32] = np.empty(0, np.float32)
+        self._values: dict[str, Any] = {}
 
     @property
     def codes(self) -> NDArray[np.int32]:
@@ -101,6 +103,24 @@ class Words:
         """For each row, or None if none has it. JSON is searched as ``name=value``."""
         found = pc.match_substring(self._searched, word).to_numpy()
         return found[self.codes] if found.any() else None
+
+    def being(self, text: str) -> NDArray[np.bool_]:
+        """For each row, whether it has just this text, which is in lower case."""
+        return np.asarray(pc.equal(self._searched, text).to_numpy()[self.codes])
+
+    def values_of(self, name: str, any_case: bool) -> tuple[Any, NDArray[np.int32]] | None:
+        """The values that a key of the JSON takes, in lower case, and each row's place or -1."""
+        key = f'[{{,]"(?{"i" * any_case}:{re.escape(name)})":'
+        values = self._values.pop(key, pa.array([], pa.string()).dictionary_encode())
+        if len(values) < self._starts[-1]:
+            new = pa.chunked_array(self._pieces)[len(values) :]
+            found = pc.struct_field(pc.extract_regex(new, key + _VALUE), "value")
+            plain = pc.replace_substring(pc.utf8_lower(found), '"', "").combine_chunks()
+            values = pa.concat_arrays([values.dictionary_decode(), plain]).dictionary_encode()
+        self._values = dict([*self._values.items(), (key, values)][-_KEPT_NAMES:])
+        if not len(values.dictionary):
+            return None
+        return values.dictionary, values.indices.fill_null(-1).to_numpy()[self.codes]
 
     def ranks(self) -> NDArray[np.float32]:
         """Each row's place in alphabetical order. Rows with the same text have the same."""
@@ -153,22 +173,10 @@ class TrialStore:
         row = int(np.searchsorted(self["trial"], trial))
         return row if row < self.count and self["trial"][row] == trial else None
 
-    def matching(self, words: Sequence[str], stretch: tuple[float, float] | None) -> Rows:
-        """The rows that have every word, and that ran at any time in a stretch."""
-        chosen = np.ones(self.count, bool)
-        if stretch:
-            ended_s = self["time_s"]
-            chosen &= (ended_s >= stretch[0]) & (ended_s - self["took_s"] <= stretch[1])
-        for word in words:
-            has_it = (self.words["throttled"].codes > 0) & (word in "throttled")
-            for flag in ("contended", "reused"):
-                if word in flag and self.has(flag):
-                    has_it |= self[flag] > 0
-            for name, column in self.words.items():
-                if name not in _UNSEARCHED and (hits := column.having(word)) is not None:
-                    has_it |= hits
-            chosen &= has_it
-        return np.flatnonzero(chosen).astype(np.int32)
+    def per_ms(self, name: str, scale: float) -> NDArray[Any]:
+        """A figure over each trial's time, which means something only if that was measured."""
+        values = np.where(self.words["timing"].being("measured"), self[name], np.nan)
+        return np.asarray(scale * values / self["time_ms"])
 
 
 def in_order(rows: Rows, keys: NDArray[Any], descending: bool) -> Rows:

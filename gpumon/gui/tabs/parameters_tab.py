@@ -204,6 +204,8 @@ class ParametersTab(QFrame):
     def _work_out(self) -> None:
         if not self.isVisible():
             return
+        from gpumon.gui.model.trial_matching import matching  # the first picture needs no pyarrow
+
         model, store = self._model, self._model.trials.current()
         if not store.count:
             reading = f"Reading {model.state.done:,} trials…"
@@ -215,7 +217,7 @@ class ParametersTab(QFrame):
         for kernel, shape in list(named)[self.group.count() : _MAX_GROUPS]:
             self.group.addItem(format_kernel(kernel, values_in(shape)))
         self._shown = store, store.count, model.stretch, self.group.currentIndex()
-        rows = store.matching([], model.stretch)
+        rows = matching(store, [], model.stretch)
         rows = rows[keys[rows] == list(named.values())[self.group.currentIndex()]]
         is_compiled = np.isnan(store["time_ms"][rows]).all()
         self.panels.show_parameters(

@@ -113,12 +113,8 @@ class TrialTable(Table[int]):
             is_measured = self._store.words["timing"][row] == "measured"
             return show(scale * value / time_ms) if value and time_ms and is_measured else ""
 
-        def keys(store: "TrialStore") -> Any:
-            measured = store.words["timing"].having("measured")
-            values = np.where(measured is not None and measured, store[name], np.nan)
-            return values / store["time_ms"]
-
-        return self._add(Column(header, text, lambda row: None, optional=True), name, keys)
+        column = Column(header, text, lambda row: None, optional=True)
+        return self._add(column, name, lambda store: store.per_ms(name, scale))
 
     def _text(
         self, header: str, name: str, show: Callable[[str], str] = str, optional: bool = False
