@@ -73,6 +73,12 @@ def in_past(found: Found) -> tuple[str, str]:
     return message, _rewrite(found.advice, _ADVICE)
 
 
+def forecast_in_past(message: str) -> str:
+    """For the row that announced a finding, which every release stores as it was said."""
+    forecast = r" (?:At this rate|If it goes on), (.+) reaches (.+?) in (.+)\.$"
+    return re.sub(forecast, r" At that rate, \1 would have reached \2 in \3.", message)
+
+
 def state_code(status: StateChanged) -> str | None:
     if status.code or not status.reason:
         return status.code

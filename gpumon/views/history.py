@@ -1,6 +1,9 @@
 """What happened in a run: its findings and its events."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+
+from msgspec.structs import replace
 
 from gpumon.findings.kinds import (
     by_urgency,
@@ -13,14 +16,24 @@ from gpumon.findings.kinds import (
 )
 from gpumon.findings.log import announces_alarm
 from gpumon.findings.words.facts import Wording
+from gpumon.findings.words.leaks import roughly
+from gpumon.legacy.sentences import forecast_in_past
 from gpumon.protocol.events import Notice
+from gpumon.protocol.limits import LIMITS, option_of
 from gpumon.state.findings import Finding
 from gpumon.state.processes import worker_series
 from gpumon.state.run import RunState
-from gpumon.units import format_clock, format_size
+from gpumon.units import format_clock, format_duration, format_ms, format_size
 from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure
 
+_CAPS = {name.removesuffix("_bytes") for name in LIMITS}
+_UNITS: dict[str, Callable[[float], str]] = {
+    "bytes": format_size,
+    "s": format_duration,
+    "ms": format_ms,
+    "percent": "{:.0f}%".format,
+}
 _INCIDENT_SHOWN_S = 60.0
 _BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
 
@@ -50,6 +63,14 @@ class ShownFinding(Finding):
         return in_hindsight(self.found, self.is_live)
 
     @property
+    def headline(self) -> str:
+        """One sentence, for a banner. It has the time that is left, while that is still ahead."""
+        said = wording.first_sentence(self.words.message)
+        if self.is_live and self.limit_in_s and not self.found.has_levelled:
+            return f"{said.removesuffix('.')}; the limit is about {roughly(self.limit_in_s)} away."
+        return said
+
+    @property
     def gravity(self) -> str:
         """A forecast is no cause for alarm once the run is over."""
         if not is_alarm(self):
@@ -62,19 +83,25 @@ class ShownFinding(Finding):
 
     @property
     def evidence(self) -> str:
-        """``rss_bytes: 1024`` as ``rss 1 KiB``."""
-        phrases = []
-        for name, value in self.found.evidence.items():
-            if isinstance(value, int | float) and name.endswith(("_bytes", "_s")):
-                name, _, unit = name.rpartition("_")
-                value = format_size(value) if unit == "bytes" else format_clock(value)
-            is_listed = value is not None and name != "stacks"
-            phrases += [f"{wording.status_label(name)} {value}"] * is_listed
-        return " · ".join(phrases)
+        known = self.found.evidence.items()
+        listed = (_phrase(*each) for each in known if each[1] is not None and each[0] != "stacks")
+        return " · ".join(listed)
 
     @property
     def stacks(self) -> str:
         return str(self.found.evidence.get("stacks") or "")
+
+
+def _phrase(name: str, value: object) -> str:
+    """``rss_bytes: 1024`` as ``RSS 1 KiB``."""
+    stem, _, unit = name.rpartition("_")
+    if name == "since_s" and isinstance(value, int | float):
+        return f"since {format_clock(value)}"
+    if isinstance(value, int | float) and unit in _UNITS:
+        name, value = stem, _UNITS[unit](value)
+    elif name == "cap" and str(value) in _CAPS:
+        value = option_of(str(value))
+    return f"{wording.status_label(name)} {value}"
 
 
 def findings(state: RunState, is_live: bool) -> list[ShownFinding]:
@@ -92,6 +119,13 @@ def pressing(state: RunState, is_live: bool) -> list[ShownFinding]:
         return is_incident or matters(each, state.time_s, state.is_live)
 
     return [f for f in findings(state, is_live) if f.key != ("died", "Run") and is_pressing(f)]
+
+
+def calm(state: RunState, is_live: bool) -> str:
+    """For a banner's place, while there is none."""
+    if state.findings:
+        return f"Log > Findings lists {wording.counted(len(state.findings), 'finding')}."
+    return f"No leak, stall or other trouble {'has been' if is_live else 'was'} found."
 
 
 def _lasted(finding: ShownFinding) -> str:
@@ -120,10 +154,20 @@ EVENTS: list[Column[Notice]] = [
 ]
 
 
+def events(state: RunState) -> list[Notice]:
+    """Once the run has ended, no row says what is going to happen."""
+    if state.is_live:
+        return list(state.log.notices)
+    return [
+        replace(each, message=forecast_in_past(each.message)) if each.series else each
+        for each in state.log.notices
+    ]
+
+
 def events_left_out(state: RunState, listed: int) -> str:
     return wording.left_out(state.log.notice_count - listed, "events", "events")
 
 
 def last_events(state: RunState, most: int) -> Grid[Notice]:
-    last = state.log.notices[-most:]
+    last = events(state)[-most:]
     return Grid(EVENTS, last, events_left_out(state, len(last)))

@@ -1,5 +1,6 @@
 """Short phrases about a run and its trials, which every face shares."""
 
+import re
 from collections import Counter
 from typing import TYPE_CHECKING
 
@@ -41,6 +42,16 @@ _END_WORKER_WARNINGS: dict[str, str] = {
     ),
     "other": "gpumon does not know this kind of worker. Its job may fail or hang without it.",
 }
+_NAMES = {word: word.upper() for word in ("cpu", "gpu", "oom", "pid", "rss")} | {
+    "pids": "PIDs",
+    "python": "Python",
+    "handle_leak": "file leak",
+    "non_finite_loss": "loss not finite",
+    "host_bound": "host-bound",
+    "pressure": "memory pressure",
+    "restart_job": "job restart",
+    "no_restart": "not restarted",
+}
 _CAVEATS = {
     "interpreted": "Interpreted: these times say nothing of GPU speed.",
     "compile_only": "Compile only: nothing was run, checked or timed.",
@@ -71,7 +82,15 @@ def process_trend(process: ProcessState) -> str:
 
 
 def status_label(status: str) -> str:
-    return status.replace("_", " ")
+    """Any stored name, such as a status or a kind, in plain words."""
+    return _NAMES.get(status) or " ".join(_NAMES.get(word, word) for word in status.split("_"))
+
+
+def first_sentence(text: str) -> str:
+    """A full stop between backticks, or before a small letter, ends none."""
+    line = text.strip().partition("\n")[0][:1000]
+    found = re.match(r"(?:`[^`]*`|[^`])*?[.?](?= (?:[^a-z]|gpumon))", line)
+    return found[0] if found else line
 
 
 def labelled_time(

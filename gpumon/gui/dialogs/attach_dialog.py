@@ -152,7 +152,7 @@ class AttachDialog(HostDialog):
         add_field(top, 0, 0, "&Host", self.picker.host, self.picker)
         add_field(top, 1, 0, "&Search", self.search)
         note = label("Attaching only reads. The job is not restarted or changed.", "muted")
-        parts = (top, self.table, self._options, self.problem)
+        parts = (top, self.table, self._options)
         self._lay_out(*parts, note=note, grow=self.table, spacing=10, margins=ROOMY)
 
     def _browse(self, was: str) -> str:

@@ -8,7 +8,6 @@ from pathlib import Path
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtWidgets import (
     QCheckBox,
-    QDialogButtonBox,
     QFileDialog,
     QFormLayout,
     QLineEdit,
@@ -21,8 +20,8 @@ from gpumon.formats.exports.destination import check_is_no_input, replacing
 from gpumon.formats.exports.export import ARCHIVE, FORMATS, MODULE, PICTURE, export, outcome
 from gpumon.formats.exports.stretch import Stretch
 from gpumon.formats.exports.tables import TABLES
-from gpumon.gui.dialogs.form_dialog import FormDialog
-from gpumon.gui.kit.layouts import Spring, hbox, vbox
+from gpumon.gui.dialogs.form_dialog import ROOMY, FormDialog
+from gpumon.gui.kit.layouts import FLUSH, Spring, hbox
 from gpumon.gui.kit.widgets import ComboBox, button, confirm, label
 from gpumon.gui.pictures import png_of
 from gpumon.runlog.damage import as_sentence
@@ -59,7 +58,7 @@ class ExportDialog(FormDialog):
         self, parent: QWidget, source: Source, name: str, stretch: Stretch | None, plots: QWidget
     ) -> None:
         super().__init__(parent, "Export", "Export")
-        self.setMinimumWidth(620)
+        self.setMinimumWidth(720)
         self._source, self._stretch, self._plots = source, stretch, plots
         self._progress = _Progress()
         self._confirmed: Path | None = None
@@ -107,11 +106,9 @@ class ExportDialog(FormDialog):
         form.addRow("&Format", self.format)
         form.addRow("&Time", self.span)
         form.addRow(file_label, hbox(self.file, browse, grow=self.file))
-        buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
-        buttons.addButton(self.verb, QDialogButtonBox.ButtonRole.ActionRole)
-        buttons.rejected.connect(self.reject)
-        vbox(self._fields, self.problem, Spring(), hbox(self.bar, buttons, grow=self.bar), of=self)
-        self.verb.setDefault(True)
+        progress = QWidget()
+        hbox(self.bar, of=progress, margins=FLUSH)
+        self._lay_out(self._fields, Spring(), note=progress, spacing=14, margins=ROOMY)
 
     @property
     def _ending(self) -> str:
@@ -186,6 +183,5 @@ class ExportDialog(FormDialog):
 
     def _refuse(self, problem: str) -> None:
         super()._refuse(problem)
-        self.resize(self.width(), max(self.height(), self.heightForWidth(self.width())))
         self.file.setFocus()  # or Enter would press Cancel, which took the focus meanwhile
         self.verb.setDefault(True)

@@ -8,8 +8,9 @@ from PySide6.QtWidgets import QDialog, QWidget
 
 from gpumon.errors import InputError
 from gpumon.gui.kit.background import in_background
-from gpumon.gui.kit.layouts import Part, Spring, hbox, vbox
-from gpumon.gui.kit.widgets import Banner, button
+from gpumon.gui.kit.banner import BannerSlot, Problem
+from gpumon.gui.kit.layouts import Part, hbox, vbox
+from gpumon.gui.kit.widgets import button
 
 ROOMY = (20, 20, 20, 16)
 
@@ -21,14 +22,15 @@ class FormDialog(QDialog):
     def __init__(self, parent: QWidget, title: str, verb: str) -> None:
         super().__init__(parent, modal=True)
         self.setWindowTitle(title)
-        self.problem = Banner()
+        self.problem = Problem()
         self.verb = button(verb, self._submit, "primary")
         self._is_busy = False
         self.finished.connect(self.deleteLater)
 
     def _lay_out(self, *parts: Part, note: QWidget | None = None, **options: Any) -> None:
-        """The parts go above the buttons, and the note goes beside them."""
-        buttons = hbox(note or Spring(), button("Cancel", self.reject), self.verb, grow=note)
+        """The parts go above the buttons. The note goes beside them, until there is a problem."""
+        slot = BannerSlot(note or QWidget(), self.problem)
+        buttons = hbox(slot, button("Cancel", self.reject), self.verb, grow=slot)
         vbox(*parts, buttons, of=self, **options)
         self.verb.setDefault(True)
 

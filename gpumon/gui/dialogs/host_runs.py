@@ -34,7 +34,7 @@ class HostRunsDialog(HostDialog):
         add_field(grid, 0, 0, "&Host", self.picker.host, self.picker)
         grid.addWidget(self.table, 1, 0, 1, 2)
         add_field(grid, 2, 0, "&Path", self.path)
-        self._lay_out(grid, self.problem, grow=grid, spacing=10, margins=ROOMY)
+        self._lay_out(grid, grow=grid, spacing=10, margins=ROOMY)
         self.picker.serve_paths(self.path)
         self.picker.changed.connect(self._list)
         self.path.textEdited.connect(self.table.clearSelection)

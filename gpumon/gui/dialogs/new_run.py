@@ -161,7 +161,7 @@ class NewRunDialog(HostDialog):
         add(row + 4, 2, "On en&d", self.on_end)
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
-        self._lay_out(grid, self.problem, Spring(), spacing=14, margins=ROOMY)
+        self._lay_out(grid, Spring(), spacing=14, margins=ROOMY)
 
     def _fill(self, request: Request) -> None:
         if request.job:
@@ -244,7 +244,3 @@ class NewRunDialog(HostDialog):
             budget_s=_read_optional(self.budget, parse_duration),
             reuse=self.reuse.text().strip() or None,
         )
-
-    def _refuse(self, problem: str) -> None:
-        super()._refuse(problem)
-        self.resize(self.width(), self.heightForWidth(self.width()))

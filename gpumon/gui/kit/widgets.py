@@ -18,13 +18,11 @@ from PySide6.QtGui import (
 )
 from PySide6.QtWidgets import (
     QComboBox,
-    QFrame,
     QGridLayout,
     QLabel,
     QMessageBox,
     QPlainTextEdit,
     QPushButton,
-    QSizePolicy,
     QSpinBox,
     QTabBar,
     QTabWidget,
@@ -242,25 +240,6 @@ class ElidedLabel(QLabel):
             self.text(), Qt.TextElideMode.ElideRight, self.width()
         )
         QPainter(self).drawText(self.rect(), self.alignment(), shown)
-
-
-class Banner(QFrame):
-    """A message across the top of a page, with room for a remedy."""
-
-    def __init__(self, *remedies: QPushButton) -> None:
-        super().__init__()
-        self.message = label(wrap=True)
-        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
-        self.message.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
-        hbox(self.message, *remedies, of=self, grow=self.message, margins=(12, 4, 4, 4))
-        self.hide()
-
-    def say(self, text: str | None, tone: str = "bad") -> None:
-        if text and self.isHidden():
-            announce(self, text)
-        self.message.setText((text or "")[:1500])
-        restyle(self, "banner", tone)
-        self.setVisible(bool(text))
 
 
 class Toast(QLabel):

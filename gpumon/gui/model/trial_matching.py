@@ -61,7 +61,8 @@ def _compared(store: TrialStore, term: Term) -> _Mask:
         raise InputError(f"{term}: {term.name} is text, so it takes only = and !=.")
     words = store.words[term.column]
     wanted = term.value.replace(" ", "_") if term.column == "status" else term.value
-    return words.being(wanted) == (term.sign == "=")
+    is_same = words.being(wanted)
+    return is_same if term.sign == "=" else ~is_same
 
 
 def _fitting(texts: Any, term: Term) -> _Mask:

@@ -11,9 +11,10 @@ from PySide6.QtWidgets import QSplitter, QWidget
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.banner import Banner
 from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.table import Table
-from gpumon.gui.kit.widgets import Banner, ElidedLabel, button, small_choice
+from gpumon.gui.kit.widgets import ElidedLabel, button, small_choice
 from gpumon.gui.plots.plot import Plot
 from gpumon.gui.plots.plot_items import LogTimeAxis, SizeAxis
 from gpumon.gui.plots.reduce import visible_curve

@@ -1,10 +1,11 @@
 """The top of a run's tab: its name, state, progress and main buttons."""
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from gpumon.gui.dialogs.leaving import stop_sweep
 from gpumon.gui.kit.layouts import FLUSH, hbox, vbox
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, label, restyle
 from gpumon.gui.model import glance
 from gpumon.gui.model.run_model import RunModel
@@ -15,14 +16,18 @@ _STEPS = 1000
 
 
 class RunHeader(QWidget):
+    rearranged = Signal()
+    """A button has come or gone."""
+
     def __init__(self, model: RunModel) -> None:
         super().__init__()
-        self._model = model
+        self._model, self._steady = model, Steady(self)
         self._name = ElidedLabel("title")
         self.state = label()
         self.state.setProperty("pill", "plain")
         self.summary = ElidedLabel("muted")
         self.pause = button("Pause", self._pause_or_continue)
+        self.pause.setMinimumWidth(self.fontMetrics().horizontalAdvance("Continue") + 32)
         self._job = model.state.request.job
         self.stop = button("Stop…" if self._job else "Stop", self._stop)
         self.stop.setToolTip("End the job." if self._job else "End the run. It can be resumed.")
@@ -43,6 +48,9 @@ class RunHeader(QWidget):
         self.note = ElidedLabel("muted")
         self._progress = QProgressBar(textVisible=False, maximum=_STEPS)
         self._progress.setAccessibleName("Progress")
+        policy = self._progress.sizePolicy()
+        policy.setRetainSizeWhenHidden(model.state.request.job is None)
+        self._progress.setSizePolicy(policy)
         self._steering = self.pause, self.restart_job, self.detach, self.stop
         buttons = (*self._steering, self.resume, self.compare, self.export)
         row = hbox(self._name, self.state, self.summary, *buttons, grow=self.summary, spacing=8)
@@ -65,14 +73,25 @@ class RunHeader(QWidget):
         self._progress.setVisible(is_sweep and shown != "finished")
         self.pause.setText("Continue" if state.state == "paused" else "Pause")
         for each in self._steering:
-            each.setVisible(model.is_live and (each in (self.pause, self.stop) or bool(self._job)))
             is_safe = each is not self.restart_job or state.request.kind == "wrapped"
             each.setEnabled(glance.takes_commands(model) and is_safe)
         for each in (self.export, self.compare):
             each.setEnabled(not model.loading and not glance.is_cut_off(model))
-        self.compare.setVisible(not (model.is_live and self._job))  # the menu still has it
-        self.resume.setVisible(glance.can_resume(model))
-        self.resume.setText("Resume" if state.plan else "Try again")
+        self._steady.run(self._arrange)
+
+    def _arrange(self) -> None:
+        model, is_job = self._model, self._job is not None
+        wanted = {
+            **dict.fromkeys((self.pause, self.stop), model.is_live),
+            **dict.fromkeys((self.restart_job, self.detach), model.is_live and is_job),
+            self.compare: not (model.is_live and is_job),  # the menu still has it
+            self.resume: glance.can_resume(model),
+        }
+        self.resume.setText("Resume" if model.state.plan else "Try again")
+        if any(each.isHidden() == is_wanted for each, is_wanted in wanted.items()):
+            for each, is_wanted in wanted.items():
+                each.setVisible(is_wanted)
+            self.rearranged.emit()
 
     def _stop(self) -> None:
         if self._job is None:

@@ -10,9 +10,10 @@ from PySide6.QtWidgets import QApplication, QSplitter, QTabBar, QWidget
 
 from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
+from gpumon.gui.kit.banner import Banner, BannerSlot
 from gpumon.gui.kit.layouts import vbox
 from gpumon.gui.kit.pacing import Redraws, Sight, is_seen
-from gpumon.gui.kit.widgets import Banner, button, confirm, first_control, label
+from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, first_control, label
 from gpumon.gui.model.glance import (
     can_resume_anyway,
     host_of,
@@ -30,7 +31,7 @@ from gpumon.gui.tabs.findings_view import FindingsBanner
 from gpumon.gui.tabs.results import Results
 from gpumon.protocol.commands import RestartJob
 from gpumon.runlog.damage import as_sentence
-from gpumon.views import controls, endings, wording
+from gpumon.views import controls, endings, history, wording
 
 if TYPE_CHECKING:
     from gpumon.sources.remote.source import RemoteSource
@@ -41,7 +42,6 @@ _FEW_WORKERS = 8
 _PROMPT_S = 0.16
 _LOGGED_OUT = "The link to its host has closed. Zooming in and exporting need it."
 _MOMENT_S = 600
-_REASON_LINES = 10
 _SIZES = {"across": [900, 330], "down": [680, 320]}
 
 
@@ -72,6 +72,8 @@ class RunView(QWidget):
         self.notes = Banner(button("Dismiss", self._dismiss_notes))
         self._notes_text = self._dismissed_notes = ""
         self.findings = FindingsBanner(model)
+        self._calm = ElidedLabel("muted")
+        self.banners = BannerSlot(self._calm, self.refusal, self.banner, self.findings, self.notes)
         self.timeline = Timeline(model)
         self.timeline.set_clock_time(settings.text("axis") != "elapsed")
         self.workers = WorkersPanel(model)
@@ -94,7 +96,8 @@ class RunView(QWidget):
         model.restart_asked.connect(self._ask_restart)
         model.failed.connect(self.refusal.say)
         model.failed.connect(self._refresh_banner)
-        model.answered.connect(self.refusal.hide)
+        model.answered.connect(lambda: self.refusal.say(None))
+        self.header.rearranged.connect(self.commands_changed)
 
     @property
     def shows_workers(self) -> bool:
@@ -151,7 +154,7 @@ class RunView(QWidget):
             saver = QTimer(self, singleShot=True, interval=300)
             saver.timeout.connect(functools.partial(self._save_layout, name))
             splitter.splitterMoved.connect(lambda *_, saver=saver: saver.start())
-        above = (self.header, self.banner, self.notes, self.refusal, self.findings)
+        above = (self.header, self.banners)
         self._column = vbox(*above, of=self, spacing=6, margins=(12, 6, 12, 10))
         self._reading = label("Reading the run…", "muted")
         self._reading.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -163,7 +166,7 @@ class RunView(QWidget):
     def _order_focus(self) -> None:
         """From the top down, which is not the order in which the panes were made."""
         results = self.results
-        panes = [self.header, self.findings, results.tab_bar, results.stretch_button]
+        panes = [self.header, self.banners, results.tab_bar, results.stretch_button]
         panes += [self.timeline, self.workers, *results.tab_order(), *results.pages.values()]
         chain, widget = [], self.nextInFocusChain()
         while widget and widget is not self:
@@ -196,7 +199,7 @@ class RunView(QWidget):
 
     def _focus_next_pane(self) -> None:
         tabs, page = self.results.tab_bar, self.results.currentWidget()
-        parts = (self.header, self.findings, tabs, self.timeline, self.workers, page)
+        parts = (self.header, self.banners, tabs, self.timeline, self.workers, page)
         panes = {pane: control for pane in parts if pane and (control := first_control(pane))}
         focused = QApplication.focusWidget()
         entered = (n for n, pane in enumerate(panes) if focused and pane.isAncestorOf(focused))
@@ -220,7 +223,7 @@ class RunView(QWidget):
 
     def _dismiss_notes(self) -> None:
         self._dismissed_notes = self._notes_text
-        self.notes.hide()
+        self.notes.say(None)
 
     def _reveal(self) -> None:
         """Empty plots would say that there is nothing, and drawing them would delay the run."""
@@ -302,9 +305,6 @@ class RunView(QWidget):
         model, state = self.model, self.model.state
         is_quiet = model.loading or (state.state == "running" and not state.parts)
         reason = None if is_quiet else endings.in_full(state)
-        if reason and len(rows := reason.splitlines()) > _REASON_LINES:  # a traceback
-            kept = [rows[0], "… Log > Findings has it all.", *rows[2 - _REASON_LINES :]]
-            reason = "\n".join(kept)
         is_grave = bool(reason) and endings.standing(state) in ("failed", "interrupted", "died")
         if is_snapshot(model):
             reason, is_grave = "This copy was made while the run was still going.", False
@@ -323,6 +323,7 @@ class RunView(QWidget):
         tone = "note" if is_log(model) else "warn"
         self.notes.say(None if text == self._dismissed_notes else text, tone)
         self._notes_text = text
+        self._calm.setText("" if model.loading else history.calm(state, model.is_live))
         self.login_button.setVisible(needs_login)
         has_failed = model.ended and state.state == "failed"
         self.edit_button.setVisible(has_failed and self._can_run_again())

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFrame, QGridLayout, QScrollArea, QWidget
 from gpumon.errors import InputError
 from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
 from gpumon.gui.kit.limit_fields import CountField, LimitFields, SwitchField, TextField
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.widgets import ElidedLabel, label, restyle, tooltip
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
@@ -54,8 +55,9 @@ class WorkersPanel(QFrame):
         scroll.setWidget(content)
         scroll.setAccessibleName("Workers")
         scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        parts = (top, self._lay_out_limits(kind), self.caps, self.held_back, scroll)
-        vbox(*parts, of=self, grow=scroll, spacing=4, margins=(0, 6, 0, 2))
+        parts = (top, self._lay_out_limits(kind), scroll, self.held_back, self.caps)
+        self._steady = Steady(scroll)
+        vbox(*parts, of=self, grow=scroll, spacing=4, margins=(0, 6, 0, 4))
         scroll.verticalScrollBar().valueChanged.connect(self.refresh)
         model.failed.connect(self._show_limits)
         if kind == "attached":
@@ -96,28 +98,33 @@ class WorkersPanel(QFrame):
         workers, allowed = {} if state.parts else state.processes.workers, state.allowed_workers
         job = state.request.job
         self._most = max(self._most, len(workers)) if job else state.limits.workers or 0
-        compact = self._most > _COMPACT_ABOVE
-        self._show_tally([*workers.values()] if compact else [])
-        self.empty.setText(_OF_PARTS if state.parts else "The job has no workers just now.")
-        self.empty.setVisible(bool(state.parts) or (job is not None and not workers))
+        self._show_tally([*workers.values()] if self._most > _COMPACT_ABOVE else [])
         self.held_back.setText(f"There is room for {allowed} just now.")
         self.held_back.setVisible(allowed is not None)
         self._show_caps()
+        for number, row in self.rows.items():
+            if number in workers and not (row.compact and row.visibleRegion().isEmpty()):
+                row.refresh(workers[number])
+        self._steady.run(self._seat_workers)
+
+    def _seat_workers(self) -> None:
+        state, compact = self._model.state, self._most > _COMPACT_ABOVE
+        workers, allowed = {} if state.parts else state.processes.workers, state.allowed_workers
+        is_job = state.request.job is not None
+        self.empty.setText(_OF_PARTS if state.parts else "The job has no workers just now.")
+        self.empty.setVisible(bool(state.parts) or (is_job and not workers))
         for number, row in list(self.rows.items()):
             # An empty seat within the pool's size is only between two processes.
-            size = 0 if job else self._most if allowed is None else allowed
+            size = 0 if is_job else self._most if allowed is None else allowed
             is_gone = number not in workers and (number > size or len(workers) >= size)
             if is_gone or row.compact != compact:
                 self._list.removeWidget(self.rows.pop(number))
                 row.deleteLater()
-        new = workers.keys() - self.rows.keys()
-        for number, process in workers.items():
-            if number in new:
-                self.rows[number] = WorkerRow(self._model, number, compact)
-                self._list.insertWidget(sorted(self.rows).index(number), self.rows[number])
-            if number in new or not compact or not self.rows[number].visibleRegion().isEmpty():
-                self.rows[number].refresh(process)
-        if new:
+        if new := sorted(workers.keys() - self.rows.keys()):
+            for number in new:
+                self.rows[number] = row = WorkerRow(self._model, number, compact)
+                self._list.insertWidget(sorted(self.rows).index(number), row)
+                row.refresh(workers[number])
             self._order_tabs()
 
     def _show_caps(self) -> None:

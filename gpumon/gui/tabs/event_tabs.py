@@ -11,9 +11,13 @@ from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.events import Notice, Output
 from gpumon.state.run import RunState
 from gpumon.units import format_clock
-from gpumon.views import history, output
+from gpumon.views import history, output, wording
 
 _MAX_OUTPUT_LINES = 10_000
+
+
+def _searched(notice: Notice) -> str:
+    return f"{notice.kind} {wording.status_label(notice.kind)} {notice.message}".lower()
 
 
 class EventsTab(LiveTable[Notice]):
@@ -33,11 +37,11 @@ class EventsTab(LiveTable[Notice]):
         super().refresh()
 
     def _matching(self) -> list[Notice]:
-        notices = list(self._run.state.log.notices)
+        notices = history.events(self._run.state)
         if stretch := self._run.stretch:
             notices = [each for each in notices if stretch[0] <= each.time_s <= stretch[1]]
         for word in self.filter.text().lower().split():
-            notices = [each for each in notices if word in f"{each.kind} {each.message}".lower()]
+            notices = [each for each in notices if word in _searched(each)]
         return notices
 
 

@@ -1,11 +1,13 @@
 """Findings: the most urgent as a banner with its remedies, and all of them in a tab."""
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QSplitter
+from PySide6.QtWidgets import QPushButton, QSplitter
 
 from gpumon.findings.kinds import in_words, is_alarm
+from gpumon.gui.kit.banner import Banner
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.table import LiveTable
-from gpumon.gui.kit.widgets import Banner, button, text_view
+from gpumon.gui.kit.widgets import button, text_view
 from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.records import Remedy
@@ -20,10 +22,9 @@ class FindingsBanner(Banner):
     def __init__(self, model: RunModel) -> None:
         self.restart = button("Restart", self._restart)
         self.cap = button("Cap", self._cap, "primary")
-        self.more = button("Details")
         self.dismiss = button("Dismiss", self._dismiss)
-        super().__init__(self.cap, self.restart, self.more, self.dismiss)
-        self.more.clicked.connect(self.all_asked)
+        super().__init__(self.cap, self.restart, self.dismiss)
+        self._steady = Steady(self)
         self._model = model
         self._shown: history.ShownFinding | None = None
         self._dismissed: set[tuple[tuple[str, str], int]] = set()
@@ -31,6 +32,12 @@ class FindingsBanner(Banner):
         model.changed.connect(self._announce)
 
     def refresh(self) -> None:
+        """A button never comes to mean something else while it is aimed at."""
+        for each in (self.restart, self.cap):
+            each.setEnabled(takes_commands(self._model))
+        self._steady.run(self._show_first)
+
+    def _show_first(self) -> None:
         model, state = self._model, self._model.state
         current = [
             each
@@ -41,16 +48,16 @@ class FindingsBanner(Banner):
         if finding is None:
             self.say(None)
             return
-        words, remedy = finding.words, self._remedy()
-        gap = " " if model.is_live else "\n"  # options for next time must not be split
-        self.say(f"{words.message}{gap}{words.advice}".strip(), finding.gravity)
-        for each in (self.restart, self.cap):
-            each.setEnabled(takes_commands(model))
+        remedy, whole = self._remedy(), ["\n".join(each.words).strip() for each in current]
+        more = f" (and {len(current) - 1} more)" if len(current) > 1 else ""
+        self.say("\n\n".join(whole), finding.gravity, finding.headline + more)
         self.restart.setVisible(controls.remedy_restart(remedy) is not None)
         self.restart.setText(controls.restart_label(remedy))
         self.cap.setVisible(controls.remedy_cap(remedy) is not None)
         self.cap.setText(controls.cap_label(remedy, state))
-        self.more.setText(f"{len(current) - 1} more" if len(current) > 1 else "Details")
+
+    def _links(self) -> list[QPushButton]:
+        return [button("Evidence, and all findings", self.all_asked.emit)]
 
     def _remedy(self) -> Remedy:
         return (self._model.is_live and self._shown and self._shown.found.remedy) or Remedy()
@@ -66,7 +73,7 @@ class FindingsBanner(Banner):
     def _dismiss(self) -> None:
         if self._shown:
             self._dismissed.add((self._shown.key, self._shown.found.alerts))
-            self.refresh()
+            self._steady.run(self._show_first, at_once=True)
 
     def _announce(self) -> None:
         model, findings = self._model, self._model.state.findings
