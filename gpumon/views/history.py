@@ -19,7 +19,7 @@ from gpumon.findings.words.facts import Wording
 from gpumon.findings.words.leaks import roughly
 from gpumon.legacy.sentences import forecast_in_past
 from gpumon.protocol.events import Notice
-from gpumon.protocol.limits import LIMITS, option_of
+from gpumon.protocol.limits import option_of
 from gpumon.state.findings import Finding
 from gpumon.state.processes import worker_series
 from gpumon.state.run import RunState
@@ -27,7 +27,6 @@ from gpumon.units import format_clock, format_duration, format_ms, format_size
 from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure
 
-_CAPS = {name.removesuffix("_bytes") for name in LIMITS}
 _UNITS: dict[str, Callable[[float], str]] = {
     "bytes": format_size,
     "s": format_duration,
@@ -99,7 +98,7 @@ def _phrase(name: str, value: object) -> str:
         return f"since {format_clock(value)}"
     if isinstance(value, int | float) and unit in _UNITS:
         name, value = stem, _UNITS[unit](value)
-    elif name == "cap" and str(value) in _CAPS:
+    elif name == "cap":
         value = option_of(str(value))
     return f"{wording.status_label(name)} {value}"
 

@@ -19,19 +19,26 @@ class Steady(QObject):
     def __init__(self, widget: QWidget) -> None:
         super().__init__(widget)
         self._widget = widget
-        self._change: Callable[[], object] | None = None
+        self._again: Callable[[], object] | None = None
         self._place: QPoint | None = None
         self._moved_s = 0.0
         self._retry = QTimer(self, singleShot=True, interval=100)
-        self._retry.timeout.connect(lambda: self._change and self.run(self._change))
+        self._retry.timeout.connect(self._try_again)
 
     def run(self, change: Callable[[], object], at_once: bool = False) -> None:
-        if not at_once and self._is_aimed_at():
-            self._change = change
-            self._retry.start()
-        else:
-            self._change = None
+        if at_once or not self.holds(lambda: self.run(change)):
+            self._again = None
             change()
+
+    def holds(self, again: Callable[[], object]) -> bool:
+        """Whether a change must wait. If so, ``again`` is called once it need not."""
+        self._again = again
+        self._retry.start() if self._is_aimed_at() else self._retry.stop()
+        return self._retry.isActive()
+
+    def _try_again(self) -> None:
+        if (again := self._again) and not self.holds(again):
+            again()
 
     def _is_aimed_at(self) -> bool:
         place = QCursor.pos() if self._widget.underMouse() else None

@@ -13,6 +13,7 @@ from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.banner import Banner, BannerSlot
 from gpumon.gui.kit.layouts import vbox
 from gpumon.gui.kit.pacing import Redraws, Sight, is_seen
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, first_control, label
 from gpumon.gui.model.glance import (
     can_resume_anyway,
@@ -80,6 +81,7 @@ class RunView(QWidget):
         across = QSplitter(self, childrenCollapsible=False, handleWidth=8)
         self.results = Results(model, across, self)
         self._lay_out(across)
+        self._steady = Steady(across)
         self._plots = Redraws(self.timeline, self.timeline.refresh, _PLOTS_SHARE)
         self._panels = Redraws(self, self._refresh_panels, _PANELS_SHARE)
         self._panels.rest_s = (0.2, 3.0)
@@ -292,7 +294,8 @@ class RunView(QWidget):
 
     def _refresh_panels(self) -> None:
         self._refresh_banner()
-        self.workers.setVisible(self.shows_workers)
+        if self.model.is_live or not self._steady.holds(self._refresh_panels):
+            self.workers.setVisible(self.shows_workers)
         for part in (self.header, self.findings, self.results):
             part.refresh()
         if self.shows_workers:

@@ -8,6 +8,7 @@ from PySide6.QtCore import QModelIndex, Qt, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QStackedWidget, QTabBar, QWidget
 
 from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import first_control, label, tool_button
 from gpumon.gui.model.glance import is_log
@@ -137,6 +138,7 @@ class Results(QWidget):
         """Each with the page that it is shown for."""
         self.close_button = tool_button("Close", self._close_picked)
         self._lay_out()
+        self._steadies = Steady(self.tab_bar), Steady(self.page_bar)
         self.tab_bar.currentChanged.connect(lambda index: self._turn_to([*TABS][index]))
         self.page_bar.currentChanged.connect(self._on_page_chosen)
         self.summary.moment_chosen.connect(self.moment_chosen)
@@ -289,7 +291,9 @@ class Results(QWidget):
             "Shards": state.parts,
             "Output": state.log.output_count or not is_log(model),
         }
-        self._offered = [name for name in self.pages if wanted.get(name, True)]
+        if not (self._offered and any(each.holds(self.refresh) for each in self._steadies)):
+            self._offered = [name for name in self.pages if wanted.get(name, True)]
+            self._counts = counts
         self._is_untouched &= state.is_live or not self._plots.underMouse()
         if self._is_untouched or not self._has_tab(self.tab):
             self.tab = "Timeline" if state.is_live else "Summary"
@@ -298,7 +302,7 @@ class Results(QWidget):
         titles, names = _TITLES | {"Shards": parts.title(state)}, self._pages_of(self.tab)
         texts: list[str | None] = [None] * self.page_bar.count()
         for index, name in enumerate(names):
-            count = f"  {counts[name]:,}" if name in counts else ""
+            count = f"  {self._counts[name]:,}" if name in counts else ""
             texts[index] = titles.get(name, name) + count
         shown = self._page_name()
         _fill(self.page_bar, texts, names.index(shown) if shown else 0)
