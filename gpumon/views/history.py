@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import PurePath
 
 from msgspec.structs import replace
 
@@ -63,11 +64,16 @@ class ShownFinding(Finding):
 
     @property
     def headline(self) -> str:
-        """One sentence, for a banner. It has the time that is left, while that is still ahead."""
-        said = wording.first_sentence(self.words.message)
-        if self.is_live and self.limit_in_s and not self.found.has_levelled:
-            return f"{said.removesuffix('.')}; the limit is about {roughly(self.limit_in_s)} away."
-        return said
+        """One short sentence, for a banner. It has the time that is left, if any is."""
+        found, left_s = self.found, self.limit_in_s
+        bare = replace(found, bytes_per_trial=None, sites=(), forecast=None)
+        said = wording.first_sentence(in_hindsight(bare, self.is_live).message).removesuffix(".")
+        if len(said) < 60 and found.sites and (site := found.sites[0]).line and site.share > 0.5:
+            said += f", mostly at {PurePath(site.file).name}:{site.line}"
+        if self.is_live and left_s is not None and not found.has_levelled:
+            when = f"is about {roughly(left_s)} away" if left_s else "has been reached"
+            said += f"; the limit {when}"
+        return f"{said}."
 
     @property
     def gravity(self) -> str:

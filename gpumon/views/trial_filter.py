@@ -93,7 +93,7 @@ class Term(NamedTuple):
         return number * units[found[2]], last_digit / 2 * units[found[2]]
 
     def unknown(self) -> InputError:
-        columns = ", ".join((*TEXTS, *FIGURES))
+        columns = ", ".join((*TEXTS, *FIGURES)).replace("_", " ")
         return InputError(
             f"{self}: no trial has a parameter or shape called {self.name}.\n"
             f"The columns are {columns}."

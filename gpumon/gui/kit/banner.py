@@ -46,7 +46,7 @@ class Banner(QFrame):
     def _show_details(self) -> None:
         popup = QFrame(self, Qt.WindowType.Popup)
         popup.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        popup.setProperty("look", "card")
+        popup.setProperty("look", "popup")
         view, text = text_view(), f"{self.text}\n\n{self.others}".strip()
         view.setFont(self.font())
         view.setPlainText(text)

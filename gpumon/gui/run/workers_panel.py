@@ -84,6 +84,7 @@ class WorkersPanel(QFrame):
             else:
                 field.setAccessibleName(caption)
                 field.setProperty("look", "small")
+                field.setFixedHeight(self.fontMetrics().height() + 10)
                 grid.addWidget(label(caption, "muted"), 2 * row, column)
             field.edited.connect(functools.partial(self._send_limit, name))
             grid.addWidget(field, 2 * row + 1, column)
