@@ -2,6 +2,7 @@
 
 import numpy as np
 from PySide6.QtCore import QPoint, QPointF, Qt
+from PySide6.QtWidgets import QApplication, QPlainTextEdit, QPushButton
 from support import GIB, GPU_0, GPU_1, MIB, gpu_spec, grid_spec
 
 from gpumon.findings.kinds import in_words
@@ -41,9 +42,12 @@ def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
     assert view.timeline.host.view.viewRange()[0][1] > 1.2 * state.time_s
     cap_bytes = state.findings["leak", "Workers"].found.remedy.max_rss_bytes
     user.click(banner.cap)
-    user.wait(lambda: "will be replaced at" in banner.message.text())
+    user.wait(lambda: "will be replaced at" in banner.text)
     assert state.limits.max_rss_bytes == cap_bytes and not banner.cap.isVisible()
     user.click(banner.more)
+    details = user.wait(QApplication.activePopupWidget)
+    assert "will be replaced at" in details.findChild(QPlainTextEdit).toPlainText()
+    user.click(details.findChild(QPushButton))
     assert user.cells(view.results.findings.table, "Kind") == ["leak"]
     view.results.setCurrentWidget(view.results.processes)
     user.wait(lambda: user.cells(view.results.processes, "Trend")[1].startswith("grows"))

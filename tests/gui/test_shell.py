@@ -221,7 +221,7 @@ def test_no_key_is_claimed_twice(user):
 def test_a_dropped_link_is_plain_and_stops_the_clock_and_the_controls(user, live):
     tell(user, live, LEAK, link="The link to box has dropped. Trying again.")
     user.wait(lambda: live.header.state.text() == "disconnected")
-    assert live.banner.message.text() == "The link to box has dropped. Trying again."
+    assert live.banner.text == "The link to box has dropped. Trying again."
     assert live.header.summary.text().startswith("last heard at 30 s")
     controls = (
         live.header.pause,
@@ -237,23 +237,23 @@ def test_a_dropped_link_is_plain_and_stops_the_clock_and_the_controls(user, live
 
 def test_a_finding_turns_to_history_when_its_run_ends(user, live):
     tell(user, live, LEAK)
-    user.wait(lambda: "At this rate" in live.findings.message.text())
+    user.wait(lambda: "At this rate" in live.findings.text)
     tell(user, live, p.StateChanged(31, "finished"))
     user.wait(lambda: "Worker 1 leaked" in live.findings.message.text())
-    assert live.findings.message.text().endswith("next time: --max-rss 1G")
+    assert live.findings.text.endswith("next time: --max-rss 1G")
     assert not live.findings.cap.isVisible()
 
 
 def test_events_and_output_follow_a_state_that_is_replaced(user, live):
     state = RunState(reference.REQUEST)
-    for event in (*past(), p.Output(30, "p9", "one")):
+    for event in (*past(), p.Output(30, "p9", "one\n")):
         state.apply(event)
     for page in ("Events", "Output"):
         live.results.show_page(page)
         tell(user, live, state=copy.deepcopy(state))
         live.results.refresh()
     state.log.notices.insert(1, p.Notice(0.5, "crash", "From a part that was late."))
-    state.log.outputs.insert(0, ("job", p.Output(1, "p9", "zero")))
+    state.log.outputs.insert(0, ("job", p.Output(1, "p9", "zero\n")))
     state.log.output_count += 1
     tell(user, live, state=state)
     live.results.refresh()
