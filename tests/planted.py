@@ -3,6 +3,7 @@
 Each is one step of the job. The line that is to be named ends in ``# here``.
 """
 
+import re
 import textwrap
 
 _JOB = """\
@@ -199,10 +200,95 @@ LEAKS = {
     """,
 }
 
+HELD_OUT = {
+    "compiled code": """
+        def step(n):
+            source = f"def kernel():\\n    return {str(n) * (20 * K)!r}"
+            kept.append(compile(source, "<generated>", "exec"))  # here
+    """,
+    "subclasses": """
+        class Plugin:
+            def __init_subclass__(cls):
+                kept.append(cls)
+        def step(n):
+            for i in range(50):
+                type(f"Plugin{n}_{i}", (Plugin,), {})  # here
+    """,
+    "an XML tree": """
+        from xml.etree import ElementTree
+        root, text = ElementTree.Element("log"), "<a>" + "<b c='1'>text</b>" * 300 + "</a>"
+        def step(n):
+            root.append(ElementTree.fromstring(text))  # here
+    """,
+    "compressors": """
+        import zlib
+        def step(n):
+            kept.append(zlib.compressobj())  # here
+            kept[-1].compress(os.urandom(40 * K))
+    """,
+    "a pickler's memo": """
+        import pickle
+        pickler = pickle.Pickler(open(os.devnull, "wb"))
+        def step(n):
+            row = [os.urandom(K) for _ in range(100)]  # here
+            pickler.dump(row)
+    """,
+    "strdup": """
+        text = b"d" * (100 * K)
+        def step(n):
+            libc.strdup(text)  # here
+    """,
+    "one integer": """
+        total = 1
+        def step(n):
+            global total
+            total = (total << 400 * K) + n  # here
+    """,
+    "warnings": """
+        import warnings
+        warnings.showwarning = lambda *_: None
+        def step(n):
+            for i in range(50):
+                warnings.warn(f"row {n}.{i} is odd".ljust(2 * K))  # here
+    """,
+    "futures": """
+        from concurrent.futures import ThreadPoolExecutor
+        pool = ThreadPoolExecutor(4)
+        def load(n):
+            return str(n).rjust(100 * K)  # here
+        def step(n):
+            kept.append(pool.submit(load, n))
+    """,
+    "a backlog": """
+        backlog = collections.deque()
+        def step(n):
+            backlog.extend(os.urandom(25 * K) for _ in range(8))  # here
+            for _ in range(4):
+                backlog.popleft()
+    """,
+    "OpenSSL": """
+        import hashlib
+        def step(n):
+            kept.extend(hashlib.sha3_512() for _ in range(200))  # here
+    """,
+    "blocked threads": """
+        never = threading.Event()
+        def serve():
+            buffer = bytearray(b"t") * (K * K)  # here
+            never.wait(len(buffer))
+        def step(n):
+            if n % 10 == 0:
+                threading.Thread(target=serve, daemon=True).start()
+    """,
+}
+"""These were written once the inspector was finished."""
+
 
 def plant(folder, kind, before=""):
     """The job's file, and the line to be named. It ends when a ``.end`` file appears beside it."""
-    path = folder / f"{kind.replace(' ', '_')}_job.py"
-    path.write_text(_JOB.format(body=textwrap.dedent(before) + textwrap.dedent(LEAKS[kind])))
+    path = folder / (re.sub(r"\W", "_", kind) + "_job.py")
+    path.write_text(
+        _JOB.format(body=textwrap.dedent(before) + textwrap.dedent((LEAKS | HELD_OUT)[kind]))
+    )
     lines = path.read_text().splitlines()
     return path, next(n for n, line in enumerate(lines, 1) if line.endswith("# here"))

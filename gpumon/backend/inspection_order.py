@@ -18,14 +18,19 @@ def _own_memray() -> str | None:
 
 
 class InspectionOrder:
-    def __init__(self, scratch: Path, pid: int, for_s: float, at_most_s: float) -> None:
+    def __init__(
+        self, scratch: Path, pid: int, for_s: float, at_most_s: float, is_native: bool = True
+    ) -> None:
         """A worker goes on past ``for_s`` until it has rested often enough."""
         self.folder, self.at_most_s = scratch / f"inspect-{pid}", at_most_s
         self.is_withdrawn = False
+        self.timings = 0
+        """How many candidates a job's own tuner timed under the tracer."""
         self.folder.mkdir(mode=0o700)
         max_bytes = min(_MAX_CAPTURE_BYTES, shutil.disk_usage(scratch).free // 4)
         order = {"for_s": for_s, "at_most_s": at_most_s, "max_bytes": max_bytes}
-        write_whole(self.folder / "order", json.dumps(order | {"memray": _own_memray()}).encode())
+        how = {"memray": _own_memray(), "is_native": is_native}
+        write_whole(self.folder / "order", json.dumps(order | how).encode())
 
     @property
     def has_begun(self) -> bool:

@@ -117,16 +117,20 @@ class Inspector:
 
     async def _inspect(self, process: ProcessState, for_s: float, at_most_s: float) -> None:
         found: dict[str, Any] = {"problem": "The run ended first."}
-        scratch = self._context.children.scratch
+        scratch, is_native = self._context.children.scratch, self._needs_native_stacks(process)
         try:
             with contextlib.ExitStack() as stack:
                 while True:
-                    order = InspectionOrder(scratch, process.pid or 0, for_s, at_most_s)
+                    order = InspectionOrder(scratch, process.pid or 0, for_s, at_most_s, is_native)
                     stack.callback(order.remove)
                     if await self._trace(process, order):
                         break
                     process = await self._successor(process)
                 found = msgspec.json.decode(await self._read(order))
+                if order.timings:
+                    found["note"] = (
+                        f"{found['note']} {words.timed_meanwhile(order.timings)}".strip()
+                    )
         except GpumonError as error:
             found = {"problem": str(error)}
         except (OSError, ValueError, msgspec.MsgspecError) as error:
@@ -134,6 +138,12 @@ class Inspector:
         finally:
             self._task = self._running = None
             self._record(process, found)
+
+    def _needs_native_stacks(self, process: ProcessState) -> bool:
+        """They make tracing five times as slow, and say nothing of Python's objects or a GPU's."""
+        leaks = (each.found for each in self._findings.values() if each.found.kind == "leak")
+        regions = {e.region for e in leaks if e.active and self._sites.is_about(e, process)}
+        return not regions or not regions <= {"python", "gpu_tensors"}
 
     async def _successor(self, process: ProcessState) -> ProcessState:
         """A worker that leaks fast may be replaced before its next candidate."""

@@ -13,6 +13,7 @@ from gpumon.state.processes import WORKERS, ProcessState
 _UNTRACEABLE = ("shared", "files")
 _HAS_NO_LINE = ("heap_free", "gpu_cache", "gpu_other")
 _RECOVERY_S = 40.0
+_RELAPSE_S = 600.0
 _MAX_TRIES = 2
 _LONGER = 2
 _EXPLAINED = 0.25
@@ -31,6 +32,7 @@ class LeakSites:
         self._matched: dict[tuple[str, str], Inspection] = {}
         """It outlasts the process, since a successor runs the same code."""
         self._levelled_s: dict[tuple[str, str], float] = {}
+        self._forgotten_s: dict[tuple[str, str], float] = {}
         self._tries: Counter[tuple[str, str]] = Counter()
         self._slowed: ProcessState | None = None
         self._slowed_until_s = 0.0
@@ -45,13 +47,19 @@ class LeakSites:
         self._slowed_until_s = self._current.time_s + _RECOVERY_S * bool(inspection.sites)
 
     def steadied(self, findings: list[Found]) -> list[Found]:
-        """A tracer slows a leak down, so its end is not believed until a while afterwards."""
+        """A tracer slows a leak down, and takes memory of its own.
+
+        So neither the leak's end nor another kind of memory is believed until a while afterwards.
+        """
         process, now = self._slowed, {found.key: found for found in findings}
         is_slowed = process and process.alive and self._current.time_s < self._slowed_until_s
         for key, before in self._standing.items():
+            is_traced = process and is_slowed and self.is_about(before, process)
             if key in now and now[key].active:
                 self._endings.pop(key, None)
-            elif process and is_slowed and self.is_about(before, process):
+                if is_traced:
+                    now[key] = replace(now[key], region=before.region, regions=before.regions)
+            elif is_traced:
                 if key in now:
                     self._endings[key] = now[key]
                 now[key] = before
@@ -80,16 +88,13 @@ class LeakSites:
     def added_to(self, found: Found) -> Found:
         if not self._is_traceable(found):
             return found
+        self._follow_levelling(found)
         for time_s, process, inspection in self._latest:
-            is_fresh = time_s > self._levelled_s.get(found.key, -1)
+            is_fresh = time_s > self._forgotten_s.get(found.key, -1)
             if is_fresh and self.is_about(found, process) and _growth(inspection, found):
                 self._matched[found.key] = inspection
         if (matched := self._matched.get(found.key)) is None:
             return found
-        if found.has_levelled:  # so a later leak is another
-            del self._matched[found.key]
-            self._tries[found.key] = min(self._tries[found.key], _MAX_TRIES - 1)
-            self._levelled_s[found.key] = self._current.time_s
         growth = _growth(matched, found)
         sites = [each for each in matched.sites if each.is_on_gpu == _is_on_gpu(found)]
         is_explained = sum(each.share for each in sites) >= _EXPLAINED
@@ -99,6 +104,16 @@ class LeakSites:
             region=max(growth, key=growth.__getitem__),
             regions={name: round(n / sum(growth.values()), 3) for name, n in growth.items()},
         )
+
+    def _follow_levelling(self, found: Found) -> None:
+        """A leak that soon comes back had only paused. A later one is another."""
+        key, now_s = found.key, self._current.time_s
+        if found.has_levelled:
+            self._levelled_s.setdefault(key, now_s)
+        elif now_s - (levelled_s := self._levelled_s.pop(key, now_s)) > _RELAPSE_S:
+            self._matched.pop(key, None)
+            self._tries[key] = min(self._tries[key], _MAX_TRIES - 1)
+            self._forgotten_s[key] = levelled_s
 
     def _is_traceable(self, found: Found) -> bool:
         return found.kind == "leak" and found.region not in _UNTRACEABLE

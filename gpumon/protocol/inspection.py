@@ -12,7 +12,7 @@ MIN_INSPECTION_S, MAX_INSPECTION_S = 1.0, 3600.0
 
 
 class SiteFrame(Value, frozen=True):
-    """A frame of a stack. A native one has its shared library for a ``file``, and no ``line``."""
+    """A frame of a stack. A native one has no ``line``."""
 
     file: str
     line: Whole | None

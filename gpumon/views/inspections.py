@@ -1,11 +1,10 @@
 """Where a run's memory goes: the kinds that grow, and each inspection's lines and census."""
 
-import re
-from pathlib import PurePath
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gpumon.findings.kinds import by_urgency
-from gpumon.findings.words.inspections import summary
+from gpumon.findings.words.inspections import in_package, short_path, summary
 from gpumon.findings.words.regions import words_of
 from gpumon.leaks.onset import MIN_GROWTH_BYTES
 from gpumon.protocol.events import Found, Inspected
@@ -60,15 +59,15 @@ def trimmed(state: RunState) -> str:
     return text if size_bytes >= MIN_GROWTH_BYTES else ""
 
 
-def _line(place: Site | SiteFrame, is_short: bool = False) -> str:
-    file = PurePath(place.file).name if is_short else place.file
+def _line(place: Site | SiteFrame, shortened: Callable[[str], str] = str) -> str:
+    file = shortened(place.file)
     return file if place.line is None else f"{file}:{place.line}"
 
 
 SITES: list[Column[Site]] = [
     figure("Share", lambda site: site.share, _percent, bar=lambda site: site.share),
     figure("Kept", lambda site: site.bytes, help="Allocated in the window, and not freed"),
-    Column("Line", lambda site: _line(site, is_short=True)),
+    Column("Line", lambda site: _line(site, short_path)),
     Column("Function", lambda site: site.function),
     Column("Inside", lambda s: " ".join(filter(None, (s.library, s.version))), optional=True),
     Column("Kind of memory", lambda site: words_of(site.region).name, tone=lambda _: "muted"),
@@ -96,11 +95,11 @@ def account(inspection: Inspection) -> str:
 
 
 def _frame(call: SiteFrame) -> str:
-    """A C++ name loses its parameters, which can fill a screen."""
     if call.line is None:
-        name = re.split(r"(?<=\w)[(<]", call.function.replace("(anonymous namespace)::", ""))[0]
-        return f"  {name}" if call.file.startswith("<") else f"  {name}  {_line(call, True)}"
-    return f"  {call.function}  {_line(call)}" + f"\n      {call.text}" * bool(call.text)
+        return f"  {call.function}"
+    return f"  {call.function}  {_line(call, in_package)}" + f"\n      {call.text}" * bool(
+        call.text
+    )
 
 
 def stack(site: Site) -> str:

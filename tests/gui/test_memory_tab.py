@@ -8,7 +8,7 @@ from gpumon.protocol.inspection import CensusRow, Inspection, Site, SiteFrame
 
 LINE = 'KEPT.append("<b>x</b>", password="hunter2hunter2")'
 STACK = (
-    SiteFrame("<native>", None, "at::(anonymous namespace)::empty<int>(c10::ArrayRef<long>)"),
+    SiteFrame("<native>", None, "at::empty"),
     SiteFrame("/src/tune.py", 212, "record", LINE),
     SiteFrame("/src/tune.py", 300, "main", "record()"),
 )

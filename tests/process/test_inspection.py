@@ -193,9 +193,11 @@ def test_a_job_s_timings_from_under_the_tracer_are_not_kept(tmp_path, wrap):
         time.sleep(0.02)
     """
     run = wrap(sys.executable, write_spec(tmp_path, body))
-    run.ctl("inspect", "--for", 1)
+    printed = wait_for(lambda: run.ctl("inspect", "--for", 1, expect=None).stdout, 150)
     run.until(lambda state: state.trials.winners())
-    assert {each.outcome.time_ms for each in run.events(Trial)} == {None, 1.0}
+    outcomes = {(each.outcome.status, each.outcome.time_ms) for each in run.events(Trial)}
+    assert outcomes == {("ok", 1.0), ("skipped", None)}
+    assert "but the tuner does" in " ".join(printed.split())
 
 
 def test_what_cannot_be_asked_safely_is_refused(tmp_path, wrap):

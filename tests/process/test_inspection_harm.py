@@ -13,6 +13,7 @@ from support import wait_for
 from gpumon.backend import doorbell
 from gpumon.backend.inspection_order import InspectionOrder
 from gpumon.errors import GpumonError
+from gpumon.probe import READING_SCRIPT
 from gpumon.sensors.processes import read_process
 
 DURING = {
@@ -46,6 +47,15 @@ DURING = {
         divmod(1, 1)
         profile.disable()
         print(any("divmod" in str(each.code) for each in profile.getstats()))
+    """,
+    "closing every file": """
+        import threading
+        os.closerange(3, 999)
+        files = [open(f"own{n}", "w") for n in range(20)]
+        wait_at("later")
+        print([os.fstat(each.fileno()).st_size for each in files], len(threading.enumerate()))
+        for each in files:
+            each.close()
     """,
     "a signal": """
         import signal
@@ -106,6 +116,24 @@ def test_the_job_prints_what_it_would_untraced(probe, tmp_path, before, during, 
     assert (probe.finish(job), probe.errors) == (plain, "") and plain
     if "ThreadPool" in during:
         assert '"cut_short": "the process ended"' in (order.folder / "log").read_text()
+
+
+@pytest.mark.parametrize("python", [*Path.home().glob(".pyenv/versions/3.12.[0-5]/bin/python")])
+def test_a_census_and_tracemalloc_step_around_faults_of_python(python):
+    code = """
+        import asyncio, ctypes, gc, _tracemalloc
+        from _gpumon_probe.inspector import census, tracers
+        async def main():
+            return await asyncio.gather(*(asyncio.sleep(0.001, n) for n in range(9)))
+        for _ in range(3):
+            assert asyncio.run(main()) == [*range(9)] and census.take()
+            gc.collect()
+        tracers.Tracemalloc().start()
+        ctypes.pythonapi.PyMem_RawMalloc(10**7)
+        assert 0 < _tracemalloc.get_traced_memory()[1] < 10**7
+    """
+    site = READING_SCRIPT.with_name("site")
+    subprocess.run([python, "-c", textwrap.dedent(code)], cwd=site, check=True, timeout=120)
 
 
 def test_a_sleep_in_native_code_is_not_cut_short(monkeypatch):

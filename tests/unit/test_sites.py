@@ -1,6 +1,7 @@
 """Telling a leak's line from a busy one, and which finding an inspection explains."""
 
 import random
+import sys
 
 import pytest
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from gpumon.findings.kinds import finding, in_words
 from gpumon.findings.sites import LeakSites
 from gpumon.findings.words.leaks import HostLeak
 from gpumon.probe.site._gpumon_probe.inspector.growth import Floors
+from gpumon.probe.site._gpumon_probe.inspector.sites import Code, plain_name
 from gpumon.protocol.inspection import Inspection, Site, SiteFrame
 from gpumon.protocol.records import Request
 from gpumon.state.current import CurrentState
@@ -44,6 +46,14 @@ def test_a_pause_does_not_take_up_the_window():
     assert growth([min(n, 20) for n in range(60)], times_s) == 0 < growth(range(60), times_s)
 
 
+def test_a_library_s_scattered_growth_is_named_by_the_call_that_it_is_under():
+    code = Code({"standard": "/lib", "cwd": "/", "loaded": [], "path": sys.path})
+    cache, loop = (pytest.__file__, 501, "cached"), (pytest.__file__, 9, "main")
+    lines = [(pytest.__file__, 20 + n, "build") for n in range(10)]
+    assert code.trunk([((each, cache, loop), 10) for each in lines] + [((loop,), 5)]) == cache
+    assert code.trunk([((each, cache, loop), 10) for each in lines[:3]]) is code.trunk([]) is None
+
+
 @pytest.fixture
 def sites():
     current = CurrentState(Request(None, "", ""))
@@ -74,9 +84,30 @@ def test_a_leak_that_the_tracer_slows_has_not_levelled_off(sites):
     levelled = replace(LEAK, active=False, has_levelled=True)
     sites.steadied([LEAK])
     sites.note_start(sites.worker)
-    assert sites.steadied([levelled]) == [LEAK]
+    assert sites.steadied([replace(LEAK, region="mapped")]) == sites.steadied([levelled]) == [LEAK]
     sites.note(sites.worker, FOUND)
     assert sites.steadied([]) == [LEAK]
     sites.current.time_s += 60
     assert sites.steadied([]) == [levelled] and sites.added_to(levelled).sites
+    assert sites.added_to(LEAK).sites and not sites.is_due(LEAK)  # it had only paused
+    sites.added_to(levelled)
+    sites.current.time_s += 3600
     assert not sites.added_to(LEAK).sites and sites.is_due(LEAK)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("sqlite3Malloc", "sqlite3Malloc"),
+        ("operator new(unsigned long, std::align_val_t)", "operator new"),
+        ("at::(anonymous namespace)::empty<int>(c10::ArrayRef<long>) const", "at::empty"),
+        (
+            "std::pair<a<b>, bool> llvm::Map<c<d> >::insert<e>(e&&) [clone .isra.0]",
+            "llvm::Map::insert",
+        ),
+        ("void f::init(_object*)::{lambda(int)#2}::operator()(int) const", "f::init::operator"),
+        ("_ZN4mlir7Dialect13addOperationsIJNS_4LLVM6AShrOpEEEEvv", "mlir::Dialect::addOperations"),
+    ],
+)
+def test_a_native_function_is_shown_without_its_types(symbol, name):
+    assert plain_name(symbol) == name

@@ -2,9 +2,6 @@
 
 from collections.abc import Callable
 
-from msgspec import UNSET
-from msgspec.structs import replace
-
 from gpumon.backend.context import RunContext
 from gpumon.backend.job import messages
 from gpumon.backend.job.hooks import HookReports
@@ -20,7 +17,6 @@ from gpumon.findings.kinds import finding
 from gpumon.findings.words.jobs import NoProbe, ProbeWarning
 
 _PROBE = "Probe"
-_UNTIMED = {"time_ms": None, "spread_ms": None, "compile_ms": None, "result": UNSET}
 
 
 class ProbeInbox:
@@ -43,9 +39,8 @@ class ProbeInbox:
         self.on_launch: Callable[[Probe, messages.OfLaunch], None] = lambda probe, message: None
         self.is_job_ending = False
         """gpumon is ending it, so a candidate that fails now is not at fault."""
+        self._orders = context.orders
         self._winners = WinnerUse(context)
-        self._orders, self._traced = context.orders, set[int]()
-        """The processes whose latest candidate began under a tracer."""
         self._has_hello = False
         self._replayed = self._dropped = 0
         self._warned: set[str] = set()
@@ -77,6 +72,7 @@ class ProbeInbox:
         gpus = self._gpus.gpus_of(probe)
         gpus = gpus if len(gpus) == 1 else self._gpus.gpus_of(probe, probe.device)
         gpu = gpus[0] if len(gpus) == 1 else None
+        order = self._orders.get(probe.pid)
         return Author(
             probe.source,
             probe.pid,
@@ -86,6 +82,7 @@ class ProbeInbox:
             self._gpus.throttled(gpu),
             self._gpus.contended(gpu),
             probe.is_worker,
+            order if order and order.has_begun else None,
         )
 
     def _on_message(self, probe: Probe, message: messages.FromProbe) -> None:
@@ -93,11 +90,8 @@ class ProbeInbox:
         match message:
             case messages.CandidateStarted():
                 probe.device = message.device
-                (self._traced.add if probe.pid in self._orders else self._traced.discard)(probe.pid)
                 self._ledger.start(self._author(probe), message)
             case messages.CandidateEnded() if message.status == "ok" or not self.is_job_ending:
-                if probe.pid in self._traced or probe.pid in self._orders:
-                    message = replace(message, **_UNTIMED)
                 self._ledger.end(self._author(probe), message)
             case messages.ProbeHello():
                 self._has_hello = True

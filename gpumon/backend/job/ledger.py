@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 
+from gpumon.backend.inspection_order import InspectionOrder
 from gpumon.backend.job.messages import CandidateEnded, CandidateStarted, Compiling
 from gpumon.backend.recorder import Recorder
 from gpumon.formats.tuner_logs.entries import Entry
@@ -20,6 +21,7 @@ from gpumon.protocol.records import Candidate, Outcome, Status, TimedLaunch, Tim
 from gpumon.runlog.files import replacing
 
 _COMPILE = -1
+_TRACED = "It ran under a tracer, so its time is not kept"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Author:
     throttled: str | None = None
     contended: bool | None = None
     in_pool: bool = False
+    traced_by: InspectionOrder | None = None
 
 
 @dataclass
@@ -84,6 +87,11 @@ class Ledger:
             error=end.error,
             launches=opened.launches,
         )
+        if (order := author.traced_by or opened.author.traced_by) and end.timing != "cached":
+            opened.key = None  # so a restart runs it again
+            if end.status == "ok":
+                order.timings += 1
+                outcome = Outcome("skipped", error=_TRACED)
         self._record(author, opened.candidate, outcome, end.timing)
         if opened.key and end.fatal:
             self._fatal[author.pid] = opened.key
@@ -142,7 +150,8 @@ class Ledger:
 
     def _open(self, author: Author, own_id: int, told: CandidateStarted | Compiling) -> Candidate:
         candidate = Candidate(next(self._ids), told.kernel, told.shape, told.config)
-        self.open[author.pid, own_id] = OpenTrial(candidate, told.key, author, time.monotonic())
+        key = None if author.traced_by else told.key  # a death may be the tracer's doing
+        self.open[author.pid, own_id] = OpenTrial(candidate, key, author, time.monotonic())
         return candidate
 
     def _keep(self, **answer: Any) -> None:

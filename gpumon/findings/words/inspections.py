@@ -1,5 +1,6 @@
 """What is said of an inspection: the line that it found, or why there can be none."""
 
+import re
 from pathlib import PurePath
 
 from gpumon.findings.words.facts import Tense
@@ -17,12 +18,24 @@ def name_of(process: ProcessState, is_inside_sentence: bool = False) -> str:
     return f"{process.name} (PID {process.pid})"
 
 
+def in_package(file: str) -> str:
+    """An installed file's path from its package down, or else the whole path."""
+    return re.split("/(?:site|dist)-packages/", file)[-1]
+
+
+def short_path(file: str) -> str:
+    if (installed := in_package(file)) != file:
+        return installed
+    path = PurePath(file)
+    return f"{path.parent.name}/{path.name}" if path.name.startswith("__") else path.name
+
+
 def place(site: Site) -> str:
     if site.line is None:
         return site.function
     function = "" if site.function == "<module>" else f", in {site.function}()"
     library = f", inside {site.library} {site.version}" if site.library else ""
-    return f"{PurePath(site.file).name}:{site.line}{function}{library}"
+    return f"{short_path(site.file)}:{site.line}{function}{library}"
 
 
 def allocated_at(site: Site, tense: Tense) -> str:
@@ -65,3 +78,10 @@ def never_began(has_ended: bool, is_sweep: bool) -> str:
     if has_ended:
         return "It ended first."
     return "It got no candidate to run." if is_sweep else "Its main thread ran no Python meanwhile."
+
+
+def timed_meanwhile(count: int) -> str:
+    return (
+        f"The job's tuner timed {count:,} candidate(s) under the tracer, which may have slowed "
+        "them. gpumon keeps none of those times, but the tuner does."
+    )

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _SCRATCH = os.path.dirname(os.environ.get("GPUMON_CONTROL", ""))
 _PATIENCE_S = 10.0
+_WINDOW = f"{__package__}.inspector.window"
 _threads: set[int] = set()
 _set, _get = _signal.signal, _signal.getsignal
 
@@ -82,11 +83,17 @@ def _inspect(folder: str, is_profiled: bool) -> None:
         pass  # nothing may reach the job's stderr
 
 
+def rest() -> None:
+    """A pool's worker is between two tasks, and so holds only what it keeps."""
+    if _threads and (window := sys.modules.get(_WINDOW)):
+        getattr(window, "rest", str)()  # it may still be being imported
+
+
 def end_inspection(why: str) -> None:
     """Returns once its thread has gone."""
     deadline_s = time.monotonic() + _PATIENCE_S
     while _threads and _threads & sys._current_frames().keys() and time.monotonic() < deadline_s:
-        window = sys.modules.get(f"{__package__}.inspector.window")
+        window = sys.modules.get(_WINDOW)
         getattr(window, "interrupt", str)(why)  # it may not have been imported yet
         time.sleep(0.01)
     _threads.clear()

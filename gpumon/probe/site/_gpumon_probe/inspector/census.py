@@ -12,7 +12,7 @@ import gc
 import json
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, compress, filterfalse, tee
 from typing import Any
 
@@ -23,27 +23,28 @@ _TENSOR_FIELDS = ("name", "shape", "dtype", "device", "holds_graph", "bytes")
 _count = vars(collections)["_count_elements"]
 
 
-def _tracked() -> Iterator[Any]:
-    return chain.from_iterable(map(gc.get_objects, [None]))  # listed only once it is walked
+def _tracked(is_wanted: Callable[[int], bool] = bool) -> Iterator[Any]:
+    """By the ``id`` of their type. The collector's list is made and emptied within the walk."""
+    held: list[list[Any]] = []
+    fill, empty = map(held.append, map(gc.get_objects, [None])), map(list.clear, held)
+    types = map(id, map(type, chain.from_iterable(held)))
+    wanted = compress(chain.from_iterable(held), map(is_wanted, types))
+    return chain(filter(None, fill), wanted, filter(None, empty))
 
 
 def _untracked() -> Iterator[Any]:
     """Such as bytes and arrays, which the collector knows only as what others hold.
 
     Those that are held twice are left out, since telling them apart would take much memory.
+    No module is asked: before Python 3.12.6, ``_asyncio`` answers with freed objects (gh-122695).
     """
-    held = chain.from_iterable(map(gc.get_referents, _tracked()))
+    held = chain.from_iterable(map(gc.get_referents, _tracked(id(type(sys)).__ne__)))
     objects, again = tee(filterfalse(gc.is_tracked, held))
     return compress(objects, map(_SOLE_OWNER.__ge__, map(sys.getrefcount, again)))
 
 
 def instances(kinds: list[type]) -> list[Any]:
-    """The collector's list is made, walked and emptied, all within the last call."""
-    held: list[list[Any]] = []
-    fill, empty = map(held.append, map(gc.get_objects, [None])), map(list.clear, held)
-    types = map(id, map(type, chain.from_iterable(held)))
-    wanted = compress(chain.from_iterable(held), map(set(map(id, kinds)).__contains__, types))
-    return list(chain(fill, wanted, empty))[1:-1]
+    return list(_tracked(set(map(id, kinds)).__contains__))
 
 
 def _names() -> dict[int, str]:

@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from .growth import MIN_SAMPLES, Floors
-from .sites import Code, Frame, Json
+from .sites import Code, Frame, Json, native_calls
 from .tracers import PrivateMemray
 
-_MAX_SITES, _MAX_CENSUS_ROWS, _MAX_NATIVE_FRAMES = 8, 8, 12
+_MAX_SITES, _MAX_CENSUS_ROWS = 8, 8
 _LEAST_BYTES, _LEAST_SHARE = 4096, 0.01
 _MAX_SNAPSHOTS = 400
 _FAR_MORE = 2
@@ -103,16 +103,17 @@ def _described(code: Code, frame: Frame, series: StackSizes, names_native: bool)
     inner = itertools.takewhile(lambda f: (f[1], f[2], f[0]) not in series.stack, frames)
     native = [name for name, _, _ in inner if not _INTERPRETERS.match(name)]
     library = code.library_called(series.stack, native if series.region == "heap" else [])
-    is_array = (
-        any(_ARRAY_ALLOCATORS.search(f[0]) for f in frames)
-        if series.record
-        else series.region != "python"
-    )
+    is_array = series.region != "python"
+    if frames:
+        is_array = any(_ARRAY_ALLOCATORS.search(name) for name, _, _ in frames)
     if is_array and library and library[0] in ("numpy", "torch"):
         library = None  # which only made what the caller keeps
-    calls = [code.call(("<native>", None, name)) for name in native[:_MAX_NATIVE_FRAMES]]
     release = dict(zip(("library", "version"), library or ()))
-    return code.call(frame) | release | {"stack": calls + code.calls(series.stack)}
+    return (
+        code.call(frame, is_site=True)
+        | release
+        | {"stack": native_calls(native) + code.calls(series.stack)}
+    )
 
 
 def _measured(samples: list[Json]) -> dict[str, int]:
@@ -156,7 +157,7 @@ def _census(before: Json, *later: Json) -> list[Json]:
 
 
 def read(folder: str, names_native: bool) -> Json:
-    about: Json = {"names_native": names_native}
+    about: Json = {}
     samples, stacks, censuses = list[Json](), list[Any](), list[Json]()
     with open(f"{folder}/log") as file, contextlib.suppress(ValueError):  # cut by a kill
         for line in map(json.loads, file):
@@ -167,6 +168,7 @@ def read(folder: str, names_native: bool) -> Json:
                 censuses.append(line["census"])
             else:
                 about |= line
+    about["names_native"] = names_native and about.get("is_native")
     notes = about.get("notes", [])
     if why := about.get("cut_short", "the process ended"):
         notes.append(f"The trace was cut short, since {why}.")
@@ -200,6 +202,23 @@ def _without_turnover(grown: list[Any], measured: dict[str, int]) -> list[Any]:
     return grown
 
 
+def _placed(
+    code: Code, times_s: list[float], recording: list[StackSizes]
+) -> list[tuple[Frame, StackSizes]]:
+    """Each with its site."""
+    if len(times_s) < MIN_SAMPLES:
+        return []
+    placed = [(frame, each) for each in recording if (frame := code.site_of(each.stack))]
+    floors = Floors(times_s)
+    trunk = code.trunk(
+        [(s.stack, floors.add(s.sizes)) for f, s in placed if not code.is_users(f[0])]
+    )
+    return [
+        (trunk if trunk and trunk in each.stack and not code.is_users(frame[0]) else frame, each)
+        for frame, each in placed
+    ]
+
+
 def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> Json:
     code, sites = Code(about), dict[tuple[bool, str, Any], tuple[Frame, _Site]]()
     recordings = [([each["span"][0] for each in samples], list(_from_samples(samples, stacks)))]
@@ -207,11 +226,10 @@ def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> 
         with PrivateMemray(about["memray"]) as memray:
             recordings.append(_from_capture(memray, f"{folder}/capture", samples))
     for times_s, recording in recordings:
-        for series in recording if len(times_s) >= MIN_SAMPLES else ():
-            if frame := code.site_of(series.stack):
-                if (key := (series.region == "gpu_tensors", *frame[:2])) not in sites:
-                    sites[key] = frame, _Site(times_s)
-                sites[key][1].add(series)
+        for frame, series in _placed(code, times_s, recording):
+            if (key := (series.region == "gpu_tensors", *frame[:2])) not in sites:
+                sites[key] = frame, _Site(times_s)
+            sites[key][1].add(series)
     grown = [(frame, site, site.growth()) for frame, site in sites.values()]
     measured = _measured(samples)
     grown = _without_turnover(grown, measured)

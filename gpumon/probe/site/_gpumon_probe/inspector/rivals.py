@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _tracemalloc
 import functools
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -19,7 +20,7 @@ def _functions() -> list[Any]:
     functions = [f for name, f in of_torch.items() if name.startswith("_cuda_record_memory_hist")]
     if not _tracemalloc.is_tracing():  # or else it is the job's, and only read
         functions += [getattr(_tracemalloc, name) for name in _OF_TRACEMALLOC]
-    return [*functions, sys.setprofile, threading.setprofile]
+    return [*functions, sys.setprofile, threading.setprofile, os.closerange]
 
 
 class Lookout:
@@ -60,10 +61,14 @@ def _finder(give_way: Callable[[str], None]) -> Any:
 
 @functools.cache  # a module that is imported meanwhile keeps it, for the next window too
 def _stand_in(function: Any, give_way: Callable[[str], None]) -> Any:
+    deed = "used a tracer or a profiler of its own"
+    if function.__name__ == "closerange":  # memray would write to the next file with that number
+        deed = "closed its files"
+
     @functools.wraps(function)
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         if sys._getframe(1).f_globals is not vars(threading):  # a new thread takes memray's hook
-            give_way("the job used a tracer or a profiler of its own")
+            give_way(f"the job {deed}")
         return function(*args, **kwargs)
 
     return stand_in

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import collections
 import contextlib
 import functools
 import importlib.metadata
@@ -21,7 +22,10 @@ Release = tuple[str, str]
 _MAX_SEARCHED_BYTES = 32 << 20
 _MAX_TEXT = 20_000  # gpumon hides secrets in it, and then cuts it much shorter
 _INNER_FRAMES, _OUTER_FRAMES = 24, 8
-_GPUMONS = re.compile(r"/_gpumon_probe/|/gpumon/worker/")
+_INNER_NATIVE, _OUTER_NATIVE = 8, 4
+_FEW_LINES, _MOST, _NEARLY_ALL = 3, 0.8, 0.9
+_WORKERS = "/gpumon/worker/"
+_GPUMONS = re.compile(f"/_gpumon_probe/|{_WORKERS}")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _GENERATED = re.compile(r"/torchinductor_[^/]*/|^<")
 _NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "")
@@ -32,24 +36,21 @@ class Code:
     def __init__(self, about: Json) -> None:
         self._standard, self._cwd = about["standard"] + "/", about["cwd"]
         self._loaded = about["loaded"]
-        self._packages: dict[str, Release] = {}
+        self._packages: dict[str, importlib.metadata.Distribution] = {}
         """By the path of each top-level module."""
         for each in importlib.metadata.distributions(path=about["path"]):
             with contextlib.suppress(Exception):  # one that is damaged
                 lines = (each.read_text("RECORD") or "").splitlines()
-                if not lines and _INSTALLED.search(
-                    str(each.locate_file("x"))
-                ):  # as by conda or apt
+                if not lines and _INSTALLED.search(str(each.locate_file("x"))):  # conda, or apt
                     lines = (each.read_text("top_level.txt") or each.metadata["Name"]).split()
-                release = each.metadata["Name"], each.version
                 for top in {re.split("[/,]", line)[0] for line in lines}:
-                    self._packages.setdefault(str(each.locate_file(top)), release)
+                    self._packages.setdefault(str(each.locate_file(top)), each)
 
     @functools.cache  # noqa: B019 (there is one, for the life of the process)
     def library_of(self, file: str) -> Release | None:
         while len(file) > 1 and file not in self._packages and not _GPUMONS.search(file):
             file = os.path.dirname(file)
-        return self._packages.get(file)
+        return _release(self._packages[file]) if file in self._packages else None
 
     @functools.cache  # noqa: B019
     def is_users(self, file: str) -> bool:
@@ -66,6 +67,22 @@ class Code:
             f for test in (self.is_users, self.library_of, bool) for f in stack if test(f[0])
         )
         return next(choices, _NATIVE)
+
+    def trunk(self, rises: list[tuple[tuple[Frame, ...], int]]) -> Frame | None:
+        """Where a library keeps whole structures, and no stack has a line of the user's.
+
+        Many of its lines then grow a little. This is the innermost call that they are all under.
+        """
+        at, under = collections.Counter[Any](), collections.Counter[Frame]()
+        for stack, rise in rises:
+            at[self.site_of(stack)] += rise
+            under.update(dict.fromkeys(stack, rise))
+        total = sum(at.values())
+        if sum(rise for _, rise in at.most_common(_FEW_LINES)) >= _MOST * total:
+            return None
+        largest = max(rises, key=lambda each: each[1])[0]
+        calls = (f for f in largest if self.library_of(f[0]) and under[f] >= _NEARLY_ALL * total)
+        return next(calls, None)
 
     def library_called(self, stack: tuple[Frame, ...], native: list[str]) -> Release | None:
         """By the user's innermost line: through Python frames, or else ``native`` functions."""
@@ -84,7 +101,7 @@ class Code:
                     owners.add(self.library_of(path))
         return owners.pop() if len(owners) == 1 else None
 
-    def call(self, frame: Frame) -> Json:
+    def call(self, frame: Frame, is_site: bool = False) -> Json:
         file, line, function = frame
         if not line or file.startswith("<"):
             return {"file": file, "line": line or None, "function": function}
@@ -92,14 +109,47 @@ class Code:
         if function in _NAMELESS:
             spans = (each for each in _functions_in(file) if each[0] <= line <= each[1])
             function = max(spans, default=(0, 0, "<module>"))[2]
-        text = linecache.getline(file, line).strip() if self.is_users(frame[0]) else ""
+        text = linecache.getline(file, line).strip() if is_site or self.is_users(frame[0]) else ""
         return {"file": file, "line": line, "function": function, "text": text[:_MAX_TEXT]}
 
     def calls(self, stack: tuple[Frame, ...]) -> list[Json]:
         """Of a deep stack, the innermost calls and the user's own."""
-        shown = [frame for frame in stack if not _GPUMONS.search(frame[0])]
+        began = max((n for n, f in enumerate(stack) if _WORKERS in f[0]), default=len(stack))
+        shown = [frame for frame in stack[:began] if not _GPUMONS.search(frame[0])]
         outer = [frame for frame in shown[_INNER_FRAMES:] if self.is_users(frame[0])]
         return [self.call(frame) for frame in shown[:_INNER_FRAMES] + outer[:_OUTER_FRAMES]]
+
+
+def native_calls(symbols: list[str]) -> list[Json]:
+    """Of many, those that allocate and those that Python called."""
+    names = [name for name, _ in itertools.groupby(map(plain_name, symbols))]
+    if len(names) > _INNER_NATIVE + _OUTER_NATIVE + 1:
+        names[_INNER_NATIVE:-_OUTER_NATIVE] = ["…"]
+    return [{"file": "<native>", "line": None, "function": name} for name in names]
+
+
+def plain_name(symbol: str) -> str:
+    """A C++ function without its types, which can fill a screen."""
+    if mangled := re.match(r"_ZNK?(.*)", symbol):  # one too long for memray to demangle
+        parts, rest = [], mangled[1]
+        while length := re.match(r"\d+", rest):
+            parts.append(rest[length.end() :][: int(length[0])])
+            rest = rest[length.end() + int(length[0]) :]
+        return "::".join(parts) or symbol
+    name, count = symbol.replace("(anonymous namespace)::", ""), 1
+    while count:
+        name, count = re.subn(r"<[^<>]*>|\([^()]*\)|\{[^{}]*\}::|\[\w+[: ].*?\]", "", name)
+    names = re.findall(r"[\w:~.]*operator(?: new| delete)?\S*|\S*::\S+", name)
+    return names[-1] if names else name.strip()
+
+
+@functools.cache
+def _release(package: importlib.metadata.Distribution) -> Release | None:
+    with contextlib.suppress(Exception):  # one that is damaged
+        about = package.metadata
+        if about["Name"] and about["Version"]:
+            return about["Name"], about["Version"]
+    return None
 
 
 @functools.cache

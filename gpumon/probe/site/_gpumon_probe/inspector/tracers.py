@@ -5,10 +5,12 @@ from __future__ import annotations
 import _tracemalloc
 import collections
 import contextlib
+import ctypes
 import functools
 import importlib.machinery
 import importlib.util
 import os
+import re
 import struct
 import sys
 import threading
@@ -23,6 +25,8 @@ Sizes = collections.Counter[tuple[str, tuple[Frame, ...]]]
 """Bytes that are allocated, by region and by stack, innermost call first."""
 
 _EXTENSION = f"_memray{importlib.machinery.EXTENSION_SUFFIXES[0]}"
+OLDEST_MEMRAY = (1, 21)  # that is tested, among threads and forks
+_RAW_DOMAIN = 0
 _MAX_FRAMES = 128
 _MAX_TRACEMALLOC_BYTES = 64 << 20
 _SNAPSHOTS = 200
@@ -54,7 +58,14 @@ def find_memray(gpumons: str | None) -> str | None:
     """The folder of the job's own, or else of gpumon's, that was built for this Python."""
     spec = importlib.machinery.PathFinder.find_spec("memray")
     folders = (spec and spec.origin and os.path.dirname(spec.origin), gpumons)
-    return next((each for each in folders if each and os.path.exists(f"{each}/{_EXTENSION}")), None)
+    return next((each for each in folders if each and _is_usable(each)), None)
+
+
+def _is_usable(folder: str) -> bool:
+    with contextlib.suppress(OSError, ValueError), open(f"{folder}/_version.py") as file:
+        version = tuple(map(int, re.findall(r"\d+", file.read())))
+        return version >= OLDEST_MEMRAY and os.path.exists(f"{folder}/{_EXTENSION}")
+    return False
 
 
 @functools.cache
@@ -91,15 +102,15 @@ class PrivateMemray:
 class Memray(Tracer):
     """It writes every allocation to a file, which takes none of the process's own memory."""
 
-    def __init__(self, package: str, capture: str, for_s: float, max_bytes: int) -> None:
-        self._capture, self._max_bytes = capture, max_bytes
-        self.snapshot_s = min(max(_MIN_SNAPSHOT_S, for_s / _SNAPSHOTS), _MAX_SNAPSHOT_S)
+    def __init__(self, package: str, capture: str, order: Json) -> None:
+        self._capture, self._max_bytes = capture, int(order["max_bytes"])
+        self.snapshot_s = min(max(_MIN_SNAPSHOT_S, order["for_s"] / _SNAPSHOTS), _MAX_SNAPSHOT_S)
         with PrivateMemray(package) as memray:
             self.name = f"memray {memray.__version__}"
             memray.set_log_level(100)  # it would write to the job's stderr
             self._tracker = memray.Tracker(
                 destination=memray.FileDestination(capture, compress_on_exit=False),
-                native_traces=True,
+                native_traces=order["is_native"],
                 trace_python_allocators=True,  # or whoever fills an arena is blamed for all of it
                 memory_interval_ms=int(self.snapshot_s * 1000),
             )
@@ -128,8 +139,16 @@ class Tracemalloc(Tracer):
         self._is_ours = not _tracemalloc.is_tracing()
 
     def start(self) -> None:
+        """What is allocated without the GIL is left out.
+
+        Before Python 3.12.9, a thread that does so as tracemalloc stops can crash (gh-128679).
+        """
         if self._is_ours:
+            python, allocator = ctypes.PyDLL(None), (ctypes.c_void_p * 5)()
+            python.PyMem_GetAllocator(_RAW_DOMAIN, allocator)
+            put_back = python.PyMem_SetAllocator
             _tracemalloc.start(_MAX_FRAMES)
+            put_back(_RAW_DOMAIN, allocator)
 
     def sizes(self) -> Sizes:
         stacks: dict[tuple[int, int], list[Any]] = {}  # hashing each trace's frames would be slow

@@ -26,7 +26,7 @@ _REST_AFTER_SAMPLE = 5  # times what it took
 _ENOUGH = 10  # samples, or rests
 _SETTLING_S = 0.3
 _FORK_WARNING = re.compile(r".* is multi-threaded, use of fork")
-_WITH_MEMRAY = "With memray in this Python, native allocations and their stacks are traced too."
+_WITH_MEMRAY = "With memray {}.{} or newer in this Python, native allocations are traced too."
 
 _open: Window | None = None
 
@@ -34,6 +34,11 @@ _open: Window | None = None
 def interrupt(why: str) -> None:
     if window := _open:
         window.close(why)
+
+
+def rest() -> None:
+    if window := _open:
+        window.rest()
 
 
 atexit.register(interrupt, "the process ended")
@@ -77,7 +82,7 @@ class Window:
         """By whether the sample is taken at rest."""
         self._tracers: list[Tracer] = []
         with held_off:
-            _open, self._is_starting = self, True
+            _open, self._is_starting, self._began_s = self, True, time.monotonic()
             try:
                 self._start(is_profiled)
             except Exception as error:
@@ -104,9 +109,9 @@ class Window:
             self.close(f"it failed with {error!r}")
 
     def rest(self) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):  # which must not reach the task's caller
             self._sample(is_rest=True)
-        if self._age_s() > self._order["for_s"] and self._taken[True] >= _ENOUGH:
+        if self.is_open and self._age_s() > self._order["for_s"] and self._taken[True] >= _ENOUGH:
             self.close(None)
 
     def close(self, why: str | None) -> None:
@@ -146,6 +151,7 @@ class Window:
             path=[os.path.abspath(each) for each in sys.path if isinstance(each, str)],
             standard=os.path.dirname(os.__file__),
             cwd=os.readlink("/proc/self/cwd"),
+            is_native=self._order["is_native"],
         )
         self._undo.callback(Lookout(interrupt).close)
         self._hide_threads()
@@ -165,7 +171,7 @@ class Window:
         self._undo.callback(filters.remove, rule)
 
     def _host_tracer(self, is_profiled: bool) -> list[Tracer]:
-        order, package = self._order, tracers.find_memray(self._order["memray"])
+        package = tracers.find_memray(self._order["memray"])
         if "memray" in sys.modules:  # it may start at any time, and hooks what tracemalloc does
             self._notes.append("The job uses memray itself, so host memory was not traced.")
             return []
@@ -176,11 +182,11 @@ class Window:
         elif "greenlet" in sys.modules:  # it follows their switches only if the job imported it
             self._notes.append("The job uses greenlets, so memray was not used.")
         elif not package:
-            self._notes.append(f"Only Python's allocations were traced. {_WITH_MEMRAY}")
+            hint = _WITH_MEMRAY.format(*tracers.OLDEST_MEMRAY)
+            self._notes.append(f"Only Python's allocations were traced. {hint}")
         else:
             try:
-                capture = f"{self.folder}/capture"
-                memray = tracers.Memray(package, capture, order["for_s"], order["max_bytes"])
+                memray = tracers.Memray(package, f"{self.folder}/capture", self._order)
             except Exception as error:
                 self._notes.append(f"memray could not be used: {error!r}.")
             else:

@@ -88,6 +88,7 @@ class RetiringWorker:
             self.tasks, self._is_busy = self.tasks + 1, False
             channel.send_lines(_IDLE)
             cuda.notice()
+            doorbell.rest()
 
     def _begin(self) -> None:
         self._has_begun = True
