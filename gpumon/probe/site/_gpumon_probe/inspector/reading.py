@@ -208,15 +208,15 @@ def _placed(
     """Each with its site."""
     if len(times_s) < MIN_SAMPLES:
         return []
-    placed = [(frame, each) for each in recording if (frame := code.site_of(each.stack))]
-    floors = Floors(times_s)
-    trunk = code.trunk(
-        [(s.stack, floors.add(s.sizes)) for f, s in placed if not code.is_users(f[0])]
-    )
-    return [
-        (trunk if trunk and trunk in each.stack and not code.is_users(frame[0]) else frame, each)
-        for frame, each in placed
-    ]
+    floors, by_entry = Floors(times_s), collections.defaultdict(list)
+    for each in recording:
+        if frame := code.site_of(each.stack):
+            by_entry[code.entry_of(each.stack)].append((frame, each))
+    placed = []
+    for entry, group in by_entry.items():
+        trunk = entry and code.trunk([(each.stack, floors.add(each.sizes)) for _, each in group])
+        placed += [(trunk if trunk and trunk in e.stack else frame, e) for frame, e in group]
+    return placed
 
 
 def _sites(folder: str, about: Json, samples: list[Json], stacks: list[Any]) -> Json:

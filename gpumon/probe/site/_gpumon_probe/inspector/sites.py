@@ -68,10 +68,16 @@ class Code:
         )
         return next(choices, _NATIVE)
 
-    def trunk(self, rises: list[tuple[tuple[Frame, ...], int]]) -> Frame | None:
-        """Where a library keeps whole structures, and no stack has a line of the user's.
+    def entry_of(self, stack: tuple[Frame, ...]) -> Frame | None:
+        """The outermost call in a library, of a stack that has no line of the user's."""
+        if any(self.is_users(file) for file, _, _ in stack):
+            return None
+        return next((frame for frame in reversed(stack) if self.library_of(frame[0])), None)
 
-        Many of its lines then grow a little. This is the innermost call that they are all under.
+    def trunk(self, rises: list[tuple[tuple[Frame, ...], int]]) -> Frame | None:
+        """Where a library keeps whole structures, many of its lines grow a little.
+
+        This is the innermost call that those are under. None if a few lines explain the growth.
         """
         at, under = collections.Counter[Any](), collections.Counter[Frame]()
         for stack, rise in rises:
