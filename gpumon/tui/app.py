@@ -27,6 +27,7 @@ from gpumon.views.followed import FollowedRun
 _EVERY_S, _MOST_REST_S = 1.0, 10.0
 _SHARE = 0.005
 """Of a core, for working out frames. A frame that costs more comes less often."""
+_ANSWER_S = 20.0
 _EXIT_PATIENCE_S = 5.0
 
 
@@ -57,7 +58,7 @@ class WatchApp(App[int]):
         super().__init__(ansi_color=True)
         self._followed, self._view, self._canvas = run, WatchView(run), _Lines()
         self._state_lock = threading.Lock()
-        self._due_s = 0.0
+        self._due_s = self._answered_s = 0.0
 
     def compose(self) -> ComposeResult:
         yield self._canvas
@@ -68,13 +69,16 @@ class WatchApp(App[int]):
             if hasattr(signal, name):
                 signal.signal(getattr(signal, name), self._leave)
         threading.Thread(target=self._read, daemon=True).start()
+        self.app_resume_signal.subscribe(self, lambda _: self._canvas.refresh())
         self.set_interval(_EVERY_S, self._tick)
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._draw)
 
     def on_key(self, event: events.Key) -> None:
-        if event.key == "q" and not (self._view.menu and self._view.menu.takes_text):
+        if event.key.startswith("alt+"):  # Esc, and a key that came with it over a slow link
+            self._press("escape", None)
+        elif event.key == "q" and not (self._view.menu and self._view.menu.takes_text):
             self.exit()
         self._press(event.key, event.character if event.is_printable else None)
 
@@ -89,6 +93,9 @@ class WatchApp(App[int]):
     def _tick(self) -> None:
         if not os.isatty(0):  # it was closed, and under nohup or setsid no signal says so
             self._leave(1, None)
+        elif self._view.answer[1] == "good" and time.monotonic() > self._answered_s + _ANSWER_S:
+            self._view.answer = "", None  # an error stays until the next key
+            self._draw()
         elif time.monotonic() >= self._due_s and not self._followed.ended:
             self._draw()
 
@@ -128,7 +135,8 @@ class WatchApp(App[int]):
 
     def _send(self, command: Command) -> None:
         try:
-            self._view.answer = self._followed.source.send(command), "good"
+            answer = self._followed.source.send(command)
+            self._answered_s, self._view.answer = time.monotonic(), (answer, "good")
         except GpumonError as error:
             self._view.answer = str(error), "bad"
         self._wake()

@@ -9,8 +9,8 @@ from rich.segment import Segment
 from gpumon.protocol.events import Inspected
 from gpumon.runlog.damage import as_sentence
 from gpumon.tui.charts import charts
-from gpumon.tui.text import TextLine, beside, fit, span, table, wrap
-from gpumon.units import format_clock
+from gpumon.tui.text import TextLine, beside, span, table, wrap
+from gpumon.units import format_clock, format_size
 from gpumon.views import (
     caps,
     controls,
@@ -28,7 +28,7 @@ from gpumon.views import (
     wording,
     workers,
 )
-from gpumon.views.columns import Grid
+from gpumon.views.columns import Column, Grid
 from gpumon.views.followed import FollowedRun
 
 _Block = Callable[[bool], list[TextLine]]
@@ -81,7 +81,8 @@ def _finding(run: FollowedRun, width: int, has_keys: bool) -> _Block:
 
     def lines(is_whole: bool) -> list[TextLine]:
         if not found:
-            return [[span("Nothing found: no leak, stall or other trouble.", "muted")]]
+            calm = history.NONE_HOLDS if run.state.findings else history.NOTHING_FOUND
+            return [] if run.is_cut_off else [[span(calm, "muted")]]
         first, remedy, hints = found[0], found[0].found.remedy, []
         if remedy and has_keys and controls.remedy_cap(remedy):
             hints.append(f"c: {controls.cap_label(remedy, run.state)}")
@@ -145,7 +146,9 @@ def _share(blocks: list[_Block], width: int, room: int) -> tuple[list[list[TextL
         gap = []
     for n, block in enumerate(lines):
         if given[n] < len(block):
-            block = [*block[: given[n] - 1], fit(block[given[n] - 1], width, True)] * bool(given[n])
+            block = block[: given[n]]
+            if block and Segment.get_line_length(block[-1]) < width - 3:
+                block[-1] = [*block[-1], span(" …", "muted")]
         elif block and room and (more := len(whole := blocks[n](True)) - len(block)) <= room:
             block, room = whole, room - more
         lines[n] = block and block + gap
@@ -187,12 +190,12 @@ def overview(run: FollowedRun, width: int, height: int, has_keys: bool = True) -
 def _inspection(inspected: Inspected, width: int) -> list[TextLine]:
     found = inspected.inspection
     lead = span(f"Inspection at {format_clock(inspected.time_s)}  ", "strong")
-    return [
-        *wrap(inspections.account(found), width, lead=lead),
-        *table(Grid(inspections.SITES, found.sites), width),
-        *wrap(inspections.stack(found.sites[0]) if found.sites else "", width, "muted"),
-        *table(Grid(inspections.CENSUS, found.census), width),
-    ]
+    return _stacked(
+        wrap(inspections.account(found), width, lead=lead),
+        table(Grid(inspections.SITES, found.sites), width),
+        wrap(inspections.stack(found.sites[0]) if found.sites else "", width, "muted"),
+        table(Grid(inspections.CENSUS, found.census), width),
+    )
 
 
 def _summary(run: FollowedRun, width: int, height: int) -> list[TextLine]:
@@ -215,13 +218,24 @@ def _workers(run: FollowedRun, width: int, height: int) -> list[TextLine]:
 
 
 def _gpus(run: FollowedRun, width: int, height: int) -> list[TextLine]:
-    state, curves = run.state, memory_curves.of_gpus(run.state)
-    listed = table(
-        Grid(gpus.OF_A_RUN, gpus.rows(state)) if run.is_live else gpus.report(state), width
-    )
-    tall = max(min(height - len(listed) - 1, _MOST_CHART), len(curves) + 1, 6)
+    """The first screen has every GPU of a node, and the rest of their readings follow."""
+    state, curves, rows = run.state, memory_curves.of_gpus(run.state), gpus.rows(run.state)
+
+    def holders(row: gpus.GpuRow) -> str:
+        held = gpus.holders(state, row.gpu.uuid)
+        return ", ".join(f"{process.label} {format_size(size)}" for process, size in held)
+
+    columns: list[Column[gpus.GpuRow]] = [
+        Column("GPU", lambda row: row.label, tone=lambda row: row.trouble and row.trouble.tone),
+        Column("Memory", lambda row: gpus.in_brief(state, row)[0]),
+        Column(", ".join(g.name for g in gpus.GAUGES), lambda row: gpus.in_brief(state, row)[1]),
+        Column("Held by", holders, long="values"),
+    ]
+    brief = table(Grid(columns, rows), width, is_whole=False)
+    whole = table(Grid(gpus.OF_A_RUN, rows) if run.is_live else gpus.report(state), width)
+    tall = max(min(height - len(brief) - 1, height // 2), len(curves) + 1, 6)
     problem = wrap(state.gpus.found.problem if state.gpus.found else None, width, "warn")
-    return _stacked(problem, charts("GPU memory", curves, state, width, tall), listed)
+    return _stacked(problem, charts("GPU memory", curves, state, width, tall), brief, whole)
 
 
 def _winners(run: FollowedRun, width: int, height: int) -> list[TextLine]:

@@ -30,7 +30,7 @@ _IN_ASCII = str.maketrans("·–×µ▲─│▁▂▃▄▅▆▇█", "|-xu!-|
     {"…": "...", "≥": ">=", "≤": "<=", "±": "+-", "°": "", "→": "->"}
 )
 _MAX_TEXT = 4000
-_LEAST_LONG = 16
+_LONG, _LEAST_LONG = 40, 12
 
 
 @functools.cache
@@ -55,14 +55,13 @@ def span(text: str, tone: str | None = None) -> Segment:
     return Segment(plain(text), _STYLES.get(tone or "") or Style.null())
 
 
-def fit(line: TextLine, width: int, is_cut: bool = False) -> TextLine:
+def fit(line: TextLine, width: int) -> TextLine:
     """Padded, or ended with an ellipsis."""
-    if not is_cut and (length := Segment.get_line_length(line)) <= width:
+    if (length := Segment.get_line_length(line)) <= width:
         return [*line, span(" " * (width - length))]
     end = span("…", "muted")
-    kept = min(Segment.get_line_length(line), max(0, width - len(end.text)))
-    cut = [*Segment.adjust_line_length(line, kept), end]
-    return Segment.adjust_line_length(cut, width, Style.null())
+    cut = [*Segment.adjust_line_length(line, max(0, width - len(end.text))), end]
+    return Segment.adjust_line_length(cut, width)
 
 
 @functools.lru_cache(4096)
@@ -91,18 +90,31 @@ def beside(blocks: list[list[TextLine]], width: int) -> list[TextLine]:
     return [[s for line in row[:-1] for s in (*fit(line, width), gap)] + row[-1] for row in rows]
 
 
+def _widths(wanted: dict[Column[Row], int], room: int, is_whole: bool) -> dict[Column[Row], int]:
+    """Of the columns that stay in the row. The last go first."""
+    widths = {column: min(width, room) for column, width in wanted.items()}
+    long, short = [c for c in widths if c.long], [c for c in widths if not c.long]
+
+    def excess(long_width: int = room) -> int:
+        capped = (min(width, long_width) if c.long else width for c, width in widths.items())
+        return sum(capped) + 2 * (len(widths) - 1) - room
+
+    least = room if is_whole else _LEAST_LONG if long[-1:] == [*widths][-1:] else _LONG
+    for column in reversed(short[1:] + long if is_whole else short[2:]):
+        if excess(least) > 0:
+            del widths[column]
+    for _ in range(excess()):
+        widths[max(widths, key=lambda c: (c in long and widths[c] > _LEAST_LONG, widths[c]))] -= 1
+    return widths
+
+
 def table(grid: Grid[Row], width: int, is_whole: bool = True) -> list[TextLine]:
     """Columns that do not fit go under their row if it is to be whole. If not, they are cut."""
     texts = {c: [plain(t) for t in (c.header, *map(c.text, grid.rows))] for c in grid.columns}
     blanks = ("", plain("–"))
     texts = {c: cells for c, cells in texts.items() if any(t not in blanks for t in cells[1:])}
     widths = {column: max(map(cell_len, cells)) for column, cells in texts.items()}
-    for column in reversed(sorted(widths, key=lambda column: bool(column.long))):  # noqa: C413
-        excess = sum(widths.values()) + 2 * (len(widths) - 1) - width
-        if excess > 0 and column.long and not is_whole:
-            widths[column] = max(widths[column] - excess, min(widths[column], _LEAST_LONG))
-        elif excess > 0 and len(widths) > 1:
-            del widths[column]
+    widths = _widths(widths, width, is_whole)
 
     def cell(column: Column[Row], index: int) -> TextLine:
         tone = (column.tone and column.tone(grid.rows[index - 1])) if index else "strong"

@@ -47,7 +47,7 @@ class WatchView:
         self.run = run
         self.menu: OfferMenu | None = None
         self.answer: tuple[str, str | None] = "", None
-        """To the last command, with its tone. It stays until the next key."""
+        """To the last command, with its tone."""
         self._page, self._top, self._last_top, self._room = _NAMES[0], 0, 0, 1
 
     def press(self, key: str, character: str | None = None) -> Command | None:

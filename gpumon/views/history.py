@@ -34,6 +34,8 @@ _UNITS: dict[str, Callable[[float], str]] = {
     "ms": format_ms,
     "percent": "{:.0f}%".format,
 }
+NOTHING_FOUND = "Nothing found: no leak, stall or other trouble."
+NONE_HOLDS = "No finding holds just now."
 _INCIDENT_SHOWN_S = 60.0
 _BAD_KINDS = ("kill", "crash", "fail", "start_failed", "interrupt", "alert_failed")
 

@@ -27,11 +27,12 @@ def _growth(verdict: Verdict | None) -> gpus.Trouble | None:
 
 
 def of_host(state: RunState) -> list[MemoryCurve]:
-    """The total. Another tool's log may have only its columns."""
+    """The total, or that of each source. Another tool's log may have only its columns."""
     if (total := state.curves.get(metrics.RSS, TOTAL)).values:
         growth = _growth(state.verdicts.get((metrics.PSS, metrics.JOB)))
         return [MemoryCurve(memory.title(state), total, state.limit_bytes, growth)]
-    return of_processes(state)
+    every = of_processes(state)
+    return [each for each in every if each.name.endswith(f": {TOTAL}")] or every
 
 
 def of_processes(state: RunState) -> list[MemoryCurve]:

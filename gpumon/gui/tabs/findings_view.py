@@ -94,7 +94,7 @@ class FindingsTab(QSplitter):
         self.table = LiveTable(
             "Findings",
             history.FINDINGS,
-            "Nothing found: no leak, stall or other trouble.",
+            history.NOTHING_FOUND,
             lambda: history.findings(model.state, model.is_live),
             lambda finding: finding.key,
         )
