@@ -89,9 +89,10 @@ def _finding(run: FollowedRun, width: int, has_keys: bool) -> _Block:
         if remedy and has_keys and controls.remedy_restart(remedy):
             hints.append(f"r: {controls.restart_label(remedy)}")
         hints += [f"{len(found) - 1} more{' in the Summary' * has_keys}"] * (len(found) > 1)
+        said = first.words.message if is_whole else first.headline
         lead = span(f"{first.level.capitalize()}  ", first.gravity)
         return [
-            *wrap(first.words.message, width, first.gravity if first.tone else None, lead),
+            *wrap(said, width, first.gravity if first.tone else None, lead),
             *wrap(" · ".join(hints), width, "strong"),
             *wrap(first.words.advice * is_whole, width, "muted"),
         ]
