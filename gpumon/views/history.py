@@ -162,13 +162,12 @@ EVENTS: list[Column[Notice]] = [
 
 
 def events(state: RunState) -> list[Notice]:
+    return list(state.log.notices if state.is_live else map(in_past, state.log.notices))
+
+
+def in_past(notice: Notice) -> Notice:
     """Once the run has ended, no row says what is going to happen."""
-    if state.is_live:
-        return list(state.log.notices)
-    return [
-        replace(each, message=forecast_in_past(each.message)) if each.series else each
-        for each in state.log.notices
-    ]
+    return replace(notice, message=forecast_in_past(notice.message)) if notice.series else notice
 
 
 def events_left_out(state: RunState, listed: int) -> str:

@@ -111,15 +111,20 @@ def _allocator(header: str, metric: str, show: Callable[[float], str]) -> Column
     return figure(header, number, show, optional=True, help="Of PyTorch's allocator")
 
 
+def _role(process: ProcessState) -> str:
+    """The total has none, so its cell says why it can be less than the rows below."""
+    return SHARED_ONCE if process.source == metrics.JOB else process.role if process.pid else ""
+
+
 PROCESSES: list[Column[ProcessState]] = [
     Column(
         "Process",
         lambda each: each.series if each.number else each.name,
         swatch=lambda each: TOTAL if each.source == metrics.JOB else each.series,
     ),
-    Column("Role", lambda each: each.role if each.pid else "", tone=lambda each: "muted"),
+    Column("Role", _role, tone=lambda each: "muted"),
     figure("PID", lambda each: each.pid or None, str, unknown=""),
-    figure("Memory", lambda each: each.rss_bytes, help="RSS. The total is PSS"),
+    figure("Memory", lambda each: each.rss_bytes, help=TOTAL_HELP),
     figure("Peak", lambda each: each.peak_rss_bytes),
     figure(
         "CPU",
@@ -178,4 +183,5 @@ def verdicts(state: RunState, of_processes: bool, leaks_first: bool = False) -> 
         else:
             continue
         rows.append((name, peak, wording.trend(verdict)))
-    return Grid(_VERDICTS, rows, processes_left_out(state, len(known)) if of_processes else "")
+    notes = [TOTAL_HELP * shares_pages(state), processes_left_out(state, len(known))]
+    return Grid(_VERDICTS, rows, " ".join(notes).strip() if of_processes else "")

@@ -164,7 +164,7 @@ def step_averages(steps: Steps) -> str:
     parts += [f"{format_rate(means['gflops'])} GFLOPS"] if means["gflops"] else []
     parts += [counted(steps.devices, "device")] if steps.devices else []
     skipped = f", after {steps.compiling} that compiled" if steps.compiling else ""
-    return f"Mean of {steps.count - steps.compiling:,} step(s){skipped}: {' · '.join(parts)}"
+    return f"Mean of {counted(steps.count - steps.compiling, 'step')}{skipped}: {' · '.join(parts)}"
 
 
 def first_line(trial: Trial) -> str:

@@ -10,7 +10,7 @@ from gpumon.protocol import events as p
 from gpumon.protocol.records import Footprint, Forecast, Outcome
 from gpumon.state.causes import Cause, Causes
 from gpumon.state.run import RunState
-from gpumon.views import history, output, wording
+from gpumon.views import history, memory, output, wording
 
 
 def leak(level_bytes, is_live):
@@ -56,6 +56,16 @@ def test_kinds_and_evidence_have_no_raw_names():
     shown = history.ShownFinding(0, p.Found(0, "oom_kill", "x", evidence=evidence), True)
     assert shown.kind == "OOM kill"
     assert shown.evidence == "cap --max-rss · RSS 1 KiB · CPU 100% · waited 1 min 30 s"
+
+
+def test_tables_say_why_the_total_is_less_than_its_parts():
+    state = RunState(reference.REQUEST)
+    for event in reference.events(5, 4, 1, 2):
+        state.apply(event)
+    state.curves.get("rss_bytes", "Total").values[-1] = 1
+    assert memory.TOTAL_HELP in memory.verdicts(state, of_processes=True).footnote
+    total = memory.process_rows(state)[0]
+    assert memory.SHARED_ONCE in [column.text(total) for column in memory.PROCESSES]
 
 
 def test_a_mean_peak_is_of_the_same_memory_as_its_highest():

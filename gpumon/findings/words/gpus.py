@@ -14,7 +14,7 @@ class Fragmentation(FindingFacts, frozen=True, tag="fragmentation"):
     retries: Whole
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        retried = f" {self.retries:,} allocation(s) had to be retried." if self.retries else ""
+        retried = f" {self.retries:,} of its allocations had to be retried." if self.retries else ""
         return Wording(
             f"On {self.label}, {format_size(self.split_bytes)} of the "
             f"{format_size(self.pool_bytes)} that PyTorch {tense('reserves is', 'reserved was')} "
@@ -33,7 +33,7 @@ class Throttled(FindingFacts, frozen=True, tag="throttled"):
 
     def words(self, found: Found, tense: Tense) -> Wording:
         reasons = metrics.throttle_reasons(self.reason_bits)
-        flagged = f" {self.trials:,} trial(s) were timed under it, and are flagged."
+        flagged = f" Trials that were timed under it are flagged: {self.trials:,}."
         return Wording(
             f"{self.label} {tense('is', 'was')} slowed by: {reasons}.{flagged * bool(self.trials)}",
             f"Times taken {tense('now', 'then')} may be too slow. "

@@ -125,7 +125,7 @@ class LostSidecar(FindingFacts, frozen=True, tag="lost_sidecar"):
     is_waiting: bool
 
     def words(self, found: Found, tense: Tense) -> Wording:
-        left = f", and left {self.orphans:,} worker(s) behind" * bool(self.orphans)
+        left = f", and left {self.orphans:,} of its workers behind" * bool(self.orphans)
         how = "died" if self.orphans else "ended"
         waits = f" Process {self.parent_pid} {tense('is', 'was')} waiting." * self.is_waiting
         return Wording(

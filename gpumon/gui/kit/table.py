@@ -48,7 +48,7 @@ class _Model(QAbstractTableModel, Generic[Row]):
         if role == _DISPLAY:
             return column.header
         if role == _TOOLTIP:
-            return column.help or None
+            return tooltip(column.help) or None
         return _alignment(column) if role == _ALIGNMENT else None
 
     def data(self, index: _Index, role: int = 0) -> Any:

@@ -14,6 +14,7 @@ from gpumon.legacy.sentences import notice_code
 from gpumon.protocol.events import Notice
 from gpumon.state.processes import worker_series
 from gpumon.units import format_size
+from gpumon.views.wording import status_label
 
 _ALARMING = frozenset(("kill", "crash", "fail", "interrupt"))
 _ROUTINE = frozenset(("restart", "retire"))
@@ -30,9 +31,10 @@ LABELS_PX = 20
 def _topic(notice: Notice) -> str:
     if notice.kind in _OF_A_SERIES and notice.series:
         is_note = notice.kind == "leak" and not announces_alarm(notice)
-        return f"{notice.series[:30]}: {'growth' if is_note else notice.kind.replace('_', ' ')}"
+        return f"{notice.series[:30]}: {'growth' if is_note else status_label(notice.kind)}"
     action = "restart " if notice.kind == "restart" and notice_code(notice) == "on_request" else ""
-    return action + (notice.reason or notice.kind.replace("_", " "))[:50]
+    reason = None if notice.series else notice.reason
+    return action + (reason or status_label(notice.kind))[:50]
 
 
 def mark_label(notice: Notice) -> str:
@@ -60,7 +62,7 @@ class MarkedNotices:
         self.times_s, self.are_routine, self._topics = array("d"), array("b"), array("i")
         self._numbers: dict[str, int] = {}
         self._all: list[Notice] = []
-        self._seen = 0
+        self._seen, self.is_past = 0, False
         self._subjects: set[str] | None = None
 
     def narrow_to(self, subjects: set[str]) -> None:

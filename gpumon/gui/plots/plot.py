@@ -15,6 +15,7 @@ from gpumon.gui.plots.marks import Marks
 from gpumon.gui.plots.plot_items import TimeAxis
 from gpumon.state.run import RunState
 from gpumon.units import format_clock
+from gpumon.views.history import in_past
 
 Entry = tuple[str | None, str]
 NEAR_PX = 6
@@ -174,7 +175,8 @@ class Plot(QWidget):
         near_s = NEAR_PX * self.view.viewPixelSize()[0]
         marked = self.marks.marked
         notices = marked.notices[marked.span(point.x() - near_s, point.x() + near_s)]
-        lines = [f"{format_clock(each.time_s)}  {each.message}" for each in notices[-_MAX_NOTICES:]]
+        last = [in_past(each) if marked.is_past else each for each in notices[-_MAX_NOTICES:]]
+        lines = [f"{format_clock(each.time_s)}  {each.message}" for each in last]
         if len(notices) > _MAX_NOTICES:
             lines = [f"{len(notices):,} events near here. Zoom in to see each."]
         moment = self.time_axis.moment(point.x())

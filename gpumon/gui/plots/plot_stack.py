@@ -123,6 +123,7 @@ class PlotStack(QFrame):
             for plot in self.plots:
                 plot.apply_theme()
         self._marked.take(state.log.notices)
+        self._marked.is_past = not state.is_live
         self._find_end()
         if axis.chosen_s and state.is_live and self.follow_button.isChecked():
             width_s = axis.chosen_s[1] - axis.chosen_s[0]
