@@ -2,6 +2,7 @@
 
 import random
 import sys
+from collections import Counter
 
 import pytest
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from gpumon.findings.kinds import finding, in_words
 from gpumon.findings.sites import LeakSites
 from gpumon.findings.words.leaks import HostLeak
 from gpumon.probe.site._gpumon_probe.inspector.growth import Floors
+from gpumon.probe.site._gpumon_probe.inspector.reading import _without_turnover
 from gpumon.probe.site._gpumon_probe.inspector.sites import Code, plain_name
 from gpumon.protocol.inspection import Inspection, Site, SiteFrame
 from gpumon.protocol.records import Request
@@ -52,6 +54,13 @@ def test_a_library_s_scattered_growth_is_named_by_the_call_that_it_is_under():
     lines = [(pytest.__file__, 20 + n, "build") for n in range(10)]
     assert code.trunk([((each, cache, loop), 10) for each in lines] + [((loop,), 5)]) == cache
     assert code.trunk([((each, cache, loop), 10) for each in lines[:3]]) is code.trunk([]) is None
+
+
+def test_a_line_that_grows_far_faster_than_its_process_is_a_queue():
+    queue, leak = ((name, None, {"python": n * MIB}) for name, n in (("q", 300), ("l", 30)))
+    for measured_bytes, named in ((32 * MIB, [leak]), (0, [queue, leak]), (9999, [queue, leak])):
+        measured = Counter(anonymous=measured_bytes)
+        assert _without_turnover([queue, leak], measured) == named
 
 
 @pytest.fixture

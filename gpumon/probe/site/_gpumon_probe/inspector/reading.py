@@ -19,6 +19,7 @@ _MAX_SITES, _MAX_CENSUS_ROWS = 8, 8
 _LEAST_BYTES, _LEAST_SHARE = 4096, 0.01
 _MAX_SNAPSHOTS = 400
 _FAR_MORE = 2
+_LEAST_MEASURED_BYTES = 2 << 20  # less may only mean that a leak fills free pools first
 _REGIONS = {"PYMALLOC": "python", "MMAP": "mapped"}
 _INTERPRETERS = re.compile(
     r"_?Py|_?py(?!bind)|.*vectorcall|cfunction_|trace_call_|slot_|type_call|ffi_|_c(types|all)_|<"
@@ -197,7 +198,8 @@ def _without_turnover(grown: list[Any], measured: dict[str, int]) -> list[Any]:
         (("gpu_tensors",), measured["gpu_tensors"]),
     ):
         sizes = [sum(each[2].get(region, 0) for region in regions) for each in grown]
-        if whole > 0 and sum(size for size in sizes if size <= _FAR_MORE * whole) >= whole / 3:
+        fitting_bytes = sum(size for size in sizes if size <= _FAR_MORE * whole)
+        if _LEAST_MEASURED_BYTES <= whole <= 3 * fitting_bytes:
             grown = [each for each, size in zip(grown, sizes) if size <= _FAR_MORE * whole]
     return grown
 

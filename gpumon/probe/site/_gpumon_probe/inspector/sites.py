@@ -28,6 +28,7 @@ _WORKERS = "/gpumon/worker/"
 _GPUMONS = re.compile(f"/_gpumon_probe/|{_WORKERS}")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _GENERATED = re.compile(r"/torchinductor_[^/]*/|^<")
+_WRAPPERS = re.compile(r"wrap|decorat|^inner$")
 _NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "")
 _NATIVE: Frame = ("<native>", None, "a thread that runs no Python")
 
@@ -79,16 +80,19 @@ class Code:
 
         This is the innermost call that those are under. None if a few lines explain the growth.
         """
-        at, under = collections.Counter[Any](), collections.Counter[Frame]()
+        at = collections.Counter[Any]()
         for stack, rise in rises:
             at[self.site_of(stack)] += rise
-            under.update(dict.fromkeys(stack, rise))
-        total = sum(at.values())
+        trunk, total = None, sum(at.values())
         if sum(rise for _, rise in at.most_common(_FEW_LINES)) >= _MOST * total:
             return None
-        largest = max(rises, key=lambda each: each[1])[0]
-        calls = (f for f in largest if self.library_of(f[0]) and under[f] >= _NEARLY_ALL * total)
-        return next(calls, None)
+        for depth, frame in enumerate(reversed(max(rises, key=lambda each: each[1])[0]), 1):
+            rises = [(s, rise) for s, rise in rises if len(s) >= depth and s[-depth] == frame]
+            if sum(rise for _, rise in rises) < _NEARLY_ALL * total:
+                break
+            if self.library_of(frame[0]) and not _WRAPPERS.search(frame[2]):
+                trunk = frame
+        return trunk
 
     def library_called(self, stack: tuple[Frame, ...], native: list[str]) -> Release | None:
         """By the user's innermost line: through Python frames, or else ``native`` functions."""
