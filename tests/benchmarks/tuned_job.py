@@ -12,16 +12,21 @@ import time
 
 from support import GPUMON, Run, build_cuda
 
-ROUNDS = int(os.environ.get("ROUNDS", 2))
+ROUNDS = int(os.environ.get("ROUNDS", 1))
 TILES = {
-    "tiles of 64 to 256, as in Triton's tutorial": "[64, 128, 256], [64, 128, 256], [32, 64]",
-    "tiles of 32 to 128, which compile quickly": "[32, 64, 128], [32, 64, 128], [32, 64]",
+    "the tiles of Triton's matmul tutorial": [
+        *((128, 256), (256, 128), (64, 256), (128, 128), (128, 64)),
+        *((64, 128), (128, 32), (64, 32), (32, 64)),
+    ],
+    "tiles of 32 to 128": [(m, n) for m in (32, 64, 128) for n in (32, 64, 128)],
 }
 JOB = """
-import itertools, torch, triton, triton.language as tl
+import torch, triton, triton.language as tl
 
-GRID = itertools.product(TILES, [2, 3, 4])
-CONFIGS = [triton.Config({"BM": m, "BN": n, "BK": k}, num_stages=s) for m, n, k, s in GRID]
+CONFIGS = [
+    triton.Config({"BM": m, "BN": n, "BK": k}, num_stages=s, num_warps=8 if m * n > 1 << 14 else 4)
+    for m, n in TILES for k in (32, 64) for s in (2, 3, 4)
+]
 
 @triton.autotune(CONFIGS, key=["n"])
 @triton.jit
@@ -55,16 +60,18 @@ def run(folder):
     libraries = str(build_cuda(folder))
     standin = dict.fromkeys(("LD_LIBRARY_PATH", "TRITON_LIBCUDA_PATH"), libraries)
     standin |= {"LD_PRELOAD": f"{libraries}/libcuda.so.1", "STANDIN_GPUS": str(folder / "gpus")}
+    wall_s([sys.executable, "-c", "import torch, triton"], standin)  # so that neither reads a disk
     for name, tiles in TILES.items():
-        (folder / "job.py").write_text(JOB.replace("TILES", tiles))
+        (folder / "job.py").write_text(JOB.replace("TILES", str(tiles)))
         job, plain_s, tuned_s = [sys.executable, str(folder / "job.py")], [], []
         for number in range(ROUNDS):
             out = tempfile.mkdtemp(dir=folder)
             tuned = [*GPUMON, "run", "--tune", "--workers", "2", "--out", out, "--", *job]
             for command, times_s in [(job, plain_s), (tuned, tuned_s)][:: -1 if number % 2 else 1]:
                 times_s.append(wall_s(command, standin))
-            assert Run(out).state.done == 54 and not Run(out).notices("warning")
+            trials = Run(out).state.trials
+            assert trials.statuses == {"ok": 54} and not Run(out).notices("warning")
         plain, tuned = statistics.median(plain_s), statistics.median(tuned_s)
-        compiles_ms = [each.outcome.compile_ms for each in Run(out).state.trials.latest]
-        yield f"{name} (a compile takes {statistics.mean(compiles_ms) / 1000:.2f} s):"
+        compile_s = statistics.mean(each.outcome.compile_ms for each in trials.latest) / 1000
+        yield f"{name} (a compile takes {compile_s:.2f} s):"
         yield f"  plain {plain:.1f} s, --tune with 2 workers {tuned:.1f} s: {tuned / plain:.2f}"

@@ -187,5 +187,15 @@ def homesick(out, BLOCK: tl.constexpr):
 
 
 homesick[(1,)](total)
+
+
+@triton.autotune(configs(BLOCK=[16, 32]), key=[])
+@triton.jit
+def indirect(addresses, BLOCK: tl.constexpr):
+    tl.store(tl.load(addresses).to(tl.pointer_type(tl.float32)), 5.0)
+
+
+indirect[(1,)](torch.tensor([total.data_ptr()]))
+assert total == 5
 assert torch.equal(generators[0], torch.get_rng_state()) and generators[1] == random.getstate()
 print("done")

@@ -93,6 +93,9 @@ def test_a_scripts_kernels_are_tuned_in_workers_and_it_goes_on_with_right_winner
     wrong = dict.fromkeys(("off", "half", "idle0", "idle1", "idle2", "idle3"), "wrong")
     assert failed == {"aborts": "crashed", "hangs": "timeout", "raises": "failed", **wrong}
     assert Counter(row["status"] for row in rows(run, "modes"))["wrong"] == 6
+    assert "7 of 16 configs worked, and 6 gave a wrong result." in done.stderr
+    errors = {row["error"] for row in rows(run, "modes")}
+    assert 'InterpreterError: tl.static_assert(MODE != "raises")' in errors
 
     assert statuses(run, "in_place", "BLOCK") == {32: "ok", 64: "ok", 128: "ok"}
     assert set(log("layout")) == {f"{who} ((2,), 4, True, 100.0)" for who in (False, True)}
@@ -120,6 +123,8 @@ def test_a_scripts_kernels_are_tuned_in_workers_and_it_goes_on_with_right_winner
         "TypeError: cannot pickle '_thread.lock' object.",
         "homesick is tuned in place, since no config worked in a worker: "
         "AssertionError: not at home.",
+        "indirect is tuned in place, since its argument addresses holds an address in the job's "
+        "memory.",
     ]
     assert all(each.message in done.stderr for each in run.notices("warning", "tuned"))
     assert not any(map(psutil.pid_exists, workers))

@@ -50,7 +50,7 @@ def test_apply_uses_the_nearest_winner_and_times_nothing(tuned, kernels):
         from triton_kinds import *
         found = {"near": [launch_all(n) for n in (128, 500, 600, 9000)], "benched": len(benched)}
         found["subclass"] = layered.fn.calls, len(layered.fn.configs), layered.fn.best_config.kwargs
-        found["pruned"] = launch(pruned, 2047, limit=64)
+        found["pruned"] = launch(pruned, 2047, limit=64), launch(pruned, 2048, limit=64)
         config = winners.config("hooked", n=100, dtype=torch.float32)
         found["config"] = launch(hooked.fn, 64, torch.ones(1), **config)
         found["quiet"] = len(benched)
@@ -60,7 +60,7 @@ def test_apply_uses_the_nearest_winner_and_times_nothing(tuned, kernels):
         "near": [SMALL, SMALL, LARGE, LARGE],
         "benched": 0,
         "subclass": [4, 3, {"BLOCK": 256}],
-        "pruned": 16,
+        "pruned": [16, 16],
         "config": 16,
         "quiet": 0,
         "other dtype": [64, 3],

@@ -37,6 +37,8 @@ def ask(key: str, about: Json, launch: object, is_interpreted: bool) -> Json:
             try:
                 _pack(folder, {**about, "key": key}, launch, is_interpreted)
                 channel.send("launch", folder=os.path.basename(folder))
+                if not is_interpreted:
+                    _prepare_compiler()
                 while os.path.exists(folder) and not os.path.exists(answer):
                     _require_gpumon()
                     time.sleep(_POLL_S)
@@ -58,6 +60,12 @@ def _pack(folder: str, about: Json, launch: object, is_interpreted: bool) -> Non
         raise
     except Exception as error:
         raise Unmovable(f"it cannot be sent to a worker: {values.describe(error)}") from None
+
+
+def _prepare_compiler() -> None:
+    """Triton hashes all of its own files before it looks for the winner in its cache."""
+    for module in ("triton.runtime.cache", "triton.compiler.compiler"):  # it moved in 3.5
+        getattr(sys.modules.get(module), "triton_key", bool)()
 
 
 def _require_gpumon() -> None:

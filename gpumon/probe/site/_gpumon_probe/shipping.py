@@ -51,6 +51,22 @@ class Unmovable(Exception):
     """Why a launch cannot go to a worker."""
 
 
+def refuse_addresses(arguments: dict[str, Any]) -> None:
+    """They mean nothing in a worker. A GPU's memory is among the process's mappings too."""
+    for name, value in arguments.items():
+        if str(getattr(value, "dtype", "")) in ("torch.int64", "torch.uint64"):
+            with contextlib.suppress(Exception):  # it is empty, or holds no values
+                value = value[(0,) * value.ndim].item()
+        if type(value) is int and value >= 1 << 32 and _is_mapped(value):
+            raise Unmovable(f"its argument {name} holds an address in the job's memory")
+
+
+def _is_mapped(address: int) -> bool:
+    with open("/proc/self/maps", "rb") as file:
+        spans = (line.split()[0].split(b"-") for line in file)
+        return any(int(start, 16) <= address < int(end, 16) for start, end in spans)
+
+
 class Storage:
     """One storage. Its copy is as far past a multiple of 256, since compilers use alignment."""
 

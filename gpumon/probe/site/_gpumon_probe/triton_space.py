@@ -50,12 +50,14 @@ def hook_interpreter(interpreter: Any) -> None:
 def _run(run: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A launch is taken at its autotuner, or else at its outermost decorator."""
     *layers, innermost = winners.layers(self)
+    if kwargs.get("warmup"):  # it only compiles
+        return run(self, *args, **kwargs)
     if (name := innermost.fn.__name__) not in _seen:
         _seen.add(name)
         channel.send("kernel_launched", kernel=name)
     is_inside = getattr(_thread, "is_inside", False) or triton_workers.is_benching()
     is_above = any(hasattr(each, "configs") for each in layers[1:])
-    if name != _name or is_inside or is_above or kwargs.get("warmup"):
+    if name != _name or is_inside or is_above:
         return run(self, *args, **kwargs)
     _thread.is_inside = True
     try:

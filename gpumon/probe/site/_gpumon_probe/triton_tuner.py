@@ -103,6 +103,10 @@ def _kernel_of(tuner: Any) -> _Kernel:
     return _kernels[tuner]
 
 
+def is_interpreted(tuner: Any) -> bool:
+    return _kernel_of(tuner).is_interpreted
+
+
 def tuning_of(tuner: Any, given: Json, names: Sequence[str] | None = None) -> KeyTuning:
     """By the arguments with these names, or the key under which the tuner files its winner."""
     kernel = _kernel_of(tuner)

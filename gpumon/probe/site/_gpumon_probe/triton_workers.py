@@ -6,11 +6,12 @@ import math
 import os
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
 from . import channel, handover, replay, triton_tuner, values, wrapping
-from .shipping import Unmovable
+from .shipping import Unmovable, refuse_addresses
 from .triton_tuner import KeyTuning, Worst
 from .values import Json
 from .wrapping import Function
@@ -72,6 +73,7 @@ def tune(
         "allocator": allocator.get() if hasattr(allocator, "get") else allocator,
     }
     try:
+        refuse_addresses(named(kernel, call))
         answer = handover.ask(key, about, launch, is_interpreted=tuning.about["device"] == "cpu")
     except Unmovable as error:
         answer = {"problem": str(error)}
@@ -125,7 +127,15 @@ def _in_place(bench: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _bench(bench: Function, self: Any, /, *args: Any, config: Any, **kwargs: Any) -> Any:
     timing = _timing(self, config, (args, kwargs))
     self.nargs = dict(zip(self.arg_names, args))  # another thread may have cleared it
+    if not timing and triton_tuner.is_interpreted(self) and not getattr(self, "_do_bench", True):
+        self.do_bench = _time_once  # Triton's own needs a GPU
     return timing or _in_place(bench, self, *args, config=config, **kwargs)
+
+
+def _time_once(call: Function, quantiles: Sequence[float]) -> list[float]:
+    began = time.perf_counter()
+    call()
+    return [(time.perf_counter() - began) * 1000] * len(quantiles)
 
 
 def _timing(tuner: Any, config: Any, call: Call) -> list[float] | None:

@@ -6,6 +6,7 @@ import ast
 import math
 import re
 from collections.abc import Mapping
+from traceback import extract_tb
 from typing import Any
 
 Json = dict[str, Any]
@@ -72,7 +73,10 @@ def describe(error: BaseException) -> str:
     reason = getattr(error, "error_message", None)
     if reason == "" and isinstance(node := getattr(error, "node", None), ast.Call):
         reason = ast.unparse(node)  # a static_assert with no message
-    if reason:  # Triton quotes the source first
+    if reason == "AssertionError('')" and error.__cause__:  # the same, in the interpreter
+        lines = (each.line or "" for each in extract_tb(error.__cause__.__traceback__))
+        said = next((line for line in lines if "_assert(" in line), said)
+    elif reason:  # Triton quotes the source first
         cause = describe(error.__cause__) if error.__cause__ else str(reason).strip()
         said = said if said.startswith(cause) else f"{cause}\n{said}"
     elif type(error).__name__ == "CompilationError" and error.__cause__:

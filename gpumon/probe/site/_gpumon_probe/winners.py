@@ -220,6 +220,7 @@ class _KernelLaunch:
             if (choice := fit(winner, is_exact=not distance)) is not None:
                 return choice, winner
             why = "its values were checked only on another shape or grid"
+            why += ", or are pruned" * self.is_tuner
         raise _Unusable(why)
 
     def _distance(self, winner: Json, asked: Json) -> float:
@@ -243,9 +244,10 @@ class _KernelLaunch:
     def _as_config(self, winner: Json, is_exact: bool) -> Any:
         """The tuner's most similar config, with its pre_hook, and then the winner's values."""
         tuner, offered = self.kernel, self.kernel.configs
-        if tuner.early_config_prune and len(offered) > 1:
-            named = dict(zip(tuner.arg_names, self.args))
-            offered = tuner.early_config_prune(list(offered), named, **self.kwargs)
+        if len(offered) > 1:  # a model of speed has no say against a measurement
+            pruner, named = copy.copy(tuner), dict(zip(tuner.arg_names, self.args))
+            vars(pruner).update(configs=list(offered), nargs=named, perf_model=None)
+            offered = pruner.prune_configs(self.kwargs)
         values = self._values(winner, {name for each in offered for name in each.kwargs})
 
         def differences(own: Any) -> tuple[int, int, bool]:
@@ -254,6 +256,8 @@ class _KernelLaunch:
             return len(names - {*OPTIONS}), len(names), has_other_hook
 
         nearest = min(offered, key=differences)
+        if differences(min(tuner.configs, key=differences))[1] == 0 < differences(nearest)[1]:
+            return None  # it was pruned, perhaps because it would be wrong
         changes = _changes({**self.given, **nearest.all_kwargs()}, values)
         # The program may size its grid and buffers by what it passes, unlike a spec.
         is_passed = "arguments" in winner and (changes.keys() - {*OPTIONS}) & self.given.keys()
