@@ -218,24 +218,38 @@ class _ConfigCall:
         changed = snapshot(
             {n: each for n, each in given.items() if self._tensors.has_changed(each)}
         )
-        counts = self._count_writes({n: t for n, t in given.items() if t.is_floating_point()})
+        floats = {name: each for name, each in given.items() if each.is_floating_point()}
+        counts = self._count_writes(floats)
+        if not (changed or any(counts.values())):
+            changed = self._rewritten({n: t for n, t in given.items() if n not in floats})
         self._tensors.restore()
         unchanged = {n: given[n] for n, count in counts.items() if count and n not in changed}
         counted = {f"the count of values written to {n}": count for n, count in counts.items()}
         return {**counted, **changed, **snapshot(unchanged)}
 
     def _count_writes(self, floats: Parts) -> dict[str, int]:
+        marks = {name: (33 + number % 31) / 128 for number, name in enumerate(floats)}
+        with contextlib.suppress(Exception):  # it may insist on its real values
+            self._run_on([(each, marks[name]) for name, each in floats.items()])
+            return {name: int((each != marks[name]).sum()) for name, each in floats.items()}
+        return {}
+
+    def _rewritten(self, integers: Parts) -> Parts:
+        """What it writes in each once that is cleared. A last resort, since they may be indices."""
+        written: Parts = {}
+        for name, each in integers.items():
+            with contextlib.suppress(Exception):
+                self._run_on([(each, 0)])
+                written |= snapshot({name: each}) if each.any() else {}
+        return written
+
+    def _run_on(self, fillings: list[tuple[Any, float]]) -> None:
         self._tensors.restore()
         self._pre_hook(self._for_hooks, reset_only=True)
         self._config_hook(self._named)
-        marks = {name: (33 + number % 31) / 128 for number, name in enumerate(floats)}
-        try:
-            for name, each in floats.items():
-                each.fill_(marks[name])
-            self._kernel.run(*self._args, **self._kwargs)
-            return {name: int((each != marks[name]).sum()) for name, each in floats.items()}
-        except Exception:  # it may insist on its real values
-            return {}
+        for tensor, value in fillings:
+            tensor.fill_(value)
+        self._kernel.run(*self._args, **self._kwargs)
 
 
 def _nothing(*args: object, **kwargs: object) -> None:

@@ -75,6 +75,16 @@ modes[(1,)](x, out, N, tl.float32)
 assert modes.best_config.kwargs["MODE"].startswith("right") and torch.equal(out, 2 * x + 1)
 
 
+@triton.autotune(configs(BLOCK=[16, 128, 256]), key=[])
+@triton.jit
+def number(out, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    tl.store(out + at, at, mask=at < 100)
+
+
+number[(1,)](torch.arange(N))
+
+
 @dataclasses.dataclass
 class Sizes:
     count: int

@@ -97,6 +97,7 @@ def test_a_scripts_kernels_are_tuned_in_workers_and_it_goes_on_with_right_winner
     errors = {row["error"] for row in rows(run, "modes")}
     assert 'InterpreterError: tl.static_assert(MODE != "raises")' in errors
 
+    assert statuses(run, "number", "BLOCK") == {16: "wrong", 128: "ok", 256: "ok"}
     assert statuses(run, "in_place", "BLOCK") == {32: "ok", 64: "ok", 128: "ok"}
     assert set(log("layout")) == {f"{who} ((2,), 4, True, 100.0)" for who in (False, True)}
     assert log("layout").count("True ((2,), 4, True, 100.0)") == 1
