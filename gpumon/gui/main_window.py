@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from PySide6.QtCore import QEvent, Qt, QTimer
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent, QIcon
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDragLeaveEvent, QDropEvent
 from PySide6.QtWidgets import QApplication, QMainWindow, QTabBar, QWidget
 
 from gpumon.gui import opening
@@ -364,7 +364,8 @@ class MainWindow(QMainWindow):
             if self.tabs.tabBar().tabData(index) != look:  # setting either repaints the window
                 self.tabs.tabBar().setTabData(index, look)
                 self.tabs.setTabText(index, text)
-                self.tabs.setTabIcon(index, QIcon() if tone == "plain" else dot_icon(tone))
+                # There is always one, or the close button would move as a run ends.
+                self.tabs.setTabIcon(index, dot_icon("outline" if tone == "plain" else tone))
             self.tabs.setTabToolTip(index, tooltip(f"{glance.name}: {glance.words}\n{place}"))
         self._on_turned()
         self.tray.list_runs(

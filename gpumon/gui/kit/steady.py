@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from PySide6.QtCore import QObject, QPoint, Qt, QTimer
+from PySide6.QtCore import QObject, Qt, QTimer
 from PySide6.QtGui import QCursor
 from PySide6.QtWidgets import QApplication, QWidget
 
@@ -20,8 +20,7 @@ class Steady(QObject):
         super().__init__(widget)
         self._widget = widget
         self._again: Callable[[], object] | None = None
-        self._place: QPoint | None = None
-        self._moved_s = 0.0
+        self._place, self._moved_s = QCursor.pos(), 0.0
         self._retry = QTimer(self, singleShot=True, interval=100)
         self._retry.timeout.connect(self._try_again)
 
@@ -41,7 +40,9 @@ class Steady(QObject):
             again()
 
     def _is_aimed_at(self) -> bool:
-        place = QCursor.pos() if self._widget.underMouse() else None
+        if not self._widget.underMouse():
+            return False
+        place = QCursor.pos()
         if place != self._place or QApplication.mouseButtons() != Qt.MouseButton.NoButton:
             self._place, self._moved_s = place, time.monotonic()
-        return place is not None and time.monotonic() - self._moved_s < REST_S
+        return time.monotonic() - self._moved_s < REST_S

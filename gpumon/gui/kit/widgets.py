@@ -62,7 +62,7 @@ def dot_icon(tone: str) -> QIcon:
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
     painter.setPen(Qt.PenStyle.NoPen)
     painter.setBrush(QColor(getattr(theme.current(), tone)))
-    if tone == "good":
+    if tone in ("good", "outline"):
         painter.drawEllipse(QPointF(24, 25), 12, 12)
     else:  # by shape too, for those who cannot tell the colours
         painter.drawPolygon([QPointF(24, 9), QPointF(41, 39), QPointF(7, 39)])

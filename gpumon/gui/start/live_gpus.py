@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QMenu, QWidget
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
 from gpumon.gui.kit.pacing import Sight
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import label, menu_text, restyle, tool_button, tooltip
 from gpumon.protocol.records import Attachment
@@ -100,8 +101,9 @@ class LiveGpus(QWidget):
     """Carries the source of a run that the user chose, or of a job that is now attached to."""
     failed = Signal(str)
 
-    def __init__(self) -> None:
+    def __init__(self, page: QWidget) -> None:
         super().__init__()
+        self._page_steady = Steady(page)
         self.table = Table("GPUs", [*OF_A_MACHINE, _USERS], "")
         self.table.setSortingEnabled(False)
         self.table.setSelectionMode(Table.SelectionMode.NoSelection)
@@ -145,15 +147,18 @@ class LiveGpus(QWidget):
         readings = [self._latest[uuid] for uuid in uuids if uuid in self._latest]
         mixed = sum(bool(source.gpus) for source in sources) > 1
         rows = [GpuRow(gpu_label(each.gpu, mixed), each.gpu, {**each.values}) for each in readings]
-        self.table.replace(rows, identity=lambda row: row.gpu.uuid)
-        self._show_users(readings)
-        self.table.setVisible(bool(rows))
-        self.table.fit_height(min(len(rows), _MAX_ROWS))
         answers = [source.latest for source in sources if source.latest]
         problems = [problem for answer in answers for problem in answer.problems]
         text = " ".join(f"{each}." for each in problems or filter(None, (a.note for a in answers)))
         if not rows and not text:
             text = _LOOKING if len(answers) < len(sources) else _NONE
+        moves_page = (len(rows), text) != (len(self.table.rows), self.note.text())
+        if (self._page_steady if moves_page else self.table.steady).holds(self._show):
+            return
+        self.table.replace(rows, identity=lambda row: row.gpu.uuid)
+        self._show_users(readings)
+        self.table.setVisible(bool(rows))
+        self.table.fit_height(min(len(rows), _MAX_ROWS))
         self.note.setText(text)
         self.note.setVisible(bool(text))
         restyle(self.note, "look", "error" if problems else "muted")

@@ -37,7 +37,7 @@ class StartPage(QWidget):
         self.attach.setToolTip("Watch a job that is already running")
         self.open = button("Open", look="menu")
         self.open.setToolTip("A log, an archive, a run's folder, or a run on another host")
-        self.gpus = LiveGpus()
+        self.gpus = LiveGpus(self)
         self.runs = RunList(_NO_RUNS)
         self.runs.setSelectionMode(RunList.SelectionMode.ExtendedSelection)
         self.runs.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)

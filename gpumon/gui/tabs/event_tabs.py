@@ -53,7 +53,8 @@ class OutputTab(QPlainTextEdit):
         set_up_text_view(self, "", "Output")
         self.setMaximumBlockCount(_MAX_OUTPUT_LINES)
         self._state, self._is_copy = state, is_copy
-        self._seen, self._gaps = 0, ""
+        self._seen, self._gaps, self._end = 0, "", 0
+        self.verticalScrollBar().rangeChanged.connect(self._keep_to_the_end)
         self._last: tuple[str, Output] | None = None
 
     def refresh(self) -> None:
@@ -78,9 +79,12 @@ class OutputTab(QPlainTextEdit):
             self._append(text.removeprefix("\n") if self.document().isEmpty() else text)
 
     def _append(self, text: str) -> None:
-        bar, end = self.verticalScrollBar(), QTextCursor(self.document())
-        follows = bar.value() == bar.maximum()
+        end = QTextCursor(self.document())
         end.movePosition(QTextCursor.MoveOperation.End)
         end.insertText("\n".join(text.split("\n")[-_MAX_OUTPUT_LINES:]))
-        if follows:
-            bar.setValue(bar.maximum())
+
+    def _keep_to_the_end(self, _least: int, most: int) -> None:
+        """Unless the user has scrolled away from it."""
+        if self.verticalScrollBar().value() >= self._end:
+            self.verticalScrollBar().setValue(most)
+        self._end = most
