@@ -16,6 +16,8 @@ EXAMPLES: dict[str, dict[str, str]] = {
         "tune spec.py --python ~/envs/torch --budget 2h --gui": (
             "Search for two hours in another environment, and watch in the window."
         ),
+        "tune spec.py --search model": "Try only the configs that may win, and stop by itself.",
+        "tune spec.py --warm-start a100": "The same, starting from another GPU's run.",
         "tune matmul --target cuda:90": "Only compile, which needs no GPU.",
         "tune spec.py --slurm 8 --sbatch '--gpus=1 --time=2:00:00'": "Run on 8 GPUs of a cluster.",
         "tune spec.py --shard 0/4 --out sweep": "Run the first of four shards yourself.",

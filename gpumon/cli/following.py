@@ -30,7 +30,7 @@ _PLAIN_LINE_EVERY_S = 10.0
 _REDRAW_EVERY_S = 0.25
 _DETACH_PATIENCE_S = 15.0
 _UNSAID = ("start_failed", "retry")
-_SAID_EARLY = ("changed", "reuse", "gpu", "disk", "shortage", "moved", "frozen")
+_SAID_EARLY = ("changed", "reuse", "warm_start", "gpu", "disk", "shortage", "moved", "frozen")
 """Even before the plan is known."""
 _ROUTINE = ("start", "finish", "stop", "restart", "retire")
 """From many shards, these would bury the rest."""

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 import click
 from click.core import ParameterSource
@@ -23,7 +23,7 @@ from gpumon.protocol.limits import (
     WorkerCount,
     limits_of,
 )
-from gpumon.protocol.records import Job, Request
+from gpumon.protocol.records import Job, Request, SearchName
 from gpumon.sensors import memory
 from gpumon.units import parse_count, parse_duration, printable
 
@@ -152,6 +152,43 @@ def inspect_option(default: str) -> Callable[[_Function], _Function]:
         help="With auto, a process that leaks is traced for some seconds, to find the line. "
         f"The default is {default}.",
     )
+
+
+def search_options(condition: str, unit: str) -> Callable[[_Function], _Function]:
+    """``condition`` starts each one's help, and ``unit`` says what a limit is counted for."""
+
+    def option(name: str, words: str, **more: Any) -> Callable[[_Function], _Function]:
+        words = f"{condition}: {words}" if condition else words[0].upper() + words[1:]
+        return click.option(name, help=words, **more)
+
+    search = option(
+        "--search",
+        "how candidates are chosen. model learns from each result, and with no --trials or "
+        "--budget stops by itself. The default is random with those or --seed, and else grid.",
+        type=click.Choice(get_args(SearchName)),
+    )
+    warm_start = option(
+        "--warm-start",
+        "the model starts from this earlier run, which may be of another GPU. May be repeated.",
+        multiple=True,
+        metavar="SOURCE",
+        shell_complete=completion.sources,
+    )
+    trials = option("--trials", f"try at most N candidates{unit}.", type=count)
+    budget = option("--budget", f"try candidates for this long{unit}.", type=duration)
+    seed = option(
+        "--seed",
+        "the seed of the random order, or of the model.",
+        type=click.IntRange(0, 2**63 - 1),
+        metavar="N",
+    )
+    return lambda function: search(warm_start(trials(budget(seed(function)))))
+
+
+def chosen_search(given: dict[str, Any]) -> dict[str, Any]:
+    """As a request's fields."""
+    named = {name: given[name] for name in ("search", "warm_start", "trials", "seed")}
+    return named | {"budget_s": given["budget"]}
 
 
 def request(kind: RunKind, given: dict[str, Any], limits: Limits, **own: Any) -> Request:

@@ -12,7 +12,7 @@ from gpumon.protocol.limits import DEFAULT_TIMEOUT_S, Limits
 if TYPE_CHECKING:
     from gpumon.sources.folder import FolderSource
 
-_OF_TUNE = ("kernel", "space", "trials", "budget", "seed")
+_OF_TUNE = ("kernel", "space", "search", "warm_start", "trials", "budget", "seed")
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -45,11 +45,7 @@ _OF_TUNE = ("kernel", "space", "trials", "budget", "seed")
     help="Values to try for one parameter of --kernel, which may be a plain @triton.jit. "
     "Repeat it for each parameter.",
 )
-@click.option("--trials", type=options.count, help="With --tune: try N random configs a key.")
-@click.option("--budget", type=options.duration, help="With --tune: try configs this long a key.")
-@click.option(
-    "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of the random order."
-)
+@options.search_options("With --tune", " for each key")
 @click.option(
     "--winners",
     metavar="SOURCE",
@@ -77,10 +73,10 @@ def command(command: tuple[str, ...], **given: Any) -> int:
     if given["tune"]:
         job = jobs.with_tuning(job, given["kernel"], given["space"])
     elif stray := [name for name in _OF_TUNE if given[name] not in (None, ())]:
-        raise click.UsageError(f"--{stray[0]} needs --tune.")
+        raise click.UsageError(f"--{stray[0].replace('_', '-')} needs --tune.")
     limits = Limits(timeout_s=DEFAULT_TIMEOUT_S if job.tune else None)
-    search = {"trials": given["trials"], "budget_s": given["budget"], "seed": given["seed"]}
-    request = parts.as_rank(options.request("wrapped", given, limits, job=job, **search))
+    request = options.request("wrapped", given, limits, job=job, **options.chosen_search(given))
+    request = parts.as_rank(starting.check_search(request))
     given_inputs = [each for each in inputs.inherited() if not os.isatty(each)]  # as nohup does
 
     def start_detached() -> "FolderSource":

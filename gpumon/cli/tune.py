@@ -27,11 +27,7 @@ _TARGETS = "cuda:80 cuda:86 cuda:89 cuda:90 cuda:100 hip:gfx90a hip:gfx942"
     help="Only compile, for a GPU such as cuda:90 or hip:gfx942. Nothing is run.",
 )
 @options.python_option
-@click.option("--trials", type=options.count, help="Try a random sample of N candidates.")
-@click.option("--budget", type=options.duration, help="Try random candidates for this long.")
-@click.option(
-    "--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="The seed of the random order."
-)
+@options.search_options("", "")
 @click.option(
     "--reuse",
     metavar="SOURCE",
@@ -79,13 +75,12 @@ def command(spec: str | None, **given: Any) -> int:
         python=starting.find_python(given["python"]),
         device=device,
         target=target,
-        trials=given["trials"],
-        budget_s=given["budget"],
-        seed=given["seed"],
         reuse=starting.find_earlier_sweep(given["reuse"]),
         parts=count,
         part=part,
+        **options.chosen_search(given),
     )
+    request = starting.check_search(request)
     out, viewer = given["out"], (given["detach"], given["gui"])
     if given["slurm"]:
         from gpumon.launch import slurm

@@ -118,6 +118,7 @@ class Machine:
         """With its paths found. A job needs only its ``restarts``: ``command`` gives the rest."""
         if request.job is None:
             spec, python = starting.find_spec(request.spec), starting.find_python(request.python)
+            request = starting.check_search(request)
             reuse, here = starting.find_earlier_sweep(request.reuse), str(Path.cwd())
             return msgspec.structs.replace(request, spec=spec, python=python, reuse=reuse, cwd=here)
         cwd = Path(_expanded(request.cwd)).absolute()

@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from gpumon import kernels
 from gpumon.errors import GpumonError, InputError, explaining
 from gpumon.launch.environments import likely_pythons
@@ -23,6 +25,7 @@ from gpumon.runlog.home import create_run
 from gpumon.runlog.spec_file import read_spec
 
 if TYPE_CHECKING:  # a wrapped job does not wait for a viewer's code
+    from gpumon.runlog.source import Source
     from gpumon.sources.connection import Connection
     from gpumon.sources.folder import FolderSource
 
@@ -50,18 +53,46 @@ def find_spec(name: str | None) -> str | None:
     return str(path)
 
 
+def _open_earlier(name: str, purpose: str) -> "contextlib.closing[Source]":
+    from gpumon.sources import opening, remote
+
+    if remote.is_remote(name):
+        remedy = f"gpumon export {name} -o run.gpumon"
+        raise InputError(f"To {purpose} {name}, first copy it here: {remedy}")
+    return contextlib.closing(opening.open_source(name))
+
+
 def find_earlier_sweep(name: str | None) -> str | None:
     """The absolute path of a sweep to reuse."""
     if name is None:
         return None
-    from gpumon.sources import opening, remote
-
-    if remote.is_remote(name):
-        raise InputError(f"To reuse {name}, first copy it here: gpumon export {name} -o run.gpumon")
-    with contextlib.closing(opening.open_source(name)) as source:
+    with _open_earlier(name, "reuse") as source:
         if source.request.job or not source.request.python:
             raise InputError(f"{name} cannot be reused: it is not a run of `gpumon tune`.")
         return source.origin.place
+
+
+def check_search(request: Request) -> Request:
+    """With the absolute paths of its warm starts."""
+    search = request.search or ("model" if request.warm_start else None)
+    if request.warm_start and search != "model":
+        raise InputError(f"--warm-start teaches a model, and --search {search} has none.")
+    if search == "grid" and request.seed is not None:
+        raise InputError("--search grid has one order, so it takes no --seed.")
+    if search == "model" and request.target:
+        raise InputError("--search model learns from times, and --target times nothing.")
+    if search == "model" and request.parts:
+        raise InputError(
+            "--search model cannot be split into shards: each choice rests on all the results "
+            "before it. Give one run several GPUs and workers, or use --search random."
+        )
+    places = []
+    for name in request.warm_start:
+        with _open_earlier(name, "start from") as source:
+            if not any(group.fastest for group in source.snapshot().trials.groups.values()):
+                raise InputError(f"--warm-start: {name} has no timed trial to learn from.")
+            places.append(source.origin.place)
+    return replace(request, search=search, warm_start=tuple(dict.fromkeys(places)))
 
 
 def find_python(name: str | None) -> str:

@@ -31,7 +31,7 @@ class Shard:
         return deals + sum(map(self.has, range(total - rest, total)))
 
 
-class Grid(Strategy):
+class GridSearch(Strategy):
     """It is the random search too: given a seed, workers list the space in a shuffled order."""
 
     def __init__(self, max_trials: int | None, shard: Shard | None = None) -> None:

@@ -6,7 +6,7 @@ for a ``List``, and is offered what a worker has ``Listed``.
 
 from abc import ABC, abstractmethod
 
-from gpumon.protocol.events import Message
+from gpumon.protocol.events import Message, Trial
 from gpumon.protocol.records import Candidate, SearchEnd
 
 
@@ -22,6 +22,8 @@ class Listed(Message, frozen=True):
     candidates: list[Candidate]
     position: int | None = None
     """Where to go on from, if anywhere."""
+    end: int = 0
+    """The last position, if there may be too many to list."""
 
 
 class Told(Message, frozen=True):
@@ -33,6 +35,11 @@ class Told(Message, frozen=True):
     """Set if no reference has checked its output."""
     source: str = ""
     """Where it was measured, if not in this sweep. It is then only learned from."""
+
+    @classmethod
+    def of(cls, trial: Trial, output_class: int | None) -> "Told":
+        time_ms = trial.outcome.time_ms if trial.outcome.status == "ok" else None
+        return cls(trial.candidate, time_ms, output_class)
 
 
 class Strategy(ABC):

@@ -63,6 +63,13 @@ class Header:
         """Pairs of the run's clock and the wall's, wherever the first started or went on."""
         return [(each.time_s, each.unix_s) for each in self.starts if each.unix_s > 0]
 
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether a model has yet to decide how many of the plan's candidates to try."""
+        request = self.request
+        stops_itself = request.strategy == "model" and not (request.trials or request.budget_s)
+        return stops_itself and not (self.plan and self.plan.end)
+
     def share_done(self) -> float:
         """Of the candidates, or of the budget if that will end first."""
         budget_s = self.request.budget_s
@@ -76,7 +83,8 @@ class Header:
             return None if is_held else max(known, default=None)
         if self.plan is None or self.state != "running" or self.done >= self.plan.total:
             return None
-        return self.clock.left_s(self.time_s, self.plan.total - self.done, self.request.budget_s)
+        trials_left = None if self.is_open_ended else self.plan.total - self.done
+        return self.clock.left_s(self.time_s, trials_left, self.request.budget_s)
 
     def apply(self, event: events.Event) -> None:
         self.time_s = max(self.time_s, event.time_s)

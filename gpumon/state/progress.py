@@ -30,10 +30,10 @@ class WorkClock:
     def worked_s(self, now_s: float) -> float:
         return self.before_s + (0 if self.since_s is None else now_s - self.since_s)
 
-    def left_s(self, now_s: float, trials_left: int, budget_s: float | None) -> float | None:
+    def left_s(self, now_s: float, trials_left: int | None, budget_s: float | None) -> float | None:
         """At the pace of the recent trials, or None while that is unknown."""
         worked_s, recent_s = self.worked_s(now_s), self.recent_s
         estimates = [] if budget_s is None else [max(0.0, budget_s - worked_s)]
-        if len(recent_s) >= _MIN_TRIALS:
+        if trials_left is not None and len(recent_s) >= _MIN_TRIALS:
             estimates.append(trials_left * (worked_s - recent_s[0]) / (len(recent_s) - 1))
         return min(estimates, default=None)

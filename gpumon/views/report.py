@@ -15,7 +15,7 @@ from gpumon.state.findings import Finding
 from gpumon.state.parts import Part
 from gpumon.state.run import RunState
 from gpumon.state.winners import Winner, gb_per_s, tflops
-from gpumon.views import caps, endings, trials
+from gpumon.views import caps, endings, search, trials
 
 _MAX_CAUSES = 20
 _OBJECTIVE = ("objective", "score", "higher_is_better")
@@ -118,6 +118,7 @@ def report(origin: Origin, state: RunState) -> dict[str, Any]:
         ],
         "omitted_processes": state.processes.omitted,
         "trials": {"total": state.done, "ok": 0, **state.trials.statuses},
+        "search": search.reported(state),
         "best": [winner_row(winner, device) for winner in state.trials.winners()],
         "compiled": trials.compiled_rows(state),
         "steps": {

@@ -125,7 +125,8 @@ def count_done(state: "RunState") -> str:
         if state.parts and all(part.state != "running" for part in state.parts):
             return "queued" if state.is_live else "no trials"
         return "loading the spec" if state.is_live else "no trials"
-    return f"{state.done:,} / {'' if state.plan.exact else 'about '}{state.plan.total:,}"
+    bound = "at most " if state.is_open_ended else "" if state.plan.exact else "about "
+    return f"{state.done:,} / {bound}{state.plan.total:,}"
 
 
 def count_statuses(state: "RunState") -> str:

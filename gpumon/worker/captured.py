@@ -56,6 +56,8 @@ def search_of(spec: Spec, seed: int | None) -> "Search | LaunchSearch":
 class LaunchSearch:
     """As ``Search``, but a candidate's id goes by its config, whatever the order."""
 
+    end = 0
+
     def __init__(self, folder: Path, seed: int | None) -> None:
         self._folder, self._seed = folder, seed
         self._launch: _Captured | None = None

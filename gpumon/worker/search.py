@@ -123,10 +123,10 @@ class Search:
         self._sizes = [_size(kernel) for kernel, _ in self._groups]
         self._starts = [0, *itertools.accumulate(self._sizes)]
         self._shuffles = None
-        self._end = self._starts[-1]
+        self.end = self._starts[-1]
         if seed is not None:
             self._shuffles = [Shuffle(size, f"{seed}/{n}") for n, size in enumerate(self._sizes)]
-            self._end = max(self._sizes) * len(self._sizes)
+            self.end = max(self._sizes) * len(self._sizes)
 
     def fingerprint(self) -> str:
         described = [[name, names.described] for name, names in self._names.items()]
@@ -143,8 +143,8 @@ class Search:
 
     def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
         """Up to ``count`` candidates from ``position``, and where to go on from, if anywhere."""
-        candidates, taken = self._allowed(range(position, self._end), count)
-        return candidates, position + taken if position + taken < self._end else None
+        candidates, taken = self._allowed(range(position, self.end), count)
+        return candidates, position + taken if position + taken < self.end else None
 
     def near(self, like: Json, count: int) -> list[Json]:
         """Of the kernel and shape that have its id, those whose configs are most like its own."""

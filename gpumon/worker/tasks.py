@@ -50,7 +50,7 @@ class Tasks:
                 channel.send("listed", candidates=search.near(task["near"], task["count"]))
             elif task["type"] == "list":
                 candidates, position = search.batch(task["position"], task["count"])
-                channel.send("listed", candidates=candidates, position=position)
+                channel.send("listed", candidates=candidates, position=position, end=search.end)
             else:
                 self._run(task)
 

@@ -18,6 +18,7 @@ NAMES = [
     "wrapping",
     "compiles",
     "tuned_job",
+    "search",
     "recycling",
     "kills",
     "logs",

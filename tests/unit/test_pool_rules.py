@@ -13,7 +13,7 @@ from gpumon.backend.sweep.turns import Turns
 from gpumon.protocol.events import Retimed, Trial
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Candidate, Outcome
-from gpumon.search.grid import Grid
+from gpumon.search.grid import GridSearch
 from gpumon.search.strategy import List, Listed
 
 CAUSES = ["cap", "memory", "timeout", "oom_killer", "outside", "crash"]
@@ -21,7 +21,7 @@ CAUSES = ["cap", "memory", "timeout", "oom_killer", "outside", "crash"]
 
 @given(st.integers(1, 12), st.none() | st.integers(1, 15), st.randoms(use_true_random=True))
 def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
-    journal, held, schedule = [], [], Schedule(Grid(max_trials))
+    journal, held, schedule = [], [], Schedule(GridSearch(max_trials))
 
     def record(job, status):
         outcome = Outcome(status, generator.random())
@@ -33,7 +33,7 @@ def test_each_candidate_gets_one_row_whatever_dies(size, max_trials, generator):
             break
         step, fresh = generator.random(), generator.random() < 0.5
         if step < 0.02:  # the backend dies, and is resumed
-            held, schedule = [], Schedule(Grid(max_trials))
+            held, schedule = [], Schedule(GridSearch(max_trials))
             for event in journal:
                 schedule.recall(event)
         elif step < 0.5 or not held:

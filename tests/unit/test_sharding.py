@@ -24,12 +24,12 @@ from gpumon.protocol.commands import Pause, Reply
 from gpumon.protocol.events import Began, Trial
 from gpumon.protocol.records import Candidate, Outcome
 from gpumon.runlog import heartbeat, mailbox
-from gpumon.search.grid import Grid, Shard
+from gpumon.search.grid import GridSearch, Shard
 from gpumon.search.strategy import List, Listed
 
 
 def handed_out(ids, trials, shard, earlier=()):
-    schedule, found = Schedule(Grid(trials, shard)), []
+    schedule, found = Schedule(GridSearch(trials, shard)), []
     for each in earlier:
         schedule.recall(
             Trial(0, Candidate(each, "k", {}, {}), Outcome("failed"), "measured", "p1", 1)

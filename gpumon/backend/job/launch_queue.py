@@ -29,19 +29,23 @@ from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.schedule import Schedule
-from gpumon.backend.sweep.strategies import strategy_for
+from gpumon.backend.sweep.strategies import LongSweepNote, strategy_for
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError
 from gpumon.protocol.events import CrossChecked, Event, LaunchBegan, Retimed, Trial
 from gpumon.protocol.records import Outcome
 from gpumon.runlog.files import write_whole
+from gpumon.search.strategy import Told
 from gpumon.state.header import Header
 from gpumon.state.winners import Group, Groups, Winner, group_key
 from gpumon.units import format_kernel
+from gpumon.views.search import partial_search
 
 _WARM_S = 30.0
 """How long workers wait for the next launch. They hold memory that the job may come to need."""
 _POLL_S = 0.1
+_TEACHERS = 64
+"""A model learns from this many of the launches before its own."""
 
 
 class LaunchAsk(msgspec.Struct, frozen=True):
@@ -52,6 +56,8 @@ class LaunchAsk(msgspec.Struct, frozen=True):
     kernel: str
     shape: dict[str, Any]
     configs: list[dict[str, Any]]
+    listed: set[int]
+    """The places of those to choose from."""
     python: str
     cwd: str
     environment: dict[str, str]
@@ -102,6 +108,7 @@ class _LaunchSweep:
     ask: LaunchAsk
     is_wanted: Callable[[], bool]
     schedule: Schedule
+    note: LongSweepNote
     began_s: float | None = None
     """When a worker was first ready for it."""
 
@@ -151,11 +158,17 @@ class LaunchQueue:
             family.results += [] if is_in_place else [event]
 
     def add(self, name: str, is_connected: Callable[[], bool]) -> None:
-        folder, schedule = self._folder / Path(name).name, Schedule(strategy_for(self._context))
+        def is_own(candidate_id: int) -> bool:
+            return candidate_id - self.families[ask.family].ids.start in ask.listed
+
+        def is_wanted() -> bool:
+            return is_connected() and folder.exists()
+
+        folder, context = self._folder / Path(name).name, self._context
         with contextlib.suppress(OSError):  # the job has stopped waiting
             ask = msgspec.convert(json.loads((folder / "ask.json").read_bytes()), LaunchAsk)
-            sweep = _LaunchSweep(folder, ask, lambda: is_connected() and folder.exists(), schedule)
-            self._waiting.append(sweep)
+            schedule, note = Schedule(strategy_for(context, is_own)), LongSweepNote(context)
+            self._waiting.append(_LaunchSweep(folder, ask, is_wanted, schedule, note))
         self._context.step_soon()
 
     def step(self) -> float:
@@ -195,6 +208,7 @@ class LaunchQueue:
             is_spent = now_s - sweep.began_s >= (context.request.budget_s or math.inf)
             if is_spent and sweep.schedule.has_candidates and sweep.schedule.has_ok_trial:
                 sweep.schedule.cut_short()
+            sweep.note.check(sweep.schedule.done, len(sweep.ask.listed))
         pool.reconcile(working=bool(sweep) and context.current.state == "running")
         if sweep and sweep.schedule.finished:
             context.step_soon()
@@ -219,6 +233,10 @@ class LaunchQueue:
         sweep.schedule.vote_of(Group(name, ask.shape)).lead = 1
         for event in family.results_for(ask):
             sweep.schedule.recall(event)
+        for other in [each for each in self.families.values() if each is not family][-_TEACHERS:]:
+            for event in other.results if self._context.request.strategy == "model" else ():
+                if isinstance(event, Trial) and event.candidate.kernel == name:
+                    sweep.schedule.strategy.tell(Told.of(event, event.outcome.output_class))
         with contextlib.suppress(OSError):  # a worker then says that it cannot load it
             current = [sweep.folder.name, family.ids.start, name]
             write_whole(self._folder / "current", msgspec.json.encode(current))
@@ -265,6 +283,7 @@ class LaunchQueue:
     def _answer(self, answer: LaunchAnswer) -> None:
         sweep, self._in_hand, self._idle_since_s = self._in_hand, None, time.monotonic()
         if sweep:
+            sweep.schedule.strategy.close()
             with contextlib.suppress(OSError):  # the job then sees its folder go
                 if sweep.is_wanted():
                     write_whole(self._folder / f"{sweep.ask.key}.json", msgspec.json.encode(answer))
@@ -285,7 +304,11 @@ class LaunchQueue:
         times_ms = {n: each.time_ms for n, each in outcomes.items() if each.status == "ok"}
         best = winner.trial.candidate.id - family.ids.start
         times_ms[best] = winner.time_ms
-        self._context.recorder.notice("tuned", _in_words(winner, [*outcomes.values()]))
+        words = _in_words(winner, [*outcomes.values()])
+        if (end := sweep.schedule.end) and end != "exhausted":
+            seen = sum(place in outcomes for place in sweep.ask.listed)
+            words += f" {partial_search(seen, len(sweep.ask.listed), True, end)}"
+        self._context.recorder.notice("tuned", words)
         return LaunchAnswer(None, best, [times_ms.get(n) for n in range(len(sweep.ask.configs))])
 
 

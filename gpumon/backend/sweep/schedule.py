@@ -62,7 +62,8 @@ class Schedule:
         self._open_earlier: set[int] = set()
         self._backend_deaths: Counter[int] = Counter()
         self._again: deque[Assignment] = deque([Assignment(Count())])
-        self._taken = 0
+        self.done = self._taken = 0
+        """How many candidates have ended, and have been handed out. Earlier backends' count."""
         self._first_device: str | None = None
         self._later_device: str | None = None
         self._out: set[Assignment] = set()
@@ -133,8 +134,8 @@ class Schedule:
             self.vote_of(event).note(event)
         elif isinstance(event, Trial):
             (vote := self.vote_of(event.candidate)).note(event)
-            time_ms = event.outcome.time_ms if event.outcome.status == "ok" else None
-            self.strategy.tell(Told(event.candidate, time_ms, vote.ballot_of(event.outcome)))
+            self.done += 1
+            self.strategy.tell(Told.of(event, vote.ballot_of(event.outcome)))
 
     def vote_of(self, member: Candidate | CrossChecked | Group) -> Vote:
         return self._votes[group_key(member.kernel, member.shape)]

@@ -14,7 +14,7 @@ from gpumon.backend.sweep.plan import Plan
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.pool_monitor import PoolMonitor
 from gpumon.backend.sweep.schedule import Schedule
-from gpumon.backend.sweep.strategies import strategy_for
+from gpumon.backend.sweep.strategies import LongSweepNote, strategy_for
 from gpumon.backend.sweep.worker import Worker
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Reply
@@ -42,6 +42,7 @@ class Tuning:
         self.gpus = GpuWatch(context, self.monitor, lambda: self._workers)
         self.stacks = StackReader(self.monitor)
         self._paused_for_disk = False
+        self._long_note = LongSweepNote(context)
 
     def recall(self, event: Event) -> None:
         self._schedule.recall(event)
@@ -61,6 +62,7 @@ class Tuning:
     def step(self) -> float:
         self._check_disk()
         self._check_budget()
+        self._check_search()
         context = self._context
         if self._schedule.finished and not self._recorder.journal.problem:
             futile = "No candidate worked." if context.done else "This shard has no candidates."
@@ -126,6 +128,13 @@ class Tuning:
         if self._workers:
             self._pool.close()
         await await_exits(self._workers, self._context.children)
+
+    def _check_search(self) -> None:
+        schedule, planned = self._schedule, self._pool.plan.planned
+        if planned and schedule.has_candidates:
+            self._long_note.check(schedule.done, planned.total)
+        elif planned and schedule.end != planned.end:  # the model ends between two results
+            self._pool.results.settle_total()
 
     def _check_budget(self) -> None:
         context, planned = self._context, self._pool.plan.planned

@@ -21,7 +21,7 @@ from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.state.steps import TIMES
 from gpumon.units import format_clock, format_ms, format_size, printable
-from gpumon.views import memory
+from gpumon.views import memory, search
 from gpumon.views.colours import LIGHT, ROLES, SEATS
 from gpumon.views.gpus import leaks
 
@@ -31,6 +31,7 @@ _MAX_LEGEND = 12
 _MAX_LINES = 80
 _MAX_MARKS = 60
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
+_COUNT_STEPS = [first * 10**power for power in range(9) for first in (1, 2, 5)]
 _ACTIONS = ("restart", "restart_job", "retire", "kill", "crash", "resume")
 _TIME_TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
 _FONT = 'font-family="DejaVu Sans, Helvetica, Arial, sans-serif" font-size="12"'
@@ -85,6 +86,8 @@ class _Canvas:
         self.top = y + 16
         self.bottom = self.top + _AREA_HEIGHT
         self._low, self._high = 0.0, 1.0
+        self.is_count = False
+        """Whether trials go across, and not seconds."""
 
     def x(self, time_s: float) -> float:
         share = (time_s - self.span[0]) / (self.span[1] - self.span[0])
@@ -103,9 +106,13 @@ class _Canvas:
             label = _text(_LEFT - 8, self.y(tick) + 4, show(tick), more='text-anchor="end"')
             self.parts.append(label)
         least_s = (self.span[1] - self.span[0]) / 10
-        step = next((s for s in _TIME_STEPS_S if s >= least_s), math.ceil(least_s / 86400) * 86400)
+        steps = _COUNT_STEPS if self.is_count else _TIME_STEPS_S
+        step = next((s for s in steps if s >= least_s), math.ceil(least_s / 86400) * 86400)
         for n in range(math.ceil(self.span[0] / step), math.floor(self.span[1] / step) + 1):
-            x, clock = self.x(n * step), format_clock(n * step)
+            x, clock = (
+                self.x(n * step),
+                f"{n * step:,}" if self.is_count else format_clock(n * step),
+            )
             self.parts.append(_path(f"M{x:.0f} {self.bottom}v4", LIGHT.muted))
             label = _text(min(x, 968), self.bottom + 17, clock, more='text-anchor="middle"')
             self.parts.append(label)
@@ -222,6 +229,18 @@ def _times(state: RunState, span: Stretch) -> Chart | None:
     return canvas.chart()
 
 
+def _gains(state: RunState) -> Chart | None:
+    if not (search.is_partial(state) and (curve := search.gains_curve(state)).values):
+        return None
+    canvas = _Canvas(f"{search.gains_title(state)}, by trials spent", [], (0, state.done))
+    canvas.is_count, heights = True, list(map(math.log10, curve.values))
+    _log_axes(canvas, heights)
+    corners = zip(map(canvas.x, curve.times_s), map(canvas.y, heights), strict=True)
+    commands = " ".join(f"{x:.1f} {y:.1f}" for x, y in corners)
+    canvas.parts.append(_path(f"M{commands}", LIGHT.text, 1.5))
+    return canvas.chart()
+
+
 def _steps(state: RunState, span: Stretch) -> Chart | None:
     if not state.steps:
         return None
@@ -259,6 +278,7 @@ def charts(state: RunState, stretch: Stretch | None) -> list[Chart]:
         _memory("GPU memory", gpus, state, span, ("of", sizes.pop() if len(sizes) == 1 else None)),
         _times(state, span),
         _steps(state, span),
+        None if stretch else _gains(state),
     )
     return [chart for chart in made if chart]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +33,12 @@ _DEVICES = {
     "interpreter": ("Triton's interpreter: checks results, needs no GPU", ""),
     "target": ("Compile only: needs no GPU", "cuda:90"),
 }
+_SEARCHES = {
+    None: "The whole grid, or with a limit a random sample",
+    "model": "Model: learns which to try, and stops by itself",
+    "random": "Random order",
+    "grid": "The grid's order",
+}
 
 
 def _add_heading(grid: QGridLayout, title: str, note: str) -> list[QWidget]:
@@ -45,6 +52,13 @@ def _add_heading(grid: QGridLayout, title: str, note: str) -> list[QWidget]:
 def _read_optional(field: QLineEdit, parse: Callable[[str], Any]) -> Any:
     with blaming(field):
         return None if is_none(field.text()) else parse(field.text())
+
+
+def _split_names(text: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(text))
+    except ValueError as error:
+        raise InputError(f"Learn from: {error}.") from None
 
 
 class NewRunDialog(HostDialog):
@@ -96,10 +110,15 @@ class NewRunDialog(HostDialog):
         self.on_alert.setToolTip(
             "It runs for each alarm, with GPUMON_KIND, GPUMON_MESSAGE and others."
         )
-        self.trials = QLineEdit(placeholderText="the whole grid")
+        self.search = QComboBox()
+        for search, text in _SEARCHES.items():
+            self.search.addItem(text, search)
+        self.warm_start = QLineEdit(placeholderText="earlier runs, of any GPU")
+        self.warm_start.setToolTip("The model starts from these. Quote a path that has spaces.")
+        self.trials = QLineEdit(placeholderText="no limit")
         self.budget = QLineEdit(placeholderText="no limit, or such as 2h")
-        self.trials.setToolTip("Try a random sample of this many candidates.")
-        self.budget.setToolTip("Try random candidates for this long.")
+        self.trials.setToolTip("Try at most this many candidates.")
+        self.budget.setToolTip("Try candidates for this long.")
         self.reuse = QLineEdit(placeholderText="an earlier run's id or folder")
         self.reuse.setToolTip("What it measured on the same code and device is not run again.")
         self._arrange()
@@ -150,15 +169,17 @@ class NewRunDialog(HostDialog):
         self._of_jobs += add(7, 0, "&Folder", self.folder, folder_row)
         _add_heading(grid, "Limits", "These can be changed while the run is going.")
         self.limits.add_to(grid)
-        self._of_sweeps += _add_heading(grid, "Search", "With either, a random sample is tried.")
+        self._of_sweeps += _add_heading(grid, "Search", "Which candidates are tried, and how many.")
         row = grid.rowCount()
         self._of_jobs += add(row, 0, "R&estarts", self.restarts)
-        self._of_sweeps += add(row + 1, 0, "&Trials", self.trials)
-        self._of_sweeps += add(row + 1, 2, "&Budget", self.budget)
-        self._of_sweeps += add(row + 2, 0, "Reu&se", self.reuse, self.reuse)
-        grid.setRowMinimumHeight(row + 3, 6)
-        add(row + 4, 0, "On &alert", self.on_alert)
-        add(row + 4, 2, "On en&d", self.on_end)
+        self._of_sweeps += add(row + 1, 0, "Strateg&y", self.search, self.search)
+        self._of_sweeps += add(row + 2, 0, "&Trials", self.trials)
+        self._of_sweeps += add(row + 2, 2, "&Budget", self.budget)
+        self._of_sweeps += add(row + 3, 0, "Reu&se", self.reuse)
+        self._of_sweeps += add(row + 3, 2, "&Learn from", self.warm_start)
+        grid.setRowMinimumHeight(row + 4, 6)
+        add(row + 5, 0, "On &alert", self.on_alert)
+        add(row + 5, 2, "On en&d", self.on_end)
         grid.setColumnStretch(1, 1)
         grid.setColumnStretch(3, 1)
         self._lay_out(grid, Spring(), spacing=14, margins=ROOMY)
@@ -182,6 +203,8 @@ class NewRunDialog(HostDialog):
             hooked = request if self.picker.name else hooks.restored(request, home())
             self.on_alert.setText(hooked.on_alert or "")
             self.on_end.setText(hooked.on_end or "")
+        self.search.setCurrentIndex(list(_SEARCHES).index(request.search))
+        self.warm_start.setText(shlex.join(request.warm_start))
         self.reuse.setText(request.reuse or "")
         self.trials.setText(str(request.trials or ""))
         self.budget.setText(format_duration(request.budget_s) if request.budget_s else "")
@@ -243,4 +266,6 @@ class NewRunDialog(HostDialog):
             trials=_read_optional(self.trials, parse_count),
             budget_s=_read_optional(self.budget, parse_duration),
             reuse=self.reuse.text().strip() or None,
+            search=self.search.currentData(),
+            warm_start=_read_optional(self.warm_start, _split_names) or (),
         )

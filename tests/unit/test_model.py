@@ -1,0 +1,182 @@
+"""The search that learns, on made-up spaces, with no process."""
+
+import itertools
+import math
+import random
+from collections import deque
+from types import SimpleNamespace
+
+import msgspec
+import pytest
+
+from gpumon.backend.sweep.strategies import LongSweepNote
+from gpumon.errors import InputError
+from gpumon.launch.starting import check_search
+from gpumon.protocol.records import Candidate, Request
+from gpumon.search.model import Model
+from gpumon.search.random import Shuffle
+from gpumon.search.strategy import List, Listed, Told
+from gpumon.spec import Kernel
+from gpumon.state.progress import WorkClock
+from gpumon.worker.search import Search
+
+TILES = {"m": [16, 32, 64, 128, 256], "n": [16, 32, 64, 128, 256], "warps": [1, 2, 4, 8]}
+TILES |= {"stages": [1, 2, 3, 4], "order": ["rows", "columns", None]}
+
+
+def tile_ms(config, shape=None):
+    if config["m"] * config["n"] * config["stages"] > 40_000:
+        return None
+    misfit = abs(math.log2(config["m"] / 128)) + abs(math.log2(config["n"] / 64))
+    misfit += abs(math.log2(config["warps"] / 4)) + abs(config["stages"] - 3)
+    return (
+        (1 + misfit / 5) * (1 if config["order"] == "columns" else 1.4) * (shape or {}).get("k", 1)
+    )
+
+
+def search(space, time_of, trials=None, *, seed=0, shapes=({},), where=None, **more):
+    """The results in order, and the model. Several ``workers`` each hold a candidate."""
+    kernel = Kernel("k", print, space, list(shapes), where)
+    lister = Search(SimpleNamespace(path="spec.py", kernels=[kernel]), seed)
+    model, held, results = Model(seed, trials, stops_itself=not trials), deque(), []
+    for each in more.get("earlier", ()):
+        model.tell(each)
+    while not model.end or held:
+        asked = model.ask() if len(held) < more.get("workers", 1) else None
+        if isinstance(asked, List):
+            near = asked.near and lister.near(msgspec.to_builtins(asked.near), asked.count)
+            found, position = (
+                (near, None) if asked.near else lister.batch(asked.position, asked.count)
+            )
+            model.offer(Listed(msgspec.convert(found, list[Candidate]), position, lister.end))
+        elif asked:
+            held.append(asked)
+        elif not model.end or held:
+            done = held.popleft()
+            output = more.get("output_of", lambda _: None)(done.config)
+            results.append(Told(done, time_of(done.config, done.shape), output))
+            model.tell(results[-1])
+    return results, model
+
+
+def best_ms(results):
+    return min(each.time_ms or math.inf for each in results)
+
+
+def as_lessons(results):
+    return [msgspec.structs.replace(each, source="another GPU") for each in results]
+
+
+@pytest.mark.parametrize("workers", [1, 4])
+def test_it_finds_the_best_of_1200_and_stops_within_a_tenth_of_them(workers):
+    results, model = search(TILES, tile_ms, workers=workers)
+    assert (model.end, best_ms(results)) == ("converged", 1)
+    assert len({each.candidate.id for each in results}) == len(results) <= 120
+
+
+def test_it_learns_to_avoid_what_fails():
+    results, _ = search(TILES, lambda c, s: tile_ms(c) if c["warps"] == 4 else None, 40)
+    assert sum(each.time_ms is None for each in results) < 24  # at random, 32 would
+
+
+def test_a_list_with_odd_values_and_twins_is_tried_whole_and_each_config_once():
+    values = [None, "a", 2, 2.5, (1, 2), {"x": 1}, print, 10**400, -1, math.inf]
+    configs = [{"v": each} for each in values] + [{"w": 1}, {"w": 1}, {}]
+    results, model = search(configs, lambda c, s: None if "v" in c else 1.0, 99)
+    assert (len(results), model.end) == (12, "exhausted")
+
+
+def test_a_space_of_one_config_or_none_ends():
+    assert len(search({"a": [1]}, lambda c, s: 1.0)[0]) == 1
+    results, model = search(TILES, tile_ms, where=lambda c, s: False)
+    assert not results and not model.has_found_any
+
+
+def test_a_resume_goes_on_to_the_limit_and_repeats_nothing():
+    before, _ = search(TILES, tile_ms, 12)
+    after, _ = search(TILES, tile_ms, 20, earlier=before)
+    assert len({each.candidate.id for each in before + after}) == 20 == len(before + after)
+
+
+def test_a_warm_start_begins_at_its_winner_and_a_misleading_one_is_overcome():
+    earlier = as_lessons(search(TILES, tile_ms, 50)[0])
+    assert best_ms(search(TILES, tile_ms, 1, earlier=earlier, seed=1)[0]) == 1
+    backwards = as_lessons(search(TILES, lambda c, s: 1 / (tile_ms(c) or 1), 50)[0])
+    assert best_ms(search(TILES, tile_ms, 50, earlier=backwards)[0]) == 1
+
+
+def test_shapes_take_turns_and_teach_each_other():
+    shapes = [{"k": each} for each in (1, 2, 4, 8, 16, 32)]
+    results, _ = search(TILES, tile_ms, 6 * 14, shapes=shapes)
+    of_shapes = [[each for each in results if each.candidate.shape == s] for s in shapes]
+    assert set(map(len, of_shapes)) == {14}
+    together = sum(best_ms(each) / each[0].candidate.shape["k"] for each in of_shapes)
+    assert together < sum(best_ms(search(TILES, tile_ms, 14, seed=n)[0]) for n in range(6))
+
+
+def test_fast_configs_that_a_fair_sample_outvotes_do_not_become_the_majority():
+    def is_wrong(config):
+        return config["warps"] == 1
+
+    results, _ = search(
+        TILES,
+        lambda config, _: 0.1 if is_wrong(config) else tile_ms(config),
+        50,
+        output_of=lambda config: int(is_wrong(config)),
+    )
+    assert sum(is_wrong(each.candidate.config) for each in results) < 15
+
+
+def test_a_worker_lists_what_is_near_a_config_that_has_values_of_another_space():
+    space = {"a": range(10**9), "b": [1, 2, 3], "c": ["x", "y"]}
+    grid = Kernel("k", print, space, [{}, {"n": 2}], lambda config, _: config["b"] != 3)
+    listed = [{"a": a, "b": b} for a, b in itertools.product(range(30), repeat=2)]
+    kernels = [grid, Kernel("l", print, listed, [{}], None)]
+    lister = Search(SimpleNamespace(path="spec.py", kernels=kernels), 5)
+    near = lister.near({"id": 4, "config": {"a": 777, "b": 2, "c": "gone", "d": 1}}, 256)
+    assert all(each["shape"] == {"n": 2} and each["config"]["b"] != 3 for each in near)
+    assert all(lister.point(each["id"]).config == each["config"] for each in near)
+    assert {776, 777, 778} <= {each["config"]["a"] for each in near}
+    near = lister.near({"id": 2, "config": {"a": 7, "b": 9}}, 59)
+    assert all(each["config"]["a"] == 7 or each["config"]["b"] == 9 for each in near)
+
+
+@pytest.mark.parametrize("size", [1, 2, 97, 10**12])
+def test_a_shuffle_can_be_undone(size):
+    shuffle = Shuffle(size, "seed")
+    assert all(
+        shuffle.place_of(shuffle[n]) == n for n in random.Random(0).choices(range(size), k=50)
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"search": "model", "parts": 2}, "cannot be split into shards"),
+        ({"warm_start": ("a",), "parts": 2}, "cannot be split into shards"),
+        ({"search": "model", "target": "cuda:90"}, "times nothing"),
+        ({"search": "random", "warm_start": ("a",)}, "has none"),
+        ({"search": "grid", "seed": 1}, "no --seed"),
+        ({"warm_start": ("/no/such/run",)}, "/no/such/run"),
+    ],
+)
+def test_a_search_that_cannot_work_is_refused_with_the_reason(fields, reason):
+    with pytest.raises(InputError, match=reason):
+        check_search(Request("spec.py", "python", "/", **fields))
+
+
+@pytest.mark.parametrize(
+    ("fields", "total", "said"),
+    [({}, 5000, 1), ({}, 500, 0), ({"budget_s": 60}, 5000, 0), ({"search": "model"}, 5000, 0)],
+)
+def test_a_grid_of_hours_says_so_once_near_its_start(fields, total, said):
+    notes, done = [], 0
+    recorder = SimpleNamespace(
+        now=lambda: 600 + 2 * done, notice=lambda _, text: notes.append(text)
+    )
+    request, current = Request("s", "p", "/", **fields), SimpleNamespace(clock=WorkClock(0, 0))
+    note = LongSweepNote(SimpleNamespace(request=request, recorder=recorder, current=current))
+    for done in range(20):
+        note.check(done, total)
+    assert len(notes) == said
+    assert all("2 h 50 min" in each and "--search model" in each for each in notes)
