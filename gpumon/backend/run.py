@@ -26,6 +26,7 @@ from gpumon.backend.server import ViewerServer
 from gpumon.backend.shortage import Shortage
 from gpumon.backend.stalls import Stalls
 from gpumon.errors import GpumonError, InputError
+from gpumon.findings.health import health_of
 from gpumon.findings.judge import Judge
 from gpumon.findings.kinds import left_on_gpu
 from gpumon.findings.log import FindingLog
@@ -320,6 +321,7 @@ class Run:
         context, request = self._context, self._request
         planned = context.current.plan or context.earlier.plan
         part = f" ({request.part_kind} {request.part}/{request.parts})" if request.parts else ""
+        health = health_of(context.current, self._findings)
         self._summary = Summary(
             state=context.current.state,
             name=planned.name + part if planned else None,
@@ -329,6 +331,11 @@ class Run:
             pid=os.getpid(),
             socket=None if self._ended.done() else str(self._socket_path),
             cause=ending.cause if (ending := context.current.status.ending) else None,
+            step=context.current.last_step,
+            left_s=None if context.earlier.done else context.current.left_s(),
+            health=health.word,
+            level=health.level,
+            message=health.message and self._recorder.secrets.hide(health.message),
         )
         if not self._folder.is_deleted():
             self._folder.write_summary(self._summary)

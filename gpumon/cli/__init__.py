@@ -18,7 +18,7 @@ from gpumon.version import VERSION
 _MODULES = {
     **{name: name for name in ("attach", "ctl", "doctor", "export", "report", "reproduce")},
     **{name: name for name in ("resume", "run", "tune", "compare", "annotate", "delete", "serve")},
-    **{name: name for name in ("completion", "desktop", "watch")},
+    **{name: name for name in ("completion", "desktop", "watch", "logs")},
     "list": "list_runs",
     "slurm-task": "slurm_task",
     "open": "open_app",

@@ -2,9 +2,9 @@ import click
 
 from gpumon.cli import completion
 from gpumon.errors import InputError
-from gpumon.runlog.about import annotate, label_of, name_of
 from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import find_run
+from gpumon.runlog.labels import annotate, label_of, name_of
 from gpumon.sources import remote
 from gpumon.units import printable
 

@@ -74,8 +74,8 @@ def words(*values: str) -> _Completer:
 
 
 def _runs(states: Container[str] | None = None) -> dict[str, str]:
-    from gpumon.runlog.about import name_of
     from gpumon.runlog.home import list_runs
+    from gpumon.runlog.labels import name_of
 
     return {
         folder.meta.id: f"{summary.state}: {name_of(folder, summary)}"

@@ -5,9 +5,9 @@ import click
 from gpumon.cli import completion
 from gpumon.cli.annotate import local_run
 from gpumon.errors import InputError
-from gpumon.runlog.about import name_of
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.deletion import check_deletable, delete_run
+from gpumon.runlog.labels import name_of
 from gpumon.units import format_size, printable
 
 

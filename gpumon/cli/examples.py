@@ -69,9 +69,13 @@ EXAMPLES: dict[str, dict[str, str]] = {
     },
     "ctl detach": {"ctl search detach": "End the recording, and not the job."},
     "list": {
-        "list": "Show each run's id, state and progress.",
+        "list": "Show each run's health, progress and ending.",
         "list --json": "Print the list as JSON, for a script.",
         "list gpu-box:": "Show the runs on another host, over ssh.",
+    },
+    "logs": {
+        "logs latest": "Print the output of the run that was started last.",
+        "logs gpu-box:tune.py --follow": "Follow a job's output on another host, by its name.",
     },
     "open": {
         "open sweep": "Show a run, live or finished.",

@@ -7,38 +7,36 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from gpumon.findings.kinds import kind_of, matters
 from gpumon.protocol.inspection import Inspection
 from gpumon.protocol.records import Gpu
 from gpumon.runlog.listing import ListedRun
 from gpumon.runlog.source import Origin
 from gpumon.state.gpus import gpu_label
 from gpumon.state.run import RunState
-from gpumon.units import format_date, format_duration, format_size, printable
+from gpumon.units import format_duration, format_size, printable
 from gpumon.views import (
-    caps,
     endings,
     gpus,
     history,
     inspections,
     memory,
     parts,
+    run_list,
+    summary,
     trials,
     winners,
     wording,
 )
-from gpumon.views.columns import Column, Grid, Row, figure
+from gpumon.views.columns import Column, Grid, Row
 
 if TYPE_CHECKING:
     from gpumon.doctor.checkup import Check
     from gpumon.views.comparison import Comparison
 
-_MAX_FAILURES = 10
 _MAX_EVENTS = 40
 _MAX_INSPECTIONS = _MAX_STACKS = 2
 _TONE_STYLES = {"bad": "red", "good": "green", "warn": "yellow", "muted": "dim"}
 _CELL_WIDTH = 60
-_NOTE_WIDTH = 70
 _STATUS_STYLES = {
     "ok": "green",
     "absent": "dim",
@@ -100,17 +98,8 @@ def _shortened(text: str, width: int) -> str:
 
 
 def print_runs(runs: list[ListedRun], prefix: str = "") -> None:
-    columns: list[Column[ListedRun]] = [
-        Column("Id", lambda run: prefix + run.id),
-        Column("Name", lambda run: run.name),
-        Column("State", lambda run: run.standing),
-        Column("Trials", lambda run: run.progress, lambda run: run.done),
-        Column("Started", lambda run: format_date(run.created_unix_s)),
-        figure("Duration", lambda run: run.duration_s, format_duration),
-        figure("Size", lambda run: run.size_bytes),
-        Column("Note", lambda run: _shortened(run.note, _NOTE_WIDTH), long="prose"),
-    ]
-    _Terminal().table(Grid(columns, runs), is_first=True)
+    first: Column[ListedRun] = Column("Id", lambda run: prefix + run.id)
+    _Terminal().table(Grid([first, *run_list.COLUMNS], runs), is_first=True)
 
 
 def print_checks(checks: "list[Check]", cards: list[Gpu]) -> None:
@@ -144,69 +133,53 @@ def print_inspection(inspection: Inspection) -> None:
     terminal.table(Grid(inspections.CENSUS, inspection.census))
 
 
-def _print_memory(terminal: _Terminal, origin: Origin, state: RunState) -> None:
-    if peak_bytes := state.host.peak_total_bytes:
-        terminal.say(f"Host memory peaked at {format_size(peak_bytes)}{memory.beside_peak(state)}.")
-    terminal.say(inspections.trimmed(state))
-    if state.findings:
-        terminal.spans()
-    for each in history.findings(state, state.is_live):
-        message, advice = each.words
-        terminal.spans(
-            (f"{each.kind} ({each.when}): ", _TONE_STYLES.get(each.tone or "", "")), (message, "")
-        )
-        is_incident = kind_of(each.found).is_incident
-        if advice and (matters(each, state.time_s, state.is_live) or is_incident):
-            terminal.say(f"    {advice}", "cyan")
-        for line in each.stacks.splitlines():
-            terminal.say(f"    {line}", "dim")
+def _print_section(terminal: _Terminal, section: summary.Section) -> None:
+    terminal.say(f"\n{section.title}", "bold underline")
+    terminal.table(section.grid, is_first=True)
+    for each in section.statements:
+        style = _TONE_STYLES.get(each.tone or "", "")
+        label = f"  {each.label}: " if each.label else "  "
+        terminal.spans((label, style), (each.text, "" if each.label else style))
+        terminal.say(textwrap.indent(each.detail, "    "), "dim")
+        terminal.say(textwrap.indent(each.listing, "      "), "dim")
+        terminal.say(each.command and f"    {each.command}", "cyan")
+
+
+def _print_evidence(terminal: _Terminal, origin: Origin, state: RunState) -> None:
+    if ties := winners.ties(state):
+        terminal.say("\nWithin noise of the best, and how each differs from it:", "dim")
+    for where, configs in ties:
+        terminal.say(f"  {where}: {configs}", "dim")
+    terminal.table(compiled := trials.compiled(state))
+    if more := state.trials.compiled_count - len(compiled.rows):
+        terminal.say(f"… and {more:,} more: gpumon export {origin.handle} -o trials.csv")
+    terminal.table(Grid(parts.COLUMNS, state.parts))
     terminal.table(inspections.mixed_growth(state))
     for inspected in state.inspections.latest[-_MAX_INSPECTIONS:]:
         terminal.say(f"\nInspection of {inspections.title(inspected)}", "bold")
         print_inspection(inspected.inspection)
-    terminal.table(caps.table(state))
     terminal.table(memory.worst_causes(state))
     terminal.table(memory.verdicts(state, of_processes=origin.id is None))
     terminal.table(gpus.report(state))
+    if origin.id is None and not (state.done or state.steps or state.verdicts or state.gpus.cards):
+        terminal.table(history.last_events(state, _MAX_EVENTS))
 
 
 def print_result(origin: Origin, state: RunState) -> None:
     terminal, plan, job = _Terminal(), state.plan, state.request.job
-    say = terminal.say
-
-    def print_trials(grid: Grid[Row], count: int) -> None:
-        terminal.table(grid)
-        if more := count - len(grid.rows):
-            say(f"… and {more:,} more: gpumon export {origin.handle} -o trials.csv")
-
-    name = origin.title or origin.name
+    say, name = terminal.say, origin.title or origin.name
     if plan and plan.device_name and (not job or origin.id is None):
         name = f"{origin.name_in(state)} on {plan.device_name}"
     say(f"{name}: {endings.standing(state)}, {format_duration(state.time_s)}", "bold")
     say(origin.note)
     if counts := wording.count_statuses(state):
         say(f"{wording.count_done(state)}{'' if job else ' candidates'}: {counts}")
-    say(wording.count_parts(state))
     say(wording.step_averages(state.steps) if state.steps else None)
-    say(endings.reason(state))
-    say(wording.caveat(plan), "yellow")
-    _print_memory(terminal, origin, state)
-    terminal.table(Grid(parts.COLUMNS, state.parts))
-    terminal.table(winners.report(origin, state))
-    for line in winners.remarks(origin, state).splitlines():
-        say(line, "dim")
-    if ties := winners.ties(state):
-        say("\nWithin noise of the best, and how each differs from it:", "dim")
-    for where, configs in ties:
-        say(f"  {where}: {configs}", "dim")
-    print_trials(trials.compiled(state), state.trials.compiled_count)
-    failures = state.trials.failures[:_MAX_FAILURES]
-    print_trials(Grid(trials.FAILED, failures), state.trials.failed)
-    if failures and origin.id and not job and not (state.parts and state.is_live):
-        number = failures[0][0]
-        say(f"To run one alone: gpumon reproduce {origin.handle} {number} -o trial.py", "dim")
-    if origin.id is None and not (state.done or state.steps or state.verdicts or state.gpus.cards):
-        terminal.table(history.last_events(state, _MAX_EVENTS))
+    if peak_bytes := state.host.peak_total_bytes:
+        say(f"Host memory peaked at {format_size(peak_bytes)}{memory.beside_peak(state)}.")
+    for section in summary.sections(origin, state):
+        _print_section(terminal, section)
+    _print_evidence(terminal, origin, state)
 
 
 def print_comparison(comparison: "Comparison") -> None:

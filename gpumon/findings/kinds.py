@@ -43,6 +43,8 @@ class Kind:
     """It ends when its job does, and will be back with the job."""
     has_causes: bool = False
     """The memory that each kernel and parameter takes may explain it."""
+    health: tuple[str, str] | None = None
+    """What a list of runs calls one that has it, and one that had it at its end."""
 
 
 def _share_held(pressure: Found) -> float:
@@ -71,21 +73,26 @@ def _holds_a_gpu(orphans: Found) -> bool:
 
 
 _LEAKS = leaks.HostLeak | leaks.GpuLeak | leaks.UnownedGpuLeak | leaks.ColumnLeak | SharedLeak
+_LEAKING = ("leaking", "leaked")
 KINDS = {
     "died": Kind(endings.Died, 90, "alarm"),
-    "oom_kill": Kind(host.OomKill, 80, "alarm"),
-    "runaway": Kind(candidates.Runaway, 70, is_incident=True, has_causes=True),
-    "stall": Kind(stalls.Stall, 60, "alarm"),
-    "cap": Kind(caps.CapBreach, 55, is_said=True),
-    "leak": Kind(_LEAKS, 50, _fills_soon, is_chronic=True, has_causes=True),
-    "handle_leak": Kind(HandleLeak, 48, is_chronic=True),
-    "pressure": Kind(host.NearLimit, 40, _is_out_of_room, has_causes=True),
-    "allocator_gap": Kind(leaks.AllocatorGap, 30, _fills_soon),
+    "oom_kill": Kind(host.OomKill, 80, "alarm", health=("OOM kill", "OOM kill")),
+    "runaway": Kind(
+        candidates.Runaway, 70, is_incident=True, has_causes=True, health=("runaway",) * 2
+    ),
+    "stall": Kind(stalls.Stall, 60, "alarm", health=("hung", "hung")),
+    "cap": Kind(caps.CapBreach, 55, is_said=True, health=("over a cap", "over a cap")),
+    "leak": Kind(_LEAKS, 50, _fills_soon, is_chronic=True, has_causes=True, health=_LEAKING),
+    "handle_leak": Kind(HandleLeak, 48, is_chronic=True, health=_LEAKING),
+    "pressure": Kind(
+        host.NearLimit, 40, _is_out_of_room, has_causes=True, health=("near its limit",) * 2
+    ),
+    "allocator_gap": Kind(leaks.AllocatorGap, 30, _fills_soon, health=_LEAKING),
     "gpu_refused": Kind(gpus.GpuRefused, 20, is_said=True),
     "sensor": Kind(
         gpus.DriverFault | host.UnreadMemory | jobs.NoProbe | jobs.FailedHook, 10, is_said=True
     ),
-    "non_finite_loss": Kind(jobs.NonFiniteLoss, 45, "alarm"),
+    "non_finite_loss": Kind(jobs.NonFiniteLoss, 45, "alarm", health=("diverged", "diverged")),
     "host_bound": Kind(jobs.HostBound),
     "fragmentation": Kind(gpus.Fragmentation),
     "throttled": Kind(gpus.Throttled),
@@ -128,6 +135,11 @@ def level_of(found: Found) -> Level:
     if callable(level):
         return "alarm" if level(found) else "note"
     return level
+
+
+def is_in_doubt(found: Found) -> bool:
+    """Whether it is growth that may yet be only warm-up."""
+    return isinstance(facts := _facts_of(found), leaks.GrowthFacts) and facts.is_in_doubt(found)
 
 
 def is_alarm(each: Finding) -> bool:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpumon.launch import jobs
 from gpumon.protocol.records import LIVE_STATES
-from gpumon.runlog.about import name_of
 from gpumon.runlog.home import list_runs
+from gpumon.runlog.labels import name_of
 from gpumon.sensors import processes, roles
 from gpumon.sensors.files import field, read_bytes
 from gpumon.units import printable

@@ -76,6 +76,8 @@ class RemoteMachine(Machine):
                 id=one_line(run.id),
                 name=one_line(run.name),
                 note=one_line(run.note),
+                health=run.health and one_line(run.health),
+                message=run.message and one_line(run.message),
                 path=f"{self.name}:{one_line(run.path)}",
                 created_unix_s=min(max(0.0, run.created_unix_s), MAX_UNIX_S),
             )

@@ -1,46 +1,11 @@
-"""What a run folder says of itself: the user's name and note for it, and where it came from."""
+"""What a run folder says of itself: what it is called, and where it came from."""
 
-import os
-
-import msgspec
-
-from gpumon import redact
-from gpumon.errors import InputError, explaining
-from gpumon.protocol.values import Value
-from gpumon.runlog.files import read_json_or_none, write_whole
-from gpumon.runlog.folder import RunFolder, Summary
+from gpumon.runlog.files import read_json_or_none
+from gpumon.runlog.folder import RunFolder
 from gpumon.runlog.home import home
-from gpumon.runlog.parts import summary_of
-from gpumon.runlog.privacy import without_secrets
+from gpumon.runlog.labels import label_of
 from gpumon.runlog.provenance import FILE as PROVENANCE_FILE
 from gpumon.runlog.source import Origin
-from gpumon.units import printable
-
-MAX_NAME, MAX_NOTE = 100, 4000
-"""In characters."""
-_LABEL_FILE = "label.json"
-
-
-class Label(Value, frozen=True):
-    """``label.json``."""
-
-    name: str = ""
-    note: str = ""
-
-
-def _tidy(name: str, note: str) -> Label:
-    name, note = (printable(each.encode(errors="replace").decode()) for each in (name, note))
-    return Label(" ".join(name.split()), note.strip())
-
-
-def label_of(folder: RunFolder) -> Label:
-    label = read_json_or_none(folder.path / _LABEL_FILE, Label) or Label()
-    return _tidy(label.name[:MAX_NAME], label.note[:MAX_NOTE])
-
-
-def name_of(folder: RunFolder, summary: Summary | None = None) -> str:
-    """The user's name for it, else its plan's, else its spec's or job's."""
-    return label_of(folder).name or (summary or summary_of(folder)).name or folder.name
 
 
 def origin_of(folder: RunFolder) -> Origin:
@@ -60,16 +25,3 @@ def origin_of(folder: RunFolder) -> Origin:
         provenance or ({"gpumon": meta.version} if meta.version else {}),
         is_listed,
     )
-
-
-def annotate(folder: RunFolder, name: str | None = None, note: str | None = None) -> Label:
-    """None leaves one as it is, and an empty text clears it. A live run is not disturbed."""
-    was = label_of(folder)
-    label = _tidy(was.name if name is None else name, was.note if note is None else note)
-    label = without_secrets(label, redact.Secrets((), os.environ).hide)
-    for what, text, most in (("name", label.name, MAX_NAME), ("note", label.note, MAX_NOTE)):
-        if len(text) > most:
-            raise InputError(f"That {what} has {len(text):,} characters. The limit is {most:,}.")
-    with explaining(f"write to {folder.path}"):
-        write_whole(folder.path / _LABEL_FILE, msgspec.json.encode(label) + b"\n")
-    return label

@@ -43,6 +43,14 @@ class Summary(Value, frozen=True):
     pid: int | None = None
     socket: str | None = None
     cause: str | None = None
+    step: int | None = None
+    left_s: float | None = None
+    health: str | None = None
+    """In a word or two. Earlier releases do not say."""
+    level: str | None = None
+    """Of the finding that ``health`` stands for."""
+    message: str | None = None
+    """That finding, or how the run ended."""
 
 
 class _Versioned(Value, frozen=True):
@@ -156,12 +164,18 @@ class RunFolder:
         request = self.meta.request
         return request.job.name if request.job else Path(request.spec or "default suite").stem
 
+    def last_status(self) -> Summary:
+        return read_json_or_none(self.anchor / "status.json", Summary) or Summary("running")
+
     def status(self) -> Summary:
         """Its backend's last, corrected for one that died without a word. A parent has none."""
         live = self.has_backend()  # first: a backend writes its last status before it lets go
-        summary = read_json_or_none(self.anchor / "status.json", Summary) or Summary("running")
+        summary = self.last_status()
         if summary.state in LIVE_STATES and not live:
-            return msgspec.structs.replace(summary, state="interrupted", socket=None)
+            last = f" Before that: {summary.message}" if summary.level else ""
+            stale = dict.fromkeys(("socket", "left_s", "health", "level"))
+            lost = {"state": "interrupted", "cause": "lost", "message": f"The backend died.{last}"}
+            return msgspec.structs.replace(summary, **stale, **lost)
         return summary
 
     def write_summary(self, summary: Summary) -> None:

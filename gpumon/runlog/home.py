@@ -15,6 +15,7 @@ from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.version import VERSION
 
 _MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
+_MAX_NAMED = 5
 _ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{4}")
 RUN_FILES = ("meta.json", "journal.jsonl")
 """Naming one of these is naming its run."""
@@ -116,16 +117,37 @@ def _open_listed(path: Path) -> RunFolder:
 
 
 def find_run(name: str) -> RunFolder:
-    """The run at a path, with an id from ``list``, or that was started last."""
-    if name == "latest" and not os.path.lexists(name) and (runs := _listed_folders()):
-        return max(runs, key=lambda folder: folder.meta.created_unix_s).held()
-    if name:
-        for path in (Path(name), home() / "runs" / name):
-            if os.path.exists(path):  # noqa: PTH110 - Path.exists() raises on a name that is too long
-                run = path.parent if path.name in RUN_FILES and path.is_file() else path
-                is_listed = path != Path(name) or run.is_symlink()
+    """The run at a path or with an id, or else the one listed run that ``name`` fits."""
+    problem = InputError(
+        f"There is no run folder or run id {name!r}, and no run has that name. See: gpumon list"
+    )
+    for path in (Path(name), home() / "runs" / name) if name else ():
+        if os.path.exists(path):  # noqa: PTH110 - Path.exists() raises on a name that is too long
+            run = path.parent if path.name in RUN_FILES and path.is_file() else path
+            is_listed = path != Path(name) or run.is_symlink()
+            try:
                 return (_open_listed if is_listed else RunFolder.open)(run).held()
-    raise InputError(f"There is no run folder or run id {name!r}. See: gpumon list")
+            except InputError as error:
+                if os.path.lexists(run / "meta.json"):
+                    raise
+                problem = error  # a run may be named after a script or a folder that is here
+    if not (found := runs_called(name)):
+        raise problem
+    if len(found) > 1:
+        ids = [each.meta.id for each in found]
+        listed = ", ".join(ids[:_MAX_NAMED]) + ", …" * (len(ids) > _MAX_NAMED)
+        raise InputError(f"{name!r} fits {len(ids):,} runs: {listed}. Name one by its id.")
+    return found[0].held()
+
+
+def runs_called(name: str) -> list[RunFolder]:
+    """By ``latest``, by the name that ``list`` shows, or by the start of an id. Newest first."""
+    from gpumon.runlog.labels import name_of  # a wrapped job must not wait for it
+
+    runs = sorted(_listed_folders() if name else (), key=lambda run: -run.meta.created_unix_s)
+    if name == "latest":
+        return runs[:1]
+    return [run for run in runs if run.meta.id.startswith(name) or name_of(run) == name]
 
 
 def _listed_folders() -> list[RunFolder]:

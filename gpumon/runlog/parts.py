@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpumon.errors import InputError
+from gpumon.protocol.endings import ABNORMAL
 from gpumon.protocol.records import LIVE_STATES, MAX_SHARDS, PartState, Request
 from gpumon.runlog import heartbeat, slurm_queue
 from gpumon.runlog.folder import RunFolder, Summary
@@ -153,13 +154,31 @@ def summary_of(folder: RunFolder) -> Summary:
         each.state not in ("absent", "finished") and not (each.summary and each.summary.total)
         for each in found
     )
+    state = state_of_all(each.state for each in latest(found))
+    worst = max(latest(found), key=_gravity, default=None)
+    told = (worst and worst.summary) or Summary(state)
+    message = worst and (told.message or worst.reason)
+    who = worst and f"{folder.meta.request.part_kind.capitalize()} {worst.index}"
+    has_lost_one = state in LIVE_STATES and worst and _gravity(worst)[0]
     return Summary(
-        state_of_all(each.state for each in latest(found)),
+        state,
         None,
         sum(each.done for each in summaries),
         sum(totals) + round(unknown * sum(totals) / len(totals)) if totals else None,
         _live_s(found),
+        cause=None if state in LIVE_STATES else told.cause,
+        step=told.step,
+        health=f"{folder.meta.request.part_kind} lost" if has_lost_one else told.health,
+        level="alarm" if has_lost_one else told.level,
+        message=f"{who}: {message}" if message else None,
     )
+
+
+def _gravity(part: Standing) -> tuple[bool, ...]:
+    told = part.summary or Summary("running")
+    has_died = told.cause in ABNORMAL or part.state in ("failed", "interrupted")
+    is_lost = has_died and part.state not in (*LIVE_STATES, "queued")
+    return is_lost, told.level == "alarm", bool(told.level), bool(told.health), bool(told.message)
 
 
 def _live_s(found: list[Standing]) -> float:

@@ -18,10 +18,10 @@ _MAX_DEPTH = 32
 _TEXTS = frozenset(
     {"text", "message", "reason", "advice", "part", "problem", "note", "title", "name", "command"}
     | {"error", "stack", "stderr", "provenance", "evidence", "facts", "fields", "later"}
-    | {"shape", "config", "values", "arguments", "as_python", "file", "function"}
+    | {"shape", "config", "values", "arguments", "as_python", "value_counts", "file", "function"}
 )
 """The fields, of any record, that may hold what a user or a job wrote. Others name things."""
-_NAMED_BY_USER = frozenset({"shape", "config"})
+_NAMED_BY_USER = frozenset({"shape", "config", "value_counts"})
 """Elsewhere keys are gpumon's own words, which must stay even if a password is one of them."""
 _PLAIN = frozenset({int, float, bool, type(None), events.Sample})
 

@@ -39,6 +39,7 @@ class Origin(Value, frozen=True):
     provenance: dict[str, str] = msgspec.field(default_factory=dict)
     is_listed: bool = False
     """Whether its id opens it on this machine."""
+    is_archive: bool = False
 
     @property
     def handle(self) -> str:

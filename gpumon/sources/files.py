@@ -30,7 +30,9 @@ def open_file(path: Path, limit_bytes: int | None, open_folder: Callable[[str], 
                 raise InputError("--max-total is for another tool's log. A run has its own limit.")
             unpack(path, scratch)
             source = open_folder(str(scratch))
-            source.origin = msgspec.structs.replace(source.origin, place=place, is_listed=False)
+            source.origin = msgspec.structs.replace(
+                source.origin, place=place, is_listed=False, is_archive=True
+            )
         else:
             imported = read_log(path, limit_bytes)
             meta = Meta(FORMAT, scratch.name, time.time(), "", imported.request)

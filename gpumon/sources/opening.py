@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpumon.errors import InputError
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.home import RUN_FILES, find_run, home
+from gpumon.runlog.home import RUN_FILES, find_run, runs_called
 from gpumon.runlog.source import Source
 from gpumon.sources import remote
 from gpumon.sources.folder import FolderSource
@@ -22,7 +22,11 @@ def open_source(name: str, limit_bytes: int | None = None) -> Source:
     if is_file or (not os.path.lexists(name) and ".csv" in name.lower()):
         from gpumon.sources.files import open_file
 
-        return open_file(path, limit_bytes, open_source)
+        try:
+            return open_file(path, limit_bytes, open_source)
+        except InputError:
+            if not runs_called(name):  # a job is named after its script, which is no log
+                raise
     if limit_bytes:
         raise InputError("--max-total is for another tool's log. A run has its own limit.")
     if runs := _parts_in(path):
@@ -49,7 +53,7 @@ def open_sources(names: Sequence[str], limit_bytes: int | None = None) -> Source
     opened: dict[str, Source] = {}
     with contextlib.ExitStack() as failed:
         for name in dict.fromkeys(names):
-            is_run = os.path.isdir(name) or (home() / "runs" / name[:200]).is_dir()  # noqa: PTH112
+            is_run = os.path.isdir(name) or (not os.path.lexists(name) and runs_called(name))  # noqa: PTH112
             source = open_source(name, None if is_run else limit_bytes)
             failed.callback(source.close)
             if opened.setdefault(source.origin.place, source) is not source:

@@ -39,6 +39,7 @@ class Header:
     done: int = 0
     clock: WorkClock = field(default_factory=WorkClock)
     exit_code: int | None = None
+    last_step: int | None = None
     parts: list[Part] = field(default_factory=list)
     """Shards, ranks or other sources, if this state is merged from theirs."""
 
@@ -92,6 +93,8 @@ class Header:
         match event:
             case events.Trial():
                 self.done += 1
+            case events.Step():
+                self.last_step = event.step
             case Planned():
                 self.plan, self.first_device = event, self.first_device or event.device_name
             case LimitsChanged():

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gpumon.protocol.events import CrossChecked, Retimed, Trial
 from gpumon.state.causes import Causes
 from gpumon.state.dots import Staircase, descend, height_of
+from gpumon.state.failures import FailureGroup, FailureTallies, Tally
 from gpumon.state.placement import Clock, Placed, Placement
 from gpumon.state.series import Numbers, check_lengths
 from gpumon.state.winners import Group, Groups, Winner, cost, group_key
@@ -41,10 +42,18 @@ class Trials:
     """How many of ``latest`` are not in ``counted_causes``. Many are quicker to count at once."""
     revised: int = 0
     """How often trials have changed since they were added."""
+    tallies: FailureTallies = field(default_factory=FailureTallies)
+    """Its ``tried`` is counted with the causes."""
 
     def __post_init__(self) -> None:
         check_lengths(self.latest, self.starts_s)
         self._places: tuple[tuple[int, int], dict[str, list[int]]] = (0, 0), {}
+        if self.failures and not self.tallies.groups:  # packed by a release that had no tallies
+            at_hand = dict(self.failures) | dict(enumerate(self.latest, self.forgotten + 1))
+            for number, trial in at_hand.items():
+                if trial.outcome.status != "ok":
+                    self.tallies.add_failed(number, trial)
+            self.tallies.add_tried(self.latest[: len(self.latest) - self.uncounted])
 
     @property
     def failed(self) -> int:
@@ -60,6 +69,7 @@ class Trials:
     def causes(self) -> Causes:
         if self.uncounted:
             self.counted_causes.add(self.latest[-self.uncounted :])
+            self.tallies.add_tried(self.latest[-self.uncounted :])
             self.uncounted = 0
         return self.counted_causes
 
@@ -73,8 +83,9 @@ class Trials:
         self.starts_s.append(began_s)
         self.uncounted += 1
         self.statuses[status] = self.statuses.get(status, 0) + 1
-        if status != "ok" and len(self.failures) < KEPT_EXAMPLES:
-            self.failures.append((number, trial))
+        if status != "ok":
+            self.tallies.add_failed(number, trial)
+            self.failures += [(number, trial)] * (len(self.failures) < KEPT_EXAMPLES)
         if trial.timing == "compile_only" and trial.outcome.resources:
             self.compiled_count += 1
             self._rank(key, number, trial)
@@ -104,6 +115,9 @@ class Trials:
             for number, trial in at_hand.items():
                 if (final := group.revisions.applied_to(trial)) != trial:
                     changed[number] = at_hand[number] = final
+                    if trial.outcome.status == "ok" != final.outcome.status:
+                        self.tallies.add_failed(number, final)
+                        group.count_time(final.outcome.first_ms or trial.outcome.time_ms, -1)
             self._redraw_best(group, at_hand)
         for number, trial in changed.items():
             if number > self.forgotten:
@@ -156,8 +170,17 @@ class Trials:
                 for number, trial in _renumbered(ranked, place):
                     merged._rank(key, number, trial)
         merged.counted_causes = Causes.merge(own.causes() for _, own in parts)
+        merged._merge_tallies(parts)
         merged._merge_winners(parts)
         return merged
+
+    def _merge_tallies(self, parts: Placed["Trials"]) -> None:
+        for place, own in parts:
+            for kernel, tally in own.tallies.tried.items():
+                self.tallies.tried.setdefault(kernel, Tally()).merge(tally)
+            for group in own.tallies.groups:
+                for number, first in _renumbered([(group.number, group.first)], place):
+                    self.tallies.add_group(FailureGroup(number, first, group.tally, group.configs))
 
     def _merge_winners(self, parts: Placed["Trials"]) -> None:
         """Times from different models of GPU are never compared."""

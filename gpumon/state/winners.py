@@ -1,6 +1,7 @@
 """The best candidate of each kernel and shape, and whether it is clear of the others."""
 
 import bisect
+import itertools
 import math
 from collections import Counter, UserDict
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ _CLOSE_TO_BEST = 1.15
 _KEPT = 32  # the finalists, and those who step up when one fails its second check
 _CHALLENGE = 1.05
 _MAX_FINALS = 3
+_BIN = 1.02
 
 
 def group_key(kernel: str, shape: dict[str, Any], device: str | None = None) -> str:
@@ -133,6 +135,8 @@ class Group:
     """Of the trials in ``fastest``, by their candidates' ids."""
     dropped_ms: float | None = None
     """The least time of those that it has no room for."""
+    histogram: dict[int, int] = field(default_factory=dict)
+    """How many ok trials have a first time of about ``_BIN`` to each power."""
 
     def __post_init__(self) -> None:
         if self.final and not self.finals:  # packed by a release that kept first timings
@@ -145,6 +149,21 @@ class Group:
     @property
     def best_ms(self) -> float | None:
         return self.fastest[0].outcome.time_ms if self.fastest else None
+
+    @property
+    def median_ms(self) -> float | None:
+        """To within 1%. None unless every ok trial is in the histogram."""
+        if self.ok < _ALWAYS_FINALISTS or sum(self.histogram.values()) != self.ok:
+            return None
+        powers = sorted(self.histogram)
+        counts = [*itertools.accumulate(map(self.histogram.__getitem__, powers))]
+        middle = (powers[bisect.bisect(counts, n // 2)] for n in (self.ok - 1, self.ok))
+        return sum(_BIN**power for power in middle) / 2
+
+    def count_time(self, time_ms: float | None, change: int = 1) -> None:
+        if time_ms and 0 < time_ms < math.inf:
+            power = round(math.log(time_ms, _BIN))
+            self.histogram[power] = self.histogram.get(power, 0) + change
 
     @property
     def needs_final(self) -> bool:
@@ -169,6 +188,7 @@ class Group:
         if trial.outcome.status != "ok":
             return
         self.ok += 1
+        self.count_time(trial.outcome.first_ms or trial.outcome.time_ms)
         if (output_class := trial.outcome.output_class) is not None:
             self.classes[output_class] = self.classes.get(output_class, 0) + 1
         if trial.outcome.time_ms is not None:
@@ -272,6 +292,7 @@ class Group:
         first = groups[0]
         merged = cls(first.kernel, first.shape, sum(each.ok for each in groups), device=device)
         merged.untimed = next((each.untimed for each in groups if each.untimed), None)
+        merged.histogram = dict(sum((Counter(each.histogram) for each in groups), Counter()))
         timed = [each for each in groups if each.fastest]
         is_final = bool(timed) and all(each.final for each in timed)
         entrants: list[tuple[float, Trial, Finalist | None, Retimed | None]] = []

@@ -31,6 +31,18 @@ def device_of(state: RunState, winner: Winner) -> str | None:
     return next(filter(None, named), None)
 
 
+def is_recorded(winner: Winner) -> bool:
+    """Whether a job's own loop gave it to ``gpumon.record``. Such a loop is run in any case."""
+    return any(not each.code for each in winner.trial.outcome.launches or ())
+
+
+def is_tritons(winner: Winner) -> bool:
+    kernel, config = winner.trial.candidate.kernel, winner.trial.candidate.config
+    is_others = _OF_OTHER_TUNERS & config.keys() or _INDUCTORS_KERNEL.match(kernel)
+    has_source = any(each.code for each in winner.trial.outcome.launches or ())
+    return has_source or ("num_warps" in config and not is_others)
+
+
 def portable(origin: Origin, state: RunState) -> list[Json]:
     """Each winner's ``launches`` are those of Triton functions, by name. Other tuners have none."""
     rows = winners.rows(origin, state)
@@ -47,8 +59,7 @@ def _entry(state: RunState, row: winners.Best, winner: Winner) -> Json:
         if not any(each.code and name in (each.arguments or config) for each in launches):
             as_python |= _guessed(name, value)
     is_spec = state.request.job is None
-    is_others = _OF_OTHER_TUNERS & config.keys() or _INDUCTORS_KERNEL.match(candidate.kernel)
-    if not launches and (is_spec or ("num_warps" in config and not is_others)):
+    if not launches and (is_spec or is_tritons(winner)):
         launches = [TimedLaunch(candidate.kernel)]
     return {
         "kernel": candidate.kernel,

@@ -140,6 +140,13 @@ def _of_winner(
     return figure(header, known, show, unknown="", optional=optional, help=help)
 
 
+def _gain(best: Best) -> float | None:
+    winner, median_ms = best.winner, best.group.median_ms
+    if not (winner and winner.time_ms and median_ms) or winner.trial.outcome.score is not None:
+        return None
+    return median_ms / winner.time_ms if winner.trial.timing == "measured" else None
+
+
 COLUMNS: list[Column[Best]] = [
     Column("Kernel", _kernel),
     Column("Shape", lambda best: format_values(best.group.shape), optional=True, long="values"),
@@ -164,6 +171,14 @@ COLUMNS: list[Column[Best]] = [
         lambda speedup: f"{format_rate(speedup)}×",
         help="How many times faster than the spec's reference",
     ),
+    figure(
+        "vs median",
+        _gain,
+        "{:,.1f}×".format,
+        unknown="",
+        optional=True,
+        help="How many times faster than the median of the configs that were timed",
+    ),
     *map(_of_leanest, trials.NEEDS),
 ]
 VERDICT = Column[Best](
@@ -175,8 +190,6 @@ VERDICT = Column[Best](
 
 
 def report(origin: Origin, state: RunState) -> Grid[Best]:
-    plan = state.plan
-    is_timed = state.trials.statuses.get("ok") and not (plan and plan.timing == "compile_only")
     # Inductor's failures name no kernel.
     named = [row for row in rows(origin, state) if row.group.ok or row.group.kernel != "unknown"]
-    return Grid([*COLUMNS, VERDICT], named if is_timed else [])
+    return Grid([*COLUMNS, VERDICT], named if state.trials.statuses.get("ok") else [])

@@ -16,8 +16,8 @@ from gpumon.formats import archive
 from gpumon.protocol import events as p
 from gpumon.protocol import metrics
 from gpumon.runlog import provenance
-from gpumon.runlog.about import annotate
 from gpumon.runlog.folder import Summary
+from gpumon.runlog.labels import annotate
 from gpumon.sources.opening import open_source, open_sources
 from gpumon.views.report import report
 

@@ -28,7 +28,7 @@ from gpumon.formats.exports.tables import TABLES
 from gpumon.protocol import events as p
 from gpumon.protocol import metrics
 from gpumon.protocol.records import Finalist, Outcome
-from gpumon.runlog.about import annotate
+from gpumon.runlog.labels import annotate
 from gpumon.runlog.segments import list_segments
 from gpumon.sources.opening import open_source
 from gpumon.state.winners import tflops
@@ -241,7 +241,14 @@ class Page(HTMLParser):
 def test_a_report_has_its_sections_and_needs_nothing_else(run):
     command("export", run, "-o", "r.html")
     page = Page("r.html")
-    wanted = ("Findings", "Host memory", "GPU memory", "Kernel times", "Winners", "OutOfResources")
+    wanted = (
+        "How it ended",
+        "Host memory",
+        "GPU memory",
+        "Kernel times",
+        "Winners",
+        "OutOfResources",
+    )
     assert [
         each for each in (*wanted, "2 × Test GPU", "Worker 1: 40 GiB") if each not in page.text
     ] == []
@@ -284,4 +291,4 @@ def test_an_empty_run_or_an_absurd_time_still_exports(tmp_path, time_ms):
         command("export", folder.path, "-o", name)
     command("export", folder.path, "-o", "t.jsonl", "--table", "steps")
     assert len(lines_of("t.jsonl")) == len(pq.read_table("t.parquet")) == len(events) // 2
-    assert "Findings" in Page("r.html").text
+    assert "How it ended" in Page("r.html").text

@@ -25,7 +25,7 @@ from gpumon.formats.exports.whole_run import ExportJob, Progress
 from gpumon.lines import LineSplitter
 from gpumon.protocol.events import Began, Event, StateChanged, encode
 from gpumon.protocol.records import LIVE_STATES
-from gpumon.runlog import about, contents, damage, provenance
+from gpumon.runlog import about, contents, damage, labels, provenance
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
 from gpumon.runlog.hooks import has_commands
 from gpumon.runlog.journal import CHUNK_BYTES, first_cursor
@@ -79,7 +79,7 @@ def _store(excerpt: Excerpt, into: Path, progress: Progress) -> None:
         folder = RunFolder.create(into, Meta(FORMAT, "", time.time(), version, source.request))
         write_run(folder, _ended(excerpt))
     provenance.store(into, origin.provenance)
-    about.annotate(folder, origin.title, origin.note)
+    labels.annotate(folder, origin.title, origin.note)
     for spec in source.path.glob("spec-*.py") if source.path else ():
         if not spec.is_symlink():
             shutil.copyfile(spec, into / spec.name)
@@ -169,7 +169,7 @@ class _Packer:
             "status.json": cleaner.clean(
                 Summary(state, summary.name, summary.done, summary.total, summary.duration_s)
             ),
-            "label.json": about.Label(origin.title, origin.note),
+            "label.json": labels.Label(origin.title, origin.note),
             provenance.FILE: origin.provenance,
         }
         for name, value in rewritten.items():

@@ -8,26 +8,16 @@ from gpumon.gui.dialogs.form_dialog import ROOMY
 from gpumon.gui.dialogs.host_picker import HostDialog
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.table import Table
-from gpumon.gui.kit.widgets import STATE_TONES, add_field
+from gpumon.gui.kit.widgets import add_field
 from gpumon.runlog.listing import ListedRun
-from gpumon.units import format_date, format_duration
-from gpumon.views.columns import Column
-
-_COLUMNS: list[Column[ListedRun]] = [
-    Column("Name", lambda run: run.name[:40]),
-    Column("State", lambda run: run.standing, tone=lambda run: STATE_TONES.get(run.standing)),
-    Column("Trials", lambda run: run.progress, lambda run: run.done),
-    Column("Started", lambda run: format_date(run.created_unix_s), lambda run: run.created_unix_s),
-    Column("Duration", lambda run: format_duration(run.duration_s), lambda run: run.duration_s),
-    Column("Id", lambda run: run.id, tone=lambda run: "muted"),
-]
+from gpumon.views.run_list import COLUMNS
 
 
 class HostRunsDialog(HostDialog):
     def __init__(self, parent: QWidget) -> None:
         super().__init__(parent, "Open on another host", "Open", offers_here=False)
-        self.resize(820, 500)
-        self.table = Table("The host's runs", _COLUMNS, "")
+        self.resize(980, 500)
+        self.table = Table("The host's runs", COLUMNS, "")
         self.path = QLineEdit(placeholderText="or a run folder, archive or log on that host")
         grid = QGridLayout()
         grid.setVerticalSpacing(10)

@@ -12,7 +12,7 @@ from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.layouts import hbox
 from gpumon.gui.kit.widgets import button, confirm, label, message_box
 from gpumon.gui.start.run_list import RunList
-from gpumon.runlog import about
+from gpumon.runlog import about, labels
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.deletion import check_deletable, delete_run
 from gpumon.runlog.home import find_run
@@ -27,16 +27,16 @@ class LabelDialog(FormDialog):
         super().__init__(parent, "Name and note", "Save")
         self.resize(520, 260)
         self._place = place
-        self.name = QLineEdit(maxLength=about.MAX_NAME, placeholderText="its spec's or script's")
+        self.name = QLineEdit(maxLength=labels.MAX_NAME, placeholderText="its spec's or script's")
         self.note = QPlainTextEdit(tabChangesFocus=True, placeholderText="what this run was for")
         form = QFormLayout()
         form.addRow("&Name", self.name)
         form.addRow("No&te", self.note)
         self._lay_out(form, self.problem)
         self._set_busy(True)
-        in_background(self, lambda: about.label_of(find_run(place)), self._fill, self.problem.say)
+        in_background(self, lambda: labels.label_of(find_run(place)), self._fill, self.problem.say)
 
-    def _fill(self, was: about.Label) -> None:
+    def _fill(self, was: labels.Label) -> None:
         self.name.setText(self.name.text() or was.name)
         self.name.selectAll()
         self.note.setPlainText(was.note)
@@ -46,7 +46,7 @@ class LabelDialog(FormDialog):
         place, name, note = self._place, self.name.text(), self.note.toPlainText()
 
         def save() -> Origin:
-            about.annotate(folder := find_run(place), name, note)
+            labels.annotate(folder := find_run(place), name, note)
             return about.origin_of(folder)
 
         self._begin(save)

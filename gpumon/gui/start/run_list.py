@@ -9,34 +9,22 @@ from PySide6.QtCore import QTimer, Signal
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.pacing import Sight, is_seen
 from gpumon.gui.kit.table import Table
-from gpumon.gui.kit.widgets import STATE_TONES
 from gpumon.runlog.contents import size_on_disk
 from gpumon.runlog.listing import ListedRun, listed_runs
-from gpumon.units import format_date, format_duration, format_size
 from gpumon.views.columns import Column
+from gpumon.views.run_list import COLUMNS
 
 _EVERY_S = 1.0
 _SHARE = 0.01
 """Of the time, however many runs there are and however slow their file system is."""
-_COLUMNS: list[Column[ListedRun]] = [
-    Column("Name", lambda run: run.name),
-    Column("State", lambda run: run.standing, tone=lambda run: STATE_TONES.get(run.standing)),
-    Column("Trials", lambda run: run.progress, lambda run: run.done),
-    Column("Duration", lambda run: format_duration(run.duration_s), lambda run: run.duration_s),
-    Column("Started", lambda run: format_date(run.created_unix_s), lambda run: run.created_unix_s),
-    Column(
-        "Size", lambda run: format_size(run.size_bytes), lambda run: run.size_bytes, help="On disk"
-    ),
-    Column("Id", lambda run: run.id, tone=lambda run: "muted"),
-    Column("Note", lambda run: " ".join(run.note.split()), optional=True),
-]
+_ID: Column[ListedRun] = Column("Id", lambda run: run.id, tone=lambda run: "muted")
 
 
 class RunList(Table[ListedRun]):
     listed = Signal()
 
     def __init__(self, when_none: str, leave_out: str = "") -> None:
-        super().__init__("Runs", _COLUMNS, "Looking…")
+        super().__init__("Runs", [*COLUMNS, _ID], "Looking…")
         self._when_none, self._leave_out = when_none, leave_out
         self._is_listing = self._is_outdated = False
         self._runs: list[ListedRun] | None = None

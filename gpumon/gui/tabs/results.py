@@ -143,7 +143,7 @@ class Results(QWidget):
         self.page_bar.currentChanged.connect(self._on_page_chosen)
         self.summary.moment_chosen.connect(self.moment_chosen)
         self.summary.trial_chosen.connect(self.show_trial)
-        self.summary.winners_asked.connect(lambda: self.show_page("Best"))
+        self.summary.page_asked.connect(self.show_page)
         self.memory.topics.clicked.connect(self.refresh)
         self.events.activated.connect(self._show_event)
         self.findings.table.activated.connect(self._show_finding)
@@ -189,7 +189,7 @@ class Results(QWidget):
             self.setCurrentWidget(page)
         else:
             self._turn_to(name)
-        pane = self._plots if name == "Timeline" else self._stack.currentWidget()
+        pane = self._plots if name == "Timeline" else self.currentWidget() or self._plots
         (first_control(pane) or pane).setFocus(Qt.FocusReason.ShortcutFocusReason)
 
     def begin_filter(self) -> None:

@@ -21,8 +21,12 @@ def split_name(name: str) -> tuple[str, str] | None:
 
 
 def is_remote(name: str) -> bool:
-    """Whether it is ``HOST:RUN`` or ``HOST:``, and no file here has that name."""
-    return split_name(name) is not None and not os.path.lexists(name)
+    """Whether it is ``HOST:RUN`` or ``HOST:``, and no file or run here has that name."""
+    if split_name(name) is None or os.path.lexists(name):
+        return False
+    from gpumon.runlog.home import runs_called
+
+    return not runs_called(name)
 
 
 def host_and_run(name: str) -> tuple[str, str]:
