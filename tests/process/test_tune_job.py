@@ -179,6 +179,21 @@ def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
     assert done.stdout.split() == [block for block in best for _ in range(2)]
 
 
+def test_options_alone_are_tuned_once_for_sizes_that_are_alike():
+    job = script("""
+    @triton.jit
+    def fill(out, n, BLOCK: tl.constexpr):
+        tl.store(out + tl.program_id(0), n)
+    for n, block in [(65, 4), (66, 4), (99, 4), (80, 4), (66, 5), (33, 4)]:
+        fill[(n,)](x, n, block)
+        assert x[n - 1] == n
+    """)
+    options = ["--kernel", "fill", "--space", "num_warps=2", "--workers", 1, "--out", "run"]
+    gpumon("run", "--tune", *options, *job)
+    tuned = {(best["shape"]["n"], best["shape"]["BLOCK"]) for best in Run("run").report()["best"]}
+    assert tuned == {(65, 4), (80, 4), (66, 5), (33, 4)}
+
+
 @pytest.mark.parametrize(
     ("kernel", "space", "said"),
     [

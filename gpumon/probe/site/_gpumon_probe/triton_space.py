@@ -79,9 +79,10 @@ def _winner(kernel: Any, call: Call) -> tuple[Any, Any] | None:
     names = [*getattr(tuner, "keys", ()), *passed] if passed else None
     if not tuner:
         names = [n for n in kernel.arg_names if _is_part_of_key(given.get(n))]
-        if not callable(grid := given["grid"]):  # it will not follow the config
-            names, given["grid"] = [*names, "grid"], "x".join(map(str, grid))
-    tuning = triton_tuner.tuning_of(kernel, given, names)
+        names += [] if callable(given["grid"]) else ["grid"]  # which will not follow the config
+    # A block size can be wrong for the very next size, but an option changes only the speed.
+    is_exact = tuner or _space.keys() - _OPTIONS
+    tuning = _tuning_of(kernel, given if is_exact else _rounded(kernel, given), names)
     place = (kernel, tuning.digest or str(tuning.about), *map(given.get, _space))
     if place not in _winners:
         if not tuner and len(_winners) >= _MAX_KEYS:
@@ -89,8 +90,24 @@ def _winner(kernel: Any, call: Call) -> tuple[Any, Any] | None:
                 _seen.add(why)
                 triton_workers.keep(_name, why, is_tuned=False)
             return None
-        _winners[place] = _tune(kernel, tuner, tuning, call)
+        _winners[place] = _tune(kernel, tuner, _tuning_of(kernel, given, names), call)
     return _winners[place]
+
+
+def _tuning_of(kernel: Any, given: Json, names: list[str] | None) -> KeyTuning:
+    grid = "" if callable(given["grid"]) else "x".join(map(str, given["grid"]))
+    return triton_tuner.tuning_of(kernel, {**given, "grid": grid}, names)
+
+
+def _rounded(kernel: Any, given: Json) -> Json:
+    """Sizes between two powers of two are alike, unless Triton compiles them apart."""
+    kinds = winners.layers(kernel)[-1].fn.__annotations__
+    sizes = (n for n in kernel.arg_names if "constexpr" not in str(kinds.get(n)))
+    numbers = {n: given[n] for n in sizes if type(given.get(n)) is int}
+    rounded: Json = {n: (each.bit_length(), each % 16 == 0) for n, each in numbers.items()}
+    if not callable(grid := given["grid"]):
+        rounded["grid"] = [int(each).bit_length() for each in grid]
+    return {**given, **rounded}
 
 
 def _is_part_of_key(value: Any) -> bool:
