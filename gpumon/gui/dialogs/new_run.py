@@ -110,7 +110,7 @@ class NewRunDialog(HostDialog):
         self.on_alert.setToolTip(
             "It runs for each alarm, with GPUMON_KIND, GPUMON_MESSAGE and others."
         )
-        self.search = QComboBox()
+        self.search = ComboBox()
         for search, text in _SEARCHES.items():
             self.search.addItem(text, search)
         self.warm_start = QLineEdit(placeholderText="earlier runs, of any GPU")
