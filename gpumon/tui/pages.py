@@ -50,14 +50,25 @@ def _table(grid: Grid[Any], width: int, most: int, title: str = "") -> _Block:
     return lambda is_whole: table(shown, width, is_whole)
 
 
-def _section(section: summary.Section, width: int, most: int) -> _Block:
+def _command(command: str, width: int) -> list[TextLine]:
+    """With a backslash at each break, if a shell would then read it as it was."""
+    lines = wrap(command, width - 2, "note")
+    if "'" in command or any(len(word) > width - 4 for word in command.split()):
+        return lines
+    return [[*line, span(" \\", "note")] for line in lines[:-1]] + lines[-1:]
+
+
+def _section(section: summary.Section, width: int, most: int, has_listings: bool = False) -> _Block:
     def lines(is_whole: bool) -> list[TextLine]:
         grid = section.grid
         said = _table(grid, width, most, section.title)(is_whole) if grid.rows else []
         for each in section.statements[:most]:
             lead = None if said else span(f"{section.title}  ", "strong")
             said += wrap(each.text, width, each.tone, lead)
-            said += wrap(each.detail * is_whole, width, "muted") + wrap(each.command, width, "note")
+            said += wrap(each.detail * is_whole, width, "muted")
+            said += wrap(each.listing * has_listings, width, "muted") + _command(
+                each.command, width
+            )
         return said
 
     return lines
@@ -203,8 +214,10 @@ def _summary(run: FollowedRun, width: int, height: int) -> list[TextLine]:
     state = run.state
     return _stacked(
         _notes(run, width),
-        *(_section(each, width, 20)(True) for each in summary.sections(run.source.origin, state)),
-        table(caps.table(state), width),
+        *(
+            _section(each, width, _MOST_ROWS // 10, True)(True)
+            for each in summary.sections(run.source.origin, state)
+        ),
         *(_inspection(each, width) for each in reversed(state.inspections.latest[-3:])),
     )
 

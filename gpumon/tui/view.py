@@ -14,17 +14,16 @@ from gpumon.tui import pages
 from gpumon.tui.menu import OfferMenu
 from gpumon.tui.text import TextLine, fit, span, wrap
 from gpumon.views import controls, history
+from gpumon.views.colours import STATE_TONES
 from gpumon.views.followed import FollowedRun
 
 _NAMES = [*pages.PAGES]
 _END = sys.maxsize
-_TONES = {"running": "good", "finished": "good", "paused": "warn", "interrupted": "warn"}
-_GRAVE = ("failed", "died", "disconnected", "unreadable")
 
 
 def header(run: FollowedRun, width: int) -> TextLine:
     standing, name = run.standing, span(run.name, "strong")
-    tone = "bad" if standing in _GRAVE else _TONES.get(standing)
+    tone = STATE_TONES.get(standing)
     progress = span(" · ".join(filter(None, run.progress())))
     return [
         *fit([name], min(name.cell_length, width // 3)),

@@ -15,6 +15,11 @@ ROLES = {
     processes.HELPERS: "helpers",
 }
 """The series that have a colour of their own, and the field of the theme that holds it."""
+STATE_TONES = {
+    "running": "good",
+    **dict.fromkeys(("paused", "interrupted"), "warn"),
+    **dict.fromkeys(("failed", "died", "disconnected", "unreadable"), "bad"),
+}
 
 
 @dataclass(frozen=True)

@@ -64,10 +64,6 @@ def restart_job_warning(name: str, state: RunState) -> str:
     return f"{lost}\n\n{kept}"
 
 
-def limit_refusal(kind: str) -> str:
-    return wording.ONLY_WRAPPED if kind == "attached" else "This run has no such limit."
-
-
 def restarts(name: str, state: RunState, remedy: Remedy) -> list[Offer]:
     """The remedy of the finding that is shown comes first."""
     kind, seats = state.request.kind, {} if state.parts else state.processes.workers
@@ -115,7 +111,7 @@ def caps(state: RunState, remedy: Remedy) -> list[Offer]:
             offers.append(
                 Offer(label, note=now, limit=name)
                 if is_taken
-                else Offer(label, note=limit_refusal(kind))
+                else Offer(label, note=wording.limit_refusal(kind))
             )
     return offers
 

@@ -62,6 +62,10 @@ def end_worker_warning(pool: str) -> str:
     return _END_WORKER_WARNINGS.get(pool, _END_WORKER_WARNINGS["other"])
 
 
+def limit_refusal(kind: str) -> str:
+    return ONLY_WRAPPED if kind == "attached" else "This run has no such limit."
+
+
 def caveat(plan: Planned | None) -> str | None:
     return _CAVEATS.get(plan.timing) if plan else None
 

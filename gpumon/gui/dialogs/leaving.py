@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from PySide6.QtWidgets import QMessageBox, QWidget
 
 from gpumon.gui.kit.widgets import question
-from gpumon.gui.model.glance import takes_commands
 from gpumon.protocol.commands import Stop
 from gpumon.runlog.parts import is_live
 
@@ -16,7 +15,7 @@ if TYPE_CHECKING:  # the start page has no run to read
 
 def may_leave(parent: QWidget, models: list["RunModel"]) -> bool:
     """Ask what is to become of any live runs. False if the user changes their mind."""
-    live = [each for each in models if takes_commands(each) or (each.loading and _is_held(each))]
+    live = [each for each in models if each.takes_commands or (each.loading and _is_held(each))]
     if not live:
         return True
     one = len(live) == 1

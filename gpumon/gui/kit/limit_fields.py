@@ -98,7 +98,7 @@ class LimitFields:
     def suit(self, kind: RunKind) -> None:
         """Say what each limit does in this kind of run, and disable those that do not apply."""
         self._taken = [name for name, limit in self._limits.items() if kind in limit.kinds]
-        refusal = wording.ONLY_WRAPPED if kind == "attached" else "This run has no such limit."
+        refusal = wording.limit_refusal(kind)
         for name, field in self.fields.items():
             field.setEnabled(applies := name in self._taken)
             field.setToolTip(tooltip(self._limits[name].help(kind) if applies else refusal))

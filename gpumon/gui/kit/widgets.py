@@ -34,13 +34,6 @@ from gpumon.gui.kit import theme
 from gpumon.gui.kit.layouts import FLUSH, hbox
 
 _Answers = Mapping[str, Callable[[], object]]
-STATE_TONES = {
-    "running": "good",
-    "paused": "warn",
-    "interrupted": "warn",
-    "failed": "bad",
-    "died": "bad",
-}
 
 
 def tooltip(text: str) -> str:

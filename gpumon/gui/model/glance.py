@@ -3,31 +3,12 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from gpumon.gui.kit.widgets import STATE_TONES
 from gpumon.legacy.sentences import state_code
 from gpumon.runlog.source import Source
+from gpumon.views.colours import STATE_TONES
 
 if TYPE_CHECKING:  # the start page has no run to read
     from gpumon.gui.model.run_model import RunModel
-
-_TONES = {**STATE_TONES, "disconnected": "bad", "unreadable": "bad"}
-
-
-def is_log(model: "RunModel") -> bool:
-    return model.is_log
-
-
-def is_snapshot(model: "RunModel") -> bool:
-    """An archive of a run that was still going."""
-    return model.is_snapshot
-
-
-def is_cut_off(model: "RunModel") -> bool:
-    return model.is_cut_off
-
-
-def takes_commands(model: "RunModel") -> bool:
-    return model.takes_commands
 
 
 def host_of(source: Source) -> str:
@@ -44,10 +25,6 @@ def can_resume(model: "RunModel") -> bool:
 
 def can_resume_anyway(model: "RunModel") -> bool:
     return can_resume(model) and state_code(model.state.status) == "needs_allow_changes"
-
-
-def standing(model: "RunModel") -> str:
-    return model.standing
 
 
 @dataclass(frozen=True)
@@ -67,7 +44,7 @@ class Glance:
         holding = [each for each in state.findings.values() if each.found.active and is_live]
         alarm = "bad" if any(map(is_alarm, holding)) else None
         percent = int(100 * state.share_done()) if state.plan and not state.request.job else None
-        return cls(model.name, standing(model), is_live, percent, alarm)
+        return cls(model.name, model.standing, is_live, percent, alarm)
 
     @property
     def tone(self) -> str:
@@ -81,4 +58,4 @@ class Glance:
 
 
 def tone_of(shown: str) -> str:
-    return _TONES.get(shown, "plain")
+    return STATE_TONES.get(shown, "plain")

@@ -61,7 +61,7 @@ class RunHeader(QWidget):
 
     def refresh(self) -> None:
         model, state = self._model, self._model.state
-        origin, shown = model.source.origin, glance.standing(model)
+        origin, shown = model.source.origin, model.standing
         self._name.setText(model.name)
         self.state.setText(shown)
         restyle(self.state, "pill", glance.tone_of(shown))
@@ -69,14 +69,14 @@ class RunHeader(QWidget):
         self.note.setText(origin.note)
         self.note.setVisible(bool(origin.note))
         self._progress.setValue(round(_STEPS * state.share_done()))
-        is_sweep = self._job is None and not glance.is_log(model)
+        is_sweep = self._job is None and not model.is_log
         self._progress.setVisible(is_sweep and shown != "finished")
         self.pause.setText("Continue" if state.state == "paused" else "Pause")
         for each in self._steering:
             is_safe = each is not self.restart_job or state.request.kind == "wrapped"
-            each.setEnabled(glance.takes_commands(model) and is_safe)
+            each.setEnabled(model.takes_commands and is_safe)
         for each in (self.export, self.compare):
-            each.setEnabled(not model.loading and not glance.is_cut_off(model))
+            each.setEnabled(not model.loading and not model.is_cut_off)
         self._steady.run(self._arrange)
 
     def _arrange(self) -> None:

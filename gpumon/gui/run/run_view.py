@@ -18,11 +18,6 @@ from gpumon.gui.kit.widgets import ElidedLabel, button, confirm, first_control, 
 from gpumon.gui.model.glance import (
     can_resume_anyway,
     host_of,
-    is_cut_off,
-    is_log,
-    is_snapshot,
-    standing,
-    takes_commands,
 )
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.plots.timeline import Timeline
@@ -130,7 +125,7 @@ class RunView(QWidget):
             "next_pane": self._focus_next_pane,
             "reset_layout": self._reset_layout,
         }
-        is_steered = takes_commands(model) and model.state.request.kind != "attached"
+        is_steered = model.takes_commands and model.state.request.kind != "attached"
         sometimes: dict[str, tuple[object, Callable[[], object]]] = {
             "restart_workers": (is_steered, self.workers.restart_all.click),
             "cap": (is_steered, self._begin_cap),
@@ -270,12 +265,12 @@ class RunView(QWidget):
                 return
             self._reveal()
         origin = model.source.origin
-        outline = (standing(model), model.link, origin, state.limits, len(state.findings))
+        outline = (model.standing, model.link, origin, state.limits, len(state.findings))
         at_once, self._outline = at_once or outline != self._outline, outline
         self._plots.rest_s = (0.08, _PROMPT_S if self._is_prompt() else 3.0)
         self._panels.request(at_once)
         self._plots.request(at_once)
-        if not takes_commands(model):
+        if not model.takes_commands:
             self._clock.stop()
         elif not self._clock.isActive():
             self._clock.start()
@@ -309,21 +304,21 @@ class RunView(QWidget):
         is_quiet = model.loading or (state.state == "running" and not state.parts)
         reason = None if is_quiet else endings.in_full(state)
         is_grave = bool(reason) and endings.standing(state) in ("failed", "interrupted", "died")
-        if is_snapshot(model):
+        if model.is_snapshot:
             reason, is_grave = "This copy was made while the run was still going.", False
         needs_login = getattr(model.source, "needs_login", False)
-        link = model.link if is_cut_off(model) else _LOGGED_OUT if needs_login else None
+        link = model.link if model.is_cut_off else _LOGGED_OUT if needs_login else None
         lines = [link, model.read_error or reason]
-        is_grave = is_grave or is_cut_off(model) or bool(model.read_error)
+        is_grave = is_grave or model.is_cut_off or bool(model.read_error)
         self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
         warnings = model.source.damage.warnings
         notes = [
-            None if is_log(model) else wording.caveat(state.plan),
+            None if model.is_log else wording.caveat(state.plan),
             *map(as_sentence, warnings[:3]),
             f"Log > About lists {len(warnings) - 3:,} more." if len(warnings) > 3 else None,
         ]
         text = " ".join(filter(None, notes))
-        tone = "note" if is_log(model) else "warn"
+        tone = "note" if model.is_log else "warn"
         self.notes.say(None if text == self._dismissed_notes else text, tone)
         self._notes_text = text
         self._calm.setText("" if model.loading else history.calm(state, model.is_live))

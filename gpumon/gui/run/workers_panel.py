@@ -11,7 +11,6 @@ from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
 from gpumon.gui.kit.limit_fields import CountField, LimitFields, SwitchField, TextField
 from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.widgets import ElidedLabel, label, restyle, tooltip
-from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.run.worker_row import WorkerRow, restart_button
 from gpumon.protocol.commands import SetLimits
@@ -93,7 +92,7 @@ class WorkersPanel(QFrame):
 
     def refresh(self) -> None:
         state = self._model.state
-        self.setEnabled(takes_commands(self._model))
+        self.setEnabled(self._model.takes_commands)
         if state.limits != self._limits_shown:
             self._show_limits()
         workers, allowed = {} if state.parts else state.processes.workers, state.allowed_workers

@@ -8,7 +8,6 @@ from gpumon.gui.kit.banner import Banner
 from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import button, text_view
-from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.protocol.records import Remedy
 from gpumon.views import controls, history
@@ -34,7 +33,7 @@ class FindingsBanner(Banner):
     def refresh(self) -> None:
         """A button never comes to mean something else while it is aimed at."""
         for each in (self.restart, self.cap):
-            each.setEnabled(takes_commands(self._model))
+            each.setEnabled(self._model.takes_commands)
         self._steady.run(self._show_first)
 
     def _show_first(self) -> None:

@@ -9,7 +9,6 @@ from gpumon.findings.words.inspections import refusal
 from gpumon.gui.kit.layouts import vbox
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import ElidedLabel, text_view, tool_button, tooltip
-from gpumon.gui.model.glance import takes_commands
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.causes_tab import CausesTable
 from gpumon.protocol.commands import Inspect
@@ -76,7 +75,7 @@ class MemoryTab(QSplitter):
     def refresh(self) -> None:
         state, topics = self._model.state, self.topics
         why_not = refusal(state, state.inspections.running)
-        if not (why_not or takes_commands(self._model)):
+        if not (why_not or self._model.takes_commands):
             why_not = "This run takes no commands from here."
         self.inspect.setEnabled(not why_not)
         self.inspect.setToolTip(tooltip(why_not or _OFFER))

@@ -11,7 +11,6 @@ from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
 from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.table import LiveTable
 from gpumon.gui.kit.widgets import first_control, label, tool_button
-from gpumon.gui.model.glance import is_log
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.tabs.about_tab import AboutTab
 from gpumon.gui.tabs.event_tabs import EventsTab, OutputTab
@@ -279,17 +278,17 @@ class Results(QWidget):
             "Findings": len(state.findings),
             "Events": state.log.notice_count,
         }
-        may_come = not (is_log(model) or model.ended or state.request.job)
+        may_come = not (model.is_log or model.ended or state.request.job)
         wanted = {
             "Best": state.done or may_come,
             "Trials": state.done or may_come,
             "Parameters": state.done,
             "Steps": state.steps,
-            "Memory": not is_log(model) and (state.done or may_come or state.request.job),
-            "Processes": state.processes.known or not (is_log(model) or model.ended),
+            "Memory": not model.is_log and (state.done or may_come or state.request.job),
+            "Processes": state.processes.known or not (model.is_log or model.ended),
             "GPUs": state.gpus.cards,
             "Shards": state.parts,
-            "Output": state.log.output_count or not is_log(model),
+            "Output": state.log.output_count or not model.is_log,
         }
         if not (self._offered and any(each.holds(self.refresh) for each in self._steadies)):
             self._offered = [name for name in self.pages if wanted.get(name, True)]
