@@ -113,7 +113,9 @@ def _failed_set(group: FailureGroup, where: str, tried: Tally | None, is_whole: 
         del conditions[1:]
     if conditions:
         text += f", all with {' and '.join(each.text[:120] for each in conditions)}"
-        text += "" if conditions[1:] else f" ({count:,} of the {conditions[0].tried:,} such trials)"
+        such = conditions[0].tried
+        share = "every such trial" if such == count else f"{count:,} of the {such:,} such trials"
+        text += "" if conditions[1:] else f" ({share})"
     elif is_whole and count > 1 and len(group.configs) == 1 and first.candidate.config:
         text += ", all with one config"
     status = first.outcome.status

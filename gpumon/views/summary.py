@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from gpumon.findings.kinds import in_words, kind_of, matters
+from gpumon.findings.kinds import in_words, is_in_doubt, kind_of, matters
 from gpumon.findings.words.candidates import candidate_name
 from gpumon.findings.words.endings import describe
 from gpumon.legacy.sentences import state_code
@@ -37,6 +37,7 @@ from gpumon.views.report import run_kind
 _MAX_STATEMENTS = 30
 _MAX_FAILED_SETS = 10
 _WORTH_RULING_OUT = 5
+_LONG_ENOUGH_S = 300
 Question = Literal["ending", "findings", "winners", "failures", "actions", "next"]
 
 
@@ -132,10 +133,12 @@ def _ending(origin: Origin, state: RunState) -> Iterator[Statement]:
         when = unix_s and format_moment(unix_s + state.time_s - began_s)
         after = f"after {format_duration(state.time_s)}"
         at = f"At {when}, {after}." if when else f"{after[0].upper()}{after[1:]}."
-        has_output = is_bad and state.request.job and state.log.output_count
+        has_output = bool(is_bad and state.request.job and state.log.output_count) or None
         yield Statement(
             text,
-            f"{at} {parts}{'.' * bool(parts)}".strip(),
+            " ".join(
+                filter(None, (at, parts and f"{parts}.", has_output and "To see its output:"))
+            ),
             "bad" if is_bad else "good" if ending.cause == "finished" else None,
             f"gpumon logs {origin.handle}" if has_output else "",
             state.time_s if is_bad and state.time_s >= 1 else None,
@@ -146,6 +149,8 @@ def _ending(origin: Origin, state: RunState) -> Iterator[Statement]:
 def _findings_title(state: RunState) -> str:
     found = [each.found for each in state.findings.values() if each.key != ("died", "Run")]
     are_leaks = found and all(kind_of(f).is_chronic and not f.has_levelled for f in found)
+    if are_leaks and all(map(is_in_doubt, found)):
+        return _tense(state, "What grows", "What grew")
     return _tense(state, "What leaks", "What leaked") if are_leaks else "Findings"
 
 
@@ -168,11 +173,23 @@ def _findings(state: RunState) -> Iterator[Statement]:
         )
     if more := found[_MAX_STATEMENTS:]:
         yield Statement(f"{len(more):,} more are in `gpumon report --json`.", tone="muted")
-    if not found and memory.is_judged(state):
-        yield Statement("No leak or other problem was found.", tone="good")
-    elif not found and state.verdicts:
-        why = _tense(state, "It is too early", "The run was too short")
+    if not found and _is_judged(state):
+        yield Statement(f"No leak or stall {_tense(state, 'has been', 'was')} found.", tone="good")
+    elif not found and (state.verdicts or state.host.peak_total_bytes or memory.gpu_peaks(state)):
+        why = _tense(state, "It is too early", "The recording is too short")
         yield Statement(f"{why} to tell whether memory leaks.")
+
+
+def _is_judged(state: RunState) -> bool:
+    """gpumon's own processes are judged before a worker is, and say nothing of the job."""
+    known = state.processes.known
+    judged = (key for key, each in state.verdicts.items() if each.shape != wording.TOO_EARLY)
+    return any(
+        metric == metrics.TRACE
+        or (source in known and known[source].role in ("main", "worker"))
+        or state.time_s >= _LONG_ENOUGH_S
+        for metric, source in judged
+    )
 
 
 def _use(origin: Origin, state: RunState, best: Grid[winners.Best]) -> Iterator[Statement]:
@@ -221,7 +238,8 @@ def _actions(state: RunState) -> Iterator[Statement]:
         detail = f"The last, at {format_clock(last.time_s)}: {last.message}"
         yield Statement(text, "" if text == last.message else detail, time_s=last.time_s)
     for cap in caps.rows(state):
-        yield Statement(f"{cap.option}: {cap.state}. {cap.meaning}", tone=cap.tone)
+        tone = "bad" if cap.tone == "bad" else None
+        yield Statement(f"{cap.option}: {cap.state}. {cap.meaning}", tone=tone)
     if trimmed := inspections.trimmed(state):
         yield Statement(trimmed)
 

@@ -62,10 +62,14 @@ def said(state, origin=ORIGIN):
 @pytest.mark.parametrize(
     ("fails", "expected"),
     [
-        (lambda c: c["K"] >= 128, "36 #, all with K ≥ 128 (36 of the 36 such trials)"),
+        (lambda c: c["K"] >= 128, "36 #, all with K ≥ 128 (every such trial)"),
         (lambda c: c["K"] <= 64 and c["mode"] == "b", "12 #, all with mode=b and K ≤ 64"),
-        (lambda c: c["K"] in (32, 256), "36 #, all with K=32 or 256 (36 of the 36 such trials)"),
+        (lambda c: c["K"] in (32, 256), "36 #, all with K=32 or 256 (every such trial)"),
         (lambda c: c["K"] * c["warps"] >= 1024, "18 #, all with K ≥ 128 and warps ≥ 4"),
+        (
+            lambda c: c["K"] == 256 and c != {"n": 1} | GRID[-1],
+            "17 #, all with K=256 (17 of the 18 such trials)",
+        ),
         (lambda c: True, "72 #"),
         (lambda c: c == {"n": 1} | GRID[5], "1 #"),
         (lambda c: c in ({"n": 1} | GRID[0], {"n": 1} | GRID[10]), "2 #"),
@@ -103,8 +107,8 @@ def test_each_kernel_has_its_own_claim_which_survives_sealing_shards_and_packing
     first = swept(lambda c: c["K"] >= 128)
     second = swept(lambda c: c["mode"] == "c", kernel="other", first=100)
     expected = [
-        "36 out of shared memory in k, all with K ≥ 128 (36 of the 36 such trials)",
-        "24 out of shared memory in other, all with mode=c (24 of the 24 such trials)",
+        "36 out of shared memory in k, all with K ≥ 128 (every such trial)",
+        "24 out of shared memory in other, all with mode=c (every such trial)",
     ]
     sealed = open_source(str(stored(tmp_path / "whole", *first, *second, segment_bytes=6000).path))
     state = sealed.snapshot()

@@ -54,7 +54,7 @@ class RunView(QWidget):
         self.model = model
         model.setParent(self)
         self._wants_workers = settings.text("workers") != "hidden"
-        self._was_active = False
+        self._was_active = self._was_live = False
         self._outline: object = None
         self._command_names: list[str] = []
         self.header = RunHeader(model)
@@ -93,6 +93,7 @@ class RunView(QWidget):
         model.restart_asked.connect(self._ask_restart)
         model.failed.connect(self.refusal.say)
         model.failed.connect(self._refresh_banner)
+        self.banners.currentChanged.connect(self.banners.show)
         model.answered.connect(lambda: self.refusal.say(None))
         self.header.rearranged.connect(self.commands_changed)
 
@@ -293,6 +294,9 @@ class RunView(QWidget):
             self.workers.setVisible(self.shows_workers)
         for part in (self.header, self.findings, self.results):
             part.refresh()
+        # The place is kept for a banner that may come. Of a run that had ended, Summary says all.
+        self._was_live |= self.model.is_live
+        self.banners.setVisible(self._was_live or self.banners.currentWidget() is not self._calm)
         if self.shows_workers:
             self.workers.refresh()
         if (names := [*self.commands()]) != self._command_names:

@@ -96,7 +96,7 @@ class StartPage(QWidget):
         heading = hbox(title, self.total, *self.buttons.values(), grow=self.total)
         caption = label("Recently opened", "strong")
         self._links = hbox(caption, Spring(), of=self._recent_row, margins=(0, 2, 0, 0))
-        column = QWidget(maximumWidth=1080)
+        column = QWidget(maximumWidth=1400)
         vbox(top, 10, self.gpus, 8, heading, self.runs, self._recent_row, of=column, grow=self.runs)
         hbox(column, of=self, margins=(24, 12, 24, 8))
 

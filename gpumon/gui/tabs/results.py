@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 from typing import Protocol, cast
 
-from PySide6.QtCore import QModelIndex, Qt, Signal
+from PySide6.QtCore import QEvent, QModelIndex, Qt, Signal
 from PySide6.QtWidgets import QApplication, QSplitter, QStackedWidget, QTabBar, QWidget
 
 from gpumon.gui.kit.layouts import FLUSH, Spring, hbox, vbox
@@ -135,7 +135,7 @@ class Results(QWidget):
             tool_button("Copy", self.about.copy): self.about,
         }
         """Each with the page that it is shown for."""
-        self.close_button = tool_button("Close", self._close_picked)
+        self.close_button = tool_button("Hide the list", self._close_picked)
         self._lay_out()
         self._steadies = Steady(self.tab_bar), Steady(self.page_bar)
         self.tab_bar.currentChanged.connect(lambda index: self._turn_to([*TABS][index]))
@@ -204,6 +204,8 @@ class Results(QWidget):
             self._pick("Trials")
         else:
             self.setCurrentWidget(self.trials)
+        for _ in range(2):  # a table that has just appeared needs its size, to scroll to the row
+            QApplication.sendPostedEvents(None, QEvent.Type.LayoutRequest)
         self.trials.select(number)
 
     def show_stretch(self, stretch: tuple[float, float] | None) -> None:

@@ -53,6 +53,7 @@ def _code(text: str) -> QLabel:
 def _link(text: str, on_click: Callable[[], object]) -> QToolButton:
     made = tool_button(text, on_click)
     made.setProperty("look", "inline")
+    made.setFixedHeight(made.fontMetrics().height())
     return made
 
 
@@ -75,6 +76,8 @@ def _table(grid: Grid[Any]) -> QGridLayout:
             cell = _text(text, "" if down else "muted", is_long)
             if column.number:
                 cell.setAlignment(_TOP | Qt.AlignmentFlag.AlignRight)
+            if is_long:  # as wide as it needs, if there is room
+                cell.setMaximumWidth(max(map(cell.fontMetrics().horizontalAdvance, texts)) + 4)
             cells.addWidget(cell, down, across)
     cells.setColumnStretch(len(columns), 1)
     return cells
