@@ -10,7 +10,7 @@ from gpumon.runlog.listing import listed_runs
 @click.argument("host", metavar="[HOST:]", required=False)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list.")
 def command(host: str | None, as_json: bool) -> None:
-    """List live and recent runs, here or on another host."""
+    """List runs and their health, here or on another host."""
     if host is None:
         runs = listed_runs()
     else:

@@ -26,7 +26,7 @@ def warn_of_damage(source: Source) -> None:
     help="For another tool's log: forecast when each leak reaches SIZE.",
 )
 def command(sources: tuple[str, ...], as_json: bool, triton: bool, max_total: int | None) -> None:
-    """Show a run's findings, winners and failures.
+    """Sum a run up: its ending, findings, winners and failures.
 
     A SOURCE is a run, an archive or another tool's log. Several are read as one run.
     """

@@ -26,6 +26,7 @@ from gpumon.views import (
     inspections,
     memory,
     next_run,
+    search,
     winners,
     wording,
 )
@@ -195,6 +196,8 @@ def _is_judged(state: RunState) -> bool:
 def _use(origin: Origin, state: RunState, best: Grid[winners.Best]) -> Iterator[Statement]:
     if caveat := wording.caveat(state.plan):
         yield Statement(caveat, tone="warn")
+    if coverage := search.coverage(state):
+        yield Statement(coverage, search.gains_in_words(state), "warn")
     if remarks := winners.remarks(origin, state):
         first, _, rest = remarks.partition("\n")
         yield Statement(first, rest)

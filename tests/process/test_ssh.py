@@ -159,6 +159,7 @@ def test_the_commands_take_a_run_on_a_host(box, tmp_path):
     reached(box.far, "gate")
     (listed,) = json.loads(command("list", "box:", "--json"))
     assert (listed["path"], listed["state"]) == (f"box:{run.path}", "running")
+    assert listed["health"] == "healthy" and command("logs", name[:-2]) == ""
     assert "Paused" in command("ctl", name, "pause")
     command("ctl", name, "set", "--max-rss", "1G")
     assert run.state.limits.max_rss_bytes == 1 << 30

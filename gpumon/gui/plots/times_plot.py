@@ -100,7 +100,7 @@ class TimesPlot(Plot):
         self._draw_ring()
         waiting = "Waiting for the first timing…" if state.is_live else "No trials"
         if state.request.job and state.began and state.began.pid and not state.steps:
-            waiting += " (see the Best tab)"
+            waiting += " (see the Summary)"
         self.legend.set_entries(entries or [(None, waiting)])
 
     def _best_lines(self, state: RunState, is_relative: bool) -> list[tuple[float, Staircase]]:

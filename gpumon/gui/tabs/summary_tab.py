@@ -168,7 +168,7 @@ class SummaryTab(QScrollArea):
         if rows:
             body.addLayout(_table(section.grid))
         if len(rows) > _MAX_ROWS:
-            body.addLayout(self._page_link(f"All {len(rows):,} winners", "Best"))
+            body.addLayout(self._page_link(f"All {len(rows):,} kernels and shapes", "Best"))
         most = _MAX_FINDINGS if section.question == "findings" else None
         for each in statements[:most]:
             body.addWidget(self._statement(each))
