@@ -7,14 +7,14 @@ import numpy as np
 from gpumon.state.run import RunState
 from gpumon.state.thinning import Floats
 from gpumon.tui.text import TextLine, beside, fit, has_unicode, span
-from gpumon.units import format_clock, format_size
+from gpumon.units import MIB, format_clock, format_size
 from gpumon.views.memory_curves import MemoryCurve
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])
 """The bit of each dot in a braille character, which has four rows of two."""
 _SIZE = 9
-_LEAST_WIDTH, _LEAST_HEIGHT = 32, 5
+_LEAST_WIDTH, _LEAST_HEIGHT = 30, 4
 
 
 def _columns(curve: MemoryCurve, state: RunState, count: int) -> Floats:
@@ -28,9 +28,12 @@ def _columns(curve: MemoryCurve, state: RunState, count: int) -> Floats:
     return np.where(is_known, ends, np.nan)
 
 
-def _top(columns: list[Floats]) -> float:
+def _top(curves: list[MemoryCurve], columns: list[Floats]) -> float:
     """A round size with some room above the curves, so that the scale mostly holds still."""
-    highest = 1.05 * np.fmax.reduce(columns, axis=None, initial=1)
+    least = float(MIB)
+    if len(curves) > 1 and not any(each.trouble for each in curves):  # or idle GPUs would look full
+        least = max(least, *((each.limit_bytes or 0) / 4 for each in curves))
+    highest = max(least, 1.05 * np.fmax.reduce(columns, axis=None, initial=0))
     step = 2.0 ** (math.floor(math.log2(highest)) - 2)
     return float(math.ceil(highest / step) * step)
 
@@ -75,7 +78,8 @@ def _list(
     name_width = min(width // 3, max(len(each.name) for each in shown))
     trouble_width = min(width // 2 - 2, max(len(_marks(each)[1]) for each in shown))
     columns = [_columns(c, state, width - name_width - _SIZE - 2 - trouble_width) for c in shown]
-    top, count = _top(columns), f"{len(shown)} of {len(curves):,}, " * (len(shown) < len(curves))
+    top = _top(shown, columns)
+    count = f"{len(shown)} of {len(curves):,}, " * (len(shown) < len(curves))
     about = f"  {count}0 to {format_size(top)}{'' if state.is_live else ', and the peak'}"
     lines = [[span(title, "strong"), span(about, "muted")]]
     for curve, (_, highs) in zip(shown, columns, strict=True):
@@ -100,7 +104,7 @@ def charts(
         return _list(title, curves, state, width, height)
     width = (width + 2) // across - 2
     columns = [_columns(each, state, 2 * (width - _SIZE)) for each in curves]
-    top = _top(columns)
+    top = _top(curves, columns)
     drawn = [
         _chart(curve, state, _line(each, top, height // down - 2), top)
         for curve, each in zip(curves, columns, strict=True)

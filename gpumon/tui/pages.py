@@ -36,6 +36,7 @@ _Block = Callable[[bool], list[TextLine]]
 _MOST_ROWS = 500
 _MOST_CHART = 28
 _INSPECTION_SHOWN_S = 120
+_GOES_ON = " \\"
 
 
 def _stacked(*blocks: list[TextLine]) -> list[TextLine]:
@@ -55,7 +56,7 @@ def _command(command: str, width: int) -> list[TextLine]:
     lines = wrap(command, width - 2, "note")
     if "'" in command or any(len(word) > width - 4 for word in command.split()):
         return lines
-    return [[*line, span(" \\", "note")] for line in lines[:-1]] + lines[-1:]
+    return [[*line, span(_GOES_ON, "note")] for line in lines[:-1]] + lines[-1:]
 
 
 def _section(section: summary.Section, width: int, most: int, has_listings: bool = False) -> _Block:
@@ -63,6 +64,8 @@ def _section(section: summary.Section, width: int, most: int, has_listings: bool
         grid = section.grid
         said = _table(grid, width, most, section.title)(is_whole) if grid.rows else []
         for each in section.statements[:most]:
+            if each.command and said and not is_whole and section.question != "next":
+                continue
             lead = None if said else span(f"{section.title}  ", "strong")
             said += wrap(each.text, width, each.tone, lead)
             said += wrap(each.detail * is_whole, width, "muted")
@@ -159,6 +162,8 @@ def _share(blocks: list[_Block], width: int, room: int) -> tuple[list[list[TextL
     for n, block in enumerate(lines):
         if given[n] < len(block):
             block = block[: given[n]]
+            while block and block[-1][-1].text == _GOES_ON:  # half a command is of no use
+                block.pop()
             if block and Segment.get_line_length(block[-1]) < width - 3:
                 block[-1] = [*block[-1], span(" …", "muted")]
         elif block and room and (more := len(whole := blocks[n](True)) - len(block)) <= room:
