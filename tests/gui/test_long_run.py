@@ -37,7 +37,7 @@ def test_zooming_in_reaches_every_sample_and_the_spike_is_always_drawn(user, vie
     timeline.show_span(spike_s - 20, spike_s + 20)
     user.wait(lambda: timeline.detail.closeup and "Worker 7" in host.curves)
     timeline.draw()
-    times_s, values = host.curves["Worker 7"].getData()
+    times_s, values = host.curves["Worker 7"].points
     assert np.diff(times_s).max() < 1.01 and values.max() == reference.SPIKE_BYTES
     in_view = [each.time_s for each in ALL if abs(each.time_s - spike_s) < 20]
     assert list(timeline.times._in_view[0]) == in_view

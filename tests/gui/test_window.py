@@ -16,12 +16,12 @@ from gpumon.gui.plots.marks import mark_label
 
 def drawn(plot, name):
     curve = plot.curves.get(name)
-    values = np.array([]) if curve is None else curve.getData()[1]
+    values = np.array([]) if curve is None else curve.points[1]
     return values[~np.isnan(values)]
 
 
 def dots(view):
-    return sum(len(each.data) for each in view.timeline.times.dots)
+    return view.timeline.times.crowd.dots.shape[1]
 
 
 def test_new_run_then_start_shows_real_timings_and_memory(user, no_gpu, drivers):

@@ -48,6 +48,12 @@ class GpuPlot(MemoryPlot):
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
+        if not (
+            state.gpus.cards or any(map(state.curves.of, (metrics.GPU_USED, metrics.ALLOCATED)))
+        ):
+            self._notes = [(None, self._note(state, _ALL, has_data=False))]
+            self._update_legend()
+            return
         self._offer_choices(state)
         key = self.focus.currentData() or _ALL
         gpus = [uuid for uuid in self._choices if uuid in state.gpus.cards and key in (uuid, _ALL)]

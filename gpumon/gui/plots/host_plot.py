@@ -1,13 +1,13 @@
 """Host memory: the total, each process, the cap and the limit."""
 
 import numpy as np
-import pyqtgraph as pg
 from PySide6.QtCore import Qt
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import small_choice
 from gpumon.gui.plots.memory_plot import MemoryPlot, PlotLine
 from gpumon.gui.plots.plot import Entry
+from gpumon.gui.plots.plot_items import Curve
 from gpumon.protocol import metrics
 from gpumon.state.processes import COMPILERS, HELPERS, MAIN, OWN, SPARE, TOTAL, WORKERS
 from gpumon.state.run import RunState
@@ -24,7 +24,7 @@ class HostPlot(MemoryPlot):
     def __init__(self) -> None:
         super().__init__("Host memory", labelled_marks=True)
         self.title.setToolTip(memory.TOTAL_HELP)
-        self.cap = self.add(pg.PlotCurveItem(), z=4)
+        self.cap = self.add(Curve(False, Qt.PenStyle.DashLine), z=4)
         self.scope = small_choice("What the host plot shows", self.changed.emit)
         self.scope.addItems(["Whole job", "Workers"])
         self.scope.hide()
@@ -45,7 +45,7 @@ class HostPlot(MemoryPlot):
         limit_bytes, cap_bytes = state.limit_bytes if whole else None, state.limits.max_rss_bytes
         if whole:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
-            self._shares_pages |= memory.shares_pages(state)
+            self._shares_pages = self._shares_pages or memory.shares_pages(state)
             of_limit += f" ({memory.SHARED_ONCE})" * self._shares_pages
             lines += [
                 PlotLine(name, colours.process(name), curves[name], of_limit * (name == TOTAL))
@@ -71,12 +71,8 @@ class HostPlot(MemoryPlot):
         self.canvas.setVisible(bool(curves) or state.is_live)
         self._update_legend()
         changes_s = np.clip([*state.rss_caps.times_s, end_s], start_s, end_s)
-        self.cap.setData(
-            np.repeat(changes_s, 2)[1:-1],
-            np.repeat(np.array(state.rss_caps.values), 2),
-            connect="finite",
-            pen=pg.mkPen(colours.bad, style=Qt.PenStyle.DashLine),
-        )
+        caps = np.repeat(np.array(state.rss_caps.values), 2)
+        self.cap.set_data(np.repeat(changes_s, 2)[1:-1], caps, colours.bad)
         self._reach_under_labels(highest, cap_bytes, limit_bytes)
 
     def _entries(self) -> list[Entry]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from PySide6.QtCore import QLineF, QRectF, Qt
-from PySide6.QtGui import QColor, QImage, QPainter
+from PySide6.QtGui import QColor, QImage, QPainter, QPicture
 
 from gpumon.findings.log import announces_alarm
 from gpumon.gui.kit import theme
@@ -120,14 +120,31 @@ class Marks(FillsView):
         self.marked = MarkedNotices()
         self.boxes: dict[str, QRectF] = {}
         """The labels, as they were last drawn."""
+        self._drawn: object = None
+        self._picture: tuple[object, QPicture] = None, QPicture()
+
+    def refresh(self) -> None:
+        if self._drawn != (wanted := (len(self.marked.notices), self.marked.notices[-1:])):
+            self._drawn = wanted
+            self.setVisible(bool(wanted[0]))
+            self.update()
 
     def paint(self, painter: QPainter, *_: Any) -> None:
-        view = self.boundingRect()
-        area, span = painter.transform().mapRect(view), self.marked.span(view.left(), view.right())
+        """A live plot is painted for each new point, and its marks seldom change."""
+        view, area = self.boundingRect(), painter.transform().mapRect(self.boundingRect())
+        if self._picture[0] != (wanted := (self._drawn, view, area, theme.current())):
+            self._picture = wanted, QPicture()
+            with QPainter(self._picture[1]) as recorder:
+                recorder.setFont(painter.font())
+                self._paint_marks(recorder, view, area)
+        painter.resetTransform()
+        self._picture[1].play(painter)
+
+    def _paint_marks(self, painter: QPainter, view: QRectF, area: QRectF) -> None:
+        span = self.marked.span(view.left(), view.right())
         offsets_s = np.frombuffer(self.marked.times_s)[span] - view.left()
         xs = np.rint(area.left() + offsets_s * area.width() / view.width())
         chosen = np.arange(len(xs))
-        painter.resetTransform()
         if len(xs) > _TICKS_ABOVE:
             routine = np.frombuffer(self.marked.are_routine, bool)[span]
             chosen = chosen[~routine]
@@ -146,7 +163,7 @@ class Marks(FillsView):
         row = np.zeros(int(area.width()) + 2, np.uint32)
         row[(xs - area.left()).astype(np.intp)] = QColor(theme.current().outline).rgba()
         image = QImage(row.data, len(row), 1, QImage.Format.Format_ARGB32_Premultiplied)
-        painter.drawImage(QRectF(area.left(), area.top(), len(row), _TICK_PX), image)
+        painter.drawImage(QRectF(area.left(), area.top(), len(row), _TICK_PX), image.copy())
 
     def _paint_labels(self, painter: QPainter, area: QRectF, span: slice) -> None:
         font, colours, view = painter.font(), theme.current(), self.boundingRect()

@@ -3,17 +3,15 @@
 import math
 from collections.abc import Callable, Container
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-import pyqtgraph as pg
-from PySide6.QtCore import QPointF, Qt
+from PySide6.QtCore import QPointF
 
 from gpumon.findings.kinds import by_urgency
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.marks import LABELS_PX
 from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
-from gpumon.gui.plots.plot_items import Cone, NumberAxis, SizeAxis
+from gpumon.gui.plots.plot_items import Cone, Curve, NumberAxis, SizeAxis
 from gpumon.gui.plots.raster import LineRaster
 from gpumon.gui.plots.reduce import Floats, column_spans, count_between, visible_curve
 from gpumon.state.run import RunState
@@ -42,11 +40,10 @@ class MemoryPlot(Plot):
         """``show`` is for readings that are not bytes."""
         super().__init__(title, NumberAxis(show) if show else SizeAxis("left"), labelled_marks)
         self._show: Callable[[float], str] = show or format_size
-        self.curves: dict[str, Any] = {}
+        self.curves: dict[str, Curve] = {}
         self.raster = self.add(LineRaster())
         self.cone = self.add(Cone(), z=3)
-        self._limit = self.add(pg.InfiniteLine(angle=0), z=2)
-        self._limit.hide()
+        self._limit = self.add(Curve(is_smooth=False), z=2)
         self._lines: list[PlotLine] = []
         self._peaks: list[float] = []
         """Of each line, in view."""
@@ -102,14 +99,13 @@ class MemoryPlot(Plot):
             return float(max(self._peaks))
         for line in lines:
             if line.name not in self.curves:
-                self.curves[line.name] = self.add(pg.PlotCurveItem())
+                self.curves[line.name] = self.add(Curve())
             self.curves[line.name].setZValue(-len(self._peaks))
             times_s, values = visible_curve(line.series, start_s, end_s, pixels)
             self._peaks.append(float(np.fmax.reduce(values, initial=0)))
             is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
             width = 1.6 * self.devicePixelRatioF() if is_light and not line.group else 1
-            curve, pen = self.curves[line.name], pg.mkPen(line.colour, width=width)
-            curve.setData(times_s, values, connect="finite", pen=pen, antialias=True)
+            self.curves[line.name].set_data(times_s, values, line.colour, width)
         return max(self._peaks, default=0)
 
     def _draw_outlook(
@@ -119,9 +115,8 @@ class MemoryPlot(Plot):
 
         Returns the height that the forecast reaches in view.
         """
-        self._limit.setVisible(limit_bytes is not None)
-        self._limit.setValue(limit_bytes or 0)
-        self._limit.setPen(pg.mkPen(theme.current().bad, style=Qt.PenStyle.SolidLine))
+        ends_s = np.array(self.view.viewRange()[0] if limit_bytes else ())
+        self._limit.set_data(ends_s, np.full(len(ends_s), limit_bytes or 0.0), theme.current().bad)
         found = (each.found for each in by_urgency(state.findings) if each.found.active)
         plotted = (f for f in found if f.forecast and not f.forecast.metric)
         chosen = next((f for f in plotted if f.forecast and f.forecast.gpu in gpus), None)

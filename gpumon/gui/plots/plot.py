@@ -137,6 +137,7 @@ class Plot(QWidget):
     def add(self, item: Any, z: int = 0) -> Any:
         item.setZValue(z)
         self.view.addItem(item, ignoreBounds=True)
+        item.viewRangeChanged()
         return item
 
     def show_time_axis(self, shown: bool) -> None:
@@ -153,9 +154,10 @@ class Plot(QWidget):
             edge.setPen(colours.accent)
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
-        self.view.setXRange(start_s, end_s, padding=0)
+        if self.view.viewRange()[0] != [start_s, end_s]:
+            self.view.setXRange(start_s, end_s, padding=0)
         self.time_axis.follow(state.beginnings)
-        self.marks.update()
+        self.marks.refresh()
 
     def pin(self, time_s: float | None) -> None:
         """Mark when the selected trial ended."""

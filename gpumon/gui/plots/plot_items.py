@@ -1,17 +1,19 @@
-"""The pyqtgraph items that the plots are made of: axes and forecasts."""
+"""The pyqtgraph items that the plots are made of: axes, curves and forecasts."""
 
 import math
 import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QPainter, QPen, QPolygonF
+from PySide6.QtGui import QColor, QPainter, QPainterPath, QPen, QPolygonF
 
 from gpumon.findings.kinds import level_of
 from gpumon.findings.words.leaks import roughly
 from gpumon.gui.kit import theme
+from gpumon.gui.plots.reduce import Floats
 from gpumon.protocol.events import Found
 from gpumon.units import format_clock, format_duration, format_ms, format_size
 
@@ -20,6 +22,7 @@ _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 
 _MANTISSAS = ((125, (1, 1.5, 2, 3, 5, 7)), (55, (1, 2, 5)), (34, (1, 3)), (0, (1,)))
 """The ticks in a decade, by the pixels that a decade has."""
 _MIN_ROW_PX = 22
+_MARGIN_PX = 8
 _DAY_S = 86400
 _CLOCK_FORMS = ((_DAY_S, "%a %d %b"), (3600, "%a %H:%M"), (60, "%H:%M"), (0, "%H:%M:%S"))
 
@@ -119,11 +122,55 @@ class LogTimeAxis(pg.AxisItem):
 
 
 class FillsView(pg.GraphicsObject):
+    def __init__(self) -> None:
+        super().__init__()
+        self._bounds = QRectF()
+
     def boundingRect(self) -> QRectF:
-        return QRectF(self.viewRect() or QRectF())
+        return self._bounds
 
     def viewRangeChanged(self) -> None:
         self.prepareGeometryChange()
+        self._bounds = QRectF(view.viewRect()) if (view := self.getViewBox()) else QRectF()
+
+    def repaint_changes(self, old: Floats, new: Floats) -> None:
+        """Each has a column a point, and its times first. A live plot changes only at its end."""
+        shared = min(old.shape[1], new.shape[1])
+        if old[:, : shared - 1].tobytes() != new[:, : shared - 1].tobytes() or shared < 2:
+            self.update()
+        elif old.tobytes() != new.tobytes() and (view := self.getViewBox()):
+            area = QRectF(self._bounds)
+            since_s = min(*old[0, shared - 2 :].tolist(), *new[0, shared - 2 :].tolist())
+            area.setLeft(since_s - _MARGIN_PX * area.width() / max(1, view.width()))
+            self.update(area)
+
+
+class Curve(FillsView):
+    """A line, left open at each NaN. It costs a fraction of pyqtgraph's, which finds its bounds."""
+
+    def __init__(self, is_smooth: bool = True, style: Qt.PenStyle = Qt.PenStyle.SolidLine) -> None:
+        super().__init__()
+        self.points = np.empty((2, 0))
+        self._path, self._pen = QPainterPath(), QPen(style)
+        self._pen.setCosmetic(True)
+        self._is_smooth = is_smooth
+        self._ink: object = None
+
+    def set_data(self, times_s: Floats, values: Floats, colour: str, width: float = 1) -> None:
+        old, self.points = self.points, np.array((times_s, values), np.float64)
+        if self._ink != (colour, width):
+            self._ink = colour, width
+            self._pen.setColor(colour)
+            self._pen.setWidthF(width)
+            self.update()
+        self.setVisible(bool(len(values)))
+        if old.tobytes() != self.points.tobytes():
+            self._path = pg.arrayToQPath(*self.points, connect="finite")
+            self.repaint_changes(old, self.points)
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        painter.setRenderHint(QPainter.RenderHint.Antialiasing, self._is_smooth)
+        painter.strokePath(self._path, self._pen)
 
 
 class Cone(FillsView):
@@ -136,6 +183,7 @@ class Cone(FillsView):
 
     def show_for(self, found: Found | None, now_s: float) -> None:
         self.found, self._now_s = found, now_s
+        self.setVisible(found is not None)
         self.update()
 
     def height_at(self, time_s: float) -> float:

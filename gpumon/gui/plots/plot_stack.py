@@ -136,7 +136,8 @@ class PlotStack(QFrame):
         for plot in self.plots:
             if plot.shows_trials or not is_only_trials:
                 plot.time_axis.shows_clock = axis.shows_clock
-                plot.view.setLimits(xMax=axis.end_s)
+                if plot.view.state["limits"]["xLimits"][1] != axis.end_s:
+                    plot.view.setLimits(xMax=axis.end_s)
                 plot.draw(shown, *self.span_s)
                 plot.view.prepareForPaint()  # left to the painting, it would ask for a second one
         if not is_only_trials:

@@ -1,5 +1,6 @@
 """Drawing lines, areas or dots straight into an image. A frame costs the same however noisy."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,12 +14,17 @@ from gpumon.gui.plots.reduce import Floats
 
 _Pixels = NDArray[np.uint32]
 _LINES_AT_ONCE = 32
-_DOT_SIZES = ((1500, 4.6), (6000, 3.6), (np.inf, 2.4))
+_DOT_SIZES = ((200, 6), (1500, 4.6), (6000, 3.6), (np.inf, 2.4))
 """In pixels, by how many dots there are."""
 
 
+@functools.lru_cache(256)
+def _rgba(colour: str) -> int:
+    return QColor(colour).rgba()
+
+
 def _palette(colours: Sequence[str]) -> _Pixels:
-    return np.array([QColor(colour).rgba() for colour in colours], np.uint32)
+    return np.array([*map(_rgba, colours)], np.uint32)
 
 
 def line_pixels(tops: Floats, bottoms: Floats, colours: Sequence[str], height: int) -> _Pixels:
@@ -122,28 +128,43 @@ class AreaRaster(_Raster):
         return area_pixels(self.tops / self.boundingRect().height(), self._colours, height)
 
 
+@functools.cache
+def _disc(size: int, is_soft: bool) -> list[tuple[NDArray[np.intp], float]]:
+    """A dot's pixels, and how far it covers them: first its rim, and then its middle."""
+    offsets = np.arange(size) - (size - 1) / 2
+    beyond = np.hypot(*np.meshgrid(offsets, offsets)) - size / 2
+    if not is_soft:
+        return [(np.argwhere(beyond <= 0), 1)]
+    return [(np.argwhere((beyond > -0.5) & (beyond < 0.1)), 0.45), (np.argwhere(beyond <= -0.5), 1)]
+
+
 class DotRaster(_Raster):
     def __init__(self) -> None:
         super().__init__()
-        self.times_s = self._heights = np.empty(0)
-        self._colours: _Pixels = np.empty(0, np.uint32)
+        self.dots = np.empty((3, 0))
+        """Their times, heights and kinds."""
+        self._look: tuple[float, Sequence[str]] = (0, ())
 
     def set_dots(
-        self, times_s: Floats, heights: Floats, kinds: NDArray[np.intp], colours: Sequence[str]
+        self, times_s: Floats, heights: Floats, kinds: Floats, colours: Sequence[str]
     ) -> None:
-        self.times_s, self._heights, self._colours = times_s, heights, _palette(colours)[kinds]
-        self._changed(bool(len(times_s)))
+        old, self.dots, self._image = self.dots, np.array((times_s, heights, kinds)), None
+        look = next(px for most, px in _DOT_SIZES if len(times_s) <= most), colours
+        if look == self._look and len(times_s):
+            self.repaint_changes(old, self.dots)
+        else:
+            self._look = look if len(times_s) else (0, ())
+            self._changed(bool(len(times_s)))
 
     def _pixels(self, width: int, height: int, ratio: float) -> _Pixels:
-        view = self.boundingRect()
-        size = round(ratio * next(px for most, px in _DOT_SIZES if len(self.times_s) <= most))
-        columns = (self.times_s - view.left()) * (width / view.width()) - size // 2
-        rows = self._rows(self._heights, height) - size // 2
-        cells = np.clip(rows, 0, height - size).astype(np.intp) * width
-        cells += np.clip(columns, 0, width - size).astype(np.intp)
-        pixels = np.zeros((height, width), np.uint32)
-        offsets = np.arange(size) - (size - 1) / 2
-        disc = np.argwhere(np.hypot(*np.meshgrid(offsets, offsets)) <= size / 2)
-        if min(width, height) >= size:
-            pixels.ravel()[np.add.outer(cells, disc @ (width, 1))] = self._colours[:, None]
+        view, (times_s, heights, kinds), (size_px, colours) = self._bounds, self.dots, self._look
+        size = round(ratio * size_px)
+        columns = (times_s - view.left()) * (width / view.width()) - size // 2
+        rows = self._rows(heights, height) - size // 2
+        cells = rows.clip(0, height - size).astype(np.intp) * width
+        cells += columns.clip(0, width - size).astype(np.intp)
+        pixels, places = np.zeros((height, width), np.uint32), kinds.astype(np.intp) % len(colours)
+        for part, cover in _disc(size, size_px > 4) if min(width, height) >= size else ():
+            inks = (_palette(colours).view(np.uint8) * cover).astype(np.uint8).view(np.uint32)
+            pixels.ravel()[np.add.outer(cells, part @ (width, 1))] = inks[places, None]
         return pixels

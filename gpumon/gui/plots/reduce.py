@@ -1,6 +1,7 @@
 """Cutting data down to what the pixels can show, before it is drawn."""
 
 import bisect
+import math
 
 import numpy as np
 
@@ -18,6 +19,8 @@ def visible_curve(
     span = slice(max(0, first - 1), last + 1)
     times, values = times[span], values[span]
     if len(times) <= 2 * pixels:
+        if len(times) > 1 and not math.isnan(values.sum()):
+            return times.copy(), values.copy()
         # A line needs two points, so a lone sample, such as a brief compiler's, becomes a dash.
         gaps = np.pad(np.isnan(values), 1, constant_values=True)
         lone = np.flatnonzero(gaps[:-2] & ~gaps[1:-1] & gaps[2:])

@@ -3,18 +3,16 @@
 import itertools
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, Signal
-from PySide6.QtGui import QColor
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import tool_button
 from gpumon.gui.plots.kernel_picker import KernelPicker, tag_for
 from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
-from gpumon.gui.plots.plot_items import LogTimeAxis
+from gpumon.gui.plots.plot_items import Curve, LogTimeAxis
 from gpumon.gui.plots.raster import DotRaster
 from gpumon.gui.plots.reduce import Floats
 from gpumon.protocol.events import Trial
@@ -24,11 +22,12 @@ from gpumon.state.winners import group_key
 from gpumon.units import format_kernel, format_ms, format_values
 from gpumon.views import wording
 
-_MAX_ROUND_DOTS = 200
 _MAX_BEST_LINES = 10
 """Above each other. More would hide the dots."""
-_COLOURS = 8
-_CROSS_PX, _ARM_PX = 8, 3
+_COLOURS, _FIRST_COLOUR = 8, 2
+"""The two before it are the usual two workers'."""
+_CROSS_PX = 8
+_CROSS = 3 * np.array([[-1, 1, 0, -1, 1, 0], [-1, 1, np.nan, 1, -1, np.nan]])
 _FAILURE_STRIP_PX = 16
 _TITLES = {"compile_only": "Compile times", "interpreted": "Interpreted times"}
 
@@ -49,12 +48,11 @@ class TimesPlot(Plot):
             button.setFixedHeight(self.title.sizeHint().height() + 4)
             self.header.addWidget(button)
             button.hide()
-        self.dots: list[Any] = []
         self.crowd = self.add(DotRaster(), z=1)
-        self.crosses = self.add(pg.PlotCurveItem(connect="pairs", antialias=True), z=2)
+        self.crosses = self.add(Curve(), z=2)
         self.ring = self.add(pg.ScatterPlotItem(size=13, brush=None), z=8)
         self.selected_trial: Trial | None = None
-        self._best_curve = self.add(pg.PlotCurveItem(), z=3)
+        self._best_curve = self.add(Curve(is_smooth=False), z=3)
         self._state: RunState | None = None
         self._in_view = np.empty((5, 0))
         """The columns of ``Dots``, with the heights that are drawn."""
@@ -85,8 +83,8 @@ class TimesPlot(Plot):
         timed, is_by_shape = ~np.isnan(heights), 0 < len(chosen) <= _COLOURS
         kinds = _looked_up(tags, dict(zip(chosen, itertools.count()))) if is_by_shape else kernels
         self._fit(np.append(heights[timed], [0] * is_relative))
-        count = len(chosen if is_by_shape else trials.kernels)
-        self._draw_dots(times_s[timed], heights[timed], kinds[timed], count)
+        inks = [colours.nth(index + _FIRST_COLOUR) for index in range(_COLOURS)]
+        self.crowd.set_dots(times_s[timed], heights[timed], kinds[timed], inks)
         failures_s = times_s[~timed & (kernels >= 0)]
         if len(failures_s) > (room := max(1, self.view.width() // _CROSS_PX)):
             cells = (failures_s - start_s) * room // (end_s - start_s)
@@ -138,10 +136,10 @@ class TimesPlot(Plot):
         steps = [
             (time_s, height - self._floors.get(tag, 0))
             for tag, line in lines
-            for time_s, height in (*line, (0, math.nan))
+            for time_s, height in ((line[0][0], math.nan), *line)
         ]
         points = np.array(steps).reshape(-1, 2).T
-        self._best_curve.setData(*points, connect="finite", pen=theme.current().text)
+        self._best_curve.set_data(points[0], points[1], theme.current().text)
         return bool(lines)
 
     def _names(self, state: RunState) -> list[Entry]:
@@ -153,7 +151,7 @@ class TimesPlot(Plot):
             names = {group.kernel: names.get(group.kernel, 0) for group in chosen}
         if len(names) > _COLOURS:
             return [(None, f"{len(names):,} kernels")]
-        return [(_kernel_colour(index), name) for name, index in names.items()]
+        return [(theme.current().nth(index + _FIRST_COLOUR), name) for name, index in names.items()]
 
     def describe(self, point: QPointF) -> str:
         dot, state = self._dot_near(point), self._state
@@ -180,30 +178,15 @@ class TimesPlot(Plot):
         if (dot := self._dot_near(point)) is not None:
             self.trial_clicked.emit(int(dot[3]))
 
-    def _draw_dots(self, times_s: Floats, heights: Floats, kernels: Floats, count: int) -> None:
-        colours = [_kernel_colour(index) for index in range(_COLOURS)]
-        kinds, is_crowd = kernels.astype(np.intp) % _COLOURS, len(times_s) > _MAX_ROUND_DOTS
-        shown = slice(None if is_crowd else 0)
-        self.crowd.set_dots(times_s[shown], heights[shown], kinds[shown], colours)
-        while len(self.dots) < min(count, _COLOURS):
-            self.dots.append(self.add(pg.ScatterPlotItem(size=5, pen=None), z=1))
-        for index, dots in enumerate(self.dots):
-            dots.setVisible(not is_crowd)
-            if not is_crowd:
-                colour, mine = QColor(colours[index]), kinds == index
-                colour.setAlpha(190)
-                dots.setData(times_s[mine], heights[mine], brush=pg.mkBrush(colour))
-
     def _draw_crosses(self, times_s: Floats, s_per_px: float) -> None:
         """As pairs of strokes, which cost a tenth of what symbols do."""
-        low, high = self.view.viewRange()[1]
-        across = np.array([-1, 1, -1, 1]) * _ARM_PX * s_per_px
-        down = np.array([-1, 1, 1, -1]) * _ARM_PX * (high - low) / max(1, self.view.height())
-        self.crosses.setData(
-            np.add.outer(times_s, across).ravel(),
-            np.tile(self._failure_height + down, len(times_s)),
-            pen=theme.current().bad,
-        )
+        if len(times_s) or self.crosses.isVisible():
+            low, high = self.view.viewRange()[1]
+            across, down = _CROSS * [[s_per_px], [(high - low) / max(1, self.view.height())]]
+            heights = np.tile(self._failure_height + down, len(times_s))
+            self.crosses.set_data(
+                np.add.outer(times_s, across).ravel(), heights, theme.current().bad
+            )
 
     def _draw_ring(self) -> None:
         self.ring.setVisible(self.selected_trial is not None)
@@ -237,7 +220,3 @@ def _looked_up(tags: Floats, values: Mapping[float, float]) -> Floats:
     known, found = np.array([*sorted(values.items()), (math.inf, math.nan)]).T
     places = np.searchsorted(known, tags)
     return np.where(known[places] == tags, found[places], np.nan)
-
-
-def _kernel_colour(index: int) -> str:
-    return theme.current().nth(index + 2)  # the first two colours are the usual two workers'
