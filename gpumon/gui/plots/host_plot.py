@@ -31,7 +31,7 @@ class HostPlot(MemoryPlot):
         self.header.addWidget(self.scope)
         self._levels: list[Entry] = []
         """Figures that have no curve."""
-        self._shares_pages = False
+        self._shares_pages, self._checked_s = False, -1.0
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
@@ -45,7 +45,8 @@ class HostPlot(MemoryPlot):
         limit_bytes, cap_bytes = state.limit_bytes if whole else None, state.limits.max_rss_bytes
         if whole:
             of_limit = f" of {format_size(limit_bytes)}" if limit_bytes else ""
-            self._shares_pages = self._shares_pages or memory.shares_pages(state)
+            if not self._shares_pages and self._checked_s != state.time_s:
+                self._shares_pages, self._checked_s = memory.shares_pages(state), state.time_s
             of_limit += f" ({memory.SHARED_ONCE})" * self._shares_pages
             lines += [
                 PlotLine(name, colours.process(name), curves[name], of_limit * (name == TOTAL))

@@ -87,7 +87,8 @@ class MemoryPlot(Plot):
     def _draw_lines(self, lines: list[PlotLine], start_s: float, end_s: float) -> float:
         """Returns the highest value in view."""
         self._lines, self._peaks, pixels = lines, [], max(100, int(self.view.width()))
-        points = sum(count_between(line.series, start_s, end_s) for line in lines)
+        counted = lines[:_MAX_SMOOTH_LINES]
+        points = sum(count_between(line.series, start_s, end_s) for line in counted)
         is_heavy = points > _MAX_SMOOTH_POINTS or len(lines) > _MAX_SMOOTH_LINES
         for name in self.curves.keys() - {line.name for line in lines if not is_heavy}:
             self.view.removeItem(self.curves.pop(name))

@@ -31,13 +31,15 @@ class Legend(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.entries: list[Entry] = []
+        self._widths_px: list[int] = []
         self._rows = 1
 
     def set_entries(self, entries: list[Entry]) -> None:
         if entries != self.entries:
             self.entries = entries
             self.setToolTip(tooltip("\n".join(text for _, text in entries)))
-            needed_px = sum(self._width_px(*entry) for entry in entries)
+            self._widths_px = [self._width_px(*entry) for entry in entries]
+            needed_px = sum(self._widths_px)
             # It never shrinks again, or the plot would jump as the pointer changes its figures.
             if len(entries) > _WRAP_ABOVE and self.isVisible() and needed_px > self.width() > 200:
                 self._rows = 2
@@ -47,11 +49,11 @@ class Legend(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         painter, x, row = QPainter(self), 0.0, 0
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-        fit_one_row = sum(self._width_px(*each) for each in self.entries) - _GAP_PX <= self.width()
+        fit_one_row = sum(self._widths_px) - _GAP_PX <= self.width()
         rows = 1 if fit_one_row else self._rows
         row_px = self.height() / rows
         for index, (colour, text) in enumerate(self.entries):
-            left, width_px = len(self.entries) - index, self._width_px(colour, text)
+            left, width_px = len(self.entries) - index, self._widths_px[index]
             if x and x + width_px - _GAP_PX > self.width() and row + 1 < rows:
                 x, row = 0.0, row + 1
             must_leave = left > 1 and row + 1 == rows

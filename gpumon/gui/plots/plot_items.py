@@ -31,7 +31,16 @@ def _multiples(step: float, low: float, high: float) -> Ticks:
     return [(step, [n * step for n in range(math.ceil(low / step), math.floor(high / step) + 1)])]
 
 
-class TimeAxis(pg.AxisItem):
+class _PlainAxis(pg.AxisItem):
+    def setRange(self, low: float, high: float) -> None:
+        """pyqtgraph's lays out a title again, and redraws an axis that has only its line."""
+        self.range = [low, high]
+        if self.style["showValues"]:
+            self.picture = None
+            self.update()
+
+
+class TimeAxis(_PlainAxis):
     """The time into a run, or the time of day."""
 
     def __init__(self, side: str) -> None:
@@ -76,7 +85,7 @@ class TimeAxis(pg.AxisItem):
         ]
 
 
-class SizeAxis(pg.AxisItem):
+class SizeAxis(_PlainAxis):
     def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
         least = max(1.0, (high - low) * _MIN_ROW_PX / max(pixels, 1))
         return _multiples(2 ** math.ceil(math.log2(least)), max(low, 0), high)
@@ -85,7 +94,7 @@ class SizeAxis(pg.AxisItem):
         return [format_size(value) if value else "0" for value in values]
 
 
-class NumberAxis(pg.AxisItem):
+class NumberAxis(_PlainAxis):
     def __init__(self, show: Callable[[float], str], side: str = "left") -> None:
         super().__init__(side)
         self._show, self._least_px = show, _MIN_ROW_PX if side == "left" else 70
@@ -109,7 +118,7 @@ def log_ticks(low: float, high: float, pixels: float) -> list[float]:
     return [value for value in values if low <= value <= high]
 
 
-class LogTimeAxis(pg.AxisItem):
+class LogTimeAxis(_PlainAxis):
     """For values that are the base-10 logarithm of milliseconds, or of a ratio."""
 
     is_ratio = False

@@ -130,8 +130,13 @@ class PlotStack(QFrame):
             end_s = max(width_s, state.time_s + 0.02 * width_s)
             axis.chosen_s, axis.end_s = (end_s - width_s, end_s), max(axis.end_s, end_s)
         shown = self.detail.state_for(*self.span_s, max(self._width_px, 100))
-        points = sum(len(series.values) for _, _, series in state.curves)
-        readings = (self.span_s, state.log.notice_count, points)
+        points = sum(len(series.values) for _, _, series in state.curves) if state.is_live else 0
+        readings = (
+            self.span_s,
+            state.is_live or self._model.version,
+            state.log.notice_count,
+            points,
+        )
         is_only_trials, self._readings = only_news and readings == self._readings, readings
         for plot in self.plots:
             if plot.shows_trials or not is_only_trials:

@@ -39,14 +39,16 @@ def line_pixels(tops: Floats, bottoms: Floats, colours: Sequence[str], height: i
     pixels = np.zeros((height, width), np.uint32)
     for first in reversed(range(0, len(tops), _LINES_AT_ONCE)):
         chosen = slice(first, first + _LINES_AT_ONCE)
-        bits = np.zeros((height + 1, width), np.uint32)
-        for place, flips in enumerate(cells[chosen]):
+        top = int(ends[0][chosen].min())  # many workers lie low, under their total
+        bits = np.zeros((height + 1 - top, width), np.uint32)
+        for place, flips in enumerate(cells[chosen] - top * width):
             bits.ravel()[flips] ^= np.uint32(1 << place)
-        bits = np.bitwise_xor.accumulate(bits[:height], axis=0)
-        covered = np.flatnonzero(bits)
+        for row in range(1, len(bits) - 1):  # faster than accumulating down the columns
+            bits[row] ^= bits[row - 1]
+        covered = (bits[:-1].ravel() != 0).nonzero()[0]
         lines = bits.ravel()[covered]
         lowest = (lines & (~lines + np.uint32(1))).astype(np.float32)
-        pixels.ravel()[covered] = palette[chosen][(lowest.view(np.int32) >> 23) - 127]
+        pixels[top:].ravel()[covered] = palette[chosen][(lowest.view(np.int32) >> 23) - 127]
     return pixels
 
 

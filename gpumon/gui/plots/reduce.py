@@ -5,8 +5,11 @@ import math
 
 import numpy as np
 
-from gpumon.state.series import Series
+from gpumon.state.series import Series, span_of
 from gpumon.state.thinning import Floats as Floats
+
+_JUST_UNDER = 1 - 1e-12
+"""So that a point on the last edge is in the last column."""
 
 
 def visible_curve(
@@ -38,16 +41,17 @@ def count_between(series: Series, start_s: float, end_s: float) -> int:
 
 def column_spans(series: Series, edges_s: Floats) -> tuple[Floats, Floats]:
     """The least and greatest that a line reaches between each two edges. NaN where it is absent."""
-    first = max(0, bisect.bisect_left(series.times_s, edges_s[0]) - 1)
-    span = slice(first, bisect.bisect(series.times_s, edges_s[-1]) + 1)
-    times, values = np.frombuffer(series.times_s)[span], np.frombuffer(series.values)[span]
+    start_s, end_s, count = float(edges_s[0]), float(edges_s[-1]), len(edges_s) - 1
+    inside = span_of(series.times_s, start_s, end_s)
+    around = slice(max(0, inside.start - 1), inside.stop + 1)
+    times, values = np.frombuffer(series.times_s), np.frombuffer(series.values)
     if not len(times):
-        return np.full(len(edges_s) - 1, np.nan), np.full(len(edges_s) - 1, np.nan)
-    crossings = np.empty(len(edges_s) + 1)  # the last cell takes the points that are out of view
-    crossings[:-1] = np.interp(edges_s, times, values, left=np.nan, right=np.nan)
+        return np.full(count, np.nan), np.full(count, np.nan)
+    crossings = np.interp(edges_s, times[around], values[around], left=np.nan, right=np.nan)
     lows, highs = np.fmin(crossings[:-1], crossings[1:]), np.fmax(crossings[:-1], crossings[1:])
-    per_s = (len(edges_s) - 1) / (edges_s[-1] - edges_s[0])
-    columns = np.floor((times - edges_s[0]) * per_s).clip(-1, len(edges_s) - 1).astype(np.intp)
-    np.fmin.at(lows, columns, values)
-    np.fmax.at(highs, columns, values)
-    return lows[:-1], highs[:-1]
+    columns = ((times[inside] - start_s) * (count * _JUST_UNDER / (end_s - start_s))).astype(
+        np.intp
+    )
+    np.fmin.at(lows, columns, values[inside])
+    np.fmax.at(highs, columns, values[inside])
+    return lows, highs
