@@ -55,4 +55,6 @@ def events():
         yield p.Notice(second, "restart", "Restarted.", "max RSS", 1 + second % 2, GIB)
         if second == 30:
             yield p.Notice(second, "crash", "Worker 3 crashed.", "crashed", 3)
-    yield p.Found(SECONDS, "leak", "GPU 5", evidence={"gpu": "GPU-5"}, bytes_per_s=GIB / 2)
+    yield p.Found(
+        SECONDS, "leak", "GPU 5", evidence={"gpu": "GPU-5"}, bytes_per_s=GIB / 2, level="alarm"
+    )

@@ -57,22 +57,22 @@ class GpuRow:
 def _findings_on(state: "RunState", *kinds: str) -> Iterator[tuple[str, Found]]:
     """Those that hold, or that a run which has ended had, each with its GPU."""
     for found in (each.found for each in state.findings.values() if each.found.kind in kinds):
-        uuid = found.evidence.get("gpu")
-        if isinstance(uuid, str) and not found.has_levelled and (found.active or not state.is_live):
+        uuid, holds = str(found.evidence.get("gpu")), found.active or not state.is_live
+        if uuid in state.gpus.cards and holds and not found.has_levelled:
             yield uuid, found
 
 
 def leaks(state: "RunState") -> dict[str, Trouble]:
     """The GPUs whose memory grows, or grew in a run that has ended. The fastest comes first."""
-    rates: dict[str, float] = {}
-    for uuid, found in _findings_on(state, "leak", "allocator_gap"):
-        rates[uuid] = max(rates.get(uuid, 0), 3600 * (found.bytes_per_s or 0))
-    verb = "leaks" if state.is_live else "leaked"
-    return {
-        uuid: Trouble(f"{verb} {format_size(rate)}/h" if rate else verb, "bad")
-        for uuid, rate in sorted(rates.items(), key=lambda each: -each[1])
-        if uuid in state.gpus.cards
-    }
+    from gpumon.findings.kinds import level_of
+
+    growths = _findings_on(state, "leak", "allocator_gap")
+    worst: dict[str, Trouble] = {}
+    for uuid, found in sorted(growths, key=lambda each: -(each[1].bytes_per_s or 0)):
+        verbs = ("leaked", "leaks") if level_of(found) == "alarm" else ("grew", "grows")
+        rate = f" {format_size(3600 * found.bytes_per_s)}/h" if found.bytes_per_s else ""
+        worst.setdefault(uuid, Trouble(verbs[state.is_live] + rate, "bad"))
+    return worst
 
 
 def troubles(state: "RunState") -> dict[str, Trouble]:
@@ -84,17 +84,15 @@ def troubles(state: "RunState") -> dict[str, Trouble]:
         if why := metrics.throttle_reasons(int((bits.last if state.is_live else bits.peak) or 0)):
             worst.setdefault(uuid, Trouble(f"{verb}: {why}", "warn"))
     for uuid, _ in _findings_on(state, "fragmentation"):
-        if uuid in state.gpus.cards:
-            worst.setdefault(uuid, Trouble("fragmented", "warn"))
+        worst.setdefault(uuid, Trouble("fragmented", "warn"))
     return worst
 
 
-def foremost(state: "RunState") -> str:
-    """The GPU to show first: the one that is worst off, or else the first that the job has used."""
-    used = (key.partition("@")[2] for key in state.curves.of(metrics.GPU_HELD))
-    usable = (uuid for uuid, gpu in state.gpus.cards.items() if gpu.visible is not False)
-    cards, ours = state.gpus.cards, set(used)
-    return next(iter([*troubles(state), *filter(ours.__contains__, cards), *usable, *cards]), "")
+def first_used(state: "RunState") -> str:
+    """The first GPU that the job has used, or else the first that it may."""
+    cards = state.gpus.cards
+    ours = {key.partition("@")[2] for key in state.curves.of(metrics.GPU_HELD)}
+    return min(cards, key=lambda uuid: (uuid not in ours, cards[uuid].visible is False), default="")
 
 
 def holders(state: "RunState", uuid: str) -> list[tuple["ProcessState", float]]:
@@ -211,8 +209,10 @@ def in_brief(state: "RunState", row: GpuRow) -> tuple[str, str]:
         row = replace(row, figures={**peaks})
     gauges = " · ".join(gauge.show(row.figures.get(gauge.metric)) for gauge in GAUGES)
     used, total = format_size(_used(row)), format_size(row.gpu.total_bytes)
-    used = used.removesuffix(f" {total.split()[-1]}")
-    memory = f"{'' if state.is_live else 'peak '}{used} of {total}"
+    is_alike = used.split()[-1] == total.split()[-1]
+    memory = f"{used.split()[0] if is_alike else used} of {total}"
+    if not state.is_live:
+        memory = f"peak {memory if is_alike else used}"
     is_known = _used(row) is not None and row.gpu.total_bytes
     return memory if is_known else _memory(row), gauges
 

@@ -33,7 +33,7 @@ def live_until(time_s):
 
 
 def test_the_gpu_that_is_worst_off_comes_first_in_either_tense(run):
-    assert gpus.foremost(live_until(10)) == "GPU-0" and not gpus.troubles(live_until(10))
+    assert gpus.first_used(live_until(10)) == "GPU-0" and not gpus.troubles(live_until(10))
     assert gpus.troubles(live_until(45)) == {"GPU-6": ("throttled: heat", "warn")}
     live = live_until(100)
     assert gpus.troubles(live) == {"GPU-5": ("leaks 1.76 TiB/h", "bad")}

@@ -1,5 +1,6 @@
 """One GPU over time: who holds its memory, and its load, temperature, power and throttling."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +35,12 @@ class Layer(NamedTuple):
 
 
 def _paler(colour: str, share: float) -> str:
-    ink, paper = (np.array(QColor(c).getRgb()) for c in (colour, theme.current().surface))
+    return _mixed(colour, theme.current().surface, share)
+
+
+@functools.cache
+def _mixed(colour: str, surface: str, share: float) -> str:
+    ink, paper = (np.array(QColor(each).getRgb()) for each in (colour, surface))
     return QColor(*np.rint(share * ink + (1 - share) * paper).astype(int).tolist()).name()
 
 
@@ -123,6 +129,8 @@ class SharesPlot(MemoryPlot):
 
 class GaugePlot(MemoryPlot):
     """It is shaded wherever the GPU was throttled."""
+
+    max_smooth_points = 600  # its line zigzags, which is slow to smooth
 
     def __init__(self, gauge: gpus.Gauge) -> None:
         super().__init__(gauge.name, labelled_marks=False, show=gauge.show)

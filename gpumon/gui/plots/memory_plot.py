@@ -18,7 +18,7 @@ from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_size
 
-_MAX_SMOOTH_POINTS, _MAX_SMOOTH_LINES = 2400, 20
+_MAX_SMOOTH_LINES = 20
 _STEPS_A_DOUBLING = 6
 
 
@@ -34,6 +34,9 @@ class PlotLine:
 
 
 class MemoryPlot(Plot):
+    max_smooth_points = 2400
+    """More are drawn straight into an image."""
+
     def __init__(
         self, title: str, labelled_marks: bool, show: Callable[[float], str] | None = None
     ) -> None:
@@ -89,7 +92,7 @@ class MemoryPlot(Plot):
         self._lines, self._peaks, pixels = lines, [], max(100, int(self.view.width()))
         counted = lines[:_MAX_SMOOTH_LINES]
         points = sum(count_between(line.series, start_s, end_s) for line in counted)
-        is_heavy = points > _MAX_SMOOTH_POINTS or len(lines) > _MAX_SMOOTH_LINES
+        is_heavy = points > self.max_smooth_points or len(lines) > _MAX_SMOOTH_LINES
         for name in self.curves.keys() - {line.name for line in lines if not is_heavy}:
             self.view.removeItem(self.curves.pop(name))
         edges_s = self._column_edges(start_s, end_s)
@@ -104,7 +107,7 @@ class MemoryPlot(Plot):
             self.curves[line.name].setZValue(-len(self._peaks))
             times_s, values = visible_curve(line.series, start_s, end_s, pixels)
             self._peaks.append(float(np.fmax.reduce(values, initial=0)))
-            is_light = points < _MAX_SMOOTH_POINTS / 2  # wide pens cost ten times more
+            is_light = points < self.max_smooth_points / 2  # wide pens cost ten times more
             width = 1.6 * self.devicePixelRatioF() if is_light and not line.group else 1
             self.curves[line.name].set_data(times_s, values, line.colour, width)
         return max(self._peaks, default=0)

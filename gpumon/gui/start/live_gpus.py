@@ -35,7 +35,7 @@ _LOOKING = "Looking for GPUs…"
 _NONE = "None found. Sweeps will use the CPU."
 
 
-_USERS = Column[GpuRow]("Used by", lambda _: "", help="Click one of your jobs to attach to it")
+_USERS = Column[GpuRow]("Used by", lambda _: "")
 
 
 def _identify(pids: set[int]) -> "dict[int, GpuUser]":
@@ -62,7 +62,7 @@ class UserLinks(QWidget):
         self.more = tool_button("", self._offer_rest)
         for link in (*self.links, self.more):
             link.setProperty("look", "link")
-        hbox(*self.links, self.more, Spring(1), of=self, spacing=0, margins=FLUSH)
+        hbox(*self.links, self.more, Spring(1), of=self, spacing=6, margins=FLUSH)
 
     def show_users(self, sizes: "dict[GpuUser, int]") -> None:
         self._sizes = dict(sorted(sizes.items(), key=lambda e: (not _is_ours(e[0]), e[0].pid)))
@@ -113,7 +113,8 @@ class LiveGpus(QWidget):
         self._is_identifying = self._is_opening = False
         self.table.hide()
         self.note = label(_LOOKING, "muted", wrap=True)
-        heading = label("This machine's GPUs", "strong")
+        self._hint = label("", "muted")
+        heading = hbox(label("This machine's GPUs", "strong"), self._hint, grow=self._hint)
         vbox(heading, self.table, self.note, of=self, margins=FLUSH)
         self._sources = [GpuSource(vendor) for vendor in VENDORS if sys.platform == "linux"]
         self._latest: dict[str, GpuReading] = {}
@@ -180,6 +181,8 @@ class LiveGpus(QWidget):
                     sizes[user] = sizes.get(user, 0) + (size_bytes or 0)
             self.users[row].show_users(sizes)
         del self.users[len(readings) :]
+        has_ours = any(_is_ours(user) for pid, user in self._known.items() if pid in pids)
+        self._hint.setText("Click a job to watch it." * has_ours)
 
     def _take_users(self, known: "dict[int, GpuUser]") -> None:
         self._known, self._is_identifying = known, False

@@ -90,16 +90,20 @@ class GpuTiles(QListWidget):
         lines = (self.viewport().height() // max(1, len(self.rows))) / self.fontMetrics().height()
         return int(min(max(lines, _LEAST_LINES), _MOST_LINES) * self.fontMetrics().height())
 
-    def show_rows(self, rows: list[gpus.GpuRow], state: RunState, *span_s: float) -> None:
-        self.rows, self._view, self._charts = rows, (state, span_s[0], span_s[1]), {}
+    def show_stretch(self, state: RunState, start_s: float, end_s: float) -> None:
+        self._view, self._charts = (state, start_s, end_s), {}
+        self.viewport().update()
+
+    def show_rows(self, state: RunState) -> None:
+        self.rows = rows = gpus.rows(state)
         self.words = [gpus.in_brief(state, row) for row in rows]
+        self.setVisible(len(rows) > 1)
         self.addItems([""] * (len(rows) - self.count()))
         while self.count() > len(rows):
             self.takeItem(self.count() - 1)
         for index, row in enumerate(rows):  # for a screen reader
             said = (row.label, row.trouble.words if row.trouble else "", *self.words[index])
             self.item(index).setText(", ".join(filter(None, said)))
-        self.viewport().update()
 
     def chart_in(self, box: QRect) -> QRect:
         metrics = self.fontMetrics()
@@ -137,26 +141,35 @@ class GpuStack(PlotStack):
         self._layout.insertLayout(0, heading)
         self._layout.addStretch(0)  # for a GPU that reports nothing
         self.setAccessibleName("The chosen GPU's plots")
-        self._chosen = ""
-        """By the user. Until then, the GPU that is worst off is shown."""
+        self._chosen = self._troubled = ""
+        """Until the user chooses, the GPU that is worst off is shown, and stays once it is well."""
+        self._told: object = None
         self.tiles.currentRowChanged.connect(self._choose)
+        self.tiles.clicked.connect(lambda index: self._choose(index.row()))  # if it was current
 
     def draw(self, only_news: bool = False) -> None:
-        uuid = self._chosen or gpus.foremost(self._state)
-        only_news &= uuid == self.memory.uuid
-        self.memory.uuid = uuid
-        for plot in self.gauges:
-            plot.uuid = uuid
-        self._marked.narrow_to({self._state.gpus.label(uuid), *self._state.curves.holders(uuid)})
+        if self._told != (wanted := (self._model.version, self._chosen)):
+            self._troubled = next(iter(gpus.troubles(self._state)), self._troubled)
+            self._told, uuid = (
+                wanted,
+                self._chosen or self._troubled or gpus.first_used(self._state),
+            )
+            only_news &= uuid == self.memory.uuid
+            self._turn_to(uuid)
         super().draw(only_news)
 
     def _draw_more(self, state: RunState) -> None:
-        rows, tiles = gpus.rows(state), self.tiles
+        self.tiles.show_stretch(state, *self.span_s)
+
+    def _turn_to(self, uuid: str) -> None:
+        state, tiles, self.memory.uuid = self._state, self.tiles, uuid
+        for plot in self.gauges:
+            plot.uuid = uuid
+        self._marked.narrow_to({state.gpus.label(uuid), *state.curves.holders(uuid)})
         tiles.blockSignals(True)
-        tiles.show_rows(rows, state, *self.span_s)
-        tiles.setVisible(len(rows) > 1)
-        for index, row in enumerate(rows):
-            if row.gpu.uuid == self.memory.uuid:
+        tiles.show_rows(state)
+        for index, row in enumerate(tiles.rows):
+            if row.gpu.uuid == uuid:
                 if index != tiles.currentRow():
                     tiles.setCurrentRow(index)
                 self.name.setText(row.label)
@@ -167,7 +180,7 @@ class GpuStack(PlotStack):
         tiles.blockSignals(False)
 
     def _choose(self, index: int) -> None:
-        self._chosen = self.tiles.rows[index].gpu.uuid
+        self._chosen = self.tiles.rows[index].gpu.uuid if index >= 0 else ""
         self._draw_soon()
 
 
