@@ -96,7 +96,9 @@ class Curves:
         """A copy, with a stretch in finer detail."""
         finer = detail or Curves()
         dots = Dots(*splice(self.dots.columns, finer.dots.columns))
-        return self._mapped(lambda *curve: curve[2].spliced(finer.get(*curve[:2])), dots)
+        whole = self._mapped(lambda *curve: curve[2].spliced(finer.get(*curve[:2])), dots)
+        whole.series = finer.series | whole.series  # an earlier release kept fewer metrics
+        return whole
 
     def rounded(self: _Self, bits: int, until_s: float = math.inf) -> _Self:
         """Digits that no plot shows are most of a thinned curve's size, once it is packed."""

@@ -53,16 +53,18 @@ def in_own_process(module, function, *arguments):
 
 
 def first_picture_s(path, scratch):
-    """Five times, from the start of `gpumon open` until the screen has the first kernel's dots."""
+    """Five times, from the start of `gpumon open` until the screen has the summary's curves."""
     from gpumon.gui.kit.theme import LIGHT
 
     times_s = []
     for _ in range(5):
         with virtual_screen(scratch):
-            screen = np.memmap(Path(scratch, "Xvfb_screen0"), np.uint32, "r")[-1440 * 500 :: 7]
+            screen = np.memmap(Path(scratch, "Xvfb_screen0"), np.uint32, "r")[
+                -1440 * 750 : -1440 * 620
+            ]
             began = time.monotonic()
             with subprocess.Popen([*GPUMON, "open", path]) as process:
-                while np.count_nonzero(screen & 0xFFFFFF == int(LIGHT.nth(2)[1:], 16)) < 300:
+                while np.count_nonzero(screen & 0xFFFFFF == int(LIGHT.selection[1:], 16)) < 1000:
                     assert process.poll() is None and time.monotonic() < began + 60
                     time.sleep(0.02)
                 times_s.append(time.monotonic() - began)

@@ -1,15 +1,23 @@
 """Eight GPUs and 50 shapes in the real window, and who is on each GPU on the start page."""
 
 import itertools
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import eight_gpus
 import numpy as np
 import pytest
-from PySide6.QtCore import Qt
-from small_runs import stored
+from PySide6.QtCore import QEvent, QObject, Qt
+from small_runs import stored, trial
 from support import GIB, grid_spec
+
+from gpumon.gui.plots.times_plot import TimesPlot
+from gpumon.protocol.records import Outcome
+from gpumon.state.run import RunState
+
+DATA = Path(__file__).parents[1] / "data"
 
 
 @pytest.fixture(scope="module")
@@ -114,3 +122,37 @@ def test_one_click_on_a_gpu_s_user_attaches_to_its_job_or_opens_its_run(
         user.window.tabs.setCurrentWidget(user.window.start_page)
         user.click(rows[1].links[0])
         assert user.loaded().model.source.origin.place == str(sweep.path)
+
+
+def test_a_live_plot_repaints_only_its_end_and_misses_nothing(prepared, qtbot):
+    state, plot = RunState(eight_gpus.REQUEST), TimesPlot()
+    qtbot.addWidget(plot)
+    plot.resize(800, 200)
+    with qtbot.waitExposed(plot):
+        plot.show()
+    regions, screen = [], plot.screen()
+
+    class Paints(QObject):
+        def eventFilter(self, watched, event):
+            regions.extend([event.rect()] if event.type() == QEvent.Type.Paint else [])
+            return False
+
+    plot.canvas.viewport().installEventFilter(Paints(plot))
+    for second in range(1, 40):
+        outcome = Outcome("failed") if second % 7 == 0 else Outcome("ok", 2 + (-1) ** second, 0, 9)
+        state.apply(trial(second, outcome))
+        regions.clear()
+        plot.draw(state, 0, 50)
+        qtbot.waitUntil(lambda: bool(regions))
+    assert min(each.left() for each in regions) > 500
+    qtbot.waitUntil(lambda: screen.grabWindow(plot.winId()).toImage() == plot.grab().toImage())
+
+
+def test_a_run_that_an_earlier_release_sealed_has_its_shapes_too(tmp_path, user):
+    user.window.open_each([str(shutil.copytree(DATA / "format-2", tmp_path / "old"))])
+    view = user.loaded()
+    view.results.show_page("Timeline")
+    plot, state = view.timeline.times, view.model.state
+    user.click(plot.relative)
+    user.wait(lambda: plot._floors and plot._in_view.shape[1] == state.done == 1000)
+    assert not any(state.curves.dots.tags) and len(set(plot._in_view[4])) == 2

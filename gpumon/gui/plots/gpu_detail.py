@@ -138,7 +138,10 @@ class GaugePlot(MemoryPlot):
         self.gauge, self.uuid = gauge, ""
         self.areas = self.add(AreaRaster(), z=-1100)
         self._series, self._throttle, self._of_limit = Series(), Series(), ""
-        self._bits_in_view = 0
+        self._bits_in_view, self._why_empty = 0, _UNREPORTED
+
+    def lacks(self, state: RunState) -> bool:
+        return bool(state.curves.of(metrics.GPU_USED)) and not state.curves.of(self.gauge.metric)
 
     def draw(self, state: RunState, start_s: float, end_s: float) -> None:
         super().draw(state, start_s, end_s)
@@ -155,6 +158,8 @@ class GaugePlot(MemoryPlot):
         self.areas.set_areas([slowed, column_spans(series, edges_s)[0]], inks)
         bits = np.nan_to_num(self._throttle.cut(start_s, end_s, margin=1).values).astype(np.intp)
         self._bits_in_view = int(np.bitwise_or.reduce(bits)) * bool(slowed.any())
+        is_reported = state.gpus.latest.get(self.uuid, {}).get(metric) is not None
+        self._why_empty = "zoom in to see it" if is_reported else _UNREPORTED
         self.canvas.setVisible(bool(series.values))
         self.view.setYRange(0, top, padding=0)
         self._update_legend()
@@ -162,7 +167,7 @@ class GaugePlot(MemoryPlot):
     def _update_legend(self) -> None:
         value = self._peaks[0] if self._peaks and self._shows_peaks else self.value_of(self._series)
         text = "peak " * self._shows_peaks + self.gauge.show(value) + self._of_limit
-        entries: list[Entry] = [(None, text if self._series.values else _UNREPORTED)]
+        entries: list[Entry] = [(None, text if self._series.values else self._why_empty)]
         if self._bits_in_view and self.gauge is gpus.GAUGES[0]:
             reasons = metrics.throttle_reasons(self._bits_in_view)
             entries.append((_paler(theme.current().warn, 0.45), f"Throttled: {reasons}"))

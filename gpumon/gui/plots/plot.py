@@ -161,6 +161,10 @@ class Plot(QWidget):
         self.time_axis.follow(state.beginnings)
         self.marks.refresh()
 
+    def lacks(self, state: RunState) -> bool:
+        """Whether it needs something that an earlier release left out of the run's overview."""
+        return False
+
     def pin(self, time_s: float | None) -> None:
         """Mark when the selected trial ended."""
         self._pin.setVisible(time_s is not None)

@@ -149,7 +149,9 @@ class FillsView(pg.GraphicsObject):
             self.update()
         elif old.tobytes() != new.tobytes() and (view := self.getViewBox()):
             area = QRectF(self._bounds)
-            since_s = min(*old[0, shared - 2 :].tolist(), *new[0, shared - 2 :].tolist())
+            is_level = old[1, shared - 2] == old[1, shared - 1] == new[1, shared - 1]
+            first = shared - (1 if is_level else 2)  # a level line only gets longer
+            since_s = min(*old[0, first:].tolist(), *new[0, first:].tolist())
             area.setLeft(since_s - _MARGIN_PX * area.width() / max(1, view.width()))
             self.update(area)
 

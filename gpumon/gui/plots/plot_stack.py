@@ -129,7 +129,8 @@ class PlotStack(QFrame):
             width_s = axis.chosen_s[1] - axis.chosen_s[0]
             end_s = max(width_s, state.time_s + 0.02 * width_s)
             axis.chosen_s, axis.end_s = (end_s - width_s, end_s), max(axis.end_s, end_s)
-        shown = self.detail.state_for(*self.span_s, max(self._width_px, 100))
+        insists = any(plot.lacks(state) for plot in self.plots)
+        shown = self.detail.state_for(*self.span_s, max(self._width_px, 100), insists)
         points = sum(len(series.values) for _, _, series in state.curves) if state.is_live else 0
         readings = (
             self.span_s,

@@ -94,12 +94,17 @@ class TimesPlot(Plot):
         entries += [(colours.text, "best time")] * self._draw_best(best, start_s, end_s)
         if failed := len(failures_s) if chosen else trials.failed:
             entries.append((colours.bad, f"{'' if chosen else f'{failed:,} '}failed (×)"))
-        entries += [(None, "zoom in for older trials")] * untagged
+        entries += [(None, "older trials are left out")] * untagged
         self._draw_ring()
         waiting = "Waiting for the first timing…" if state.is_live else "No trials"
         if state.request.job and state.began and state.began.pid and not state.steps:
             waiting += " (see the Summary)"
         self.legend.set_entries(entries or [(None, waiting)])
+
+    def lacks(self, state: RunState) -> bool:
+        return 0 in state.curves.dots.tags[:1] and bool(
+            self.picker.chosen or self.relative.isChecked()
+        )
 
     def _best_lines(self, state: RunState, is_relative: bool) -> list[tuple[float, Staircase]]:
         """Of the chosen kernels and shapes, each with its tag. Where they end are the floors."""
@@ -114,7 +119,7 @@ class TimesPlot(Plot):
         return [(tag, line) for tag, line in lines if tag in chosen or not chosen]
 
     def _dots_between(self, state: RunState, start_s: float, end_s: float) -> tuple[Floats, bool]:
-        """And whether any are left out only because their shape is not known at this zoom."""
+        """And whether any are left out only because their shape is not known."""
         span = slice(*np.searchsorted(np.frombuffer(state.curves.dots.times_s), (start_s, end_s)))
         dots = np.array([np.frombuffer(column)[span] for column in state.curves.dots.columns])
         untagged = bool((self.picker.chosen or self._floors) and not dots[4].all())

@@ -32,12 +32,15 @@ class ZoomDetail(QObject):
     def is_waiting(self) -> bool:
         return self.is_fetching or self._settle.isActive()
 
-    def state_for(self, start_s: float, end_s: float, pixels: float) -> RunState:
-        """The state to draw now. If there is finer detail to be had, it follows."""
+    def state_for(self, start_s: float, end_s: float, pixels: float, insists: bool) -> RunState:
+        """The state to draw now. If there is finer detail to be had, it follows.
+
+        A caller that ``insists`` wants what the segments have, even if it is no finer.
+        """
         state, closeup = self._model.state, self.closeup
         fine_s = _COARSE_PX * (end_s - start_s) / pixels
         end_s = min(end_s, state.curves.thinned_until_s)
-        if start_s >= end_s or state.curves.bucket_s <= fine_s:
+        if start_s >= end_s or (state.curves.bucket_s <= fine_s and not insists):
             self._settle.stop()
             return state
         covers = closeup and closeup.start_s <= start_s and end_s <= closeup.end_s
@@ -46,7 +49,7 @@ class ZoomDetail(QObject):
         elif self._wanted != (start_s, end_s):
             self._wanted = start_s, end_s
             self._settle.start()
-        if closeup is None or closeup.bucket_s > state.curves.bucket_s:
+        if closeup is None or (closeup.bucket_s > state.curves.bucket_s and not insists):
             return state
         version = (id(closeup), self._model.version)
         if self._shown is None or self._shown[0] != version:

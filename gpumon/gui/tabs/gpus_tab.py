@@ -20,7 +20,7 @@ from gpumon.state.run import RunState
 from gpumon.views import gpus
 
 _TILE_CHARACTERS = 44
-_LEAST_LINES, _MOST_LINES = 3.2, 9
+_LEAST_LINES, _MOST_LINES = 4.1, 9
 """A tile's height, in lines of text."""
 
 
