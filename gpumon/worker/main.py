@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import functools
+import gc
 import io
 import os
 import signal
@@ -75,8 +76,11 @@ def _load(channel: Channel, name: str, load: Json) -> tuple[Spec, Device] | None
 
 def _load_on_gpu(channel: Channel, name: str, load: Json) -> tuple[Spec, Device] | None:
     """As much as can be is done before the context is made, so that a spare holds none."""
+    gc.disable()  # collections are a tenth of this import, and free almost nothing
     import torch  # noqa: F401
 
+    gc.freeze()
+    gc.enable()
     pins = {key: value for key, value in os.environ.items() if key.endswith("_VISIBLE_DEVICES")}
     if load["starts_gpu"]:
         channel.request("context")
