@@ -35,6 +35,7 @@ def health_of(run: Header, findings: Findings) -> Health:
     for each in by_urgency(findings):
         found, words = each.found, kind_of(each.found).health
         words = ("growing", "grew") if is_in_doubt(found) else words
+        words = ("stalled",) * 2 if found.kind == "stall" and not is_alarm(each) else words
         is_telling = words or (is_alarm(each) and found.kind != "died")
         if is_telling and matters(each, run.time_s, is_live):
             word, level = words[not is_live] if words else found.kind, level_of(found)

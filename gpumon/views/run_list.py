@@ -50,5 +50,5 @@ COLUMNS: list[Column[ListedRun]] = [
         optional=True,
         long="prose",
     ),
-    Column("What happened", lambda run: run.message or "", optional=True, long="prose"),
+    Column("What happened", lambda run: run.message or "", long="prose"),
 ]

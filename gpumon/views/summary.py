@@ -174,9 +174,12 @@ def _findings(state: RunState) -> Iterator[Statement]:
         )
     if more := found[_MAX_STATEMENTS:]:
         yield Statement(f"{len(more):,} more are in `gpumon report --json`.", tone="muted")
+    has_memory = bool(state.verdicts or state.host.peak_total_bytes or memory.gpu_peaks(state))
     if not found and _is_judged(state):
         yield Statement(f"No leak or stall {_tense(state, 'has been', 'was')} found.", tone="good")
-    elif not found and (state.verdicts or state.host.peak_total_bytes or memory.gpu_peaks(state)):
+    elif not found and state.time_s >= _LONG_ENOUGH_S:
+        yield from [Statement("No memory series has a verdict.")] * has_memory
+    elif not found and has_memory and state.state != "failed":
         why = _tense(state, "It is too early", "The recording is too short")
         yield Statement(f"{why} to tell whether memory leaks.")
 
@@ -204,6 +207,10 @@ def _use(origin: Origin, state: RunState, best: Grid[winners.Best]) -> Iterator[
     found = [row.winner for row in best.rows if row.winner]
     if state.is_live or not found:
         return
+    if (ending := endings.ending_of(state)) and ending.in_flight and state.request.job:
+        yield Statement(
+            "The job was still tuning, so it may not have tried its fastest config.", tone="warn"
+        )
     tritons = [*filter(is_tritons, found)]
     is_here = origin.is_listed and state.request.kind == "wrapped"
     again = is_here and next_run.job_command(origin, state, {"--winners": origin.id})

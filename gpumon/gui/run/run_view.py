@@ -93,7 +93,7 @@ class RunView(QWidget):
         model.restart_asked.connect(self._ask_restart)
         model.failed.connect(self.refusal.say)
         model.failed.connect(self._refresh_banner)
-        self.banners.currentChanged.connect(self.banners.show)
+        self.refusal.said.connect(lambda: self.refusal.text and self.banners.show())
         model.answered.connect(lambda: self.refusal.say(None))
         self.header.rearranged.connect(self.commands_changed)
 
@@ -296,7 +296,8 @@ class RunView(QWidget):
             part.refresh()
         # The place is kept for a banner that may come. Of a run that had ended, Summary says all.
         self._was_live |= self.model.is_live
-        self.banners.setVisible(self._was_live or self.banners.currentWidget() is not self._calm)
+        is_needed = any(each.text for each in (self.refusal, self.banner, self.notes))
+        self.banners.setVisible(self._was_live or is_needed)
         if self.shows_workers:
             self.workers.refresh()
         if (names := [*self.commands()]) != self._command_names:

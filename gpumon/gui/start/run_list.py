@@ -2,9 +2,12 @@
 
 import time
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from PySide6.QtCore import QTimer, Signal
+from PySide6.QtGui import QPainter
+from PySide6.QtWidgets import QHeaderView, QStyle, QStyledItemDelegate
 
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.pacing import Sight, is_seen
@@ -20,6 +23,19 @@ _SHARE = 0.01
 _ID: Column[ListedRun] = Column("Id", lambda run: run.id, tone=lambda run: "muted")
 
 
+class _KeepsItsColour(QStyledItemDelegate):
+    """The first row begins selected, and its health must still show."""
+
+    def initStyleOption(self, option: Any, index: Any) -> None:
+        super().initStyleOption(option, index)
+        option.state &= ~QStyle.StateFlag.State_Selected
+
+    def paint(self, painter: QPainter, option: Any, index: Any) -> None:
+        if option.state & QStyle.StateFlag.State_Selected:
+            painter.fillRect(option.rect, option.palette.highlight())
+        super().paint(painter, option, index)
+
+
 class RunList(Table[ListedRun]):
     listed = Signal()
 
@@ -30,6 +46,12 @@ class RunList(Table[ListedRun]):
         self._runs: list[ListedRun] | None = None
         self._sized: dict[ListedRun, ListedRun] = {}
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 14)
+        for index, column in enumerate(COLUMNS):
+            if column.tone:
+                self.setItemDelegateForColumn(index, _KeepsItsColour(self))
+        header = self.horizontalHeader()
+        header.setStretchLastSection(False)
+        header.setSectionResizeMode(len(COLUMNS) - 1, QHeaderView.ResizeMode.Stretch)
         self._next = QTimer(self, singleShot=True)
         self._next.timeout.connect(self.list_again)
         Sight(self, lambda _: self.list_again())

@@ -30,7 +30,8 @@ from gpumon.views.columns import Grid
 
 _TITLE_PX = 130
 _CURVE_PX = 200
-_MAX_ROWS, _MAX_FINDINGS, _MAX_LINES = 8, 3, 8
+_MAX_FINDINGS, _MAX_LINES = 3, 8
+_TALL_PX = 900
 _ONE_LINE = 125
 _MAX_TEXT = 1500
 _TOP = Qt.AlignmentFlag.AlignTop
@@ -63,13 +64,13 @@ def _frame(look: str) -> QFrame:
     return made
 
 
-def _table(grid: Grid[Any]) -> QGridLayout:
+def _table(grid: Grid[Any], most: int) -> QGridLayout:
     """Of labels, so that a long config wraps and is never cut."""
     cells, columns = QGridLayout(), grid.filled()
     cells.setHorizontalSpacing(18)
     cells.setVerticalSpacing(5)
     for across, column in enumerate(columns):
-        texts = [column.header, *map(column.text, grid.rows[:_MAX_ROWS])]
+        texts = [column.header, *map(column.text, grid.rows[:most])]
         is_long = max(map(len, texts)) > 36
         cells.setColumnStretch(across, max(map(len, texts)) * is_long)
         for down, text in enumerate(texts):
@@ -124,10 +125,15 @@ class SummaryTab(QScrollArea):
         self.setWidget(page := QWidget())
         vbox(self._tiles, self._card, Spring(1), of=page, spacing=8, margins=(0, 2, 0, 0))
 
+    @property
+    def _most_rows(self) -> int:
+        """Of winners, which must leave room for the answers under them."""
+        return 24 if self.window().height() >= _TALL_PX else 6
+
     def refresh(self) -> None:
         """Only what has changed is made again, so that a selection of text lasts."""
         state, origin = self._model.state, self._model.source.origin
-        if self._version == (version := (self._model.version, origin)):
+        if self._version == (version := (self._model.version, origin, self._most_rows)):
             return
         before, self._shown, self._version = self._shown, {}, version
 
@@ -142,7 +148,10 @@ class SummaryTab(QScrollArea):
         sections = summary.sections(origin, state)
         for place, each in enumerate(sections):
             rows = each.grid.rows
-            cells = [[column.text(row) for column in each.grid.columns] for row in rows[:_MAX_ROWS]]
+            cells = [
+                [column.text(row) for column in each.grid.columns]
+                for row in rows[: self._most_rows]
+            ]
             content = place, each.title, each.statements, cells, len(rows)
             made = keep(each.question, content, partial(self._section, each, place))
             self._sections.insertWidget(place, made)
@@ -166,8 +175,8 @@ class SummaryTab(QScrollArea):
         title.setFixedWidth(_TITLE_PX)
         body, rows, statements = vbox(spacing=7), section.grid.rows, section.statements
         if rows:
-            body.addLayout(_table(section.grid))
-        if len(rows) > _MAX_ROWS:
+            body.addLayout(_table(section.grid, self._most_rows))
+        if len(rows) > self._most_rows:
             body.addLayout(self._page_link(f"All {len(rows):,} kernels and shapes", "Best"))
         most = _MAX_FINDINGS if section.question == "findings" else None
         for each in statements[:most]:
