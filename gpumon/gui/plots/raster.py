@@ -14,7 +14,7 @@ from gpumon.gui.plots.reduce import Floats
 
 _Pixels = NDArray[np.uint32]
 _LINES_AT_ONCE = 32
-_DOT_SIZES = ((200, 6), (1500, 4.6), (6000, 3.6), (np.inf, 2.4))
+_DOT_SIZES = ((200, 6.6), (1500, 4.6), (6000, 3.6), (np.inf, 2.4))
 """In pixels, by how many dots there are."""
 
 
@@ -131,12 +131,12 @@ class AreaRaster(_Raster):
 
 
 @functools.cache
-def _disc(size: int, is_soft: bool) -> list[tuple[NDArray[np.intp], float]]:
+def _disc(diameter: float, is_soft: bool) -> list[tuple[NDArray[np.intp], float]]:
     """A dot's pixels, and how far it covers them: first its rim, and then its middle."""
-    offsets = np.arange(size) - (size - 1) / 2
-    beyond = np.hypot(*np.meshgrid(offsets, offsets)) - size / 2
+    offsets = np.arange(size := round(diameter)) - (size - 1) / 2
+    beyond = np.hypot(*np.meshgrid(offsets, offsets)) - diameter / 2
     if not is_soft:
-        return [(np.argwhere(beyond <= 0), 1)]
+        return [(np.argwhere(beyond <= (size - diameter) / 2), 1)]
     return [(np.argwhere((beyond > -0.5) & (beyond < 0.1)), 0.45), (np.argwhere(beyond <= -0.5), 1)]
 
 
@@ -166,7 +166,9 @@ class DotRaster(_Raster):
         cells = rows.clip(0, height - size).astype(np.intp) * width
         cells += columns.clip(0, width - size).astype(np.intp)
         pixels, places = np.zeros((height, width), np.uint32), kinds.astype(np.intp) % len(colours)
-        for part, cover in _disc(size, size_px > 4) if min(width, height) >= size else ():
+        for part, cover in (
+            _disc(ratio * size_px, size_px > 4) if min(width, height) >= size else ()
+        ):
             inks = (_palette(colours).view(np.uint8) * cover).astype(np.uint8).view(np.uint32)
             pixels.ravel()[np.add.outer(cells, part @ (width, 1))] = inks[places, None]
         return pixels
