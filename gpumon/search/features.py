@@ -12,7 +12,7 @@ Floats = NDArray[np.floating[Any]]
 
 _MAX_CATEGORIES = 48
 # How much each kind of difference is first taken to matter. The fit goes on from these.
-_ORDER, _VALUE, _SWITCH, _POWER_OF_TWO = 2.5, 0.4, 1.0, 1.0
+_ORDER, _VALUE, _SWITCH, _POWER_OF_TWO = 2.5, 0.4, 2.5, 1.0
 
 
 def _flattened(config: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -30,6 +30,16 @@ def _number(value: Any) -> float:
 
 def _is_power_of_two(value: Any) -> bool:
     return isinstance(value, int) and value > 0 and value & (value - 1) == 0
+
+
+def _scales(numbers: list[float]) -> list[Floats]:
+    """Places from 0 to 1: by rank, and by ratio too where that differs."""
+    ranks = np.linspace(0, 1, len(numbers))
+    if numbers[0] <= 0:
+        return [ranks]
+    logs = np.log(numbers) - math.log(numbers[0])
+    ratios = logs / max(logs[-1], 1e-12)
+    return [ratios] if np.abs(ratios - ranks).max() < 0.2 else [ranks, ratios]
 
 
 class Encoder:
@@ -67,10 +77,13 @@ class Encoder:
             column = columns[name]
             numbers = sorted(each for each in map(_number, levels) if not math.isnan(each))
             if len(numbers) > 2 and numbers[0] < numbers[-1]:
-                scale = np.log(numbers) if numbers[0] > 0 else np.arange(len(numbers))
-                places = (scale - scale[0]) / max(np.ptp(scale), 1e-12)
-                found = np.interp([_number(each) for each in column], numbers, places)
-                yield _ORDER, np.nan_to_num(found, nan=0.5)[:, None]
+                found = np.array([_number(each) for each in column])
+                scales = _scales(numbers)
+                for places in scales:
+                    yield (
+                        _ORDER / len(scales),
+                        np.nan_to_num(np.interp(found, numbers, places), nan=0.5)[:, None],
+                    )
             if self._has_powers(name):
                 yield _POWER_OF_TWO, np.array([[_is_power_of_two(v)] for v in column], float)
             if len(numbers) <= _MAX_CATEGORIES:

@@ -18,6 +18,7 @@ _OPTIMISM = 2.5
 """A candidate is judged by its mean and this many standard deviations."""
 _POWER_SLOPE, _TEACHER_SLOPE = 0.7, 1.0
 _RANDOM_FIRST = 2
+_LOCAL_FROM, _LOCAL_EVERY, _NEAR = 12, 4, 40
 _VOTERS = 9
 _MAX_FITTED, _MAX_PENDING, _MAX_SCORED = 128, 32, 3000
 _MAX_HOPES, _TRIALS_A_HOPE = 200, 200
@@ -120,9 +121,8 @@ class Study:
         merits, unit = merits_of(self._times_ms)
         fitted = _sample(-merits, _MAX_FITTED, generator)
         leader = self._result_rows[np.argmax(merits)]
-        scored = free[
-            _sample(self._surrogate.distances(self._rows, leader)[free], _MAX_SCORED, generator)
-        ]
+        distances = self._surrogate.distances(self._rows, leader)
+        scored = free[_sample(distances[free], _MAX_SCORED, generator)]
         pending = encoder.encode([e.config for e in self.pending.values()][-_MAX_PENDING:])
         rows = np.vstack([self._result_rows[fitted], pending, self._rows[scored]])
         rows = np.column_stack([rows, *(each.lesson(encoder, rows) for each in teachers)])
@@ -132,7 +132,11 @@ class Study:
         means, spreads = self._surrogate.predict(rows, pending)
         margins = (merits.max() + math.log(_GAIN) / unit - means) / spreads
         self.has_converged = self._since_gain() >= self._patience(margins)
-        return int(scored[np.argmax(means + _OPTIMISM * spreads)])
+        hopes = means + _OPTIMISM * spreads
+        if self.spent >= _LOCAL_FROM and self.spent % _LOCAL_EVERY == 0:
+            near = np.argsort(distances[scored])[:_NEAR]  # a broad fit may miss a narrow peak
+            return int(scored[near[np.argmax(hopes[near])]])
+        return int(scored[np.argmax(hopes)])
 
     def lesson(self, encoder: Encoder, rows: Floats) -> Floats:
         """The merit that it expects of these configs, as a hint to another shape or run."""

@@ -7,7 +7,7 @@ import numpy as np
 from gpumon.search.features import Encoder, Floats
 
 _NOISE = 0.02
-_PRIOR_SPREAD = 0.7
+_PRIOR_SPREAD, _PRIOR_FREEDOM = 0.7, 4
 """Of the logarithm of each weight."""
 _LEAST_RANGE = math.log(1.05)
 _SLOPE_SPREAD = 0.7
@@ -17,13 +17,14 @@ _SLOPE_SPREAD = 0.7
 def merits_of(times_ms: Floats) -> tuple[Floats, float]:
     """Minus the logarithm of each time, standardised, and how many logarithms a unit is.
 
-    Only how the fast ones differ matters. So the slower half, and the failures, whose time is
-    infinite, all count alike, and no outlier can bend the fit.
+    Only how the fast ones differ matters. So the slower half all count alike, and no outlier can
+    bend the fit. A failure, whose time is infinite, is one standard deviation worse than those.
     """
     logs = np.log(np.maximum(times_ms, 1e-12))
     if not len(worked := logs[np.isfinite(logs)]):
         return np.zeros(len(logs)), _LEAST_RANGE
     merits = -np.minimum(logs, max(np.median(worked), worked.min() + _LEAST_RANGE))
+    merits[np.isinf(logs)] -= max(merits.std(), _LEAST_RANGE / 4)
     unit = max(float(merits.std()), _LEAST_RANGE / 4)
     return (merits - merits.mean()) / unit, unit
 
@@ -62,7 +63,8 @@ class Surrogate:
             by_column = (points * (pairs @ points)).sum(0) - pairs.sum(1) @ np.square(points)
             by_block = np.bincount(self._block_of, by_column, len(self._prior) - 1)
             gradient = np.append(by_block, self._noise * np.trace(excess) / 2)
-            gradient -= (self._log_weights - self._prior) / _PRIOR_SPREAD**2
+            drift = self._log_weights - self._prior  # under Student's t, so evidence can win
+            gradient -= drift / (_PRIOR_SPREAD**2 + drift**2 / _PRIOR_FREEDOM)
             step = 0.5 * gradient / (1 + count / 30)
             self._log_weights = self._log_weights + np.clip(step, -0.5, 0.5)
 

@@ -1,6 +1,7 @@
 """How much of its space a sweep has seen, how its best time fell, and why it went no further."""
 
 import bisect
+import math
 from typing import Any
 
 from gpumon.state.run import RunState
@@ -58,7 +59,7 @@ def gains(state: RunState) -> list[tuple[int, float]]:
     heights: dict[int, float] = {}
     total, found = 0.0, {}
     for time_s, height, number in steps if dots.numbers else ():
-        if height != heights.get(number):
+        if height < heights.get(number, math.inf):
             total, heights[number] = total + height - heights.get(number, 0), height
             if len(heights) == len(lines):
                 place = max(0, bisect.bisect_right(dots.times_s, time_s + 1e-6) - 1)

@@ -76,12 +76,20 @@ class Tile(NamedTuple):
     figure: str
     remark: str = ""
     curve: Series | None = None
+    end: float | None = None
+    """Of the curve's axis, if that is not the run's time."""
 
 
 def tiles(state: RunState) -> list[Tile]:
     found = [Tile("Run time", format_duration(state.time_s), wording.outlook(state))]
     if state.done:
         found.append(Tile("Trials", f"{state.done:,}", wording.count_statuses(state)))
+    if search.is_partial(state):
+        seen, curve = (
+            search.share_seen(state.done, search.space_of(state) or 0),
+            search.gains_curve(state),
+        )
+        found.append(Tile("Space seen", seen, "best time by trial", curve, state.done))
     if state.steps:
         mean_ms = state.steps.means()["run_ms"]
         remark = f"{format_ms(mean_ms)} each" if mean_ms else ""

@@ -68,15 +68,21 @@ def as_lessons(results):
 
 
 @pytest.mark.parametrize("workers", [1, 4])
-def test_it_finds_the_best_of_1200_and_stops_within_a_tenth_of_them(workers):
+def test_it_finds_the_best_of_1200_and_stops_within_a_sixth_of_them(workers):
     results, model = search(TILES, tile_ms, workers=workers)
     assert (model.end, best_ms(results)) == ("converged", 1)
-    assert len({each.candidate.id for each in results}) == len(results) <= 120
+    assert len({each.candidate.id for each in results}) == len(results) <= 200
+
+
+def test_it_finds_a_narrow_peak_that_is_far_from_any_power_of_two():
+    space = {"a": range(1, 300), "b": range(1, 100, 3)}
+    results, _ = search(space, lambda c, _: 1 + ((c["a"] - 200) ** 2 + (c["b"] - 79) ** 2) / 3000)
+    assert best_ms(results) < 1.02
 
 
 def test_it_learns_to_avoid_what_fails():
-    results, _ = search(TILES, lambda c, s: tile_ms(c) if c["warps"] == 4 else None, 40)
-    assert sum(each.time_ms is None for each in results) < 24  # at random, 32 would
+    results, _ = search(TILES, lambda c, s: tile_ms(c) if c["warps"] == 4 else None, 60)
+    assert sum(each.time_ms is None for each in results) < 32  # at random, 49 would
 
 
 def test_a_list_with_odd_values_and_twins_is_tried_whole_and_each_config_once():

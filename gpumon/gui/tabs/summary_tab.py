@@ -167,7 +167,7 @@ class SummaryTab(QScrollArea):
         lines = vbox(label(tile.heading, "muted"), label(tile.figure, "figure"), remark, spacing=0)
         row = hbox(lines, of=made, spacing=14, margins=(16, 6, 12, 6))
         if tile.curve:
-            row.addWidget(_Curve(tile.curve, self._model.state.time_s), 1)
+            row.addWidget(_Curve(tile.curve, tile.end or self._model.state.time_s), 1)
         return made
 
     def _section(self, section: summary.Section, place: int) -> QWidget:
