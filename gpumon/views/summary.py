@@ -85,10 +85,8 @@ def tiles(state: RunState) -> list[Tile]:
     if state.done:
         found.append(Tile("Trials", f"{state.done:,}", wording.count_statuses(state)))
     if search.is_partial(state):
-        seen, curve = (
-            search.share_seen(state.done, search.space_of(state) or 0),
-            search.gains_curve(state),
-        )
+        seen = search.share_seen(state.done, search.space_of(state) or 0)
+        curve = search.gains_curve(state)
         found.append(Tile("Space seen", seen, "best time by trial", curve, state.done))
     if state.steps:
         mean_ms = state.steps.means()["run_ms"]
