@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from gpumon.errors import InputError
-from gpumon.probe.site._gpumon_probe import values, wrapping
+from gpumon.probe.site._gpumon_probe import values, winners, wrapping
 
 listeners: list[Callable[..., None]] = []
 """Each is told of a hook that does not fit."""
@@ -38,7 +38,7 @@ def prove_target(target: str, judge: Callable[[Any, str], None]) -> None:
         cause = values.describe(error).partition("\n")[0]
         raise InputError(
             f"Triton {triton.__version__} cannot compile even an empty kernel for {target}: "
-            f"{cause}. Choose another target, or another version of Triton."
+            f"{cause.rstrip('.')}. Choose another target, or another version of Triton."
         ) from error
 
 
@@ -63,4 +63,5 @@ def mend_interpreter() -> None:
         )
     if _release("triton") <= [3, 7]:
         with (mend := hook("triton_interpreter")).guarding():
+            winners.interpreted_class(module)
             mend.wrap(module, "_patch_lang_tensor", patch_tensor, "tensor")

@@ -135,7 +135,8 @@ def test_a_target_that_triton_cannot_compile_for_is_refused(tmp_path, monkeypatc
     site = doctor(tmp_path / "site", "triton/backends/amd/compiler.py", change)
     monkeypatch.setenv("PYTHONPATH", str(site))
     done = gpumon("tune", write_spec(tmp_path, LOOP_SPEC), "--target", "hip:gfx1030", expect=2)
-    assert "empty kernel for hip:gfx1030: RuntimeError: PassManager::run failed" in done.stderr
+    assert "empty kernel for hip:gfx1030: " in done.stderr
+    assert "PassManager::run failed" in done.stderr or "ld.lld not found" in done.stderr  # 3.4
 
 
 @needs("triton")

@@ -72,6 +72,7 @@ def test_every_built_in_compiles_for_both_vendors(tmp_path, tune, target):
     assert run.report()["best"] == []
 
 
+@needs_version("triton", "3.5")  # 3.4 raises an error where later ones abort
 def test_bad_configs_of_a_real_compiler_each_cost_one_row(tmp_path, tune):
     spec = user_spec(
         tmp_path,

@@ -44,7 +44,7 @@ def hook(triton: Any) -> None:
 
 def hook_interpreter(interpreter: Any) -> None:
     if _name:
-        _hook.wrap(interpreter.InterpretedFunction, "run", _run, "self")
+        _hook.wrap(winners.interpreted_class(interpreter), "run", _run, "self")
 
 
 def _run(run: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:

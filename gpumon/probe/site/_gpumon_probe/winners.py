@@ -17,6 +17,7 @@ import functools
 import hashlib
 import inspect
 import math
+import os
 import re
 import sys
 import textwrap
@@ -82,6 +83,24 @@ def look_up(winners: list[Json], kernel: str, shape: Json) -> Json:
     if winner["device_name"] not in (None, device) and (device or len(models) > 1):
         _warn(kernel, f"this winner is for {winner['device_name']}, and may not suit this GPU.")
     return _revived(winner["config"], winner["as_python"])
+
+
+def interpreted_class(interpreter: Any) -> Any:
+    """In Triton 3.4 its launches pass by the methods that every other kernel's go through. They
+    are led there."""
+    kind, base = interpreter.InterpretedFunction, sys.modules["triton"].KernelInterface
+    launcher = kind.__getitem__
+
+    def attribute(self: Any, name: str) -> Any:
+        value = object.__getattribute__(self, name)
+        is_shadowed = name == "run" and value.__module__ == kind.__module__
+        return kind.run.__get__(self) if is_shadowed else value
+
+    if not hasattr(kind, "run"):
+        kind.run = lambda self, *args, grid, **kwargs: launcher(self, grid)(*args, **kwargs)
+        kind.__getitem__ = lambda self, grid: base.__getitem__(self, grid)
+        kind.__getattribute__ = attribute
+    return kind
 
 
 def plain(value: Any) -> Any:
@@ -396,6 +415,11 @@ class Applier:
         original = base.__init_subclass__.__func__
         base.__init_subclass__ = classmethod(init_subclass)
         self._wrap(base)
+        if os.environ.get("TRITON_INTERPRET"):
+            import triton.runtime.interpreter as interpreter
+
+            if not issubclass(kind := interpreted_class(interpreter), base):
+                self._wrap(kind)
 
     def _wrap(self, kind: Any) -> None:
         def wrapper(kernel: Any, /, *args: Any, **kwargs: Any) -> Any:
