@@ -156,7 +156,7 @@ def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
             kernel[grid](x, out := torch.zeros(101), n, factor, *more)
             assert torch.equal(out[:n], factor * x[:n])
 
-    follows = lambda meta: (triton.cdiv(meta["n"], meta["BLOCK"]),)
+    follows = lambda meta: (128 // meta["BLOCK"],)
     launch(define(), (2,), 100, 64)
     launch(define(triton.heuristics({"BLOCK": lambda named: 16})), follows, 99)
     own = [triton.Config({"BLOCK": b, "SLOW": 1}) for b in (8, 32)]
