@@ -109,7 +109,7 @@ class Study:
         """The place of an untried candidate. It also finds whether the study has converged."""
         self._encode(encoder)
         free = np.delete(np.arange(len(self.candidates)), list(self._taken))
-        if self._needs_voters():
+        if self._poll()[1]:
             return int(generator.choice(free))
         for best in (each.best for each in teachers) if self.spent < len(teachers) else ():
             place = self._places.get(key_of(best.config)) if best else None
@@ -174,17 +174,25 @@ class Study:
             self._taken.add(self._places[key])
         return key
 
-    def _ballots(self) -> list[int]:
-        return [each.output_class for each in self.results if each.output_class is not None]
+    def _poll(self) -> tuple[list[int], bool]:
+        """Outputs' classes in the fair sample, and whether that is still being drawn.
 
-    def _needs_voters(self) -> bool:
-        """With no reference, a majority says what is right. Only a fair sample can show one."""
-        return 0 < len(self._ballots()) < _VOTERS and len(self.results) < 4 * _VOTERS
+        With no reference, a majority says what is right, and the model's own choices would sway
+        it. So once two outputs have differed, some candidates are drawn at random.
+        """
+        classes: set[int | None] = {None}
+        for count, each in enumerate(self.results, 1):
+            classes.add(each.output_class)
+            if len(classes) > 2:
+                drawn = [told.output_class for told in self.results[count : count + 4 * _VOTERS]]
+                votes = [number for number in drawn if number is not None][:_VOTERS]
+                return votes, len(votes) < _VOTERS and len(drawn) < 4 * _VOTERS
+        return [], False
 
     @functools.cached_property
     def _times_ms(self) -> Floats:
         """Wrong configs are often fast, so whatever the fair sample outvotes counts as failed."""
-        voters = self._ballots()[:_VOTERS]
+        voters = self._poll()[0]
         winner, votes = Counter(voters).most_common(1)[0] if voters else (None, 0)
         has_majority = 2 * votes > len(voters)
         return np.array(
