@@ -13,6 +13,7 @@ from gpumon.gui.kit import settings
 from gpumon.gui.kit.background import in_background
 from gpumon.gui.kit.layouts import Spring, hbox, vbox
 from gpumon.gui.kit.widgets import button, label
+from gpumon.runlog.home import runs_called
 from gpumon.runlog.source import Source
 from gpumon.sources.opening import open_sources
 from gpumon.sources.remote import split_name
@@ -27,7 +28,8 @@ def short_name(names: list[str]) -> str:
 
 def lasting(name: str) -> str:
     """A name that means the same from any folder."""
-    return str(Path(name).absolute()) if os.path.lexists(name) else name
+    is_script = name.endswith((".py", ".sh")) and runs_called(name)  # a job has its script's name
+    return str(Path(name).absolute()) if os.path.lexists(name) and not is_script else name
 
 
 def _open_all(runs: list[list[str]]) -> list[Source]:

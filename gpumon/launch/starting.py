@@ -140,7 +140,10 @@ def create_folder(request: Request, out: Path | None) -> RunFolder:
             raise InputError(f"The path {path!a} is not UTF-8. Rename it.")
     if re.search("[\ud800-\udfff]", f"{request.on_alert}{request.on_end}"):
         raise InputError("The command of --on-alert or --on-end is not UTF-8.")
-    winners = _winners_of(job.winners, job.kernel) if job and job.winners else None
+    winners = None
+    if job and job.winners:  # a name, or `latest`, may mean another run tomorrow
+        place, winners = _winners_of(job.winners, job.kernel)
+        request = replace(request, job=replace(job, winners=place))
     folder = create_run(request, out)
     if winners:
         with explaining(f"write to {folder.path}"):
@@ -148,8 +151,8 @@ def create_folder(request: Request, out: Path | None) -> RunFolder:
     return folder
 
 
-def _winners_of(name: str, left_out: str | None) -> str:
-    """As JSON. ``left_out`` is a kernel that the job is to tune anew."""
+def _winners_of(name: str, left_out: str | None) -> tuple[str, str]:
+    """Their place, and their JSON. ``left_out`` is a kernel that the job is to tune anew."""
     import json
 
     from gpumon.sources.opening import open_source
@@ -159,7 +162,8 @@ def _winners_of(name: str, left_out: str | None) -> str:
         winners = portable(source.origin, source.snapshot())
     if not (winners := [each for each in winners if each["launches"]]):
         raise InputError(f"--winners: {name} has no winner of a Triton kernel.")
-    return json.dumps([each for each in winners if left_out not in each["launches"]])
+    kept = [each for each in winners if left_out not in each["launches"]]
+    return source.origin.place, json.dumps(kept)
 
 
 def start_run(request: Request, out: Path | None = None) -> Launched:

@@ -93,7 +93,7 @@ class RunView(QWidget):
         model.restart_asked.connect(self._ask_restart)
         model.failed.connect(self.refusal.say)
         model.failed.connect(self._refresh_banner)
-        self.refusal.said.connect(lambda: self.refusal.text and self.banners.show())
+        self.refusal.said.connect(self._refresh_slot)
         model.answered.connect(lambda: self.refusal.say(None))
         self.header.rearranged.connect(self.commands_changed)
 
@@ -294,15 +294,18 @@ class RunView(QWidget):
             self.workers.setVisible(self.shows_workers)
         for part in (self.header, self.findings, self.results):
             part.refresh()
-        # The place is kept for a banner that may come. Of a run that had ended, Summary says all.
-        self._was_live |= self.model.is_live
-        is_needed = any(each.text for each in (self.refusal, self.banner, self.notes))
-        self.banners.setVisible(self._was_live or is_needed)
+        self._refresh_slot()
         if self.shows_workers:
             self.workers.refresh()
         if (names := [*self.commands()]) != self._command_names:
             self._command_names = names
             self.commands_changed.emit()
+
+    def _refresh_slot(self) -> None:
+        """It is kept for a banner that may come. An ended run's findings are in its Summary."""
+        self._was_live |= self.model.is_live
+        is_needed = any(each.text for each in (self.refusal, self.banner, self.notes))
+        self.banners.setVisible(self._was_live or is_needed)
 
     def _refresh_banner(self) -> None:
         model, state = self.model, self.model.state
