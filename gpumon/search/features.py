@@ -78,12 +78,9 @@ class Encoder:
             numbers = sorted(each for each in map(_number, levels) if not math.isnan(each))
             if len(numbers) > 2 and numbers[0] < numbers[-1]:
                 found = np.array([_number(each) for each in column])
-                scales = _scales(numbers)
-                for places in scales:
-                    yield (
-                        _ORDER / len(scales),
-                        np.nan_to_num(np.interp(found, numbers, places), nan=0.5)[:, None],
-                    )
+                for scale in (scales := _scales(numbers)):
+                    places = np.nan_to_num(np.interp(found, numbers, scale), nan=0.5)
+                    yield _ORDER / len(scales), places[:, None]
             if self._has_powers(name):
                 yield _POWER_OF_TWO, np.array([[_is_power_of_two(v)] for v in column], float)
             if len(numbers) <= _MAX_CATEGORIES:

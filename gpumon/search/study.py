@@ -17,12 +17,13 @@ _GAIN = 1.02
 _OPTIMISM = 2.5
 """A candidate is judged by its mean and this many standard deviations."""
 _POWER_SLOPE, _TEACHER_SLOPE = 0.7, 1.0
+"""How much merit a power of two, and a teacher's merit, are first taken to be worth."""
 _RANDOM_FIRST = 2
 _LOCAL_FROM, _LOCAL_EVERY, _NEAR = 12, 4, 40
 _VOTERS = 9
 _MAX_FITTED, _MAX_PENDING, _MAX_SCORED = 128, 32, 3000
 _MAX_HOPES, _TRIALS_A_HOPE = 200, 200
-_PATIENCE = (10, 40, 80)
+_PATIENCE = (10, 75, 100)
 """The least in a small space, the least in a large one, and the most."""
 _PATIENCE_WITH_NO_TIME = 500
 

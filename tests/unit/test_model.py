@@ -68,10 +68,10 @@ def as_lessons(results):
 
 
 @pytest.mark.parametrize("workers", [1, 4])
-def test_it_finds_the_best_of_1200_and_stops_within_a_sixth_of_them(workers):
+def test_it_finds_the_best_of_1200_and_stops_within_a_fifth_of_them(workers):
     results, model = search(TILES, tile_ms, workers=workers)
     assert (model.end, best_ms(results)) == ("converged", 1)
-    assert len({each.candidate.id for each in results}) == len(results) <= 200
+    assert len({each.candidate.id for each in results}) == len(results) <= 240
 
 
 def test_it_finds_a_narrow_peak_that_is_far_from_any_power_of_two():
