@@ -17,7 +17,7 @@ _RELAPSE_S = 600.0
 _MAX_TRIES = 2
 _LONGER = 2
 _EXPLAINED = 0.25
-_LEAST_SEEN = 0.005
+_LEAST_SEEN, _LEAST_SHARE = 0.005, 0.01
 _KEPT = 16
 
 
@@ -96,13 +96,14 @@ class LeakSites:
         if (matched := self._matched.get(found.key)) is None:
             return found
         growth = _growth(matched, found)
+        shares = {name: round(size / sum(growth.values()), 3) for name, size in growth.items()}
         sites = [each for each in matched.sites if each.is_on_gpu == _is_on_gpu(found)]
         is_explained = sum(each.share for each in sites) >= _EXPLAINED
         return replace(
             found,
             sites=tuple(replace(each, stack=()) for each in sites if is_explained),
             region=max(growth, key=growth.__getitem__),
-            regions={name: round(n / sum(growth.values()), 3) for name, n in growth.items()},
+            regions={name: share for name, share in shares.items() if share >= _LEAST_SHARE},
         )
 
     def _follow_levelling(self, found: Found) -> None:

@@ -22,7 +22,8 @@ _FAR_MORE = 2
 _LEAST_MEASURED_BYTES = 2 << 20  # less may only mean that a leak fills free pools first
 _REGIONS = {"PYMALLOC": "python", "MMAP": "mapped"}
 _INTERPRETERS = re.compile(
-    r"_?Py|_?py(?!bind)|.*vectorcall|cfunction_|trace_call_|slot_|type_call|ffi_|_c(types|all)_|<"
+    r"_?Py|_?py(?!bind)|.*vectorcall|cfunction_|trace_call_|slot_|type_call|do_call_core|ffi_"
+    r"|_c(types|all)_|<"
 )
 _ARRAY_ALLOCATORS = re.compile(r"PyDataMem_|c10::alloc_cpu")
 

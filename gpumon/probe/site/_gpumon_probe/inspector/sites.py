@@ -28,6 +28,7 @@ _WORKERS = "/gpumon/worker/"
 _GPUMONS = re.compile(f"/_gpumon_probe/|{_WORKERS}")
 _INSTALLED = re.compile(r"/(site|dist)-packages/")
 _GENERATED = re.compile(r"/torchinductor_[^/]*/|^<")
+_BINDINGS = ("pybind11::", "nanobind::", "std::")
 _WRAPPERS = re.compile(r"wrap|decorat|^inner$")
 _NAMELESS = ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>", "")
 _NATIVE: Frame = ("<native>", None, "a thread that runs no Python")
@@ -133,6 +134,8 @@ class Code:
 def native_calls(symbols: list[str]) -> list[Json]:
     """Of many, those that allocate and those that Python called."""
     names = [name for name, _ in itertools.groupby(map(plain_name, symbols))]
+    while names and names[-1].startswith(_BINDINGS):
+        names.pop()
     if len(names) > _INNER_NATIVE + _OUTER_NATIVE + 1:
         names[_INNER_NATIVE:-_OUTER_NATIVE] = ["…"]
     return [{"file": "<native>", "line": None, "function": name} for name in names]
