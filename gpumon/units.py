@@ -3,12 +3,13 @@
 import json
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from gpumon.errors import InputError
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
+_SHAPE_WIDTH = 50
 _NUMBER = r"([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:(%)|([kmgt])(?:i?b?)|b?)")
 _DURATION_PART = re.compile(rf"{_NUMBER}\s*([a-z]*)\s*")
@@ -143,6 +144,18 @@ def format_values(values: Mapping[str, object]) -> str:
         f"{name}={value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for name, value in values.items()
     )
+
+
+def format_shape(shape: Mapping[str, object], telling: Container[str] = ()) -> str:
+    """A Triton launch's has dozens of values. The first that fit are shown, and the ``telling``."""
+    if len(whole := format_values(shape)) <= 2 * _SHAPE_WIDTH:
+        return whole
+    room, shown = _SHAPE_WIDTH, dict[str, object]()
+    for name, value in shape.items():
+        room -= len(format_values({name: value})) + 1
+        if room >= 0 or name in telling or not shown:
+            shown[name] = value
+    return format_values(shown) + " …" * (len(shown) < len(shape))
 
 
 def format_kernel(kernel: str, values: Mapping[str, object]) -> str:

@@ -1,6 +1,7 @@
 """Tables for the terminal. Every cell is plain text, never markup."""
 
 import textwrap
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
@@ -37,6 +38,7 @@ _MAX_EVENTS = 40
 _MAX_INSPECTIONS = _MAX_STACKS = 2
 _TONE_STYLES = {"bad": "red", "good": "green", "warn": "yellow", "muted": "dim"}
 _CELL_WIDTH = 60
+_MIN_WIDTH = 12
 _STATUS_STYLES = {
     "ok": "green",
     "absent": "dim",
@@ -52,26 +54,49 @@ class _Terminal:
 
     def spans(self, *spans: tuple[str, str]) -> None:
         """One line of texts, each with its style."""
-        self._console.print(Text.assemble(*((printable(text), style) for text, style in spans)))
+        self._console.print(_text(spans))
 
     def say(self, text: str | None, style: str = "") -> None:
         if text:
             self.spans((text, style))
 
-    def table(self, grid: Grid[Row], is_first: bool = False) -> None:
-        """Long columns that do not fit go on a line under their row. A pipe gets whole rows."""
+    def paragraph(self, indent: int, *spans: tuple[str, str]) -> None:
+        """A terminal gets it wrapped between words, and a pipe gets whole lines."""
+        text, console = _text(spans), self._console
+        room = max(_MIN_WIDTH, console.width - indent)
+        for line in text.wrap(console, room) if console.is_terminal else text.split():
+            line.rstrip()
+            if line:
+                console.print(Text(" " * indent) + line)
+
+    def table(self, grid: Grid[Row], is_first: bool = False, spare: Sequence[str] = ()) -> None:
+        """Long columns that do not fit go under their row, and then the ``spare`` ones give way.
+
+        A pipe gets whole rows.
+        """
         if not grid.rows:
             return
-        columns = grid.filled()
+        columns, under = grid.filled(), []
         texts = {column: [column.header, *map(column.text, grid.rows)] for column in columns}
         widths = {column: max(map(cell_len, map(printable, texts[column]))) for column in columns}
-        for column in reversed(columns):
-            is_too_wide = sum(widths.values()) + 2 * (len(widths) - 1) > self._console.width
-            if column.long and is_too_wide and self._console.is_terminal:
+
+        def excess() -> int:
+            over = sum(widths.values()) + 2 * (len(widths) - 1) - self._console.width
+            return over if self._console.is_terminal else 0
+
+        for column in sorted(columns, key=lambda each: (not each.long, -widths[each])):
+            if excess() > 0 and (column.long or (column is columns[-1] and not column.number)):
+                under.append(column)
                 del widths[column]
+        for column in [each for header in spare for each in widths if each.header == header]:
+            if excess() > 0 and column.number:
+                del widths[column]
+            elif excess() > 0:
+                widths[column] = max(min(widths[column], _MIN_WIDTH), widths[column] - excess())
 
         def print_line(cells: list[Text]) -> None:
             for cell, (column, width) in zip(cells, widths.items(), strict=True):
+                cell.truncate(width, overflow="ellipsis")
                 cell.align("right" if column.number else "left", width)
             line = Text("  ").join(cells)
             line.rstrip()
@@ -83,9 +108,13 @@ class _Terminal:
         for row in grid.rows:
             print_line([_cell(column, row) for column in widths])
             for column in columns:
-                if column not in widths and column.text(row):
-                    self.say(f"    {column.text(row)}", "cyan")
-        self.say(grid.footnote)
+                if column in under:
+                    self.paragraph(4, (column.text(row), "cyan"))
+        self.paragraph(0, (grid.footnote, "dim"))
+
+
+def _text(spans: Iterable[tuple[str, str]]) -> Text:
+    return Text.assemble(*((printable(text), style) for text, style in spans))
 
 
 def _cell(column: Column[Row], row: Row) -> Text:
@@ -99,7 +128,8 @@ def _shortened(text: str, width: int) -> str:
 
 def print_runs(runs: list[ListedRun], prefix: str = "") -> None:
     first: Column[ListedRun] = Column("Id", lambda run: prefix + run.id)
-    _Terminal().table(Grid([first, *run_list.COLUMNS], runs), is_first=True)
+    grid = Grid([first, *run_list.COLUMNS], runs)
+    _Terminal().table(grid, is_first=True, spare=("Size", "Started", "Duration", "Name"))
 
 
 def print_checks(checks: "list[Check]", cards: list[Gpu]) -> None:
@@ -138,9 +168,9 @@ def _print_section(terminal: _Terminal, section: summary.Section) -> None:
     terminal.table(section.grid, is_first=True)
     for each in section.statements:
         style = _TONE_STYLES.get(each.tone or "", "")
-        label = f"  {each.label}: " if each.label else "  "
-        terminal.spans((label, style), (each.text, "" if each.label else style))
-        terminal.say(textwrap.indent(each.detail, "    "), "dim")
+        label = each.label and f"{each.label}: "
+        terminal.paragraph(2, (label, style), (each.text, "" if label else style))
+        terminal.paragraph(4, (each.detail, "dim"))
         terminal.say(textwrap.indent(each.listing, "      "), "dim")
         terminal.say(each.command and f"    {each.command}", "cyan")
 
@@ -149,7 +179,7 @@ def _print_evidence(terminal: _Terminal, origin: Origin, state: RunState) -> Non
     if ties := winners.ties(state):
         terminal.say("\nWithin noise of the best, and how each differs from it:", "dim")
     for where, configs in ties:
-        terminal.say(f"  {where}: {configs}", "dim")
+        terminal.paragraph(2, (f"{where}: {configs}", "dim"))
     terminal.table(compiled := trials.compiled(state))
     if more := state.trials.compiled_count - len(compiled.rows):
         terminal.say(f"… and {more:,} more: gpumon export {origin.handle} -o trials.csv")
@@ -174,7 +204,7 @@ def print_result(origin: Origin, state: RunState) -> None:
     say(origin.note)
     if counts := wording.count_statuses(state):
         say(f"{wording.count_done(state)}{'' if job else ' candidates'}: {counts}")
-    say(wording.step_averages(state.steps) if state.steps else None)
+    terminal.paragraph(0, (wording.step_averages(state.steps) if state.steps else "", ""))
     if peak_bytes := state.host.peak_total_bytes:
         say(f"Host memory peaked at {format_size(peak_bytes)}{memory.beside_peak(state)}.")
     for section in summary.sections(origin, state):

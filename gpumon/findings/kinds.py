@@ -19,9 +19,8 @@ from gpumon.leaks import room
 from gpumon.legacy import sentences
 from gpumon.protocol.endings import Survivor
 from gpumon.protocol.events import Found, Level
-from gpumon.protocol.records import Evidence, Remedy
+from gpumon.protocol.records import Evidence
 from gpumon.state.findings import Finding, Findings
-from gpumon.units import typed_size
 
 _NEARLY_FULL = 0.95
 _ENDING_S = 5.0
@@ -191,12 +190,7 @@ def in_words(found: Found, is_past: bool = False) -> Wording:
 
 def in_hindsight(found: Found, is_live: bool) -> Wording:
     """What to say of a finding now: what happened, once it or its run is over."""
-    if is_live and found.active:
-        return in_words(found)
-    message, advice = in_words(found, is_past=True)
-    if found.active and found.remedy and (options := _options(found, found.remedy)):
-        advice = f"{advice} To hold it next time: {options}".strip()
-    return Wording(message, advice)
+    return in_words(found, is_past=not (is_live and found.active))
 
 
 def _facts_of(found: Found) -> FindingFacts | None:
@@ -207,15 +201,3 @@ def _facts_of(found: Found) -> FindingFacts | None:
             facts: FindingFacts = msgspec.convert(stored, kind_of(found).forms)
             return facts
     return None
-
-
-def _options(found: Found, remedy: Remedy) -> str:
-    lacking = found.setup.lacking
-    if remedy.max_gpu_bytes:
-        return lacking(f"--max-gpu-memory {typed_size(remedy.max_gpu_bytes)}")
-    if remedy.max_rss_bytes:
-        cap = lacking(f"--max-rss {typed_size(remedy.max_rss_bytes)}")
-        return f"--workers {remedy.workers} {cap}" if cap and remedy.workers else cap
-    if remedy.restart_job:  # --max-total does not count a GPU's memory
-        return "" if "gpu" in found.evidence else lacking("--restarts N", "--max-total SIZE")
-    return lacking("--max-tasks N") if remedy.restart and kind_of(found).is_chronic else ""

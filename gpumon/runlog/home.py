@@ -118,9 +118,7 @@ def _open_listed(path: Path) -> RunFolder:
 
 def find_run(name: str) -> RunFolder:
     """The run at a path or with an id, or else the one listed run that ``name`` fits."""
-    problem = InputError(
-        f"There is no run folder or run id {name!r}, and no run has that name. See: gpumon list"
-    )
+    problem = None
     for path in (Path(name), home() / "runs" / name) if name else ():
         if os.path.exists(path):  # noqa: PTH110 - Path.exists() raises on a name that is too long
             run = path.parent if path.name in RUN_FILES and path.is_file() else path
@@ -130,9 +128,11 @@ def find_run(name: str) -> RunFolder:
             except InputError as error:
                 if os.path.lexists(run / "meta.json"):
                     raise
-                problem = error  # a run may be named after a script or a folder that is here
+                problem = problem or error  # a run may be named after a script or a folder here
     if not (found := runs_called(name)):
-        raise problem
+        raise problem or InputError(
+            f"There is no run folder or run id {name!r}, and no run has that name. See: gpumon list"
+        )
     if len(found) > 1:
         ids = [each.meta.id for each in found]
         listed = ", ".join(ids[:_MAX_NAMED]) + ", …" * (len(ids) > _MAX_NAMED)
@@ -145,9 +145,8 @@ def runs_called(name: str) -> list[RunFolder]:
     from gpumon.runlog.labels import name_of  # a wrapped job must not wait for it
 
     runs = sorted(_listed_folders() if name else (), key=lambda run: -run.meta.created_unix_s)
-    if name == "latest":
-        return runs[:1]
-    return [run for run in runs if run.meta.id.startswith(name) or name_of(run) == name]
+    newest = runs[0] if runs and name == "latest" else None
+    return [r for r in runs if r is newest or r.meta.id.startswith(name) or name_of(r) == name]
 
 
 def _listed_folders() -> list[RunFolder]:

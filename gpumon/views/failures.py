@@ -3,7 +3,6 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gpumon.protocol.events import Trial
@@ -87,30 +86,43 @@ def _condition(name: str, failed: dict[str, int], tried: dict[str, int]) -> Cond
     return Condition(f"{name}={values}", sum(tried[each] for each in failed))
 
 
-def _conditions(group: FailureGroup, tried: Tally) -> Iterator[Condition]:
-    """Those that hold for the whole group, and would be unlikely to by chance."""
-    failed = group.tally
+def _conditions(group: FailureGroup, tried: Tally) -> list[Condition]:
+    """The narrowest that hold for the whole group, alone or together, and hardly by chance."""
+    failed, held = group.tally, {}
     varied = {n: each for n, each in tried.value_counts.items() if 1 < len(each) <= MAX_VALUES}
     for name, counts in failed.value_counts.items():
         is_known = (
             sum(counts.values()) == failed.count and counts.keys() <= varied.get(name, {}).keys()
         )
-        if is_known and (found := _condition(name, counts, varied[name])):
-            share = found.tried / tried.count
-            # A config that fails on each of its shapes is one piece of evidence.
-            draws = len(group.configs) if name in group.first.candidate.config else failed.count
-            is_unlikely = share <= _COMMON and share**draws * len(varied) <= _CHANCE
-            if is_unlikely or (share < 1 and failed.count >= _PREDICTS * found.tried):
-                yield found
+        found = _condition(name, counts, varied[name]) if is_known else None
+        if found and found.tried < tried.count:
+            held[name] = found
+
+    def predict(names: list[str]) -> bool:
+        """Trials are counted by single values, so those that meet several are estimated."""
+        share = math.prod(held[name].tried / tried.count for name in names)
+        return failed.count >= _PREDICTS * round(share * tried.count, 6)
+
+    def is_unlikely(name: str) -> bool:
+        share = held[name].tried / tried.count
+        # A config that fails on each of its shapes is one piece of evidence.
+        draws = len(group.configs) if name in group.first.candidate.config else failed.count
+        return share <= _COMMON and share**draws * len(varied) <= _CHANCE
+
+    names = sorted(held, key=lambda name: held[name].tried)
+    if names and held[names[0]].tried == failed.count:
+        return [held[names[0]]]
+    alone = [name for name in names if is_unlikely(name) or predict([name])]
+    if len(group.configs) > 1 and not predict(alone):
+        together = (names[:count] for count in range(2, _MAX_CONDITIONS + 1))
+        alone = next(filter(predict, together), alone)
+    return [held[name] for name in alone[:_MAX_CONDITIONS]]
 
 
 def _failed_set(group: FailureGroup, where: str, tried: Tally | None, is_whole: bool) -> FailedSet:
     count, first = group.tally.count, group.first
     text = f"{'' if is_whole else 'At least '}{count:,} {_what(first)}{where}"
-    found = _conditions(group, tried) if tried and is_whole and count > 1 else ()
-    conditions = sorted(found, key=lambda each: each.tried)[:_MAX_CONDITIONS]
-    if conditions and conditions[0].tried == count:
-        del conditions[1:]
+    conditions = _conditions(group, tried) if tried and is_whole and count > 1 else []
     if conditions:
         text += f", all with {' and '.join(each.text[:120] for each in conditions)}"
         such = conditions[0].tried

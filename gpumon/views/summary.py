@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import replace
 
-from gpumon.findings.kinds import in_words, is_in_doubt, kind_of, matters
+from gpumon.findings.kinds import in_hindsight, is_in_doubt, kind_of, matters
 from gpumon.findings.words.candidates import candidate_name
 from gpumon.findings.words.endings import describe
 from gpumon.legacy.sentences import state_code
@@ -138,15 +138,16 @@ def _ending(origin: Origin, state: RunState) -> Iterator[Statement]:
         text, _, traceback = describe(said).partition("\n")
         began_s, unix_s = (state.beginnings or [(0, 0)])[-1]
         when = unix_s and format_moment(unix_s + state.time_s - began_s)
-        after = f"after {format_duration(state.time_s)}"
-        at = f"At {when}, {after}." if when else f"{after[0].upper()}{after[1:]}."
+        after = format_duration(state.time_s)
+        at = f"At {when}, after {after}." if when else f"After {after}." * (state.time_s > 0)
+        is_in_vain = state.done and not state.trials.statuses.get("ok")
         has_output = bool(is_bad and state.request.job and state.log.output_count) or None
         yield Statement(
             text,
             " ".join(
                 filter(None, (at, parts and f"{parts}.", has_output and "To see its output:"))
             ),
-            "bad" if is_bad else "good" if ending.cause == "finished" else None,
+            "bad" if is_bad or is_in_vain else "good" if ending.cause == "finished" else None,
             f"gpumon logs {origin.handle}" if has_output else "",
             state.time_s if is_bad and state.time_s >= 1 else None,
             listing=traceback,
@@ -167,7 +168,7 @@ def _findings(state: RunState) -> Iterator[Statement]:
         said = each.found
         if not state.is_live and said.facts.get("cure") == "wrap":  # "Next time" has the command
             said = replace(said, facts=said.facts | {"cure": "restart_job"})
-        message, advice = in_words(said, not (state.is_live and said.active))
+        message, advice = in_hindsight(said, state.is_live)
         does_matter = matters(each, state.time_s, state.is_live)
         site = each.found.sites[0] if each.found.sites else None
         yield Statement(
@@ -207,13 +208,15 @@ def _use(origin: Origin, state: RunState, best: Grid[winners.Best]) -> Iterator[
         yield Statement(caveat, tone="warn")
     if coverage := search.coverage(state):
         yield Statement(coverage, search.gains_in_words(state), "warn")
-    if remarks := winners.remarks(origin, state):
+    ending, job = endings.ending_of(state), state.request.job
+    has_died = ending and ending.cause in ABNORMAL and not (job and job.winners)
+    if not has_died and (remarks := winners.remarks(origin, state)):
         first, _, rest = remarks.partition("\n")
         yield Statement(first, rest)
     found = [row.winner for row in best.rows if row.winner]
     if state.is_live or not found:
         return
-    if (ending := endings.ending_of(state)) and ending.in_flight and state.request.job:
+    if ending and ending.in_flight and job:
         yield Statement(
             "The job was still tuning, so it may not have tried its fastest config.", tone="warn"
         )
@@ -223,7 +226,12 @@ def _use(origin: Origin, state: RunState, best: Grid[winners.Best]) -> Iterator[
     if again and not all(map(is_recorded, tritons)):
         yield Statement("To run the job with its Triton kernels' winners:", command=again)
     else:
-        call = "apply()" if tritons else "config()"
+        # A spec may call a value num_warps, and launch no Triton kernel.
+        is_spec = run_kind(origin, state) == "sweep"
+        has_triton = any(each.trial.outcome.launches for each in tritons) or (
+            tritons and not (is_spec and state.plan and "triton" not in state.plan.identity)
+        )
+        call = "apply()" if has_triton else "config()"
         export = f"gpumon export {origin.handle} -o winners.py"
         yield Statement(f"To use them, with winners.{call}:", command=export)
 
@@ -236,7 +244,7 @@ def _failures(origin: Origin, state: RunState, sets: list[FailedSet]) -> Iterato
             continue
         number, trial = each.example
         which = f"{'Such as trial' if each.count > 1 else 'Trial'} {number:,}"
-        detail = f"{which}, {candidate_name(trial.candidate)}"
+        detail = f"{which}, {candidate_name(trial.candidate)}".removesuffix(", ")
         detail += f": {error}" if (error := wording.first_line(trial)) else "."
         yield Statement(f"{each.text}.", detail, tone, trial=number)
     if more := sum(each.count for each in sets[_MAX_FAILED_SETS:]):

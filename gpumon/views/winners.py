@@ -1,12 +1,14 @@
 """The table of winners, and how each stands."""
 
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
 from gpumon.state.winners import Group, Winner, gb_per_s, tflops
-from gpumon.units import format_kernel, format_ms, format_rate, format_values
+from gpumon.units import format_kernel, format_ms, format_rate, format_shape, format_values
 from gpumon.views import trials, wording
 from gpumon.views.columns import Column, Grid, figure
 from gpumon.views.report import run_kind
@@ -147,14 +149,13 @@ def _gain(best: Best) -> float | None:
     return median_ms / winner.time_ms if winner.trial.timing == "measured" else None
 
 
+_SHAPE = Column[Best](
+    "Shape", lambda best: format_values(best.group.shape), optional=True, long="values"
+)
 COLUMNS: list[Column[Best]] = [
     Column("Kernel", _kernel),
-    Column("Shape", lambda best: format_values(best.group.shape), optional=True, long="values"),
-    Column(
-        "Best config",
-        _config,
-        long="values",
-    ),
+    _SHAPE,
+    Column("Best config", _config, long="values"),
     _of_winner("Time", lambda each: each.time_ms, format_ms, False, "The median time of one call"),
     _of_winner(
         "±",
@@ -169,7 +170,7 @@ COLUMNS: list[Column[Best]] = [
         "vs ref",
         lambda each: each.speedup,
         lambda speedup: f"{format_rate(speedup)}×",
-        help="How many times faster than the spec's reference",
+        help="How many times as fast as the spec's reference, or as a job's own launch",
     ),
     figure(
         "vs median",
@@ -177,7 +178,7 @@ COLUMNS: list[Column[Best]] = [
         "{:,.1f}×".format,
         unknown="",
         optional=True,
-        help="How many times faster than the median of the configs that were timed",
+        help="How many times as fast as the median of the configs that were timed",
     ),
     *map(_of_leanest, trials.NEEDS),
 ]
@@ -189,7 +190,30 @@ VERDICT = Column[Best](
 )
 
 
+def _telling(groups: list[Group]) -> set[str]:
+    """Enough names of one kernel's shapes to tell them apart."""
+    names, seen, distinct = set[str](), [""] * len(groups), 1
+    for name in dict.fromkeys(name for each in groups for name in each.shape):
+        more = [f"{was} {each.shape.get(name)!r}" for was, each in zip(seen, groups, strict=True)]
+        if len(set(more)) > distinct:
+            names, seen, distinct = names | {name}, more, len(set(more))
+    return names
+
+
 def report(origin: Origin, state: RunState) -> Grid[Best]:
     # Inductor's failures name no kernel.
     named = [row for row in rows(origin, state) if row.group.ok or row.group.kernel != "unknown"]
-    return Grid([*COLUMNS, VERDICT], named if state.trials.statuses.get("ok") else [])
+    of_kernels = defaultdict(list)
+    for row in named:
+        of_kernels[row.group.kernel].append(row.group)
+    telling = cache(lambda kernel: _telling(of_kernels[kernel]))
+    brief = replace(_SHAPE, text=lambda b: format_shape(b.group.shape, telling(b.group.kernel)))
+    columns = [brief if each is _SHAPE else each for each in (*COLUMNS, VERDICT)]
+    reference = "the job's own launch" if state.request.job else "the spec's reference"
+    gains = {
+        f"{reference} (vs ref)": any(row.winner and row.winner.speedup for row in named),
+        "the median config tried (vs median)": any(map(_gain, named)),
+    }
+    over = " and ".join(words for words, is_shown in gains.items() if is_shown)
+    footnote = over and f"× is the speed-up over {over}."
+    return Grid(columns, named if state.trials.statuses.get("ok") else [], footnote)

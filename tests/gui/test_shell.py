@@ -240,7 +240,6 @@ def test_a_finding_turns_to_history_when_its_run_ends(user, live):
     user.wait(lambda: "At this rate" in live.findings.text)
     tell(user, live, p.StateChanged(31, "finished"))
     user.wait(lambda: "Worker 1 leaked" in live.findings.message.text())
-    assert live.findings.text.endswith("next time: --max-rss 1G")
     assert not live.findings.cap.isVisible()
 
 

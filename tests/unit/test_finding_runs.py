@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import reference
 from msgspec.structs import replace
+from rich.cells import cell_len
 from small_runs import command, stored
 
 from gpumon.errors import InputError
@@ -106,3 +107,22 @@ def test_logs_prints_all_that_was_kept_as_text_or_says_why_not(tmp_path):
     assert "--with-output" in command("logs", "job.gpumon")
     Path("memory.csv").write_text("time,rss_mb\n0,1\n1,2\n2,3\n")
     assert "another tool's file" in command("logs", "memory.csv")
+
+
+def test_delete_refuses_a_name_that_may_mean_something_else(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "results").mkdir()
+    runs = [create_run(JOB) for _ in range(3)]
+    annotate(runs[0], "latest")
+    annotate(runs[1], "results")
+    for name, why in (("latest", "fits 2 runs"), ("results", "is a folder with no run in it")):
+        assert why in command("delete", name, "--yes", expect=2)
+    assert len(listed_runs()) == 3
+
+
+def test_a_list_fits_a_narrow_terminal(monkeypatch):
+    for name, value in {"FORCE_COLOR": "1", "TERM": "dumb", "COLUMNS": "80"}.items():
+        monkeypatch.setenv(name, value)
+    annotate(run := create_run(JOB), "矩阵" * 40, "A long note. " * 9)
+    lines = command("list").splitlines()
+    assert max(map(cell_len, lines)) <= 80 and lines[1].startswith(f"{run.meta.id}  矩阵")

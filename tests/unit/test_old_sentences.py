@@ -7,7 +7,7 @@ from gpumon.legacy.sentences import notice_code, state_code
 from gpumon.protocol.events import Found, Notice, StateChanged, decode_event, withdrawn
 from gpumon.protocol.records import Remedy
 from gpumon.state.findings import of_part
-from gpumon.units import MIB, parse_size
+from gpumon.units import MIB
 
 LEAK = Found(
     0,
@@ -25,14 +25,13 @@ def test_a_finding_that_holds_in_a_live_run_is_left_alone():
     assert in_hindsight(LEAK, is_live=True) == (LEAK.message, LEAK.advice)
 
 
-def test_an_ended_run_s_leak_is_history_and_its_remedy_is_options():
+def test_an_ended_run_s_leak_is_history():
     told = in_hindsight(LEAK, is_live=False)
     assert told.message == (
         "Worker 2 leaked 12.1 GiB an hour (1.76 MiB a trial). At that rate, host memory would "
         "have reached its limit of 4.5 GiB in another 12 min (9 min to 18 min)."
     )
-    assert told.advice == "To hold it next time: --workers 2 --max-rss 1280M"
-    assert parse_size(told.advice.split()[-1]) == LEAK.remedy.max_rss_bytes
+    assert not told.advice
 
 
 @pytest.mark.parametrize("is_live", [True, False])

@@ -70,6 +70,10 @@ def said(state, origin=ORIGIN):
             lambda c: c["K"] == 256 and c != {"n": 1} | GRID[-1],
             "17 #, all with K=256 (17 of the 18 such trials)",
         ),
+        (
+            lambda c: (c["K"], c["mode"], c["warps"]) == (64, "b", 4),
+            "2 #, all with K=64 and warps=4 and mode=b",
+        ),
         (lambda c: True, "72 #"),
         (lambda c: c == {"n": 1} | GRID[5], "1 #"),
         (lambda c: c in ({"n": 1} | GRID[0], {"n": 1} | GRID[10]), "2 #"),
@@ -138,6 +142,34 @@ def test_a_result_found_wrong_later_is_a_failure_and_leaves_the_median():
     assert failures(state) == ["1 gave a wrong result"]
     grid = winners.report(ORIGIN, state)
     assert {c.header: c.text(grid.rows[0]) for c in grid.filled()}["vs median"] == "3.0×"
+
+
+def test_a_long_shape_is_cut_but_never_to_another_s_nor_at_the_config_s_cost():
+    strides = {f"stride_{n}": 4096 for n in range(30)}
+    shapes = [{"M": 8, **strides, "causal": causal} for causal in (True, False)]
+    state = state_of(*swept(lambda c: c["K"] == 256, shapes))
+    grid = winners.report(ORIGIN, state)
+    shown = [grid.columns[1].text(row) for row in grid.rows]
+    assert [each.split()[-2] for each in shown] == ["causal=true", "causal=false"]
+    assert max(map(len, shown)) < 76 and "median config" in grid.footnote
+    assert "… K=256 warps=2 mode=a stages=2: " in said(state)["failures"][0].detail
+
+
+def test_a_spec_with_no_triton_kernel_is_not_told_to_apply_its_winners():
+    *events, _ = reference.events(5, 4, workers=1, gpus=1)
+    ended = trial(99, Outcome("ok", 1), "k", {}, {"num_warps": 4}), p.StateChanged(9, "finished")
+    state = state_of(*events, *ended)
+    for identity, call in (({}, "config()"), ({"triton": "3.4"}, "apply()")):
+        state.apply(replace(state.plan, identity=identity))
+        assert call in said(state)["winners"][-1].text
+
+
+def test_a_dead_job_is_not_taught_to_tune_and_a_sweep_in_vain_is_not_green():
+    job = Request(None, "", "/", job=Job("job", "job"))
+    died = p.StateChanged(1, "failed", ending=RunEnding("signal"))
+    assert "winners" not in said(state_of(died, request=job))
+    in_vain = state_of(*swept(lambda _: True), p.StateChanged(9, "finished"))
+    assert said(in_vain)["ending"][0].tone == "bad"
 
 
 def parsed(line, tmp_path):

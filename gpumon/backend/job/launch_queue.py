@@ -38,7 +38,7 @@ from gpumon.runlog.files import write_whole
 from gpumon.search.strategy import Told
 from gpumon.state.header import Header
 from gpumon.state.winners import Group, Groups, Winner, group_key
-from gpumon.units import format_kernel
+from gpumon.units import format_kernel, format_shape
 from gpumon.views.search import partial_search
 
 _WARM_S = 30.0
@@ -320,7 +320,7 @@ def _in_words(winner: Winner, outcomes: list[Outcome]) -> str:
     doubt = (
         "" if winner.trial.outcome.checked or worked == 1 else " No majority confirms its output."
     )
-    who = format_kernel(candidate.kernel, candidate.shape)
+    who = f"{candidate.kernel} {format_shape(candidate.shape)}".strip()
     count = f"{worked:,} of {len(outcomes):,} configs worked"
     count += f", and {wrong:,} gave a wrong result" if wrong else ""
     return f"Tuned {who}: {config or 'as launched'}{gain}. {count}.{doubt}"

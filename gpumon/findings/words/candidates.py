@@ -6,13 +6,17 @@ from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.protocol.events import Found
 from gpumon.protocol.records import Candidate
 from gpumon.protocol.values import Whole
-from gpumon.units import format_kernel, format_size
+from gpumon.units import format_shape, format_size, format_values
 
 RunawayStage = Literal["running", "ended", "killed"]
 
 
 def candidate_name(candidate: Candidate) -> str:
-    return format_kernel(candidate.kernel, {**candidate.shape, **candidate.config})[:200]
+    """A long shape must not crowd out the config."""
+    config = candidate.config
+    shape = {name: value for name, value in candidate.shape.items() if name not in config}
+    kernel = "" if candidate.kernel == "unknown" else candidate.kernel
+    return " ".join(filter(None, (kernel, format_shape(shape), format_values(config))))[:300]
 
 
 class Runaway(FindingFacts, frozen=True, tag="runaway"):

@@ -56,12 +56,13 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
     sections = summary.sections(origin, state)
     if stretch and not state.done:  # the rest of the run may have trials
         sections = [each for each in sections if each.question != "winners"]
+    is_troubled = state.is_live and history.pressing(state, is_live=True)
     return jinja.from_string(template).render(
         name=origin.name_in(state),
         origin=origin,
         state=state,
         standing=endings.standing(state),
-        tone=_TONES.get(endings.standing(state), "warn"),
+        tone="warn" if is_troubled else _TONES.get(endings.standing(state), "warn"),
         began=began_unix_s and time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(began_unix_s)),
         stretch=stretch and [format_clock(min(edge_s, state.time_s)) for edge_s in stretch],
         warnings=damage.warnings,
