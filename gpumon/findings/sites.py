@@ -93,9 +93,10 @@ class LeakSites:
             is_fresh = time_s > self._forgotten_s.get(found.key, -1)
             if is_fresh and self.is_about(found, process) and _growth(inspection, found):
                 self._matched[found.key] = inspection
-        if (matched := self._matched.get(found.key)) is None:
+        matched = self._matched.get(found.key)
+        if matched is None or not (growth := _growth(matched, found)):
+            self._matched.pop(found.key, None)  # the leak has outgrown what was seen
             return found
-        growth = _growth(matched, found)
         shares = {name: round(size / sum(growth.values()), 3) for name, size in growth.items()}
         sites = [each for each in matched.sites if each.is_on_gpu == _is_on_gpu(found)]
         is_explained = sum(each.share for each in sites) >= _EXPLAINED

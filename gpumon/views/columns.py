@@ -30,6 +30,8 @@ class Column(Generic[Row]):
     long: Literal["values", "prose"] | None = None
     """What it holds, if that may be too long for its row."""
     in_reports: bool = True
+    brief: Callable[[Row], str] | None = None
+    """What the window shows in place of the text, which is then its tooltip."""
 
 
 def figure(

@@ -207,7 +207,8 @@ def in_brief(state: "RunState", row: GpuRow) -> tuple[str, str]:
     if not state.is_live:
         peaks = {m: state.curves.get(m, row.gpu.uuid).peak for m in metrics.PLOTTED_OF_GPUS}
         row = replace(row, figures={**peaks})
-    gauges = " · ".join(gauge.show(row.figures.get(gauge.metric)) for gauge in GAUGES)
+    readings = ((gauge, row.figures.get(gauge.metric)) for gauge in GAUGES)
+    gauges = " · ".join(gauge.show(value) for gauge, value in readings if value is not None)
     used, total = format_size(_used(row)), format_size(row.gpu.total_bytes)
     is_alike = used.split()[-1] == total.split()[-1]
     memory = f"{used.split()[0] if is_alike else used} of {total}"

@@ -1,13 +1,12 @@
 """The table of winners, and how each stands."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from typing import Any
 
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
-from gpumon.state.winners import Group, Winner, gb_per_s, tflops
+from gpumon.state.winners import Group, Groups, Winner, gb_per_s, tflops
 from gpumon.units import format_kernel, format_ms, format_rate, format_shape, format_values
 from gpumon.views import trials, wording
 from gpumon.views.columns import Column, Grid, figure
@@ -81,9 +80,27 @@ def remarks(origin: Origin, state: RunState) -> str:
     return "" if state.done or state.steps else _NO_TRIALS.get(run_kind(origin, state), "")
 
 
+class BriefShapes:
+    """Shortens a long shape, but not by what tells it from its kernel's others."""
+
+    def __init__(self) -> None:
+        self._telling: dict[str, set[str]] = {}
+        self._count = 0
+
+    def of(self, kernel: str, shape: dict[str, Any], groups: Groups) -> str:
+        if not (brief := format_shape(shape)).endswith("…"):
+            return brief
+        if self._count != len(groups):
+            self._telling, self._count = {}, len(groups)
+        if kernel not in self._telling:
+            self._telling[kernel] = _telling([g for g in groups.values() if g.kernel == kernel])
+        return format_shape(shape, self._telling[kernel])
+
+
 @dataclass(frozen=True)
 class Best:
     group: Group
+    brief_shape: str
     winner: Winner | None
     verdict: str
     leanest: trials.NumberedTrial | None = None
@@ -95,20 +112,22 @@ class Best:
 
 
 def rows(origin: Origin, state: RunState) -> list[Best]:
+    groups, shapes = state.trials.groups, BriefShapes()
+
     def best(group: Group) -> Best:
+        shape = shapes.of(group.kernel, group.shape, groups)
         if winner := group.winner():
-            return Best(group, winner, standing(winner, may_improve(origin, state)))
+            return Best(group, shape, winner, standing(winner, may_improve(origin, state)))
         if state.plan and state.plan.timing == "compile_only":
             ranked = state.trials.leanest.get(group.key) if group.ok else None
             how = ", and this one needs least" if ranked else ""
-            return Best(
-                group, None, f"compile only: {group.ok:,} fit{how}", ranked[0] if ranked else None
-            )
+            verdict = f"compile only: {group.ok:,} fit{how}"
+            return Best(group, shape, None, verdict, ranked[0] if ranked else None)
         is_rejected = group.ok or group.revisions
         why = "the fastest all failed when run again" if is_rejected else "no candidate worked"
-        return Best(group, None, why)
+        return Best(group, shape, None, why)
 
-    return [best(group) for group in state.trials.groups.values()]
+    return [best(group) for group in groups.values()]
 
 
 def _kernel(best: Best) -> str:
@@ -150,7 +169,11 @@ def _gain(best: Best) -> float | None:
 
 
 _SHAPE = Column[Best](
-    "Shape", lambda best: format_values(best.group.shape), optional=True, long="values"
+    "Shape",
+    lambda best: format_values(best.group.shape),
+    optional=True,
+    long="values",
+    brief=lambda best: best.brief_shape,
 )
 COLUMNS: list[Column[Best]] = [
     Column("Kernel", _kernel),
@@ -203,11 +226,7 @@ def _telling(groups: list[Group]) -> set[str]:
 def report(origin: Origin, state: RunState) -> Grid[Best]:
     # Inductor's failures name no kernel.
     named = [row for row in rows(origin, state) if row.group.ok or row.group.kernel != "unknown"]
-    of_kernels = defaultdict(list)
-    for row in named:
-        of_kernels[row.group.kernel].append(row.group)
-    telling = cache(lambda kernel: _telling(of_kernels[kernel]))
-    brief = replace(_SHAPE, text=lambda b: format_shape(b.group.shape, telling(b.group.kernel)))
+    brief = replace(_SHAPE, text=lambda best: best.brief_shape)
     columns = [brief if each is _SHAPE else each for each in (*COLUMNS, VERDICT)]
     reference = "the job's own launch" if state.request.job else "the spec's reference"
     gains = {

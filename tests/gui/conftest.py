@@ -6,6 +6,7 @@ from support import wait_for
 
 from gpumon.gui import app
 from gpumon.gui.dialogs.new_run import NewRunDialog
+from gpumon.gui.kit import steady
 from gpumon.gui.main_window import MainWindow
 
 
@@ -81,6 +82,13 @@ class User:
             self.wait(self.view.timeline.isVisible if tab == "Timeline" else lambda: True)
         return self.view
 
+    def settle(self):
+        """Until the plots have their size and are drawn at it, so that a point can be aimed at."""
+        timeline = self.view.timeline
+        for _ in range(3):
+            timeline.draw()
+            QApplication.processEvents()
+
     def press(self, keys):
         """As the keyboard would, so that shortcuts and the focus decide what it does."""
         self.window.activateWindow()
@@ -115,7 +123,8 @@ class User:
 
 
 @pytest.fixture
-def user(prepared, qtbot):
+def user(prepared, qtbot, monkeypatch):
+    monkeypatch.setattr(steady, "REST_S", 0)  # the pointer lies wherever the last test left it
     person = User(qtbot)
     yield person
     for window in person.windows:

@@ -44,7 +44,7 @@ def test_attaching_lists_gpu_users_first_and_unsafe_controls_say_why(script, dri
             lambda: user.window.views and user.view.workers.rows and user.view.findings.isVisible()
         )
         view = user.view
-        assert view.results.currentWidget() is view.results.steps
+        user.wait(lambda: view.results.currentWidget() is view.results.steps)
         assert list(view.results.steps.curves["python_ms"].getData()[1])[1:3] == [23.5, 20.75]
         assert "after 1 that compiled" in view.results.steps.summary.text()
         assert (
@@ -56,6 +56,7 @@ def test_attaching_lists_gpu_users_first_and_unsafe_controls_say_why(script, dri
         user.answer("Cancel")
         user.click(view.header.detach)
         user.wait(lambda: view.model.ended)
+        user.wait(view.header.detach.isHidden)
         assert job.poll() is None and not view.header.resume.isVisible()
     finally:
         Path("gate").touch()

@@ -39,7 +39,7 @@ def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
     banner, state = view.findings, view.model.state
     user.wait(lambda: banner.isVisible() and view.timeline.host.cone.found)
     assert banner.message.text().startswith("Worker 1 is growing")
-    assert view.timeline.host.view.viewRange()[0][1] > 1.2 * state.time_s
+    user.wait(lambda: view.timeline.host.view.viewRange()[0][1] > 1.2 * state.time_s)
     cap_bytes = state.findings["leak", "Workers"].found.remedy.max_rss_bytes
     user.click(banner.cap)
     user.wait(lambda: "will be replaced at" in banner.text)
@@ -65,13 +65,14 @@ def test_a_selected_stretch_lists_the_trials_that_ran_in_it(tmp_path, tune, user
         x = plot.canvas.mapFromScene(plot.view.mapViewToScene(QPointF(middle_s, 0))).x()
         return QPoint(x, 30)
 
+    user.settle()
     user.click(view.timeline.select_button)
     user.qtbot.mousePress(plot.canvas.viewport(), Qt.MouseButton.LeftButton, pos=at(1))
     user.qtbot.mouseRelease(plot.canvas.viewport(), Qt.MouseButton.LeftButton, pos=at(2))
-    assert user.cells(results.trials.table, "Config") == ["i=1", "i=2"]
+    user.wait(lambda: user.cells(results.trials.table, "Config") == ["i=1", "i=2"])
     results.setCurrentWidget(results.memory)
     causes = results.memory.causes
-    assert user.cells(causes, "Trials") == ["1", "2", "1"]
+    user.wait(lambda: user.cells(causes, "Trials") == ["1", "2", "1"])
     assert causes.rows[0].label == "k i=2" and causes.rows[0].left_bytes >= 29 * MIB
     user.click(results.stretch_button)
     results.setCurrentWidget(results.trials)
@@ -140,7 +141,8 @@ def test_many_workers_and_gpus_fit_the_window(tmp_path, start, drivers, user):
     legends = view.timeline.host.legend, view.timeline.gpu.legend
     user.wait(lambda: any("16 workers" in text for _, text in legends[0].entries))
     user.wait(lambda: len(legends[1].entries) == 8 and len(view.workers.rows) == 16)
-    assert len(legends[0].entries) <= 4 and all(row.compact for row in view.workers.rows.values())
+    user.wait(lambda: all(row.compact for row in view.workers.rows.values()))
+    assert len(legends[0].entries) <= 4
     assert user.window.minimumSizeHint().height() < 690 and user.window.width() == 1280
 
 

@@ -177,13 +177,14 @@ def test_an_archive_of_a_live_run_is_a_snapshot_and_not_a_death(user):
     drop(user, Path("a.gpumon").absolute())
     view = user.loaded()
     assert view.header.state.text() == "snapshot"
-    assert "while the run was still going" in view.banner.message.text()
+    user.wait(lambda: "while the run was still going" in view.banner.message.text())
     assert not enabled(user) & {"resume", "again", "annotate", "delete"}
 
 
 def test_menus_follow_the_run_and_their_keys_work(user, live):
     steering = {"pause", "stop", "restart_workers", "cap"}
-    assert steering <= enabled(user) and not enabled(user) & {"resume", "restart_job", "detach"}
+    user.wait(lambda: steering <= enabled(user))
+    assert not enabled(user) & {"resume", "restart_job", "detach"}
     user.press("Ctrl+P")
     assert user.wait(lambda: live.model.source.sent) == [Pause()]
     tell(user, live, p.StateChanged(30, "paused"))
@@ -221,7 +222,7 @@ def test_no_key_is_claimed_twice(user):
 def test_a_dropped_link_is_plain_and_stops_the_clock_and_the_controls(user, live):
     tell(user, live, LEAK, link="The link to box has dropped. Trying again.")
     user.wait(lambda: live.header.state.text() == "disconnected")
-    assert live.banner.text == "The link to box has dropped. Trying again."
+    user.wait(lambda: live.banner.text == "The link to box has dropped. Trying again.")
     assert live.header.summary.text().startswith("last heard at 30 s")
     controls = (
         live.header.pause,
@@ -229,7 +230,8 @@ def test_a_dropped_link_is_plain_and_stops_the_clock_and_the_controls(user, live
         live.findings.cap,
         live.workers.max_rss,
     )
-    assert not any(each.isEnabled() for each in controls) and "stop" not in enabled(user)
+    user.wait(lambda: not any(each.isEnabled() for each in controls))
+    user.wait(lambda: "stop" not in enabled(user))
     tell(user, live)
     user.wait(lambda: all(each.isEnabled() for each in controls))
     assert not live.banner.isVisible()
@@ -408,6 +410,7 @@ def test_an_event_leads_to_its_moment_and_a_selection_is_listed_under_the_plots(
     assert live.timeline.isVisible() and 0 < start_s < live.results.events.selected().time_s < end_s
     user.press("Return")
     assert live.timeline.isVisible() and live.results.trials.isVisible()
+    assert live.results.page_bar.tabText(0) == "Selected trials"
     user.click(live.results.close_button)
     assert live.model.stretch is None and not live.results.trials.isVisible()
 

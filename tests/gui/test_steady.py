@@ -2,13 +2,22 @@
 
 from PySide6.QtCore import QPoint, QPointF, Qt
 from PySide6.QtGui import QWheelEvent
-from PySide6.QtWidgets import QAbstractButton, QApplication, QComboBox, QLineEdit, QSpinBox, QWidget
-from test_shell import LEAK, live, tell  # noqa: F401
+from PySide6.QtWidgets import (
+    QAbstractButton,
+    QApplication,
+    QComboBox,
+    QLineEdit,
+    QScrollBar,
+    QSpinBox,
+    QWidget,
+)
+from test_shell import LEAK, Relayed, live, past, tell  # noqa: F401
 
 from gpumon.gui.dialogs.form_dialog import FormDialog
 from gpumon.gui.kit import steady
 from gpumon.gui.kit.table import Table
 from gpumon.protocol import events as p
+from gpumon.protocol import metrics
 from gpumon.views.columns import Column
 
 
@@ -20,6 +29,10 @@ def places(window, *panes):
         for each in controls
         if isinstance(each, QAbstractButton | QLineEdit | QComboBox) and each.isVisible()
     }
+
+
+def is_of_gpus(event):
+    return isinstance(event, p.GpusFound) or metrics.GPU_USED in getattr(event, "values", ())
 
 
 def aim_at(widget, monkeypatch, is_on=True):
@@ -47,6 +60,40 @@ def test_banners_and_states_come_and_go_and_move_nothing(user, live, monkeypatch
     assert places(user.window, live.header) == before
     aim_at(live.header, monkeypatch, is_on=False)
     user.wait(live.header.stop.isHidden)
+
+
+def test_a_plot_s_controls_stay_put_through_a_zoom_and_a_gpu_s_first_reading(user, monkeypatch):
+    events = past(workers=8)
+    user.window.show_source(Relayed([each for each in events if not is_of_gpus(each)]))
+    view = user.loaded()
+    timeline = view.timeline
+    user.settle()
+    before = places(user.window, timeline)
+    assert {timeline.host.scope, timeline.times.picker} < before.keys()
+    timeline.zoom_in()
+    user.wait(timeline.show_all_button.isVisible)
+    scope = timeline.host.scope
+    assert places(user.window, timeline)[scope][0].x() == before[scope][0].x()
+    user.settle()
+    before = places(user.window, timeline)
+    aim_at(timeline, monkeypatch)
+    tell(user, view, *filter(is_of_gpus, events))
+    timeline.refresh()
+    assert places(user.window, timeline) == before
+    aim_at(timeline, monkeypatch, is_on=False)
+    user.wait(timeline.gpu.canvas.isVisible)
+
+
+def test_a_column_fits_the_rows_that_are_scrolled_to(user):
+    table = Table("Names", [Column("Name", str), Column("Last", str)], "")
+    user.qtbot.addWidget(table)
+    table.replace(["out of resources" if n == 997 else "ok" for n in range(1000)], identity=str)
+    table.show()
+    user.wait(lambda: table.verticalScrollBar().maximum() > 900)
+    needed_px = table.fontMetrics().horizontalAdvance("out of resources")
+    assert table.columnWidth(0) < needed_px
+    table.verticalScrollBar().triggerAction(QScrollBar.SliderAction.SliderToMaximum)
+    user.wait(lambda: table.columnWidth(0) > needed_px)
 
 
 def test_rows_stay_while_they_are_aimed_at_and_catch_up_when_the_pointer_rests(user, monkeypatch):

@@ -29,11 +29,11 @@ def test_new_run_then_start_shows_real_timings_and_memory(user, no_gpu, drivers)
     user.wait(lambda: dots(view) >= 3 and view.workers.rows)
     user.wait(lambda: drawn(view.timeline.host, "Worker 1").max() > 100 * MIB)
     assert user.window.windowTitle() == "cpu_suite – gpumon"
-    assert view.header.state.text() == "running"
+    user.wait(lambda: view.header.state.text() == "running")
     assert Run(view.model.source.folder.path).backend.ppid() == psutil.Process().pid
     gpu = view.timeline.gpu
-    assert "No GPU" in gpu.legend.entries[0][1]
-    assert gpu.height() < view.timeline.host.height() / 4
+    user.wait(lambda: "No GPU" in gpu.legend.entries[0][1])
+    user.wait(lambda: gpu.height() < view.timeline.host.height() / 4)
     view.results.show_page("Best")
     assert user.cells(view.results.best, "Kernel")[0] == "blocked_matmul"
 
@@ -86,7 +86,7 @@ def test_a_bad_cap_is_refused_and_taken_out_of_its_field(user, tmp_path, text, w
     user.type(view.workers.max_rss, text, enter=True)
     user.wait(view.refusal.isVisible)
     assert why in view.refusal.message.text()
-    assert view.workers.max_rss.text() == ""
+    user.wait(lambda: view.workers.max_rss.text() == "")
 
 
 def test_a_run_that_is_kept_going_is_found_when_the_app_opens_again(user, tmp_path):
@@ -105,7 +105,8 @@ def test_a_run_that_is_kept_going_is_found_when_the_app_opens_again(user, tmp_pa
     (tmp_path / "gate").touch()
     user.wait(lambda: user.view.header.state.text() == "finished")
     user.view.results.setCurrentWidget(user.view.results.trials)
-    assert user.cells(user.view.results.trials.table, "Config") == [f"i={i}" for i in range(6)]
+    table = user.view.results.trials.table
+    user.wait(lambda: user.cells(table, "Config") == [f"i={i}" for i in range(6)])
     assert user.window.close()
 
 
@@ -123,14 +124,14 @@ def test_when_the_backend_dies_the_window_keeps_what_it_has_and_can_resume(user,
     run.backend.kill()
     user.wait(lambda: view.header.state.text() == "interrupted")
     user.wait(lambda: "The backend died" in view.banner.text)
-    assert dots(view) == 3
-    assert not view.header.pause.isVisible()
+    user.wait(view.header.pause.isHidden)
+    assert view.model.state.done == 3
     (tmp_path / "gate").touch()
     user.click(view.header.resume)
     user.wait(lambda: user.view.header.state.text() == "finished")
     user.view.results.show_page("Timeline")
     user.wait(lambda: (dots(user.view), len(user.window.views)) == (6, 1))
-    assert not user.view.banner.isVisible()
+    user.wait(lambda: not user.view.banner.isVisible())
     run.assert_each_once(6)
 
 
@@ -178,9 +179,9 @@ def test_a_broken_spec_shows_its_file_and_line_and_can_be_tried_again(user, tmp_
 def test_each_gpu_gets_a_curve(user, tmp_path, start, drivers):
     drivers("gpu 0 name=First used=1G", "gpu 1 name=Second used=3G")
     gpu = user.open(start(grid_spec(tmp_path, 1, "wait_at('gate')"))).timeline.gpu
-    user.wait(lambda: len(drawn(gpu, "GPU 1: Second")))
+    user.wait(lambda: len(drawn(gpu, "GPU 0: First")) and len(drawn(gpu, "GPU 1: Second")))
     assert (drawn(gpu, "GPU 0: First")[-1], drawn(gpu, "GPU 1: Second")[-1]) == (1 << 30, 3 << 30)
-    assert gpu.canvas.isVisible()
+    user.wait(gpu.canvas.isVisible)
 
 
 @pytest.fixture
@@ -196,6 +197,7 @@ def finished(user, tmp_path, tune):
 
 def test_trials_sort_filter_and_show_their_details(user, finished, tmp_path):
     finished.results.setCurrentWidget(tab := finished.results.trials)
+    user.wait(lambda: len(tab.table.rows) == 4)
     tab.table.sortByColumn(4, Qt.SortOrder.AscendingOrder)
     assert user.cells(tab.table, "Trial") == ["2", "1", "4", "3"]
     user.type(tab.filter, "failed zerodiv")
@@ -210,8 +212,7 @@ def test_trials_sort_filter_and_show_their_details(user, finished, tmp_path):
 
 def test_clicking_a_dot_selects_its_trial(user, finished):
     plot, trial = finished.timeline.times, finished.model.state.trials.latest[1]
-    user.qtbot.wait(0)
-    finished.timeline.refresh()
+    user.settle()
     point = QPointF(trial.time_s, np.log10(trial.outcome.time_ms))
     assert "ms=1 " in plot.describe(point)
     position = plot.canvas.mapFromScene(plot.view.mapViewToScene(point))
@@ -222,7 +223,7 @@ def test_clicking_a_dot_selects_its_trial(user, finished):
 def test_the_plots_zoom_together(user, finished):
     timeline = finished.timeline
     finished.model.state.time_s = 100
-    timeline.refresh()
+    timeline.draw()
     timeline.host.view.setXRange(10, 20, padding=0)
     timeline.host.view.sigRangeChangedManually.emit([True, False])
     user.wait(lambda: timeline.times.view.viewRange()[0] == [10, 20])

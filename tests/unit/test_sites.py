@@ -89,6 +89,13 @@ def test_a_leak_gets_the_line_of_its_own_process_and_side(sites):
     assert [sites.added_to(each) for each in others] == others
 
 
+def test_a_leak_that_outgrows_what_was_seen_is_due_again(sites):
+    sites.note(sites.worker, FOUND)
+    assert sites.added_to(LEAK).sites
+    faster = replace(LEAK, bytes_per_s=1e12)
+    assert sites.added_to(faster) == faster and sites.is_due(faster)
+
+
 def test_a_leak_that_the_tracer_slows_has_not_levelled_off(sites):
     levelled = replace(LEAK, active=False, has_levelled=True)
     sites.steadied([LEAK])

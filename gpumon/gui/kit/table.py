@@ -1,5 +1,6 @@
 """A sortable table over any list of rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, Generic
 
@@ -10,6 +11,7 @@ from PySide6.QtCore import (
     QPersistentModelIndex,
     QSize,
     Qt,
+    QTimer,
 )
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QStyledItemDelegate, QTableView
@@ -21,8 +23,10 @@ from gpumon.views.columns import BLANKS, Column, Row
 
 _Index = QModelIndex | QPersistentModelIndex
 _ROOT = QModelIndex()
-_MAX_COLUMN_PX = 460
-_MEASURED_ROWS = 12
+_MAX_COLUMN_PX, _MAX_LAST_PX = 640, 200
+"""The last one stretches."""
+_MEASURED_ROWS, _ROWS_IN_VIEW = 12, 45
+_MIN_WRAPPED_PX, _WORD_PX = 300, 70
 _SWATCH_PX = 9
 _Select = QItemSelectionModel.SelectionFlag
 
@@ -56,7 +60,7 @@ class _Model(QAbstractTableModel, Generic[Row]):
             return None
         row, column = self.rows[index.row()], self.columns[index.column()]
         if role == _DISPLAY:
-            return column.text(row)
+            return (column.brief or column.text)(row)
         if role == _ALIGNMENT:
             return _alignment(column)
         if role == _FOREGROUND and column.tone and (tone := column.tone(row)):
@@ -125,6 +129,9 @@ class Table(QTableView, Generic[Row]):
         self._unsorted: Sequence[Row] = []
         self._identity: Callable[[Row], object] = id
         self._wanted_px = [0] * len(columns)
+        self.wrapped: int | None = None
+        """A column that is never cut. It takes the room that the others leave, on more lines."""
+        self._wrapping = (0, 1)
         self.steady = Steady(self)
         self.setModel(self._model)
         self.setAccessibleName(name)
@@ -147,6 +154,10 @@ class Table(QTableView, Generic[Row]):
         for index, column in enumerate(columns):
             if column.bar:
                 self.setItemDelegateForColumn(index, _BarDelegate(self))
+        self._refit = QTimer(self, singleShot=True, interval=150)
+        self._refit.timeout.connect(lambda: self._fit_columns(self.rows))
+        self.verticalScrollBar().actionTriggered.connect(lambda _: self._refit.start())
+        header.sortIndicatorChanged.connect(lambda: self._refit.start())
         self._fit_columns([])
 
     @property
@@ -198,7 +209,7 @@ class Table(QTableView, Generic[Row]):
 
     def example_in(self, column: int, rows: Sequence[Row]) -> str | None:
         """The text of a cell that is not empty."""
-        texts = map(self.columns[column].text, rows)
+        texts = map(self.columns[column].brief or self.columns[column].text, rows)
         return next((text for text in texts if text not in BLANKS), None)
 
     def fit_height(self, rows: int) -> None:
@@ -220,6 +231,7 @@ class Table(QTableView, Generic[Row]):
         bar = self.verticalScrollBar()
         at_end = 0 < bar.maximum() == bar.value()
         super().resizeEvent(event)
+        self._wrap()
         if at_end and self.selected() is None:
             self.scrollToBottom()
 
@@ -253,9 +265,14 @@ class Table(QTableView, Generic[Row]):
         self.setAutoScroll(was_automatic)
 
     def _fit_columns(self, rows: Sequence[Row]) -> None:
-        """Columns only widen, so that they stay still while rows arrive."""
+        """To those in view and a sample. They only widen, so that they stay still as rows come."""
         measure = self.fontMetrics().horizontalAdvance
-        sample = [*rows[:: len(rows) // _MEASURED_ROWS + 1], *rows[-2:]]
+        top = max(0, self.rowAt(0))
+        in_view = self.rows[top : top + _ROWS_IN_VIEW]
+        sample = [*rows[:: len(rows) // _MEASURED_ROWS + 1], *rows[-2:], *in_view]
+        if self.wrapped is not None and rows:
+            text = self.columns[self.wrapped].text
+            sample.append(max(rows, key=lambda row: len(text(row))))
         for index, column in enumerate(self.columns):
             texts = [column.header]
             if column.optional and not self._wanted_px[index]:
@@ -264,11 +281,26 @@ class Table(QTableView, Generic[Row]):
                 if example is None:
                     continue
                 texts.append(example)
-            widest_px = max(map(measure, {*texts, *map(column.text, sample)}))
-            wanted_px = min(_MAX_COLUMN_PX, widest_px + 24 + 2 * _SWATCH_PX * bool(column.swatch))
+            widest_px = max(map(measure, {*texts, *map(column.brief or column.text, sample)}))
+            most_px = _MAX_LAST_PX if column is self.columns[-1] else _MAX_COLUMN_PX
+            most_px = widest_px + 24 if index == self.wrapped else most_px
+            wanted_px = min(most_px, widest_px + 24 + 2 * _SWATCH_PX * bool(column.swatch))
             if wanted_px > self._wanted_px[index]:
                 self._wanted_px[index] = wanted_px
                 self.setColumnWidth(index, wanted_px)
+        self._wrap()
+
+    def _wrap(self) -> None:
+        if (index := self.wrapped) is None:
+            return
+        whole_px, metrics = self._wanted_px[index], self.fontMetrics()
+        room_px = max(_MIN_WRAPPED_PX, self.viewport().width() - sum(self._wanted_px) + whole_px)
+        lines = 1 if whole_px <= room_px else math.ceil(whole_px / (room_px - _WORD_PX))
+        if self._wrapping != (wanted := (min(whole_px, room_px), lines)):
+            self._wrapping = wanted
+            self.setWordWrap(lines > 1)
+            self.setColumnWidth(index, wanted[0])
+            self.verticalHeader().setDefaultSectionSize(lines * metrics.height() + 8)
 
 
 class LiveTable(Table[Row]):

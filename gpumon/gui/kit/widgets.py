@@ -87,8 +87,8 @@ def announce(widget: QWidget, text: str) -> None:
         QAccessible.updateAccessibility(QAccessibleAnnouncementEvent(widget, text))
 
 
-def restyle(widget: QWidget, name: str, value: str) -> None:
-    """Set a property that the style sheet selects on."""
+def restyle(widget: QWidget, name: str, value: str | None) -> None:
+    """Set or remove a property that the style sheet selects on."""
     if widget.property(name) != value:
         widget.setProperty(name, value)
         widget.style().unpolish(widget)

@@ -10,12 +10,8 @@ from gpumon.state.dots import tag_of
 from gpumon.state.winners import Group, Groups, group_key
 from gpumon.units import format_kernel, format_ms, format_values
 from gpumon.views.columns import Column, figure
+from gpumon.views.winners import BriefShapes
 
-_COLUMNS: list[Column[Group]] = [
-    Column("Kernel", lambda group: group.kernel[:40]),
-    Column("Shape", lambda group: format_values(group.shape)[:60]),
-    figure("Best", lambda group: group.best_ms, format_ms),
-]
 _Select = QItemSelectionModel.SelectionFlag
 
 
@@ -30,14 +26,19 @@ class KernelPicker(QToolButton):
         super().__init__()
         self.chosen: dict[float, Group] = {}
         """By the tag of their dots, in the order of choosing. With none, all are shown."""
-        self._groups = Groups()
+        self._groups, self._shapes = Groups(), BriefShapes()
         self.search = QLineEdit(placeholderText="Search. Enter chooses all that match")
         self.search.setAccessibleName("Search the kernels and shapes")
-        self.table = Table("Kernels and shapes", _COLUMNS, "")
+        columns: list[Column[Group]] = [
+            Column("Kernel", lambda group: group.kernel[:40]),
+            figure("Best", lambda group: group.best_ms, format_ms),
+            Column("Shape", lambda group: format_values(group.shape), brief=self.shape_of),
+        ]
+        self.table = Table("Kernels and shapes", columns, "")
         self.table.setSelectionMode(Table.SelectionMode.MultiSelection)
         self.table.setSortingEnabled(False)
         self.everything = tool_button("Show all", self.table.clearSelection)
-        panel, menu = QWidget(minimumWidth=520, minimumHeight=330), QMenu(self)
+        panel, menu = QWidget(minimumWidth=640, minimumHeight=330), QMenu(self)
         hint = label("Click a row to add it to the plot, or to take it out.", "muted")
         vbox(self.search, self.table, hbox(hint, self.everything, grow=hint), of=panel)
         (action := QWidgetAction(menu)).setDefaultWidget(panel)
@@ -56,6 +57,9 @@ class KernelPicker(QToolButton):
         self.setVisible(len(groups) > 1)
         which = f"{len(self.chosen):,} of" if self.chosen else "All"
         self.setText(f"{which} {len(groups):,} shapes")
+
+    def shape_of(self, group: Group) -> str:
+        return self._shapes.of(group.kernel, group.shape, self._groups)
 
     def _list(self) -> None:
         groups = sorted(self._groups.values(), key=lambda group: group.kernel)

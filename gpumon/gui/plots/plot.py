@@ -4,8 +4,8 @@ import time
 from typing import Any
 
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QObject, QPointF, QRectF, Qt, Signal
-from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent
+from PySide6.QtCore import QEvent, QObject, QPointF, QRectF, Qt, QTimer, Signal
+from PySide6.QtGui import QColor, QMouseEvent, QPainter, QPaintEvent, QResizeEvent
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from gpumon.gui.kit import theme
@@ -21,7 +21,7 @@ Entry = tuple[str | None, str]
 NEAR_PX = 6
 _AXIS_WIDTH_PX = 68
 _DOT_PX, _GAP_PX = 13, 14
-_WRAP_ABOVE = 4
+_WRAP_ABOVE = 2
 _MAX_NOTICES = 6
 
 
@@ -39,12 +39,15 @@ class Legend(QWidget):
             self.entries = entries
             self.setToolTip(tooltip("\n".join(text for _, text in entries)))
             self._widths_px = [self._width_px(*entry) for entry in entries]
-            needed_px = sum(self._widths_px)
-            # It never shrinks again, or the plot would jump as the pointer changes its figures.
-            if len(entries) > _WRAP_ABOVE and self.isVisible() and needed_px > self.width() > 200:
-                self._rows = 2
-                self.setMinimumHeight(2 * self.fontMetrics().height())
             self.update()
+        # It never shrinks again, or the plot would jump as the pointer changes its figures.
+        is_cut = self.isVisible() and sum(self._widths_px) - _GAP_PX > self.width() > 200
+        if self._rows == 1 and len(entries) > _WRAP_ABOVE and is_cut:
+            self._rows = 2
+            self.setMinimumHeight(2 * self.fontMetrics().height())
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        QTimer.singleShot(0, self, lambda: self.set_entries(self.entries))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         painter, x, row = QPainter(self), 0.0, 0

@@ -19,9 +19,15 @@ from gpumon.units import format_clock, format_duration, format_ms, format_size
 
 Ticks = list[tuple[float, list[float]]]
 _TIME_STEPS_S = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200)
-_MANTISSAS = ((125, (1, 1.5, 2, 3, 5, 7)), (55, (1, 2, 5)), (34, (1, 3)), (0, (1,)))
+_MANTISSAS = (
+    (500, (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)),
+    (180, (1, 1.5, 2, 3, 5, 7)),
+    (70, (1, 2, 5)),
+    (44, (1, 3)),
+    (0, (1,)),
+)
 """The ticks in a decade, by the pixels that a decade has."""
-_MIN_ROW_PX = 22
+_MIN_ROW_PX, _MAX_ROWS = 22, 9
 _MARGIN_PX = 8
 _DAY_S = 86400
 _CLOCK_FORMS = ((_DAY_S, "%a %d %b"), (3600, "%a %H:%M"), (60, "%H:%M"), (0, "%H:%M:%S"))
@@ -87,7 +93,7 @@ class TimeAxis(_PlainAxis):
 
 class SizeAxis(_PlainAxis):
     def tickValues(self, low: float, high: float, pixels: float) -> Ticks:
-        least = max(1.0, (high - low) * _MIN_ROW_PX / max(pixels, 1))
+        least = max(1.0, (high - low) * max(_MIN_ROW_PX / max(pixels, 1), 1 / _MAX_ROWS))
         return _multiples(2 ** math.ceil(math.log2(least)), max(low, 0), high)
 
     def tickStrings(self, values: list[float], scale: float, spacing: float) -> list[str]:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QFrame
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.layouts import vbox
+from gpumon.gui.kit.steady import Steady
 from gpumon.gui.kit.widgets import label, tool_button
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.plots.marks import MarkedNotices
@@ -53,6 +54,7 @@ class PlotStack(QFrame):
         self._readings: object = None
         self._redraw = QTimer(self, singleShot=True)
         self._redraw.timeout.connect(lambda: self.draw() if self.isVisible() else None)
+        self._steady = Steady(self)
         self.detail = self._axis.detail
         self.detail.arrived.connect(self._draw_soon)
         self._waiting = label("Loading detail…", "muted")
@@ -60,7 +62,7 @@ class PlotStack(QFrame):
         self.show_all_button = tool_button("Show all", self.show_all)
         self.select_button = tool_button("Select", self._arm)
         top = self.plots[0]
-        top.header.addWidget(self._waiting)
+        top.header.insertWidget(2, self._waiting)  # what comes and goes is left of what stays
         for button, hint in (
             (self.follow_button, "Keep the newest readings in view, at this zoom."),
             (self.show_all_button, "Zoom out. A double-click does the same."),
@@ -69,7 +71,9 @@ class PlotStack(QFrame):
             button.setToolTip(hint)
             button.setFixedHeight(top.title.sizeHint().height() + 4)
             button.setCheckable(button is not self.show_all_button)
-            top.header.addWidget(button)
+        top.header.insertWidget(3, self.follow_button)
+        top.header.insertWidget(4, self.show_all_button)
+        top.header.addWidget(self.select_button)
         for first in self._axis.stacks[:-1][:1]:
             self.follow_button.setChecked(first.follow_button.isChecked())
             first.follow_button.toggled.connect(self.follow_button.setChecked)
@@ -99,6 +103,9 @@ class PlotStack(QFrame):
 
     def refresh(self) -> None:
         """For news. A long run's is drawn once it fills a pixel, or has waited a few seconds."""
+        is_among_controls = not any(plot.canvas.underMouse() for plot in self.plots)
+        if is_among_controls and self._steady.holds(self.refresh):  # news may bring a plot with it
+            return
         state, (start_s, end_s) = self._state, self.span_s
         outline, drawn_until_s, drawn_at_s = self._drawn
         pixel_s = (end_s - start_s) / max(self._width_px, 1)

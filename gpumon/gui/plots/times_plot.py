@@ -151,7 +151,8 @@ class TimesPlot(Plot):
         """Each colour's. A few chosen shapes have one each, and otherwise each kernel has."""
         chosen, names = self.picker.chosen.values(), state.trials.kernels
         if 0 < len(chosen) <= _COLOURS:
-            names = {format_kernel(group.kernel, group.shape): n for n, group in enumerate(chosen)}
+            texts = (f"{group.kernel} {self.picker.shape_of(group)}".strip() for group in chosen)
+            names = dict(zip(texts, itertools.count()))
         elif chosen:
             names = {group.kernel: names.get(group.kernel, 0) for group in chosen}
         if len(names) > _COLOURS:

@@ -137,6 +137,7 @@ class WorkerRow(QFrame):
             status += f" · {tasks}"
         self.status.setText(status)
         restyle(self.status, "look", "" if leaks else "muted")
+        restyle(self.figures if self.compact else self.status, "tone", "warn" if leaks else None)
         self.candidate.setText(what)
         self.figures.setText(" · ".join(figures))
         cpu = "" if process.cpu_percent is None else f", CPU {process.cpu_percent:.0f}%"

@@ -23,7 +23,8 @@ from gpumon.gui.kit.widgets import ElidedLabel, small_choice, tooltip
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.plots.plot_items import log_ticks
 from gpumon.gui.tabs.parameters import Level, Parameter, groups, parameters, values_in
-from gpumon.units import format_kernel, format_ms
+from gpumon.units import format_ms
+from gpumon.views.winners import BriefShapes
 from gpumon.views.wording import counted
 
 _AXIS_PX, _GAP_PX, _LEVEL_PX, _BOX_PX = 62, 16, 24, 14
@@ -182,7 +183,7 @@ class ParametersTab(QFrame):
         self._redraws = Redraws(self, self._work_out, share=0.02)
         self._redraws.rest_s = (0.08, 5.0)
         self.group = small_choice("Kernel and shape", self._work_out)
-        self.group.setMaximumWidth(420)
+        self.group.setMaximumWidth(560)
         hint = ElidedLabel("muted")
         hint.setText(_HINT)
         self.panels = _Panels()
@@ -191,7 +192,7 @@ class ParametersTab(QFrame):
         scroll.setWidget(self.panels)
         scroll.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         top = hbox(self.group, hint, grow=hint, spacing=12)
-        vbox(top, scroll, of=self, grow=scroll, spacing=2, margins=(8, 4, 4, 2))
+        vbox(top, scroll, of=self, grow=scroll, spacing=8, margins=(8, 8, 4, 2))
         self.setProperty("look", "card")
         model.trials.loaded.connect(self._work_out)
 
@@ -213,9 +214,10 @@ class ParametersTab(QFrame):
             return
         if self._shown == (store, store.count, model.stretch, self.group.currentIndex()):
             return
-        keys, named = groups(store)
+        (keys, named), shapes = groups(store), BriefShapes()
         for kernel, shape in list(named)[self.group.count() : _MAX_GROUPS]:
-            self.group.addItem(format_kernel(kernel, values_in(shape)))
+            brief = shapes.of(kernel, values_in(shape), model.state.trials.groups)
+            self.group.addItem(f"{kernel} {brief}".strip())
         self._shown = store, store.count, model.stretch, self.group.currentIndex()
         rows = matching(store, [], model.stretch)
         rows = rows[keys[rows] == list(named.values())[self.group.currentIndex()]]

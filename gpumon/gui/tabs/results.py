@@ -81,6 +81,7 @@ class Results(QWidget):
             lambda: winners.rows(origin, state),
             lambda best: best.group.key,
         )
+        self.best.wrapped = [each.header for each in self.best.columns].index("Best config")
         self.trials = TrialsTab(model)
         self.steps = StepsTab(state)
         self.findings = FindingsTab(model)
@@ -304,7 +305,10 @@ class Results(QWidget):
         texts: list[str | None] = [None] * self.page_bar.count()
         for index, name in enumerate(names):
             count = f"  {self._counts[name]:,}" if name in counts else ""
-            texts[index] = titles.get(name, name) + count
+            is_selected = model.stretch and name in ("Trials", "Events")
+            texts[index] = (
+                f"Selected {name.lower()}" if is_selected else titles.get(name, name) + count
+            )
         shown = self._page_name()
         _fill(self.page_bar, texts, names.index(shown) if shown else 0)
 

@@ -32,7 +32,8 @@ _TITLE_PX = 130
 _CURVE_PX = 200
 _MAX_FINDINGS, _MAX_LINES = 3, 8
 _TALL_PX = 900
-_ONE_LINE = 125
+_ONE_LINE, _LONG_CELL = 125, 28
+_WORD_PX = 320
 _MAX_TEXT = 1500
 _TOP = Qt.AlignmentFlag.AlignTop
 
@@ -71,14 +72,16 @@ def _table(grid: Grid[Any], most: int) -> QGridLayout:
     cells.setVerticalSpacing(5)
     for across, column in enumerate(columns):
         texts = [column.header, *map(column.text, grid.rows[:most])]
-        is_long = max(map(len, texts)) > 36
+        is_long = max(map(len, texts)) > _LONG_CELL
         cells.setColumnStretch(across, max(map(len, texts)) * is_long)
         for down, text in enumerate(texts):
             cell = _text(text, "" if down else "muted", is_long)
+            measure = cell.fontMetrics().horizontalAdvance
             if column.number:
                 cell.setAlignment(_TOP | Qt.AlignmentFlag.AlignRight)
             if is_long:  # as wide as it needs, if there is room
-                cell.setMaximumWidth(max(map(cell.fontMetrics().horizontalAdvance, texts)) + 4)
+                cell.setMinimumWidth(min(max(map(measure, text.split(" "))) + 4, _WORD_PX))
+                cell.setMaximumWidth(max(map(measure, texts)) + 4)
             cells.addWidget(cell, down, across)
     cells.setColumnStretch(len(columns), 1)
     return cells

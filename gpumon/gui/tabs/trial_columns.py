@@ -1,6 +1,7 @@
 """The table of trials. A row is an index into the store, and a cell is made only to be painted."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,8 +9,9 @@ from numpy.typing import NDArray
 
 from gpumon.gui.kit.table import Table
 from gpumon.gui.tabs.parameters import values_in
+from gpumon.state.run import RunState
 from gpumon.units import format_clock, format_ms, format_rate, format_size, format_values
-from gpumon.views import wording
+from gpumon.views import winners, wording
 from gpumon.views.columns import Column, figure
 
 if TYPE_CHECKING:
@@ -30,7 +32,8 @@ def _method_keys(store: "TrialStore") -> NDArray[Any]:
 
 
 class TrialTable(Table[int]):
-    def __init__(self) -> None:
+    def __init__(self, state: RunState) -> None:
+        self._state, self._shapes = state, winners.BriefShapes()
         self.store: TrialStore | None = None
         self._keys: list[_Keys] = []
         self._needs: list[str] = []
@@ -44,7 +47,7 @@ class TrialTable(Table[int]):
             self._add(Column("Time", self._time, lambda row: None), "time_ms"),
             self._ratio("±", "spread_ms", 0.5, "{:.1%}".format),
             self._add(Column("Timed by", self._timed_by, optional=True), "timed_by", _method_keys),
-            self._text("Shape", "shape", _values, optional=True),
+            replace(self._text("Shape", "shape", _values, optional=True), brief=self._shape),
             self._text("Config", "config", _values),
             self._ratio("TFLOPS", "flops", 1e-9, format_rate),
             self._ratio("GB/s", "bytes", 1e-6, format_rate),
@@ -128,6 +131,10 @@ class TrialTable(Table[int]):
 
         column = Column(header, text, tone=tone, optional=optional)
         return self._add(column, name, lambda store: store.words[name].ranks())
+
+    def _shape(self, row: int) -> str:
+        words, groups = self._store.words, self._state.trials.groups
+        return self._shapes.of(words["kernel"][row], values_in(words["shape"][row]), groups)
 
     def _time(self, row: int) -> str:
         words, number = self._store.words, self._store.number

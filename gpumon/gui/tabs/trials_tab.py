@@ -24,7 +24,7 @@ class TrialsTab(QSplitter):
         self._is_listing, self._problem = False, ""
         self._redraws = Redraws(self, self.list_trials, share=0.02)
         self._redraws.rest_s = (0.08, 5.0)
-        self.table = TrialTable()
+        self.table = TrialTable(model.state)
         self.filter = QLineEdit(placeholderText=_EXAMPLE, clearButtonEnabled=True)
         self.filter.setAccessibleName("Filter trials")
         self.filter.setToolTip(tooltip(trial_filter.HELP))
