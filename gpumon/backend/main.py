@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import os
 import sys
+import traceback
 from pathlib import Path
 
 from gpumon import prctl
@@ -71,4 +72,9 @@ def main() -> None:
         finally:
             os._exit(0)  # multiprocessing's exit handler would wait for a worker stuck in a driver
 
-    asyncio.run(serve())
+    try:
+        asyncio.run(serve())
+    except Exception:  # the same handler would wait for every worker, and the run would seem live
+        traceback.print_exc()
+        sys.stderr.flush()
+        os._exit(1)
