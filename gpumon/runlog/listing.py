@@ -72,7 +72,7 @@ def listed_runs(sizes: bool = True) -> list[ListedRun]:
             size_on_disk(folder.path) if sizes else None,
             summary.cause,
             summary.step,
-            summary.left_s,
+            None if summary.health == "hung" else summary.left_s,
             summary.health,
             summary.level,
             summary.message,

@@ -47,7 +47,7 @@ def _table(grid: Grid[Any], width: int, most: int, title: str = "") -> _Block:
     """``title`` stands in for the first header, which saves a line."""
     first, *rest = grid.columns
     first = replace(first, header=f"{title} ({len(grid.rows):,})") if title else first
-    shown = Grid([first, *rest], grid.rows[:most], grid.footnote)
+    shown = Grid([first, *rest], grid.rows[:most], "" if title else grid.footnote)
     return lambda is_whole: table(shown, width, is_whole)
 
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
 from gpumon import redact
-from gpumon.findings.kinds import by_urgency, kind_of, matters
+from gpumon.findings.kinds import by_urgency, kind_of, level_of, matters
 from gpumon.protocol.events import Found
 from gpumon.protocol.limits import CAPS, DEFAULT_TIMEOUT_S, LIMITS, Limits, Size, limits_of
 from gpumon.protocol.records import Remedy
@@ -92,6 +92,18 @@ def _cures(found: Found, remedy: Remedy, state: RunState) -> Iterator[Adjustment
         yield Adjustment({"--max-tasks": int(float(f"{tasks:.1g}"))}, "replaces workers in time")
 
 
+def _time_limit(stall: Found, state: RunState) -> Iterator[Adjustment]:
+    facts = stall.facts
+    needs_restart = facts.get("is_job") and not facts.get("has_restart")
+    if "candidate" in stall.evidence and not (needs_restart and state.is_live):
+        timeout_s = round(max(DEFAULT_TIMEOUT_S, 20 * (facts.get("usual_s") or 0)))
+        options = {
+            "--timeout": not state.limits.timeout_s and timeout_s,
+            "--restarts": needs_restart and _RESTARTS,
+        }
+        yield Adjustment(options, "gives up on a candidate that hangs, and goes on")
+
+
 def _wanted(state: RunState) -> Iterator[Adjustment]:
     job, ending = state.request.job, endings.ending_of(state)
     ranked = by_urgency(state.findings)
@@ -99,6 +111,8 @@ def _wanted(state: RunState) -> Iterator[Adjustment]:
     for found in holding:
         if remedy := _remedy(found):
             yield from _cures(found, remedy, state)
+        if found.kind == "stall" and level_of(found) == "alarm":
+            yield from _time_limit(found, state)
     if job is None or ending is None:
         return
     if any(found.kind == "leak" and not found.sites for found in holding):
@@ -112,7 +126,7 @@ def _wanted(state: RunState) -> Iterator[Adjustment]:
 def changes(state: RunState) -> list[Adjustment]:
     """Each option is suggested once, and none that the run had but the count of workers."""
     given, found = _options(state, state.limits), []
-    given.pop("--workers", None)
+    given = {name: each for name, each in given.items() if name != "--workers" and each != "none"}
     for options, purpose in _wanted(state):
         new = {name: value for name, value in options.items() if value and not given.get(name)}
         if new.keys() - {"--workers"}:

@@ -226,12 +226,13 @@ def _use(origin: Origin, state: RunState, best: Grid[winners.Best]) -> Iterator[
     if again and not all(map(is_recorded, tritons)):
         yield Statement("To run the job with its Triton kernels' winners:", command=again)
     else:
-        # A spec may call a value num_warps, and launch no Triton kernel.
+        # A spec, or a job's own loop, may call a value num_warps and launch no Triton kernel.
         is_spec = run_kind(origin, state) == "sweep"
-        has_triton = any(each.trial.outcome.launches for each in tritons) or (
-            tritons and not (is_spec and state.plan and "triton" not in state.plan.identity)
+        lacks_triton = is_spec and state.plan and "triton" not in state.plan.identity
+        applied = (
+            not is_recorded(w) if w.trial.outcome.launches else not lacks_triton for w in tritons
         )
-        call = "apply()" if has_triton else "config()"
+        call = "apply()" if any(applied) else "config()"
         export = f"gpumon export {origin.handle} -o winners.py"
         yield Statement(f"To use them, with winners.{call}:", command=export)
 

@@ -229,10 +229,10 @@ def report(origin: Origin, state: RunState) -> Grid[Best]:
     brief = replace(_SHAPE, text=lambda best: best.brief_shape)
     columns = [brief if each is _SHAPE else each for each in (*COLUMNS, VERDICT)]
     reference = "the job's own launch" if state.request.job else "the spec's reference"
+    has_reference = any(row.winner and row.winner.speedup for row in named)
     gains = {
-        f"{reference} (vs ref)": any(row.winner and row.winner.speedup for row in named),
-        "the median config tried (vs median)": any(map(_gain, named)),
+        f"vs ref is the speed-up over {reference}.": has_reference,
+        "vs median is the speed-up over the median config tried.": any(map(_gain, named)),
     }
-    over = " and ".join(words for words, is_shown in gains.items() if is_shown)
-    footnote = over and f"× is the speed-up over {over}."
+    footnote = " ".join(words for words, is_shown in gains.items() if is_shown)
     return Grid(columns, named if state.trials.statuses.get("ok") else [], footnote)

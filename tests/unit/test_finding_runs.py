@@ -22,6 +22,7 @@ from gpumon.runlog.labels import annotate
 from gpumon.runlog.listing import listed_runs
 from gpumon.sources.opening import open_source
 from gpumon.state.run import RunState
+from gpumon.units import printable
 
 JOB = Request(None, "", "/", job=Job("tune.py", "python tune.py"))
 
@@ -126,3 +127,8 @@ def test_a_list_fits_a_narrow_terminal(monkeypatch):
     annotate(run := create_run(JOB), "矩阵" * 40, "A long note. " * 9)
     lines = command("list").splitlines()
     assert max(map(cell_len, lines)) <= 80 and lines[1].startswith(f"{run.meta.id}  矩阵")
+
+
+def test_titles_and_links_leave_nothing_of_their_escape_codes():
+    link = "\x1b]8;;file:///a.py\x1b\\a.py\x1b]8;;\x1b\\"
+    assert printable(f"\x1b]0;title\x07see {link}\x1b(B\x1b[m") == "see a.py"

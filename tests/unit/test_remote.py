@@ -250,7 +250,7 @@ def test_what_a_host_calls_a_run_stays_text(says):
     with contextlib.closing(remote.open_remote("box:run")) as source:
         origin = source.origin
     assert (origin.id, origin.name, origin.created_unix_s) == (None, "n", None)
-    assert origin.handle == "'box:/a]0;b c'"
+    assert origin.handle == "'box:/a c'"
 
 
 def test_a_missing_ssh_is_named(monkeypatch, tmp_path):

@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from small_runs import command, stored, timed, trial
 
 from gpumon.cli import gpumon as commands
+from gpumon.findings.kinds import finding
+from gpumon.findings.words.stalls import CandidateStall
 from gpumon.protocol import events as p
 from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.limits import Limits, Size
@@ -21,7 +23,7 @@ from gpumon.runlog.source import Origin
 from gpumon.sources.opening import open_source, open_sources
 from gpumon.state.failures import FailureTallies
 from gpumon.state.run import RunState
-from gpumon.views import summary, winners
+from gpumon.views import summary, winners, wording
 from gpumon.views.failures import failed_sets
 
 ORIGIN = Origin("id", "/runs/id", "name", is_listed=True)
@@ -228,6 +230,27 @@ def test_the_next_command_is_the_same_run_with_the_remedy(tmp_path):
     assert advice.command == "gpumon ctl id set --max-rss 1536M"
     capped = replace(reference.REQUEST, limits=Limits(max_rss_bytes=1 << 30))
     assert "next" not in said(state_of(*ended, request=capped))
+
+
+def test_a_hung_sweep_is_given_a_timeout_and_no_time_left():
+    facts = CandidateStall("k a=4", 7, None, 0, 90, 0.5, "Worker 1", 7, None, is_job=False)
+    request = replace(reference.REQUEST, limits=Limits(timeout_s=None))
+    *events, _ = reference.events(5, 4, workers=1, gpus=1)
+    state = state_of(*events[:-3], request=request)
+    state.apply(replace(state.plan, total=100))
+    state.apply(p.LimitsChanged(5, request.limits))
+    assert wording.outlook(state).endswith(" left")
+    state.apply(finding("Worker 1", facts, level="alarm"))
+    assert said(state)["next"][0].command == "gpumon ctl id set --timeout 300"
+    assert not wording.outlook(state)
+    assert "next" not in said(
+        state_of(
+            state.findings["stall", "Worker 1"].found,
+            request=replace(request, limits=Limits(timeout_s=300)),
+        )
+    )
+    state.apply(p.StateChanged(99, "stopped", ending=RunEnding("stopped")))
+    assert said(state)["next"][-1].command.endswith("--timeout 300")
 
 
 def test_only_a_run_that_can_be_resumed_says_so():
