@@ -176,7 +176,7 @@ def _print_section(terminal: _Terminal, section: summary.Section) -> None:
 
 
 def _print_evidence(terminal: _Terminal, origin: Origin, state: RunState) -> None:
-    if ties := winners.ties(state):
+    if ties := winners.ties(origin, state):
         terminal.say("\nWithin noise of the best, and how each differs from it:", "dim")
     for where, configs in ties:
         terminal.paragraph(2, (f"{where}: {configs}", "dim"))

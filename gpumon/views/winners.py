@@ -7,7 +7,7 @@ from typing import Any
 from gpumon.runlog.source import Origin
 from gpumon.state.run import RunState
 from gpumon.state.winners import Group, Groups, Winner, gb_per_s, tflops
-from gpumon.units import format_kernel, format_ms, format_rate, format_shape, format_values
+from gpumon.units import format_ms, format_rate, format_shape, format_values
 from gpumon.views import trials, wording
 from gpumon.views.columns import Column, Grid, figure
 from gpumon.views.report import run_kind
@@ -66,10 +66,13 @@ def _tied_configs(winner: Winner) -> str:
     )
 
 
-def ties(state: RunState) -> list[tuple[str, str]]:
+def ties(origin: Origin, state: RunState) -> list[tuple[str, str]]:
     """Each kernel and shape whose winner has ties, and their configs."""
-    tied = ((each.trial.candidate, each) for each in state.trials.winners() if each.ties)
-    return [(format_kernel(best.kernel, best.shape), _tied_configs(each)) for best, each in tied]
+    return [
+        (f"{_kernel(best)} {best.brief_shape}".strip(), _tied_configs(best.winner))
+        for best in rows(origin, state)
+        if best.winner and best.winner.ties
+    ]
 
 
 def remarks(origin: Origin, state: RunState) -> str:

@@ -74,7 +74,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         causes=memory.worst_causes(state),
         charts=[Markup(chart.svg) for chart in charts(state, stretch)],
         colours=colours,
-        ties=winners.ties(state),
+        ties=winners.ties(origin, state),
         compiled=trials.compiled(state),
         parts=Grid(parts.COLUMNS, state.parts),
         parts_title=parts.title(state),
