@@ -2,13 +2,13 @@
 
 import contextlib
 import copy
-import ctypes
 import math
 import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gpumon.worker.compare import is_array, is_tensor, rounding_of
+from gpumon.worker.native import loaded_library
 
 _ROOM_FOR_COPIES = 3
 _INTEGER_POISON = 113
@@ -23,7 +23,7 @@ def fresh_memory_holding(byte: int) -> Iterator[None]:
 
     The allocators that cache, as PyTorch's does on a GPU, give back the block that was freed last.
     """
-    mallopt = ctypes.CDLL(None).mallopt
+    mallopt = loaded_library().mallopt
     mallopt(_M_PERTURB, 0x100 | (byte ^ 0xFF))
     try:
         yield

@@ -15,6 +15,7 @@ from gpumon.protocol import metrics
 from gpumon.sensors.files import field, read_bytes
 from gpumon.units import MIB
 from gpumon.worker.channel import Json
+from gpumon.worker.native import loaded_library
 
 _BYTES = {
     metrics.ALLOCATED: "allocated_bytes",
@@ -126,7 +127,7 @@ class MemoryWatch:
         if private_bytes < self._trimmed_to_bytes + _TRIM_EVERY_BYTES:
             return None
         with contextlib.suppress(AttributeError):  # only glibc has it
-            ctypes.CDLL(None).malloc_trim(ctypes.c_size_t(0))
+            loaded_library().malloc_trim(ctypes.c_size_t(0))
         self._trimmed_to_bytes = _private_bytes()
         return max(0, private_bytes - self._trimmed_to_bytes) or None
 

@@ -3,7 +3,6 @@
 import contextlib
 import ctypes
 import math
-import os
 import re
 import sys
 import time
@@ -11,6 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from gpumon.worker.native import loaded_library
 
 Run = Callable[[], Any]
 
@@ -89,7 +90,7 @@ def gpu_wait() -> Run | None:
 def _cuda_wait() -> Run | None:
     context = ctypes.c_void_p()
     with contextlib.suppress(OSError, AttributeError):
-        driver = ctypes.CDLL("libcuda.so.1", mode=os.RTLD_NOLOAD)
+        driver = loaded_library("libcuda.so.1")
         if not driver.cuCtxGetCurrent(ctypes.byref(context)) and context:
             return _checked(driver.cuCtxSynchronize, driver.cuGetErrorString)
     return None
@@ -102,7 +103,7 @@ def _hip_wait() -> Run | None:
     library = re.search(r"/.*libamdhip64\S*$", mapped, re.MULTILINE)
     if not library or not re.search("/dev/(kfd|dri/renderD)", mapped):
         return None
-    runtime = ctypes.CDLL(library[0])
+    runtime = loaded_library(library[0])
     return _checked(runtime.hipDeviceSynchronize, runtime.hipDrvGetErrorString)
 
 

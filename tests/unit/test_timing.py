@@ -1,12 +1,14 @@
 """The rules for repeating, on a clock that the test owns."""
 
+import ctypes
 import itertools
 
 import pytest
 
 from gpumon.protocol.records import Finalist
 from gpumon.state.winners import within_noise
-from gpumon.worker.stopwatches import Stopwatch, by_clock
+from gpumon.worker.buffers import fresh_memory_holding
+from gpumon.worker.stopwatches import Stopwatch, by_clock, gpu_wait
 from gpumon.worker.timing import measure, measure_in_turns
 
 
@@ -87,3 +89,13 @@ def test_a_call_too_short_for_the_clock_is_timed_in_a_loop():
     calls = []
     assert len(by_clock(lambda: calls.append(1)).take(50)) == 50
     assert len(calls) > 50
+
+
+def test_a_candidate_s_native_calls_leave_no_class_for_a_census_to_count():
+    def classes_after_a_candidate():
+        with fresh_memory_holding(0):
+            gpu_wait()
+        return set(ctypes._CFuncPtr.__subclasses__())
+
+    before = classes_after_a_candidate()
+    assert classes_after_a_candidate() <= before

@@ -137,6 +137,7 @@ class Tracemalloc(Tracer):
 
     def __init__(self) -> None:
         self._is_ours = not _tracemalloc.is_tracing()
+        self._python, self._allocator = ctypes.PyDLL(None), (ctypes.c_void_p * 5)()
 
     def start(self) -> None:
         """What is allocated without the GIL is left out.
@@ -144,11 +145,10 @@ class Tracemalloc(Tracer):
         Before Python 3.12.9, a thread that does so as tracemalloc stops can crash (gh-128679).
         """
         if self._is_ours:
-            python, allocator = ctypes.PyDLL(None), (ctypes.c_void_p * 5)()
-            python.PyMem_GetAllocator(_RAW_DOMAIN, allocator)
-            put_back = python.PyMem_SetAllocator
+            self._python.PyMem_GetAllocator(_RAW_DOMAIN, self._allocator)
+            put_back = self._python.PyMem_SetAllocator
             _tracemalloc.start(_MAX_FRAMES)
-            put_back(_RAW_DOMAIN, allocator)
+            put_back(_RAW_DOMAIN, self._allocator)
 
     def sizes(self) -> Sizes:
         stacks: dict[tuple[int, int], list[Any]] = {}  # hashing each trace's frames would be slow
