@@ -16,6 +16,8 @@ class List(Message, frozen=True):
     position: int
     count: int
     near: Candidate | None = None
+    skip: list[int] = []  # noqa: RUF012
+    """Ids of candidates, of whose kernel and shape no more are wanted."""
 
 
 class Listed(Message, frozen=True):

@@ -67,12 +67,14 @@ class Study:
 
         return sum(apart(value, other.shape.get(name)) for name, value in self.shape.items())
 
-    def offer(self, candidate: Candidate) -> None:
-        if (key := key_of(candidate.config)) not in self._places:
+    def offer(self, candidate: Candidate) -> bool:
+        """Whether it is new."""
+        if is_new := (key := key_of(candidate.config)) not in self._places:
             if key in self._tried:
                 self._taken.add(len(self.candidates))
             self._places[key] = len(self.candidates)
             self.candidates.append(candidate)
+        return is_new
 
     def take(self, place: int) -> Candidate:
         candidate = self.candidates[place]
@@ -105,7 +107,11 @@ class Study:
             self._result_rows = np.vstack([self._result_rows, encoder.encode(new)])
 
     def choose(
-        self, encoder: Encoder, teachers: list["Study"], generator: np.random.Generator
+        self,
+        encoder: Encoder,
+        teachers: list["Study"],
+        generator: np.random.Generator,
+        is_all_listed: bool,
     ) -> int:
         """The place of an untried candidate. It also finds whether the study has converged."""
         self._encode(encoder)
@@ -132,7 +138,7 @@ class Study:
         self._surrogate.fit(known, merits[fitted], slopes, steps=3 if len(fitted) < 64 else 1)
         means, spreads = self._surrogate.predict(rows, pending)
         margins = (merits.max() + math.log(_GAIN) / unit - means) / spreads
-        self.has_converged = self._since_gain() >= self._patience(margins)
+        self.has_converged = self._since_gain() >= self._patience(margins, is_all_listed)
         hopes = means + _OPTIMISM * spreads
         if self.spent >= _LOCAL_FROM and self.spent % _LOCAL_EVERY == 0:
             near = np.argsort(distances[scored])[:_NEAR]  # a broad fit may miss a narrow peak
@@ -157,7 +163,7 @@ class Study:
                 to_beat_ms, last = time_ms / _GAIN, count
         return len(self.results) - last
 
-    def _patience(self, margins: Floats) -> float:
+    def _patience(self, margins: Floats, is_all_listed: bool) -> float:
         """It grows with the count of candidates that the model expects to gain.
 
         A model is too sure of itself to be believed alone. ``margins`` are in standard deviations.
@@ -167,7 +173,8 @@ class Study:
         closest = np.sort(margins)[:_MAX_HOPES].clip(max=30)
         hopes = float((1 / (1 + np.exp(1.7 * closest))).sum())  # as the normal distribution's tail
         small, large, most = _PATIENCE
-        return min(most, max(_TRIALS_A_HOPE * hopes, small, min(large, len(self.candidates) / 10)))
+        least = min(large, len(self.candidates) / 10) if is_all_listed else large
+        return min(most, max(_TRIALS_A_HOPE * hopes, small, least))
 
     def _note_tried(self, candidate: Candidate) -> str:
         self._tried.add(key := key_of(candidate.config))

@@ -155,7 +155,10 @@ def _plan(headers: Sequence[Header], parts: Sequence[Part], request: Request) ->
     plans = [each.plan for each in headers if each.plan]
     if not plans:
         return None
-    total, is_exact = sum(plan.total for plan in plans), all(plan.exact for plan in plans)
+    sweeps = [plan for plan in plans if plan.device != "job"]
+    total, is_exact = sum(p.total for p in plans), all(p.exact for p in sweeps or plans)
+    if sweeps:  # a job has no plan but the trials that it has made
+        total += sum(each.done for each in headers if each.plan and each.plan.device == "job")
     if request.parts and (unknown := _expected(parts) - len(plans)) > 0:
         total, is_exact = total + round(unknown * total / len(plans)), False
     devices = {each.first_device for each in headers} | {plan.device_name for plan in plans}

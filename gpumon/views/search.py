@@ -7,6 +7,7 @@ from typing import Any
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_ms
+from gpumon.views.wording import counted
 
 _ENDS = {
     "converged": "The search stopped because more trials were unlikely to gain 2%.",
@@ -30,7 +31,10 @@ def partial_search(seen: int, space: int, is_exact: bool, end: str | None) -> st
 def space_of(state: RunState) -> int | None:
     """None for what is not one sweep, and for one that an earlier release began."""
     is_one = not state.parts or state.parts[0].kind == "shard"
-    return state.plan.space if state.plan and is_one and not state.request.job else None
+    if not (state.plan and is_one) or state.request.job or state.plan.space is None:
+        return None
+    has_more = not state.plan.is_space_exact and state.plan.end in _ENDS  # whatever was estimated
+    return max(state.plan.space, state.done + has_more)
 
 
 def end_of(state: RunState) -> str | None:
@@ -84,8 +88,10 @@ def gains_in_words(state: RunState) -> str:
     if not (falls := gains(state)):
         return ""
     places = {n * (len(falls) - 1) // (_MILESTONES - 1) for n in range(_MILESTONES)}
-    said = [f"{format_ms(falls[n][1])} after {falls[n][0]:,}" for n in sorted(places)]
-    return f"{gains_title(state)}, by trials spent: {', '.join(said)}."
+    (spent, first_ms), *later = (falls[n] for n in sorted(places))
+    rest = ", ".join(f"{format_ms(time_ms)} after {count:,}" for count, time_ms in later)
+    first = f"{format_ms(first_ms)} after {counted(spent, 'trial')}"
+    return f"The {gains_title(state).lower()} was {first}, {rest or 'and did not fall later'}."
 
 
 def reported(state: RunState) -> dict[str, Any] | None:

@@ -129,7 +129,7 @@ def count_done(state: "RunState") -> str:
         if state.parts and all(part.state != "running" for part in state.parts):
             return "queued" if state.is_live else "no trials"
         return "loading the spec" if state.is_live else "no trials"
-    bound = "at most " if state.is_open_ended else "" if state.plan.exact else "about "
+    bound = "at most " * state.is_open_ended + "about " * (not state.plan.exact)
     return f"{state.done:,} / {bound}{state.plan.total:,}"
 
 

@@ -70,7 +70,7 @@ class LaunchSearch:
     def count(self) -> tuple[int, bool]:
         return len(self._current().ask["listed"]), True
 
-    def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
+    def batch(self, position: int, count: int, skip: object = ()) -> tuple[list[Json], int | None]:
         launch = self._current()
         ask, order, end = launch.ask, list(launch.ask["listed"]), position + count
         if self._seed is not None:  # any sample must hold the reference

@@ -141,10 +141,15 @@ class Search:
             return None
         return self._in_grid_order(self._starts[group] + self._shuffles[group][turn])
 
-    def batch(self, position: int, count: int) -> tuple[list[Json], int | None]:
+    def batch(
+        self, position: int, count: int, skip: Iterable[int] = ()
+    ) -> tuple[list[Json], int | None]:
         """Up to ``count`` candidates from ``position``, and where to go on from, if anywhere."""
-        candidates, taken = self._allowed(range(position, self.end), count)
-        return candidates, position + taken if position + taken < self.end else None
+        end, groups = self.end, len(self._groups)
+        if skipped := {each % groups for each in skip}:
+            end = groups * max(size * (n not in skipped) for n, size in enumerate(self._sizes))
+        positions = (each for each in range(position, end) if each % groups not in skipped)
+        return self._allowed(positions, count), next(positions, None)
 
     def near(self, like: Json, count: int) -> list[Json]:
         """Of the kernel and shape that have its id, those whose configs are most like its own."""
@@ -161,14 +166,13 @@ class Search:
             indexes = dict.fromkeys(_grid_near(axes, config, count))
         turns = map(self._shuffles[group].place_of, indexes)
         positions = (turn * len(self._groups) + group for turn in turns)
-        return self._allowed((each for each in positions if each <= _MAX_ID), count)[0]
+        return self._allowed((each for each in positions if each <= _MAX_ID), count)
 
-    def _allowed(self, positions: Iterable[int], count: int) -> tuple[list[Json], int]:
-        """As many as one answer may hold, and how many positions that took."""
+    def _allowed(self, positions: Iterable[int], count: int) -> list[Json]:
+        """As many as one answer may hold."""
         candidates: list[Json] = []
-        deadline, size_bytes, taken = time.monotonic() + _SLICE_S, 0, 0
+        deadline, size_bytes = time.monotonic() + _SLICE_S, 0
         for position in positions:
-            taken += 1
             if (point := self.point(position)) and self._allows(point):
                 shape, config = map(self._names[point.kernel.name].of, (point.shape, point.config))
                 candidates.append(
@@ -178,7 +182,7 @@ class Search:
             is_full = len(candidates) == count or size_bytes > MAX_CANDIDATE_BYTES
             if is_full or time.monotonic() > deadline:
                 break
-        return candidates, taken
+        return candidates
 
     def count(self) -> tuple[int, bool]:
         """How many candidates pass ``where``, and whether that is exact or an estimate."""
@@ -188,11 +192,13 @@ class Search:
         order = Shuffle(size, "count")
         deadline = time.monotonic() + 2 * _SLICE_S
         tried = passed = 0
-        for tried in range(1, (size if size <= _COUNT_EXACTLY_UP_TO else _ESTIMATE_FROM) + 1):
+        for tried in range(1, size + 1):
             passed += self._allows(self._in_grid_order(order[tried - 1]))
-            if time.monotonic() > deadline:
+            is_enough = size > _COUNT_EXACTLY_UP_TO and tried >= _ESTIMATE_FROM and passed >= 100
+            if is_enough or time.monotonic() > deadline:
                 break
-        return passed * size // tried, tried == size
+        # That a sample has none does not show that the space has none.
+        return max(passed, tried < size) * size // tried, tried == size
 
     def _in_grid_order(self, index: int) -> Point:
         group = bisect.bisect_right(self._starts, index) - 1

@@ -49,7 +49,9 @@ class Tasks:
             elif task["type"] == "list" and task.get("near"):
                 channel.send("listed", candidates=search.near(task["near"], task["count"]))
             elif task["type"] == "list":
-                candidates, position = search.batch(task["position"], task["count"])
+                candidates, position = search.batch(
+                    task["position"], task["count"], task.get("skip", ())
+                )
                 channel.send("listed", candidates=candidates, position=position, end=search.end)
             else:
                 self._run(task)

@@ -25,4 +25,4 @@ def test_a_model_is_started_from_the_dialog_and_its_summary_says_how_much_it_saw
         return any(words in each.text() for each in view.findChildren(QLabel))
 
     user.wait(lambda: says("Tried 16 of 1,600 candidates (1%)") and says("its limit of trials"))
-    assert says("Space seen") and says("Best time, by trials spent: ")
+    assert says("Space seen") and says("The best time was ")

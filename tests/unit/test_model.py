@@ -3,7 +3,7 @@
 import itertools
 import math
 import random
-from collections import deque
+from collections import Counter, deque
 from types import SimpleNamespace
 
 import msgspec
@@ -36,8 +36,8 @@ def tile_ms(config, shape=None):
 
 def search(space, time_of, trials=None, *, seed=0, shapes=({},), where=None, **more):
     """The results in order, and the model. Several ``workers`` each hold a candidate."""
-    kernel = Kernel("k", print, space, list(shapes), where)
-    lister = Search(SimpleNamespace(path="spec.py", kernels=[kernel]), seed)
+    kernels = [Kernel("k", print, space, list(shapes), where), *more.get("kernels", ())]
+    lister = Search(SimpleNamespace(path="spec.py", kernels=kernels), seed)
     model, held, results = Model(seed, trials, stops_itself=not trials), deque(), []
     for each in more.get("earlier", ()):
         model.tell(each)
@@ -46,7 +46,9 @@ def search(space, time_of, trials=None, *, seed=0, shapes=({},), where=None, **m
         if isinstance(asked, List):
             near = asked.near and lister.near(msgspec.to_builtins(asked.near), asked.count)
             found, position = (
-                (near, None) if asked.near else lister.batch(asked.position, asked.count)
+                (near, None)
+                if asked.near
+                else lister.batch(asked.position, asked.count, asked.skip)
             )
             model.offer(Listed(msgspec.convert(found, list[Candidate]), position, lister.end))
         elif asked:
@@ -96,6 +98,37 @@ def test_a_space_of_one_config_or_none_ends():
     assert len(search({"a": [1]}, lambda c, s: 1.0)[0]) == 1
     results, model = search(TILES, tile_ms, where=lambda c, s: False)
     assert not results and not model.has_found_any
+
+
+def test_a_kernel_that_where_seldom_allows_is_not_crowded_out_by_a_huge_one():
+    rare = Kernel("rare", print, {"a": range(60_000)}, [{}], lambda c, _: c["a"] in (7, 50_001))
+    small = Kernel("small", print, {"a": [1, 2]}, [{}], None)
+    results, model = search({"a": range(10**9)}, lambda c, s: 1.0, kernels=[rare, small])
+    tried = Counter(each.candidate.kernel for each in results)
+    assert (tried["rare"], tried["small"], model.end) == (2, 2, "converged")
+
+
+def test_a_space_is_exhausted_only_when_what_was_skipped_has_been_tried_too(monkeypatch):
+    monkeypatch.setattr("gpumon.search.model._MAX_LISTED", 8)
+    monkeypatch.setattr("gpumon.search.model.BATCH", 8)
+    monkeypatch.setattr(Search, "near", lambda *_: [])
+    results, model = search({"a": range(30)}, lambda c, s: 1.0, 99, shapes=[{"n": 1}, {"n": 2}])
+    assert (len({each.candidate.id for each in results}), model.end) == (60, "exhausted")
+
+
+def test_a_slow_listing_is_not_taken_for_a_small_space(monkeypatch):
+    batch = Search.batch
+    monkeypatch.setattr(Search, "batch", lambda self, at, _, skip: batch(self, at, 1, skip))
+    monkeypatch.setattr(Search, "near", lambda *_: [])
+    results, model = search({"a": range(10**9)}, lambda c, s: 1.0)
+    assert model.end == "converged" and len(results) > 75
+
+
+def test_a_space_in_whose_sample_where_allows_nothing_is_not_said_to_be_empty(monkeypatch):
+    monkeypatch.setattr("gpumon.worker.search._SLICE_S", 0.01)
+    kernel = Kernel("k", print, {"a": range(10**12)}, [{}], lambda c, _: c["a"] == 5)
+    total, is_exact = Search(SimpleNamespace(path="spec.py", kernels=[kernel]), 0).count()
+    assert total and not is_exact
 
 
 def test_a_resume_goes_on_to_the_limit_and_repeats_nothing():
