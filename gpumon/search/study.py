@@ -119,8 +119,7 @@ class Study:
         if self._poll()[1]:
             return int(generator.choice(free))
         for best in (each.best for each in teachers) if self.spent < len(teachers) else ():
-            place = self._places.get(key_of(best.config)) if best else None
-            if place is not None and place not in self._taken:
+            if best and (place := self._nearest(encoder, best.config)) not in self._taken:
                 return place
         if not self.results or (self.spent < _RANDOM_FIRST and not teachers):
             luck = generator.gumbel(size=len(free))
@@ -144,6 +143,12 @@ class Study:
             near = np.argsort(distances[scored])[:_NEAR]  # a broad fit may miss a narrow peak
             return int(scored[near[np.argmax(hopes[near])]])
         return int(scored[np.argmax(hopes)])
+
+    def _nearest(self, encoder: Encoder, config: dict[str, Any]) -> int:
+        """Another shape's or run's winner may not be in this space."""
+        if (place := self._places.get(key_of(config))) is not None:
+            return place
+        return int(np.argmin(self._surrogate.distances(self._rows, encoder.encode([config])[0])))
 
     def lesson(self, encoder: Encoder, rows: Floats) -> Floats:
         """The merit that it expects of these configs, as a hint to another shape or run."""

@@ -22,10 +22,14 @@ def share_seen(seen: int, space: int) -> str:
     return "under 0.01%" if percent < 0.01 else f"{min(percent, 99):.2g}%"
 
 
-def partial_search(seen: int, space: int, is_exact: bool, end: str | None) -> str:
+def partial_search(
+    seen: int, space: int, is_exact: bool, end: str | None, any_worked: bool = True
+) -> str:
     count = f"{seen:,} of {'' if is_exact else 'about '}{space:,} candidates"
-    said = f"Tried {count} ({share_seen(seen, space)}), so a faster one may be among the rest."
-    return f"{said} {_ENDS.get(end or '', '')}".strip()
+    wanted = "a faster one" if any_worked else "one that works"
+    said = f"Tried {count} ({share_seen(seen, space)}), so {wanted} may be among the rest."
+    why = "The search gave up." if end == "converged" and not any_worked else _ENDS.get(end or "")
+    return f"{said} {why}" if why else said
 
 
 def space_of(state: RunState) -> int | None:
@@ -53,7 +57,8 @@ def coverage(state: RunState) -> str:
     if not (state.plan and is_partial(state)):
         return ""
     space = space_of(state) or 0
-    return partial_search(state.done, space, state.plan.is_space_exact, end_of(state))
+    any_worked = bool(state.trials.statuses.get("ok"))
+    return partial_search(state.done, space, state.plan.is_space_exact, end_of(state), any_worked)
 
 
 def gains(state: RunState) -> list[tuple[int, float]]:

@@ -12,12 +12,17 @@ import pytest
 from gpumon.backend.sweep.strategies import LongSweepNote
 from gpumon.errors import InputError
 from gpumon.launch.starting import check_search
+from gpumon.protocol.events import Planned
 from gpumon.protocol.records import Candidate, Request
 from gpumon.search.model import Model
 from gpumon.search.random import Shuffle
 from gpumon.search.strategy import List, Listed, Told
 from gpumon.spec import Kernel
+from gpumon.state.header import Header
+from gpumon.state.parts import Part
 from gpumon.state.progress import WorkClock
+from gpumon.views.search import partial_search
+from gpumon.views.wording import count_done
 from gpumon.worker.search import Search
 
 TILES = {"m": [16, 32, 64, 128, 256], "n": [16, 32, 64, 128, 256], "warps": [1, 2, 4, 8]}
@@ -142,6 +147,30 @@ def test_a_warm_start_begins_at_its_winner_and_a_misleading_one_is_overcome():
     assert best_ms(search(TILES, tile_ms, 1, earlier=earlier, seed=1)[0]) == 1
     backwards = as_lessons(search(TILES, lambda c, s: 1 / (tile_ms(c) or 1), 50)[0])
     assert best_ms(search(TILES, tile_ms, 50, earlier=backwards)[0]) == 1
+
+
+def test_a_warm_start_whose_winner_is_not_in_the_space_begins_next_to_it():
+    earlier = [Told(Candidate(0, "k", {}, {"x": 29, "y": 8}), 1.0, source="another space")]
+    space = {"x": range(1, 81, 3), "y": range(1, 41), "z": ["a", "b"]}
+    [first], _ = search(space, lambda c, s: 1.0, 1, earlier=earlier)
+    assert (first.candidate.config["x"], first.candidate.config["y"]) == (28, 8)
+
+
+def test_a_search_in_which_nothing_worked_speaks_of_no_gain():
+    assert partial_search(500, 2500, True, "converged", any_worked=False) == (
+        "Tried 500 of 2,500 candidates (20%), so one that works may be among the rest. "
+        "The search gave up."
+    )
+
+
+def test_a_jobs_trials_are_in_the_total_of_a_sweep_that_is_merged_with_it():
+    request = Request("s", "p", "/")
+    sweep = Planned(0, "s", "", "cpu", "", "measured", [], 48, True, {})
+    job = Planned(0, "j", "", "job", "", "measured", [], 0, False, {})
+    headers = [Header(request, plan=sweep, done=48), Header(request, plan=job, done=3)]
+    merged = Header(request)
+    merged.merge_headers(headers, [Part("source", n, "", "finished") for n in range(2)])
+    assert count_done(merged) == "51 / 51"
 
 
 def test_shapes_take_turns_and_teach_each_other():

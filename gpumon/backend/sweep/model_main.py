@@ -59,7 +59,8 @@ def _warm_up(model: Model, place: str, sample: list[Candidate]) -> str:
     used = 0
     for told in results:
         candidate = told.candidate
-        alike = [name for name in sorted(unmatched) if parameters[name] <= candidate.config.keys()]
+        names = candidate.config.keys()
+        alike = [k for k in sorted(unmatched) if parameters[k] <= names or parameters[k] > names]
         for kernel in [candidate.kernel] if candidate.kernel in parameters or not alike else alike:
             model.tell(replace(told, candidate=replace(candidate, kernel=kernel)))
             used += not parameters.get(kernel, set()).isdisjoint(candidate.config)
