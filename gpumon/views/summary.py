@@ -87,7 +87,7 @@ def tiles(state: RunState) -> list[Tile]:
     if search.is_partial(state):
         seen = search.share_seen(state.done, search.space_of(state) or 0)
         curve = search.gains_curve(state)
-        found.append(Tile("Space seen", seen, "best time by trial", curve, state.done))
+        found.append(Tile("Space seen", seen, "plot: best time by trial", curve, state.done))
     if state.steps:
         mean_ms = state.steps.means()["run_ms"]
         remark = f"{format_ms(mean_ms)} each" if mean_ms else ""

@@ -78,3 +78,7 @@ def test_it_stops_by_itself_and_says_why_and_teaches_a_run_on_a_slower_gpu(tune,
     second = tune(slower, "--warm-start", first.path, "--trials", 3, "--device", "cpu")
     assert f"starts from {state.done} results" in second.stdout + second.stderr
     assert second.state.done == 3 and 3 <= second.state.trials.winners()[0].time_ms <= 3.15
+
+    options = "--search", "model", "--seed", 7, "--trials", 1, "--device", "cpu"
+    [trial] = tune(slower, "--reuse", second.path, *options).events(Trial)
+    assert trial.reused and trial.outcome.time_ms <= 3.15

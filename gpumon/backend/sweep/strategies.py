@@ -73,8 +73,9 @@ class ModelProcess(Strategy):
         self._context, self._is_own, request = context, is_own, context.request
         stops_itself = request.trials is None and request.budget_s is None
         # A launch's first candidate is the job's own config, which any search must hold.
+        sources = tuple(dict.fromkeys(filter(None, (request.reuse, *request.warm_start))))
         setup = ModelSetup(
-            request.seed or 0, request.trials, stops_itself, bool(request.job), request.warm_start
+            request.seed or 0, request.trials, stops_itself, bool(request.job), sources
         )
         self._history = bytearray(encode(setup))
         self._child: tuple[subprocess.Popen[bytes], LineSocket] | None = None
