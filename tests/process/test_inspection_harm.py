@@ -1,6 +1,7 @@
 """Whatever a job does while it is traced, it does as it would untraced."""
 
 import asyncio
+import os
 import subprocess
 import sys
 import textwrap
@@ -147,3 +148,39 @@ def test_a_sleep_in_native_code_is_not_cut_short(monkeypatch):
             assert job.poll() is None
         finally:
             job.kill()
+
+
+THREADS_END_MEANWHILE = """
+import _thread, importlib.util, json, os, sys, time
+from gpumon.probe.site._gpumon_probe.inspector import census, window
+
+def hear(event, arguments):  # as filelock's, but for long enough to lose the GIL
+    began = time.thread_time()
+    while event == "sys.setprofile" and time.thread_time() < began + 0.012:
+        pass
+
+def live_briefly():
+    time.sleep(0.004)
+    _thread.start_new_thread(live_briefly, ())
+
+sys.addaudithook(hear)
+census.take, interval = dict, sys.getswitchinterval()
+memray = os.path.dirname(importlib.util.find_spec("memray").origin)
+_thread.start_new_thread(live_briefly, ())
+for folder in "abcd":
+    os.mkdir(folder)
+    order = {"for_s": 9, "at_most_s": 9, "max_bytes": 1 << 30, "memray": memray, "is_native": False}
+    with open(f"{folder}/order", "w") as file:
+        json.dump(order, file)
+    opened = window.Window(folder, False, rests=True)
+    _thread.start_new_thread(opened.watch, ())
+    opened.close(None)
+    assert '"tracers": ["memray' in open(f"{folder}/log").read()
+os._exit(sys.getswitchinterval() != interval)
+"""
+
+
+def test_threads_may_end_while_memray_starts_and_stops():
+    poisoning = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    command = [sys.executable, "-c", THREADS_END_MEANWHILE]
+    assert subprocess.run(command, env=os.environ | poisoning).returncode == 0

@@ -14,6 +14,8 @@ import re
 import struct
 import sys
 import threading
+import time
+from collections.abc import Iterator
 from typing import Any
 
 from . import foreign
@@ -30,6 +32,7 @@ _RAW_DOMAIN = 0
 _MAX_FRAMES = 128
 _MAX_TRACEMALLOC_BYTES = 64 << 20
 _SNAPSHOTS = 200
+_TURN_S = 1.0
 _MIN_SNAPSHOT_S, _MAX_SNAPSHOT_S = 0.02, 0.1
 
 
@@ -99,6 +102,20 @@ class PrivateMemray:
             self._modules[name] = sys.modules.pop(name)
 
 
+@contextlib.contextmanager
+def _keeping_the_gil() -> Iterator[None]:
+    """memray walks Python's list of threads, and each step runs the audit hooks, such as filelock's.
+    If another thread got a turn there and ended, the process would crash."""
+    usual_s = sys.getswitchinterval()
+    sys.setswitchinterval(_TURN_S)
+    try:
+        time.sleep(min(usual_s, _TURN_S))  # until no thread waits by the usual interval
+        yield
+    finally:
+        if sys.getswitchinterval() == _TURN_S:
+            sys.setswitchinterval(usual_s + 1e-7)  # it is cut to whole microseconds
+
+
 class Memray(Tracer):
     """It writes every allocation to a file, which takes none of the process's own memory."""
 
@@ -119,7 +136,8 @@ class Memray(Tracer):
             self._redirections = foreign.redirections(f"{package}/{_EXTENSION}")
 
     def start(self) -> None:
-        self._tracker.__enter__()
+        with _keeping_the_gil():
+            self._tracker.__enter__()
         for address, hook in self._redirections:  # only now are the hooks sure to work
             address.value = hook
 
@@ -127,7 +145,8 @@ class Memray(Tracer):
         return os.stat(self._capture).st_size > self._max_bytes
 
     def stop(self) -> None:
-        self._tracker.__exit__(None, None, None)
+        with _keeping_the_gil():
+            self._tracker.__exit__(None, None, None)
 
 
 class Tracemalloc(Tracer):

@@ -107,6 +107,8 @@ class Window:
                 time.sleep(_TICK_S)
         except Exception as error:  # such as a full disk
             self.close(f"it failed with {error!r}")
+        with held_off:  # no thread may end while another one stops memray
+            pass
 
     def rest(self) -> None:
         with contextlib.suppress(Exception):  # which must not reach the task's caller
