@@ -104,7 +104,7 @@ class PrivateMemray:
 
 @contextlib.contextmanager
 def _keeping_the_gil() -> Iterator[None]:
-    """memray walks Python's list of threads, and each step runs the audit hooks, such as filelock's.
+    """memray walks Python's list of threads, and each step runs audit hooks, such as filelock's.
     If another thread got a turn there and ended, the process would crash."""
     usual_s = sys.getswitchinterval()
     sys.setswitchinterval(_TURN_S)
