@@ -181,7 +181,10 @@ class Supervisor:
     def _environment(self) -> dict[str, str]:
         callers, job = starting.callers_environment(), self._request.job
         paths = filter(None, (str(probe.SITE_FOLDER), callers.get("PYTHONPATH")))
-        callers.pop("GPUMON_TUNE", None)  # of an outer run
+        for name in ("GPUMON_TUNE", "GPUMON_WINNERS"):  # of an outer run
+            callers.pop(name, None)
+        if job and job.winners:
+            callers["GPUMON_WINNERS"] = str(self._folder.path / WINNERS_FILE)
         if job and job.tune:  # --workers then counts gpumon's own
             callers["GPUMON_TUNE"] = jobs.tuning_for_probes(job)
         elif self._workers:
@@ -192,7 +195,6 @@ class Supervisor:
             "GPUMON_PROBE": str(self._scratch / PROBE_SOCKET),
             "GPUMON_CONTROL": str(self._scratch / CONTROL_FILE),
             "GPUMON_REPLAY": str(self._scratch / REPLAY_FILE),
-            "GPUMON_WINNERS": str(self._folder.path / WINNERS_FILE) if job and job.winners else "",
             "GPUMON_INTERVAL": str(self._request.interval_s),
         }
 

@@ -10,7 +10,7 @@ so it uses only the standard library, and gpumon never imports it. It reads thes
 ``GPUMON_REPLAY``
     A JSON Lines file of the candidates to answer or skip.
 ``GPUMON_WINNERS``
-    A JSON file of the winners to use, or empty.
+    Under ``--winners``, a JSON file of them.
 ``GPUMON_TUNE``
     Under ``--tune``, as JSON: where gpumon's ``cloudpickle`` is, and ``kernel`` and ``space``.
 ``GPUMON_INTERVAL``
