@@ -20,6 +20,7 @@ _POWER_SLOPE, _TEACHER_SLOPE = 0.7, 1.0
 """How much merit a power of two, and a teacher's merit, are first taken to be worth."""
 _RANDOM_FIRST = 2
 _LOCAL_FROM, _LOCAL_EVERY, _NEAR = 12, 4, 40
+_TAUGHT_FIRST, _TAUGHT_EVERY, _APART_UNTIL = 12, 4, 72
 _VOTERS = 9
 _MAX_FITTED, _MAX_PENDING, _MAX_SCORED = 128, 32, 3000
 _MAX_HOPES, _TRIALS_A_HOPE = 200, 200
@@ -30,6 +31,11 @@ _PATIENCE_WITH_NO_TIME = 500
 
 def key_of(values: dict[str, Any]) -> str:
     return msgspec.json.encode(values, order="sorted").decode()
+
+
+def _is_taught(number: int) -> bool:
+    """Whether a trial follows a warm start. For a while, the others search as if from cold."""
+    return number < _TAUGHT_FIRST or number % _TAUGHT_EVERY == 1
 
 
 class Study:
@@ -121,16 +127,22 @@ class Study:
         for best in (each.best for each in teachers) if self.spent < len(teachers) else ():
             if best and (place := self._nearest(encoder, best.config)) not in self._taken:
                 return place
-        if not self.results or (self.spent < _RANDOM_FIRST and not teachers):
+        heeded = np.arange(len(self.results))
+        is_warm = any(each.source for each in teachers)
+        if is_warm and self.spent < _APART_UNTIL and not _is_taught(self.spent):
+            # A warm start's peak may be only a local one here, and the trials round it hide others.
+            teachers = [each for each in teachers if not each.source]
+            heeded = heeded[[not _is_taught(each) for each in range(len(heeded))]]
+        if len(heeded) < (1 if teachers else _RANDOM_FIRST):
             luck = generator.gumbel(size=len(free))
             return int(free[np.argmax(2 * _POWER_SLOPE * self._rows[free, -1] + luck)])
-        merits, unit = merits_of(self._times_ms)
+        merits, unit = merits_of(self._times_ms[heeded])
         fitted = _sample(-merits, _MAX_FITTED, generator)
-        leader = self._result_rows[np.argmax(merits)]
+        leader = self._result_rows[heeded[np.argmax(merits)]]
         distances = self._surrogate.distances(self._rows, leader)
         scored = free[_sample(distances[free], _MAX_SCORED, generator)]
         pending = encoder.encode([e.config for e in self.pending.values()][-_MAX_PENDING:])
-        rows = np.vstack([self._result_rows[fitted], pending, self._rows[scored]])
+        rows = np.vstack([self._result_rows[heeded[fitted]], pending, self._rows[scored]])
         rows = np.column_stack([rows, *(each.lesson(encoder, rows) for each in teachers)])
         known, pending, rows = np.split(rows, [len(fitted), len(fitted) + len(pending)])
         slopes = np.array([_POWER_SLOPE, *(_TEACHER_SLOPE / len(teachers) for _ in teachers)])
