@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import mmap
 import os
+import signal
 import subprocess
 import sys
 import uuid
@@ -128,6 +129,9 @@ def test_a_cap_counts_no_shared_page_twice_and_none_that_is_only_mapped(child, f
     assert meter.unseen_bytes(members) == 16 * MIB
     job("kept.append(mmap.mmap(m, 0)); kept[-1].write(bytes(16 * M))")
     assert meter.unseen_bytes(members) < 8 * MIB
+    os.kill(job.pid, signal.SIGKILL)
+    os.waitid(os.P_PID, job.pid, os.WEXITED | os.WNOWAIT)
+    assert meter.unseen_bytes(members) == 0, "they went with it, whatever the last scan saw"
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,11 @@ class HoldingsMeter:
         # Since the scan, pages may have been freed, or touched.
         host_bytes = field(read_bytes("/proc/meminfo"), b"Shmem:") or 0
         held_bytes -= max(0, shared.host_bytes - host_bytes)
-        statuses = (read_bytes(f"/proc/{each.pid}/status") for each in members)
-        return max(0, held_bytes - sum(field(each, b"RssShmem:") or 0 for each in statuses))
+        for pid in (each.pid for each in members):
+            status = read_bytes(f"/proc/{pid}/status")
+            has_ended = not field(status, b"VmRSS:")
+            held_bytes -= shared.unnamed[pid] if has_ended else field(status, b"RssShmem:") or 0
+        return max(0, held_bytes)
 
     def pattern_of(self, metric: str, pid: int | None) -> str | None:
         if metric == metrics.OPEN_FILES and pid:
