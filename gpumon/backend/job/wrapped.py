@@ -266,6 +266,7 @@ class WrappedJob(ProbedJob):
         self._continue()
         if again:
             self._begin_again(ending)
+            self.monitor.read_total(if_older_s=0)  # or the next start is judged by this one's
         self._recorder.record(JobEnded(self._recorder.now(), code, again))
         is_cut_short = bool(self._stopped_for or (ours and not again and not self._is_stopping))
         decision = supervision.Decision(again, self._current.limits.workers, is_cut_short)
