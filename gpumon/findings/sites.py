@@ -6,7 +6,7 @@ from collections import Counter, deque
 from msgspec.structs import replace
 
 from gpumon.protocol.events import Found
-from gpumon.protocol.inspection import Inspection
+from gpumon.protocol.inspection import Inspection, Site
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import WORKERS, ProcessState
 
@@ -17,7 +17,8 @@ _RELAPSE_S = 600.0
 _MAX_TRIES = 2
 _LONGER = 2
 _EXPLAINED = 0.25
-_LEAST_SEEN, _LEAST_SHARE = 0.005, 0.01
+_LEAST_SEEN, _LEAST_SEEN_WITH_NO_LINE = 0.005, 0.05
+_LEAST_SHARE = 0.01
 _KEPT = 16
 
 
@@ -98,11 +99,9 @@ class LeakSites:
             self._matched.pop(found.key, None)  # the leak has outgrown what was seen
             return found
         shares = {name: round(size / sum(growth.values()), 3) for name, size in growth.items()}
-        sites = [each for each in matched.sites if each.is_on_gpu == _is_on_gpu(found)]
-        is_explained = sum(each.share for each in sites) >= _EXPLAINED
         return replace(
             found,
-            sites=tuple(replace(each, stack=()) for each in sites if is_explained),
+            sites=tuple(replace(each, stack=()) for each in _explaining(matched, found)),
             region=max(growth, key=growth.__getitem__),
             regions={name: share for name, share in shares.items() if share >= _LEAST_SHARE},
         )
@@ -121,6 +120,11 @@ class LeakSites:
         return found.kind == "leak" and found.region not in _UNTRACEABLE
 
 
+def _explaining(inspection: Inspection, found: Found) -> list[Site]:
+    sites = [each for each in inspection.sites if each.is_on_gpu == _is_on_gpu(found)]
+    return sites if sum(each.share for each in sites) >= _EXPLAINED else []
+
+
 def _growth(inspection: Inspection, found: Found) -> dict[str, int]:
     """On the leak's side. Empty if that is too little to be the leak, even slowed by the tracer."""
     growth = {
@@ -129,4 +133,5 @@ def _growth(inspection: Inspection, found: Found) -> dict[str, int]:
         if name.startswith("gpu_") == _is_on_gpu(found)
     }
     expected_bytes = (found.bytes_per_s or 0) * inspection.duration_s
-    return growth if sum(growth.values()) > _LEAST_SEEN * expected_bytes else {}
+    least = _LEAST_SEEN if _explaining(inspection, found) else _LEAST_SEEN_WITH_NO_LINE
+    return growth if sum(growth.values()) > least * expected_bytes else {}

@@ -96,6 +96,12 @@ def test_a_leak_that_outgrows_what_was_seen_is_due_again(sites):
     assert sites.added_to(faster) == faster and sites.is_due(faster)
 
 
+def test_a_trace_that_saw_only_noise_names_no_region_and_is_tried_again(sites):
+    noise = replace(SITE, bytes=8000, share=0.03)
+    sites.note(sites.worker, replace(FOUND, sites=(noise,), growth={"mapped": MIB // 2}))
+    assert sites.added_to(LEAK) == LEAK and sites.is_due(LEAK)
+
+
 def test_a_leak_that_the_tracer_slows_has_not_levelled_off(sites):
     levelled = replace(LEAK, active=False, has_levelled=True)
     sites.steadied([LEAK])
