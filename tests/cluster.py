@@ -107,9 +107,12 @@ class Cluster:
         return done.stdout.strip()
 
     def hurry(self, job):
-        """Slurm makes a requeued job wait two minutes, until its old credentials expire."""
+        """Slurm makes a requeued job wait two minutes, until its old credentials expire.
+
+        A node refuses new ones from the very second in which it revoked those.
+        """
         wait_for(lambda: self("squeue", "-h", "-j", job, "-o", "%T") == "PENDING")
-        self("scontrol", "update", f"JobId={job}", "StartTime=now")
+        self("scontrol", "update", f"JobId={job}", "StartTime=now+2")
 
     def _log(self, name):
         for daemon in self._daemons:

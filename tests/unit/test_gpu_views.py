@@ -49,7 +49,7 @@ def test_memory_is_split_by_the_driver_s_figures_or_else_by_pytorch_s():
     assert sizes == [[(105, 9), (113, 4)], [(103, 3)]]
     assert gpus.others_curve(state, "GPU-2").last == 20 * GIB
     assert gpus.others_curve(state, "GPU-3").peak is None
-    assert gpus.in_brief(state, gpus.rows(state)[7]) == ("8 of 80 GiB", "90% · 60 °C · –")
+    assert gpus.in_brief(state, gpus.rows(state)[7]) == ("8 of 80 GiB", "90% · 60 °C")
 
 
 def test_an_exported_table_of_samples_keeps_the_split(run):
