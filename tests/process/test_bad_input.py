@@ -109,9 +109,10 @@ def test_workers_that_cannot_start_end_the_run_after_a_few_tries(tmp_path, tune)
     assert run.state.state == "failed"
 
 
-def test_a_budget_also_ends_a_fruitless_search_for_candidates(tmp_path):
+@pytest.mark.parametrize("search", ["random", "model"])
+def test_a_budget_also_ends_a_fruitless_search_for_candidates(tmp_path, search):
     (tmp_path / "s.py").write_text(KERNEL.format("{'a': range(10**12)}, where=lambda c, s: False"))
-    refusal = gpumon("tune", "s.py", "--budget", "1s", expect=2).stderr
+    refusal = gpumon("tune", "s.py", "--budget", "1s", "--search", search, expect=2).stderr
     assert "rules out every candidate tried within the budget" in refusal
 
 

@@ -59,6 +59,8 @@ class Schedule:
     def __init__(self, strategy: Strategy, is_shard: bool = False) -> None:
         self.strategy, self._is_shard = strategy, is_shard
         self.is_stopping = self._was_cut_short = False
+        self.has_listed_in_vain = False
+        """Whether workers have looked for candidates, and ``where`` has passed none so far."""
         self._open_earlier: set[int] = set()
         self._backend_deaths: Counter[int] = Counter()
         self._again: deque[Assignment] = deque([Assignment(Count())])
@@ -174,6 +176,7 @@ class Schedule:
     def add(self, listed: Listed) -> None:
         for candidate in self.strategy.offer(listed):
             self.vote_of(candidate).offer(candidate)
+        self.has_listed_in_vain = not self.strategy.has_found_any
 
     def cut_short(self) -> None:
         """Start no more candidates. Those in hand still end, and the finalists are compared."""

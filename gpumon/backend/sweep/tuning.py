@@ -141,8 +141,8 @@ class Tuning:
         budget_s = context.request.budget_s
         if budget_s is None or planned is None or not self._schedule.has_candidates:
             return
-        if not context.done and planned.total:  # even the least budget buys one candidate
-            return
+        if not context.done and planned.total and not self._schedule.has_listed_in_vain:
+            return  # even the least budget buys one candidate
         earlier_s = context.earlier.clock.worked_s(context.earlier.time_s)
         if earlier_s + context.current.clock.worked_s(self._recorder.now()) >= budget_s:
             self._schedule.cut_short()
