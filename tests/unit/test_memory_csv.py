@@ -15,6 +15,7 @@ from gpumon.formats.imports import memory_csv, read_log, traces
 from gpumon.formats.imports.memory_csv import read_table
 from gpumon.formats.imports.reading import Reading
 from gpumon.protocol.events import Sample
+from gpumon.sources.opening import open_source
 from gpumon.units import GIB, KIB, MIB
 
 HEADER = "time_s,größe,b\n"
@@ -228,3 +229,19 @@ def test_two_runs_in_one_file_are_refused_where_time_starts_again(tmp_path):
     (tmp_path / "two.csv").write_text(f"time_s,rss\n{rows}{rows}")
     with pytest.raises(InputError, match=r"32.*time starts again"):
         read_traces(Reading(tmp_path / "two.csv", None))
+
+
+@pytest.mark.parametrize(
+    ("title", "step", "leaks"),
+    [
+        ("available_mb", 50, []),
+        ("available_mb", -50, ["taken from available_mb"]),
+        ("MemFree (MiB)", -50, ["taken from MemFree (MiB)"]),
+        ("heap_free_mb", 50, ["heap_free_mb"]),
+    ],
+)
+def test_free_memory_leaks_when_it_falls(path, title, step, leaks):
+    rows = "".join(f"{10 * n},{20_000 + step * n}\n" for n in range(200))
+    path.write_text(f"time_s,{title}\n{rows}")
+    found = open_source(str(path)).snapshot().findings
+    assert [series for kind, series in found if kind == "leak"] == leaks

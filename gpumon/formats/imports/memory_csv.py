@@ -3,6 +3,7 @@
 import itertools
 import operator
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 
@@ -30,6 +31,10 @@ _UNIT = "(?:[kmgt]i?b|bytes)"
 _FLOW = re.compile(rf"\b(?:{_UNIT} (?:per )?s(?:ec)?|read|writ+en?|sent|recv|[rt]x)(?: {_UNIT})?$")
 _COUNT = re.compile(r"\b(?:pid|count|steps?|iter\w*|tokens|samples|seen|faults|calls|requests)$")
 _OTHER = re.compile(r"\b(?:temp|temperature|power|energy)(?: [mu]?[cjw])?$")
+_ROOM = re.compile(  # but an allocator's free blocks are the process's own
+    r"(?!.*(?:heap|alloc|arena|pool|cache|reserved|list|block))"
+    r".*\b(?:kb)?(?:mem|swap)?(?:free|avail|available)(?:mem|memory)?\b"
+)
 _WHOSE = re.compile(
     r"(?:(?:gpu|device|process|proc|rank|worker|container|pod|host|node) ?)?"
     r"(?P<name>id|index|idx|name|uuid|pid|cmd|command|program|service)?"
@@ -208,8 +213,13 @@ class MemoryTable:
                 "unit in each header, as in: rss (MiB)"
             )
         for name, title in self._titles.items():
-            if title not in kept:
-                del series[metrics.TRACE, name]
+            trace = series.pop((metrics.TRACE, name))
+            if title in kept and _ROOM.match(" ".join(cells.words_of(title))):
+                self._reading.note(f"{quoted(title)} is free memory, so its fall is judged.")
+                most, name = trace.peak or 0, f"taken from {name}"
+                trace.values = array("d", (most - each for each in trace.values))
+            if title in kept:
+                series[metrics.TRACE, name] = trace
         filled = peaks.keys() | self._faults.keys()
         if others := [each for each in self._units if each in filled - kept]:
             self._reading.note(f"what is not known to be a size is left out: {_listed(others)}.")
