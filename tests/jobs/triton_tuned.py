@@ -13,6 +13,7 @@ import torch
 import triton
 import triton.language as tl
 from beside import helpers  # the test writes it
+from triton.runtime.interpreter import GridExecutor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 SCRIPT, N = os.getpid(), 100
@@ -179,6 +180,16 @@ launch_copy(Picky, 1, **hooks)
 launch_copy(triton.runtime.Autotuner, 1)  # another kernel, of the same name and key
 launch_copy(Stubborn, 2)
 launch_copy(triton.runtime.Autotuner, 3, threading.Lock(), do_bench=by_clock)
+
+
+def one_at_a_time(self, *args, call=GridExecutor.__call__, turn=threading.RLock(), **kwargs):  # noqa: B008
+    with turn:
+        return call(self, *args, **kwargs)
+
+
+# The interpreter patches triton.language for each launch, so its own launches must not overlap.
+# The tuning before them still does.
+GridExecutor.__call__ = one_at_a_time
 threads = [threading.Thread(target=launch_copy, args=(Picky, size)) for size in (4, 4, 5)]
 for thread in threads:
     thread.start()
