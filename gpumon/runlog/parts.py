@@ -154,8 +154,9 @@ def summary_of(folder: RunFolder) -> Summary:
         each.state not in ("absent", "finished") and not (each.summary and each.summary.total)
         for each in found
     )
-    state = state_of_all(each.state for each in latest(found))
-    worst = max(latest(found), key=_gravity, default=None)
+    standing = [*latest(found)]
+    state = state_of_all(each.state for each in standing)
+    worst = max(standing, key=_gravity, default=None)
     told = (worst and worst.summary) or Summary(state)
     message = worst and (told.message or worst.reason)
     who = worst and f"{folder.meta.request.part_kind.capitalize()} {worst.index}"

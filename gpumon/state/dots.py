@@ -9,8 +9,9 @@ from array import array
 from dataclasses import dataclass, field
 
 from gpumon.protocol.events import Trial
+from gpumon.protocol.records import Candidate
 from gpumon.state.series import Numbers, check_lengths
-from gpumon.state.winners import group_key
+from gpumon.state.winners import Group, group_key
 
 UNTIMED = -1
 """In place of a kernel: the trial worked, but its log gives no time."""
@@ -29,6 +30,10 @@ def tag_of(key: str) -> float:
     """A number for a ``group_key``, which is the same in every shard and on every host."""
     text = key.encode(errors="replace")
     return zlib.crc32(text) << 16 | zlib.adler32(text) & 0xFFFF
+
+
+def tag_for(member: Candidate | Group) -> float:
+    return tag_of(group_key(member.kernel, member.shape))
 
 
 @dataclass
@@ -68,7 +73,7 @@ class Dots:
             UNTIMED if math.isnan(height) and trial.outcome.status == "ok" else kernel
         )
         self.numbers.append(number)
-        self.tags.append(tag_of(group_key(trial.candidate.kernel, trial.candidate.shape)))
+        self.tags.append(tag_for(trial.candidate))
 
     def revised(self, trials: dict[int, Trial]) -> "Dots":
         """A copy, in which these trials, by their numbers, are drawn as they are now."""

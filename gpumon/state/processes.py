@@ -57,6 +57,11 @@ class ProcessState:
         return any(each and each.bytes_per_s for each in (self.verdict, self.gpu_verdict))
 
     @property
+    def is_own_worker(self) -> bool:
+        """A sweep's, or one under ``run --tune``, and not one of a job's pool."""
+        return bool(self.phase and not self.pool)
+
+    @property
     def series(self) -> str:
         if self.number:
             return worker_series(self.number)

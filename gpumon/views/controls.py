@@ -58,7 +58,7 @@ def restart_job_warning(name: str, state: RunState) -> str:
     kept = "No candidate has finished, so none of its work carries over."
     if state.done:
         kept = (
-            f"This run keeps its {state.done:,} finished candidate{'s' * (state.done != 1)}. "
+            f"This run keeps its {wording.counted(state.done, 'finished candidate')}. "
             "The job is spared timing again only those that gpumon's probe recorded."
         )
     return f"{lost}\n\n{kept}"

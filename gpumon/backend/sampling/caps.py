@@ -59,8 +59,7 @@ class CapMeter:
         sizes = [card.total_bytes for card in current.gpus.cards.values() if card.uuid in in_use]
         size_bytes = min(filter(None, sizes), default=None)
         for each in current.processes.alive.values():
-            is_gpumons = each.phase and not each.pool  # under --tune
-            if each.name != KEEPER and not is_gpumons:
+            if each.name != KEEPER and not each.is_own_worker:
                 self.measure(each, policy.Usage(each.rss_bytes, each.gpu_bytes, size_bytes))
 
     def measure(self, process: ProcessState, usage: policy.Usage, is_fresh: bool = False) -> None:

@@ -65,8 +65,7 @@ class CandidateStalls:
         else:
             kernel, task = doing.kernel, f"a finalist of {format_kernel(doing.kernel, doing.shape)}"
         child = max(reversed(working or family), key=lambda each: each.cpu_percent or 0)
-        is_gpumons = worker.phase and not worker.pool  # a sweep's worker, or one under --tune
-        job = None if is_gpumons else current.request.job
+        job = None if worker.is_own_worker else current.request.job
         can_restart = job is None or job.restarts > self._restarts
         facts = CandidateStall(
             candidate=task,

@@ -6,17 +6,13 @@ from PySide6.QtWidgets import QLineEdit, QMenu, QToolButton, QWidget, QWidgetAct
 from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.table import Table
 from gpumon.gui.kit.widgets import label, tool_button
-from gpumon.state.dots import tag_of
-from gpumon.state.winners import Group, Groups, group_key
+from gpumon.state.dots import tag_for
+from gpumon.state.winners import Group, Groups
 from gpumon.units import format_kernel, format_ms, format_values
 from gpumon.views.columns import Column, figure
 from gpumon.views.winners import BriefShapes
 
 _Select = QItemSelectionModel.SelectionFlag
-
-
-def tag_for(group: Group) -> float:
-    return tag_of(group_key(group.kernel, group.shape))
 
 
 class KernelPicker(QToolButton):

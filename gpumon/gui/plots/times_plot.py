@@ -10,15 +10,14 @@ from PySide6.QtCore import QPointF, Signal
 
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.widgets import tool_button
-from gpumon.gui.plots.kernel_picker import KernelPicker, tag_for
+from gpumon.gui.plots.kernel_picker import KernelPicker
 from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
 from gpumon.gui.plots.plot_items import Curve, LogTimeAxis
 from gpumon.gui.plots.raster import DotRaster
 from gpumon.gui.plots.reduce import Floats
 from gpumon.protocol.events import Trial
-from gpumon.state.dots import Staircase, height_of, tag_of
+from gpumon.state.dots import Staircase, height_of, tag_for
 from gpumon.state.run import RunState
-from gpumon.state.winners import group_key
 from gpumon.units import format_kernel, format_ms, format_values
 from gpumon.views import wording
 
@@ -197,7 +196,7 @@ class TimesPlot(Plot):
     def _draw_ring(self) -> None:
         self.ring.setVisible(self.selected_trial is not None)
         if trial := self.selected_trial:
-            tag = tag_of(group_key(trial.candidate.kernel, trial.candidate.shape))
+            tag = tag_for(trial.candidate)
             height = height_of(trial) - self._floors.get(tag, 0)
             height = self._failure_height if math.isnan(height) else height
             self.ring.setData([trial.time_s], [height], pen=pg.mkPen(theme.current().text, width=2))
