@@ -2,6 +2,7 @@ import contextlib
 import importlib.util
 import itertools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,10 @@ from gpumon.runlog.home import list_runs  # noqa: E402
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 
+# `nohup` and a shell's `&` ignore these. A child would inherit that, but it inherits no handler.
+for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 # pytest-qt stops pytest from starting where Qt does not load, and the GPU tests must run there.
 pytest_plugins = []

@@ -73,8 +73,7 @@ def test_a_signal_cancels_an_export_and_leaves_no_file(tmp_path, number):
     run.journal.write_bytes(b"".join(journal[:-1]) + sample * 20_000)
     (out := tmp_path / "out").mkdir()
     arguments = [*GPUMON, "export", run.path, "--table", "samples", "-o", out / "samples.csv"]
-    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a shell's & ignores it
-    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as export:
+    with subprocess.Popen(arguments, stderr=subprocess.PIPE, text=True) as export:
         wait_for(lambda: any(each.stat().st_size for each in out.iterdir()))
         export.send_signal(number)
         assert "Cancelled" in export.stderr.read()

@@ -235,10 +235,7 @@ def test_bad_options_are_refused_before_the_job_starts(options, said):
 def start_gated(*options):
     """Returns once the second key's last config is held in a worker."""
     command = [*GPUMON, "run", "--tune", "--workers", "1", "--out", "run", *options, *script(GATED)]
-    heed = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731 - a shell's & ignores it
-    job = subprocess.Popen(
-        command, stdout=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
-    )
+    job = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, start_new_session=True)
     wait_for(Path("gate.reached").exists, 300)
     return job, psutil.Process(reached(".", "gate")), Run("run")
 
