@@ -15,15 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from gpumon.errors import InputError
+from gpumon.probe.site._gpumon_probe.winners import grid_of
 from gpumon.search.random import Shuffle
 from gpumon.spec import Kernel
 from gpumon.worker import failures
 from gpumon.worker.buffers import snapshot
 from gpumon.worker.channel import Json
-from gpumon.worker.compare import is_tensor
+from gpumon.worker.compare import is_tensor, rounding_of
 from gpumon.worker.identity import Identity
 from gpumon.worker.loader import Spec
-from gpumon.worker.observed import Observed
+from gpumon.worker.observed import COUNT_OF, Observed, Sums
 from gpumon.worker.search import Point, Search
 from gpumon.worker.sketch import Parts
 
@@ -165,7 +166,8 @@ class _Captured:
             call.reset()
             call.run()
             self._is_warm = True
-        own = {"reset": call.reset, "output": call.output, "launch": self._parts["notes"][index]}
+        own: Json = {"reset": call.reset, "output": call.output, "sums": call.sums}
+        own["launch"] = self._parts["notes"][index]
         if self.ask["reference"] is None or not is_checked:
             return Observed(call.run, **own)
         shipped = self.case(self.ask["reference"], is_checked=False)
@@ -193,6 +195,9 @@ class _ConfigCall:
         hooks: tuple[Any, Any] = parts["hooks"] or (_nothing, _nothing)
         self._pre_hook, self._post_hook = hooks
         self._for_hooks = self._named if parts["hooks_take_names"] else self._args
+        self._given = dict(pair for each in self._named.items() for pair in _tensors_in(*each))
+        self._floats = {n: each for n, each in self._given.items() if each.is_floating_point()}
+        self._marks = [(each, (33 + n % 31) / 128) for n, each in enumerate(self._floats.values())]
 
     def reset(self) -> None:
         self._tensors.restore()
@@ -216,24 +221,35 @@ class _ConfigCall:
         ``torch.empty`` often hands out an earlier call's right answer, which a config that leaves
         values unwritten would pass off as its own. So writes are counted, on other values.
         """
-        given = dict(pair for each in self._named.items() for pair in _tensors_in(*each))
+        given, floats = self._given, self._floats
         changed = snapshot(
             {n: each for n, each in given.items() if self._tensors.has_changed(each)}
         )
-        floats = {name: each for name, each in given.items() if each.is_floating_point()}
-        counts = self._count_writes(floats)
+        counts = self._count_writes()
         if not (changed or any(counts.values())):
             changed = self._rewritten({n: t for n, t in given.items() if n not in floats})
         self._tensors.restore()
         unchanged = {n: given[n] for n, count in counts.items() if count and n not in changed}
-        counted = {f"the count of values written to {n}": count for n, count in counts.items()}
+        counted = {COUNT_OF + n: count for n, count in counts.items()}
         return {**counted, **changed, **snapshot(unchanged)}
 
-    def _count_writes(self, floats: Parts) -> dict[str, int]:
-        marks = {name: (33 + number % 31) / 128 for number, name in enumerate(floats)}
+    def sums(self, name: str) -> Sums | None:
+        with contextlib.suppress(Exception):  # it is no float, or the kernel insists on its values
+            tensor, totals = self._floats[name], []
+            rounding = rounding_of(tensor)
+            assert rounding
+            for marks in ([], self._marks):
+                self._run_on([*marks, (tensor, 0)])
+                total, norm = float(tensor.double().sum()), float(tensor.double().norm())
+                totals.append((total, rounding.bias * (abs(total) + norm)))
+            return Sums(grid_of(self._kwargs["grid"], self._named), tensor != 0, totals)
+        return None
+
+    def _count_writes(self) -> dict[str, int]:
         with contextlib.suppress(Exception):  # it may insist on its real values
-            self._run_on([(each, marks[name]) for name, each in floats.items()])
-            return {name: int((each != marks[name]).sum()) for name, each in floats.items()}
+            self._run_on(self._marks)
+            pairs = zip(self._floats, self._marks, strict=True)
+            return {name: int((each != mark).sum()) for name, (each, mark) in pairs}
         return {}
 
     def _rewritten(self, integers: Parts) -> Parts:

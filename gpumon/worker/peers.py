@@ -5,6 +5,7 @@ import operator
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from gpumon.spec import Case
@@ -12,7 +13,7 @@ from gpumon.worker import seeding
 from gpumon.worker.buffers import NAN_BYTE, fill, fresh_memory_holding, is_tight, poison, snapshot
 from gpumon.worker.channel import Json
 from gpumon.worker.compare import OutputComparison, is_array, is_tensor, rounding_of, widen
-from gpumon.worker.observed import Observed
+from gpumon.worker.observed import COUNT_OF, Observed
 from gpumon.worker.sketch import NOTHING, Parts, form_of, parts_of
 
 _MAX_COPIED_BYTES = 256 << 20
@@ -118,6 +119,9 @@ def cross_check(
         return {"is_comparable": True, "difference": lack} if lack else {}
     if not (difference := _difference(comparison, mine.parts, right.parts)):
         return {"is_comparable": True}
+    if not mine.may_vary_in_form and (name := _regrouped(witness(), suspect(), right.parts)):
+        del right, mine
+        return cross_check(*(partial(_without, name, e) for e in (witness, suspect, other_witness)))
     second, again = _look_at(other_witness, _MORE_CALLS), _look_at(suspect, _MORE_CALLS)
     is_by_chance = (
         second.is_random  # by now, no compiler is drawing names for its files
@@ -134,6 +138,17 @@ def cross_check(
         or not (_difference(loose, mine.parts, right.parts) or _is_shuffle(mine.parts, right.parts))
     )
     return {} if is_by_chance or is_by_design else {"is_comparable": True, "difference": difference}
+
+
+def _regrouped(witness: Any, suspect: Any, parts: Parts) -> str | None:
+    """A launch's tensor of partial sums, whose layout is the config's own affair."""
+    pairs = ((name, witness.sums(name), suspect.sums(name)) for name in parts)
+    return next((name for name, a, b in pairs if a and b and a.are_regrouped_in(b)), None)
+
+
+def _without(name: str, set_up: Callable[[], Any]) -> Any:
+    case, gone = set_up(), (name, COUNT_OF + name)
+    return replace(case, output=lambda: {n: p for n, p in case.output().items() if n not in gone})
 
 
 def _difference(comparison: OutputComparison, mine: Parts, theirs: Parts) -> str | None:

@@ -182,6 +182,70 @@ def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
         assert done.stdout.split() == [block for block in best for _ in range(2)]
 
 
+def test_partial_sums_may_differ_in_layout_and_hide_no_wrong_config():
+    job = script("""
+    def tuned(*blocks):
+        configs = [triton.Config({"BLOCK": b}, num_warps=2**n) for n, b in enumerate(blocks)]
+        return lambda function: triton.autotune(configs, [])(triton.jit(function))
+
+    def sums(source, out, partial, n, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(source + at, mask=at < n, other=0)
+        tl.store(out + at, values + (BLOCK == 128), mask=at < n)
+        tl.store(partial + tl.program_id(0), tl.sum(values))
+
+    follows = lambda meta: (triton.cdiv(100, meta["BLOCK"]),)
+    tuned(128, 16, 32, 64)(sums)[follows](x, torch.empty(100), torch.zeros(7), 100)
+
+    @tuned(32, 32, 64, 16)
+    def drops_a_tail(source, partial, BLOCK: tl.constexpr):
+        at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+        values = tl.load(source + at, mask=at < 100 - 2 * (BLOCK == 16), other=0)
+        tl.store(partial + tl.program_id(0), tl.sum(values))
+
+    drops_a_tail[follows](x, torch.zeros(7))
+
+    @tuned(64, 128, 256)
+    def normalise(source, out, BLOCK: tl.constexpr):  # its total is 1, whatever it leaves out
+        at = tl.arange(0, BLOCK)
+        values = tl.load(source + at, mask=at < 100, other=0)
+        tl.store(out + at, values / tl.sum(values), mask=at < 100)
+
+    normalise[follows](x, torch.empty(100))
+    """)
+    done = gpumon("run", "--tune", "--workers", 1, "--out", "run", *job)
+    trials = Run("run").state.trials.latest
+    assert len(trials) == 11 and "No majority" not in done.stderr
+    assert {
+        (each.candidate.kernel, each.candidate.config["BLOCK"], each.outcome.status)
+        for each in trials
+        if each.outcome.status != "ok"
+    } == {("sums", 128, "wrong"), ("drops_a_tail", 16, "wrong"), ("normalise", 64, "wrong")}
+
+
+def test_a_model_tries_a_part_of_each_keys_configs_and_the_job_uses_its_winners():
+    job = script("""
+    configs = [triton.Config({"A": a, "B": b}) for a in range(10) for b in range(10)]
+
+    @triton.autotune(configs, ["n"])
+    @triton.jit
+    def fill(out, n, A: tl.constexpr, B: tl.constexpr):
+        tl.store(out, n)
+
+    for n in (5, 6):
+        fill[(1,)](x, n)
+        print(int(x[0]), *fill.best_config.kwargs.values())
+    """)
+    options = ["--search", "model", "--trials", 6, "--workers", 1, "--out", "run"]
+    done = gpumon("run", "--tune", *options, *job)
+    run = Run("run")
+    tried = [(e.candidate.shape["n"], *e.candidate.config.values()) for e in run.events(Trial)]
+    assert [each[0] for each in tried] == [5] * 6 + [6] * 6 and len(set(tried)) == 12
+    best = [(each["shape"]["n"], each["config"]) for each in run.report()["best"]]
+    assert done.stdout.splitlines() == [f"{n} {config['A']} {config['B']}" for n, config in best]
+    assert done.stderr.count("Tried 6 of 100 candidates") == 2
+
+
 def test_options_alone_are_tuned_once_for_sizes_that_are_alike():
     job = script("""
     @triton.jit

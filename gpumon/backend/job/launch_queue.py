@@ -229,8 +229,7 @@ class LaunchQueue:
         self._in_hand, self._pool_is_for = self._waiting.popleft(), needed
         family = self._announce(ask)
         name = ask.kernel + family.began.suffix
-        # The job uses the winner at once, so a bare majority is better than none.
-        sweep.schedule.vote_of(Group(name, ask.shape)).lead = 1
+        sweep.schedule.vote_of(Group(name, ask.shape)).is_of_launch = True
         for event in family.results_for(ask):
             sweep.schedule.recall(event)
         for other in [each for each in self.families.values() if each is not family][-_TEACHERS:]:

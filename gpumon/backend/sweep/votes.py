@@ -55,8 +55,8 @@ class Vote:
 
     classes: dict[int, OutputClass] = field(default_factory=dict)
     is_over: bool = False
-    lead: int = 2
-    """How many times as large as the next class a majority must be."""
+    is_of_launch: bool = False
+    """A job uses the winner at once, so a bare majority is better than none."""
     _offered: list[Candidate] = field(default_factory=list)
     _findings: dict[tuple[int, int], VoteResult] = field(default_factory=dict)
     """By the ids of the first witness and the suspect."""
@@ -145,6 +145,8 @@ class Vote:
         rulings: dict[int, Ruling] = {}
         was_contested = False
         for leader, others in self._contests():
+            if all(each.number in rulings for each in (leader, *others)):
+                continue
             if step := self._comparison_due(leader, others):
                 return step
             findings = {each: self._findings[leader.first.id, each.first.id] for each in others}
@@ -172,7 +174,7 @@ class Vote:
         return VoteStep(rulings=due) if due or was_contested or self._rulings else None
 
     def _is_clear(self, agreed: int, total: int, rival: int) -> bool:
-        return 2 * agreed > total > 1 and agreed >= self.lead * rival
+        return 2 * agreed > total > 1 and (self.is_of_launch or agreed >= 2 * rival)
 
     def _comparison_due(self, leader: OutputClass, others: list[OutputClass]) -> VoteStep | None:
         for each in others:
@@ -195,8 +197,10 @@ class Vote:
                 }
                 leader = max(rivals, key=lambda c: sum(s * n for s, n in nearness[c] if s > 0))
                 near = sum(count for share, count in nearness[leader] if share > 0)
-                if 2 * near > sum(each.count for each in rivals):
-                    self._leaders.append((leader, [each for each in rivals if each is not leader]))
+                leaders = [leader] if 2 * near > sum(each.count for each in rivals) else []
+                if self.is_of_launch and not leaders:  # they may differ only in partial sums
+                    leaders = sorted(rivals, key=lambda each: -each.count)[:2]
+                self._leaders += [(one, [c for c in rivals if c is not one]) for one in leaders]
         return self._leaders
 
 
