@@ -12,7 +12,7 @@ import sys
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpumon.errors import InputError
 from gpumon.probe.site._gpumon_probe.winners import grid_of
@@ -21,6 +21,7 @@ from gpumon.spec import Kernel
 from gpumon.worker import failures
 from gpumon.worker.buffers import snapshot
 from gpumon.worker.channel import Json
+from gpumon.worker.check import Wrong
 from gpumon.worker.compare import is_tensor, rounding_of
 from gpumon.worker.identity import Identity
 from gpumon.worker.loader import Spec
@@ -105,6 +106,32 @@ class LaunchSearch:
         return self._launch
 
 
+class _Copy(NamedTuple):
+    """The bytes of one of the job's storages, and those that follow it."""
+
+    now: Any
+    was: Any
+    margin: Any
+    mark: int
+
+    def holds(self, address: int) -> bool:
+        return bool(0 <= address - self.now.data_ptr() < len(self.now))
+
+    def has_changed(self) -> bool:
+        return bool((self.now != self.was).any())
+
+    def is_overrun(self) -> bool:
+        return bool((self.margin != self.mark).any())
+
+    def put_back(self, view: Any) -> None:
+        """Only that part of it."""
+        item, steps = view.element_size(), view.stride()
+        sizes = [size if step else 1 for size, step in zip(view.shape, steps, strict=True)]
+        layout = [*sizes, item], [*(step * item for step in steps), 1]
+        start = view.data_ptr() - self.now.data_ptr()
+        self.now[start:].as_strided(*layout).copy_(self.was[start:].as_strided(*layout))
+
+
 class _Tensors:
     """They take memory only while a case holds this, since the job needs its GPU back."""
 
@@ -113,28 +140,32 @@ class _Tensors:
         self.after_call: Callable[[], object] | None = None
         """The tuner's ``post_hook``, while that is owed."""
         saved = torch.from_file(str(path), size=path.stat().st_size, dtype=torch.uint8)
-        self._originals = [saved[m.start : m.start + m.size].to(m.device) for m in memories]
-        for memory in memories:
+        self._copies: list[_Copy] = []
+        for number, memory in enumerate(memories):
             memory.whole.untyped_storage().resize_(len(memory.whole))
+            now, margin = memory.whole[memory.padding :].tensor_split([memory.size])
+            was = saved[memory.start : memory.start + memory.size].to(memory.device)
+            self._copies.append(_Copy(now, was, margin, 1 + number % 63))
 
-    def restore(self) -> None:
+    def end_call(self) -> None:
         after_call, self.after_call = self.after_call, None
         if after_call:
             after_call()
-        for memory, original in zip(self._memories, self._originals, strict=True):
-            memory.whole[memory.padding :].copy_(original)
 
-    def has_changed(self, tensor: Any) -> bool:
-        """Or anything else in its storage."""
-        address = tensor.untyped_storage().data_ptr()
-        pairs = zip(self._memories, self._originals, strict=True)
-        own = ((m.whole[m.padding :], was) for m, was in pairs if m.whole.data_ptr() == address)
-        return any(bool((now != was).any()) for now, was in own)
+    def restore(self) -> None:
+        self.end_call()
+        for copy in self._copies:
+            copy.now.copy_(copy.was)
+            copy.margin.fill_(copy.mark)
+
+    def behind(self, views: Parts) -> dict[str, _Copy]:
+        """Of all but those that a hook has made larger, or replaced."""
+        ends = {name: each[(-1,) * each.ndim].data_ptr() for name, each in views.items()}
+        return {n: c for n, at in ends.items() for c in self._copies if c.holds(at)}
 
     def __del__(self) -> None:
         with contextlib.suppress(Exception):  # a poisoned context
-            if self.after_call:
-                self.after_call()
+            self.end_call()
             for memory in self._memories:
                 memory.whole.untyped_storage().resize_(0)
 
@@ -195,9 +226,13 @@ class _ConfigCall:
         hooks: tuple[Any, Any] = parts["hooks"] or (_nothing, _nothing)
         self._pre_hook, self._post_hook = hooks
         self._for_hooks = self._named if parts["hooks_take_names"] else self._args
-        self._given = dict(pair for each in self._named.items() for pair in _tensors_in(*each))
-        self._floats = {n: each for n, each in self._given.items() if each.is_floating_point()}
-        self._marks = [(each, (33 + n % 31) / 128) for n, each in enumerate(self._floats.values())]
+
+    def _given(self) -> Parts:
+        return dict(pair for each in self._named.items() for pair in _tensors_in(*each))
+
+    def _fillers(self) -> dict[str, tuple[Any, float]]:
+        floats = (pair for pair in self._given().items() if pair[1].is_floating_point())
+        return {name: (each, (33 + n % 31) / 128) for n, (name, each) in enumerate(floats)}
 
     def reset(self) -> None:
         self._tensors.restore()
@@ -221,35 +256,42 @@ class _ConfigCall:
         ``torch.empty`` often hands out an earlier call's right answer, which a config that leaves
         values unwritten would pass off as its own. So writes are counted, on other values.
         """
-        given, floats = self._given, self._floats
-        changed = snapshot(
-            {n: each for n, each in given.items() if self._tensors.has_changed(each)}
-        )
-        counts = self._count_writes()
+        given, floats = self._given(), self._fillers()
+        copies = self._tensors.behind(given)
+        if overrun := next((name for name, each in copies.items() if each.is_overrun()), None):
+            raise Wrong(f"It writes past the end of {overrun}")
+        written = {name: each for name, each in copies.items() if each.has_changed()}
+        changed = snapshot({n: t for n, t in given.items() if n in written or n not in copies})
+        self._tensors.end_call()
+        for name, each in written.items():
+            each.put_back(given[name])
+        beside = "changed" if any(each.has_changed() for each in written.values()) else "unchanged"
+        counts = self._count_writes(floats)
         if not (changed or any(counts.values())):
             changed = self._rewritten({n: t for n, t in given.items() if n not in floats})
         self._tensors.restore()
         unchanged = {n: given[n] for n, count in counts.items() if count and n not in changed}
         counted = {COUNT_OF + n: count for n, count in counts.items()}
-        return {**counted, **changed, **snapshot(unchanged)}
+        parts = {**counted, **changed, **snapshot(unchanged)}
+        return parts and {**parts, "the memory beside its tensors": beside}
 
     def sums(self, name: str) -> Sums | None:
         with contextlib.suppress(Exception):  # it is no float, or the kernel insists on its values
-            tensor, totals = self._floats[name], []
+            fillers, totals = self._fillers(), []
+            tensor, _ = fillers[name]
             rounding = rounding_of(tensor)
             assert rounding
-            for marks in ([], self._marks):
+            for marks in ([], [*fillers.values()]):
                 self._run_on([*marks, (tensor, 0)])
                 total, norm = float(tensor.double().sum()), float(tensor.double().norm())
                 totals.append((total, rounding.bias * (abs(total) + norm)))
             return Sums(grid_of(self._kwargs["grid"], self._named), tensor != 0, totals)
         return None
 
-    def _count_writes(self) -> dict[str, int]:
+    def _count_writes(self, fillers: dict[str, tuple[Any, float]]) -> dict[str, int]:
         with contextlib.suppress(Exception):  # it may insist on its real values
-            self._run_on(self._marks)
-            pairs = zip(self._floats, self._marks, strict=True)
-            return {name: int((each != mark).sum()) for name, (each, mark) in pairs}
+            self._run_on([*fillers.values()])
+            return {name: int((each != mark).sum()) for name, (each, mark) in fillers.items()}
         return {}
 
     def _rewritten(self, integers: Parts) -> Parts:

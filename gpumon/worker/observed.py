@@ -29,9 +29,10 @@ class Sums:
         def agree(one: tuple[float, float], two: tuple[float, float]) -> bool:
             return abs(one[0] - two[0]) <= max(one[1], two[1])
 
+        mine, theirs = self.places, other.places
         return (
             self.grid != other.grid
-            and bool(_MOVED * self.places.sum() < (self.places != other.places).sum())
+            and (mine.shape != theirs.shape or bool((mine != theirs).sum() > _MOVED * mine.sum()))
             and all(map(agree, self.totals, other.totals))
             and not (agree(*self.totals) or agree(self.totals[1], (0, 0)))
         )

@@ -182,7 +182,7 @@ def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
         assert done.stdout.split() == [block for block in best for _ in range(2)]
 
 
-def test_partial_sums_may_differ_in_layout_and_hide_no_wrong_config():
+def test_partial_sums_may_differ_in_layout_but_no_config_may_drop_values_or_write_too_far():
     job = script("""
     def tuned(*blocks):
         configs = [triton.Config({"BLOCK": b}, num_warps=2**n) for n, b in enumerate(blocks)]
@@ -212,15 +212,24 @@ def test_partial_sums_may_differ_in_layout_and_hide_no_wrong_config():
         tl.store(out + at, values / tl.sum(values), mask=at < 100)
 
     normalise[follows](x, torch.empty(100))
+
+    def unmasked(out, BLOCK: tl.constexpr):
+        tl.store(out + tl.arange(0, BLOCK), 1.0)
+
+    tuned(64, 128, 256)(unmasked)[(1,)](torch.zeros(64))
+    tuned(32, 32, 64)(unmasked)[(1,)](torch.zeros(3, 32)[1])
     """)
     done = gpumon("run", "--tune", "--workers", 1, "--out", "run", *job)
     trials = Run("run").state.trials.latest
-    assert len(trials) == 11 and "No majority" not in done.stderr
+    assert len(trials) == 17 and "No majority" not in done.stderr
     assert {
         (each.candidate.kernel, each.candidate.config["BLOCK"], each.outcome.status)
         for each in trials
         if each.outcome.status != "ok"
-    } == {("sums", 128, "wrong"), ("drops_a_tail", 16, "wrong"), ("normalise", 64, "wrong")}
+    } == {
+        *(("sums", 128, "wrong"), ("drops_a_tail", 16, "wrong"), ("normalise", 64, "wrong")),
+        *(("unmasked", 128, "wrong"), ("unmasked", 256, "wrong"), ("unmasked #2", 64, "wrong")),
+    }
 
 
 def test_a_model_tries_a_part_of_each_keys_configs_and_the_job_uses_its_winners():

@@ -29,7 +29,7 @@ _LIBRARIES = ("numpy", "torch", "triton", "_gpumon_probe", "_gpumon_cloudpickle"
 _KERNELS = {"JITCallable", "JITFunction", "InterpretedFunction"}
 _IN_PART = {"Autotuner", "FunctionCtx", "Module"}
 """A closure may need one number from these, and the rest is large or cannot be pickled."""
-_ALIGNMENT = 256
+_ALIGNMENT, _MARGIN_BYTES = 256, 64 << 10
 _CHUNK_BYTES = 32 << 20
 _COPIES = 3
 """A worker holds the tensors as they were, as the kernel leaves them, and as they are checked."""
@@ -75,9 +75,9 @@ class Storage:
 
     @functools.cached_property
     def whole(self) -> Any:
-        """In a worker: its bytes, with the padding."""
-        torch = sys.modules["torch"]
-        return torch.empty(self.padding + self.size, dtype=torch.uint8, device=self.device)
+        """In a worker: the padding, its bytes, and a margin that shows a write past their end."""
+        torch, size = sys.modules["torch"], self.padding + self.size + _MARGIN_BYTES
+        return torch.empty(size, dtype=torch.uint8, device=self.device)
 
 
 def _view(memory: Storage, dtype: Any, offset: int, *layout: Any) -> Any:
