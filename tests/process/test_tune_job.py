@@ -160,7 +160,8 @@ def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
     launch(define(), (2,), 100, 64)
     launch(define(triton.heuristics({"BLOCK": lambda named: 16})), follows, 99)
     own = [triton.Config({"BLOCK": b, "SLOW": 1}) for b in (8, 32)]
-    launch(define(triton.autotune(own, ["n"])), follows, 98)
+    launch(keyless := define(triton.autotune(own, [])), follows, 98)
+    launch(keyless, follows, 97)
     sys.exit("FAIL" in os.environ)
     """)
     options = ["--kernel", "scale", "--space", "BLOCK=32,128", "--workers", 1]
@@ -173,7 +174,7 @@ def test_a_space_is_checked_against_the_launch_as_made_and_its_winner_is_used():
         for each in state.trials.latest
     )
     assert tried == [
-        *((98, block, "ok") for block in (8, 32, 128)),
+        *((n, block, "ok") for n in (97, 98) for block in (8, 32, 128)),
         *((99, block, "ok") for block in (16, 32, 128)),
         *((100, 32, "wrong"), (100, 64, "ok"), (100, 128, "ok")),
     ]

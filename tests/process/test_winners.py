@@ -130,7 +130,7 @@ def test_a_sweep_s_winners_reach_the_kernels_that_its_spec_launched(kernels, tun
         found["plain"] = launch(plain, 512, BLOCK=32), launch(plain, 512, 32)
         found["fixed grid"] = [launch(plain, 512, BLOCK=n, grid=(512 // n,)) for n in (256, 128)]
         found["other size"] = launch(plain, 1024, BLOCK=32)
-        found["hooked"] = launch(hooked, 512, torch.zeros(1))
+        found["one key"] = [launch(hooked, 512, torch.zeros(size)) for size in (1, 2, 1)]
         found["config"] = winners.config("both", size=9)
     """)
     assert found == {
@@ -139,10 +139,10 @@ def test_a_sweep_s_winners_reach_the_kernels_that_its_spec_launched(kernels, tun
         "plain": [128, 128],
         "fixed grid": [256, 128],
         "other size": 32,
-        "hooked": 32,
+        "one key": [32, 64, 32],
         "config": {"block": 128},
     }
-    assert len(errors.splitlines()) == 2
+    assert len(errors.splitlines()) == 3
     lines = gpumon("report", run.path, "--triton").stdout
     assert "# For plain:\ntriton.Config({'BLOCK': 128}, num_warps=2)," in lines
     assert "'KIND': triton.language.float32" in lines and "pre_hook=set_flag" in lines

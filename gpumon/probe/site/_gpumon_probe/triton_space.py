@@ -25,7 +25,7 @@ from .wrapping import Function
 _OF_CONFIG = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _OPTIONS = (*_OF_CONFIG, "waves_per_eu", "matrix_instr_nonkdim", "kpack", "enable_fp_fusion")
 _MAX_KEYS = 64
-"""For a kernel with no key of its own, whose arguments may count steps."""
+"""For a kernel that is tuned by its arguments, which may count steps."""
 
 _name: str = ASKED["kernel"]
 _space: dict[str, list[Any]] = ASKED["space"]
@@ -74,18 +74,16 @@ def _run(run: Function, self: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 def _winner(kernel: Any, call: Call) -> tuple[Any, Any] | None:
     given, tuner = named(kernel, call), kernel if hasattr(kernel, "configs") else None
-    # What it passes for a parameter of the space counts: BLOCK=n may be the only sign of its size.
-    passed = [n for n in kernel.arg_names if n in _space and n in given]
-    names = [*getattr(tuner, "keys", ()), *passed] if passed else None
-    if not tuner:
-        names = [n for n in kernel.arg_names if _is_part_of_key(given.get(n))]
+    # A block size can be wrong for the very next size, whatever a tuner's key says. An option
+    # changes only the speed.
+    has_sizes, names = _space.keys() - _OPTIONS, [*winners.key_names(kernel)]
+    if is_by_arguments := has_sizes or not tuner:
+        names += [n for n in kernel.arg_names if _is_part_of_key(given.get(n))]
         names += [] if callable(given["grid"]) else ["grid"]  # which will not follow the config
-    # A block size can be wrong for the very next size, but an option changes only the speed.
-    is_exact = tuner or _space.keys() - _OPTIONS
-    tuning = _tuning_of(kernel, given if is_exact else _rounded(kernel, given), names)
+    tuning = _tuning_of(kernel, given if tuner or has_sizes else _rounded(kernel, given), names)
     place = (kernel, tuning.digest or str(tuning.about), *map(given.get, _space))
     if place not in _winners:
-        if not tuner and len(_winners) >= _MAX_KEYS:
+        if is_by_arguments and len(_winners) >= _MAX_KEYS:
             if (why := f"it was tuned for {_MAX_KEYS} sets of arguments, the most") not in _seen:
                 _seen.add(why)
                 triton_workers.keep(_name, why, is_tuned=False)
@@ -94,7 +92,7 @@ def _winner(kernel: Any, call: Call) -> tuple[Any, Any] | None:
     return _winners[place]
 
 
-def _tuning_of(kernel: Any, given: Json, names: list[str] | None) -> KeyTuning:
+def _tuning_of(kernel: Any, given: Json, names: list[str]) -> KeyTuning:
     grid = "" if callable(given["grid"]) else "x".join(map(str, given["grid"]))
     return triton_tuner.tuning_of(kernel, {**given, "grid": grid}, names)
 
@@ -148,7 +146,9 @@ def _tune(kernel: Any, tuner: Any, tuning: KeyTuning, call: Call) -> tuple[Any, 
     config = configs[best if winner is None else winner]
     if not tuner:
         return below, config
-    if len(tuner.configs) > 1 and hasattr(tuner, "keys"):  # as Triton does when it has tuned
+    own_key = f"{id(tuner)} {triton_tuner.tuning_of(tuner, named(kernel, call)).about}"
+    if len(tuner.configs) > 1 and hasattr(tuner, "keys") and own_key not in _seen:
+        _seen.add(own_key)  # Triton does this once for each key, when it has tuned
         tuner.pre_hook({**named(kernel, call), **config.all_kwargs()}, reset_only=True)
     single = copy.copy(tuner)  # which times nothing, and calls the config's hook
     single.fn, single.configs, single.nargs = below, [_empty_config(config.pre_hook)], None

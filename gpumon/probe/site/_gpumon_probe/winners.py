@@ -220,7 +220,7 @@ class _KernelLaunch:
         self.name: str = self.jit.fn.__name__
         self.given = {**dict(zip(self.jit.arg_names, args)), **kwargs}
         self.grid, _ = self.given.pop("grid", None), self.given.pop("warmup", None)
-        self.keys = _key_names(kernel)
+        self.keys = key_names(kernel)
 
     def choose(self, winners: list[Json], within: float) -> tuple[Any, Json]:
         """What to launch with, and the winner that it comes from."""
@@ -233,8 +233,8 @@ class _KernelLaunch:
         logged = [plain(self.given[name]) for name in self.keys if name in self.given]
         logged += [str(each.dtype) for each in self.given.values() if hasattr(each, "dtype")]
         asked = {"key": logged, **arguments_of(self.jit, self._with({}))}
-        ranked = sorted((self._distance(each, asked), n) for n, each in enumerate(same))
-        for distance, winner in ((far, same[n]) for far, n in ranked if far < math.log(within)):
+        ranked = sorted((*self._distances(each, asked), n) for n, each in enumerate(same))
+        for distance, winner in ((d, same[n]) for far, d, n in ranked if far < math.log(within)):
             fit = self._as_config if self.is_tuner else self._as_arguments
             if (choice := fit(winner, is_exact=not distance)) is not None:
                 return choice, winner
@@ -242,15 +242,20 @@ class _KernelLaunch:
             why += ", or are pruned" * self.is_tuner
         raise _Unusable(why)
 
-    def _distance(self, winner: Json, asked: Json) -> float:
+    def _distances(self, winner: Json, asked: Json) -> tuple[float, float]:
+        """By what a tuner would choose by, and by all that the winner was checked on."""
         tuned: Json = winner["arguments" if "arguments" in winner else "shape"]
         names = tuned.keys() - {"grid"}
         if "arguments" in winner and self.is_tuner:
-            names &= {*self.keys, "dtype"}
+            names = {n for n in names & asked.keys() if not isinstance(asked[n], float)}
+            names = names - {*OPTIONS, *winner["config"]} | (tuned.keys() & {*self.keys})
         elif "arguments" in winner:
             names = {n for n, v in {**tuned, **asked}.items() if not isinstance(v, float)}
             names -= {"key", *OPTIONS, *winner["config"], *self._heuristics()}
-        return sum(_distance(tuned.get(name), asked.get(name)) for name in names)
+        gaps = {name: _distance(tuned.get(name), asked.get(name)) for name in names}
+        if self.is_tuner and "code" in winner:
+            names &= {*self.keys, "dtype"}
+        return sum(gaps[name] for name in names), sum(gaps.values())
 
     def _values(self, winner: Json, tuned_names: set[str]) -> Json:
         values = {n: v for n, v in winner.get("arguments", {}).items() if n in tuned_names}
@@ -344,17 +349,18 @@ class _KernelLaunch:
         return launch
 
 
-def _key_names(kernel: Any) -> list[str]:
+def key_names(kernel: Any) -> list[str]:
     places = getattr(kernel, "key_idx", ())  # Triton 3.1
     return getattr(kernel, "keys", None) or [kernel.arg_names[n] for n in places]
 
 
-def _key(kernel: Any, args: tuple[Any, ...], kwargs: Json) -> tuple[Any, ...]:
-    """Launches with equal keys get one config."""
-    values = (*args, *kwargs.values())
+def _key(kernel: Any, args: tuple[Any, ...], kwargs: Json, is_whole: bool) -> tuple[Any, ...]:
+    """Launches with equal keys get one config. Unless it ``is_whole``, it is the tuner's own."""
+    values, names = (*args, *kwargs.values()), key_names(kernel)
     key = [len(args), *(getattr(each, "dtype", None) for each in values)]
-    if hasattr(kernel, "configs"):
-        return (*key, *map(dict(zip(kernel.arg_names, args), **kwargs).get, _key_names(kernel)))
+    key += map(dict(zip(kernel.arg_names, args), **kwargs).get, names) if names else ()
+    if not is_whole:
+        return tuple(key)
     for each in values:
         if type(each) in (int, bool, str):
             key.append(each)
@@ -362,6 +368,12 @@ def _key(kernel: Any, args: tuple[Any, ...], kwargs: Json) -> tuple[Any, ...]:
             sizes = getattr(each, "shape", None) or getattr(each, "__name__", None)
             key.append(sizes if isinstance(sizes, (tuple, str)) else str(plain(each)))
     return (*key, *kwargs)
+
+
+def _offers_all(kernel: Any, winners: list[Json]) -> bool:
+    """Whether it has a tuner, with configs that have each winner's values but for options."""
+    offered = [each.all_kwargs() for each in getattr(kernel, "configs", ())]
+    return all(any(_changes(o, w["config"]).keys() <= {*OPTIONS} for o in offered) for w in winners)
 
 
 def _changes(own: Json, values: Json) -> Json:
@@ -386,7 +398,7 @@ def without_heuristics(kernel: Any, names: Container[str]) -> Any:
     return layer
 
 
-class _Launchers(dict[Any, Launcher]):
+class _Launchers(dict[Any, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         """A kernel that is pickled goes without them."""
         return dict, ()
@@ -450,12 +462,16 @@ class Applier:
     def _run(
         self, run: Launcher, kernel: Any, jit: Any, args: tuple[Any, ...], kwargs: Json
     ) -> Any:
-        launchers = vars(kernel).setdefault(self._attribute, _Launchers())
-        key, name = (device_name(jit), _key(kernel, args, kwargs)), jit.fn.__name__
+        launchers, name = vars(kernel).setdefault(self._attribute, _Launchers()), jit.fn.__name__
+        if (is_whole := launchers.get("is_whole")) is None:
+            is_whole = launchers["is_whole"] = not _offers_all(kernel, self._winners[name])
+        key = device_name(jit), _key(kernel, args, kwargs, is_whole)
         if is_new := (launcher := launchers.get(key)) is None:
             if len(launchers) >= _MAX_LAUNCHERS:
                 launchers.clear()
-            choice = self._choose(launch := _KernelLaunch(kernel, args, kwargs))
+            launch = _KernelLaunch(kernel, args, kwargs)
+            first_key = launchers.setdefault(_key(kernel, args, kwargs, False), key)
+            choice = self._choose(launch, is_first=first_key is key)
             launcher = launchers[key] = run if choice is None else launch.launcher(run, choice)
         try:
             result = launcher(kernel, *args, **kwargs)
@@ -469,13 +485,13 @@ class Applier:
             self._tell(name, None)
         return result
 
-    def _choose(self, launch: _KernelLaunch) -> Any:
+    def _choose(self, launch: _KernelLaunch, is_first: bool) -> Any:
         try:
             choice, winner = launch.choose(self._winners[launch.name], self._within)
         except Exception as error:  # the program goes on as it would have
             why = error if isinstance(error, _Unusable) else repr(error)
             return self._tell(launch.name, f"{_WITHOUT} {why}.")
-        if launch.is_tuner and len(launch.kernel.configs) > 1:  # as Triton does once it has tuned
+        if is_first and len(getattr(launch.kernel, "configs", ())) > 1:  # as Triton does for a key
             named = {**launch.given, **choice.all_kwargs()}
             is_old = hasattr(launch.kernel, "key_idx")
             launch.kernel.pre_hook(launch.args if is_old else named, reset_only=True)
