@@ -71,6 +71,7 @@ def test_a_gpu_log_without_memory_says_so_and_gives_its_peaks():
         ("disk (MB/s),heap_kb,load", "{n},9000,55%", ["heap_kb"]),
         ("used,busy,power", "900 MiB,55 %,100.5 W", ["used"]),
         ("rss_mb,read_bytes,bytes_sent,mem_faults", "9" + ",{n}0000000" * 3, ["rss_mb"]),
+        ("rss_mb,disk_used_gb,delta_mb", "900,{n},-{n}", ["rss_mb"]),
         ("main_bytes,worker", "9000000,8000000", ["main_bytes", "worker"]),
         (
             "date_parser,tiny,page,power_mw",
@@ -99,8 +100,38 @@ def test_one_half_of_a_time_may_have_any_name(path, names):
     assert log.state.time_s == 86_520 and not log.warnings
 
 
+@pytest.mark.parametrize(
+    ("header", "first", "last", "duration_s"),
+    [
+        ("date,hour", "2026-03-02,23", "2026-03-04,1", 26 * 3600),
+        ("Date,Hour,Min", "13/03/2026,23,5", "14/03/2026,0,0", 55 * 60),
+        ("hour,minute,second", "9,59,50", "10,0,2", 12),
+        ("month,day,year,hour,minute", "2,28,2026,23,59", "3,1,2026,0,1", 120),
+        ("time,hour,minute", "09:00:00,9,0", "09:00:07,9,0", 7),
+        ("elapsed", "23:59:00", '"1 day, 0:01:00"', 120),
+        ("elapsed", "0 days 00:00:00", "2-00:00:05", 172_805),
+    ],
+)
+def test_a_time_may_come_in_parts(path, header, first, last, duration_s):
+    log = Opened(path, f"{header},rss_mb\n{first},9\n{header},rss_mb\n{last},9\n")
+    assert log.state.time_s == duration_s and "damaged" not in notes(log)
+
+
 def test_sizes_that_may_be_ps_s_kilobytes_get_a_note(path):
     assert "count as bytes: 'rss'" in notes(Opened(path, "time,rss\n0,5123456\n1,5123460\n"))
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "peaks_mib"),
+    [
+        ("vsz,rss", "9216000,1025024", [9000, 1001]),
+        ("vsz,rss", f"{9000 * MIB},{1001 * MIB}", [9000, 1001]),
+        ("kbmemused,%memused", "1025024,30.1", [1001]),
+    ],
+)
+def test_ps_and_sar_print_kilobytes(path, header, row, peaks_mib):
+    log = Opened(path, f"time,{header}\n0,{row}\n1,{row}\n")
+    assert list(peaks(log).values()) == peaks_mib
 
 
 def turns(header, row, gpus=4, seconds=120, before="", gap_ms=3):
@@ -222,6 +253,8 @@ def test_pmon_without_memory_is_refused_with_a_remedy(path):
     [
         ("time,gpu_id,mem_mb", "{t},{gpu},{used}", "mem_mb of gpu_id 1"),
         ("time,name,rss (MB)", "{t},job{gpu},{used}", "rss (MB) of name job1"),
+        ("time,local_rank,mem_mb", "{t},{gpu},{used}", "mem_mb of local_rank 1"),
+        ("time,task,cpu,mem", "{t},job{gpu},250m,{used}Mi", "mem of task job1"),
         ("time,mem", "{t:%X},{used} MiB", "mem, row 2"),
     ],
 )
@@ -311,8 +344,8 @@ def test_t4_results(path):
 @pytest.mark.parametrize(
     ("objective", "best", "note"),
     [
-        ("energy", 39, "lowest 'energy'"),
-        ("GFLOPS/W", 30, "highest 'GFLOPS/W'"),
+        ("energy", 39, "lowest 'energy', its objective. That lower is better is a guess"),
+        ("GFLOPS/W", 30, "highest 'GFLOPS/W', its objective. That higher is better is a guess"),
         ("energy_j", 39, "lowest 'energy_j'"),
         ("wear", 39, "lower is better is a guess"),
         (["energy", "time"], 39, "first of 2 objectives"),

@@ -24,9 +24,9 @@ SIZE_UNITS = {
     for power, names in enumerate(
         (
             "b byte bytes",
-            "kb kib kbytes kilobytes kibibytes",
-            "mb mib mbytes megabytes mebibytes",
-            "gb gib gbytes gigabytes gibibytes",
+            "kb kib ki kbytes kilobytes kibibytes",
+            "mb mib mi mbytes megabytes mebibytes",
+            "gb gib gi gbytes gigabytes gibibytes",
             "tb tib terabytes tebibytes",
         )
     )
@@ -64,7 +64,9 @@ def is_missing(cell: str) -> bool:
 
 def words_of(header: str) -> list[str]:
     header = _LOST_MICRO.sub("µ", header)
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", header).lower()
+    spaced = re.sub(
+        r"(?<=[a-z]{2})(?=[A-Z])|(?<=^kb)(?!ytes)", " ", header
+    ).lower()  # sar's kbavail
     return re.findall(r"[^\W_]+", re.sub(r"(?<![a-z])([kmgt]i?) b\b", r"\1b", spaced))
 
 

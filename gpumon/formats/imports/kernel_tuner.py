@@ -67,7 +67,6 @@ _T4_FAILURES: dict[str, tuple[Status, str]] = {
 # Neither file says which way its objective points. Kernel Tuner's own defaults agree with these.
 _RATE = re.compile(r"(?:/|per.)(?:s|sec|w|watt|j|joule)\b|op/?s")
 _GAIN = re.compile(r"fitness|score|through|bandw|speed|effic|accur|occup|util")
-_LOWER = re.compile(r"time|energy|cost|loss|power|latency|error|edp|joule")
 _OLD_FAILURE_MS = 1e20
 
 _Result = tuple[dict[str, Any], Outcome, float]
@@ -210,8 +209,8 @@ def _objective(named: Any, reading: Reading) -> tuple[str, bool]:
     if name != "time" or others:
         text = f"the winner has the {'highest' if is_higher else 'lowest'} {cells.quoted(name)}"
         text += f", the first of {len(others) + 1} objectives." if others else ", its objective."
-        is_known = is_higher or _LOWER.search(name.lower())
-        reading.note(text if is_known else f"{text} That lower is better is a guess.")
+        way = "higher" if is_higher else "lower"
+        reading.note(f"{text} That {way} is better is a guess from its name.")
     return name, is_higher
 
 

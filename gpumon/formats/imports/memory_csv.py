@@ -29,15 +29,17 @@ _LEAST_BYTES = 64 * KIB  # above any load or clock. Below it, only whole pages a
 _OF_MEMORY = re.compile(r"mem|[rpu]ss|vms|vsz|vram|heap|swap|alloc|reserved|main|worker|child")
 _UNIT = "(?:[kmgt]i?b|bytes)"
 _FLOW = re.compile(rf"\b(?:{_UNIT} (?:per )?s(?:ec)?|read|writ+en?|sent|recv|[rt]x)(?: {_UNIT})?$")
+_NOT_HELD = re.compile(r"\b(?:disk|io|delta|diff|change|increment)\b")
 _COUNT = re.compile(r"\b(?:pid|count|steps?|iter\w*|tokens|samples|seen|faults|calls|requests)$")
 _OTHER = re.compile(r"\b(?:temp|temperature|power|energy)(?: [mu]?[cjw])?$")
 _ROOM = re.compile(  # but an allocator's free blocks are the process's own
     r"(?!.*(?:heap|alloc|arena|pool|cache|reserved|list|block))"
-    r".*\b(?:kb)?(?:mem|swap)?(?:free|avail|available)(?:mem|memory)?\b"
+    r".*\b(?:mem|swap|swp)?(?:free|avail|available)(?:mem|memory)?\b"
 )
 _WHOSE = re.compile(
-    r"(?:(?:gpu|device|process|proc|rank|worker|container|pod|host|node) ?)?"
-    r"(?P<name>id|index|idx|name|uuid|pid|cmd|command|program|service)?"
+    r"(?:local |global )?"
+    r"(?:(?:gpu|device|process|proc|rank|worker|container|pod|host|node|job|task|app) ?)?"
+    r"(?P<name>id|index|idx|name|uuid|pid|cmd|command|program|service|hostname|instance|metric)?"
 )
 _LONG_NUMBER = re.compile(r"\d.{2}")
 
@@ -104,8 +106,22 @@ class MemoryTable:
         titles = [each for each in header.titles if each not in ("", *self._times.names)]
         self._units = {each: cells.unit_in(each, SIZE_UNITS) for each in titles}
         """In bytes, of each column that may hold sizes. None until the file names one."""
+        if of_ps := self._columns_of_ps():
+            self._units |= dict.fromkeys(of_ps, KIB)
+            reading.note(f"these count as KiB, as ps prints them: {_listed(of_ps)}.")
         self._titles: dict[str, str] = {}  # of each series
         self._faults: dict[str, InputError] = {}  # each column's first cell that is no size
+
+    def _columns_of_ps(self) -> list[str]:
+        """By names that only it uses, and sizes that as bytes would not be whole pages."""
+        titles = [each.lower() for each in self._header.titles]
+        places = [at for at, title in enumerate(titles) if title in ("rss", "rsz", "vsz")]
+        rows = itertools.islice(self._rows.scan(), _FEW_LINES)
+        sizes = (cell for row in rows for at, cell in enumerate(row) if at in places)
+        is_ps = {"vsz", "%mem"} & {*titles} and any(
+            e.isdecimal() and float(e) % 4096 for e in sizes
+        )
+        return [self._header.titles[at] for at in places] if is_ps else []
 
     def _key_columns(self) -> list[str]:
         """Those that say whose a row is, where processes or GPUs take turns."""
@@ -156,7 +172,7 @@ class MemoryTable:
 
     def _is_cut(self, cell: str) -> bool:
         """Whether the file's last cell stops within a unit or a date, as in ``412 Mi``."""
-        quantity = cells.to_quantity(cell.rstrip("% "), self._rows.decimal_mark(cell))
+        quantity = cells.to_quantity(cell.rstrip("% i"), self._rows.decimal_mark(cell))
         return cell[:1].isdigit() and quantity is None and not to_stamp(cell)
 
     def _time_s(self, row: list[str], named: Cells) -> float | None:
@@ -167,7 +183,7 @@ class MemoryTable:
             cell = self._times.text(named)
             if cell[:1].isdigit() and sum(map(bool, row)) > 1:
                 raise self._reading.error(str(damage)) from None
-        if cell.lstrip("# ") != " ".join(self._times.names):
+        if cell.lstrip("# ") != self._times.text({name: name for name in named}):
             self._reading.skip("it has no time.")
         elif [each.lstrip("# ") for each in row if each] != list(filter(None, named)):
             raise self._reading.error("a second header names other columns. Split the file here.")
@@ -231,7 +247,7 @@ class MemoryTable:
 
     def _is_size(self, title: str, peak: float, has_units: bool) -> bool:
         words = " ".join(cells.words_of(title))
-        if (is_flow := _FLOW.search(words)) or self._units[title]:
+        if (is_flow := _FLOW.search(words) or _NOT_HELD.search(words)) or self._units[title]:
             return not is_flow
         if _COUNT.search(words) or _OTHER.search(words) or cells.names_time(words.split(" ")[-1]):
             return False

@@ -12,13 +12,22 @@ from gpumon.formats.imports.rows import Cells, Rows
 
 _FIRST_ROWS = 20
 _DOUBTFUL = re.compile(r"epoch|date|[cg]pu|user|system|step|iter|batch|start")
+_PART = re.compile(
+    r"(?P<year>year)|(?P<month>month)|(?P<day>day)"
+    r"|(?P<hour>hours?|hr)|(?P<minute>minutes?|min)|(?P<second>seconds?|sec)",
+    re.IGNORECASE,
+)
+_DAYS_AND_HOURS = re.compile(r"^(\d{1,4})(?: days?,? |-)(\d\d?)(?=:)")  # of timedelta, or ps
+_CLOCK_PARTS = ("hour", "minute", "second")
 
 
 class RowTimes:
     def __init__(self, rows: Rows, reading: Reading) -> None:
         self._rows, self._reading, self._clock = rows, reading, StampClock(reading.note)
+        self._form = ""
+        """Makes a time of the cells, where the hour has a column to itself."""
         self.names = self._chosen()
-        """None, one, or those of a date and a time of day."""
+        """None, one, or those of a time's parts."""
         self.unit_s = cells.unit_in(" ".join(self.names), TIME_UNITS)
         self._is_stamped: bool | None = None
 
@@ -30,16 +39,19 @@ class RowTimes:
         named = list(itertools.zip_longest(self._rows.names, row, fillvalue=""))
         for name, cell in sorted(named, key=lambda each: not cells.names_time(each[0])):
             is_time = cells.names_time(name)
-            if stamp := to_stamp(cell):
+            if stamp := to_stamp(_DAYS_AND_HOURS.sub(_in_hours, cell)):
                 kind = "date" if stamp.of_day_s is None else "both" if stamp.days else "clock"
             elif _unix_unit_s(cells.to_number(cell, ".") or 0):
                 kind = "unix"
             else:
                 is_doubtful = any(map(_DOUBTFUL.fullmatch, cells.words_of(name)))
+                is_doubtful |= name.lower() in _CLOCK_PARTS[:2]
                 kind = "doubtful" if is_doubtful else "number"
             # The other half of a date or a time of day counts under any name.
             if is_time or (stamp and {kind, *kinds} >= {"date", "clock"}):
                 kinds.setdefault(kind, name)
+        if kinds.keys().isdisjoint(("unix", "both", "clock")) and (names := self._parts(kinds)):
+            return names
         for choice in ("unix", "both", "date clock", "number", "clock", "date", "doubtful"):
             if kinds.keys() >= set(choice.split()):
                 if choice == "doubtful":
@@ -47,12 +59,25 @@ class RowTimes:
                 return [kinds[kind] for kind in choice.split()]
         return []
 
+    def _parts(self, kinds: dict[str, str]) -> list[str]:
+        """Of a table like `date,hour` or `hour,minute,second`."""
+        parts = {each.lastgroup: each[0] for each in map(_PART.fullmatch, self._rows.names) if each}
+        date = [parts[each] for each in ("year", "month", "day") if each in parts]
+        date = [kinds["date"]] if "date" in kinds else date if len(date) == 3 else []
+        clock = list(itertools.takewhile(bool, (parts.get(e, "") for e in _CLOCK_PARTS)))
+        if not clock or len(date + clock) < 2:
+            return []
+        hms = ["{:0>2}"] * len(clock) + ["00"] * (len(_CLOCK_PARTS) - len(clock))
+        self._form = f"{'-'.join(['{}'] * len(date))} {':'.join(hms)}"
+        return date + clock
+
     def text(self, row: Cells) -> str:
-        return " ".join([row.get(name, "") for name in self.names]).strip()
+        parts = [row.get(name, "") for name in self.names]
+        return (self._form.format(*parts) if self._form and all(parts) else " ".join(parts)).strip()
 
     def seconds(self, row: Cells) -> float:
         """Unix time, if the table has a wall clock."""
-        cell = self.text(row)
+        cell = _DAYS_AND_HOURS.sub(_in_hours, self.text(row))
         is_number = cell.replace(".", "", 1).isdigit()  # most are
         if stamp := None if is_number else to_stamp(cell):
             if self._clock.order is None and len(set(stamp.days.values())) > 1:
@@ -85,8 +110,8 @@ class RowTimes:
 
     def _settle_order(self, doubtful: str) -> None:
         """Of day and month: the only one that makes dates of all rows, or runs past midnight."""
-        places = [at for at, name in enumerate(self._rows.names) if name in self.names]
-        texts = (" ".join(row[at] for at in places if at < len(row)) for row in self._rows.scan())
+        rows = self._rows
+        texts = (self.text(dict(zip(rows.names, row, strict=False))) for row in rows.scan())
         stamps = (stamp for stamp in map(to_stamp, texts) if stamp and stamp.days)
         orders, nights, is_one_day = {"day", "month", "year"}, Counter[str](), True
         for early, late in itertools.pairwise(itertools.chain([to_stamp(doubtful)], stamps)):
@@ -105,6 +130,10 @@ class RowTimes:
         elif len(orders) > 1:
             self._reading.note(f"dates are read {fitting[0]} first, as midnight shows them to be.")
         self._clock.order = min(fitting)
+
+
+def _in_hours(found: re.Match[str]) -> str:
+    return str(24 * int(found[1]) + int(found[2]))
 
 
 def _is_night(early: Stamp, late: Stamp, order: str) -> bool:
