@@ -3,7 +3,7 @@
 A file is the job's if one of its processes has it open or mapped: for writing, if it has a name.
 A named file stays the job's once it is closed. Linux does not say who made a file, so one that was
 closed before it was seen is the job's only if its name has the job's PID, or if the job and nobody
-else wrote about that much.
+else wrote about that much. Once most files of a pattern are the job's, only its writes count.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ _PREFIXES = (_MOUNT, "/memfd:")
 _MAPPED = re.compile(r"\n(\w+)-(\w+) .(.).s \S+ \S+ (\d+) +((?:/dev/shm/|/memfd:).*)")
 _MAKER = re.compile(r"[-_./]([0-9]+)[-_./][a-z_-]*[0-9]")
 """A number that another follows, as a PID is followed by a count in ``torch_4711_2``."""
-_MAX_NAMED = 100_000
+_MAX_NAMED, _NEWEST = 100_000, 48
 _LEAST_WRITTEN, _MOST_WRITTEN, _AS_CLOSE = 0.8, 3.0, 0.1
 
 
@@ -107,7 +107,9 @@ class SharedScanner:
                 sizes[file.pid or 0] += int(share * file.size_bytes)
                 if file.is_measured and (metric == MEMFD or inode not in named):
                     found.unnamed[file.pid or 0] += file.size_bytes
-            found.patterns[metric] = descriptors.commonest(own[i].name for i in sorted(own)[-48:])
+            found.patterns[metric] = descriptors.commonest(
+                own[i].name for i in sorted(own)[-_NEWEST:]
+            )
         return found
 
     def _find_writers(self, unowned: dict[int, _Segment], pids: list[int], mount: Path) -> None:
@@ -127,9 +129,12 @@ class SharedScanner:
             for now, was in zip(counts, before.get(pid, (0, 0)), strict=True)
             if now > was and _device_of(mount_of(pid)) == _device_of(mount)
         ]
+        newest = [self._named[inode] for inode in sorted(self._named)[-_NEWEST:]]
+        usual = descriptors.commonest(e.name if e.pid else "" for e in newest if e.size_bytes)
         # Names that are wholly random have no pattern in common, so all are tried together too.
-        for alike in (*grown.values(), [each for some in grown.values() for each in some]):
-            if writer := writer_of(sum(size for _, size in alike), amounts, pids):
+        for pattern, alike in (*grown.items(), ("", [*itertools.chain(*grown.values())])):
+            rivals = [each for each in amounts if pattern != usual or each[0] in pids]
+            if writer := writer_of(sum(size for _, size in alike), rivals, pids):
                 for file, _ in alike:
                     file.pid = file.pid or writer
 

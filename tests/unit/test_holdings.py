@@ -26,7 +26,7 @@ from gpumon.protocol import events
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.metrics import MEMFD, SHM
 from gpumon.protocol.records import Job, Request, Setup
-from gpumon.sensors import descriptors, heap
+from gpumon.sensors import descriptors, heap, shared_memory
 from gpumon.sensors.heap import read_makeup
 from gpumon.sensors.shared_memory import SharedScanner, writer_of
 from gpumon.sensors.stacks.runtime import Unreadable
@@ -147,6 +147,23 @@ def test_a_cap_counts_no_shared_page_twice_and_none_that_is_only_mapped(child, f
 )
 def test_a_file_that_was_never_seen_open_goes_only_to_its_one_likely_writer(amounts, writer):
     assert writer_of(100, amounts, [1, 2]) == writer
+
+
+def test_a_job_keeps_its_usual_files_when_another_program_writes_as_much(folder, monkeypatch):
+    job, other, scanner = os.getpid(), os.getppid(), SharedScanner()
+    written = {job: 0, other: 0}
+    monkeypatch.setattr(shared_memory, "_read_written", lambda pid: (written.get(pid, 0), 0))
+    monkeypatch.setattr(shared_memory, "_device_of", lambda mount: 1)
+
+    def held_after(name, *writers):
+        (folder / name).write_bytes(bytes(MIB))
+        written.update({pid: written[pid] + MIB for pid in writers})
+        return scanner.scan([job], folder).named_bytes / MIB
+
+    scanner.scan([job], folder)
+    assert held_after("psm_1", job) == 1
+    assert held_after("psm_2", job, other) == 2
+    assert held_after("else_1", job, other) == held_after("psm_3", other) == 2
 
 
 def test_open_files_are_counted_against_the_process_s_own_limit(child):
