@@ -12,10 +12,12 @@ from msgspec.structs import replace
 
 from gpumon.backend import control, doorbell
 from gpumon.backend.context import RunContext
-from gpumon.backend.inspection_order import InspectionOrder
+from gpumon.backend.inspection_order import InspectionOrder, TraceDetail
 from gpumon.errors import GpumonError
+from gpumon.findings.kinds import finding
 from gpumon.findings.sites import LeakSites
 from gpumon.findings.words import inspections as words
+from gpumon.findings.words.jobs import ProbeWarning
 from gpumon.protocol.commands import Inspect, Reply
 from gpumon.protocol.events import Found, Inspected, InspectionStarted
 from gpumon.protocol.inspection import DEFAULT_INSPECTION_S, Inspection, SiteFrame
@@ -29,9 +31,10 @@ _BEGIN_PATIENCES_S = (3.0, 7.0, 50.0)
 _END_PATIENCE_S, _READING_PATIENCE_S = 20.0, 120.0
 _LAST_WAIT_S = 10.0
 _WORKER_S = 6.0  # its candidates are all run again
-_SLOW_CANDIDATES = 5
+_SLOW_CANDIDATES = 20  # times as long, for the three that it takes to see growth
 _LEAST_ROOM_BYTES = 64 << 20
 _MAX_TEXT = 300
+_TIMED = "traced_timings"
 
 
 class Inspector:
@@ -44,7 +47,7 @@ class Inspector:
         )
         self._task: asyncio.Task[None] | None = None
         self._running: InspectionStarted | None = None
-        self._is_closing = False
+        self._is_closing = self._found_no_line = False
 
     def request(self, command: Inspect) -> Reply:
         processes = self._current.processes
@@ -117,20 +120,19 @@ class Inspector:
 
     async def _inspect(self, process: ProcessState, for_s: float, at_most_s: float) -> None:
         found: dict[str, Any] = {"problem": "The run ended first."}
-        scratch, is_native = self._context.children.scratch, self._needs_native_stacks(process)
+        scratch, detail = self._context.children.scratch, self._detail(process)
         try:
             with contextlib.ExitStack() as stack:
                 while True:
-                    order = InspectionOrder(scratch, process.pid or 0, for_s, at_most_s, is_native)
+                    order = InspectionOrder(scratch, process.pid or 0, for_s, at_most_s, detail)
                     stack.callback(order.remove)
                     if await self._trace(process, order):
                         break
                     process = await self._successor(process)
+                if warning := words.timed_meanwhile(order.timings):
+                    self._context.findings.post(finding(_TIMED, ProbeWarning(warning)))
                 found = msgspec.json.decode(await self._read(order))
-                if order.timings:
-                    found["note"] = (
-                        f"{found['note']} {words.timed_meanwhile(order.timings)}".strip()
-                    )
+                found["note"] = f"{found['note']} {warning}".strip()
         except GpumonError as error:
             found = {"problem": str(error)}
         except (OSError, ValueError, msgspec.MsgspecError) as error:
@@ -139,11 +141,10 @@ class Inspector:
             self._task = self._running = None
             self._record(process, found)
 
-    def _needs_native_stacks(self, process: ProcessState) -> bool:
-        """They make tracing five times as slow, and say nothing of Python's objects or a GPU's."""
+    def _detail(self, process: ProcessState) -> TraceDetail:
         leaks = (each.found for each in self._findings.values() if each.found.kind == "leak")
         regions = {e.region for e in leaks if e.active and self._sites.is_about(e, process)}
-        return not regions or not regions <= {"python", "gpu_tensors"}
+        return TraceDetail.of(regions, self._found_no_line)
 
     async def _successor(self, process: ProcessState) -> ProcessState:
         """A worker that leaks fast may be replaced before its next candidate."""
@@ -219,6 +220,7 @@ class Inspector:
         self._recorder.record(Inspected(self._recorder.now(), inspection))
         self._recorder.notice("inspection", words.summary(inspection), "inspected", process.number)
         self._sites.note(process, inspection)
+        self._found_no_line = not inspection.sites
         for known in list(self._findings.values()):
             is_over = known.found.has_levelled
             if not is_over and (named := self._sites.added_to(known.found)) != known.found:

@@ -9,6 +9,7 @@ from planted import plant
 from probe_support import other_pythons
 from support import GPUMON, Run, gpumon, grid_spec, wait_for, write_spec
 
+from gpumon.backend.inspection_order import InspectionOrder
 from gpumon.protocol.events import Inspected, InspectionStarted, Trial, TrialStarted
 from gpumon.runlog.parts import summary_of
 
@@ -198,6 +199,8 @@ def test_a_job_s_timings_from_under_the_tracer_are_not_kept(tmp_path, wrap):
     outcomes = {(each.outcome.status, each.outcome.time_ms) for each in run.events(Trial)}
     assert outcomes == {("ok", 1.0), ("skipped", None)}
     assert "but the tuner does" in " ".join(printed.split())
+    (warning,) = (each for each in run.report()["findings"] if each["kind"] == "warning")
+    assert "candidate(s) of k under the tracer" in warning["message"]
 
 
 def test_what_cannot_be_asked_safely_is_refused(tmp_path, wrap):
@@ -267,3 +270,18 @@ def test_no_candidate_is_blamed_for_what_happens_under_the_tracer(tmp_path, star
     run.finish()
     run.assert_each_once(8)
     assert (tmp_path / "traced").read_text() == "3\n" and asking.wait() == 1
+
+
+def test_a_worker_with_slow_candidates_is_traced_until_three_have_ended(tmp_path):
+    order = InspectionOrder(tmp_path, 1, 6, 300)
+    script = """if True:
+        import sys
+        from gpumon.probe.site._gpumon_probe.inspector.window import Window
+        window = Window(sys.argv[1], False, rests=True)
+        for _ in range(4):
+            window.rest()
+            window._began_s -= 20
+            print(window.is_open)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", script, order.folder], text=True)
+    assert printed.split() == ["True", "True", "True", "False"]

@@ -92,7 +92,7 @@ def test_triton_is_replayed_only_for_the_same_source_and_key(probe):
 def test_triton_s_disk_cache_is_reported_and_never_holds_a_skip(probe, cuda, tmp_path):
     script = """
         import torch, triton, triton.language as tl
-        times = iter([[1.0] * 3, [2.0] * 3])
+        times = iter([[1.0] * 3, [2.0] * 3] * 2)
         configs = [triton.Config({"B": b}) for b in (1, 2)]
 
         @triton.autotune(configs, ["n"], do_bench=lambda *a, **k: next(times), cache_results=True)
@@ -102,17 +102,20 @@ def test_triton_s_disk_cache_is_reported_and_never_holds_a_skip(probe, cuda, tmp
 
         kernel.fn.run = lambda *args, **kwargs: None  # compiling the winner would only take time
         for cache in sys.argv[1:]:
+            if cache.endswith("traced"):
+                sys.modules["_gpumon_probe.doorbell"]._inspected_until_s[os.getpid()] = float("inf")
             os.environ["TRITON_CACHE_DIR"] = cache
             kernel.cache.clear()
             kernel[(1,)](n=8)
             print(kernel.best_config.kwargs["B"])
     """
-    assert probe.run(script, tmp_path / "a", tmp_path / "a") == "1\n1\n"
-    found = probe.candidates()
+    assert probe.run(script, tmp_path / "a", tmp_path / "a", tmp_path / "traced") == "1\n" * 3
+    assert not list(tmp_path.glob("traced/*/*.json"))
+    found = probe.candidates()[:4]
     assert [each["timing"] for each in found] == ["measured"] * 2 + ["cached"] * 2
     assert [each["key"] for each in found[:2]] == [each["key"] for each in found[2:]]
     assert found[0]["key"] and (found[3]["device"], found[3]["shape"]) == ("H100", {"n": 8})
-    probe.remember(skip=found[::2])
+    probe.remember(skip=probe.candidates()[::2])
     assert probe.run(script, tmp_path / "b") == "2\n"
     assert list(tmp_path.glob("a/*/*.json")) and not list(tmp_path.glob("b/*/*.json"))
 
@@ -145,9 +148,10 @@ def test_a_beam_search_with_capped_workers_is_right_and_can_be_replayed(probe):
 @needs("tinygrad", "clang")
 def test_tinygrad_s_reasons_for_not_compiling_are_reported_without_workers_too(probe):
     probe.run("""
-        os.environ.update(DEV="CPU", BEAM="1", PARALLEL="0", CACHELEVEL="0")
+        os.environ.update(DEV="CPU", BEAM="1", PARALLEL="0", CACHEDB=os.path.abspath("db"))
         import signal
-        from tinygrad import Tensor, codegen
+        from tinygrad import Tensor, codegen, helpers
+        sys.modules["_gpumon_probe.doorbell"]._inspected_until_s[os.getpid()] = float("inf")
         real = codegen.do_to_program
 
         def refuse(ast, renderer):
@@ -159,6 +163,8 @@ def test_tinygrad_s_reasons_for_not_compiling_are_reported_without_workers_too(p
 
         codegen.do_to_program = refuse
         assert (Tensor([1.0] * 8) + 1).tolist() == [2.0] * 8
+        tables = helpers.db_connection().execute("select name from sqlite_master").fetchall()
+        assert "beam_search" not in str(tables), "a traced search was cached"
     """)
     assert {(each["status"], each["error"]) for each in probe.candidates()} == {
         ("failed", "RuntimeError: no such instruction"),

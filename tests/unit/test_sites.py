@@ -7,11 +7,13 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
+from gpumon.backend.inspection_order import TraceDetail
 from gpumon.findings.kinds import finding, in_words
 from gpumon.findings.sites import LeakSites
+from gpumon.findings.words.inspections import summary
 from gpumon.findings.words.leaks import HostLeak
 from gpumon.probe.site._gpumon_probe.inspector.growth import Floors
-from gpumon.probe.site._gpumon_probe.inspector.reading import _without_turnover
+from gpumon.probe.site._gpumon_probe.inspector.reading import _untraced, _without_turnover
 from gpumon.probe.site._gpumon_probe.inspector.sites import Code, plain_name
 from gpumon.protocol.inspection import Inspection, Site, SiteFrame
 from gpumon.protocol.records import Request
@@ -61,6 +63,23 @@ def test_a_line_that_grows_far_faster_than_its_process_is_a_queue():
     for measured_bytes, named in ((32 * MIB, [leak]), (0, [queue, leak]), (9999, [queue, leak])):
         measured = Counter(anonymous=measured_bytes)
         assert _without_turnover([queue, leak], measured) == named
+
+
+def test_what_an_allocator_other_than_glibc_s_gave_counts_once():
+    measured = Counter(anonymous=50 * MIB, resident=50 * MIB)
+    assert _untraced(measured, {"heap": 50 * MIB}, has_memray=True) == {"heap": 50 * MIB}
+
+
+def test_small_objects_are_left_out_only_on_a_retry_of_a_leak_in_other_memory():
+    assert TraceDetail.of({"heap"}, is_retry=True) == (True, False)
+    assert TraceDetail.of({"python"}, is_retry=True) == (False, True)
+    for regions, is_retry in (({"heap"}, False), ({"heap", None}, True), (set(), True)):
+        assert TraceDetail.of(regions, is_retry) == (True, True)
+
+
+def test_growth_that_has_no_line_is_still_told():
+    assert summary(replace(FOUND, sites=())).endswith("grew by 94 MiB in malloc's heap, in use.")
+    assert summary(replace(FOUND, sites=(), growth={"heap": MIB})).endswith("grew steadily.")
 
 
 @pytest.fixture

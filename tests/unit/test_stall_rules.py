@@ -11,6 +11,7 @@ from gpumon.findings.judge import Judge
 from gpumon.findings.kinds import in_hindsight, in_words
 from gpumon.findings.lookups import Lookups
 from gpumon.protocol import events as p
+from gpumon.protocol.inspection import Inspection
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Candidate, Gpu, Job, Outcome, Request
 from gpumon.sensors.signs import Activity, ThreadWait
@@ -312,6 +313,15 @@ def test_a_busy_compiler_is_never_idle_and_an_alarm_only_late():
     compiling = {job.start("compiler", "ptxas"): BUSY}
     assert job.play(280, compiling) == {} and job.play(60, compiling) == {"Job": "note"}
     assert job.play(600, compiling) == {"Job": "alarm"} and "idle" not in job.says()
+
+
+def test_a_worker_that_the_tracer_slows_has_not_stalled():
+    job = Played(is_job=False)
+    job.begin()
+    job.tell(p.InspectionStarted, MAIN, "Worker 1", 6)
+    assert job.play(70) == {}
+    job.tell(p.Inspected, Inspection(MAIN, "Worker 1"))
+    assert "k" in job.play(70)
 
 
 def test_a_candidate_whose_compilers_are_too_brief_to_be_seen_is_busy():

@@ -90,7 +90,7 @@ class Ledger:
         if (order := author.traced_by or opened.author.traced_by) and end.timing != "cached":
             opened.key = None  # so a restart runs it again
             if end.status == "ok":
-                order.timings += 1
+                order.timings[opened.candidate.kernel] += 1
                 outcome = Outcome("skipped", error=_TRACED)
         self._record(author, opened.candidate, outcome, end.timing)
         if opened.key and end.fatal:

@@ -17,7 +17,15 @@ from gpumon.findings.stalls.evidence import (
 from gpumon.findings.stalls.meters import ActivityMeters
 from gpumon.findings.words.candidates import candidate_name
 from gpumon.findings.words.stalls import CandidateStall
-from gpumon.protocol.events import Event, Found, JobEnded, Trial, TrialStarted
+from gpumon.protocol.events import (
+    Event,
+    Found,
+    Inspected,
+    InspectionStarted,
+    JobEnded,
+    Trial,
+    TrialStarted,
+)
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 from gpumon.units import format_kernel
@@ -33,10 +41,14 @@ class CandidateStalls:
         self._computed_s: dict[str, float] = {}
         """When each process of the slowest worker's family was last seen to use the CPU."""
         self._restarts = 0
+        self._traced_pid = 0
+        """A sweep's worker whose candidates are slow because of the tracer."""
 
     def apply(self, event: Event) -> None:
         if isinstance(event, JobEnded):
             self._restarts += event.again
+        elif isinstance(event, InspectionStarted | Inspected) and not self._current.request.job:
+            self._traced_pid = event.pid if isinstance(event, InspectionStarted) else 0
         elif isinstance(event, Trial) and event.outcome.status != "timeout":
             worker = self._current.processes.alive.get(event.source)
             if worker and worker.last_began_s is not None:
@@ -45,7 +57,7 @@ class CandidateStalls:
     def findings(self) -> list[Found]:
         current, lookups = self._current, self._lookups
         alive, timeout_s = current.processes.alive.values(), current.limits.timeout_s
-        busy = (each for each in alive if each.doing)
+        busy = (each for each in alive if each.doing and each.pid != self._traced_pid)
         worker = max(busy, key=lambda each: lookups.busy_s_of(each.source) or 0, default=None)
         if worker is None or (doing := worker.doing) is None:
             return []

@@ -1,15 +1,20 @@
 """What is said of an inspection: the line that it found, or why there can be none."""
 
 import re
+from collections import Counter
 from pathlib import PurePath
 
 from gpumon.findings.words.facts import Tense
+from gpumon.findings.words.regions import words_of
 from gpumon.protocol.commands import Inspect
 from gpumon.protocol.events import InspectionStarted
 from gpumon.protocol.inspection import MAX_INSPECTION_S, MIN_INSPECTION_S, Inspection, Site
 from gpumon.state.header import Header
 from gpumon.state.processes import ProcessState
 from gpumon.units import format_duration, format_size
+
+_MAX_KERNELS = 4
+_NOTABLE_BYTES = 4 << 20
 
 
 def name_of(process: ProcessState, is_inside_sentence: bool = False) -> str:
@@ -48,7 +53,12 @@ def summary(inspection: Inspection) -> str:
         return f"{inspection.name} was not inspected. {inspection.problem}"
     name, window = inspection.name, format_duration(inspection.duration_s)
     if not inspection.sites:
-        return f"{name} was traced for {window}, and no line's allocations grew steadily."
+        said = f"{name} was traced for {window}, and no line's allocations grew steadily."
+        size, region = max(
+            ((size, name) for name, size in inspection.growth.items()), default=(0, "")
+        )
+        more = f" Yet it grew by {format_size(size)} in {words_of(region).name}."
+        return said + more * (size >= _NOTABLE_BYTES)
     site = inspection.sites[0]
     kept = f"{format_size(site.bytes / max(site.share, 1e-4))} more{' on the GPU' * site.is_on_gpu}"
     return f"{name} kept {kept} in {window}; {allocated_at(site, lambda now, then: then)}."
@@ -80,8 +90,13 @@ def never_began(has_ended: bool, is_sweep: bool) -> str:
     return "It got no candidate to run." if is_sweep else "Its main thread ran no Python meanwhile."
 
 
-def timed_meanwhile(count: int) -> str:
+def timed_meanwhile(timings: Counter[str]) -> str:
+    if not timings:
+        return ""
+    kernels = ", ".join(name for name, _ in timings.most_common(_MAX_KERNELS))
+    kernels += f" and {len(timings) - _MAX_KERNELS:,} more" * (len(timings) > _MAX_KERNELS)
     return (
-        f"The job's tuner timed {count:,} candidate(s) under the tracer, which may have slowed "
-        "them. gpumon keeps none of those times, but the tuner does."
+        f"The job's tuner timed {timings.total():,} candidate(s) of {kernels} under the tracer, "
+        "which may have slowed them. gpumon keeps none of those times, but the tuner does, so it "
+        "may have picked other winners. Tune those again."
     )

@@ -22,7 +22,7 @@ _REGIONS = {
     ),
     "mapped": RegionWords(
         "mappings outside malloc's heap",
-        "Look for an mmap that is never closed, or a library with an allocator of its own.",
+        "Look for an mmap never closed, threads that never end, or a library's own allocator.",
     ),
     "shared": RegionWords("shared memory", "Close and delete each segment once it is used."),
     "main_heap": RegionWords(

@@ -20,6 +20,7 @@ _SCRATCH = os.path.dirname(os.environ.get("GPUMON_CONTROL", ""))
 _PATIENCE_S = 10.0
 _WINDOW = f"{__package__}.inspector.window"
 _threads: set[int] = set()
+_inspected_until_s: dict[int, float] = {}  # by PID, since a fork is not traced
 _set, _get = _signal.signal, _signal.getsignal
 
 
@@ -72,6 +73,7 @@ def _answer(number: int, frame: Any) -> None:
 
 def _inspect(folder: str, is_profiled: bool) -> None:
     try:
+        _inspected_until_s[os.getpid()] = float("inf")
         from .inspector import forks
 
         with forks.held_off:
@@ -81,6 +83,12 @@ def _inspect(folder: str, is_profiled: bool) -> None:
         window.watch()
     except BaseException:
         pass  # nothing may reach the job's stderr
+    _inspected_until_s[os.getpid()] = time.monotonic()
+
+
+def was_inspected_since(time_s: float) -> bool:
+    """A winner that was picked meanwhile must stay out of its tuner's cache on disk."""
+    return _inspected_until_s.get(os.getpid(), -1.0) >= time_s
 
 
 def rest() -> None:

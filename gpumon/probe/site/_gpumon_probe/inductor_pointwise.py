@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import time
 from typing import Any
 
-from . import inductor_tuner, replay, values, wrapping
+from . import doorbell, inductor_tuner, replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
 
@@ -36,12 +37,14 @@ def _time_config(
     answer = replay.answer(about["key"])
     if answer is not None:
         return math.inf if answer is replay.SKIP else answer
-    candidate = RunningCandidate(about)
+    candidate, began_s = RunningCandidate(about), time.monotonic()
     try:
         timing = bench(self, launcher, *args, **kwargs)
     except BaseException as error:
         candidate.raised(error)
         raise
+    if doorbell.was_inspected_since(began_s):
+        self.save_cache_hook = None
     if reason := getattr(self, "benchmark_failure_reasons", {}).get(launcher):
         candidate.failed(f"Inductor ruled it out: {getattr(reason, 'name', reason)}", None)
     else:

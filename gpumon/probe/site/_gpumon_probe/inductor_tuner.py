@@ -8,11 +8,12 @@ import math
 import re
 import sys
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import channel, cuda, replay, values, wrapping
+from . import channel, cuda, doorbell, replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
 from .wrapping import Function
@@ -119,8 +120,9 @@ def _look_up(
 
     def benchmark_all(*args: Any, **kwargs: Any) -> Any:
         nonlocal timings
+        began_s = time.monotonic()
         timings = benchmark(*args, **kwargs)
-        if any(choice in _skipped for choice in choices):
+        if any(choice in _skipped for choice in choices) or doorbell.was_inspected_since(began_s):
             raise wrapping.Uncacheable
         return timings
 

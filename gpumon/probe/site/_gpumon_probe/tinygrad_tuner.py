@@ -13,7 +13,7 @@ import threading
 import time
 from typing import Any
 
-from . import replay, values, wrapping
+from . import doorbell, replay, values, wrapping
 from .candidate import RunningCandidate, label
 from .values import Json
 from .wrapping import Function
@@ -29,6 +29,7 @@ class _Skipped(wrapping.Deliberate, RuntimeError):
 
 class _Search:
     def __init__(self, scheduler: Any, buffers: Any, variables: Json) -> None:
+        self.began_s = time.monotonic()
         target, tree = scheduler.ren.target, scheduler.ast.key.hex()
         sizes = [str(size) if isinstance(size, int) else "n" for size in scheduler.full_shape]
         self._kernel = "_".join(["E" if scheduler.reduceop is None else "r", *sizes])
@@ -71,6 +72,7 @@ def hook(module: Any) -> None:
     wrap("_try_compile", _compile, "x")
     wrap("get_test_global_size", _note_scale)
     wrap("_time_program", _time, "prg", "var_vals", "rawbufs")
+    wrap("diskcache_put", _store, "table")
     wrapping.require_use(module.beam_search, "get_kernel_actions", "_try_compile", "_time_program")
     vars(module._try_compile)[wrapping.SUBJECT] = _hook.guard(_tag_of)
 
@@ -83,6 +85,11 @@ def _search(third: str, search: Function, *args: Any, **kwargs: Any) -> Any:
         return search(*args, **kwargs)
     finally:
         _current.search = outer
+
+
+def _store(put: Function, *args: Any, **kwargs: Any) -> Any:
+    is_traced = _current.search and doorbell.was_inspected_since(_current.search.began_s)
+    return None if is_traced else put(*args, **kwargs)
 
 
 def _tag_actions(get_actions: Function, *args: Any, **kwargs: Any) -> Any:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import math
 import sys
+import time
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from . import channel, cuda, replay, triton_source, values, wrapping
+from . import channel, cuda, doorbell, replay, triton_source, values, wrapping
 from .candidate import RunningCandidate, label
 from .launches import LaunchNotes
 from .values import Json
@@ -219,9 +220,9 @@ def _guard_cache(
 
     def bench_all() -> None:
         nonlocal was_timed
-        was_timed, skips = True, _count_skips(self)
+        was_timed, skips, began_s = True, _count_skips(self), time.monotonic()
         bench_fn()
-        if _count_skips(self) > skips:
+        if _count_skips(self) > skips or doorbell.was_inspected_since(began_s):
             raise wrapping.Uncacheable
 
     try:

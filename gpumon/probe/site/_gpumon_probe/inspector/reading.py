@@ -137,7 +137,8 @@ def _untraced(measured: dict[str, int], traced: Json, has_memray: bool) -> Json:
         growth["heap"] += unseen_bytes
     spare_bytes = measured["anonymous"] - measured["tracer"] - growth["python"] - growth["heap"]
     growth["heap_free"] = min(measured["heap_free"], spare_bytes)
-    rest_bytes = measured["anonymous"] - measured["heap"] - measured["heap_free"] - growth["python"]
+    heap_bytes = max(measured["heap"], growth["heap"])  # glibc does not count another allocator's
+    rest_bytes = measured["anonymous"] - heap_bytes - measured["heap_free"] - growth["python"]
     # An address range that is only reserved, as CUDA's are, takes no memory.
     growth["mapped"] = max(min(growth["mapped"], 2 * measured["resident"]), rest_bytes)
     growth["gpu_tensors"] = max(growth["gpu_tensors"], measured["gpu_tensors"])

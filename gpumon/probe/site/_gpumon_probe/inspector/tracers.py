@@ -128,7 +128,8 @@ class Memray(Tracer):
             self._tracker = memray.Tracker(
                 destination=memray.FileDestination(capture, compress_on_exit=False),
                 native_traces=order["is_native"],
-                trace_python_allocators=True,  # or whoever fills an arena is blamed for all of it
+                # Without these, whoever fills an arena is blamed for all of it.
+                trace_python_allocators=order.get("has_small_objects", True),
                 memory_interval_ms=int(self.snapshot_s * 1000),
             )
         self._redirections = []

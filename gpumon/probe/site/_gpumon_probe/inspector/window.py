@@ -24,6 +24,7 @@ _TICK_S = 0.05
 _SAMPLES = 60
 _REST_AFTER_SAMPLE = 5  # times what it took
 _ENOUGH = 10  # samples, or rests
+_FEW_RESTS, _SLOW_TASKS = 4, 5  # these will do, once the window is this many times as long as asked
 _SETTLING_S = 0.3
 _FORK_WARNING = re.compile(r".* is multi-threaded, use of fork")
 _WITH_MEMRAY = "With memray {}.{} or newer in this Python, native allocations are traced too."
@@ -113,7 +114,8 @@ class Window:
     def rest(self) -> None:
         with contextlib.suppress(Exception):  # which must not reach the task's caller
             self._sample(is_rest=True)
-        if self.is_open and self._age_s() > self._order["for_s"] and self._taken[True] >= _ENOUGH:
+        windows, rests = self._age_s() / self._order["for_s"], self._taken[True]
+        if (windows > 1 and rests >= _ENOUGH) or (windows > _SLOW_TASKS and rests >= _FEW_RESTS):
             self.close(None)
 
     def close(self, why: str | None) -> None:
