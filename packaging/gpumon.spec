@@ -26,7 +26,8 @@ modules = [
 
 analysis = Analysis(
     [str(package / "cli" / "frozen.py")],
-    hiddenimports=[*modules, "cloudpickle", *collect_submodules("textual")],
+    # Textual imports its drivers by name, and Rich its tables of character widths.
+    hiddenimports=[*modules, "cloudpickle", *collect_submodules("textual"), *collect_submodules("rich")],
     datas=[
         *((str(package.parent / path), str(path.parent)) for path in files),
         *copy_metadata("nvidia-ml-py"),

@@ -8,6 +8,7 @@ It needs xdotool and nothing from PyPI, and works in a temporary folder, away fr
 import contextlib
 import json
 import os
+import select
 import subprocess
 import sys
 import tempfile
@@ -127,6 +128,22 @@ def check_exports():
     assert len(json.loads(gpumon("list", "--json"))) == 5
 
 
+def check_watch():
+    assert "Winners" in gpumon("watch", "sweep", "--once")
+    screen, terminal = os.openpty()
+    with started(GPUMON, "watch", "sweep", stdin=terminal, stdout=terminal, stderr=terminal) as app:
+        os.close(terminal)
+        shown = b""
+        while b"Winners" not in shown:
+            assert select.select([screen], [], [], 120)[0], shown
+            shown += os.read(screen, 1 << 16)
+        os.write(screen, b"q")
+        with contextlib.suppress(OSError):  # it has left
+            while select.select([screen], [], [], 120)[0] and os.read(screen, 1 << 16):
+                pass
+        assert app.wait(120) == 0
+
+
 def check_window():
     open_window("sweep.gpumon", "s[pw]e")
     open_window(LOG, LOG.stem)
@@ -158,7 +175,7 @@ if __name__ == "__main__":
         os.chdir(folder)
         venv.create("own", symlinks=True)
         PYTHON = str(Path("own/bin/python").absolute())
-        os.environ["VIRTUAL_ENV"] = f"{folder}/own"
+        os.environ |= {"VIRTUAL_ENV": f"{folder}/own", "TERM": "xterm"}
         for name in ("PYTHONPATH", "QT_QPA_PLATFORM", "WAYLAND_DISPLAY"):
             os.environ.pop(name, None)
         for name, place in (

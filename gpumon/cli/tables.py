@@ -155,7 +155,7 @@ def print_checks(checks: "list[Check]", cards: list[Gpu]) -> None:
 
 def print_inspection(inspection: Inspection) -> None:
     terminal = _Terminal()
-    terminal.say(inspections.account(inspection))
+    terminal.paragraph(0, (inspections.account(inspection), ""))
     terminal.table(Grid(inspections.SITES, inspection.sites))
     for site in inspection.sites[:_MAX_STACKS]:
         terminal.say(f"\n{inspections.heading(site)}:")

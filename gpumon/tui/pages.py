@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from msgspec import structs
 from rich.segment import Segment
 
 from gpumon.protocol.events import Inspected
@@ -34,6 +35,7 @@ from gpumon.views.followed import FollowedRun
 _Block = Callable[[bool], list[TextLine]]
 """Its lines: whole, or as few as will do."""
 _MOST_ROWS = 500
+_WINNERS_IN_SUMMARY = 6
 _MOST_CHART = 28
 _INSPECTION_SHOWN_S = 120
 _GOES_ON = " \\"
@@ -46,7 +48,7 @@ def _stacked(*blocks: list[TextLine]) -> list[TextLine]:
 def _table(grid: Grid[Any], width: int, most: int, title: str = "") -> _Block:
     """``title`` stands in for the first header, which saves a line."""
     first, *rest = grid.columns
-    first = replace(first, header=f"{title} ({len(grid.rows):,})") if title else first
+    first = replace(first, header=title) if title else first
     shown = Grid([first, *rest], grid.rows[:most], "" if title else grid.footnote)
     return lambda is_whole: table(shown, width, is_whole)
 
@@ -60,9 +62,12 @@ def _command(command: str, width: int) -> list[TextLine]:
 
 
 def _section(section: summary.Section, width: int, most: int, has_listings: bool = False) -> _Block:
+    rows = _WINNERS_IN_SUMMARY if has_listings else most
+
     def lines(is_whole: bool) -> list[TextLine]:
-        grid = section.grid
-        said = _table(grid, width, most, section.title)(is_whole) if grid.rows else []
+        grid, count = winners.a_few(section.grid, rows), len(section.grid.rows)
+        title = f"{section.title} ({f'{rows} of ' * (is_whole and count > rows)}{count:,})"
+        said = _table(grid, width, most, title)(is_whole) if count else []
         for each in section.statements[:most]:
             if each.command and said and not is_whole and section.question != "next":
                 continue
@@ -119,7 +124,7 @@ def _inspecting(run: FollowedRun, width: int) -> list[TextLine]:
     if known.running:
         text = f"Inspecting {known.running.name}…"
     elif known.latest and run.now_s - known.latest[-1].time_s < _INSPECTION_SHOWN_S:
-        text = inspections.account(known.latest[-1].inspection)
+        text = inspections.account(structs.replace(known.latest[-1].inspection, tracers=()))
     return wrap(text, width, lead=span("Inspection  ", "strong"))
 
 
@@ -241,13 +246,16 @@ def _gpus(run: FollowedRun, width: int, height: int) -> list[TextLine]:
     state, curves, rows = run.state, memory_curves.of_gpus(run.state), gpus.rows(run.state)
 
     def holders(row: gpus.GpuRow) -> str:
-        held = gpus.holders(state, row.gpu.uuid)
-        return ", ".join(f"{process.label} {format_size(size)}" for process, size in held)
+        held = [(process.label, size) for process, size in gpus.holders(state, row.gpu.uuid)]
+        if state.is_live and (others_bytes := gpus.held_by_others(row)):
+            held.append(("others", others_bytes))
+        held.sort(key=lambda each: -each[1])
+        return ", ".join(f"{name} {format_size(size)}" for name, size in held)
 
     columns: list[Column[gpus.GpuRow]] = [
         Column("GPU", lambda row: row.label, tone=lambda row: row.trouble and row.trouble.tone),
         Column("Memory", lambda row: gpus.in_brief(state, row)[0]),
-        Column(", ".join(g.name for g in gpus.GAUGES), lambda row: gpus.in_brief(state, row)[1]),
+        Column("Load, heat, power", lambda row: gpus.in_brief(state, row)[1]),
         Column("Held by", holders, long="values"),
     ]
     brief = table(Grid(columns, rows), width, is_whole=False)

@@ -108,6 +108,18 @@ def _widths(wanted: dict[Column[Row], int], room: int, is_whole: bool) -> dict[C
     return widths
 
 
+def _told_apart(cells: list[str], width: int) -> list[str]:
+    """If cutting them would make them alike, the values that they all share go first."""
+    if (
+        len({each[: width - 1] for each in cells}) == len(set(cells))
+        or max(map(len, cells)) <= width
+    ):
+        return cells
+    shared = set.intersection(*(set(each.split()) for each in cells))
+    kept = ([word for word in each.split() if word not in shared] for each in cells)
+    return [" ".join([*words, plain("…")]) for words in kept] if shared else cells
+
+
 def table(grid: Grid[Row], width: int, is_whole: bool = True) -> list[TextLine]:
     """Columns that do not fit go under their row if it is to be whole. If not, they are cut."""
     texts = {c: [plain(t) for t in (c.header, *map(c.text, grid.rows))] for c in grid.columns}
@@ -115,6 +127,8 @@ def table(grid: Grid[Row], width: int, is_whole: bool = True) -> list[TextLine]:
     texts = {c: cells for c, cells in texts.items() if any(t not in blanks for t in cells[1:])}
     widths = {column: max(map(cell_len, cells)) for column, cells in texts.items()}
     widths = _widths(widths, width, is_whole)
+    for column in (each for each in widths if each.long == "values"):
+        texts[column][1:] = _told_apart(texts[column][1:], widths[column])
 
     def cell(column: Column[Row], index: int) -> TextLine:
         tone = (column.tone and column.tone(grid.rows[index - 1])) if index else "strong"

@@ -23,7 +23,8 @@ _END = sys.maxsize
 
 def header(run: FollowedRun, width: int) -> TextLine:
     standing, name = run.standing, span(run.name, "strong")
-    tone = STATE_TONES.get(standing)
+    has_alarm = run.is_live and any(f.tone == "bad" for f in history.findings(run.state, True))
+    tone = "bad" if has_alarm and not run.is_cut_off else STATE_TONES.get(standing)
     progress = span(" · ".join(filter(None, run.progress())))
     return [
         *fit([name], min(name.cell_length, width // 3)),

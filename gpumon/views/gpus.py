@@ -64,12 +64,12 @@ def _findings_on(state: "RunState", *kinds: str) -> Iterator[tuple[str, Found]]:
 
 def leaks(state: "RunState") -> dict[str, Trouble]:
     """The GPUs whose memory grows, or grew in a run that has ended. The fastest comes first."""
-    from gpumon.findings.kinds import level_of
+    from gpumon.findings.kinds import is_in_doubt
 
     growths = _findings_on(state, "leak", "allocator_gap")
     worst: dict[str, Trouble] = {}
     for uuid, found in sorted(growths, key=lambda each: -(each[1].bytes_per_s or 0)):
-        verbs = ("leaked", "leaks") if level_of(found) == "alarm" else ("grew", "grows")
+        verbs = ("grew", "grows") if is_in_doubt(found) else ("leaked", "leaks")
         rate = f" {format_size(3600 * found.bytes_per_s)}/h" if found.bytes_per_s else ""
         worst.setdefault(uuid, Trouble(verbs[state.is_live] + rate, "bad"))
     return worst
@@ -136,7 +136,7 @@ _used, _job = _reading(metrics.GPU_USED), _reading(metrics.GPU_JOB)
 _throttle = _reading(metrics.GPU_THROTTLE)
 
 
-def _others(row: GpuRow) -> float | None:
+def held_by_others(row: GpuRow) -> float | None:
     used_bytes, job_bytes = _used(row), _job(row)
     return None if used_bytes is None or job_bytes is None else max(0, used_bytes - job_bytes)
 
@@ -192,7 +192,7 @@ OF_A_RUN = [
     *_WHICH,
     _MEMORY,
     figure("This job", _job),
-    figure("Others", _others),
+    figure("Others", held_by_others),
     _TREND,
     *_LOAD,
     figure("Memory clock", _reading(metrics.GPU_MEMORY_CLOCK), "{:.0f} MHz".format),

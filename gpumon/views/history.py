@@ -71,7 +71,7 @@ class ShownFinding(Finding):
         bare = replace(found, bytes_per_trial=None, sites=(), forecast=None)
         said = wording.first_sentence(in_hindsight(bare, self.is_live).message).removesuffix(".")
         if len(said) < 60 and found.sites and (site := found.sites[0]).line and site.share > 0.5:
-            said += f", mostly at {PurePath(site.file).name}:{site.line}"
+            said += f", {site.share:.0%} of it at {PurePath(site.file).name}:{site.line}"
         if self.is_live and left_s is not None and not found.has_levelled:
             when = f"is about {roughly(left_s)} away" if left_s else "has been reached"
             said += f"; the limit {when}"

@@ -66,6 +66,7 @@ def _line(place: Site | SiteFrame, shortened: Callable[[str], str] = str) -> str
 
 SITES: list[Column[Site]] = [
     figure("Share", lambda site: site.share, _percent, bar=lambda site: site.share),
+    Column("Of", lambda site: "GPU" * site.is_on_gpu, optional=True, help="Or else of the host"),
     figure("Kept", lambda site: site.bytes, help="Allocated in the window, and not freed"),
     Column("Line", lambda site: _line(site, short_path)),
     Column("Function", lambda site: site.function),

@@ -1,10 +1,13 @@
 """A run's memory: its peaks, what caused them, its processes, and the verdict on each."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 from gpumon.findings.kinds import kind_of
 from gpumon.protocol import metrics
+from gpumon.protocol.records import Verdict
 from gpumon.state.causes import Cause
 from gpumon.state.processes import TOTAL, ProcessState, summed
 from gpumon.state.run import RunState
@@ -13,7 +16,10 @@ from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure
 
 _MAX_CAUSES = 5
+_CLEARLY_MORE = 1.2
 _MAX_ENDED = 500
+_MOST_NAMED = 16
+"""A finding that names this many processes may be about more."""
 _ROLE_ORDER = {"main": -1, "worker": 0, "spare": 1, "compiler": 2, "backend": 3}
 SHARED_ONCE = "shared pages count once"
 TOTAL_HELP = (
@@ -95,12 +101,29 @@ CAUSES: list[Column[Cause]] = [
 ]
 
 
+def _takings(cause: Cause) -> tuple[float, float]:
+    """What a trial leaves and its peak, on average, on the host and the GPU together."""
+    left_bytes = (cause.left_bytes_per_trial or 0) + (cause.gpu_left_bytes_per_trial or 0)
+    return left_bytes, cause.peaks_bytes / cause.trials
+
+
 def worst_causes(state: RunState) -> Grid[Cause]:
     """Only where memory was a problem."""
     chosen = []
     if any(kind_of(each.found).has_causes for each in state.findings.values()):
         known = state.trials.causes()
-        chosen = [*known.ranked()[:_MAX_CAUSES], *known.ranked(by_peak=True)[:2]]
+
+        def stands_out(cause: Cause) -> bool:
+            """A value that takes what its parameter's others do is no cause."""
+            every = [known.parameters[cause.kernel][name].values() for name in cause.values]
+            least = map(min, zip(*(_takings(each) for of in every for each in of), strict=True))
+            pairs = zip(_takings(cause), least, strict=False)
+            return not cause.values or any(
+                own > _CLEARLY_MORE * max(usual, 0) for own, usual in pairs
+            )
+
+        by_left, by_peak = ([*filter(stands_out, known.ranked(each))] for each in (False, True))
+        chosen = [*by_left[:_MAX_CAUSES], *by_peak[:2]]
     return Grid(CAUSES, list({cause.label: cause for cause in chosen}.values()))
 
 
@@ -144,6 +167,25 @@ PROCESSES: list[Column[ProcessState]] = [
 ]
 
 
+def with_found_rates(state: RunState, process: ProcessState) -> ProcessState:
+    """A copy that leaks its share of each finding's rate, so that the rows add up to the banner.
+
+    A verdict and a finding are brought up to date at different moments.
+    """
+    shares = defaultdict[str, float](float)
+    for found in (each.found for each in state.findings.values() if process.leaks):
+        pids = str(found.evidence.get("pids")).split()
+        is_listed = str(process.pid) in pids and len(pids) < _MOST_NAMED and not found.part
+        if is_listed and found.kind == "leak" and found.active and found.bytes_per_s:
+            name = "gpu_verdict" if "gpu" in found.evidence else "verdict"
+            named = {str(p.pid): getattr(p, name) for p in state.processes.alive.values()}
+            rates = {pid: ((v := named.get(pid)) and v.bytes_per_s) or 0.0 for pid in pids}
+            if all(rates.values()):
+                shares[name] += found.bytes_per_s * rates[str(process.pid)] / sum(rates.values())
+    verdicts: dict[str, Any] = {name: Verdict("leak", rate) for name, rate in shares.items()}
+    return replace(process, allocators=dict(process.allocators), **verdicts)
+
+
 def process_rows(state: RunState) -> list[ProcessState]:
     """The total, then copies of the living or, for a run that has ended, of its last processes."""
     total = ProcessState(metrics.JOB, 0, "helper", TOTAL, rss_bytes=state.host.total_bytes)
@@ -152,7 +194,7 @@ def process_rows(state: RunState) -> list[ProcessState]:
     known = state.processes
     shown = known.alive.values() if state.is_live else list(known.known.values())[-_MAX_ENDED:]
     ranked = sorted(shown, key=lambda each: (_ROLE_ORDER.get(each.role, 4), each.number or 0))
-    return [total, *(replace(each, allocators=dict(each.allocators)) for each in ranked)]
+    return [total, *(with_found_rates(state, each) for each in ranked)]
 
 
 def processes_left_out(state: RunState, listed: int) -> str:

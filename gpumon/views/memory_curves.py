@@ -30,6 +30,8 @@ def of_host(state: RunState) -> list[MemoryCurve]:
     """The total, or that of each source. Another tool's log may have only its columns."""
     if (total := state.curves.get(metrics.RSS, TOTAL)).values:
         growth = _growth(state.verdicts.get((metrics.PSS, metrics.JOB)))
+        if growth and any(kind == "leak" for kind, _ in state.findings):  # which gives the rate
+            growth = growth._replace(words="grows" if state.is_live else "grew")
         return [MemoryCurve(memory.title(state), total, state.limit_bytes, growth)]
     every = of_processes(state)
     return [each for each in every if each.name.endswith(f": {TOTAL}")] or every
@@ -39,9 +41,8 @@ def of_processes(state: RunState) -> list[MemoryCurve]:
     verdicts = {
         name: each for (kind, name), each in state.verdicts.items() if kind == metrics.TRACE
     }
-    verdicts |= {
-        p.series: p.verdict for p in state.processes.alive.values() if p.verdict and p.leaks
-    }
+    leaking = (memory.with_found_rates(state, p) for p in state.processes.alive.values() if p.leaks)
+    verdicts |= {p.series: p.verdict for p in leaking if p.verdict}
     return [
         MemoryCurve(name, series, None, _growth(verdicts.get(name)))
         for name, series in state.curves.of(metrics.RSS).items()

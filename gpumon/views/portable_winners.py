@@ -45,7 +45,7 @@ def is_tritons(winner: Winner) -> bool:
 
 def portable(origin: Origin, state: RunState) -> list[Json]:
     """Each winner's ``launches`` are those of Triton functions, by name. Other tuners have none."""
-    rows = winners.rows(origin, state)
+    rows = winners.rows(origin, state, is_sorted=False)
     return [_entry(state, row, row.winner) for row in rows if row.winner]
 
 

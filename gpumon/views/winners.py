@@ -1,6 +1,8 @@
 """The table of winners, and how each stands."""
 
-from collections.abc import Callable
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,12 +15,14 @@ from gpumon.views.columns import Column, Grid, figure
 from gpumon.views.report import run_kind
 
 _MAX_TOLD = 20
+_OR_WRAP = "Under `gpumon run`, a tuning loop of your own can call gpumon.record."
 _NO_TRIALS = {
     "wrapped": "No trials: gpumon finds them in Triton's, Inductor's and tinygrad's tuners.\n"
     "In a tuning loop of your own, call gpumon.record(kernel, config, time_ms=..., shape=...).\n"
     "For a plain @triton.jit kernel, give `gpumon run` --tune --kernel NAME --space PARAM=V1,V2.",
     "attached": "No trials: gpumon can read them from a tuner's output, with `attach --log FILE`.\n"
-    "Or start the job with `gpumon run`, where a loop of your own can call gpumon.record.",
+    + _OR_WRAP,
+    "logged": f"No trials: the job's log has no tuner's lines that gpumon knows.\n{_OR_WRAP}",
 }
 
 
@@ -80,7 +84,10 @@ def remarks(origin: Origin, state: RunState) -> str:
     if state.request.job and state.request.job.winners:
         told = [each.message for each in state.log.notices if each.kind == "winners"]
         return "\n".join(told[-_MAX_TOLD:])
-    return "" if state.done or state.steps else _NO_TRIALS.get(run_kind(origin, state), "")
+    if state.done or state.steps:
+        return ""
+    is_logged = state.request.kind == "attached" and state.log.output_count
+    return _NO_TRIALS.get("logged" if is_logged else run_kind(origin, state), "")
 
 
 class BriefShapes:
@@ -114,7 +121,19 @@ class Best:
         return f"{self.verdict}: {others}" if others else self.verdict
 
 
-def rows(origin: Origin, state: RunState) -> list[Best]:
+def in_order(groups: Groups) -> list[Group]:
+    """Each kernel's together, by the numbers in their shapes. Trials end in any order."""
+    places = {name: n for n, name in enumerate(dict.fromkeys(g.kernel for g in groups.values()))}
+
+    def place(group: Group) -> tuple[int, list[float]]:
+        sizes = [each for each in group.shape.values() if type(each) in (int, float)]
+        return places[group.kernel], sizes
+
+    return sorted(groups.values(), key=place)
+
+
+def rows(origin: Origin, state: RunState, is_sorted: bool = True) -> list[Best]:
+    """An export is not sorted, so that it keeps the order of the JSON report."""
     groups, shapes = state.trials.groups, BriefShapes()
 
     def best(group: Group) -> Best:
@@ -130,7 +149,15 @@ def rows(origin: Origin, state: RunState) -> list[Best]:
         why = "the fastest all failed when run again" if is_rejected else "no candidate worked"
         return Best(group, shape, None, why)
 
-    return [best(group) for group in groups.values()]
+    return [best(group) for group in (in_order(groups) if is_sorted else groups.values())]
+
+
+def a_few(grid: Grid[Best], most: int) -> Grid[Best]:
+    """Where not all have room, each kernel gets a row before any gets a second."""
+    counts = defaultdict[str, Iterator[int]](itertools.count)
+    turns = [next(counts[row.group.kernel]) for row in grid.rows]
+    chosen = sorted(range(len(turns)), key=turns.__getitem__)[:most]
+    return replace(grid, rows=[grid.rows[index] for index in sorted(chosen)])
 
 
 def _kernel(best: Best) -> str:

@@ -40,6 +40,7 @@ def test_a_leak_has_a_banner_a_forecast_and_a_cap_in_one_click(tmp_path, user):
     user.wait(lambda: banner.isVisible() and view.timeline.host.cone.found)
     assert banner.message.text().startswith("Worker 1 is growing")
     user.wait(lambda: view.timeline.host.view.viewRange()[0][1] > 1.2 * state.time_s)
+    assert view.timeline.host.cone.start.y() in state.curves.get("rss_bytes", "Total").values
     cap_bytes = state.findings["leak", "Workers"].found.remedy.max_rss_bytes
     user.click(banner.cap)
     user.wait(lambda: "will be replaced at" in banner.text)

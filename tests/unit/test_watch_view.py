@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import eight_gpus as eight
 import pytest
 import reference
 from msgspec.structs import replace
@@ -12,7 +13,8 @@ from support import GIB, LOGS
 
 from gpumon.protocol import events as p
 from gpumon.protocol.commands import Inspect, Pause, RestartJob, RestartWorkers, SetLimits
-from gpumon.protocol.records import Job, Remedy
+from gpumon.protocol.inspection import Site
+from gpumon.protocol.records import Candidate, Footprint, Job, Outcome, Remedy, Verdict
 from gpumon.runlog.source import Batch
 from gpumon.sources.opening import open_source
 from gpumon.state.series import Series
@@ -20,6 +22,7 @@ from gpumon.tui import text
 from gpumon.tui.charts import charts
 from gpumon.tui.pages import PAGES
 from gpumon.tui.view import WatchView
+from gpumon.views import history, memory, winners
 from gpumon.views.columns import Column, Grid
 from gpumon.views.followed import FollowedRun
 from gpumon.views.memory_curves import MemoryCurve
@@ -182,3 +185,65 @@ def test_nothing_is_sent_while_the_link_is_down():
     view.run.take(Batch(current=True, link="gpu1 has gone quiet."))
     assert press(view, "enter", "p") == []
     assert "disconnected" in words(view) and "Nothing was sent. gpu1 has gone quiet." in words(view)
+
+
+def test_the_workers_rates_add_up_to_their_finding_s_and_its_line_has_its_share():
+    per_hour = GIB / 3600
+    events = [p.ProcessStarted(0, f"p{n}", 10 + n, "worker", "worker") for n in (1, 2, 3)]
+    events += [p.WorkerChanged(0, f"p{n}", "ready", n) for n in (1, 2, 3)]
+    rates = {"p1": 1, "p2": 3, "p3": 5}
+    judged = {source: Verdict("leak", rate * per_hour) for source, rate in rates.items()}
+    facts = {"form": "host", "who": "workers", "cure": "restart"}
+    leak = p.Found(2, "leak", "Workers", facts=facts, evidence={"pids": "11 12"}, level="alarm")
+    site = Site("/work/tune.py", 7, "record", GIB, 0.54, "heap")
+    leak = replace(leak, bytes_per_s=8 * per_hour, sites=(site,))
+    view = live(*events, p.Judged(1, {"rss_bytes": judged}), leak)
+    assert re.findall(r"Worker \d .*?grows (\d) GiB/h", words(view)) == ["2", "6", "5"]
+    (shown,) = history.pressing(view.run.state, is_live=True)
+    assert shown.headline == "Workers leak 8 GiB an hour, 54% of it at tune.py:7."
+
+
+def sweep_of(kernels, sizes):
+    for number, (kernel, seq) in enumerate((k, n) for n in sizes for k in kernels):
+        shape = {"batch": 1, "heads": 32, "dtype": "bfloat16", "seq": seq}
+        candidate = Candidate(number, kernel, shape, {"BLOCK_M": 128, "BLOCK_N": 64, "warps": 4})
+        yield p.Trial(number, candidate, Outcome("ok", 1.0, 0, 100), "measured", "p0", 100)
+
+
+def test_winners_are_in_order_and_a_few_of_them_cover_every_kernel():
+    run = live(*sweep_of("ba", (1024, 64, 512))).run
+    grid = winners.report(run.source.origin, run.state)
+
+    def names(grid):
+        return " ".join(f"{row.group.kernel}{row.group.shape['seq']}" for row in grid.rows)
+
+    assert names(grid) == "b64 b512 b1024 a64 a512 a1024"
+    assert names(winners.a_few(grid, 3)) == "b64 b512 a64"
+
+
+def test_shapes_that_are_cut_keep_what_tells_them_apart():
+    view = live(*sweep_of(["flash_attention_fwd"], (512, 1024)))
+    cut = "".join(screen(view, height=8))
+    assert re.findall(r"fwd +(seq=\d+) …", cut) == ["seq=512", "seq=1024"]
+
+
+@pytest.mark.parametrize(("left", "named"), [((100, 101), ["k"]), ((100, 300), ["k n=1", "k"])])
+def test_a_value_is_a_cause_only_if_it_leaves_more_than_the_others(left, named):
+    outcomes = (Outcome("ok", 1.0, footprint=Footprint(left_bytes=size)) for size in left)
+    trials = [
+        p.Trial(n, Candidate(n, "k", {}, {"n": n}), o, "measured", "p0", 9)
+        for n, o in enumerate(outcomes)
+    ]
+    state = live(*trials, p.Found(2, "leak", "Workers", "It leaks.")).run.state
+    assert [cause.label for cause in memory.worst_causes(state).rows] == named
+
+
+def test_a_gpu_s_holders_include_other_programs():
+    view = live(*eight.events())
+    press(view, "4")
+    assert re.search(r"GPU 2 .* others 20 GiB, worker 3 4 GiB", "\n".join(screen(view, 120, 40)))
+
+
+def test_an_attached_job_whose_log_is_read_is_not_told_to_give_one():
+    run = live(p.Output(1, "p0", "step 1\n"), job=ATTACHED).run
+    assert "log has no tuner's lines" in winners.remarks(run.source.origin, run.state)

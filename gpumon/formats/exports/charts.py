@@ -82,7 +82,7 @@ class _Canvas:
             x, y = (0, y + _ROW) if x and x + width > _WIDTH else (x, y)
             self.parts += [_dots([(x + 4, y - 4)], colour, 8)] if colour else []
             self.parts.append(_text(x + 13 * bool(colour), y, text))
-            x += width + 14
+            x += width + 22
         self.top = y + 16
         self.bottom = self.top + _AREA_HEIGHT
         self._low, self._high = 0.0, 1.0

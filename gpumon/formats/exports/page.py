@@ -74,6 +74,7 @@ def page(origin: Origin, state: RunState, stretch: Stretch | None, damage: Damag
         causes=memory.worst_causes(state),
         charts=[Markup(chart.svg) for chart in charts(state, stretch)],
         colours=colours,
+        a_few=winners.a_few,
         ties=winners.ties(origin, state),
         compiled=trials.compiled(state),
         parts=Grid(parts.COLUMNS, state.parts),

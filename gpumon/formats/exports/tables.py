@@ -118,7 +118,7 @@ def _best(excerpt: Excerpt) -> Iterator[BestRow]:
     from gpumon.views import portable_winners, report, winners
 
     state = excerpt.state()
-    for row in winners.rows(excerpt.origin, state):
+    for row in winners.rows(excerpt.origin, state, is_sorted=False):
         if winner := row.winner:
             device = portable_winners.device_of(state, winner)
             is_sweep = state.request.job is None and state.first_device

@@ -117,7 +117,7 @@ def _counters(state: RunState) -> Iterator[_Entry]:
             yield from _counter(_HOST, name, series)
         elif metric.endswith("_bytes") and metric != metrics.GPU_HELD:
             label = state.gpus.label(name) if name in pids else name
-            what = metric.removeprefix("gpu_").removesuffix("_bytes")
+            what = metric.removeprefix("gpu_").removesuffix("_bytes").replace("_", " ")
             yield from _counter(pids.get(name, _GPUS), f"{label} {what}", series)
     for uuid, pid in pids.items():
         yield from _of_gpu(state, uuid, pid)

@@ -10,7 +10,7 @@ from gpumon.state.dots import tag_for
 from gpumon.state.winners import Group, Groups
 from gpumon.units import format_kernel, format_ms, format_values
 from gpumon.views.columns import Column, figure
-from gpumon.views.winners import BriefShapes
+from gpumon.views.winners import BriefShapes, in_order
 
 _Select = QItemSelectionModel.SelectionFlag
 
@@ -58,8 +58,7 @@ class KernelPicker(QToolButton):
         return self._shapes.of(group.kernel, group.shape, self._groups)
 
     def _list(self) -> None:
-        groups = sorted(self._groups.values(), key=lambda group: group.kernel)
-        self.table.replace(groups, lambda group: group.key)
+        self.table.replace(in_order(self._groups), lambda group: group.key)
         self._narrow()
         self.search.setFocus()
 

@@ -104,6 +104,10 @@ class MarkedNotices:
             for notice, count in found[:_MAX_TRIED]
         ]
 
+    def first_like(self, notice: Notice, span: slice) -> float:
+        """When its topic is first marked, for a label that has no room at the latest mark."""
+        return self.times_s[self._topics.index(self._numbers[_topic(notice)], span.start)]
+
     def span(self, start_s: float, end_s: float) -> slice:
         return slice(*np.searchsorted(np.frombuffer(self.times_s), (start_s, end_s)))
 
@@ -173,9 +177,11 @@ class Marks(FillsView):
         metrics = painter.fontMetrics()
         self.boxes = {}
         for notice, text in self.marked.labels(span):
-            x = round(area.left() + (notice.time_s - view.left()) * area.width() / view.width())
-            width = metrics.horizontalAdvance(text) + 10
-            for left in (at for at in (x, x - width) if area.left() <= at <= area.right() - width):
+            width, px_per_s = metrics.horizontalAdvance(text) + 10, area.width() / view.width()
+            times_s = notice.time_s, self.marked.first_like(notice, span)
+            xs = (round(area.left() + (time_s - view.left()) * px_per_s) for time_s in times_s)
+            places = (at for x in xs for at in (x, x - width))
+            for left in (at for at in places if area.left() <= at <= area.right() - width):
                 box = QRectF(left, area.top() + 1, width, metrics.height() + 1)
                 is_free = not any(map(box.adjusted(-6, 0, 6, 0).intersects, self.boxes.values()))
                 if is_free and len(self.boxes) < _MAX_LABELS:

@@ -14,6 +14,8 @@ from gpumon.gui.plots.plot import NEAR_PX, Entry, Plot
 from gpumon.gui.plots.plot_items import Cone, Curve, NumberAxis, SizeAxis
 from gpumon.gui.plots.raster import LineRaster
 from gpumon.gui.plots.reduce import Floats, column_spans, count_between, visible_curve
+from gpumon.protocol import metrics
+from gpumon.state.processes import TOTAL
 from gpumon.state.run import RunState
 from gpumon.state.series import Series
 from gpumon.units import format_size
@@ -124,7 +126,9 @@ class MemoryPlot(Plot):
         found = (each.found for each in by_urgency(state.findings) if each.found.active)
         plotted = (f for f in found if f.forecast and not f.forecast.metric)
         chosen = next((f for f in plotted if f.forecast and f.forecast.gpu in gpus), None)
-        self.cone.show_for(chosen if state.is_live else None, state.time_s)
+        gpu = chosen and chosen.forecast and chosen.forecast.gpu
+        curve = state.curves.get(*((metrics.GPU_USED, gpu) if gpu else (metrics.RSS, TOTAL)))
+        self.cone.show_for(chosen if state.is_live else None, state.time_s, curve)
         return float(self.cone.height_at(end_s))
 
     def _reach(self, top_bytes: float) -> None:

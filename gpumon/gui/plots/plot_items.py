@@ -15,6 +15,7 @@ from gpumon.findings.words.leaks import roughly
 from gpumon.gui.kit import theme
 from gpumon.gui.plots.reduce import Floats
 from gpumon.protocol.events import Found
+from gpumon.state.series import Series
 from gpumon.units import format_clock, format_duration, format_ms, format_size
 
 Ticks = list[tuple[float, list[float]]]
@@ -197,9 +198,15 @@ class Cone(FillsView):
         super().__init__()
         self.found: Found | None = None
         self._now_s = 0.0
+        self.start = QPointF()
 
-    def show_for(self, found: Found | None, now_s: float) -> None:
+    def show_for(self, found: Found | None, now_s: float, curve: Series) -> None:
+        """It starts at the curve's end, though a forecast counts from the curve's recent peaks."""
         self.found, self._now_s = found, now_s
+        if found and found.forecast:
+            self.start = QPointF(now_s, found.forecast.level_bytes)
+            if curve.last is not None:
+                self.start = QPointF(curve.times_s[-1], curve.last)
         self.setVisible(found is not None)
         self.update()
 
@@ -223,8 +230,7 @@ class Cone(FillsView):
             point = QPointF(from_s + span_s, forecast.level_bytes + bytes_per_s * span_s)
             return QPointF(transform.map(point))
 
-        start, likely = tip(1e-9), tip(forecast.bytes_per_s)
-        start.setX(transform.map(QPointF(from_s, 0)).x())
+        start, likely = transform.map(self.start), tip(forecast.bytes_per_s)
         high, low = tip(forecast.high_bytes_per_s), tip(forecast.low_bytes_per_s)
         area, colours = transform.mapRect(view), theme.current()
         colour = QColor(colours.bad if level_of(self.found) == "alarm" else colours.muted)

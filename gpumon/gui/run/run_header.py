@@ -64,7 +64,7 @@ class RunHeader(QWidget):
         origin, shown = model.source.origin, model.standing
         self._name.setText(model.name)
         self.state.setText(shown)
-        restyle(self.state, "pill", glance.tone_of(shown))
+        restyle(self.state, "pill", glance.Glance.of(model).tone)
         self.summary.setText("  ·  ".join(filter(None, model.progress())))
         self.note.setText(origin.note)
         self.note.setVisible(bool(origin.note))

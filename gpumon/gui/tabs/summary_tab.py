@@ -25,7 +25,7 @@ from gpumon.gui.kit.widgets import ElidedLabel, label, tool_button
 from gpumon.gui.model.run_model import RunModel
 from gpumon.gui.plots.reduce import visible_curve
 from gpumon.state.series import Series
-from gpumon.views import summary
+from gpumon.views import summary, winners
 from gpumon.views.columns import Grid
 
 _TITLE_PX = 130
@@ -65,13 +65,13 @@ def _frame(look: str) -> QFrame:
     return made
 
 
-def _table(grid: Grid[Any], most: int) -> QGridLayout:
+def _table(grid: Grid[Any]) -> QGridLayout:
     """Of labels, so that a long config wraps and is never cut."""
     cells, columns = QGridLayout(), grid.filled()
     cells.setHorizontalSpacing(18)
     cells.setVerticalSpacing(5)
     for across, column in enumerate(columns):
-        texts = [column.header, *map(column.text, grid.rows[:most])]
+        texts = [column.header, *map(column.text, grid.rows)]
         is_long = max(map(len, texts)) > _LONG_CELL
         cells.setColumnStretch(across, max(map(len, texts)) * is_long)
         for down, text in enumerate(texts):
@@ -131,7 +131,7 @@ class SummaryTab(QScrollArea):
     @property
     def _most_rows(self) -> int:
         """Of winners, which must leave room for the answers under them."""
-        return 24 if self.window().height() >= _TALL_PX else 6
+        return 14 if self.window().height() >= _TALL_PX else 6
 
     def refresh(self) -> None:
         """Only what has changed is made again, so that a selection of text lasts."""
@@ -153,7 +153,7 @@ class SummaryTab(QScrollArea):
             rows = each.grid.rows
             cells = [
                 [column.text(row) for column in each.grid.columns]
-                for row in rows[: self._most_rows]
+                for row in winners.a_few(each.grid, self._most_rows).rows
             ]
             content = place, each.title, each.statements, cells, len(rows)
             made = keep(each.question, content, partial(self._section, each, place))
@@ -178,7 +178,7 @@ class SummaryTab(QScrollArea):
         title.setFixedWidth(_TITLE_PX)
         body, rows, statements = vbox(spacing=7), section.grid.rows, section.statements
         if rows:
-            body.addLayout(_table(section.grid, self._most_rows))
+            body.addLayout(_table(winners.a_few(section.grid, self._most_rows)))
         if len(rows) > self._most_rows:
             body.addLayout(self._page_link(f"All {len(rows):,} kernels and shapes", "Best"))
         most = _MAX_FINDINGS if section.question == "findings" else None
