@@ -72,6 +72,8 @@ def test_a_busy_timeline_has_few_labels_and_kernel_times_can_be_chosen_or_relati
     host, plot = view.timeline.host, view.timeline.times
     user.wait(lambda: [*host.marks.boxes] == ["Worker 3: crashed", "max RSS × 100"])
     assert not any(a.intersects(b) for a, b in itertools.combinations(host.marks.boxes.values(), 2))
+    notice, _ = host.marks.marked.labels(slice(10, 50))[-1]
+    assert (notice.time_s, host.marks.marked.first_like(notice, slice(10, 50))) == (48, 10)
     assert legend(host)[1] == "Total  6 GiB (shared pages count once)"
 
     def plotted():

@@ -21,7 +21,7 @@ from gpumon.state.series import Series
 from gpumon.tui import text
 from gpumon.tui.charts import charts
 from gpumon.tui.pages import PAGES
-from gpumon.tui.view import WatchView
+from gpumon.tui.view import WatchView, header
 from gpumon.views import history, memory, winners
 from gpumon.views.columns import Column, Grid
 from gpumon.views.followed import FollowedRun
@@ -247,3 +247,8 @@ def test_a_gpu_s_holders_include_other_programs():
 def test_an_attached_job_whose_log_is_read_is_not_told_to_give_one():
     run = live(p.Output(1, "p0", "step 1\n"), job=ATTACHED).run
     assert "log has no tuner's lines" in winners.remarks(run.source.origin, run.state)
+
+
+def test_a_run_with_an_alarm_is_not_shown_in_green():
+    styles = (header(view.run, 80)[-2].style for view in (live(), eight_gpus()))
+    assert [style.color.name for style in styles] == ["green", "red"]
