@@ -64,14 +64,6 @@ def _progress_line() -> Iterator[Progress]:
             click.echo(f"\r{'':{width + 2}}\r", err=True, nl=False)
 
 
-class _WithoutPandas:
-    """pyarrow imports pandas wherever that is installed, which costs an export 0.3 s and 50 MiB."""
-
-    def find_spec(self, name: str, path: object, target: object = None) -> None:
-        if name == "pandas":
-            raise ModuleNotFoundError(name)
-
-
 def _painter() -> Callable[[str], bytes]:
     try:
         from gpumon.gui.pictures import svg_to_png
@@ -117,8 +109,6 @@ def command(
     for name in {"SIGTERM", "SIGHUP"} & set(dir(signal)):  # so that they too leave no draft
         if signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    sys.meta_path.insert(0, finder := _WithoutPandas())
-    click.get_current_context().call_on_close(lambda: sys.meta_path.remove(finder))
     table, chosen = table or "trials", None if stretch == (0, math.inf) else stretch
     try:
         with contextlib.closing(open_sources(sources)) as source, _progress_line() as progress:

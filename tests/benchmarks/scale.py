@@ -10,6 +10,7 @@ import reference
 from support import MIB
 from window import first_picture_s, in_own_process, virtual_screen
 
+from gpumon.__main__ import prepare_process
 from gpumon.protocol import metrics
 
 FRAMES = 40
@@ -45,6 +46,7 @@ def moves(seconds):
 
 
 def open_window(path):
+    prepare_process()  # as `gpumon open` does
     from gpumon.gui.app import create_application
     from gpumon.gui.main_window import MainWindow
     from gpumon.sources.opening import open_source

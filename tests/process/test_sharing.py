@@ -63,6 +63,9 @@ def test_a_live_run_is_named_archived_and_drawn_but_not_deleted(tmp_path, start)
     head = Path("plots.png").read_bytes()[:24]
     assert head.startswith(b"\x89PNG")
     assert min(struct.unpack(">II", head[16:])) > 500
+    listing = {**os.environ, "PYTHONPROFILEIMPORTTIME": "1"}
+    imported = gpumon("export", run.path, "-o", "trials.parquet", env=listing).stderr
+    assert ("pyarrow.lib" in imported, "pandas.core" in imported) == (True, False)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["int", "term"])
