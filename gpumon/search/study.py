@@ -14,8 +14,9 @@ from gpumon.search.strategy import Told
 from gpumon.search.surrogate import Surrogate, merits_of
 
 _GAIN = 1.02
-_OPTIMISM = 2.5
-"""A candidate is judged by its mean and this many standard deviations."""
+_OPTIMISM, _MAX_OPTIMISM, _STALE_TRIALS = 2.5, 4.5, 15
+"""A candidate is judged by its mean and this many standard deviations. Each such run of trials
+with no gain adds one, since the leader may be on a lesser peak."""
 _POWER_SLOPE, _TEACHER_SLOPE = 0.7, 1.0
 """How much merit a power of two, and a teacher's merit, are first taken to be worth."""
 _RANDOM_FIRST = 2
@@ -150,7 +151,8 @@ class Study:
         means, spreads = self._surrogate.predict(rows, pending)
         margins = (merits.max() + math.log(_GAIN) / unit - means) / spreads
         self.has_converged = self._since_gain() >= self._patience(margins, is_all_listed)
-        hopes = means + _OPTIMISM * spreads
+        optimism = min(_MAX_OPTIMISM, _OPTIMISM + self._since_gain() / _STALE_TRIALS)
+        hopes = means + optimism * spreads
         if self.spent >= _LOCAL_FROM and self.spent % _LOCAL_EVERY == 0:
             near = np.argsort(distances[scored])[:_NEAR]  # a broad fit may miss a narrow peak
             return int(scored[near[np.argmax(hopes[near])]])
