@@ -192,6 +192,12 @@ class CrossChecked(Timed, frozen=True):
     rulings: list[Ruling]
 
 
+class TaskDropped(Timed, frozen=True):
+    """A worker is idle with no result of its own, as after a cross-check, or before a retry."""
+
+    source: str
+
+
 class LaunchBegan(Timed, frozen=True):
     """Under ``run --tune``: the results that follow are of this launch, until another begins."""
 
@@ -366,6 +372,7 @@ Event = (
     | RetimeStarted
     | Retimed
     | CrossChecked
+    | TaskDropped
     | LaunchBegan
     | Notice
     | Found

@@ -137,6 +137,9 @@ class Processes:
                     process.tasks += 1
                     if isinstance(event, Trial) and event.rss_bytes:
                         process.note_rss(event.rss_bytes)
+            case events.TaskDropped():
+                if process := self.alive.get(event.source):
+                    process.doing = None
             case events.ProcessStarted():
                 process = ProcessState(event.source, event.pid, event.role, event.name, event.owner)
                 self.known[event.source] = self.alive[event.source] = process

@@ -6,6 +6,10 @@ import pandas as pd
 import pytest
 from support import Run, gpumon, reached, write_spec
 
+from gpumon.protocol.events import RetimeStarted, TrialStarted
+from gpumon.sources.folder import FolderSource
+from gpumon.state.processes import Processes
+
 SUM = """
 import numpy as np
 
@@ -53,6 +57,16 @@ def test_a_wrong_config_that_is_first_and_fastest_is_outvoted_everywhere(tmp_pat
     assert not any(run.outcomes("name")[name].cut_short for name in "ab")
     gpumon("export", run.path, "-o", archive := tmp_path / "run.gpumon")
     assert winners_of(run.path) == winners_of(table) == winners_of(archive) == by_the_manual(trials)
+
+
+def test_a_worker_is_idle_once_it_has_cross_checked(tmp_path, tune):
+    run = tune(sum_spec(tmp_path, "bad", "a", "b"), "--workers", 1)
+    processes, in_flight = Processes(), []
+    for event in FolderSource(run.folder).events():
+        if isinstance(event, TrialStarted | RetimeStarted):
+            in_flight.append((type(event), processes.in_flight()))
+        processes.apply(event)
+    assert in_flight == [(TrialStarted, ())] * 3 + [(RetimeStarted, ())] * 2
 
 
 def test_votes_outlast_their_backend(tmp_path, start):

@@ -34,6 +34,7 @@ def handle(pool: Pool, worker: Worker, message: messages.FromWorker | None) -> N
     if worker.job and type(message) is messages.ANSWER_TO[type(worker.job.task)]:
         assert isinstance(message, messages.Answer)
         _on_answer(pool, worker, message)
+        pool.note_idle(worker)
     elif worker.ending:
         return
     elif isinstance(message, messages.Want):

@@ -31,7 +31,7 @@ from gpumon.backend.sweep.turns import DeviceQueue
 from gpumon.backend.sweep.worker import Worker
 from gpumon.errors import GpumonError, InputError
 from gpumon.protocol.commands import Reply, RestartWorkers, SetLimits
-from gpumon.protocol.events import LimitsChanged, WorkerChanged
+from gpumon.protocol.events import LimitsChanged, TaskDropped, WorkerChanged
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Phase
 from gpumon.sensors.processes import read_file_bytes
@@ -59,6 +59,7 @@ class Pool:
     ) -> None:
         self.recorder, self.monitor, self.gpus, self.plan = context.recorder, monitor, gpus, plan
         self._on_message, self.step_soon = functools.partial(on_message, self), context.step_soon
+        self._current = context.current
         self.findings, self.cards = context.findings, Cards(context, gpus, plan)
         self.gpu_guard = GpuGuard(self.recorder, gpus, self.cards)
         self.results = SweepResults(self.recorder, gpus, self.gpu_guard, plan, schedule)
@@ -83,6 +84,10 @@ class Pool:
         self._failed_starts = 0
         self._start_problem = ""
         self._next_start_s = 0.0
+
+    def note_idle(self, worker: Worker) -> None:
+        if (process := self._current.processes.alive.get(worker.source)) and process.doing:
+            self.recorder.record(TaskDropped(self.recorder.now(), worker.source))
 
     @property
     def size(self) -> int:

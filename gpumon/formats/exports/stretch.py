@@ -23,7 +23,7 @@ Stretch = tuple[float, float]
 _LATE_S = 60.0
 """How far out of order an event may be recorded."""
 _TELL_EVERY = 500
-_OF_TRIALS = Trial | TrialStarted | Retimed | events.RetimeStarted
+_OF_TRIALS = Trial | TrialStarted | Retimed | events.RetimeStarted | events.TaskDropped
 _MOMENTARY = _OF_TRIALS | events.Sample | Step | events.Notice | events.Output
 
 
