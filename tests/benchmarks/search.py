@@ -20,7 +20,7 @@ from gpumon.protocol.records import Candidate
 from gpumon.search.model import Model
 from gpumon.search.strategy import Listed, Told
 
-SEEDS = range(int(os.environ.get("GPUMON_SEEDS", "5")))
+SEEDS = range(int(os.environ.get("GPUMON_SEEDS", "20")))
 HELD_OUT = "pnpoly"
 MOST = 100
 SPEC = """
