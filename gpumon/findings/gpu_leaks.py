@@ -98,7 +98,7 @@ class GpuLeaks:
     def _between_trials(self) -> Found | None:
         current, limits = self._current, self._current.limits
         growth = self._by_trial.growth(self._total_bytes)
-        pace = trials_per_s(self._trials_s, current.time_s)
+        pace = trials_per_s(self._trials_s, current)
         if growth is None or pace is None:
             return None
         rate, trials = growth.total * pace, [step.trial for step in self._by_trial.steps]
@@ -135,7 +135,7 @@ class GpuLeaks:
             return None  # the leak has gone with them, before the curve can show it
         self.leaking = growth.by_source
         leakers = [alive[source] for source in growth.by_source]
-        pace = trials_per_s(self._trials_s, self._current.time_s)
+        pace = trials_per_s(self._trials_s, self._current)
         return self._of_processes(leakers, growth, leak, pace and leak.bytes_per_s / pace)
 
     def _surge_of_job(self) -> Leak | None:

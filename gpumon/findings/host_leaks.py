@@ -164,7 +164,7 @@ class HostLeaks:
         return _Cause(TOTAL, "total", _rates([total]), None, evidence, total.since_s)
 
     def _trials_per_s(self) -> float | None:
-        return trials_per_s(self._trials_s, self._current.time_s)
+        return trials_per_s(self._trials_s, self._current)
 
     def _of_processes(self, series: str, members: list[tuple[ProcessState, Leak]]) -> _Cause:
         members.sort(key=lambda member: member[0].number or 0)

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from gpumon.state.header import Header
 from gpumon.units import KIB, MIB
 
 RECENT_TRIALS = 64
@@ -24,8 +25,11 @@ Rates = tuple[float, ...]
 """Likely, low and high."""
 
 
-def trials_per_s(times_s: Sequence[float], now_s: float) -> float | None:
-    span_s = now_s - times_s[0] if len(times_s) > 2 else 0
+def trials_per_s(times_s: Sequence[float], run: Header) -> float | None:
+    """It falls while no trial ends, but for the finals, which add no trials."""
+    if len(times_s) < 3:
+        return None
+    span_s = (times_s[-1] if run.is_swept else run.time_s) - times_s[0]
     return (len(times_s) - 1) / span_s if span_s > 0 else None
 
 

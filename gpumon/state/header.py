@@ -71,6 +71,12 @@ class Header:
         stops_itself = request.strategy == "model" and not (request.trials or request.budget_s)
         return stops_itself and not (self.plan and self.plan.end)
 
+    @property
+    def is_swept(self) -> bool:
+        """Whether a sweep has tried all of its candidates, so that only finals can be left."""
+        plan = None if self.request.job else self.plan
+        return bool(plan and plan.exact and self.done >= plan.total)
+
     def share_done(self) -> float:
         """Of the candidates, or of the budget if that will end first."""
         budget_s = self.request.budget_s

@@ -158,7 +158,8 @@ def left_out(count: int, what: str, table: str) -> str:
 
 def outlook(state: "RunState") -> str:
     if state.is_comparing:
-        return "re-timing the finalists"
+        due = sum(each.needs_final for each in state.trials.groups.values()) * state.is_swept
+        return "re-timing the finalists" + f", {due:,} shapes left" * (due > 1)
     left_s, found = state.left_s(), (each.found for each in state.findings.values())
     is_hung = any(each.kind == "stall" and each.active and each.level == "alarm" for each in found)
     return "" if left_s is None or is_hung else f"{format_duration(max(1, round(left_s)))} left"

@@ -277,6 +277,16 @@ def test_tensors_that_short_lived_workers_leave_are_pooled():
     assert run.found["leak", "GPU 0"].bytes_per_trial == 64 * MIB
 
 
+def test_a_leak_s_rate_holds_through_the_finals():
+    run = Script()
+    run.apply(replace(run.judge.current.plan, total=40))
+    for step in range(400):
+        if step < 40:
+            run.trial(1, 0, gpu_left_bytes=GIB)
+        run.tick()
+    assert run.found["leak", "GPU 0"].bytes_per_s == pytest.approx(GIB, rel=0.05)
+
+
 def test_fragmentation_must_last_and_is_withdrawn():
     run, sizes = Script(), {"allocated_bytes": GIB, "active_bytes": GIB, "reserved_bytes": 4 * GIB}
     seen = []

@@ -232,6 +232,12 @@ def test_the_next_command_is_the_same_run_with_the_remedy(tmp_path):
     assert "next" not in said(state_of(*ended, request=capped))
 
 
+def test_the_finals_say_how_many_shapes_are_left():
+    *events, _ = reference.events(5, 4, workers=1, gpus=1)
+    state = state_of(*events, p.RetimeStarted(5, "matmul", reference.SHAPES[0], "p1"))
+    assert wording.outlook(state) == "re-timing the finalists, 4 shapes left"
+
+
 def test_a_hung_sweep_is_given_a_timeout_and_no_time_left():
     facts = CandidateStall("k a=4", 7, None, 0, 90, 0.5, "Worker 1", 7, None, is_job=False)
     request = replace(reference.REQUEST, limits=Limits(timeout_s=None))
