@@ -273,6 +273,11 @@ class _ConfigCall:
         unchanged = {n: given[n] for n, count in counts.items() if count and n not in changed}
         counted = {COUNT_OF + n: count for n, count in counts.items()}
         parts = {**counted, **changed, **snapshot(unchanged)}
+        results = {name: given[name] for name, count in counts.items() if count}
+        if results and not any((parts[name] != 0).any() for name in results):
+            self._count_writes(floats)  # a warm-up on zeros gives zeros, whatever a config drops
+            parts |= snapshot(results)
+            self._tensors.restore()
         return parts and {**parts, "the memory beside its tensors": beside}
 
     def sums(self, name: str) -> Sums | None:

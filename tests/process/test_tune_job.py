@@ -205,6 +205,8 @@ def test_partial_sums_may_differ_in_layout_but_no_config_may_drop_values_or_writ
         tl.store(partial + tl.program_id(0), tl.sum(values))
 
     drops_a_tail[follows](x, torch.zeros(7))
+    warmed = tuned(32, 32, 32, 64, 16)(drops_a_tail.fn.fn)  # on zeros, all of them give zeros
+    warmed[follows](torch.zeros(100), torch.zeros(7))
 
     @tuned(64, 128, 256)
     def normalise(source, out, BLOCK: tl.constexpr):  # its total is 1, whatever it leaves out
@@ -222,13 +224,14 @@ def test_partial_sums_may_differ_in_layout_but_no_config_may_drop_values_or_writ
     """)
     done = gpumon("run", "--tune", "--workers", 1, "--out", "run", *job)
     trials = Run("run").state.trials.latest
-    assert len(trials) == 17 and "No majority" not in done.stderr
+    assert len(trials) == 22 and "No majority" not in done.stderr
     assert {
         (each.candidate.kernel, each.candidate.config["BLOCK"], each.outcome.status)
         for each in trials
         if each.outcome.status != "ok"
     } == {
         *(("sums", 128, "wrong"), ("drops_a_tail", 16, "wrong"), ("normalise", 64, "wrong")),
+        ("drops_a_tail #2", 16, "wrong"),
         *(("unmasked", 128, "wrong"), ("unmasked", 256, "wrong"), ("unmasked #2", 64, "wrong")),
     }
 
