@@ -86,6 +86,9 @@ def _in_record(value: Any, hide: _Hide) -> Any:
         changes = _changes(value, _fields_with_text(type(value)), hide)
         if isinstance(value, events.Planned) and value.device == "job":  # its spec is its command
             changes |= {"spec": spec} if (spec := hide(value.spec)) != value.spec else {}
+        kernel = getattr(value, "kernel", None)  # a function's name stays: results are kept by it
+        if isinstance(kernel, str) and not kernel.isidentifier() and hide(kernel) != kernel:
+            changes["kernel"] = hide(kernel)
         return replace(value, **changes) if changes else value
     if dataclasses.is_dataclass(value):
         changes = _changes(value, [each.name for each in dataclasses.fields(value)], hide)

@@ -4,8 +4,9 @@ from urllib.parse import quote, quote_plus
 
 from support import gpumon, write_spec
 
+from gpumon.protocol.records import Candidate
 from gpumon.redact import Secrets
-from gpumon.runlog.privacy import in_values
+from gpumon.runlog.privacy import in_values, without_secrets
 
 SPEC = """
 import os
@@ -46,3 +47,9 @@ def test_only_keys_that_the_user_chose_are_hidden_and_no_item_is_lost():
     hide = Secrets(environment={"A_TOKEN": "worker", "B_TOKEN": "madeup"}).hide
     record = {"worker": 1, "config": {"worker": 2, "madeup": 3, "n": 4}}
     assert in_values(record, hide) == {"worker": 1, "config": {"***": 2, "****": 3, "n": 4}}
+
+
+def test_a_secret_in_a_recorded_kernels_name_is_hidden():
+    hide = Secrets(environment={"A_TOKEN": "matmul", "B_TOKEN": "madeup"}).hide
+    names = [Candidate(0, name, {}, {}) for name in ("matmul", "fetch?as=madeup")]
+    assert [each.kernel for each in without_secrets(names, hide)] == ["matmul", "fetch?as=***"]
