@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gpumon.worker.compare import is_array, is_tensor, rounding_of
+from gpumon.worker.compare import is_array, is_tensor, opened, rounding_of
 from gpumon.worker.native import loaded_library
 
 _ROOM_FOR_COPIES = 3
@@ -44,7 +44,7 @@ def is_tight(tensor: Any) -> bool:
 def snapshot(value: Any) -> Any:
     if is_tensor(value):
         return value.detach().cpu() if is_tight(value) else value.detach().clone()
-    if isinstance(value, Mapping):
+    if isinstance(value := opened(value), Mapping):
         return {key: snapshot(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [snapshot(item) for item in value]
@@ -60,9 +60,11 @@ def buffers_in(value: Any) -> Iterator[Any]:
             yield value
     elif isinstance(value, list) and all(isinstance(item, int | float) for item in value):
         yield value
-    elif isinstance(value, Mapping | list | tuple):
-        for item in value.values() if isinstance(value, Mapping) else value:
+    elif isinstance(value, list | tuple):
+        for item in value:
             yield from buffers_in(item)
+    elif isinstance(value := opened(value), Mapping):
+        yield from buffers_in(tuple(value.values()))
 
 
 def fill(buffer: Any, content: Any) -> None:

@@ -1,11 +1,13 @@
 """Comparing an output with another: tensors, arrays, numbers, and nests of them."""
 
+import array
 import cmath
 import contextlib
 import math
 import sys
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from gpumon.spec import Case
@@ -39,14 +41,27 @@ def is_array(value: Any) -> bool:
     return numpy is not None and isinstance(value, numpy.ndarray | numpy.generic)
 
 
+def opened(value: Any) -> Any:
+    """A record as a dict of its fields, and a typed array or a set as a list."""
+    if is_dataclass(value) and not isinstance(value, type):
+        return {f.name: getattr(value, f.name, None) for f in fields(value) if f.compare}
+    if isinstance(value, SimpleNamespace):
+        return vars(value)
+    if isinstance(value, array.array):
+        return value.tolist()
+    if isinstance(value, set | frozenset) and set(map(type, value)) in ({int}, {str}):
+        return sorted(value)
+    return value
+
+
 def _coarsest(*arrays: Any) -> str | None:
     names = tuple(str(each.dtype).removeprefix("torch.") for each in arrays)
     return next((kind for kind in _TYPES if any(name.startswith(kind) for name in names)), None)
 
 
-def rounding_of(array: Any) -> Rounding | None:
+def rounding_of(values: Any) -> Rounding | None:
     """None for a type that does not round, such as an integer."""
-    kind = _coarsest(array)
+    kind = _coarsest(values)
     return _TYPES[kind][0] if kind else None
 
 
@@ -64,6 +79,7 @@ class OutputComparison:
     """Whether either side may have worked in 16 bits, whatever its type."""
 
     def problem(self, actual: Any, expected: Any, where: str = "output") -> str | None:
+        actual, expected = opened(actual), opened(expected)
         if actual is None and expected is not None:
             return f"{where} is None: run() must return its result to be checked"
         if any(is_tensor(value) or is_array(value) for value in (actual, expected)):

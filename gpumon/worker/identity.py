@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpumon import redact
 from gpumon.worker.loaded_code import LoadedCode, digest, digest_of
 
 __all__ = ["Identity", "digest", "imported_names"]
@@ -38,6 +39,26 @@ _VARIABLES = re.compile(
 _AS_STARTED = {CORES: str(len(os.sched_getaffinity(0))), THREADS: UNSET} | {
     f"${name}": os.environ[name] for name in sorted(os.environ) if _VARIABLES.fullmatch(name)
 }
+_ENVIRONMENT = dict(os.environ)
+_READ = re.compile(rb"""\b(?:getenv|environ(?:\.get|\.setdefault)?)[(\[]\s*["'](\w+)["']""")
+_OF_THE_PLACE = re.compile(
+    r"(?:GPUMON|SLURM|PBS|LSB|OMPI|PMI|MASTER|SSH|XDG|LC)_\w+|\w+_VISIBLE_DEVICES|\w*(?:RANK|JOB_?ID)"
+    r"|\w+_(?:DIR|PATH|HOME)|(?:HOST|LOG)NAME|USER|TERM|COLUMNS|LINES|DISPLAY|LANG|TMPDIR"
+)
+_VARIABLE = "the variable "
+
+
+def _value_of(name: str) -> str | None:
+    """None for a path or a secret, which may change from day to day and bear on no result."""
+    value = _ENVIRONMENT.get(name, UNSET)
+    if "/" in value or _OF_THE_PLACE.fullmatch(name) or redact.may_reveal(name, value):
+        return None
+    return value if re.fullmatch(r"[\w.,+-]{1,11}", value) else digest(os.fsencode(value))[-12:]
+
+
+def _variables_read(source: bytes, where: str) -> dict[str, str]:
+    values = {name: _value_of(name) for name in map(bytes.decode, _READ.findall(source))}
+    return {f"{_VARIABLE}{name} in {where}": value for name, value in values.items() if value}
 
 
 def imported_names(tree: ast.AST, package: tuple[str, ...] = ()) -> set[str]:
@@ -68,7 +89,7 @@ class Identity:
 
     def __init__(self, path: Path, source: bytes) -> None:
         self._path, self._source, self._code = path, source, LoadedCode(path)
-        self._found = dict(_AS_STARTED)
+        self._found = _AS_STARTED | _variables_read(source, SPEC)
         self._roots: list[Path] = []
 
     def at_start(self, imports: set[str], known: list[str]) -> dict[str, str]:
@@ -81,9 +102,12 @@ class Identity:
 
     def news(self) -> dict[str, str]:
         """What has been loaded since the last call, and the libraries that it imports."""
-        news = {}
+        news: dict[str, str] = {}
         for path, found in self._code.take_news().items():
-            if self._found.get(name := self._name_of(path)) != found:
+            name = self._name_of(path)
+            with contextlib.suppress(OSError):
+                news |= _variables_read(path.read_bytes() if path.suffix == ".py" else b"", name)
+            if self._found.get(name) != found:
                 news[name] = found
                 for library in _libraries_in(path) - self._found.keys():
                     if version := _installed_version(library):
@@ -110,6 +134,8 @@ class Identity:
     def _look_up(self, name: str) -> str | None:
         if name.startswith("$"):
             return UNSET
+        if name.startswith(_VARIABLE):
+            return _value_of(name.split()[2])
         if "." not in name and "/" not in name:
             return _installed_version(name) if name.isidentifier() else None
         with contextlib.suppress(OSError):

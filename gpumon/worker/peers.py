@@ -183,7 +183,7 @@ def _sorted(parts: Parts) -> Parts:
 def _lack(comparison: OutputComparison, mine: Parts, theirs: Parts) -> str | None:
     """What an output of another form is missing. Padding and partial results miss nothing."""
     if mine.keys() == NOTHING.keys():
-        return "run() returned None"
+        return "run() returned None, or no values"
     for place in sorted(mine.keys() & theirs.keys()):
         if _is_cut_from(comparison, mine[place], theirs[place]):
             own, whole = _shape(mine[place]), _shape(theirs[place])

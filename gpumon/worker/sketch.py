@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from gpumon.worker.compare import CHUNK, is_array, is_tensor, rounding_of
+from gpumon.worker.compare import CHUNK, is_array, is_tensor, opened, rounding_of
 from gpumon.worker.rounding import FLOAT32
 
 _BLOCKS = 32
@@ -32,12 +32,13 @@ _WHOLE_TOLERANCE = 1e-12
 Parts = dict[str, Any]
 """An output's arrays, numbers, texts and flat lists, by where they are in it."""
 NOTHING: Parts = {"nothing": "None"}
-"""Of a ``run`` that returns None. Those that do so agree on nothing."""
+"""Of a ``run`` that returns None or an empty array. Those that do so agree on nothing."""
 
 
 def parts_of(output: Any, where: str = "output", depth: int = 0) -> Parts:
     """Anything that cannot be compared, such as the kernel that a launch returns, is left out."""
-    if output is None and not depth:
+    output = opened(output)
+    if not depth and (output is None or _is_empty(output)):
         return NOTHING
     if isinstance(output, list | tuple) and output and set(map(type, output)) <= {int, float, str}:
         return {where: list(output)}
@@ -57,6 +58,12 @@ def parts_of(output: Any, where: str = "output", depth: int = 0) -> Parts:
         return {where: output} if output.dtype.kind in "biufc" and output.size else {}
     is_known = isinstance(output, int | float | complex | str | bytes | bytearray)
     return {where: output} if is_known else {}
+
+
+def _is_empty(output: Any) -> bool:
+    if is_tensor(output):
+        return not output.numel()
+    return not output.size if is_array(output) else isinstance(output, list | tuple) and not output
 
 
 def form_of(parts: Parts) -> str:

@@ -44,19 +44,19 @@ def test_shards_given_one_folder_at_once_read_as_one_run(tmp_path):
 
 
 def test_a_shard_that_is_requeued_to_another_model_keeps_its_winners_apart(tmp_path):
-    setup = "KEPT.append(i)\nif len(KEPT) > 2 and os.environ['MODEL'] == 'Old': wait_at('never')"
+    setup = "KEPT.append(i)\nif len(KEPT) > 2 and os.environ['SLURM_X'] == 'Old': wait_at('never')"
     spec, out = grid_spec(tmp_path, 10, setup), tmp_path / "sweep"
     spec.write_text(
         spec.read_text()
-        + "from gpumon.worker.devices import Cpu\nCpu.name = lambda _: os.environ['MODEL']\n"
+        + "from gpumon.worker.devices import Cpu\nCpu.name = lambda _: os.environ['SLURM_X']\n"
     )
     sweep = ("tune", spec, "--device", "cpu", "--workers", 1, "--shard", "1/2", "--out", out)
-    gpumon(*sweep, "--detach", env=os.environ | {"MODEL": "Old"})
+    gpumon(*sweep, "--detach", env=os.environ | {"SLURM_X": "Old"})
     shard = Run(out / "shard-1")
     shard.until(lambda state: state.done == 2)
     shard.backend.terminate()
     assert shard.finish().state == "interrupted"
-    gpumon(*sweep, env=os.environ | {"MODEL": "New", "SLURM_RESTART_COUNT": "1"})
+    gpumon(*sweep, env=os.environ | {"SLURM_X": "New", "SLURM_RESTART_COUNT": "1"})
     state = open_source(str(out)).snapshot()
     assert [(group.device, group.ok) for group in state.trials.groups.values()] == [
         ("New", 3),

@@ -18,7 +18,12 @@ ctypes.CDLL(str(HERE / "tools" / "libkernel.so"))
 (HERE / "tools" / "kernel.cu").read_text()
 (HERE / "lib" / "generated.py").write_text(f"I = {i}")
 runpy.run_path(str(HERE / "lib" / "generated.py"))
+os.environ.get("OWN_MODE")
 if i == 2: wait_at("gate")
+"""
+READS_VARIABLES = """
+import os
+os.environ["OWN_TILE"], os.getenv("OWN_TOKEN"), os.getenv("OWN_DATA"), os.getenv("SLURM_JOB_ID")
 """
 EXTENSION = """
 #include <Python.h>
@@ -53,6 +58,8 @@ def test_resume_names_each_changed_file_and_variable(tmp_path, start, monkeypatc
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "lib"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.delenv("MKL_NUM_THREADS", raising=False)
+    monkeypatch.setenv("OWN_TILE", "16")
+    (tmp_path / "lib/lazy.py").write_text(READS_VARIABLES)
     run = start(grid_spec(tmp_path, 4, SET_UP), "--workers", 1, "--max-tasks", 1)
     stopped_at_the_gate(run, tmp_path)
     before = {name: (tmp_path / name).read_bytes() for name in LOADED}
@@ -61,11 +68,17 @@ def test_resume_names_each_changed_file_and_variable(tmp_path, start, monkeypatc
     with monkeypatch.context() as changed:
         changed.delenv("OMP_NUM_THREADS")
         changed.setenv("MKL_NUM_THREADS", "2")
+        changed.setenv("OWN_TILE", "32")
+        changed.setenv("OWN_MODE", "fast")
         refusal = gpumon("resume", run.path, expect=2).stderr
     assert [name for name in LOADED if f"{name.split('/', 1)[1]} has changed" not in refusal] == []
     assert "$OMP_NUM_THREADS was 1 and is now unset" in refusal
     assert "$MKL_NUM_THREADS was unset and is now 2" in refusal
+    assert "the variable OWN_TILE in lazy.py was 16 and is now 32" in refusal
+    assert "the variable OWN_MODE in the spec was unset and is now fast" in refusal
     assert "generated" not in refusal
+    for name, value in (("OWN_TOKEN", "madeup"), ("OWN_DATA", "/data"), ("SLURM_JOB_ID", "7")):
+        monkeypatch.setenv(name, value)
     for name, content in before.items():
         (tmp_path / name).write_bytes(content)
     gpumon("resume", run.path)

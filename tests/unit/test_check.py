@@ -1,11 +1,14 @@
+import array
 import math
+from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gpumon import Case
 from gpumon.worker.check import Wrong, check
-from gpumon.worker.peers import written_output
+from gpumon.worker.peers import cross_check, written_output
 
 torch = pytest.importorskip("torch")
 torch.manual_seed(0)
@@ -172,3 +175,37 @@ def test_one_wrong_value_at_the_end_of_a_large_output_is_found():
     wrong = right.clone()
     wrong[-1] = 2
     assert problem(lambda: wrong, lambda: right).startswith("1 of 5,000,000 values")
+
+
+@dataclass
+class Result:
+    values: object
+
+
+def difference_from_peers(suspect, peer):
+    found = cross_check(lambda: Case(peer), lambda: Case(suspect), lambda: Case(peer))
+    return found.get("difference")
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [Result, lambda x: SimpleNamespace(values=x), lambda x: array.array("d", x)],
+    ids=["dataclass", "namespace", "array"],
+)
+def test_records_and_typed_arrays_are_checked_by_their_values(wrap):
+    def giving(last):
+        return lambda: wrap(np.array([1.0, last]))
+
+    for judge in (problem, difference_from_peers):
+        assert judge(giving(2 + 1e-9), giving(2.0)) is None
+        assert "2.5" in judge(giving(2.5), giving(2.0))
+
+
+def test_a_stale_field_of_a_record_does_not_pass():
+    shared = Result(np.ones(4))
+    assert "stale" in problem(lambda: shared, lambda: Result(np.ones(4)))
+
+
+def test_an_empty_output_or_a_smaller_set_disagrees_with_its_peers(make):
+    assert "no values" in difference_from_peers(lambda: make([]), lambda: make([1.0, 2.0]))
+    assert "only a part" in difference_from_peers(lambda: {1, 2}, lambda: {1, 2, 3})

@@ -77,7 +77,7 @@ class EarlierRun:
         if self.is_mixed:
             return "its code or its device changed while it ran"
         changes = differences(self.plan.identity)
-        reasons = [words for name, words in changes.items() if name not in (SPEC, SPACE)]
+        reasons = [words for name, words in changes.items() if not name.endswith((SPEC, SPACE))]
         if not reasons and self.plan.code[kernel] != ready.code[kernel]:
             return f"the code of {kernel} has changed, or an environment variable that it names"
         return "; ".join(reasons)
