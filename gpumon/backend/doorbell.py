@@ -22,7 +22,7 @@ def obstacle(pid: int, scratch: Path) -> str | None:
     if not is_caught or "python" not in Path(processes.read_executable(pid)).name:
         return "has no probe: it is not Python, or was started with -I, -E or -S"
     if (scratch / "doorbell-taken").exists() or int(status.get("SigBlk", "0"), 16) & bit:
-        return "handles or blocks SIGURG, by which gpumon would ask it"
+        return "handles, blocks or listens for SIGURG, by which gpumon would ask it"
     return None
 
 

@@ -206,8 +206,10 @@ def test_a_job_s_timings_from_under_the_tracer_are_not_kept(tmp_path, wrap):
 def test_what_cannot_be_asked_safely_is_refused(tmp_path, wrap):
     idle = "print('began', flush=True); import time; time.sleep(600)"
     own = f"import signal; signal.signal(signal.SIGURG, lambda *_: exit(3)); {idle}"
+    woken = f"import os, signal; signal.set_wakeup_fd(os.pipe2(os.O_NONBLOCK)[1]); {idle}"
     for options, why in (
-        (["-c", own], "handles or blocks SIGURG"),
+        (["-c", own], "listens for SIGURG"),
+        (["-c", woken], "listens for SIGURG"),
         (["-I", "-c", idle], "no probe"),
     ):
         run = wrap(sys.executable, *options)

@@ -24,6 +24,17 @@ def misfits(run):
     return [each["message"] for each in run.report()["findings"] if "not fit" in each["message"]]
 
 
+@pytest.mark.parametrize("name", ["ast", "resource"])
+def test_the_probe_does_not_run_a_file_of_the_job_s_that_has_a_standard_module_s_name(name):
+    Path("own").mkdir()
+    Path(f"own/{name}.py").write_text("print('mine')")
+    script = "import multiprocessing\nprint(multiprocessing.Pool(1).map(abs, [-1, -2, -3], 1))\n"
+    Path("own/job.py").write_text(f"{script}import {name}")
+    done = gpumon("run", "--max-tasks=1", sys.executable, "own/job.py")
+    assert done.stdout == "[1, 2, 3]\nmine\n"
+    assert f"{name}.py hides Python" in done.stderr
+
+
 TRITON_JOB = """
 import os
 os.environ.update(TRITON_INTERPRET="1", TRITON_PRINT_AUTOTUNING="1")

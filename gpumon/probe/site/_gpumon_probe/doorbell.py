@@ -21,13 +21,14 @@ _PATIENCE_S = 10.0
 _WINDOW = f"{__package__}.inspector.window"
 _threads: set[int] = set()
 _inspected_until_s: dict[int, float] = {}  # by PID, since a fork is not traced
-_set, _get = _signal.signal, _signal.getsignal
+_set, _get, _set_wakeup = _signal.signal, _signal.getsignal, _signal.set_wakeup_fd
+_EVENT_LOOPS = ("asyncio", "trio", "twisted")  # these pass over a signal that is not theirs
 
 
 def install() -> None:
     if _SCRATCH and _get(_signal.SIGURG) == _signal.SIG_DFL:
         _set(_signal.SIGURG, _answer)
-        _signal.signal, _signal.getsignal = signal, getsignal
+        _signal.signal, _signal.getsignal, _signal.set_wakeup_fd = signal, getsignal, set_wakeup_fd
 
 
 def signal(signalnum: int, handler: Any, /) -> Any:
@@ -44,7 +45,17 @@ def getsignal(signalnum: int, /) -> Any:
     return _signal.SIG_DFL if (handler := _get(signalnum)) is _answer else handler
 
 
+def set_wakeup_fd(fd: int, /, **options: Any) -> Any:
+    """Python writes every caught signal to it, and the job may take any for the order to stop."""
+    before, caller = _set_wakeup(fd, **options), sys._getframe().f_back
+    module = str(caller and caller.f_globals.get("__name__"))
+    if fd != -1 and module.partition(".")[0] not in _EVENT_LOOPS:
+        _tell_that_it_is_taken()
+    return before
+
+
 signal.__doc__, getsignal.__doc__ = _set.__doc__, _get.__doc__
+set_wakeup_fd.__doc__ = _set_wakeup.__doc__
 
 
 def _tell_that_it_is_taken() -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     OnImport = Callable[[str, ModuleType], None]
 
 _TELL_EVERY_S = 0.5
+_STANDARD = {*getattr(sys, "stdlib_module_names", ())} - {*sys.builtin_module_names}
 
 
 def _place(name: str, target: str, module: ModuleType) -> None:
@@ -40,6 +41,26 @@ def _look_for(inner: str, name: str, package: ModuleType) -> None:
         hook = wrapping.hook(name)
         hook.library = package.__name__.partition(".")[0]
         hook.fail(wrapping.Unfamiliar(f"{inner} is missing"))
+
+
+def _refuse_namesake(name: str, frame: Any) -> None:
+    """If the job has a ``dis.py`` or a ``resource.py``, the probe's imports must not run it."""
+    while frame and (
+        frame.f_code.co_filename.startswith("<frozen importlib")
+        or (
+            frame.f_code.co_name == "<module>"
+            and str(frame.f_globals.get("__name__")).partition(".")[0] in _STANDARD
+        )
+    ):
+        frame = frame.f_back
+    is_ours = frame and frame.f_code.co_filename.startswith(os.path.dirname(__file__))
+    if is_ours and frame.f_code is not _Loader.exec_module.__code__:
+        spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name)
+        file = (spec and spec.origin) or ""
+        folder = os.path.dirname(file.removesuffix("/__init__.py"))
+        is_own = folder == os.path.dirname(os.__file__) or os.path.exists(f"{folder}/os.py")
+        if file.endswith(".py") and not is_own:
+            raise ImportError(f"{file} hides Python's own {name}", name=name)
 
 
 class _Loader:
@@ -69,6 +90,8 @@ class _Finder:
         if monotonic() > self._tell_at_s and len(sys.modules) > self._modules:
             self._tell_at_s, self._modules = monotonic() + _TELL_EVERY_S, len(sys.modules)
             channel.send_lines(b'{"type":"warming"}\n')
+        if name in _STANDARD:
+            _refuse_namesake(name, sys._getframe().f_back)
         if name not in self._names or (search := (_thread.get_ident(), name)) in self._finding:
             return None
         self._finding.add(search)
@@ -98,10 +121,13 @@ class _Gpumon:
 def watch(hooks: list[tuple[str, str, str]], packages: tuple[str, ...]) -> None:
     def on_import(imported: str, module: ModuleType) -> None:
         for wanted, name, target in hooks:
-            if wanted == imported:
-                _place(name, target, module)
-            elif imported in packages and wanted.startswith(f"{imported}."):
-                _look_for(wanted[len(imported) + 1 :], name, module)
+            try:
+                if wanted == imported:
+                    _place(name, target, module)
+                elif imported in packages and wanted.startswith(f"{imported}."):
+                    _look_for(wanted[len(imported) + 1 :], name, module)
+            except Exception as error:  # the hooks' own guard could not be imported
+                channel.warn("probe", f"The probe did not start in full: {error!r}")
 
     names = {wanted for wanted, _, _ in hooks}.union(packages)
     sys.meta_path.insert(0, _Finder(names, on_import))
