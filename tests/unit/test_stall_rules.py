@@ -146,6 +146,22 @@ def test_the_level_depends_on_what_it_waits_for(wait, fresh, after_printing, aft
             assert " is " not in in_hindsight(job.stalls["Job"], is_live=False).message
 
 
+@pytest.mark.parametrize(("busy_s", "level"), [(10, "note"), (70, "alarm")])
+def test_a_silent_job_that_had_worked_becomes_an_alarm_if_it_never_wakes(busy_s, level):
+    job = Played()
+    job.waits[MAIN] = "timer"
+    job.play(busy_s, {MAIN: BUSY})
+    assert job.play(880) == {"Job": "note"} and job.play(40) == {"Job": level}
+
+
+@pytest.mark.parametrize(("function", "level"), [("readinto", "note"), ("accept", "alarm")])
+def test_a_slow_answer_on_a_socket_with_a_timeout_is_no_deadlock(function, level):
+    job = Played()
+    job.frames = {job.pool(2)[1]: [(StackFrame("/lib/python3.11/socket.py", 706, function),)]}
+    assert job.play(70) == {"Job": level}
+    assert ("`python 3`, is waiting on the network" in job.says()) == (level == "note")
+
+
 def test_a_job_that_has_slept_long_once_may_do_so_again():
     job = Played()
     job.waits[MAIN] = "timer"

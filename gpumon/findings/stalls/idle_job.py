@@ -15,6 +15,7 @@ from gpumon.findings.words.stalls import JobStall
 from gpumon.protocol.events import Found
 from gpumon.sensors.roles import FORK_SERVER
 from gpumon.sensors.signs import WaitKind
+from gpumon.sensors.stacks.listing import Stacks
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 
@@ -22,6 +23,15 @@ _STEP_TIMES = 3
 _PAUSE_TIMES = 2
 _MAY_END: tuple[WaitKind, ...] = ("terminal", "stream", "clients", "network", "timer", "unknown")
 """If several processes wait for these, the first stands for the job."""
+
+
+def _in_a_socket(alive: list[ProcessState], stacks: Stacks) -> ProcessState | None:
+    """A socket with a timeout waits in ``poll``, which /proc does not tell from a pipe's."""
+    for process in alive:
+        for frame in stacks.by_pid.get(process.pid or 0, [()])[0][:1]:
+            if frame.file.endswith(("/socket.py", "/ssl.py")) and frame.function != "accept":
+                return process
+    return None
 
 
 class IdleJob:
@@ -59,6 +69,9 @@ class IdleJob:
         if self._idle_s < max(patience_s, _PAUSE_TIMES * pause_s) and not is_trickling:
             return None
         since_s = progress.worked_s if is_trickling else progress.active_s
+        stacks = stacks_of([process, *alive], since_s, self._lookups)
+        if wait == "blocked" and (client := _in_a_socket(alive, stacks)):
+            wait, process = "network", client
         facts = JobStall(
             pid=process.pid,
             command=command_of(process, self._lookups),
@@ -70,8 +83,8 @@ class IdleJob:
         if wait in ("stream", "clients"):
             is_alarm = progress.has_steps and wait == "clients"
         else:
-            is_alarm = wait == "blocked" or progress.has_habit
-        stacks = stacks_of([process, *alive], since_s, self._lookups)
+            is_overdue = progress.is_under_way and self._idle_s >= LONG_PATIENCE_S
+            is_alarm = wait == "blocked" or progress.has_habit or is_overdue
         return stall("Job", facts, stacks, is_alarm)
 
     def _wait_of(self, alive: list[ProcessState]) -> tuple[WaitKind, ProcessState]:

@@ -22,6 +22,7 @@ _RESTED_S = 5.0  # nor does a process that spins there get the CPU between every
 _RECENT = 20
 _HABIT = 3
 _BULK_BYTES = MIB
+_UNDER_WAY_READINGS = 30  # a minute, which is more than imports take
 _CHATTY = {
     COMPILE_POOL,
     "torchrun",
@@ -55,6 +56,7 @@ class Progress:
         self.stirred_s = 0.0
         """When it last showed any sign at all, other than one process's use of the CPU."""
         self.excused_s = 0.0
+        self._busy_readings = 0
         self.tasks_s: deque[float] = deque(maxlen=_RECENT)
         """How long its workers have spun before they went on. Short tasks are not seen."""
         self.has_results = False
@@ -88,6 +90,11 @@ class Progress:
         """Whether it has stepped or written again and again, so that silence means something."""
         return self.has_steps or self._writes >= _HABIT
 
+    @property
+    def is_under_way(self) -> bool:
+        """Whether it has done real work, of which a job whose output is buffered says nothing."""
+        return self._busy_readings >= _UNDER_WAY_READINGS
+
     def apply(self, event: Event) -> None:
         time_s = event.time_s - self._lost_s
         match event:
@@ -118,6 +125,7 @@ class Progress:
             self._take(alive[source], activities[source])
         if self._has_printed(activities.values()):
             self.advanced_s = self.worked_s = self.stirred_s = now_s
+        self._busy_readings += self.worked_s > max(0, now_s - _READ_EVERY_S)
         mains = (each for source, each in activities.items() if alive[source].role == "main")
         if self._current.state != "running" or any(each.is_stopped for each in mains):
             self.excuse()

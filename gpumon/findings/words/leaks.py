@@ -162,6 +162,8 @@ class HostLeak(GrowthFacts, frozen=True, tag="host"):
         look = "If it is a leak, look" if self.is_in_doubt(found) else "Look"
         if not setup.lacking("--restarts", "--max-total"):
             restart_job += " gpumon does that at the limit, if it can."
+        elif self.who == "total":
+            restart_job = f"{look} for child processes that pile up. {restart_job}"
         elif not (setup.has_workers or setup.has_candidates or found.regions):
             restart_job = f"{look} for a list or a cache that keeps growing. {restart_job}"
         restart = f"A restart frees it{' with its worker' if self.place == 'compiler' else ''}."
