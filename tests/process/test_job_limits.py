@@ -176,6 +176,16 @@ def test_a_count_of_tasks_is_unenforced_with_no_probe():
     assert caps() == {"max_tasks": ("unenforced", 0)}
 
 
+def test_a_count_of_tasks_is_unenforced_for_workers_in_no_known_pool():
+    code = "multiprocessing.Process(target=wait_at, args=['gate']).start()"
+    with begin(job(code, "--max-tasks=2")) as wrapped:
+        reached(".", "gate")
+        wait_for(lambda: any(p.rss_bytes for p in Run("run").state.processes.workers.values()))
+        Path("gate").touch()
+        assert "--max-tasks cannot be enforced" in wrapped.stderr.read()
+    assert caps() == {"max_tasks": ("unenforced", 0)}
+
+
 def test_a_peak_between_two_samples_is_not_reported_as_idle():
     gpumon(*job("grow(80)", "--max-rss=50M", "--interval=60"))
     assert caps() == {"max_rss": ("unenforced", 0)}

@@ -28,6 +28,7 @@ class JobMonitor(Monitor):
     def sample_host(self) -> None:
         super().sample_host()
         self.caps.measure_processes()
+        self.caps.measure_tasks()
 
     def name(self, pid: int, is_worker: bool = False) -> str:
         """The source of a process that has spoken, even if it ended before it was seen."""
@@ -49,6 +50,7 @@ class JobMonitor(Monitor):
 
     def add_pool_worker(self, pid: int, pool: str, cooperative: bool = True) -> None:
         """A process says that it is a pool's worker, and whether it can be asked to retire."""
+        self.caps.note_known_pool()
         if member := self.tree.members.get(pid):
             self._forget_ended_workers()
             source = self._source_of(member)

@@ -249,6 +249,7 @@ class WrappedJob(ProbedJob):
             self._finish("failed", RunEnding("failed", exited.problem), exited.problem)
             return
         code, ours, self._restart = exited.exit_code, self._restart, None
+        self.monitor.caps.measure_tasks(is_over=True)
         if exited.peak_rss_bytes:
             self.monitor.caps.note_peak(exited.peak_rss_bytes)
         seen = self._seen_ending(exited, ours)

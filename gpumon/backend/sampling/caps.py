@@ -12,9 +12,11 @@ from gpumon.protocol.limits import option_of
 from gpumon.state.processes import ProcessState
 
 KEEPER = "keeper"
+_PLAIN_WORKERS = {"fork", "multiprocessing"}
 _OVER_PATIENCE_S = 20.0
-_KINDS: dict[Why, str] = {"no_pool": "outside", "declined": "declined"}
-_TELLING: tuple[Why, ...] = ("unseen", "no_pool", "one_task", "fresh", "declined")
+_POOL_PATIENCE_S = 30.0  # a pool's worker speaks only after its imports and its initializer
+_KINDS: dict[Why, str] = {"no_pool": "outside", "no_tasks": "outside", "declined": "declined"}
+_TELLING: tuple[Why, ...] = ("no_tasks", "unseen", "no_pool", "one_task", "fresh", "declined")
 """From the reason that says least to the one that says most."""
 
 
@@ -37,6 +39,8 @@ class CapMeter:
         self._excused: dict[str, set[str]] = {}
         """For a cap that was changed live: the processes that had grown under the old one."""
         self._over_since_s: float | None = None
+        self._has_known_pool = False
+        self._has_workers_since_s: float | None = None
 
     def follow_limits(self) -> None:
         limits = self._current.limits
@@ -61,6 +65,24 @@ class CapMeter:
         for each in current.processes.alive.values():
             if each.name != KEEPER and not each.is_own_worker:
                 self.measure(each, policy.Usage(each.rss_bytes, each.gpu_bytes, size_bytes))
+
+    def measure_tasks(self, is_over: bool = False) -> None:
+        """Nothing counts the tasks of a DataLoader's workers, say, so none would reach the cap."""
+        current, job = self._current, self._current.request.job
+        if self._has_known_pool or not current.limits.max_tasks or (job and job.tune):
+            return
+        since_s = self._has_workers_since_s
+        if since_s is None:
+            pools = {each.pool for each in current.processes.workers.values()}
+            self._has_workers_since_s = current.time_s if pools & _PLAIN_WORKERS else None
+        elif is_over or current.time_s - since_s > _POOL_PATIENCE_S:
+            self._note(CapBreach("max_tasks", "no_tasks"))
+
+    def note_known_pool(self) -> None:
+        self._has_known_pool = True
+        if (breach := self._breaches.get("max_tasks")) and breach.why == "no_tasks":
+            del self._breaches["max_tasks"]
+            self._recorder.record(CapMeasured(self._recorder.now(), "max_tasks"))
 
     def measure(self, process: ProcessState, usage: policy.Usage, is_fresh: bool = False) -> None:
         for size_bytes, cap_bytes, _, name in usage.against(self._current.limits):

@@ -9,7 +9,9 @@ from gpumon.protocol.records import Setup
 from gpumon.protocol.values import Whole
 from gpumon.units import format_size, typed_size
 
-Why = Literal["no_pool", "declined", "one_task", "fresh", "unseen", "no_action", "still_over"]
+Why = Literal[
+    "no_pool", "no_tasks", "declined", "one_task", "fresh", "unseen", "no_action", "still_over"
+]
 
 _REMEDIES = {
     "opt_in": "If no result depends on that, add --stateless-workers. Otherwise, ",
@@ -58,6 +60,11 @@ class CapBreach(FindingFacts, frozen=True, tag="cap"):
         wordings: dict[Why, tuple[str, str]] = {
             "no_pool": (
                 f"{cannot}: {reached}, and {verb} no worker of a pool that gpumon knows.",
+                instead,
+            ),
+            "no_tasks": (
+                f"{cannot}: the job {tense('has', 'had')} workers, but no pool that gpumon knows"
+                f"{tense(' has begun so far', ' had begun')}.",
                 instead,
             ),
             "declined": (
