@@ -6,6 +6,7 @@ import click
 
 from gpumon.cli import completion
 from gpumon.cli.report import warn_of_damage
+from gpumon.formats.exports.cleaning import Cleaner
 from gpumon.protocol.events import Output, ProcessStarted, WorkerChanged
 from gpumon.runlog.source import Source
 from gpumon.sources.opening import open_source
@@ -58,11 +59,13 @@ def command(run: str, follow: bool) -> None:
     """
     with contextlib.closing(open_source(run)) as source:
         request, told = source.request, 0
+        secrets = Cleaner(request, source.origin).secrets  # an earlier release hid fewer
         is_alone = request.job and not request.job.tune and not request.is_parent
         for state in _states(source) if follow else [source.snapshot()]:
             for who, piece in _pieces(source, state, told):
-                lines = (f"{who}: {line}\n" for line in piece.text.splitlines())
-                click.echo(printable(piece.text if is_alone else "".join(lines)), nl=False)
+                text = secrets.hide(piece.text)
+                lines = (f"{who}: {line}\n" for line in text.splitlines())
+                click.echo(printable(text if is_alone else "".join(lines)), nl=False)
             told = max(told, state.log.output_count)
         warn_of_damage(source)
     if told:

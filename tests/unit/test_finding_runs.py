@@ -104,6 +104,8 @@ def test_logs_prints_all_that_was_kept_as_text_or_says_why_not(tmp_path):
     for follow in ([], ["--follow"]):
         assert command("logs", "job", *follow).splitlines() == [f"line {n}" for n in range(2300)]
     assert command("logs", "sweep").splitlines() == [f"worker 2: line {n}" for n in range(2300)]
+    stored(tmp_path / "old", p.Output(1, "p1", "{'wandb': {'key': 'madeup'}}\n"), request=JOB)
+    assert command("logs", "old") == "{'wandb': {'key': '***'}}\n"
     command("export", "job", "-o", "job.gpumon")
     assert "--with-output" in command("logs", "job.gpumon")
     Path("memory.csv").write_text("time,rss_mb\n0,1\n1,2\n2,3\n")
