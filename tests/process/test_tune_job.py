@@ -224,6 +224,7 @@ def test_partial_sums_may_differ_in_layout_but_no_config_may_drop_values_or_writ
     """)
     done = gpumon("run", "--tune", "--workers", 1, "--out", "run", *job)
     trials = Run("run").state.trials.latest
+    assert "still tuning" not in gpumon("report", "run").stdout
     assert len(trials) == 22 and "No majority" not in done.stderr
     assert {
         (each.candidate.kernel, each.candidate.config["BLOCK"], each.outcome.status)
