@@ -183,6 +183,18 @@ class Secrets:
         )
         return _without(source, inside)
 
+    @property
+    def knows_any(self) -> bool:
+        return bool(self._known)
+
+    def starred(self, data: bytes) -> bytes:
+        """With a star for each byte of a known value, so that it can be written back in place."""
+        text, pieces, at = data.decode(errors="surrogateescape"), [], 0
+        for start, end, *_ in _merged(self._find_known(text)):
+            pieces += [text[at:start], "*" * len(text[start:end].encode(errors="surrogateescape"))]
+            at = end
+        return "".join([*pieces, text[at:]]).encode(errors="surrogateescape")
+
     def command(self, arguments: Sequence[str]) -> str:
         """Secrets are hidden before the command is shortened, which could cut one in two."""
         words = [

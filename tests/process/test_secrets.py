@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import reference
 import sshd
 from small_runs import command, stored, timed
@@ -105,7 +106,8 @@ def test_the_next_export_removes_what_a_killed_one_left(tmp_path):
     assert [each.name for each in out.iterdir()] == ["b.csv"]
 
 
-def test_a_secret_that_a_job_sets_or_a_quick_python_inherits_is_not_stored():
+@pytest.mark.parametrize("options", [[], ["--detach"]])
+def test_a_secret_that_a_job_sets_or_a_quick_python_inherits_is_not_stored(options):
     Path("dotenv").write_text(f"export API_TOKEN={IN_VARIABLE}")
     Path("other").write_text(IN_OPTION)
     Path("job.py").write_text(
@@ -114,7 +116,9 @@ def test_a_secret_that_a_job_sets_or_a_quick_python_inherits_is_not_stored():
         "os.environ['HF_TOKEN'] = open('other').read()\n"
         "print('refused', os.environ['API_TOKEN'], 'and', os.getenv('HF_TOKEN'), 'too')\n"
     )
-    gpumon("run", "--out", "run", "--", "sh", "-c", f". ./dotenv; {sys.executable} job.py")
+    gpumon(
+        "run", "--out", "run", *options, "--", "sh", "-c", f". ./dotenv; {sys.executable} job.py"
+    )
     Run("run").finish()
     files = [each for each in Path("run").rglob("*") if each.is_file()]
     stored_text = "".join(everything_in(str(each)) for each in files)

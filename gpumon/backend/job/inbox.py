@@ -15,6 +15,7 @@ from gpumon.backend.sampling.allocators import Allocators
 from gpumon.backend.sampling.gpu_watch import GpuWatch
 from gpumon.findings.kinds import finding
 from gpumon.findings.words.jobs import NoProbe, ProbeWarning
+from gpumon.runlog.output_log import OutputLog
 
 _PROBE = "Probe"
 
@@ -32,6 +33,7 @@ class ProbeInbox:
         """``adopt`` makes a process that has spoken a member of the job's tree."""
         self._recorder, self._findings = context.recorder, context.findings
         self._monitor, self._gpus, self._ledger, self._adopt = monitor, gpus, ledger, adopt
+        self.output_log = OutputLog(context.folder)
         self.probes = Probes(descriptor, self._on_message)
         self.retirer = Retirer(context, monitor, gpus, self.probes)
         self._warm_ups = WarmUps(context.recorder, monitor.source_of)
@@ -99,6 +101,7 @@ class ProbeInbox:
                 self._adopt(probe.pid)
             case messages.VariableSet():
                 self._recorder.secrets.learn_variables(message.read())
+                self.output_log.learn(message.read())
             case messages.Hooked():
                 self.hooked.note(probe.pid, message)
             case Allocators():

@@ -69,6 +69,7 @@ class ProbedJob(AttachedJob, ABC):
     def _record_output(self) -> None:
         if any(stream.unreported for stream in self._streams):
             self._probes.drain()  # they may have told of a secret
+        self._inbox.output_log.clean_more()
         self._recorder.output(self._logger.source, "".join(each.take() for each in self._streams))
 
     def _hear_out(self) -> None:
@@ -76,6 +77,8 @@ class ProbedJob(AttachedJob, ABC):
         for stream in self._streams:
             stream.finish()
         self._record_output()
+        while self._inbox.output_log.clean_more():
+            pass
         self._recorder.last_output(self._logger.source)
 
     def _add_logged(self, entries: list[Entry]) -> None:
