@@ -160,6 +160,8 @@ def _winners_of(name: str, left_out: str | None) -> tuple[str, str]:
 
     with contextlib.closing(open_source(name)) as source:
         winners = portable(source.origin, source.snapshot())
+    if losses := source.damage.losses:  # what is lost may have shown a winner to be wrong
+        raise InputError(f"--winners: {name} is damaged, so its winners are in doubt: {losses[0]}")
     if not (winners := [each for each in winners if each["launches"]]):
         raise InputError(f"--winners: {name} has no winner of a Triton kernel.")
     kept = [each for each in winners if left_out not in each["launches"]]

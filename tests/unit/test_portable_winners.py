@@ -108,6 +108,12 @@ def test_the_module_replaces_only_its_own_kind(run, tmp_path):
     assert sorted(each.name for each in tmp_path.glob("*.py")) == ["train.py", "winners.py"]
 
 
+def test_a_damaged_run_s_winners_are_not_put_to_work(tmp_path):
+    journal = stored(tmp_path / "damaged", trial(1, Outcome("ok", 1))).path / "journal.jsonl"
+    journal.write_text(journal.read_text().replace('"trial"', "trial"))
+    assert "is damaged" in command("run", "--winners", journal.parent, "--", "true", expect=2)
+
+
 def test_a_log_s_dtypes_and_tuples_are_written_as_python():
     Path("triton.log").write_text(
         "".join(
