@@ -67,7 +67,7 @@ class _Link:
             os.write(self.descriptor, message)
 
 
-class _Copy:
+class _Feed:
     """The backend's copy of one stream. When it must lose some, that is the oldest."""
 
     def __init__(self, descriptor: int) -> None:
@@ -153,7 +153,7 @@ class _Copy:
 class Piped:
     """The job writes to a pipe or a terminal of ours, and the target gets what it writes."""
 
-    def __init__(self, index: int, source: int, target: int, copy: _Copy, link: _Link) -> None:
+    def __init__(self, index: int, source: int, target: int, copy: _Feed, link: _Link) -> None:
         self._index, self._source, self._target = index, source, target
         self._copy, self._link = copy, link
         self._lock, self._is_open = threading.Lock(), True
@@ -227,7 +227,7 @@ class Piped:
 class _Tailed:
     """The job writes to a file itself, which is only read here, from the source's offset."""
 
-    def __init__(self, source: int, copy: _Copy) -> None:
+    def __init__(self, source: int, copy: _Feed) -> None:
         self._source, self._copy, self._lock = source, copy, threading.Lock()
 
     def serve(self) -> None:
@@ -347,10 +347,10 @@ def main(arguments: list[str], piped: type[Piped] = Piped) -> None:
     link, streams = _Link(*of_link), list[Piped | _Tailed]()
     for index, (way, source, target, copy) in enumerate(routes):
         if way == "piped":
-            streams.append(piped(index, int(source), int(target), _Copy(int(copy)), link))
+            streams.append(piped(index, int(source), int(target), _Feed(int(copy)), link))
         else:
             streams.append(
-                (_Tailed if way == "file" else _Discarded)(int(source), _Copy(int(copy)))
+                (_Tailed if way == "file" else _Discarded)(int(source), _Feed(int(copy)))
             )
     ended, end = os.pipe()
 

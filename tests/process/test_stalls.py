@@ -258,6 +258,23 @@ while not os.path.exists("gate"):
     assert warmed[0].time_s > printed.time_s - 1
 
 
+def test_imports_during_an_inspection_are_no_warm_up(tmp_path):
+    probe = Listener(tmp_path)
+    probe.run("""
+        import os, sys
+        from _gpumon_probe import channel, doorbell
+        channel.send("mark")
+        for until_s in (-1.0, float("inf")):
+            doorbell._inspected_until_s[os.getpid()] = until_s
+            sys.meta_path[0]._tell_at_s = sys.meta_path[0]._modules = 0
+            sys.meta_path[0].find_spec("anything")
+            channel.send("mark")
+    """)
+    probe.close()
+    told = [each["type"] for each in probe.messages]
+    assert told[told.index("mark") :] == ["mark", "warming", "mark", "mark"]
+
+
 def test_only_the_first_runs_of_torch_compile_are_warm_up(tmp_path):
     pytest.importorskip("torch")
     probe = Listener(tmp_path)

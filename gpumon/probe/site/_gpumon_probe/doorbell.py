@@ -71,6 +71,7 @@ def _answer(number: int, frame: Any) -> None:
     is_importing = frame and frame.f_code.co_filename.startswith("<frozen importlib")
     if is_importing or not os.path.exists(f"{folder}/order"):
         return  # gpumon asks again
+    _inspected_until_s.setdefault(os.getpid(), time.monotonic())  # before it imports anything
     mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ())
     try:  # the thread inherits this mask, and so takes none of the job's signals
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())

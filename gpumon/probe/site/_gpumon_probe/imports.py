@@ -7,7 +7,7 @@ import os
 import sys
 from time import monotonic  # the job may replace the one in the module
 
-from . import channel
+from . import channel, doorbell
 
 TYPE_CHECKING = False  # importing typing would slow every Python's start
 if TYPE_CHECKING:
@@ -89,7 +89,9 @@ class _Finder:
         # An import that fails is tried anew each time, and is no warm-up.
         if monotonic() > self._tell_at_s and len(sys.modules) > self._modules:
             self._tell_at_s, self._modules = monotonic() + _TELL_EVERY_S, len(sys.modules)
-            channel.send_lines(b'{"type":"warming"}\n')
+            # Nor is a tracer's, which would put off the alarm for the leak that it traces.
+            if not doorbell.was_inspected_since(monotonic() - _TELL_EVERY_S):
+                channel.send_lines(b'{"type":"warming"}\n')
         if name in _STANDARD:
             _refuse_namesake(name, sys._getframe().f_back)
         if name not in self._names or (search := (_thread.get_ident(), name)) in self._finding:
