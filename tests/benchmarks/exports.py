@@ -5,10 +5,13 @@ import statistics
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import reference
 from support import GPUMON, MIB
 
+from gpumon.runlog.packing import pack
+from gpumon.runlog.past.overview import FILE, read_overview
 from gpumon.runlog.segments import TABLES, Segment, list_segments
 
 REPEATS = 3
@@ -33,7 +36,7 @@ def export(run_path, output):
 
 def repeated(week, path, times):
     """The week's segments, end to end. Writing ten weeks would take hours."""
-    segments = list_segments(week.path)
+    segments, overview, index = list_segments(week.path), read_overview(week.path), []
     (path / "segments").mkdir(parents=True)
     for name in ("meta.json", "status.json"):
         shutil.copy(week.path / name, path)
@@ -43,6 +46,8 @@ def repeated(week, path, times):
             copy = Segment(path, each.first + shift, each.end + shift)
             for table in TABLES:
                 copy.table(table).symlink_to(each.table(table))
+        index += [replace(e, first=e.first + shift, end=e.end + shift) for e in overview.segments]
+    (path / FILE).write_bytes(pack(replace(overview, segments=index)))  # or it is all replayed
     return path
 
 
