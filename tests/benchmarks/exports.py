@@ -38,8 +38,7 @@ def repeated(week, path, times):
     """The week's segments, end to end. Writing ten weeks would take hours."""
     segments, overview, index = list_segments(week.path), read_overview(week.path), []
     (path / "segments").mkdir(parents=True)
-    for name in ("meta.json", "status.json"):
-        shutil.copy(week.path / name, path)
+    shutil.copy(week.path / "meta.json", path)  # with no ending, it is an interrupted run
     (path / "journal.jsonl").touch()
     for shift in range(0, times * segments[-1].end, segments[-1].end):
         for each in segments:
