@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gpumon.findings.fitting import fitting_cap
 from gpumon.findings.gpu_growth import ByClock, ByTrial, GpuGrowth
-from gpumon.findings.kinds import finding
+from gpumon.findings.kinds import MAX_PIDS, finding
 from gpumon.findings.lives import RECENT_TRIALS, trials_per_s
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.rooms import Rooms
@@ -163,7 +163,7 @@ class GpuLeaks:
             bytes_per_trial=bytes_per_trial,
             pid=worst and worst.pid,
         )
-        found.evidence["pids"] = " ".join(str(each.pid) for each in leakers[:16]) or None
+        found.evidence["pids"] = " ".join(str(each.pid) for each in leakers[:MAX_PIDS]) or None
         return found
 
     def _of_nobody(self) -> Found | None:

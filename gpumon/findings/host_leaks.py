@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from gpumon.findings.fitting import fitting_cap
-from gpumon.findings.kinds import finding
+from gpumon.findings.kinds import MAX_PIDS, finding
 from gpumon.findings.lives import RECENT_TRIALS, Lives, Rates, trials_per_s
 from gpumon.findings.rooms import Rooms
 from gpumon.findings.verdicts import Verdicts
@@ -179,7 +179,7 @@ class HostLeaks:
         evidence: Evidence = {
             "since_s": since_s,
             "rss_bytes": sum(process.rss_bytes or 0 for process, _ in members),
-            "pids": " ".join(str(process.pid) for process, _ in members[:16]),
+            "pids": " ".join(str(process.pid) for process, _ in members[:MAX_PIDS]),
         }
         alive = self._current.processes.alive
         owners = {alive.get(process.owner or "", process).number for process, _ in members}

@@ -22,6 +22,8 @@ from gpumon.protocol.events import Found, Level
 from gpumon.protocol.records import Evidence
 from gpumon.state.findings import Finding, Findings
 
+MAX_PIDS = 16
+"""A leak whose evidence names this many processes may be of more."""
 _NEARLY_FULL = 0.95
 _ENDING_S = 5.0
 

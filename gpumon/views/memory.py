@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gpumon.findings.kinds import kind_of
+from gpumon.findings.kinds import MAX_PIDS, kind_of
 from gpumon.protocol import metrics
 from gpumon.protocol.records import Verdict
 from gpumon.state.causes import Cause
@@ -18,8 +18,6 @@ from gpumon.views.columns import Column, Grid, figure
 _MAX_CAUSES = 5
 _CLEARLY_MORE = 1.2
 _MAX_ENDED = 500
-_MOST_NAMED = 16
-"""A finding that names this many processes may be about more."""
 _ROLE_ORDER = {"main": -1, "worker": 0, "spare": 1, "compiler": 2, "backend": 3}
 SHARED_ONCE = "shared pages count once"
 TOTAL_HELP = (
@@ -175,7 +173,7 @@ def with_found_rates(state: RunState, process: ProcessState) -> ProcessState:
     shares = defaultdict[str, float](float)
     for found in (each.found for each in state.findings.values() if process.leaks):
         pids = str(found.evidence.get("pids")).split()
-        is_listed = str(process.pid) in pids and len(pids) < _MOST_NAMED and not found.part
+        is_listed = str(process.pid) in pids and len(pids) < MAX_PIDS and not found.part
         if is_listed and found.kind == "leak" and found.active and found.bytes_per_s:
             name = "gpu_verdict" if "gpu" in found.evidence else "verdict"
             named = {str(p.pid): getattr(p, name) for p in state.processes.alive.values()}

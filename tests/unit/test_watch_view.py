@@ -195,7 +195,7 @@ def test_the_workers_rates_add_up_to_their_finding_s_and_its_line_has_its_share(
     judged = {source: Verdict("leak", rate * per_hour) for source, rate in rates.items()}
     facts = {"form": "host", "who": "workers", "cure": "restart"}
     leak = p.Found(2, "leak", "Workers", facts=facts, evidence={"pids": "11 12"}, level="alarm")
-    site = Site("/work/tune.py", 7, "record", GIB, 0.54, "heap")
+    site = Site("/project/tune.py", 7, "record", GIB, 0.54, "heap")
     leak = replace(leak, bytes_per_s=8 * per_hour, sites=(site,))
     view = live(*events, p.Judged(1, {"rss_bytes": judged}), leak)
     assert re.findall(r"Worker \d .*?grows (\d) GiB/h", words(view)) == ["2", "6", "5"]

@@ -64,9 +64,8 @@ def is_missing(cell: str) -> bool:
 
 def words_of(header: str) -> list[str]:
     header = _LOST_MICRO.sub("µ", header)
-    spaced = re.sub(
-        r"(?<=[a-z]{2})(?=[A-Z])|(?<=^kb)(?!ytes)", " ", header
-    ).lower()  # sar's kbavail
+    # It splits camelCase, and sar's kbavail.
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=^kb)(?!ytes)", " ", header).lower()
     return re.findall(r"[^\W_]+", re.sub(r"(?<![a-z])([kmgt]i?) b\b", r"\1b", spaced))
 
 
