@@ -96,7 +96,8 @@ def test_a_gpu_that_refuses_a_context_is_set_aside_until_it_accepts_one(tmp_path
     spec = gpu_spec(tmp_path, 4, "i == 3 and wait_at('gate')")
     spec.write_text(spec.read_text() + "take(1)")
     run = start(spec, "--workers", 2, "--max-tasks", 2)
-    state = run.until(lambda state: state.done == 3 and state.findings)
+    reached(tmp_path, "gate")  # and nothing is timed beside a set-up, so 2 may be left waiting
+    state = run.until(lambda state: state.done and state.findings)
     assert list(state.findings) == [("gpu_refused", "GPU 0")] and gpus_of(run) == {GPU_1}
     assert "busy or unavailable" in in_words(state.findings["gpu_refused", "GPU 0"].found).message
     cuda("gpu 0 name=H100", "gpu 1 name=H100")
