@@ -22,6 +22,7 @@ from gpumon.worker.stopwatches import Stopwatch, by_timer, gpu_wait, in_order
 from gpumon.worker.timing import Timing
 from gpumon.worker.triton_hooks import TritonWatch
 from gpumon.worker.triton_specs import route_launches, with_config
+from gpumon.worker.written import written_output
 
 
 def _with_reset(case: Case) -> Case:
@@ -99,7 +100,7 @@ class Bench:
             if isinstance(device, CompileTarget) or not (case.reference or with_sketch):
                 first_call()
             elif case.reference is None:
-                output = peers.written_output(_with_reset(case), first_call)
+                output = written_output(_with_reset(case), first_call)
                 with contextlib.suppress(RuntimeError, TypeError, ValueError):  # an exotic tensor
                     sketch = sketch_of(*output)
                     outcome["output_sketch"] = sketch and sketch.text()

@@ -31,6 +31,10 @@ def fresh_memory_holding(byte: int) -> Iterator[None]:
         mallopt(_M_PERTURB, 0)
 
 
+def library_of(values: Any) -> Any:
+    return sys.modules["torch" if is_tensor(values) else "numpy"]
+
+
 def is_tight(tensor: Any) -> bool:
     """Whether a copy on its GPU could be why the candidate does not fit."""
     if not tensor.is_cuda:

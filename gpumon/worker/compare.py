@@ -42,12 +42,20 @@ def is_array(value: Any) -> bool:
 
 
 def opened(value: Any) -> Any:
-    """A record as a dict of its fields, and a typed array or a set as a list."""
+    """A record as a dict, a set as a list, and another library's array as NumPy's."""
+    if is_array(value) and value.dtype.names:
+        return {name: value[name] for name in value.dtype.names}
+    if is_array(value) or is_tensor(value):
+        return value
+    for method in ("numpy", "__array__"):
+        if hasattr(type(value), method):
+            with contextlib.suppress(TypeError):  # CuPy will not leave its GPU unasked
+                return getattr(value, method)()
     if is_dataclass(value) and not isinstance(value, type):
         return {f.name: getattr(value, f.name, None) for f in fields(value) if f.compare}
     if isinstance(value, SimpleNamespace):
         return vars(value)
-    if isinstance(value, array.array):
+    if isinstance(value, array.array | memoryview):
         return value.tolist()
     if isinstance(value, set | frozenset) and set(map(type, value)) in ({int}, {str}):
         return sorted(value)

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,74 +9,16 @@ from typing import Any
 
 from gpumon.spec import Case
 from gpumon.worker import seeding
-from gpumon.worker.buffers import NAN_BYTE, fill, fresh_memory_holding, is_tight, poison, snapshot
+from gpumon.worker.buffers import library_of, snapshot
 from gpumon.worker.channel import Json
-from gpumon.worker.compare import OutputComparison, is_array, is_tensor, rounding_of, widen
+from gpumon.worker.compare import OutputComparison, is_array, is_tensor, widen
 from gpumon.worker.observed import COUNT_OF, Observed
-from gpumon.worker.sketch import NOTHING, Parts, form_of, parts_of
+from gpumon.worker.sketch import NOTHING, Parts, form_of
+from gpumon.worker.written import written_output
 
-_MAX_COPIED_BYTES = 256 << 20
 _MORE_CALLS = 3
 _PADDING_SEEN = 1 << 16
 _ALIKE = OutputComparison(nan_matches_nan=True)
-
-
-def _may_spoil(part: Any) -> bool:
-    """Whole numbers may be indices, and a subclass of array may be a file."""
-    if is_tensor(part):
-        return bool(part.ndim and part.is_floating_point() and not is_tight(part))
-    is_plain = is_array(part) and type(part) is sys.modules["numpy"].ndarray
-    return bool(is_plain and part.flags.writeable and rounding_of(part))
-
-
-def _address(part: Any) -> int:
-    return int(part.data_ptr() if is_tensor(part) else part.ctypes.data)
-
-
-def _library_of(part: Any) -> Any:
-    return sys.modules["torch" if is_tensor(part) else "numpy"]
-
-
-def written_output(case: Case, first_call: Callable[[], Any]) -> tuple[Parts, bool]:
-    """The first call's output, with zeros wherever ``run`` writes nothing, and whether it writes.
-
-    What is there may be garbage, or the right values from an earlier candidate. So spoil an
-    output, and see how much of it comes back. ``run`` must include the case's ``reset``.
-    """
-    first = parts_of(first_call())
-    if isinstance(case, Observed):
-        return case.output(), True
-    places = [place for place, part in first.items() if _may_spoil(part)]
-    if not 0 < sum(first[place].nbytes for place in places) <= _MAX_COPIED_BYTES:
-        return first, True
-    kept, second = snapshot(first), parts_of(case.run())
-    if form_of(second) != form_of(first) or not all(_may_spoil(second[each]) for each in places):
-        return kept, True
-    reused = {p: second[p] for p in places if _address(second[p]) == _address(first[p])}
-    if reused and _ALIKE.problem(second, kept):  # it works in place, and NaN would stay for good
-        return kept, True
-    for place in places:
-        poison(second[place])
-    del second  # for the allocator to hand out again
-    saved, is_rewritten = {place: kept[place] for place in reused}, True
-    try:
-        with fresh_memory_holding(NAN_BYTE):
-            third = parts_of(case.run())
-        for place in places if form_of(third) == form_of(first) else ():
-            is_nan = third[place] != third[place]
-            count, size = int(is_nan.sum()), len(is_nan.reshape(-1))
-            if place in reused and count == size:  # or it is its own input
-                is_rewritten = False
-            elif count:
-                library = _library_of(kept[place])
-                kept[place] = library.where(is_nan, library.zeros_like(kept[place]), kept[place])
-            else:  # leave nothing right for the next candidate
-                fill(third[place], 0)
-                saved.pop(place, None)
-    finally:
-        for place, values in saved.items():
-            fill(reused[place], values)
-    return kept, is_rewritten
 
 
 @dataclass(frozen=True)
@@ -173,10 +114,10 @@ def _sorted(parts: Parts) -> Parts:
         if isinstance(part, list):
             ordered[place] = sorted(part, key=lambda each: (isinstance(each, str), each))
         elif is_tensor(part) and not part.is_complex():
-            order = widen(part.reshape(-1), _library_of(part)).argsort()
+            order = widen(part.reshape(-1), library_of(part)).argsort()
             ordered[place] = part.reshape(-1)[order]
         elif is_array(part):
-            ordered[place] = _library_of(part).sort(part, axis=None)
+            ordered[place] = library_of(part).sort(part, axis=None)
     return ordered
 
 

@@ -52,8 +52,6 @@ def parts_of(output: Any, where: str = "output", depth: int = 0) -> Parts:
         is_exotic = output.is_quantized or output.is_nested or output.is_meta
         is_plain = str(output.layout) == "torch.strided" and not is_exotic
         return {where: output} if is_plain and output.numel() else {}
-    if isinstance(output, getattr(sys.modules.get("jax"), "Array", ())):
-        output = sys.modules["numpy"].asarray(output)
     if is_array(output):
         return {where: output} if output.dtype.kind in "biufc" and output.size else {}
     is_known = isinstance(output, int | float | complex | str | bytes | bytearray)

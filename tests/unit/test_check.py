@@ -8,7 +8,8 @@ import pytest
 
 from gpumon import Case
 from gpumon.worker.check import Wrong, check
-from gpumon.worker.peers import cross_check, written_output
+from gpumon.worker.peers import cross_check
+from gpumon.worker.written import written_output
 
 torch = pytest.importorskip("torch")
 torch.manual_seed(0)
@@ -189,8 +190,16 @@ def difference_from_peers(suspect, peer):
 
 @pytest.mark.parametrize(
     "wrap",
-    [Result, lambda x: SimpleNamespace(values=x), lambda x: array.array("d", x)],
-    ids=["dataclass", "namespace", "array"],
+    [
+        Result,
+        lambda x: SimpleNamespace(values=x),
+        lambda x: array.array("d", x),
+        memoryview,
+        lambda x: np.rec.fromarrays([x, x]),
+        lambda x: pytest.importorskip("pandas").Series(x),
+        lambda x: pytest.importorskip("tinygrad").Tensor(x, device="PYTHON"),
+    ],
+    ids=["dataclass", "namespace", "array", "memoryview", "structured", "pandas", "tinygrad"],
 )
 def test_records_and_typed_arrays_are_checked_by_their_values(wrap):
     def giving(last):
