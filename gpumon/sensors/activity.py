@@ -34,6 +34,7 @@ class ActivityMeter:
         self._threads: dict[str, tuple[float, int]] | None = None
         """The CPU time and the wakes of each, when the process had used ``_threads_cpu_s``."""
         self._threads_cpu_s = 0.0
+        self._first_io = b""
 
     def read(self) -> Activity:
         stat = read_stat(f"/proc/{self._pid}")
@@ -56,6 +57,10 @@ class ActivityMeter:
             self._threads = None  # which saves reading them
         elif not is_first:
             has_computed = self._works_lightly(now.cpu_s, own_s)
+        is_aside = False
+        if (now.read_bytes, now.written_bytes) != (before.read_bytes, before.written_bytes):
+            first_io = read_bytes(f"/proc/{self._pid}/task/{self._pid}/io")
+            is_aside, self._first_io = bool(first_io) and first_io == self._first_io, first_io
         return Activity(
             is_busy=own_s + children_s > busy_s,
             has_computed=has_computed,
@@ -64,6 +69,7 @@ class ActivityMeter:
             shows_io=bool(now.read_bytes or now.written_bytes),
             has_reaped=bool(children_s or now.children_faults != before.children_faults),
             is_stopped=stat[0] in b"Tt",
+            is_aside=is_aside,
         )
 
     def _works_lightly(self, cpu_s: float, lately_s: float) -> bool:

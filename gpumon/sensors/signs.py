@@ -28,6 +28,8 @@ class Activity:
     """Another user's process does not, nor does any in a sandbox."""
     has_reaped: bool = False
     is_stopped: bool = False
+    is_aside: bool = False
+    """It read or wrote, but its first thread did neither."""
 
 
 @dataclass(frozen=True)

@@ -144,6 +144,7 @@ def test_what_a_process_waits_for(launch, code, kind):
         ("subprocess.run('true')", "has_reaped"),
         ("print(flush=True)", "written_bytes"),
         ("open(__file__).read()", "read_bytes"),
+        ("threading.Thread(target=os.write, args=[1, b'x']).start()", "is_aside"),
     ],
 )
 def test_a_little_work_between_sleeps_shows(launch, work, sign):

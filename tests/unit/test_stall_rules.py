@@ -20,6 +20,7 @@ from gpumon.sensors.stacks.listing import Stacks
 
 BUSY = Activity(is_busy=True, has_computed=True)
 RESULT = Activity(is_busy=True, has_computed=True, written_bytes=40)
+BEAT = Activity(read_bytes=900, written_bytes=80, shows_io=True, is_aside=True)
 MAIN = 1
 
 
@@ -29,7 +30,7 @@ class Played:
     def __init__(self, restarts=0, timeout_s=None, is_job=True):
         self.time_s, self.printed, self.pids = 0, 0, itertools.count(MAIN)
         self.doing, self.waits, self.frames, self.gpus, self.began_s = {}, {}, {}, {}, {}
-        self.stalls, self.ever = {}, []
+        self.stalls, self.ever, self.code = {}, [], {}
         lookups = Lookups(
             command_of="python {}".format,
             busy_s_of=lambda source: self.time_s - self.began_s[source],
@@ -37,7 +38,7 @@ class Played:
             meter_of=lambda pid: lambda: self.doing.get(pid, Activity()),
             wait_of=self.wait_of,
             printed_bytes=lambda: self.printed,
-            stacks_of=lambda pids, _: Stacks(self.frames, f"stack of {pids[0]}"),
+            stacks_of=lambda pids, _: Stacks(self.frames, f"stack of {pids[0]}", code=self.code),
         )
         job = Job("x", "x", restarts=restarts) if is_job else None
         limits = Limits(timeout_s=timeout_s)
@@ -62,6 +63,14 @@ class Played:
         for number, pid in enumerate(pids, 1):
             self.tell(p.WorkerChanged, str(pid), "ready", number, None, pool, cooperative)
         return pids
+
+    def stand_at(self, *threads):
+        """Each is a line of source, and the "file:function" of its frames from the innermost."""
+        self.frames[MAIN] = []
+        for code, *places in threads:
+            stack = tuple(StackFrame(f"/{n.split(':')[0]}", len(code), n.split(":")[1]) for n in places)
+            self.frames[MAIN].append(stack)
+            self.code[stack[0]] = code
 
     def begin(self):
         self.began_s[str(MAIN)] = self.time_s
@@ -127,9 +136,9 @@ def test_a_deadlock_is_found_in_a_minute_also_after_an_earlier_stall():
     ("wait", "fresh", "after_printing", "after_steps"),
     [
         ("blocked", "alarm", "alarm", "alarm"),
-        ("timer", "note", "alarm", "alarm"),
-        ("polling", "note", "alarm", "alarm"),
-        ("network", "note", "alarm", "alarm"),
+        ("timer", "note", "note", "note"),
+        ("polling", "note", "note", "note"),
+        ("network", "note", "note", "note"),
         ("unknown", "note", "alarm", "alarm"),
         ("stream", "note", "note", "note"),
         ("clients", None, None, "alarm"),
@@ -146,11 +155,14 @@ def test_the_level_depends_on_what_it_waits_for(wait, fresh, after_printing, aft
             assert " is " not in in_hindsight(job.stalls["Job"], is_live=False).message
 
 
-@pytest.mark.parametrize(("busy_s", "level"), [(10, "note"), (70, "alarm")])
-def test_a_silent_job_that_had_worked_becomes_an_alarm_if_it_never_wakes(busy_s, level):
+@pytest.mark.parametrize("wait", ["timer", "network"])
+@pytest.mark.parametrize(
+    ("busy_s", "prints", "level"), [(10, False, "note"), (70, False, "alarm"), (10, True, "alarm")]
+)
+def test_a_job_that_had_worked_becomes_an_alarm_if_it_never_wakes(wait, busy_s, prints, level):
     job = Played()
-    job.waits[MAIN] = "timer"
-    job.play(busy_s, {MAIN: BUSY})
+    job.waits[MAIN] = wait
+    job.play(busy_s, {MAIN: BUSY}, prints=prints)
     assert job.play(880) == {"Job": "note"} and job.play(40) == {"Job": level}
 
 
@@ -170,7 +182,7 @@ def test_a_job_that_has_slept_long_once_may_do_so_again():
     for _ in range(5):
         job.play(10, prints=True)
         job.play(300)
-    assert not job.ever and job.play(400) == {"Job": "alarm"}
+    assert not job.ever and job.play(400) == {"Job": "note"}
 
 
 @pytest.mark.parametrize(("launcher", "level"), [("polling", "alarm"), ("timer", "note")])
@@ -218,6 +230,67 @@ def test_a_heartbeat_hides_the_end_of_the_steps_only_for_a_while():
     assert job.play(2000, heartbeat) == {}
     job.play(10, steps=True)
     assert job.play(800, heartbeat) == {} and job.play(200, heartbeat) == {"Job": "alarm"}
+
+
+UNTIMED, TIMED = "waiter.acquire()", "gotit = waiter.acquire(True, timeout)"
+JOIN = ("if lock.acquire(block, timeout):", "threading.py:_wait", "threading.py:join")
+GET = (UNTIMED, "threading.py:wait", "queue.py:get")
+AT_A, AT_B = ("with a:", "job.py:f"), ("self.b.acquire()", "job.py:g")
+
+
+@pytest.mark.parametrize(
+    ("thread", "level"),
+    [
+        ((TIMED, "threading.py:wait", "threading.py:wait"), "note"),
+        ((UNTIMED, "threading.py:wait", "threading.py:wait"), "alarm"),
+        ((TIMED, "threading.py:wait", "queue.py:get"), "alarm"),  # as a DataLoader polls
+    ],
+)
+def test_a_wait_for_an_event_with_a_timeout_is_a_sleep(thread, level):
+    job = Played()
+    job.stand_at(thread)
+    job.play(10, prints=True)
+    assert job.play(70) == {"Job": level}
+
+
+def test_a_sleeping_helper_does_not_excuse_a_lock():
+    job = Played()
+    job.waits[job.start("helper")] = "timer"
+    job.stand_at(AT_A)
+    assert job.play(70) == {"Job": "alarm"} and "deadlock" in job.says()
+
+
+@pytest.mark.parametrize(
+    ("threads", "soon", "late"),
+    [
+        ([AT_A], "alarm", "alarm"),
+        ([JOIN, AT_A, AT_B], "alarm", "alarm"),
+        ([GET], None, "alarm"),
+        ([JOIN, AT_A, AT_A], None, None),
+        ([(UNTIMED, "threading.py:wait", "futures/_base.py:result")], None, None),
+        ([], None, None),
+    ],
+    ids=["a lock", "two locks", "a queue", "taking turns", "a thread pool", "no Python"],
+)
+def test_a_thread_s_lines_are_a_heartbeat_unless_threads_do_the_work(threads, soon, late):
+    job = Played()
+    if threads:
+        job.stand_at(*threads)
+    job.play(70, {MAIN: BUSY})
+    beats = {MAIN: BEAT, job.start("helper", "tee"): Activity(read_bytes=80, written_bytes=160)}
+    assert job.play(64, beats, prints=True).get("Job") == soon
+    assert job.play(900, beats, prints=True).get("Job") == late
+    assert not late or "Only a background thread still" in job.says()
+
+
+def test_a_heartbeat_hides_no_spinner_and_no_idle_gpu():
+    job = Played()
+    spinner, _ = job.pool(2)
+    job.play(2, {spinner: RESULT})
+    assert job.play(70, {MAIN: BEAT, spinner: BUSY}, prints=True) == {"Job": "alarm"}
+    job = Played()
+    job.show_gpus(0, 99, 99, 99)
+    assert job.play(70, {MAIN: BEAT}, prints=True) == {"GPU 0": "alarm"}
 
 
 @pytest.mark.parametrize(("ours", "stalls"), [(True, {}), (False, {"Job": "alarm"})])

@@ -29,8 +29,9 @@ _CHATTY = {
     "torch.distributed.run",
     "torch.distributed.launch",
     "accelerate",
+    "tee",
 }
-"""These read and write to keep track of their children, however idle those are."""
+"""These read and write to keep track of their children, or to pass on what those print."""
 
 
 @dataclass
@@ -55,6 +56,8 @@ class Progress:
         """The same, or took a good part of a core, or used a GPU."""
         self.stirred_s = 0.0
         """When it last showed any sign at all, other than one process's use of the CPU."""
+        self.heartbeat_s = 0.0
+        """When only a thread beside a main one last read or wrote a little, as a logger does."""
         self.excused_s = 0.0
         self._busy_readings = 0
         self.tasks_s: deque[float] = deque(maxlen=_RECENT)
@@ -119,9 +122,14 @@ class Progress:
         activities = self._meters.read(now_s, alive.values())
         if activities is None:
             return False
-        for source in activities:
-            if alive[source].name in _CHATTY:
-                activities[source] = replace(activities[source], read_bytes=0, written_bytes=0)
+        for source, each in activities.items():
+            is_chatty = alive[source].name in _CHATTY
+            is_beat = not is_chatty and self._is_heartbeat(source, each)
+            self.has_results |= alive[source].role == "worker" and bool(each.written_bytes)
+            if is_beat:
+                self.heartbeat_s, self._writes = now_s, self._writes + bool(each.written_bytes)
+            if is_beat or is_chatty:
+                activities[source] = replace(each, read_bytes=0, written_bytes=0)
             self._take(alive[source], activities[source])
         if self._has_printed(activities.values()):
             self.advanced_s = self.worked_s = self.stirred_s = now_s
@@ -136,6 +144,12 @@ class Progress:
         self.excused_s = self.advanced_s = self.worked_s = self.stirred_s = self.now_s
         for signs in self.signs.values():
             signs.active_s, signs.spinning_since_s = self.now_s, None
+
+    def _is_heartbeat(self, source: str, activity: Activity) -> bool:
+        """After computing, it is a result: a queue sends those on a thread."""
+        has_computed = activity.has_computed or self.signs[source].spinning_since_s
+        is_little = activity.read_bytes + activity.written_bytes < _BULK_BYTES
+        return activity.is_aside and is_little and not has_computed
 
     def _has_printed(self, activities: Collection[Activity]) -> bool:
         """Other programs may write to the job's log too, so its own writes must bear that out."""
@@ -159,7 +173,6 @@ class Progress:
         if activity.is_busy:
             self.worked_s = now_s
         is_worker = process.role == "worker"
-        self.has_results |= is_worker and bool(activity.written_bytes)
         if activity.has_computed and not has_stirred:
             signs.spinning_since_s = signs.spinning_since_s or now_s
         elif signs.spinning_since_s and (has_stirred or now_s - signs.active_s > _RESTED_S):

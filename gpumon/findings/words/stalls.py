@@ -77,6 +77,7 @@ class JobStall(FindingFacts, frozen=True, tag="job"):
     """Then the process is a compiler."""
     wait: str = "unknown"
     has_pool: bool = False
+    has_heartbeat: bool = False
 
     def words(self, found: Found, tense: Tense) -> Wording:
         verb = tense("is", "was")
@@ -89,7 +90,9 @@ class JobStall(FindingFacts, frozen=True, tag="job"):
         return Wording(
             f"The job {tense('has made', 'made')} no progress for "
             f"{format_duration(self.waited_s)}. Process {self.pid}, `{self.command}`, {verb} "
-            f"{state}.",
+            f"{state}."
+            + f" Only a background thread still {tense('reads or writes', 'read or wrote')}."
+            * self.has_heartbeat,
             advice + _see_stacks(found, tense),
         )
 

@@ -22,6 +22,8 @@ class Stacks:
     text: str = ""
     is_coming: bool = False
     """More are being read, and should be there in a moment."""
+    code: dict[StackFrame, str] = field(default_factory=dict)
+    """The line of source at each stack's innermost frame, where it could be read."""
 
 
 def list_stacks(by_pid: Mapping[int, list[Stack]], hide: Callable[[str], str]) -> str:
