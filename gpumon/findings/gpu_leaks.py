@@ -187,12 +187,11 @@ class GpuLeaks:
         evidence: Evidence = {"since_s": leak.since_s, "gpu": self._uuid}
         evidence |= {name: figures[name] for name in _SIZES if figures.get(name) is not None}
         is_threat = False
-        if ends_in_s := self._rooms.sweep_ends_in_s(forecast):
-            facts = replace(facts, sweep_ends_in_s=ends_in_s)
-        elif forecast:
+        if forecast:
+            facts = replace(facts, sweep_ends_in_s=self._rooms.sweep_ends_in_s(forecast))
             above_bytes = forecast.level_bytes - (figures[metrics.GPU_USED] or 0)
-            room = self._rooms.of(self._uuid)
-            is_threat = room.is_threat(leak.since_s, forecast.bytes_per_s, above_bytes)
+            room, pace = self._rooms.of(self._uuid), forecast.bytes_per_s
+            is_threat = self._rooms.is_threat(room, forecast, leak.since_s, pace, above_bytes)
         elif fills:  # the driver does not say how full the GPU is
             is_threat = has_lasted(self._current.time_s - leak.since_s, 0)
         fields["level"] = "alarm" if is_threat else "note"

@@ -159,9 +159,11 @@ class Holdings:
         rate = leak.bytes_per_s / worst.weight if leak else None
         ends_in_s = self._rooms.sweep_ends_in_s(forecast)
         is_threat = worst.is_full
-        if leak and not ends_in_s:
-            above_bytes = max(0, leak.peak_bytes - worst.level * worst.weight)
-            is_threat |= worst.room.is_threat(leak.since_s, leak.bytes_per_s, above_bytes)
+        if leak:
+            above_bytes, pace = leak.peak_bytes - worst.level * worst.weight, leak.bytes_per_s
+            is_threat |= self._rooms.is_threat(
+                worst.room, forecast, leak.since_s, pace, above_bytes
+            )
         who = Leakers.of(takers) if takers else None
         pattern = worst.pattern = worst.pattern or self._lookups.pattern_of(worst.metric, pid)
         level, limit = int(worst.level), int(worst.limit or 0) or None

@@ -264,12 +264,13 @@ class HostLeaks:
     def _found(self, cause: _Cause, forecast: Forecast | None, is_fastest: bool) -> Found:
         """The fastest cause answers for all that the forecast counts, so that one alarm is sent."""
         facts, remedy = self._advise(cause)
-        is_threat = False
-        if ends_in_s := self._rooms.sweep_ends_in_s(forecast):
-            facts = replace(facts, sweep_ends_in_s=ends_in_s)
-        elif not cause.contained_by:
-            rate = forecast.bytes_per_s if forecast and is_fastest else cause.rates[0]
-            is_threat = self._rooms.of().is_threat(cause.since_s, rate, max(0, cause.above_bytes))
+        ends_in_s, limit_bytes = self._rooms.sweep_ends_in_s(forecast), self._current.limit_bytes
+        is_shared = bool(forecast and forecast.limit_bytes != limit_bytes)
+        facts = replace(facts, sweep_ends_in_s=ends_in_s, is_limit_shared=is_shared)
+        rate = forecast.bytes_per_s if forecast and is_fastest else cause.rates[0]
+        is_threat = not cause.contained_by and self._rooms.is_threat(
+            self._rooms.of(), forecast, cause.since_s, rate, cause.above_bytes
+        )
         return finding(
             cause.series,
             facts,

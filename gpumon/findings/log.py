@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from gpumon.findings.kinds import harm_in_s, in_words, is_said, level_of
 from gpumon.findings.setup import fitted, setup_of
+from gpumon.leaks.room import ends_first
 from gpumon.protocol.events import Event, Found, Level, Notice, withdrawn
 from gpumon.state.current import CurrentState
 from gpumon.state.findings import Finding, Findings
@@ -55,6 +56,8 @@ class _Pacer:
             forecast = found.forecast
             has_passed = left_s == 0 and not (forecast and not (forecast.gpu or forecast.metric))
             has_shrunk = 0 < left_s < _SHRUNK * self._left_s and since_s >= _MIN_REMINDER_S
+            ends_in_s = found.facts.get("sweep_ends_in_s")
+            has_shrunk &= not (isinstance(ends_in_s, float) and ends_first(ends_in_s, forecast))
             is_due = has_shrunk or (has_passed and self._left_s > 0)
         elif is_due := self.sent != level and since_s >= pause_s:
             is_forgotten = since_s > 2 * _MAX_PAUSE_S
@@ -87,8 +90,8 @@ class FindingLog:
         found = _following(before, replace(found, time_s=self._now()))
         found = fitted(found, setup_of(self._current), before) if self._current else found
         if before and before.active and found.active and not is_last:
-            max_total_bytes = self._current.limits.max_total_bytes if self._current else None
-            found = _steadied(before, found, max_total_bytes)
+            limit_bytes = self._current.limit_bytes if self._current else None
+            found = _steadied(before, found, limit_bytes)
         pacer = self._pacers.setdefault(found.key, _Pacer())
         may_alert = found.level == "alarm" or self._alerts_on_notes
         is_sent = may_alert and (found.active or not known) and pacer.is_due(found)
@@ -141,7 +144,7 @@ def _is_near(was: float | None, now: float | None) -> bool:
     return was is not None and now is not None and abs(now - was) <= _JITTER * abs(was)
 
 
-def _steadied(before: Found, found: Found, max_total_bytes: int | None) -> Found:
+def _steadied(before: Found, found: Found, limit_bytes: int | None) -> Found:
     """Estimates jitter. Each keeps its last value until it has really moved, so it can be read."""
     for name in ("bytes_per_s", "bytes_per_trial"):
         if _is_near(getattr(before, name), getattr(found, name)):
@@ -152,7 +155,7 @@ def _steadied(before: Found, found: Found, max_total_bytes: int | None) -> Found
     if _is_near(was.bytes_per_s, now.bytes_per_s):
         now = replace(was, level_bytes=now.level_bytes, limit_bytes=now.limit_bytes)
     has_room_held = _is_near(was.limit_bytes - now.level_bytes, now.limit_bytes - now.level_bytes)
-    if has_room_held and now.limit_bytes != max_total_bytes:
+    if has_room_held and now.limit_bytes != limit_bytes:
         now = replace(now, limit_bytes=was.limit_bytes)  # other programs move it all the time
     return replace(found, forecast=now)
 

@@ -7,15 +7,17 @@ from msgspec.structs import replace
 
 from gpumon.findings.lookups import Lookups
 from gpumon.findings.words.jobs import NoProbe
-from gpumon.leaks.room import RoomWatch
+from gpumon.leaks.room import RoomWatch, ends_first, may_end_first
 from gpumon.protocol import metrics
 from gpumon.protocol.events import (
     Began,
     Event,
     Found,
     ProcessEnded,
+    RetimeStarted,
     Sample,
     Trial,
+    TrialStarted,
     WarmedUp,
 )
 from gpumon.protocol.records import Forecast
@@ -26,7 +28,6 @@ _MAX_START_S = 120.0
 _MAX_WARM_UPS = 3
 _TOLD_AFTER_S = 1.5
 """The end of warm-up is known only once a process has been quiet for a while."""
-_ENDS_FIRST = 0.8
 _MOVED_BYTES = 2 * MIB
 
 
@@ -47,7 +48,9 @@ class Rooms:
         self._is_starting = False
         """Until the probe says that the job has warmed up, or it turns out to have no probe."""
         self._warm_ups: Counter[str] = Counter()
-        self._has_lost_worker = False
+        self._has_lost_worker = self._has_finals = False
+        self._tried_s = 0.0
+        """When the last candidate began."""
         self._growing: dict[tuple[str, str], Found] = {}
 
     @property
@@ -69,6 +72,10 @@ class Rooms:
                 self._note_warm(event.source, event.time_s - _TOLD_AFTER_S)
             case Trial(outcome=outcome) if outcome.footprint and outcome.footprint.first:
                 self._note_warm(event.source, event.time_s)
+            case TrialStarted():
+                self._tried_s, self._has_finals = event.time_s, False
+            case RetimeStarted():
+                self._has_finals = True
             case Found(facts={"form": NoProbe.__struct_config__.tag}):
                 self._is_starting = False
             case ProcessEnded():
@@ -94,11 +101,23 @@ class Rooms:
                 self.of(uuid).add(time_s, used_bytes, card.total_bytes if card else None)
 
     def sweep_ends_in_s(self, forecast: Forecast | None) -> float | None:
-        """Set if that is safely before the memory runs out."""
-        if forecast is None or (left_s := self._current.left_s()) is None:
-            return None
-        soonest_s = forecast.reached_in_s(forecast.high_bytes_per_s)
-        return left_s if 0 < left_s < _ENDS_FIRST * soonest_s else None
+        """Set if that may be before the memory runs out."""
+        left_s = self._current.left_s()
+        return left_s if may_end_first(left_s, forecast) else None
+
+    def is_threat(
+        self, room: RoomWatch, forecast: Forecast | None, since_s: float, rate: float, above: float
+    ) -> bool:
+        """Nothing tells how long a sweep's finals will take, so growth is counted afresh there."""
+        current = self._current
+        if ends_first(left_s := current.left_s(), forecast):
+            return False
+        is_done = (
+            self._has_finals or left_s == 0 or (current.plan and current.done >= current.plan.total)
+        )
+        if is_done and current.request.job is None:
+            return room.has_outgrown(max(since_s, self._tried_s), rate, max(0, above))
+        return room.is_threat(since_s, rate, max(0, above))
 
     def levelled(self, findings: list[Found]) -> list[Found]:
         """The leaks of the last call that have levelled off since, while their process lives on."""

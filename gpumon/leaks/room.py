@@ -11,6 +11,7 @@ from bisect import bisect_left
 
 from gpumon.leaks.growth import Leak
 from gpumon.leaks.onset import material_bytes
+from gpumon.protocol.records import Forecast
 
 SHARE = 1 / 3
 # Growth that speeds up has used about this much when half of its time is gone.
@@ -20,6 +21,7 @@ PATIENCE_S = 20 * 60.0
 # Patience is longer once the limit is more than this many times as far off: about three days.
 FAR_OFF = 200
 
+_ENDS_FIRST = 0.8
 _EXPLAINS = 0.5
 _MIN_SPAN_S = 4.0
 _MIN_SPEEDING_SPAN_S = 6.0
@@ -33,6 +35,17 @@ _CYCLES = 2
 
 def has_lasted(age_s: float, left_s: float) -> bool:
     return age_s >= max(PATIENCE_S, left_s / FAR_OFF)
+
+
+def may_end_first(left_s: float | None, forecast: Forecast | None, share: float = 1.25) -> bool:
+    """Whether work that has so long left takes under this share of the time to the limit."""
+    return bool(
+        left_s and forecast and left_s < share * forecast.reached_in_s(forecast.bytes_per_s)
+    )
+
+
+def ends_first(left_s: float | None, forecast: Forecast | None) -> bool:
+    return may_end_first(left_s, forecast, _ENDS_FIRST)
 
 
 class RoomWatch:
@@ -86,8 +99,10 @@ class RoomWatch:
 
     def is_threat(self, since_s: float, bytes_per_s: float, above_bytes: float = 0) -> bool:
         """Of a leak in this memory, whose spikes reach so far above what it holds now."""
-        if self.explains(bytes_per_s):
-            return True
+        return self.explains(bytes_per_s) or self.has_outgrown(since_s, bytes_per_s, above_bytes)
+
+    def has_outgrown(self, since_s: float, bytes_per_s: float, above_bytes: float) -> bool:
+        """The same, by its growth since then alone."""
         if not self.kept_bytes(since_s):
             return False
         now_s = self._times_s[-1]

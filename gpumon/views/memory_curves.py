@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpumon.findings.rates import with_found_rates
 from gpumon.protocol import metrics
 from gpumon.protocol.records import Verdict
 from gpumon.state.processes import TOTAL
@@ -41,7 +42,7 @@ def of_processes(state: RunState) -> list[MemoryCurve]:
     verdicts = {
         name: each for (kind, name), each in state.verdicts.items() if kind == metrics.TRACE
     }
-    leaking = (memory.with_found_rates(state, p) for p in state.processes.alive.values() if p.leaks)
+    leaking = (with_found_rates(state, p) for p in state.processes.alive.values() if p.leaks)
     verdicts |= {p.series: p.verdict for p in leaking if p.verdict}
     return [
         MemoryCurve(name, series, None, _growth(verdicts.get(name)))

@@ -1,10 +1,11 @@
 """What each live worker is doing."""
 
+from gpumon.findings.rates import with_found_rates
 from gpumon.protocol.events import TrialStarted
 from gpumon.state.processes import OWN, ProcessState
 from gpumon.state.run import RunState
 from gpumon.units import format_duration, format_kernel
-from gpumon.views import memory, wording
+from gpumon.views import wording
 from gpumon.views.columns import Column, Grid, figure
 
 _BUSY_PERCENT = 5
@@ -58,5 +59,5 @@ def table(state: RunState, now_s: float) -> Grid[ProcessState]:
         Column("State", lambda p: status(p, now_s).ljust(11) if p.number else p.role),
         Column("Doing", lambda p: task(p) if p.number else "", long="values"),
     ]
-    rows = [memory.with_found_rates(state, each) for each in rows]
+    rows = [with_found_rates(state, each) for each in rows]
     return Grid(columns, sorted(rows, key=lambda process: not process.leaks))

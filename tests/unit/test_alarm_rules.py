@@ -23,9 +23,11 @@ from gpumon.findings.lookups import Lookups
 from gpumon.findings.traces import judge_trace
 from gpumon.findings.words import caps, host, jobs, leaks
 from gpumon.protocol import events as p
+from gpumon.protocol import metrics
 from gpumon.protocol.limits import Limits
 from gpumon.protocol.records import Candidate, Forecast, Gpu, Job, Outcome, Request, Setup
 from gpumon.state.findings import Findings
+from gpumon.views import history
 
 RECORDINGS, NAME = recordings(), operator.attrgetter("name")
 SHAPES = {
@@ -57,10 +59,12 @@ class Watched:
         if isinstance(event, p.Found):
             self.said.append(in_words(event).message)
 
-    def hold(self, host_mib, gpu_mib=0):
+    def hold(self, host_mib, gpu_mib=0, free_mib=None):
         self.time_s += 1
         size = int(host_mib * MIB)
         values = {"rss_bytes": {"p1": size}, "pss_bytes": {"job": size}, "cpu_percent": {"p1": 99}}
+        if free_mib:
+            values[metrics.AVAILABLE] = {metrics.HOST: free_mib * MIB}
         self.judge.apply(p.Sample(self.time_s, values))
         self.judge.apply(p.Sample(self.time_s, {"gpu_used_bytes": {"G": int(gpu_mib * MIB)}}))
         self.log.update(self.judge.findings())
@@ -187,14 +191,43 @@ def test_a_finding_that_comes_and_goes_is_sent_ever_more_seldom_but_not_lost():
     assert len(run.alarms) == 7
 
 
-def test_a_sweep_that_will_end_first_says_so_and_wakes_nobody():
+@pytest.mark.parametrize(
+    ("full_s", "said"), [(170, "should"), (130, "should"), (103, "may"), (70, None)]
+)
+def test_a_sweep_that_will_end_first_says_so_and_wakes_nobody(full_s, said):
+    """It ends at 100 s."""
     run = Watched(job=None, guard=False)
     run.judge.apply(p.StateChanged(0, "running"))
-    for size in ramp(100, 1200, 95):
+    for size in ramp(100, 2000, full_s)[:60]:
         outcome, candidate = Outcome("ok", 1), Candidate(0, "k", {}, {})
         run.judge.apply(p.Trial(run.time_s, candidate, outcome, "measured", "p1", 7))
         run.hold(size)
-    assert not run.alarms and "The sweep should end first" in in_words(run.leak).advice
+    message = in_words(run.alarms[0] if run.alarms else run.leak).message
+    assert bool(run.alarms) == (said != "should")
+    assert f"The sweep {said} end first" in message if said else "sweep" not in message
+    assert "sweep" not in history.in_past(p.Notice(0, "leak", message, series="Main")).message
+
+
+def test_growth_is_counted_afresh_in_a_sweep_s_finals():
+    run = Watched(job=None, guard=False)
+    run.judge.apply(p.StateChanged(0, "running"))
+    for size in ramp(100, 1100, 100):
+        outcome, candidate = Outcome("ok", 1), Candidate(0, "k", {}, {})
+        run.judge.apply(p.TrialStarted(run.time_s, candidate, "p1"))
+        run.judge.apply(p.Trial(run.time_s, candidate, outcome, "measured", "p1", 7))
+        run.hold(size)
+    assert not run.play(ramp(1100, 1300, 20)).alarms
+    assert run.play(ramp(1300, 1500, 20)).alarms
+
+
+@pytest.mark.parametrize(
+    ("free_mib", "said"), [(5000, "its limit of 1.95 GiB"), (1000, "the 1000 MiB that other")]
+)
+def test_a_forecast_says_which_limit_it_meets(free_mib, said):
+    run = Watched()
+    for size in range(100, 700, 10):
+        run.hold(size, free_mib=free_mib - size)
+    assert said in in_words(run.leak).message
 
 
 def test_the_soonest_harm_ranks_first():

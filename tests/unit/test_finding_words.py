@@ -29,10 +29,7 @@ GROWTH = {
 }
 RELEASED_CURES = [cure for cure in get_args(leaks.Cure) if not cure.endswith("_ahead")]
 EXAMPLES = [
-    *(
-        leaks.HostLeak(WORKER, cure, None, GIB, 2, 8, sweep_ends_in_s=60.0)
-        for cure in RELEASED_CURES
-    ),
+    *(leaks.HostLeak(WORKER, cure, None, GIB, 2, 8) for cure in RELEASED_CURES),
     leaks.HostLeak(leaks.Leakers(1, "main", "python", 8), "restart_job", "parent"),
     leaks.HostLeak(leaks.Leakers(3, "compiler", "ptxas", 9), "restart", "compiler"),
     leaks.HostLeak("total", "restart_all"),

@@ -68,7 +68,9 @@ class Played:
         """Each is a line of source, and the "file:function" of its frames from the innermost."""
         self.frames[MAIN] = []
         for code, *places in threads:
-            stack = tuple(StackFrame(f"/{n.split(':')[0]}", len(code), n.split(":")[1]) for n in places)
+            stack = tuple(
+                StackFrame(f"/{n.split(':')[0]}", len(code), n.split(":")[1]) for n in places
+            )
             self.frames[MAIN].append(stack)
             self.code[stack[0]] = code
 

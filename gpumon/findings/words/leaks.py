@@ -5,7 +5,7 @@ from typing import Literal
 
 from gpumon.findings.words.facts import FindingFacts, Tense, Wording
 from gpumon.findings.words.inspections import allocated_at
-from gpumon.leaks.room import PATIENCE_S
+from gpumon.leaks.room import PATIENCE_S, ends_first
 from gpumon.protocol.events import Found
 from gpumon.protocol.values import Real, Value, Whole
 from gpumon.state.processes import ProcessState
@@ -90,10 +90,11 @@ def _is_young(found: Found) -> bool:
     return isinstance(since_s, int | float) and found.time_s - since_s < PATIENCE_S
 
 
-def _outlook(found: Found, what: str, tense: Tense) -> str:
+def _outlook(found: Found, what: str, tense: Tense, is_shared: bool = False) -> str:
     if (forecast := found.forecast) is None or found.has_levelled:
         return ""
-    limit = f"its limit of {format_size(forecast.limit_bytes)}"
+    size, leave = format_size(forecast.limit_bytes), tense("leave", "left")
+    limit = f"the {size} that other programs {leave}" if is_shared else f"its limit of {size}"
     if forecast.level_bytes >= forecast.limit_bytes:
         return f" {what[:1].upper()}{what[1:]} {tense('is', 'was')} at {limit}."
     rates = (forecast.bytes_per_s, forecast.high_bytes_per_s, forecast.low_bytes_per_s)
@@ -111,7 +112,7 @@ class GrowthFacts(FindingFacts, frozen=True, kw_only=True):
     """What is said alike of growth in any memory."""
 
     sweep_ends_in_s: Real | None = None
-    """Set if that is safely before the memory runs out."""
+    """Set if that may be before the memory runs out."""
 
     def is_in_doubt(self, found: Found) -> bool:
         return found.level == "note" and found.alarm_s is None and _is_young(found)
@@ -127,8 +128,9 @@ class GrowthFacts(FindingFacts, frozen=True, kw_only=True):
         return f"{name} {tense('leak' if is_plural else 'leaks', 'leaked')} {rate}{end}"
 
     def _wording(self, found: Found, tense: Tense, message: str, advice: str) -> Wording:
-        if self.sweep_ends_in_s:
-            advice += tense(f" The sweep should end first, in {roughly(self.sweep_ends_in_s)}.", "")
+        if left_s := self.sweep_ends_in_s:
+            should = "should" if ends_first(left_s, found.forecast) else "may"
+            message += tense(f" The sweep {should} end first, in about {roughly(left_s)}.", "")
         return Wording(message, "" if found.has_levelled else advice)
 
 
@@ -141,6 +143,8 @@ class HostLeak(GrowthFacts, frozen=True, tag="host"):
     """The cap that holds the leak, or one that would fit this many ``workers``."""
     workers: Whole | None = None
     max_tasks: Whole | None = None
+    is_limit_shared: bool = False
+    """The forecast is of what other programs leave, which is less than the run's limit."""
 
     def is_in_doubt(self, found: Found) -> bool:
         """Not once it has filled a cap."""
@@ -186,9 +190,8 @@ class HostLeak(GrowthFacts, frozen=True, tag="host"):
             "restart": tense(restart, ""),
         }
         advice = "Restarting workers cannot cure their parent. " * (is_parent and setup.has_workers)
-        message = self._grows(_named(self.who), found, tense) + _outlook(
-            found, "host memory", tense
-        )
+        message = self._grows(_named(self.who), found, tense)
+        message += _outlook(found, "host memory", tense, self.is_limit_shared)
         return self._wording(found, tense, message, advice + cures[self.cure])
 
 

@@ -7,6 +7,7 @@ from PySide6.QtCore import QPointF, Qt
 from PySide6.QtGui import QColor, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QFrame, QMenu, QToolButton, QWidget
 
+from gpumon.findings.rates import with_found_rates
 from gpumon.gui.kit import theme
 from gpumon.gui.kit.layouts import hbox, vbox
 from gpumon.gui.kit.widgets import ElidedLabel, confirm, label, restyle, tool_button, tooltip
@@ -16,7 +17,7 @@ from gpumon.protocol.commands import RestartWorkers
 from gpumon.state.processes import ProcessState, worker_series
 from gpumon.state.run import RunState
 from gpumon.units import format_size
-from gpumon.views import memory, wording, workers
+from gpumon.views import wording, workers
 
 _TREND_S = 60.0
 
@@ -127,7 +128,7 @@ class WorkerRow(QFrame):
             figures.append(f"GPU {format_size(process.gpu_bytes)}")
         tasks = f"{process.tasks:,} task{'' if process.tasks == 1 else 's'}"
         tasks = f"PID {process.pid}" if process.pool else tasks
-        leaks, trend = process.leaks, wording.process_trend(memory.with_found_rates(state, process))
+        leaks, trend = process.leaks, wording.process_trend(with_found_rates(state, process))
         status = trend if leaks and process.phase == "ready" else status
         if self.compact:
             figures += [status] if len(figures) == 1 else ["grows"] * leaks
