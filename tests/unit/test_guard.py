@@ -27,6 +27,15 @@ def test_well_under_the_limit_nothing_is_done():
     assert (orders.recycle, orders.dismiss, orders.kill, guard.allowed) == ([], [], None, None)
 
 
+def test_no_task_is_handed_out_into_the_room_of_an_inspection():
+    def tasks(reserved_bytes, busy):
+        seats = [seat(1, 440, busy=busy), seat(2, 440)]
+        now = Situation(0, 910, LIMIT, seats, 2, FRESH, 15, reserved_bytes=reserved_bytes)
+        return Guard().decide(now).tasks
+
+    assert [tasks(0, busy=True), tasks(20, busy=True), tasks(20, busy=False)] == [1, 0, 1]
+
+
 def test_the_most_swollen_worker_is_recycled_and_no_other():
     guard = Guard()
     assert decide(guard, seat(1, 300), seat(2, 520)).recycle == [2]

@@ -79,6 +79,8 @@ class Situation:
     """Pages of files that the candidates have read, which the kernel can simply drop."""
     is_squeezed: bool = False
     """Other programs hold part of what the job could otherwise have."""
+    reserved_bytes: int = 0
+    """For an inspection that is under way. No task is handed out that would need it."""
 
     def peak_of(self, worker: WorkerMemory) -> int:
         return self.peak_bytes if worker.warm_bytes else max(self.peak_bytes, self.first_peak_bytes)
@@ -136,7 +138,8 @@ class Guard:
             self._squeezed_s = now.now_s if self._squeezed_s is None else self._squeezed_s
             orders.is_waiting = bool(peak_bytes) and self._has_patience(now)
         if peak_bytes:  # in the end one candidate may always run, or the run would never end
-            orders.tasks = max(room // peak_bytes, 0 if busy or relief or orders.is_waiting else 1)
+            least = 0 if busy or relief or orders.is_waiting else 1
+            orders.tasks = max((room - now.reserved_bytes) // peak_bytes, least)
         return orders
 
     def _has_patience(self, now: Situation) -> bool:

@@ -9,13 +9,15 @@ from gpumon.backend.sweep.guard import Guard, Orders, Situation, WorkerMemory
 from gpumon.backend.sweep.pool import Pool
 from gpumon.backend.sweep.worker import Worker
 from gpumon.findings.words.host import AtLimit
-from gpumon.protocol.events import Event, Found
+from gpumon.protocol.events import Event, Found, Inspected, InspectionStarted
 from gpumon.protocol.metrics import SHM
 from gpumon.sensors import descriptors
 from gpumon.sensors.processes import read_file_bytes
-from gpumon.units import format_size
+from gpumon.units import MIB, format_size
 
 _MIN_POLL_S = 0.01
+_INSPECTION_BYTES = 32 * MIB
+"""About what the tracer adds to a worker, and what the process that reads its trace takes."""
 
 
 class MemorySupervisor:
@@ -31,7 +33,8 @@ class MemorySupervisor:
         self._files_at_first: dict[Worker, int] = {}
         self._fills_shm: int | None = None
         """The PID of the process that does."""
-        pool.recorder.listeners.append(self._note_leak)
+        self._reserved_bytes = 0
+        pool.recorder.listeners.append(self._note)
 
     def poll(self) -> None:
         """Call before any task is handed out."""
@@ -80,11 +83,14 @@ class MemorySupervisor:
             first_peak_bytes=first.bytes,
             reclaimable_bytes=self._reclaimable_bytes() if is_full else 0,
             is_squeezed=monitor.is_squeezed(reachable_bytes, limits.max_total_bytes),
+            reserved_bytes=self._reserved_bytes,
         )
         self._carry_out(self._guard.decide(now), now, dict(enumerate(ranked, 1)))
 
-    def _note_leak(self, event: Event) -> None:
-        if isinstance(event, Found) and (forecast := event.forecast) and forecast.metric == SHM:
+    def _note(self, event: Event) -> None:
+        if isinstance(event, InspectionStarted | Inspected):
+            self._reserved_bytes = _INSPECTION_BYTES * isinstance(event, InspectionStarted)
+        elif isinstance(event, Found) and (forecast := event.forecast) and forecast.metric == SHM:
             is_near = event.active and forecast.level_bytes >= policy.WARN * forecast.limit_bytes
             self._fills_shm = event.pid if is_near else None
 
