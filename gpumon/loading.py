@@ -46,7 +46,8 @@ class LoadedRun:
         with self._warning_of_damage():
             write_table(file := io.BytesIO(), TABLES[name], Excerpt(self._source), write_parquet)
             count_losses(self._source)
-        return pq.ParquetFile(pa.BufferReader(file.getvalue())).read()
+        reader = pq.ParquetFile(pa.BufferReader(file.getvalue()), pre_buffer=False)
+        return reader.read(use_threads=False)  # see arrow_tables
 
     def best(self, kernel: str, /, **shape: Any) -> dict[str, Any]:
         """The winning config of the nearest tuned shape. Raises KeyError if there is none."""

@@ -134,12 +134,11 @@ class Source(ABC):
         """Let go of any link. The run is not affected."""
 
     def trial(self, number: int) -> Trial | None:
-        import pyarrow.compute as pc
-
+        from gpumon.runlog.past.arrow_tables import rows_between
         from gpumon.runlog.past.trial_table import to_trials
 
         for table in self.trial_tables(range(number, number + 1)):
-            if len(row := table.filter(pc.field("trial") == number)):
+            if len(row := rows_between(table, "trial", number, number)):
                 try:
                     return to_trials(row)[0]
                 except ValueError as error:

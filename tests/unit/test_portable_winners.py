@@ -183,6 +183,19 @@ assert not {{"PySide6", "torch", "triton"}} & set(sys.modules)
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_loading_starts_none_of_arrow_s_threads_which_can_abort_python_as_it_exits():
+    command("export", DATA / "format-3", "-o", "trials.parquet")
+    code = f"""
+import os, time, numpy, pyarrow, gpumon
+before = set(os.listdir("/proc/self/task"))
+for source in ({str(DATA / "format-3")!r}, "trials.parquet"):
+    assert len(gpumon.load(source).table("trials"))
+while set(os.listdir("/proc/self/task")) - before:  # Arrow's never end
+    time.sleep(0.01)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

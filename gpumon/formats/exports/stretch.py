@@ -85,13 +85,11 @@ class Excerpt:
 
     def trial_tables(self) -> Iterator[Any]:
         """The trials that ended in the stretch."""
-        import pyarrow.compute as pc
+        from gpumon.runlog.past.arrow_tables import rows_between
 
-        start_s, end_s = self.edges_s
-        is_inside = (pc.field("time_s") >= start_s) & (pc.field("time_s") <= end_s)
         for table in filter(len, self.source.trial_tables()):
             self.reached(table["time_s"][-1].as_py())
-            table = table.filter(is_inside) if self.stretch else table
+            table = rows_between(table, "time_s", *self.edges_s) if self.stretch else table
             if len(table):
                 yield self.cleaner.trials(table)
 

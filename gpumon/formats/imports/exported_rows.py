@@ -180,7 +180,7 @@ class ParquetTable(TableFile):
         with self._opened() as handle:
             self._check(names, pq.read_metadata(handle))
             # As dictionaries, one long text in many rows is held once.
-            file = pq.ParquetFile(handle, read_dictionary=names)
+            file = pq.ParquetFile(handle, read_dictionary=names, pre_buffer=False)
             batches = file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
             columns = ([self._values_of(batch[name]) for name in names] for batch in batches)
             rows = (row for each in columns for row in zip(*each, strict=True))

@@ -129,15 +129,13 @@ def _stretches(source: Source, question: wire.Events) -> Iterator[wire.Stretch]:
 
 
 def _tables(source: Source, question: wire.Tables) -> Iterator[bytes]:
-    import pyarrow.compute as pc
-
+    from gpumon.runlog.past.arrow_tables import rows_between
     from gpumon.sources.remote.tables import MAX_ROWS, checksum_of, pack_table
 
     numbers = range(question.first, _NO_END if question.stop is None else question.stop)
-    wanted = (pc.field("trial") >= numbers.start) & (pc.field("trial") < numbers.stop)
     unskipped, checksum = question.had.count, 0
     for whole in source.trial_tables(numbers):
-        table = whole.filter(wanted)
+        table = rows_between(whole, "trial", numbers.start, numbers.stop - 1)
         skipped = table.slice(0, unskipped)
         unskipped, checksum = unskipped - len(skipped), checksum_of(skipped, checksum)
         if not unskipped and checksum != question.had.checksum:

@@ -1,9 +1,14 @@
-"""Arrow tables from the columns of records, and as Parquet that may have been damaged."""
+"""Arrow tables from the columns of records, and as Parquet that may have been damaged.
+
+Nothing may run on Arrow's own threads, as a filter by an expression and a default read do. One that
+lets go of a Python buffer while the interpreter exits aborts the process.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gpumon.protocol.columns import RecordField
@@ -25,6 +30,12 @@ def _array(values: Sequence[Any], kind: Any) -> Any:
         return pa.array(values, kind)
     except (OverflowError, pa.ArrowInvalid):  # a count that the type cannot hold is no reading
         return pa.array([None if each and abs(each) > 2**53 else each for each in values], kind)
+
+
+def rows_between(table: Any, column: str, least: Any, most: Any) -> Any:
+    """Both are included."""
+    values = table[column]
+    return table.filter(pc.and_(pc.greater_equal(values, least), pc.less_equal(values, most)))
 
 
 def to_parquet(table: Any, deltas: Collection[str], unique: Collection[str], level: int) -> bytes:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from gpumon.protocol.columns import JSON_KINDS, RecordField, columns_of, record_of, values_by_column
 from gpumon.protocol.events import Event, Trial, TrialStarted
-from gpumon.runlog.past.arrow_tables import schema_of, table_of
+from gpumon.runlog.past.arrow_tables import rows_between, schema_of, table_of
 
 _FIELDS = {name: field for name, field in columns_of(Trial).items() if name != "later"}
 _WHOLE = RecordField(int, may_be_none=False)
@@ -112,14 +112,17 @@ def tables_of(events: Iterable[Event], first_number: int = 1) -> Iterator[Any]:
 
 
 def ran_during(table: Any, start_s: float, end_s: float) -> Any:
-    return table.filter((pc.field("time_s") >= start_s) & (pc.field("began_s") <= end_s))
+    has_ended, has_begun = pc.less(table["time_s"], start_s), pc.less_equal(table["began_s"], end_s)
+    return table.filter(pc.and_not(has_begun, has_ended))
 
 
 def number_of(trial: Trial, tables: Iterable[Any]) -> int | None:
     candidate = trial.candidate
-    same = (pc.field("id") == candidate.id) & (pc.field("kernel") == candidate.kernel)
-    same &= pc.field("config") == msgspec.json.encode(candidate.config).decode()
-    if trial.outcome.time_ms is not None:
-        same &= pc.field("time_ms") == trial.outcome.time_ms
-    rows = (table.filter(same) for table in tables)
-    return next((int(row["trial"][0].as_py()) for row in rows if len(row)), None)
+    config, time_ms = msgspec.json.encode(candidate.config).decode(), trial.outcome.time_ms
+    wanted = {"id": candidate.id, "kernel": candidate.kernel, "config": config, "time_ms": time_ms}
+    for table in tables:
+        for column, value in wanted.items():
+            table = table if value is None else rows_between(table, column, value, value)
+        if len(table):
+            return int(table["trial"][0].as_py())
+    return None

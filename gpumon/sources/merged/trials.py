@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpumon.runlog.past.arrow_tables import rows_between
 from gpumon.runlog.past.trial_table import to_table
 from gpumon.runlog.source import Source
 from gpumon.state.placement import Placement
@@ -34,7 +35,7 @@ class Share:
             yield self._relabelled(to_table(self.latest[span], first, self.starts_s[span]))
             return
         for table in self.source.trial_tables(range(first, stop)):
-            table = table.filter((pc.field("trial") >= first) & (pc.field("trial") < stop))
+            table = rows_between(table, "trial", first, stop - 1)
             if len(table):
                 yield self._relabelled(table)
 
