@@ -347,6 +347,8 @@ class MainWindow(QMainWindow):
         page = self.tabs.currentWidget()
         name = self.tabs.tabText(self.tabs.currentIndex()).replace("&&", "&")
         self.setWindowTitle("gpumon" if page is self.start_page else f"{name} – gpumon")
+        if (view := self.view) and view.header.isAncestorOf(view.focusWidget() or view):
+            view.setFocus()  # Qt chose its first button, so that Space would pause the run
         self._update_menus()
 
     def _glance_at(self, view: "RunView") -> None:

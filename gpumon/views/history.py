@@ -76,6 +76,7 @@ class ShownFinding(Finding):
         if self.is_live and left_s is not None and not found.has_levelled:
             when = f"is about {roughly(left_s)} away" if left_s else "has been reached"
             said += f"; the limit {when}"
+            said += ", but the sweep may end first" * bool(found.facts.get("sweep_ends_in_s"))
         return f"{said}."
 
     @property

@@ -33,6 +33,7 @@ from gpumon.gui.start.housekeeping import BaselineDialog, LabelDialog
 from gpumon.protocol import events as p
 from gpumon.protocol import metrics
 from gpumon.protocol.commands import Pause
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.records import Forecast, Remedy
 from gpumon.runlog.home import home
 from gpumon.runlog.source import Batch, Origin, Source
@@ -313,6 +314,14 @@ def test_tab_goes_through_a_run_from_the_top_down_and_comes_round(user, live):
     for pane in [*panes[1:], panes[0]]:
         user.press("F6")
         assert pane.isAncestorOf(QApplication.focusWidget())
+    user.window.turn_tab(1), user.window.turn_tab(-1)
+    assert user.view is live and not live.header.isAncestorOf(live.focusWidget())
+
+
+def test_the_banner_of_a_job_that_failed_names_its_exception(user, live):
+    ending = RunEnding("exit_code", exit_code=1, exception="ValueError: no")
+    tell(user, live, p.StateChanged(31, "failed", "The job exited with code 1.", ending=ending))
+    user.wait(lambda: live.banner.message.text() == "The job exited with code 1: ValueError: no")
 
 
 def unnamed(root):

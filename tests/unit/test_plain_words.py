@@ -22,6 +22,9 @@ def leak(level_bytes, is_live):
 def test_a_headline_forecasts_only_a_limit_that_is_still_ahead():
     said = "rss leaks 3.52 GiB an hour; the limit"
     assert leak(2**29, True).headline == f"{said} is about 9 min away."
+    ending = leak(2**29, True)
+    ending.found.facts["sweep_ends_in_s"] = 500.0
+    assert ending.headline == f"{said} is about 9 min away, but the sweep may end first."
     assert leak(2**31, True).headline == f"{said} has been reached."
     assert leak(2**29, False).headline == "rss leaked 3.52 GiB an hour."
 

@@ -242,9 +242,9 @@ class Cone(FillsView):
         painter.drawPolygon(QPolygonF([start, high, QPointF(low.x(), high.y()), low]))
         painter.setPen(QPen(colour, 1.5, Qt.PenStyle.DashLine))
         painter.drawLine(start, likely)
-        why = " (all that other programs leave)" if self.found.facts.get("is_limit_shared") else ""
-        text = f"{format_size(forecast.limit_bytes)}{why} in {roughly(left_s)}"
-        metrics = painter.fontMetrics()
-        x = min(likely.x(), area.right() - metrics.horizontalAdvance(text) - 4)
-        y = min(area.bottom() - 4, max(start.y(), low.y()) + metrics.height())
-        painter.drawText(QPointF(x, y), text)
+        text = f"{format_size(forecast.limit_bytes)} in {roughly(left_s)}"
+        text += ": all that\nother programs leave" * bool(self.found.facts.get("is_limit_shared"))
+        size = painter.fontMetrics().size(0, text).toSizeF()
+        x = min(likely.x(), area.right() - size.width() - 4)
+        y = min(area.bottom() - size.height(), max(start.y(), low.y()) + 3)
+        painter.drawText(QRectF(QPointF(x, y), size), Qt.AlignmentFlag.AlignRight, text)

@@ -318,7 +318,10 @@ class RunView(QWidget):
         link = model.link if model.is_cut_off else _LOGGED_OUT if needs_login else None
         lines = [link, model.read_error or reason]
         is_grave = is_grave or model.is_cut_off or bool(model.read_error)
-        self.banner.say("\n".join(filter(None, lines)), "bad" if is_grave else "warn")
+        text, ending, lead = "\n".join(filter(None, lines)), state.status.ending, ""
+        if ending and ending.exception and ending.cause == "exit_code" and text == reason:
+            lead = f"{wording.first_sentence(text).removesuffix('.')}: {ending.exception}"
+        self.banner.say(text, "bad" if is_grave else "warn", lead)
         warnings = model.source.damage.warnings
         notes = [
             None if model.is_log else wording.caveat(state.plan),
