@@ -3,12 +3,15 @@
 import contextlib
 import os
 import shlex
+import tempfile
+from typing import BinaryIO
 
 from gpumon.backend.context import RunContext
+from gpumon.runlog.files import free_bytes
 from gpumon.runlog.home import relist
 from gpumon.units import MIB, format_size, printable
 
-_LITTLE_BYTES = 4 * MIB
+_LITTLE_BYTES, _RESERVE_BYTES = 4 * MIB, MIB
 _NO_RECORD = "The job goes on, but its memory and output are not recorded until there is room."
 
 
@@ -19,6 +22,7 @@ class FolderWatch:
         self._context, self._folder, self._recorder = context, context.folder, context.recorder
         self._path = self._folder.path
         self._is_full = self.is_deleted = False
+        self._reserve: BinaryIO | None = None
 
     @property
     def _place(self) -> str:
@@ -26,16 +30,20 @@ class FolderWatch:
 
     def begin(self) -> None:
         relist(self._folder)
-        problem = self._recorder.journal.problem
-        if not problem:
-            with contextlib.suppress(OSError):
-                disk = os.statvfs(self._folder.anchor)
-                blocks = disk.f_bavail if os.geteuid() else disk.f_bfree  # root has a reserve
-                if disk.f_blocks and (free_bytes := blocks * disk.f_frsize) < _LITTLE_BYTES:
-                    message = f"The disk of {self._place} is all but full:"
-                    message += f" it has {format_size(free_bytes)} of space left."
-                    self._recorder.notice("disk", message, "disk all but full")
+        with contextlib.suppress(OSError):
+            if (room_bytes := free_bytes(self._folder.anchor)) >= _LITTLE_BYTES:
+                self._reserve = tempfile.TemporaryFile(dir=self._folder.anchor)  # noqa: SIM115
+                os.posix_fallocate(self._reserve.fileno(), 0, _RESERVE_BYTES)
+            elif not self._recorder.journal.problem:
+                message = f"The disk of {self._place} is all but full:"
+                message += f" it has {format_size(room_bytes)} of space left."
+                self._recorder.notice("disk", message, "disk all but full")
         self.check_disk()
+
+    def make_room(self) -> None:
+        """For the run's last lines. Without them, it would read as if its backend had died."""
+        if self._reserve:
+            self._reserve.close()
 
     def check_disk(self) -> None:
         context, journal = self._context, self._recorder.journal

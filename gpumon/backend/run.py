@@ -174,6 +174,7 @@ class Run:
         self._loop.call_soon(self._begin)
 
         ending = await self._ended
+        self._folder_watch.make_room()
         if self._has_begun:
             self._check_clocks()
             self._workload.monitor.sample_host()

@@ -1,5 +1,6 @@
 """The ``gpumon`` command. Each subcommand has a file, which is imported only when it is run."""
 
+import errno
 import io
 import os
 import signal
@@ -80,7 +81,11 @@ def main() -> None:
         if isinstance(abort.__cause__, KeyboardInterrupt):
             signal.signal(signal.SIGINT, signal.SIG_DFL)  # only this ends a shell's loop too
             signal.raise_signal(signal.SIGINT)
-    except BrokenPipeError:  # as with `| head`
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC, errno.EDQUOT):
+            raise
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
-        code = 0
+        code = 1
+        if error.errno != errno.EPIPE:  # as with `| head`
+            click.echo(f"gpumon: Cannot write the output: {error.strerror}.", err=True)
     sys.exit(code)

@@ -34,6 +34,13 @@ def write_whole(path: Path, content: bytes, sync: bool = False) -> None:
         file.write(content)
 
 
+def free_bytes(folder: Path | str) -> float:
+    """Infinite on a file system that has no size."""
+    disk = os.statvfs(folder)
+    blocks = disk.f_bavail if os.geteuid() else disk.f_bfree  # root has a reserve
+    return blocks * disk.f_frsize if disk.f_blocks else float("inf")
+
+
 def read_json(path: Path, kind: type[_Read]) -> _Read:
     """Raises OSError, or ValueError if it is damaged."""
     with path.open("rb") as file:

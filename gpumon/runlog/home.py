@@ -11,7 +11,9 @@ import platformdirs
 from gpumon.errors import InputError
 from gpumon.protocol.records import LIVE_STATES, Request
 from gpumon.runlog import hooks, provenance
+from gpumon.runlog.files import free_bytes
 from gpumon.runlog.folder import FORMAT, Meta, RunFolder, Summary
+from gpumon.units import MIB
 from gpumon.version import VERSION
 
 _MAX_SOCKET_FOLDER = 70  # a socket's whole path must fit 107 bytes
@@ -32,7 +34,7 @@ def make_scratch() -> Path:
     for place in filter(None, (os.environ.get("TMPDIR"), "/tmp")):
         with contextlib.suppress(OSError):
             scratch = Path(place, name).absolute()
-            if len(os.fsencode(scratch.parent)) <= _MAX_SOCKET_FOLDER:
+            if len(os.fsencode(scratch.parent)) <= _MAX_SOCKET_FOLDER and free_bytes(place) >= MIB:
                 scratch.mkdir(mode=0o700)
                 return scratch
     (scratch := Path("/dev/shm", name)).mkdir(mode=0o700)

@@ -18,7 +18,7 @@ import pytest
 from support import GPUMON, Run, gpumon, grid_spec, reached, wait_for, write_spec
 
 from gpumon.protocol.events import Notice, Stalled, Trial
-from gpumon.runlog.home import find_run
+from gpumon.runlog.home import find_run, make_scratch
 from gpumon.sources.connection import connect
 from gpumon.sources.opening import open_source
 
@@ -325,10 +325,10 @@ def test_a_candidate_that_always_claims_a_shortage_is_blamed_in_the_end(tmp_path
 def small_disk(tmp_path):
     """Call it to leave only so many KiB free."""
     (disk := tmp_path / "disk").mkdir()
-    mount = ["mount", "-t", "tmpfs", "-o", "size=1m", "none", disk]
+    mount = ["mount", "-t", "tmpfs", "-o", "size=8m", "none", disk]
     if subprocess.run(mount, capture_output=True, check=False).returncode:
         pytest.skip("this user cannot mount a file system")
-    yield lambda kib: (disk / "filler").write_bytes(bytes((1024 - kib) << 10))
+    yield lambda kib: (disk / "filler").write_bytes(bytes((8192 - kib) << 10))
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
@@ -342,6 +342,31 @@ def test_a_sweep_says_at_once_that_its_disk_is_all_but_full(tmp_path, small_disk
     if code:
         gpumon(*(("resume", "disk/run") if "gpumon resume" in said else words))
     Run("disk/run").assert_each_once(2)
+
+
+def test_a_job_that_fills_its_disk_and_dies_of_it_has_that_ending(tmp_path, small_disk):
+    job = "until [ -e gate ]; do sleep 0.05; done; cat /dev/zero > disk/saved; seq 9999; exit 3"
+    with watching("run", "--out", "disk/run", "--", "sh", "-c", job) as command:
+        wait_for(lambda: Path("disk/run/status.json").exists() and Run("disk/run").state.plan)
+        (tmp_path / "gate").touch()
+        ended(command, expect=3)
+    assert Run("disk/run").report()["run"]["ending"]["exit_code"] == 3
+
+
+def test_a_full_temp_folder_is_passed_over(tmp_path, temp, small_disk, monkeypatch):
+    (link := temp / "disk").symlink_to(tmp_path / "disk")  # a short name
+    monkeypatch.setenv("TMPDIR", str(link))
+    roomy = make_scratch()
+    small_disk(0)
+    (other := make_scratch()).rmdir()
+    assert (roomy.parent, other.parent) == (link, Path("/tmp"))
+
+
+def test_a_result_that_cannot_be_written_is_an_error_in_one_line():
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run([*GPUMON, "list", "--json"], stdout=full, stderr=subprocess.PIPE)
+    said = b"gpumon: Cannot write the output: No space left on device.\n"
+    assert (done.returncode, done.stderr) == (1, said)
 
 
 def test_an_attached_job_is_watched_though_nothing_can_be_written(tmp_path, sleeper):

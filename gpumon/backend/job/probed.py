@@ -60,7 +60,7 @@ class ProbedJob(AttachedJob, ABC):
             return
         if not (scratch / REPLAY_FILE).exists():  # first: a probe waits for it only until the next
             self._ledger.write_replay(is_new_start=False)
-        if not (scratch / CONTROL_FILE).exists():
+        if self._retirer.is_unpublished or not (scratch / CONTROL_FILE).exists():
             self._retirer.publish()
         if not (scratch / PROBE_SOCKET).exists():
             with contextlib.suppress(OSError):

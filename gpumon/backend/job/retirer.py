@@ -1,6 +1,6 @@
 """Asking a wrapped job's pool workers to retire. They do so themselves, between two tasks."""
 
-import contextlib
+import errno
 import time
 
 import msgspec
@@ -36,6 +36,7 @@ class Retirer:
         self._asked: dict[int, tuple[float, Ending]] = {}
         """By PID: when, and why."""
         self._all_before_s: float | None = None
+        self.is_unpublished = False
         self._forked_with_bytes: dict[int, int] = {}
         """By PID: what a worker began with, which stays with its parent."""
 
@@ -47,8 +48,16 @@ class Retirer:
             "retire": {pid: asked_s for pid, (asked_s, _) in self._asked.items()},
             "retire_all_before": self._all_before_s,
         }
-        with contextlib.suppress(OSError):
+        try:
             write_whole(self._path, msgspec.json.encode(orders))
+        except OSError as error:
+            if not self.is_unpublished and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                message = f"Cannot write to {self._path.parent}: {error.strerror}. Until there is"
+                message += " room, the job's workers hear of no new cap or restart."
+                self._recorder.notice("disk", message, "temp folder full")
+            self.is_unpublished = True
+        else:
+            self.is_unpublished = False
 
     def restart(self, command: RestartWorkers) -> Reply | None:
         """None if the worker in question cannot be asked, or is to be killed."""
