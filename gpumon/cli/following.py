@@ -174,7 +174,7 @@ def start_and_watch(start: Callable[[], Launched], detach: bool, gui: bool) -> i
             state.lose_backend()
     if not is_ours and not (detach and state.is_live):
         raise GpumonError(f"The backend could not start. See {folder.backend_log}")
-    if detach and state.state in ("running", "paused", "finished") and not state.status.bad_input:
+    if detach and _has_started(state):
         print_detached(listed_id(folder))
         return 0
     if folder.is_deleted() and not state.request.job:
@@ -189,12 +189,30 @@ def follow(start: Callable[[], Source], detach: bool, gui: bool) -> int:
     if gui:
         return show_window(start=start)
     with contextlib.closing(start()) as source:
-        if detach:
+        state = _wait_for_plan(source) if detach else _show_until_ended(source)
+        if detach and _has_started(state):
             origin = source.origin
             print_detached(origin.id if origin.id and origin.is_listed else origin.place)
             return 0
-        state = _show_until_ended(source)
         return _conclude(source.origin, state)
+
+
+def _has_started(state: RunState) -> bool:
+    return state.state in ("running", "paused", "finished") and not state.status.bad_input
+
+
+def _wait_for_plan(source: Source) -> RunState:
+    """Only once the spec has loaded is it known whether a resume is refused. Shards may queue."""
+    state, until_s = RunState(source.request), time.monotonic() + _DETACH_PATIENCE_S
+    if source.request.is_parent:
+        return state
+    for batch in source.batches():
+        batch.apply_to(state)
+        is_planned = state.plan and state.began and state.plan.time_s > state.began.time_s
+        if (batch.current and is_planned) or time.monotonic() > until_s:
+            return state
+    state.lose_backend()
+    return state
 
 
 def _show_until_ended(source: Source) -> RunState:

@@ -10,6 +10,7 @@ import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pyarrow as pa
@@ -167,6 +168,13 @@ def test_the_commands_take_a_run_on_a_host(box, tmp_path):
     assert not run.folder.has_backend()
     with pytest.raises(InputError, match=r"box: Run \S+ is not live"):
         command("ctl", name, "pause")
+
+    spec = Path(run.folder.meta.request.spec)
+    spec.write_text(f"{(text := spec.read_text())}\nEDITED = True\n")
+    with pytest.raises(InputError, match="Cannot resume"):
+        command("resume", name, "--detach")
+    spec.write_text(text)
+    wait_for(lambda: not run.folder.has_backend())
 
     (box.far / "gate").touch()
     handlers = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
