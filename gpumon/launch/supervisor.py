@@ -34,7 +34,7 @@ from gpumon.protocol import supervision
 from gpumon.protocol.records import CONTROL_FILE, PROBE_SOCKET, REPLAY_FILE, WINNERS_FILE
 from gpumon.protocol.supervision import Decision, InputUsed, Interrupted, JobExited, JobStarted
 from gpumon.runlog.folder import RunFolder
-from gpumon.runlog.home import make_scratch
+from gpumon.runlog.home import lasting_path, make_scratch
 from gpumon.sensors import memory
 from gpumon.sensors.files import field, read_bytes
 from gpumon.sensors.memory_files import hand_over
@@ -184,7 +184,7 @@ class Supervisor:
         for name in ("GPUMON_TUNE", "GPUMON_WINNERS"):  # of an outer run
             callers.pop(name, None)
         if job and job.winners:
-            callers["GPUMON_WINNERS"] = str(self._folder.path / WINNERS_FILE)
+            callers["GPUMON_WINNERS"] = str(lasting_path(self._folder) / WINNERS_FILE)
         if job and job.tune:  # --workers then counts gpumon's own
             callers["GPUMON_TUNE"] = jobs.tuning_for_probes(job)
         elif self._workers:

@@ -94,6 +94,13 @@ def listed_as(folder: RunFolder) -> RunFolder:
     return folder
 
 
+def lasting_path(folder: RunFolder) -> Path:
+    """One that follows a live run when it is moved: through its link in the home, if it has one."""
+    run = listed_as(folder)
+    path = home() / "runs" / run.meta.id / folder.path.relative_to(run.path)
+    return path if os.path.realpath(path) == str(folder.path) else folder.path
+
+
 def relist(folder: RunFolder) -> None:
     """Have a moved run's id lead to it again. A copy never takes the id from its original."""
     run = listed_as(folder)

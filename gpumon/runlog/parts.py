@@ -98,7 +98,8 @@ def _by_slurm(parent: RunFolder, submission: Submission, own: Standing) -> Stand
     if own.state in (*LIVE_STATES, "finished") or (array := submission.array_of(own.index)) is None:
         return own
     if submission.path != str(parent.path):
-        return replace(own, state="interrupted") if own.state == "absent" else own
+        reason = "The folder was moved or copied before its job could start."
+        return replace(own, state="interrupted", reason=reason) if own.state == "absent" else own
     if (tasks := slurm_queue.tasks_of(parent.path, array)) is None:
         if own.state != "absent":
             return own

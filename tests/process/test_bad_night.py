@@ -154,6 +154,17 @@ def test_a_sweep_outlives_the_move_of_its_project_with_its_spec_and_python(tmp_p
     Run("monday/run").assert_each_once(4)
 
 
+def test_a_job_still_finds_its_winners_when_its_run_is_moved(tmp_path):
+    gpumon("tune", quick_spec(tmp_path), "--out", "tuned")
+    job = """
+    until [ -e run/status.json ]; do sleep 0.05; done
+    mv run monday
+    for _ in $(seq 600); do cmp -s "$GPUMON_WINNERS" monday/winners.json && exit; sleep 0.1; done
+    exit 1
+    """
+    gpumon("run", "--winners", "tuned", "--out", "run", "--", "sh", "-c", job)
+
+
 def test_an_id_never_leads_to_the_run_that_took_its_folder_s_name(tmp_path):
     spec = quick_spec(tmp_path)
     gpumon("tune", spec, "--out", "run")

@@ -107,7 +107,9 @@ def test_stopping_failing_resuming_and_ranks(slurm, tmp_path):
     source = open_source(str(out))
     until(source, lambda state: state.done == 4)
     shutil.copytree(out, tmp_path / "copy")
-    assert open_source("copy").snapshot().state == "interrupted"
+    copy = open_source("copy").snapshot()
+    assert copy.state == "interrupted"
+    assert any("moved or copied" in (part.reason or "") for part in copy.parts)
     assert source.send(Stop()) == "2 shards: Stopped. 1 in the queue: cancelled."
     assert states(source.snapshot()) == ["stopped"] * 3
     wait_for(lambda: not slurm("squeue", "-h"))
