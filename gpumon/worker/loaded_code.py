@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import sys
 import sysconfig
 import time
@@ -12,7 +13,12 @@ from typing import Any
 
 import gpumon
 
-_SOURCES = (".py", ".pyx", ".c", ".cc", ".cpp", ".h", ".hpp", ".cu", ".cuh", ".hip", ".cl", ".ptx")
+_SOURCES = (
+    *(".py", ".pyx", ".pxd", ".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".inl", ".f90"),
+    *(".cu", ".cuh", ".hip", ".cl", ".ptx", ".metal", ".wgsl", ".glsl", ".comp", ".mlir", ".rs"),
+    *(".jinja", ".jinja2", ".j2", ".mako", ".tmpl", ".tpl", ".template", ".in"),
+)
+_ARCHIVED = re.compile(r"(.+\.(?:zip|pyz|egg|whl))/.+")
 _EVENTS = frozenset(("exec", "import", "open", "ctypes.dlopen", "subprocess.Popen", "os.system"))
 _LIBRARY_FOLDERS = ("site-packages", "dist-packages")
 _SYSTEM = (
@@ -95,7 +101,8 @@ class LoadedCode:
         if event == "exec":
             if not (name := arguments[0].co_filename).startswith("<"):
                 self._modules.add(name)
-                self._note(name)
+                archive = _ARCHIVED.fullmatch(name)
+                self._note(archive[1] if archive and Path(archive[1]).is_file() else name)
         elif event in ("import", "ctypes.dlopen"):
             if name := arguments[1 if event == "import" else 0]:
                 self._note(os.fsdecode(name))

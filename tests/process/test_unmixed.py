@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sysconfig
+import zipfile
 
 import pytest
 from support import gpumon, grid_spec, reached, write_spec
@@ -16,6 +17,8 @@ importlib.import_module("extension")
 runpy.run_path(str(HERE / "tools" / "script.py"))
 ctypes.CDLL(str(HERE / "tools" / "libkernel.so"))
 (HERE / "tools" / "kernel.cu").read_text()
+(HERE / "tools" / "kernel.jinja").read_text()
+sys.path.append(str(HERE / "tools" / "packed.zip")); import packed
 (HERE / "lib" / "generated.py").write_text(f"I = {i}")
 runpy.run_path(str(HERE / "lib" / "generated.py"))
 os.environ.get("OWN_MODE")
@@ -31,7 +34,7 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, "extension"};
 PyMODINIT_FUNC PyInit_extension(void) { return PyModuleDef_Init(&module); }
 """
 LOADED = ["lib/fast/kernel.py", "lib/lazy.py", "lib/extension.so", "tools/script.py"]
-LOADED += ["tools/libkernel.so", "tools/kernel.cu"]
+LOADED += ["tools/libkernel.so", "tools/kernel.cu", "tools/kernel.jinja", "tools/packed.zip"]
 
 
 def append(path):
@@ -52,6 +55,8 @@ def test_resume_names_each_changed_file_and_variable(tmp_path, start, monkeypatc
     for name in LOADED:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
+    with zipfile.ZipFile(tmp_path / "tools/packed.zip", "w") as packed:
+        packed.writestr("packed.py", "")
     build = ["cc", "-shared", "-fPIC", "-I", sysconfig.get_path("include"), "-xc", "-", "-o"]
     for name in (each for each in LOADED if each.endswith(".so")):
         subprocess.run([*build, tmp_path / name], input=EXTENSION, text=True, check=True)
