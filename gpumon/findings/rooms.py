@@ -29,13 +29,18 @@ _MAX_WARM_UPS = 3
 _TOLD_AFTER_S = 1.5
 """The end of warm-up is known only once a process has been quiet for a while."""
 _MOVED_BYTES = 2 * MIB
+_STILL_HELD = 0.8
 
 
-def ended(found: Found, room: RoomWatch) -> Found:
-    """Growth that is over has levelled off, unless what it took was freed."""
-    since_s = found.evidence.get("since_s")
-    is_kept = isinstance(since_s, int | float) and room.kept_bytes(since_s) > 0
+def ended(found: Found, room: RoomWatch, held_bytes: float = 0) -> Found:
+    """Growth that is over has levelled off, unless what it held was freed, as at a job's exit."""
+    is_kept = room.kept_bytes(_since_s(found)) > _STILL_HELD * held_bytes
     return replace(found, active=False, has_levelled=is_kept)
+
+
+def _since_s(found: Found) -> float:
+    since_s = found.evidence.get("since_s")
+    return since_s if isinstance(since_s, int | float) else math.inf
 
 
 class Rooms:
@@ -52,6 +57,8 @@ class Rooms:
         self._tried_s = 0.0
         """When the last candidate began."""
         self._growing: dict[tuple[str, str], Found] = {}
+        self._held_bytes: dict[tuple[str, str], float] = {}
+        """The most of its growth that each has held for a while."""
 
     @property
     def is_guarded(self) -> bool:
@@ -121,15 +128,19 @@ class Rooms:
 
     def levelled(self, findings: list[Found]) -> list[Found]:
         """The leaks of the last call that have levelled off since, while their process lives on."""
-        before = self._growing
+        before, held = self._growing, self._held_bytes
         self._growing = {each.key: each for each in findings if each.bytes_per_s}
+        self._held_bytes = {
+            key: max(held.get(key, 0), self._room_of(each).held_bytes(_since_s(each)))
+            for key, each in self._growing.items()
+        }
         # One finding may only have taken another's place.
         still = {each.evidence.get("gpu") for each in self._growing.values()}
         over = [each for each in before.values() if each.evidence.get("gpu") not in still]
         if not over:
             return []
         pids = {None, *(each.pid for each in self._current.processes.alive.values())}
-        return [ended(each, self._room_of(each)) for each in over if each.pid in pids]
+        return [ended(e, self._room_of(e), held[e.key]) for e in over if e.pid in pids]
 
     def _room_of(self, found: Found) -> RoomWatch:
         gpu = found.evidence.get("gpu")

@@ -88,6 +88,12 @@ class RoomWatch:
         noise_bytes = min(material_bytes(self._floors[-1]), self._limit_bytes / 16)
         return grown_bytes if grown_bytes >= noise_bytes else 0
 
+    def held_bytes(self, since_s: float) -> float:
+        """Of that, what has been held for the last quarter of the time, and so is no spike."""
+        if not self._floors:
+            return 0
+        return self._floor_at((since_s + 3 * self._times_s[-1]) / 4) - self._floor_at(since_s)
+
     def fastest(self, leak: Leak | None) -> Leak | None:
         """The leak, unless there is a surge that it is too slow to account for."""
         is_explained = self.explains(leak.bytes_per_s if leak else 0)

@@ -114,6 +114,19 @@ def test_a_surge_ends_with_its_process_and_passes_to_no_one_else():
     assert [each.series for each in run.alarms] == ["Main"] and not run.leak.has_levelled
 
 
+@pytest.mark.parametrize("seconds", [12, 100])
+@pytest.mark.parametrize("teardown_s", [1, 6])
+def test_a_leak_that_is_freed_as_its_job_exits_has_not_levelled_off(seconds, teardown_s):
+    run = Watched().play(ramp(100, 1500, seconds) + ramp(1500, 400, teardown_s) + [400] * 8)
+    assert not run.leak.active and not run.leak.has_levelled
+
+
+def test_a_cache_under_tall_spikes_has_levelled_off():
+    sizes = ramp(100, 450, 80) + [450] * 100
+    run = Watched(8000).play(size + 600 * (t % 7 == 0) for t, size in enumerate(sizes))
+    assert run.leak.has_levelled
+
+
 def test_a_jump_is_no_alarm_however_large():
     assert not Watched().play([100] * 20 + [1500] * 60).findings
 
