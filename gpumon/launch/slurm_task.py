@@ -54,9 +54,9 @@ class ShardTask:
         self._has_progressed = self._was_warned = False
         submission = read_submission(parent.path)
         options = [f"--signal={os.environ.get('SBATCH_SIGNAL')}"]
-        self._warnings = warning_signals(
-            " ".join(options + submission.options if submission else options)
-        )
+        options += submission.options if submission else []
+        self._warnings = warning_signals(" ".join(options))
+        self._may_requeue = "--no-requeue" not in " ".join(options)
 
     def run(self) -> int:
         for number in (caught := {signal.SIGTERM, *self._warnings}):
@@ -77,7 +77,8 @@ class ShardTask:
         reason = f"The shard's job received {signal.Signals(number).name}."
         if self._launched is None:
             raise _Terminated(reason)
-        self._launched.pipe.send(Stop(reason))
+        will_go_on = number in self._warnings and self._has_progressed and self._may_requeue
+        self._launched.pipe.send(Stop(reason, will_go_on=will_go_on))
 
     def _tune(self) -> StateChanged:
         run, submission = self._parent.path, read_submission(self._parent.path)

@@ -86,6 +86,8 @@ class Stop(Message, frozen=True):
     end_job: bool = False
     after_finals: bool = False
     """A sweep starts no more candidates, and times its finalists first."""
+    will_go_on: bool = False
+    """Whatever interrupts it is about to start it again, so nothing has died."""
 
 
 class RestartJob(Message, frozen=True):

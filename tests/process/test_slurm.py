@@ -151,6 +151,7 @@ def test_a_shard_that_is_warned_of_its_time_limit_is_requeued(slurm, tmp_path, n
     state = until(source, lambda state: state.state == "finished")
     assert [part.starts for part in state.parts] == [2, 1]
     assert tried(source) == list(range(6))
+    assert not [each for each in state.log.notices if each.kind == "died"]
 
 
 def test_a_shell_under_srun_is_no_rank_but_the_tasks_that_it_starts_are(slurm, tmp_path):

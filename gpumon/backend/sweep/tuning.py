@@ -18,6 +18,7 @@ from gpumon.backend.sweep.strategies import LongSweepNote, strategy_for
 from gpumon.backend.sweep.worker import Worker
 from gpumon.protocol import commands
 from gpumon.protocol.commands import Reply
+from gpumon.protocol.endings import RunEnding
 from gpumon.protocol.events import Event, ProcessStarted
 
 _EXIT_PATIENCE_S = 3.0
@@ -119,7 +120,8 @@ class Tuning:
                 self._recorder.notice("finalists", message, code="stopping")
                 return Reply(True, message)
             case commands.Stop(interrupted_by=reason):
-                context.end("interrupted" if reason else "stopped", reason)
+                ending = RunEnding("stopped", reason) if command.will_go_on else None
+                context.end("interrupted" if reason else "stopped", reason, ending=ending)
                 return Reply(True, "Stopped.")
         return Reply(False, "That is for a job under `gpumon run`. A sweep has restart-workers.")
 
