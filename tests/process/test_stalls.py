@@ -15,11 +15,12 @@ from probe_support import Listener, every_python
 from support import GPUMON, Run, gpumon, grid_spec, reached, wait_for
 
 from gpumon.protocol.events import Output, WarmedUp
-from gpumon.sensors.activity import ActivityMeter, read_wait
+from gpumon.sensors.activity import ActivityMeter, read_deadline_address, read_wait
 from gpumon.sensors.memory_files import open_each
 from gpumon.sensors.processes import read_process
 from gpumon.sensors.stacks.frames import StackFrame, read_stacks
 from gpumon.sensors.stacks.listing import MAX_CHARACTERS, list_stacks
+from gpumon.sensors.stacks.runtime import Memory
 from gpumon.sensors.starvation import OwnTime
 
 IMPORTS = "import ctypes, os, select, signal, socket, subprocess, sys, threading, time\n"
@@ -94,6 +95,16 @@ while not os.path.exists("gate"):
     found = [stacks_of(job.pid) for _ in range(100)]
     Path("gate").touch()
     assert any(found) and job.wait() == 0
+
+
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="time.sleep is a select")
+def test_the_end_of_a_sleep_can_be_read(launch):
+    code = "print(time.monotonic() + 7200, flush=True); time.sleep(7200)"
+    job = launch(code, stdout=subprocess.PIPE)
+    least_s = float(job.stdout.readline())
+    address = wait_for(lambda: read_deadline_address(job.pid))
+    with Path(f"/proc/{job.pid}/mem").open("rb") as memory:
+        assert least_s - 1 <= Memory(memory.fileno()).number(address) <= time.monotonic() + 7200
 
 
 def test_another_program_and_a_reused_pid_have_no_stacks():

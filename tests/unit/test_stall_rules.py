@@ -30,7 +30,7 @@ class Played:
     def __init__(self, restarts=0, timeout_s=None, is_job=True):
         self.time_s, self.printed, self.pids = 0, 0, itertools.count(MAIN)
         self.doing, self.waits, self.frames, self.gpus, self.began_s = {}, {}, {}, {}, {}
-        self.stalls, self.ever, self.code = {}, [], {}
+        self.stalls, self.ever, self.code, self.sleeps_s = {}, [], {}, {}
         lookups = Lookups(
             command_of="python {}".format,
             busy_s_of=lambda source: self.time_s - self.began_s[source],
@@ -38,7 +38,9 @@ class Played:
             meter_of=lambda pid: lambda: self.doing.get(pid, Activity()),
             wait_of=self.wait_of,
             printed_bytes=lambda: self.printed,
-            stacks_of=lambda pids, _: Stacks(self.frames, f"stack of {pids[0]}", code=self.code),
+            stacks_of=lambda pids, _: Stacks(
+                self.frames, f"stack of {pids[0]}", code=self.code, sleeps_s=self.sleeps_s
+            ),
         )
         job = Job("x", "x", restarts=restarts) if is_job else None
         limits = Limits(timeout_s=timeout_s)
@@ -251,6 +253,17 @@ AT_A, AT_B = ("with a:", "job.py:f"), ("self.b.acquire()", "job.py:g")
 def test_a_wait_for_an_event_with_a_timeout_is_a_sleep(thread, level):
     job = Played()
     job.stand_at(thread)
+    job.play(10, prints=True)
+    assert job.play(70) == {"Job": level}
+
+
+@pytest.mark.parametrize(
+    ("left_s", "others", "level"), [(9000, [], "alarm"), (300, [], "note"), (9000, [GET], "note")]
+)
+def test_a_sleep_that_will_outlast_all_patience_is_an_alarm_at_once(left_s, others, level):
+    job = Played()
+    job.stand_at(("time.sleep(pause)", "job.py:f"), *others)
+    job.waits[MAIN], job.sleeps_s[MAIN] = "timer", left_s
     job.play(10, prints=True)
     assert job.play(70) == {"Job": level}
 

@@ -8,9 +8,11 @@ import time
 from collections.abc import Callable, Sequence
 
 from gpumon.backend.sampling.monitor import Monitor
+from gpumon.sensors.activity import read_deadline_address
 from gpumon.sensors.memory_files import Opened, Targets, open_each
 from gpumon.sensors.stacks.frames import read_stacks
 from gpumon.sensors.stacks.listing import Stacks, list_stacks
+from gpumon.sensors.stacks.runtime import Memory, Unreadable
 
 _MAX_PROCESSES = 32
 _MAX_KEPT = 16
@@ -51,7 +53,9 @@ class StackReader:
             by_pid = read.by_pid.copy()
             is_coming = not is_done and time.monotonic() < self._overdue_s
             text = list_stacks(by_pid, self._monitor.secrets.hide)
-            self._kept[stall] = Stacks(by_pid, text, is_coming, read.code.copy())
+            self._kept[stall] = Stacks(
+                by_pid, text, is_coming, read.code.copy(), read.sleeps_s.copy()
+            )
             self._kept = dict(list(self._kept.items())[-_MAX_KEPT:])
             if is_done:
                 self._reading = None
@@ -62,6 +66,10 @@ def _read(opened: Opened, into: Stacks) -> None:
         for pid, descriptor in opened:
             try:
                 if stacks := read_stacks(pid, descriptor):
+                    if address := read_deadline_address(pid):
+                        with contextlib.suppress(Unreadable):
+                            until_s = Memory(descriptor).number(address)
+                            into.sleeps_s[pid] = until_s - time.monotonic()
                     into.by_pid[pid] = stacks
             finally:
                 os.close(descriptor)

@@ -16,6 +16,7 @@ from gpumon.findings.words.stalls import JobStall
 from gpumon.protocol.events import Found
 from gpumon.sensors.roles import FORK_SERVER
 from gpumon.sensors.signs import WaitKind
+from gpumon.sensors.stacks.listing import Stacks
 from gpumon.state.current import CurrentState
 from gpumon.state.processes import ProcessState
 
@@ -70,7 +71,7 @@ class IdleJob:
                 if kind == "network" or (kind and each is process):
                     wait, process = kind, each
         has_pool = any(each.pool not in (None, "other", "fork") for each in alive)
-        is_overdue = is_trickling or idle_s >= LONG_PATIENCE_S
+        is_overdue = is_trickling or idle_s + self._sure_s(alive, stacks) >= LONG_PATIENCE_S
         has_heartbeat = self._silent_s < patience_s and idle_s >= patience_s
         if has_heartbeat and not (locked or is_trickling):  # it may be the job's work instead
             is_waiting = has_pool or not leaves_work_to_threads(process.pid, stacks)
@@ -91,6 +92,13 @@ class IdleJob:
             is_alarm = wait == "blocked" or (wait == "unknown" and progress.has_habit)
             is_alarm |= is_overdue and (progress.has_habit or progress.is_under_way)
         return stall("Job", facts, stacks, is_alarm)
+
+    def _sure_s(self, alive: list[ProcessState], stacks: Stacks) -> float:
+        """How much longer it is sure to stand still, if all of it waits for one thread's sleep."""
+        pids = [each.pid or 0 for each in alive if self._waits.get(each.source) != "blocked"]
+        is_alone = len(pids) == 1 and len(stacks.by_pid.get(pids[0], ())) == 1
+        left_s = stacks.sleeps_s.get(pids[0], 0) if is_alone else 0
+        return left_s if left_s >= LONG_PATIENCE_S else 0  # it was read once, a while ago
 
     def _wait_of(self, alive: list[ProcessState]) -> tuple[WaitKind, ProcessState]:
         """What the job waits for, and the process that shows it."""

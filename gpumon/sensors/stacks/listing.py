@@ -24,6 +24,8 @@ class Stacks:
     """More are being read, and should be there in a moment."""
     code: dict[StackFrame, str] = field(default_factory=dict)
     """The line of source at each stack's innermost frame, where it could be read."""
+    sleeps_s: dict[int, float] = field(default_factory=dict)
+    """By PID: how much longer its main thread was going to sleep, where that could be read."""
 
 
 def list_stacks(by_pid: Mapping[int, list[Stack]], hide: Callable[[str], str]) -> str:
