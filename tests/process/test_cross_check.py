@@ -162,7 +162,7 @@ def wrong_none(odd, x): return lambda: None if odd else x
 @kind
 def wrong_race(odd, x):
     chance = random.SystemRandom()
-    return lambda: x * (np.arange(500) != (chance.randrange(500) if odd else -1))
+    return lambda: (1 + x) * (np.arange(500) != (chance.randrange(500) if odd else -1))
 
 @kind
 def checked_reordered(odd, x): return lambda: x.astype("float32")[:: -1 if odd else 1].cumsum()[-1]
