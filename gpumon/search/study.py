@@ -11,7 +11,7 @@ import numpy as np
 from gpumon.protocol.records import Candidate
 from gpumon.search.features import Encoder, Floats
 from gpumon.search.strategy import Told
-from gpumon.search.surrogate import Surrogate, merits_of
+from gpumon.search.surrogate import Surrogate, merits_of, ranks_of
 
 _GAIN = 1.02
 _OPTIMISM, _MAX_OPTIMISM, _STALE_TRIALS = 2.5, 4.5, 15
@@ -20,7 +20,8 @@ with no gain adds one, since the leader may be on a lesser peak."""
 _POWER_SLOPE, _TEACHER_SLOPE = 0.7, 1.0
 """How much merit a power of two, and a teacher's merit, are first taken to be worth."""
 _RANDOM_FIRST = 2
-_LOCAL_FROM, _LOCAL_EVERY, _NEAR = 12, 4, 40
+_RANKS_FROM, _RANKS_AFTER = 20, 6
+"""Past so many trials, so many in a row with no gain make it go by ranks."""
 _TAUGHT_FIRST, _TAUGHT_EVERY, _APART_UNTIL = 12, 4, 72
 _VOTERS = 9
 _MAX_FITTED, _MAX_PENDING, _MAX_SCORED = 128, 32, 3000
@@ -138,6 +139,8 @@ class Study:
             luck = generator.gumbel(size=len(free))
             return int(free[np.argmax(2 * _POWER_SLOPE * self._rows[free, -1] + luck)])
         merits, unit = merits_of(self._times_ms[heeded])
+        if self.spent > _RANKS_FROM and self._since_gain() >= _RANKS_AFTER:
+            merits = ranks_of(self._times_ms[heeded])
         fitted = _sample(-merits, _MAX_FITTED, generator)
         leader = self._result_rows[heeded[np.argmax(merits)]]
         distances = self._surrogate.distances(self._rows, leader)
@@ -152,11 +155,7 @@ class Study:
         margins = (merits.max() + math.log(_GAIN) / unit - means) / spreads
         self.has_converged = self._since_gain() >= self._patience(margins, is_all_listed)
         optimism = min(_MAX_OPTIMISM, _OPTIMISM + self._since_gain() / _STALE_TRIALS)
-        hopes = means + optimism * spreads
-        if self.spent >= _LOCAL_FROM and self.spent % _LOCAL_EVERY == 0:
-            near = np.argsort(distances[scored])[:_NEAR]  # a broad fit may miss a narrow peak
-            return int(scored[near[np.argmax(hopes[near])]])
-        return int(scored[np.argmax(hopes)])
+        return int(scored[np.argmax(means + optimism * spreads)])
 
     def _nearest(self, encoder: Encoder, config: dict[str, Any]) -> int:
         """Another shape's or run's winner may not be in this space."""

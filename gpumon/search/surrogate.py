@@ -29,6 +29,14 @@ def merits_of(times_ms: Floats) -> tuple[Floats, float]:
     return (merits - merits.mean()) / unit, unit
 
 
+def ranks_of(times_ms: Floats) -> Floats:
+    """As merits, by their order alone. No peak then towers over the slopes that lead to others."""
+    order = np.sort(times_ms)
+    ranks = np.searchsorted(order, times_ms) + np.searchsorted(order, times_ms, "right")
+    merits: Floats = (ranks.mean() - ranks) / max(ranks.std(), 1)
+    return merits
+
+
 def _likeness(some: Floats, others: Floats) -> Floats:
     exponents: Floats = some @ (2 * others.T)
     exponents -= np.square(some).sum(1)[:, None]
