@@ -36,10 +36,10 @@ class _Look:
 def _look_at(set_up: Callable[[], Case], more_calls: int = 0) -> _Look:
     case = set_up()
     drawn = seeding.position()
-    parts = snapshot(written_output(case, case.run)[0])
+    parts = snapshot(written_output(case, case.run, any_size=True)[0])
     comparison = replace(_ALIKE, rtol=case.rtol, atol=case.atol)
     loose = replace(comparison, any_precision=True)
-    later = (written_output(case, case.run)[0] for _ in range(more_calls))
+    later = (written_output(case, case.run, any_size=True)[0] for _ in range(more_calls))
     wavers = any(_difference(loose, each, parts) for each in later)
     is_random = seeding.position() != drawn
     return _Look(parts, comparison, drawn, is_random, wavers, not isinstance(case, Observed))

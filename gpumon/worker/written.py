@@ -23,11 +23,13 @@ from gpumon.worker.compare import OutputComparison, is_array, is_tensor, roundin
 from gpumon.worker.observed import Observed
 from gpumon.worker.sketch import Parts, form_of, parts_of
 
-_MAX_COPIED_BYTES = 256 << 20
+_MAX_COPIED_BYTES, _MAX_GPU_SHARE = 256 << 20, 1 / 32
 _ALIKE = OutputComparison(nan_matches_nan=True)
 
 
-def written_output(case: Case, first_call: Callable[[], Any]) -> tuple[Parts, bool]:
+def written_output(
+    case: Case, first_call: Callable[[], Any], any_size: bool = False
+) -> tuple[Parts, bool]:
     """The first call's output, with zeros wherever ``run`` writes nothing, and whether it writes.
 
     ``run`` must include the case's ``reset``.
@@ -36,7 +38,7 @@ def written_output(case: Case, first_call: Callable[[], Any]) -> tuple[Parts, bo
     if isinstance(case, Observed):
         return case.output(), True
     places = [place for place, part in first.items() if _may_mark(part)]
-    if not 0 < sum(first[place].nbytes for place in places) <= _MAX_COPIED_BYTES:
+    if not places or not (any_size or sum(_share_of_limit(first[each]) for each in places) <= 1):
         return first, True
     floats = [place for place in places if rounding_of(first[place])]
     whole = [place for place in places if place not in floats]  # they may be indices, as zero is
@@ -101,6 +103,15 @@ def _may_mark(part: Any) -> bool:
     if is_tensor(part):
         return bool(part.ndim and not is_tight(part))
     return is_array(part) and type(part) is sys.modules["numpy"].ndarray and part.flags.writeable
+
+
+def _share_of_limit(part: Any) -> float:
+    """Copies of it must not be why a candidate meets a cap."""
+    most_bytes: float = _MAX_COPIED_BYTES
+    if is_tensor(part) and part.is_cuda:
+        total_bytes = sys.modules["torch"].cuda.mem_get_info(part.device)[1]
+        most_bytes = max(most_bytes, _MAX_GPU_SHARE * total_bytes)
+    return float(part.nbytes / most_bytes)
 
 
 def _address(part: Any) -> int:

@@ -48,6 +48,18 @@ def test_values_that_a_config_leaves_unwritten_are_seen(library, dtype, is_share
     assert [is_outvoted(writing(n), writing(SIZE)) for n in counts] == [False, True, True]
 
 
+def test_a_large_output_does_not_inherit_the_values_of_the_config_that_it_is_compared_with(
+    monkeypatch,
+):
+    monkeypatch.setattr("gpumon.worker.written._MAX_COPIED_BYTES", 1)
+    right, block = torch.rand(SIZE), torch.empty(SIZE)  # as a caching allocator hands it out
+
+    def writing(count):
+        return lambda: Case(lambda: (block[:count].copy_(right[:count]), block)[1])
+
+    assert "difference" in cross_check(writing(SIZE), writing(SIZE - 80), writing(SIZE))
+
+
 def test_indices_that_are_passed_through_stay_in_range_and_are_put_back():
     x, indices = torch.rand(50), torch.randperm(50)
     before = indices.clone()
