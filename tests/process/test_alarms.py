@@ -63,7 +63,7 @@ def test_a_mapped_file_that_is_read_wakes_nobody():
 import mmap, time
 with open("big.bin", "rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
     for at in range(0, len(data), 2 << 20):
-        data[at : at + (2 << 20) : 4096]
+        data[: at + (2 << 20) : 4096]  # from the start, since the kernel may have dropped pages
         time.sleep(0.06)
 """
     assert "▲" not in wrap(code, "--max-total", "200M", "--interval", 0.2).stderr

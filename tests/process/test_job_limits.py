@@ -122,7 +122,10 @@ def test_mapped_files_do_not_count_towards_the_total(tmp_path, action):
         pytest.skip("files here are memory")
     with Path("big").open("wb") as file:
         file.truncate(200 * MIB)
-    code = "import mmap; m = mmap.mmap(os.open('big', 2), 0); m[::4096]; wait_at('gate')"
+    code = """import mmap; m = mmap.mmap(os.open('big', 2), 0)
+    Path('gate.reached').write_text(str(os.getpid()))
+    while m[::4096] and not Path('gate').exists():  # again, since the kernel may drop the pages
+        time.sleep(0.1)"""
     with begin(job(code, action, "--max-total=100M")) as wrapped:
         reached(tmp_path, "gate")
         seen_s = Run("run").until(lambda state: (state.host.total_bytes or 0) > 200 * MIB).time_s
