@@ -7,11 +7,11 @@ from pathlib import Path
 
 from gpumon.errors import GpumonError
 from gpumon.sensors import processes, signals
-from gpumon.sensors.files import read_text
+from gpumon.sensors.activity import ABSOLUTE_SLEEP
+from gpumon.sensors.files import read_bytes, read_text
 
 _PATIENCE_S = 20.0
 _CALM_LOOKS, _LOOK_EVERY_S = 20, 0.005
-_ABSOLUTE_SLEEP = ["0x1", "0x1"]  # CLOCK_MONOTONIC and TIMER_ABSTIME, as in time.sleep
 
 
 def obstacle(pid: int, scratch: Path) -> str | None:
@@ -28,9 +28,9 @@ def obstacle(pid: int, scratch: Path) -> str | None:
 
 def _would_wake_early(pid: int) -> bool:
     """Python takes its own waits up again, but C's ``sleep`` and ``pause`` return."""
-    place, call = (read_text(f"/proc/{pid}/{name}") for name in ("wchan", "syscall"))
+    place, call = read_text(f"/proc/{pid}/wchan"), read_bytes(f"/proc/{pid}/syscall")
     if "nanosleep" in place:
-        return bool(call) and call.split()[1:3] != _ABSOLUTE_SLEEP
+        return bool(call) and call.split()[1:3] != ABSOLUTE_SLEEP
     return "pause" in place or "sigsuspend" in place
 
 

@@ -15,7 +15,7 @@ _TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 _LEAST_WORK_S = 0.02  # CPU time is counted in ticks, so less may be a rounding
 _WORK_PER_WAKE_S = 0.0015  # a loop that only looks and sleeps again takes a tenth of this
 _LISTENING, _ESTABLISHED = b"0A", b"01"
-_ABSOLUTE_SLEEP = [b"0x1", b"0x1"]  # CLOCK_MONOTONIC and TIMER_ABSTIME
+ABSOLUTE_SLEEP = [b"0x1", b"0x1"]  # CLOCK_MONOTONIC and TIMER_ABSTIME
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def read_wait(pid: int, root_pid: int) -> ThreadWait:
 def read_deadline_address(pid: int) -> int | None:
     """Where its first thread keeps the monotonic time that it sleeps until, as time.sleep does."""
     place, call = (read_bytes(f"/proc/{pid}/{name}").split() for name in ("wchan", "syscall"))
-    is_absolute = b"nanosleep" in b"".join(place) and call[1:3] == _ABSOLUTE_SLEEP
+    is_absolute = b"nanosleep" in b"".join(place) and call[1:3] == ABSOLUTE_SLEEP
     return int(call[3], 16) if is_absolute else None
 
 

@@ -205,6 +205,10 @@ class OutputComparison:
         return roundings + [rounding.ANY_PRECISION] * self.any_precision, rtol
 
 
+ALIKE = OutputComparison(nan_matches_nan=True)
+"""For two outputs of which neither is a reference."""
+
+
 def _rtol_by_bits(*numbers: complex) -> float:
     """A number that 8 or 11 bits can hold has probably been through bfloat16 or float16."""
     mantissas = [math.frexp(abs(each))[0] for each in numbers]

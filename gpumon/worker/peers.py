@@ -11,14 +11,13 @@ from gpumon.spec import Case
 from gpumon.worker import seeding
 from gpumon.worker.buffers import library_of, snapshot
 from gpumon.worker.channel import Json
-from gpumon.worker.compare import OutputComparison, is_array, is_tensor, widen
+from gpumon.worker.compare import ALIKE, OutputComparison, is_array, is_tensor, widen
 from gpumon.worker.observed import COUNT_OF, Observed
 from gpumon.worker.sketch import NOTHING, Parts, form_of
 from gpumon.worker.written import written_output
 
 _MORE_CALLS = 3
 _PADDING_SEEN = 1 << 16
-_ALIKE = OutputComparison(nan_matches_nan=True)
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ def _look_at(set_up: Callable[[], Case], more_calls: int = 0) -> _Look:
     case = set_up()
     drawn = seeding.position()
     parts = snapshot(written_output(case, case.run, any_size=True)[0])
-    comparison = replace(_ALIKE, rtol=case.rtol, atol=case.atol)
+    comparison = replace(ALIKE, rtol=case.rtol, atol=case.atol)
     loose = replace(comparison, any_precision=True)
     later = (written_output(case, case.run, any_size=True)[0] for _ in range(more_calls))
     wavers = any(_difference(loose, each, parts) for each in later)
@@ -99,12 +98,12 @@ def _difference(comparison: OutputComparison, mine: Parts, theirs: Parts) -> str
 
 
 def difference_from(expected: Parts, mine: Parts) -> str | None:
-    return _difference(_ALIKE, mine, expected)
+    return _difference(ALIKE, mine, expected)
 
 
 def _is_shuffle(mine: Parts, theirs: Parts) -> bool:
     """Values that are all much alike, in another order, would pass for coarse rounding."""
-    return not _difference(replace(_ALIKE, rtol=0, atol=0), _sorted(mine), _sorted(theirs))
+    return not _difference(replace(ALIKE, rtol=0, atol=0), _sorted(mine), _sorted(theirs))
 
 
 def _sorted(parts: Parts) -> Parts:

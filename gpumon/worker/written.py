@@ -19,12 +19,11 @@ from gpumon.worker.buffers import (
     library_of,
     snapshot,
 )
-from gpumon.worker.compare import OutputComparison, is_array, is_tensor, rounding_of
+from gpumon.worker.compare import ALIKE, is_array, is_tensor, rounding_of
 from gpumon.worker.observed import Observed
 from gpumon.worker.sketch import Parts, form_of, parts_of
 
 _MAX_COPIED_BYTES, _MAX_GPU_SHARE = 256 << 20, 1 / 32
-_ALIKE = OutputComparison(nan_matches_nan=True)
 
 
 def written_output(
@@ -70,7 +69,7 @@ def _writes(
     if form_of(second) != form_of(first) or not all(_may_mark(second[each]) for each in places):
         return {}
     reused = [each for each in places if _address(second[each]) == _address(first[each])]
-    if any(_ALIKE.problem(second[each], kept[each]) for each in reused):
+    if any(ALIKE.problem(second[each], kept[each]) for each in reused):
         return {}  # it works in place, and the mark would stay for good
     for place in places:
         fill(second[place], mark)
