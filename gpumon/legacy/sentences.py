@@ -75,6 +75,7 @@ def in_past(found: Found) -> tuple[str, str]:
 
 def forecast_in_past(message: str) -> str:
     """For the row that announced a finding, which every release stores as it was said."""
+    message = re.sub(r" The sweep \w+ end first, .*", "", message)
     forecast = r" (?:At this rate|If it goes on), (.+) reaches (.+?) in (.+)\.$"
     return re.sub(forecast, r" At that rate, \1 would have reached \2 in \3.", message)
 

@@ -1,6 +1,5 @@
 """What happened in a run: its findings and its events."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePath
@@ -169,8 +168,7 @@ def events(state: RunState) -> list[Notice]:
 
 def in_past(notice: Notice) -> Notice:
     """Once the run has ended, no row says what is going to happen."""
-    message = re.sub(r" The sweep \w+ end first, .*", "", notice.message)
-    return replace(notice, message=forecast_in_past(message)) if notice.series else notice
+    return replace(notice, message=forecast_in_past(notice.message)) if notice.series else notice
 
 
 def events_left_out(state: RunState, listed: int) -> str:
